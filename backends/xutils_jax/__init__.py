@@ -1,0 +1,1 @@
+"""The JAX backend of xutils, with Flax NNX and Linen models."""

@@ -1,0 +1,137 @@
+"""jax.distributed, and the named axes of shard_map and pmap."""
+
+import functools
+import math
+import os
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# The public ways to ask for the rank start a backend, after which no processes can be joined.
+from jax._src import cloud_tpu_init, distributed, xla_bridge
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from xutils.backend.arrays import Array
+from xutils.backend.collectives import Buffer, Collectives, Launch, Reduction
+
+_LONGEST_SILENCE = 100  # seconds; JAX's own limit for a missing heartbeat
+
+
+class JaxCollectives(Collectives):
+    def start(self, launch: Launch | None, timeout: float) -> None:
+        has_peers = _is_on_cluster() if launch is None else launch.world_size > 1
+        if jax.distributed.is_initialized() or not has_peers:
+            return
+        seconds = math.ceil(timeout)
+        jax.distributed.initialize(
+            **({} if launch is None else _arguments_for(launch)),
+            initialization_timeout=seconds,
+            heartbeat_timeout_seconds=min(seconds, _LONGEST_SILENCE),
+            shutdown_timeout_seconds=seconds,
+        )
+        # The first collective makes the connections, and will not wait long for a late process.
+        self.gather(np.zeros(1, np.uint8), None)
+
+    def position(self, group: Any) -> tuple[int, int] | None:
+        if group is not None:
+            return None
+        if xla_bridge.backends_are_initialized():
+            rank, size = jax.process_index(), jax.process_count()
+        else:
+            rank, size = distributed.global_state.process_id, distributed.global_state.num_processes
+        return (rank, size) if size > 1 else None
+
+    def gather(self, buffer: Buffer, group: Any) -> np.ndarray[Any, Any]:
+        return _across_processes(buffer, None)
+
+    def reduce(self, buffer: Buffer, op: Reduction, group: Any) -> Buffer:
+        return _across_processes(buffer, op)
+
+    def holders(self, array: Array) -> tuple[int, ...]:
+        if isinstance(array, jax.core.Tracer) or array.is_fully_addressable:
+            return ()
+        return tuple(sorted({device.process_index for device in array.sharding.device_set}))
+
+    def stack_over(self, axis_name: Any, tree: Any) -> Any:
+        # Each device fills one slot of a psum, whose result shard_map knows to be replicated.
+        devices, own = _size_of(axis_name), jax.lax.axis_index(axis_name)
+
+        def in_own_slot(array: Array) -> Array:
+            is_own = (jnp.arange(devices) == own).reshape(devices, *[1] * array.ndim)
+            return jnp.where(is_own, array[None], jnp.zeros((), array.dtype))
+
+        return jax.lax.psum(jax.tree.map(in_own_slot, tree), axis_name)
+
+    def fold(self, merge: Callable[[Any, Any], Any], stacked: Any) -> Any:
+        first = jax.tree.map(lambda rows: rows[0], stacked)
+        rest = jax.tree.map(lambda rows: rows[1:], stacked)
+        return jax.lax.scan(lambda held, row: (merge(held, row), None), first, rest)[0]
+
+    def add_over(
+        self, axis_name: Hashable, add: Callable[[Array, Array], Array], array: Array
+    ) -> Array:
+        # psum would round to float32. So each device adds up one slice for all the others.
+        devices, (*leading, length) = _size_of(axis_name), array.shape
+        padded = jnp.pad(array, [*[(0, 0)] * len(leading), (0, -length % devices)])
+        slices = jnp.moveaxis(padded.reshape(*leading, devices, -1), -2, 0)
+        own = self.fold(add, jax.lax.all_to_all(slices, axis_name, 0, 0))
+        totals = jnp.moveaxis(self.stack_over(axis_name, own), 0, -2)
+        return totals.reshape(padded.shape)[..., :length]
+
+
+def _is_on_cluster() -> bool:
+    tasks = [os.environ.get(name, "1") for name in ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")]
+    return cloud_tpu_init.running_in_cloud_tpu_vm or any(int(count) > 1 for count in tasks)
+
+
+def _arguments_for(launch: Launch) -> dict[str, Any]:
+    # The launcher's own store listens on its port.
+    port = os.environ.get("JAX_COORDINATOR_PORT") or launch.port + 1
+    host = f"[{launch.address.strip('[]')}]" if ":" in launch.address else launch.address
+    return {
+        "coordinator_address": os.environ.get("JAX_COORDINATOR_ADDRESS") or f"{host}:{port}",
+        "num_processes": launch.world_size,
+        "process_id": launch.rank,
+        "local_device_ids": None if "JAX_LOCAL_DEVICE_IDS" in os.environ else launch.local_rank,
+        "cluster_detection_method": "deactivate",
+    }
+
+
+def _across_processes(buffer: Buffer, op: Reduction | None) -> np.ndarray[Any, Any]:
+    """The processes' buffers as rows, or reduced, by the first device of each."""
+    firsts = {device.process_index: device for device in reversed(jax.devices())}
+    mesh = Mesh(np.array([firsts[rank] for rank in sorted(firsts)]), ("processes",))
+    row = np.pad(buffer, (0, _rounded_up(len(buffer)) - len(buffer)))[None]
+    with jax.enable_x64(True), jax.set_mesh(mesh), jax.transfer_guard("allow"):
+        rows = jax.make_array_from_callback(
+            (mesh.size, row.size), NamedSharding(mesh, PartitionSpec("processes")), lambda _: row
+        )
+        result = _combined(rows, op).block_until_ready()
+        return np.array(result.addressable_data(0))[..., : len(buffer)]
+
+
+@functools.partial(jax.jit, static_argnums=1, out_shardings=PartitionSpec())
+def _combined(rows: Array, op: Reduction | None) -> Array:
+    return rows if op is None else getattr(jnp, op)(rows, axis=0).astype(rows.dtype)
+
+
+def _rounded_up(length: int) -> int:
+    """One of few lengths, since each is a compilation. Long buffers grow by an eighth at most."""
+    step = 2 ** max(length.bit_length() - 4, 6 if length <= 64 else 10)
+    return -(-length // step) * step
+
+
+def _size_of(axis_name: Any) -> int:
+    try:
+        return int(jax.lax.axis_size(axis_name))
+    except NameError:
+        raise ValueError(
+            f"there is no axis {axis_name!r} here: call sync inside shard_map or pmap, with the "
+            "name of their axis. A state that jit computed from sharded arrays needs no sync"
+        ) from None
+
+
+COLLECTIVES = JaxCollectives()

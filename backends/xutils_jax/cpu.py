@@ -1,0 +1,99 @@
+"""Forms of the primitives that keep XLA's temporaries within a CPU's cache."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from xutils.backend.arrays import Array, Arrays, Parts, shifted_sum
+
+BLOCK = 2**15
+SLICES = 32
+
+
+def _unfused(function: Callable[..., Array], *arrays: Array) -> Array:
+    """`function(*arrays)` from and to memory, where XLA would compute them anew for each use.
+
+    On a CPU it drops a plain barrier before fusing, but it never fuses across a branch.
+    """
+    return jax.lax.cond(jax.lax.optimization_barrier(jnp.array(True)), function, function, *arrays)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def separable_filter(planes: Array, taps: tuple[float, ...]) -> Array:
+    """By shifted sums, which vectorise better than a convolution of one channel."""
+    for axis in (-2, -1):
+        planes = _unfused(functools.partial(shifted_sum, taps=taps, axis=axis), planes)
+    return planes
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def as_bytes(flags_of: Callable[..., Array], *arrays: Array) -> Array:
+    """XLA writes out what it is to sum, and would write these flags four times as wide."""
+    return _unfused(lambda *arrays: flags_of(*arrays).astype(jnp.uint8), *arrays)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def histogram(index: Array, size: int) -> Array:
+    def count(block: Array) -> Array:
+        return jnp.zeros(size, int).at[block].add(1, mode="promise_in_bounds")
+
+    return _sum_over_blocks(count, index.astype(jnp.uint16))
+
+
+@jax.jit
+def count_true(flags: Array) -> Array:
+    return _sum_over_blocks(jnp.count_nonzero, flags)
+
+
+def _sum_over_blocks(count: Callable[[Array], Array], narrow: Array) -> Array:
+    """The whole of `narrow` is held in memory, but only a block of it is widened at a time."""
+    blocks = len(narrow) // BLOCK
+
+    def add_block(step: Array, total: Array) -> Array:
+        return total + count(jax.lax.dynamic_slice_in_dim(narrow, step * BLOCK, BLOCK))
+
+    return jax.lax.fori_loop(0, blocks, add_block, count(narrow[blocks * BLOCK :]))
+
+
+def _squares(first: Array, second: Array) -> Parts:
+    return first * first, (first - second) ** 2
+
+
+def _summed_squares(first: Array, second: Array) -> Parts:
+    return tuple(square.sum(axis=-1) for square in _squares(first, second))
+
+
+@jax.custom_jvp
+@jax.jit
+def energy_and_error(signal: Array, estimate: Array) -> Parts:
+    """Adding slices elementwise reads the inputs once, at twice the speed of a reduction."""
+    width = signal.shape[-1] // SLICES
+
+    def add_slice(step: Array, totals: Parts) -> Parts:
+        pair = [
+            jax.lax.dynamic_slice_in_dim(x, step * width, width, -1) for x in (signal, estimate)
+        ]
+        return tuple(map(jnp.add, totals, _squares(*pair)))
+
+    zeros = jnp.zeros((*signal.shape[:-1], width), jnp.result_type(signal, estimate))
+    totals = jax.lax.fori_loop(0, SLICES, add_slice, (zeros, zeros))
+    rests = _summed_squares(signal[..., SLICES * width :], estimate[..., SLICES * width :])
+    return tuple(total.sum(axis=-1) + rest for total, rest in zip(totals, rests, strict=True))
+
+
+@energy_and_error.defjvp
+def _(primals: Parts, tangents: Parts) -> Any:
+    # The loop's own gradient would pass over the whole input for every slice.
+    return jax.jvp(_summed_squares, primals, tangents)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def row_by_row(ops: Arrays, function: Callable[..., Any], options: Any, arrays: Parts) -> Any:
+    def of_row(row: Parts) -> Any:
+        result = function(ops, *[array[None] for array in row], *options)
+        return jax.tree.map(lambda block: block[0], result)
+
+    return jax.lax.map(of_row, arrays)

@@ -1,0 +1,68 @@
+"""Arrays that are sharded across processes, through Orbax."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import jax
+import numpy as np
+
+from xutils._extras import require
+from xutils.backend.arrays import Array
+from xutils.backend.shards import Shards
+from xutils.backend.states import ArraySpec
+from xutils_jax.collectives import COLLECTIVES
+
+
+class JaxShards(Shards):
+    def is_split(self, array: Array) -> bool:
+        if isinstance(array, jax.core.Tracer) or not isinstance(array, jax.Array):
+            return False
+        return not (array.is_fully_addressable or array.is_fully_replicated)
+
+    def check(self, arrays: Mapping[str, Array]) -> None:
+        _orbax()
+        for name, array in arrays.items():
+            if len(COLLECTIVES.holders(array)) < jax.process_count():
+                raise ValueError(f"{name} is sharded over only some processes: use a mesh of all")
+
+    def save(self, folder: Path, arrays: Mapping[str, Array]) -> None:
+        ocp = _orbax()
+        tree = {_key(name): _without_key_type(array) for name, array in arrays.items()}
+        with closing(ocp.Checkpointer(ocp.PyTreeCheckpointHandler())) as checkpointer:
+            checkpointer.save(folder, args=ocp.args.PyTreeSave(tree))
+
+    def load(self, folder: Path, wanted: Mapping[str, tuple[ArraySpec, Array]]) -> dict[str, Array]:
+        ocp, own = _orbax(), jax.process_index()
+
+        def way_to_read(spec: ArraySpec, like: Array) -> Any:
+            sharding = getattr(like, "sharding", None)
+            is_concrete = isinstance(getattr(sharding, "mesh", None), jax.sharding.Mesh)
+            if is_concrete and like.shape == spec.shape[: len(like.shape)]:
+                return ocp.ArrayRestoreArgs(sharding=sharding, global_shape=spec.shape)
+            return ocp.RestoreArgs(restore_type=np.ndarray)
+
+        ways = {_key(name): way_to_read(*request) for name, request in wanted.items()}
+        alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+        arguments = ocp.args.PyTreeRestore(dict.fromkeys(ways, 0), ways, partial_restore=True)
+        with closing(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)) as handler:
+            tree = handler.restore(require("etils.epath", "orbax").Path(folder), args=arguments)
+        return {name: tree[_key(name)] for name in wanted}
+
+
+def _orbax() -> Any:
+    return require("orbax.checkpoint", extra="orbax")
+
+
+def _key(name: str) -> str:
+    return quote(name, safe="@")  # Orbax makes paths of its keys
+
+
+def _without_key_type(array: Array) -> Array:
+    is_key = jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return jax.random.key_data(array) if is_key else array
+
+
+SHARDS = JaxShards()

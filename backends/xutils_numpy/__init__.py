@@ -1,0 +1,1 @@
+"""The NumPy backend of xutils: plain arrays and trees of them, on the host."""

@@ -1,0 +1,26 @@
+"""NumPy's generators, and the global one behind `np.random.rand` and its kin."""
+
+from typing import Any
+
+import numpy as np
+
+from xutils.backend.arrays import Array
+from xutils.backend.random import Random
+
+
+class NumpyRandom(Random):
+    def generator(self, entropy: np.random.SeedSequence, like: Array) -> Any:
+        # Named, because the choice that default_rng makes may change.
+        return np.random.Generator(np.random.PCG64(entropy))
+
+    def seed(self, seed: int) -> None:
+        np.random.seed(seed)
+
+    def get_state(self) -> Any:
+        return np.random.get_state(legacy=False)
+
+    def set_state(self, state: Any) -> None:
+        np.random.set_state(state)
+
+
+RANDOM = NumpyRandom()

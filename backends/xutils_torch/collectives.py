@@ -1,0 +1,72 @@
+"""torch.distributed."""
+
+import atexit
+import sys
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from xutils.backend.arrays import Array
+from xutils.backend.collectives import Buffer, Collectives, Launch, Reduction
+
+
+class TorchCollectives(Collectives):
+    def start(self, launch: Launch | None, timeout: float) -> None:
+        if launch is None or dist.is_initialized():
+            return
+        engines = "gloo"
+        if torch.cuda.is_available():
+            devices = torch.cuda.device_count()
+            torch.cuda.set_device(
+                launch.rank % devices if launch.local_rank is None else launch.local_rank
+            )
+            engines = "cpu:gloo,cuda:nccl" if dist.is_nccl_available() else engines
+        dist.init_process_group(engines, timeout=timedelta(seconds=timeout))
+        atexit.register(_leave)
+
+    def position(self, group: Any) -> tuple[int, int] | None:
+        if not (dist.is_available() and dist.is_initialized()):
+            return None
+        if not (group is None or isinstance(group, dist.ProcessGroup)):
+            raise ValueError(
+                f"group must be a torch process group that this process belongs to, got {group!r}"
+            )
+        return dist.get_rank(group), dist.get_world_size(group)
+
+    def gather(self, buffer: Buffer, group: Any) -> np.ndarray[Any, Any]:
+        own = _for_engine(buffer, group)
+        rows = own.new_empty((dist.get_world_size(group), len(own)))
+        dist.all_gather(list(rows), own, group)
+        return rows.numpy(force=True)
+
+    def reduce(self, buffer: Buffer, op: Reduction, group: Any) -> Buffer:
+        values = _for_engine(buffer, group)
+        dist.all_reduce(values, getattr(dist.ReduceOp, op.upper()), group)
+        return values.numpy(force=True)
+
+    def holders(self, array: Array) -> tuple[int, ...]:
+        if not is_dtensor(array):
+            return ()
+        return tuple(sorted(array.device_mesh.mesh.flatten().tolist()))
+
+
+def is_dtensor(value: object) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")  # slow to import
+    return module is not None and isinstance(value, module.DTensor)
+
+
+def _for_engine(buffer: Buffer, group: Any) -> torch.Tensor:
+    """On the host, unless the group has no engine for it, as with NCCL alone."""
+    devices = [entry.partition(":")[0] for entry in dist.get_backend_config(group).split(",")]
+    return torch.from_numpy(buffer).to("cpu" if "cpu" in devices else devices[0])
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+COLLECTIVES = TorchCollectives()

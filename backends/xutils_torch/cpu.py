@@ -1,0 +1,121 @@
+"""Faster forms of the primitives for tensors on a CPU."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from xutils._tree import tree_leaves, tree_map
+from xutils.backend.arrays import Array, Arrays, Parts
+from xutils_numpy.arrays import ARRAYS as NUMPY
+
+BUFFER, HUGE = 2**19, 2**25
+_FEW = 2**12  # up to here the cost of a call decides, and NumPy's is about half of torch's
+_SHARED = (torch.float32, torch.float64)
+_LISTABLE, _BAND_ROWS, _SHORT_ROW = 64, 16, 4096
+
+
+def all_below(integers: Array, stop: int) -> bool:
+    if integers.ndim == 1 and 0 < integers.numel() <= _LISTABLE:
+        listed = integers.tolist()
+        return bool(min(listed) >= 0 and max(listed) < stop)
+    if not integers.numel() or integers.dtype in (torch.uint16, torch.uint32, torch.uint64):
+        return False  # aminmax takes neither
+    low, high = integers.aminmax()
+    return bool(low.item() >= 0 and high.item() < stop)
+
+
+def count(index: Array, size: int) -> Array:
+    if index.numel() + size <= _FEW:  # in float64 at once, as the state holds it
+        return torch.from_numpy(NUMPY.segment_count(index.numpy(), size).astype(np.float64))
+    return torch.bincount(index, minlength=size)
+
+
+def count_ahead(ops: Arrays, scores: Array, index: Array) -> Array:
+    if scores.numel() <= _FEW and scores.dtype in _SHARED and not scores.is_neg():
+        ahead = NUMPY.count_ahead(scores.numpy(), index.numpy())
+        return torch.from_numpy(np.asarray(ahead))
+    # Summing bools is slow; comparing into a float buffer and summing that is not.
+    column = index.unsqueeze(-1)
+    own, flags = scores.gather(-1, column), torch.empty_like(scores)
+    behind = torch.le(scores, own, out=flags).sum(-1)
+    equal = torch.eq(scores, own, out=flags).sum(-1)
+    if equal.numel() and equal.max().item() > 1:
+        behind -= flags.mul_(torch.arange(scores.shape[-1]) < column).sum(-1)
+    return torch.rsub(behind.long(), scores.shape[-1])
+
+
+def stored_range(size: int) -> Array:
+    """A float range in memory. The compiler would rebuild a plain one for each vector of a loop."""
+    return torch.arange(size, dtype=torch.float32, device="cpu").as_strided((size,), (1,))
+
+
+def squared_distance(ops: Arrays, first: Array, second: Array = None) -> Array:
+    if second is None:
+        return first.square().sum(-1)
+    return torch.nn.functional.mse_loss(first, second, reduction="none").sum(-1)  # in one pass
+
+
+def sum_in_short_rows(values: Array) -> Array:
+    """The compiler sums a long row in a cascade, at half the speed of two short sums."""
+    whole = values.shape[-1] // _SHORT_ROW * _SHORT_ROW
+    by_row = values[..., :whole].unflatten(-1, (-1, _SHORT_ROW)).sum(-1)
+    return by_row.sum(-1) + values[..., whole:].sum(-1)
+
+
+def multiplies_in_full_precision() -> bool:
+    precision = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]
+    return precision in ("none", "ieee") and not torch.is_autocast_enabled("cpu")
+
+
+def separable_filter(planes: Array, taps: tuple[float, ...]) -> Array:
+    """By a small banded matrix, which takes one pass an axis where shifted sums take one a tap."""
+    band, reach = _band(taps, planes.dtype), len(taps) - 1
+    for _ in range(2):
+        whole, rest = divmod(planes.shape[-2] - reach, _BAND_ROWS)
+        parts = [band[:rest, : rest + reach] @ planes[..., whole * _BAND_ROWS :, :]]
+        if whole:
+            windows = planes.unfold(-2, _BAND_ROWS + reach, _BAND_ROWS).mT
+            parts.insert(0, (band @ windows).flatten(-3, -2))
+        planes = torch.cat(parts, dim=-2).mT
+    return planes
+
+
+@functools.cache
+def _band(taps: tuple[float, ...], dtype: torch.dtype) -> torch.Tensor:
+    rows = [(0,) * row + taps + (0,) * (_BAND_ROWS - 1 - row) for row in range(_BAND_ROWS)]
+    with torch.inference_mode(False):  # it outlives the caller's mode
+        return torch.tensor(rows, dtype=dtype, device="cpu")
+
+
+@torch.library.custom_op("xutils::count", mutates_args=())
+def count_opaquely(index: torch.Tensor, size: int) -> torch.Tensor:
+    """bincount, hidden from the compiler, which would count with slow atomic additions."""
+    return torch.bincount(index, minlength=size)
+
+
+@count_opaquely.register_fake
+def _(index: torch.Tensor, size: int) -> torch.Tensor:
+    return index.new_empty(size, dtype=torch.int64)
+
+
+def in_eighths(function: Callable[..., Any], arrays: Parts) -> Any:
+    """Bounds a compiled function's memory. The compiler unrolls the loop, so blocks are few."""
+    results: list[Any] = []
+    for blocks in zip(*[array.chunk(8) for array in arrays], strict=True):
+        before = tree_leaves(results[-1:])
+        results.append(function(*[_copy_after(block, before) for block in blocks]))
+    return tree_map(lambda *parts: torch.cat(parts), *results)
+
+
+@torch.library.custom_op("xutils::copy_after", mutates_args=())
+def _copy_after(block: torch.Tensor, before: list[torch.Tensor]) -> torch.Tensor:
+    """Makes a block wait for the one before, or the compiler would fuse them all again."""
+    return block.clone()
+
+
+@_copy_after.register_fake
+def _(block: torch.Tensor, before: list[torch.Tensor]) -> torch.Tensor:
+    return torch.empty_like(block)

@@ -1,0 +1,56 @@
+"""The array API for torch: array-api-compat's, but for what is slow there or compiles badly."""
+
+import builtins
+from typing import Any
+
+import array_api_compat.torch as compat
+import torch
+from array_api_compat.torch import *  # noqa: F403 (which also rebinds int and bool)
+
+
+def astype(x: torch.Tensor, dtype: torch.dtype, /, *, copy: bool = True, device: Any = None) -> Any:
+    if device is None and x.dtype != dtype:
+        return x.type(dtype)
+    return x if device is None and not copy else compat.astype(x, dtype, copy=copy, device=device)
+
+
+def clip(x: torch.Tensor, /, min: Any = None, max: Any = None) -> Any:
+    if x.dtype == torch.int64 and type(max) is builtins.int and not isinstance(min, torch.Tensor):
+        return x.clamp_max(max) if min is None else x.clamp(min, max)
+    return compat.clip(x, min, max)
+
+
+def take_along_axis(x: torch.Tensor, indices: torch.Tensor, /, *, axis: int = -1) -> Any:
+    # take_along_dim, unlike gather, makes torch.compile start anew for every shape.
+    shape = [
+        b if i == axis % x.ndim or a == 1 else a
+        for i, (a, b) in enumerate(zip(x.shape, indices.shape, strict=True))
+    ]
+    source = [x.shape[axis] if i == axis % x.ndim else size for i, size in enumerate(shape)]
+    indices = torch.where(indices < 0, indices + x.shape[axis], indices)
+    return x.expand(source).gather(axis, indices.expand(shape))
+
+
+# compat's own look up their namespace through a cache, of which torch.compile warns.
+
+
+def cumulative_sum(x: torch.Tensor, /, *, axis: int = -1, include_initial: bool = False) -> Any:
+    return (_after(0, x, axis) if include_initial else x).cumsum(axis)
+
+
+def cumulative_prod(x: torch.Tensor, /, *, axis: int = -1, include_initial: bool = False) -> Any:
+    return (_after(1, x, axis) if include_initial else x).cumprod(axis)
+
+
+def _after(first: int, x: torch.Tensor, axis: int) -> torch.Tensor:
+    shape = list(x.shape)
+    shape[axis] = 1
+    return torch.cat([x.new_full(shape, first), x], axis)
+
+
+# torch.vmap has no rule for moveaxis, which compat's unstack uses too.
+moveaxis = torch.movedim
+
+
+def unstack(x: torch.Tensor, /, *, axis: int = 0) -> Any:
+    return x.unbind(axis)

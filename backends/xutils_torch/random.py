@@ -1,0 +1,62 @@
+"""torch's generators."""
+
+import os
+from typing import Any
+
+import numpy as np
+import torch
+
+from xutils.backend.arrays import Array
+from xutils.backend.random import Random
+
+# In a CPU generator's state, the Mersenne Twister's words follow 24 bytes of bookkeeping.
+_TWISTER_WORDS = slice(3, 3 + 624)
+
+
+class TorchRandom(Random):
+    def generator(self, entropy: np.random.SeedSequence, like: Array) -> Any:
+        generator = torch.Generator("cpu" if like is None else like.device)
+        generator.manual_seed(int(entropy.generate_state(1, np.uint64)[0]))
+        if generator.device.type == "cpu":
+            # It keeps 32 bits of a seed, so two of 80,000 streams would likely be the same.
+            state = generator.get_state()
+            state.numpy().view(np.uint64)[_TWISTER_WORDS] = entropy.generate_state(624)
+            generator.set_state(state)
+        return generator
+
+    def seed(self, seed: int) -> None:
+        torch.manual_seed(seed)
+
+    def initial_seed(self) -> int:
+        return torch.initial_seed()
+
+    def get_state(self) -> Any:
+        state: dict[str, Any] = {"cpu": torch.get_rng_state().numpy()}
+        for kind, module in _accelerators().items():
+            # One that has not been started has drawn nothing, and asking would start it.
+            if not hasattr(module, "is_initialized") or module.is_initialized():
+                devices = range(module.device_count())
+                state[kind] = [module.get_rng_state(device).numpy() for device in devices]
+        return state
+
+    def set_state(self, state: Any) -> None:
+        torch.set_rng_state(torch.tensor(state["cpu"]))
+        for kind, module in _accelerators().items():
+            for device, saved in enumerate(state.get(kind, [])[: module.device_count()]):
+                module.set_rng_state(torch.tensor(saved), device)
+
+    def make_deterministic(self) -> None:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        if not torch.are_deterministic_algorithms_enabled():
+            torch.use_deterministic_algorithms(True, warn_only=True)
+        torch.backends.cudnn.deterministic = True
+        torch.backends.cudnn.benchmark = False
+
+
+def _accelerators() -> dict[str, Any]:
+    """The module of the accelerator at hand, such as `torch.cuda`, under its name."""
+    device = torch.accelerator.current_accelerator(check_available=True)
+    return {} if device is None else {device.type: torch.get_device_module(device)}
+
+
+RANDOM = TorchRandom()

@@ -1,0 +1,104 @@
+"""DTensors, as FSDP2 makes them, through torch.distributed.checkpoint."""
+
+import pickle
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from xutils.backend.arrays import Array
+from xutils.backend.shards import Shards
+from xutils.backend.states import ArraySpec
+from xutils_torch.arrays import ARRAYS
+from xutils_torch.collectives import is_dtensor
+
+_INDEX_PARTS = {
+    "torch.distributed.checkpoint.metadata": {
+        *("ChunkStorageMetadata", "Metadata", "MetadataIndex", "StorageMeta"),
+        *("TensorProperties", "TensorStorageMetadata", "_MEM_FORMAT_ENCODING"),
+    },
+    "torch.distributed.checkpoint.filesystem": {"_StorageInfo"},
+    "torch.serialization": {"_get_layout"},
+    "torch": {"Size", *[name for name, x in vars(torch).items() if type(x) is torch.dtype]},
+    **{module: {"PosixPath", "WindowsPath"} for module in ("pathlib", "pathlib._local")},
+}
+
+
+class TorchShards(Shards):
+    def is_split(self, array: Array) -> bool:
+        return is_dtensor(array)
+
+    def save(self, folder: Path, arrays: Mapping[str, Array]) -> None:
+        from torch.distributed.checkpoint.state_dict_saver import save
+
+        with _plain_errors():
+            save(dict(arrays), checkpoint_id=folder)
+
+    def load(self, folder: Path, wanted: Mapping[str, tuple[ArraySpec, Array]]) -> dict[str, Array]:
+        from torch.distributed.checkpoint.filesystem import FileSystemReader
+        from torch.distributed.checkpoint.state_dict_loader import load
+
+        class Reader(FileSystemReader):
+            def read_metadata(self, *arguments: Any, **options: Any) -> Any:
+                with (folder / ".metadata").open("rb") as file:
+                    return _IndexUnpickler(file).load()
+
+        tensors = {name: _empty(spec, like) for name, (spec, like) in wanted.items()}
+        with _plain_errors(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "torch.distributed is disabled")  # by no_dist
+            load(tensors, storage_reader=Reader(folder), no_dist=True)
+        return {name: t if is_dtensor(t) else ARRAYS.to_numpy(t) for name, t in tensors.items()}
+
+
+def split_like(values: Array, like: Array) -> Array:
+    """A whole tensor, which every process has, or a DTensor, laid out as the DTensor `like`."""
+    from torch.distributed.tensor import distribute_tensor
+
+    mesh, placements = _layout(like, values.shape)
+    if is_dtensor(values):
+        return values.redistribute(mesh, placements)
+    return distribute_tensor(values, mesh, placements, src_data_rank=None)
+
+
+def _layout(like: Array, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    """That of `like`, or for another shape, a copy on each device of its mesh."""
+    from torch.distributed.tensor import Replicate
+
+    fits = tuple(like.shape) == tuple(shape)
+    return like.device_mesh, like.placements if fits else [Replicate()] * like.device_mesh.ndim
+
+
+def _empty(spec: ArraySpec, like: Array) -> Array:
+    dtype = getattr(torch, spec.dtype)
+    if not is_dtensor(like):
+        return torch.empty(spec.shape, dtype=dtype)
+    mesh, placements = _layout(like, spec.shape)
+    empty = torch.distributed.tensor.empty
+    return empty(spec.shape, dtype=dtype, device_mesh=mesh, placements=placements)
+
+
+class _IndexUnpickler(pickle.Unpickler):
+    """torch pickles the index of a checkpoint. This reads one and can run nothing else."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if name not in _INDEX_PARTS.get(module, ()):
+            raise pickle.UnpicklingError(f"{module}.{name} has no place in a checkpoint's index")
+        return super().find_class(module, name)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    """torch's own is no `Exception`, so handlers would miss it."""
+    from torch.distributed.checkpoint.api import CheckpointException
+
+    try:
+        yield
+    except CheckpointException as error:
+        rank, (cause, _) = min(error.failures.items())
+        raise RuntimeError(f"{type(cause).__name__} on process {rank}: {cause}") from error
+
+
+SHARDS = TorchShards()

@@ -1,0 +1,46 @@
+"""Evaluation and training utilities for PyTorch and JAX/Flax, written once."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+__all__ = [
+    "Evaluator",
+    "Report",
+    "compat",
+    "coords",
+    "data",
+    "distributed",
+    "evaluate",
+    "metrics",
+    "plot",
+    "seeding",
+    "serialization",
+    "training",
+]
+
+if TYPE_CHECKING:
+    from xutils import (
+        compat,
+        coords,
+        data,
+        distributed,
+        metrics,
+        plot,
+        seeding,
+        serialization,
+        training,
+    )
+    from xutils.evaluation import Evaluator, Report, evaluate
+else:
+
+    def __getattr__(name: str) -> object:
+        """Everything loads at first use, which keeps `import xutils` quick."""
+        if name in ("Evaluator", "Report", "evaluate"):
+            return getattr(importlib.import_module("xutils.evaluation"), name)
+        if name in __all__:
+            return importlib.import_module(f"xutils.{name}")
+        raise AttributeError(f"module 'xutils' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,34 @@
+"""The random interface. The defaults are for a framework without a global generator."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from xutils.backend.arrays import Array
+
+
+class Random:
+    """One framework's random number generators."""
+
+    def generator(self, entropy: np.random.SeedSequence, like: Array) -> Any:
+        """The framework's own source of random numbers, for the device of `like`."""
+        raise NotImplementedError
+
+    def seed(self, seed: int) -> None:
+        """Seed the global generators, on all devices."""
+
+    def initial_seed(self) -> int:
+        """What the global generator was last seeded with, where the framework remembers it."""
+        raise NotImplementedError
+
+    def get_state(self) -> Any:
+        """The global generators' state as a tree of NumPy arrays and plain values, or None."""
+        return None
+
+    def set_state(self, state: Any) -> None:
+        """Take back what `get_state` gave."""
+
+    def make_deterministic(self) -> None:
+        """Prefer algorithms that give the same bits in every run."""

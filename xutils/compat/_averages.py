@@ -1,0 +1,163 @@
+"""Running averages on the host, and the registry of their classes."""
+
+import json
+import math
+import numbers
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from xutils import distributed
+from xutils._tree import is_array
+from xutils.backend import arrays_for
+
+Class = TypeVar("Class", bound=type)
+
+
+class Averager:
+    """A weighted running mean `v`, of the total weight `n`."""
+
+    def __init__(self) -> None:
+        self.v: Any = 0.0
+        self.n = 0.0
+
+    def add(self, v: Any, n: float = 1.0) -> None:
+        if n := _on_host(n):
+            self.v = (self.v * self.n + _on_host(v) * n) / (self.n + n)
+            self.n += n
+
+    def item(self) -> Any:
+        return self.v
+
+
+class AverageMetric:
+    """The average, by batch size, of what a subclass's `gather_metrics` gives for each batch."""
+
+    def __init__(
+        self,
+        opts: Any = None,
+        is_distributed: bool = False,
+        pred: str | None = None,
+        target: str | None = None,
+    ) -> None:
+        self.opts = opts
+        self.is_distributed = is_distributed
+        self.device = getattr(opts, "dev.device", getattr(opts, "device", "cpu"))
+        self._pred_key, self._target_key = pred, target
+        self.reset()
+
+    def gather_metrics(self, prediction: Any, target: Any, extras: dict[str, Any]) -> Any:
+        """The batch's value: a number, an array of one element, or a dict of them."""
+        raise NotImplementedError(f"{type(self).__name__} must define gather_metrics")
+
+    def reset(self) -> None:
+        # A value that is not in a dict has the key None.
+        self._averages: dict[Any, Averager] = defaultdict(Averager)
+
+    def update(
+        self,
+        prediction: Any,
+        target: Any,
+        extras: dict[str, Any] | None = None,
+        batch_size: int = 1,
+    ) -> None:
+        prediction = _pick(prediction, self._pred_key, "pred")
+        target = _pick(target, self._target_key, "target")
+        result = self.gather_metrics(prediction, target, {} if extras is None else extras)
+        values = result if isinstance(result, Mapping) else {None: result}
+        rows = [
+            (key, _number(value, key or type(self).__name__), _on_host(batch_size))
+            for key, value in values.items()
+        ]
+        for key, value, weight in _of_all_processes(rows) if self.is_distributed else rows:
+            self._averages[key].add(value, weight)
+
+    def compute(self) -> float | dict[Any, float]:
+        """A float, a dict of floats, or {} before the first batch."""
+        named = {key: average for key, average in self._averages.items() if average.n}
+        plain = named.pop(None, Averager())
+        if not named:
+            return float(plain.v) if plain.n else {}
+        if plain.v != 0:
+            raise ValueError(
+                f"{type(self).__name__} got a dict in some batches, a number in others"
+            )
+        # A batch without a loss gives a plain 0, which counts for every key.
+        return {key: mean.v * (mean.n / (mean.n + plain.n)) for key, mean in named.items()}
+
+
+class Registry(dict[str, Any]):
+    """Classes by name."""
+
+    def register(self, name: str) -> Callable[[Class], Class]:
+        def add(cls: Class) -> Class:
+            if name in self:
+                raise ValueError(f"{name!r} is already registered, for {self[name].__name__}")
+            self[name] = cls
+            return cls
+
+        return add
+
+    def __missing__(self, name: str) -> Any:
+        raise KeyError(f"{name!r} is not registered: there are {', '.join(self)}")
+
+
+METRICS_REGISTRY = Registry()
+
+
+@METRICS_REGISTRY.register(name="loss")
+class LossMetric(AverageMetric):
+    """The average of `extras["loss"]`."""
+
+    def gather_metrics(self, prediction: Any, target: Any, extras: dict[str, Any]) -> Any:
+        return _extra(extras, "loss")
+
+
+@METRICS_REGISTRY.register(name="grad_norm")
+class GradNormMetric(AverageMetric):
+    """The average of `extras["grad_norm"]`. Strings in a dict are dropped."""
+
+    def gather_metrics(self, prediction: Any, target: Any, extras: dict[str, Any]) -> Any:
+        return _extra(extras, "grad_norm", dropping=(str,))
+
+
+def _extra(extras: Mapping[str, Any] | None, name: str, dropping: tuple[type, ...] = ()) -> Any:
+    extra = None if extras is None else extras.get(name)
+    if not isinstance(extra, Mapping):
+        return 0.0 if extra is None else _number(extra, f"extras[{name!r}]")
+    return {
+        key: _number(value, f"extras[{name!r}][{key!r}]")
+        for key, value in extra.items()
+        if key is not None and not isinstance(value, dropping)
+    }
+
+
+def _pick(value: Any, key: str | None, option: str) -> Any:
+    if key is None or not isinstance(value, Mapping):
+        return value
+    if key not in value:
+        raise KeyError(f"{option}={key!r} is not among the keys {list(value)}")
+    return value[key]
+
+
+def _number(value: Any, name: str) -> float:
+    if isinstance(value, numbers.Real) or (is_array(value) and math.prod(value.shape) == 1):
+        return float(np.reshape(_on_host(value), ()))
+    got = f"shape {tuple(value.shape)}" if is_array(value) else type(value).__name__
+    raise ValueError(f"{name} must be a number or an array of one element, got {got}")
+
+
+def _on_host(value: Any) -> Any:
+    """A Python float or a float64 NumPy array, neither of which holds on to a graph."""
+    if not is_array(value):
+        return float(value)
+    array = arrays_for(value)[0].to_numpy(value).astype(np.float64)
+    return array if array.ndim else float(array)
+
+
+def _of_all_processes(rows: list[Any]) -> list[Any]:
+    """Every process's rows. They travel as text, because the keys may differ between processes."""
+    lines = distributed.all_gather(np.frombuffer(f"{json.dumps(rows)}\n".encode(), np.uint8))
+    return [row for line in lines.tobytes().splitlines() for row in json.loads(line)]

@@ -1,0 +1,25 @@
+"""The old names of `xutils.coords`."""
+
+from collections.abc import Sequence
+
+from xutils import coords
+from xutils.backend import Array, imported_backends
+
+
+def make_coord(
+    shape: Sequence[int],
+    ranges: Sequence[Sequence[float]] | None = None,
+    flatten: bool = True,
+    *,
+    like: Array | str | None = None,
+) -> Array:
+    """The cell centres of a grid. Without `like`: torch if imported, else JAX, else NumPy."""
+    if like is None:
+        numpy, *frameworks = imported_backends()
+        like = next(iter(frameworks), numpy).name
+    return coords.make_coord(shape, ranges, flatten, like=like)
+
+
+def to_pixel_samples(img: Array, flatten: bool = True) -> tuple[Array, Array]:
+    """The coordinates and the (H * W, C) values of a (C, H, W) image."""
+    return coords.to_pixel_samples(img, flatten, channel_axis=max(img.ndim - 3, 0))

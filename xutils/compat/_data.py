@@ -1,0 +1,59 @@
+"""The old names of `xutils.data`."""
+
+import random
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from xutils import data
+from xutils._files import PathLike
+from xutils.backend import Array, arrays_for
+from xutils.data._cropping import window
+
+
+def make_weights_for_balanced_classes(samples: Iterable[Any], nclasses: int) -> list[float]:
+    """N / count(label) for each (item, label) pair."""
+    labels = [int(sample[1]) for sample in samples]
+    if outside := sorted({label for label in labels if not 0 <= label < nclasses}):
+        raise ValueError(f"labels must be from 0 to nclasses - 1 = {nclasses - 1}, got {outside}")
+    return [float(weight) for weight in data.balanced_weights(labels)]
+
+
+def pad_sample_seq(x: Array, n_samples: int) -> Array:
+    """A crop of the last axis, at an offset from Python's `random`, or zeros on the right."""
+    spare = x.shape[-1] - n_samples
+    return window(x, random.randint(0, spare) if spare >= 0 else 0, n_samples, axis=-1)
+
+
+def pad_sample_seq_batch(x: Array, n_samples: int) -> Array:
+    """`pad_sample_seq` of (B, T), with one offset for all rows."""
+    return pad_sample_seq(x, n_samples)
+
+
+def collate_fn(batch: Sequence[Sequence[Any]]) -> tuple[Array, list[Any]]:
+    """The first items stacked, and the second items as a list."""
+    inputs, targets = data.collate([(item[0], item[1]) for item in batch], ragged=[1])
+    return inputs, targets
+
+
+def files_to_list(filename: PathLike) -> list[str]:
+    """The lines of a text file, without blank ones and surrounding spaces."""
+    return data.read_file_list(filename)
+
+
+def find_first_nnz(t: Array, q: Any, dim: int = 1) -> Array:
+    """The first index along `dim` where `t == q`; 0 where there is none."""
+    xp = arrays_for(t)[0].xp
+    return xp.argmax(xp.astype(t == q, xp.uint8), axis=dim)
+
+
+class AugBasic:
+    """A sample rate `fs`, and its STFT presets as `fft_params`."""
+
+    def __init__(self, fs: int) -> None:
+        presets = data.stft_presets(fs)
+        self.fs = fs
+        self.fft_params = {
+            "win_len": [preset.win_length for preset in presets],
+            "hop_len": [preset.hop_length for preset in presets],
+            "n_fft": [preset.n_fft for preset in presets],
+        }

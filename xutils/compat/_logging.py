@@ -1,0 +1,83 @@
+"""The old names for logs, folders and timers. The log folder is global, as it was."""
+
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from xutils import distributed, training
+from xutils._extras import require
+from xutils._files import PathLike
+from xutils.training._history import append_line
+from xutils.training._run_folder import empty_folder, open_writer, reason_to_keep
+
+_log_folder: Path | None = None
+
+
+def pull_metric(history: Iterable[Mapping[str, Any]], name: str) -> list[Any]:
+    """The values of `name`, from the entries that have it."""
+    return [entry[name] for entry in history if name in entry]
+
+
+def colorize(text: str, color: str | int) -> str:
+    """`text` between that ANSI code and the reset code."""
+    return f"\033[{color}m{text}\033[0m"
+
+
+def bold(text: str) -> str:
+    return colorize(text, "1")
+
+
+class Timer(training.Timer):
+    """`s()` restarts, and `t()` gives seconds."""
+
+    s = training.Timer.restart
+    t = training.Timer.elapsed
+
+
+def time_text(t: float) -> str:
+    return training.format_duration(t)
+
+
+def set_log_path(path: PathLike | None) -> None:
+    """Choose the folder that `log` writes to; None for none."""
+    global _log_folder
+    _log_folder = None if path is None else Path(path)
+
+
+def log(obj: object, filename: str = "log.txt") -> None:
+    """Print, and in the main process append to that file in the log folder."""
+    print(obj)
+    if _log_folder is not None and distributed.is_main():
+        append_line(_log_folder / filename, str(obj))
+
+
+def ensure_path(path: PathLike, remove: bool = True) -> None:
+    """Create the folder. With `remove`, empty an existing one if named `_*`, or if the user agrees.
+
+    The working folder, the home folder, those above them and a link's target are always kept.
+    """
+    folder = Path(path)
+    if remove and folder.is_dir() and distributed.is_main():
+        if reason := reason_to_keep(folder):
+            print(f"Keeping {folder}: {reason}.")
+        elif folder.name.startswith("_") or _user_agrees(f"{folder} exists. Empty it? (y/[n]) "):
+            empty_folder(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+def set_save_path(save_path: PathLike, remove: bool = True) -> tuple[Callable[..., None], Any]:
+    """`ensure_path` and `set_log_path`. Returns `log` and a TensorBoard writer."""
+    require("tensorboardX", extra="tensorboard")  # before anything is removed
+    ensure_path(save_path, remove)
+    set_log_path(save_path)
+    return log, open_writer(Path(save_path))
+
+
+def _user_agrees(question: str) -> bool:
+    if sys.stdin is None or not sys.stdin.isatty():
+        return False
+    try:
+        return input(question).strip().lower() == "y"
+    except EOFError:
+        return False

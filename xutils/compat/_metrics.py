@@ -1,0 +1,71 @@
+"""The old metric functions: their argument orders, units and conventions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xutils import metrics as M
+from xutils.backend import Array, arrays_for
+from xutils.metrics._checks import InputError, as_arrays, float_pair, names_its_errors
+from xutils.metrics._pixels import PixelOptions
+
+
+@names_its_errors
+def cal_snr(lbl: Array, est: Array) -> Array:
+    """The SNR in dB over the last axis, reference first. Silence gives -80."""
+    ops, est, lbl = float_pair(est, lbl, least_ndim=1)
+    energy, error = ops.energy_and_error(lbl, est)
+    return 10 * ops.xp.log10(energy / (error + 1e-8) + 1e-8)
+
+
+@names_its_errors
+def calc_psnr(
+    sr: Array, hr: Array, dataset: str | None = None, scale: float = 1, rgb_range: float = 1
+) -> Array:
+    """One PSNR, of the error pooled over the batch. A `dataset` sets luma and crop, on NCHW."""
+    ops, sr, hr = float_pair(sr, hr)
+    if dataset is not None:
+        options = PixelOptions(rgb_range, -3, **M.benchmark_options(dataset, scale))
+        options.check()
+        try:
+            _, (sr, hr), _, _ = options.prepare(sr, hr)
+        except InputError:  # its cure is an option that calc_psnr lacks
+            raise InputError(
+                f"{dataset} needs NCHW images of 1 or 3 channels that outlast a crop of "
+                f"{options.crop} on each side, got shape {tuple(sr.shape)}"
+            ) from None
+    sr, hr = (ops.xp.reshape(image, (-1,)) for image in (sr, hr))
+    return M.psnr(sr, hr, data_range=rgb_range, channel_axis=None, spatial_dims=1)
+
+
+def accuracy(output: Array, target: Array, topk: Sequence[int] = (1,)) -> list[Array]:
+    """For each k, the percentage of samples whose label is among the k highest scores."""
+    ops, (output, target) = as_arrays(output=output, target=target)
+    if target.ndim == 2 and target.shape[1] == 1:
+        target = target[:, 0]
+    return [100 * ops.xp.mean(M.accuracy(output, target, top_k=k)) for k in topk]
+
+
+def average_precision(output: Array, target: Array) -> float:
+    """Of one class, as a fraction; 0 without a target of exactly 1."""
+    scores, positive = _on_host(output), _on_host(target) == 1
+    precision = M.average_precision(scores, positive)
+    return float(precision) if positive.any() else 0.0
+
+
+def mAP(targs: Array, preds: Array) -> float:
+    """The mean `average_precision` of the columns, in percent. Targets come first."""
+    targs, preds = _on_host(targs), _on_host(preds)
+    if not preds.size:
+        return 0.0
+    if preds.ndim != 2 or preds.shape != targs.shape:
+        raise ValueError(
+            f"mAP: both must be (N, K), got targs {targs.shape} and preds {preds.shape}"
+        )
+    return 100 * float(np.mean(list(map(average_precision, preds.T, targs.T))))
+
+
+def _on_host(array: Array) -> NDArray[Any]:
+    return arrays_for(array)[0].to_numpy(array)

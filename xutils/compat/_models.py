@@ -1,0 +1,55 @@
+"""The old names of what `xutils.training` does with models."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from xutils import training
+from xutils.backend import backend_for
+
+
+def count_parameters(model: Any) -> int:
+    """The number of trainable parameters."""
+    return training.count_parameters(model)
+
+
+def compute_num_params(model: Any, text: bool = False) -> int | str:
+    """The number of all parameters; as text, such as "1.2M" or "3.4K"."""
+    count = training.count_parameters(model, include_frozen=True)
+    if not text:
+        return count
+    return f"{count / 1e6:.1f}M" if count >= 1e6 else f"{count / 1e3:.1f}K"
+
+
+def make_optimizer(
+    param_list: Any, optimizer_spec: Mapping[str, Any], load_sd: bool = False
+) -> Any:
+    """The optimizer for a spec's `name` and `args`; with `load_sd`, in the state `sd`."""
+    spec = {key: optimizer_spec.get(key) for key in ("name", "args")}
+    state = optimizer_spec["sd"] if load_sd else None
+    return training.make_optimizer(param_list, spec, state=state)
+
+
+def add_weight_decay(
+    model: Any, weight_decay: float = 1e-5, skip_list: Collection[str] = ()
+) -> Any:
+    """On torch two parameter groups, no-decay first; on JAX the mask for optax."""
+    part = backend_for([model]).training
+    # Such lists are shared between models, so a name that this one lacks is no mistake.
+    skip = [parameter.name for parameter in part.parameters(model) if parameter.name in skip_list]
+    return part.decay_selection(training.weight_decay_groups(model, weight_decay, skip=skip))
+
+
+def _get_bn_param_ids(net: Any) -> list[int]:
+    """The ids of normalisation layers' weights and biases, and of convolution and linear biases."""
+    return [id(parameter) for parameter in backend_for([net]).training.norms_and_biases(net)]
+
+
+def measure_inference_time(
+    model: Any, input: Any, repetitions: int = 300, use_16b: bool = False
+) -> tuple[float, float]:
+    """The mean and standard deviation in milliseconds, of a copy on the accelerator, if any."""
+    model, variables, input = backend_for([model]).training.accelerated(model, input, use_16b)
+    times = training.measure_inference_time(
+        model, input, variables=variables, repetitions=repetitions
+    )
+    return 1000 * times.mean, 1000 * times.std

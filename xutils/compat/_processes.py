@@ -1,0 +1,37 @@
+"""The old names for seeding and for work across processes."""
+
+from collections.abc import Iterable
+
+from xutils import distributed, seeding
+from xutils.backend import Array, arrays_for
+
+numpy_random_init = seeding.seed_worker
+numpy_fix_init = seeding.fixed_seed_worker
+numpy_init_dict = {"train": numpy_random_init, "val": numpy_fix_init, "test": numpy_fix_init}
+
+
+def set_seed(seed: int) -> None:
+    """Seed Python, NumPy and torch, and turn on deterministic algorithms."""
+    seeding.set_seed(seed, deterministic=True)
+
+
+def reduce_tensor(tensor: Array, n: int) -> Array:
+    """The sum over the processes, divided by `n`. Floats keep their dtype."""
+    ops, like = arrays_for(tensor)
+    if ops.kind(ops.asarray(tensor, like)) == "other":  # complex
+        return reduce_tensor(tensor.real, n) + 1j * reduce_tensor(tensor.imag, n)
+    # By way of the mean, which fits a small dtype where the sum may not.
+    return distributed.all_reduce(tensor, "mean") * (distributed.world_size() / n)
+
+
+def gather_tensor(tensor: Array, n: int) -> list[Array]:
+    """A list of the array of each of the `n` processes."""
+    if n != distributed.world_size():
+        raise ValueError(f"n is {n}, but there are {distributed.world_size()} processes")
+    gathered = distributed.all_gather(tensor[None, ...])
+    return [gathered[rank, ...] for rank in range(n)]
+
+
+def parse_gpu_ids(gpu_ids: Iterable[int]) -> str:
+    """`[0, 2]` as "0,2"."""
+    return ",".join(map(str, gpu_ids))

@@ -1,0 +1,133 @@
+"""Grids of cell centres, and images as lists of pixels."""
+
+import math
+from collections.abc import Sequence
+
+from xutils.backend import Array, arrays_for, arrays_like
+from xutils.coords._arguments import (
+    channels_last,
+    checked_height_width,
+    checked_sizes,
+    is_channels_last,
+    reorder,
+)
+
+
+def make_coord(
+    shape: Sequence[int],
+    ranges: Sequence[Sequence[float]] | None = None,
+    flatten: bool = True,
+    *,
+    like: Array | str | None = None,
+) -> Array:
+    """The float32 cell centres of an N-d grid: (prod(shape), N), or unflattened (*shape, N).
+
+    `ranges` has a (start, end) for each axis, -1 to 1 by default. `like` is a backend's name, or
+    an array whose library and device to use.
+
+    >>> make_coord((2, 2)).tolist()
+    [[-0.5, -0.5], [-0.5, 0.5], [0.5, -0.5], [0.5, 0.5]]
+    """
+    ops, like = arrays_like(like)
+    xp = ops.xp
+    centres = []
+    for size, start, end in _axes("make_coord", shape, ranges):
+        # Counted from the middle, so that a symmetric range gives symmetric centres.
+        half_cells = xp.astype(2 * ops.arange(size, like) + (1 - size), ops.widest_float(like))
+        centre = (start + end) / 2 + half_cells / size * ((end - start) / 2)
+        centres.append(xp.astype(centre, xp.float32))
+    grid = xp.stack(xp.meshgrid(*centres, indexing="ij"), axis=-1)
+    return xp.reshape(grid, (-1, len(centres))) if flatten else grid
+
+
+def make_cell(
+    shape: Sequence[int],
+    ranges: Sequence[Sequence[float]] | None = None,
+    flatten: bool = True,
+    *,
+    like: Array | str | None = None,
+) -> Array:
+    """The size of the cell around each coordinate that `make_coord` gives for these arguments.
+
+    >>> make_cell((1, 2)).tolist()
+    [[2.0, 1.0], [2.0, 1.0]]
+    """
+    ops, like = arrays_like(like)
+    xp = ops.xp
+    axes = _axes("make_cell", shape, ranges)
+    sizes = [size for size, _, _ in axes]
+    cells = (math.prod(sizes),) if flatten else tuple(sizes)
+    sides = [
+        xp.full(cells, abs(end - start) / size, dtype=xp.float32, device=ops.device(like))
+        for size, start, end in axes
+    ]
+    return xp.stack(sides, axis=-1)
+
+
+def to_pixel_samples(
+    image: Array, flatten: bool = True, *, channel_axis: int | None = -3
+) -> tuple[Array, Array]:
+    """The (H * W, 2) coordinates of the pixels, shared by a batch, and the (..., H * W, C) values.
+
+    Unflattened, they are the (H, W, 2) grid and the image as it is.
+
+    >>> import numpy as np
+    >>> coord, values = to_pixel_samples(np.zeros((8, 3, 4, 5)))
+    >>> coord.shape, values.shape
+    ((20, 2), (8, 20, 3))
+    """
+    ops, like = arrays_for(image)
+    image = ops.asarray(image, like)
+    pixels = channels_last("to_pixel_samples", ops, image, channel_axis)
+    *batch, height, width, channels = pixels.shape
+    coord = make_coord((height, width), flatten=flatten, like=image)
+    return coord, ops.xp.reshape(pixels, (*batch, height * width, channels)) if flatten else image
+
+
+def from_pixel_samples(
+    values: Array, shape: Sequence[int], *, channel_axis: int | None = -3
+) -> Array:
+    """The image of `shape` (H, W) whose pixels, row by row, are the (..., H * W, C) `values`.
+
+    >>> import numpy as np
+    >>> from_pixel_samples(np.zeros((8, 20, 3)), (4, 5)).shape
+    (8, 3, 4, 5)
+    """
+    ops, like = arrays_for(values)
+    values = ops.asarray(values, like)
+    height, width = checked_height_width("from_pixel_samples", "shape", shape)
+    if values.ndim < 2 or values.shape[-2] != height * width:
+        raise ValueError(
+            f"from_pixel_samples: for shape {(height, width)}, values must be "
+            f"(..., {height * width}, C), got {tuple(values.shape)}"
+        )
+    image = ops.xp.reshape(values, (*values.shape[:-2], height, width, values.shape[-1]))
+    if channel_axis is None:
+        if values.shape[-1] != 1:
+            raise ValueError(
+                "from_pixel_samples: channel_axis=None needs values with one channel, got "
+                f"{tuple(values.shape)}: pass channel_axis=-3 or -1"
+            )
+        return image[..., 0]
+    if is_channels_last("from_pixel_samples", image.ndim, channel_axis):
+        return image
+    return reorder(ops, image, (-1, -3, -2))
+
+
+def _axes(
+    caller: str, shape: Sequence[int], ranges: Sequence[Sequence[float]] | None
+) -> list[tuple[int, float, float]]:
+    """The size, start and end of each axis."""
+    sizes = checked_sizes(caller, "shape", shape)
+    if ranges is None:
+        return [(size, -1.0, 1.0) for size in sizes]
+    try:
+        return [
+            (size, float(start), float(end))
+            for size, (start, end) in zip(sizes, ranges, strict=True)
+        ]
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"{caller}: ranges must have one (start, end) of plain numbers for each axis of "
+            f"{sizes}, as in {[(0, 1)] * len(sizes)}, got {ranges!r}"
+        ) from None

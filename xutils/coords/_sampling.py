@@ -1,0 +1,180 @@
+"""Reading an image at continuous coordinates.
+
+Inside this module a position is in pixels: the first pixel's centre is at 0, the next at 1.
+"""
+
+import math
+from typing import Literal
+
+from xutils.backend import Array, Arrays, arrays_for
+from xutils.coords._arguments import channels_last, check_choice, check_real
+
+
+def sample_at(
+    image: Array,
+    coord: Array,
+    *,
+    mode: Literal["bilinear", "nearest"] = "bilinear",
+    padding: Literal["border", "zeros"] = "border",
+    channel_axis: int | None = -3,
+) -> Array:
+    """The (..., Q, C) values of `image` at the (..., Q, 2) coordinates (row, column).
+
+    `coord` starts with the image's batch axes, and Q may be several axes; a plain (Q, 2) serves
+    the whole batch. "nearest" keeps the dtype, and "bilinear" gives float32 at least.
+
+    >>> import numpy as np
+    >>> image = np.array([[[0.0, 10.0], [20.0, 30.0]]])
+    >>> sample_at(image, np.array([[-0.5, 0.5], [0.0, 0.0]])).tolist()
+    [[10.0], [15.0]]
+    """
+    check_choice("sample_at", "mode", mode, ("bilinear", "nearest"))
+    check_choice("sample_at", "padding", padding, ("border", "zeros"))
+    ops, pixels, coord = _prepare("sample_at", image, coord, channel_axis)
+    # Further out there is only padding, whatever the image's size. This also tames infinities.
+    position = ops.fuse(_position)(ops, pixels, ops.xp.clip(coord, -3.0, 3.0))
+    if padding == "border":
+        position = ops.fuse(_clamp)(ops, pixels, position)
+    return ops.fuse(_nearest if mode == "nearest" else _bilinear)(ops, pixels, position)
+
+
+def local_ensemble(
+    features: Array, coord: Array, *, channel_axis: int | None = -3
+) -> tuple[Array, Array, Array]:
+    """The four feature vectors around each query, the offsets, and the weights to blend them.
+
+    This is the local ensemble of LIIF (Chen, Liu and Wang, CVPR 2021). For `coord` as in
+    `sample_at`, with the neighbours from top left to bottom right, the results are:
+
+    - vectors (..., Q, 4, C);
+    - offsets (..., Q, 4, 2): the query less the vector's centre, times (H, W), so that a feature
+      pixel spans -1 to 1;
+    - weights (..., Q, 4): the shares of the diagonally opposite rectangles, which sum to 1.
+
+    >>> import numpy as np
+    >>> vectors, offsets, weights = local_ensemble(np.zeros((8, 2, 2)), np.array([[-0.25, 0.0]]))
+    >>> offsets.tolist()
+    [[[0.5, 1.0], [0.5, -1.0], [-1.5, 1.0], [-1.5, -1.0]]]
+    >>> weights.tolist()
+    [[0.375, 0.375, 0.125, 0.125]]
+    """
+    ops, pixels, coord = _prepare("local_ensemble", features, coord, channel_axis)
+    return ops.fuse(_ensemble)(ops, pixels, coord)
+
+
+def _prepare(
+    caller: str, image: Array, coord: Array, channel_axis: int | None
+) -> tuple[Arrays, Array, Array]:
+    """The operations, the image as (*batch, H, W, C), and floating (*batch, ..., 2) coordinates."""
+    ops, like = arrays_for(image, coord)
+    image, coord = ops.asarray(image, like), ops.asarray(coord, like)
+    check_real(caller, "the image", ops, image)
+    check_real(caller, "coord", ops, coord)
+    pixels = channels_last(caller, ops, image, channel_axis)
+    batch, given = tuple(pixels.shape[:-3]), tuple(coord.shape)
+    shape = (*batch, *given) if coord.ndim == 2 else given
+    if (
+        len(shape) < len(batch) + 2
+        or shape[-1] != 2
+        or any(shape[i] != 1 and shape[i] != size for i, size in enumerate(batch))
+    ):
+        own = ", ".join([*map(str, batch), "Q", "2"])
+        shared = "; a whole batch can share a (Q, 2), or a grid as grid[None]" if batch else ""
+        raise ValueError(
+            f"{caller}: for an image of shape {tuple(image.shape)}, coord must be ({own}) with "
+            f"(row, column) last, got {given}{shared}"
+        )
+    return ops, pixels, ops.xp.broadcast_to(ops.floating(coord), (*batch, *shape[len(batch) :]))
+
+
+def _nearest(ops: Arrays, pixels: Array, position: Array) -> Array:
+    return _read(ops, pixels, ops.xp.round(position))
+
+
+def _bilinear(ops: Arrays, pixels: Array, position: Array) -> Array:
+    xp = ops.xp
+    before = xp.floor(ops.detach(position))
+    values = _read(ops, ops.floating(pixels), _corners(ops, before, before + 1))
+    weights = _opposite_areas(ops, xp.astype(position - before, values.dtype))
+    return xp.sum(values * weights[..., None], axis=-2, dtype=values.dtype)
+
+
+def _ensemble(ops: Arrays, pixels: Array, coord: Array) -> tuple[Array, Array, Array]:
+    xp = ops.xp
+    position = _position(ops, pixels, coord)
+    floor = xp.floor(ops.detach(position))
+    before, after = _clamp(ops, pixels, floor), _clamp(ops, pixels, floor + 1)
+    corners = _corners(ops, before, after)
+    # Past the outermost centres, both neighbours are one pixel and the rectangles are equal.
+    fraction = xp.where(before == after, 0.5, position - before)
+    offsets, weights = 2 * (position[..., None, :] - corners), _opposite_areas(ops, fraction)
+    vectors = _gather(ops, pixels, corners)
+    dtype = xp.float64 if vectors.dtype == xp.float64 else xp.float32
+    return vectors, xp.astype(offsets, dtype), xp.astype(weights, dtype)
+
+
+def _position(ops: Arrays, pixels: Array, coord: Array) -> Array:
+    """`coord` in pixels.
+
+    What is within rounding error of a pixel's centre or edge is put exactly there. So an image's
+    own grid gives it back exactly, and a tie falls the same way on every backend.
+    """
+    xp = ops.xp
+    epsilon = 2.0**-23 if coord.dtype == xp.float32 else 2.0**-52
+    positions = []
+    for axis, size in enumerate(pixels.shape[-3:-1]):
+        position = coord[..., axis] * (size / 2) + (size - 1) / 2
+        value = ops.detach(position)
+        landmark = xp.round(2 * value) / 2
+        is_close = xp.abs(value - landmark) <= size * epsilon
+        positions.append(position + xp.where(is_close, landmark - value, 0.0))
+    return xp.stack(positions, axis=-1)
+
+
+def _corners(ops: Arrays, first: Array, second: Array) -> Array:
+    """The (..., 4, 2) pairings of a row and a column, from two (..., 2) pairs."""
+    xp = ops.xp
+    rows = xp.stack([pair[..., 0] for pair in (first, first, second, second)], axis=-1)
+    columns = xp.stack([pair[..., 1] for pair in (first, second, first, second)], axis=-1)
+    return xp.stack([rows, columns], axis=-1)
+
+
+def _opposite_areas(ops: Arrays, fraction: Array) -> Array:
+    """For each corner of a unit square, the area between a point and the opposite corner."""
+    sides = _corners(ops, 1 - fraction, fraction)
+    return sides[..., 0] * sides[..., 1]
+
+
+def _clamp(ops: Arrays, pixels: Array, position: Array) -> Array:
+    """The nearest position within the outermost centres. On them the gradient is 0 already."""
+    xp = ops.xp
+    clamped = []
+    for axis, size in enumerate(pixels.shape[-3:-1]):
+        along, last = position[..., axis], size - 1.0
+        # xp.clip would not do: its gradient at a bound differs between the frameworks.
+        clamped.append(xp.where(along <= 0, 0.0, xp.where(along >= last, last, along)))
+    return xp.stack(clamped, axis=-1)
+
+
+def _read(ops: Arrays, pixels: Array, centres: Array) -> Array:
+    """The (..., C) values at (..., 2) whole positions: 0 outside the image, and NaN at NaN."""
+    xp = ops.xp
+    clamped = _clamp(ops, pixels, centres)
+    values = _gather(ops, pixels, clamped)
+    inside = xp.all(clamped == centres, axis=-1, keepdims=True)
+    filler = xp.zeros_like(inside, dtype=values.dtype)
+    if ops.kind(values) == "float":
+        filler = xp.where(xp.any(xp.isnan(centres), axis=-1, keepdims=True), math.nan, filler)
+    return xp.where(inside, values, filler)
+
+
+def _gather(ops: Arrays, pixels: Array, centres: Array) -> Array:
+    """The (..., C) values at (..., 2) whole positions inside the image. NaN reads as 0."""
+    xp = ops.xp
+    *batch, height, width, channels = pixels.shape
+    centres = xp.astype(xp.where(xp.isnan(centres), 0.0, centres), ops.index_dtype(pixels))
+    queries = math.prod(centres.shape[len(batch) : -1])
+    index = xp.reshape(centres[..., 0] * width + centres[..., 1], (*batch, queries))
+    tables = xp.reshape(pixels, (*batch, height * width, channels))
+    values = xp.take_along_axis(tables, index[..., None], axis=-2)
+    return xp.reshape(values, (*centres.shape[:-1], channels))

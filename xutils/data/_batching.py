@@ -1,0 +1,156 @@
+"""Putting samples together, and padding the result to a fixed shape."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from xutils._tree import is_array, tree_leaves, tree_map
+from xutils.backend import Array, Arrays, arrays_for
+from xutils.data._cropping import pad_end
+
+
+def collate(samples: Sequence[Any], *, ragged: Collection[str | int] = ()) -> Any:
+    """One batch with the structure of a sample, its arrays and numbers stacked.
+
+    The keys or positions in `ragged` stay lists, as does whatever is not numeric, such as a path.
+
+    >>> collate([{"label": 3, "words": [7]}, {"label": 4, "words": [8, 9]}], ragged=["words"])
+    {'label': array([3, 4]), 'words': [[7], [8, 9]]}
+    """
+    if not len(samples):
+        raise ValueError("collate: there are no samples")
+    ragged = [ragged] if isinstance(ragged, (str, int)) else ragged
+    fields = _fields(samples[0]) or []
+    if unknown := [field for field in ragged if field not in fields]:
+        raise ValueError(f"collate: ragged names {unknown}, but a sample has only {fields}")
+    ops, like = arrays_for(*tree_leaves(samples[0]))
+
+    def merge(parts: Sequence[Any], name: str, ragged: Collection[str | int] = ()) -> Any:
+        first, fields = parts[0], _fields(parts[0])
+        layouts = [_layout(part) for part in parts]
+        if other := next((layout for layout in layouts if layout != layouts[0]), None):
+            raise ValueError(
+                f"collate: {name} has {layouts[0]} in one sample and {other} in another; "
+                "give them one size with crop_or_pad, or keep them a list with ragged="
+            )
+        if fields is None:
+            if not _is_numeric(first):
+                return list(parts)
+            if not any(map(is_array, parts)):
+                return ops.asarray(np.asarray(parts), like)
+            return ops.xp.stack([ops.asarray(part, like) for part in parts])
+        merged = {field: [part[field] for part in parts] for field in fields}
+        for field in fields:
+            if field not in ragged:
+                merged[field] = merge(merged[field], f"{name}[{field!r}]")
+        if isinstance(first, Mapping):
+            return merged
+        items = merged.values()
+        return type(first)(*items) if hasattr(first, "_fields") else type(first)(items)
+
+    return merge(samples, "sample", ragged)
+
+
+def pad_sequences(
+    sequences: Sequence[Array], length: int | None = None, *, axis: int = -1, value: float = 0
+) -> tuple[Array, Array]:
+    """Stack sequences, padded at the end of their `axis` to `length`, or to the longest.
+
+    Returns the batch and the lengths before padding.
+
+    >>> batch, lengths = pad_sequences([[1, 2, 3], [4]])
+    >>> batch.tolist(), lengths.tolist()
+    ([[1, 2, 3], [4, 0, 0]], [3, 1])
+    """
+    if not len(sequences):
+        raise ValueError("pad_sequences: there are no sequences")
+    ops, like = arrays_for(*sequences)
+    arrays = [ops.asarray(sequence, like) for sequence in sequences]
+    axis = normalize_axis_index(axis, arrays[0].ndim)
+    if len({(array.ndim, *array.shape[:axis], *array.shape[axis + 1 :]) for array in arrays}) > 1:
+        shapes = sorted({tuple(array.shape) for array in arrays})
+        raise ValueError(
+            f"pad_sequences: the shapes {shapes} differ outside axis {axis}; "
+            "name the axis of time with axis="
+        )
+    lengths = [array.shape[axis] for array in arrays]
+    length = max(lengths) if length is None else length
+    if length < max(lengths):
+        raise ValueError(
+            f"pad_sequences: a sequence of {max(lengths)} does not fit length={length}; "
+            "raise the length, or shorten it with crop_or_pad"
+        )
+    # An empty list has no dtype of its own: it must not turn tokens into floats.
+    filled = [array for array in arrays if array.shape[axis]] or arrays
+    dtype = ops.xp.result_type(*{array.dtype for array in filled})
+    if not _can_hold(ops, dtype, value):
+        raise ValueError(f"pad_sequences: sequences of {dtype} cannot hold value={value}")
+    rows = [pad_end(ops.xp.astype(a, dtype, copy=False), length, axis, value) for a in arrays]
+    return ops.xp.stack(rows), ops.asarray(lengths, like)
+
+
+def length_mask(lengths: Array, length: int) -> Array:
+    """A bool array of shape (..., `length`) that is true before each of `lengths`.
+
+    >>> length_mask([3, 1], 3).tolist()
+    [[True, True, True], [True, False, False]]
+    """
+    ops, like = arrays_for(lengths)
+    return ops.arange(length, like) < ops.asarray(lengths, like)[..., None]
+
+
+def pad_batch(batch: Any, size: int) -> tuple[Any, Array]:
+    """Add rows of zeros to each array in `batch` up to `size`, so that one compiled step fits all.
+
+    Returns the batch, and the mask of its real rows, which the metrics take as `mask=`.
+
+    >>> import numpy as np
+    >>> (inputs, labels), mask = pad_batch((np.ones((2, 5)), np.array([7, 8])), 3)
+    >>> inputs.shape, labels.tolist(), mask.tolist()
+    ((3, 5), [7, 8, 0], [True, True, False])
+    """
+    arrays = [leaf for leaf in tree_leaves(batch) if _has_rows(leaf)]
+    counts = sorted({array.shape[0] for array in arrays})
+    if len(counts) != 1:
+        raise ValueError(f"pad_batch: a batch needs arrays of one length, got lengths {counts}")
+    if counts[0] > size:
+        raise ValueError(f"pad_batch: a batch of {counts[0]} does not fit size={size}")
+    ops, like = arrays_for(*arrays)
+    padded = tree_map(lambda leaf: pad_end(leaf, size, 0) if _has_rows(leaf) else leaf, batch)
+    return padded, ops.arange(size, like) < counts[0]
+
+
+def _can_hold(ops: Arrays, dtype: Any, value: float) -> bool:
+    kind = ops.kind(ops.xp.zeros((), dtype=dtype))
+    if kind == "integer":
+        limits = ops.xp.iinfo(dtype)
+        return float(value).is_integer() and bool(limits.min <= value <= limits.max)
+    return kind != "bool" or value in (0, 1)
+
+
+def _fields(value: Any) -> list[Any] | None:
+    """The keys or positions of a container; None for a leaf."""
+    if isinstance(value, Mapping):
+        return list(value)
+    return list(range(len(value))) if isinstance(value, (list, tuple)) else None
+
+
+def _layout(value: Any) -> str:
+    """What must agree between the samples, in words."""
+    if isinstance(value, Mapping):
+        return f"the keys {sorted(map(str, value))}"
+    if isinstance(value, (list, tuple)):
+        return f"{len(value)} items"
+    return f"shape {tuple(getattr(value, 'shape', ()))}" if _is_numeric(value) else "no number"
+
+
+def _is_numeric(value: Any) -> bool:
+    return not isinstance(value, (str, bytes)) and (
+        is_array(value) or isinstance(value, (int, float))
+    )
+
+
+def _has_rows(value: Any) -> bool:
+    return is_array(value) and value.ndim > 0

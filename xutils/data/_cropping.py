@@ -1,0 +1,52 @@
+"""Bringing one axis of an array to a given length."""
+
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_index
+
+from xutils.backend import Array, arrays_for, backend_for
+
+
+def crop_or_pad(array: Array, length: int, generator: Any, *, axis: int = -1) -> Array:
+    """A random crop of `length` along `axis`, or, if that is too short, zeros at its end.
+
+    `generator` is a NumPy or torch generator or a JAX key. One offset serves all the other axes,
+    so stacked signals stay aligned.
+
+    >>> import numpy as np
+    >>> crop_or_pad(np.arange(1, 4), 5, np.random.default_rng(0))
+    array([1, 2, 3, 0, 0])
+    """
+    backend = backend_for(generator)
+    if arrays_for(array)[0].is_traced(array) and backend != backend_for(array):
+        raise ValueError(
+            "crop_or_pad: in a compiled function, the generator must be the framework's own, "
+            "such as a JAX key; any other would give the same offset at every call"
+        )
+    spare = array.shape[normalize_axis_index(axis, array.ndim)] - length
+    return window(array, backend.training.draw_below(generator, max(spare, 0) + 1), length, axis)
+
+
+def window(array: Array, start: Any, length: int, axis: int) -> Array:
+    """`length` entries along `axis` from `start`, which is 0 if the array has to be padded."""
+    if length < 0:
+        raise ValueError(f"the length must not be negative, got {length}")
+    axis = normalize_axis_index(axis, array.ndim)
+    if array.shape[axis] <= length:
+        return pad_end(array, length, axis)
+    if arrays_for(start)[0].is_traced(start):
+        ops, like = arrays_for(array, start)
+        return ops.xp.take(ops.asarray(array, like), start + ops.arange(length, like), axis=axis)
+    start = int(start)
+    return array[(*[slice(None)] * axis, slice(start, start + length), ...)]
+
+
+def pad_end(array: Array, length: int, axis: int, value: float = 0) -> Array:
+    """`array`, which is no longer than `length` along `axis`, filled up with `value`."""
+    if array.shape[axis] == length:
+        return array
+    ops, like = arrays_for(array)
+    shape = list(array.shape)
+    shape[axis] = length - shape[axis]
+    filler = ops.xp.full(tuple(shape), value, dtype=array.dtype, device=ops.device(like))
+    return ops.xp.concat([array, filler], axis=axis)

@@ -1,0 +1,23 @@
+"""Work across processes and devices, over torch.distributed or JAX.
+
+In a single process everything works with no set-up.
+"""
+
+from xutils.distributed._collectives import all_gather, all_reduce, barrier, broadcast
+from xutils.distributed._processes import init, is_main, rank, world_size
+from xutils.distributed._shards import Shard, shard_indices
+from xutils.distributed._sync import sync
+
+__all__ = [
+    "Shard",
+    "all_gather",
+    "all_reduce",
+    "barrier",
+    "broadcast",
+    "init",
+    "is_main",
+    "rank",
+    "shard_indices",
+    "sync",
+    "world_size",
+]

@@ -1,0 +1,7 @@
+"""Evaluation of a stream of batches: `Evaluator` holds the state, `evaluate` runs the loop."""
+
+from xutils.evaluation._evaluate import evaluate
+from xutils.evaluation._evaluator import Evaluator
+from xutils.evaluation._report import Report
+
+__all__ = ["Evaluator", "Report", "evaluate"]

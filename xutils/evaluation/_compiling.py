@@ -1,0 +1,48 @@
+"""Which steps are compiled, and for how long they are kept."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from xutils._tree import has_text, tree_leaves
+from xutils.backend import Arrays
+
+MOST_SHAPES = 4
+
+
+class CompiledSteps:
+    """The compiled `program.step(ops, ...)` for each of the first few sets of shapes.
+
+    Where shapes keep changing, compiling each costs more than it saves.
+    """
+
+    def __init__(self, program: Any, *, shared: bool = True) -> None:
+        self._program = program
+        self._compile = _compiled if shared else _compiled.__wrapped__
+        self._steps: dict[Hashable, Callable[..., Any]] = {}
+
+    def for_batch(
+        self, ops: Arrays, batch: Any, may_decline: Callable[[], bool]
+    ) -> Callable[..., Any] | None:
+        """The compiled step, or None past the first few shapes if `may_decline()`."""
+        shapes = (ops.xp, *[getattr(leaf, "shape", None) for leaf in tree_leaves(batch)])
+        if shapes not in self._steps:
+            if has_text(batch):
+                raise ValueError(
+                    "a compiled step takes arrays and numbers, but the batch holds strings: "
+                    "replace names by their indices, or leave them out"
+                )
+            if len(self._steps) >= MOST_SHAPES and may_decline():
+                return None
+            self._steps[shapes] = self._compile(self._program, ops, shapes)
+        return self._steps[shapes]
+
+
+@functools.lru_cache(maxsize=128)
+def _compiled(program: Any, ops: Arrays, shapes: Hashable) -> Callable[..., Any]:
+    """Shared, so that a new Evaluator or a second `evaluate` compiles nothing."""
+
+    def step(*arguments: Any) -> Any:
+        return program.step(ops, *arguments)
+
+    return ops.compile(step)

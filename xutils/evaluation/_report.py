@@ -1,0 +1,60 @@
+"""Results under flat names."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from xutils._tree import flat_items, tree_map
+
+
+class Report(dict[str, Any]):
+    """A dict of flat names to Python numbers, or to NumPy arrays for per-class results.
+
+    >>> report = Report({"acc/top1": 0.8125, "f1": np.array([0.5, 1.0])})
+    >>> print(report)
+    acc/top1  0.8125
+    f1        [0.5 1. ]
+    >>> report.scalars()
+    {'acc/top1': 0.8125, 'f1/0': 0.5, 'f1/1': 1.0}
+    """
+
+    def scalars(self) -> dict[str, float]:
+        """Numbers alone, with an entry for each element of an array: what loggers take."""
+        return {
+            "/".join([name, *map(str, index)]): element.item()
+            for name, value in self.items()
+            for index, element in np.ndenumerate(value)
+        }
+
+    def to_json(self, *, indent: int | None = None) -> str:
+        """Standard JSON: arrays become lists, NaN null, and an infinity the string "Infinity"."""
+        plain = {name: np.asarray(value).tolist() for name, value in self.items()}
+        return json.dumps(tree_map(_json_number, plain), indent=indent, allow_nan=False)
+
+    def __str__(self) -> str:
+        width = max(map(len, self), default=0) + 2
+        return "\n".join(f"{name:<{width}}{_cell(value, width)}" for name, value in self.items())
+
+
+def report_of(results: Mapping[str, Any]) -> Report:
+    report = Report()
+    for name, value in flat_items(results):
+        if name in report:
+            raise ValueError(f"two results are named {name!r}: rename one of the metrics")
+        report[name] = value.item() if value.ndim == 0 else value.copy()
+    return report
+
+
+def _json_number(number: Any) -> Any:
+    if not isinstance(number, float) or math.isfinite(number):
+        return number
+    return None if math.isnan(number) else json.dumps(number)
+
+
+def _cell(value: Any, indent: int) -> str:
+    if isinstance(value, np.ndarray):
+        return np.array2string(value, precision=4, threshold=100, prefix=" " * indent)
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

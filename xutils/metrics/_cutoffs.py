@@ -1,0 +1,25 @@
+"""The option `top_k`: one cut-off gives an array, several give a dict."""
+
+from collections.abc import Callable
+from typing import Any
+
+from xutils.backend import Array
+from xutils.metrics._checks import InputError, whole_number
+
+
+def cutoffs(top_k: int | tuple[int, ...]) -> tuple[int, ...]:
+    """`top_k` as a checked tuple."""
+    each = top_k if isinstance(top_k, tuple) else (top_k,)
+    if not each or len(set(each)) < len(each):
+        raise InputError(f"top_k must be a number or distinct numbers, got {top_k!r}")
+    for k in each:
+        whole_number("top_k", k)
+    return each
+
+
+def cutoff_keys(top_k: int | tuple[int, ...] | None) -> tuple[str, ...] | None:
+    return tuple(f"top{k}" for k in top_k) if isinstance(top_k, tuple) else None
+
+
+def by_cutoff(top_k: int | tuple[int, ...], value: Callable[[int], Array]) -> Any:
+    return {f"top{k}": value(k) for k in top_k} if isinstance(top_k, tuple) else value(top_k)

@@ -1,0 +1,28 @@
+"""A metric's configuration as text that is the same in every process and release."""
+
+import dataclasses
+import functools
+from typing import Any
+
+from xutils.metrics._base import Metric
+
+
+def describe(value: Any) -> str:
+    """Options at their defaults are left out, so that a new option changes no description."""
+    if isinstance(value, Metric):
+        options = [f for f in dataclasses.fields(value) if f.name != "_sources"]
+        chosen = {f.name: getattr(value, f.name) for f in options}
+        chosen = {f.name: chosen[f.name] for f in options if chosen[f.name] != f.default}
+        text = f"{type(value).__name__}({_keywords(chosen)})"
+        return f"{text}.on({_keywords(dict(value._sources))})" if value._sources else text
+    if isinstance(value, functools.partial):
+        return f"{describe(value.func)}{describe(value.args)}({_keywords(value.keywords)})"
+    if isinstance(value, tuple):
+        return f"({', '.join(map(describe, value))})"
+    if callable(value):
+        return str(getattr(value, "__name__", type(value).__name__))
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _keywords(options: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={describe(options[name])}" for name in sorted(options))

@@ -1,0 +1,157 @@
+"""The options that all image metrics share: range, layout, luma, crop and quantisation."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from xutils.backend import Array, Arrays
+from xutils.metrics._checks import (
+    InputError,
+    as_arrays,
+    names_its_errors,
+    one_of,
+    positive_number,
+    same_shape,
+    whole_number,
+)
+
+Luma = bool | Literal["rounded"]
+
+_USUAL_CHANNELS = (1, 3, 4)
+# For each data set: whether it is scored on luma, and its crop as (multiple of the scale, margin).
+_BENCHMARKS = {
+    **dict.fromkeys(("set5", "set14", "urban100", "b100", "benchmark"), (True, 1, 0)),
+    **dict.fromkeys(("sci1k", "scid", "siqad"), (True, 0, 1)),
+    "div2k": (False, 1, 6),
+}
+
+
+def benchmark_options(name: str, scale: float) -> dict[str, Any]:
+    """The `luma` and `crop` with which a super-resolution benchmark is scored at `scale`.
+
+    >>> benchmark_options("Set5", 4)
+    {'luma': True, 'crop': 4}
+    """
+    if name.lower() not in _BENCHMARKS:
+        raise ValueError(f"unknown benchmark {name!r}: choose from {', '.join(_BENCHMARKS)}")
+    positive_number("scale", scale)
+    uses_luma, multiple, margin = _BENCHMARKS[name.lower()]
+    return {"luma": uses_luma, "crop": multiple * math.ceil(scale) + margin}
+
+
+@names_its_errors
+def luma(image: Array, *, data_range: float | None = None, channel_axis: int = -3) -> Array:
+    """BT.601 Y as in MATLAB's `rgb2ycbcr`, unrounded, in the image's units and with one channel."""
+    ops, (image,) = as_arrays(image=image)
+    options = PixelOptions(data_range, channel_axis, luma=True)
+    return _luma(ops.xp, ops.floating(image), options.axis_of(image), options.range_of(ops, image))
+
+
+def _luma(xp: Any, image: Array, axis: int | None, data_range: float) -> Array:
+    if axis is None or image.shape[axis] == 1:
+        return image
+    if image.shape[axis] != 3:
+        raise InputError(
+            f"luma needs 1 or 3 channels, but shape {tuple(image.shape)} has {image.shape[axis]} "
+            f"on axis {axis}: drop the others, or correct channel_axis"
+        )
+    red, green, blue = xp.unstack(image, axis=axis)
+    # In whole numbers the sum is exact for 8-bit inputs, so every backend rounds it alike.
+    mixed = 299 * red + 587 * green + 114 * blue
+    return xp.expand_dims(mixed * (219 / 255_000) + 16 / 255 * data_range, axis=axis)
+
+
+@dataclass(frozen=True)
+class PixelOptions:
+    data_range: float | None
+    channel_axis: int | None
+    luma: Luma = False
+    crop: int = 0
+    quantize: bool = False
+    spatial_dims: int = 2
+
+    def check(self) -> None:
+        if self.data_range is not None:
+            positive_number("data_range", self.data_range)
+        one_of("luma", self.luma, (False, True, "rounded"))
+        if self.quantize and self.data_range == 2:
+            raise InputError(
+                "quantize clamps to [0, data_range], so images in [-1, 1] must be moved there "
+                "first: pass (image + 1) / 2 with data_range=1.0"
+            )
+        whole_number("crop", self.crop, least=0)
+        one_of("spatial_dims", self.spatial_dims, (1, 2, 3))
+        if self.crop and self.spatial_dims == 1:
+            raise InputError("pixel samples (spatial_dims=1) have no border: leave out crop")
+
+    def prepare(self, pred: Array, target: Array) -> tuple[Arrays, list[Array], int | None, float]:
+        """Both images as they are scored, their channel axis (negative), and their range."""
+        self.check()
+        ops, images = as_arrays(pred=pred, target=target)
+        same_shape(*images)
+        xp, axis, data_range = ops.xp, self.axis_of(images[0]), self.range_of(ops, *images)
+        images = [ops.floating(self._cropped(image, axis)) for image in images]
+        if self.quantize or self.luma == "rounded":
+            images, data_range = [image * (255 / data_range) for image in images], 255
+        if self.quantize:
+            images = [_round(xp, xp.clip(image, 0.0, 255.0)) for image in images]
+        if self.luma and axis is not None and images[0].shape[axis] != 1:
+            images = [_luma(xp, image, axis, data_range) for image in images]
+            images = [_round(xp, image) for image in images] if self.luma == "rounded" else images
+        return ops, images, axis, data_range
+
+    def range_of(self, ops: Arrays, *images: Array) -> float:
+        are_bytes = [image.dtype == ops.xp.uint8 for image in images]
+        if self.data_range is not None:
+            if self.data_range <= 2 and any(are_bytes) and not all(are_bytes):
+                raise InputError(
+                    f"one image is uint8 and the other is not, under data_range={self.data_range}: "
+                    "divide the uint8 one by 255"
+                )
+            return self.data_range
+        if all(are_bytes):
+            return 255
+        raise InputError(
+            "data_range is required unless the images are uint8: pass 1.0 for values in [0, 1], "
+            "255 for [0, 255], or 2.0 for [-1, 1]"
+        )
+
+    def axis_of(self, image: Array) -> int | None:
+        shape, axis, first = tuple(image.shape), self.channel_axis, -self.spatial_dims - 1
+        if len(shape) < self.spatial_dims + (axis is not None):
+            raise InputError(
+                f"shape {shape} has too few axes for channels and {self.spatial_dims} more; "
+                "for images without channels, pass channel_axis=None"
+            )
+        if axis is None:
+            return None
+        if axis == -3:  # the default stands for the usual layout: (Q, C), (C, H, W), (C, D, H, W)
+            axis = -1 if self.spatial_dims == 1 else first
+        axis = axis - len(shape) if axis >= 0 else axis
+        if axis not in (first, -1):
+            raise InputError(
+                f"channel_axis must be {first} or -1 for shape {shape}, got {self.channel_axis}"
+            )
+        other = first if axis == -1 else -1
+        if self.spatial_dims > 1 and shape[axis] > 4 and shape[other] in _USUAL_CHANNELS:
+            raise InputError(
+                f"shape {shape} has {shape[axis]} channels on axis {axis}, and {shape[other]} "
+                f"pixels on axis {other}: pass channel_axis={other}"
+            )
+        return axis
+
+    def _cropped(self, image: Array, axis: int | None) -> Array:
+        channels = (slice(None),) if axis == -1 else ()
+        sizes = tuple(image.shape[: image.ndim - len(channels)][-self.spatial_dims :])
+        if min(sizes) <= 2 * self.crop:
+            raise InputError(
+                f"crop={self.crop} leaves nothing of images of size {sizes}: lower it, or check "
+                "channel_axis"
+            )
+        inner = [slice(self.crop, size - self.crop) for size in sizes]
+        return image[(..., *inner, *channels)] if self.crop else image
+
+
+def _round(xp: Any, values: Array) -> Array:
+    """Halves go up, as in MATLAB."""
+    return xp.floor(values + 0.5)

@@ -1,0 +1,98 @@
+"""Single scores of how well predicted and true classes agree.
+
+A multiclass problem has one score. A multilabel one has one for each label, under `average`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from xutils.backend import Array, Arrays
+from xutils.metrics._checks import InputError, one_of
+from xutils.metrics._registry import register
+from xutils.metrics.confusion import Tallied, Tally, ratio
+
+
+@dataclass(frozen=True)
+class _Agreement(Tallied):
+    def check_options(self) -> None:
+        super().check_options()
+        if self.threshold is None and self.average != "macro":
+            raise InputError("average is for multilabel problems; a multiclass one has one score")
+
+    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+        if self.threshold is not None:
+            return super().result(ops, totals)
+        tp, fp, fn, _ = self._tally(ops, totals)
+        return self._of_counts(ops.xp, tp, tp + fn, tp + fp)
+
+    def _score(self, xp: Any, tally: Tally) -> Array:
+        tp, fp, fn, tn = tally
+        two_classes = ((tn, tp), (tn + fp, tp + fn), (tn + fn, tp + fp))
+        return self._of_counts(xp, *[xp.stack(pair, axis=-1) for pair in two_classes])
+
+    def _of_counts(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
+        # The totals differ by rounding; with its own, a side's only class has a share of exactly 1.
+        total, other = (xp.sum(side, axis=-1, keepdims=True) for side in (true, predicted))
+        return self._of_shares(xp, hits / total, true / total, predicted / other)
+
+    def _of_shares(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
+        """The score, from each class's share of all samples, along the last axis."""
+        raise NotImplementedError
+
+
+def _unlike(xp: Any, first: Array, second: Array) -> Array:
+    """The chance that draws from the two distributions differ."""
+    return xp.sum(first * (1 - second), axis=-1)
+
+
+@register("balanced_accuracy")
+@dataclass(frozen=True)
+class BalancedAccuracy(_Agreement):
+    """The mean recall of the classes that are present."""
+
+    def _of_shares(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
+        present = xp.sum(xp.astype(true > 0, true.dtype), axis=-1)
+        return xp.sum(ratio(xp, hits, true), axis=-1) / present
+
+
+@register("matthews_correlation")
+@dataclass(frozen=True)
+class MatthewsCorrelation(_Agreement):
+    """The Matthews correlation coefficient; 0 where either side has a single class."""
+
+    def _of_shares(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
+        covariance = _unlike(xp, true, predicted) - xp.sum(true - hits, axis=-1)
+        spread = xp.sqrt(_unlike(xp, true, true) * _unlike(xp, predicted, predicted))
+        return xp.where(spread == 0, 0.0, covariance / spread)
+
+
+@register("cohen_kappa")
+@dataclass(frozen=True)
+class CohenKappa(_Agreement):
+    """Agreement beyond chance. For ordered classes, `weighting` is "linear" or "quadratic"."""
+
+    _: KW_ONLY
+    weighting: str | None = None
+
+    def check_options(self) -> None:
+        super().check_options()
+        one_of("weighting", self.weighting, (None, "linear", "quadratic"))
+        if self.weighting is not None and self.threshold is not None:
+            raise InputError("weighting is for ordered classes: leave it out with threshold")
+
+    @property
+    def _keeps_the_matrix(self) -> bool:
+        return self.threshold is not None or self.weighting is not None
+
+    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+        if self.weighting is None:
+            return super().result(ops, totals)
+        xp, seen = ops.xp, totals["matrix"] / ops.xp.sum(totals["matrix"])
+        classes = xp.astype(ops.arange(self._size, seen), seen.dtype)
+        cost = xp.abs(classes[:, None] - classes) ** (1 if self.weighting == "linear" else 2)
+        by_chance = xp.sum(seen, axis=1, keepdims=True) * xp.sum(seen, axis=0)
+        return 1 - xp.sum(cost * seen) / xp.sum(cost * by_chance)
+
+    def _of_shares(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
+        return 1 - xp.sum(true - hits, axis=-1) / _unlike(xp, true, predicted)

@@ -1,0 +1,270 @@
+"""Scores of signals along the last axis. `lengths` gives the true lengths of padded clips."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from xutils.backend import Array, Arrays
+from xutils.data import stft_presets
+from xutils.metrics._batch import Batch
+from xutils.metrics._checks import (
+    TINY,
+    InputError,
+    float_pair,
+    names_its_errors,
+    one_of,
+    whole_number,
+)
+from xutils.metrics._clips import Clips, bad_lengths
+from xutils.metrics._registry import register
+from xutils.metrics._sample_mean import SampleMean
+
+_LEAST_POWER = 1e-7
+_MOST_SOURCES = 8
+
+
+def _decibels(ops: Arrays, signal: Array, estimate: Array) -> Array:
+    energy, error = ops.energy_and_error(signal, estimate)
+    return 10 * (ops.xp.log10(energy + TINY) - ops.xp.log10(error + TINY))
+
+
+def _scale_invariant(ops: Arrays, pred: Array, target: Array) -> Array:
+    overlap = ops.xp.sum(pred * target, axis=-1)
+    scale = (overlap + TINY) / (ops.squared_distance(target) + TINY)
+    return _decibels(ops, scale[..., None] * target, pred)
+
+
+@names_its_errors
+def snr(pred: Array, target: Array, *, lengths: Array = None) -> Array:
+    """The signal-to-noise ratio of each clip in dB: 10 log10(|target|^2 / |pred - target|^2).
+
+    >>> round(float(snr([1.1, -0.9], [1.0, -1.0])), 6)
+    20.0
+    """
+    clips = Clips(pred, target, lengths)
+    return clips.checked(_decibels(clips.ops, clips.target, clips.pred))
+
+
+@names_its_errors
+def si_sdr(pred: Array, target: Array, *, lengths: Array = None) -> Array:
+    """`snr` against the multiple of `target` that is nearest to `pred` (Le Roux et al., 2019)."""
+    clips = Clips(pred, target, lengths)
+    return clips.checked(_scale_invariant(clips.ops, clips.pred, clips.target))
+
+
+@names_its_errors
+def si_snr(pred: Array, target: Array, *, lengths: Array = None) -> Array:
+    """`si_sdr` after taking each clip's mean away."""
+    clips = Clips(pred, target, lengths)
+    pred, target = clips.centred(clips.pred), clips.centred(clips.target)
+    return clips.checked(_scale_invariant(clips.ops, pred, target))
+
+
+@names_its_errors
+def segmental_snr(
+    pred: Array,
+    target: Array,
+    *,
+    frame_length: int,
+    hop_length: int | None = None,
+    limits: tuple[float, float] = (-10.0, 35.0),
+    lengths: Array = None,
+) -> Array:
+    """The mean `snr` of a clip's whole frames, each clipped to `limits`. Frames abut by default."""
+    _check_framing(frame_length, hop_length, limits)
+    clips = Clips(pred, target, lengths, shortest=frame_length)
+    ops, hop = clips.ops, hop_length or frame_length
+    starts = hop * ops.arange(1 + (clips.size - frame_length) // hop, clips.pred)
+    pred, target = clips.frames(starts, frame_length)
+    by_frame = ops.xp.clip(_decibels(ops, target, pred), float(limits[0]), float(limits[1]))
+    return clips.checked(clips.mean_of_frames(by_frame, starts + frame_length))
+
+
+def _check_framing(frame_length: int, hop_length: int | None, limits: tuple[float, float]) -> None:
+    whole_number("frame_length", frame_length)
+    whole_number("hop_length", hop_length, optional=True)
+    if len(limits) != 2 or not limits[0] < limits[1]:
+        raise InputError(f"limits must be (low, high) in dB, got {limits!r}")
+
+
+@names_its_errors
+def stft_distance(pred: Array, target: Array, *, sample_rate: int, lengths: Array = None) -> Array:
+    """Spectral convergence plus the mean log-magnitude error (Yamamoto et al., 2020).
+
+    It is averaged over `xutils.data.stft_presets(sample_rate)`. Frames are centred, with reflected
+    ends and a periodic Hann window, as in `torch.stft`.
+    """
+    presets = _presets(sample_rate)
+    clips = Clips(pred, target, lengths, shortest=max(p.n_fft for p in presets) // 2 + 1)
+    if 0 in clips.pred.shape:  # torch's FFT refuses an empty batch
+        return clips.pred[..., 0]
+    distances = [_at_resolution(clips, preset.n_fft, preset.hop_length) for preset in presets]
+    return clips.checked(sum(distances) / len(distances))
+
+
+def _presets(sample_rate: int) -> Any:
+    try:
+        return stft_presets(sample_rate)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def _at_resolution(clips: Clips, size: int, hop: int) -> Array:
+    ops, xp = clips.ops, clips.ops.xp
+    centres = hop * ops.arange(1 + clips.size // hop, clips.pred)
+    window = xp.sin(math.pi / size * xp.astype(ops.arange(size, centres), clips.pred.dtype)) ** 2
+
+    def magnitudes(frames: Array) -> Array:
+        spectrum = xp.fft.rfft(frames * window, axis=-1)
+        return xp.sqrt(xp.clip(xp.real(spectrum) ** 2 + xp.imag(spectrum) ** 2, min=_LEAST_POWER))
+
+    pred, target = (magnitudes(frames) for frames in clips.frames(centres - size // 2, size))
+    energy, error = (clips.mean_of_frames(x, centres) for x in ops.energy_and_error(target, pred))
+    # The root's slope is infinite at zero, so an exact match is kept away from it.
+    convergence = xp.where(error == 0, 0.0, xp.sqrt(xp.where(error == 0, 1.0, error / energy)))
+    log_error = xp.mean(xp.abs(xp.log(pred / target)), axis=-1)
+    return convergence + clips.mean_of_frames(log_error, centres)
+
+
+_SCORES = {"snr": snr, "si_sdr": si_sdr, "si_snr": si_snr}
+
+
+@names_its_errors
+def permutation_invariant(
+    pred: Array,
+    target: Array,
+    *,
+    score: str | Callable[..., Array] = "si_sdr",
+    higher_is_better: bool = True,
+    lengths: Array = None,
+) -> Array:
+    """For sources `(..., S, T)`, their mean score under the best assignment to the targets.
+
+    `score` is "snr", "si_sdr", "si_snr", or a function like them.
+    """
+    function = _score_function(score)
+    ops, pred, target = float_pair(pred, target, least_ndim=2)
+    xp, sources = ops.xp, range(pred.shape[-2])
+    if not 1 <= len(sources) <= _MOST_SOURCES:
+        raise InputError(
+            f"pred has shape {tuple(pred.shape)}, but must be (..., sources, time) with at most "
+            f"{_MOST_SOURCES} sources"
+        )
+    every_pair = xp.broadcast_arrays(pred[..., :, None, :], target[..., None, :, :])
+    scores = function(*every_pair, **({} if lengths is None else {"lengths": lengths}))
+
+    # best[used] is the best total of the first len(used) estimates on the targets in `used`.
+    better = xp.maximum if higher_is_better else xp.minimum
+    best: dict[tuple[int, ...], Array] = {(): 0.0}
+    for estimate in sources:
+        for used in itertools.combinations(sources, estimate + 1):
+            for place, last in enumerate(used):
+                total = best[used[:place] + used[place + 1 :]] + scores[..., estimate, last]
+                best[used] = better(best[used], total) if place else total
+    return best[tuple(sources)] / len(sources)
+
+
+def _score_function(score: str | Callable[..., Array]) -> Callable[..., Array]:
+    if callable(score):
+        return score
+    one_of("score", score, tuple(_SCORES))
+    return _SCORES[score]
+
+
+@dataclass(frozen=True)
+class _ClipMean(SampleMean):
+    def faults(self) -> Mapping[str, str | None]:
+        return {"bad_lengths": "clips have lengths that are not from 1 to the padded length"}
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
+        values = self._score(pred, target, lengths)
+        if lengths is not None:
+            batch.reject("bad_lengths", bad_lengths(batch.ops, lengths, 1, pred.shape[-1]))
+        return values
+
+    def _score(self, pred: Array, target: Array, lengths: Array) -> Array:
+        raise NotImplementedError
+
+
+@register("snr")
+@dataclass(frozen=True)
+class SNR(_ClipMean):
+    """The mean `snr` of the clips. It reads the extra `lengths`, if given."""
+
+    def _score(self, pred: Array, target: Array, lengths: Array) -> Array:
+        return snr(pred, target, lengths=lengths)
+
+
+@register("si_sdr")
+@dataclass(frozen=True)
+class SISDR(_ClipMean):
+    """The mean `si_sdr` of the clips. It reads the extra `lengths`, if given."""
+
+    def _score(self, pred: Array, target: Array, lengths: Array) -> Array:
+        return si_sdr(pred, target, lengths=lengths)
+
+
+@register("si_snr")
+@dataclass(frozen=True)
+class SISNR(_ClipMean):
+    """The mean `si_snr` of the clips. It reads the extra `lengths`, if given."""
+
+    def _score(self, pred: Array, target: Array, lengths: Array) -> Array:
+        return si_snr(pred, target, lengths=lengths)
+
+
+@register("segmental_snr")
+@dataclass(frozen=True)
+class SegmentalSNR(_ClipMean):
+    """The mean `segmental_snr` of the clips. It reads the extra `lengths`, if given."""
+
+    frame_length: int
+    hop_length: int | None = None
+    limits: tuple[float, float] = (-10.0, 35.0)
+
+    def check_options(self) -> None:
+        _check_framing(self.frame_length, self.hop_length, self.limits)
+
+    def _score(self, pred: Array, target: Array, lengths: Array) -> Array:
+        return segmental_snr(
+            pred,
+            target,
+            frame_length=self.frame_length,
+            hop_length=self.hop_length,
+            limits=self.limits,
+            lengths=lengths,
+        )
+
+
+@register("stft_distance")
+@dataclass(frozen=True)
+class STFTDistance(_ClipMean):
+    """The mean `stft_distance` of the clips. It reads the extra `lengths`, if given."""
+
+    sample_rate: int
+
+    def check_options(self) -> None:
+        _presets(self.sample_rate)
+
+    def _score(self, pred: Array, target: Array, lengths: Array) -> Array:
+        return stft_distance(pred, target, sample_rate=self.sample_rate, lengths=lengths)
+
+
+@register("permutation_invariant")
+@dataclass(frozen=True)
+class PermutationInvariant(_ClipMean):
+    """The mean `permutation_invariant` score. It reads the extra `lengths`, if given."""
+
+    score: str | Callable[..., Array] = "si_sdr"
+    _: KW_ONLY
+    higher_is_better: bool = True
+
+    def check_options(self) -> None:
+        _score_function(self.score)
+
+    def _score(self, pred: Array, target: Array, lengths: Array) -> Array:
+        return permutation_invariant(
+            pred, target, score=self.score, higher_is_better=self.higher_is_better, lengths=lengths
+        )

@@ -1,0 +1,89 @@
+"""Statistics of all unmasked elements of `values`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from xutils.backend import Array, Arrays
+from xutils.metrics import kinds
+from xutils.metrics._base import Metric
+from xutils.metrics._batch import Batch
+from xutils.metrics._checks import whole_number
+from xutils.metrics._registry import register
+from xutils.metrics._sample_mean import SampleMean
+
+
+@register("mean")
+@dataclass(frozen=True)
+class Mean(SampleMean):
+    """The weighted mean of `values`."""
+
+    def per_sample(self, batch: Batch, values: Array) -> Array:
+        return values
+
+
+@dataclass(frozen=True)
+class _Extreme(Metric):
+    _kind: ClassVar[kinds.Kind]
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        return {"value": self._kind}
+
+    def measure(self, batch: Batch, values: Array) -> Mapping[str, Array]:
+        return {"value": values}
+
+    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+        return totals["value"]
+
+
+@register("sum")
+@dataclass(frozen=True)
+class Sum(Metric):
+    """The weighted sum of `values`. Like every metric, it is NaN of no samples."""
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        return {"sum": kinds.Sum(), "samples": kinds.Sum()}
+
+    def measure(self, batch: Batch, values: Array) -> Mapping[str, Array]:
+        return {"sum": values, "samples": batch.xp.ones_like(values, dtype=batch.xp.bool)}
+
+    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+        return ops.xp.where(totals["samples"] > 0, totals["sum"], ops.xp.nan)
+
+
+@register("min")
+@dataclass(frozen=True)
+class Min(_Extreme):
+    """The smallest of `values`. A weight only matters where it is zero."""
+
+    _kind = kinds.Min()
+
+
+@register("max")
+@dataclass(frozen=True)
+class Max(_Extreme):
+    """The largest of `values`. A weight only matters where it is zero."""
+
+    _kind = kinds.Max()
+
+
+@register("std")
+@dataclass(frozen=True)
+class Std(Metric):
+    """The standard deviation of `values`: the population's, or with `correction=1` a sample's."""
+
+    correction: int = 0
+
+    def check_options(self) -> None:
+        whole_number("correction", self.correction, least=0)
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        return {"moments": kinds.Moments()}
+
+    def measure(self, batch: Batch, values: Array) -> Mapping[str, Array]:
+        return {"moments": values[..., None]}
+
+    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+        xp, (weight, _, covariance) = ops.xp, totals["moments"]
+        freedom = xp.where(weight > self.correction, weight - self.correction, xp.nan)
+        return xp.sqrt(xp.clip(covariance[0, 0], min=0.0) * weight / freedom)

@@ -1,0 +1,252 @@
+"""Metrics of predicted against true classes, for classification and segmentation.
+
+Without `threshold` the problem is multiclass: `pred` is scores `(..., C)` or integer labels. With
+it, each score is a decision of its own: multilabel over `num_classes`, or binary without them.
+"""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
+
+from xutils.backend import Array, Arrays
+from xutils.metrics import kinds
+from xutils.metrics._batch import Batch
+from xutils.metrics._checks import InputError, one_of, positive_number, whole_number
+from xutils.metrics._labels import (
+    AVERAGES,
+    LabelMetric,
+    Labels,
+    averaged,
+    check_threshold,
+    need_several_classes,
+)
+from xutils.metrics._registry import register
+
+
+@dataclass(frozen=True)
+class Decisions(LabelMetric):
+    """Gathers a matrix of true against predicted classes, or a 2 x 2 one for each decision."""
+
+    num_classes: int | None = None
+    _: KW_ONLY
+    threshold: float | None = None
+
+    def check_options(self) -> None:
+        check_threshold(self.threshold)
+        if self.threshold is None and self.num_classes in (None, 1):
+            raise InputError("pass num_classes= of 2 or more, or for a binary problem threshold=")
+        whole_number("num_classes", self.num_classes, optional=True)
+
+    def faults(self) -> Mapping[str, str | None]:
+        return {**super().faults(), "nan_scores": None}
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        size = self._size
+        return {"matrix": kinds.Counts((size, size) if self.threshold is None else (size, 2, 2))}
+
+    def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Array]:
+        ops, xp = batch.ops, batch.xp
+        if self.threshold is None:
+            # Label maps are large, and narrower temporaries are quicker.
+            predicted, true = (xp.astype(x, xp.int32) for x in self._classes(batch, pred, target))
+            return {"matrix": true * self._size + predicted}
+        scores, positive, truth = self._labels(batch).decisions(pred, target, self.threshold)
+        batch.reject("nan_scores", xp.isnan(scores))
+        index = ops.index_dtype(pred)
+        cells = 2 * xp.astype(truth, index) + xp.astype(positive, index)
+        if self.num_classes is None:
+            return {"matrix": cells}
+        if scores.ndim < 2 or scores.shape[-1] != self.num_classes:
+            raise InputError(
+                f"pred has shape {tuple(pred.shape)}, but multilabel scores have num_classes="
+                f"{self.num_classes} on axis {self.class_axis}; for binary, leave num_classes out"
+            )
+        return {"matrix": 4 * ops.arange(self.num_classes, pred) + cells}
+
+    @property
+    def _size(self) -> int:
+        return self.num_classes or 1
+
+    def _classes(self, batch: Batch, pred: Array, target: Array) -> tuple[Array, Array]:
+        """The predicted and the true class of each sample."""
+        ops, xp, labels = batch.ops, batch.xp, self._labels(batch)
+        if pred.shape == target.shape and ops.kind(pred) != "float":
+            if pred.ndim > 1 and labels.classes_last(pred).shape[-1] == self._size:
+                raise InputError(
+                    f"pred and target are integers of shape {tuple(pred.shape)}, which could be "
+                    "one-hot or labels: for the first pass threshold=0.5, for labels flatten both"
+                )
+            predicted = Labels(batch, None, self.class_axis).indices(pred, self._size)
+            return predicted, labels.indices(target, self._size)
+        need_several_classes(pred, target, self.class_axis)
+        scores, true = labels.scores_and_indices(pred, target, self._size)
+        predicted = xp.astype(xp.argmax(scores, axis=-1), true.dtype, copy=False)
+        batch.reject("nan_scores", xp.isnan(ops.pick(scores, predicted)))  # argmax finds a NaN
+        return predicted, true
+
+
+@register("confusion_matrix")
+@dataclass(frozen=True)
+class ConfusionMatrix(Decisions):
+    """Counts with true classes in rows: (C, C), or (2, 2) if binary, or (C, 2, 2) if multilabel.
+
+    Outside a trace they are integers, unless weights made fractions.
+    """
+
+    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+        xp = ops.xp
+        matrix = totals["matrix"][0, ...] if self.num_classes is None else totals["matrix"]
+        if ops.is_traced(matrix) or xp.any(matrix != xp.round(matrix)):
+            return matrix
+        return xp.astype(matrix, xp.int64)
+
+
+class Tally(NamedTuple):
+    """True and false positives and negatives, each with one entry a class."""
+
+    tp: Array
+    fp: Array
+    fn: Array
+    tn: Array
+
+
+@dataclass(frozen=True)
+class Tallied(Decisions):
+    """Gathers only what a `Tally` needs: a few numbers a class, and no whole matrix."""
+
+    average: str | None = "macro"
+
+    def check_options(self) -> None:
+        super().check_options()
+        one_of("average", self.average, AVERAGES)
+
+    @property
+    def _keeps_the_matrix(self) -> bool:
+        return self.threshold is not None
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        if self._keeps_the_matrix:
+            return super().fields()
+        return {"true": kinds.Counts((self._size, 2)), "predicted": kinds.Counts((self._size,))}
+
+    def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Array]:
+        if self._keeps_the_matrix:
+            return super().measure(batch, pred, target)
+        predicted, true = self._classes(batch, pred, target)
+        hit = batch.xp.astype(predicted == true, true.dtype)
+        return {"true": 2 * true + hit, "predicted": predicted}
+
+    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+        xp, tally = ops.xp, self._tally(ops, totals)
+        if self.threshold is None and self.ignore_index is not None:
+            counted = ops.arange(self._size, tally.tp) != self.ignore_index
+            tally = Tally(*[xp.where(counted, count, 0.0) for count in tally])
+        if self.average == "micro":
+            tally = Tally(*[xp.sum(count, keepdims=True) for count in tally])
+        average = "macro" if self.num_classes is None else self.average
+        return averaged(
+            xp, self._score(xp, tally), self._defined(tally), tally.tp + tally.fn, average
+        )
+
+    def _score(self, xp: Any, tally: Tally) -> Array:
+        raise NotImplementedError
+
+    def _defined(self, tally: Tally) -> Array:
+        """A class that is neither present nor predicted has no score."""
+        return tally.tp + tally.fp + tally.fn > 0
+
+    def _tally(self, ops: Arrays, totals: Mapping[str, Any]) -> Tally:
+        if self.threshold is not None:
+            matrix = totals["matrix"]
+            return Tally(matrix[:, 1, 1], matrix[:, 0, 1], matrix[:, 1, 0], matrix[:, 0, 0])
+        fn, tp = totals["true"][:, 0], totals["true"][:, 1]
+        fp = totals["predicted"] - tp
+        return Tally(tp, fp, fn, ops.xp.sum(totals["predicted"]) - (tp + fp + fn))
+
+
+def ratio(xp: Any, part: Array, whole: Array) -> Array:
+    """0 where `whole` is, as in scikit-learn: a class that is never predicted gets no credit."""
+    return part / xp.where(whole > 0, whole, 1.0)
+
+
+@register("precision")
+@dataclass(frozen=True)
+class Precision(Tallied):
+    """TP / (TP + FP). `average` is "macro", "micro", "weighted", or None for each class."""
+
+    def _score(self, xp: Any, tally: Tally) -> Array:
+        return ratio(xp, tally.tp, tally.tp + tally.fp)
+
+
+@register("recall")
+@dataclass(frozen=True)
+class Recall(Tallied):
+    """TP / (TP + FN). `average` is "macro", "micro", "weighted", or None for each class."""
+
+    def _score(self, xp: Any, tally: Tally) -> Array:
+        return ratio(xp, tally.tp, tally.tp + tally.fn)
+
+
+@register("specificity")
+@dataclass(frozen=True)
+class Specificity(Tallied):
+    """TN / (TN + FP). `average` is "macro", "micro", "weighted", or None for each class."""
+
+    def _score(self, xp: Any, tally: Tally) -> Array:
+        return ratio(xp, tally.tn, tally.tn + tally.fp)
+
+    def _defined(self, tally: Tally) -> Array:
+        has_negatives = tally.tn + tally.fp > 0
+        return has_negatives & super()._defined(tally) if self.threshold is None else has_negatives
+
+
+def _f_score(xp: Any, tally: Tally, beta: float) -> Array:
+    hits = (1 + beta**2) * tally.tp
+    return ratio(xp, hits, hits + beta**2 * tally.fn + tally.fp)
+
+
+@register("f1")
+@dataclass(frozen=True)
+class F1(Tallied):
+    """The harmonic mean of precision and recall.
+
+    A class that is neither present nor predicted is NaN, and is left out of the average.
+
+    >>> metric = F1(num_classes=3, average=None)
+    >>> metric.compute(metric.update(metric.init(), [0, 1], [0, 1])).tolist()
+    [1.0, 1.0, nan]
+    """
+
+    def _score(self, xp: Any, tally: Tally) -> Array:
+        return _f_score(xp, tally, beta=1)
+
+
+@register("fbeta")
+@dataclass(frozen=True)
+class FBeta(Tallied):
+    """F1 with recall counting `beta` times as much as precision."""
+
+    _: KW_ONLY
+    beta: float
+
+    def check_options(self) -> None:
+        super().check_options()
+        positive_number("beta", self.beta)
+
+    def _score(self, xp: Any, tally: Tally) -> Array:
+        return _f_score(xp, tally, self.beta)
+
+
+@register("iou")
+@dataclass(frozen=True)
+class IoU(Tallied):
+    """Intersection over union of label maps of any rank, over all their pixels together."""
+
+    def _score(self, xp: Any, tally: Tally) -> Array:
+        return ratio(xp, tally.tp, tally.tp + tally.fp + tally.fn)
+
+
+@register("dice")
+@dataclass(frozen=True)
+class Dice(F1):
+    """The Dice coefficient of label maps of any rank, over all their pixels together: their F1."""

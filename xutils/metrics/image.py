@@ -1,0 +1,213 @@
+"""Image quality: PSNR, SSIM and MS-SSIM."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from xutils.backend import Array, Arrays
+from xutils.metrics._batch import Batch
+from xutils.metrics._checks import InputError, names_its_errors
+from xutils.metrics._pixels import Luma, PixelOptions
+from xutils.metrics._registry import register
+from xutils.metrics._sample_mean import SampleMean
+
+_BELL = [math.exp(-0.5 * (offset / 1.5) ** 2) for offset in range(-5, 6)]
+_WINDOW = tuple(height / sum(_BELL) for height in _BELL)
+_SCALE_EXPONENTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
+
+
+@names_its_errors
+def psnr(
+    pred: Array,
+    target: Array,
+    *,
+    data_range: float | None = None,
+    channel_axis: int | None = -3,
+    luma: Luma = False,
+    crop: int = 0,
+    quantize: bool = False,
+    spatial_dims: int = 2,
+) -> Array:
+    """The peak signal-to-noise ratio of each image, in dB; infinite for equal images.
+
+    `data_range` is required, except for uint8. `channel_axis=None` is for images without channels.
+    `luma` scores BT.601 Y alone, and `"rounded"` rounds that to 8 bits. `crop` drops a border.
+    `quantize` clamps and rounds the inputs to 8 bits. `spatial_dims` is 1 for pixel samples
+    `(..., Q, C)` and 3 for volumes `(..., C, D, H, W)`.
+
+    >>> import numpy as np
+    >>> psnr(np.zeros((2, 3, 8, 8)), np.full((2, 3, 8, 8), 0.1), data_range=1.0).round(6).tolist()
+    [20.0, 20.0]
+    """
+    options = PixelOptions(data_range, channel_axis, luma, crop, quantize, spatial_dims)
+    return _psnr(options, pred, target)
+
+
+def _psnr(options: PixelOptions, pred: Array, target: Array) -> Array:
+    ops, (pred, target), axis, data_range = options.prepare(pred, target)
+    xp, axes = ops.xp, options.spatial_dims + (axis is not None)
+    leading, size = tuple(pred.shape[:-axes]), math.prod(pred.shape[-axes:])
+    error = ops.squared_distance(*[xp.reshape(x, (*leading, size)) for x in (pred, target)])
+    with ops.quiet():
+        return -10 * xp.log10(error / (size * float(data_range) ** 2))
+
+
+@names_its_errors
+def ssim(
+    pred: Array,
+    target: Array,
+    *,
+    data_range: float | None = None,
+    channel_axis: int | None = -3,
+    luma: Luma = False,
+    crop: int = 0,
+    quantize: bool = False,
+) -> Array:
+    """The structural similarity of each image (Wang et al., 2004), averaged over its channels.
+
+    The window is an 11 x 11 Gaussian of sigma 1.5, with no padding and population variances.
+    Options are those of `psnr`.
+    """
+    return _ssim(PixelOptions(data_range, channel_axis, luma, crop, quantize), pred, target)
+
+
+def _ssim(options: PixelOptions, pred: Array, target: Array) -> Array:
+    return _mean_over_planes(_similarity, options, pred, target, smallest=len(_WINDOW))
+
+
+@names_its_errors
+def ms_ssim(
+    pred: Array,
+    target: Array,
+    *,
+    data_range: float | None = None,
+    channel_axis: int | None = -3,
+    luma: Luma = False,
+    crop: int = 0,
+    quantize: bool = False,
+) -> Array:
+    """`ssim` over five scales (Wang et al., 2003), for images of at least 161 x 161."""
+    return _ms_ssim(PixelOptions(data_range, channel_axis, luma, crop, quantize), pred, target)
+
+
+def _ms_ssim(options: PixelOptions, pred: Array, target: Array) -> Array:
+    smallest = (len(_WINDOW) - 1) * 2 ** (len(_SCALE_EXPONENTS) - 1) + 1
+    return _mean_over_planes(_multiscale, options, pred, target, smallest)
+
+
+def _mean_over_planes(
+    score: Callable[..., Array], options: PixelOptions, pred: Array, target: Array, smallest: int
+) -> Array:
+    ops, images, axis, data_range = options.prepare(pred, target)
+    xp = ops.xp
+    if axis != -3:
+        images = [x[..., None, :, :] if axis is None else xp.moveaxis(x, -1, -3) for x in images]
+    *leading, height, width = images[0].shape
+    if min(height, width) < smallest:
+        raise InputError(
+            f"images are {height} x {width} after the crop, but need at least {smallest} x "
+            f"{smallest} for the window: use larger ones or a smaller crop, or check channel_axis"
+        )
+    planes = [xp.reshape(image, (math.prod(leading), height, width)) for image in images]
+    by_plane = ops.map_blocks(score, tuple(planes), data_range)
+    return xp.mean(xp.reshape(by_plane, tuple(leading)), axis=-1)
+
+
+def _similarity(
+    ops: Arrays, x: Array, y: Array, data_range: float, luminance: bool = True
+) -> Array:
+    """The mean SSIM of each plane, or of its contrast and structure terms alone.
+
+    It is written in the sum and the difference of the planes. That needs four filtered maps and not
+    five, cannot exceed 1, and is precise where the planes nearly agree.
+    """
+    xp = ops.xp
+    sum_mean, sum_variance = _local_moments(ops, x + y)
+    gap_mean, gap_variance = _local_moments(ops, x - y)
+    score = _agreement(sum_variance + 2 * (0.03 * data_range) ** 2, gap_variance)
+    if luminance:
+        score = score * _agreement(sum_mean**2 + 2 * (0.01 * data_range) ** 2, gap_mean**2)
+    return xp.mean(score, axis=(-2, -1))
+
+
+def _agreement(together: Array, apart: Array) -> Array:
+    return (together - apart) / (together + apart)
+
+
+def _local_moments(ops: Arrays, planes: Array) -> tuple[Array, Array]:
+    # Without the plane's offset, the two terms of the variance are small and do not cancel.
+    offset = ops.detach(ops.xp.mean(planes, axis=(-2, -1), keepdims=True))
+    centred = planes - offset
+    mean = ops.separable_filter(centred, _WINDOW)
+    variance = ops.separable_filter(centred * centred, _WINDOW) - mean * mean
+    return mean + offset, ops.xp.clip(variance, min=0.0)
+
+
+def _multiscale(ops: Arrays, x: Array, y: Array, data_range: float) -> Array:
+    xp, product = ops.xp, 1.0
+    for scale, exponent in enumerate(_SCALE_EXPONENTS, start=1):
+        is_last = scale == len(_SCALE_EXPONENTS)
+        score = _similarity(ops, x, y, data_range, luminance=is_last)
+        # A negative score has no root, and counts as 0; the inner where keeps its gradient finite.
+        product = product * xp.where(score <= 0, 0.0, xp.where(score <= 0, 1.0, score) ** exponent)
+        x, y = (x, y) if is_last else (_halved(xp, x), _halved(xp, y))
+    return product
+
+
+def _halved(xp: Any, planes: Array) -> Array:
+    """Means of 2 x 2 pixels. An odd last row or column is repeated, as in the authors' code."""
+    if planes.shape[-2] % 2:
+        planes = xp.concat([planes, planes[:, -1:, :]], axis=-2)
+    if planes.shape[-1] % 2:
+        planes = xp.concat([planes, planes[:, :, -1:]], axis=-1)
+    rows = planes[:, 0::2, :] + planes[:, 1::2, :]
+    return (rows[:, :, 0::2] + rows[:, :, 1::2]) / 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ImageMean(SampleMean):
+    data_range: float | None = None
+    channel_axis: int | None = -3
+    luma: Luma = False
+    crop: int = 0
+    quantize: bool = False
+
+    def check_options(self) -> None:
+        self._options().check()
+
+    def _options(self, spatial_dims: int = 2) -> PixelOptions:
+        shared = (self.data_range, self.channel_axis, self.luma, self.crop, self.quantize)
+        return PixelOptions(*shared, spatial_dims)
+
+
+@register("psnr")
+@dataclass(frozen=True, kw_only=True)
+class PSNR(_ImageMean):
+    """The mean `psnr` of the images."""
+
+    spatial_dims: int = 2
+
+    def check_options(self) -> None:
+        self._options(self.spatial_dims).check()
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
+        return _psnr(self._options(self.spatial_dims), pred, target)
+
+
+@register("ssim")
+@dataclass(frozen=True)
+class SSIM(_ImageMean):
+    """The mean `ssim` of the images."""
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
+        return _ssim(self._options(), pred, target)
+
+
+@register("ms_ssim")
+@dataclass(frozen=True)
+class MSSSIM(_ImageMean):
+    """The mean `ms_ssim` of the images."""
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
+        return _ms_ssim(self._options(), pred, target)

@@ -1,0 +1,106 @@
+"""Means of what a training step has already computed."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from xutils._tree import is_array, tree_leaves
+from xutils.backend import Array
+from xutils.metrics import _wide as wide
+from xutils.metrics._base import Metric, not_a_weight
+from xutils.metrics._batch import Batch, Rows, Weighted
+from xutils.metrics._checks import InputError
+from xutils.metrics._registry import register
+from xutils.metrics._sample_mean import SampleMean
+
+
+@dataclass(frozen=True)
+class _Reported(SampleMean):
+    keys: tuple[str, ...] | None = None
+
+    @property
+    def _dict_inputs(self) -> tuple[str, ...]:
+        return ("loss", "grad_norm")
+
+    def check_options(self) -> None:
+        keys = () if self.keys is None else self.keys
+        if not isinstance(keys, tuple) or not all(isinstance(key, str) for key in keys):
+            raise InputError(f"keys must be a tuple of strings, got {self.keys!r}")
+
+    def faults(self) -> Mapping[str, str | None]:
+        return {"bad_counts": "samples had a count that is negative, infinite or NaN"}
+
+    def _keys(self) -> tuple[str, ...] | None:
+        return self.keys
+
+    def _including(self, fields: Iterable[str]) -> Metric:
+        found = {name.partition("/")[2] for name in fields if "/" in name}
+        if self.keys is not None or not found:
+            return self
+        return dataclasses.replace(self, keys=tuple(sorted(found)))
+
+    def _weigh(self, batch: Batch, reported: Any, count: Array) -> Any:
+        if count is not None:
+            if count.shape not in ((), (1,)):
+                raise InputError(f"count must be one number, got shape {tuple(count.shape)}")
+            sizes = [math.prod(leaf.shape) for leaf in tree_leaves(reported) if is_array(leaf)]
+            if min(sizes, default=1) > 1:
+                raise InputError(
+                    "count weighs a batch-level scalar, but got per-sample values: pass weights= "
+                    "for those, or drop count by .on(count=None)"
+                )
+            count = batch.xp.reshape(count, ())
+            batch.reject("bad_counts", not_a_weight(batch.ops, count))
+        if not isinstance(reported, dict):
+            if self.keys is not None:
+                raise InputError(f"expects a dict with the keys {self.keys}, got a single value")
+            return self._weigh_one(batch, reported, count)
+        for key, value in reported.items():
+            if not is_array(value):
+                raise InputError(f"{key!r} must be a number or an array, got {value!r}")
+            if self.keys is not None and str(key) not in self.keys:
+                raise InputError(f"{key!r} is not among keys={self.keys}: add it")
+        return {str(key): self._weigh_one(batch, value, count) for key, value in reported.items()}
+
+    def _weigh_one(self, batch: Batch, value: Array, count: Array) -> Array | Weighted:
+        ops, xp = batch.ops, batch.xp
+        if value.shape not in ((), (1,)):
+            return value
+        if count is None:
+            shape = () if batch._length is None else (batch._length,)
+            entries = batch._spread(xp.ones(shape, dtype=xp.bool, device=ops.device(value)))
+            if value.shape == (1,) and math.prod(entries.shape) == 1:
+                return value  # of a batch of one sample
+            count = wide.narrow(ops, Rows(batch, entries.shape, 0, None).weight(value))
+        return Weighted(xp.reshape(value, ()), count)
+
+
+@register("loss")
+@dataclass(frozen=True)
+class Loss(_Reported):
+    """The mean of the extra `loss`: a number, an array of per-sample values, or a dict of them.
+
+    A batch-level scalar weighs as much as the extra `count` (tokens, say), else the unmasked
+    entries, else the batch's length. An `Evaluator` finds a dict's keys; `update` needs `keys`.
+
+    >>> import xutils as xu
+    >>> evaluator = xu.Evaluator({"loss": xu.metrics.Loss()})
+    >>> evaluator.update(loss={"kl": 1.0}, count=3)
+    >>> evaluator.update(loss={"kl": 0.0}, count=1)
+    >>> evaluator.compute()["loss/kl"]
+    0.75
+    """
+
+    def per_sample(self, batch: Batch, loss: Any, count: Array = None) -> Any:
+        return self._weigh(batch, loss, count)
+
+
+@register("grad_norm")
+@dataclass(frozen=True)
+class GradNorm(_Reported):
+    """The mean of the extra `grad_norm`, weighed as `Loss` weighs its own."""
+
+    def per_sample(self, batch: Batch, grad_norm: Any, count: Array = None) -> Any:
+        return self._weigh(batch, grad_norm, count)

@@ -1,0 +1,193 @@
+"""Metrics of predicted probabilities: likelihood and calibration."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from xutils.backend import Array, Arrays
+from xutils.metrics import kinds
+from xutils.metrics._batch import Batch
+from xutils.metrics._checks import (
+    InputError,
+    as_arrays,
+    names_its_errors,
+    one_of,
+    same_shape,
+    whole_number,
+)
+from xutils.metrics._labels import LabelMetric, Labels, as_function_values
+from xutils.metrics._registry import register
+from xutils.metrics._sample_mean import SampleMean
+from xutils.metrics._sweeps import bin_of
+
+
+@names_its_errors
+def cross_entropy(
+    pred: Array, target: Array, *, ignore_index: int | None = None, class_axis: int = -1
+) -> Array:
+    """The negative log-likelihood of each label under the logits `pred`, in nats.
+
+    An ignored sample gives 0, and a bad label NaN.
+    """
+    ops, (pred, target) = as_arrays(pred=pred, target=target)
+    batch = Batch(ops)
+    with ops.quiet():
+        values = _surprise(Labels(batch, ignore_index, class_axis), pred, target)
+    return as_function_values(batch, values)
+
+
+def _surprise(labels: Labels, pred: Array, target: Array) -> Array:
+    logits, indices = _several_classes(labels, pred, target)
+    shifted, log_total = _normalise(labels.ops, logits)
+    return log_total[..., 0] - labels.ops.pick(shifted, indices)
+
+
+def _several_classes(labels: Labels, pred: Array, target: Array) -> tuple[Array, Array]:
+    if (pred.ndim < 2 and pred.shape == target.shape) or labels.classes_last(pred).shape[-1] < 2:
+        raise InputError(
+            f"pred has shape {tuple(pred.shape)} and target {tuple(target.shape)}, but pred must "
+            "have a score for each of two or more classes"
+        )
+    return labels.scores_and_indices(pred, target)
+
+
+def _normalise(ops: Arrays, logits: Array) -> tuple[Array, Array]:
+    """Two terms whose difference is the log-softmax."""
+    xp = ops.xp
+    shifted = logits - ops.detach(xp.max(logits, axis=-1, keepdims=True))
+    return shifted, xp.log(xp.sum(xp.exp(shifted), axis=-1, keepdims=True))
+
+
+@register("cross_entropy")
+@dataclass(frozen=True)
+class CrossEntropy(LabelMetric, SampleMean):
+    """The mean negative log-likelihood, in nats, of all unmasked samples or tokens, from logits."""
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
+        return _surprise(self._labels(batch), pred, target)
+
+
+@register("perplexity")
+@dataclass(frozen=True)
+class Perplexity(CrossEntropy):
+    """The exponential of `CrossEntropy`. Logits and labels must already be aligned."""
+
+    def _from_mean(self, xp: Any, mean: Array) -> Array:
+        return xp.exp(mean)
+
+
+@dataclass(frozen=True)
+class _Probabilities(LabelMetric):
+    """`pred` is probabilities `(..., C)`, or 1-d ones of the positive class; or their logits."""
+
+    _: KW_ONLY
+    from_logits: bool = False
+
+    def faults(self) -> Mapping[str, str | None]:
+        outside = "samples have probabilities outside [0, 1]: for logits, pass from_logits=True"
+        return {**super().faults(), "bad_scores": outside}
+
+    def _binary(self, batch: Batch, pred: Array, target: Array) -> tuple[Array, Array]:
+        xp = batch.xp
+        same_shape(pred, target)
+        chance = batch.ops.floating(pred)
+        chance = 1 / (1 + xp.exp(-chance)) if self.from_logits else chance
+        batch.reject("bad_scores", (chance < 0) | (chance > 1))
+        return chance, xp.astype(self._labels(batch).flags(target), chance.dtype)
+
+    def _multiclass(self, batch: Batch, pred: Array, target: Array) -> tuple[Array, Array]:
+        xp = batch.xp
+        chances, indices = _several_classes(self._labels(batch), pred, target)
+        if self.from_logits:
+            shifted, log_total = _normalise(batch.ops, chances)
+            return xp.exp(shifted - log_total), indices
+        batch.reject("bad_scores", xp.any((chances < 0) | (chances > 1), axis=-1))
+        return chances, indices
+
+
+@register("brier_score")
+@dataclass(frozen=True)
+class BrierScore(_Probabilities, SampleMean):
+    """The squared error of probabilities `(..., C)`, summed over the classes.
+
+    As in scikit-learn, it is halved for two classes, and then equals that of 1-d probabilities of
+    the positive class. Pass `from_logits=True` for logits.
+    """
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
+        if pred.ndim == 1:
+            chance, truth = self._binary(batch, pred, target)
+            return (chance - truth) ** 2
+        chances, indices = self._multiclass(batch, pred, target)
+        classes = chances.shape[-1]
+        one_hot = batch.xp.astype(
+            indices[..., None] == batch.ops.arange(classes, pred), chances.dtype
+        )
+        return batch.ops.squared_distance(chances, one_hot) * (0.5 if classes == 2 else 1.0)
+
+
+@register("reliability_curve")
+@dataclass(frozen=True)
+class ReliabilityCurve(_Probabilities):
+    """The mean `confidence`, the `accuracy` and the `share` of the samples in each of equal `bins`.
+
+    For probabilities `(..., C)` it is about the top class; for 1-d ones, about the positive class.
+    Pass `from_logits=True` for logits.
+    """
+
+    bins: int = 15
+
+    def check_options(self) -> None:
+        whole_number("bins", self.bins)
+
+    def faults(self) -> Mapping[str, str | None]:
+        return {**super().faults(), "nan_scores": None}
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        return {"outcomes": kinds.Counts((self.bins, 2)), "confidence": kinds.Counts((self.bins,))}
+
+    def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
+        xp = batch.xp
+        if pred.ndim == 1:
+            confidence, right = self._binary(batch, pred, target)
+        else:
+            chances, indices = self._multiclass(batch, pred, target)
+            confidence = xp.max(chances, axis=-1)
+            right = xp.astype(xp.argmax(chances, axis=-1), indices.dtype) == indices
+        batch.reject("nan_scores", xp.isnan(confidence))
+        cell = bin_of(batch.ops, confidence, self.bins, 0, 1)
+        return {
+            "outcomes": 2 * cell + xp.astype(right, cell.dtype),
+            "confidence": (cell, confidence),
+        }
+
+    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Any:
+        weight = ops.xp.sum(totals["outcomes"], axis=-1)
+        return {
+            "confidence": totals["confidence"] / weight,
+            "accuracy": totals["outcomes"][:, 1] / weight,
+            "share": weight / ops.xp.sum(weight),
+        }
+
+
+@register("calibration_error")
+@dataclass(frozen=True)
+class CalibrationError(ReliabilityCurve):
+    """The gap between confidence and accuracy in the bins of a `ReliabilityCurve`.
+
+    `norm` is "l1" for the expected calibration error, "l2" for its root mean square, or "max".
+    """
+
+    norm: str = "l1"
+
+    def check_options(self) -> None:
+        super().check_options()
+        one_of("norm", self.norm, ("l1", "l2", "max"))
+
+    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+        xp, curve = ops.xp, super().result(ops, totals)
+        gaps = xp.where(curve["share"] == 0, 0.0, xp.abs(curve["confidence"] - curve["accuracy"]))
+        if self.norm == "max":
+            return xp.max(gaps)
+        power = 1 if self.norm == "l1" else 2
+        return xp.sum(curve["share"] * gaps**power) ** (1 / power)

@@ -1,0 +1,205 @@
+"""Errors and correlations of real values, always of the whole stream."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from xutils.backend import Array, Arrays
+from xutils.metrics import kinds
+from xutils.metrics._base import Metric
+from xutils.metrics._batch import Batch
+from xutils.metrics._checks import (
+    TINY,
+    InputError,
+    float_pair,
+    names_its_errors,
+    one_of,
+    whole_number,
+)
+from xutils.metrics._registry import register
+from xutils.metrics._sample_mean import SampleMean
+from xutils.metrics.kinds._moments import Spread
+
+
+@register("mae")
+@dataclass(frozen=True)
+class MAE(SampleMean):
+    """The mean absolute error of all unmasked elements."""
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
+        _, pred, target = float_pair(pred, target)
+        return batch.xp.abs(pred - target)
+
+
+@register("mse")
+@dataclass(frozen=True)
+class MSE(SampleMean):
+    """The mean squared error of all unmasked elements."""
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
+        _, pred, target = float_pair(pred, target)
+        return batch.xp.square(pred - target)
+
+
+@register("rmse")
+@dataclass(frozen=True)
+class RMSE(MSE):
+    """The square root of the whole stream's `MSE`."""
+
+    def _from_mean(self, xp: Any, mean: Array) -> Array:
+        return xp.sqrt(xp.clip(mean, min=0.0))
+
+
+@register("mape")
+@dataclass(frozen=True)
+class MAPE(SampleMean):
+    """The mean of |pred - target| / |target|, a fraction. A target of 0 makes it huge."""
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
+        _, pred, target = float_pair(pred, target)
+        return batch.xp.abs(pred - target) / batch.xp.clip(batch.xp.abs(target), min=TINY)
+
+
+@names_its_errors
+def cosine_similarity(pred: Array, target: Array) -> Array:
+    """The cosine of the angle between vectors along the last axis; 0 beside a zero vector."""
+    ops, pred, target = float_pair(pred, target, least_ndim=1)
+    xp, squares = ops.xp, [ops.squared_distance(pred), ops.squared_distance(target)]
+    first, second = (xp.sqrt(xp.where(square == 0, 1.0, square)) for square in squares)
+    return xp.sum(pred * target, axis=-1) / (first * second)
+
+
+@register("cosine_similarity")
+@dataclass(frozen=True)
+class CosineSimilarity(SampleMean):
+    """The mean `cosine_similarity` of vectors along the last axis."""
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
+        return cosine_similarity(pred, target)
+
+
+@dataclass(frozen=True)
+class _PerOutput(Metric):
+    """A score for each of `num_outputs` columns, or of one, or of all elements `pooled`."""
+
+    num_outputs: int | None = None
+    average: str | None = "macro"
+    _: KW_ONLY
+    pooled: bool = False
+
+    def check_options(self) -> None:
+        whole_number("num_outputs", self.num_outputs, optional=True)
+        one_of("average", self.average, ("macro", None))
+        if self.pooled and self.num_outputs is not None:
+            raise InputError("pooled=True makes one output of all elements: leave out num_outputs")
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        return {"moments": kinds.Moments(self._outputs, variables=2)}
+
+    @property
+    def _outputs(self) -> tuple[int, ...]:
+        return () if self.num_outputs is None else (self.num_outputs,)
+
+    def _pair(self, pred: Array, target: Array) -> tuple[Array, Array]:
+        _, pred, target = float_pair(pred, target)
+        if self.num_outputs is None and not self.pooled and any(n > 1 for n in pred.shape[1:]):
+            raise InputError(
+                f"pred has shape {tuple(pred.shape)}: pass num_outputs={pred.shape[-1]} to score "
+                "each column by itself, as scikit-learn does, or pooled=True for all as one"
+            )
+        return pred, target
+
+    def _averaged(self, xp: Any, scores: Array) -> Array:
+        return scores if self.average is None else xp.mean(scores)
+
+
+@register("explained_variance")
+@dataclass(frozen=True)
+class ExplainedVariance(_PerOutput):
+    """1 - Var(error) / Var(target); NaN for a constant target. Options are those of `R2`."""
+
+    def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
+        pred, target = self._pair(pred, target)
+        return {"moments": batch.xp.stack([pred - target, target], axis=-1)}
+
+    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+        xp, spread = ops.xp, totals["moments"]
+        return self._averaged(xp, 1 - self._unexplained(spread) / _variance(xp, spread, 1))
+
+    def _unexplained(self, spread: Spread) -> Array:
+        return spread.covariance[..., 0, 0]
+
+
+@register("r2")
+@dataclass(frozen=True)
+class R2(ExplainedVariance):
+    """1 - MSE / Var(target); NaN for a constant target.
+
+    Inputs with several values a sample need `num_outputs`, to score each column of the last axis
+    (averaged, or with `average=None` not), or `pooled=True`, to treat all elements as one output.
+    """
+
+    def _unexplained(self, spread: Spread) -> Array:
+        return spread.covariance[..., 0, 0] + spread.mean[..., 0] ** 2
+
+
+@register("pearson")
+@dataclass(frozen=True)
+class Pearson(_PerOutput):
+    """The linear correlation; NaN if either side is constant. Options are those of `R2`."""
+
+    def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
+        return {"moments": batch.xp.stack(self._pair(pred, target), axis=-1)}
+
+    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+        return self._averaged(ops.xp, _correlation(ops.xp, totals["moments"]))
+
+
+@register("spearman")
+@dataclass(frozen=True)
+class Spearman(_PerOutput):
+    """`Pearson` of the ranks, ties sharing their mean rank.
+
+    It keeps every sample: in a buffer of `capacity` rows if that is given.
+    """
+
+    _: KW_ONLY
+    capacity: int | None = None
+
+    def check_options(self) -> None:
+        super().check_options()
+        whole_number("capacity", self.capacity, optional=True)
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        return {"samples": kinds.Samples(self._outputs, ("pred", "target"), (), self.capacity)}
+
+    def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
+        pred, target = self._pair(pred, target)
+        return {"samples": {"pred": pred, "target": target}}
+
+    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+        xp, samples = ops.xp, totals["samples"]
+        weights = xp.astype(samples["weight"], ops.widest_float(samples["weight"]))
+
+        def ranks(values: Array) -> Array:
+            columns = xp.reshape(values, (values.shape[0], self.num_outputs or 1)).T
+            around = ops.weight_above(columns, xp.broadcast_to(weights, columns.shape), columns)
+            return xp.where(
+                xp.isnan(values), xp.nan, xp.reshape((around[0] + around[1]).T, values.shape)
+            )
+
+        moments = kinds.Moments(self._outputs, variables=2)
+        pairs = xp.stack([ranks(samples["pred"]), ranks(samples["target"])], axis=-1)
+        spread = moments.read(ops, moments.delta(Batch(ops, weights=weights), pairs))
+        return self._averaged(xp, _correlation(xp, spread))
+
+
+def _variance(xp: Any, spread: Spread, variable: int) -> Array:
+    """NaN for a constant."""
+    variance = spread.covariance[..., variable, variable]
+    return xp.where(variance > 0, variance, xp.nan)
+
+
+def _correlation(xp: Any, spread: Spread) -> Array:
+    scale = xp.sqrt(_variance(xp, spread, 0)) * xp.sqrt(_variance(xp, spread, 1))
+    return xp.clip(spread.covariance[..., 0, 1] / scale, -1.0, 1.0)

@@ -1,0 +1,123 @@
+"""Top-k, binary and multilabel accuracy."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from xutils.backend import Array, Arrays
+from xutils.metrics import kinds
+from xutils.metrics._batch import Batch
+from xutils.metrics._checks import InputError, as_arrays, names_its_errors, whole_number
+from xutils.metrics._cutoffs import by_cutoff, cutoff_keys, cutoffs
+from xutils.metrics._labels import (
+    LabelMetric,
+    Labels,
+    as_function_values,
+    check_threshold,
+    need_several_classes,
+)
+from xutils.metrics._registry import register
+from xutils.metrics._sample_mean import SampleMean
+
+_MOST_CLASSES = 2**30
+
+
+@names_its_errors
+def accuracy(
+    pred: Array,
+    target: Array,
+    *,
+    top_k: int = 1,
+    threshold: float | None = None,
+    ignore_index: int | None = None,
+    class_axis: int = -1,
+) -> Array:
+    """1.0 for each hit and 0.0 for each miss or ignored sample; NaN for a bad label.
+
+    >>> accuracy([[0.1, 0.9], [0.6, 0.4]], [1, 1]).tolist()
+    [1.0, 0.0]
+    """
+    whole_number("top_k", top_k)
+    _check(top_k, threshold)
+    ops, (pred, target) = as_arrays(pred=pred, target=target)
+    batch = Batch(ops)
+    with ops.quiet():
+        ranks = _ranks(Labels(batch, ignore_index, class_axis), pred, target, top_k, threshold)
+    return as_function_values(batch, ranks < top_k)
+
+
+@register("accuracy")
+@dataclass(frozen=True)
+class Accuracy(LabelMetric, SampleMean):
+    """The fraction of samples whose label is among the `top_k` highest scores.
+
+    `pred` is scores `(..., C)` and `target` integer or one-hot labels. On a tie the lower index
+    wins, as in argmax, and a NaN score counts against the sample. Several `top_k` give a dict.
+    A 1-d integer `pred` holds predicted labels.
+    With `threshold`, each entry of `pred` is a decision (binary or multilabel), positive above it.
+
+    >>> metric = Accuracy(top_k=(1, 2))
+    >>> state = metric.update(metric.init(), [[0.1, 0.7, 0.2], [0.5, 0.2, 0.3]], [1, 2])
+    >>> {key: float(value) for key, value in metric.compute(state).items()}
+    {'top1': 0.5, 'top2': 1.0}
+    """
+
+    top_k: int | tuple[int, ...] = 1
+    _: KW_ONLY
+    threshold: float | None = None
+
+    _is_fraction = True
+
+    def check_options(self) -> None:
+        _check(self.top_k, self.threshold)
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array) -> Any:
+        ranks = _ranks(self._labels(batch), pred, target, self._depth, self.threshold)
+        return by_cutoff(self.top_k, lambda k: ranks < k)
+
+    # One histogram of the ranks serves every k, at a fraction of the cost of a mean for each.
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        return {"ranks": kinds.Counts((self._depth + 1,))}
+
+    def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Array]:
+        depth = self._depth
+        ranks = _ranks(self._labels(batch), pred, target, depth, self.threshold)
+        return {"ranks": batch.xp.clip(ranks, max=depth)}
+
+    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Any:
+        counts = totals["ranks"]
+        return by_cutoff(self.top_k, lambda k: ops.xp.sum(counts[:k]) / ops.xp.sum(counts))
+
+    def _keys(self) -> tuple[str, ...] | None:
+        return cutoff_keys(self.top_k)
+
+    @property
+    def _depth(self) -> int:
+        return max(self.top_k) if isinstance(self.top_k, tuple) else self.top_k
+
+
+def _check(top_k: int | tuple[int, ...], threshold: float | None) -> None:
+    check_threshold(threshold)
+    if cutoffs(top_k) != (1,) and threshold is not None:
+        raise InputError("threshold makes binary decisions, which have no top_k: pass one of them")
+
+
+def _ranks(
+    labels: Labels, pred: Array, target: Array, depth: int, threshold: float | None
+) -> Array:
+    """How many classes are ahead of the true one."""
+    ops, xp = labels.ops, labels.xp
+    if threshold is not None:
+        scores, positive, truth = labels.decisions(pred, target, threshold)
+        return xp.astype((positive != truth) | xp.isnan(scores), ops.index_dtype(pred))
+    if pred.ndim == 1 and pred.shape == target.shape and ops.kind(pred) == "integer" and depth == 1:
+        predicted, true = (
+            xp.astype(x, ops.index_dtype(x)) for x in (pred, labels.indices(target, _MOST_CLASSES))
+        )
+        return xp.astype(predicted != true, true.dtype)
+    need_several_classes(pred, target, labels.class_axis)
+    scores, indices = labels.scores_and_indices(pred, target)
+    if depth > scores.shape[-1]:
+        raise InputError(f"top_k={depth} exceeds the {scores.shape[-1]} classes of pred: lower it")
+    return ops.count_ahead(scores, indices)

@@ -1,0 +1,209 @@
+"""Plots of results, with matplotlib (the extra `plot`). Each draws on `ax`, or on a new one."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from xutils._extras import require
+from xutils._tree import flat_items
+from xutils.backend import Array, arrays_for
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = [
+    "confusion_matrix",
+    "history",
+    "precision_recall_curve",
+    "reliability_diagram",
+    "roc_curve",
+]
+
+_MOST_LABELLED = 20
+
+
+def confusion_matrix(
+    matrix: Array,
+    *,
+    class_names: Sequence[str] | None = None,
+    normalize: bool = False,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """The result of `ConfusionMatrix`, with `normalize` as shares of each true class."""
+    counts = _on_host(matrix)
+    if counts.ndim != 2 or counts.shape[0] != counts.shape[1]:
+        raise ValueError(
+            f"the matrix has shape {counts.shape}, but must be square: of a multilabel or grouped "
+            "result, plot one entry"
+        )
+    names = _names(class_names, len(counts))
+    if normalize:
+        totals = counts.sum(axis=1, keepdims=True)
+        counts = counts / np.where(totals > 0, totals, np.nan)
+
+    ax = _axes(ax, xlabel="predicted class", ylabel="true class")
+    image = ax.imshow(counts, cmap="Blues", vmin=0, vmax=1 if normalize else None)
+    if len(counts) > _MOST_LABELLED:
+        ax.figure.colorbar(image, ax=ax)
+        return ax
+    slant: dict[str, Any] = (
+        {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        if class_names is not None
+        else {}
+    )
+    ax.set_xticks(range(len(names)), names, **slant)
+    ax.set_yticks(range(len(names)), names)
+    for (row, column), value in np.ndenumerate(counts):
+        text = f"{value:.2f}" if normalize else f"{value:.0f}" if value % 1 == 0 else f"{value:.3g}"
+        colour = "white" if value > image.get_clim()[1] / 2 else "black"
+        ax.text(
+            column,
+            row,
+            text,
+            color=colour,
+            ha="center",
+            va="center",
+            size=min(10, 75 / len(counts)),
+        )
+    return ax
+
+
+def precision_recall_curve(
+    result: Mapping[str, Any],
+    name: str | None = None,
+    *,
+    class_names: Sequence[str] | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """The curves of `PrecisionRecallCurve`, from its result or from a `Report`.
+
+    `name` is the metric's name in the report, needed only if that holds several such metrics.
+    """
+    curves = _labelled(_curves(result, name, "recall", "precision"), class_names)
+    ax = _unit_square(ax, "recall", "precision")
+    for label, (recall, precision) in curves.items():
+        ax.step(recall, precision, where="pre", label=label)  # the area under it is the AP
+    return _with_legend(ax)
+
+
+def roc_curve(
+    result: Mapping[str, Any],
+    name: str | None = None,
+    *,
+    class_names: Sequence[str] | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """The curves of `ROCCurve`. Arguments are those of `precision_recall_curve`."""
+    curves = _labelled(_curves(result, name, "fpr", "tpr"), class_names)
+    ax = _unit_square(ax, "false positive rate", "true positive rate", diagonal=True)
+    for label, (fpr, tpr) in curves.items():
+        ax.plot(fpr, tpr, label=label)
+    return _with_legend(ax)
+
+
+def reliability_diagram(
+    result: Mapping[str, Any], name: str | None = None, *, ax: "Axes | None" = None
+) -> "Axes":
+    """Accuracy against confidence from `ReliabilityCurve`, over each bin's share of the samples."""
+    curves = _curves(result, name, "confidence", "accuracy", "share")
+    ax = _unit_square(ax, "confidence", "accuracy", diagonal=True)
+    for label, (confidence, accuracy, share) in curves.items():
+        filled = share > 0
+        (line,) = ax.plot(
+            confidence[filled], accuracy[filled], marker="o", label=label or "accuracy"
+        )
+        edges = np.linspace(0, 1, len(share) + 1)
+        ax.stairs(
+            share, edges, fill=True, alpha=0.2, color=line.get_color(), label="share of samples"
+        )
+    return _with_legend(ax)
+
+
+def history(
+    entries: Iterable[Mapping[str, Any]], *names: str, x: str = "step", ax: "Axes | None" = None
+) -> "Axes":
+    """The values under `names` in a run's history, such as `RunFolder.history()`.
+
+    Without names, every number is plotted. An entry that lacks `x` stands at its index.
+    """
+    entries = list(entries)
+    numeric = {
+        k: None
+        for entry in entries
+        for k, v in entry.items()
+        if k != x and isinstance(v, (int, float))
+    }
+    missing = [name for name in names if name not in numeric]
+    if missing or not numeric:
+        raise ValueError(f"the history has no numbers under {missing}; it has {list(numeric)}")
+    ax = _axes(ax, xlabel=x, ylabel=names[0] if len(names) == 1 else "")
+    for name in names or numeric:
+        points = [
+            (entry.get(x, i), entry[name]) for i, entry in enumerate(entries) if name in entry
+        ]
+        steps, values = np.array(points, dtype=float).T
+        ax.plot(steps, values, marker="." if len(points) < 50 else None, label=name)
+    ax.grid(alpha=0.3)
+    return _with_legend(ax)
+
+
+def _curves(result: Mapping[str, Any], name: str | None, *keys: str) -> dict[str, list[Any]]:
+    """The arrays under `keys`, for each prefix of the result's flat names that has them all."""
+    flat = dict(flat_items(result))
+    prefixes = [key.removesuffix(keys[0]) for key in flat if key.rpartition("/")[2] == keys[0]]
+    prefixes.sort(
+        key=lambda prefix: [part.zfill(9) for part in prefix.split("/")]
+    )  # "10" after "9"
+    curves = {
+        prefix.rstrip("/"): [_on_host(flat[prefix + key]) for key in keys]
+        for prefix in prefixes
+        if all(np.ndim(_on_host(flat.get(prefix + key))) == 1 for key in keys)
+        and (name is None or prefix.startswith(f"{name}/"))
+    }
+    if not curves:
+        raise ValueError(
+            f"found no curve of {' and '.join(keys)}{f' named {name!r}' if name else ''}; "
+            f"the result has {', '.join(flat)}"
+        )
+    return curves
+
+
+def _labelled(curves: dict[str, Any], class_names: Sequence[str] | None) -> dict[str, Any]:
+    if class_names is None:
+        return curves
+    return dict(zip(_names(class_names, len(curves)), curves.values(), strict=True))
+
+
+def _names(class_names: Sequence[str] | None, count: int) -> list[str]:
+    names = [str(name) for name in (range(count) if class_names is None else class_names)]
+    if len(names) != count:
+        raise ValueError(f"got {len(names)} class_names for {count} classes")
+    return names
+
+
+def _on_host(array: Array) -> Any:
+    return arrays_for(array)[0].to_numpy(array)
+
+
+def _axes(ax: "Axes | None", **settings: Any) -> "Axes":
+    if ax is None:
+        ax = cast(
+            "Axes", require("matplotlib.pyplot", extra="plot").subplots(layout="constrained")[1]
+        )
+    ax.set(**settings)
+    return ax
+
+
+def _unit_square(ax: "Axes | None", xlabel: str, ylabel: str, diagonal: bool = False) -> "Axes":
+    limits = (-0.02, 1.02)
+    ax = _axes(ax, xlabel=xlabel, ylabel=ylabel, xlim=limits, ylim=limits, aspect="equal")
+    if diagonal:
+        ax.axline((0, 0), (1, 1), color="grey", linestyle=":", linewidth=1)
+    return ax
+
+
+def _with_legend(ax: "Axes") -> "Axes":
+    if 0 < len(ax.get_legend_handles_labels()[1]) <= _MOST_LABELLED:
+        ax.legend(fontsize="small")
+    return ax

@@ -1,0 +1,84 @@
+"""Counting samples, and the events that recur every so many of them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+class StepCounter:
+    """Counts steps and samples. `total` and the periods in `every` are numbers of samples.
+
+    >>> counter = StepCounter(total=100, every={"save": 40})
+    >>> while not counter.done:
+    ...     counter.advance(30)
+    ...     if counter.due("save"):
+    ...         print(counter.steps, counter.samples)
+    2 60
+    3 90
+    4 120
+    """
+
+    def __init__(self, total: int | None = None, *, every: Mapping[str, int] | None = None) -> None:
+        self.total = None if total is None else whole_number(total, "total")
+        self.steps = 0
+        self.samples = 0
+        self._periods = {
+            name: whole_number(period, f"the period of {name!r}", least=1)
+            for name, period in (every or {}).items()
+        }
+        self._last_fired = dict.fromkeys(self._periods, 0)
+        self._fired_in_this_step: set[str] = set()
+
+    @property
+    def done(self) -> bool:
+        return self.total is not None and self.samples >= self.total
+
+    def advance(self, samples: int) -> None:
+        """Count one step that took this many samples."""
+        self.samples += whole_number(samples, "samples")
+        self.steps += 1
+        self._fired_in_this_step.clear()
+
+    def due(self, name: str) -> bool:
+        """Whether a period of this event has ended since it last fired.
+
+        The answer holds for the rest of the step. An event waits until it is asked for, so
+        neither a skipped question nor a resume loses or repeats it.
+        """
+        if name not in self._periods:
+            raise ValueError(f"unknown event {name!r}: every= names {list(self._periods)}")
+        if period_ends(self._periods[name], self._last_fired[name], self.samples):
+            self._last_fired[name] = self.samples
+            self._fired_in_this_step.add(name)
+        return name in self._fired_in_this_step
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self.steps, "samples": self.samples, "last_fired": dict(self._last_fired)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue from `state`. The total and the events may differ from those at saving."""
+        if missing := sorted(self.state_dict().keys() - state.keys()):
+            raise ValueError(f"this is not the state of a StepCounter: it lacks {missing}")
+        steps, samples = (whole_number(state[key], key) for key in ("steps", "samples"))
+        self._last_fired = {
+            name: int(state["last_fired"].get(name, samples)) for name in self._periods
+        }
+        self.steps, self.samples = steps, samples
+        self._fired_in_this_step.clear()
+
+    def __repr__(self) -> str:
+        return f"<StepCounter: {self.steps} steps, {self.samples} of {self.total} samples>"
+
+
+def period_ends(period: int, before: int, after: int) -> bool:
+    """Whether a multiple of `period` lies in (before, after]."""
+    return after // period > before // period
+
+
+def whole_number(value: Any, name: str, least: int = 0) -> int:
+    """`value` as an int. Floats such as 1e6 are common in configurations."""
+    try:
+        if int(value) == value and value >= least:
+            return int(value)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")

@@ -1,0 +1,90 @@
+"""Optimizers from a specification that means the same on every framework."""
+
+import dataclasses
+import difflib
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from xutils.backend.training import SGD, Adam, AdamW, UpdateRule
+from xutils.training._parameters import training_for
+
+_RULES: dict[str, type[UpdateRule]] = {"sgd": SGD, "adam": Adam, "adamw": AdamW}
+_HINTS = ("foreach", "fused", "capturable", "differentiable")  # torch's; they change no result
+
+
+def make_optimizer(model: Any, spec: Mapping[str, Any], *, state: Any = None) -> Any:
+    """The optimizer for a spec such as `{"name": "adamw", "args": {"lr": 1e-3}}`.
+
+    The name is sgd, adam or adamw; `args` have torch's names, defaults and meaning everywhere.
+    A torch module or its parameters give a torch optimizer, an NNX module an `nnx.Optimizer`,
+    and Linen variables an optax transformation. `weight_decay_groups` may stand for the model.
+    `state` is a saved state of the same optimizer, to continue from.
+    """
+    name = str(spec.get("name")).lower()
+    if name not in _RULES:
+        raise ValueError(
+            f"the optimizer's name must be one of {', '.join(_RULES)}, got {spec.get('name')!r}"
+        )
+    if unknown := [key for key in spec if key not in ("name", "args")]:
+        raise ValueError(f"a spec has only a name and args: put {unknown} inside args")
+    arguments = dict(spec.get("args") or {})
+    hints = {hint: arguments.pop(hint) for hint in _HINTS if hint in arguments}
+    training, model = training_for(model)
+    return training.optimizer(model, _rule(name, arguments), hints, state)
+
+
+def weight_decay_groups(model: Any, weight_decay: float, *, skip: Collection[str] = ()) -> Any:
+    """`model` for `make_optimizer`, with `weight_decay` in place of the spec's, on some parameters.
+
+    Exempt are the 1-d parameters, Flax's leaves named bias or scale, and the dotted names in
+    `skip`. On torch the result is the usual list of two groups, the exempt one first.
+    """
+    training, model = training_for(model)
+    parameters = training.parameters(model)
+    names = [parameter.name for parameter in parameters]
+    skip = [skip] if isinstance(skip, str) else skip
+    for name in skip:
+        if name not in names:
+            nearest = difflib.get_close_matches(name, names, cutoff=0)
+            raise ValueError(f"skip: no parameter is named {name!r}; the nearest are {nearest}")
+    # By identity, so that a tied weight is exempt under all its names.
+    exempt = {id(p.array) for p in parameters if p.name in skip or training.is_bias_or_scale(p)}
+    spared = {p.name for p in parameters if id(p.array) in exempt}
+    return training.decay_groups(model, _number("weight_decay", weight_decay), spared)
+
+
+def _rule(name: str, arguments: Mapping[str, Any]) -> UpdateRule:
+    defaults = dataclasses.asdict(_RULES[name]())
+    if name == "adamw":
+        del defaults["decoupled_weight_decay"]
+    if unknown := [key for key in arguments if key not in defaults]:
+        raise ValueError(f"{name} does not take {unknown}: its args are {', '.join(defaults)}")
+    rule = _RULES[name](**{k: _checked(k, value, defaults[k]) for k, value in arguments.items()})
+    if isinstance(rule, SGD) and rule.nesterov and (rule.dampening or not rule.momentum):
+        raise ValueError("nesterov needs a momentum above 0, and no dampening")
+    return rule
+
+
+def _checked(key: str, value: Any, default: Any) -> Any:
+    if key == "lr" and callable(value):
+        return value
+    if isinstance(default, bool):
+        if value not in (True, False):
+            raise ValueError(f"{key} must be True or False, got {value!r}")
+        return bool(value)
+    if isinstance(default, tuple):
+        if isinstance(value, str) or not isinstance(value, Collection) or len(value) != 2:
+            raise ValueError(f"{key} must be two numbers, got {value!r}")
+        return tuple(_number(key, entry, below=1) for entry in value)
+    return _number(key, value)
+
+
+def _number(key: str, value: Any, below: float = math.inf) -> float:
+    try:
+        number = float(value)  # YAML reads 1e-4 as a string
+    except (TypeError, ValueError):
+        number = math.nan
+    if not 0 <= number < below:
+        raise ValueError(f"{key} must be a number in [0, {below}), got {value!r}")
+    return number

@@ -1,0 +1,68 @@
+"""The size of a model, and of its gradient."""
+
+import math
+from collections.abc import Iterator, ValuesView
+from typing import Any
+
+from xutils._tree import tree_leaves, tree_map
+from xutils.backend import Array, Arrays, Training, arrays_for, backend_for
+from xutils.backend.training import DecayGroups
+
+
+def count_parameters(model: Any, *, include_frozen: bool = False) -> int:
+    """The number of trainable values in a module, Linen variables or a tree of arrays.
+
+    Tied weights count once. Buffers, such as batch statistics, never count.
+
+    >>> import numpy as np
+    >>> count_parameters({"kernel": np.ones((3, 4)), "bias": np.ones(4)})
+    16
+    """
+    training, model = training_for(model)
+    parameters = [p for p in training.parameters(model) if p.trainable or include_frozen]
+    return sum({id(p.array): math.prod(p.array.shape) for p in parameters}.values())
+
+
+def global_norm(gradients: Any) -> Array:
+    """The L2 norm of a whole tree of gradients, or of the `.grad`s of a torch module.
+
+    It is a scalar array of at least float32, and is infinite only if the norm itself is.
+
+    >>> import numpy as np
+    >>> float(global_norm({"w": np.float16([30000, 0]), "b": np.float16([40000])}))
+    50000.0
+    """
+    arrays = [array for leaf in tree_leaves(gradients) for array in _gradients_in(leaf)]
+    ops, like = arrays_for(*arrays)
+    arrays = [ops.asarray(array, like) for array in arrays if math.prod(array.shape)]
+    return ops.fuse(_norm)(ops, *arrays) if arrays else ops.floating(ops.asarray(0, like))
+
+
+def _gradients_in(leaf: Any) -> list[Array]:
+    if arrays_for(leaf)[0].is_traced(leaf):  # torch.compile cannot trace the look-up below
+        return [leaf]
+    return backend_for(leaf).training.gradients(leaf)
+
+
+def _norm(ops: Arrays, *arrays: Array) -> Array:
+    xp = ops.xp
+    with ops.quiet():
+        # Squares leave even float32's range, which is that of bfloat16: so scale to about 1.
+        largest = xp.max(xp.stack([ops.floating(xp.max(xp.abs(array))) for array in arrays]))
+        scale = xp.clip(ops.detach(largest), 1e-30, 1e30)
+        squares = [xp.sum(xp.square(ops.floating(xp.abs(array)) / scale)) for array in arrays]
+        return scale * xp.sqrt(xp.sum(xp.stack(squares)))
+
+
+def training_for(model: Any) -> tuple[Training, Any]:
+    """The backend's part for `model`, and `model` with iterators such as `parameters()` read."""
+    if isinstance(model, DecayGroups):
+        return backend_for(model.model).training, model
+    if isinstance(model, (list, tuple)):  # torch's groups may hold iterators too
+        model = tree_map(_listed, model)
+    model = _listed(model)
+    return backend_for([model]).training, model
+
+
+def _listed(value: Any) -> Any:
+    return list(value) if isinstance(value, (Iterator, ValuesView)) else value

@@ -1,0 +1,84 @@
+"""Progress as log lines, for jobs whose output goes to a file."""
+
+import contextlib
+import logging
+from collections.abc import Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+from xutils.training._counter import period_ends, whole_number
+from xutils.training._timing import Timer
+
+Item = TypeVar("Item")
+
+
+class LogProgress(Generic[Item]):
+    """Iterates, and logs `updates` lines such as `Train | 20/100 | 3.2 it/sec | Loss 0.12`.
+
+    A line follows its item's loop body. With no length and no `total`, lines come after items
+    1, 2, 4, 8, ... and the last.
+
+    >>> import logging
+    >>> progress = LogProgress(logging.getLogger("train"), range(100), name="Train")
+    >>> for batch in progress:
+    ...     progress.update(loss=0.12)
+    """
+
+    def __init__(
+        self,
+        logger: logging.Logger | logging.LoggerAdapter[Any],
+        iterable: Iterable[Item],
+        updates: int = 5,
+        total: int | None = None,
+        name: str = "LogProgress",
+        level: int = logging.INFO,
+    ) -> None:
+        if total is None:
+            # A DataLoader has __len__ even where its dataset has none.
+            with contextlib.suppress(TypeError):
+                total = len(iterable)  # type: ignore[arg-type]
+        self.logger = logger
+        self.iterable = iterable
+        self.updates = whole_number(updates, "updates")
+        self.total = total
+        self.name = name
+        self.level = level
+        self._infos: dict[str, object] = {}
+        self._items: Iterator[Item] | None = None
+
+    def update(self, **infos: object) -> None:
+        """Set what the next lines show after the rate. Only a line turns the values into text."""
+        self._infos = infos
+
+    def __iter__(self) -> Iterator[Item]:
+        self._infos = {}
+        self._items = self._iterate()
+        return self._items
+
+    def __next__(self) -> Item:
+        return next(self._items or iter(self))
+
+    def _iterate(self) -> Iterator[Item]:
+        timer, finished = Timer(), 0
+        for finished, item in enumerate(self.iterable, 1):
+            yield item
+            if self._is_due(finished):
+                self._log(finished, timer.elapsed())
+        if finished and self.updates and not self._is_due(finished):
+            self._log(finished, timer.elapsed())
+
+    def _is_due(self, finished: int) -> bool:
+        if not self.total:
+            return self.updates > 0 and finished.bit_count() == 1
+        return period_ends(self.total, (finished - 1) * self.updates, finished * self.updates)
+
+    def _log(self, finished: int, seconds: float) -> None:
+        fields = [self.name, f"{finished}/{self.total or '?'}", _speed(finished, seconds)]
+        fields += [f"{key.capitalize()} {value}" for key, value in self._infos.items()]
+        self.logger.log(self.level, " | ".join(fields))
+
+
+def _speed(items: int, seconds: float) -> str:
+    rate = items / max(seconds, 1e-9)
+    if rate < 1e-4:
+        return "oo sec/it"
+    return f"{1 / rate:.1f} sec/it" if rate < 0.1 else f"{rate:.1f} it/sec"

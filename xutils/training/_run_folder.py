@@ -1,0 +1,186 @@
+"""The folder that holds what a run reports."""
+
+import json
+import logging
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from xutils import distributed
+from xutils._extras import require
+from xutils._files import PathLike
+from xutils._tree import flat_items, is_array, tree_map
+from xutils.backend import arrays_for
+from xutils.training._counter import whole_number
+from xutils.training._history import append_line, drop_entries_after, read_history
+
+
+class RunFolder:
+    """A run's `log.txt`, its `history.jsonl` and, if asked for, its TensorBoard events.
+
+    An existing folder is continued; only `clear=True` empties it. Every process may make the
+    same calls: the main one alone prints and writes.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as path, RunFolder(path) as run:
+    ...     run.record({"loss": 0.5}, step=100, prefix="valid")
+    ...     run.history()
+    [{'step': 100, 'valid/loss': 0.5}]
+    """
+
+    def __init__(self, path: PathLike, *, tensorboard: bool = False, clear: bool = False) -> None:
+        self.path = Path(path).absolute()
+        self._history = self.path / "history.jsonl"
+        self._tensorboard = tensorboard
+        self._writer: Any = None
+        if tensorboard:
+            require("tensorboardX", extra="tensorboard")
+        if clear and (reason := reason_to_keep(self.path)):
+            raise ValueError(f"will not clear {self.path}: {reason}. Give the run its own folder")
+        if distributed.is_main():
+            self.path.mkdir(parents=True, exist_ok=True)
+            if clear:
+                empty_folder(self.path)
+        # Not from getLogger, whose loggers are global and would mix two runs' lines.
+        self.logger = logging.Logger(self.path.name, logging.INFO)
+        """A logger whose lines go to `log`, for `LogProgress`."""
+        self.logger.addHandler(_Forwarder(self.log))
+
+    def log(self, message: object) -> None:
+        """Print `message`, and add it to the text log."""
+        if distributed.is_main():
+            text = str(message)
+            append_line(self.path / "log.txt", text)
+            try:
+                print(text, flush=True)
+            except UnicodeEncodeError:  # a console with a narrow code page must not end the run
+                print(text.encode("ascii", "backslashreplace").decode(), flush=True)
+
+    def record(self, values: Mapping[str, Any], step: int, *, prefix: str = "") -> None:
+        """Add a `Report`, or any dict of numbers, arrays and text, to the history and TensorBoard.
+
+        Names are joined with a slash: to `prefix`, and through nested dicts.
+        """
+        step = whole_number(step, "step")
+        if not distributed.is_main():
+            return
+        entry = dict(_flattened(values, prefix.rstrip("/")))
+        if entry.pop("step", step) != step:
+            raise ValueError("the history keeps the name 'step' for itself: rename that value")
+        append_line(self._history, json.dumps({"step": step, **entry}), durable=True)
+        if self._tensorboard:
+            for name, value in entry.items():
+                self._plot(name, value, step)
+
+    def history(self) -> list[dict[str, Any]]:
+        """Every entry so far, those of earlier runs in this folder included."""
+        return read_history(self._history)
+
+    def rewind(self, step: int) -> None:
+        """Forget the entries after `step`, which a run that resumes there will record again."""
+        step = whole_number(step, "step")
+        if distributed.is_main():
+            drop_entries_after(self._history, step)
+        if self._tensorboard:
+            # TensorBoard takes a run's first such marker for its start, and purges at the next.
+            for _ in range(2):
+                self.close()
+                self._writer = open_writer(self.path, purge_step=step + 1)
+
+    @property
+    def writer(self) -> Any:
+        """The tensorboardX `SummaryWriter`, for images, audio and the like."""
+        if not self._tensorboard:
+            raise ValueError("this run has no TensorBoard writer: pass tensorboard=True")
+        if self._writer is None:
+            self._writer = open_writer(self.path)
+        return self._writer
+
+    def close(self) -> None:
+        """Finish writing TensorBoard's events. The log and the history are never behind."""
+        if self._writer is not None:
+            self._writer.close()
+            self._writer = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _plot(self, name: str, value: Any, step: int) -> None:
+        if isinstance(value, str):
+            self.writer.add_text(name, value, step)
+        elif isinstance(value, (int, float)):
+            self.writer.add_scalar(name, value, step)
+        # A curve for each class; a confusion matrix would make thousands.
+        elif isinstance(value, list) and all(isinstance(item, (int, float)) for item in value):
+            for index, item in enumerate(value):
+                self.writer.add_scalar(f"{name}/{index}", item, step)
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self, write: Callable[[str], None]) -> None:
+        super().__init__()
+        self._write = write
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._write(self.format(record))
+
+
+def _flattened(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    if not isinstance(values, Mapping):
+        raise TypeError(f"expected a dict of names and values, got {type(values).__name__}")
+    for name, value in flat_items(values, f"{prefix}/" if prefix else ""):
+        yield name, _plain(name, value)
+
+
+def _plain(name: str, value: Any) -> Any:
+    def convert(leaf: Any) -> Any:
+        if is_array(leaf):
+            return np.asarray(arrays_for(leaf)[0].to_numpy(leaf)).tolist()
+        if not isinstance(leaf, (int, float, str)):
+            raise TypeError(f"{name!r} must be a number, array or text, got {type(leaf).__name__}")
+        return leaf
+
+    return tree_map(convert, value)
+
+
+def open_writer(folder: Path, purge_step: int | None = None) -> Any:
+    """A TensorBoard writer on the subfolder `tensorboard`; a mute one off the main process."""
+    return require("tensorboardX", extra="tensorboard").SummaryWriter(
+        str(folder / "tensorboard"),
+        purge_step=purge_step,
+        write_to_disk=distributed.is_main(),
+        # Its flush() leaves queued events behind, and by default they wait for two minutes.
+        flush_secs=1,
+        # Two writers opened within a second would share a file, and the first one's events go.
+        filename_suffix=f".{time.time_ns()}",
+    )
+
+
+def reason_to_keep(folder: Path) -> str | None:
+    """Why `folder` must never be emptied, if there is a reason."""
+    if not folder.exists():
+        return None
+    if folder.resolve() != folder.parent.resolve() / folder.name:
+        return "it leads to another folder"
+    for name, place in (("working", Path.cwd()), ("home", Path.home())):
+        place = place.resolve()
+        # samefile, as a path has many spellings where letter case does not matter
+        if any(path.exists() and folder.samefile(path) for path in (place, *place.parents)):
+            return f"it is or holds the {name} folder"
+    return None
+
+
+def empty_folder(folder: Path) -> None:
+    """Remove what is in `folder`. A link goes, and what it points to stays."""
+    for entry in folder.iterdir():
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry)
+        else:
+            entry.unlink()

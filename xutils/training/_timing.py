@@ -1,0 +1,150 @@
+"""Wall-clock timers, and timing of work that runs on a device."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xutils._tree import is_array, tree_leaves, tree_map
+from xutils.backend import Array, arrays_for, backend_for, imported_backends
+from xutils.training._counter import whole_number
+
+
+class Timer:
+    """A stopwatch on a monotonic clock, running from its creation."""
+
+    def __init__(self) -> None:
+        self.restart()
+
+    def restart(self) -> None:
+        self._start = time.perf_counter()
+
+    def elapsed(self) -> float:
+        """Seconds since the start. Work that a device has yet to finish is not waited for."""
+        return time.perf_counter() - self._start
+
+
+def format_duration(seconds: float) -> str:
+    """Seconds, minutes or hours, to one decimal.
+
+    >>> format_duration(12.34), format_duration(5400)
+    ('12.3s', '1.5h')
+    """
+    if seconds >= 3600:
+        return f"{seconds / 3600:.1f}h"
+    return f"{seconds / 60:.1f}m" if seconds >= 60 else f"{seconds:.1f}s"
+
+
+class SectionTimer:
+    """Smoothed times of named parts of a loop, the device's work included, in `seconds`.
+
+    A new time counts `1 - smoothing`. A section's first `warmup` times, which include compiling,
+    are shown but leave no trace in the later ones.
+
+    >>> timer = SectionTimer()
+    >>> with timer.section("load", samples=32):
+    ...     batch = list(range(32))
+    >>> list(timer.seconds)
+    ['load']
+    """
+
+    def __init__(self, smoothing: float = 0.98, *, warmup: int = 1) -> None:
+        if not 0 <= smoothing < 1:
+            raise ValueError(f"smoothing must be at least 0 and below 1, got {smoothing}")
+        self.smoothing = smoothing
+        self.warmup = whole_number(warmup, "warmup")
+        self.seconds: dict[str, float] = {}
+        self._runs: Counter[str] = Counter()
+
+    @contextmanager
+    def section(self, name: str, samples: int = 1) -> Iterator[None]:
+        """Time the block, per sample. Work that was pending before it does not count."""
+        samples = whole_number(samples, "samples", least=1)
+        _wait_for_devices()
+        timer = Timer()
+        yield
+        _wait_for_devices()
+        new = timer.elapsed() / samples
+        old = self.seconds.get(name, new) if self._runs[name] > self.warmup else new
+        self.seconds[name] = new + self.smoothing * (old - new)
+        self._runs[name] += 1
+
+
+class InferenceTime(NamedTuple):
+    """Seconds for one call. `first_call` includes compiling, and is part of no other figure."""
+
+    mean: float
+    std: float
+    median: float
+    p95: float
+    first_call: float
+
+
+def measure_inference_time(
+    model: Any,
+    inputs: Any,
+    *,
+    variables: Any = None,
+    jit: bool | None = None,
+    repetitions: int = 300,
+    warmup: int = 10,
+) -> InferenceTime:
+    """Time `model(inputs)` where the model is, in eval mode and without gradients.
+
+    `model`, `variables` and `jit` are as in `evaluate`. The first of the `warmup` calls compiles.
+
+    >>> import numpy as np
+    >>> times = measure_inference_time(np.sort, np.ones(100), repetitions=20)
+    >>> times.median <= times.p95
+    True
+    """
+    repetitions = whole_number(repetitions, "repetitions", least=1)
+    warmup = whole_number(warmup, "warmup", least=1)
+    with ExitStack() as modes:
+        # A plain callable does not show which framework it uses.
+        for backend in imported_backends():
+            modes.enter_context(backend.models.evaluating(model))
+        call, like = _prepare(model, inputs, variables, jit)
+        _wait_for_devices()
+        timer = Timer()
+        output = call()
+        _wait_for_devices()
+        first_call = timer.elapsed()
+
+        clock = backend_for([like, output]).training
+        like = arrays_for(like, *tree_leaves(output))[1]
+        del output
+        seconds = [clock.time_call(call, like) for _ in range(warmup - 1 + repetitions)]
+    timed = np.array(seconds[-repetitions:])
+    figures = timed.mean(), timed.std(), np.median(timed), np.percentile(timed, 95), first_call
+    return InferenceTime(*map(float, figures))
+
+
+def _prepare(
+    model: Any, inputs: Any, variables: Any, jit: bool | None
+) -> tuple[Callable[[], Any], Array]:
+    """The call to time, with its inputs on the model's device, and an array that is there."""
+    backend = backend_for([model, variables, inputs])
+    ops, split = backend.arrays, backend.models.split(model, variables)
+    if split is None:
+        call = backend.training.bind(model, (inputs,), bool(jit))
+        return call, arrays_for(*tree_leaves(inputs))[1]
+    blueprint = split.blueprint
+    inputs = tree_map(lambda x: ops.asarray(x, split.like) if is_array(x) else x, inputs)
+    if not (ops.compiles_by_default if jit is None else jit):
+        built = blueprint.build(split.weights, split.counters)
+        return partial(built, inputs), split.like
+
+    def forward(weights: Any, counters: Any, inputs: Any) -> Any:
+        return blueprint.build(weights, counters)(inputs)
+
+    return backend.training.bind(forward, (split.weights, split.counters, inputs), True), split.like
+
+
+def _wait_for_devices() -> None:
+    for backend in imported_backends():
+        backend.arrays.wait()
