@@ -1,0 +1,1 @@
+from tests.training.conftest import clock  # noqa: F401

@@ -1,0 +1,80 @@
+"""Fixtures that run a test on each backend, and the choice of tests for an environment.
+
+A test that needs a framework carries its mark (`torch`, `jax`, or both) and imports it inside the
+test, or sits in a file named `*_torch.py`, `*_jax.py` or `*_interop.py`, which marks it.
+"""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.libraries import Library, params
+
+FRAMEWORKS = {"torch", "jax"}
+INSTALLED = {name for name in FRAMEWORKS if find_spec(name)}
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", choices=["cpu", "cuda"], help="where arrays live")
+
+
+def pytest_configure(config):
+    # JAX reads these at import. Naming the platform makes a missing GPU an error.
+    on_cpu = config.getoption("device") == "cpu"
+    os.environ["JAX_PLATFORMS"] = "cpu" if on_cpu else "cuda,cpu"
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def needs_of(path):
+    suffix = path.stem.rpartition("_")[2]
+    return FRAMEWORKS if suffix == "interop" else FRAMEWORKS & {suffix}
+
+
+def pytest_ignore_collect(collection_path):
+    return True if needs_of(collection_path) - INSTALLED else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for name in needs_of(item.path):
+            item.add_marker(name)
+        for name in FRAMEWORKS - INSTALLED:
+            if item.get_closest_marker(name):
+                item.add_marker(pytest.mark.skip(reason=f"{name} is not installed"))
+
+
+def library_fixture(*names):
+    @pytest.fixture(params=params(*names))
+    def fixture(request):
+        with Library(request.param, request.config.getoption("device")).active() as library:
+            yield library
+
+    return fixture
+
+
+lib = library_fixture("numpy", "strict", "torch", "jax", "jax-x64")  # every array library
+backend = library_fixture("numpy", "torch", "jax")  # those that have a backend
+framework = library_fixture("torch", "jax")  # those that compile and differentiate
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real inputs with known answers."""
+    folder = os.environ.get("XUTILS_TEST_DATA")
+    if not folder:
+        pytest.skip("XUTILS_TEST_DATA is not set")
+    return Path(folder)

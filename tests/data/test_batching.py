@@ -1,0 +1,100 @@
+from collections import namedtuple
+
+import numpy as np
+import pytest
+
+from tests.libraries import to_numpy
+from xutils.data import collate, length_mask, pad_batch, pad_sequences
+
+Pair = namedtuple("Pair", ["audio", "label"])
+
+
+def test_collate_keeps_the_structure_and_the_library(lib):
+    samples = [
+        {"pair": Pair(lib(np.full(3, i, np.float32)), i), "path": f"{i}.wav", "tags": [0] * i}
+        for i in (1, 2)
+    ]
+    batch = collate(samples, ragged=["tags"])
+    assert type(batch["pair"].audio) is type(batch["pair"].label) is type(lib([0]))
+    assert to_numpy(batch["pair"].audio).tolist() == [[1, 1, 1], [2, 2, 2]]
+    assert to_numpy(batch["pair"].label).tolist() == [1, 2]
+    assert (batch["path"], batch["tags"]) == (["1.wav", "2.wav"], [[0], [0, 0]])
+
+
+@pytest.mark.torch
+def test_collate_agrees_with_torchs_own():
+    import torch
+
+    samples = [(torch.rand(2, 3), {"label": i, "weight": i / 3, "on": i > 1}) for i in range(4)]
+    loader = torch.utils.data.DataLoader(samples, 4, collate_fn=collate)
+    torch.testing.assert_close(next(iter(loader)), torch.utils.data.default_collate(samples))
+
+
+@pytest.mark.parametrize(
+    ("samples", "options", "message"),
+    [
+        ([], {}, "no samples"),
+        ([(np.ones(2),), (np.ones(3),)], {}, r"sample\[0\] has shape \(2,\) .* \(3,\).*ragged="),
+        ([{"a": 1}, {"a": 1, "b": 2}], {}, r"keys \['a'\] .* \['a', 'b'\]"),
+        ([{"a": [1]}, {"a": [1, 2]}], {}, r"sample\['a'\] has 1 items"),
+        ([{"a": 1}, {"a": None}], {}, "no number"),
+        ([{"a": 1}], {"ragged": ["b"]}, r"ragged names \['b'\]"),
+    ],
+)
+def test_samples_that_do_not_fit_together_are_named(samples, options, message):
+    with pytest.raises(ValueError, match=message):
+        collate(samples, **options)
+
+
+def test_sequences_are_padded_with_their_lengths(lib):
+    clips = [lib(np.ones((2, size), np.float32)) for size in (3, 0, 1)]
+    batch, lengths = pad_sequences(clips, 4, value=-1)
+    mask = to_numpy(length_mask(lengths, 4))
+    assert to_numpy(lengths).tolist() == mask.sum(axis=1).tolist() == [3, 0, 1]
+    expected = np.where(mask, 1, -1)[:, None].repeat(2, axis=1).astype(np.float32)
+    np.testing.assert_array_equal(to_numpy(batch), expected, strict=True)
+
+
+@pytest.mark.torch
+def test_padding_agrees_with_torchs_own():
+    import torch
+
+    sequences = [torch.rand(size, 2) for size in (2, 5, 1)]
+    expected = torch.nn.utils.rnn.pad_sequence(sequences, batch_first=True)
+    torch.testing.assert_close(pad_sequences(sequences, axis=0)[0], expected)
+
+
+def test_an_empty_list_leaves_tokens_integers():
+    batch, _ = pad_sequences([[], [5, 6]], value=-100)
+    np.testing.assert_array_equal(batch, np.array([[-100, -100], [5, 6]]), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("sequences", "options", "message"),
+    [
+        ([], {}, "no sequences"),
+        ([[1, 2, 3]], {"length": 2}, "3 does not fit length=2"),
+        ([np.ones((2, 4)), np.ones((3, 4))], {}, "axis="),
+        ([[1], [1, 2]], {"value": np.nan}, "cannot hold value=nan"),
+        ([np.uint8([1])], {"value": -100}, "uint8 cannot hold value=-100"),
+    ],
+)
+def test_padding_never_loses_data_silently(sequences, options, message):
+    with pytest.raises(ValueError, match=message):
+        pad_sequences(sequences, **options)
+
+
+def test_a_short_batch_is_padded_with_its_mask(lib):
+    batch = {"x": lib(np.ones((2, 2), np.float32)), "own_mask": lib([True, True]), "scale": 4}
+    padded, mask = pad_batch(batch, 3)
+    assert to_numpy(padded["x"]).tolist() == [[1, 1], [1, 1], [0, 0]]
+    assert to_numpy(mask).tolist() == to_numpy(padded["own_mask"]).tolist() == [True, True, False]
+    assert padded["scale"] == 4
+    assert to_numpy(pad_batch(batch, 2)[1]).all()
+
+
+def test_a_batch_that_cannot_be_padded_is_refused():
+    with pytest.raises(ValueError, match=r"lengths \[2, 3\]"):
+        pad_batch((np.ones(2), np.ones(3)), 4)
+    with pytest.raises(ValueError, match="5 does not fit size=4"):
+        pad_batch(np.ones(5), 4)

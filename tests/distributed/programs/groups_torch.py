@@ -1,0 +1,56 @@
+import copy
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, TensorDataset
+
+import xutils as xu
+from tests.distributed.jobs import attempt
+from xutils import distributed
+from xutils import metrics as M
+
+
+def subgroups(process):
+    group = dist.new_group([1, 2])
+    if process.rank == 0:
+        return {"outsider": attempt(distributed.barrier, group=group)}
+    own, metric = torch.tensor([float(process.rank)]), M.Sum()
+    distributed.barrier(group=group)
+    state = distributed.sync(metric, metric.update(metric.init("torch"), own), group=group)
+    report = xu.evaluate(lambda x: x, [(own, 0 * own)], {"mae": M.MAE()}, sync=True, group=group)
+    return {
+        "position": (distributed.rank(group=group), distributed.world_size(group=group)),
+        "shard": distributed.shard_indices(4, group=group).indices.tolist(),
+        "sum": distributed.all_reduce(own, group=group).item(),
+        "gathered": distributed.all_gather(own, group=group).tolist(),
+        "broadcast": distributed.broadcast(process.rank, group=group),
+        "state": metric.compute(state).item(),
+        "report": report,
+    }
+
+
+def silence(process):
+    group = dist.new_group([0, 1])
+    if process.rank == 0:
+        group.set_timeout(timedelta(seconds=1))
+    outcome = attempt(distributed.barrier, group=group) if process.rank == 0 else None
+    distributed.barrier()
+    return [outcome]
+
+
+def data_loader(process):
+    dataset = TensorDataset(torch.arange(11.0)[:, None], torch.zeros(11, 1))
+    model = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.ones_(model.weight)
+    loader = DataLoader(distributed.shard_indices(len(dataset)).of(dataset), batch_size=3)
+    metrics = {"mae": M.MAE(), "each": M.PerSample(M.MAE())}
+    mesh = init_device_mesh("cpu", (process.size,))
+    models = DistributedDataParallel(copy.deepcopy(model)), fully_shard(model, mesh=mesh)
+    return [xu.evaluate(model, loader, metrics, sync=True) for model in models]
+
+
+PROGRAMS = {1: [data_loader], 2: [data_loader], 3: [data_loader, subgroups, silence]}

@@ -1,0 +1,151 @@
+import contextlib
+import io
+from unittest import mock
+
+import numpy as np
+
+import xutils as xu
+from tests.distributed.every_metric import extras_of, metrics_of
+from tests.distributed.jobs import attempt
+from tests.distributed.programs.collectives import on_host
+from tests.metrics.helpers import take
+from tests.metrics.table import TABLE
+from xutils import distributed
+from xutils import metrics as M
+from xutils._tree import tree_map
+from xutils.backend import backend_for
+from xutils.metrics._schema import host, pack
+
+
+def without_first(process):
+    """Splits the samples among all processes but the first, which is a job's only one at times."""
+    others = max(process.size - 1, 1)
+
+    def choose(n):
+        indices = np.array_split(np.arange(n), others)[process.rank - 1]
+        return indices, np.ones(len(indices), bool)
+
+    return choose if process.rank or process.size == 1 else None
+
+
+def state_of(process, row, choose):
+    metric, backend = row.metric, process.lib.name
+    if choose is None:
+        return metric.init(backend)
+    indices, mask = choose(row.samples)
+    inputs = {**take(row.inputs(), indices), "mask": mask}
+    if backend == "torch":
+        return metric.update(metric.init(backend), **tree_map(process.lib, inputs))
+    # JAX would compile for minutes; the programs on meshes have it update every metric.
+    saved = metric._fields_on(host(), metric.update(metric.init(), **inputs), None)
+    return pack(metric._schema.restore(backend_for(backend).arrays, saved, None))
+
+
+def every_state(process):
+    outcomes = {}
+    for row in TABLE:
+        state = state_of(process, row, distributed.shard_indices)
+        before = tree_map(np.copy, on_host(state))
+        sparse = state_of(process, row, without_first(process))
+        synced = [distributed.sync(row.metric, own) for own in (state, state, sparse)]
+        outcomes[row.name] = {
+            "results": [on_host(row.metric.compute(each)) for each in synced],
+            "backends": {backend_for(each).name for each in synced},
+            "before": before,
+            "after": on_host(state),
+        }
+    return outcomes
+
+
+def every_evaluator(process):
+    convert = process.lib if process.lib.name == "torch" else np.asarray
+    reports = []
+    for choose in (distributed.shard_indices, without_first(process)):
+        evaluator = xu.Evaluator(metrics_of(TABLE))
+        if choose is not None:
+            evaluator.update(**tree_map(convert, extras_of(TABLE, choose)))
+        reports += [evaluator.compute(sync=True), evaluator.compute(sync=True)]
+    return reports
+
+
+def collectives_used(process):
+    engine, counts = backend_for(process.lib.name).collectives, []
+    for rows in (TABLE[:1], TABLE):
+        evaluator = xu.Evaluator(metrics_of(rows))
+        with (
+            mock.patch.object(engine, "gather", wraps=engine.gather) as gather,
+            mock.patch.object(engine, "reduce", wraps=engine.reduce) as reduce,
+        ):
+            evaluator.compute(sync=True)
+        counts.append((gather.call_count, reduce.call_count))
+    return counts
+
+
+def known_cases(process):
+    lib, first = process.lib, process.rank == 0
+    results = {}
+
+    indices, mask = distributed.shard_indices(3)
+    batch = tuple(map(lib, (np.eye(2)[[0, 1, 1]][indices], np.zeros(2, int), mask)))
+    results["padding"] = xu.evaluate(lambda x: x, [batch], {"acc": M.Accuracy()}, sync=True)
+
+    evaluator = xu.Evaluator({"mean": M.Mean()})
+    if first:
+        evaluator.update(values=lib([2.0, 4.0]))
+    results["one has data"] = evaluator.compute(sync=True)
+
+    evaluator.reset()
+    results["none has data"] = evaluator.compute(sync=True)
+    for value in (1.0, 0.0):
+        evaluator.update(values=lib([value]))
+        results["syncing midway"] = evaluator.compute(sync=True)
+    return results
+
+
+def wide_sums(process):
+    evaluator = xu.Evaluator({"sum": M.Sum()})
+    values = [2.0**40, 1.0] if process.rank == 0 else [2.0**-3, 2.0]
+    evaluator.update(values=process.lib(np.float32(values)))
+    return evaluator.compute(sync=True)
+
+
+def found_keys(process):
+    metrics = {"loss": M.Loss(), "each": M.PerSample(M.Loss())}
+    evaluator = xu.Evaluator(dict(reversed(metrics.items())) if process.rank == 1 else metrics)
+    if process.rank:
+        losses = {"kl": [1.0, 2.0], "ce": [4.0, 4.0]} if process.rank == 1 else {"kl": [6.0, 3.0]}
+        evaluator.update(loss={key: process.lib(value) for key, value in losses.items()})
+    return evaluator.compute(sync=True)
+
+
+def bad_states(process):
+    rank = process.rank
+    labels = xu.Evaluator({"f1": M.F1(2)})
+    labels.update([0, 1], [0, 7 if rank else 1])
+    buffer = xu.Evaluator({"auroc": M.AUROC(capacity=3)})
+    buffer.update([0.1, 0.9], [0, 1])
+    mean = M.Mean()
+    return {
+        "options": attempt(xu.Evaluator({"acc": M.Accuracy(top_k=rank + 1)}).compute, sync=True),
+        "names": attempt(xu.Evaluator({f"mean{rank}": mean}).compute, sync=True),
+        "pure": attempt(distributed.sync, M.MSE() if rank else M.MAE(), M.MAE().init()),
+        "state": attempt(distributed.sync, mean, M.Max().init() if rank else mean.init()),
+        "labels": attempt(labels.compute, sync=True),
+        "capacity": attempt(buffer.compute, sync=True),
+    }
+
+
+def evaluating(process):
+    batches = [(process.lib([float(process.rank)]), process.lib([0.0]))]
+    arguments, shown = (lambda x: x, batches, {"mae": M.MAE()}), io.StringIO()
+    with contextlib.redirect_stderr(shown):
+        own = xu.evaluate(*arguments, sync=False, progress=True)
+    return attempt(xu.evaluate, *arguments), own, shown.getvalue()
+
+
+_ALWAYS = [every_state, every_evaluator]
+PROGRAMS = {
+    1: _ALWAYS,
+    2: [*_ALWAYS, collectives_used, known_cases, wide_sums, bad_states, evaluating],
+    3: [*_ALWAYS, found_keys],
+}

@@ -1,0 +1,98 @@
+"""JAX in one program over the devices of one or several processes, which have two each."""
+
+import jax
+import numpy as np
+import pytest
+from sklearn import metrics as sk
+
+from tests.distributed.every_metric import EACH_KIND, assert_reports
+from tests.distributed.programs import meshes_jax as programs
+from tests.metrics.helpers import assert_same
+from tests.metrics.table import TABLE
+from xutils import distributed
+from xutils import metrics as M
+
+
+@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("kind", programs.AXIS_TYPES)
+def test_sharded_batches_count_once_and_compile_once(job_of, size, kind, subtests):
+    outcomes = [each[kind] for each in job_of("jax", size)[programs.on_a_mesh]]
+    for row in TABLE if (kind, size) == ("explicit", 1) else EACH_KIND:
+        with subtests.test(row.name):
+            for synced, _, _ in outcomes:
+                assert_reports(synced, row)
+            assert_reports(outcomes[-1][1], row)  # computed by the last process alone
+    assert [compilations for *_, compilations in outcomes] == [1] * size
+
+
+def test_short_last_batches_need_no_second_compilation(job_of):
+    scores, labels = programs.scores_and_labels()
+    expected = {
+        "acc": sk.accuracy_score(labels, scores.argmax(-1)),
+        "auroc": sk.roc_auc_score(np.eye(4)[labels], scores),
+        "seen": sk.confusion_matrix(labels, scores.argmax(-1)),
+    }
+    for outcomes in job_of("jax", 2)[programs.short_batches]:
+        for report, compilations in outcomes.values():
+            assert_same({key: np.asarray(value) for key, value in report.items()}, expected)
+            assert compilations == 1
+
+
+def test_sharded_batches_work_without_jit(job_of):
+    for report in job_of("jax", 2)[programs.uncompiled]:
+        np.testing.assert_equal(dict(report), {"each": [0, 1, 2, 3], "sum": 6})
+
+
+def test_the_pure_form_takes_explicitly_sharded_batches(job_of):
+    scores, labels = programs.scores_and_labels()
+    expected = sk.f1_score(labels[:20], scores[:20].argmax(-1), average="macro")
+    assert job_of("jax", 2)[programs.pure_on_an_explicit_mesh] == pytest.approx([expected] * 2)
+
+
+def test_batches_move_to_the_models_device(job_of):
+    assert job_of("jax", 2)[programs.batches_on_another_device] == [{"mae": 1}] * 2
+
+
+def test_global_batches_count_once_beside_own_ones_also_after_loading(job_of):
+    expected = {"synced": 220, "alone": 120, "loaded": 220, "loaded alone": 120}
+    expected |= {"resumed": 230, "merged": 450, "pure": 10}
+    assert job_of("jax", 2)[programs.global_and_own] == [expected] * 2
+
+
+def test_mixing_up_global_and_own_arrays_is_an_error(job_of):
+    for outcomes in job_of("jax", 2)[programs.mesh_mistakes]:
+        assert outcomes["own batches"].matches(ValueError, "make_array_from_process_local_data")
+        assert outcomes["reducing"].matches(ValueError, "already spans the processes")
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_sync_inside_shard_map(job_of, size, subtests):
+    each = job_of("jax", size)[programs.along_an_axis]
+    for row in TABLE if size == 1 else EACH_KIND:
+        with subtests.test(row.name):
+            for results in each:
+                assert_same(results[row.name], row.expected(row.inputs()))
+
+
+def test_sync_inside_pmap_loses_no_bit(job_of):
+    expected = {"sum": 2**40 + 3.125, "max": 2**40, "each": [2**40, 1, 0.125, 2]}
+    for results in job_of("jax", 2)[programs.under_pmap]:
+        np.testing.assert_equal(results, expected)
+
+
+def test_sync_along_one_or_both_axes_of_a_mesh(job_of):
+    for both, by_row, samples in job_of("jax", 3)[programs.two_axes]:
+        assert (both, by_row.tolist(), samples.tolist()) == (15, [1, 5, 9], [0, 1, 2, 3, 4, 5])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda state: distributed.sync(M.Mean(), state), "in shard_map or pmap pass axis_name"),
+        (lambda state: distributed.sync(M.Mean(), state, axis_name="i"), "there is no axis 'i'"),
+        (distributed.all_reduce, "inside a compiled function"),
+    ],
+)
+def test_inside_a_plain_jit_the_error_says_what_to_do(call, message):
+    with pytest.raises(ValueError, match=message):
+        jax.jit(call)(M.Mean().init("jax"))

@@ -1,0 +1,49 @@
+"""The main job, for an installed xutils that has at most one framework: `installed.py BACKEND`."""
+
+import sys
+import tempfile
+from importlib.resources import files
+from importlib.util import find_spec
+
+import numpy as np
+
+import xutils as xu
+from xutils import metrics as M
+
+backend = sys.argv[1]
+absent = {"torch", "jax"} - {backend}
+assert "site-packages" in xu.__file__
+assert not any(map(find_spec, absent))
+assert files("xutils").joinpath("py.typed").is_file()
+
+if backend == "torch":
+    import torch
+
+    model = torch.nn.Sequential(torch.nn.Dropout(0.9), torch.nn.LayerNorm(3))
+elif backend == "jax":
+    from flax import nnx
+
+    model = nnx.Sequential(nnx.Dropout(0.9, rngs=nnx.Rngs(0)), nnx.LayerNorm(3, rngs=nnx.Rngs(0)))
+else:
+    model = np.tanh
+
+batches = [(np.eye(3), np.array([0, 1, 2])), (np.eye(3)[:1], np.array([2]))]
+report = xu.evaluate(model, batches, {"accuracy": M.Accuracy()}, jit=True)
+assert report == {"accuracy": 0.75}
+
+with tempfile.TemporaryDirectory() as folder:
+    xu.serialization.save(f"{folder}/report.safetensors", dict(report))
+    assert xu.serialization.load(f"{folder}/report.safetensors") == report
+
+forgotten = {name: lambda name=name: M.Mean().init(name) for name in absent}
+forgotten["plot"] = lambda: xu.plot.confusion_matrix(np.eye(2))
+for extra, use in forgotten.items():
+    try:
+        use()
+    except ModuleNotFoundError as error:
+        message = str(error)
+    else:
+        message = ""
+    assert f"'{extra}' extra" in message, extra
+
+print(report)

@@ -1,0 +1,73 @@
+"""The array libraries that tests run on, each behind the same two conversions."""
+
+import contextlib
+import dataclasses
+import importlib
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from xutils.backend import arrays_for
+
+ROOT = Path(__file__).parent.parent
+
+
+def environment(**variables):
+    """The environment for a process that a test starts."""
+    path = os.pathsep.join([str(ROOT), str(ROOT / "backends")])
+    return {**os.environ, "PYTHONPATH": path, **variables}
+
+
+@dataclasses.dataclass(frozen=True)
+class Library:
+    """`lib(array)` takes NumPy data there; `to_numpy` brings any array back."""
+
+    name: str
+    device: str = "cpu"
+
+    @property
+    def backend(self):
+        return self.name.partition("-")[0]
+
+    @property
+    def has_float64(self):
+        return self.name not in ("jax", "strict-float32")
+
+    def __call__(self, value):
+        value = np.asarray(value)
+        if value.dtype == np.float64 and not self.has_float64:
+            value = value.astype(np.float32)
+        if self.backend == "numpy":
+            return value.copy()
+        if self.backend == "torch":
+            torch = importlib.import_module("torch")
+            if value.dtype.name == "bfloat16":
+                return torch.tensor(value.astype(np.float32), device=self.device).bfloat16()
+            return torch.tensor(value.copy(), device=self.device)
+        if self.backend == "jax":
+            return importlib.import_module("jax.numpy").array(value)
+        strict = importlib.import_module("array_api_strict")
+        # Off the default device, strict refuses arrays that were made without `device=`.
+        device = strict.Device("device1" if self.has_float64 else "no_float64")
+        return strict.asarray(value.copy(), device=device)
+
+    @contextlib.contextmanager
+    def active(self):
+        if self.backend != "jax":
+            yield self
+            return
+        jax = importlib.import_module("jax")
+        with jax.enable_x64(self.has_float64):
+            yield self
+
+
+def to_numpy(array):
+    return arrays_for(array)[0].to_numpy(array)
+
+
+def params(*names):
+    """Parameters for those libraries, marked with the framework that each needs."""
+    marks = {"torch": pytest.mark.torch, "jax": pytest.mark.jax, "jax-x64": pytest.mark.jax}
+    return [pytest.param(name, marks=marks.get(name, ()), id=name) for name in names]

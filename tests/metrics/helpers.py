@@ -1,0 +1,54 @@
+"""Short ways to run a metric and to compare results."""
+
+import dataclasses
+
+import numpy as np
+
+from tests.libraries import to_numpy
+from xutils._tree import tree_map
+
+
+def take(inputs, index):
+    return {name: array[index] for name, array in inputs.items()}
+
+
+def flat(result, prefix=""):
+    """A result, or a reference's, as a dict of flat names like a Report's."""
+    if not isinstance(result, dict):
+        return {prefix: result}
+    return {k: v for key, part in result.items() for k, v in flat(part, f"{prefix}/{key}").items()}
+
+
+def on(lib, inputs):
+    return {name: lib(array) for name, array in inputs.items()}
+
+
+def run(lib, metric, *inputs, **named):
+    """The result of one batch, in NumPy."""
+    state = metric.init(lib(0.0))
+    state = metric.update(state, *map(lib, inputs), **on(lib, named))
+    return tree_map(to_numpy, metric.compute(state))
+
+
+def assert_same(result, expected, rtol=1e-5):
+    result, expected = flat(result), flat(expected)
+    assert result.keys() == expected.keys()
+    for key, value in result.items():
+        value = to_numpy(value)
+        assert value.shape == np.shape(expected[key]), key
+        np.testing.assert_allclose(
+            value, to_numpy(expected[key]), rtol=rtol, atol=rtol / 10, err_msg=key
+        )
+
+
+def bounded(metric, capacity):
+    """The metric with a state of fixed size."""
+    if (
+        hasattr(metric, "capacity")
+        and metric.capacity is None
+        and not getattr(metric, "bins", None)
+    ):
+        return dataclasses.replace(metric, capacity=capacity)
+    if hasattr(metric, "metric"):
+        return dataclasses.replace(metric, metric=bounded(metric.metric, capacity))
+    return metric

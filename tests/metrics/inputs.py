@@ -1,0 +1,110 @@
+"""Makers of the table's inputs, each from a generator and a number of samples.
+
+Inputs are NumPy arrays by the names that `update` takes, with the samples on the first axis. Their
+floats are multiples of 1/64 below 4, which even bfloat16 holds exactly.
+"""
+
+import numpy as np
+from scipy import special
+
+CLASSES = 4
+
+
+def coarse(values, steps=64):
+    return (np.round(np.clip(values, -3.9, 3.9) * steps) / steps).astype(np.float32)
+
+
+def values(rng, n):
+    return {"values": coarse(rng.normal(size=(n, 3)))}
+
+
+def losses(rng, n):
+    return {"loss": coarse(rng.random(n))}
+
+
+def norms(rng, n):
+    return {"grad_norm": coarse(rng.random(n))}
+
+
+def classes(rng, n):
+    target = rng.permutation(n) % CLASSES
+    return {
+        "pred": coarse(rng.normal(size=(n, CLASSES)) + np.eye(CLASSES)[target], 4),
+        "target": target,
+    }
+
+
+def tokens(rng, n):
+    return {"pred": coarse(rng.normal(size=(n, 3, 5))), "target": rng.integers(0, 5, (n, 3))}
+
+
+def probabilities(rng, n):
+    pred = rng.multinomial(64, special.softmax(2 * rng.normal(size=(n, CLASSES)), -1)) / 64
+    return {"pred": pred.astype(np.float32), "target": rng.permutation(n) % CLASSES}
+
+
+def binary(rng, n):
+    target = rng.permutation(n) % 2
+    return {"pred": coarse(0.7 * rng.random(n) + 0.25 * target, 16), "target": target}
+
+
+def multilabel(rng, n):
+    target = rng.integers(0, 2, (n, CLASSES))
+    return {"pred": coarse(0.7 * rng.random((n, CLASSES)) + 0.25 * target, 16), "target": target}
+
+
+def label_maps(rng, n):
+    target = rng.integers(0, CLASSES, (n, 3, 5))
+    return {"pred": np.where(rng.random(target.shape) < 0.4, 1, target), "target": target}
+
+
+def noisy(shape, noise=0.4):
+    def make(rng, n):
+        target = rng.normal(size=(n, *shape)) + 0.5
+        return {
+            "pred": coarse(0.8 * target + noise * rng.normal(size=target.shape)),
+            "target": coarse(target),
+        }
+
+    make.__name__ = f"noisy{shape}"
+    return make
+
+
+def positives(rng, n):
+    return {"pred": coarse(rng.random(n) + 1), "target": coarse(rng.random(n) + 1)}
+
+
+def clips(rng, n):
+    return {**noisy((100,))(rng, n), "lengths": rng.integers(40, 101, n)}
+
+
+def long_clips(rng, n):
+    return {**noisy((600,))(rng, n), "lengths": rng.integers(300, 601, n)}
+
+
+def mixtures(rng, n):
+    inputs = noisy((3, 40))(rng, n)
+    return {**inputs, "pred": np.stack([rng.permutation(clip) for clip in inputs["pred"]])}
+
+
+def images(*shape):
+    def make(rng, n):
+        target = rng.random((n, *shape))
+        pred = np.clip(target + 0.2 * rng.normal(size=target.shape), 0, 1)
+        return {"pred": coarse(pred), "target": coarse(target)}
+
+    make.__name__ = f"images{shape}"
+    return make
+
+
+def queries(rng, n):
+    relevance = rng.integers(0, 4, (n, 6)) * (rng.random((n, 6)) < 0.4)
+    return {"pred": coarse(rng.random((n, 6)), 8), "target": relevance}
+
+
+def grouped(make):
+    def make_grouped(rng, n):
+        return {**make(rng, n), "group": rng.permutation(n) % 2}
+
+    make_grouped.__name__ = f"grouped_{make.__name__}"
+    return make_grouped

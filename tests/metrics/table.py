@@ -1,0 +1,306 @@
+"""Every metric, with inputs and an outside reference. The shared tests run on each row."""
+
+import dataclasses
+import zlib
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy import special, stats
+from sklearn import metrics as sk
+
+from tests.metrics import references as ref
+from tests.metrics.adapters import (
+    by_column,
+    by_group,
+    in_bins,
+    of_decisions,
+    of_pixels,
+    of_top_class,
+    one_vs_rest,
+    sklearn,
+    specificity,
+    top_class_outcomes,
+    top_k,
+)
+from tests.metrics.inputs import (
+    CLASSES,
+    binary,
+    classes,
+    clips,
+    grouped,
+    images,
+    label_maps,
+    long_clips,
+    losses,
+    mixtures,
+    multilabel,
+    noisy,
+    norms,
+    positives,
+    probabilities,
+    queries,
+    tokens,
+    values,
+)
+from xutils import metrics as M
+
+SAMPLES = 25  # divides by neither 2 nor 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    name: str
+    metric: M.Metric
+    make: Callable
+    reference: Callable
+    samples: int = SAMPLES
+    ordered: bool = False
+    """Whether the result lists the samples, in their order and without repeats."""
+
+    def inputs(self):
+        rng = np.random.default_rng(zlib.crc32(self.make.__name__.encode()))
+        return self.make(rng, self.samples)
+
+    def expected(self, inputs):
+        wide = {k: v.astype(np.float64) if v.dtype.kind == "f" else v for k, v in inputs.items()}
+        return self.reference(**wide)
+
+
+TABLE = [
+    Row("mean", M.Mean(), values, lambda values: values.mean()),
+    Row("sum", M.Sum(), values, lambda values: values.sum()),
+    Row("min", M.Min(), values, lambda values: values.min()),
+    Row("max", M.Max(), values, lambda values: values.max()),
+    Row("std", M.Std(correction=1), values, lambda values: values.std(ddof=1)),
+    Row("loss", M.Loss(), losses, lambda loss: loss.mean()),
+    Row("grad_norm", M.GradNorm(), norms, lambda grad_norm: grad_norm.mean()),
+    Row("mean_of", M.mean_of(M.si_sdr), clips, ref.unpadded_mean(ref.si_sdr)),
+    # Classification
+    Row(
+        "accuracy",
+        M.Accuracy(top_k=(1, 2)),
+        classes,
+        lambda pred, target: {f"top{k}": top_k(pred, target, k) for k in (1, 2)},
+    ),
+    Row(
+        "accuracy-multilabel",
+        M.Accuracy(threshold=0.5),
+        multilabel,
+        lambda pred, target: 1 - sk.hamming_loss(target, pred > 0.5),
+    ),
+    Row("confusion_matrix", M.ConfusionMatrix(CLASSES), classes, of_top_class(sk.confusion_matrix)),
+    Row(
+        "confusion_matrix-multilabel",
+        M.ConfusionMatrix(CLASSES, threshold=0.5),
+        multilabel,
+        of_decisions(sk.multilabel_confusion_matrix),
+    ),
+    Row(
+        "precision",
+        M.Precision(CLASSES, "weighted"),
+        classes,
+        of_top_class(sk.precision_score, average="weighted", zero_division=0),
+    ),
+    Row("recall", M.Recall(CLASSES, None), classes, of_top_class(sk.recall_score, average=None)),
+    Row("specificity", M.Specificity(CLASSES), classes, specificity),
+    Row(
+        "f1",
+        M.F1(CLASSES, "micro", threshold=0.5),
+        multilabel,
+        of_decisions(sk.f1_score, average="micro"),
+    ),
+    Row("fbeta", M.FBeta(beta=2, threshold=0.5), binary, of_decisions(sk.fbeta_score, beta=2)),
+    Row(
+        "balanced_accuracy",
+        M.BalancedAccuracy(CLASSES),
+        classes,
+        of_top_class(sk.balanced_accuracy_score),
+    ),
+    Row(
+        "matthews_correlation",
+        M.MatthewsCorrelation(CLASSES),
+        classes,
+        of_top_class(sk.matthews_corrcoef),
+    ),
+    Row(
+        "cohen_kappa",
+        M.CohenKappa(CLASSES, weighting="quadratic"),
+        classes,
+        of_top_class(sk.cohen_kappa_score, weights="quadratic"),
+    ),
+    Row("iou", M.IoU(CLASSES), label_maps, of_pixels(sk.jaccard_score, average="macro")),
+    Row("dice", M.Dice(CLASSES, None), label_maps, of_pixels(sk.f1_score, average=None)),
+    # Scores
+    Row(
+        "average_precision",
+        M.AveragePrecision(CLASSES),
+        multilabel,
+        sklearn(sk.average_precision_score),
+    ),
+    Row(
+        "average_precision-capacity",
+        M.AveragePrecision(capacity=90),
+        binary,
+        sklearn(sk.average_precision_score),
+    ),
+    Row(
+        "average_precision-bins",
+        M.AveragePrecision(CLASSES, "micro", bins=8),
+        multilabel,
+        sklearn(sk.average_precision_score, in_bins, average="micro"),
+    ),
+    Row(
+        "auroc",
+        M.AUROC(CLASSES, "weighted"),
+        classes,
+        one_vs_rest(sk.roc_auc_score, average="weighted"),
+    ),
+    Row("auroc-bins", M.AUROC(bins=8), binary, sklearn(sk.roc_auc_score, in_bins)),
+    Row("precision_recall_curve", M.PrecisionRecallCurve(), binary, ref.pr_points),
+    Row("roc_curve", M.ROCCurve(), binary, ref.roc_points),
+    Row(
+        "cross_entropy",
+        M.CrossEntropy(),
+        classes,
+        sklearn(sk.log_loss, lambda pred: special.softmax(pred, -1)),
+    ),
+    Row(
+        "perplexity",
+        M.Perplexity(),
+        tokens,
+        lambda pred, target: np.exp(ref.cross_entropy(pred, target).mean()),
+    ),
+    Row("brier_score", M.BrierScore(), probabilities, sklearn(sk.brier_score_loss)),
+    Row(
+        "calibration_error",
+        M.CalibrationError(bins=4),
+        probabilities,
+        top_class_outcomes(ref.calibration_error),
+    ),
+    Row(
+        "reliability_curve",
+        M.ReliabilityCurve(bins=4),
+        binary,
+        lambda pred, target: ref.reliability(pred, target, 4),
+    ),
+    # Regression
+    Row("mae", M.MAE(), noisy((3,)), sklearn(sk.mean_absolute_error)),
+    Row("mse", M.MSE(), noisy((3,)), sklearn(sk.mean_squared_error)),
+    Row("rmse", M.RMSE(), noisy(()), sklearn(sk.root_mean_squared_error)),
+    Row("mape", M.MAPE(), positives, sklearn(sk.mean_absolute_percentage_error)),
+    Row("r2", M.R2(3), noisy((3,)), sklearn(sk.r2_score)),
+    Row(
+        "explained_variance", M.ExplainedVariance(), noisy(()), sklearn(sk.explained_variance_score)
+    ),
+    Row("pearson", M.Pearson(3, None), noisy((3,)), by_column(stats.pearsonr)),
+    Row("spearman", M.Spearman(3, None), noisy((3,)), by_column(stats.spearmanr)),
+    Row(
+        "cosine_similarity",
+        M.CosineSimilarity(),
+        noisy((3,)),
+        lambda pred, target: np.diag(sk.pairwise.cosine_similarity(pred, target)).mean(),
+    ),
+    # Ranking
+    Row(
+        "precision_at_k",
+        M.PrecisionAtK(3),
+        queries,
+        ref.over_all_tie_orders(lambda hits: hits[:3].mean()),
+    ),
+    Row(
+        "recall_at_k",
+        M.RecallAtK(3),
+        queries,
+        ref.over_all_tie_orders(lambda hits: hits[:3].sum() / max(hits.sum(), 1)),
+    ),
+    Row("hit_rate", M.HitRate(2), queries, ref.over_all_tie_orders(lambda hits: hits[:2].any())),
+    Row(
+        "mrr",
+        M.MRR(),
+        queries,
+        ref.over_all_tie_orders(lambda hits: hits.any() / (1 + hits.argmax())),
+    ),
+    Row("ndcg", M.NDCG(4), queries, sklearn(sk.ndcg_score, k=4)),
+    # Audio
+    Row("snr", M.SNR(), clips, ref.unpadded_mean(ref.snr)),
+    Row("si_sdr", M.SISDR(), noisy((2, 40)), ref.unpadded_mean(ref.si_sdr)),
+    Row("si_snr", M.SISNR(), clips, ref.unpadded_mean(ref.si_snr)),
+    Row(
+        "segmental_snr",
+        M.SegmentalSNR(16, 8),
+        clips,
+        ref.unpadded_mean(partial(ref.segmental_snr, size=16, hop=8)),
+    ),
+    Row(
+        "stft_distance",
+        M.STFTDistance(8000),
+        long_clips,
+        ref.unpadded_mean(
+            partial(ref.stft_distance, resolutions=[(128, 32), (256, 64), (512, 128)])
+        ),
+        samples=7,
+    ),
+    Row(
+        "permutation_invariant",
+        M.PermutationInvariant(),
+        mixtures,
+        ref.unpadded_mean(ref.best_assignment),
+    ),
+    # Images
+    Row(
+        "psnr",
+        M.PSNR(data_range=1.0),
+        images(3, 6, 7),
+        lambda pred, target: ref.psnr(pred, target).mean(),
+    ),
+    Row(
+        "ssim",
+        M.SSIM(data_range=1.0),
+        images(2, 13, 15),
+        lambda pred, target: ref.ssim(pred, target).mean(),
+        samples=7,
+    ),
+    Row(
+        "ms_ssim",
+        M.MSSSIM(data_range=1.0, channel_axis=None),
+        images(161, 166),
+        lambda pred, target: np.mean([*map(ref.ms_ssim_of_plane, pred, target)]),
+        samples=7,
+    ),
+    # Wrappers, and under Grouped each kind of state
+    Row(
+        "interval",
+        M.Interval(M.MAE()),
+        noisy((3,)),
+        lambda pred, target: ref.student_interval(np.abs(pred - target).mean(1)),
+    ),
+    Row("per_sample", M.PerSample(M.SNR()), noisy((40,)), ref.snr, ordered=True),
+    Row(
+        "grouped",
+        M.Grouped(M.MAE(), 2),
+        grouped(noisy((3,))),
+        by_group(sklearn(sk.mean_absolute_error)),
+    ),
+    Row(
+        "grouped-counts",
+        M.Grouped(M.Accuracy(), 2),
+        grouped(classes),
+        by_group(of_top_class(sk.accuracy_score)),
+    ),
+    Row(
+        "grouped-extreme",
+        M.Grouped(M.Min(), 2),
+        grouped(values),
+        by_group(lambda values: values.min()),
+    ),
+    Row(
+        "grouped-moments", M.Grouped(M.R2(), 2), grouped(noisy(())), by_group(sklearn(sk.r2_score))
+    ),
+    Row(
+        "grouped-samples",
+        M.Grouped(M.AUROC(), 2),
+        grouped(binary),
+        by_group(sklearn(sk.roc_auc_score)),
+    ),
+]

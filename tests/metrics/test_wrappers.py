@@ -1,0 +1,102 @@
+"""Intervals cover at their stated rate, and wrappers combine."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import xutils as xu
+from tests.metrics import references
+from tests.metrics.helpers import assert_same, run
+from xutils import metrics as M
+
+TRIALS = 4000
+
+
+def coverage(metric, truth, **inputs):
+    """How often the interval of a trial, one entry of the inputs' first axis, holds `truth`."""
+    flat = {name: array.reshape(-1, *array.shape[2:]) for name, array in inputs.items()}
+    group = np.repeat(np.arange(TRIALS), next(iter(inputs.values())).shape[1])
+    result = run(np.asarray, M.Grouped(metric, TRIALS), **flat, group=group)
+    return np.mean((result["low"] <= truth) & (truth <= result["high"]))
+
+
+def three_sigma(level):
+    return pytest.approx(level, abs=3 * np.sqrt(level * (1 - level) / TRIALS))
+
+
+@pytest.mark.parametrize(("size", "level"), [(3, 0.95), (10, 0.8), (100, 0.99)])
+def test_the_interval_of_a_mean_covers(size, level):
+    values = np.random.default_rng(0).normal(5, 2, (TRIALS, size))
+    assert coverage(M.Interval(M.Mean(), level), 5, values=values) == three_sigma(level)
+
+
+@pytest.mark.parametrize(("size", "rate"), [(200, 0.7), (100, 0.97)])
+def test_the_interval_of_an_accuracy_covers(size, rate):
+    hits = np.random.default_rng(0).random((TRIALS, size)) < rate
+    # The count of hits is discrete, so no interval can cover at exactly the stated rate.
+    covered = coverage(M.Interval(M.Accuracy(threshold=0.5)), rate, pred=hits, target=hits | True)
+    assert 0.94 < covered < 0.975
+
+
+def test_the_interval_covers_when_the_tokens_of_a_sequence_are_correlated():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(TRIALS, 80, 1)) + 0.3 * rng.normal(size=(TRIALS, 80, 8))
+    mask = np.arange(8) < rng.integers(1, 9, (TRIALS, 80, 1))
+    assert coverage(M.Interval(M.Mean()), 0, values=values, mask=mask) == three_sigma(0.95)
+
+
+@pytest.mark.parametrize(("size", "error"), [(2, 1e-9), (3, 1e-9), (4, 2e-3), (10, 1e-5)])
+def test_small_samples_get_students_interval(size, error):
+    values = np.arange(size, dtype=float) - (size - 1) / 2
+    assert_same(
+        run(np.asarray, M.Interval(M.Mean()), values), references.student_interval(values), error
+    )
+
+
+def test_an_accuracy_gets_wilsons_interval(lib):
+    hits = np.arange(2000) < 1990
+    result = run(lib, M.Interval(M.Accuracy(threshold=0.5)), hits, hits | True)
+    low, high = stats.binomtest(1990, 2000).proportion_ci(method="wilson")
+    assert_same(result, {"mean": 0.995, "low": low, "high": high})
+    perfect = run(lib, M.Interval(M.Accuracy(threshold=0.5)), hits, hits)
+    assert 0.99 < perfect["low"] < perfect["high"] == pytest.approx(1)
+
+
+def test_one_sample_has_no_interval(lib):
+    assert_same(run(lib, M.Interval(M.Mean()), [3.0]), {"mean": 3, "low": np.nan, "high": np.nan})
+
+
+def test_wrappers_keep_keys_sources_and_the_final_function(backend):
+    evaluator = xu.Evaluator(
+        {
+            "acc": M.PerSample(M.Accuracy((1, 2)).on(pred="logits")),
+            "rmse": M.Interval(M.RMSE().on(pred="guess")),
+            "loss": M.Grouped(M.Loss(), 2).on(group="speaker"),
+        }
+    )
+    logits, target = backend([[3.0, 2, 1], [3, 2, 1], [3, 2, 1]]), backend([0, 1, 2])
+    evaluator.update(
+        None, target, logits=logits, guess=[3, 4, 5], loss={"kl": [1, 2, 4]}, speaker=[0, 1, 1]
+    )
+    expected = {
+        "acc/top1": np.array([1, 0, 0]),
+        "acc/top2": np.array([1, 1, 0]),
+        "loss/kl": np.array([1, 3]),
+    }
+    assert_same(
+        dict(evaluator.compute()), expected | {"rmse/mean": 3, "rmse/low": 3, "rmse/high": 3}
+    )
+
+
+def test_a_batch_of_one_loss_is_one_sample():
+    assert run(np.asarray, M.PerSample(M.Loss()), [3.0]).tolist() == [3]
+
+
+def test_a_nan_score_spoils_only_its_own_group(lib):
+    result = run(lib, M.Grouped(M.F1(2), 2), [[1.0, 0.0], [np.nan, 0.0]], [0, 0], group=[0, 1])
+    assert_same(result, np.array([1, np.nan]))
+
+
+def test_a_small_group_keeps_its_precision_beside_a_huge_one(lib):
+    result = run(lib, M.Grouped(M.Mean(), 2), np.float32([1e20, 1e-20, 3e-20]), group=[0, 1, 1])
+    np.testing.assert_allclose(result, [1e20, 2e-20], rtol=1e-6)

@@ -1,0 +1,70 @@
+"""The code in the manual and in the docstrings runs, and the manual agrees with the code."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import subprocess
+import sys
+
+import pytest
+
+import xutils
+from tests.libraries import ROOT, environment
+from xutils import metrics as M
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MODULES = [module.name for module in pkgutil.walk_packages(xutils.__path__, "xutils.")]
+
+
+def code_of(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.torch
+@pytest.mark.jax
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name
+)
+def test_the_code_of_a_page_runs(page, tmp_path):
+    # In a process of its own, since pages set seeds and switches, and register metrics.
+    script = tmp_path / "page.py"
+    script.write_text("\n".join(code_of(page)))
+    done = subprocess.run(
+        [sys.executable, script],
+        cwd=tmp_path,
+        env=environment(MPLBACKEND="agg"),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_docstrings_examples_hold(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    results = [doctest.testmod(importlib.import_module(name)) for name in MODULES]
+    assert (
+        sum(result.failed for result in results) == 0 < sum(result.attempted for result in results)
+    )
+
+
+def test_the_table_of_metrics_is_in_step_with_the_registry():
+    rows = re.findall(
+        r"^\| `(\w+)\(.*?` \| `(\w+)` \|", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE
+    )
+    ours = {
+        name: cls for name, cls in M.registered().items() if cls.__module__.startswith("xutils.")
+    }
+    assert sorted(rows) == sorted((cls.__name__, name) for name, cls in ours.items())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_the_readme_lists_every_page(page):
+    for target in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text()):
+        assert (page.parent / target).exists(), target
+    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = re.findall(r"^.*install nox.*$", PAGES[0].read_text(), re.MULTILINE)
+    assert command in (ROOT / ".ci/run").read_text()

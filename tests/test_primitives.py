@@ -1,0 +1,180 @@
+"""The backends' primitives against the defaults, on a CPU's path and on an accelerator's."""
+
+import numpy as np
+import pytest
+
+from tests.libraries import Library, to_numpy
+from xutils._tree import tree_leaves
+from xutils.backend import arrays_for
+
+RNG = np.random.default_rng(0)
+PORTABLE = Library("strict")
+TAPS = (0.1, 0.5, 0.15, 0.25)
+
+
+def floats(*shape, nan=False):
+    values = np.float32(RNG.integers(-8, 8, shape) / 4)
+    return np.where(RNG.random(shape) < 0.05, np.nan, values) if nan else values
+
+
+def integers(stop, *shape):
+    return RNG.integers(0, stop, shape)
+
+
+def row_sums(ops, first, second, factor):
+    return ops.xp.sum(first * second, axis=-1) * factor
+
+
+CASES = {
+    "count_true": (lambda ops, x: ops.count_true(x > 0), [floats(9, 2)]),
+    "count_true, long": (lambda ops, x: ops.count_true(x > 0), [floats(70_001)]),
+    "fold": (lambda ops, x: ops.fold(lambda a, b: (a[0] + b[0],), (x,)), [floats(40_001, 2)]),
+    "segment_sum": (lambda ops, *x: ops.segment_sum(*x, 7), [floats(30, 2), integers(5, 30)]),
+    "segment_max": (
+        lambda ops, *x: ops.segment_max(*x, 7),
+        [floats(30, 2, nan=True), integers(5, 30)],
+    ),
+    "segment_count": (lambda ops, x: ops.segment_count(x, 7), [integers(5, 70_001)]),
+    "segment_count, short": (lambda ops, x: ops.segment_count(x, 7), [integers(5, 30)]),
+    "pick, of a table": (lambda ops, *x: ops.pick(*x), [floats(4, 5), integers(5, 4)]),
+    "pick": (lambda ops, *x: ops.pick(*x), [floats(3, 4, 5), integers(5, 3, 4)]),
+    "put_rows": (
+        lambda ops, *x: ops.put_rows(*x),
+        [floats(4, 2), np.array([2, 4, 0, 4]), floats(4, 2)],
+    ),
+    "join_rows": (
+        lambda ops, *x: ops.join_rows(list(x)),
+        [floats(0, 3), floats(300, 3), floats(2, 3)],
+    ),
+    "join_rows, long": (
+        lambda ops, *x: ops.join_rows(list(x)),
+        [floats(1500, 900), floats(1, 900), floats(1100, 900)],
+    ),
+    "keep_only": (
+        lambda ops, x: ops.xp.sum(ops.keep_only(x > 0, x)[0], axis=-1),
+        [floats(4, 20, nan=True)],
+    ),
+    "count_ahead": (
+        lambda ops, *x: ops.count_ahead(*x),
+        [floats(6, 9, 11, nan=True), integers(11, 6, 9)],
+    ),
+    "count_ahead without ties": (
+        lambda ops, *x: ops.count_ahead(*x),
+        [np.float32(RNG.random((6, 9))), integers(9, 6)],
+    ),
+    "count_ahead, long": (
+        lambda ops, *x: ops.count_ahead(*x),
+        [floats(600, 1001, nan=True), integers(1001, 600)],
+    ),
+    "count_ahead, long and without ties": (
+        lambda ops, *x: ops.count_ahead(*x),
+        [np.float32(RNG.permutation(9000).reshape(9, 1000)), integers(1000, 9)],
+    ),
+    "count_ahead of one row": (
+        lambda ops, *x: ops.count_ahead(*x),
+        [floats(1) + np.float32([1, 3, 2]), integers(3)],
+    ),
+    "count_ahead, a tie beside a NaN": (
+        lambda ops, *x: ops.count_ahead(*x),
+        [np.float32([[np.nan, 1], [2, 2]]), np.array([0, 1])],
+    ),
+    "weight_above": (
+        lambda ops, *x: ops.weight_above(*x),
+        [floats(3, 40), abs(floats(3, 40)), floats(3, 9)],
+    ),
+    "weight_above, equal weights": (
+        lambda ops, *x: ops.weight_above(*x),
+        [floats(3, 40), np.full((3, 40), 0.5, "f"), floats(3, 9)],
+    ),
+    "energy_and_error": (
+        lambda ops, *x: ops.energy_and_error(*x),
+        [floats(5, 2, 51_205), floats(5, 2, 51_205)],
+    ),
+    "squared_distance": (lambda ops, *x: ops.squared_distance(*x), [floats(77), floats(77)]),
+    "separable_filter": (lambda ops, x: ops.separable_filter(x, TAPS), [floats(2, 35, 41)]),
+    "separable_filter, tiny": (lambda ops, x: ops.separable_filter(x, TAPS), [floats(1, 4, 6)]),
+    "map_rows": (
+        lambda ops, x: ops.map_rows(lambda row: {"top": ops.xp.max(row)}, x),
+        [floats(3, 9000)],
+    ),
+    "map_blocks": (
+        lambda ops, *x: ops.map_blocks(row_sums, x, 2),
+        [floats(5, 400_000), floats(5, 400_000)],
+    ),
+}
+
+
+@pytest.fixture(params=["own device", "as on an accelerator"])
+def ops(request, backend, monkeypatch):
+    ops, _ = arrays_for(backend(0.0))
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    if request.param == "as on an accelerator":
+        monkeypatch.setattr(type(ops), "on_host", lambda self, array: False)
+    return ops
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_primitive_equals_its_default(backend, ops, name):
+    call, inputs = CASES[name]
+    portable, _ = arrays_for(PORTABLE(0.0))
+    expected = call(portable, *map(PORTABLE, inputs))
+    with ops.quiet():
+        found = call(ops, *map(backend, inputs))
+    for ours, default in zip(tree_leaves(found), tree_leaves(expected), strict=True):
+        assert ours.shape == default.shape
+        np.testing.assert_allclose(to_numpy(ours), to_numpy(default), rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("repeats", [1, 100])
+def test_surely_below_never_vouches_for_a_bad_value(backend, ops, repeats):
+    assert not ops.surely_below(backend([0, 3] * repeats), 3)
+    assert not ops.surely_below(backend([-1, 2] * repeats), 3)
+
+
+@pytest.mark.torch
+def test_the_compiled_forms_of_long_counts_and_sums():
+    import torch
+
+    ops, index = arrays_for(torch.ones(1))[0], integers(5, 70_001)
+    count = torch.compile(lambda x: ops.segment_count(x, 7), fullgraph=True, backend="aot_eager")
+    assert count(torch.tensor(index)).tolist() == np.bincount(index, minlength=7).tolist()
+    pair = floats(2, 70_001), floats(2, 70_001)
+    distance = torch.compile(ops.squared_distance, fullgraph=True, backend="aot_eager")
+    expected = np.square(pair[0] - pair[1]).sum(-1)
+    np.testing.assert_allclose(distance(*map(torch.tensor, pair)), expected, rtol=1e-6)
+
+
+@pytest.mark.torch
+def test_the_compiled_form_of_count_ahead_takes_any_number_of_classes():
+    import torch
+
+    ops, _ = arrays_for(torch.ones(1))
+    compiled = torch.compile(ops.count_ahead, fullgraph=True, dynamic=True, backend="aot_eager")
+    for classes in (11, 30):
+        pair = torch.tensor(floats(6, classes, nan=True)), torch.tensor(integers(classes, 6))
+        assert compiled(*pair).tolist() == ops.count_ahead(*pair).tolist()
+
+
+@pytest.mark.torch
+def test_huge_inputs_are_compiled_in_blocks(monkeypatch):
+    import torch
+
+    monkeypatch.setattr("xutils_torch.cpu.HUGE", 0)
+    pair = torch.rand(11, 5), torch.rand(11, 5)
+    ops, _ = arrays_for(*pair)
+    compiled = torch.compile(ops.map_blocks, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(row_sums, pair, 2), row_sums(ops, *pair, 2))
+
+
+@pytest.mark.torch
+def test_the_filter_ignores_a_request_for_lower_precision():
+    import torch
+
+    planes = torch.rand(2, 64, 64)
+    ops, _ = arrays_for(planes)
+    expected = ops.separable_filter(planes.double(), TAPS).float()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        torch.testing.assert_close(ops.separable_filter(planes, TAPS), expected, rtol=0, atol=1e-6)
+    finally:
+        torch.set_float32_matmul_precision("highest")
