@@ -1,0 +1,1 @@
+"""xutils against the single-framework libraries. Run `python -m benchmarks --help`."""
