@@ -14,6 +14,7 @@ import xutils_numpy.arrays
 from xutils._tree import has_text
 from xutils.backend.arrays import Array, Arrays, DTypeKind, Function, Parts, of_numbers
 from xutils_jax import cpu
+from xutils_jax.compiling import Reusable
 from xutils_jax.meshes import JaxMeshArrays, from_host
 
 
@@ -62,6 +63,9 @@ class JaxArrays(JaxMeshArrays):
 
     def compile(self, function: Function) -> Function:
         return cast(Function, jax.jit(function))
+
+    def compile_for_reuse(self, function: Function) -> Callable[[], Function]:
+        return cast(Callable[[], Function], Reusable(function).renewed)
 
     def fuse(self, function: Function) -> Function:
         return cast(Function, _fused(function))

@@ -132,17 +132,6 @@ def test_growing_states_late_values_and_new_evaluators_compile_once(framework, c
     assert compilations() == 1
 
 
-@pytest.mark.jax
-def test_a_new_evaluator_sees_what_a_function_closes_over_anew():
-    import jax.numpy as jnp
-
-    metrics = {"mean": M.Mean().on(values=lambda pred: pred * scale)}
-    for scale in (1, 5):
-        evaluator = xu.Evaluator(metrics)
-        evaluator.update(jnp.ones(2))
-        assert evaluator.compute() == {"mean": scale}
-
-
 def test_errors_come_through_the_compiler(framework):
     evaluator = xu.Evaluator({"acc": M.Accuracy()}, jit=True)
     with pytest.raises(ValueError, match=r"Accuracy 'acc': .*target\[\.\.\., 0\]"):

@@ -92,6 +92,11 @@ class Arrays:
         """`function` of trees of arrays, compiled once for each set of shapes."""
         return function
 
+    def compile_for_reuse(self, function: Function) -> Callable[[], Function]:
+        """A source of the compiled `function`, up to date with what that reads from outside."""
+        compiled = self.compile(function)
+        return lambda: compiled
+
     def fuse(self, function: Function) -> Function:
         """A short `function(ops, *arrays)` as one operation, where that is as good as free."""
         return function

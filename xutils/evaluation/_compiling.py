@@ -16,9 +16,8 @@ class CompiledSteps:
     Where shapes keep changing, compiling each costs more than it saves.
     """
 
-    def __init__(self, program: Any, *, shared: bool = True) -> None:
+    def __init__(self, program: Any) -> None:
         self._program = program
-        self._compile = _compiled if shared else _compiled.__wrapped__
         self._steps: dict[Hashable, Callable[..., Any]] = {}
 
     def for_batch(
@@ -34,15 +33,15 @@ class CompiledSteps:
                 )
             if len(self._steps) >= MOST_SHAPES and may_decline():
                 return None
-            self._steps[shapes] = self._compile(self._program, ops, shapes)
+            self._steps[shapes] = _compiled(self._program, ops, shapes)()
         return self._steps[shapes]
 
 
 @functools.lru_cache(maxsize=128)
-def _compiled(program: Any, ops: Arrays, shapes: Hashable) -> Callable[..., Any]:
+def _compiled(program: Any, ops: Arrays, shapes: Hashable) -> Callable[[], Callable[..., Any]]:
     """Shared, so that a new Evaluator or a second `evaluate` compiles nothing."""
 
     def step(*arguments: Any) -> Any:
         return program.step(ops, *arguments)
 
-    return ops.compile(step)
+    return ops.compile_for_reuse(step)

@@ -39,9 +39,7 @@ class Evaluator:
     def __init__(self, metrics: Mapping[str, Metric], *, jit: bool | None = None) -> None:
         self._suite = Suite.of(metrics)
         self._jit = jit
-        # What a user's function closes over may have changed since it was last compiled.
-        self._compiled = CompiledSteps(self._suite, shared=self._suite.is_built_in)
-        self._ledger = Ledger(self._suite)
+        self.reset()
 
     def update(
         self,
@@ -89,6 +87,7 @@ class Evaluator:
 
     def reset(self) -> None:
         """Forget all batches."""
+        self._compiled = CompiledSteps(self._suite)
         self._ledger = Ledger(self._suite)
 
     def merge(self, other: "Evaluator") -> None:
