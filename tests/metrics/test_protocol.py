@@ -1,6 +1,6 @@
 """Masks, bad input, sources, losses and the registry: what all metrics share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
@@ -196,6 +196,16 @@ def test_a_metric_with_its_own_init_is_told_to_be_a_dataclass():
         class Scaled(M.Metric):
             def __init__(self, scale):
                 self.scale = scale
+
+
+@pytest.mark.parametrize(("eq", "compare"), [(False, True), (True, False)])
+def test_metrics_that_differ_cannot_be_declared_equal(eq, compare):
+    @dataclass(frozen=True, eq=eq)
+    class Scaled(M.Mean):
+        scale: float = field(default=1.0, compare=compare)
+
+    with pytest.raises(TypeError, match="Scaled must compare all its options"):
+        Scaled(scale=2.0)
 
 
 def test_a_users_metric_gets_masks_faults_and_groups(lib):

@@ -192,6 +192,11 @@ class Metric:
 
     def __post_init__(self) -> None:
         for option in dataclasses.fields(self):
+            if not (option.compare and self.__dataclass_params__.eq):  # type: ignore[attr-defined]
+                raise TypeError(
+                    f"equal metrics share compiled code, so {type(self).__name__} must compare all "
+                    "its options: leave out eq=False and compare=False, and give arrays as tuples"
+                )
             object.__setattr__(self, option.name, _frozen(getattr(self, option.name)))
         try:
             self.check_options()
