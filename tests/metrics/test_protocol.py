@@ -208,6 +208,29 @@ def test_metrics_that_differ_cannot_be_declared_equal(eq, compare):
         Scaled(scale=2.0)
 
 
+@pytest.mark.parametrize(
+    ("kind", "reduce"),
+    [
+        (M.kinds.Mean(), lambda values: values.mean()),
+        (M.kinds.Sum((2,)), lambda values: values.mean(0)),
+        (M.kinds.Moments(variables=2), lambda values: values.mean(0)),
+        (M.kinds.Counts((2,)), lambda values: values.argmax()),
+        (M.kinds.Samples(), lambda values: {"value": values.mean()}),
+    ],
+)
+def test_a_measure_that_reduces_over_the_batch_is_refused(backend, kind, reduce):
+    @dataclass(frozen=True)
+    class Reduced(M.Metric):
+        def fields(self):
+            return {"level": kind}
+
+        def measure(self, batch, values):
+            return {"level": reduce(values)}
+
+    with pytest.raises(ValueError, match=r"Reduced: .*'level'.* whole batch"):
+        Reduced().update(Reduced().init(), backend(np.eye(2)))
+
+
 def test_a_users_metric_gets_masks_faults_and_groups(lib):
     @dataclass(frozen=True)
     class GeometricMean(M.Metric):

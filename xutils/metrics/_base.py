@@ -11,7 +11,7 @@ import numpy as np
 from xutils._tree import is_array, tree_leaves, tree_map
 from xutils.backend import Array, Arrays, arrays_for, arrays_like
 from xutils.metrics._batch import Batch, Weighted
-from xutils.metrics._checks import InputError
+from xutils.metrics._checks import InputError, check_not_reduced
 from xutils.metrics._schema import Fields, Schema, State, host, pack, unpack
 from xutils.metrics._sources import (
     Inputs,
@@ -177,6 +177,7 @@ class Metric:
     # The machinery, which the Evaluator shares
 
     _declared_inputs: ClassVar[dict[str, bool]] = {}
+    _is_users: ClassVar[bool] = False
     _schema: ClassVar[Schema]
     _routes: ClassVar[list[Route]]
     _faults: ClassVar[dict[str, str | None]]
@@ -187,8 +188,10 @@ class Metric:
                 f"{cls.__name__} must not define __init__ or __post_init__: declare its options "
                 "under @dataclass(frozen=True), and check them in check_options()"
             )
+        measure = getattr(cls, "per_sample", cls.measure)
         # Read here, for torch.compile cannot read a signature when it traces a construction.
-        cls._declared_inputs = inputs_of(getattr(cls, "per_sample", cls.measure), skip=2)
+        cls._declared_inputs = inputs_of(measure, skip=2)
+        cls._is_users = not measure.__module__.startswith("xutils.")
 
     def __post_init__(self) -> None:
         for option in dataclasses.fields(self):
@@ -249,6 +252,8 @@ class Metric:
             kind = self._schema.get(name) or self._schema.get(name.partition("/")[0])
             if kind is None:
                 raise InputError(f"measure gave {name!r}, which fields() and faults() do not name")
+            if self._is_users and name in measured:
+                check_not_reduced(name, values, kind.sample_ndim, inputs)
             if isinstance(values, Weighted):
                 deltas[name] = kind.delta(batch._reweighted(values.weights), values.values)
             else:

@@ -5,6 +5,7 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
+from xutils._tree import is_array, tree_leaves
 from xutils.backend import Array, Arrays, arrays_for
 
 P = ParamSpec("P")
@@ -73,6 +74,16 @@ def same_shape(pred: Array, target: Array) -> None:
         raise InputError(
             f"pred has shape {tuple(pred.shape)} and target {tuple(target.shape)}; they must be "
             "equal, so reshape one of them (nothing is broadcast)"
+        )
+
+
+def check_not_reduced(field: str, values: Any, sample_ndim: int, inputs: Any) -> None:
+    """A value for each batch, such as its mean, would make the result depend on the batch size."""
+    is_batch = any(is_array(leaf) and leaf.ndim > 0 for leaf in tree_leaves(inputs))
+    if is_batch and tree_leaves(values)[0].ndim == sample_ndim:
+        raise InputError(
+            f"measure gave {field!r} one value for the whole batch, but must give one a sample: "
+            "leave the reduction to the field's kind, or give a single sample a batch axis"
         )
 
 

@@ -29,6 +29,11 @@ class Kind:
         return False
 
     @property
+    def sample_ndim(self) -> int:
+        """How many axes the values of a single sample have."""
+        return len(self.shape)
+
+    @property
     def saved_shape(self) -> Shape:
         groups = () if self.groups is None else (self.groups,)
         return (*groups, *self.shape, *self._held_as)

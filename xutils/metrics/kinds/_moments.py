@@ -29,6 +29,10 @@ class Moments(Kind):
     variables: int = 1
 
     @property
+    def sample_ndim(self) -> int:
+        return len(self.shape) + 1
+
+    @property
     def _held_as(self) -> Shape:
         return (1 + self.variables + self.variables**2,)
 

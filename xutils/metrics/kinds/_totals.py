@@ -51,6 +51,10 @@ class Counts(Kind):
 
     adds_up = True
 
+    @property
+    def sample_ndim(self) -> int:
+        return 0
+
     def delta(self, batch: Batch, values: Array | tuple[Array, Array]) -> Array:
         ops, xp = batch.ops, batch.xp
         values, amounts = values if isinstance(values, tuple) else (values, None)
