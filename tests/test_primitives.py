@@ -93,6 +93,13 @@ CASES = {
     "squared_distance": (lambda ops, *x: ops.squared_distance(*x), [floats(77), floats(77)]),
     "separable_filter": (lambda ops, x: ops.separable_filter(x, TAPS), [floats(2, 35, 41)]),
     "separable_filter, tiny": (lambda ops, x: ops.separable_filter(x, TAPS), [floats(1, 4, 6)]),
+    **{
+        f"separable_filter, {shape}": (
+            lambda ops, x: ops.separable_filter(x, TAPS),
+            [floats(*shape)],
+        )
+        for shape in [(2, 2, 261, 263), (1, 259, 256), (5, 20_000), (20_000, 4), (0, 300, 300)]
+    },
     "map_rows": (
         lambda ops, x: ops.map_rows(lambda row: {"top": ops.xp.max(row)}, x),
         [floats(3, 9000)],
@@ -123,6 +130,13 @@ def test_a_primitive_equals_its_default(backend, ops, name):
     for ours, default in zip(tree_leaves(found), tree_leaves(expected), strict=True):
         assert ours.shape == default.shape
         np.testing.assert_allclose(to_numpy(ours), to_numpy(default), rtol=1e-6, atol=1e-6)
+
+
+def test_a_nan_stays_in_its_plane_of_the_filter(backend, ops):
+    planes = floats(3, 261, 263)
+    planes[1] = np.nan
+    filtered = to_numpy(ops.separable_filter(backend(planes), TAPS))
+    assert np.isnan(filtered).any(axis=(1, 2)).tolist() == [False, True, False]
 
 
 @pytest.mark.parametrize("repeats", [1, 100])
@@ -164,6 +178,22 @@ def test_huge_inputs_are_compiled_in_blocks(monkeypatch):
     ops, _ = arrays_for(*pair)
     compiled = torch.compile(ops.map_blocks, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(compiled(row_sums, pair, 2), row_sums(ops, *pair, 2))
+
+
+@pytest.mark.torch
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")  # forward_ad itself uses it
+def test_the_filter_of_large_planes_has_gradients_in_both_modes():
+    import torch
+    from torch.autograd import forward_ad
+
+    planes, change = torch.rand(2, 1, 300, 300, dtype=torch.float64)
+    ops, _ = arrays_for(planes)
+    expected = ops.separable_filter(change, TAPS)  # the filter is linear
+    with forward_ad.dual_level():
+        dual = ops.separable_filter(forward_ad.make_dual(planes, change), TAPS)
+        torch.testing.assert_close(forward_ad.unpack_dual(dual).tangent, expected)
+    ops.separable_filter(planes.requires_grad_(), TAPS).sum().backward()
+    torch.testing.assert_close((planes.grad * change).sum(), expected.sum())
 
 
 @pytest.mark.torch

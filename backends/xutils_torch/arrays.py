@@ -18,7 +18,7 @@ from xutils.backend.arrays import (
     of_numbers,
     rows_in_cache,
 )
-from xutils_torch import cpu, namespace
+from xutils_torch import cpu, filtering, namespace
 from xutils_torch.compiling import Compiled
 
 # The floats that NumPy has only through ml_dtypes cross over as integers of their size.
@@ -150,8 +150,8 @@ class TorchArrays(Arrays):
         )
 
     def separable_filter(self, planes: Array, taps: Sequence[float]) -> Array:
-        if self._is_in_memory(planes) and cpu.multiplies_in_full_precision():
-            return cpu.separable_filter(planes, tuple(taps))
+        if self._is_in_memory(planes) and filtering.multiplies_in_full_precision():
+            return filtering.separable_filter(planes, tuple(taps))
         # Shifted sums, since a convolution is subject to TF32 and autocast.
         for axis in (-2, -1):
             size = planes.shape[axis] - len(taps) + 1

@@ -1,6 +1,5 @@
 """Faster forms of the primitives for tensors on a CPU."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +13,7 @@ from xutils_numpy.arrays import ARRAYS as NUMPY
 BUFFER, HUGE = 2**19, 2**25
 _FEW = 2**12  # up to here the cost of a call decides, and NumPy's is about half of torch's
 _SHARED = (torch.float32, torch.float64)
-_LISTABLE, _BAND_ROWS, _SHORT_ROW = 64, 16, 4096
+_LISTABLE, _SHORT_ROW = 64, 4096
 
 
 def all_below(integers: Array, stop: int) -> bool:
@@ -63,31 +62,6 @@ def sum_in_short_rows(values: Array) -> Array:
     whole = values.shape[-1] // _SHORT_ROW * _SHORT_ROW
     by_row = values[..., :whole].unflatten(-1, (-1, _SHORT_ROW)).sum(-1)
     return by_row.sum(-1) + values[..., whole:].sum(-1)
-
-
-def multiplies_in_full_precision() -> bool:
-    precision = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]
-    return precision in ("none", "ieee") and not torch.is_autocast_enabled("cpu")
-
-
-def separable_filter(planes: Array, taps: tuple[float, ...]) -> Array:
-    """By a small banded matrix, which takes one pass an axis where shifted sums take one a tap."""
-    band, reach = _band(taps, planes.dtype), len(taps) - 1
-    for _ in range(2):
-        whole, rest = divmod(planes.shape[-2] - reach, _BAND_ROWS)
-        parts = [band[:rest, : rest + reach] @ planes[..., whole * _BAND_ROWS :, :]]
-        if whole:
-            windows = planes.unfold(-2, _BAND_ROWS + reach, _BAND_ROWS).mT
-            parts.insert(0, (band @ windows).flatten(-3, -2))
-        planes = torch.cat(parts, dim=-2).mT
-    return planes
-
-
-@functools.cache
-def _band(taps: tuple[float, ...], dtype: torch.dtype) -> torch.Tensor:
-    rows = [(0,) * row + taps + (0,) * (_BAND_ROWS - 1 - row) for row in range(_BAND_ROWS)]
-    with torch.inference_mode(False):  # it outlives the caller's mode
-        return torch.tensor(rows, dtype=dtype, device="cpu")
 
 
 @torch.library.custom_op("xutils::count", mutates_args=())
