@@ -15,6 +15,8 @@ _MOST_OBJECTS, _MOST_BYTES = 100_000, 2**24
 # Their modules and classes hold nothing of the user's, though their instances and closures may.
 _LIBRARIES = sys.stdlib_module_names | {"flax", "jax", "jaxlib", "numpy", "optax"}
 _LIBRARIES |= {"xutils", "xutils_jax", "xutils_numpy"}
+# Every tree leads to all registered classes, and every abstract class to the answers of isinstance.
+_BOOKKEEPING = {"PyTreeRegistry", "_abc_data"}
 
 
 def snapshot(function: Any) -> list[Any] | None:
@@ -51,6 +53,8 @@ def snapshot(function: Any) -> list[Any] | None:
 
 def _parts(value: Any) -> list[Any]:
     kind = type(value)
+    if kind.__name__ in _BOOKKEEPING:
+        return []
     if kind is FunctionType:
         scope = {} if _is_library(value.__globals__.get("__name__")) else value.__globals__
         named = [scope[name] for name in _names(value.__code__) if name in scope]

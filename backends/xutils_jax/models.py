@@ -37,20 +37,9 @@ class NNXBlueprint(Blueprint):
         return nnx.state(model, nnx.RngCount)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class LinenBlueprint(Blueprint):
     module: Any
-
-    def __hash__(self) -> int:
-        return hash(type(self.module))  # a list among its fields makes the module unhashable
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, LinenBlueprint):
-            return False
-        try:
-            return self.module is other.module or bool(self.module == other.module)
-        except ValueError:  # arrays among its fields
-            return False
 
     def build(self, weights: Any, counters: Any) -> Any:
         return self.module.bind(weights)

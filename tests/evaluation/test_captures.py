@@ -5,6 +5,7 @@ import gc
 import subprocess
 import sys
 import weakref
+from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -20,6 +21,10 @@ SCALE = None
 only_jax = pytest.mark.parametrize("framework", ["jax"], indirect=True)
 
 
+def scaled(weight, inputs):
+    return weight * inputs
+
+
 def error_of(model, framework, **options):
     return xu.evaluate(model, BATCHES, METRICS, variables=framework(1.0), jit=True, **options)[
         "mae"
@@ -30,11 +35,23 @@ def test_a_step_sees_its_closure_anew(framework):
     def step(model, batch):
         return {"pred": model(batch[0]) * scale, "target": batch[1]}
 
-    def model(weight, inputs):
-        return weight * inputs
-
     for scale in (2, 5):
-        assert error_of(model, framework, step=step) == scale
+        assert error_of(scaled, framework, step=step) == scale
+
+
+def test_a_step_may_be_an_object_that_has_no_hash(framework):
+    @dataclass
+    class Step:
+        scales: object
+
+        def __call__(self, model, batch):
+            return {"pred": model(batch[0]) * self.scales, "target": batch[1]}
+
+    first, second = Step(framework([2.0, 2.0])), Step(framework([3.0, 3.0]))
+    assert error_of(scaled, framework, step=first) == 2
+    assert error_of(scaled, framework, step=second) == 3
+    first.scales = framework([5.0, 5.0])
+    assert error_of(scaled, framework, step=first) == 5
 
 
 def test_a_new_or_reset_evaluator_sees_a_metrics_closure_anew(framework):
@@ -141,6 +158,25 @@ def test_a_change_that_does_not_matter_is_traced_but_not_compiled(framework, cap
         for run.epoch, traces in [(0, 1), (0, 1), (1, 2), (1, 2)]:
             assert (error_of(model, framework), run.traces) == (2, traces)
     assert caplog.text.count("Finished XLA compilation of jit(step)") == 1
+
+
+@only_jax
+def test_new_classes_elsewhere_cause_no_trace(framework, compilations):
+    import jax
+    from flax import nnx
+
+    class Doubling(nnx.Module):
+        def __init__(self):
+            self.weights = nnx.data({"scale": framework(2.0)})
+
+        def __call__(self, inputs):
+            return inputs * self.weights["scale"]
+
+    for _ in range(2):
+        unrelated = jax.tree_util.register_static(type("Unrelated", (), {}))
+        assert not issubclass(unrelated, Doubling)
+        assert xu.evaluate(Doubling(), BATCHES, METRICS)["mae"] == 2
+    assert compilations() == 1
 
 
 @only_jax

@@ -67,6 +67,21 @@ def test_a_model_that_samples_draws_anew_for_each_batch_and_is_left_as_it_was(fr
     np.testing.assert_array_equal(first, second)
 
 
+def test_an_nnx_module_may_have_a_dict_among_its_attributes(framework, compilations):
+    class Shift(nnx.Module):
+        def __init__(self):
+            self.settings = {"by": 1}
+
+        def __call__(self, inputs):
+            return inputs + self.settings["by"]
+
+    model = Shift()
+    for by, compiled in [(1, 1), (1, 1), (2, 2)]:
+        model.settings["by"] = by
+        assert xu.evaluate(model, [(X, X)], {"mae": M.MAE()})["mae"] == pytest.approx(by)
+        assert compilations() == compiled
+
+
 class Classifier(linen.Module):
     widths: list
 

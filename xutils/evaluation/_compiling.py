@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any
 
 from xutils._tree import has_text, tree_leaves
@@ -33,13 +34,33 @@ class CompiledSteps:
                 )
             if len(self._steps) >= MOST_SHAPES and may_decline():
                 return None
-            self._steps[shapes] = _compiled(self._program, ops, shapes)()
+            self._steps[shapes] = _compiled(_Key(self._program), ops, shapes)()
         return self._steps[shapes]
 
 
+@dataclass(frozen=True, eq=False)
+class _Key:
+    """A program as a key, though a user's model or step may hold lists, dicts or arrays."""
+
+    program: Any
+
+    def __hash__(self) -> int:
+        try:
+            return hash(self.program)
+        except TypeError:
+            return 0
+
+    def __eq__(self, other: Any) -> bool:
+        try:
+            return bool(self.program == other.program)
+        except (TypeError, ValueError, RuntimeError):  # what comparing arrays raises
+            return False
+
+
 @functools.lru_cache(maxsize=128)
-def _compiled(program: Any, ops: Arrays, shapes: Hashable) -> Callable[[], Callable[..., Any]]:
+def _compiled(key: _Key, ops: Arrays, shapes: Hashable) -> Callable[[], Callable[..., Any]]:
     """Shared, so that a new Evaluator or a second `evaluate` compiles nothing."""
+    program = key.program
 
     def step(*arguments: Any) -> Any:
         return program.step(ops, *arguments)
