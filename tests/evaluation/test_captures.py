@@ -12,13 +12,13 @@ import numpy as np
 import pytest
 
 import xutils as xu
-from tests.libraries import environment
+from tests.libraries import environment, params
 from xutils import metrics as M
 
 BATCHES = [(np.ones(2), np.zeros(2))]
 METRICS = {"mae": M.MAE()}
 SCALE = None
-only_jax = pytest.mark.parametrize("framework", ["jax"], indirect=True)
+only_jax = pytest.mark.parametrize("framework", params("jax"), indirect=True)
 
 
 def scaled(weight, inputs):
