@@ -53,7 +53,7 @@ def torch(session):
 @nox.session
 def jax(session):
     """The JAX tests, without torch."""
-    session.install("-e", ".[jax,orbax,examples]", *TEST_TOOLS)
+    session.install("-e", ".[jax,orbax,examples]", "equinox", *TEST_TOOLS)
     run_tests(session, "jax and not torch")
 
 
@@ -82,7 +82,7 @@ def wheel(session, extra):
 @nox.session(python=NEWEST_PYTHON, default=False)
 def newest(session):
     """The newest Python, JAX, Flax and NumPy. Warnings are errors, as in every session."""
-    session.install("--upgrade", "-e", ".[jax,orbax,examples]", *TEST_TOOLS)
+    session.install("--upgrade", "-e", ".[jax,orbax,examples]", "equinox", *TEST_TOOLS)
     run_tests(session, "not torch")
 
 

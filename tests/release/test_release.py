@@ -1,0 +1,99 @@
+"""What users stored with a release opens, whole. The fixtures are never rewritten."""
+
+import gzip
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+
+import xutils as xu
+from tests.libraries import ROOT
+from tests.metrics.helpers import assert_same, flat, on
+from tests.metrics.table import TABLE
+from tests.release import subjects
+from tests.release.subjects import FOLDER
+from xutils import metrics as M
+
+ROWS = {row.name: row for row in TABLE}
+STATES = xu.serialization.load(FOLDER / "states.safetensors")
+EXPECTED = xu.serialization.load(FOLDER / "expected.safetensors")
+MARKS = {"numpy": (), "torch": pytest.mark.torch}
+
+
+@pytest.fixture(scope="module")
+def pickled():
+    return pickle.loads(gzip.decompress((FOLDER / "objects.pickle.gz").read_bytes()))
+
+
+def test_every_released_signature_is_still_there():
+    released, present = (
+        set((folder / "public_api.txt").read_text().splitlines())
+        for folder in (FOLDER, ROOT / "tests")
+    )
+    assert released <= present
+
+
+@pytest.mark.parametrize("name", STATES)
+def test_an_evaluators_state_opens_and_is_what_is_stored_today(name):
+    loaded, fresh = (xu.Evaluator({"": ROWS[name].metric}) for _ in range(2))
+    loaded.load_state_dict(STATES[name]["evaluator"])
+    assert_same(dict(loaded.compute()), STATES[name]["reference"])
+    fresh.update(**ROWS[name].inputs())
+    assert_same(fresh.state_dict()["fields"], STATES[name]["evaluator"]["fields"])
+
+
+def test_the_pure_states_open(backend, subtests):
+    for name, stored in STATES.items():
+        with subtests.test(name):
+            result = ROWS[name].metric.compute(on(backend, stored[backend.name]))
+            assert_same(flat(result), stored["reference"])
+
+
+@pytest.mark.parametrize(
+    "library",
+    [pytest.param(name, marks=MARKS.get(name, pytest.mark.jax)) for name in subjects.RUNS],
+)
+def test_a_run_resumes_from_its_checkpoint(library):
+    parts, outputs = subjects.run_of(library, seed=1)
+    checkpoints = xu.serialization.Checkpointer(FOLDER / library, best="ap", mode="max")
+    assert checkpoints.restore(parts, "best") == 7
+    np.testing.assert_allclose(outputs(), EXPECTED[library], rtol=1e-4, atol=1e-6)
+    assert parts["counter"].samples == 32
+    assert_same(dict(parts["evaluator"].compute()), EXPECTED["report"])
+
+
+def test_a_run_folder_is_continued(tmp_path):
+    with xu.training.RunFolder(shutil.copytree(FOLDER / "run", tmp_path / "run")) as run:
+        run.log("époque 2")
+        run.record({"loss": 0.25}, 20)
+    assert run.history() == [
+        {"step": 10, "valid/loss": 0.5, "valid/f1": [1.0, 0.25], "valid/note": "naïve"},
+        {"step": 20, "loss": 0.25},
+    ]
+    assert (run.path / "log.txt").read_text("utf-8").splitlines() == ["époque 1", "époque 2"]
+
+
+@pytest.mark.parametrize("name", STATES)
+def test_a_pickled_metric_measures(pickled, name):
+    metric, row = pickled["metrics"][name], ROWS[name]
+    assert (metric, hash(metric)) == (row.metric, hash(row.metric))
+    result = metric.compute(metric.update(metric.init(), **row.inputs()))
+    assert_same(flat(result), STATES[name]["reference"])
+
+
+def test_a_pickled_evaluator_goes_on(pickled):
+    assert pickled["suite"] == subjects.suite()
+    assert type(pickled["report"]) is xu.Report
+    assert_same(dict(pickled["report"]), EXPECTED["report"])
+    assert_same(dict(pickled["evaluator"].compute()), EXPECTED["report"])
+    twice = subjects.feed(subjects.feed(xu.Evaluator(subjects.suite())))
+    assert_same(dict(subjects.feed(pickled["evaluator"]).compute()), dict(twice.compute()))
+
+
+def test_other_pickled_objects_open(pickled):
+    assert pickled["kinds"] == [M.kinds.Moments((2,), 3), M.kinds.Samples(capacity=4)]
+    assert list(pickled["shard"]) == [("a", 0, True), ("b", 1, True)]
+    assert pickled["checkpointer"].steps() == []
+    assert type(pickled["error"]) is xu.serialization.CheckpointError
+    assert pickled["counter"].total == 100
