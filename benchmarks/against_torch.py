@@ -11,7 +11,7 @@ from benchmarks.harness import Contender, Race
 from benchmarks.workloads import AUDIO_CLASSES, SCENE_CLASSES, Workload
 from xutils.backend import backend_for
 
-wait = backend_for("torch").arrays.wait
+wait = backend_for("torch").ops.wait
 
 # For each workload: the peer's metrics, and the goals of eager and of compiled xutils.
 PEERS: dict[str, tuple[Callable[[], list[Any]], float, float | None]] = {

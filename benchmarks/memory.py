@@ -67,7 +67,7 @@ def megabytes(field: str) -> float:
 
 
 def measure(name: str, mode: str, scale: int) -> str:
-    ops, jit = backend_for(MODES[mode][0]).arrays, MODES[mode][1]
+    ops, jit = backend_for(MODES[mode][0]).ops, MODES[mode][1]
     if name in JOBS:
         inputs, run = JOBS[name](ops, jit)
     else:

@@ -71,3 +71,19 @@ def params(*names):
     """Parameters for those libraries, marked with the framework that each needs."""
     marks = {"torch": pytest.mark.torch, "jax": pytest.mark.jax, "jax-x64": pytest.mark.jax}
     return [pytest.param(name, marks=marks.get(name, ()), id=name) for name in names]
+
+
+@contextlib.contextmanager
+def compiled_steps():
+    """A list that gets an entry for each of our steps that XLA compiles."""
+    jax, names = importlib.import_module("jax"), []
+
+    def listen(event, duration, fun_name="", **_):
+        if event.endswith("backend_compile_duration") and fun_name == "jit(step)":
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.libraries import Library, to_numpy
-from xutils._tree import tree_leaves
+from xutils._util import tree_leaves
 from xutils.backend import arrays_for
 
 RNG = np.random.default_rng(0)
@@ -54,28 +54,28 @@ CASES = {
         lambda ops, x: ops.xp.sum(ops.keep_only(x > 0, x)[0], axis=-1),
         [floats(4, 20, nan=True)],
     ),
-    "count_ahead": (
-        lambda ops, *x: ops.count_ahead(*x),
+    "label_rank": (
+        lambda ops, *x: ops.label_rank(*x),
         [floats(6, 9, 11, nan=True), integers(11, 6, 9)],
     ),
-    "count_ahead without ties": (
-        lambda ops, *x: ops.count_ahead(*x),
+    "label_rank without ties": (
+        lambda ops, *x: ops.label_rank(*x),
         [np.float32(RNG.random((6, 9))), integers(9, 6)],
     ),
-    "count_ahead, long": (
-        lambda ops, *x: ops.count_ahead(*x),
+    "label_rank, long": (
+        lambda ops, *x: ops.label_rank(*x),
         [floats(600, 1001, nan=True), integers(1001, 600)],
     ),
-    "count_ahead, long and without ties": (
-        lambda ops, *x: ops.count_ahead(*x),
+    "label_rank, long and without ties": (
+        lambda ops, *x: ops.label_rank(*x),
         [np.float32(RNG.permutation(9000).reshape(9, 1000)), integers(1000, 9)],
     ),
-    "count_ahead of one row": (
-        lambda ops, *x: ops.count_ahead(*x),
+    "label_rank of one row": (
+        lambda ops, *x: ops.label_rank(*x),
         [floats(1) + np.float32([1, 3, 2]), integers(3)],
     ),
-    "count_ahead, a tie beside a NaN": (
-        lambda ops, *x: ops.count_ahead(*x),
+    "label_rank, a tie beside a NaN": (
+        lambda ops, *x: ops.label_rank(*x),
         [np.float32([[np.nan, 1], [2, 2]]), np.array([0, 1])],
     ),
     "weight_above": (
@@ -163,10 +163,10 @@ def test_the_compiled_form_of_count_ahead_takes_any_number_of_classes():
     import torch
 
     ops, _ = arrays_for(torch.ones(1))
-    compiled = torch.compile(ops.count_ahead, fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled = torch.compile(ops.label_rank, fullgraph=True, dynamic=True, backend="aot_eager")
     for classes in (11, 30):
         pair = torch.tensor(floats(6, classes, nan=True)), torch.tensor(integers(classes, 6))
-        assert compiled(*pair).tolist() == ops.count_ahead(*pair).tolist()
+        assert compiled(*pair).tolist() == ops.label_rank(*pair).tolist()
 
 
 @pytest.mark.torch

@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from xutils import _moved  # noqa: F401 (it makes old pickles open)
+
 __version__ = "0.1.0"
 __all__ = [
     "Evaluator",

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from xutils._extras import require
-from xutils._tree import flat_items
-from xutils.backend import Array, arrays_for
+from xutils._util import flat_items, require
+from xutils.backend import Array, to_numpy
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -183,7 +182,7 @@ def _names(class_names: Sequence[str] | None, count: int) -> list[str]:
 
 
 def _on_host(array: Array) -> Any:
-    return arrays_for(array)[0].to_numpy(array)
+    return to_numpy(array)
 
 
 def _axes(ax: "Axes | None", **settings: Any) -> "Axes":

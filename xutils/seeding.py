@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from xutils._tree import is_array, tree_map
-from xutils.backend import Array, Backend, arrays_for, backend_for, imported_backends
-from xutils.backend.lookup import NAMES
+from xutils._util import is_array, tree_map
+from xutils.backend import NAMES, Array, Backend, backend_for, imported_backends, to_numpy
 
 __all__ = ["fixed_seed_worker", "generator", "get_state", "seed_worker", "set_seed", "set_state"]
 
@@ -90,7 +89,7 @@ def set_state(state: Mapping[str, Any]) -> None:
     """Put back what `get_state` gave. The part of a framework that is not installed is skipped."""
     if not isinstance(state, Mapping) or not {"python", "numpy"} <= state.keys():
         raise ValueError("set_state takes what get_state gave: a dict with 'python' and 'numpy'")
-    state = tree_map(lambda x: arrays_for(x)[0].to_numpy(x) if is_array(x) else x, state)
+    state = tree_map(lambda x: to_numpy(x) if is_array(x) else x, state)
     version, words, spare_gaussian = state["python"]
     random.setstate((version, tuple(words.tolist()), spare_gaussian))
     for backend in _installed_backends():

@@ -14,8 +14,7 @@ import numpy as np
 from jax._src import cloud_tpu_init, distributed, xla_bridge
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from xutils.backend.arrays import Array
-from xutils.backend.collectives import Buffer, Collectives, Launch, Reduction
+from xutils.backend import Array, Buffer, Collectives, Launch, Reduction
 
 _LONGEST_SILENCE = 100  # seconds; JAX's own limit for a missing heartbeat
 
@@ -50,7 +49,7 @@ class JaxCollectives(Collectives):
     def reduce(self, buffer: Buffer, op: Reduction, group: Any) -> Buffer:
         return _across_processes(buffer, op)
 
-    def holders(self, array: Array) -> tuple[int, ...]:
+    def ranks_of(self, array: Array) -> tuple[int, ...]:
         if isinstance(array, jax.core.Tracer) or array.is_fully_addressable:
             return ()
         return tuple(sorted({device.process_index for device in array.sharding.device_set}))

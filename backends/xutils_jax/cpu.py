@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from xutils.backend.arrays import Array, Arrays, Parts, shifted_sum
+from xutils.backend import Array, Kernels, Parts, shifted_sum
 
 BLOCK = 2**15
 SLICES = 32
@@ -91,7 +91,7 @@ def _(primals: Parts, tangents: Parts) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def row_by_row(ops: Arrays, function: Callable[..., Any], options: Any, arrays: Parts) -> Any:
+def row_by_row(ops: Kernels, function: Callable[..., Any], options: Any, arrays: Parts) -> Any:
     def of_row(row: Parts) -> Any:
         result = function(ops, *[array[None] for array in row], *options)
         return jax.tree.map(lambda block: block[0], result)

@@ -1,35 +1,37 @@
 """Running code that knows nothing of sharding on arrays that span a mesh."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import jax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from xutils.backend.arrays import Array, Arrays
+from xutils._util import tree_map
+from xutils.backend import Array
 
 
-class JaxMeshArrays(Arrays):
-    def first_sharded(self, values: Iterable[Any]) -> Array:
-        return next((v for v in values if isinstance(v, jax.Array) and self.is_sharded(v)), None)
+def on_mesh(function: Callable[..., Any], trees: Any, like: Array) -> Any:
+    leaves, structure = jax.tree.flatten(tree_map(lambda leaf: leaf, trees))  # mappings as dicts
+    arrays = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
+    is_traced = any(isinstance(array, jax.core.Tracer) for array in arrays.values())
+    shardings = [jax.typeof(a).sharding if is_traced else a.sharding for a in arrays.values()]
+    meshes = [s.mesh for s in shardings if isinstance(s, NamedSharding) and not s.mesh.empty]
+    if not meshes or meshes[0].manual_axes:  # inside shard_map, a device is on its own
+        return function(*trees)
 
-    def on_mesh(self, function: Callable[..., Any], *trees: Any, like: Array = None) -> Any:
-        leaves, structure = jax.tree.flatten(trees)
-        arrays = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
-        is_traced = any(self.is_traced(array) for array in arrays.values())
-        shardings = [jax.typeof(a).sharding if is_traced else a.sharding for a in arrays.values()]
-        meshes = [s.mesh for s in shardings if isinstance(s, NamedSharding) and not s.mesh.empty]
-        if not meshes or meshes[0].manual_axes:  # inside shard_map, a device is on its own
-            return function(*trees)
+    def of_arrays(arrays: dict[int, Array]) -> Any:
+        filled = [arrays.get(i, leaf) for i, leaf in enumerate(leaves)]
+        return function(*jax.tree.unflatten(structure, filled))
 
-        def of_arrays(arrays: dict[int, Array]) -> Any:
-            filled = [arrays.get(i, leaf) for i, leaf in enumerate(leaves)]
-            return function(*jax.tree.unflatten(structure, filled))
+    layout = None if like is None else like.sharding
+    if not isinstance(layout, NamedSharding):
+        layout = NamedSharding(meshes[0], PartitionSpec())
+    return (_traced if is_traced else _eager)(of_arrays, arrays, layout)
 
-        layout = None if like is None else like.sharding
-        if not isinstance(layout, NamedSharding):
-            layout = NamedSharding(meshes[0], PartitionSpec())
-        return (_traced if is_traced else _eager)(of_arrays, arrays, layout)
+
+def is_sharded(value: Any) -> bool:
+    is_concrete = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
+    return is_concrete and len(value.sharding.device_set) > 1
 
 
 # Explicit axes refuse a gather, scatter or sort that does not say how to shard its result. So both

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils.backend.arrays import Array
-from xutils.backend.random import Random
+from xutils.backend import Array, Random
 
 _DETERMINISTIC_FLAG = "--xla_gpu_exclude_nondeterministic_ops"
 

@@ -9,10 +9,8 @@ from urllib.parse import quote
 import jax
 import numpy as np
 
-from xutils._extras import require
-from xutils.backend.arrays import Array
-from xutils.backend.shards import Shards
-from xutils.backend.states import ArraySpec
+from xutils._util import require
+from xutils.backend import Array, ArraySpec, Shards
 from xutils_jax.collectives import COLLECTIVES
 
 
@@ -25,7 +23,7 @@ class JaxShards(Shards):
     def check(self, arrays: Mapping[str, Array]) -> None:
         _orbax()
         for name, array in arrays.items():
-            if len(COLLECTIVES.holders(array)) < jax.process_count():
+            if len(COLLECTIVES.ranks_of(array)) < jax.process_count():
                 raise ValueError(f"{name} is sharded over only some processes: use a mesh of all")
 
     def save(self, folder: Path, arrays: Mapping[str, Array]) -> None:

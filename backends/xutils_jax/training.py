@@ -1,75 +1,25 @@
-"""Flax's parameters, and torch's update rules in optax."""
+"""torch's update rules in optax."""
 
 from collections.abc import Callable, Mapping, Set
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import optax
-from flax import linen, nnx
-from flax.training.train_state import TrainState
 
-from xutils._tree import is_array
-from xutils.backend.arrays import Array
-from xutils.backend.training import (
-    SGD,
-    Adam,
-    DecayGroups,
-    Parameter,
-    Training,
-    UpdateRule,
-    is_named_bias_or_scale,
-)
-from xutils_jax.arrays import ARRAYS
-
-_NORMS = (nnx.BatchNorm, nnx.GroupNorm, nnx.InstanceNorm, nnx.LayerNorm, nnx.RMSNorm)
-_LINEAR_MAPS = (nnx.Conv, nnx.ConvTranspose, nnx.Einsum, nnx.Linear, nnx.LinearGeneral)
-_BOXES = (nnx.Variable, linen.meta.AxisMetadata)
+from xutils.backend import SGD, Adam, Array, DecayGroups, Training, UpdateRule, adapter_for
+from xutils_jax.kernels import KERNELS
+from xutils_jax.models.pytrees import PytreeModels, arrays_apart, is_box, is_variables, name_of
 
 
 class JaxTraining(Training):
-    def parameters(self, model: Any) -> list[Parameter]:
-        if isinstance(model, linen.Module):
-            raise TypeError("a Linen module holds no parameters: pass its variables")
-        if isinstance(model, nnx.Module):
-            return _parameters_of_module(model)
-        if isinstance(model, nnx.State) and any(map(_is_box, _boxed_leaves(model))):
-            model = nnx.filter_state(model, nnx.Param)
-        elif _is_variables(model):
-            model = model["params"]
-        elif isinstance(model, TrainState):
-            return self.parameters(model.params)
-        leaves = jax.tree.leaves_with_path(model, is_leaf=_is_box)
-        named = [(_name(path), array) for path, box in leaves for array in jax.tree.leaves(box)]
-        return [Parameter(name, array) for name, array in named if is_array(array)]
-
-    def gradients(self, holder: Any) -> list[Array]:
-        if isinstance(holder, nnx.Module):
-            raise TypeError(
-                "an NNX module holds no gradients: pass what nnx.grad returns, or nnx.state(grads)"
-            )
-        leaves = jax.tree.leaves(holder)
-        return leaves if all(map(is_array, leaves)) else super().gradients(holder)
-
-    def is_bias_or_scale(self, parameter: Parameter) -> bool:
-        # Flax's attention biases have an axis for the heads.
-        return super().is_bias_or_scale(parameter) or is_named_bias_or_scale(parameter)
-
-    def norms_and_biases(self, model: Any) -> list[Array]:
-        if not isinstance(model, nnx.Module):
-            return super().norms_and_biases(model)
-        layers = [m for _, m in nnx.iter_modules(model) if isinstance(m, _NORMS + _LINEAR_MAPS)]
-        found = [getattr(layer, name, None) for layer in layers for name in ("scale", "bias")]
-        return [parameter for parameter in found if isinstance(parameter, nnx.Param)]
-
     def decay_groups(self, model: Any, weight_decay: float, spared: Set[str]) -> Any:
-        return DecayGroups(model, weight_decay, {p.name for p in self.parameters(model)} - spared)
+        names = {parameter.name for parameter in _adapter(model).parameters(model)}
+        return DecayGroups(model, weight_decay, names - spared)
 
     def decay_selection(self, groups: Any) -> Any:
-        model = groups.model
-        tree = nnx.state(model, nnx.Param) if isinstance(model, nnx.Module) else model
-        return _mask(groups.decayed, tree)
+        return _mask(groups.decayed, _adapter(groups.model).trainable_tree(groups.model))
 
     def optimizer(
         self, model: Any, rule: UpdateRule, hints: Mapping[str, Any], state: Any = None
@@ -84,54 +34,30 @@ class JaxTraining(Training):
             *(_sgd(rule, decay) if isinstance(rule, SGD) else _adam(rule, decay)),
             optax.scale_by_learning_rate(rule.lr),
         )
-        if not isinstance(model, nnx.Module):
-            return transform if state is None else _starting_from(state, transform)
-        optimizer = nnx.Optimizer(model, transform, wrt=nnx.Param)
-        if state is not None:
-            fresh = nnx.state(optimizer)
-            saved = nnx.to_pure_dict(state) if isinstance(state, nnx.State) else state
-            nnx.replace_by_pure_dict(fresh, _fitted(saved, nnx.to_pure_dict(fresh)))
-            nnx.update(optimizer, fresh)
-        return optimizer
+        return _adapter(model).optimizer(model, transform, state)
 
     def bind(self, function: Callable[..., Any], arguments: Any, jit: bool) -> Callable[[], Any]:
         # NumPy weights would be copied to the device, and a large tree flattened, at each call.
-        leaves, structure = jax.tree.flatten(arguments)
-        arrays = {i: jnp.asarray(leaf) for i, leaf in enumerate(leaves) if is_array(leaf)}
+        arrays, with_arrays = arrays_apart(arguments)
 
         def call(arrays: dict[int, Array]) -> Any:
-            given = [arrays.get(i, leaf) for i, leaf in enumerate(leaves)]
-            return function(*jax.tree.unflatten(structure, given))
+            return function(*with_arrays(arrays))
 
-        return partial(jax.jit(call) if jit else call, arrays)
-
-    def accelerated(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
-        def move(leaf: Any) -> Any:
-            if not is_array(leaf):
-                return leaf
-            array = jax.device_put(leaf, jax.local_devices()[0])
-            is_float = jnp.issubdtype(array.dtype, jnp.floating)
-            return array.astype(jnp.float16) if half and is_float else array
-
-        if isinstance(model, nnx.Module):
-            graph, state = nnx.split(model)
-            return nnx.merge(graph, jax.tree.map(move, state)), None, jax.tree.map(move, inputs)
-        if not isinstance(model, linen.Module):
-            return super().accelerated(model, inputs, half)
-        if model.scope is None:
-            raise TypeError("a Linen module needs its weights: pass module.bind(variables)")
-        module, variables = model.unbind()
-        return module, jax.tree.map(move, variables), jax.tree.map(move, inputs)
+        return partial(jax.jit(call) if jit else call, jax.tree.map(jnp.asarray, arrays))
 
     def draw_below(self, generator: Any, bound: int) -> Any:
         return jax.random.randint(generator, (), 0, bound)
 
 
+def _adapter(model: Any) -> PytreeModels:
+    return cast(PytreeModels, adapter_for(model))
+
+
 def _mask(names: Set[str], tree: Any) -> Any:
     """True at the parameters in `names`, in Linen's variables or in the parameters alone."""
-    if _is_variables(tree):
+    if is_variables(tree):
         names = {f"params.{name}" for name in names}
-    return jax.tree.map_with_path(lambda path, _: _name(path) in names, tree, is_leaf=_is_box)
+    return jax.tree.map_with_path(lambda path, _: name_of(path) in names, tree, is_leaf=is_box)
 
 
 def _sgd(rule: SGD, decay: Any) -> list[Any]:
@@ -162,50 +88,4 @@ def _scale_by_amsgrad(b1: float, b2: float, eps: float) -> Any:
     return optax.GradientTransformation(moments.init, update)
 
 
-def _starting_from(state: Any, transform: Any) -> Any:
-    return transform._replace(init=lambda params: _fitted(state, transform.init(params)))
-
-
-def _fitted(saved: Any, fresh: Any) -> Any:
-    """A copy of the optimizer state `saved` in the containers of `fresh`, matched by name."""
-    arrays = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(saved)}
-    got = {(name, jnp.shape(array)) for name, array in arrays.items()}
-    expected = {(_name(path), leaf.shape) for path, leaf in jax.tree.leaves_with_path(fresh)}
-    if misfits := sorted({name for name, _ in got ^ expected}):
-        raise ValueError(
-            f"the saved state is not that of this optimizer and model: it differs at {misfits[:3]}"
-        )
-    return jax.tree.map_with_path(lambda path, _: jnp.array(arrays[_name(path)]), fresh)
-
-
-def _parameters_of_module(model: nnx.Module) -> list[Parameter]:
-    tied = {str(paths[0]): paths for paths in nnx.find_duplicates(model)}
-    parameters = []
-    for path, variable in nnx.iter_graph(model):
-        if not isinstance(variable, nnx.Param) or variable.get_raw_value() is None:
-            continue
-        # A parameter has a name for each path to it, and to each module that it is part of.
-        paths = {path}
-        for end in range(1, len(path) + 1):
-            paths |= {(*other, *path[end:]) for other in tied.get(str(path[:end]), ())}
-        parameters += [Parameter(".".join(map(str, each)), variable) for each in paths]
-    return parameters
-
-
-def _is_variables(tree: Any) -> bool:
-    return isinstance(tree, Mapping) and not isinstance(tree, nnx.State) and "params" in tree
-
-
-def _is_box(node: Any) -> bool:
-    return isinstance(node, _BOXES)
-
-
-def _boxed_leaves(tree: Any) -> list[Any]:
-    return jax.tree.leaves(tree, is_leaf=_is_box)
-
-
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
-
-
-TRAINING = JaxTraining(ARRAYS)
+TRAINING = JaxTraining(KERNELS)

@@ -1,5 +1,5 @@
 """NumPy has no engine of its own. Its arrays travel through whichever framework's is running."""
 
-from xutils.backend.collectives import Collectives
+from xutils.backend import Collectives
 
 COLLECTIVES = Collectives()

@@ -1,5 +1,5 @@
 """NumPy has no modules: a model is a tree of arrays, which the defaults handle."""
 
-from xutils.backend.models import Models
+from xutils.backend import ModelAdapter
 
-MODELS = Models()
+MODELS = ModelAdapter()

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils.backend.arrays import Array
-from xutils.backend.random import Random
+from xutils.backend import Array, Random
 
 
 class NumpyRandom(Random):

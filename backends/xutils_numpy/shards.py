@@ -1,5 +1,5 @@
 """NumPy's arrays are always whole."""
 
-from xutils.backend.shards import Shards
+from xutils.backend import Shards
 
 SHARDS = Shards()

@@ -1,6 +1,6 @@
 """NumPy has no modules or optimizers; the defaults do the rest."""
 
-from xutils.backend.training import Training
-from xutils_numpy.arrays import ARRAYS
+from xutils.backend import Training
+from xutils_numpy.kernels import KERNELS
 
-TRAINING = Training(ARRAYS)
+TRAINING = Training(KERNELS)

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from xutils.backend.arrays import Array
-from xutils.backend.collectives import Buffer, Collectives, Launch, Reduction
+from xutils.backend import Array, Buffer, Collectives, Launch, Reduction
 
 
 class TorchCollectives(Collectives):
@@ -47,7 +46,7 @@ class TorchCollectives(Collectives):
         dist.all_reduce(values, getattr(dist.ReduceOp, op.upper()), group)
         return values.numpy(force=True)
 
-    def holders(self, array: Array) -> tuple[int, ...]:
+    def ranks_of(self, array: Array) -> tuple[int, ...]:
         if not is_dtensor(array):
             return ()
         return tuple(sorted(array.device_mesh.mesh.flatten().tolist()))

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from xutils._tree import tree_leaves, tree_map
-from xutils.backend.arrays import Array, Arrays, Parts
-from xutils_numpy.arrays import ARRAYS as NUMPY
+from xutils._util import tree_leaves, tree_map
+from xutils.backend import Array, Kernels, Parts
+from xutils_numpy import KERNELS as NUMPY
 
 BUFFER, HUGE = 2**19, 2**25
 _FEW = 2**12  # up to here the cost of a call decides, and NumPy's is about half of torch's
@@ -32,9 +32,9 @@ def count(index: Array, size: int) -> Array:
     return torch.bincount(index, minlength=size)
 
 
-def count_ahead(ops: Arrays, scores: Array, index: Array) -> Array:
+def label_rank(ops: Kernels, scores: Array, index: Array) -> Array:
     if scores.numel() <= _FEW and scores.dtype in _SHARED and not scores.is_neg():
-        ahead = NUMPY.count_ahead(scores.numpy(), index.numpy())
+        ahead = NUMPY.label_rank(scores.numpy(), index.numpy())
         return torch.from_numpy(np.asarray(ahead))
     # Summing bools is slow; comparing into a float buffer and summing that is not.
     column = index.unsqueeze(-1)
@@ -51,7 +51,7 @@ def stored_range(size: int) -> Array:
     return torch.arange(size, dtype=torch.float32, device="cpu").as_strided((size,), (1,))
 
 
-def squared_distance(ops: Arrays, first: Array, second: Array = None) -> Array:
+def squared_distance(ops: Kernels, first: Array, second: Array = None) -> Array:
     if second is None:
         return first.square().sum(-1)
     return torch.nn.functional.mse_loss(first, second, reduction="none").sum(-1)  # in one pass

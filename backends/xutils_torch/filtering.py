@@ -8,7 +8,7 @@ import functools
 import torch
 from torch.autograd.forward_ad import unpack_dual
 
-from xutils.backend.arrays import Array
+from xutils.backend import Array
 
 _STEP = 16  # outputs for each product with the band
 _WORTH_A_LOOP = 2**16  # pixels of a plane

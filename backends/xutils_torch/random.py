@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from xutils.backend.arrays import Array
-from xutils.backend.random import Random
+from xutils.backend import Array, Random
 
 # In a CPU generator's state, the Mersenne Twister's words follow 24 bytes of bookkeeping.
 _TWISTER_WORDS = slice(3, 3 + 624)

@@ -9,11 +9,9 @@ from typing import Any
 
 import torch
 
-from xutils.backend.arrays import Array
-from xutils.backend.shards import Shards
-from xutils.backend.states import ArraySpec
-from xutils_torch.arrays import ARRAYS
+from xutils.backend import Array, ArraySpec, Shards
 from xutils_torch.collectives import is_dtensor
+from xutils_torch.kernels import KERNELS
 
 _INDEX_PARTS = {
     "torch.distributed.checkpoint.metadata": {
@@ -50,7 +48,7 @@ class TorchShards(Shards):
         with _plain_errors(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "torch.distributed is disabled")  # by no_dist
             load(tensors, storage_reader=Reader(folder), no_dist=True)
-        return {name: t if is_dtensor(t) else ARRAYS.to_numpy(t) for name, t in tensors.items()}
+        return {name: t if is_dtensor(t) else KERNELS.to_numpy(t) for name, t in tensors.items()}
 
 
 def split_like(values: Array, like: Array) -> Array:

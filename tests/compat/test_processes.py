@@ -21,7 +21,7 @@ if sys.argv[1] == "torch":  # by way of a file, as torch's own store listens on 
     store = dist.FileStore("store", 2)
     dist.init_process_group("gloo", store=store, rank=distributed.rank(), world_size=2)
 distributed.init(sys.argv[1], timeout=120)
-rank, ops = distributed.rank(), backend_for(sys.argv[1]).arrays
+rank, ops = distributed.rank(), backend_for(sys.argv[1]).ops
 
 large = ops.asarray(np.full((2, 3), 40000 + 20000 * rank, np.float16))
 mean = utils.reduce_tensor(large, 2)

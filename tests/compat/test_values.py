@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score
 
 from tests.libraries import environment, to_numpy
 from xutils import compat as utils
-from xutils._tree import is_array
+from xutils._util import is_array
 
 RNG = np.random.default_rng(0)
 HR = RNG.random((2, 3, 24, 24), np.float32)

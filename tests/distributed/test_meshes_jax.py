@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
-from tests.distributed.every_metric import EACH_KIND, assert_reports
 from tests.distributed.programs import meshes_jax as programs
+from tests.metrics.every_metric import EACH_KIND, assert_reports
 from tests.metrics.helpers import assert_same
 from tests.metrics.table import TABLE
 from xutils import distributed
@@ -25,7 +25,7 @@ def test_sharded_batches_count_once_and_compile_once(job_of, size, kind, subtest
     assert [compilations for *_, compilations in outcomes] == [1] * size
 
 
-def test_short_last_batches_need_no_second_compilation(job_of):
+def test_short_last_batches_run_as_they_are_even_if_the_devices_do_not_divide_them(job_of):
     scores, labels = programs.scores_and_labels()
     expected = {
         "acc": sk.accuracy_score(labels, scores.argmax(-1)),
@@ -35,7 +35,26 @@ def test_short_last_batches_need_no_second_compilation(job_of):
     for outcomes in job_of("jax", 2)[programs.short_batches]:
         for report, compilations in outcomes.values():
             assert_same({key: np.asarray(value) for key, value in report.items()}, expected)
-            assert compilations == 1
+            assert compilations <= 3
+
+
+def test_a_shard_map_in_the_model_gets_a_padded_batch_and_a_warning(job_of):
+    scores, labels = programs.scores_and_labels()
+    for matrix, (warning,) in job_of("jax", 2)[programs.mapped_model]:
+        np.testing.assert_array_equal(matrix, sk.confusion_matrix(labels, scores.argmax(-1)))
+        assert "padded to 20" in warning
+
+
+def test_a_host_metric_counts_a_global_batch_once(job_of):
+    for report in job_of("jax", 2)[programs.host_metric_on_a_mesh]:
+        np.testing.assert_equal(dict(report), {"each": [0, 1, 4, 9], "sum": 6})
+
+
+def test_a_collection_runs_in_scan_inside_shard_map(job_of):
+    scores, labels = (array[:16] for array in programs.scores_and_labels())
+    pair = labels, scores.argmax(-1)
+    for results in job_of("jax", 2)[programs.collection_in_a_scan_on_a_mesh]:
+        assert_same(results, {"acc": sk.accuracy_score(*pair), "seen": sk.confusion_matrix(*pair)})
 
 
 def test_sharded_batches_work_without_jit(job_of):

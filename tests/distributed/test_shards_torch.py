@@ -5,8 +5,7 @@ from fractions import Fraction
 
 import pytest
 
-from xutils.backend import backend_for
-from xutils.backend.states import ArraySpec
+from xutils.backend import ArraySpec, backend_for
 
 
 def test_an_index_may_name_no_other_class(tmp_path):

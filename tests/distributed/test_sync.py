@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from tests.distributed.every_metric import assert_reports
 from tests.distributed.programs import syncing as programs
+from tests.metrics.every_metric import assert_reports
 from tests.metrics.helpers import assert_same
 from tests.metrics.table import TABLE
 
@@ -81,3 +81,7 @@ def test_evaluate_must_be_told_whether_to_sync_and_shows_one_bar(pair):
         assert untold.matches(ValueError, "there are 2 processes, so sync must be given")
         assert own == {"mae": rank}
         assert bool(shown) == (rank == 0)
+
+
+def test_host_metrics_sync_beside_the_others(pair):
+    assert pair[programs.on_the_host] == [[{"length": 3, "n": 2}] * 2] * 2

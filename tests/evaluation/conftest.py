@@ -1,21 +1,18 @@
-import logging
-
 import pytest
 
-from xutils.evaluation import _compiling
+from tests.libraries import compiled_steps
+from xutils.backend.compiler import _slot
 
 
 @pytest.fixture
-def compilations(framework, caplog):
+def compilations(framework):
     """A function that tells how many steps the framework itself says that it has compiled."""
-    _compiling._compiled.cache_clear()
+    _slot.cache_clear()
     if framework.backend == "torch":
         from torch._dynamo.utils import counters
 
         counters.clear()
         yield lambda: counters["stats"]["unique_graphs"] + sum(counters["graph_break"].values())
     else:
-        import jax
-
-        with jax.log_compiles(), caplog.at_level(logging.WARNING):
-            yield lambda: sum(text.startswith("Compiling jit(step)") for text in caplog.messages)
+        with compiled_steps() as names:
+            yield names.__len__

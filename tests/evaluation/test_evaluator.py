@@ -11,7 +11,7 @@ import pytest
 import xutils as xu
 from tests.metrics import references
 from xutils import metrics as M
-from xutils._tree import tree_leaves
+from xutils._util import tree_leaves
 
 SCORES, LABELS = np.float32([[3, 2, 1], [3, 2, 1], [1, 2, 3]]), np.array([0, 1, 2])
 
@@ -188,7 +188,7 @@ def test_a_later_batch_on_another_device_takes_the_state_along():
     evaluator = xu.Evaluator({"mean": M.Mean()})
     for device in ("cpu", "cpu", "meta"):
         evaluator.update(torch.ones(3, device=device))
-        assert evaluator._ledger.like.device.type == device
+        assert evaluator._updater.store.like.device.type == device
 
 
 @pytest.mark.torch

@@ -35,7 +35,7 @@ def test_training_in_between_compiles_nothing_more(model, compilations, jit):
         report = xu.evaluate(model, BATCHES, METRICS, jit=jit)
         model.eval()
         assert report["ce"] == pytest.approx(loss_of(model(X)), rel=1e-5)
-    assert compilations() == int(jit)
+    assert compilations() == (2 if jit else 0)  # for the full batches, and for the last
 
 
 def test_each_submodules_mode_comes_back_even_after_an_exception(model):
@@ -99,7 +99,7 @@ def test_a_linen_module_runs_in_eval_mode_with_its_variables(framework, compilat
         assert xu.evaluate(model, BATCHES, METRICS, variables=variables)["ce"] == pytest.approx(
             expected, rel=1e-5
         )
-    assert compilations() == 1
+    assert compilations() == 2
 
     def step(model, batch):
         return {"pred": model(batch[0]), "target": batch[1]}

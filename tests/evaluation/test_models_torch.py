@@ -34,7 +34,7 @@ def test_training_in_between_compiles_nothing_more(setting, compilations):
         optimizer.step()
         report = xu.evaluate(model, loader, METRICS, jit=True)
         assert report["ce"] == pytest.approx(loss_of(model.eval(), loader).item(), rel=1e-5)
-    assert compilations() == 1
+    assert compilations() == 2  # for the full batches, and for the last
 
 
 def test_each_submodules_mode_comes_back_even_after_an_exception(setting):
@@ -85,15 +85,3 @@ def test_a_model_with_a_graph_break_still_runs_and_says_so(framework):
             jit=True,
         )
     assert report == {"mean": 1}
-
-
-def test_strings_in_a_batch_need_jit_off(setting):
-    model, loader = setting
-    batches = [{"x": x, "y": y, "file": ["a.png"] * len(y)} for x, y in loader]
-
-    def step(model, batch):
-        return {"pred": model(batch["x"]), "target": batch["y"]}
-
-    assert xu.evaluate(model, batches, METRICS, step=step) == xu.evaluate(model, loader, METRICS)
-    with pytest.raises(ValueError, match=r"holds a str.*jit=False"):
-        xu.evaluate(model, batches, METRICS, step=step, jit=True)

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from tests.libraries import to_numpy
-from xutils._tree import tree_map
+from xutils._util import tree_map
 
 
 def take(inputs, index):

@@ -21,13 +21,13 @@ pytestmark = pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
 
 @functools.cache
 def compiled_update(metric, ops):
-    return ops.compile(metric.update)
+    return ops.compiler.jit(metric.update)
 
 
 def update(lib, metric, state, inputs):
     """On JAX through jit, which is how it is used, and is quicker than compiling each operation."""
     ops, _ = arrays_for(lib(0.0))
-    if ops.compiles_by_default:
+    if ops.compiler.is_on_by_default:
         return compiled_update(metric, ops)(state, **inputs)
     return metric.update(state, **inputs)
 

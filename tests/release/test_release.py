@@ -1,6 +1,7 @@
 """What users stored with a release opens, whole. The fixtures are never rewritten."""
 
 import gzip
+import importlib
 import pickle
 import shutil
 
@@ -14,6 +15,7 @@ from tests.metrics.table import TABLE
 from tests.release import subjects
 from tests.release.subjects import FOLDER
 from xutils import metrics as M
+from xutils._moved import MOVED
 
 ROWS = {row.name: row for row in TABLE}
 STATES = xu.serialization.load(FOLDER / "states.safetensors")
@@ -97,3 +99,13 @@ def test_other_pickled_objects_open(pickled):
     assert pickled["checkpointer"].steps() == []
     assert type(pickled["error"]) is xu.serialization.CheckpointError
     assert pickled["counter"].total == 100
+
+
+@pytest.mark.parametrize(
+    "old", [pytest.param(old, marks=[pytest.mark.jax] * ("jax" in old)) for old in MOVED]
+)
+def test_a_moved_module_hands_out_the_names_of_its_successor(old):
+    forwarding, successor = (importlib.import_module(name) for name in (old, MOVED[old]))
+    names = [name for name in vars(successor) if not name.startswith("__")]
+    assert names
+    assert all(getattr(forwarding, name) is getattr(successor, name) for name in names)

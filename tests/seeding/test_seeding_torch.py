@@ -50,7 +50,7 @@ def test_our_primitives_have_deterministic_forms(deterministic, request):
     assert ops.segment_max(values, index, 2).tolist() == [2, 4]
     assert ops.segment_count(index, 2).tolist() == [1, 2]
     assert ops.put_rows(values, index[:2], values[1:]).tolist() == [4, 2, 4]
-    assert ops.count_ahead(values[None], index[:1]).tolist() == [1]
+    assert ops.label_rank(values[None], index[:1]).tolist() == [1]
     image = torch.rand(2, 3, 16, 16, device=device, requires_grad=True)
     similarity = M.ssim(image, image.detach(), data_range=1.0)
     similarity.sum().backward()

@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 
 from tests.libraries import environment
 from tests.serialization.helpers import assert_same, flip, python, rewrite, run, write_raw
-from xutils.serialization import Checkpointer, CheckpointError, _container, _reader, load, save
+from xutils.serialization import Checkpointer, CheckpointError, load, save
+from xutils.serialization.format import container, reader
 
 TREE = {"w": np.arange(6, dtype="f4").reshape(2, 3), 7: (np.array([True]), 0.25, "text")}
 
@@ -58,7 +59,7 @@ def test_any_edits_give_an_error_or_the_right_data(path, content, edits):
 @pytest.mark.parametrize("size", [3, 2**19])
 def test_an_altered_array_is_named(path, monkeypatch, threads, size):
     if not threads:
-        monkeypatch.setattr(_reader, "_CAN_SHARE_A_FILE", False)
+        monkeypatch.setattr(reader, "_CAN_SHARE_A_FILE", False)
     tree = {"v": np.arange(size), "w": -np.arange(size)}
     save(path, tree)
     assert_same(load(path), tree)
@@ -116,7 +117,7 @@ def test_files_of_other_kinds(path):
 
 
 def test_a_header_too_large_to_load_is_not_saved(path, monkeypatch):
-    monkeypatch.setattr(_container, "MAX_HEADER_BYTES", 1000)
+    monkeypatch.setattr(container, "MAX_HEADER_BYTES", 1000)
     with pytest.raises(CheckpointError, match="limit is 1,000"):
         save(path, list(range(1000)))
 

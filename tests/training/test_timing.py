@@ -32,7 +32,7 @@ def test_a_section_counts_its_own_device_work_and_none_from_before(clock, framew
     def wait():
         clock.now += pending.pop()
 
-    monkeypatch.setattr(backend_for(framework.name).arrays, "wait", wait)
+    monkeypatch.setattr(backend_for(framework.name).ops, "wait", wait)
     timer = SectionTimer()
     with timer.section("step"):
         pending.append(2)

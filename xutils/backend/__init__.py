@@ -1,26 +1,71 @@
 """What a framework must provide, the portable defaults, and how a backend is found."""
 
-from xutils.backend.arrays import Array, Arrays
-from xutils.backend.collectives import Collectives
-from xutils.backend.lookup import Backend, arrays_for, arrays_like, backend_for, imported_backends
-from xutils.backend.models import Models
+from xutils.backend.arrays import Array, Arrays, DTypeKind, of_numbers
+from xutils.backend.collectives import Buffer, Collectives, Launch, Reduction
+from xutils.backend.compiler import Compiler, Function, first_with_key
+from xutils.backend.kernels import Kernels, Parts, rows_in_cache, shifted_sum
+from xutils.backend.lookup import (
+    NAMES,
+    Backend,
+    adapter_for,
+    arrays_for,
+    arrays_like,
+    backend_for,
+    host,
+    imported_adapters,
+    imported_backends,
+    is_tracing,
+    to_numpy,
+)
+from xutils.backend.models import ModelAdapter, Parameter, SplitModel, named_arrays
 from xutils.backend.random import Random
 from xutils.backend.shards import Shards
-from xutils.backend.states import States
-from xutils.backend.training import Training
+from xutils.backend.storage import ArraySpec, Holder, Node, ObjectStorage, Placeholder, Storage
+from xutils.backend.training import SGD, Adam, AdamW, DecayGroups, Training, UpdateRule
 
 __all__ = [
+    "NAMES",
+    "SGD",
+    "Adam",
+    "AdamW",
     "Array",
+    "ArraySpec",
     "Arrays",
     "Backend",
+    "Buffer",
     "Collectives",
-    "Models",
+    "Compiler",
+    "DTypeKind",
+    "DecayGroups",
+    "Function",
+    "Holder",
+    "Kernels",
+    "Launch",
+    "ModelAdapter",
+    "Node",
+    "ObjectStorage",
+    "Parameter",
+    "Parts",
+    "Placeholder",
     "Random",
+    "Reduction",
     "Shards",
-    "States",
+    "SplitModel",
+    "Storage",
     "Training",
+    "UpdateRule",
+    "adapter_for",
     "arrays_for",
     "arrays_like",
     "backend_for",
+    "first_with_key",
+    "host",
+    "imported_adapters",
     "imported_backends",
+    "is_tracing",
+    "named_arrays",
+    "of_numbers",
+    "rows_in_cache",
+    "shifted_sum",
+    "to_numpy",
 ]

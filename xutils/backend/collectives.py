@@ -48,7 +48,7 @@ class Collectives:
         """In the buffer's own precision. It may be overwritten."""
         return buffer
 
-    def holders(self, array: Array) -> tuple[int, ...]:
+    def ranks_of(self, array: Array) -> tuple[int, ...]:
         """The ranks that `array` spans, in order; none if it is this process's own."""
         return ()
 
@@ -65,7 +65,7 @@ class Collectives:
     def add_over(
         self, axis_name: Hashable, add: Callable[[Array, Array], Array], array: Array
     ) -> Array:
-        """Both steps in less memory, where `add` treats each entry of the last axis by itself."""
+        """The devices' arrays summed by `add`, which treats each entry of the last axis alone."""
         raise _no_named_axes()
 
 

@@ -9,18 +9,27 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, cast
 
-from xutils._extras import require
-from xutils._tree import is_array, tree_leaves
-from xutils.backend.arrays import Arrays
+import numpy as np
+
+from xutils._util import is_array, require, tree_leaves
 from xutils.backend.collectives import Collectives
-from xutils.backend.models import Models
+from xutils.backend.kernels import Kernels
+from xutils.backend.models import ModelAdapter
 from xutils.backend.random import Random
 from xutils.backend.shards import Shards
-from xutils.backend.states import States
+from xutils.backend.storage import Storage
 from xutils.backend.training import Training
 
 NAMES = ("numpy", "torch", "jax")
 _BACKEND_OF_PACKAGE = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "flax": "jax"}
+# Each model library, with its adapter's module. The last takes the pytrees of all other libraries.
+_ADAPTERS = {
+    "torch": "xutils_torch.models",
+    "flax.nnx": "xutils_jax.models.nnx",
+    "flax.linen": "xutils_jax.models.linen",
+    "equinox": "xutils_jax.models.equinox",
+    "jax": "xutils_jax.models",
+}
 
 
 @dataclass(frozen=True)
@@ -30,12 +39,13 @@ class Backend:
     name: str
 
     @property
-    def arrays(self) -> Arrays:
-        return cast(Arrays, self._part("arrays"))
+    def ops(self) -> Kernels:
+        return cast(Kernels, self._part("kernels"))
 
     @property
-    def models(self) -> Models:
-        return cast(Models, self._part("models"))
+    def models(self) -> ModelAdapter:
+        """The adapter for plain trees of this framework's arrays."""
+        return cast(ModelAdapter, self._part("models"))
 
     @property
     def training(self) -> Training:
@@ -46,8 +56,8 @@ class Backend:
         return cast(Random, self._part("random"))
 
     @property
-    def states(self) -> States:
-        return cast(States, self._part("states"))
+    def storage(self) -> Storage:
+        return cast(Storage, self._part("storage"))
 
     @property
     def collectives(self) -> Collectives:
@@ -80,7 +90,40 @@ def imported_backends() -> list[Backend]:
     return [Backend(name) for name in NAMES if sys.modules.get(name) is not None]
 
 
-def arrays_for(*values: Any) -> tuple[Arrays, Any]:
+def imported_adapters() -> list[ModelAdapter]:
+    """The adapters of the model libraries that this program has already imported."""
+    modules = [module for library, module in _ADAPTERS.items() if sys.modules.get(library)]
+    return [(sys.modules.get(name) or importlib.import_module(name)).MODELS for name in modules]
+
+
+def adapter_for(model: Any) -> ModelAdapter:
+    """The adapter of the library that `model` is from, or else that for its arrays."""
+    owner = next((adapter for adapter in imported_adapters() if adapter.owns(model)), None)
+    return owner or backend_for([model]).models
+
+
+def is_tracing(*values: Any) -> bool:
+    """Whether one of `values` has no contents to be read now, or this very code is being traced."""
+    for name in NAMES:
+        if sys.modules.get(name) is not None:
+            ops = _kernels_of(name)
+            own = [value for value in values if _framework_of(value) == name]
+            if ops.compiler.is_tracing() or any(ops.is_traced(value) for value in own):
+                return True
+    return False
+
+
+def host() -> Kernels:
+    """NumPy's operations."""
+    return _kernels_of("numpy")
+
+
+def to_numpy(array: Any) -> np.ndarray[Any, Any]:
+    """Any backend's array in NumPy. It may share memory with `array`."""
+    return arrays_for(array)[0].to_numpy(array)
+
+
+def arrays_for(*values: Any) -> tuple[Kernels, Any]:
     """The array operations for `values`, and the one among them whose device the rest follow.
 
     NumPy arrays and Python numbers defer to a framework's arrays, and the host to an accelerator.
@@ -88,7 +131,7 @@ def arrays_for(*values: Any) -> tuple[Arrays, Any]:
     frameworks = [_framework_of(value) for value in values]
     framework = _common(frameworks)
     if framework is not None:
-        ops = _arrays_named(framework)
+        ops = _kernels_of(framework)
         own = [values[i] for i, name in enumerate(frameworks) if name is not None]
         for value in own:
             if not ops.on_host(value):
@@ -98,16 +141,16 @@ def arrays_for(*values: Any) -> tuple[Arrays, Any]:
         if hasattr(value, "__array_namespace__"):
             namespace = value.__array_namespace__()
             if namespace.__name__ != "numpy":
-                return Arrays(namespace), value
-    return _arrays_named("numpy"), None
+                return Kernels(namespace), value
+    return _kernels_of("numpy"), None
 
 
-def arrays_like(like: Any) -> tuple[Arrays, Any]:
+def arrays_like(like: Any) -> tuple[Kernels, Any]:
     """As `arrays_for`, for a `like=` argument: a backend's name, an array, or None for NumPy."""
     if isinstance(like, str) and like in NAMES and sys.modules.get(like) is not None:
-        return _arrays_named(like), None
+        return _kernels_of(like), None
     if isinstance(like, str):
-        return backend_for(like).arrays, None
+        return backend_for(like).ops, None
     if like is not None and not is_array(like):
         raise ValueError(
             f"like must be an array or one of {', '.join(NAMES)}, got {type(like).__name__}"
@@ -129,7 +172,10 @@ def _framework_of(value: object) -> str | None:
 def _owner_of(value: object) -> str | None:
     """The framework that `value` belongs to, be it an array, a module or an optimizer."""
     packages = [cls.__module__.partition(".")[0] for cls in type(value).__mro__]
-    return next((_BACKEND_OF_PACKAGE[p] for p in packages if p in _BACKEND_OF_PACKAGE), None)
+    owner = next((_BACKEND_OF_PACKAGE[p] for p in packages if p in _BACKEND_OF_PACKAGE), None)
+    if owner is None and sys.modules.get("jax") and not is_array(value):
+        return "jax" if Backend("jax").models.owns(value) else None
+    return owner
 
 
 def _common(frameworks: Iterable[str | None]) -> str | None:
@@ -144,15 +190,15 @@ def _common(frameworks: Iterable[str | None]) -> str | None:
     return common
 
 
-def _arrays_named(name: str) -> Arrays:
+def _kernels_of(name: str) -> Kernels:
     if name == "torch":
-        import xutils_torch.arrays
+        import xutils_torch.kernels
 
-        return xutils_torch.arrays.ARRAYS
+        return xutils_torch.kernels.KERNELS
     if name == "jax":
-        import xutils_jax.arrays
+        import xutils_jax.kernels
 
-        return xutils_jax.arrays.ARRAYS
-    import xutils_numpy.arrays
+        return xutils_jax.kernels.KERNELS
+    import xutils_numpy.kernels
 
-    return xutils_numpy.arrays.ARRAYS
+    return xutils_numpy.kernels.KERNELS

@@ -1,62 +1,123 @@
-"""The model interface. The defaults treat a model as a plain tree of arrays."""
+"""The interface to a model library. The defaults treat a model as a plain tree of arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from xutils._tree import is_array, tree_leaves
+from xutils._util import is_array, tree_items, tree_leaves
 from xutils.backend.arrays import Array
+from xutils.backend.storage import ObjectStorage
 
 
-class Blueprint:
-    """A model without its weights: what a compiled step may treat as constant.
+class Parameter(NamedTuple):
+    name: str
+    """The path through the model, joined by dots. A tied weight comes once under each name."""
+    array: Array
+    trainable: bool = True
 
-    Equal blueprints share compiled code, so subclasses are frozen dataclasses.
-    """
-
-    def build(self, weights: Any, counters: Any) -> Any:
-        """The callable model, in eval mode."""
-        raise NotImplementedError
-
-    def counters(self, model: Any) -> Any:
-        """What a call of the built `model` changed that the next call must start from."""
-        return None
-
-
-@dataclass(frozen=True)
-class FunctionBlueprint(Blueprint):
-    function: Callable[..., Any]
-
-    def build(self, weights: Any, counters: Any) -> Any:
-        return partial(self.function, weights)
+    @property
+    def is_named_bias_or_scale(self) -> bool:
+        return self.name.rpartition(".")[2] in ("bias", "scale")
 
 
 @dataclass
 class SplitModel:
     """A model taken apart, so that its weights can be arguments of a compiled step."""
 
-    blueprint: Blueprint
+    build: Callable[[Any, Any], Any]
+    """The callable model in eval mode, from `weights` and `counters`."""
     weights: Any
     like: Array
     """A weight whose device the batches go to, or None if there are no weights."""
     counters: Any = None
+    counters_of: Callable[[Any], Any] | None = None
+    """What a call of the built model changed that the next call must start from."""
+
+    @classmethod
+    def whole(cls, model: Any, like: Array = None) -> "SplitModel":
+        """A model that stands for its own weights."""
+        return cls(_itself, model, like)
 
 
-class Models:
-    """Operations on one framework's models."""
+class ModelAdapter(ObjectStorage):
+    """What xutils needs of one library's models."""
+
+    def owns(self, value: Any) -> bool:
+        """Whether `value` is one of this library's models, or of its containers of weights."""
+        return False
+
+    # Evaluating
 
     def split(self, model: Any, variables: Any) -> SplitModel | None:
         """`model` taken apart, or None for a callable whose weights are out of reach."""
         if variables is None:
             return None
         like = next((leaf for leaf in tree_leaves(variables) if is_array(leaf)), None)
-        return SplitModel(FunctionBlueprint(model), variables, like)
+        return SplitModel(partial(_bound, model), variables, like)
 
     def evaluating(self, model: Any) -> AbstractContextManager[Any]:
-        """A context without gradients, with `model` in eval mode if it is this framework's.
+        """A context without gradients, with `model` in eval mode if it is this library's.
 
         It covers the model that `split` describes, and puts every mode back on leaving.
         """
         return nullcontext()
+
+    def accelerated(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
+        """Copies of the model, its variables and the inputs, on the accelerator if there is one.
+
+        With `half`, their floats are float16.
+        """
+        raise TypeError(f"expected a torch or Flax module, got {type(model).__name__}")
+
+    # Parameters
+
+    def parameters(self, model: Any) -> list[Parameter]:
+        """The parameters of a model, or of a tree: its "params", if it has that key."""
+        if isinstance(model, Mapping) and "params" in model:
+            model = model["params"]
+        return named_arrays(model)
+
+    def is_box(self, value: Any) -> bool:
+        """Whether `value` wraps one weight, and adds nothing to its name."""
+        return False
+
+    def gradients(self, holder: Any) -> list[Array]:
+        """The gradient arrays in a leaf of a tree, which may be an object of this library."""
+        if is_array(holder):
+            return [holder]
+        raise TypeError(f"expected a tree of gradient arrays, got {type(holder).__name__}")
+
+    def is_bias_or_scale(self, parameter: Parameter) -> bool:
+        """Whether weight decay should spare `parameter`."""
+        return bool(parameter.array.ndim == 1)
+
+    def norms_and_biases(self, model: Any) -> list[Array]:
+        """The normalisation layers' parameters, and the convolution and linear layers' biases."""
+        return [p.array for p in self.parameters(model) if p.is_named_bias_or_scale]
+
+    # Storing
+
+    def init_record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
+        """A constructor's arguments as a pair that this library's models can keep."""
+        return args, kwargs
+
+
+def named_arrays(tree: Any) -> list[Parameter]:
+    parameters = [Parameter(".".join(map(str, path)), leaf) for path, leaf in tree_items(tree)]
+    for name, leaf, _ in parameters:
+        if not is_array(leaf):
+            place = f" at {name}" if name else ""
+            raise TypeError(
+                f"expected a model or a tree of arrays, got {type(leaf).__name__}{place}"
+            )
+    return parameters
+
+
+def _itself(model: Any, counters: None) -> Any:
+    return model
+
+
+def _bound(function: Callable[..., Any], variables: Any, counters: None) -> Any:
+    return partial(function, variables)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from xutils.backend.arrays import Array
-from xutils.backend.states import ArraySpec
+from xutils.backend.storage import ArraySpec
 
 
 class Shards:

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from xutils import distributed
-from xutils._tree import is_array
-from xutils.backend import arrays_for
+from xutils._util import is_array
+from xutils.backend import to_numpy
 
 Class = TypeVar("Class", bound=type)
 
@@ -153,7 +153,7 @@ def _on_host(value: Any) -> Any:
     """A Python float or a float64 NumPy array, neither of which holds on to a graph."""
     if not is_array(value):
         return float(value)
-    array = arrays_for(value)[0].to_numpy(value).astype(np.float64)
+    array = to_numpy(value).astype(np.float64)
     return array if array.ndim else float(array)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from xutils import data
-from xutils._files import PathLike
+from xutils._util import PathLike
 from xutils.backend import Array, arrays_for
-from xutils.data._cropping import window
+from xutils.data import window
 
 
 def make_weights_for_balanced_classes(samples: Iterable[Any], nclasses: int) -> list[float]:

@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from xutils import distributed
-from xutils._files import atomic_write
-from xutils._text import numbered_lines
-from xutils.training import SectionTimer, StepCounter
-from xutils.training._counter import period_ends
+from xutils._util import atomic_write, numbered_lines
+from xutils.training import SectionTimer, StepCounter, period_ends
 
 _DEFAULTS = {
     "total_nimgs": 25_000_000,

@@ -6,10 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from xutils import distributed, training
-from xutils._extras import require
-from xutils._files import PathLike
-from xutils.training._history import append_line
-from xutils.training._run_folder import empty_folder, open_writer, reason_to_keep
+from xutils._util import PathLike, append_line, empty_folder, reason_to_keep, require
 
 _log_folder: Path | None = None
 
@@ -71,7 +68,7 @@ def set_save_path(save_path: PathLike, remove: bool = True) -> tuple[Callable[..
     require("tensorboardX", extra="tensorboard")  # before anything is removed
     ensure_path(save_path, remove)
     set_log_path(save_path)
-    return log, open_writer(Path(save_path))
+    return log, training.RunFolder(save_path, tensorboard=True).writer
 
 
 def _user_agrees(question: str) -> bool:

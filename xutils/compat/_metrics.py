@@ -1,15 +1,14 @@
 """The old metric functions: their argument orders, units and conventions."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xutils import metrics as M
-from xutils.backend import Array, arrays_for
-from xutils.metrics._checks import InputError, as_arrays, float_pair, names_its_errors
-from xutils.metrics._pixels import PixelOptions
+from xutils._engine import as_arrays, float_pair
+from xutils._util import InputError, names_its_errors
+from xutils.backend import Array, to_numpy
+from xutils.metrics import PixelOptions
 
 
 @names_its_errors
@@ -50,14 +49,14 @@ def accuracy(output: Array, target: Array, topk: Sequence[int] = (1,)) -> list[A
 
 def average_precision(output: Array, target: Array) -> float:
     """Of one class, as a fraction; 0 without a target of exactly 1."""
-    scores, positive = _on_host(output), _on_host(target) == 1
+    scores, positive = to_numpy(output), to_numpy(target) == 1
     precision = M.average_precision(scores, positive)
     return float(precision) if positive.any() else 0.0
 
 
 def mAP(targs: Array, preds: Array) -> float:
     """The mean `average_precision` of the columns, in percent. Targets come first."""
-    targs, preds = _on_host(targs), _on_host(preds)
+    targs, preds = to_numpy(targs), to_numpy(preds)
     if not preds.size:
         return 0.0
     if preds.ndim != 2 or preds.shape != targs.shape:
@@ -65,7 +64,3 @@ def mAP(targs: Array, preds: Array) -> float:
             f"mAP: both must be (N, K), got targs {targs.shape} and preds {preds.shape}"
         )
     return 100 * float(np.mean(list(map(average_precision, preds.T, targs.T))))
-
-
-def _on_host(array: Array) -> NDArray[Any]:
-    return arrays_for(array)[0].to_numpy(array)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from xutils import training
-from xutils.backend import backend_for
+from xutils.backend import adapter_for, backend_for
 
 
 def count_parameters(model: Any) -> int:
@@ -33,22 +33,22 @@ def add_weight_decay(
     model: Any, weight_decay: float = 1e-5, skip_list: Collection[str] = ()
 ) -> Any:
     """On torch two parameter groups, no-decay first; on JAX the mask for optax."""
-    part = backend_for([model]).training
     # Such lists are shared between models, so a name that this one lacks is no mistake.
-    skip = [parameter.name for parameter in part.parameters(model) if parameter.name in skip_list]
-    return part.decay_selection(training.weight_decay_groups(model, weight_decay, skip=skip))
+    skip = [p.name for p in adapter_for(model).parameters(model) if p.name in skip_list]
+    groups = training.weight_decay_groups(model, weight_decay, skip=skip)
+    return backend_for([model]).training.decay_selection(groups)
 
 
 def _get_bn_param_ids(net: Any) -> list[int]:
     """The ids of normalisation layers' weights and biases, and of convolution and linear biases."""
-    return [id(parameter) for parameter in backend_for([net]).training.norms_and_biases(net)]
+    return [id(parameter) for parameter in adapter_for(net).norms_and_biases(net)]
 
 
 def measure_inference_time(
     model: Any, input: Any, repetitions: int = 300, use_16b: bool = False
 ) -> tuple[float, float]:
     """The mean and standard deviation in milliseconds, of a copy on the accelerator, if any."""
-    model, variables, input = backend_for([model]).training.accelerated(model, input, use_16b)
+    model, variables, input = adapter_for(model).accelerated(model, input, use_16b)
     times = training.measure_inference_time(
         model, input, variables=variables, repetitions=repetitions
     )

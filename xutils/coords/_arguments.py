@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Sequence
 
-from xutils.backend import Array, Arrays
+from xutils.backend import Array, Kernels
 
 _PICTURE_CHANNELS = (1, 3, 4)
 _SMALLEST_PICTURE = 9
@@ -38,7 +38,7 @@ def checked_height_width(caller: str, name: str, sizes: Sequence[int]) -> tuple[
     return checked[0], checked[1]
 
 
-def check_real(caller: str, name: str, ops: Arrays, array: Array) -> None:
+def check_real(caller: str, name: str, ops: Kernels, array: Array) -> None:
     if ops.kind(array) == "other":
         raise ValueError(f"{caller}: {name} must hold real numbers, got {array.dtype}")
 
@@ -79,14 +79,14 @@ def row_axis(caller: str, image: Array, channel_axis: int | None) -> int:
     return axis
 
 
-def channels_last(caller: str, ops: Arrays, image: Array, channel_axis: int | None) -> Array:
+def channels_last(caller: str, ops: Kernels, image: Array, channel_axis: int | None) -> Array:
     """`image` as (..., H, W, C)."""
     if row_axis(caller, image, channel_axis) == image.ndim - 3:
         return image
     return image[..., None] if channel_axis is None else reorder(ops, image, (-2, -1, -3))
 
 
-def reorder(ops: Arrays, image: Array, last_three: tuple[int, int, int]) -> Array:
+def reorder(ops: Kernels, image: Array, last_three: tuple[int, int, int]) -> Array:
     """`image` with its last three axes permuted. torch.vmap has no rule for moveaxis."""
     order = (*range(image.ndim - 3), *[image.ndim + axis for axis in last_three])
     return ops.xp.permute_dims(image, order)

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from xutils.backend import Array, Arrays, arrays_for
+from xutils.backend import Array, Kernels, arrays_for
 from xutils.coords._arguments import check_choice, check_real, checked_height_width, row_axis
 
 # One gather for each tap takes the least memory, but a strong reduction has hundreds of taps, and
@@ -87,7 +87,7 @@ def _cubic(distance: Array) -> Array:
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0.0))
 
 
-def _resize_axis(ops: Arrays, image: Array, axis: int, index: Array, weights: Array) -> Array:
+def _resize_axis(ops: Kernels, image: Array, axis: int, index: Array, weights: Array) -> Array:
     xp = ops.xp
     dtype = ops.widest_float(image) if image.dtype == xp.uint8 else image.dtype
     weights = weights if dtype == xp.float64 else weights.astype(np.float32)
@@ -99,7 +99,7 @@ def _resize_axis(ops: Arrays, image: Array, axis: int, index: Array, weights: Ar
     return xp.reshape(lines, (*outer, index.shape[1], *inner))
 
 
-def _weighted_sum(ops: Arrays, lines: Array, index: Array, weights: Array) -> Array:
+def _weighted_sum(ops: Kernels, lines: Array, index: Array, weights: Array) -> Array:
     """From (..., old, inner) `lines` to (..., new, inner), in the same dtype."""
     xp = ops.xp
     (*outer, _, inner), (taps, new) = lines.shape, index.shape

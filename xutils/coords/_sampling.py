@@ -6,7 +6,7 @@ Inside this module a position is in pixels: the first pixel's centre is at 0, th
 import math
 from typing import Literal
 
-from xutils.backend import Array, Arrays, arrays_for
+from xutils.backend import Array, Kernels, arrays_for
 from xutils.coords._arguments import channels_last, check_choice, check_real
 
 
@@ -64,7 +64,7 @@ def local_ensemble(
 
 def _prepare(
     caller: str, image: Array, coord: Array, channel_axis: int | None
-) -> tuple[Arrays, Array, Array]:
+) -> tuple[Kernels, Array, Array]:
     """The operations, the image as (*batch, H, W, C), and floating (*batch, ..., 2) coordinates."""
     ops, like = arrays_for(image, coord)
     image, coord = ops.asarray(image, like), ops.asarray(coord, like)
@@ -87,11 +87,11 @@ def _prepare(
     return ops, pixels, ops.xp.broadcast_to(ops.floating(coord), (*batch, *shape[len(batch) :]))
 
 
-def _nearest(ops: Arrays, pixels: Array, position: Array) -> Array:
+def _nearest(ops: Kernels, pixels: Array, position: Array) -> Array:
     return _read(ops, pixels, ops.xp.round(position))
 
 
-def _bilinear(ops: Arrays, pixels: Array, position: Array) -> Array:
+def _bilinear(ops: Kernels, pixels: Array, position: Array) -> Array:
     xp = ops.xp
     before = xp.floor(ops.detach(position))
     values = _read(ops, ops.floating(pixels), _corners(ops, before, before + 1))
@@ -99,7 +99,7 @@ def _bilinear(ops: Arrays, pixels: Array, position: Array) -> Array:
     return xp.sum(values * weights[..., None], axis=-2, dtype=values.dtype)
 
 
-def _ensemble(ops: Arrays, pixels: Array, coord: Array) -> tuple[Array, Array, Array]:
+def _ensemble(ops: Kernels, pixels: Array, coord: Array) -> tuple[Array, Array, Array]:
     xp = ops.xp
     position = _position(ops, pixels, coord)
     floor = xp.floor(ops.detach(position))
@@ -113,7 +113,7 @@ def _ensemble(ops: Arrays, pixels: Array, coord: Array) -> tuple[Array, Array, A
     return vectors, xp.astype(offsets, dtype), xp.astype(weights, dtype)
 
 
-def _position(ops: Arrays, pixels: Array, coord: Array) -> Array:
+def _position(ops: Kernels, pixels: Array, coord: Array) -> Array:
     """`coord` in pixels.
 
     What is within rounding error of a pixel's centre or edge is put exactly there. So an image's
@@ -131,7 +131,7 @@ def _position(ops: Arrays, pixels: Array, coord: Array) -> Array:
     return xp.stack(positions, axis=-1)
 
 
-def _corners(ops: Arrays, first: Array, second: Array) -> Array:
+def _corners(ops: Kernels, first: Array, second: Array) -> Array:
     """The (..., 4, 2) pairings of a row and a column, from two (..., 2) pairs."""
     xp = ops.xp
     rows = xp.stack([pair[..., 0] for pair in (first, first, second, second)], axis=-1)
@@ -139,13 +139,13 @@ def _corners(ops: Arrays, first: Array, second: Array) -> Array:
     return xp.stack([rows, columns], axis=-1)
 
 
-def _opposite_areas(ops: Arrays, fraction: Array) -> Array:
+def _opposite_areas(ops: Kernels, fraction: Array) -> Array:
     """For each corner of a unit square, the area between a point and the opposite corner."""
     sides = _corners(ops, 1 - fraction, fraction)
     return sides[..., 0] * sides[..., 1]
 
 
-def _clamp(ops: Arrays, pixels: Array, position: Array) -> Array:
+def _clamp(ops: Kernels, pixels: Array, position: Array) -> Array:
     """The nearest position within the outermost centres. On them the gradient is 0 already."""
     xp = ops.xp
     clamped = []
@@ -156,7 +156,7 @@ def _clamp(ops: Arrays, pixels: Array, position: Array) -> Array:
     return xp.stack(clamped, axis=-1)
 
 
-def _read(ops: Arrays, pixels: Array, centres: Array) -> Array:
+def _read(ops: Kernels, pixels: Array, centres: Array) -> Array:
     """The (..., C) values at (..., 2) whole positions: 0 outside the image, and NaN at NaN."""
     xp = ops.xp
     clamped = _clamp(ops, pixels, centres)
@@ -168,7 +168,7 @@ def _read(ops: Arrays, pixels: Array, centres: Array) -> Array:
     return xp.where(inside, values, filler)
 
 
-def _gather(ops: Arrays, pixels: Array, centres: Array) -> Array:
+def _gather(ops: Kernels, pixels: Array, centres: Array) -> Array:
     """The (..., C) values at (..., 2) whole positions inside the image. NaN reads as 0."""
     xp = ops.xp
     *batch, height, width, channels = pixels.shape

@@ -3,6 +3,7 @@
 from xutils.data._balancing import balanced_weights
 from xutils.data._batching import collate, length_mask, pad_batch, pad_sequences
 from xutils.data._cropping import crop_or_pad
+from xutils.data._cropping import window as window  # for compat
 from xutils.data._file_lists import read_file_list
 from xutils.data._stft import STFTPreset, stft_presets
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xutils._tree import is_array
-from xutils.backend import arrays_for
+from xutils._util import is_array
+from xutils.backend import to_numpy
 
 _FORMS = "N labels, an (N, C) multi-hot array, or a list of N sets of labels"
 
@@ -57,7 +57,7 @@ def _memberships(labels: Any) -> tuple[NDArray[Any], NDArray[Any]]:
 
 def _on_host(labels: Any) -> NDArray[Any]:
     if is_array(labels):
-        return arrays_for(labels)[0].to_numpy(labels)
+        return to_numpy(labels)
     entries = [_on_host(entry) if is_array(entry) else entry for entry in labels]
     try:
         return np.asarray(entries)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from xutils._tree import is_array, tree_leaves, tree_map
-from xutils.backend import Array, Arrays, arrays_for
+from xutils._util import children, is_array, tree_leaves, tree_map, with_children
+from xutils.backend import Array, Kernels, arrays_for
 from xutils.data._cropping import pad_end
 
 
@@ -45,10 +45,7 @@ def collate(samples: Sequence[Any], *, ragged: Collection[str | int] = ()) -> An
         for field in fields:
             if field not in ragged:
                 merged[field] = merge(merged[field], f"{name}[{field!r}]")
-        if isinstance(first, Mapping):
-            return merged
-        items = merged.values()
-        return type(first)(*items) if hasattr(first, "_fields") else type(first)(items)
+        return with_children(first, list(merged.values()))
 
     return merge(samples, "sample", ragged)
 
@@ -122,7 +119,7 @@ def pad_batch(batch: Any, size: int) -> tuple[Any, Array]:
     return padded, ops.arange(size, like) < counts[0]
 
 
-def _can_hold(ops: Arrays, dtype: Any, value: float) -> bool:
+def _can_hold(ops: Kernels, dtype: Any, value: float) -> bool:
     kind = ops.kind(ops.xp.zeros((), dtype=dtype))
     if kind == "integer":
         limits = ops.xp.iinfo(dtype)
@@ -132,9 +129,8 @@ def _can_hold(ops: Arrays, dtype: Any, value: float) -> bool:
 
 def _fields(value: Any) -> list[Any] | None:
     """The keys or positions of a container; None for a leaf."""
-    if isinstance(value, Mapping):
-        return list(value)
-    return list(range(len(value))) if isinstance(value, (list, tuple)) else None
+    branches = children(value)
+    return None if branches is None else [key for key, _ in branches]
 
 
 def _layout(value: Any) -> str:

@@ -3,10 +3,10 @@
 In a single process everything works with no set-up.
 """
 
+from xutils._comm import init, is_main, rank, world_size
+from xutils._engine import sync
 from xutils.distributed._collectives import all_gather, all_reduce, barrier, broadcast
-from xutils.distributed._processes import init, is_main, rank, world_size
 from xutils.distributed._shards import Shard, shard_indices
-from xutils.distributed._sync import sync
 
 __all__ = [
     "Shard",

@@ -1,22 +1,19 @@
 """Collectives over trees. They go through the host, so they suit results and not gradients."""
 
-from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
 
-from xutils._tree import is_array, tree_leaves, tree_map
-from xutils.backend import arrays_for, backend_for
-from xutils.backend.collectives import Reduction
-from xutils.distributed._wire import on_host
-from xutils.distributed._world import World, reduce_together
+from xutils._comm import Communicator, on_host, reduce_together
+from xutils._util import children, is_array, tree_items, tree_map
+from xutils.backend import Reduction, arrays_for, backend_for
 
 ByPath = dict[str, np.ndarray[Any, Any]]
 
 
 def barrier(*, group: Any = None) -> None:
     """Wait until every process has come here."""
-    World("barrier", group).meet()
+    Communicator("barrier", group).meet()
 
 
 def broadcast(tree: Any, source: int = 0, *, group: Any = None) -> Any:
@@ -27,11 +24,11 @@ def broadcast(tree: Any, source: int = 0, *, group: Any = None) -> Any:
     >>> broadcast({"name": "run-7", "seed": 3})
     {'name': 'run-7', 'seed': 3}
     """
-    world = World("broadcast", group)
-    with world.preparing():
-        if source not in range(world.size):
-            raise ValueError(f"source must be a rank from 0 to {world.size - 1}, got {source!r}")
-    received = world.broadcast(tree, int(source))
+    comm = Communicator("broadcast", group)
+    with comm.preparing():
+        if source not in range(comm.size):
+            raise ValueError(f"source must be a rank from 0 to {comm.size - 1}, got {source!r}")
+    received = comm.broadcast(tree, int(source))
     if _outline(received) != _outline(tree):
         return received
     return tree_map(lambda own, new: _placed(new, own) if is_array(new) else new, tree, received)
@@ -47,23 +44,23 @@ def all_reduce(
     >>> all_reduce({"loss": 0.5, "seen": 3})
     {'loss': 0.5, 'seen': 3}
     """
-    world = World("all_reduce", group)
-    with world.preparing():
+    comm = Communicator("all_reduce", group)
+    with comm.preparing():
         if op not in ("sum", "mean", "min", "max"):
             raise ValueError(f"op must be 'sum', 'mean', 'min' or 'max', got {op!r}")
         arrays = _by_path(tree)
         if any(array.dtype.kind == "c" for array in arrays.values()):
             raise ValueError("cannot reduce complex numbers: pass their real and imaginary parts")
-    world.meet({"op": op, **{p: f"{a.dtype} {a.shape}" for p, a in arrays.items()}})
+    comm.meet({"op": op, **{p: f"{a.dtype} {a.shape}" for p, a in arrays.items()}})
 
     integers = {p: a for p, a in arrays.items() if a.dtype.kind in "biu" and op != "mean"}
     floats = {path: array for path, array in arrays.items() if path not in integers}
     reduction: Reduction = "sum" if op == "mean" else op
-    reduced = _reduce_integers(world, integers, reduction)
-    for path, wide in _reduce_floats(world, floats, reduction).items():
+    reduced = _reduce_integers(comm, integers, reduction)
+    for path, wide in _reduce_floats(comm, floats, reduction).items():
         dtype = np.float64 if floats[path].dtype.kind in "biu" else floats[path].dtype
         with np.errstate(over="ignore"):
-            reduced[path] = np.asarray(wide / world.size if op == "mean" else wide, dtype)
+            reduced[path] = np.asarray(wide / comm.size if op == "mean" else wide, dtype)
     return _rebuilt(tree, reduced, numbers=True)
 
 
@@ -75,56 +72,51 @@ def all_gather(tree: Any, *, group: Any = None) -> Any:
     >>> all_gather({"ids": np.array([4, 7]), "loss": 0.5})
     {'ids': array([4, 7]), 'loss': array([0.5])}
     """
-    world = World("all_gather", group)
-    with world.preparing():
+    comm = Communicator("all_gather", group)
+    with comm.preparing():
         arrays = {path: np.atleast_1d(array) for path, array in _by_path(tree).items()}
     terms = {path: f"{a.dtype} with rows of shape {a.shape[1:]}" for path, a in arrays.items()}
-    each = world.gather(list(arrays.values()), terms)
+    each = comm.gather(list(arrays.values()), terms)
     joined = [np.concatenate(parts) for parts in zip(*each, strict=True)]
     return _rebuilt(tree, dict(zip(arrays, joined, strict=True)), numbers=False)
 
 
-def _reduce_integers(world: World, arrays: ByPath, op: Reduction) -> ByPath:
+def _reduce_integers(comm: Communicator, arrays: ByPath, op: Reduction) -> ByPath:
     def in_order(array: Any) -> Any:
         """uint64 shifted so that it sorts alike as int64, or shifted back."""
         return array ^ np.uint64(2**63) if array.dtype == np.uint64 and op != "sum" else array
 
-    wide = reduce_together(world, [in_order(array) for array in arrays.values()], op, np.int64)
+    wide = reduce_together(comm, [in_order(array) for array in arrays.values()], op, np.int64)
     return {
         path: total if op == "sum" and own.dtype != np.uint64 else in_order(total.astype(own.dtype))
         for (path, own), total in zip(arrays.items(), wide, strict=True)
     }
 
 
-def _reduce_floats(world: World, arrays: ByPath, op: Reduction) -> ByPath:
+def _reduce_floats(comm: Communicator, arrays: ByPath, op: Reduction) -> ByPath:
     if op == "sum":
-        sums = reduce_together(world, list(arrays.values()), op, np.float64)
+        sums = reduce_together(comm, list(arrays.values()), op, np.float64)
         return dict(zip(arrays, sums, strict=True))
     # An engine's minimum and maximum may drop a NaN, so a flag that always wins goes beside it.
     flag = 1 if op == "max" else -1
     pairs = [np.stack([a.astype(np.float64), flag * np.isnan(a)]) for a in arrays.values()]
-    reduced = zip(arrays, reduce_together(world, pairs, op, np.float64), strict=True)
+    reduced = zip(arrays, reduce_together(comm, pairs, op, np.float64), strict=True)
     return {path: np.where(flags == flag, np.nan, values) for path, (values, flags) in reduced}
 
 
-def _paths(tree: Any, path: str = "tree") -> Iterator[str]:
-    """The path of each of `tree_leaves`."""
-    if isinstance(tree, (Mapping, list, tuple)):
-        for key, branch in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-            yield from _paths(branch, f"{path}[{key!r}]")
-    elif tree is not None:
-        yield path
+def _leaves(tree: Any) -> dict[str, Any]:
+    return {"tree" + "".join(f"[{key!r}]" for key in path): leaf for path, leaf in tree_items(tree)}
 
 
 def _by_path(tree: Any) -> ByPath:
     """Sorted, because dicts may have been filled in another order on another process."""
-    leaves = dict(zip(_paths(tree), tree_leaves(tree), strict=True))
+    leaves = _leaves(tree)
     return {path: on_host(leaves[path]) for path in sorted(leaves)}
 
 
 def _rebuilt(tree: Any, arrays: ByPath, numbers: bool) -> Any:
     """`tree` with `arrays` for leaves. With `numbers`, a number's place gets a number again."""
-    paths = _paths(tree)
+    paths = iter(_leaves(tree))
 
     def replace(leaf: Any) -> Any:
         array = arrays[next(paths)]
@@ -137,7 +129,7 @@ def _rebuilt(tree: Any, arrays: ByPath, numbers: bool) -> Any:
 
 def _placed(array: Any, like: Any) -> Any:
     ops, like = arrays_for(like)
-    if backend_for(like).collectives.holders(like):
+    if backend_for(like).collectives.ranks_of(like):
         return array
     array = on_host(array)
     placed = ops.asarray(array, like)
@@ -147,8 +139,5 @@ def _placed(array: Any, like: Any) -> Any:
 
 def _outline(tree: Any) -> Any:
     """Equal for trees that differ only in their values and the types of their containers."""
-    if isinstance(tree, Mapping):
-        return {key: _outline(branch) for key, branch in tree.items()}
-    if isinstance(tree, (list, tuple)):
-        return [_outline(branch) for branch in tree]
-    return None if tree is None else is_array(tree)
+    ends = tree_items(tree, is_leaf=lambda node: not list(children(node) or ()))
+    return {path: (end is None, is_array(end), children(end) is None) for path, end in ends}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from xutils.distributed._processes import rank, world_size
+from xutils._comm import rank, world_size
 
 
 class Shard(NamedTuple):

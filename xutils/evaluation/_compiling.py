@@ -1,68 +1,40 @@
-"""Which steps are compiled, and for how long they are kept."""
+"""Which steps are compiled."""
 
-import functools
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from xutils._tree import has_text, tree_leaves
-from xutils.backend import Arrays
+from xutils._util import is_array, tree_leaves
+from xutils.backend import Kernels
 
 MOST_SHAPES = 4
 
 
 class CompiledSteps:
-    """The compiled `program.step(ops, ...)` for each of the first few sets of shapes.
+    """Steps for the first few sets of shapes. Where those keep changing, compiling does not pay.
 
-    Where shapes keep changing, compiling each costs more than it saves.
+    `identity` lets the backend find what an earlier instance compiled for the same program.
     """
 
-    def __init__(self, program: Any) -> None:
-        self._program = program
+    def __init__(self, identity: Hashable, runs_user_code: bool) -> None:
+        self._identity, self.runs_user_code = identity, runs_user_code
         self._steps: dict[Hashable, Callable[..., Any]] = {}
 
-    def for_batch(
-        self, ops: Arrays, batch: Any, may_decline: Callable[[], bool]
+    def get(
+        self,
+        step: Any,
+        ops: Kernels,
+        length: int | None,
+        batch: Any,
+        may_decline: Callable[[], bool],
     ) -> Callable[..., Any] | None:
-        """The compiled step, or None past the first few shapes if `may_decline()`."""
-        shapes = (ops.xp, *[getattr(leaf, "shape", None) for leaf in tree_leaves(batch)])
-        if shapes not in self._steps:
-            if has_text(batch):
-                raise ValueError(
-                    "a compiled step takes arrays and numbers, but the batch holds strings: "
-                    "replace names by their indices, or leave them out"
-                )
+        """`partial(step, ops, length)` compiled; past the first shapes, None if `may_decline()`."""
+        shapes = [leaf.shape for leaf in tree_leaves(batch) if is_array(leaf)]
+        key = (step.__name__, ops.xp, length, *shapes)
+        if key not in self._steps:
             if len(self._steps) >= MOST_SHAPES and may_decline():
                 return None
-            self._steps[shapes] = _compiled(_Key(self._program), ops, shapes)()
-        return self._steps[shapes]
-
-
-@dataclass(frozen=True, eq=False)
-class _Key:
-    """A program as a key, though a user's model or step may hold lists, dicts or arrays."""
-
-    program: Any
-
-    def __hash__(self) -> int:
-        try:
-            return hash(self.program)
-        except TypeError:
-            return 0
-
-    def __eq__(self, other: Any) -> bool:
-        try:
-            return bool(self.program == other.program)
-        except (TypeError, ValueError, RuntimeError):  # what comparing arrays raises
-            return False
-
-
-@functools.lru_cache(maxsize=128)
-def _compiled(key: _Key, ops: Arrays, shapes: Hashable) -> Callable[[], Callable[..., Any]]:
-    """Shared, so that a new Evaluator or a second `evaluate` compiles nothing."""
-    program = key.program
-
-    def step(*arguments: Any) -> Any:
-        return program.step(ops, *arguments)
-
-    return ops.compile_for_reuse(step)
+            self._steps[key] = ops.compiler.compile_step(
+                partial(step, ops, length), (self._identity, key), self.runs_user_code
+            )
+        return self._steps[key]

@@ -6,14 +6,13 @@ from contextlib import ExitStack
 from typing import Any
 
 from xutils import distributed
-from xutils._tree import is_array
-from xutils.backend import Arrays, backend_for, imported_backends
-from xutils.backend.models import SplitModel
-from xutils.evaluation._evaluator import Evaluator, world_to_sync
-from xutils.evaluation._forward import AsItIs, Step
+from xutils._engine import Metric
+from xutils._util import is_array
+from xutils.backend import imported_adapters
+from xutils.evaluation._forward import Step
 from xutils.evaluation._report import Report
 from xutils.evaluation._runner import Runner
-from xutils.metrics import Metric
+from xutils.evaluation._updater import Updater, communicator
 
 
 def evaluate(
@@ -30,16 +29,22 @@ def evaluate(
 ) -> Report:
     """Run `model` over `batches`, in eval mode and without gradients, and report `metrics`.
 
-    `model` is a torch or NNX module, or with `variables`, a Linen module or a function of
-    `(variables, inputs)`. These compile together with the metrics, once for all later calls. Any
-    other callable is called as it is. `jit=None` compiles on JAX and not on torch.
+    Args:
+        model: A torch, NNX or Equinox module or another callable pytree; or with `variables`, a
+            Linen module or a function of `(variables, inputs)`. These compile together with the
+            metrics. Any other callable is called as it is.
+        batches: Each `(inputs, target)` or `(inputs, target, mask)`, or with `step` any tree.
+        metrics: The metrics by name, as a dict or a `Collection`.
+        step: A function of `(model, batch)` that gives the arguments of `Evaluator.update` as a
+            dict.
+        variables: The weights of a Linen module or of a function.
+        jit: Whether to compile. By default it does on JAX, and not on torch.
+        sync: Required under several processes: True for the result of all, False for this one's.
+        progress: Whether the main process shows a progress bar. By default, on a terminal.
+        group: A torch subgroup to sync with, in place of all processes.
 
-    A batch is `(inputs, target)` or `(inputs, target, mask)`. With `step(model, batch)`, which
-    returns the arguments of `Evaluator.update` as a dict, it is any tree of arrays.
-
-    Under several processes `sync` must be given: True for the result of all, False for this one's.
-    `group` is a torch subgroup to sync with. The main process shows a progress bar on a terminal,
-    unless `progress` says otherwise.
+    Returns:
+        A `Report` of all batches.
 
     >>> import numpy as np
     >>> from xutils import metrics as M
@@ -47,7 +52,7 @@ def evaluate(
     >>> evaluate(lambda inputs: 2 * inputs, batches, {"acc": M.Accuracy()})
     {'acc': 0.75}
     """
-    evaluator = Evaluator(metrics, jit=jit)
+    updater = Updater(metrics, jit)
     if isinstance(model, type):
         raise ValueError(f"model is the class {model.__name__}: pass an instance of it")
     if not callable(model) and step is None:
@@ -57,34 +62,26 @@ def evaluate(
         )
     _check_sync(sync, group)
     with ExitStack() as stack:
-        for backend in imported_backends():
-            stack.enter_context(backend.models.evaluating(model))
-        runner = Runner(*_take_apart(model, variables), step, evaluator)
+        for adapter in imported_adapters():
+            stack.enter_context(adapter.evaluating(model))
+        runner = Runner(model, variables, step, updater)
         for batch in stack.enter_context(_progress_bar(batches, progress)):
             if step is None:
                 _check_plain(batch)
             runner.feed(batch)
     if not runner.has_run and not sync:
         logging.getLogger("xutils").warning("evaluate got no batches: is the iterator used up?")
-    return evaluator.compute(sync=bool(sync), group=group)
+    return updater.report(communicator(bool(sync), group))
 
 
 def _check_sync(sync: bool | None, group: Any) -> None:
     """Before the loop, so that no work is lost."""
-    world_to_sync(bool(sync), group)
+    communicator(bool(sync), group)
     if sync is None and distributed.world_size() > 1:
         raise ValueError(
             f"there are {distributed.world_size()} processes, so sync must be given: True for the "
             "result of all their batches, or False for that of this one's alone"
         )
-
-
-def _take_apart(model: Any, variables: Any) -> tuple[SplitModel, Arrays | None]:
-    backend = backend_for(getattr(model, "__self__", model))
-    if backend.name == "numpy":
-        backend = backend_for(variables)
-    split = backend.models.split(model, variables) or SplitModel(AsItIs(), model, None)
-    return split, None if backend.name == "numpy" else backend.arrays
 
 
 def _check_plain(batch: Any) -> None:

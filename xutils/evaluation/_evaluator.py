@@ -1,33 +1,29 @@
 """Metrics with their state."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from xutils._tree import tree_leaves, tree_map
-from xutils.backend import Array, Arrays, arrays_for
-from xutils.distributed._sync import merge_each, sync_saved
-from xutils.distributed._world import World
-from xutils.evaluation._compiling import CompiledSteps
-from xutils.evaluation._ledger import Ledger
-from xutils.evaluation._report import Report, report_of
-from xutils.evaluation._suite import ByMetric, Suite, blamed
-from xutils.metrics import Metric
-from xutils.metrics._checks import InputError
-from xutils.metrics._describe import describe
-from xutils.metrics._saved import finish, schema_of, widened
-from xutils.metrics._schema import host
-from xutils.metrics._sources import Inputs, to_backend
+from xutils._engine import ByMetric, Collection, Metric, describe, merge_each
+from xutils._util import args_from, tree_map
+from xutils.backend import Array, host, to_numpy
+from xutils.evaluation._report import Report
+from xutils.evaluation._store import StateStore
+from xutils.evaluation._updater import Updater, communicator
 
 _STATE_VERSION = 1
+_SHARES = ("fields", "echo")  # the stored names of what this process counts, and of its replicas
 
 
 class Evaluator:
     """Holds the state of named metrics, and updates them all in one step.
 
-    It takes its backend and device from the batches. `jit=None` compiles on JAX and not on torch.
+    It takes its backend and device from the batches.
+
+    Args:
+        metrics: The metrics by name, as a dict or a `Collection`.
+        jit: Whether to compile the step. By default it does on JAX, and not on torch.
 
     >>> from xutils import metrics as M
     >>> evaluator = Evaluator({"acc": M.Accuracy(top_k=(1, 2)), "loss": M.Loss()})
@@ -37,10 +33,10 @@ class Evaluator:
     """
 
     def __init__(self, metrics: Mapping[str, Metric], *, jit: bool | None = None) -> None:
-        self._suite = Suite.of(metrics)
-        self._jit = jit
-        self.reset()
+        self._updater = Updater(metrics, jit)
+        self._plans = self._updater.collection.plans
 
+    @args_from(Collection.update)
     def update(
         self,
         pred: Any = None,
@@ -50,97 +46,95 @@ class Evaluator:
         weights: Any = None,
         **extras: Any,
     ) -> None:
-        """Add a batch. An extra that no metric reads is an error, and an error changes nothing."""
+        """Add a batch. An error changes nothing."""
         given = {"pred": pred, "target": target, "mask": mask, "weights": weights, **extras}
-        given = {name: value for name, value in given.items() if value is not None}
-        self._suite.check_all_read(given)
-        ops, like = self._ledger.ops, self._ledger.like
-        if not ops.are_in_place(given.values(), like):
-            ops, like = self._settle(tree_leaves(given))
-            given = to_backend(ops, given, like)
-        step = None
-        if self._compiles(ops):
-            may_decline = partial(self._suite.runs_elsewhere, ops, like)
-            step = self._compiled.for_batch(ops, given, may_decline)
-        if step is None:
-            self._update_uncompiled(ops, given, like)
-        else:
-            with ops.quiet():
-                self._ledger.record(step(self._ledger.fixed, given))
+        self._updater.update(given)
 
     def compute(self, sync: bool = False, *, group: Any = None) -> Report:
-        """The results so far, finished in float64. With `sync`, those of all processes together.
+        """The results so far. It changes nothing.
 
-        Then every process must call it, or every member of `group`, a torch subgroup.
+        Args:
+            sync: Whether to give the results of all processes together. Then each must call it.
+            group: A torch subgroup to sync with, in place of all processes.
+
+        Returns:
+            A `Report`, finished in float64.
         """
-        if world := world_to_sync(sync, group):
-            saved = sync_saved(world, dict(self._suite.metrics), self._ledger.holdings)
-        else:
-            saved = self._ledger.saved()
-        results = {}
-        for name, metric in self._suite.metrics:
-            try:
-                results[name] = finish(metric, saved[name])
-            except InputError as error:
-                raise blamed(error, name, metric) from None
-        return report_of(results)
+        return self._updater.report(communicator(sync, group))
 
     def reset(self) -> None:
         """Forget all batches."""
-        self._compiled = CompiledSteps(self._suite)
-        self._ledger = Ledger(self._suite)
+        self._updater = Updater(self._updater.collection, self._updater.jit)
 
     def merge(self, other: "Evaluator") -> None:
-        """Add the batches of an evaluator of the same metrics, on any backend."""
+        """Add another evaluator's batches.
+
+        Args:
+            other: An evaluator of the same metrics, on any backend.
+        """
         self._check_same_metrics(other._descriptions())
-        shares = zip(self._ledger.shares(), other._ledger.shares(), strict=True)
-        self._ledger = Ledger(self._suite, *[self._merged(own + theirs) for own, theirs in shares])
+        shares = zip(self._updater.store.shares(), other._updater.store.shares(), strict=True)
+        self._hold(*[self._merged(own + theirs) for own, theirs in shares])
 
     def state_dict(self) -> dict[str, Any]:
-        """The state in strings and NumPy arrays, which an evaluator on any backend can load."""
+        """The state, in a form that an evaluator on any backend can load.
+
+        Returns:
+            A tree of strings, and of NumPy arrays in float64 and int64.
+        """
         state = {"version": _STATE_VERSION, "metrics": self._descriptions()}
-        for key, share in zip(("fields", "echo"), self._ledger.shares(), strict=True):
+        for key, share in zip(_SHARES, self._updater.store.shares(), strict=True):
             if merged := self._merged(share):
-                state[key] = {name: widened(saved) for name, saved in merged.items()}
+                state[key] = tree_map(_widened, merged)
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Replace the state. That of other metrics is an error, and changes nothing."""
-        if not isinstance(state, Mapping) or not {"version", "metrics", "fields"} <= set(state):
-            raise ValueError("this is no Evaluator's state: pass what state_dict() returned")
-        if state["version"] > _STATE_VERSION:
-            raise ValueError(
-                f"the state is of the newer version {state['version']}: upgrade xutils"
-            )
-        self._check_same_metrics(state["metrics"])
-        shares = [self._checked(state[key]) for key in ("fields", "echo") if key in state]
-        self._ledger = Ledger(self._suite, *shares)
+        """Replace the state.
 
-    def _merged(self, states: list[ByMetric]) -> ByMetric:
-        return merge_each(dict(self._suite.metrics), states) if states else {}
+        Args:
+            state: What `state_dict` gave. That of other metrics is an error, and changes nothing.
+        """
+        self._hold(*self._shares_in(state))
 
-    def _checked(self, stored: Any) -> ByMetric:
-        saved: ByMetric = tree_map(lambda x: np.asarray(arrays_for(x)[0].to_numpy(x)), stored)
-        for name, metric in self._suite.metrics:
-            fields = saved[name] = widened(saved.get(name, {}))
-            schema = schema_of(metric, fields)
-            if set(fields) != set(schema) or not all(
-                schema[f].fits(host(), fields[f]) for f in fields
-            ):
-                raise ValueError(
-                    f"the fields of {name!r} in the state are not those of {describe(metric)}"
-                )
-        return saved
+    def __merged_state__(self, states: list[Any]) -> dict[str, Any]:
+        """For a checkpoint: the state of a process that takes over from those that saved `states`.
+
+        Their replicas are left out, as they repeat what some process counts.
+        """
+        merged = Evaluator(self._updater.collection)
+        merged._hold(self._merged([self._shares_in(state)[0] for state in states]))
+        return merged.state_dict()
 
     def __repr__(self) -> str:
-        metrics = ", ".join(f"{name!r}: {text}" for name, text in self._descriptions().items())
-        return f"Evaluator({{{metrics}}})"
+        return repr(self._updater.collection).replace("Collection", "Evaluator", 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (dict(self._suite.metrics), self._jit, self.state_dict())
+        return _rebuild, (dict(self._updater.collection), self._updater.jit, self.state_dict())
+
+    def _hold(self, *shares: ByMetric) -> None:
+        self._updater.store = StateStore(self._plans, *shares)
+
+    def _merged(self, states: list[ByMetric]) -> ByMetric:
+        return merge_each(self._plans, states) if states else {}
+
+    def _shares_in(self, state: Mapping[str, Any]) -> list[ByMetric]:
+        if not isinstance(state, Mapping) or not {"version", "metrics", "fields"} <= set(state):
+            raise ValueError("this is no Evaluator's state: pass what state_dict() returned")
+        if (version := state["version"]) > _STATE_VERSION:
+            raise ValueError(f"the state is of the newer version {version}: upgrade xutils")
+        self._check_same_metrics(state["metrics"])
+        shares = [tree_map(_widened, state[key]) for key in _SHARES if key in state]
+        for name, plan in self._plans.items():
+            for fields in [share.get(name, {}) for share in shares]:
+                schema = plan.schema_with(fields)
+                fits = (schema[field].fits(host(), fields[field]) for field in fields)
+                if set(fields) != set(schema) or not all(fits):
+                    own = describe(plan.metric)
+                    raise ValueError(f"the fields of {name!r} in the state are not those of {own}")
+        return shares
 
     def _descriptions(self) -> dict[str, str]:
-        return {name: describe(metric) for name, metric in self._suite.metrics}
+        return {name: describe(plan.metric) for name, plan in self._plans.items()}
 
     def _check_same_metrics(self, theirs: Mapping[str, str]) -> None:
         own = self._descriptions()
@@ -152,35 +146,10 @@ class Evaluator:
         if differences:
             raise ValueError(f"the metrics must be configured alike, but {'; '.join(differences)}")
 
-    def _settle(self, arrays: list[Any]) -> tuple[Arrays, Array]:
-        """Bring the state to where `arrays` are, and tell where that is."""
-        ops, like = arrays_for(*arrays, self._ledger.like)
-        sharded = ops.first_sharded(arrays)
-        like = like if sharded is None else sharded
-        if ops.is_traced(like) and ops.device(like) is None:
-            raise ValueError(
-                "an Evaluator cannot be updated inside a compiled function, and compiles its own "
-                "step; there, use the pure form: state = metric.update(state, ...)"
-            )
-        self._ledger.follow(ops, like)
-        return ops, like
 
-    def _compiles(self, ops: Arrays) -> bool:
-        return ops.compiles_by_default if self._jit is None else self._jit
-
-    def _update_uncompiled(self, ops: Arrays, given: Inputs, like: Array) -> None:
-        suite, ledger = self._suite, self._ledger
-        with ops.quiet():
-            if self._compiles(ops):
-                ledger.record(suite.step_elsewhere(ops, ledger.fixed, given, like))
-            else:
-                ledger.record(suite.step(ops, ledger.fixed, given))
-
-
-def world_to_sync(sync: bool, group: Any) -> World | None:
-    if not sync and group is not None:
-        raise ValueError("group chooses the processes to sync with: pass sync=True too")
-    return World("compute(sync=True)", group) if sync else None
+def _widened(array: Array) -> Array:
+    array = np.asarray(to_numpy(array))
+    return array.astype(np.float64 if array.dtype.kind == "f" else np.int64)
 
 
 def _rebuild(metrics: dict[str, Metric], jit: bool | None, state: dict[str, Any]) -> Evaluator:

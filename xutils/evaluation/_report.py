@@ -2,12 +2,11 @@
 
 import json
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from xutils._tree import flat_items, tree_map
+from xutils._util import tree_map
 
 
 class Report(dict[str, Any]):
@@ -37,15 +36,6 @@ class Report(dict[str, Any]):
     def __str__(self) -> str:
         width = max(map(len, self), default=0) + 2
         return "\n".join(f"{name:<{width}}{_cell(value, width)}" for name, value in self.items())
-
-
-def report_of(results: Mapping[str, Any]) -> Report:
-    report = Report()
-    for name, value in flat_items(results):
-        if name in report:
-            raise ValueError(f"two results are named {name!r}: rename one of the metrics")
-        report[name] = value.item() if value.ndim == 0 else value.copy()
-    return report
 
 
 def _json_number(number: Any) -> Any:

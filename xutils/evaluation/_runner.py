@@ -1,104 +1,103 @@
-"""Feeding one batch after another through a model to an Evaluator."""
+"""Feeding one batch after another through a model to the metrics."""
 
+import logging
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from xutils._tree import is_array, tree_leaves, tree_map
-from xutils.backend import Array, Arrays, arrays_for
-from xutils.backend.models import SplitModel
-from xutils.evaluation import _padding as padding
+from xutils._engine import ByMetric, Inputs, is_list_of_values, is_numeric, row_counts
+from xutils._util import InputError, children, is_array, tree_leaves, tree_map
+from xutils.backend import Kernels, SplitModel, adapter_for, arrays_for, backend_for, host
 from xutils.evaluation._compiling import CompiledSteps
-from xutils.evaluation._evaluator import Evaluator
-from xutils.evaluation._forward import AsItIs, Forward, Outcome, Pipeline, Step
-from xutils.metrics._schema import host
-from xutils.metrics._sources import to_backend
+from xutils.evaluation._forward import Forward, Step, labels_of
+from xutils.evaluation._short_batches import onto_mesh_of, padded, padding_after, unpadded
+from xutils.evaluation._updater import Updater
 
 
 class Runner:
-    """`ops` is the model's backend, or None if only its outputs will tell."""
+    """Compiles the model with the metrics, or by itself where a batch holds more than arrays."""
 
-    def __init__(
-        self, model: SplitModel, ops: Arrays | None, step: Step | None, evaluator: Evaluator
-    ) -> None:
-        self._model, self._ops, self._evaluator = model, ops, evaluator
-        self._forward = Forward(model.blueprint, step)
-        is_opaque = isinstance(model.blueprint, AsItIs)
-        self._fused = ops is not None and not is_opaque and evaluator._compiles(ops)
-        self._pipeline = Pipeline(self._forward if self._fused else None, evaluator._suite)
-        self._compiled = CompiledSteps(self._pipeline)
-        self._sharded_weight = ops and ops.first_sharded([model.like] if self._fused else [])
+    def __init__(self, model: Any, variables: Any, step: Step | None, updater: Updater) -> None:
+        owner = getattr(model, "__self__", model)  # of a method, such as model.encode
+        owner = variables if backend_for(owner).name == "numpy" else owner
+        split, backend = adapter_for(owner).split(model, variables), backend_for(owner)
+        self._model = parts = split or SplitModel.whole(model)
+        self._ops = None if backend.name == "numpy" else backend.ops  # or the outputs will tell
+        self._beside_weights = self._ops and self._ops.asarray(np.zeros(()), parts.like)
+        self._compiles = bool(split and self._ops and updater.compiles(self._ops))
+        self._forward = Forward(parts.build, parts.counters_of, step, updater.collection)
+        identity: list[Any] = [
+            getattr(code, "__code__", (type(code), id(code))) for code in (model, step)
+        ]
+        self._steps = CompiledSteps((updater.collection, *identity), runs_user_code=True)
+        self._updater, self._has_host_metrics = updater, bool(updater.collection.host_stage.plans)
+        self._untraceable: dict[int, str] = {}
+        """The lengths at which the step failed to compile, each with the reason."""
+        self._longest: tuple[Any, int] = (None, -1)
         self.has_run = False
-        self._full: Any = None
-        """The longest batch so far, if a shorter one may be padded to its size."""
 
     def feed(self, batch: Any) -> None:
-        self.has_run = True
-        length, model, evaluator = padding.length_of(batch), self._model, self._evaluator
-        if self._fused:
-            _check_compilable(batch)
-            if self._ops and self._ops.first_sharded(tree_leaves(self._full)) is not None:
-                batch = self._moved(batch)  # a last batch that the devices do not divide
-            if self._try_compiled(batch, length):
+        self.has_run, past_model = True, {}
+        if self._forward.step is None and (self._has_host_metrics or not is_numeric(batch[1:])):
+            batch, past_model = batch[:1], labels_of(batch)
+        batch, rows = self._moved(batch), _rows_in(batch)
+        if self._compiles and rows >= self._longest[1]:
+            self._longest = batch, rows
+        full, full_rows = self._longest
+        try:
+            self._run(onto_mesh_of(batch, full) if rows < full_rows else batch, rows, past_model)
+        except Exception as error:
+            # A metric's complaint stands, unless a squeeze() may have taken the only row's axis.
+            if rows >= full_rows or (isinstance(error, InputError) and rows > 1):
+                raise
+            with padding_after(error, rows, full_rows):
+                given = self._outputs(padded(batch, full), full_rows)
+                self._update(unpadded(given, rows, full_rows), past_model, batch, rows)
+
+    def _run(self, batch: Any, rows: int, past_model: Inputs) -> None:
+        was_traceable, store = rows not in self._untraceable, self._updater.store
+        if self._compiles and not (past_model or self._has_host_metrics) and is_numeric(batch):
+            store.follow(tree_leaves([batch, self._beside_weights]))
+            if outcome := self._compiled(self._forward.with_metrics, batch, rows, store.fixed):
+                advance, self._model.counters = outcome
+                store.record(advance)
                 return
-        given, model.counters = self._forward.run(model.weights, model.counters, self._moved(batch))
-        # The outputs decide the backend, since a batch may come from another framework's loader.
-        ops, like = evaluator._settle(_outputs_among(given, batch))
-        given = to_backend(ops, tree_map(lambda leaf: _across(ops, leaf), given), like)
-        if self._fused or not evaluator._compiles(ops) or not self._try_compiled(given, length):
-            evaluator._suite.check_all_read(given)
-            evaluator._update_uncompiled(ops, {**given, "_rows": np.ones(length, bool)}, like)
-
-    def _try_compiled(self, batch: Any, length: int) -> bool:
-        """False, with nothing recorded, once too many shapes have been compiled."""
-        outcome = None
-        if self._full is not None and padding.is_short_of(batch, length, self._full):
-            outcome = self._run_padded(batch, length)
-        if outcome is None:
-            outcome = self._run(batch, np.ones(length, bool))
-            if outcome is None:
-                return False
-            is_longest = self._full is None or length >= padding.length_of(self._full)
-            if outcome.fingerprints is not None and is_longest:
-                self._full = batch
-        self._evaluator._ledger.record(outcome.advance)
-        if self._fused:
-            self._model.counters = outcome.counters
-        return True
-
-    def _run_padded(self, batch: Any, length: int) -> Outcome | None:
-        """None if the padding reaches the real rows, as with in-batch negatives.
-
-        That shows when two different paddings give them different outputs.
-        """
-        rows = np.arange(padding.length_of(self._full)) < length
-        first = self._run(padding.filled_with_its_own_rows(batch, self._full), rows)
-        second = self._run(padding.filled_with_other_rows(batch, self._full), rows)
-        if not (first and second and first.fingerprints and second.fingerprints):
-            return None
-        ops = self._evaluator._ledger.ops
-        pairs = zip(*[padding.evidence(ops, run, length) for run in (first, second)], strict=True)
-        return first if all(np.array_equal(a, b, equal_nan=True) for a, b in pairs) else None
-
-    def _run(self, batch: Any, rows: Array) -> Outcome | None:
-        model, evaluator = self._model, self._evaluator
-        weights = counters = None
-        if self._fused:
-            weights, counters, batch = model.weights, model.counters, self._moved(batch)
-        ops, like = evaluator._settle(tree_leaves([batch, self._sharded_weight]))
-
-        def may_decline() -> bool:
-            if self._fused:
-                return ops.instead_of_compiling(like) is ops
-            return evaluator._suite.runs_elsewhere(ops, like)
-
-        step = self._compiled.for_batch(ops, batch, may_decline)
-        if step is None:
-            return None
-        with ops.quiet():
-            return Outcome(
-                *step(evaluator._ledger.fixed, weights, counters, batch, ops.asarray(rows, like))
+        self._update(self._outputs(batch, rows), past_model, batch, rows)
+        if was_traceable and rows in self._untraceable:
+            logging.getLogger("xutils").warning(
+                "evaluate runs the model uncompiled on batches of %d, as tracing it failed with %s",
+                *(rows, self._untraceable[rows]),
             )
+
+    def _outputs(self, batch: Any, rows: int) -> Inputs:
+        model, outputs = self._model, self._forward.outputs
+        outcome = self._compiled(outputs, batch, rows) if self._compiles else None
+        given, model.counters = outcome or outputs(None, rows, model.weights, model.counters, batch)
+        return given
+
+    def _compiled(self, step: Any, batch: Any, rows: int, *state: ByMetric) -> Any:
+        """What `step` gives, or None if it must run uncompiled, where its own errors recur."""
+        ops, model = self._ops, self._model
+        if ops is None or rows in self._untraceable:
+            return None
+        run = self._steps.get(
+            step, ops, rows, batch, lambda: not ops.compiler.compiles_each_operation
+        )
+        try:
+            return run and run(model.weights, model.counters, batch, *state)
+        except Exception as error:
+            self._untraceable[rows] = f"{type(error).__name__}: {error}".splitlines()[0]
+            return None
+
+    def _update(self, given: Inputs, past_model: Inputs, batch: Any, rows: int) -> None:
+        # The outputs decide the backend, since a batch may come from another framework's loader.
+        inputs = {id(leaf) for leaf in tree_leaves(batch)}
+        ops, _ = arrays_for(*[leaf for leaf in tree_leaves(given) if id(leaf) not in inputs])
+        given = {**given, **past_model}
+        if ops is not host():
+            given = tree_map(lambda leaf: _across(ops, leaf), given, is_leaf=is_list_of_values)
+        self._updater.update(given, rows)
 
     def _moved(self, batch: Any) -> Any:
         """On the model's backend and device."""
@@ -111,28 +110,20 @@ class Runner:
             leaf = _across(ops, leaf)
             if isinstance(leaf, np.ndarray) and leaf.dtype == np.float64 and not has_float64:
                 leaf = leaf.astype(np.float32)  # NumPy's default, which a float32 model refuses
-            is_numeric = is_array(leaf) and arrays_for(leaf)[0].kind(leaf) != "other"
-            return ops.asarray(leaf, like) if is_numeric else leaf
+            is_real = is_array(leaf) and arrays_for(leaf)[0].kind(leaf) != "other"
+            return ops.asarray(leaf, like) if is_real else leaf
 
         return tree_map(move, batch)
 
 
-def _across(ops: Arrays, leaf: Any) -> Any:
+def _rows_in(batch: Any) -> int:
+    """The size that most first axes have. Lists count only where there is no array."""
+    sizes = [leaf.shape[0] for leaf in tree_leaves(batch) if is_array(leaf) and leaf.ndim]
+    sizes = sizes or row_counts(dict(children(batch) or ()))
+    return int(Counter(sizes).most_common(1)[0][0]) if sizes else 1
+
+
+def _across(ops: Kernels, leaf: Any) -> Any:
     """Another framework's array as NumPy's, which `ops` can take."""
     own, _ = arrays_for(leaf)
     return leaf if own.xp is ops.xp or own is host() else own.to_numpy(leaf)
-
-
-def _outputs_among(given: Any, batch: Any) -> list[Any]:
-    inputs = {id(leaf) for leaf in tree_leaves(batch)}
-    outputs = [leaf for leaf in tree_leaves(given) if id(leaf) not in inputs]
-    return outputs if arrays_for(*outputs)[0] is not host() else tree_leaves(given)
-
-
-def _check_compilable(batch: Any) -> None:
-    for leaf in tree_leaves(batch):
-        if not (is_array(leaf) or isinstance(leaf, (int, float))):
-            raise ValueError(
-                f"a compiled step takes arrays and numbers, but the batch holds a "
-                f"{type(leaf).__name__} ({leaf!r:.40}): leave that out, or pass jit=False"
-            )

@@ -1,11 +1,9 @@
 """Metrics, written once against the array API: functions, and classes with a pure state."""
 
+from xutils._engine import Batch, Collection, Metric, SampleMean, create, register, registered
 from xutils.metrics import kinds
-from xutils.metrics._base import Metric
-from xutils.metrics._batch import Batch
+from xutils.metrics._pixels import PixelOptions as PixelOptions  # for compat
 from xutils.metrics._pixels import benchmark_options, luma
-from xutils.metrics._registry import create, register, registered
-from xutils.metrics._sample_mean import mean_of
 from xutils.metrics.agreement import BalancedAccuracy, CohenKappa, MatthewsCorrelation
 from xutils.metrics.audio import (
     SISDR,
@@ -40,6 +38,7 @@ from xutils.metrics.curves import (
     auroc,
     average_precision,
 )
+from xutils.metrics.functions import mean_of, mean_of_each
 from xutils.metrics.image import MSSSIM, PSNR, SSIM, ms_ssim, psnr, ssim
 from xutils.metrics.interval import Interval
 from xutils.metrics.loss import GradNorm, Loss
@@ -90,6 +89,7 @@ __all__ = [
     "BrierScore",
     "CalibrationError",
     "CohenKappa",
+    "Collection",
     "ConfusionMatrix",
     "CosineSimilarity",
     "CrossEntropy",
@@ -119,6 +119,7 @@ __all__ = [
     "RecallAtK",
     "ReliabilityCurve",
     "STFTDistance",
+    "SampleMean",
     "SegmentalSNR",
     "Spearman",
     "Specificity",
@@ -134,6 +135,7 @@ __all__ = [
     "kinds",
     "luma",
     "mean_of",
+    "mean_of_each",
     "ms_ssim",
     "permutation_invariant",
     "psnr",

@@ -1,7 +1,8 @@
 """Batches of signals whose padding must not reach a result."""
 
-from xutils.backend import Array, Arrays
-from xutils.metrics._checks import InputError, float_pair
+from xutils._engine import float_pair
+from xutils._util import InputError
+from xutils.backend import Array, Kernels
 
 
 class Clips:
@@ -78,7 +79,7 @@ class Clips:
         )
 
 
-def bad_lengths(ops: Arrays, lengths: Array, shortest: int, longest: int) -> Array:
+def bad_lengths(ops: Kernels, lengths: Array, shortest: int, longest: int) -> Array:
     xp = ops.xp
     if ops.kind(lengths) == "float":
         lengths = ops.floating(lengths)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from xutils._util import InputError, whole_number
 from xutils.backend import Array
-from xutils.metrics._checks import InputError, whole_number
 
 
 def cutoffs(top_k: int | tuple[int, ...]) -> tuple[int, ...]:

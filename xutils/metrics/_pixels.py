@@ -4,16 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from xutils.backend import Array, Arrays
-from xutils.metrics._checks import (
-    InputError,
-    as_arrays,
-    names_its_errors,
-    one_of,
-    positive_number,
-    same_shape,
-    whole_number,
-)
+from xutils._engine import as_arrays, same_shape
+from xutils._util import InputError, names_its_errors, one_of, positive_number, whole_number
+from xutils.backend import Array, Kernels
 
 Luma = bool | Literal["rounded"]
 
@@ -84,7 +77,7 @@ class PixelOptions:
         if self.crop and self.spatial_dims == 1:
             raise InputError("pixel samples (spatial_dims=1) have no border: leave out crop")
 
-    def prepare(self, pred: Array, target: Array) -> tuple[Arrays, list[Array], int | None, float]:
+    def prepare(self, pred: Array, target: Array) -> tuple[Kernels, list[Array], int | None, float]:
         """Both images as they are scored, their channel axis (negative), and their range."""
         self.check()
         ops, images = as_arrays(pred=pred, target=target)
@@ -100,7 +93,7 @@ class PixelOptions:
             images = [_round(xp, image) for image in images] if self.luma == "rounded" else images
         return ops, images, axis, data_range
 
-    def range_of(self, ops: Arrays, *images: Array) -> float:
+    def range_of(self, ops: Kernels, *images: Array) -> float:
         are_bytes = [image.dtype == ops.xp.uint8 for image in images]
         if self.data_range is not None:
             if self.data_range <= 2 and any(are_bytes) and not all(are_bytes):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from xutils.backend import Array, Arrays
+from xutils.backend import Array, Kernels
 
 
 class Sweep(NamedTuple):
@@ -21,13 +21,13 @@ class Sweep(NamedTuple):
     negatives: Array
 
 
-def bin_of(ops: Arrays, scores: Array, bins: int, low: float, high: float) -> Array:
+def bin_of(ops: Kernels, scores: Array, bins: int, low: float, high: float) -> Array:
     """Which of the equal bins over [low, high] holds each score. The last one includes `high`."""
     position = ops.xp.floor((scores - low) * (bins / (high - low)))
     return ops.xp.clip(ops.xp.astype(position, ops.index_dtype(scores)), 0, bins - 1)
 
 
-def sweep_bins(ops: Arrays, histogram: Array, low: float, high: float) -> Sweep:
+def sweep_bins(ops: Kernels, histogram: Array, low: float, high: float) -> Sweep:
     """At the lower edge of each bin, from the top down. `histogram` is (classes, bins, 2)."""
     xp, bins = ops.xp, histogram.shape[1]
     tied, hits = xp.unstack(xp.flip(histogram, axis=1), axis=-1)
@@ -38,7 +38,7 @@ def sweep_bins(ops: Arrays, histogram: Array, low: float, high: float) -> Sweep:
 
 
 def sweep_samples(
-    ops: Arrays, scores: Array, labels: Array, weights: Array, complete: bool
+    ops: Kernels, scores: Array, labels: Array, weights: Array, complete: bool
 ) -> Sweep:
     """At each positive's score, or if `complete`, at every distinct score of a single class.
 
@@ -61,7 +61,7 @@ def sweep_samples(
     return Sweep(levels, hits, true, false, false - (above - true_above), positives, negatives)
 
 
-def _distinct_levels(ops: Arrays, scores: Array, weights: Array) -> Array:
+def _distinct_levels(ops: Kernels, scores: Array, weights: Array) -> Array:
     """Descending. Under a trace, where shapes are fixed, there is one a sample, with repeats."""
     xp, counted = ops.xp, (weights != 0) & ~ops.xp.isnan(scores)
     if ops.is_traced(scores):

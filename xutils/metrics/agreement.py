@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from xutils.backend import Array, Arrays
-from xutils.metrics._checks import InputError, one_of
-from xutils.metrics._registry import register
+from xutils._engine import built_in
+from xutils._util import InputError, one_of
+from xutils.backend import Array, Kernels
 from xutils.metrics.confusion import Tallied, Tally, ratio
 
 
@@ -20,7 +20,7 @@ class _Agreement(Tallied):
         if self.threshold is None and self.average != "macro":
             raise InputError("average is for multilabel problems; a multiclass one has one score")
 
-    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         if self.threshold is not None:
             return super().result(ops, totals)
         tp, fp, fn, _ = self._tally(ops, totals)
@@ -46,7 +46,7 @@ def _unlike(xp: Any, first: Array, second: Array) -> Array:
     return xp.sum(first * (1 - second), axis=-1)
 
 
-@register("balanced_accuracy")
+@built_in("balanced_accuracy")
 @dataclass(frozen=True)
 class BalancedAccuracy(_Agreement):
     """The mean recall of the classes that are present."""
@@ -56,7 +56,7 @@ class BalancedAccuracy(_Agreement):
         return xp.sum(ratio(xp, hits, true), axis=-1) / present
 
 
-@register("matthews_correlation")
+@built_in("matthews_correlation")
 @dataclass(frozen=True)
 class MatthewsCorrelation(_Agreement):
     """The Matthews correlation coefficient; 0 where either side has a single class."""
@@ -67,7 +67,7 @@ class MatthewsCorrelation(_Agreement):
         return xp.where(spread == 0, 0.0, covariance / spread)
 
 
-@register("cohen_kappa")
+@built_in("cohen_kappa")
 @dataclass(frozen=True)
 class CohenKappa(_Agreement):
     """Agreement beyond chance. For ordered classes, `weighting` is "linear" or "quadratic"."""
@@ -85,7 +85,7 @@ class CohenKappa(_Agreement):
     def _keeps_the_matrix(self) -> bool:
         return self.threshold is not None or self.weighting is not None
 
-    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         if self.weighting is None:
             return super().result(ops, totals)
         xp, seen = ops.xp, totals["matrix"] / ops.xp.sum(totals["matrix"])

@@ -4,33 +4,24 @@ import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
-from xutils.backend import Array, Arrays
+from xutils._engine import TINY, Batch, SampleMean, built_in, float_pair, shared
+from xutils._util import InputError, names_its_errors, one_of, whole_number
+from xutils.backend import Array, Kernels
 from xutils.data import stft_presets
-from xutils.metrics._batch import Batch
-from xutils.metrics._checks import (
-    TINY,
-    InputError,
-    float_pair,
-    names_its_errors,
-    one_of,
-    whole_number,
-)
 from xutils.metrics._clips import Clips, bad_lengths
-from xutils.metrics._registry import register
-from xutils.metrics._sample_mean import SampleMean
 
 _LEAST_POWER = 1e-7
 _MOST_SOURCES = 8
 
 
-def _decibels(ops: Arrays, signal: Array, estimate: Array) -> Array:
+def _decibels(ops: Kernels, signal: Array, estimate: Array) -> Array:
     energy, error = ops.energy_and_error(signal, estimate)
     return 10 * (ops.xp.log10(energy + TINY) - ops.xp.log10(error + TINY))
 
 
-def _scale_invariant(ops: Arrays, pred: Array, target: Array) -> Array:
+def _scale_invariant(ops: Kernels, pred: Array, target: Array) -> Array:
     overlap = ops.xp.sum(pred * target, axis=-1)
     scale = (overlap + TINY) / (ops.squared_distance(target) + TINY)
     return _decibels(ops, scale[..., None] * target, pred)
@@ -173,49 +164,63 @@ def _score_function(score: str | Callable[..., Array]) -> Callable[..., Array]:
     return _SCORES[score]
 
 
+@shared
+def _clip_scores(
+    ops: Kernels,
+    score: Callable[..., Array],
+    options: Any,
+    pred: Array,
+    target: Array,
+    lengths: Array,
+) -> Array:
+    return score(pred, target, lengths=lengths, **dict(options))
+
+
 @dataclass(frozen=True)
 class _ClipMean(SampleMean):
+    _score_options: ClassVar[tuple[str, ...]] = ()
+
     def faults(self) -> Mapping[str, str | None]:
         return {"bad_lengths": "clips have lengths that are not from 1 to the padded length"}
 
-    def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
-        values = self._score(pred, target, lengths)
+    def _scores(
+        self, batch: Batch, score: Callable[..., Array], pred: Array, target: Array, lengths: Array
+    ) -> Array:
+        options = tuple([(name, getattr(self, name)) for name in self._score_options])
+        values = _clip_scores(batch, score, options, pred, target, lengths)
         if lengths is not None:
             batch.reject("bad_lengths", bad_lengths(batch.ops, lengths, 1, pred.shape[-1]))
         return values
 
-    def _score(self, pred: Array, target: Array, lengths: Array) -> Array:
-        raise NotImplementedError
 
-
-@register("snr")
+@built_in("snr")
 @dataclass(frozen=True)
 class SNR(_ClipMean):
     """The mean `snr` of the clips. It reads the extra `lengths`, if given."""
 
-    def _score(self, pred: Array, target: Array, lengths: Array) -> Array:
-        return snr(pred, target, lengths=lengths)
+    def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
+        return self._scores(batch, snr, pred, target, lengths)
 
 
-@register("si_sdr")
+@built_in("si_sdr")
 @dataclass(frozen=True)
 class SISDR(_ClipMean):
     """The mean `si_sdr` of the clips. It reads the extra `lengths`, if given."""
 
-    def _score(self, pred: Array, target: Array, lengths: Array) -> Array:
-        return si_sdr(pred, target, lengths=lengths)
+    def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
+        return self._scores(batch, si_sdr, pred, target, lengths)
 
 
-@register("si_snr")
+@built_in("si_snr")
 @dataclass(frozen=True)
 class SISNR(_ClipMean):
     """The mean `si_snr` of the clips. It reads the extra `lengths`, if given."""
 
-    def _score(self, pred: Array, target: Array, lengths: Array) -> Array:
-        return si_snr(pred, target, lengths=lengths)
+    def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
+        return self._scores(batch, si_snr, pred, target, lengths)
 
 
-@register("segmental_snr")
+@built_in("segmental_snr")
 @dataclass(frozen=True)
 class SegmentalSNR(_ClipMean):
     """The mean `segmental_snr` of the clips. It reads the extra `lengths`, if given."""
@@ -224,35 +229,32 @@ class SegmentalSNR(_ClipMean):
     hop_length: int | None = None
     limits: tuple[float, float] = (-10.0, 35.0)
 
+    _score_options = ("frame_length", "hop_length", "limits")
+
     def check_options(self) -> None:
         _check_framing(self.frame_length, self.hop_length, self.limits)
 
-    def _score(self, pred: Array, target: Array, lengths: Array) -> Array:
-        return segmental_snr(
-            pred,
-            target,
-            frame_length=self.frame_length,
-            hop_length=self.hop_length,
-            limits=self.limits,
-            lengths=lengths,
-        )
+    def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
+        return self._scores(batch, segmental_snr, pred, target, lengths)
 
 
-@register("stft_distance")
+@built_in("stft_distance")
 @dataclass(frozen=True)
 class STFTDistance(_ClipMean):
     """The mean `stft_distance` of the clips. It reads the extra `lengths`, if given."""
 
     sample_rate: int
 
+    _score_options = ("sample_rate",)
+
     def check_options(self) -> None:
         _presets(self.sample_rate)
 
-    def _score(self, pred: Array, target: Array, lengths: Array) -> Array:
-        return stft_distance(pred, target, sample_rate=self.sample_rate, lengths=lengths)
+    def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
+        return self._scores(batch, stft_distance, pred, target, lengths)
 
 
-@register("permutation_invariant")
+@built_in("permutation_invariant")
 @dataclass(frozen=True)
 class PermutationInvariant(_ClipMean):
     """The mean `permutation_invariant` score. It reads the extra `lengths`, if given."""
@@ -261,10 +263,10 @@ class PermutationInvariant(_ClipMean):
     _: KW_ONLY
     higher_is_better: bool = True
 
+    _score_options = ("score", "higher_is_better")
+
     def check_options(self) -> None:
         _score_function(self.score)
 
-    def _score(self, pred: Array, target: Array, lengths: Array) -> Array:
-        return permutation_invariant(
-            pred, target, score=self.score, higher_is_better=self.higher_is_better, lengths=lengths
-        )
+    def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
+        return self._scores(batch, permutation_invariant, pred, target, lengths)

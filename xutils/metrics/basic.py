@@ -4,16 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from xutils.backend import Array, Arrays
+from xutils._engine import Batch, Metric, SampleMean, built_in
+from xutils._util import whole_number
+from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
-from xutils.metrics._base import Metric
-from xutils.metrics._batch import Batch
-from xutils.metrics._checks import whole_number
-from xutils.metrics._registry import register
-from xutils.metrics._sample_mean import SampleMean
 
 
-@register("mean")
+@built_in("mean")
 @dataclass(frozen=True)
 class Mean(SampleMean):
     """The weighted mean of `values`."""
@@ -32,11 +29,11 @@ class _Extreme(Metric):
     def measure(self, batch: Batch, values: Array) -> Mapping[str, Array]:
         return {"value": values}
 
-    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         return totals["value"]
 
 
-@register("sum")
+@built_in("sum")
 @dataclass(frozen=True)
 class Sum(Metric):
     """The weighted sum of `values`. Like every metric, it is NaN of no samples."""
@@ -47,11 +44,11 @@ class Sum(Metric):
     def measure(self, batch: Batch, values: Array) -> Mapping[str, Array]:
         return {"sum": values, "samples": batch.xp.ones_like(values, dtype=batch.xp.bool)}
 
-    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         return ops.xp.where(totals["samples"] > 0, totals["sum"], ops.xp.nan)
 
 
-@register("min")
+@built_in("min")
 @dataclass(frozen=True)
 class Min(_Extreme):
     """The smallest of `values`. A weight only matters where it is zero."""
@@ -59,7 +56,7 @@ class Min(_Extreme):
     _kind = kinds.Min()
 
 
-@register("max")
+@built_in("max")
 @dataclass(frozen=True)
 class Max(_Extreme):
     """The largest of `values`. A weight only matters where it is zero."""
@@ -67,7 +64,7 @@ class Max(_Extreme):
     _kind = kinds.Max()
 
 
-@register("std")
+@built_in("std")
 @dataclass(frozen=True)
 class Std(Metric):
     """The standard deviation of `values`: the population's, or with `correction=1` a sample's."""
@@ -83,7 +80,7 @@ class Std(Metric):
     def measure(self, batch: Batch, values: Array) -> Mapping[str, Array]:
         return {"moments": values[..., None]}
 
-    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         xp, (weight, _, covariance) = ops.xp, totals["moments"]
         freedom = xp.where(weight > self.correction, weight - self.correction, xp.nan)
         return xp.sqrt(xp.clip(covariance[0, 0], min=0.0) * weight / freedom)

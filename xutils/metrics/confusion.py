@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
-from xutils.backend import Array, Arrays
+from xutils._engine import Batch, built_in, shared
+from xutils._util import InputError, one_of, positive_number, whole_number
+from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
-from xutils.metrics._batch import Batch
-from xutils.metrics._checks import InputError, one_of, positive_number, whole_number
 from xutils.metrics._labels import (
     AVERAGES,
     LabelMetric,
@@ -19,8 +19,8 @@ from xutils.metrics._labels import (
     averaged,
     check_threshold,
     need_several_classes,
+    top_class,
 )
-from xutils.metrics._registry import register
 
 
 @dataclass(frozen=True)
@@ -45,23 +45,16 @@ class Decisions(LabelMetric):
         return {"matrix": kinds.Counts((size, size) if self.threshold is None else (size, 2, 2))}
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Array]:
-        ops, xp = batch.ops, batch.xp
         if self.threshold is None:
-            # Label maps are large, and narrower temporaries are quicker.
-            predicted, true = (xp.astype(x, xp.int32) for x in self._classes(batch, pred, target))
-            return {"matrix": true * self._size + predicted}
-        scores, positive, truth = self._labels(batch).decisions(pred, target, self.threshold)
-        batch.reject("nan_scores", xp.isnan(scores))
-        index = ops.index_dtype(pred)
-        cells = 2 * xp.astype(truth, index) + xp.astype(positive, index)
-        if self.num_classes is None:
-            return {"matrix": cells}
-        if scores.ndim < 2 or scores.shape[-1] != self.num_classes:
+            return {"matrix": _matrix_cells(batch, *self._classes(batch, pred, target), self._size)}
+        is_nan, positive, truth = self._labels(batch).decisions(pred, target, self.threshold)
+        batch.reject("nan_scores", is_nan)
+        if self.num_classes and (positive.ndim < 2 or positive.shape[-1] != self.num_classes):
             raise InputError(
                 f"pred has shape {tuple(pred.shape)}, but multilabel scores have num_classes="
                 f"{self.num_classes} on axis {self.class_axis}; for binary, leave num_classes out"
             )
-        return {"matrix": 4 * ops.arange(self.num_classes, pred) + cells}
+        return {"matrix": _decision_cells(batch, positive, truth, self.num_classes)}
 
     @property
     def _size(self) -> int:
@@ -69,7 +62,7 @@ class Decisions(LabelMetric):
 
     def _classes(self, batch: Batch, pred: Array, target: Array) -> tuple[Array, Array]:
         """The predicted and the true class of each sample."""
-        ops, xp, labels = batch.ops, batch.xp, self._labels(batch)
+        ops, labels = batch.ops, self._labels(batch)
         if pred.shape == target.shape and ops.kind(pred) != "float":
             if pred.ndim > 1 and labels.classes_last(pred).shape[-1] == self._size:
                 raise InputError(
@@ -80,12 +73,30 @@ class Decisions(LabelMetric):
             return predicted, labels.indices(target, self._size)
         need_several_classes(pred, target, self.class_axis)
         scores, true = labels.scores_and_indices(pred, target, self._size)
-        predicted = xp.astype(xp.argmax(scores, axis=-1), true.dtype, copy=False)
-        batch.reject("nan_scores", xp.isnan(ops.pick(scores, predicted)))  # argmax finds a NaN
+        predicted, _, is_nan = top_class(batch, scores)
+        batch.reject("nan_scores", is_nan)
         return predicted, true
 
 
-@register("confusion_matrix")
+@shared
+def _matrix_cells(ops: Kernels, predicted: Array, true: Array, size: int) -> Array:
+    xp = ops.xp  # label maps are large, and narrower temporaries are quicker
+    return xp.astype(true, xp.int32) * size + xp.astype(predicted, xp.int32)
+
+
+@shared
+def _decision_cells(ops: Kernels, positive: Array, truth: Array, labels: int | None) -> Array:
+    index = ops.index_dtype(truth)
+    cells = 2 * ops.xp.astype(truth, index) + ops.xp.astype(positive, index)
+    return cells if labels is None else 4 * ops.arange(labels, truth) + cells
+
+
+@shared
+def _hit_cells(ops: Kernels, predicted: Array, true: Array) -> Array:
+    return 2 * true + ops.xp.astype(predicted == true, true.dtype)
+
+
+@built_in("confusion_matrix")
 @dataclass(frozen=True)
 class ConfusionMatrix(Decisions):
     """Counts with true classes in rows: (C, C), or (2, 2) if binary, or (C, 2, 2) if multilabel.
@@ -93,7 +104,7 @@ class ConfusionMatrix(Decisions):
     Outside a trace they are integers, unless weights made fractions.
     """
 
-    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         xp = ops.xp
         matrix = totals["matrix"][0, ...] if self.num_classes is None else totals["matrix"]
         if ops.is_traced(matrix) or xp.any(matrix != xp.round(matrix)):
@@ -133,10 +144,9 @@ class Tallied(Decisions):
         if self._keeps_the_matrix:
             return super().measure(batch, pred, target)
         predicted, true = self._classes(batch, pred, target)
-        hit = batch.xp.astype(predicted == true, true.dtype)
-        return {"true": 2 * true + hit, "predicted": predicted}
+        return {"true": _hit_cells(batch, predicted, true), "predicted": predicted}
 
-    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         xp, tally = ops.xp, self._tally(ops, totals)
         if self.threshold is None and self.ignore_index is not None:
             counted = ops.arange(self._size, tally.tp) != self.ignore_index
@@ -155,7 +165,7 @@ class Tallied(Decisions):
         """A class that is neither present nor predicted has no score."""
         return tally.tp + tally.fp + tally.fn > 0
 
-    def _tally(self, ops: Arrays, totals: Mapping[str, Any]) -> Tally:
+    def _tally(self, ops: Kernels, totals: Mapping[str, Any]) -> Tally:
         if self.threshold is not None:
             matrix = totals["matrix"]
             return Tally(matrix[:, 1, 1], matrix[:, 0, 1], matrix[:, 1, 0], matrix[:, 0, 0])
@@ -169,7 +179,7 @@ def ratio(xp: Any, part: Array, whole: Array) -> Array:
     return part / xp.where(whole > 0, whole, 1.0)
 
 
-@register("precision")
+@built_in("precision")
 @dataclass(frozen=True)
 class Precision(Tallied):
     """TP / (TP + FP). `average` is "macro", "micro", "weighted", or None for each class."""
@@ -178,7 +188,7 @@ class Precision(Tallied):
         return ratio(xp, tally.tp, tally.tp + tally.fp)
 
 
-@register("recall")
+@built_in("recall")
 @dataclass(frozen=True)
 class Recall(Tallied):
     """TP / (TP + FN). `average` is "macro", "micro", "weighted", or None for each class."""
@@ -187,7 +197,7 @@ class Recall(Tallied):
         return ratio(xp, tally.tp, tally.tp + tally.fn)
 
 
-@register("specificity")
+@built_in("specificity")
 @dataclass(frozen=True)
 class Specificity(Tallied):
     """TN / (TN + FP). `average` is "macro", "micro", "weighted", or None for each class."""
@@ -205,7 +215,7 @@ def _f_score(xp: Any, tally: Tally, beta: float) -> Array:
     return ratio(xp, hits, hits + beta**2 * tally.fn + tally.fp)
 
 
-@register("f1")
+@built_in("f1")
 @dataclass(frozen=True)
 class F1(Tallied):
     """The harmonic mean of precision and recall.
@@ -221,7 +231,7 @@ class F1(Tallied):
         return _f_score(xp, tally, beta=1)
 
 
-@register("fbeta")
+@built_in("fbeta")
 @dataclass(frozen=True)
 class FBeta(Tallied):
     """F1 with recall counting `beta` times as much as precision."""
@@ -237,7 +247,7 @@ class FBeta(Tallied):
         return _f_score(xp, tally, self.beta)
 
 
-@register("iou")
+@built_in("iou")
 @dataclass(frozen=True)
 class IoU(Tallied):
     """Intersection over union of label maps of any rank, over all their pixels together."""
@@ -246,7 +256,7 @@ class IoU(Tallied):
         return ratio(xp, tally.tp, tally.tp + tally.fp + tally.fn)
 
 
-@register("dice")
+@built_in("dice")
 @dataclass(frozen=True)
 class Dice(F1):
     """The Dice coefficient of label maps of any rank, over all their pixels together: their F1."""

@@ -6,13 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from xutils.backend import Array, Arrays
-from xutils.backend.arrays import Parts
+from xutils._engine import Batch, Traits, as_arrays, as_float, built_in, same_shape
+from xutils._util import InputError, one_of, whole_number
+from xutils.backend import Array, Kernels, Parts
 from xutils.metrics import kinds
-from xutils.metrics._batch import Batch
-from xutils.metrics._checks import InputError, as_arrays, as_float, one_of, same_shape, whole_number
 from xutils.metrics._labels import AVERAGES, LabelMetric, averaged
-from xutils.metrics._registry import register
 from xutils.metrics._sweeps import Sweep, bin_of, sweep_bins, sweep_samples
 
 
@@ -87,7 +85,7 @@ class _Swept(LabelMetric):
         indices = labels.indices(target, self.num_classes)
         return scores, indices[..., None] == batch.ops.arange(self.num_classes, scores)
 
-    def _by_class(self, ops: Arrays, totals: Mapping[str, Any], pooled: bool = False) -> Parts:
+    def _by_class(self, ops: Kernels, totals: Mapping[str, Any], pooled: bool = False) -> Parts:
         """What `_sweep` takes, with a row for each class, or one for all."""
         xp = ops.xp
         if self.bins is not None:
@@ -101,10 +99,11 @@ class _Swept(LabelMetric):
         rows = (scores.T, labels.T, xp.broadcast_to(weights, scores.T.shape))
         return tuple(xp.reshape(row, (1, math.prod(row.shape))) for row in rows) if pooled else rows
 
-    def _sweep(self, ops: Arrays, rows: Sequence[Array], complete: bool) -> Sweep:
-        if self.bins is not None:
-            return sweep_bins(ops, rows[0], *self.score_range)
-        return sweep_samples(ops, rows[0], rows[1], rows[2], complete)
+
+def _sweep(ops: Kernels, rows: Sequence[Array], metric: _Swept, complete: bool) -> Sweep:
+    if metric.bins is not None:
+        return sweep_bins(ops, rows[0], *metric.score_range)
+    return sweep_samples(ops, rows[0], rows[1], rows[2], complete)
 
 
 @dataclass(frozen=True)
@@ -115,27 +114,28 @@ class _Area(_Swept):
         super().check_options()
         one_of("average", self.average, AVERAGES)
 
-    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         rows = self._by_class(ops, totals, pooled=self.average == "micro")
-        areas, defined, support = ops.map_blocks(_areas, rows, self)
+        areas, defined, support = ops.map_blocks(_Area._areas, rows, self)
         average = "macro" if self.num_classes is None else self.average
         return averaged(ops.xp, areas, defined, support, average)
+
+    @staticmethod
+    def _areas(ops: Kernels, *arguments: Any) -> tuple[Array, Array, Array]:
+        """Of some classes' rows and then the metric: their areas, which have one, and positives."""
+        xp, rows = ops.xp, arguments[:-1]
+        metric: _Area = arguments[-1]
+        sweep = _sweep(ops, rows, metric, complete=False)
+        heights, defined = metric._heights(sweep)
+        area = xp.sum(xp.where(sweep.hits != 0, sweep.hits * heights, 0.0), axis=-1)
+        return area / sweep.positives[:, 0], defined[:, 0], sweep.positives[:, 0]
 
     def _heights(self, sweep: Sweep) -> tuple[Array, Array]:
         """What a positive at each level scores, and whether the class has a result."""
         raise NotImplementedError
 
 
-def _areas(ops: Arrays, *arguments: Any) -> tuple[Array, Array, Array]:
-    """For some classes' rows, and then the metric: their areas, which have one, and positives."""
-    xp, (*rows, metric) = ops.xp, arguments
-    sweep = metric._sweep(ops, rows, complete=False)
-    heights, defined = metric._heights(sweep)
-    area = xp.sum(xp.where(sweep.hits != 0, sweep.hits * heights, 0.0), axis=-1)
-    return area / sweep.positives[:, 0], defined[:, 0], sweep.positives[:, 0]
-
-
-@register("average_precision")
+@built_in("average_precision")
 @dataclass(frozen=True)
 class AveragePrecision(_Area):
     """The mean over the positives of the precision at their score, with ties as in scikit-learn.
@@ -156,7 +156,7 @@ class AveragePrecision(_Area):
         return sweep.true / (sweep.true + sweep.false), sweep.positives > 0
 
 
-@register("auroc")
+@built_in("auroc")
 @dataclass(frozen=True)
 class AUROC(_Area):
     """The chance that a positive outscores a negative, a tie counting half.
@@ -174,15 +174,14 @@ class _Curve(_Swept):
     def _points(self, xp: Any, sweep: Sweep) -> dict[str, Array]:
         raise NotImplementedError
 
-    @property
-    def _is_ragged(self) -> bool:
-        return self.bins is None
+    def _traits(self) -> Traits:
+        return dataclasses.replace(super()._traits(), is_ragged=self.bins is None)
 
-    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Any:
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         xp, curves = ops.xp, {}
         rows = self._by_class(ops, totals)
         for index in range(rows[0].shape[0]):
-            sweep = self._sweep(ops, [row[index : index + 1, ...] for row in rows], complete=True)
+            sweep = _sweep(ops, [row[index : index + 1, ...] for row in rows], self, complete=True)
             sweep = Sweep(*[part[0, :] for part in sweep])
             start = xp.zeros(1, dtype=sweep.true.dtype, device=ops.device(sweep.true))
             true, false = xp.concat([start, sweep.true]), xp.concat([start, sweep.false])
@@ -191,7 +190,7 @@ class _Curve(_Swept):
         return curves["0"] if self.num_classes is None else curves
 
 
-@register("precision_recall_curve")
+@built_in("precision_recall_curve")
 @dataclass(frozen=True)
 class PrecisionRecallCurve(_Curve):
     """`precision` and `recall` of the scores at or above each of the descending `thresholds`.
@@ -206,7 +205,7 @@ class PrecisionRecallCurve(_Curve):
         return {"precision": precision, "recall": sweep.true / sweep.positives}
 
 
-@register("roc_curve")
+@built_in("roc_curve")
 @dataclass(frozen=True)
 class ROCCurve(_Curve):
     """The false and true positive rates, `fpr` and `tpr`, laid out as `PrecisionRecallCurve`."""

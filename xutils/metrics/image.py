@@ -5,12 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from xutils.backend import Array, Arrays
-from xutils.metrics._batch import Batch
-from xutils.metrics._checks import InputError, names_its_errors
+from xutils._engine import Batch, SampleMean, built_in, shared
+from xutils._util import InputError, names_its_errors
+from xutils.backend import Array, Kernels
 from xutils.metrics._pixels import Luma, PixelOptions
-from xutils.metrics._registry import register
-from xutils.metrics._sample_mean import SampleMean
 
 _BELL = [math.exp(-0.5 * (offset / 1.5) ** 2) for offset in range(-5, 6)]
 _WINDOW = tuple(height / sum(_BELL) for height in _BELL)
@@ -115,7 +113,7 @@ def _mean_over_planes(
 
 
 def _similarity(
-    ops: Arrays, x: Array, y: Array, data_range: float, luminance: bool = True
+    ops: Kernels, x: Array, y: Array, data_range: float, luminance: bool = True
 ) -> Array:
     """The mean SSIM of each plane, or of its contrast and structure terms alone.
 
@@ -135,7 +133,7 @@ def _agreement(together: Array, apart: Array) -> Array:
     return (together - apart) / (together + apart)
 
 
-def _local_moments(ops: Arrays, planes: Array) -> tuple[Array, Array]:
+def _local_moments(ops: Kernels, planes: Array) -> tuple[Array, Array]:
     # Without the plane's offset, the two terms of the variance are small and do not cancel.
     offset = ops.detach(ops.xp.mean(planes, axis=(-2, -1), keepdims=True))
     centred = planes - offset
@@ -144,7 +142,7 @@ def _local_moments(ops: Arrays, planes: Array) -> tuple[Array, Array]:
     return mean + offset, ops.xp.clip(variance, min=0.0)
 
 
-def _multiscale(ops: Arrays, x: Array, y: Array, data_range: float) -> Array:
+def _multiscale(ops: Kernels, x: Array, y: Array, data_range: float) -> Array:
     xp, product = ops.xp, 1.0
     for scale, exponent in enumerate(_SCALE_EXPONENTS, start=1):
         is_last = scale == len(_SCALE_EXPONENTS)
@@ -174,40 +172,44 @@ class _ImageMean(SampleMean):
     quantize: bool = False
 
     def check_options(self) -> None:
-        self._options().check()
+        PixelOptions(*self._options()).check()
 
-    def _options(self, spatial_dims: int = 2) -> PixelOptions:
-        shared = (self.data_range, self.channel_axis, self.luma, self.crop, self.quantize)
-        return PixelOptions(*shared, spatial_dims)
+    def _options(self) -> tuple[Any, ...]:
+        return self.data_range, self.channel_axis, self.luma, self.crop, self.quantize
 
 
-@register("psnr")
+@shared
+def _scores(ops: Kernels, score: Callable[..., Array], options: Any, *images: Array) -> Array:
+    return score(PixelOptions(*options), *images)
+
+
+@built_in("psnr")
 @dataclass(frozen=True, kw_only=True)
 class PSNR(_ImageMean):
     """The mean `psnr` of the images."""
 
     spatial_dims: int = 2
 
-    def check_options(self) -> None:
-        self._options(self.spatial_dims).check()
+    def _options(self) -> tuple[Any, ...]:
+        return *super()._options(), self.spatial_dims
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        return _psnr(self._options(self.spatial_dims), pred, target)
+        return _scores(batch, _psnr, self._options(), pred, target)
 
 
-@register("ssim")
+@built_in("ssim")
 @dataclass(frozen=True)
 class SSIM(_ImageMean):
     """The mean `ssim` of the images."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        return _ssim(self._options(), pred, target)
+        return _scores(batch, _ssim, self._options(), pred, target)
 
 
-@register("ms_ssim")
+@built_in("ms_ssim")
 @dataclass(frozen=True)
 class MSSSIM(_ImageMean):
     """The mean `ms_ssim` of the images."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        return _ms_ssim(self._options(), pred, target)
+        return _scores(batch, _ms_ssim, self._options(), pred, target)

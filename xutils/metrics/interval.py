@@ -3,18 +3,18 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from statistics import NormalDist
 from typing import Any
 
-from xutils.backend import Array, Arrays
+from xutils._engine import Batch, Weighted, built_in, fields_by_key, result_by_key
+from xutils._util import InputError
+from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
-from xutils.metrics._batch import Batch, Weighted
-from xutils.metrics._checks import InputError
-from xutils.metrics._registry import register
 from xutils.metrics.wrappers import ByRow
 
 
-@register("interval")
+@built_in("interval")
 @dataclass(frozen=True)
 class Interval(ByRow):
     """`mean`, `low` and `high`: a confidence interval for a metric that is a mean over samples.
@@ -39,7 +39,7 @@ class Interval(ByRow):
         vars(self)["_normal_quantile"] = NormalDist().inv_cdf((1 + self.level) / 2)
 
     def fields(self) -> Mapping[str, kinds.Kind]:
-        declare = self._mean._declare
+        declare = partial(fields_by_key, self._mean)
         return {
             **declare("mean", kinds.Mean()),
             **declare("spread", kinds.Moments()),
@@ -56,19 +56,19 @@ class Interval(ByRow):
             )
         return measured
 
-    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Any:
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         def of_key(suffix: str) -> dict[str, Array]:
             xp, mean, spread = ops.xp, totals[f"mean{suffix}"], totals[f"spread{suffix}"]
             rows, size = xp.unstack(totals[f"sizes{suffix}"])
             # The variance of a ratio estimator: the sum of (row size * deviation)^2, over size^2.
             deviation = xp.clip(spread.covariance[0, 0], min=0.0) + (spread.mean[0] - mean) ** 2
             variance = deviation * (spread.weight / size) / size
-            bounds = self._wilson if self._mean._is_fraction else self._student
+            bounds = self._wilson if self._mean.is_fraction else self._student
             low, high = bounds(xp, mean, variance, xp.where(rows > 1, rows, xp.nan))
             ends = {"mean": mean, "low": low, "high": high}
-            return {name: self._mean._from_mean(xp, value) for name, value in ends.items()}
+            return {name: self._mean.from_mean(xp, value) for name, value in ends.items()}
 
-        return self._mean._by_key(of_key)
+        return result_by_key(self._mean, of_key)
 
     def _student(self, xp: Any, mean: Array, variance: Array, rows: Array) -> tuple[Array, Array]:
         reach = self._quantile(xp, rows - 1) * xp.sqrt(variance * rows / (rows - 1))

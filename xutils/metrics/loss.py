@@ -2,27 +2,18 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from xutils._tree import is_array, tree_leaves
+from xutils._engine import Batch, Metric, SampleMean, Traits, Weighted, built_in, not_a_weight
+from xutils._util import InputError, is_array, tree_leaves
 from xutils.backend import Array
-from xutils.metrics import _wide as wide
-from xutils.metrics._base import Metric, not_a_weight
-from xutils.metrics._batch import Batch, Rows, Weighted
-from xutils.metrics._checks import InputError
-from xutils.metrics._registry import register
-from xutils.metrics._sample_mean import SampleMean
 
 
 @dataclass(frozen=True)
 class _Reported(SampleMean):
     keys: tuple[str, ...] | None = None
-
-    @property
-    def _dict_inputs(self) -> tuple[str, ...]:
-        return ("loss", "grad_norm")
 
     def check_options(self) -> None:
         keys = () if self.keys is None else self.keys
@@ -32,14 +23,18 @@ class _Reported(SampleMean):
     def faults(self) -> Mapping[str, str | None]:
         return {"bad_counts": "samples had a count that is negative, infinite or NaN"}
 
-    def _keys(self) -> tuple[str, ...] | None:
+    def result_keys(self) -> tuple[str, ...] | None:
         return self.keys
 
-    def _including(self, fields: Iterable[str]) -> Metric:
-        found = {name.partition("/")[2] for name in fields if "/" in name}
-        if self.keys is not None or not found:
-            return self
-        return dataclasses.replace(self, keys=tuple(sorted(found)))
+    def _traits(self) -> Traits:
+        return dataclasses.replace(
+            super()._traits(),
+            forms=dict.fromkeys(("loss", "grad_norm"), "array or dict"),
+            with_keys=self._with_keys if self.keys is None else None,
+        )
+
+    def _with_keys(self, keys: tuple[str, ...]) -> Metric:
+        return dataclasses.replace(self, keys=keys)
 
     def _weigh(self, batch: Batch, reported: Any, count: Array) -> Any:
         if count is not None:
@@ -52,7 +47,7 @@ class _Reported(SampleMean):
                     "for those, or drop count by .on(count=None)"
                 )
             count = batch.xp.reshape(count, ())
-            batch.reject("bad_counts", not_a_weight(batch.ops, count))
+            batch.reject("bad_counts", not_a_weight(batch, count))
         if not isinstance(reported, dict):
             if self.keys is not None:
                 raise InputError(f"expects a dict with the keys {self.keys}, got a single value")
@@ -69,15 +64,17 @@ class _Reported(SampleMean):
         if value.shape not in ((), (1,)):
             return value
         if count is None:
-            shape = () if batch._length is None else (batch._length,)
-            entries = batch._spread(xp.ones(shape, dtype=xp.bool, device=ops.device(value)))
+            shape = () if batch.length is None else (batch.length,)
+            entries = batch.weighting.spread(
+                xp.ones(shape, dtype=xp.bool, device=ops.device(value))
+            )
             if value.shape == (1,) and math.prod(entries.shape) == 1:
                 return value  # of a batch of one sample
-            count = wide.narrow(ops, Rows(batch, entries.shape, 0, None).weight(value))
+            count = batch.weighting.total(entries)
         return Weighted(xp.reshape(value, ()), count)
 
 
-@register("loss")
+@built_in("loss")
 @dataclass(frozen=True)
 class Loss(_Reported):
     """The mean of the extra `loss`: a number, an array of per-sample values, or a dict of them.
@@ -97,7 +94,7 @@ class Loss(_Reported):
         return self._weigh(batch, loss, count)
 
 
-@register("grad_norm")
+@built_in("grad_norm")
 @dataclass(frozen=True)
 class GradNorm(_Reported):
     """The mean of the extra `grad_norm`, weighed as `Loss` weighs its own."""

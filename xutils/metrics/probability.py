@@ -4,20 +4,11 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from xutils.backend import Array, Arrays
+from xutils._engine import Batch, SampleMean, as_arrays, built_in, same_shape, shared
+from xutils._util import InputError, names_its_errors, one_of, whole_number
+from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
-from xutils.metrics._batch import Batch
-from xutils.metrics._checks import (
-    InputError,
-    as_arrays,
-    names_its_errors,
-    one_of,
-    same_shape,
-    whole_number,
-)
-from xutils.metrics._labels import LabelMetric, Labels, as_function_values
-from xutils.metrics._registry import register
-from xutils.metrics._sample_mean import SampleMean
+from xutils.metrics._labels import LabelMetric, Labels, as_function_values, top_class
 from xutils.metrics._sweeps import bin_of
 
 
@@ -38,8 +29,7 @@ def cross_entropy(
 
 def _surprise(labels: Labels, pred: Array, target: Array) -> Array:
     logits, indices = _several_classes(labels, pred, target)
-    shifted, log_total = _normalise(labels.ops, logits)
-    return log_total[..., 0] - labels.ops.pick(shifted, indices)
+    return _log_loss(labels.batch, logits, indices, *_log_sum_exp(labels.batch, logits))
 
 
 def _several_classes(labels: Labels, pred: Array, target: Array) -> tuple[Array, Array]:
@@ -51,14 +41,30 @@ def _several_classes(labels: Labels, pred: Array, target: Array) -> tuple[Array,
     return labels.scores_and_indices(pred, target)
 
 
-def _normalise(ops: Arrays, logits: Array) -> tuple[Array, Array]:
-    """Two terms whose difference is the log-softmax."""
+@shared
+def _log_sum_exp(ops: Kernels, logits: Array) -> tuple[Array, Array]:
+    """As two terms: the largest logit, and the rest, which adding them would round away."""
     xp = ops.xp
-    shifted = logits - ops.detach(xp.max(logits, axis=-1, keepdims=True))
-    return shifted, xp.log(xp.sum(xp.exp(shifted), axis=-1, keepdims=True))
+    largest = ops.detach(xp.max(logits, axis=-1, keepdims=True))
+    return largest, xp.log(xp.sum(xp.exp(logits - largest), axis=-1, keepdims=True))
 
 
-@register("cross_entropy")
+@shared
+def _log_loss(ops: Kernels, logits: Array, indices: Array, largest: Array, rest: Array) -> Array:
+    return rest[..., 0] - (ops.pick(logits, indices) - largest[..., 0])
+
+
+@shared
+def _softmax(ops: Kernels, logits: Array, largest: Array, rest: Array) -> Array:
+    return ops.xp.exp(logits - largest - rest)
+
+
+@shared
+def _not_probabilities(ops: Kernels, chances: Array) -> Array:
+    return ops.xp.any((chances < 0) | (chances > 1), axis=-1)
+
+
+@built_in("cross_entropy")
 @dataclass(frozen=True)
 class CrossEntropy(LabelMetric, SampleMean):
     """The mean negative log-likelihood, in nats, of all unmasked samples or tokens, from logits."""
@@ -67,12 +73,12 @@ class CrossEntropy(LabelMetric, SampleMean):
         return _surprise(self._labels(batch), pred, target)
 
 
-@register("perplexity")
+@built_in("perplexity")
 @dataclass(frozen=True)
 class Perplexity(CrossEntropy):
     """The exponential of `CrossEntropy`. Logits and labels must already be aligned."""
 
-    def _from_mean(self, xp: Any, mean: Array) -> Array:
+    def from_mean(self, xp: Any, mean: Array) -> Array:
         return xp.exp(mean)
 
 
@@ -96,16 +102,14 @@ class _Probabilities(LabelMetric):
         return chance, xp.astype(self._labels(batch).flags(target), chance.dtype)
 
     def _multiclass(self, batch: Batch, pred: Array, target: Array) -> tuple[Array, Array]:
-        xp = batch.xp
         chances, indices = _several_classes(self._labels(batch), pred, target)
         if self.from_logits:
-            shifted, log_total = _normalise(batch.ops, chances)
-            return xp.exp(shifted - log_total), indices
-        batch.reject("bad_scores", xp.any((chances < 0) | (chances > 1), axis=-1))
+            return _softmax(batch, chances, *_log_sum_exp(batch, chances)), indices
+        batch.reject("bad_scores", _not_probabilities(batch, chances))
         return chances, indices
 
 
-@register("brier_score")
+@built_in("brier_score")
 @dataclass(frozen=True)
 class BrierScore(_Probabilities, SampleMean):
     """The squared error of probabilities `(..., C)`, summed over the classes.
@@ -126,7 +130,7 @@ class BrierScore(_Probabilities, SampleMean):
         return batch.ops.squared_distance(chances, one_hot) * (0.5 if classes == 2 else 1.0)
 
 
-@register("reliability_curve")
+@built_in("reliability_curve")
 @dataclass(frozen=True)
 class ReliabilityCurve(_Probabilities):
     """The mean `confidence`, the `accuracy` and the `share` of the samples in each of equal `bins`.
@@ -152,8 +156,8 @@ class ReliabilityCurve(_Probabilities):
             confidence, right = self._binary(batch, pred, target)
         else:
             chances, indices = self._multiclass(batch, pred, target)
-            confidence = xp.max(chances, axis=-1)
-            right = xp.astype(xp.argmax(chances, axis=-1), indices.dtype) == indices
+            predicted, confidence, _ = top_class(batch, chances)
+            right = predicted == indices
         batch.reject("nan_scores", xp.isnan(confidence))
         cell = bin_of(batch.ops, confidence, self.bins, 0, 1)
         return {
@@ -161,7 +165,7 @@ class ReliabilityCurve(_Probabilities):
             "confidence": (cell, confidence),
         }
 
-    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Any:
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         weight = ops.xp.sum(totals["outcomes"], axis=-1)
         return {
             "confidence": totals["confidence"] / weight,
@@ -170,7 +174,7 @@ class ReliabilityCurve(_Probabilities):
         }
 
 
-@register("calibration_error")
+@built_in("calibration_error")
 @dataclass(frozen=True)
 class CalibrationError(ReliabilityCurve):
     """The gap between confidence and accuracy in the bins of a `ReliabilityCurve`.
@@ -184,7 +188,7 @@ class CalibrationError(ReliabilityCurve):
         super().check_options()
         one_of("norm", self.norm, ("l1", "l2", "max"))
 
-    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         xp, curve = ops.xp, super().result(ops, totals)
         gaps = xp.where(curve["share"] == 0, 0.0, xp.abs(curve["confidence"] - curve["accuracy"]))
         if self.norm == "max":

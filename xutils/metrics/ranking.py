@@ -8,12 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from xutils.backend import Array, Arrays
-from xutils.metrics._batch import Batch
-from xutils.metrics._checks import float_pair
+from xutils._engine import Batch, SampleMean, built_in, float_pair
+from xutils.backend import Array, Kernels
 from xutils.metrics._cutoffs import by_cutoff, cutoff_keys, cutoffs
-from xutils.metrics._registry import register
-from xutils.metrics._sample_mean import SampleMean
 from xutils.metrics.confusion import ratio
 
 
@@ -37,7 +34,7 @@ class Ranked(NamedTuple):
 class _Ranking(SampleMean):
     top_k: int | tuple[int, ...] | None = None
 
-    _is_fraction = True
+    is_fraction = True
     _is_graded: ClassVar[bool] = False
 
     def check_options(self) -> None:
@@ -61,14 +58,14 @@ class _Ranking(SampleMean):
         unknown = xp.any(present & xp.isnan(scores), axis=-1)
         return by_cutoff(top_k, lambda k: xp.where(unknown, xp.nan, self._at(xp, ranked, k)))
 
-    def _keys(self) -> tuple[str, ...] | None:
+    def result_keys(self) -> tuple[str, ...] | None:
         return cutoff_keys(self.top_k)
 
     def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
         raise NotImplementedError
 
 
-def _rank(ops: Arrays, scores: Array, gains: Array, present: Array, depth: int) -> Ranked:
+def _rank(ops: Kernels, scores: Array, gains: Array, present: Array, depth: int) -> Ranked:
     xp, (*queries, candidates) = ops.xp, scores.shape
     before = xp.astype(ops.arange(depth, scores), scores.dtype)
     if 0 in scores.shape:
@@ -97,7 +94,7 @@ class _AtCutoff(_Ranking):
         cutoffs(self.top_k)
 
 
-@register("precision_at_k")
+@built_in("precision_at_k")
 @dataclass(frozen=True)
 class PrecisionAtK(_AtCutoff):
     """The relevant candidates among the `top_k`, divided by `top_k`."""
@@ -106,7 +103,7 @@ class PrecisionAtK(_AtCutoff):
         return ranked.sum_to(xp, k, ranked.gain) / k
 
 
-@register("recall_at_k")
+@built_in("recall_at_k")
 @dataclass(frozen=True)
 class RecallAtK(_AtCutoff):
     """The relevant candidates among the `top_k`, divided by all relevant ones."""
@@ -115,7 +112,7 @@ class RecallAtK(_AtCutoff):
         return ratio(xp, ranked.sum_to(xp, k, ranked.gain), xp.sum(ranked.gains, axis=-1))
 
 
-@register("hit_rate")
+@built_in("hit_rate")
 @dataclass(frozen=True)
 class HitRate(_AtCutoff):
     """The fraction of queries with a relevant candidate among the `top_k`."""
@@ -124,7 +121,7 @@ class HitRate(_AtCutoff):
         return ranked.sum_to(xp, k, ranked.first)
 
 
-@register("mrr")
+@built_in("mrr")
 @dataclass(frozen=True)
 class MRR(_Ranking):
     """The mean of 1 / the place of the first relevant candidate, 0 if it is past `top_k`."""
@@ -133,7 +130,7 @@ class MRR(_Ranking):
         return ranked.sum_to(xp, k, ranked.first / ranked.places)
 
 
-@register("ndcg")
+@built_in("ndcg")
 @dataclass(frozen=True)
 class NDCG(_Ranking):
     """Normalised discounted cumulative gain of the `top_k`. The gain is the relevance itself."""

@@ -4,60 +4,59 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from xutils.backend import Array, Arrays
+from xutils._engine import TINY, Batch, Metric, SampleMean, Spread, built_in, float_pair, shared
+from xutils._util import InputError, names_its_errors, one_of, whole_number
+from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
-from xutils.metrics._base import Metric
-from xutils.metrics._batch import Batch
-from xutils.metrics._checks import (
-    TINY,
-    InputError,
-    float_pair,
-    names_its_errors,
-    one_of,
-    whole_number,
-)
-from xutils.metrics._registry import register
-from xutils.metrics._sample_mean import SampleMean
-from xutils.metrics.kinds._moments import Spread
 
 
-@register("mae")
+@shared
+def _absolute_error(ops: Kernels, pred: Array, target: Array) -> Array:
+    _, pred, target = float_pair(pred, target)
+    return ops.xp.abs(pred - target)
+
+
+@shared
+def _squared_error(ops: Kernels, pred: Array, target: Array) -> Array:
+    _, pred, target = float_pair(pred, target)
+    return ops.xp.square(pred - target)
+
+
+@built_in("mae")
 @dataclass(frozen=True)
 class MAE(SampleMean):
     """The mean absolute error of all unmasked elements."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        _, pred, target = float_pair(pred, target)
-        return batch.xp.abs(pred - target)
+        return _absolute_error(batch, pred, target)
 
 
-@register("mse")
+@built_in("mse")
 @dataclass(frozen=True)
 class MSE(SampleMean):
     """The mean squared error of all unmasked elements."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        _, pred, target = float_pair(pred, target)
-        return batch.xp.square(pred - target)
+        return _squared_error(batch, pred, target)
 
 
-@register("rmse")
+@built_in("rmse")
 @dataclass(frozen=True)
 class RMSE(MSE):
     """The square root of the whole stream's `MSE`."""
 
-    def _from_mean(self, xp: Any, mean: Array) -> Array:
+    def from_mean(self, xp: Any, mean: Array) -> Array:
         return xp.sqrt(xp.clip(mean, min=0.0))
 
 
-@register("mape")
+@built_in("mape")
 @dataclass(frozen=True)
 class MAPE(SampleMean):
     """The mean of |pred - target| / |target|, a fraction. A target of 0 makes it huge."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        _, pred, target = float_pair(pred, target)
-        return batch.xp.abs(pred - target) / batch.xp.clip(batch.xp.abs(target), min=TINY)
+        size = batch.xp.abs(float_pair(pred, target)[2])
+        return _absolute_error(batch, pred, target) / batch.xp.clip(size, min=TINY)
 
 
 @names_its_errors
@@ -69,7 +68,7 @@ def cosine_similarity(pred: Array, target: Array) -> Array:
     return xp.sum(pred * target, axis=-1) / (first * second)
 
 
-@register("cosine_similarity")
+@built_in("cosine_similarity")
 @dataclass(frozen=True)
 class CosineSimilarity(SampleMean):
     """The mean `cosine_similarity` of vectors along the last axis."""
@@ -113,7 +112,7 @@ class _PerOutput(Metric):
         return scores if self.average is None else xp.mean(scores)
 
 
-@register("explained_variance")
+@built_in("explained_variance")
 @dataclass(frozen=True)
 class ExplainedVariance(_PerOutput):
     """1 - Var(error) / Var(target); NaN for a constant target. Options are those of `R2`."""
@@ -122,7 +121,7 @@ class ExplainedVariance(_PerOutput):
         pred, target = self._pair(pred, target)
         return {"moments": batch.xp.stack([pred - target, target], axis=-1)}
 
-    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         xp, spread = ops.xp, totals["moments"]
         return self._averaged(xp, 1 - self._unexplained(spread) / _variance(xp, spread, 1))
 
@@ -130,7 +129,7 @@ class ExplainedVariance(_PerOutput):
         return spread.covariance[..., 0, 0]
 
 
-@register("r2")
+@built_in("r2")
 @dataclass(frozen=True)
 class R2(ExplainedVariance):
     """1 - MSE / Var(target); NaN for a constant target.
@@ -143,7 +142,7 @@ class R2(ExplainedVariance):
         return spread.covariance[..., 0, 0] + spread.mean[..., 0] ** 2
 
 
-@register("pearson")
+@built_in("pearson")
 @dataclass(frozen=True)
 class Pearson(_PerOutput):
     """The linear correlation; NaN if either side is constant. Options are those of `R2`."""
@@ -151,11 +150,11 @@ class Pearson(_PerOutput):
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
         return {"moments": batch.xp.stack(self._pair(pred, target), axis=-1)}
 
-    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         return self._averaged(ops.xp, _correlation(ops.xp, totals["moments"]))
 
 
-@register("spearman")
+@built_in("spearman")
 @dataclass(frozen=True)
 class Spearman(_PerOutput):
     """`Pearson` of the ranks, ties sharing their mean rank.
@@ -177,7 +176,7 @@ class Spearman(_PerOutput):
         pred, target = self._pair(pred, target)
         return {"samples": {"pred": pred, "target": target}}
 
-    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Array:
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         xp, samples = ops.xp, totals["samples"]
         weights = xp.astype(samples["weight"], ops.widest_float(samples["weight"]))
 

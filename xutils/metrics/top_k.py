@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from xutils.backend import Array, Arrays
+from xutils._engine import Batch, SampleMean, as_arrays, built_in, shared
+from xutils._util import InputError, names_its_errors, whole_number
+from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
-from xutils.metrics._batch import Batch
-from xutils.metrics._checks import InputError, as_arrays, names_its_errors, whole_number
 from xutils.metrics._cutoffs import by_cutoff, cutoff_keys, cutoffs
 from xutils.metrics._labels import (
     LabelMetric,
@@ -16,8 +16,6 @@ from xutils.metrics._labels import (
     check_threshold,
     need_several_classes,
 )
-from xutils.metrics._registry import register
-from xutils.metrics._sample_mean import SampleMean
 
 _MOST_CLASSES = 2**30
 
@@ -46,7 +44,7 @@ def accuracy(
     return as_function_values(batch, ranks < top_k)
 
 
-@register("accuracy")
+@built_in("accuracy")
 @dataclass(frozen=True)
 class Accuracy(LabelMetric, SampleMean):
     """The fraction of samples whose label is among the `top_k` highest scores.
@@ -66,7 +64,7 @@ class Accuracy(LabelMetric, SampleMean):
     _: KW_ONLY
     threshold: float | None = None
 
-    _is_fraction = True
+    is_fraction = True
 
     def check_options(self) -> None:
         _check(self.top_k, self.threshold)
@@ -85,11 +83,11 @@ class Accuracy(LabelMetric, SampleMean):
         ranks = _ranks(self._labels(batch), pred, target, depth, self.threshold)
         return {"ranks": batch.xp.clip(ranks, max=depth)}
 
-    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Any:
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         counts = totals["ranks"]
         return by_cutoff(self.top_k, lambda k: ops.xp.sum(counts[:k]) / ops.xp.sum(counts))
 
-    def _keys(self) -> tuple[str, ...] | None:
+    def result_keys(self) -> tuple[str, ...] | None:
         return cutoff_keys(self.top_k)
 
     @property
@@ -109,8 +107,8 @@ def _ranks(
     """How many classes are ahead of the true one."""
     ops, xp = labels.ops, labels.xp
     if threshold is not None:
-        scores, positive, truth = labels.decisions(pred, target, threshold)
-        return xp.astype((positive != truth) | xp.isnan(scores), ops.index_dtype(pred))
+        is_nan, positive, truth = labels.decisions(pred, target, threshold)
+        return xp.astype((positive != truth) | is_nan, ops.index_dtype(pred))
     if pred.ndim == 1 and pred.shape == target.shape and ops.kind(pred) == "integer" and depth == 1:
         predicted, true = (
             xp.astype(x, ops.index_dtype(x)) for x in (pred, labels.indices(target, _MOST_CLASSES))
@@ -120,4 +118,9 @@ def _ranks(
     scores, indices = labels.scores_and_indices(pred, target)
     if depth > scores.shape[-1]:
         raise InputError(f"top_k={depth} exceeds the {scores.shape[-1]} classes of pred: lower it")
-    return ops.count_ahead(scores, indices)
+    return _label_rank(labels.batch, scores, indices)
+
+
+@shared
+def _label_rank(ops: Kernels, scores: Array, indices: Array) -> Array:
+    return ops.label_rank(scores, indices)

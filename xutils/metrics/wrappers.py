@@ -2,20 +2,27 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, cast
 
-from xutils.backend import Array, Arrays
+from xutils._engine import (
+    Batch,
+    Metric,
+    SampleMean,
+    Traits,
+    Weighted,
+    as_float,
+    built_in,
+    by_suffix,
+    fields_by_key,
+    plan_of,
+    result_by_key,
+)
+from xutils._util import InputError, whole_number
+from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
-from xutils.metrics._base import Metric, spoil
-from xutils.metrics._batch import Batch, Weighted
-from xutils.metrics._checks import InputError, as_float, whole_number
 from xutils.metrics._labels import Labels
-from xutils.metrics._registry import register
-from xutils.metrics._sample_mean import SampleMean
-from xutils.metrics._sources import Source
-from xutils.metrics.kinds._totals import Faults
 
 
 @dataclass(frozen=True)
@@ -29,22 +36,19 @@ class _Wrapper(Metric):
     def faults(self) -> Mapping[str, str | None]:
         return self.metric.faults()
 
-    @property
-    def _dict_inputs(self) -> tuple[str, ...]:
-        return self.metric._dict_inputs
+    def _traits(self) -> Traits:
+        inner = plan_of(self.metric).traits
+        sources = {**inner.sources, **dict(self._sources)}
+        return dataclasses.replace(
+            inner, sources=sources, with_keys=inner.with_keys and self._with_keys
+        )
 
-    def _inputs(self) -> dict[str, bool]:
-        return self.metric._inputs()
-
-    def _all_sources(self) -> dict[str, Source]:
-        return {**self.metric._all_sources(), **super()._all_sources()}
-
-    def _including(self, fields: Iterable[str]) -> Metric:
-        enlarged = self.metric._including(fields)
-        return self if enlarged is self.metric else dataclasses.replace(self, metric=enlarged)
+    def _with_keys(self, keys: tuple[str, ...]) -> Metric:
+        with_keys = plan_of(self.metric).traits.with_keys
+        return dataclasses.replace(self, metric=with_keys(keys)) if with_keys else self
 
 
-@register("grouped")
+@built_in("grouped")
 @dataclass(frozen=True)
 class Grouped(_Wrapper):
     """`metric` for each slice of the data. The result gets a leading axis of `num_groups`.
@@ -62,9 +66,10 @@ class Grouped(_Wrapper):
     def check_options(self) -> None:
         super().check_options()
         whole_number("num_groups", self.num_groups)
-        if "group" in self.metric._inputs():
+        inner = plan_of(self.metric).traits
+        if "group" in inner.inputs:
             raise InputError("cannot group twice: combine both into one index, a * num_b + b")
-        if self.metric._is_ragged:
+        if inner.is_ragged:
             raise InputError(
                 f"{type(self.metric).__name__} gives results of differing lengths: for a curve, "
                 "pass bins="
@@ -79,24 +84,24 @@ class Grouped(_Wrapper):
         return {name: dataclasses.replace(fields[name], groups=self.num_groups) for name in fields}
 
     def measure(self, batch: Batch, group: Array, **inputs: Any) -> Mapping[str, Any]:
-        batch._group = Labels(batch, None, -1).indices(group, self.num_groups, fault="bad_groups")
+        labels = Labels(batch, None, -1)
+        batch.weighting.group = labels.indices(group, self.num_groups, fault="bad_groups")
         return self.metric.measure(batch, **inputs)
 
-    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Any:
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
+        schema, inner = plan_of(self).schema, plan_of(self.metric)
+
         def of_group(group: Array) -> Any:
-            own = {n: self._schema[n].of_group(ops, totals[n], group) for n in self.metric._schema}
-            return self.metric._conclude(ops, own)
+            own = {name: schema[name].of_group(ops, totals[name], group) for name in inner.schema}
+            return inner.conclude(ops, own)
 
         return ops.map_rows(of_group, ops.arange(self.num_groups, totals["bad_groups"]))
 
-    def _inputs(self) -> dict[str, bool]:
-        return {**super()._inputs(), "group": True}
-
-    def _fault_kind(self, fault: str) -> kinds.Kind:
-        return Faults(groups=None if fault == "bad_groups" else self.num_groups)
-
-    def _conclude(self, ops: Arrays, totals: Mapping[str, Any]) -> Any:
-        return spoil(ops, self.result(ops, totals), totals["bad_groups"] > 0)
+    def _traits(self) -> Traits:
+        inner = super()._traits()
+        by_group = dict.fromkeys(plan_of(self.metric).faults, self.num_groups)
+        inputs = {**inner.inputs, "group": True}
+        return dataclasses.replace(inner, inputs=inputs, fault_groups=by_group)
 
 
 @dataclass(frozen=True)
@@ -117,16 +122,17 @@ class ByRow(_Wrapper):
 
     def _rows(self, batch: Batch, inputs: dict[str, Any]) -> dict[str, tuple[Array, Array, Array]]:
         """By suffix: each row's mean, how many values that is of, and the row's weight."""
-        by_suffix = self._mean._by_suffix(self._mean.per_sample(batch, **inputs))
-        return {suffix: _row_means(batch, values) for suffix, values in by_suffix.items()}
+        measured = by_suffix(self._mean.per_sample(batch, **inputs))
+        return {suffix: _row_means(batch, values) for suffix, values in measured.items()}
 
 
 def _row_means(batch: Batch, values: Any) -> tuple[Array, Array, Array]:
     ops, xp = batch.ops, batch.xp
+    values = ops.asarray(values) if isinstance(values, list) else values  # of a host metric
     if isinstance(values, Weighted) or values.ndim == 0:
         raise InputError("needs a value for each sample, got a single one for the whole batch")
     values, axes = as_float(ops, values), tuple(range(1, values.ndim))
-    kept, weights = batch._weighing(values.shape)
+    kept, weights = batch.weighting.over(values.shape)
     shares = xp.ones_like(values)
     row_weights = xp.ones(values.shape[0], dtype=values.dtype, device=ops.device(values))
     if weights is not None and math.prod(weights.shape[1:]) == 1:
@@ -139,7 +145,7 @@ def _row_means(batch: Batch, values: Any) -> tuple[Array, Array, Array]:
     return xp.sum(values * shares, axis=axes) / sizes, sizes, xp.where(sizes == 0, 0.0, row_weights)
 
 
-@register("per_sample")
+@built_in("per_sample")
 @dataclass(frozen=True)
 class PerSample(ByRow):
     """The value of `metric` for each unmasked entry of the batches' first axis, in their order.
@@ -159,23 +165,22 @@ class PerSample(ByRow):
         super().check_options()
         whole_number("capacity", self.capacity, optional=True)
 
-    @property
-    def _is_ragged(self) -> bool:
-        return True
+    def _traits(self) -> Traits:
+        return dataclasses.replace(super()._traits(), is_ragged=True)
 
     def fields(self) -> Mapping[str, kinds.Kind]:
-        return self._mean._declare("samples", kinds.Samples(capacity=self.capacity))
+        return fields_by_key(self._mean, "samples", kinds.Samples(capacity=self.capacity))
 
     def measure(self, batch: Batch, **inputs: Any) -> Mapping[str, Any]:
         rows = self._rows(batch, inputs).items()
         return {f"samples{suffix}": Weighted({"value": m}, w) for suffix, (m, _, w) in rows}
 
-    def result(self, ops: Arrays, totals: Mapping[str, Any]) -> Any:
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         def of_key(suffix: str) -> Array:
             xp, samples = ops.xp, totals[f"samples{suffix}"]
             kept = samples["weight"] != 0
             values = xp.astype(samples["value"], ops.widest_float(kept))
             values = xp.where(kept, values, xp.nan) if ops.is_traced(kept) else values[kept]
-            return self._mean._from_mean(xp, values)
+            return self._mean.from_mean(xp, values)
 
-        return self._mean._by_key(of_key)
+        return result_by_key(self._mean, of_key)

@@ -1,6 +1,7 @@
 """The parts of a training loop, for torch and Flax."""
 
 from xutils.training._counter import StepCounter
+from xutils.training._counter import period_ends as period_ends  # for compat
 from xutils.training._optimizers import make_optimizer, weight_decay_groups
 from xutils.training._parameters import count_parameters, global_norm
 from xutils.training._progress import LogProgress

@@ -1,13 +1,11 @@
 """A history of metrics as JSON Lines, which only ever loses the line being written."""
 
 import json
-import os
 import warnings
 from pathlib import Path
 from typing import Any
 
-from xutils._files import atomic_write
-from xutils._text import encoding_of, numbered_lines
+from xutils._util import atomic_write, numbered_lines
 
 
 def read_history(path: Path) -> list[dict[str, Any]]:
@@ -33,22 +31,6 @@ def drop_entries_after(path: Path, step: int) -> None:
     if kept != lines:
         with atomic_write(path) as file:
             file.writelines(f"{line}\n".encode() for line in kept)
-
-
-def append_line(path: Path, line: str, *, durable: bool = False) -> None:
-    """Add `line` on a line of its own, in the encoding that the file has."""
-    with path.open("a+b") as file:
-        size = file.tell()
-        file.seek(0)
-        encoding = encoding_of(file.read(64))
-        newline = "\n".encode(encoding)
-        file.seek(max(size - len(newline), 0))
-        if size and file.read() != newline:
-            line = f"\n{line}"
-        file.write(f"{line}\n".encode(encoding, "backslashreplace"))
-        if durable:
-            file.flush()
-            os.fsync(file.fileno())
 
 
 def _parse(line: str) -> dict[str, Any] | None:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from xutils.backend.training import SGD, Adam, AdamW, UpdateRule
+from xutils.backend import SGD, Adam, AdamW, UpdateRule, adapter_for
 from xutils.training._parameters import training_for
 
 _RULES: dict[str, type[UpdateRule]] = {"sgd": SGD, "adam": Adam, "adamw": AdamW}
@@ -41,7 +41,8 @@ def weight_decay_groups(model: Any, weight_decay: float, *, skip: Collection[str
     `skip`. On torch the result is the usual list of two groups, the exempt one first.
     """
     training, model = training_for(model)
-    parameters = training.parameters(model)
+    adapter = adapter_for(model)
+    parameters = adapter.parameters(model)
     names = [parameter.name for parameter in parameters]
     skip = [skip] if isinstance(skip, str) else skip
     for name in skip:
@@ -49,7 +50,7 @@ def weight_decay_groups(model: Any, weight_decay: float, *, skip: Collection[str
             nearest = difflib.get_close_matches(name, names, cutoff=0)
             raise ValueError(f"skip: no parameter is named {name!r}; the nearest are {nearest}")
     # By identity, so that a tied weight is exempt under all its names.
-    exempt = {id(p.array) for p in parameters if p.name in skip or training.is_bias_or_scale(p)}
+    exempt = {id(p.array) for p in parameters if p.name in skip or adapter.is_bias_or_scale(p)}
     spared = {p.name for p in parameters if id(p.array) in exempt}
     return training.decay_groups(model, _number("weight_decay", weight_decay), spared)
 

@@ -4,9 +4,16 @@ import math
 from collections.abc import Iterator, ValuesView
 from typing import Any
 
-from xutils._tree import tree_leaves, tree_map
-from xutils.backend import Array, Arrays, Training, arrays_for, backend_for
-from xutils.backend.training import DecayGroups
+from xutils._util import tree_leaves, tree_map
+from xutils.backend import (
+    Array,
+    DecayGroups,
+    Kernels,
+    Training,
+    adapter_for,
+    arrays_for,
+    backend_for,
+)
 
 
 def count_parameters(model: Any, *, include_frozen: bool = False) -> int:
@@ -18,8 +25,8 @@ def count_parameters(model: Any, *, include_frozen: bool = False) -> int:
     >>> count_parameters({"kernel": np.ones((3, 4)), "bias": np.ones(4)})
     16
     """
-    training, model = training_for(model)
-    parameters = [p for p in training.parameters(model) if p.trainable or include_frozen]
+    _, model = training_for(model)
+    parameters = [p for p in adapter_for(model).parameters(model) if p.trainable or include_frozen]
     return sum({id(p.array): math.prod(p.array.shape) for p in parameters}.values())
 
 
@@ -41,10 +48,10 @@ def global_norm(gradients: Any) -> Array:
 def _gradients_in(leaf: Any) -> list[Array]:
     if arrays_for(leaf)[0].is_traced(leaf):  # torch.compile cannot trace the look-up below
         return [leaf]
-    return backend_for(leaf).training.gradients(leaf)
+    return adapter_for(leaf).gradients(leaf)
 
 
-def _norm(ops: Arrays, *arrays: Array) -> Array:
+def _norm(ops: Kernels, *arrays: Array) -> Array:
     xp = ops.xp
     with ops.quiet():
         # Squares leave even float32's range, which is that of bfloat16: so scale to about 1.

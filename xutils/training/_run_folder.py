@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -11,12 +10,19 @@ from typing import Any, Self
 import numpy as np
 
 from xutils import distributed
-from xutils._extras import require
-from xutils._files import PathLike
-from xutils._tree import flat_items, is_array, tree_map
-from xutils.backend import arrays_for
+from xutils._util import (
+    PathLike,
+    append_line,
+    empty_folder,
+    flat_items,
+    is_array,
+    reason_to_keep,
+    require,
+    tree_map,
+)
+from xutils.backend import to_numpy
 from xutils.training._counter import whole_number
-from xutils.training._history import append_line, drop_entries_after, read_history
+from xutils.training._history import drop_entries_after, read_history
 
 
 class RunFolder:
@@ -89,7 +95,7 @@ class RunFolder:
             # TensorBoard takes a run's first such marker for its start, and purges at the next.
             for _ in range(2):
                 self.close()
-                self._writer = open_writer(self.path, purge_step=step + 1)
+                self._writer = _open_writer(self.path, purge_step=step + 1)
 
     @property
     def writer(self) -> Any:
@@ -97,7 +103,7 @@ class RunFolder:
         if not self._tensorboard:
             raise ValueError("this run has no TensorBoard writer: pass tensorboard=True")
         if self._writer is None:
-            self._writer = open_writer(self.path)
+            self._writer = _open_writer(self.path)
         return self._writer
 
     def close(self) -> None:
@@ -135,14 +141,14 @@ class _Forwarder(logging.Handler):
 def _flattened(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     if not isinstance(values, Mapping):
         raise TypeError(f"expected a dict of names and values, got {type(values).__name__}")
-    for name, value in flat_items(values, f"{prefix}/" if prefix else ""):
+    for name, value in flat_items({prefix: values} if prefix else values):
         yield name, _plain(name, value)
 
 
 def _plain(name: str, value: Any) -> Any:
     def convert(leaf: Any) -> Any:
         if is_array(leaf):
-            return np.asarray(arrays_for(leaf)[0].to_numpy(leaf)).tolist()
+            return np.asarray(to_numpy(leaf)).tolist()
         if not isinstance(leaf, (int, float, str)):
             raise TypeError(f"{name!r} must be a number, array or text, got {type(leaf).__name__}")
         return leaf
@@ -150,7 +156,7 @@ def _plain(name: str, value: Any) -> Any:
     return tree_map(convert, value)
 
 
-def open_writer(folder: Path, purge_step: int | None = None) -> Any:
+def _open_writer(folder: Path, purge_step: int | None = None) -> Any:
     """A TensorBoard writer on the subfolder `tensorboard`; a mute one off the main process."""
     return require("tensorboardX", extra="tensorboard").SummaryWriter(
         str(folder / "tensorboard"),
@@ -161,26 +167,3 @@ def open_writer(folder: Path, purge_step: int | None = None) -> Any:
         # Two writers opened within a second would share a file, and the first one's events go.
         filename_suffix=f".{time.time_ns()}",
     )
-
-
-def reason_to_keep(folder: Path) -> str | None:
-    """Why `folder` must never be emptied, if there is a reason."""
-    if not folder.exists():
-        return None
-    if folder.resolve() != folder.parent.resolve() / folder.name:
-        return "it leads to another folder"
-    for name, place in (("working", Path.cwd()), ("home", Path.home())):
-        place = place.resolve()
-        # samefile, as a path has many spellings where letter case does not matter
-        if any(path.exists() and folder.samefile(path) for path in (place, *place.parents)):
-            return f"it is or holds the {name} folder"
-    return None
-
-
-def empty_folder(folder: Path) -> None:
-    """Remove what is in `folder`. A link goes, and what it points to stays."""
-    for entry in folder.iterdir():
-        if entry.is_dir() and not entry.is_symlink():
-            shutil.rmtree(entry)
-        else:
-            entry.unlink()

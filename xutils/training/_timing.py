@@ -9,8 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xutils._tree import is_array, tree_leaves, tree_map
-from xutils.backend import Array, arrays_for, backend_for, imported_backends
+from xutils._util import is_array, tree_leaves, tree_map
+from xutils.backend import (
+    Array,
+    adapter_for,
+    arrays_for,
+    backend_for,
+    imported_adapters,
+    imported_backends,
+)
 from xutils.training._counter import whole_number
 
 
@@ -106,8 +113,8 @@ def measure_inference_time(
     warmup = whole_number(warmup, "warmup", least=1)
     with ExitStack() as modes:
         # A plain callable does not show which framework it uses.
-        for backend in imported_backends():
-            modes.enter_context(backend.models.evaluating(model))
+        for adapter in imported_adapters():
+            modes.enter_context(adapter.evaluating(model))
         call, like = _prepare(model, inputs, variables, jit)
         _wait_for_devices()
         timer = Timer()
@@ -129,22 +136,23 @@ def _prepare(
 ) -> tuple[Callable[[], Any], Array]:
     """The call to time, with its inputs on the model's device, and an array that is there."""
     backend = backend_for([model, variables, inputs])
-    ops, split = backend.arrays, backend.models.split(model, variables)
+    adapter = adapter_for(getattr(model, "__self__", model))
+    ops, split = backend.ops, adapter.split(model, variables)
     if split is None:
         call = backend.training.bind(model, (inputs,), bool(jit))
         return call, arrays_for(*tree_leaves(inputs))[1]
-    blueprint = split.blueprint
+    build = split.build
     inputs = tree_map(lambda x: ops.asarray(x, split.like) if is_array(x) else x, inputs)
-    if not (ops.compiles_by_default if jit is None else jit):
-        built = blueprint.build(split.weights, split.counters)
+    if not (ops.compiler.is_on_by_default if jit is None else jit):
+        built = build(split.weights, split.counters)
         return partial(built, inputs), split.like
 
     def forward(weights: Any, counters: Any, inputs: Any) -> Any:
-        return blueprint.build(weights, counters)(inputs)
+        return build(weights, counters)(inputs)
 
     return backend.training.bind(forward, (split.weights, split.counters, inputs), True), split.like
 
 
 def _wait_for_devices() -> None:
     for backend in imported_backends():
-        backend.arrays.wait()
+        backend.ops.wait()

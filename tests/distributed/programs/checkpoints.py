@@ -11,7 +11,8 @@ from tests.distributed.jobs import attempt
 from tests.libraries import to_numpy
 from xutils import distributed, seeding
 from xutils import metrics as M
-from xutils.serialization import Checkpointer, CheckpointError, _container, save
+from xutils.serialization import Checkpointer, CheckpointError, save
+from xutils.serialization.format import container
 
 
 def sharded_for(backend):
@@ -96,8 +97,8 @@ def failures(process):
         checkpoints = Checkpointer(process.folder / name, background="background" in name)
         checkpoints.save(1, used_parts(process))
         checkpoints.wait()
-        write = mock.Mock(side_effect=CheckpointError("no room")) if rank else _container.write
-        with mock.patch.object(_container, "write", write):
+        write = mock.Mock(side_effect=CheckpointError("no room")) if rank else container.write
+        with mock.patch.object(container, "write", write):
             for step in (1, 2):
                 outcomes[name] = attempt(checkpoints.save, step, used_parts(process, 9))
                 outcomes[name] = outcomes[name] or attempt(checkpoints.wait)
@@ -157,7 +158,7 @@ def die(*arguments):
 def dying(process):
     checkpoints = Checkpointer(process.folder / "run")
     checkpoints.save(1, used_parts(process))
-    with mock.patch.object(_container, "write", die if process.rank else _container.write):
+    with mock.patch.object(container, "write", die if process.rank else container.write):
         return [attempt(checkpoints.save, 2, used_parts(process, 2))]
 
 

@@ -8,7 +8,7 @@ from tests.distributed import loopback
 from tests.distributed.jobs import attempt
 from tests.libraries import to_numpy
 from xutils import compat, distributed
-from xutils._tree import is_array, tree_map
+from xutils._util import is_array, tree_map
 from xutils.backend import backend_for
 
 Point = namedtuple("Point", "x y")

@@ -1,5 +1,5 @@
-import contextlib
 import itertools
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,10 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import xutils as xu
-from tests.distributed.every_metric import EACH_KIND, extras_of, metrics_of, padded_to
 from tests.distributed.jobs import attempt
 from tests.distributed.programs.collectives import on_host
+from tests.libraries import compiled_steps
+from tests.metrics.every_metric import EACH_KIND, extras_of, metrics_of, padded_to
 from tests.metrics.helpers import bounded, take
 from tests.metrics.table import TABLE
 from xutils import distributed
@@ -30,21 +31,6 @@ def spread(tree, mesh, spec=("data",)):
         return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
 
     return jax.tree.map(place, tree)
-
-
-@contextlib.contextmanager
-def compiled_steps():
-    names = []
-
-    def listen(event, duration, fun_name="", **_):
-        if event.endswith("backend_compile_duration") and fun_name == "jit(step)":
-            names.append(fun_name)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        yield names
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def on_a_mesh(process):
@@ -86,6 +72,42 @@ def short_batches(process):
             report = xu.evaluate(model, [*spread(batches, mesh), last], metrics, sync=True)
         outcomes[kind, is_set] = report, len(compiled)
     return outcomes
+
+
+def mapped_model(process):
+    """A model with a shard_map in it, which cannot take the last batch of 3."""
+    mesh, data = mesh_of("explicit"), scores_and_labels()
+    batches = [spread(tuple(x[:20] for x in data), mesh), tuple(x[20:] for x in data)]
+    model = jax.shard_map(jnp.multiply, mesh=mesh, in_specs=(P(), P("data")), out_specs=P("data"))
+    weight = spread(np.ones(4, np.float32), mesh, ())
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        report = xu.evaluate(
+            model, batches, {"seen": M.ConfusionMatrix(4)}, variables=weight, sync=True
+        )
+    return report["seen"], [str(warning.message) for warning in caught]
+
+
+def host_metric_on_a_mesh(process):
+    evaluator = xu.Evaluator({"each": M.PerSample(M.mean_of_each(lambda x: x * x)), "sum": M.Sum()})
+    evaluator.update(values=spread(np.arange(4.0), mesh_of("explicit")))
+    return evaluator.compute(sync=True)
+
+
+def collection_in_a_scan_on_a_mesh(process):
+    suite, mesh = M.Collection({"acc": M.Accuracy(), "seen": M.ConfusionMatrix(4)}), mesh_of("auto")
+
+    @jax.jit
+    @jax.shard_map(mesh=mesh, in_specs=P("data"), out_specs=P())
+    def state_of(batches):
+        start = jax.lax.pcast(suite.init("jax"), "data", to="varying")
+        own, _ = jax.lax.scan(
+            lambda state, batch: (suite.update(state, *batch), None), start, batches
+        )
+        return distributed.sync(suite, own, axis_name="data")
+
+    batches = tuple(x[:16].reshape(8, 2, *x.shape[1:]) for x in scores_and_labels())
+    return on_host(suite.compute(distributed.sync(suite, state_of(spread(batches, mesh)))))
 
 
 def uncompiled(process):
@@ -197,6 +219,7 @@ PROGRAMS = {
     2: [
         *(on_a_mesh, short_batches, uncompiled, global_and_own, mesh_mistakes),
         *(along_an_axis, under_pmap, pure_on_an_explicit_mesh, batches_on_another_device),
+        *(mapped_model, host_metric_on_a_mesh, collection_in_a_scan_on_a_mesh),
     ],
     3: [two_axes],
 }

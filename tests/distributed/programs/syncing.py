@@ -5,16 +5,17 @@ from unittest import mock
 import numpy as np
 
 import xutils as xu
-from tests.distributed.every_metric import extras_of, metrics_of
 from tests.distributed.jobs import attempt
 from tests.distributed.programs.collectives import on_host
+from tests.metrics.every_metric import extras_of, metrics_of
 from tests.metrics.helpers import take
 from tests.metrics.table import TABLE
 from xutils import distributed
 from xutils import metrics as M
-from xutils._tree import tree_map
-from xutils.backend import backend_for
-from xutils.metrics._schema import host, pack
+from xutils._engine import plan_of
+from xutils._engine.schema import pack
+from xutils._util import tree_map
+from xutils.backend import backend_for, host
 
 
 def without_first(process):
@@ -37,8 +38,8 @@ def state_of(process, row, choose):
     if backend == "torch":
         return metric.update(metric.init(backend), **tree_map(process.lib, inputs))
     # JAX would compile for minutes; the programs on meshes have it update every metric.
-    saved = metric._fields_on(host(), metric.update(metric.init(), **inputs), None)
-    return pack(metric._schema.restore(backend_for(backend).arrays, saved, None))
+    saved = plan_of(metric).fields_on(host(), metric.update(metric.init(), **inputs), None)
+    return pack(plan_of(metric).schema.restore(backend_for(backend).ops, saved, None))
 
 
 def every_state(process):
@@ -102,6 +103,19 @@ def known_cases(process):
     return results
 
 
+def on_the_host(process):
+    suite = M.Collection(
+        {"length": M.mean_of_each(lambda text: len(text)), "n": M.Sum().on(values="n")}
+    )
+    batch = {"pred": ["a", "bb"] if process.rank else ["cccccc"], "n": process.lib([1.0])}
+    evaluator, state = xu.Evaluator(suite), suite.update(suite.init(process.lib.name), **batch)
+    evaluator.update(**batch)
+    return [
+        evaluator.compute(sync=True),
+        tree_map(float, suite.compute(distributed.sync(suite, state))),
+    ]
+
+
 def wide_sums(process):
     evaluator = xu.Evaluator({"sum": M.Sum()})
     values = [2.0**40, 1.0] if process.rank == 0 else [2.0**-3, 2.0]
@@ -146,6 +160,6 @@ def evaluating(process):
 _ALWAYS = [every_state, every_evaluator]
 PROGRAMS = {
     1: _ALWAYS,
-    2: [*_ALWAYS, collectives_used, known_cases, wide_sums, bad_states, evaluating],
+    2: [*_ALWAYS, collectives_used, known_cases, on_the_host, wide_sums, bad_states, evaluating],
     3: [*_ALWAYS, found_keys],
 }

@@ -1,0 +1,88 @@
+"""jax.jit, which freezes what a function reads from outside it. So users' code is traced anew."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, cast
+
+import jax
+import xxhash
+from jax.extend.core import jaxpr_as_fun
+
+from xutils.backend import Array, Compiler, Function, first_with_key
+from xutils_jax import meshes
+from xutils_jax.text import TextStandIn, is_text, refusing_text
+
+# A lowered program that has one of these refers to Python objects or values that it does not show.
+_OUTSIDE_THE_PROGRAM = ("callback", "host_transfer", "jax.const")
+
+
+class JaxCompiler(Compiler):
+    is_on_by_default = True
+    compiles_each_operation = True
+
+    def jit(self, function: Function) -> Function:
+        return cast(Function, jax.jit(function))
+
+    def compile_step(self, step: Function, key: Hashable, runs_user_code: bool) -> Function:
+        return cast(Function, Retraced(step) if runs_user_code else first_with_key(key, _jit(step)))
+
+    def first_sharded(self, values: Iterable[Any]) -> Array:
+        return next(filter(meshes.is_sharded, values), None)
+
+    def on_mesh(self, function: Callable[..., Any], *trees: Any, like: Array = None) -> Any:
+        return meshes.on_mesh(function, trees, like)
+
+
+class Retraced:
+    """A function that is traced at its first call, and compiled only if that gives a new program.
+
+    Text among its arguments may be handed on to the result, but not read.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._traces: dict[Any, Any] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        leaves, structure = jax.tree.flatten(arguments, is_text)
+        texts = {i: leaf for i, leaf in enumerate(leaves) if is_text(leaf)}
+        arrays = [None if i in texts else leaf for i, leaf in enumerate(leaves)]
+        kinds = [type(x) if i in texts else jax.typeof(x) for i, x in enumerate(leaves)]
+        signature = structure, tuple(kinds)
+        if signature not in self._traces:
+            self._traces[signature] = self._trace(structure, arrays, texts)
+        executable, result_structure, handed_on = self._traces[signature]
+        results = executable(*jax.tree.leaves(arrays))
+        for place, source in handed_on:
+            results.insert(place, texts[source])
+        return jax.tree.unflatten(result_structure, results)
+
+    def _trace(self, structure: Any, arrays: list[Array], texts: dict[int, Any]) -> Any:
+        layout: list[Any] = []
+
+        def flat(arrays: list[Array]) -> list[Array]:  # a new function, which JAX has no trace of
+            leaves = [TextStandIn(texts[i], i) if i in texts else x for i, x in enumerate(arrays)]
+            with refusing_text():
+                result = self._function(*jax.tree.unflatten(structure, leaves))
+            results, result_structure = jax.tree.flatten(result)
+            handed_on = [(i, x.leaf_index) for i, x in enumerate(results) if type(x) is TextStandIn]
+            layout.extend([result_structure, handed_on])
+            return [leaf for leaf in results if type(leaf) is not TextStandIn]
+
+        jaxpr = jax.make_jaxpr(flat)(arrays)
+        # Without their unused arguments, two programs that read different ones would look alike.
+        executable = _jit(jaxpr_as_fun(jaxpr), keep_unused=True)
+        program = executable.lower(*jax.tree.leaves(arrays)).as_text()
+        if not jaxpr.effects and not any(word in program for word in _OUTSIDE_THE_PROGRAM):
+            digest = xxhash.xxh3_128_digest(program.encode())
+            executable = first_with_key((digest, *jaxpr.in_avals, *jaxpr.out_avals), executable)
+        return executable, *layout
+
+
+def _jit(function: Callable[..., Any], keep_unused: bool = False) -> Any:
+    def step(*arguments: Any) -> Any:  # its name in JAX's logs and profiles
+        return function(*arguments)
+
+    return jax.jit(step, keep_unused=keep_unused)
+
+
+COMPILER = JaxCompiler()

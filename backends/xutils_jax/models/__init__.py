@@ -1,0 +1,5 @@
+"""An adapter for each model library of JAX. Each builds on that for plain pytrees, `MODELS`."""
+
+from xutils_jax.models.pytrees import MODELS, PytreeModels
+
+__all__ = ["MODELS", "PytreeModels"]

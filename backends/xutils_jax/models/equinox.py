@@ -1,0 +1,54 @@
+"""The adapter for Equinox, whose modules are pytrees that may have functions among their leaves."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import equinox as eqx
+import jax
+
+from xutils.backend import Node, Parameter, SplitModel
+from xutils_jax.models.pytrees import PytreeModels
+from xutils_jax.storage import pytree_node
+
+
+class EquinoxModels(PytreeModels):
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, eqx.Module)
+
+    def split(self, model: Any, variables: Any) -> SplitModel | None:
+        return super().split(eqx.nn.inference_mode(model), variables)
+
+    @contextmanager
+    def evaluating(self, model: Any) -> Iterator[None]:
+        try:
+            yield
+        except (TypeError, ValueError) as error:
+            if self.owns(model) and "shape" in str(error):
+                error.add_note(
+                    "The model is given a whole batch. If it takes one sample, as Equinox's own "
+                    "layers do, pass equinox.filter_vmap(model)"
+                )
+            raise
+
+    def parameters(self, model: Any) -> list[Parameter]:
+        def is_state(node: Any) -> bool:
+            return isinstance(node, eqx.nn.StateIndex)
+
+        return super().parameters(eqx.filter(model, eqx.is_inexact_array, is_leaf=is_state))
+
+    def trainable_tree(self, model: Any) -> Any:
+        return eqx.filter(model, eqx.is_inexact_array)
+
+    def node(self, value: Any) -> Node | None:
+        """Activations and other functions are code, so they are taken from the template."""
+        if not self.owns(value):
+            return None
+        functions, rest = eqx.partition(value, lambda x: callable(x) and not isinstance(x, type))
+        if not jax.tree.leaves(functions):
+            return pytree_node(value)
+        node = pytree_node(rest)
+        return Node(node.content, lambda content: eqx.combine(node.rebuild(content), functions))
+
+
+MODELS = EquinoxModels()

@@ -1,0 +1,80 @@
+"""The adapter for Flax Linen: a module beside its variables, and `TrainState`."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from flax import errors, linen
+
+from xutils.backend import Parameter, SplitModel, adapter_for
+from xutils_jax.models.pytrees import PytreeModels, first_array, on_accelerator
+
+# Linen has no eval mode; by convention a module takes one of these arguments.
+_EVAL_ARGUMENTS = {
+    "train": False,
+    "training": False,
+    "is_training": False,
+    "deterministic": True,
+    "use_running_average": True,
+}
+
+
+class LinenModels(PytreeModels):
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, linen.Module) or _is_train_state(value)
+
+    def split(self, model: Any, variables: Any) -> SplitModel | None:
+        if variables is None and isinstance(getattr(model, "__self__", model), linen.Module):
+            raise ValueError("a Linen module needs its weights: pass variables=")
+        if not isinstance(model, linen.Module):
+            return super().split(model, variables)
+        return SplitModel(lambda weights, _: model.bind(weights), variables, first_array(variables))
+
+    @contextmanager
+    def evaluating(self, model: Any) -> Iterator[None]:
+        is_linen = isinstance(getattr(model, "__self__", model), linen.Module)
+        try:
+            with linen.intercept_methods(_in_eval_mode) if is_linen else nullcontext():
+                yield
+        except (
+            errors.ScopeCollectionNotFound,
+            errors.ApplyScopeInvalidVariablesTypeError,
+        ) as error:
+            error.add_note(
+                'variables= takes every collection, as init gives them: {"params": params}, with '
+                '"batch_stats" beside it if the model has those'
+            )
+            raise
+
+    def accelerated(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
+        if getattr(model, "scope", None) is None:
+            raise TypeError("a Linen module needs its weights: pass module.bind(variables)")
+        module, variables = model.unbind()
+        return module, on_accelerator(variables, half), on_accelerator(inputs, half)
+
+    def parameters(self, model: Any) -> list[Parameter]:
+        if isinstance(model, linen.Module):
+            raise TypeError("a Linen module holds no parameters: pass its variables")
+        return adapter_for(model.params).parameters(model.params)
+
+    def is_box(self, value: Any) -> bool:
+        return isinstance(value, linen.meta.AxisMetadata)
+
+
+def _in_eval_mode(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
+    """Gives a top-level Linen module the eval-mode arguments that it takes and was not given."""
+    if context.module.scope is not None and not context.module.path:
+        signature = inspect.signature(context.orig_method)
+        missing = signature.parameters.keys() - signature.bind_partial(*args, **kwargs).arguments
+        kwargs = {k: v for k, v in _EVAL_ARGUMENTS.items() if k in missing} | kwargs
+    return method(*args, **kwargs)
+
+
+def _is_train_state(value: Any) -> bool:
+    module = sys.modules.get("flax.training.train_state")  # importing it imports optax
+    return module is not None and isinstance(value, module.TrainState)
+
+
+MODELS = LinenModels()

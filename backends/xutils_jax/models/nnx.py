@@ -1,0 +1,224 @@
+"""The adapter for Flax NNX: modules, optimizers and `Rngs`."""
+
+import functools
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx, traverse_util
+
+from xutils._util import is_array, map_plain
+from xutils.backend import Array, Holder, ModelAdapter, Node, Parameter, Placeholder, SplitModel
+from xutils_jax.models.pytrees import PytreeModels, first_array, fitted, is_box, on_accelerator
+from xutils_jax.storage import key_impl, pytree_node
+
+_NORMS = (nnx.BatchNorm, nnx.GroupNorm, nnx.InstanceNorm, nnx.LayerNorm, nnx.RMSNorm)
+_LINEAR_MAPS = (nnx.Conv, nnx.ConvTranspose, nnx.Einsum, nnx.Linear, nnx.LinearGeneral)
+
+
+class NNXModels(PytreeModels):
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, (nnx.Pytree, nnx.State))
+
+    def split(self, model: Any, variables: Any) -> SplitModel | None:
+        if not isinstance(model, nnx.Module):
+            return ModelAdapter.split(self, model, variables)
+        if variables is not None:
+            raise ValueError("an NNX module holds its own weights: leave out variables=")
+        graph, *states = nnx.split(model, nnx.RngCount, ...)
+        counters, weights = states
+        build = functools.partial(nnx.merge, graph, copy=True)
+        # A model that samples in eval mode must not draw the same noise for every batch.
+        return SplitModel(build, weights, first_array(weights), counters, _counters_of)
+
+    @contextmanager
+    def evaluating(self, model: Any) -> Iterator[None]:
+        model = getattr(model, "__self__", model)  # a method, such as model.encode
+        if not isinstance(model, nnx.Module):
+            yield
+            return
+        modules = [module for _, module in nnx.iter_modules(model)]
+        before = [dict(vars(module)) for module in modules]
+        changes = []
+        try:
+            model.eval()
+            changes = [
+                (module, name, old)
+                for module, attributes in zip(modules, before, strict=True)
+                for name, old in attributes.items()
+                if vars(module)[name] is not old
+            ]
+            yield
+        finally:
+            for module, name, old in changes:
+                vars(module)[name] = old
+
+    def accelerated(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
+        graph, state = nnx.split(model)
+        return nnx.merge(graph, on_accelerator(state, half)), None, on_accelerator(inputs, half)
+
+    def parameters(self, model: Any) -> list[Parameter]:
+        if isinstance(model, nnx.Module):
+            return _parameters_of_module(model)
+        if isinstance(model, nnx.State) and any(map(is_box, jax.tree.leaves(model, is_box))):
+            model = nnx.filter_state(model, nnx.Param)
+        return super().parameters(model)
+
+    def is_box(self, value: Any) -> bool:
+        return isinstance(value, nnx.Variable)
+
+    def gradients(self, holder: Any) -> list[Array]:
+        if isinstance(holder, nnx.Module):
+            raise TypeError(
+                "an NNX module holds no gradients: pass what nnx.grad returns, or nnx.state(grads)"
+            )
+        return super().gradients(holder)
+
+    def norms_and_biases(self, model: Any) -> list[Array]:
+        if not isinstance(model, nnx.Module):
+            return super().norms_and_biases(model)
+        layers = [m for _, m in nnx.iter_modules(model) if isinstance(m, _NORMS + _LINEAR_MAPS)]
+        found = [getattr(layer, name, None) for layer in layers for name in ("scale", "bias")]
+        return [parameter for parameter in found if isinstance(parameter, nnx.Param)]
+
+    def trainable_tree(self, model: Any) -> Any:
+        return nnx.state(model, nnx.Param) if isinstance(model, nnx.Module) else model
+
+    def optimizer(self, model: Any, transform: Any, state: Any) -> Any:
+        if not isinstance(model, nnx.Module):
+            return super().optimizer(model, transform, state)
+        optimizer = nnx.Optimizer(model, transform, wrt=nnx.Param)
+        if state is not None:
+            fresh = nnx.state(optimizer)
+            saved = nnx.to_pure_dict(state) if isinstance(state, nnx.State) else state
+            nnx.replace_by_pure_dict(fresh, fitted(saved, nnx.to_pure_dict(fresh)))
+            nnx.update(optimizer, fresh)
+        return optimizer
+
+    def holder(self, value: Any) -> Holder | None:
+        return NNXHolder(value) if isinstance(value, nnx.Pytree) else None
+
+    def node(self, value: Any) -> Node | None:
+        if not isinstance(value, nnx.Variable):
+            return None
+        return Node(_raw(value), lambda content: _with_raw(value, content))
+
+    def fill(self, placeholder: Placeholder) -> Any:
+        if placeholder.kind != "nnx.Rngs":
+            return None
+        return nnx.Rngs(**{name: _any_key(*key) for name, key in placeholder.detail.items()})
+
+    def init_record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
+        return InitRecord(args, kwargs)
+
+
+class NNXHolder(Holder):
+    """A module, an optimizer or `Rngs`: its variables' values, nested as its attributes are."""
+
+    fixed = True
+    overwrites = False
+
+    def state(self) -> Any:
+        flat = nnx.to_flat_state(nnx.state(self.owner))
+        return traverse_util.unflatten_dict({path: _raw(value) for path, value in flat})
+
+    def load(self, state: Any) -> None:
+        variables = {}
+        for path, old in nnx.to_flat_state(nnx.state(self.owner)):
+            new = functools.reduce(operator.getitem, path, state)
+            if isinstance(old, nnx.Variable):
+                variables[path] = new
+            else:
+                _with_bare_value(self.owner, path, new)
+        nnx.update(self.owner, traverse_util.unflatten_dict(variables))
+
+
+class InitRecord(Sequence[Any]):
+    """`(args, kwargs)` as a static attribute, which jit hashes. NNX would look into a tuple.
+
+    Arrays and modules count by their type alone: what a model keeps of them is in its state.
+    """
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        def summary(value: Any) -> Any:
+            return type(value) if is_array(value) or isinstance(value, nnx.Pytree) else value
+
+        self._pair = map_plain(_without_rngs, (args, kwargs))
+        self._summary = repr(map_plain(summary, (self[0], sorted(self[1].items()))))
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._pair[index]
+
+    def __len__(self) -> int:
+        return 2
+
+    def __hash__(self) -> int:
+        return hash(self._summary)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, InitRecord):
+            return self._summary == other._summary
+        return bool(self._pair == other)
+
+    def __repr__(self) -> str:
+        return repr(self._pair)
+
+
+def _counters_of(model: nnx.Module) -> Any:
+    return nnx.state(model, nnx.RngCount)
+
+
+def _parameters_of_module(model: nnx.Module) -> list[Parameter]:
+    tied = {str(paths[0]): paths for paths in nnx.find_duplicates(model)}
+    parameters = []
+    for path, variable in nnx.iter_graph(model):
+        if not isinstance(variable, nnx.Param) or variable.get_raw_value() is None:
+            continue
+        # A parameter has a name for each path to it, and to each module that it is part of.
+        paths = {path}
+        for end in range(1, len(path) + 1):
+            paths |= {(*other, *path[end:]) for other in tied.get(str(path[:end]), ())}
+        parameters += [Parameter(".".join(map(str, each)), variable) for each in paths]
+    return parameters
+
+
+def _raw(value: Any) -> Any:
+    """A variable's value, without the hooks that would change it on the way."""
+    return value.get_raw_value() if isinstance(value, nnx.Variable) else value
+
+
+def _with_raw(variable: Any, value: Any) -> Any:
+    variable = variable.copy()
+    variable.set_raw_value(value)
+    return variable
+
+
+def _with_bare_value(container: Any, path: Sequence[Any], value: Any) -> Any:
+    """Set what is in no variable. Unlike `nnx.update`, this also reaches into tuples."""
+    if not path:
+        return value
+    key, *rest = path
+    if isinstance(container, nnx.Pytree):
+        attributes = vars(container)
+        attributes[str(key)] = _with_bare_value(attributes[str(key)], rest, value)
+        return container
+    node = pytree_node(container)
+    return node.rebuild({**node.content, key: _with_bare_value(node.content[key], rest, value)})
+
+
+def _without_rngs(value: Any) -> Any:
+    """`Rngs` only seed what the state then replaces, so the kind of each stream is enough."""
+    if not isinstance(value, nnx.Rngs):
+        return value
+    keys = {name: _raw(stream.key) for name, stream in sorted(value.items())}
+    return Placeholder("nnx.Rngs", {name: [key_impl(k), list(k.shape)] for name, k in keys.items()})
+
+
+def _any_key(impl: str, shape: list[int]) -> Array:
+    return jnp.broadcast_to(jax.random.key(0, impl=impl), shape)
+
+
+MODELS = NNXModels()

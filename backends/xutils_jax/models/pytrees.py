@@ -1,0 +1,108 @@
+"""The adapter for any pytree: a tree of arrays, or a registered class such as a `flax.struct`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from xutils._util import children, is_array
+from xutils.backend import Array, ModelAdapter, Parameter, SplitModel, imported_adapters
+
+
+class PytreeModels(ModelAdapter):
+    def owns(self, value: Any) -> bool:
+        is_registered = jax.tree_util.is_tree_node(type(value))
+        return is_registered and value is not None and children(value) is None
+
+    def split(self, model: Any, variables: Any) -> SplitModel | None:
+        if variables is not None or not MODELS.owns(model):
+            return super().split(model, variables)
+        arrays, with_arrays = arrays_apart(model)
+        return SplitModel(lambda weights, _: with_arrays(weights), arrays, first_array(arrays))
+
+    def accelerated(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
+        if not MODELS.owns(model):
+            return super().accelerated(model, inputs, half)
+        return on_accelerator(model, half), None, on_accelerator(inputs, half)
+
+    def parameters(self, model: Any) -> list[Parameter]:
+        leaves = jax.tree.leaves_with_path(
+            model["params"] if is_variables(model) else model, is_box
+        )
+        named = [(name_of(path), array) for path, box in leaves for array in jax.tree.leaves(box)]
+        return [Parameter(name, array) for name, array in named if is_array(array)]
+
+    def gradients(self, holder: Any) -> list[Array]:
+        leaves = jax.tree.leaves(holder)
+        return leaves if all(map(is_array, leaves)) else super().gradients(holder)
+
+    def is_bias_or_scale(self, parameter: Parameter) -> bool:
+        # Flax's attention biases have an axis for the heads.
+        return super().is_bias_or_scale(parameter) or parameter.is_named_bias_or_scale
+
+    def trainable_tree(self, model: Any) -> Any:
+        """The tree that optax is given for `model`."""
+        return model
+
+    def optimizer(self, model: Any, transform: Any, state: Any) -> Any:
+        """An optax transformation as this library's optimizer, starting from `state` if given."""
+        if state is None:
+            return transform
+        return transform._replace(init=lambda params: fitted(state, transform.init(params)))
+
+
+def arrays_apart(tree: Any) -> tuple[dict[int, Array], Callable[[dict[int, Array]], Any]]:
+    """The arrays of `tree`, and a function that makes the tree again around others."""
+    leaves, structure = jax.tree.flatten(tree)
+
+    def with_arrays(arrays: dict[int, Array]) -> Any:
+        return jax.tree.unflatten(structure, [arrays.get(i, x) for i, x in enumerate(leaves)])
+
+    is_numeric = [isinstance(leaf, (jax.Array, np.ndarray)) for leaf in leaves]
+    return {i: leaf for i, leaf in enumerate(leaves) if is_numeric[i]}, with_arrays
+
+
+def first_array(tree: Any) -> Array:
+    return next((leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)), None)
+
+
+def on_accelerator(tree: Any, half: bool) -> Any:
+    def move(leaf: Any) -> Any:
+        if not is_array(leaf):
+            return leaf
+        array = jax.device_put(leaf, jax.local_devices()[0])
+        is_float = jnp.issubdtype(array.dtype, jnp.floating)
+        return array.astype(jnp.float16) if half and is_float else array
+
+    return jax.tree.map(move, tree)
+
+
+def is_variables(tree: Any) -> bool:
+    """Whether `tree` is a model's collections, as Linen has them, and no NNX state."""
+    is_collections = isinstance(tree, Mapping) and "params" in tree
+    return is_collections and not any(adapter.owns(tree) for adapter in imported_adapters())
+
+
+def is_box(node: Any) -> bool:
+    return any(adapter.is_box(node) for adapter in imported_adapters())
+
+
+def name_of(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def fitted(saved: Any, fresh: Any) -> Any:
+    """A copy of the optimizer state `saved` in the containers of `fresh`, matched by name."""
+    arrays = {name_of(path): leaf for path, leaf in jax.tree.leaves_with_path(saved)}
+    got = {(name, jnp.shape(array)) for name, array in arrays.items()}
+    expected = {(name_of(path), leaf.shape) for path, leaf in jax.tree.leaves_with_path(fresh)}
+    if misfits := sorted({name for name, _ in got ^ expected}):
+        raise ValueError(
+            f"the saved state is not that of this optimizer and model: it differs at {misfits[:3]}"
+        )
+    return jax.tree.map_with_path(lambda path, _: jnp.array(arrays[name_of(path)]), fresh)
+
+
+MODELS = PytreeModels()

@@ -1,0 +1,96 @@
+"""NumPy's primitives. The other backends also come here for what it does faster on a CPU."""
+
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from xutils.backend import Array, Kernels, Parts, rows_in_cache
+from xutils_numpy.arrays import NumpyArrays
+from xutils_numpy.threads import map_in_threads
+
+
+class NumpyKernels(NumpyArrays, Kernels):
+    def segment_sum(self, values: Array, index: Array, size: int) -> Array:
+        totals = np.zeros((size, *values.shape[1:]), values.dtype)
+        np.add.at(totals, index, values)
+        return totals
+
+    def segment_max(self, values: Array, index: Array, size: int) -> Array:
+        largest = np.full((size, *values.shape[1:]), -np.inf, values.dtype)
+        np.maximum.at(largest, index, values)
+        return largest
+
+    def segment_count(self, index: Array, size: int) -> Array:
+        return np.bincount(index, minlength=size)
+
+    def put_rows(self, buffer: Array, index: Array, rows: Array) -> Array:
+        fits = index < len(buffer)
+        buffer = buffer.copy()
+        buffer[index[fits]] = rows[fits]
+        return buffer
+
+    def join_rows(self, chunks: list[Array]) -> Array:
+        # Column by column in memory, copied in slabs that fit the cache: a plain transpose crawls.
+        slabs = [chunk[i : i + 512] for chunk in chunks for i in range(0, len(chunk), 512)]
+        starts = [0, *itertools.accumulate(map(len, slabs))]
+        dtype = np.result_type(*{chunk.dtype for chunk in chunks})
+        joined = np.empty((starts[-1], *chunks[0].shape[1:]), dtype, order="F")
+
+        def copy(part: slice) -> None:
+            np.concatenate(slabs[part], out=joined[starts[part.start] : starts[part.stop]])
+
+        step = max(1, 2**20 * len(slabs) // max(1, joined.size))  # enough work for a thread
+        self._map(copy, [slice(i, min(i + step, len(slabs))) for i in range(0, len(slabs), step)])
+        return joined
+
+    def surely_below(self, integers: Array, stop: int) -> bool:
+        return bool(integers.size and integers.min() >= 0 and integers.max() < stop)
+
+    def keep_only(self, keep: Array, *tables: Array) -> Parts:
+        if keep.all():
+            return tables
+        rows, columns = np.divmod(np.flatnonzero(keep), keep.shape[1])
+        places = np.arange(len(rows)) - rows.searchsorted(rows)
+        shortened = tuple(
+            np.zeros((len(keep), places.max(initial=-1) + 1), t.dtype) for t in tables
+        )
+        for short, table in zip(shortened, tables, strict=True):
+            short[rows, places] = table[rows, columns]
+        return shortened
+
+    def search_rows(self, ascending: Array, levels: Array, side: str) -> Array:
+        return np.array(
+            [row.searchsorted(its, side) for row, its in zip(ascending, levels, strict=True)]
+        )
+
+    def pick(self, values: Array, index: Array) -> Array:
+        if values.ndim == 2:  # in a third of the time
+            return values[np.arange(len(values)), index]
+        return super().pick(values, index)
+
+    def label_rank(self, scores: Array, index: Array) -> Array:
+        own = self.pick(scores, index)[..., None]
+        higher = scores > own
+        if np.count_nonzero(higher) + np.count_nonzero(scores < own) + index.size < scores.size:
+            return super().label_rank(scores, index)  # there is a tie or a NaN
+        return np.add.reduce(higher, axis=-1, dtype=index.dtype)
+
+    def weight_above(self, scores: Array, weights: Array, levels: Array) -> tuple[Array, Array]:
+        distinct_rows = weights[:1] if weights.strides[0] == 0 else weights
+        if not weights.size or (distinct_rows != weights[0, 0]).any():
+            return super().weight_above(scores, weights, levels)
+        # With equal weights, sorting the values is enough, and far quicker than an argsort.
+        above, reaching = self._counts_above(np.sort(scores), levels)
+        return above * weights[0, 0], reaching * weights[0, 0]
+
+    def map_blocks(self, function: Callable[..., Any], arrays: Parts, *options: Hashable) -> Any:
+        # Threads take turns at the interpreter, so they gain more from larger blocks.
+        return self._in_blocks(rows_in_cache(arrays[0], 2**20), function, arrays, *options)
+
+    def _map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        return map_in_threads(function, items)
+
+
+KERNELS = NumpyKernels(np)

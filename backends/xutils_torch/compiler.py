@@ -1,0 +1,68 @@
+"""torch.compile, whose guards notice when something that a step read has changed."""
+
+import types
+import warnings
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, cast
+
+import torch
+
+from xutils.backend import Compiler, Function, first_with_key
+
+
+class TorchCompiler(Compiler):
+    def jit(self, function: Function) -> Function:
+        return cast(Function, partial(Compiled(), function))
+
+    def compile_step(self, step: Function, key: Hashable, runs_user_code: bool) -> Function:
+        if not runs_user_code:
+            return cast(Function, partial(first_with_key(key, Compiled()), step))
+        # Dynamo guards a module's hooks only if told to, and never those of all modules.
+        module = torch.nn.modules.module
+        hooks = (*module._global_forward_pre_hooks, *module._global_forward_hooks)
+        call = partial(first_with_key((key, hooks), Compiled()), step)
+        return cast(Function, torch._dynamo.config.patch(skip_nnmodule_hook_guards=False)(call))
+
+    def is_tracing(self) -> bool:
+        return torch.compiler.is_compiling()
+
+
+class Compiled:
+    """Calls a function compiled whole, once for each set of shapes. Its own errors come through.
+
+    The function is an argument, so that Dynamo guards the very one that is called.
+    """
+
+    def __init__(self) -> None:
+        def entry(function: Callable[..., Any], *arguments: Any) -> Any:
+            return function(*arguments)
+
+        # torch allows a few compilations for each code object, so every instance gets its own.
+        self._entry = types.FunctionType(entry.__code__.replace(), entry.__globals__)
+        self._compiled: Any = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        self._compiled = self._compiled or torch.compile(self._entry, fullgraph=True, dynamic=False)
+        try:
+            return self._compiled(*arguments)
+        except torch._dynamo.exc.FailOnRecompileLimitHit:
+            # The compilations are used up: keep them, and run further variants eagerly.
+            self._compiled = torch._dynamo.run(self._entry)
+            return self._entry(*arguments)
+        except torch._dynamo.exc.BackendCompilerFailed:
+            raise
+        except torch._dynamo.exc.TorchDynamoException as error:
+            reason = str(error).partition("\n")[0]
+        # The tracer wraps the errors that the function raises; an eager call raises them plainly.
+        result = self._entry(*arguments)
+        warnings.warn(
+            f"torch.compile cannot trace the step as one graph ({reason}), so it is compiled in "
+            "pieces. The results are the same; jit=False turns compiling off.",
+            stacklevel=2,
+        )
+        self._compiled = torch.compile(self._entry, dynamic=False)
+        return result
+
+
+COMPILER = TorchCompiler()

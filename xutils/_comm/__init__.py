@@ -1,0 +1,16 @@
+"""The processes of a job, and exchanges between them. It knows no metric."""
+
+from xutils._comm.communicator import Communicator, reduce_together
+from xutils._comm.processes import init, is_main, patience, rank, world_size
+from xutils._comm.wire import on_host
+
+__all__ = [
+    "Communicator",
+    "init",
+    "is_main",
+    "on_host",
+    "patience",
+    "rank",
+    "reduce_together",
+    "world_size",
+]

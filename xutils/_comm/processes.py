@@ -1,0 +1,90 @@
+"""Starting the processes' engine, and finding this process among them."""
+
+import math
+import os
+from typing import Any
+
+from xutils.backend import Collectives, Launch, backend_for, imported_backends
+
+_timeout = 600.0
+
+
+def init(backend: str, *, timeout: float = 600) -> None:
+    """Connect the processes that a launcher such as torchrun started, through "torch" or "jax".
+
+    It does nothing in a single process, or if they are connected already. `timeout` is how many
+    seconds to wait for a process that does not answer.
+    """
+    if not isinstance(backend, str):
+        raise ValueError(f"backend must be 'torch' or 'jax', got {type(backend).__name__}")
+    if not 0 < timeout < math.inf:
+        raise ValueError(f"timeout must be a positive number of seconds, got {timeout!r}")
+    global _timeout
+    engine, _timeout = backend_for(backend).collectives, timeout
+    if engine.position(None) is None:
+        engine.start(_launch(), timeout)
+
+
+def rank(*, group: Any = None) -> int:
+    """This process's number, from 0. Before `init` it is the launcher's `RANK`."""
+    return locate(group)[1]
+
+
+def world_size(*, group: Any = None) -> int:
+    """The number of processes. Before `init` it is the launcher's `WORLD_SIZE`."""
+    return locate(group)[2]
+
+
+def is_main(*, group: Any = None) -> bool:
+    """Whether this is process 0, the one that should print and write.
+
+    >>> rank(), world_size(), is_main()
+    (0, 1, True)
+    """
+    return rank(group=group) == 0
+
+
+def patience() -> float:
+    """The seconds to wait for another process, as `init` was last told."""
+    return _timeout
+
+
+def locate(group: Any) -> tuple[Collectives | None, int, int]:
+    """The running engine, if there is one, the rank and the number of processes."""
+    engines = [backend.collectives for backend in imported_backends()]
+    running = [(engine, *at) for engine in engines if (at := engine.position(group)) is not None]
+    if running:
+        return max(running, key=lambda found: found[2])
+    if group is not None:
+        raise ValueError("group is for torch's subgroups, but torch.distributed is not running")
+    return None, *(_announced() or (0, 1))
+
+
+def _announced() -> tuple[int, int] | None:
+    if not (os.environ.get("RANK") and os.environ.get("WORLD_SIZE")):
+        return None
+    own, size = _number("RANK"), _number("WORLD_SIZE")
+    if own >= size:
+        raise ValueError(f"RANK is {own}, but must be below WORLD_SIZE, which is {size}")
+    return own, size
+
+
+def _launch() -> Launch | None:
+    names = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+    if missing := [name for name in names if not os.environ.get(name)]:
+        if "WORLD_SIZE" in missing or _number("WORLD_SIZE") == 1:
+            return None
+        raise ValueError(
+            f"WORLD_SIZE is set, but not {' or '.join(missing)}: set all of {', '.join(names)}, "
+            "or start the program with torchrun"
+        )
+    own, size = _announced() or (0, 1)
+    local_rank = _number("LOCAL_RANK") if os.environ.get("LOCAL_RANK") else None
+    return Launch(own, size, local_rank, os.environ["MASTER_ADDR"], _number("MASTER_PORT"))
+
+
+def _number(variable: str) -> int:
+    text = os.environ[variable].strip()
+    if not text.isdecimal():
+        raise ValueError(f"{variable} must be a whole number from 0 up, got {text!r}")
+    return int(text)

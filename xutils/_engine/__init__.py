@@ -1,0 +1,83 @@
+"""What every metric stands on: the protocol, and the one path from a batch to a state."""
+
+from xutils._engine.batch import Batch, Weighted, floating
+from xutils._engine.checks import TINY, as_arrays, as_float, float_pair, same_shape
+from xutils._engine.collection import (
+    Collection,
+    batch_length,
+    flat_results,
+    given_to,
+    is_list_of_values,
+    row_counts,
+)
+from xutils._engine.describe import describe
+from xutils._engine.inputs import Inputs, inputs_of, is_numeric, parameters_of, to_backend
+from xutils._engine.kinds.base import Kind
+from xutils._engine.kinds.moments import Moments, Spread
+from xutils._engine.kinds.samples import Samples
+from xutils._engine.kinds.totals import Counts, Max, Mean, Min, Sum
+from xutils._engine.metric import Metric
+from xutils._engine.plan import Plan, Traits, for_each, not_a_weight, plan_of
+from xutils._engine.registry import built_in, create, register, registered
+from xutils._engine.sample_mean import SampleMean, by_suffix, fields_by_key, result_by_key
+from xutils._engine.schema import ByMetric, Fields
+from xutils._engine.sharing import shared
+from xutils._engine.stage import Advance, Stage
+from xutils._engine.sync import ByReplicas, counts_here, merge_each, replicas_of, sync, sync_saved
+
+__all__ = [
+    "TINY",
+    "Advance",
+    "Batch",
+    "ByMetric",
+    "ByReplicas",
+    "Collection",
+    "Counts",
+    "Fields",
+    "Inputs",
+    "Kind",
+    "Max",
+    "Mean",
+    "Metric",
+    "Min",
+    "Moments",
+    "Plan",
+    "SampleMean",
+    "Samples",
+    "Spread",
+    "Stage",
+    "Sum",
+    "Traits",
+    "Weighted",
+    "as_arrays",
+    "as_float",
+    "batch_length",
+    "built_in",
+    "by_suffix",
+    "counts_here",
+    "create",
+    "describe",
+    "fields_by_key",
+    "flat_results",
+    "float_pair",
+    "floating",
+    "for_each",
+    "given_to",
+    "inputs_of",
+    "is_list_of_values",
+    "is_numeric",
+    "merge_each",
+    "not_a_weight",
+    "parameters_of",
+    "plan_of",
+    "register",
+    "registered",
+    "replicas_of",
+    "result_by_key",
+    "row_counts",
+    "same_shape",
+    "shared",
+    "sync",
+    "sync_saved",
+    "to_backend",
+]

@@ -1,0 +1,26 @@
+"""A metric's configuration as text that is the same in every process and release."""
+
+import dataclasses
+import functools
+from typing import Any
+
+
+def describe(value: Any) -> str:
+    """Options at their defaults are left out, so that a new option changes no description."""
+    if hasattr(value, "__plan__"):
+        options = [(option, getattr(value, option.name)) for option in dataclasses.fields(value)]
+        chosen = {option.name: own for option, own in options if own != option.default}
+        sources = dict(chosen.pop("_sources", ()))
+        text = f"{type(value).__name__}({_keywords(chosen)})"
+        return f"{text}.on({_keywords(sources)})" if sources else text
+    if isinstance(value, functools.partial):
+        return f"{describe(value.func)}{describe(value.args)}({_keywords(value.keywords)})"
+    if isinstance(value, tuple):
+        return f"({', '.join(map(describe, value))})"
+    if callable(value):
+        return str(getattr(value, "__name__", type(value).__name__))
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _keywords(options: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={describe(options[name])}" for name in sorted(options))

@@ -1,0 +1,183 @@
+"""Where a metric's inputs come from, and what they are turned into."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+
+from xutils._engine.checks import real
+from xutils._util import InputError, children, is_array, tree_leaves, tree_map, with_children
+from xutils.backend import Array, Kernels, arrays_for, host, is_tracing
+
+Source = str | Callable[..., Any] | None
+Inputs = dict[str, Any]
+Form = Literal["array", "array or dict", "anything"]
+
+
+def parameters_of(function: Callable[..., Any]) -> dict[str, Any]:
+    """The named parameters of `function` with their defaults, `inspect.Parameter.empty` if none."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # some builtins, such as torch.sigmoid, have no signature
+        return {}
+    return {
+        p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    }
+
+
+def inputs_of(function: Callable[..., Any], skip: int) -> dict[str, bool]:
+    """For each parameter after the first `skip`, whether it is required."""
+    parameters = list(parameters_of(function).items())[skip:]
+    return {name: default is inspect.Parameter.empty for name, default in parameters}
+
+
+class Route:
+    """The way to one input of a metric. Routes with the same `key` give the same value."""
+
+    def __init__(self, name: str, required: bool, form: Form, sources: Mapping[str, Source]):
+        self.name, self.required, self.form = name, required, form
+        self.is_direct = name not in sources
+        self.source = source = sources.get(name, name)
+        if not (isinstance(source, str) or callable(source) or (source is None and not required)):
+            raise InputError(f"the source of {name} must be a key or a function, got {source!r}")
+        if callable(source):
+            self.reads = [key for key, needed in inputs_of(source, 0).items() if needed]
+        else:
+            self.reads = [source or name]  # dropping an input on purpose counts as reading it
+        way = id(source) if callable(source) else "" if self.is_direct else f"'{source}'"
+        self.key = f"{name} {required} {form} {way}"
+
+    def follow(self, ops: Kernels, given: Inputs, like: Array, on_host: bool) -> Any:
+        """The input as the metric takes it, or None if there is none."""
+        value = self._find(given, lambda value: value if on_host else to_backend(ops, value, like))
+        value = _to_host(value) if on_host else value
+        if value is None or self.form == "anything":
+            return value
+        value = to_backend(ops, value, like)
+        if _holds_numbers(value):
+            return real(ops, self.name, value)
+        if isinstance(value, dict) and self.form == "array or dict":
+            return value
+        raise InputError(_not_an_array(self.name, value))
+
+    def reads_its_own_input(self, given: Inputs) -> bool:
+        if self.name in self.reads:
+            return True
+        if callable(self.source):
+            return not self._is_called_by_name(given)
+        return isinstance(given.get(self.name), Mapping)
+
+    def _find(self, given: Inputs, convert: Callable[[Any], Any]) -> Any:
+        if not self.is_direct and not callable(self.source):
+            return None if self.source is None else self._look_up(self.source, given)
+        own = given.get(self.name)
+        if own is None and self.name == "values" and "target" not in given:
+            own = given.get("pred")  # update(x) on an Evaluator of Mean and its kin
+        if callable(self.source):
+            if self._is_called_by_name(given):
+                return self.source(*[convert(given[name]) for name in self.reads])
+            if len(self.reads) > 1 or own is None:
+                raise InputError(
+                    f"the function that gives {self.name} takes ({', '.join(self.reads)}); name "
+                    f"its parameters after the inputs, which are {_listed(given)}"
+                )
+            return self.source(convert(own))
+        if own is None and self.required:
+            raise InputError(
+                f"needs {self.name}, but got only {_listed(given)}: pass {self.name}= (in "
+                f"evaluate, return it from step=), or name its source with .on({self.name}=...)"
+            )
+        return own
+
+    def _is_called_by_name(self, given: Inputs) -> bool:
+        return bool(self.reads) and all(name in given for name in self.reads)
+
+    def _look_up(self, key: str, given: Inputs) -> Any:
+        candidates = [given.get(self.name), given, given.get("pred"), given.get("target")]
+        places = [place for place in candidates if isinstance(place, Mapping)]
+        for place in places:
+            if key in place:
+                return place[key]
+        raise InputError(
+            f"takes {self.name} from {key!r}, which is neither an extra nor a key of a dict "
+            f"input; there are {_listed(*places)}"
+        )
+
+
+class BatchMask(Route):
+    """The batch's mask, which may hide padding, and so applies beside a metric's own."""
+
+    def __init__(self, sources: Mapping[str, Source]) -> None:
+        super().__init__("mask", False, "array", sources)
+        self.key += " of the batch"
+
+    def _find(self, given: Inputs, convert: Callable[[Any], Any]) -> Any:
+        return None if self.reads_its_own_input(given) else given.get("mask")
+
+
+def plan_routes(
+    inputs: dict[str, bool], forms: dict[str, Form], sources: dict[str, Source]
+) -> list[Route]:
+    """`inputs` says of each of a metric's inputs whether it is required."""
+    inputs = {**inputs, "mask": False, "weights": False}
+    for name in sources:
+        if name not in inputs:
+            raise InputError(f"has no input {name!r}; its inputs are {', '.join(inputs)}")
+    routes = [Route(name, inputs[name], forms.get(name, "array"), sources) for name in inputs]
+    return [*routes, BatchMask(sources)] if "mask" in sources else routes
+
+
+def to_backend(ops: Kernels, value: Any, like: Array) -> Any:
+    """The arrays, numbers and lists of numbers in `value`, on one device and without gradients."""
+    if _holds_numbers(value) or isinstance(value, (int, float)):
+        return ops.detach(ops.asarray(value, like))
+    branches = children(value)
+    if branches is None:
+        return value
+    if isinstance(value, Mapping):
+        return {key: to_backend(ops, item, like) for key, item in branches if item is not None}
+    if all(isinstance(leaf, Real) for leaf in tree_leaves(value)):
+        return ops.asarray(value, like)
+    return with_children(value, [to_backend(ops, item, like) for _, item in branches])
+
+
+def is_numeric(tree: Any) -> bool:
+    """Whether `tree` holds only what a compiled function takes: numbers, and arrays of them."""
+    return all(_holds_numbers(leaf) or isinstance(leaf, (int, float)) for leaf in tree_leaves(tree))
+
+
+def _holds_numbers(value: Any) -> bool:
+    if isinstance(value, (np.ndarray, np.generic)) and not is_tracing():  # Dynamo hides its dtype
+        return value.dtype.kind not in "OSUT"
+    return is_array(value)
+
+
+def _to_host(value: Any) -> Any:
+    """`value` with NumPy's arrays in place of a framework's. All else stays what it is."""
+    arrays = [leaf for leaf in tree_leaves(value) if is_array(leaf)]
+    ops, _ = arrays_for(*arrays)
+    if ops is host():
+        return value
+
+    def copied(leaf: Any) -> Any:
+        if not is_array(leaf) or arrays_for(leaf)[0] is host():
+            return leaf
+        return ops.to_numpy(ops.compiler.on_mesh(lambda whole: whole, leaf))
+
+    return tree_map(copied, value)
+
+
+def _listed(*places: Mapping[Any, Any]) -> str:
+    return ", ".join(sorted({str(name) for place in places for name in place})) or "nothing"
+
+
+def _not_an_array(name: str, value: Any) -> str:
+    if isinstance(value, dict):
+        got, cure = f"dict with the keys {list(value)}", f'choose one with .on({name}="key")'
+    elif is_array(value) or any(isinstance(leaf, str) for leaf in tree_leaves(value)):
+        got, cure = f"{type(value).__name__} of text or objects", "replace names by their indices"
+    else:
+        got, cure = type(value).__name__, f"stack it, or choose a part: .on({name}=lambda x: x[0])"
+    return f"{name} must be an array, got a {got}: {cure}"

@@ -1,0 +1,88 @@
+"""What every kind of state provides. The defaults are those of one wide array."""
+
+import functools
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from xutils._engine import wide
+from xutils._engine.batch import Batch
+from xutils._engine.weighting import Rows, Shape
+from xutils._util import InputError
+from xutils.backend import Array, Kernels
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A field of `shape`. A batch gives it per-sample values, whose last axes have that shape."""
+
+    shape: Shape = ()
+    _: KW_ONLY
+    groups: int | None = None
+    """Set by `Grouped`: the field gets a leading axis of this length."""
+
+    adds_up: ClassVar[bool] = False
+    """Whether saved forms merge by plain addition."""
+
+    @property
+    def grows(self) -> bool:
+        return False
+
+    @property
+    def sample_ndim(self) -> int:
+        """How many axes the values of a single sample have."""
+        return len(self.shape)
+
+    @property
+    def saved_shape(self) -> Shape:
+        groups = () if self.groups is None else (self.groups,)
+        return (*groups, *self.shape, *self._held_as)
+
+    @property
+    def _held_as(self) -> Shape:
+        """The shape of the numbers that are held for each entry."""
+        return ()
+
+    def empty(self, ops: Kernels, like: Array) -> Any:
+        return self.restore(ops, np.zeros(self.saved_shape), like)
+
+    def delta(self, batch: Batch, values: Any) -> Any:
+        """What the per-sample `values` of one batch add."""
+        raise NotImplementedError
+
+    def merge(self, ops: Kernels, first: Any, second: Any) -> Any:
+        """A field merged with another, or with a delta."""
+        return wide.add(ops, first, second)
+
+    def merge_all(self, ops: Kernels, fields: list[Any]) -> Any:
+        return functools.reduce(functools.partial(self.merge, ops), fields)
+
+    def read(self, ops: Kernels, field: Any) -> Any:
+        """What the metric's `result` is given."""
+        return wide.narrow(ops, field)
+
+    def of_group(self, ops: Kernels, total: Any, group: Array) -> Any:
+        """One group's part of what `read` gave."""
+        return ops.xp.take(total, group[None], axis=0)[0, ...]
+
+    def save(self, ops: Kernels, field: Any) -> Any:
+        return wide.to_float64(ops, field)
+
+    def restore(self, ops: Kernels, saved: Any, like: Array) -> Any:
+        return wide.from_float64(ops, saved, like)
+
+    def fits(self, ops: Kernels, field: Any) -> bool:
+        """Whether `field` has this kind's shape."""
+        pair = (2,) if wide.is_pair(ops, field) else ()
+        return tuple(field.shape) == (*pair, *self.saved_shape)
+
+    def _rows(self, batch: Batch, shape: Shape) -> Rows:
+        self._check_item(shape)
+        return Rows(batch.weighting, shape, len(self.shape), self.groups)
+
+    def _check_item(self, shape: Shape) -> None:
+        if self.shape and tuple(shape[-len(self.shape) :]) != self.shape:
+            raise InputError(
+                f"the per-sample values have shape {tuple(shape)}, which must end in {self.shape}"
+            )

@@ -1,0 +1,93 @@
+"""Means and covariances that merge without losing precision."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from xutils._engine import wide
+from xutils._engine.batch import Batch
+from xutils._engine.kinds.base import Kind
+from xutils._engine.weighting import Shape
+from xutils.backend import Array, Kernels
+
+
+class Spread(NamedTuple):
+    weight: Array
+    mean: Array
+    """Of shape (..., variables)."""
+    covariance: Array
+    """The population's, of shape (..., variables, variables)."""
+
+
+@dataclass(frozen=True)
+class Moments(Kind):
+    """Means and covariances of the `variables` along one more, last axis of the values.
+
+    It is read as a named tuple of `weight`, `mean` and `covariance`. Deviations are taken from
+    each batch's own mean and merged by Chan's formula, so a large offset costs no precision.
+    """
+
+    variables: int = 1
+
+    @property
+    def sample_ndim(self) -> int:
+        return len(self.shape) + 1
+
+    @property
+    def _held_as(self) -> Shape:
+        return (1 + self.variables + self.variables**2,)
+
+    def delta(self, batch: Batch, values: Array) -> Array:
+        ops, xp = batch.ops, batch.xp
+        rows = self._rows(batch, values.shape[:-1])
+        values = xp.astype(rows.flat(values), ops.widest_float(values))
+        weight = rows.weight(values)[..., None]
+        divisor = _or_one(xp, wide.narrow(ops, weight))
+
+        def mean_of(per_row: Array) -> Array:
+            return wide.narrow(ops, rows.total(per_row)) / divisor
+
+        # Corrected once, the centre of a constant is that constant, and its variance exactly zero.
+        centre = mean_of(values)
+        centre = centre + mean_of(values - rows.of_each_row(centre))
+        deviations = values - rows.of_each_row(centre)
+        offset = mean_of(deviations)  # what rounding the centre lost
+        mean = wide.add(ops, wide.widen(ops, centre), wide.widen(ops, offset))
+        excess = wide.widen(ops, self._products(xp, offset * divisor, offset))
+        scatter = wide.add(ops, rows.total(self._products(xp, deviations, deviations)), -excess)
+        return xp.concat([weight, mean, scatter], axis=-1)
+
+    def merge(self, ops: Kernels, first: Array, second: Array) -> Array:
+        xp = ops.xp
+        # Starting from the heavier side keeps the correction of the mean, and its rounding, small.
+        swap = wide.narrow(ops, first[..., :1]) < wide.narrow(ops, second[..., :1])
+        heavy_weight, heavy_mean, heavy_scatter = self._parts(xp.where(swap, second, first))
+        light_weight, light_mean, light_scatter = self._parts(xp.where(swap, first, second))
+
+        weight = wide.add(ops, heavy_weight, light_weight)
+        gap = wide.narrow(ops, wide.add(ops, light_mean, -heavy_mean))
+        step = gap * (wide.narrow(ops, light_weight) / _or_one(xp, wide.narrow(ops, weight)))
+        between = self._products(xp, step * wide.narrow(ops, heavy_weight), gap)
+        mean = wide.add(ops, heavy_mean, wide.widen(ops, step))
+        within = wide.add(ops, heavy_scatter, light_scatter)
+        return xp.concat([weight, mean, wide.add(ops, within, wide.widen(ops, between))], axis=-1)
+
+    def read(self, ops: Kernels, field: Array) -> Spread:
+        xp, size = ops.xp, self.variables
+        weight, mean, scatter = self._parts(wide.narrow(ops, field))
+        covariance = xp.reshape(scatter / weight, (*scatter.shape[:-1], size, size))
+        return Spread(weight[..., 0], xp.where(weight == 0, math.nan, mean), covariance)
+
+    def of_group(self, ops: Kernels, total: Spread, group: Array) -> Spread:
+        return Spread(*[Kind.of_group(self, ops, part, group) for part in total])
+
+    def _parts(self, field: Array) -> tuple[Array, Array, Array]:
+        return field[..., :1], field[..., 1 : 1 + self.variables], field[..., 1 + self.variables :]
+
+    def _products(self, xp: Any, first: Array, second: Array) -> Array:
+        outer = first[..., :, None] * second[..., None, :]
+        return xp.reshape(outer, (*first.shape[:-1], self.variables**2))
+
+
+def _or_one(xp: Any, weight: Array) -> Array:
+    return xp.where(weight == 0, 1.0, weight)

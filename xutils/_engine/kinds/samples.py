@@ -1,0 +1,115 @@
+"""Collected samples, growing or in a buffer of fixed size."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xutils._engine.batch import Batch
+from xutils._engine.checks import as_float
+from xutils._engine.kinds.base import Kind
+from xutils._engine.weighting import Rows, Shape
+from xutils.backend import Array, Kernels
+
+Columns = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Samples(Kind):
+    """The samples themselves, as a dict of `columns` with one row of `shape` a sample.
+
+    The columns in `flags` hold small integers, the others floats. A column `weight` is added, in
+    which 0 marks a row to be ignored. Without a `capacity` the field grows with every batch.
+    """
+
+    columns: tuple[str, ...] = ("value",)
+    flags: tuple[str, ...] = ()
+    capacity: int | None = None
+
+    @property
+    def grows(self) -> bool:
+        return self.capacity is None
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The keys of the field. `seen` counts the rows offered to a buffer of fixed capacity."""
+        group = () if self.groups is None else ("group",)
+        return (*self.columns, "weight", *group, *(() if self.grows else ("seen",)))
+
+    def empty(self, ops: Kernels, like: Array) -> Columns:
+        # float32, so that growing leaves the samples in the dtype that they came in.
+        floats = np.float32 if self.grows else np.float64
+        zeros = {
+            part: np.zeros(self._shape_of(part, self.capacity or 0), floats) for part in self.parts
+        }
+        return self.restore(ops, zeros, like)
+
+    def delta(self, batch: Batch, values: Columns) -> Columns:
+        ops, xp = batch.ops, batch.xp
+        first = values[self.columns[0]]
+        self._check_item(first.shape)
+        rows = Rows(batch.weighting, first.shape[: first.ndim - len(self.shape)], 0, self.groups)
+        delta = {}
+        for name in self.columns:
+            column = rows.flat(values[name])
+            column = column if name in self.flags else as_float(ops, column)
+            # A copy, for the caller may reuse its array.
+            delta[name] = xp.astype(
+                column, xp.int8 if name in self.flags else column.dtype, copy=True
+            )
+        ones = xp.ones(rows.count, dtype=xp.float32, device=ops.device(first))
+        delta["weight"] = rows.masked(ones if rows.weights is None else rows.weights, 0)
+        if self.groups is not None:
+            delta["group"] = xp.astype(rows.group, xp.int32)
+        return delta
+
+    def merge(self, ops: Kernels, first: Columns, second: Columns) -> Any:
+        xp = ops.xp
+        if self.capacity is None:
+            return self.merge_all(ops, [first, second])
+        kept = second["weight"] != 0
+        ones = xp.astype(kept, ops.index_dtype(kept))
+        places = xp.cumulative_sum(ones) + xp.astype(first["seen"] - 1, ones.dtype)
+        places = xp.where(kept & (places < self.capacity), places, self.capacity)
+        merged = {
+            part: ops.put_rows(first[part], places, xp.astype(second[part], first[part].dtype))
+            for part in self.parts[:-1]
+        }
+        added = second["seen"] if "seen" in second else xp.astype(ops.count_true(kept), xp.int32)
+        # Capped, so that counting on past a full buffer never wraps around.
+        return {**merged, "seen": xp.clip(first["seen"] + added, max=2**30 - 1)}
+
+    def merge_all(self, ops: Kernels, fields: list[Columns]) -> Any:
+        if self.capacity is not None or len(fields) == 1:
+            return super().merge_all(ops, fields)
+        return {part: ops.join_rows([field[part] for field in fields]) for part in self.parts}
+
+    def of_group(self, ops: Kernels, total: Columns, group: Array) -> Columns:
+        inside = total["group"] == ops.xp.astype(group, ops.xp.int32)
+        return {**total, "weight": ops.xp.where(inside, total["weight"], 0.0)}
+
+    def read(self, ops: Kernels, field: Columns) -> Columns:
+        return field
+
+    def save(self, ops: Kernels, field: Columns) -> Columns:
+        """On the host. The columns stay narrow until they are written out, to save memory."""
+        return {part: ops.to_numpy(column) for part, column in field.items()}
+
+    def restore(self, ops: Kernels, saved: Columns, like: Array) -> Columns:
+        integers = {**dict.fromkeys(self.flags, np.int8), "group": np.int32, "seen": np.int32}
+        return {
+            part: ops.asarray(
+                column.astype(integers.get(part, column.dtype if self.grows else float)), like
+            )
+            for part, column in saved.items()
+        }
+
+    def fits(self, ops: Kernels, field: Any) -> bool:
+        if not isinstance(field, dict) or set(field) != set(self.parts):
+            return False
+        rows = self.capacity or math.prod(field["weight"].shape)
+        return all(tuple(field[part].shape) == self._shape_of(part, rows) for part in self.parts)
+
+    def _shape_of(self, part: str, rows: int) -> Shape:
+        return (rows, *self.shape) if part in self.columns else () if part == "seen" else (rows,)

@@ -1,0 +1,134 @@
+"""Sums, means, histograms and extremes."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from xutils._engine import wide
+from xutils._engine.batch import Batch
+from xutils._engine.kinds.base import Kind
+from xutils._engine.weighting import Rows, Shape
+from xutils.backend import Array, Kernels
+
+
+@dataclass(frozen=True)
+class Sum(Kind):
+    """The weighted sum."""
+
+    adds_up = True
+
+    def delta(self, batch: Batch, values: Array) -> Array:
+        rows = self._rows(batch, values.shape)
+        return rows.total(rows.flat(values))
+
+
+@dataclass(frozen=True)
+class Mean(Kind):
+    """The weighted mean, NaN of no samples. Held as a sum beside its weight."""
+
+    adds_up = True
+
+    @property
+    def _held_as(self) -> Shape:
+        return (2,)
+
+    def delta(self, batch: Batch, values: Array) -> Array:
+        rows = self._rows(batch, values.shape)
+        return batch.xp.stack([rows.total(rows.flat(values)), rows.weight(values)], axis=-1)
+
+    def read(self, ops: Kernels, field: Array) -> Array:
+        held = wide.narrow(ops, field)
+        return held[..., 0] / held[..., 1]
+
+
+@dataclass(frozen=True)
+class Counts(Kind):
+    """A weighted histogram. A sample's value is the flat index of its cell in `shape`.
+
+    Given a pair of indices and amounts, it sums the amounts in each cell instead.
+    """
+
+    adds_up = True
+
+    @property
+    def sample_ndim(self) -> int:
+        return 0
+
+    def delta(self, batch: Batch, values: Array | tuple[Array, Array]) -> Array:
+        ops, xp = batch.ops, batch.xp
+        values, amounts = values if isinstance(values, tuple) else (values, None)
+        rows = Rows(batch.weighting, values.shape, 0, self.groups)
+        shape = self.saved_shape
+        cells, size = rows.flat(values), math.prod(shape)
+        if self.groups is not None:
+            cells = rows.group * math.prod(self.shape) + cells
+        amounts = rows.weights if amounts is None else rows.weighted(rows.flat(amounts))
+        if amounts is not None:
+            counts = wide.segment_total(ops, rows.masked(amounts, 0), cells, size)
+        elif rows.kept is None:
+            counts = wide.widen(ops, ops.segment_count(cells, size))
+        else:
+            counts = wide.widen(ops, ops.segment_count(rows.masked(cells, size), size + 1)[:size])
+        return counts if len(shape) == 1 else xp.reshape(counts, (*counts.shape[:-1], *shape))
+
+
+@dataclass(frozen=True)
+class Faults(Kind):
+    """How many unmasked samples were bad. See `Metric.faults`."""
+
+    adds_up = True
+
+    def delta(self, batch: Batch, values: Array) -> Array:
+        values = batch.weighting.spread(values)
+        rows = self._rows(batch, values.shape)
+        return rows.unweighted_total(rows.flat(values))
+
+
+@dataclass(frozen=True)
+class Max(Kind):
+    """The largest value, NaN of no samples.
+
+    Beside it is held the largest of as many zeros, which tells no samples from an infinite one.
+    """
+
+    _sign: ClassVar[int] = 1
+
+    @property
+    def _held_as(self) -> Shape:
+        return (2,)
+
+    def empty(self, ops: Kernels, like: Array) -> Array:
+        return self.restore(ops, np.full(self.saved_shape, -self._sign * np.inf), like)
+
+    def delta(self, batch: Batch, values: Array) -> Array:
+        ops, xp = batch.ops, batch.xp
+        rows = self._rows(batch, values.shape)
+        if rows.count == 0:
+            return self.empty(ops, values)
+        signed = self._sign * xp.astype(rows.flat(values), ops.widest_float(values))
+        largest = [rows.largest(signed), rows.largest(xp.zeros_like(signed))]
+        return self._sign * xp.stack(largest, axis=-1)
+
+    def merge(self, ops: Kernels, first: Array, second: Array) -> Array:
+        return self._sign * ops.xp.maximum(self._sign * first, self._sign * second)
+
+    def read(self, ops: Kernels, field: Array) -> Array:
+        return ops.xp.where(field[..., 1] == 0, field[..., 0], math.nan)
+
+    def save(self, ops: Kernels, field: Array) -> Array:
+        return ops.to_numpy(field).astype(np.float64)
+
+    def restore(self, ops: Kernels, saved: Array, like: Array) -> Array:
+        return ops.asarray(saved.copy(), like)
+
+    def fits(self, ops: Kernels, field: Array) -> bool:
+        return tuple(field.shape) == self.saved_shape
+
+
+@dataclass(frozen=True)
+class Min(Max):
+    """The smallest value, NaN of no samples."""
+
+    _sign = -1

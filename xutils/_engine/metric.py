@@ -1,0 +1,235 @@
+"""The metric protocol."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+
+from xutils._engine.collection import Collection
+from xutils._engine.inputs import Form, Source, inputs_of
+from xutils._engine.kinds.base import Kind
+from xutils._engine.plan import Plan, Traits, blamed, plan_of
+from xutils._engine.schema import State
+from xutils._util import InputError, documented
+from xutils.backend import Kernels
+
+Result = TypeVar("Result")
+
+# What follows from the options, and so is not pickled. Older pickles have the last three.
+_PLANNED = ("__plan__", "_alone", "_routes", "_faults", "_schema")
+
+
+@documented
+@dataclass(frozen=True)
+class Metric:
+    """A frozen, hashable configuration with pure functions over a state, a dict of arrays.
+
+    Use `init`, `update`, `merge` and `compute`, or hand the metric to an `Evaluator`. To write one,
+    make a frozen dataclass that defines `fields`, `measure` and `result`:
+
+    >>> from dataclasses import dataclass
+    >>> from xutils.metrics import Metric, kinds
+    >>> @dataclass(frozen=True)
+    ... class WorstError(Metric):
+    ...     def fields(self):
+    ...         return {"worst": kinds.Max()}
+    ...     def measure(self, batch, pred, target):
+    ...         return {"worst": batch.xp.abs(pred - target)}
+    ...     def result(self, ops, totals):
+    ...         return totals["worst"]
+    >>> metric = WorstError()
+    >>> state = metric.update(metric.init(), [1.0, 5.0, 9.0], [1.5, 3.0, 0.0], mask=[1, 1, 0])
+    >>> float(metric.compute(state))
+    2.0
+    """
+
+    _sources: tuple[tuple[str, Source], ...] = field(default=(), kw_only=True, repr=False)
+
+    measures_on_host: ClassVar[bool] = False
+    """Whether `measure` takes its inputs as they are, such as strings, and runs in NumPy."""
+
+    # What a metric defines
+
+    def check_options(self) -> None:
+        """Raise ValueError for bad options. Called on construction."""
+
+    def fields(self) -> Mapping[str, Kind]:
+        """Declare the state.
+
+        Returns:
+            The kind of each field, by name.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define fields()")
+
+    def faults(self) -> Mapping[str, str | None]:
+        """Declare the bad values that `measure` may `batch.reject`.
+
+        Returns:
+            For each name, what `compute` then says. With None it gives NaN instead.
+        """
+        return {}
+
+    def measure(self, *arguments: Any, **inputs: Any) -> Mapping[str, Any]:
+        """Measure one batch. Define it as `measure(self, batch, pred, target)`, or the like.
+
+        Args:
+            *arguments: A `Batch`.
+            **inputs: The inputs that its further parameters name.
+
+        Returns:
+            Each field's per-sample values.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define measure()")
+
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
+        """The formula from the state to the result.
+
+        Args:
+            ops: The backend's primitives. `ops.xp` is the array API namespace.
+            totals: What each field's kind has gathered.
+
+        Returns:
+            An array, or a dict of them.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define result()")
+
+    # What a user calls
+
+    def init(self, like: Any = None) -> State:
+        """The state of no samples.
+
+        Args:
+            like: A backend's name, or an array whose device to use; by default NumPy.
+
+        Returns:
+            A dict of arrays.
+        """
+        return self._alone.init(like)[""]
+
+    def update(
+        self, state: State, *inputs: Any, mask: Any = None, weights: Any = None, **extras: Any
+    ) -> State:
+        """Add a batch. Nothing is changed in place, and only a host metric waits for the device.
+
+        Args:
+            state: What `init`, `update` or `merge` gave.
+            *inputs: `pred` and `target`, or the one input of a metric such as `Mean`.
+            mask: True for the samples that count. It matches their leading axes.
+            weights: How much each sample counts, in the same layout.
+            **extras: Inputs by name. One that the metric does not read is an error.
+
+        Returns:
+            The state after the batch.
+        """
+        first = plan_of(self).routes[0]
+        is_only_input = len(inputs) == 1 and first.is_direct and first.name not in extras
+        names = (first.name,) if is_only_input else ("pred", "target")[: len(inputs)]
+        if len(inputs) > 2 or any(name in extras for name in names):
+            message = "update takes the state, then pred and target, then all else by name"
+            raise InputError(message, type(self).__name__)
+        given = {
+            **dict(zip(names, inputs, strict=True)),
+            "mask": mask,
+            "weights": weights,
+            **extras,
+        }
+        return self._naming_errors(self._alone.update, {"": state}, **given)[""]
+
+    def merge(self, state: State, other: State) -> State:
+        """Join two states.
+
+        Args:
+            state: A state of this metric.
+            other: Another one.
+
+        Returns:
+            The state of the samples of both.
+        """
+        return self._naming_errors(plan_of(self).merge, state, other)
+
+    def compute(self, state: State) -> Any:
+        """The result. Bad values that `update` counted raise ValueError, or in a trace give NaN.
+
+        Args:
+            state: A state of this metric.
+
+        Returns:
+            An array, or a dict of them. NaN of no samples.
+        """
+        return self._naming_errors(plan_of(self).compute, state)
+
+    def on(self, **sources: Source) -> Self:
+        """Choose where inputs come from, `mask` and `weights` among them.
+
+        Args:
+            **sources: For an input, a string that names an extra or a key of a dict input; or a
+                function of the inputs that its parameters name, where a single parameter of
+                another name gets the input itself; or None to drop an optional input.
+
+        Returns:
+            A copy of this metric that reads those sources.
+
+        >>> from xutils import metrics as M
+        >>> metric = M.Accuracy().on(pred="logits", mask=lambda target: target != 0)
+        """
+        return dataclasses.replace(self, _sources=tuple({**dict(self._sources), **sources}.items()))
+
+    # Planning
+
+    _alone: ClassVar[Collection]
+    _declared_inputs: ClassVar[dict[str, bool]] = {}
+    _is_users: ClassVar[bool] = False
+
+    def _traits(self) -> Traits:
+        """Wrappers, and metrics with unusual inputs, override this."""
+        return self._traits_for(self._declared_inputs)
+
+    def _traits_for(self, inputs: dict[str, bool]) -> Traits:
+        on_host = self.measures_on_host
+        forms: dict[str, Form] = dict.fromkeys(inputs, "anything") if on_host else {}
+        return Traits(inputs, forms, dict(self._sources), on_host, self._is_users)
+
+    def __init_subclass__(cls) -> None:
+        if "__init__" in vars(cls) or "__post_init__" in vars(cls):
+            raise TypeError(
+                f"{cls.__name__} must not define __init__ or __post_init__: declare its options "
+                "under @dataclass(frozen=True), and check them in check_options()"
+            )
+        measure = getattr(cls, "per_sample", cls.measure)
+        # Read here, for torch.compile cannot read a signature when it traces a construction.
+        cls._declared_inputs = inputs_of(measure, skip=2)
+        cls._is_users = not measure.__module__.startswith("xutils.")
+
+    def __post_init__(self) -> None:
+        for option in dataclasses.fields(self):
+            if not (option.compare and self.__dataclass_params__.eq):  # type: ignore[attr-defined]
+                raise TypeError(
+                    f"equal metrics share compiled code, so {type(self).__name__} must compare all "
+                    "its options: leave out eq=False and compare=False, and give arrays as tuples"
+                )
+            object.__setattr__(self, option.name, _frozen(getattr(self, option.name)))
+        self._naming_errors(self.check_options)
+        object.__setattr__(self, "__plan__", self._naming_errors(Plan, self, self._traits()))
+        object.__setattr__(self, "_alone", Collection({"": self}))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _PLANNED}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: value for name, value in state.items() if name not in _PLANNED})
+        self.__post_init__()
+
+    def _naming_errors(self, call: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
+        try:
+            return call(*args, **kwargs)
+        except InputError as error:
+            raise blamed(error, self) from None
+
+
+def _frozen(option: Any) -> Any:
+    """Lists as tuples and NumPy's scalars as Python's, so that options hash and print alike."""
+    if isinstance(option, list) or type(option) is tuple:
+        return tuple(_frozen(item) for item in option)
+    return option.item() if isinstance(option, np.generic) else option

@@ -1,0 +1,236 @@
+"""A metric as the engine runs it: its routes, the kinds of its fields, and its faults."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from xutils._engine.batch import Batch, Weighted
+from xutils._engine.inputs import Form, Inputs, Source, plan_routes
+from xutils._engine.kinds.base import Kind
+from xutils._engine.kinds.samples import Samples
+from xutils._engine.kinds.totals import Counts, Faults, Mean, Sum
+from xutils._engine.schema import Fields, Schema, State, pack
+from xutils._engine.sharing import Memo, shared
+from xutils._util import InputError, is_array, tree_leaves, tree_map
+from xutils.backend import Array, Kernels, arrays_for, host
+
+if TYPE_CHECKING:
+    from xutils._engine.metric import Metric
+
+Result = TypeVar("Result")
+
+_BAD_WEIGHTS = {
+    "bad_weights": "weights are negative, infinite or NaN, or samples have a mask that is neither "
+    "0 nor 1 (a mask is true for what counts: compare yours to make it so)"
+}
+_SHARED_KINDS = (Counts, Faults, Mean, Sum)  # which have no options but a shape and groups
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a metric tells the engine besides its fields. A wrapper passes its metric's on."""
+
+    inputs: dict[str, bool]
+    """For each input, whether it is required."""
+    forms: dict[str, Form]
+    """The inputs that need not be arrays."""
+    sources: dict[str, Source]
+    on_host: bool
+    is_users: bool
+    """Whether its `measure` was written outside this library."""
+    is_ragged: bool = False
+    """Whether the shape of the result depends on the data."""
+    fault_groups: dict[str, int] = field(default_factory=dict)
+    """The faults that are counted for each group, with the number of groups."""
+    with_keys: Callable[[tuple[str, ...]], "Metric"] | None = None
+    """If it finds keys in the data: the same metric with fields for those keys."""
+
+
+class Plan:
+    def __init__(self, metric: "Metric", traits: Traits) -> None:
+        self.metric, self.traits = metric, traits
+        self.routes = plan_routes(traits.inputs, traits.forms, traits.sources)
+        self.faults = {**metric.faults(), **_BAD_WEIGHTS}
+        counters = {name: Faults(groups=traits.fault_groups.get(name)) for name in self.faults}
+        self.schema = Schema({**metric.fields(), **counters})
+
+    def deltas(
+        self, ops: Kernels, routed: Inputs, length: int | None, results: dict[Hashable, Any] | None
+    ) -> Fields:
+        """What one batch adds to each field. `results` is what other metrics computed from it."""
+        found = [(routed[route.key], route) for route in self.routes if route.key in routed]
+        inputs = {route.name: value for value, route in found if route.name != "mask"}
+        masks = [value for value, route in found if route.name == "mask"]
+        memo = None if results is None else Memo(results, [(v, route.key) for v, route in found])
+        batch = Batch(ops, masks, inputs.pop("weights", None), length, memo)
+        measured = self.metric.measure(batch, **inputs)
+        if self.traits.on_host:
+            measured = tree_map(_list_as_array, measured, is_leaf=lambda x: isinstance(x, list))
+
+        weighting = batch.weighting
+        if weighting.weights is not None:
+            batch.reject("bad_weights", weighting.spread(not_a_weight(batch, weighting.weights)))
+        for mask in masks:
+            if ops.kind(mask) != "bool":
+                batch.reject("bad_weights", weighting.spread(_not_a_mask(batch, mask)))
+
+        deltas = {}
+        for name, values in (*measured.items(), *batch.rejected.items()):
+            # A key found in the data, as in "mean/kl", has the kind of the field without it.
+            kind = self.schema.get(name) or self.schema.get(name.partition("/")[0])
+            if kind is None:
+                raise InputError(f"measure gave {name!r}, which fields() and faults() do not name")
+            if self.traits.is_users and name in measured:
+                _check_not_reduced(name, values, kind, inputs)
+            deltas[name] = _delta(kind, batch, values)
+        return deltas
+
+    # States, as users hold them
+
+    def fields_on(self, ops: Kernels, state: State, like: Array) -> Fields:
+        own, _ = arrays_for(*state.values())
+        fields = self.schema.unpack(own, state)
+        if own.xp is not ops.xp:
+            return self.schema.restore(ops, self.schema.save(own, fields), like)
+        return dict(tree_map(lambda array: ops.asarray(array, like), fields))
+
+    def merge(self, state: State, other: State) -> State:
+        ops, like = arrays_for(*arrays_of(state), *arrays_of(other))
+        first, second = self.fields_on(ops, state, like), self.fields_on(ops, other, like)
+        with ops.quiet():
+            return pack(self.schema.merge(ops, first, second))
+
+    def compute(self, state: State) -> Any:
+        ops, like = arrays_for(*arrays_of(state))
+        fields = self.fields_on(ops, state, like)
+        if any(ops.is_traced(array) for array in state.values()):
+            return self.conclude(ops, self.schema.read(ops, fields))
+        return tree_map(lambda x: ops.asarray(x, like), self.finish(self.schema.save(ops, fields)))
+
+    def conclude(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
+        """The result, NaN if there was a fault. One that is counted by group is the group's."""
+        result = self.metric.result(ops, totals)
+        occurred = [count > 0 for count, _ in self.problems(ops, totals) if count.ndim == 0]
+        return _nan_if(ops, ops.xp.any(ops.xp.stack(occurred)), result)
+
+    def problems(self, ops: Kernels, totals: Mapping[str, Any]) -> list[tuple[Array, str | None]]:
+        """How often each fault occurred, beside its message."""
+        problems = [(totals[name], message) for name, message in self.faults.items()]
+        for name, kind in self.schema.items():
+            if isinstance(kind, Samples) and kind.capacity is not None:
+                message = f"samples did not fit into capacity={kind.capacity}: raise it"
+                problems.append((ops.xp.clip(totals[name]["seen"] - kind.capacity, min=0), message))
+        return problems
+
+    # Saved forms, which may have fields for keys that were found in the data
+
+    def schema_with(self, fields: Iterable[str]) -> Schema:
+        return Schema({**self.schema, **self._including(fields).schema})
+
+    def merge_saved(self, *each: Fields) -> Fields:
+        merged: Fields = {}
+        with host().quiet():
+            for name, kind in self.schema_with([name for saved in each for name in saved]).items():
+                parts = [saved[name] for saved in each if name in saved]
+                merged[name] = kind.merge_all(host(), parts or [kind.empty(host(), None)])
+        return merged
+
+    def finish(self, saved: Fields) -> Any:
+        """The result in NumPy. Bad values that were counted are an error."""
+        ops, plan = host(), self._including(saved)
+        if any(
+            map(np.any, tree_leaves([saved[name] for name in saved if name not in plan.schema]))
+        ):
+            raise InputError(
+                "got a dict in some batches and a single value in others: give that one a key too"
+            )
+        with ops.quiet():
+            totals = plan.schema.read(ops, saved)
+            for count, message in plan.problems(ops, totals):
+                if message is not None and np.any(count):
+                    raise InputError(f"{int(np.sum(count))} {message}")
+            return tree_map(np.asarray, plan.conclude(ops, totals))
+
+    def _including(self, fields: Iterable[str]) -> "Plan":
+        with_keys = self.traits.with_keys
+        found = tuple(sorted({name.partition("/")[2] for name in fields if "/" in name}))
+        return plan_of(with_keys(found)) if with_keys and found else self
+
+
+def plan_of(metric: "Metric") -> Plan:
+    return metric.__plan__  # type: ignore[attr-defined, no-any-return]
+
+
+def for_each(
+    plans: Mapping[str, Plan], action: Callable[..., Result], *by_name: Mapping[str, Any]
+) -> dict[str, Result]:
+    """`action(plan, *its entries in by_name)` for each plan. An error names the metric."""
+    results = {}
+    for name, plan in plans.items():
+        try:
+            results[name] = action(plan, *[entries[name] for entries in by_name])
+        except InputError as error:
+            raise blamed(error, plan.metric, name) from None
+    return results
+
+
+def blamed(error: InputError, metric: "Metric", name: str = "") -> InputError:
+    return InputError(error.args[0], type(metric).__name__ + (f" {name!r}" if name else ""))
+
+
+def arrays_of(state: State) -> list[Array]:
+    if not isinstance(state, Mapping) or not all(is_array(array) for array in state.values()):
+        got = type(state).__name__
+        raise InputError(f"the first argument must be the state from init(), got {got}")
+    return list(state.values())
+
+
+@shared
+def not_a_weight(ops: Kernels, weights: Array) -> Array:
+    weights = ops.floating(weights)
+    return ~((weights >= 0) & (weights < math.inf))
+
+
+@shared
+def _not_a_mask(ops: Kernels, mask: Array) -> Array:
+    """For each row, whether it looks like an index, a length or an additive mask."""
+    mask = ops.floating(mask)
+    odd = (mask != 0) & (mask != 1)
+    return ops.xp.any(odd, axis=tuple(range(1, odd.ndim))) if odd.ndim > 1 else odd
+
+
+def _delta(kind: Kind, batch: Batch, values: Any) -> Any:
+    weighting = batch.weighting
+    if isinstance(values, Weighted):
+        reweighted = Batch(batch.ops, weights=values.weights)
+        reweighted.weighting.group = weighting.group
+        return kind.delta(reweighted, values.values)
+    if batch.memo is None or type(kind) not in _SHARED_KINDS:
+        return kind.delta(batch, values)
+    recipe = (type(kind).__name__, kind.shape, kind.groups, values, weighting.weights)
+    return batch.memo.get(
+        (*recipe, weighting.group, *weighting.masks), lambda: kind.delta(batch, values)
+    )
+
+
+def _check_not_reduced(name: str, values: Any, kind: Kind, inputs: Inputs) -> None:
+    """A value for each batch, such as its mean, would make the result depend on the batch size."""
+    is_batch = any(getattr(leaf, "ndim", 1) for leaf in tree_leaves(inputs))
+    if is_batch and getattr(tree_leaves(values)[0], "ndim", 0) == kind.sample_ndim:
+        raise InputError(
+            f"measure gave {name!r} one value for the whole batch, but must give one a sample: "
+            "leave the reduction to the field's kind, or give a single sample a batch axis"
+        )
+
+
+def _list_as_array(values: Any) -> Any:
+    return np.asarray(values) if isinstance(values, list) else values
+
+
+def _nan_if(ops: Kernels, condition: Array, result: Any) -> Any:
+    if not ops.is_traced(condition) and not condition:
+        return result
+    return tree_map(lambda array: ops.xp.where(condition, math.nan, ops.floating(array)), result)

@@ -1,0 +1,130 @@
+"""Metrics by name, for configuration files."""
+
+import ast
+import difflib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from xutils._engine.inputs import parameters_of
+from xutils._engine.metric import Metric
+from xutils._engine.plan import plan_of
+from xutils._util import documented
+
+Factory = TypeVar("Factory", bound=Callable[..., Metric])
+
+_BUILT_IN: dict[str, Callable[..., Metric]] = {}
+_USERS: dict[str, Callable[..., Metric]] = {}
+# No program can have registered these, so they are refused. A later built-in gives way instead.
+_RESERVED = """
+accuracy auroc average_precision balanced_accuracy brier_score calibration_error cohen_kappa
+confusion_matrix cosine_similarity cross_entropy dice explained_variance f1 fbeta grad_norm grouped
+hit_rate interval iou loss mae mape matthews_correlation max mean min mrr ms_ssim mse ndcg pearson
+per_sample permutation_invariant perplexity precision precision_at_k precision_recall_curve psnr r2
+recall recall_at_k reliability_curve rmse roc_curve segmental_snr si_sdr si_snr snr spearman
+specificity ssim std stft_distance sum
+""".split()  # noqa: SIM905
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def register(name: str) -> Callable[[Factory], Factory]:
+    """Let `create` build a metric of your own. It keeps its name if xutils later ships one alike.
+
+    Args:
+        name: What `create` calls it.
+
+    Returns:
+        A decorator for a metric's class, or for a function that returns a metric.
+    """
+    if not isinstance(name, str) or not name.isidentifier():
+        raise ValueError(f'register takes a name, as in @register("my_metric"), got {name!r}')
+
+    def add(factory: Factory) -> Factory:
+        taken = _BUILT_IN.get(name) if name in _RESERVED else _USERS.get(name)
+        # A notebook cell that runs again defines the same thing anew.
+        if taken and _origin(taken) != _origin(factory):
+            raise ValueError(f"{name!r} already names {_origin(taken)}: choose another")
+        _USERS[name] = factory
+        return factory
+
+    return add
+
+
+def built_in(name: str) -> Callable[[Factory], Factory]:
+    """`register` for this library's own metrics, which also completes their `help()`."""
+
+    def add(factory: Factory) -> Factory:
+        _BUILT_IN[name] = documented(factory)
+        return factory
+
+    return add
+
+
+def registered() -> dict[str, Callable[..., Metric]]:
+    """What `create` knows.
+
+    Returns:
+        Each metric's class or function, by name.
+    """
+    return {**_BUILT_IN, **_USERS}
+
+
+def create(text: str) -> Metric:
+    """The metric that `text` describes. The text is parsed, never evaluated.
+
+    Args:
+        text: A registered name, with arguments if it has any: literals, bare words (strings) or
+            other metrics. One that names an input gives its source, as `Metric.on` does.
+
+    Returns:
+        The metric.
+
+    >>> from xutils import metrics as M
+    >>> M.create("accuracy(top_k=5, pred=logits)") == M.Accuracy(top_k=5).on(pred="logits")
+    True
+    """
+    try:
+        node = ast.parse(text.strip(), mode="eval").body
+    except (SyntaxError, RecursionError, MemoryError):
+        raise ValueError(f"cannot read {text!r}: write a metric as name(option=value)") from None
+    return _metric(node if isinstance(node, ast.Call) else ast.Call(node, [], []))
+
+
+def _metric(call: ast.Call) -> Metric:
+    name, known = ast.unparse(call.func), registered()
+    if name not in known:
+        nearest = difflib.get_close_matches(name.lower(), known, n=1)
+        hint = f"did you mean {nearest[0]!r}?" if nearest else f"known: {', '.join(known)}"
+        raise ValueError(f"unknown metric {name!r}; {hint}")
+    factory = known[name]
+    options = [option for option in parameters_of(factory) if not option.startswith("_")]
+    given = {str(keyword.arg): _value(keyword.value) for keyword in call.keywords}
+    sources = {key: value for key, value in given.items() if key not in options}
+    try:
+        metric = factory(*map(_value, call.args), **{k: given[k] for k in given if k in options})
+    except TypeError as error:
+        raise ValueError(f"{name}: {error}; its options are {', '.join(options)}") from None
+    unknown = sorted(set(sources) - {route.name for route in plan_of(metric).routes})
+    if unknown:
+        raise ValueError(
+            f"{name} has no option {unknown[0]!r}; it has {', '.join(options) or 'none'}"
+        )
+    return metric.on(**sources) if sources else metric
+
+
+def _value(node: ast.expr) -> Any:
+    if isinstance(node, ast.Call):
+        return _metric(node)
+    if isinstance(node, ast.Name):
+        return _WORDS.get(node.id, node.id)
+    if isinstance(node, (ast.Tuple, ast.List)):
+        return tuple(_value(item) for item in node.elts)
+    try:
+        return ast.literal_eval(node)
+    except (ValueError, TypeError):
+        raise ValueError(
+            f"cannot read {ast.unparse(node)!r}: give a number, a word, a string or a metric"
+        ) from None
+
+
+def _origin(factory: Any) -> str:
+    return f"{factory.__module__}.{getattr(factory, '__qualname__', factory)}"

@@ -1,0 +1,66 @@
+"""A metric's fields taken together."""
+
+from typing import Any
+
+from xutils._engine.kinds.base import Kind
+from xutils._engine.kinds.samples import Samples
+from xutils._util import InputError
+from xutils.backend import Array, Kernels
+
+State = dict[str, Array]
+"""What users hold: a flat dict of arrays."""
+
+Fields = dict[str, Any]
+"""The same by field, where collected samples are a dict of columns."""
+
+
+ByMetric = dict[str, Fields]
+
+
+class Schema(dict[str, Kind]):
+    """The kind of each field."""
+
+    def empty(self, ops: Kernels, like: Array) -> Fields:
+        return {name: kind.empty(ops, like) for name, kind in self.items()}
+
+    def merge(self, ops: Kernels, first: Fields, second: Fields) -> Fields:
+        """`second` may be a batch's deltas, which need not touch every field."""
+        return {**first, **{n: self[n].merge(ops, first[n], part) for n, part in second.items()}}
+
+    def read(self, ops: Kernels, fields: Fields) -> Fields:
+        return {name: kind.read(ops, fields[name]) for name, kind in self.items()}
+
+    def save(self, ops: Kernels, fields: Fields) -> Fields:
+        return {name: self[name].save(ops, field) for name, field in fields.items()}
+
+    def restore(self, ops: Kernels, saved: Fields, like: Array) -> Fields:
+        return {name: self[name].restore(ops, field, like) for name, field in saved.items()}
+
+    def unpack(self, ops: Kernels, state: State) -> Fields:
+        """The fields of a state that fits this schema."""
+        keys = {
+            name: {p: f"{name}.{p}" for p in kind.parts} if isinstance(kind, Samples) else name
+            for name, kind in self.items()
+        }
+        if set(state) == set(pack(keys)):
+            fields = {
+                name: {p: state[k] for p, k in key.items()} if isinstance(key, dict) else state[key]
+                for name, key in keys.items()
+            }
+            if all(self[name].fits(ops, field) for name, field in fields.items()):
+                return fields
+        shapes = {key: tuple(array.shape) for key, array in state.items()}
+        raise InputError(
+            f"the state, of shapes {shapes}, is another metric's or backend's: start from its own "
+            'init(), given the backend that you update on, as in init("jax")'
+        )
+
+
+def pack(fields: Fields) -> State:
+    state = {}
+    for name, field in fields.items():
+        if isinstance(field, dict):
+            state.update({f"{name}.{part}": column for part, column in field.items()})
+        else:
+            state[name] = field
+    return state

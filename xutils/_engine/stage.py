@@ -1,0 +1,83 @@
+"""The one path from a batch to a state: route, measure, merge."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple, cast
+
+from xutils._engine.inputs import Inputs, Route
+from xutils._engine.plan import Plan, blamed, for_each
+from xutils._engine.schema import ByMetric
+from xutils._util import InputError
+from xutils.backend import Array, Kernels
+
+
+class Advance(NamedTuple):
+    """What a step gives back."""
+
+    merged: ByMetric
+    """The new values of the fields that it was given and that the batch touched."""
+    dynamic_deltas: ByMetric
+    """The deltas of all other fields, such as those that grow and those of newly found keys."""
+
+
+class Stage:
+    """The metrics of a collection that measure in one place: on the arrays' device, or the host.
+
+    Each step takes the batch's `length`, which weighs a value for the whole batch, or None.
+    """
+
+    def __init__(self, plans: dict[str, Plan], on_host: bool) -> None:
+        self.plans, self._on_host = plans, on_host
+        self._routes: dict[str, tuple[Route, str]] = {}
+        for name, plan in plans.items():
+            for route in plan.routes:
+                self._routes.setdefault(route.key, (route, name))
+        self.calls_sources = any(callable(route.source) for route, _ in self._routes.values())
+
+    def step(self, ops: Kernels, length: int | None, state: ByMetric, given: Inputs) -> Advance:
+        """`state` after the batch that `given`, the arguments of `update`, describes."""
+
+        def run(state: ByMetric, given: Inputs) -> Advance:
+            like = next((fields["bad_weights"] for fields in state.values()), None)
+            return self.merge(ops, state, self.measure(ops, length, self.route(ops, given, like)))
+
+        return cast(Advance, ops.compiler.on_mesh(run, state, given))
+
+    def step_routed(
+        self, ops: Kernels, length: int | None, state: ByMetric, routed: Inputs
+    ) -> Advance:
+        """`step` after `route`, where only arrays are left."""
+
+        def run(state: ByMetric, routed: Inputs) -> Advance:
+            return self.merge(ops, state, self.measure(ops, length, routed))
+
+        return cast(Advance, ops.compiler.on_mesh(run, state, routed))
+
+    def route(self, ops: Kernels, given: Inputs, like: Array) -> Inputs:
+        """What the metrics read, each once, by the keys of their routes."""
+        routed = {}
+        for key, (route, name) in self._routes.items():
+            if route.is_direct and not route.required and route.name not in given:
+                continue  # as with the mask and the weights, in most calls
+            try:
+                value = route.follow(ops, given, like, self._on_host)
+            except InputError as error:
+                raise blamed(error, self.plans[name].metric, name) from None
+            if value is not None:
+                routed[key] = value
+        return routed
+
+    def measure(self, ops: Kernels, length: int | None, routed: Inputs) -> ByMetric:
+        results: dict[Hashable, Any] | None = {} if len(self.plans) > 1 else None
+        return for_each(self.plans, lambda plan: plan.deltas(ops, routed, length, results))
+
+    def merge(self, ops: Kernels, state: ByMetric, deltas: ByMetric) -> Advance:
+        merged: ByMetric = {}
+        dynamic: ByMetric = {}
+        for name, plan in self.plans.items():
+            held, merged[name], dynamic[name] = state.get(name, {}), {}, {}
+            for field, delta in deltas[name].items():
+                if field in held:
+                    merged[name][field] = plan.schema[field].merge(ops, held[field], delta)
+                else:
+                    dynamic[name][field] = delta
+        return Advance(merged, dynamic)

@@ -1,0 +1,229 @@
+"""Merging metric states across processes and devices, as their kinds say."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from xutils._comm import Communicator, rank, reduce_together
+from xutils._engine import wide
+from xutils._engine.collection import Collection, by_name
+from xutils._engine.describe import describe
+from xutils._engine.kinds.base import Kind
+from xutils._engine.kinds.samples import Samples
+from xutils._engine.metric import Metric
+from xutils._engine.plan import Plan, arrays_of, for_each
+from xutils._engine.schema import ByMetric, Fields, Schema, State, pack
+from xutils._util import tree_leaves, tree_map
+from xutils.backend import Array, Collectives, Kernels, arrays_for, backend_for, host, is_tracing
+
+ByReplicas = dict[tuple[int, ...], ByMetric]
+"""Saved states, each under the ranks that all have a copy of it, or under () if it has none."""
+
+
+def sync(metric: Any, state: Any, *, axis_name: Hashable | None = None, group: Any = None) -> Any:
+    """Merge a state with those of the other processes, or of the other devices.
+
+    Args:
+        metric: The metric or `Collection` whose state it is.
+        state: This process's or device's state. It is left as it is: go on from that.
+        axis_name: Inside JAX's `shard_map` or `pmap`, the axis of the devices to merge.
+        group: A torch subgroup to merge, in place of all processes.
+
+    Returns:
+        The state of the samples of all.
+
+    >>> from xutils import metrics as M
+    >>> metric = M.Mean()
+    >>> state = metric.update(metric.init(), [1.0, 2.0])
+    >>> float(metric.compute(sync(metric, state)))
+    1.5
+    """
+    if isinstance(metric, Metric):
+        return sync(Collection({"": metric}), {"": state}, axis_name=axis_name, group=group)[""]
+    if axis_name is not None:
+        if group is not None:
+            raise ValueError("give axis_name for JAX's devices or group for torch's, not both")
+        opened = _opened(metric, state)
+        return for_each(
+            metric.plans, lambda plan, own: _sync_devices(axis_name, plan, *own), opened
+        )
+
+    comm = Communicator("sync", group)
+    with comm.preparing():
+        opened = _opened(metric, state)
+        if is_tracing(*tree_leaves(state)):
+            raise ValueError(
+                "sync cannot reach other processes from inside a compiled function: call it "
+                "outside, or in shard_map or pmap pass axis_name"
+            )
+        states: ByReplicas = {}
+        for name, (ops, like, fields) in opened.items():
+            whole = ops.compiler.on_mesh(lambda whole: whole, fields)
+            states.setdefault(replicas_of(ops, like), {})[name] = metric.plans[name].schema.save(
+                ops, whole
+            )
+    merged = sync_saved(comm, metric.plans, lambda: states)
+    return {
+        name: pack(metric.plans[name].schema.restore(ops, merged[name], like))
+        for name, (ops, like, _) in opened.items()
+    }
+
+
+def _opened(collection: Any, state: Any) -> dict[str, tuple[Kernels, Array, Fields]]:
+    def of_metric(plan: Plan, own: State) -> tuple[Kernels, Array, Fields]:
+        ops, like = arrays_for(*arrays_of(own))
+        return ops, like, plan.fields_on(ops, own, like)
+
+    if not isinstance(collection, Collection):
+        raise ValueError(
+            f"sync takes a metric and its state, got a {type(collection).__name__}; for an "
+            "Evaluator, call compute(sync=True)"
+        )
+    return for_each(collection.plans, of_metric, by_name(collection, state))
+
+
+# Processes
+
+
+def replicas_of(ops: Kernels, like: Array) -> tuple[int, ...]:
+    """The ranks that share a state that lies beside `like`."""
+    is_sharded = like is not None and ops.is_sharded(like)
+    return backend_for(like).collectives.ranks_of(like) if is_sharded else ()
+
+
+def counts_here(ranks: tuple[int, ...]) -> bool:
+    """A state that several processes hold counts on the first of them."""
+    return not ranks or ranks[0] == rank()
+
+
+def merge_each(plans: Mapping[str, Plan], states: list[ByMetric]) -> ByMetric:
+    return {n: plan.merge_saved(*[s.get(n, {}) for s in states]) for n, plan in plans.items()}
+
+
+def sync_saved(
+    comm: Communicator, plans: Mapping[str, Plan], read: Callable[[], ByReplicas]
+) -> ByMetric:
+    """The saved states of all processes merged, in three collectives at most."""
+    with comm.preparing():
+        states = read()
+        counted = [s for ranks, s in states.items() if comm.size == 1 or counts_here(ranks)]
+        own = merge_each(plans, counted)
+        message = {
+            "parcels": {n: p for n in plans if (p := _parcel(plans[n], own[n]))},
+            "copies": {ranks: _fingerprint(saved) for ranks, saved in _shared(states).items()},
+        }
+    if comm.size == 1:
+        return own
+    terms = {name or "the metric": describe(plan.metric) for name, plan in plans.items()}
+    messages = [m for m in comm.gather(message if any(message.values()) else None, terms) if m]
+    _check_copies([m["copies"] for m in messages])
+
+    merged: ByMetric = {name: {} for name in plans}
+    sums = {}
+    for name in sorted(plans):
+        parcels = [m["parcels"].get(name, {}) for m in messages]
+        schema = plans[name].schema_with({field for parcel in parcels for field in parcel})
+        for field, kind in sorted(schema.items()):
+            if kind.adds_up:
+                sums[name, field] = own[name].get(field, kind.empty(host(), None))
+            else:
+                merged[name][field] = _merged(kind, [p[field] for p in parcels if field in p])
+    totals = reduce_together(comm, list(sums.values()), "sum", np.float64)
+    for (name, field), total in zip(sums, totals, strict=True):
+        merged[name][field] = total
+    return merged
+
+
+def _parcel(plan: Plan, saved: Fields) -> Fields:
+    """What must be gathered: the fields that do not add up, and the names found in the data."""
+    parcel: Fields = {}
+    for field, kind in plan.schema_with(saved).items():
+        if isinstance(kind, Samples):
+            parcel[field] = _without_unused_rows(saved[field])
+        elif not kind.adds_up:
+            parcel[field] = saved[field]
+        elif field not in plan.schema:
+            parcel[field] = None
+    return parcel
+
+
+def _without_unused_rows(columns: dict[str, Array]) -> dict[str, Array]:
+    kept = columns["weight"] != 0
+    if np.all(kept):
+        return columns
+    return {part: column[kept] if column.ndim else column for part, column in columns.items()}
+
+
+def _merged(kind: Kind, parts: list[Any]) -> Any:
+    if isinstance(kind, Samples) and not kind.grows:
+        # Joined first, so that the buffer is copied once and not once a process.
+        joined = dataclasses.replace(kind, capacity=None).merge_all(host(), parts)
+        seen = sum(part["seen"].astype(np.int64) for part in parts)
+        parts = [kind.empty(host(), None), {**joined, "seen": np.asarray(seen)}]
+    with host().quiet():
+        return kind.merge_all(host(), parts)
+
+
+def _shared(states: ByReplicas) -> dict[tuple[int, ...], ByMetric]:
+    """The states with copies elsewhere, each under the first and the last of their ranks."""
+    return {(ranks[0], ranks[-1]): saved for ranks, saved in states.items() if len(ranks) > 1}
+
+
+def _fingerprint(saved: ByMetric) -> Array:
+    """A number for each metric, which depends on where in its state a value lies."""
+
+    def of_array(array: Array) -> float:
+        values = np.abs(np.where(np.isfinite(array), array, 0).astype(np.float64)).ravel()
+        return float(np.log1p(np.sum(values * np.linspace(1, 2, values.size))))
+
+    return np.array([sum(map(of_array, tree_leaves(saved[name]))) for name in sorted(saved)])
+
+
+def _check_copies(each: list[dict[Any, Array]]) -> None:
+    """JAX trusts that what is not sharded is equal everywhere. If it was not, the copies differ."""
+    first: dict[Any, Array] = {}
+    for copies in each:
+        for ranks, fingerprint in copies.items():
+            if np.any(np.abs(first.setdefault(ranks, fingerprint) - fingerprint) > 1e-6):
+                raise ValueError(
+                    "the state lies on a mesh that spans the processes, but they gave it different "
+                    "inputs: make each batch one global array, with "
+                    "jax.make_array_from_process_local_data, or keep weights and batches local"
+                )
+
+
+# Devices
+
+
+def _sync_devices(
+    axis_name: Hashable, plan: Plan, ops: Kernels, like: Array, fields: Fields
+) -> State:
+    engine, schema = backend_for(like).collectives, plan.schema
+    sums = {name: fields[name] for name, kind in schema.items() if kind.adds_up}
+    rest = {name: field for name, field in fields.items() if name not in sums}
+    merged = _add_devices(engine, axis_name, ops, schema, sums)
+    if rest:
+        stacked = engine.stack_over(axis_name, rest)
+        growing = {name: stacked.pop(name) for name in rest if schema[name].grows}
+        merged |= tree_map(ops.xp.concat, growing)
+        if stacked:
+            merged |= engine.fold(functools.partial(schema.merge, ops), stacked)
+    return pack({name: merged[name] for name in fields})
+
+
+def _add_devices(
+    engine: Collectives, axis_name: Hashable, ops: Kernels, schema: Schema, sums: Fields
+) -> Fields:
+    """All wide sums as one array."""
+    xp, sizes = ops.xp, [math.prod(schema[name].saved_shape) for name in sums]
+    pair = (2,) if wide.is_pair(ops, next(iter(sums.values()))) else ()
+    flat = xp.concat([xp.reshape(field, (*pair, -1)) for field in sums.values()], axis=-1)
+    total = engine.add_over(axis_name, functools.partial(wide.add, ops), flat)
+    return {
+        name: xp.reshape(total[..., stop - size : stop], field.shape)
+        for (name, field), size, stop in zip(sums.items(), sizes, np.cumsum(sizes), strict=True)
+    }

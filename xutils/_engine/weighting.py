@@ -1,0 +1,138 @@
+"""Masks, weights and groups: applied here, so that no metric has to."""
+
+import math
+from collections.abc import Callable
+
+from xutils._engine import wide
+from xutils._util import InputError
+from xutils.backend import Array, Kernels
+
+Shape = tuple[int, ...]
+
+
+class Weighting:
+    """Which samples count, how much, and for which group. Each array matches their leading axes."""
+
+    def __init__(self, ops: Kernels, masks: list[Array], weights: Array) -> None:
+        self.ops, self.masks, self.weights = ops, masks, weights
+        self.group: Array = None
+
+    def over(self, shape: Shape) -> tuple[Array, Array]:
+        """Which of the values in `shape` count, and how much. Both broadcast to it, or are None."""
+        kept = self.all_of(self.masks, shape)
+        if self.weights is None:
+            return kept, None
+        weights = self.aligned("weights", self.weights, shape)
+        return weights != 0 if kept is None else kept & (weights != 0), weights
+
+    def total(self, entries: Array) -> Array:
+        """The summed weight of samples that have the shape of `entries`."""
+        return wide.narrow(self.ops, Rows(self, entries.shape, 0, None).weight(entries))
+
+    def rearrange(self, change: Callable[[Array], Array]) -> None:
+        self.masks = [change(mask) for mask in self.masks]
+        self.weights = None if self.weights is None else change(self.weights)
+
+    def spread(self, array: Array) -> Array:
+        """`array` repeated along any further axes that the mask, weights or group have."""
+        shape = tuple(array.shape)
+        for other in (*self.masks, self.weights, self.group):
+            if other is not None:
+                common = [a if a != 1 else b for a, b in zip(shape, other.shape, strict=False)]
+                shape = (*common, *shape[len(common) :], *other.shape[len(common) :])
+        if shape == array.shape:
+            return array
+        return self.ops.xp.broadcast_to(self.aligned("mask", array, shape), shape)
+
+    def all_of(self, masks: list[Array], shape: Shape) -> Array:
+        kept = None
+        for mask in masks:
+            aligned = self.aligned("mask", mask, shape)
+            kept = aligned if kept is None else kept & aligned
+        return kept
+
+    def aligned(self, name: str, array: Array, shape: Shape) -> Array:
+        if array.shape == shape:
+            return array
+        sizes = zip(array.shape, shape, strict=False)
+        if array.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in sizes):
+            cure = (
+                "reshape it" if name == "group" else f"reshape it, or drop it by .on({name}=None)"
+            )
+            raise InputError(
+                f"{name} has shape {tuple(array.shape)}, but must match the leading axes of the "
+                f"per-sample values, which have shape {tuple(shape)}: {cure}"
+            )
+        return self.ops.xp.reshape(array, (*array.shape, *[1] * (len(shape) - array.ndim)))
+
+
+class Rows:
+    """A batch's samples in one flat list, and the reductions over it.
+
+    `shape` is that of the per-sample values, whose last `item_ndim` axes are not reduced. With
+    `groups`, each reduction has a leading axis of that length.
+    """
+
+    def __init__(
+        self, weighting: Weighting, shape: Shape, item_ndim: int, groups: int | None
+    ) -> None:
+        self.ops, self.xp, self.groups = weighting.ops, weighting.ops.xp, groups
+        shape = tuple(shape)
+        self._samples, self._item = shape[: len(shape) - item_ndim], shape[len(shape) - item_ndim :]
+        self.count = math.prod(self._samples)
+        kept, weights = weighting.over(shape)
+        self.kept = None if kept is None else self.flat(self.xp.broadcast_to(kept, shape))
+        self.weights = None if weights is None else self.flat(self.xp.broadcast_to(weights, shape))
+        self.group: Array = None
+        if groups is not None:
+            group = weighting.aligned("group", weighting.group, self._samples)
+            self.group = self.flat(self.xp.broadcast_to(group, self._samples))
+
+    def flat(self, values: Array) -> Array:
+        """Per-sample values with one row a sample."""
+        if len(self._samples) == 1:
+            return values
+        return self.xp.reshape(values, (self.count, *values.shape[len(self._samples) :]))
+
+    def masked(self, rows: Array, filler: float) -> Array:
+        if self.kept is None:
+            return rows
+        if self.ops.kind(rows) == "bool":
+            return rows & self._against(self.kept, rows)
+        return self.xp.where(self._against(self.kept, rows), rows, filler)
+
+    def weighted(self, rows: Array) -> Array:
+        if self.weights is None:
+            return rows
+        return self.xp.astype(rows, self.ops.widest_float(rows)) * self._against(self.weights, rows)
+
+    def total(self, rows: Array) -> Array:
+        """The wide, weighted sum."""
+        return self.unweighted_total(self.weighted(rows))
+
+    def unweighted_total(self, rows: Array) -> Array:
+        if self.groups is None:
+            return wide.total(self.ops, self.masked(rows, 0))
+        return wide.segment_total(self.ops, self.masked(rows, 0), self.group, self.groups)
+
+    def weight(self, like: Array) -> Array:
+        """The wide sum of the weights."""
+        if self.weights is not None:
+            return self.unweighted_total(self.weights)
+        if self.kept is None and self.groups is None:
+            return wide.full(self.ops, self._item, self.count, like)
+        shape, device = (self.count, *self._item), self.ops.device(like)
+        return self.unweighted_total(self.xp.ones(shape, dtype=self.xp.bool, device=device))
+
+    def largest(self, rows: Array) -> Array:
+        rows = self.masked(rows, -math.inf)
+        if self.groups is None:
+            return self.xp.max(rows, axis=0)
+        return self.ops.segment_max(rows, self.group, self.groups)
+
+    def of_each_row(self, reduced: Array) -> Array:
+        """What a reduction gave for each row's group."""
+        return reduced if self.groups is None else self.xp.take(reduced, self.group, axis=0)
+
+    def _against(self, array: Array, rows: Array) -> Array:
+        return array[(..., *[None] * (rows.ndim - array.ndim))]

@@ -1,0 +1,137 @@
+"""Sums of about 48 bits on every device.
+
+A wide array is float64 where the device has that. Elsewhere it is float32 with one more, leading
+axis that holds a high and a low part, whose exact sum is the value.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from xutils.backend import Array, Kernels
+
+Pair = tuple[Array, ...]
+_BITS = 48
+
+
+def is_pair(ops: Kernels, wide: Array) -> bool:
+    return bool(wide.dtype == ops.xp.float32)
+
+
+def full(ops: Kernels, shape: tuple[int, ...], value: int, like: Array) -> Array:
+    xp, dtype, device = ops.xp, ops.widest_float(like), ops.device(like)
+    if dtype == xp.float64:
+        return xp.full(shape, value, dtype=dtype, device=device)
+    low = value % 2**24
+    return xp.stack(
+        [xp.full(shape, float(x), dtype=dtype, device=device) for x in (value - low, low)]
+    )
+
+
+def widen(ops: Kernels, values: Array) -> Array:
+    """Floats or integers as a wide array, exactly."""
+    dtype = ops.widest_float(values)
+    if dtype == ops.xp.float64:
+        return ops.xp.astype(values, dtype, copy=False)
+    return ops.xp.stack(_as_pair(ops, values))
+
+
+def narrow(ops: Kernels, wide: Array) -> Array:
+    """The nearest plain floats."""
+    return wide[0, ...] + wide[1, ...] if is_pair(ops, wide) else wide
+
+
+def add(ops: Kernels, first: Array, second: Array) -> Array:
+    return ops.fuse(_add_stacked)(ops, first, second) if is_pair(ops, first) else first + second
+
+
+def total(ops: Kernels, values: Array) -> Array:
+    """The wide sum over the first axis."""
+    if ops.kind(values) == "bool":
+        return widen(ops, ops.count_true(values))
+    if ops.widest_float(values) == ops.xp.float64:
+        return ops.xp.sum(values, axis=0, dtype=ops.xp.float64)
+    return ops.fuse(_total_of_pairs)(ops, values)
+
+
+def segment_total(ops: Kernels, values: Array, index: Array, size: int) -> Array:
+    """The wide sum of the rows of `values` in each of `size` segments."""
+    xp = ops.xp
+    if ops.kind(values) == "bool":
+        return widen(ops, ops.segment_sum(xp.astype(values, index.dtype), index, size))
+    if ops.widest_float(values) == xp.float64:
+        return ops.segment_sum(xp.astype(values, xp.float64, copy=False), index, size)
+    if ops.kind(values) == "integer":
+        high, low = (segment_total(ops, part, index, size) for part in _as_pair(ops, values))
+        return add(ops, high, low)
+    return _fixed_point_total(ops, ops.floating(values), index, size)
+
+
+def to_float64(ops: Kernels, wide: Array) -> np.ndarray[Any, Any]:
+    host = ops.to_numpy(wide).astype(np.float64)
+    return np.asarray(host[0] + host[1]) if is_pair(ops, wide) else host
+
+
+def from_float64(ops: Kernels, values: np.ndarray[Any, Any], like: Array) -> Array:
+    if ops.widest_float(like) == ops.xp.float64:
+        return ops.asarray(values.copy(), like)
+    with np.errstate(invalid="ignore", over="ignore"):
+        high = values.astype(np.float32)
+        low = np.where(np.isfinite(high), values - high, 0).astype(np.float32)
+    return ops.asarray(np.stack([high, low]), like)
+
+
+def _as_pair(ops: Kernels, values: Array) -> Pair:
+    xp = ops.xp
+    if ops.kind(values) != "integer" or xp.iinfo(values.dtype).bits < 32:
+        return ops.floating(values), xp.zeros_like(values, dtype=xp.float32)
+    low = values % 256  # what is left of 32 bits fits the 24 of a float32
+    return ops.floating(values - low), ops.floating(low)
+
+
+def _add_pairs(xp: Any, first: Pair, second: Pair) -> Pair:
+    # Knuth's two-sum recovers what the rounded sum of the high parts lost.
+    rounded = first[0] + second[0]
+    from_second = rounded - first[0]
+    lost = (first[0] - (rounded - from_second)) + (second[0] - from_second)
+    # Beside an infinity that gives NaN, which must not replace it.
+    low = xp.where(xp.isfinite(rounded), lost + (first[1] + second[1]), 0.0)
+    high = rounded + low
+    return high, xp.where(xp.isfinite(high), low - (high - rounded), 0.0)
+
+
+def _add_stacked(ops: Kernels, first: Array, second: Array) -> Array:
+    xp = ops.xp
+    return xp.stack(_add_pairs(xp, xp.unstack(first), xp.unstack(second)))
+
+
+def _total_of_pairs(ops: Kernels, values: Array) -> Array:
+    xp = ops.xp
+    return xp.stack(ops.fold(lambda a, b: _add_pairs(xp, a, b), _as_pair(ops, values)))
+
+
+def _fixed_point_total(ops: Kernels, values: Array, index: Array, size: int) -> Array:
+    """A scatter cannot carry pairs, and drifts in float32; in integers it is exact.
+
+    So each value is cut into digits, counted down from the largest value of its segment, and few
+    enough bits long that their sums fit an int32.
+    """
+    xp = ops.xp
+    finite = xp.where(xp.isfinite(values), values, 0.0)
+    largest = xp.clip(ops.segment_max(xp.abs(finite), index, size), min=2.0**-100)
+    unit = largest - xp.nextafter(largest, xp.zeros_like(largest))  # a power of two
+
+    bits = max(1, min(24, 31 - values.shape[0].bit_length()))
+    rest = finite / xp.take(unit, index, axis=0) * 2.0 ** (bits - 24)
+    digits = []
+    for _ in range(math.ceil(_BITS / bits)):
+        digits.append(xp.round(rest))
+        rest = (rest - digits[-1]) * 2.0**bits
+    sums = ops.segment_sum(xp.astype(xp.stack(digits, axis=-1), xp.int32), index, size)
+
+    in_units = full(ops, unit.shape, 0, values)
+    for place, digit_sum in enumerate(xp.unstack(sums, axis=-1), start=1):
+        in_units = add(ops, in_units, widen(ops, digit_sum) * 2.0 ** (24 - bits * place))
+    not_finite = ops.segment_sum(xp.where(xp.isfinite(values), 0.0, values), index, size)
+    return add(ops, in_units * unit, widen(ops, not_finite))

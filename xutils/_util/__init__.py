@@ -1,0 +1,53 @@
+"""Plumbing that knows no array library: trees, files, text and options."""
+
+from xutils._util.docstrings import args_from, documented
+from xutils._util.extras import require
+from xutils._util.files import (
+    PathLike,
+    atomic_write,
+    empty_folder,
+    reason_to_keep,
+    remove_unfinished,
+)
+from xutils._util.options import InputError, names_its_errors, one_of, positive_number, whole_number
+from xutils._util.text import append_line, numbered_lines
+from xutils._util.tree import (
+    KeyPath,
+    children,
+    flat_items,
+    is_array,
+    is_not_plain,
+    map_plain,
+    tree_items,
+    tree_leaves,
+    tree_map,
+    with_children,
+)
+
+__all__ = [
+    "InputError",
+    "KeyPath",
+    "PathLike",
+    "append_line",
+    "args_from",
+    "atomic_write",
+    "children",
+    "documented",
+    "empty_folder",
+    "flat_items",
+    "is_array",
+    "is_not_plain",
+    "map_plain",
+    "names_its_errors",
+    "numbered_lines",
+    "one_of",
+    "positive_number",
+    "reason_to_keep",
+    "remove_unfinished",
+    "require",
+    "tree_items",
+    "tree_leaves",
+    "tree_map",
+    "whole_number",
+    "with_children",
+]

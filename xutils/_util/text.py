@@ -1,0 +1,55 @@
+"""Line-based text files, whichever editor or shell saved them last."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+from xutils._util.files import PathLike
+
+_LINE_END = re.compile(r"\r\n|\r|\n")
+_PADDING = "\ufeff\x1a"  # the marks of joined files, and the Ctrl-Z that `copy a+b` appends
+
+
+def numbered_lines(
+    path: PathLike, encoding: str | None = None, cure: str = "save the file as UTF-8"
+) -> list[tuple[int, str]]:
+    """The lines that are not blank, without surrounding spaces, each after its number."""
+    content = Path(path).read_bytes()
+    encoding = encoding or _encoding_of(content)
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        number = len(_LINE_END.split(content[: error.start].decode(encoding)))
+        found = content[error.start : error.end]
+        raise ValueError(
+            f"{path}, line {number}: {found!r} is not {encoding} text; {cure}"
+        ) from None
+    lines = (line.strip(_PADDING).strip() for line in _LINE_END.split(text))
+    return [(number, line) for number, line in enumerate(lines, 1) if line]
+
+
+def append_line(path: Path, line: str, *, durable: bool = False) -> None:
+    """Add `line` on a line of its own, in the encoding that the file has."""
+    with path.open("a+b") as file:
+        size = file.tell()
+        file.seek(0)
+        encoding = _encoding_of(file.read(4))
+        newline = "\n".encode(encoding)
+        file.seek(max(size - len(newline), 0))
+        if size and file.read() != newline:
+            line = f"\n{line}"
+        file.write(f"{line}\n".encode(encoding, "backslashreplace"))
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _encoding_of(content: bytes) -> str:
+    """The file's UTF form, under the name of a codec that writes no second mark."""
+    if content.startswith(bytes(4)):  # what a power cut leaves of a line that we were writing
+        return "utf-8"
+    encoding = json.detect_encoding(content).removesuffix("-sig")
+    if encoding in ("utf-16", "utf-32"):
+        return f"{encoding}-le" if content.startswith(b"\xff") else f"{encoding}-be"
+    return encoding

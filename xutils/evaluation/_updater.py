@@ -1,0 +1,116 @@
+"""A collection's steps, compiled where that pays, on a state that is held for the user."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, cast
+
+from xutils._comm import Communicator
+from xutils._engine import (
+    Advance,
+    Collection,
+    Inputs,
+    Metric,
+    Plan,
+    batch_length,
+    flat_results,
+    for_each,
+    given_to,
+    is_numeric,
+    merge_each,
+    sync_saved,
+    to_backend,
+)
+from xutils._util import tree_leaves, tree_map
+from xutils.backend import Array, Kernels, host
+from xutils.evaluation._compiling import CompiledSteps
+from xutils.evaluation._report import Report
+from xutils.evaluation._store import StateStore
+
+
+class Updater:
+    """What `Evaluator` and `evaluate` have in common. A new one reads a user's code anew."""
+
+    def __init__(self, metrics: Mapping[str, Metric], jit: bool | None) -> None:
+        self.collection = metrics if isinstance(metrics, Collection) else Collection(metrics)
+        for name, metric in self.collection.items():
+            try:
+                hash(metric)
+            except TypeError as error:
+                raise ValueError(
+                    f"the options of {name!r} must be hashable ({error}): use numbers and tuples"
+                ) from None
+        self.jit, self.store = jit, StateStore(self.collection.plans)
+        metrics_on_arrays = [plan.metric for plan in self.collection.array_stage.plans.values()]
+        self._steps = CompiledSteps(self.collection, any(map(_runs_user_code, metrics_on_arrays)))
+
+    def compiles(self, ops: Kernels) -> bool:
+        return ops.compiler.is_on_by_default if self.jit is None else self.jit
+
+    def update(self, arguments: Mapping[str, Any], rows: int | None = None) -> None:
+        """Add a batch, whole or not at all. `rows` is its length, if its arguments may not tell."""
+        collection, store = self.collection, self.store
+        given = given_to(collection, arguments)
+        ops, like, length = store.ops, store.like, batch_length(collection, given, rows)
+        if not ops.are_in_place(given.values(), like):
+            ops, like = store.follow(tree_leaves(given))
+        advances = []
+        if collection.array_stage.plans:  # first, so that the device works while the host does
+            with ops.quiet():
+                advances.append(self._advance(ops, like, length, given))
+        if collection.host_stage.plans:
+            with host().quiet():
+                advances.append(collection.host_stage.step(host(), length, {}, given))
+        for advance in advances:
+            store.record(advance)
+
+    def report(self, comm: Communicator | None) -> Report:
+        plans = self.collection.plans
+        if comm is None:
+            saved = merge_each(plans, list(self.store.by_replicas().values()))
+        else:
+            saved = sync_saved(comm, plans, self.store.by_replicas)
+        results = flat_results(for_each(plans, Plan.finish, saved))
+        return Report({n: x.item() if x.ndim == 0 else x.copy() for n, x in results.items()})
+
+    def _advance(self, ops: Kernels, like: Array, length: int | None, given: Inputs) -> Advance:
+        stage, state = self.collection.array_stage, self.store.fixed
+        if not self.compiles(ops):
+            return stage.step(ops, length, state, given)
+        step: Callable[..., Advance]
+        if stage.calls_sources and not self.collection.host_stage.plans and is_numeric(given):
+            step, inputs = stage.step, to_backend(ops, given, like)
+        else:  # routing leaves behind what cannot be compiled, and what no metric reads
+            step, inputs = stage.step_routed, stage.route(ops, given, like)
+        runs_eagerly = not ops.compiler.compiles_each_operation
+        # A user's code may be written for one framework, so it never leaves that.
+        may_use_numpy = not self._steps.runs_user_code
+
+        def may_decline() -> bool:
+            return runs_eagerly or (
+                may_use_numpy and ops.on_host(like) and not ops.is_sharded(like)
+            )
+
+        if compiled := self._steps.get(step, ops, length, inputs, may_decline):
+            return cast(Advance, compiled(state, inputs))
+        if runs_eagerly:
+            return step(ops, length, state, inputs)
+        with host().quiet():
+            saved = stage.measure(host(), length, tree_map(ops.to_numpy, inputs))
+        deltas = {
+            n: p.schema_with(saved[n]).restore(ops, saved[n], like) for n, p in stage.plans.items()
+        }
+        return stage.merge(ops, state, deltas)
+
+
+def communicator(sync: bool, group: Any) -> Communicator | None:
+    if not sync and group is not None:
+        raise ValueError("group chooses the processes to sync with: pass sync=True too")
+    return Communicator("compute(sync=True)", group) if sync else None
+
+
+def _runs_user_code(value: Any) -> bool:
+    """Whether a metric or one of its options, its sources included, is not this library's."""
+    if not isinstance(value, Metric):
+        return callable(value)
+    options = tree_leaves([getattr(value, option.name) for option in dataclasses.fields(value)])
+    return not type(value).__module__.startswith("xutils.") or any(map(_runs_user_code, options))

@@ -1,0 +1,128 @@
+"""The safetensors container with checksums, and writing it an array at a time.
+
+The safetensors package wants all arrays in memory at once and cannot checksum them on the way,
+so the container, which is a JSON header before raw bytes, is handled here.
+"""
+
+import json
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import ml_dtypes
+import numpy as np
+from xxhash import xxh3_64, xxh3_64_hexdigest
+
+from xutils._util import PathLike, atomic_write
+from xutils.serialization.format.errors import CheckpointError
+
+VERSION = 1
+MAX_HEADER_BYTES = 100_000_000  # what other readers of safetensors accept
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "BOOL": np.dtype(bool),
+    **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+    **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    "BF16": np.dtype(ml_dtypes.bfloat16),
+    "F8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "F8_E5M2": np.dtype(ml_dtypes.float8_e5m2),
+    "C64": np.dtype(np.complex64),
+}
+CODES = {dtype.name: code for code, dtype in DTYPES.items()}
+
+PREFIX = "xutils."
+BLANK = "0" * 16  # in place of a checksum that is not known yet
+CHUNK_BYTES = 1 << 20  # stays in the CPU's cache between checksumming and copying
+_FLUSH_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An array in a file or on its way into one. Nothing is read before `read` is called."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    read: Callable[[], np.ndarray[Any, Any]]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def checksum(self) -> str:
+        checksum = xxh3_64()
+        for chunk in _chunks(self.read(), self.dtype):
+            checksum.update(chunk)
+        return checksum.hexdigest()
+
+
+def write_container(
+    path: PathLike, entries: Mapping[str, Entry], fields: Mapping[str, str]
+) -> None:
+    """Replace `path`, atomically, with these arrays and text `fields`."""
+    # The widest come first, so that each array starts at a multiple of its item size.
+    entries = dict(sorted(entries.items(), key=lambda item: -item[1].dtype.itemsize))
+    checksums = dict.fromkeys(entries, BLANK)
+    header_bytes = len(_header(entries, checksums, fields))
+    if header_bytes > MAX_HEADER_BYTES:
+        raise CheckpointError(
+            f"cannot save {path}: its header would take {header_bytes:,} bytes, and the limit is "
+            f"{MAX_HEADER_BYTES:,}; store long lists of numbers as arrays"
+        )
+    try:
+        with atomic_write(path) as file:
+            flushed = file.seek(8 + header_bytes)
+            for name, entry in entries.items():
+                checksum = xxh3_64()
+                for chunk in _chunks(entry.read(), entry.dtype):
+                    checksum.update(chunk)
+                    file.write(chunk)
+                    flushed = _keep_disk_busy(file, flushed)
+                checksums[name] = checksum.hexdigest()
+            file.seek(0)
+            file.write(header_bytes.to_bytes(8, "little") + _header(entries, checksums, fields))
+    except OSError as error:
+        raise CheckpointError(f"cannot save {path}: {error.strerror or error}") from error
+
+
+def _header(
+    entries: Mapping[str, Entry], checksums: Mapping[str, str], fields: Mapping[str, str]
+) -> bytes:
+    fields = {"checksum": BLANK, "version": str(VERSION), "arrays": to_json(checksums), **fields}
+    header: dict[str, Any] = {"__metadata__": {PREFIX + k: text for k, text in fields.items()}}
+    start = 0
+    for name, entry in entries.items():
+        offsets = [start, start := start + entry.nbytes]
+        code = CODES[entry.dtype.name]
+        header[name] = {"dtype": code, "shape": entry.shape, "data_offsets": offsets}
+    text = to_json(header).encode()
+    text += b" " * (-len(text) % 8)
+    return text.replace(BLANK.encode(), xxh3_64_hexdigest(text).encode(), 1)
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+
+
+def _chunks(array: np.ndarray[Any, Any], dtype: np.dtype[Any]) -> Iterator[memoryview]:
+    """The bytes of `array` in row-major order. A strided one is copied a chunk at a time."""
+    if array.nbytes <= CHUNK_BYTES:
+        yield np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data
+    elif len(array) == 1:
+        yield from _chunks(array[0], dtype)
+    else:
+        yield from _chunks(array[: len(array) // 2], dtype)
+        yield from _chunks(array[len(array) // 2 :], dtype)
+
+
+def _keep_disk_busy(file: BinaryIO, flushed: int) -> int:
+    """Have the disk start on what follows `flushed` while we go on, and say how far that is."""
+    end = file.tell()
+    if end - flushed < _FLUSH_BYTES or not hasattr(os, "posix_fadvise"):
+        return flushed
+    with suppress(OSError):  # only a hint: the final fsync reports what failed
+        os.posix_fadvise(file.fileno(), flushed, end - flushed, os.POSIX_FADV_DONTNEED)
+    return end

@@ -1,0 +1,167 @@
+"""Reading the container, and trusting none of it."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from functools import partial
+from io import BufferedReader
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64, xxh3_64_hexdigest
+
+from xutils._util import PathLike
+from xutils.serialization.format.container import (
+    BLANK,
+    CHUNK_BYTES,
+    DTYPES,
+    MAX_HEADER_BYTES,
+    PREFIX,
+    VERSION,
+    Entry,
+)
+from xutils.serialization.format.errors import CheckpointError, DamagedError, MissingError
+
+_ALIGNMENT = 64  # with which JAX uses host memory in place
+_THREADS = 4
+_CAN_SHARE_A_FILE = hasattr(os, "preadv")
+
+
+class Reader:
+    """An open file with a sound header. Each array is verified as it is read.
+
+    `fields` is empty for a safetensors file from elsewhere, which has no checksums either.
+    """
+
+    def __init__(self, path: PathLike, file: BufferedReader) -> None:
+        self.path, self._file = path, file
+        self._threads = ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1))
+        self._starts: dict[str, int] = {}
+        self._ahead: dict[str, Future[np.ndarray[Any, Any]]] = {}
+        self._size = os.fstat(file.fileno()).st_size
+        text = self._read_header()
+        with self.parsing():
+            header = json.loads(text.decode())
+            metadata = header.pop("__metadata__", None) or {}
+            self.fields: dict[str, str] = {
+                key.removeprefix(PREFIX): value
+                for key, value in metadata.items()
+                if key.startswith(PREFIX)
+            }
+            self._checksums = self._verify(text) if self.fields else None
+            self.entries = self._entries(header, 8 + len(text))
+
+    def read_ahead(self, names: Iterable[str]) -> None:
+        """Start on the large ones of these arrays, so that checksums and reads overlap."""
+        for name in names if _CAN_SHARE_A_FILE else ():
+            if self.entries[name].nbytes >= CHUNK_BYTES and name not in self._ahead:
+                # Memory that a short-lived thread allocates is fresh each time, and slow to touch.
+                data = _aligned_bytes(self.entries[name].nbytes)
+                self._ahead[name] = self._threads.submit(self._read, name, data)
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        self._ahead.clear()
+
+    def damaged(self, cause: str) -> DamagedError:
+        return DamagedError(f"cannot load {self.path}: {cause}")
+
+    @contextmanager
+    def parsing(self) -> Iterator[None]:
+        """A context for code that takes the header's structure on trust."""
+        try:
+            yield
+        except RecursionError:
+            raise self.damaged("its header is nested too deeply") from None
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            cause = f"{type(error).__name__}: {str(error)[:200]}"
+            raise self.damaged(f"its header is malformed ({cause})") from error
+
+    def _read_header(self) -> bytes:
+        start = self._file.read(9)
+        if len(start) < 9:
+            raise self.damaged(f"it is truncated to {len(start)} bytes")
+        if not start.endswith(b"{"):
+            raise self.damaged("it is damaged, or not a safetensors file (pickles are never read)")
+        length = int.from_bytes(start[:8], "little")
+        if length > MAX_HEADER_BYTES:
+            raise self.damaged(
+                f"its header claims {length:,} bytes, and the limit is {MAX_HEADER_BYTES:,}"
+            )
+        if 8 + length > self._size:
+            raise self.damaged("it is truncated within its header")
+        self._file.seek(8)
+        return self._file.read(length)
+
+    def _verify(self, text: bytes) -> dict[str, str]:
+        """Check the header, and give the arrays' checksums."""
+        claimed = self.fields.get("checksum", "")
+        intact = claimed == xxh3_64_hexdigest(text.replace(claimed.encode(), BLANK.encode(), 1))
+        version = int(self.fields["version"])
+        if version > VERSION:
+            raise (CheckpointError if intact else DamagedError)(
+                f"cannot load {self.path}: its format version {version} is newer than "
+                f"{VERSION}, the last that this xutils reads; upgrade xutils"
+            )
+        if not intact:
+            raise self.damaged("its header does not match its checksum")
+        return dict(json.loads(self.fields["arrays"]))
+
+    def _entries(self, header: dict[str, Any], data_start: int) -> dict[str, Entry]:
+        entries, end = {}, 0
+        for name, item in sorted(header.items(), key=lambda pair: pair[1]["data_offsets"]):
+            if item["dtype"] not in DTYPES:
+                raise self.damaged(f"the array {name!r} has the unknown dtype {item['dtype']!r}")
+            entry = Entry(DTYPES[item["dtype"]], tuple(item["shape"]), partial(self._take, name))
+            np.broadcast_to(np.zeros((), entry.dtype), entry.shape)  # refuses an impossible shape
+            self._starts[name] = data_start + end
+            if item["data_offsets"] != [end, end := end + entry.nbytes]:
+                raise self.damaged(f"the offsets of the array {name!r} do not fit its shape")
+            entries[name] = entry
+        if (expected := data_start + end) != self._size:
+            cause = "it is truncated" if self._size < expected else "bytes were added to it"
+            raise self.damaged(f"{cause}: it has {self._size:,} bytes, not {expected:,}")
+        return entries
+
+    def _take(self, name: str) -> np.ndarray[Any, Any]:
+        if name in self._ahead:
+            return self._ahead.pop(name).result()
+        return self._read(name, _aligned_bytes(self.entries[name].nbytes))
+
+    def _read(self, name: str, data: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        entry, checksum = self.entries[name], xxh3_64()
+        for offset in range(0, len(data), CHUNK_BYTES):
+            chunk = data[offset : offset + CHUNK_BYTES].data
+            if self._read_into(chunk, self._starts[name] + offset) != len(chunk):
+                raise self.damaged(f"it is truncated within the array {name!r}")
+            checksum.update(chunk)
+        if self._checksums is not None and self._checksums.get(name) != checksum.hexdigest():
+            raise self.damaged(f"the array {name!r} does not match its checksum")
+        return data.view(entry.dtype).reshape(entry.shape)
+
+    def _read_into(self, chunk: memoryview, position: int) -> int:
+        if _CAN_SHARE_A_FILE:
+            return os.preadv(self._file.fileno(), [chunk], position)
+        self._file.seek(position)
+        return self._file.readinto(chunk)
+
+
+def _aligned_bytes(count: int) -> np.ndarray[Any, Any]:
+    room = np.empty(count + _ALIGNMENT, np.uint8)
+    start = -room.ctypes.data % _ALIGNMENT
+    return room[start : start + count]
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[Reader]:
+    try:
+        with Path(path).open("rb") as file, closing(Reader(path, file)) as reader:
+            yield reader
+    except CheckpointError:
+        raise
+    except OSError as error:
+        kind = MissingError if isinstance(error, FileNotFoundError) else CheckpointError
+        raise kind(f"cannot load {path}: {error.strerror or error}") from error

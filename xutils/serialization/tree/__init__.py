@@ -1,0 +1,50 @@
+"""Trees and models, to and from one file."""
+
+from xutils.serialization.tree.decoding import Sharded, decode, decode_tree
+from xutils.serialization.tree.encoding import Draft
+from xutils.serialization.tree.files import load, save
+from xutils.serialization.tree.models import (
+    capture_init,
+    deserialize_model,
+    load_model,
+    save_model,
+    serialize_model,
+    swap_state,
+)
+from xutils.serialization.tree.restoring import materialize, restore, sharded_requests
+from xutils.serialization.tree.structure import (
+    CONTAINERS,
+    Accessors,
+    copy_state,
+    holder_of,
+    is_array,
+    node_of,
+    refill,
+    storage_of,
+)
+
+__all__ = [
+    "CONTAINERS",
+    "Accessors",
+    "Draft",
+    "Sharded",
+    "capture_init",
+    "copy_state",
+    "decode",
+    "decode_tree",
+    "deserialize_model",
+    "holder_of",
+    "is_array",
+    "load",
+    "load_model",
+    "materialize",
+    "node_of",
+    "refill",
+    "restore",
+    "save",
+    "save_model",
+    "serialize_model",
+    "sharded_requests",
+    "storage_of",
+    "swap_state",
+]

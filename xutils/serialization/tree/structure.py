@@ -1,0 +1,170 @@
+"""What a value in a tree is: a plain value, an array, a container, or an object with state."""
+
+import copy
+import dataclasses
+import random
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from xutils._util import KeyPath, map_plain
+from xutils._util import is_array as has_shape_and_dtype
+from xutils.backend import (
+    Array,
+    Holder,
+    Node,
+    ObjectStorage,
+    Placeholder,
+    Storage,
+    backend_for,
+    imported_adapters,
+    imported_backends,
+)
+from xutils.serialization.format import CheckpointError
+
+Answer = TypeVar("Answer")
+
+SCALARS = (type(None), bool, int, float, str)
+CONTAINERS = (dict, list, tuple)
+
+
+class Accessors(Holder):
+    """An object with a getter and a setter, as random number generators have."""
+
+    def __init__(self, get: Callable[[], Any], put: Callable[[Any], Any]) -> None:
+        self._get, self._put = get, put
+
+    def state(self) -> Any:
+        return self._get()
+
+    def load(self, state: Any) -> None:
+        self._put(state)
+
+
+def is_array(value: Any) -> bool:
+    """Unlike an array, a class or an NNX variable only passes on a shape and a dtype."""
+    return has_shape_and_dtype(value) and not isinstance(value, type) and node_of(value) is None
+
+
+def holder_of(value: Any) -> Holder | None:
+    if type(value) in SCALARS or type(value) in CONTAINERS or isinstance(value, type):
+        return None
+    if holder := _first_answer(lambda storage: storage.holder(value)):
+        return holder
+    if _has_methods(value, "state_dict", "load_state_dict"):
+        return Holder(value)
+    if _has_methods(value, "get_state", "set_state"):
+        return Accessors(value.get_state, value.set_state)
+    if value is random or isinstance(value, random.Random):
+        return Accessors(value.getstate, value.setstate)
+    return None
+
+
+def node_of(value: Any) -> Node | None:
+    """Any container other than a plain dict, list or tuple."""
+    if type(value) in SCALARS or type(value) in CONTAINERS or isinstance(value, type):
+        return None
+    if isinstance(value, dict):
+        return Node(dict(value), lambda new: refill(copy.copy(value), new), fixed=False)
+    if isinstance(value, (list, deque)):
+        return Node(list(value), lambda new: refill(copy.copy(value), new), fixed=False)
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        fields = dict(zip(value._fields, value, strict=True))
+        return Node(fields, lambda new: type(value)(**new))
+    if node := _first_answer(lambda storage: storage.node(value)):
+        return node
+    if dataclasses.is_dataclass(value) and not isinstance(value, Placeholder):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return Node(fields, lambda new: refill(copy.copy(value), new))
+    if isinstance(value, Mapping):
+        return Node(dict(value), type(value), fixed=False)
+    return None
+
+
+def refill(container: Any, content: Any) -> Any:
+    """Make a dict, set, list, deque or dataclass hold `content`, in place."""
+    if isinstance(container, (list, deque)):
+        container.clear()
+        container.extend(content)
+    elif isinstance(container, (dict, set)):
+        container.clear()
+        container.update(content)
+    else:
+        for name, value in content.items():
+            object.__setattr__(container, name, value)
+    return container
+
+
+def placeholder_of(value: Any) -> Placeholder | None:
+    if isinstance(value, Placeholder):
+        return value
+    return _first_answer(lambda storage: storage.placeholder(value))
+
+
+def filled(placeholder: Placeholder) -> Any:
+    """What `placeholder` stands for, or itself where its framework is not imported."""
+    try:
+        value = _first_answer(lambda storage: storage.fill(placeholder))
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise CheckpointError(f"cannot make the saved {placeholder}: {error!r}") from error
+    return placeholder if value is None else value
+
+
+def storage_of(array: Array) -> Storage:
+    return backend_for(array).storage
+
+
+def plain(tree: Any) -> Any:
+    """`tree` in plain containers alone, with each object replaced by its state."""
+
+    def lowered(value: Any) -> Any:
+        if holder := holder_of(value):
+            return plain(holder.state())
+        return plain(node.content) if (node := node_of(value)) else value
+
+    return map_plain(lowered, tree)
+
+
+def describe(keys: KeyPath) -> str:
+    return "/".join(map(str, keys)) or "the root"
+
+
+def copy_state(state: Any) -> Any:
+    """A copy of a state, or of a model's state, in the host's memory, which training leaves alone.
+
+    torch tensors stay tensors, JAX arrays become NumPy's, and tied weights stay tied.
+
+    >>> import numpy as np
+    >>> state = {"weight": np.zeros(2)}
+    >>> best = copy_state(state)
+    >>> state["weight"] += 1
+    >>> best
+    {'weight': array([0., 0.])}
+    """
+    copies: dict[object, tuple[Array, Array]] = {}
+
+    def copied(value: Any) -> Any:
+        if holder := holder_of(value):
+            return map_plain(copied, holder.state())
+        if node := node_of(value):
+            return node.rebuild(map_plain(copied, node.content))
+        if not is_array(value):
+            return copy.deepcopy(value)
+        storage = storage_of(value)
+        identity = storage.identity(value)
+        if identity not in copies:
+            copies[identity] = value, storage.host_copy(value)  # alive, it keeps its identity
+        return copies[identity][1]
+
+    return map_plain(copied, state)
+
+
+def _has_methods(value: Any, *names: str) -> bool:
+    return all(callable(getattr(value, name, None)) for name in names)
+
+
+def _first_answer(ask: Callable[[ObjectStorage], Answer | None]) -> Answer | None:
+    answers = map(
+        ask, [*imported_adapters(), *[backend.storage for backend in imported_backends()]]
+    )
+    return next((answer for answer in answers if answer is not None), None)
