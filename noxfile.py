@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import venv
 from pathlib import Path
 
 import nox
@@ -14,6 +15,11 @@ PROJECT = nox.project.load_toml("pyproject.toml")
 TEST_TOOLS = nox.project.dependency_groups(PROJECT, "test")
 TORCH = "torch==2.13.0"
 NEWEST_PYTHON = "3.13"
+PACKAGES_OF = {
+    "torch": ("torch", "functorch", "pytorch"),
+    "jax": ("jax", "flax", "optax", "orbax", "equinox"),
+}
+INSTALLED = set()
 TEST_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",  # the workers already fill the cores
     "PYTHONDONTWRITEBYTECODE": None,  # or each process that a test starts compiles its framework
@@ -22,46 +28,78 @@ TEST_ENVIRONMENT = {
 os.environ.setdefault("PIP_NO_COMPILE", "false")  # pip's spelling of --no-compile, which is quicker
 
 
-def run_tests(session, marks, *arguments):
-    options = ["-n", "auto", "--dist", "worksteal", "-q", "-m", marks, *arguments, *session.posargs]
-    session.run("pytest", *options, env=TEST_ENVIRONMENT)
+def run_tests(session, marks, python="python"):
+    options = ["-n", "auto", "--dist", "worksteal", "-q", "-m", marks, *session.posargs]
+    session.run(python, "-m", "pytest", *options, env=TEST_ENVIRONMENT, external=True)
 
 
-@nox.session
+def shared_python(session, without=()):
+    """The Python of one environment that has everything, or of a view of it that lacks frameworks.
+
+    A view links to the other packages, so it takes no time, and shares their bytecode.
+    """
+    whole = Path(".nox/shared").absolute()
+    if whole not in INSTALLED:
+        venv.create(whole, symlinks=True, with_pip=not whole.exists())
+        tools = nox.project.dependency_groups(PROJECT, "test", "lint")
+        install = ["-m", "pip", "install", TORCH, "pytorch-msssim", "-e", ".[all]", *tools]
+        session.run_install(whole / "bin/python", *install, external=True, silent=True)
+        INSTALLED.add(whole)
+    if not without:
+        return whole / "bin/python"
+    view = whole.with_name(f"without-{'-'.join(without)}")
+    venv.create(view, symlinks=True, clear=True)
+    (packages,) = whole.glob("lib/*/site-packages")
+    hidden = tuple(prefix for framework in without for prefix in PACKAGES_OF[framework])
+    for package in packages.iterdir():
+        if not package.name.startswith(hidden):
+            (view / package.relative_to(whole)).symlink_to(package)
+    return view / "bin/python"
+
+
+@nox.session(python=False)
 def lint(session):
-    """ruff on everything, and strict mypy on the source."""
-    session.install(TORCH, "-e", ".[all]", *nox.project.dependency_groups(PROJECT, "lint"))
-    session.run("ruff", "check")
-    session.run("ruff", "format", "--check")
-    session.run("mypy")
+    """ruff on everything; on the source, the walls between packages and strict mypy."""
+    tools = shared_python(session).parent
+    for tool, *arguments in (
+        ["ruff", "check"],
+        ["ruff", "format", "--check"],
+        ["lint-imports", "--no-logo"],
+        ["mypy"],
+    ):
+        session.run(tools / tool, *arguments)
 
 
-@nox.session
+@nox.session(python=False)
 def numpy(session):
     """What needs no framework, with none installed."""
-    session.install("-e", ".[examples]", *TEST_TOOLS)
-    run_tests(session, "not torch and not jax")
+    run_tests(
+        session, "not torch and not jax and not slow", shared_python(session, ["torch", "jax"])
+    )
 
 
-@nox.session
+@nox.session(python=False)
 def torch(session):
     """The torch tests, without JAX."""
-    session.install(TORCH, "-e", ".[torch,examples]", "pytorch-msssim", *TEST_TOOLS)
-    run_tests(session, "torch and not jax")
+    run_tests(session, "torch and not jax and not slow", shared_python(session, ["jax"]))
 
 
-@nox.session
+@nox.session(python=False)
 def jax(session):
     """The JAX tests, without torch."""
-    session.install("-e", ".[jax,orbax,examples]", "equinox", *TEST_TOOLS)
-    run_tests(session, "jax and not torch")
+    run_tests(session, "jax and not torch and not slow", shared_python(session, ["torch"]))
 
 
-@nox.session
+@nox.session(python=False)
 def interop(session):
-    """What needs both frameworks, the code in the docs included."""
-    session.install(TORCH, "-e", ".[all]", "mypy", *TEST_TOOLS)
-    run_tests(session, "torch and jax")
+    """What needs both frameworks."""
+    run_tests(session, "torch and jax and not slow", shared_python(session))
+
+
+@nox.session(python=False, default=False)
+def sweeps(session):
+    """The slow tests: every metric through every compiler, more processes, examples and docs."""
+    run_tests(session, "slow", shared_python(session))
 
 
 @nox.session(default=False)
@@ -82,8 +120,8 @@ def wheel(session, extra):
 @nox.session(python=NEWEST_PYTHON, default=False)
 def newest(session):
     """The newest Python, JAX, Flax and NumPy. Warnings are errors, as in every session."""
-    session.install("--upgrade", "-e", ".[jax,orbax,examples]", "equinox", *TEST_TOOLS)
-    run_tests(session, "not torch")
+    session.install("--upgrade", "-e", ".[jax,equinox,orbax,examples]", *TEST_TOOLS)
+    run_tests(session, "not torch and not slow")
 
 
 @nox.session(default=False)
@@ -98,7 +136,7 @@ def oldest(session):
     )
     bounds = [requirement.replace(">=", "==") for requirement in declared if ">=" in requirement]
     session.install("-e", ".[examples]", *bounds, *TEST_TOOLS)
-    run_tests(session, "not torch and not jax")
+    run_tests(session, "not torch and not jax and not slow")
 
 
 @nox.session(default=False)

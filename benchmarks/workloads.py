@@ -37,7 +37,7 @@ class Workload:
         def run() -> None:
             evaluator.update(self.pred, self.target)
             # torch waits for a whole device, as it does for its peers; JAX for given arrays.
-            ops.wait(self.pred if is_torch else evaluator._updater.store.fixed)
+            ops.wait(self.pred if is_torch else evaluator._updater.store.fixed)  # noqa: SLF001
 
         return Contender(name, run, lambda: np.squeeze([*evaluator.compute().values()]), goal)
 

@@ -2,6 +2,7 @@
 
 A test that needs a framework carries its mark (`torch`, `jax`, or both) and imports it inside the
 test, or sits in a file named `*_torch.py`, `*_jax.py` or `*_interop.py`, which marks it.
+The quick sessions leave out what is marked `slow`.
 """
 
 import os
@@ -47,11 +48,21 @@ def pytest_ignore_collect(collection_path):
     return True if needs_of(collection_path) - INSTALLED else None
 
 
+def is_long_sweep(item):
+    sweep = item.get_closest_marker("sweep")
+    if sweep is None or item.callspec.params["row"].stands_for_its_kind:
+        return False
+    parameters = item.callspec.params
+    return not sweep.args or parameters.get("lib", parameters.get("backend")) in sweep.args
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         for name in needs_of(item.path):
             item.add_marker(name)
+        if is_long_sweep(item):
+            item.add_marker("slow")
         for name in FRAMEWORKS - INSTALLED:
             if item.get_closest_marker(name):
                 item.add_marker(pytest.mark.skip(reason=f"{name} is not installed"))

@@ -12,6 +12,7 @@ import pytest
 from xutils.backend import arrays_for
 
 ROOT = Path(__file__).parent.parent
+TORCH_COMPILERS = ("torch-dynamo", "torch-inductor")
 
 
 def environment(**variables):
@@ -55,11 +56,12 @@ class Library:
 
     @contextlib.contextmanager
     def active(self):
-        if self.backend != "jax":
-            yield self
-            return
-        jax = importlib.import_module("jax")
-        with jax.enable_x64(self.has_float64):
+        with contextlib.ExitStack() as settings:
+            if self.backend == "jax":
+                settings.enter_context(importlib.import_module("jax").enable_x64(self.has_float64))
+            if self.name == "torch-dynamo":  # traces and guards, but generates no C++
+                compiler = importlib.import_module("torch").compiler
+                settings.enter_context(compiler.set_stance(force_backend="eager"))
             yield self
 
 
@@ -69,8 +71,12 @@ def to_numpy(array):
 
 def params(*names):
     """Parameters for those libraries, marked with the framework that each needs."""
-    marks = {"torch": pytest.mark.torch, "jax": pytest.mark.jax, "jax-x64": pytest.mark.jax}
-    return [pytest.param(name, marks=marks.get(name, ()), id=name) for name in names]
+    marks = {"torch": [pytest.mark.torch], "jax": [pytest.mark.jax]}
+    slow = {"torch-inductor": [pytest.mark.slow]}
+    return [
+        pytest.param(name, marks=marks.get(Library(name).backend, []) + slow.get(name, []), id=name)
+        for name in names
+    ]
 
 
 @contextlib.contextmanager
@@ -87,3 +93,8 @@ def compiled_steps():
         yield names
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def sizes(*counts):
+    """Numbers of processes as parameters. The quick sessions start only the jobs of two."""
+    return [pytest.param(count, marks=[pytest.mark.slow] * (count != 2)) for count in counts]

@@ -21,6 +21,7 @@ def code_of(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.torch
 @pytest.mark.jax
 @pytest.mark.parametrize(

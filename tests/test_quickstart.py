@@ -4,9 +4,12 @@ import re
 import subprocess
 import sys
 
-from tests.libraries import ROOT, environment
+import pytest
+
+from tests.libraries import ROOT, environment, params
 
 
+@pytest.mark.parametrize("framework", params("torch-inductor", "jax"), indirect=True)
 def test_the_quickstart_agrees_with_scikit_learn(framework):
     command = [sys.executable, ROOT / "examples/quickstart.py"]
     printed = subprocess.run(

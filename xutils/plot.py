@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from xutils._util import flat_items, require
+from xutils._util import args_from, flat_items, require
 from xutils.backend import Array, to_numpy
 
 if TYPE_CHECKING:
@@ -29,7 +29,17 @@ def confusion_matrix(
     normalize: bool = False,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """The result of `ConfusionMatrix`, with `normalize` as shares of each true class."""
+    """Plot a confusion matrix.
+
+    Args:
+        matrix: The result of `ConfusionMatrix`.
+        class_names: A label for each class.
+        normalize: Whether to show shares of each true class.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+    """
     counts = _on_host(matrix)
     if counts.ndim != 2 or counts.shape[0] != counts.shape[1]:
         raise ValueError(
@@ -75,9 +85,16 @@ def precision_recall_curve(
     class_names: Sequence[str] | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """The curves of `PrecisionRecallCurve`, from its result or from a `Report`.
+    """Plot the curves of `PrecisionRecallCurve`.
 
-    `name` is the metric's name in the report, needed only if that holds several such metrics.
+    Args:
+        result: The metric's result, or a `Report` that has it.
+        name: The metric's name in the report, needed only if that holds several such metrics.
+        class_names: A label for each class.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
     """
     curves = _labelled(_curves(result, name, "recall", "precision"), class_names)
     ax = _unit_square(ax, "recall", "precision")
@@ -86,6 +103,7 @@ def precision_recall_curve(
     return _with_legend(ax)
 
 
+@args_from(precision_recall_curve)
 def roc_curve(
     result: Mapping[str, Any],
     name: str | None = None,
@@ -93,7 +111,11 @@ def roc_curve(
     class_names: Sequence[str] | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """The curves of `ROCCurve`. Arguments are those of `precision_recall_curve`."""
+    """Plot the curves of `ROCCurve`.
+
+    Returns:
+        The axes.
+    """
     curves = _labelled(_curves(result, name, "fpr", "tpr"), class_names)
     ax = _unit_square(ax, "false positive rate", "true positive rate", diagonal=True)
     for label, (fpr, tpr) in curves.items():
@@ -101,10 +123,15 @@ def roc_curve(
     return _with_legend(ax)
 
 
+@args_from(precision_recall_curve)
 def reliability_diagram(
     result: Mapping[str, Any], name: str | None = None, *, ax: "Axes | None" = None
 ) -> "Axes":
-    """Accuracy against confidence from `ReliabilityCurve`, over each bin's share of the samples."""
+    """Plot accuracy against confidence from `ReliabilityCurve`, over each bin's share of samples.
+
+    Returns:
+        The axes.
+    """
     curves = _curves(result, name, "confidence", "accuracy", "share")
     ax = _unit_square(ax, "confidence", "accuracy", diagonal=True)
     for label, (confidence, accuracy, share) in curves.items():
@@ -122,9 +149,16 @@ def reliability_diagram(
 def history(
     entries: Iterable[Mapping[str, Any]], *names: str, x: str = "step", ax: "Axes | None" = None
 ) -> "Axes":
-    """The values under `names` in a run's history, such as `RunFolder.history()`.
+    """Plot a run's history.
 
-    Without names, every number is plotted. An entry that lacks `x` stands at its index.
+    Args:
+        entries: Dicts of values, as `RunFolder.history()` gives them.
+        *names: The values to plot; by default every number.
+        x: The key of the horizontal axis. An entry that lacks it stands at its index.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
     """
     entries = list(entries)
     numeric = {

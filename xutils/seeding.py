@@ -23,9 +23,12 @@ def set_seed(
 ) -> None:
     """Seed the global generators of Python, NumPy and, on all its devices, torch.
 
-    `backends` names the frameworks to cover, by default those installed. `deterministic` also
-    has them prefer algorithms that give the same bits in every run. JAX has no global generator:
-    take its keys from `generator`.
+    JAX has no global generator: take its keys from `generator`.
+
+    Args:
+        seed: An integer from 0 to 2**32 - 1.
+        deterministic: Whether to prefer algorithms that give the same bits in every run.
+        backends: The frameworks to cover; by default those installed.
 
     >>> set_seed(0, backends=["numpy"])
     >>> np.random.randint(100)
@@ -46,10 +49,15 @@ def set_seed(
 
 
 def generator(seed: int, *names: str | int, like: str | Array) -> Any:
-    """The random stream that `names` select: a NumPy or torch `Generator`, or a JAX key.
+    """A named random stream: the same in every process and run, and independent of every other.
 
-    `like` is a backend's name or an array. The stream depends on the seed and the names alone,
-    so it is the same in every process and run, and independent of every other.
+    Args:
+        seed: An integer.
+        *names: Strings and integers that select the stream.
+        like: A backend's name, or an array.
+
+    Returns:
+        A NumPy or torch `Generator`, or a JAX key.
 
     >>> generator(0, "shuffle", 3, like="numpy").permutation(5)
     array([2, 0, 1, 3, 4])
@@ -69,8 +77,10 @@ def generator(seed: int, *names: str | int, like: str | Array) -> Any:
 def get_state() -> dict[str, Any]:
     """The state of the global generators of Python, NumPy and, if it is imported, torch.
 
-    It is a tree that `save` takes. To have a `Checkpointer` keep it, make this module one of the
-    run's parts.
+    To have a `Checkpointer` keep it, make this module one of the run's parts.
+
+    Returns:
+        A tree that `save` takes.
 
     >>> state, first = get_state(), np.random.rand()
     >>> set_state(state)
@@ -86,7 +96,11 @@ def get_state() -> dict[str, Any]:
 
 
 def set_state(state: Mapping[str, Any]) -> None:
-    """Put back what `get_state` gave. The part of a framework that is not installed is skipped."""
+    """Put the global generators back.
+
+    Args:
+        state: What `get_state` gave. The part of a framework that is not installed is skipped.
+    """
     if not isinstance(state, Mapping) or not {"python", "numpy"} <= state.keys():
         raise ValueError("set_state takes what get_state gave: a dict with 'python' and 'numpy'")
     state = tree_map(lambda x: to_numpy(x) if is_array(x) else x, state)
@@ -98,14 +112,22 @@ def set_state(state: Mapping[str, Any]) -> None:
 
 
 def seed_worker(worker_id: int) -> None:
-    """A torch DataLoader's `worker_init_fn`: a new NumPy stream for each worker and epoch."""
+    """A torch DataLoader's `worker_init_fn`: a new NumPy stream for each worker and epoch.
+
+    Args:
+        worker_id: The worker's number, which the loader passes.
+    """
     # The loader draws one seed an epoch, and gives each worker that seed plus its id.
     epoch_seed = (backend_for("torch").random.initial_seed() - worker_id) % 2**64
     np.random.seed(np.random.SeedSequence([worker_id, epoch_seed]).generate_state(4))
 
 
 def fixed_seed_worker(worker_id: int) -> None:
-    """A `worker_init_fn` for validation: each worker has its own NumPy stream, every epoch."""
+    """A `worker_init_fn` for validation: each worker has its own NumPy stream, every epoch.
+
+    Args:
+        worker_id: The worker's number, which the loader passes.
+    """
     seed = 2 ** (17 + worker_id)
     np.random.seed(seed if seed < 2**32 else np.random.SeedSequence(seed).generate_state(4))
 

@@ -2,11 +2,13 @@ import re
 import subprocess
 import sys
 
+import pytest
 from PIL import Image
 
 from tests.libraries import ROOT, environment
 
 
+@pytest.mark.slow
 def test_a_short_training_beats_bicubic_and_saves_the_picture(framework, tmp_path):
     name = {"torch": "torch", "jax": "flax"}[framework.name]
     script = ROOT / "examples" / "liif.py"

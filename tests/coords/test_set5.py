@@ -11,7 +11,9 @@ from tests.libraries import to_numpy
 from xutils import metrics as M
 from xutils.coords import resize
 
-pytestmark = pytest.mark.parametrize("scale", [2, 3, 4])
+pytestmark = pytest.mark.parametrize(
+    "scale", [pytest.param(scale, marks=pytest.mark.slow) for scale in (2, 3)] + [4]
+)
 
 PAPERS_ROW = {2: ("33.66", "0.9299"), 3: ("30.39", "0.8682"), 4: ("28.42", "0.8104")}
 IMAGES = ["001", "002", "003", "004", "005"]
@@ -28,6 +30,7 @@ def read(data, backend, scale):
     return read
 
 
+@pytest.mark.slow
 def test_the_papers_row_to_its_last_digit(read, scale):
     options = {"data_range": 255, "channel_axis": -1}
     scoring = {**options, **M.benchmark_options("set5", scale), "quantize": True}

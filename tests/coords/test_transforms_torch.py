@@ -52,6 +52,7 @@ def test_gradients_agree_with_finite_differences(tensor):
     assert torch.autograd.gradcheck(lambda images: resize(images, (2, 7)), (images,))
 
 
+@pytest.mark.slow
 def test_compiles_as_one_graph_with_gradients(tensor):
     inputs = tensor(noise(2, 3, 8, 7)), tensor(queries(2, 9))
     compiled = torch.compile(every_function, fullgraph=True, dynamic=False)

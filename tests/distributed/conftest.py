@@ -6,7 +6,7 @@ import importlib
 import pytest
 
 from tests.distributed import jobs
-from tests.libraries import params
+from tests.libraries import params, sizes
 
 MODULES = {
     "torch": ["collectives", "syncing", "groups_torch", "checkpoints"],
@@ -34,7 +34,7 @@ def engine(request):
     return request.param
 
 
-@pytest.fixture(params=[1, 2, 3])
+@pytest.fixture(params=sizes(1, 2, 3))
 def job(request, job_of, engine):
     return job_of(engine, request.param)
 

@@ -36,6 +36,7 @@ def test_replicated_state_is_written_once_and_nothing_old_stays(pair, name):
         assert "model.weight" not in file.keys()  # noqa: SIM118
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 3])
 def test_on_another_number_of_processes_every_sample_still_counts_once(job_of, engine, size):
     for rank, (step, contents, warned) in enumerate(job_of(engine, size)[programs.resizing]):
@@ -116,6 +117,7 @@ def test_a_single_file_cannot_hold_sharded_state(pair):
         load(pair.folder / "sharded/step-00000001/state.safetensors")
 
 
+@pytest.mark.slow
 def test_when_a_process_dies_the_other_fails_and_the_last_checkpoint_restores(engine, tmp_path):
     job = jobs.run(engine, 2, [programs.dying], tmp_path / "job", timeout=10)
     assert job.codes[1] == -signal.SIGKILL

@@ -25,6 +25,7 @@ def epochs_of(command, env):
 
 
 # torchrun is part of torch, so starting JAX with it takes both.
+@pytest.mark.slow
 @pytest.mark.torch
 @pytest.mark.parametrize("backend", params("torch", "jax"))
 def test_two_processes_train_as_one_does_and_hand_over_to_it(backend, tmp_path):

@@ -3,8 +3,10 @@
 import pytest
 
 from tests.distributed.programs import groups_torch as programs
+from tests.libraries import sizes
 
 
+@pytest.mark.slow
 def test_a_subgroup_leaves_the_other_processes_out(job_of):
     outside, *members = job_of("torch", 3)[programs.subgroups]
     assert outside["outsider"].matches(ValueError, "that this process belongs to")
@@ -20,14 +22,19 @@ def test_a_subgroup_leaves_the_other_processes_out(job_of):
         }
 
 
+@pytest.mark.slow
 def test_a_process_that_never_calls_is_an_error_after_the_timeout(job_of):
     (outcome,) = job_of("torch", 3).result(programs.silence, 0)
     assert outcome.matches(RuntimeError, "barrier failed on process 0", "in time", "Timed out")
 
 
-@pytest.mark.parametrize("size", [1, 2, 3])
+@pytest.mark.parametrize("size", sizes(1, 2, 3))
 def test_a_shard_in_a_data_loader_gives_each_sample_once_and_in_order(job_of, size):
     for under_ddp_and_fsdp in job_of("torch", size)[programs.data_loader]:
         for report in under_ddp_and_fsdp:
             assert report["mae"] == 5
             assert report["each"].tolist() == list(range(11))
+
+
+def test_a_compiled_sharded_model_takes_last_batches_of_8_and_7(job_of):
+    assert job_of("torch", 2)[programs.uneven_last_batches] == [{"sum": 31}] * 2

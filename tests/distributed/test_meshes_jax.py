@@ -6,6 +6,7 @@ import pytest
 from sklearn import metrics as sk
 
 from tests.distributed.programs import meshes_jax as programs
+from tests.libraries import sizes
 from tests.metrics.every_metric import EACH_KIND, assert_reports
 from tests.metrics.helpers import assert_same
 from tests.metrics.table import TABLE
@@ -13,7 +14,7 @@ from xutils import distributed
 from xutils import metrics as M
 
 
-@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("size", sizes(1, 2))
 @pytest.mark.parametrize("kind", programs.AXIS_TYPES)
 def test_sharded_batches_count_once_and_compile_once(job_of, size, kind, subtests):
     outcomes = [each[kind] for each in job_of("jax", size)[programs.on_a_mesh]]
@@ -84,7 +85,7 @@ def test_mixing_up_global_and_own_arrays_is_an_error(job_of):
         assert outcomes["reducing"].matches(ValueError, "already spans the processes")
 
 
-@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("size", sizes(1, 2))
 def test_sync_inside_shard_map(job_of, size, subtests):
     each = job_of("jax", size)[programs.along_an_axis]
     for row in TABLE if size == 1 else EACH_KIND:
@@ -99,6 +100,7 @@ def test_sync_inside_pmap_loses_no_bit(job_of):
         np.testing.assert_equal(results, expected)
 
 
+@pytest.mark.slow
 def test_sync_along_one_or_both_axes_of_a_mesh(job_of):
     for both, by_row, samples in job_of("jax", 3)[programs.two_axes]:
         assert (both, by_row.tolist(), samples.tolist()) == (15, [1, 5, 9], [0, 1, 2, 3, 4, 5])

@@ -49,6 +49,7 @@ def test_wide_sums_lose_no_bit(pair):
     assert pair[programs.wide_sums] == [{"sum": 2**40 + 3.125}] * 2
 
 
+@pytest.mark.slow
 def test_a_process_with_no_batch_learns_the_keys_of_a_loss(job_of, engine):
     expected = {"loss/kl": 3.0, "loss/ce": 4.0, "each/kl": [1, 2, 6, 3], "each/ce": [4, 4]}
     for report in job_of(engine, 3)[programs.found_keys]:

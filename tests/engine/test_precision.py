@@ -39,6 +39,7 @@ def test_uneven_batches(lib):
     assert stream(lib, M.Mean(), {"values": [1.0, 1.0, 1.0]}, {"values": [0.0]}) == 0.75
 
 
+@pytest.mark.slow
 def test_200_000_float32_batches_do_not_drift(backend):
     mean = repeated(backend, M.Mean(), np.full(256, 0.1, np.float32), 200_000)
     assert mean == pytest.approx(float(np.float32(0.1)), rel=1e-10)
@@ -48,6 +49,7 @@ def test_bfloat16_batches_do_not_stall(backend):
     assert repeated(backend, M.Mean(), np.ones(1, ml_dtypes.bfloat16), 1000) == 1
 
 
+@pytest.mark.slow
 def test_counts_pass_2_to_the_31(backend):
     assert repeated(backend, M.Mean(), np.ones(2**20, np.float32), 3000) == 1
 

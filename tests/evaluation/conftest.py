@@ -1,7 +1,10 @@
 import pytest
 
-from tests.libraries import compiled_steps
+from tests.conftest import library_fixture
+from tests.libraries import TORCH_COMPILERS, compiled_steps
 from xutils.backend.compiler import _slot
+
+framework = library_fixture(*TORCH_COMPILERS, "jax")
 
 
 @pytest.fixture

@@ -7,10 +7,11 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import xutils as xu
+from tests.libraries import TORCH_COMPILERS, params
 from xutils import metrics as M
 
 METRICS = {"ce": M.CrossEntropy()}
-pytestmark = pytest.mark.parametrize("framework", ["torch"], indirect=True)
+pytestmark = pytest.mark.parametrize("framework", params(*TORCH_COMPILERS), indirect=True)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import xutils as xu
-from tests.libraries import environment, params
+from tests.libraries import TORCH_COMPILERS, environment, params
 from xutils import metrics as M
 
 BATCHES = [(np.ones(2), np.zeros(2))]
@@ -208,7 +208,7 @@ def test_a_callback_is_the_present_one(framework):
         assert error_of(model, framework) == scale
 
 
-@pytest.mark.parametrize("framework", params("torch"), indirect=True)
+@pytest.mark.parametrize("framework", params(*TORCH_COMPILERS), indirect=True)
 def test_a_hook_that_comes_or_goes_is_seen(framework):
     from torch import nn
 

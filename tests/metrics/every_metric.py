@@ -5,11 +5,7 @@ import numpy as np
 from tests.metrics.helpers import assert_same, flat
 from tests.metrics.table import TABLE
 
-EACH_KIND = [
-    row
-    for row in TABLE
-    if row.name in ("sum", "max", "std", "f1", "auroc", "average_precision-capacity", "per_sample")
-]
+EACH_KIND = [row for row in TABLE if row.stands_for_its_kind]
 
 
 def metrics_of(rows):

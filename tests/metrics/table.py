@@ -58,6 +58,12 @@ class Row:
     ordered: bool = False
     """Whether the result lists the samples, in their order and without repeats."""
 
+    @property
+    def stands_for_its_kind(self):
+        """Whether it is one of a few rows that have every kind of state between them."""
+        kinds = ("sum", "max", "std", "f1", "auroc", "average_precision-capacity", "per_sample")
+        return self.name in kinds
+
     def inputs(self):
         rng = np.random.default_rng(zlib.crc32(self.make.__name__.encode()))
         return self.make(rng, self.samples)

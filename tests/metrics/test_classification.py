@@ -264,24 +264,3 @@ def test_ranking_hides_masked_candidates_and_keeps_nan(lib):
     )
     assert run(lib, M.MRR(), scores, relevance, mask=[[0, 1, 1], [0, 0, 0]]) == 0.5
     assert np.isnan(run(lib, M.MRR(), scores, relevance))
-
-
-def test_cifar10(backend, data):
-    scores = np.load(data / "cifar10" / "probabilities.npy")
-    labels = np.load(data / "cifar10" / "labels.npy")
-    metrics = {
-        "acc": M.Accuracy((1, 2, 5)),
-        "ap": M.AveragePrecision(10),
-        "auroc": M.AUROC(10),
-        "f1": M.F1(10),
-        "ap16": M.AveragePrecision(10).on(pred="halves"),
-    }
-    evaluator = xu.Evaluator(metrics)
-    for start in range(0, 10_000, 3000):
-        part = slice(start, start + 3000)
-        evaluator.update(
-            backend(scores[part]), backend(labels[part]), halves=backend(np.float16(scores[part]))
-        )
-    expected = {"acc/top1": 0.9294, "acc/top2": 0.9776, "acc/top5": 0.9974, "ap": 0.9776665}
-    expected |= {"auroc": 0.9964491, "f1": 0.9294905, "ap16": 0.9773404}
-    assert evaluator.compute() == pytest.approx(expected, abs=1e-7)

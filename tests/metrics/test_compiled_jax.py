@@ -17,6 +17,7 @@ def distinct_points(curve):
     return {key: values[first] for key, values in curve.items()}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
 def test_update_and_compute_run_under_jit_vmap_and_scan_with_one_trace(row):
     inputs = take(row.inputs(), slice(row.samples // 3 * 3))

@@ -22,6 +22,7 @@ def tensors(inputs, device="cpu"):
     return {name: torch.tensor(array, device=device) for name, array in inputs.items()}
 
 
+@pytest.mark.sweep
 @every_metric
 def test_update_is_one_graph_compiled_once(row):
     inputs, metric = row.inputs(), bounded(row.metric, row.samples)
@@ -68,6 +69,7 @@ def test_autocast_and_autograd_leave_no_trace(row):
     assert_same(row.metric.compute(state), row.expected(row.inputs()))
 
 
+@pytest.mark.slow
 def test_each_kind_of_state_and_primitive_is_right_through_the_real_compiler():
     names = ["accuracy", "iou", "average_precision-capacity", "auroc", "pearson", "si_snr", "max"]
     rows = [row for row in TABLE if row.name in (*names, "calibration_error", "grouped", "ndcg")]

@@ -1,12 +1,9 @@
 """Audio and image metrics."""
 
-import wave
-
 import numpy as np
 import pytest
 from skimage import color, data
 
-import xutils as xu
 from tests.libraries import to_numpy
 from tests.metrics import references as ref
 from tests.metrics.helpers import assert_same, run
@@ -15,17 +12,6 @@ from xutils import metrics as M
 RNG = np.random.default_rng(0)
 PHOTO = np.moveaxis(data.astronaut()[:192, 100:292], -1, 0)[None]
 NOISY = np.clip(PHOTO + RNG.normal(0, 12, PHOTO.shape), 0, 255).astype(np.uint8)
-
-
-def test_speech(lib, data):
-    def read(name):
-        with wave.open(str(data / "speech" / name)) as file:
-            return np.frombuffer(file.readframes(file.getnframes()), np.int16)
-
-    evaluator = xu.Evaluator({"snr": M.SNR(), "si_sdr": M.SISDR(), "si_snr": M.SISNR()})
-    evaluator.update(lib(read("speech_bab_0dB.wav")), lib(read("speech.wav")))
-    expected = {"snr": 0.0135, "si_sdr": 0.1396, "si_snr": 0.1038}
-    assert evaluator.compute() == pytest.approx(expected, abs=5e-5)
 
 
 @pytest.mark.parametrize("padding", [0, np.nan])

@@ -41,6 +41,7 @@ def result_of(lib, row, inputs):
     return metric.compute(update(lib, metric, metric.init(lib(0.0)), on(lib, inputs)))
 
 
+@pytest.mark.sweep("jax-x64")
 def test_equals_the_reference_and_changes_no_argument(lib, row):
     metric, inputs = metric_for(lib, row), row.inputs()
     state, batch = metric.init(lib(0.0)), on(lib, inputs)
@@ -53,6 +54,7 @@ def test_equals_the_reference_and_changes_no_argument(lib, row):
     np.testing.assert_equal({key: to_numpy(array) for key, array in batch.items()}, inputs)
 
 
+@pytest.mark.sweep("jax", "jax-x64")
 def test_any_split_and_any_order_of_merging_agree(lib, row):
     metric, inputs, size = metric_for(lib, row), row.inputs(), row.samples
     expected = row.expected(inputs)
@@ -85,6 +87,7 @@ def test_any_split_and_any_order_of_merging_agree(lib, row):
     check()
 
 
+@pytest.mark.sweep("jax", "jax-x64")
 def test_masking_equals_leaving_out_and_weights_equal_repeating(lib, row):
     inputs, index = row.inputs(), np.arange(row.samples)
     kept, weights = index % 5 != 1, (index + 1) % 4
@@ -98,6 +101,7 @@ def test_masking_equals_leaving_out_and_weights_equal_repeating(lib, row):
     assert_same(result, row.expected(take(inputs, np.repeat(index, repeats))))
 
 
+@pytest.mark.sweep("jax", "jax-x64")
 @pytest.mark.parametrize(
     ("floats", "integers"),
     [(np.float16, np.uint16), (ml_dtypes.bfloat16, np.uint32)],
@@ -119,6 +123,7 @@ def test_no_samples_give_no_number(backend, row):
             assert np.isnan(to_numpy(value)).all(), key
 
 
+@pytest.mark.sweep("jax")
 def test_an_evaluator_resumes_from_its_saved_state_on_the_host(backend, row):
     inputs, metrics = row.inputs(), {"": row.metric}
     kept = np.arange(row.samples) < 4

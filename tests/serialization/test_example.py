@@ -1,10 +1,13 @@
 import sys
 
+import pytest
+
 from tests.libraries import ROOT
 from tests.serialization.helpers import run
 from xutils.serialization import load
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_bit_for_bit(tmp_path, framework):
     options = ["--backend", framework.backend, "--folder", tmp_path]
     output = run([sys.executable, ROOT / "examples" / "resume.py", *options]).stdout

@@ -153,3 +153,11 @@ def test_clearing_empties_the_folder_but_never_the_working_one(tmp_path, monkeyp
         RunFolder(".", clear=True)
     assert RunFolder("run").history() == [{"step": 1}]
     assert RunFolder("run", clear=True).history() == []
+
+
+def test_zeros_in_place_of_the_first_entry_lose_no_other(tmp_path):
+    (tmp_path / "history.jsonl").write_bytes(bytes(25))
+    run = RunFolder(tmp_path)
+    run.record({"loss": 0.5}, 2)
+    with pytest.warns(UserWarning, match="line 1: skipped"):
+        assert run.history() == [{"step": 2, "loss": 0.5}]

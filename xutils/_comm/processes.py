@@ -10,10 +10,13 @@ _timeout = 600.0
 
 
 def init(backend: str, *, timeout: float = 600) -> None:
-    """Connect the processes that a launcher such as torchrun started, through "torch" or "jax".
+    """Connect the processes that a launcher such as torchrun started.
 
-    It does nothing in a single process, or if they are connected already. `timeout` is how many
-    seconds to wait for a process that does not answer.
+    It does nothing in a single process, or if they are connected already.
+
+    Args:
+        backend: "torch" or "jax".
+        timeout: How many seconds to wait for a process that does not answer.
     """
     if not isinstance(backend, str):
         raise ValueError(f"backend must be 'torch' or 'jax', got {type(backend).__name__}")
@@ -26,17 +29,37 @@ def init(backend: str, *, timeout: float = 600) -> None:
 
 
 def rank(*, group: Any = None) -> int:
-    """This process's number, from 0. Before `init` it is the launcher's `RANK`."""
+    """Which process this is.
+
+    Args:
+        group: A torch subgroup, in place of all processes.
+
+    Returns:
+        Its number, from 0. Before `init` it is the launcher's `RANK`.
+    """
     return locate(group)[1]
 
 
 def world_size(*, group: Any = None) -> int:
-    """The number of processes. Before `init` it is the launcher's `WORLD_SIZE`."""
+    """How many processes there are.
+
+    Args:
+        group: A torch subgroup, in place of all processes.
+
+    Returns:
+        Their number. Before `init` it is the launcher's `WORLD_SIZE`.
+    """
     return locate(group)[2]
 
 
 def is_main(*, group: Any = None) -> bool:
-    """Whether this is process 0, the one that should print and write.
+    """Whether this process is the one that should print and write.
+
+    Args:
+        group: A torch subgroup, in place of all processes.
+
+    Returns:
+        True on process 0.
 
     >>> rank(), world_size(), is_main()
     (0, 1, True)

@@ -5,7 +5,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from xutils._util import is_array
@@ -37,6 +36,8 @@ def to_bytes(tree: Any) -> Buffer:
 
 def from_bytes(buffer: Buffer, *, native: bool = False) -> Any:
     """Arrays are views of `buffer`, or with `native`, on the backend that they were sent from."""
+    import ml_dtypes  # slow to import
+
     offset = 8 + int.from_bytes(buffer[:8].tobytes())
 
     def fill(node: Any) -> Any:

@@ -10,7 +10,7 @@ from xutils._engine.collection import (
     is_list_of_values,
     row_counts,
 )
-from xutils._engine.describe import describe
+from xutils._engine.description import describe
 from xutils._engine.inputs import Inputs, inputs_of, is_numeric, parameters_of, to_backend
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.moments import Moments, Spread
@@ -23,7 +23,14 @@ from xutils._engine.sample_mean import SampleMean, by_suffix, fields_by_key, res
 from xutils._engine.schema import ByMetric, Fields
 from xutils._engine.sharing import shared
 from xutils._engine.stage import Advance, Stage
-from xutils._engine.sync import ByReplicas, counts_here, merge_each, replicas_of, sync, sync_saved
+from xutils._engine.syncing import (
+    ByReplicas,
+    counts_here,
+    merge_each,
+    replicas_of,
+    sync,
+    sync_saved,
+)
 
 __all__ = [
     "TINY",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from xutils._engine.describe import describe
+from xutils._engine.description import describe
 from xutils._engine.inputs import Inputs
 from xutils._engine.plan import Plan, arrays_of, for_each, plan_of
 from xutils._engine.schema import Fields, State, pack

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from xutils import distributed
-from xutils._util import is_array
+from xutils._util import args_from, is_array
 from xutils.backend import to_numpy
 
 Class = TypeVar("Class", bound=type)
@@ -24,16 +24,34 @@ class Averager:
         self.n = 0.0
 
     def add(self, v: Any, n: float = 1.0) -> None:
+        """Add a value.
+
+        Args:
+            v: A number or an array.
+            n: Its weight.
+        """
         if n := _on_host(n):
             self.v = (self.v * self.n + _on_host(v) * n) / (self.n + n)
             self.n += n
 
     def item(self) -> Any:
+        """Read the mean.
+
+        Returns:
+            A float, or a NumPy array if arrays were added.
+        """
         return self.v
 
 
 class AverageMetric:
-    """The average, by batch size, of what a subclass's `gather_metrics` gives for each batch."""
+    """The average, by batch size, of what a subclass's `gather_metrics` gives for each batch.
+
+    Args:
+        opts: The program's options, kept as `opts`.
+        is_distributed: Whether each update adds the values of all processes.
+        pred: The key to take from a prediction that is a dict.
+        target: The key to take from a target that is a dict.
+    """
 
     def __init__(
         self,
@@ -49,7 +67,16 @@ class AverageMetric:
         self.reset()
 
     def gather_metrics(self, prediction: Any, target: Any, extras: dict[str, Any]) -> Any:
-        """The batch's value: a number, an array of one element, or a dict of them."""
+        """Measure one batch.
+
+        Args:
+            prediction: The model's output.
+            target: The truth.
+            extras: Further values, such as the loss.
+
+        Returns:
+            A number, an array of one element, or a dict of them.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define gather_metrics")
 
     def reset(self) -> None:
@@ -63,6 +90,14 @@ class AverageMetric:
         extras: dict[str, Any] | None = None,
         batch_size: int = 1,
     ) -> None:
+        """Add a batch.
+
+        Args:
+            prediction: The model's output.
+            target: The truth.
+            extras: Further values, such as the loss.
+            batch_size: The batch's weight.
+        """
         prediction = _pick(prediction, self._pred_key, "pred")
         target = _pick(target, self._target_key, "target")
         result = self.gather_metrics(prediction, target, {} if extras is None else extras)
@@ -75,7 +110,11 @@ class AverageMetric:
             self._averages[key].add(value, weight)
 
     def compute(self) -> float | dict[Any, float]:
-        """A float, a dict of floats, or {} before the first batch."""
+        """Read the average.
+
+        Returns:
+            A float, a dict of floats, or {} before the first batch.
+        """
         named = {key: average for key, average in self._averages.items() if average.n}
         plain = named.pop(None, Averager())
         if not named:
@@ -107,6 +146,7 @@ class Registry(dict[str, Any]):
 METRICS_REGISTRY = Registry()
 
 
+@args_from(AverageMetric)
 @METRICS_REGISTRY.register(name="loss")
 class LossMetric(AverageMetric):
     """The average of `extras["loss"]`."""
@@ -115,6 +155,7 @@ class LossMetric(AverageMetric):
         return _extra(extras, "loss")
 
 
+@args_from(AverageMetric)
 @METRICS_REGISTRY.register(name="grad_norm")
 class GradNormMetric(AverageMetric):
     """The average of `extras["grad_norm"]`. Strings in a dict are dropped."""

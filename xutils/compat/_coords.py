@@ -13,7 +13,17 @@ def make_coord(
     *,
     like: Array | str | None = None,
 ) -> Array:
-    """The cell centres of a grid. Without `like`: torch if imported, else JAX, else NumPy."""
+    """The cell centres of a grid.
+
+    Args:
+        shape: The cells along each axis.
+        ranges: A (start, end) for each axis, -1 to 1 by default.
+        flatten: Whether to give one row a cell.
+        like: A backend's name or an array. By default torch if imported, else JAX, else NumPy.
+
+    Returns:
+        The coordinates.
+    """
     if like is None:
         numpy, *frameworks = imported_backends()
         like = next(iter(frameworks), numpy).name
@@ -21,5 +31,13 @@ def make_coord(
 
 
 def to_pixel_samples(img: Array, flatten: bool = True) -> tuple[Array, Array]:
-    """The coordinates and the (H * W, C) values of a (C, H, W) image."""
+    """An image as samples.
+
+    Args:
+        img: Of shape (C, H, W).
+        flatten: Whether to give one row a pixel.
+
+    Returns:
+        The coordinates, and the (H * W, C) values.
+    """
     return coords.to_pixel_samples(img, flatten, channel_axis=max(img.ndim - 3, 0))

@@ -20,10 +20,25 @@ _DEFAULTS = {
 
 
 class IterationCounter:
-    """Counts images in `steps_so_far`, and says when to save, evaluate, print and display."""
+    """Counts images in `steps_so_far`, and says when to save, evaluate, print and display.
+
+    Args:
+        opt: The parsed options: those of `modify_commandline_options`, with `batch_size`,
+            `dataset_mode`, `checkpoints_dir`, `name`, `isTrain` and `continue_train`, and to
+            continue, `resume_iter` and `pretrained_name`.
+    """
 
     @staticmethod
     def modify_commandline_options(parser: ArgumentParser, is_train: bool) -> ArgumentParser:
+        """Add `--total_nimgs` and the four frequencies.
+
+        Args:
+            parser: The program's parser.
+            is_train: Unused.
+
+        Returns:
+            The same parser.
+        """
         for name, default in _DEFAULTS.items():
             parser.add_argument(f"--{name}", default=default, type=int)
         return parser
@@ -55,23 +70,55 @@ class IterationCounter:
         self._counter.advance(self.batch_size)
 
     def needs_saving(self) -> bool:
+        """Check `save_freq`.
+
+        Returns:
+            Whether the last batch completed a period.
+        """
         return self._period_ended(self.opt.save_freq)
 
     def needs_evaluation(self) -> bool:
+        """Check `evaluation_freq`.
+
+        Returns:
+            Whether the last batch completed a period; never at the start.
+        """
         frequency: int = self.opt.evaluation_freq
         return self.steps_so_far >= frequency and self._period_ended(frequency)
 
     def needs_printing(self) -> bool:
+        """Check `print_freq`.
+
+        Returns:
+            Whether the last batch completed a period.
+        """
         return self._period_ended(self.opt.print_freq)
 
     def needs_displaying(self) -> bool:
+        """Check `display_freq`.
+
+        Returns:
+            Whether the last batch completed a period.
+        """
         return self._period_ended(self.opt.display_freq)
 
     def completed_training(self) -> bool:
+        """Check `total_nimgs`.
+
+        Returns:
+            Whether that many images have been counted.
+        """
         return bool(self.steps_so_far >= self.opt.total_nimgs)
 
     def time_measurement(self, name: str) -> AbstractContextManager[None]:
-        """Keep the block's smoothed seconds per image in `time_measurements`."""
+        """Keep a block's smoothed seconds per image.
+
+        Args:
+            name: Its key in `time_measurements`.
+
+        Returns:
+            A context manager.
+        """
         return self._timer.section(name, self.batch_size)
 
     def _period_ended(self, frequency: int) -> bool:

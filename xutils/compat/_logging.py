@@ -12,16 +12,40 @@ _log_folder: Path | None = None
 
 
 def pull_metric(history: Iterable[Mapping[str, Any]], name: str) -> list[Any]:
-    """The values of `name`, from the entries that have it."""
+    """Read one curve from a history.
+
+    Args:
+        history: Dicts of values.
+        name: The key to read.
+
+    Returns:
+        Its values, from the entries that have it.
+    """
     return [entry[name] for entry in history if name in entry]
 
 
 def colorize(text: str, color: str | int) -> str:
-    """`text` between that ANSI code and the reset code."""
+    """Colour text for a terminal.
+
+    Args:
+        text: The text.
+        color: An ANSI code.
+
+    Returns:
+        The text between that code and the reset code.
+    """
     return f"\033[{color}m{text}\033[0m"
 
 
 def bold(text: str) -> str:
+    """Make text bold on a terminal.
+
+    Args:
+        text: The text.
+
+    Returns:
+        The text between ANSI codes.
+    """
     return colorize(text, "1")
 
 
@@ -33,26 +57,47 @@ class Timer(training.Timer):
 
 
 def time_text(t: float) -> str:
+    """Write a duration.
+
+    Args:
+        t: The seconds.
+
+    Returns:
+        Text such as "12.3s", "2.0m" or "1.5h".
+    """
     return training.format_duration(t)
 
 
 def set_log_path(path: PathLike | None) -> None:
-    """Choose the folder that `log` writes to; None for none."""
+    """Choose where `log` writes.
+
+    Args:
+        path: A folder, or None for nowhere.
+    """
     global _log_folder
     _log_folder = None if path is None else Path(path)
 
 
 def log(obj: object, filename: str = "log.txt") -> None:
-    """Print, and in the main process append to that file in the log folder."""
+    """Print, and in the main process append to a file.
+
+    Args:
+        obj: What to print.
+        filename: The file in the log folder.
+    """
     print(obj)
     if _log_folder is not None and distributed.is_main():
         append_line(_log_folder / filename, str(obj))
 
 
 def ensure_path(path: PathLike, remove: bool = True) -> None:
-    """Create the folder. With `remove`, empty an existing one if named `_*`, or if the user agrees.
+    """Create a folder.
 
     The working folder, the home folder, those above them and a link's target are always kept.
+
+    Args:
+        path: The folder.
+        remove: Whether to empty an existing one, if it is named `_*` or the user agrees.
     """
     folder = Path(path)
     if remove and folder.is_dir() and distributed.is_main():
@@ -64,7 +109,15 @@ def ensure_path(path: PathLike, remove: bool = True) -> None:
 
 
 def set_save_path(save_path: PathLike, remove: bool = True) -> tuple[Callable[..., None], Any]:
-    """`ensure_path` and `set_log_path`. Returns `log` and a TensorBoard writer."""
+    """`ensure_path` and `set_log_path`.
+
+    Args:
+        save_path: The run's folder.
+        remove: As in `ensure_path`.
+
+    Returns:
+        `log`, and a TensorBoard writer.
+    """
     require("tensorboardX", extra="tensorboard")  # before anything is removed
     ensure_path(save_path, remove)
     set_log_path(save_path)

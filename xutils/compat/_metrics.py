@@ -13,7 +13,15 @@ from xutils.metrics import PixelOptions
 
 @names_its_errors
 def cal_snr(lbl: Array, est: Array) -> Array:
-    """The SNR in dB over the last axis, reference first. Silence gives -80."""
+    """The signal-to-noise ratio, reference first.
+
+    Args:
+        lbl: The clean signals, with time last.
+        est: Their estimates.
+
+    Returns:
+        Each clip's ratio in dB. Silence gives -80.
+    """
     ops, est, lbl = float_pair(est, lbl, least_ndim=1)
     energy, error = ops.energy_and_error(lbl, est)
     return 10 * ops.xp.log10(energy / (error + 1e-8) + 1e-8)
@@ -23,7 +31,18 @@ def cal_snr(lbl: Array, est: Array) -> Array:
 def calc_psnr(
     sr: Array, hr: Array, dataset: str | None = None, scale: float = 1, rgb_range: float = 1
 ) -> Array:
-    """One PSNR, of the error pooled over the batch. A `dataset` sets luma and crop, on NCHW."""
+    """One PSNR, of the error pooled over the batch.
+
+    Args:
+        sr: The restored images.
+        hr: The originals.
+        dataset: A benchmark, which sets luma and crop, on NCHW.
+        scale: Its factor of enlargement.
+        rgb_range: The value of white.
+
+    Returns:
+        A scalar array, in dB.
+    """
     ops, sr, hr = float_pair(sr, hr)
     if dataset is not None:
         options = PixelOptions(rgb_range, -3, **M.benchmark_options(dataset, scale))
@@ -40,7 +59,16 @@ def calc_psnr(
 
 
 def accuracy(output: Array, target: Array, topk: Sequence[int] = (1,)) -> list[Array]:
-    """For each k, the percentage of samples whose label is among the k highest scores."""
+    """Top-k accuracy in percent.
+
+    Args:
+        output: Scores of shape (N, C).
+        target: The labels.
+        topk: The values of k.
+
+    Returns:
+        For each k, the percentage of samples whose label is among the k highest scores.
+    """
     ops, (output, target) = as_arrays(output=output, target=target)
     if target.ndim == 2 and target.shape[1] == 1:
         target = target[:, 0]
@@ -48,14 +76,30 @@ def accuracy(output: Array, target: Array, topk: Sequence[int] = (1,)) -> list[A
 
 
 def average_precision(output: Array, target: Array) -> float:
-    """Of one class, as a fraction; 0 without a target of exactly 1."""
+    """The average precision of one class.
+
+    Args:
+        output: A score for each sample.
+        target: Exactly 1 for each positive.
+
+    Returns:
+        A fraction; 0 without a positive.
+    """
     scores, positive = to_numpy(output), to_numpy(target) == 1
     precision = M.average_precision(scores, positive)
     return float(precision) if positive.any() else 0.0
 
 
 def mAP(targs: Array, preds: Array) -> float:
-    """The mean `average_precision` of the columns, in percent. Targets come first."""
+    """The mean `average_precision` of the columns.
+
+    Args:
+        targs: The targets, of shape (N, K).
+        preds: The scores, of the same shape.
+
+    Returns:
+        A percentage.
+    """
     targs, preds = to_numpy(targs), to_numpy(preds)
     if not preds.size:
         return 0.0

@@ -8,12 +8,27 @@ from xutils.backend import adapter_for, backend_for
 
 
 def count_parameters(model: Any) -> int:
-    """The number of trainable parameters."""
+    """Count what is trained.
+
+    Args:
+        model: A module, or a tree of arrays.
+
+    Returns:
+        The number of trainable parameters.
+    """
     return training.count_parameters(model)
 
 
 def compute_num_params(model: Any, text: bool = False) -> int | str:
-    """The number of all parameters; as text, such as "1.2M" or "3.4K"."""
+    """Count all parameters, frozen ones too.
+
+    Args:
+        model: A module, or a tree of arrays.
+        text: Whether to write it as "1.2M" or "3.4K".
+
+    Returns:
+        The number, or that text.
+    """
     count = training.count_parameters(model, include_frozen=True)
     if not text:
         return count
@@ -23,7 +38,16 @@ def compute_num_params(model: Any, text: bool = False) -> int | str:
 def make_optimizer(
     param_list: Any, optimizer_spec: Mapping[str, Any], load_sd: bool = False
 ) -> Any:
-    """The optimizer for a spec's `name` and `args`; with `load_sd`, in the state `sd`."""
+    """`xutils.training.make_optimizer` under its old signature.
+
+    Args:
+        param_list: A model, or its parameters.
+        optimizer_spec: A dict with `name` and `args`.
+        load_sd: Whether to start from the state under the spec's `sd`.
+
+    Returns:
+        The optimizer.
+    """
     spec = {key: optimizer_spec.get(key) for key in ("name", "args")}
     state = optimizer_spec["sd"] if load_sd else None
     return training.make_optimizer(param_list, spec, state=state)
@@ -32,7 +56,16 @@ def make_optimizer(
 def add_weight_decay(
     model: Any, weight_decay: float = 1e-5, skip_list: Collection[str] = ()
 ) -> Any:
-    """On torch two parameter groups, no-decay first; on JAX the mask for optax."""
+    """Choose the parameters that decay.
+
+    Args:
+        model: A module, or Linen variables.
+        weight_decay: The rate.
+        skip_list: Dotted names to spare, besides the 1-d parameters.
+
+    Returns:
+        On torch two parameter groups, no-decay first; on JAX the mask for optax.
+    """
     # Such lists are shared between models, so a name that this one lacks is no mistake.
     skip = [p.name for p in adapter_for(model).parameters(model) if p.name in skip_list]
     groups = training.weight_decay_groups(model, weight_decay, skip=skip)
@@ -40,14 +73,31 @@ def add_weight_decay(
 
 
 def _get_bn_param_ids(net: Any) -> list[int]:
-    """The ids of normalisation layers' weights and biases, and of convolution and linear biases."""
+    """Find the parameters that weight decay usually spares.
+
+    Args:
+        net: A module.
+
+    Returns:
+        The ids of normalisation layers' weights and biases, and of convolution and linear biases.
+    """
     return [id(parameter) for parameter in adapter_for(net).norms_and_biases(net)]
 
 
 def measure_inference_time(
     model: Any, input: Any, repetitions: int = 300, use_16b: bool = False
 ) -> tuple[float, float]:
-    """The mean and standard deviation in milliseconds, of a copy on the accelerator, if any."""
+    """Time a copy of a model, on the accelerator if there is one.
+
+    Args:
+        model: A module.
+        input: Its input.
+        repetitions: How many calls to time.
+        use_16b: Whether to run in float16.
+
+    Returns:
+        The mean and the standard deviation, in milliseconds.
+    """
     model, variables, input = adapter_for(model).accelerated(model, input, use_16b)
     times = training.measure_inference_time(
         model, input, variables=variables, repetitions=repetitions

@@ -11,12 +11,24 @@ numpy_init_dict = {"train": numpy_random_init, "val": numpy_fix_init, "test": nu
 
 
 def set_seed(seed: int) -> None:
-    """Seed Python, NumPy and torch, and turn on deterministic algorithms."""
+    """Seed Python, NumPy and torch, and turn on deterministic algorithms.
+
+    Args:
+        seed: An integer from 0 to 2**32 - 1.
+    """
     seeding.set_seed(seed, deterministic=True)
 
 
 def reduce_tensor(tensor: Array, n: int) -> Array:
-    """The sum over the processes, divided by `n`. Floats keep their dtype."""
+    """Sum over the processes, and divide.
+
+    Args:
+        tensor: This process's array.
+        n: The divisor, usually the number of processes.
+
+    Returns:
+        The quotient. Floats keep their dtype.
+    """
     ops, like = arrays_for(tensor)
     if ops.kind(ops.asarray(tensor, like)) == "other":  # complex
         return reduce_tensor(tensor.real, n) + 1j * reduce_tensor(tensor.imag, n)
@@ -25,7 +37,15 @@ def reduce_tensor(tensor: Array, n: int) -> Array:
 
 
 def gather_tensor(tensor: Array, n: int) -> list[Array]:
-    """A list of the array of each of the `n` processes."""
+    """Collect an array from each process.
+
+    Args:
+        tensor: This process's array.
+        n: The number of processes.
+
+    Returns:
+        A list of the arrays, in rank order.
+    """
     if n != distributed.world_size():
         raise ValueError(f"n is {n}, but there are {distributed.world_size()} processes")
     gathered = distributed.all_gather(tensor[None, ...])
@@ -33,5 +53,12 @@ def gather_tensor(tensor: Array, n: int) -> list[Array]:
 
 
 def parse_gpu_ids(gpu_ids: Iterable[int]) -> str:
-    """`[0, 2]` as "0,2"."""
+    """Write device numbers as CUDA_VISIBLE_DEVICES takes them.
+
+    Args:
+        gpu_ids: Such as `[0, 2]`.
+
+    Returns:
+        Such as "0,2".
+    """
     return ",".join(map(str, gpu_ids))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from xutils._util import args_from
 from xutils.backend import Array, arrays_for, arrays_like
 from xutils.coords._arguments import (
     channels_last,
@@ -20,10 +21,16 @@ def make_coord(
     *,
     like: Array | str | None = None,
 ) -> Array:
-    """The float32 cell centres of an N-d grid: (prod(shape), N), or unflattened (*shape, N).
+    """The float32 cell centres of an N-d grid.
 
-    `ranges` has a (start, end) for each axis, -1 to 1 by default. `like` is a backend's name, or
-    an array whose library and device to use.
+    Args:
+        shape: The cells along each axis.
+        ranges: A (start, end) for each axis, -1 to 1 by default.
+        flatten: Whether to give one row a cell.
+        like: A backend's name, or an array whose library and device to use.
+
+    Returns:
+        An array of shape (prod(shape), N), or unflattened (*shape, N).
 
     >>> make_coord((2, 2)).tolist()
     [[-0.5, -0.5], [-0.5, 0.5], [0.5, -0.5], [0.5, 0.5]]
@@ -40,6 +47,7 @@ def make_coord(
     return xp.reshape(grid, (-1, len(centres))) if flatten else grid
 
 
+@args_from(make_coord)
 def make_cell(
     shape: Sequence[int],
     ranges: Sequence[Sequence[float]] | None = None,
@@ -47,7 +55,10 @@ def make_cell(
     *,
     like: Array | str | None = None,
 ) -> Array:
-    """The size of the cell around each coordinate that `make_coord` gives for these arguments.
+    """The size of the cell around each coordinate of `make_coord`.
+
+    Returns:
+        An array of the shape that `make_coord` gives.
 
     >>> make_cell((1, 2)).tolist()
     [[2.0, 1.0], [2.0, 1.0]]
@@ -67,9 +78,16 @@ def make_cell(
 def to_pixel_samples(
     image: Array, flatten: bool = True, *, channel_axis: int | None = -3
 ) -> tuple[Array, Array]:
-    """The (H * W, 2) coordinates of the pixels, shared by a batch, and the (..., H * W, C) values.
+    """An image as coordinates and values.
 
-    Unflattened, they are the (H, W, 2) grid and the image as it is.
+    Args:
+        image: An image, or a batch of them.
+        flatten: Whether to give one row a pixel.
+        channel_axis: Where the channels are, or None if there are none.
+
+    Returns:
+        The (H * W, 2) coordinates, shared by a batch, and the (..., H * W, C) values. Unflattened,
+        the (H, W, 2) grid and the image as it is.
 
     >>> import numpy as np
     >>> coord, values = to_pixel_samples(np.zeros((8, 3, 4, 5)))
@@ -87,7 +105,15 @@ def to_pixel_samples(
 def from_pixel_samples(
     values: Array, shape: Sequence[int], *, channel_axis: int | None = -3
 ) -> Array:
-    """The image of `shape` (H, W) whose pixels, row by row, are the (..., H * W, C) `values`.
+    """The inverse of `to_pixel_samples`.
+
+    Args:
+        values: The pixels row by row, of shape (..., H * W, C).
+        shape: (H, W).
+        channel_axis: Where the channels go, or None to drop a single one.
+
+    Returns:
+        The image.
 
     >>> import numpy as np
     >>> from_pixel_samples(np.zeros((8, 20, 3)), (4, 5)).shape

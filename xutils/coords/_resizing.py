@@ -24,10 +24,18 @@ def resize(
     channel_axis: int | None = -3,
     edge: Literal["symmetric", "replicate"] = "symmetric",
 ) -> Array:
-    """Resize to `size` (H, W), or by `scale`, with MATLAB's bicubic: antialiased when shrinking.
+    """Resize with MATLAB's bicubic, antialiased when shrinking.
 
-    With `scale`, a side of n pixels becomes ceil(n * scale). uint8 is rounded after each axis and
-    stays uint8; any other dtype gives float32 at least, neither rounded nor clamped.
+    Args:
+        image: An image, or a batch of them.
+        size: The new (H, W).
+        scale: In place of `size`: a side of n pixels becomes ceil(n * scale).
+        channel_axis: Where the channels are, or None if there are none.
+        edge: Whether the image is mirrored past its edge, or its last pixel is repeated.
+
+    Returns:
+        The image. uint8 is rounded after each axis and stays uint8; any other dtype gives float32
+        at least, neither rounded nor clamped.
 
     >>> import numpy as np
     >>> resize(np.array([[[0, 100], [0, 100]]], dtype=np.uint8), (1, 4)).tolist()

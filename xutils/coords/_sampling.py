@@ -18,10 +18,18 @@ def sample_at(
     padding: Literal["border", "zeros"] = "border",
     channel_axis: int | None = -3,
 ) -> Array:
-    """The (..., Q, C) values of `image` at the (..., Q, 2) coordinates (row, column).
+    """Read an image at coordinates.
 
-    `coord` starts with the image's batch axes, and Q may be several axes; a plain (Q, 2) serves
-    the whole batch. "nearest" keeps the dtype, and "bilinear" gives float32 at least.
+    Args:
+        image: An image, or a batch of them.
+        coord: (row, column) from -1 to 1, of shape (..., Q, 2). It starts with the image's batch
+            axes, and Q may be several axes; a plain (Q, 2) serves the whole batch.
+        mode: "nearest" keeps the dtype, and "bilinear" gives float32 at least.
+        padding: What lies outside the image: its "border", or "zeros".
+        channel_axis: Where the channels are, or None if there are none.
+
+    Returns:
+        Values of shape (..., Q, C).
 
     >>> import numpy as np
     >>> image = np.array([[[0.0, 10.0], [20.0, 30.0]]])
@@ -41,15 +49,18 @@ def sample_at(
 def local_ensemble(
     features: Array, coord: Array, *, channel_axis: int | None = -3
 ) -> tuple[Array, Array, Array]:
-    """The four feature vectors around each query, the offsets, and the weights to blend them.
+    """The four feature vectors around each query, as in LIIF (Chen, Liu and Wang, CVPR 2021).
 
-    This is the local ensemble of LIIF (Chen, Liu and Wang, CVPR 2021). For `coord` as in
-    `sample_at`, with the neighbours from top left to bottom right, the results are:
+    Args:
+        features: A feature map, or a batch of them.
+        coord: As in `sample_at`.
+        channel_axis: Where the channels are, or None if there are none.
 
-    - vectors (..., Q, 4, C);
-    - offsets (..., Q, 4, 2): the query less the vector's centre, times (H, W), so that a feature
-      pixel spans -1 to 1;
-    - weights (..., Q, 4): the shares of the diagonally opposite rectangles, which sum to 1.
+    Returns:
+        Three arrays, with the neighbours from top left to bottom right. The vectors, (..., Q, 4,
+        C). The offsets, (..., Q, 4, 2): the query less the vector's centre, times (H, W), so that a
+        feature pixel spans -1 to 1. The weights, (..., Q, 4): the shares of the diagonally opposite
+        rectangles, which sum to 1.
 
     >>> import numpy as np
     >>> vectors, offsets, weights = local_ensemble(np.zeros((8, 2, 2)), np.array([[-0.25, 0.0]]))

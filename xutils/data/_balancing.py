@@ -15,8 +15,11 @@ _FORMS = "N labels, an (N, C) multi-hot array, or a list of N sets of labels"
 def balanced_weights(labels: Any) -> NDArray[np.float64]:
     """A weight for each of N samples: N / count(class), summed over the sample's classes.
 
-    `labels` is N integers or strings, an (N, C) multi-hot array, or a list of N sets of labels.
-    The weights are a NumPy array, which the samplers of every framework take.
+    Args:
+        labels: N integers or strings, an (N, C) multi-hot array, or a list of N sets of labels.
+
+    Returns:
+        A NumPy array, which the samplers of every framework take.
 
     >>> balanced_weights([0, 1, 1, 1, 1]).tolist()
     [5.0, 1.25, 1.25, 1.25, 1.25]

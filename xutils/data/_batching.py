@@ -12,9 +12,14 @@ from xutils.data._cropping import pad_end
 
 
 def collate(samples: Sequence[Any], *, ragged: Collection[str | int] = ()) -> Any:
-    """One batch with the structure of a sample, its arrays and numbers stacked.
+    """Make one batch of samples.
 
-    The keys or positions in `ragged` stay lists, as does whatever is not numeric, such as a path.
+    Args:
+        samples: Trees of one structure.
+        ragged: The keys or positions that stay lists, as does whatever is not numeric.
+
+    Returns:
+        A tree of that structure, with its arrays and numbers stacked.
 
     >>> collate([{"label": 3, "words": [7]}, {"label": 4, "words": [8, 9]}], ragged=["words"])
     {'label': array([3, 4]), 'words': [[7], [8, 9]]}
@@ -53,9 +58,16 @@ def collate(samples: Sequence[Any], *, ragged: Collection[str | int] = ()) -> An
 def pad_sequences(
     sequences: Sequence[Array], length: int | None = None, *, axis: int = -1, value: float = 0
 ) -> tuple[Array, Array]:
-    """Stack sequences, padded at the end of their `axis` to `length`, or to the longest.
+    """Stack sequences of differing lengths.
 
-    Returns the batch and the lengths before padding.
+    Args:
+        sequences: Arrays, or lists of numbers.
+        length: What to pad them to, at their end; by default the longest.
+        axis: Their axis of time.
+        value: What to pad with.
+
+    Returns:
+        The batch, and the lengths before padding.
 
     >>> batch, lengths = pad_sequences([[1, 2, 3], [4]])
     >>> batch.tolist(), lengths.tolist()
@@ -89,7 +101,14 @@ def pad_sequences(
 
 
 def length_mask(lengths: Array, length: int) -> Array:
-    """A bool array of shape (..., `length`) that is true before each of `lengths`.
+    """The mask of padded sequences.
+
+    Args:
+        lengths: Their true lengths.
+        length: The padded length.
+
+    Returns:
+        A bool array of shape (..., `length`) that is true before each of `lengths`.
 
     >>> length_mask([3, 1], 3).tolist()
     [[True, True, True], [True, False, False]]
@@ -99,9 +118,14 @@ def length_mask(lengths: Array, length: int) -> Array:
 
 
 def pad_batch(batch: Any, size: int) -> tuple[Any, Array]:
-    """Add rows of zeros to each array in `batch` up to `size`, so that one compiled step fits all.
+    """Add rows of zeros to a batch, so that one compiled step fits all.
 
-    Returns the batch, and the mask of its real rows, which the metrics take as `mask=`.
+    Args:
+        batch: A tree of arrays of one length.
+        size: The rows that it is to have.
+
+    Returns:
+        The batch, and the mask of its real rows, which the metrics take as `mask=`.
 
     >>> import numpy as np
     >>> (inputs, labels), mask = pad_batch((np.ones((2, 5)), np.array([7, 8])), 3)

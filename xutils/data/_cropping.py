@@ -8,10 +8,16 @@ from xutils.backend import Array, arrays_for, backend_for
 
 
 def crop_or_pad(array: Array, length: int, generator: Any, *, axis: int = -1) -> Array:
-    """A random crop of `length` along `axis`, or, if that is too short, zeros at its end.
+    """Bring one axis to a length. One offset serves all others, so stacked signals stay aligned.
 
-    `generator` is a NumPy or torch generator or a JAX key. One offset serves all the other axes,
-    so stacked signals stay aligned.
+    Args:
+        array: The signal.
+        length: The new length.
+        generator: A NumPy or torch generator, or a JAX key.
+        axis: The axis of time.
+
+    Returns:
+        A random crop, or if the signal is too short, the signal with zeros at its end.
 
     >>> import numpy as np
     >>> crop_or_pad(np.arange(1, 4), 5, np.random.default_rng(0))

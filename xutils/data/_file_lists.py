@@ -4,7 +4,15 @@ from xutils._util import PathLike, numbered_lines
 
 
 def read_file_list(path: PathLike, *, encoding: str | None = None) -> list[str]:
-    """The lines of a text file, without blank ones and surrounding spaces."""
+    """Read a list of files.
+
+    Args:
+        path: A text file with a name on each line.
+        encoding: Such as "cp1252". UTF-8, UTF-16 and UTF-32 need not be named.
+
+    Returns:
+        The lines, without blank ones and surrounding spaces.
+    """
     cure = "name its encoding=, or save the file as UTF-8"
     lines = numbered_lines(path, encoding, cure)
     for number, line in lines:

@@ -4,7 +4,13 @@ from typing import NamedTuple
 
 
 class STFTPreset(NamedTuple):
-    """One resolution, in samples, under the names that `torch.stft` uses."""
+    """One resolution, in samples, under the names that `torch.stft` uses.
+
+    Args:
+        n_fft: The size of the transform.
+        hop_length: The step between frames.
+        win_length: The size of the window.
+    """
 
     n_fft: int
     hop_length: int
@@ -19,7 +25,13 @@ _WINDOWS_AND_HOPS = {
 
 
 def stft_presets(sample_rate: int) -> tuple[STFTPreset, ...]:
-    """Three resolutions for audio at 8000, 16000 or 22050 Hz, the shortest window first.
+    """The resolutions of a multi-resolution STFT.
+
+    Args:
+        sample_rate: 8000, 16000 or 22050.
+
+    Returns:
+        Three resolutions, the shortest window first.
 
     >>> stft_presets(16000)[0]
     STFTPreset(n_fft=256, hop_length=64, win_length=256)

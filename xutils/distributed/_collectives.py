@@ -12,14 +12,24 @@ ByPath = dict[str, np.ndarray[Any, Any]]
 
 
 def barrier(*, group: Any = None) -> None:
-    """Wait until every process has come here."""
+    """Wait until every process has come here.
+
+    Args:
+        group: A torch subgroup, in place of all processes.
+    """
     Communicator("barrier", group).meet()
 
 
 def broadcast(tree: Any, source: int = 0, *, group: Any = None) -> Any:
-    """A copy of the tree of process `source`: arrays, numbers and strings in dicts and sequences.
+    """Send one process's tree to all.
 
-    The others may pass None. If they pass a tree like it, the copy has its types and devices.
+    Args:
+        tree: Arrays, numbers and strings in dicts and sequences. The others may pass None.
+        source: The rank that sends.
+        group: A torch subgroup, in place of all processes.
+
+    Returns:
+        A copy of that tree. Where `tree` is like it, the copy has its types and devices.
 
     >>> broadcast({"name": "run-7", "seed": 3})
     {'name': 'run-7', 'seed': 3}
@@ -37,9 +47,15 @@ def broadcast(tree: Any, source: int = 0, *, group: Any = None) -> Any:
 def all_reduce(
     tree: Any, op: Literal["sum", "mean", "min", "max"] = "sum", *, group: Any = None
 ) -> Any:
-    """Each array or number of `tree`, reduced over the processes. `tree` is left unchanged.
+    """Reduce over the processes, in float64 or int64.
 
-    The arithmetic is float64 or int64. Floats, and any minimum or maximum, keep their dtype.
+    Args:
+        tree: Arrays and numbers. It is left unchanged.
+        op: "sum", "mean", "min" or "max".
+        group: A torch subgroup, in place of all processes.
+
+    Returns:
+        A tree like it. Floats, and any minimum or maximum, keep their dtype.
 
     >>> all_reduce({"loss": 0.5, "seen": 3})
     {'loss': 0.5, 'seen': 3}
@@ -65,9 +81,14 @@ def all_reduce(
 
 
 def all_gather(tree: Any, *, group: Any = None) -> Any:
-    """Each array of `tree`, joined over the processes along its first axis, in rank order.
+    """Join the processes' arrays along their first axes, in rank order.
 
-    The first axes may differ in length. A scalar counts as an array of one.
+    Args:
+        tree: Arrays, whose first axes may differ in length. A scalar counts as an array of one.
+        group: A torch subgroup, in place of all processes.
+
+    Returns:
+        A tree like it.
 
     >>> all_gather({"ids": np.array([4, 7]), "loss": 0.5})
     {'ids': array([4, 7]), 'loss': array([0.5])}

@@ -12,24 +12,40 @@ from xutils._comm import rank, world_size
 
 
 class Shard(NamedTuple):
-    """One process's part of a dataset."""
+    """One process's part of a dataset.
+
+    Args:
+        indices: The places of its items in the dataset.
+        mask: False where `indices` is padding.
+    """
 
     indices: NDArray[np.int64]
     mask: NDArray[np.bool]
-    """False where `indices` is padding."""
 
     def of(self, dataset: Any) -> Any:
-        """These items of `dataset`, each with its mask, as a dataset that a DataLoader takes.
+        """This part of a dataset.
 
-        A tuple gets the mask as one more entry, and a dict under "mask", joined with its own.
+        Args:
+            dataset: Anything that takes an index.
+
+        Returns:
+            A dataset for a DataLoader. A tuple in it gets the mask as one more entry, and a dict
+            under "mask", joined with its own.
         """
         return _MaskedItems(dataset, self)
 
 
 def shard_indices(n: int, *, group: Any = None) -> Shard:
-    """This process's indices among `n`, padded to one length on all, and the padding's mask.
+    """Split a dataset among the processes.
 
     Each process gets a consecutive run, so samples gathered in rank order are in the dataset's.
+
+    Args:
+        n: The number of samples.
+        group: A torch subgroup, in place of all processes.
+
+    Returns:
+        This process's indices, padded to one length on all, and the padding's mask.
 
     >>> shard_indices(3)
     Shard(indices=array([0, 1, 2]), mask=array([ True,  True,  True]))

@@ -21,7 +21,11 @@ class Report(dict[str, Any]):
     """
 
     def scalars(self) -> dict[str, float]:
-        """Numbers alone, with an entry for each element of an array: what loggers take."""
+        """Numbers alone: what loggers take.
+
+        Returns:
+            A dict with an entry for each number, and for each element of an array.
+        """
         return {
             "/".join([name, *map(str, index)]): element.item()
             for name, value in self.items()
@@ -29,7 +33,14 @@ class Report(dict[str, Any]):
         }
 
     def to_json(self, *, indent: int | None = None) -> str:
-        """Standard JSON: arrays become lists, NaN null, and an infinity the string "Infinity"."""
+        """The report as standard JSON.
+
+        Args:
+            indent: The spaces for each level; by default all is on one line.
+
+        Returns:
+            Text in which arrays are lists, NaN is null, and an infinity is the string "Infinity".
+        """
         plain = {name: np.asarray(value).tolist() for name, value in self.items()}
         return json.dumps(tree_map(_json_number, plain), indent=indent, allow_nan=False)
 

@@ -20,7 +20,14 @@ _BENCHMARKS = {
 
 
 def benchmark_options(name: str, scale: float) -> dict[str, Any]:
-    """The `luma` and `crop` with which a super-resolution benchmark is scored at `scale`.
+    """How a super-resolution benchmark is scored.
+
+    Args:
+        name: Such as "set5" or "div2k".
+        scale: The factor of enlargement.
+
+    Returns:
+        The `luma` and `crop` for an image metric.
 
     >>> benchmark_options("Set5", 4)
     {'luma': True, 'crop': 4}
@@ -34,7 +41,16 @@ def benchmark_options(name: str, scale: float) -> dict[str, Any]:
 
 @names_its_errors
 def luma(image: Array, *, data_range: float | None = None, channel_axis: int = -3) -> Array:
-    """BT.601 Y as in MATLAB's `rgb2ycbcr`, unrounded, in the image's units and with one channel."""
+    """BT.601 Y, as in MATLAB's `rgb2ycbcr`.
+
+    Args:
+        image: RGB or grey images.
+        data_range: The value of white. It is required, except for uint8.
+        channel_axis: Where the channels are.
+
+    Returns:
+        Y, unrounded, in the image's units and with one channel.
+    """
     ops, (image,) = as_arrays(image=image)
     options = PixelOptions(data_range, channel_axis, luma=True)
     return _luma(ops.xp, ops.floating(image), options.axis_of(image), options.range_of(ops, image))

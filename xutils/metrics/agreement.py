@@ -15,6 +15,12 @@ from xutils.metrics.confusion import Tallied, Tally, ratio
 
 @dataclass(frozen=True)
 class _Agreement(Tallied):
+    """One score for a multiclass problem, and one for each label of a multilabel one.
+
+    Args:
+        average: Over the labels: "macro", "micro", "weighted", or None for each.
+    """
+
     def check_options(self) -> None:
         super().check_options()
         if self.threshold is None and self.average != "macro":
@@ -70,7 +76,11 @@ class MatthewsCorrelation(_Agreement):
 @built_in("cohen_kappa")
 @dataclass(frozen=True)
 class CohenKappa(_Agreement):
-    """Agreement beyond chance. For ordered classes, `weighting` is "linear" or "quadratic"."""
+    """Agreement beyond chance.
+
+    Args:
+        weighting: For ordered classes, "linear" or "quadratic".
+    """
 
     _: KW_ONLY
     weighting: str | None = None

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from xutils._engine import TINY, Batch, SampleMean, built_in, float_pair, shared
-from xutils._util import InputError, names_its_errors, one_of, whole_number
+from xutils._util import InputError, args_from, names_its_errors, one_of, whole_number
 from xutils.backend import Array, Kernels
 from xutils.data import stft_presets
 from xutils.metrics._clips import Clips, bad_lengths
@@ -29,7 +29,15 @@ def _scale_invariant(ops: Kernels, pred: Array, target: Array) -> Array:
 
 @names_its_errors
 def snr(pred: Array, target: Array, *, lengths: Array = None) -> Array:
-    """The signal-to-noise ratio of each clip in dB: 10 log10(|target|^2 / |pred - target|^2).
+    """The signal-to-noise ratio: 10 log10(|target|^2 / |pred - target|^2).
+
+    Args:
+        pred: The estimates, with time on the last axis.
+        target: The clean signals.
+        lengths: The true lengths of padded clips.
+
+    Returns:
+        Each clip's ratio in dB.
 
     >>> round(float(snr([1.1, -0.9], [1.0, -1.0])), 6)
     20.0
@@ -38,21 +46,32 @@ def snr(pred: Array, target: Array, *, lengths: Array = None) -> Array:
     return clips.checked(_decibels(clips.ops, clips.target, clips.pred))
 
 
+@args_from(snr)
 @names_its_errors
 def si_sdr(pred: Array, target: Array, *, lengths: Array = None) -> Array:
-    """`snr` against the multiple of `target` that is nearest to `pred` (Le Roux et al., 2019)."""
+    """`snr` against the multiple of `target` that is nearest to `pred` (Le Roux et al., 2019).
+
+    Returns:
+        Each clip's ratio in dB.
+    """
     clips = Clips(pred, target, lengths)
     return clips.checked(_scale_invariant(clips.ops, clips.pred, clips.target))
 
 
+@args_from(snr)
 @names_its_errors
 def si_snr(pred: Array, target: Array, *, lengths: Array = None) -> Array:
-    """`si_sdr` after taking each clip's mean away."""
+    """`si_sdr` after taking each clip's mean away.
+
+    Returns:
+        Each clip's ratio in dB.
+    """
     clips = Clips(pred, target, lengths)
     pred, target = clips.centred(clips.pred), clips.centred(clips.target)
     return clips.checked(_scale_invariant(clips.ops, pred, target))
 
 
+@args_from(snr)
 @names_its_errors
 def segmental_snr(
     pred: Array,
@@ -63,7 +82,16 @@ def segmental_snr(
     limits: tuple[float, float] = (-10.0, 35.0),
     lengths: Array = None,
 ) -> Array:
-    """The mean `snr` of a clip's whole frames, each clipped to `limits`. Frames abut by default."""
+    """The mean `snr` of a clip's whole frames.
+
+    Args:
+        frame_length: The samples in a frame.
+        hop_length: The step between frames. By default they abut.
+        limits: The (low, high) in dB that each frame's ratio is clipped to.
+
+    Returns:
+        Each clip's mean in dB.
+    """
     _check_framing(frame_length, hop_length, limits)
     clips = Clips(pred, target, lengths, shortest=frame_length)
     ops, hop = clips.ops, hop_length or frame_length
@@ -80,12 +108,19 @@ def _check_framing(frame_length: int, hop_length: int | None, limits: tuple[floa
         raise InputError(f"limits must be (low, high) in dB, got {limits!r}")
 
 
+@args_from(snr)
 @names_its_errors
 def stft_distance(pred: Array, target: Array, *, sample_rate: int, lengths: Array = None) -> Array:
     """Spectral convergence plus the mean log-magnitude error (Yamamoto et al., 2020).
 
     It is averaged over `xutils.data.stft_presets(sample_rate)`. Frames are centred, with reflected
     ends and a periodic Hann window, as in `torch.stft`.
+
+    Args:
+        sample_rate: 8000, 16000 or 22050.
+
+    Returns:
+        Each clip's distance.
     """
     presets = _presets(sample_rate)
     clips = Clips(pred, target, lengths, shortest=max(p.n_fft for p in presets) // 2 + 1)
@@ -122,6 +157,7 @@ def _at_resolution(clips: Clips, size: int, hop: int) -> Array:
 _SCORES = {"snr": snr, "si_sdr": si_sdr, "si_snr": si_snr}
 
 
+@args_from(snr)
 @names_its_errors
 def permutation_invariant(
     pred: Array,
@@ -131,9 +167,14 @@ def permutation_invariant(
     higher_is_better: bool = True,
     lengths: Array = None,
 ) -> Array:
-    """For sources `(..., S, T)`, their mean score under the best assignment to the targets.
+    """The score of sources `(..., S, T)` under their best assignment to the targets.
 
-    `score` is "snr", "si_sdr", "si_snr", or a function like them.
+    Args:
+        score: "snr", "si_sdr", "si_snr", or a function like them.
+        higher_is_better: False for a score that is a distance.
+
+    Returns:
+        Each mixture's mean over its sources.
     """
     function = _score_function(score)
     ops, pred, target = float_pair(pred, target, least_ndim=2)
@@ -220,6 +261,7 @@ class SISNR(_ClipMean):
         return self._scores(batch, si_snr, pred, target, lengths)
 
 
+@args_from(segmental_snr)
 @built_in("segmental_snr")
 @dataclass(frozen=True)
 class SegmentalSNR(_ClipMean):
@@ -238,6 +280,7 @@ class SegmentalSNR(_ClipMean):
         return self._scores(batch, segmental_snr, pred, target, lengths)
 
 
+@args_from(stft_distance)
 @built_in("stft_distance")
 @dataclass(frozen=True)
 class STFTDistance(_ClipMean):
@@ -254,6 +297,7 @@ class STFTDistance(_ClipMean):
         return self._scores(batch, stft_distance, pred, target, lengths)
 
 
+@args_from(permutation_invariant)
 @built_in("permutation_invariant")
 @dataclass(frozen=True)
 class PermutationInvariant(_ClipMean):

@@ -67,7 +67,11 @@ class Max(_Extreme):
 @built_in("std")
 @dataclass(frozen=True)
 class Std(Metric):
-    """The standard deviation of `values`: the population's, or with `correction=1` a sample's."""
+    """The standard deviation of `values`.
+
+    Args:
+        correction: 0 for the population's, and 1 for a sample's.
+    """
 
     correction: int = 0
 

@@ -25,7 +25,12 @@ from xutils.metrics._labels import (
 
 @dataclass(frozen=True)
 class Decisions(LabelMetric):
-    """Gathers a matrix of true against predicted classes, or a 2 x 2 one for each decision."""
+    """Gathers a matrix of true against predicted classes, or a 2 x 2 one for each decision.
+
+    Args:
+        num_classes: The number of classes, or with `threshold` of labels; None if binary.
+        threshold: Makes each score a decision of its own (binary or multilabel), positive above it.
+    """
 
     num_classes: int | None = None
     _: KW_ONLY
@@ -123,7 +128,11 @@ class Tally(NamedTuple):
 
 @dataclass(frozen=True)
 class Tallied(Decisions):
-    """Gathers only what a `Tally` needs: a few numbers a class, and no whole matrix."""
+    """Gathers only what a `Tally` needs: a few numbers a class, and no whole matrix.
+
+    Args:
+        average: "macro", "micro", "weighted", or None for each class.
+    """
 
     average: str | None = "macro"
 
@@ -182,7 +191,7 @@ def ratio(xp: Any, part: Array, whole: Array) -> Array:
 @built_in("precision")
 @dataclass(frozen=True)
 class Precision(Tallied):
-    """TP / (TP + FP). `average` is "macro", "micro", "weighted", or None for each class."""
+    """TP / (TP + FP)."""
 
     def _score(self, xp: Any, tally: Tally) -> Array:
         return ratio(xp, tally.tp, tally.tp + tally.fp)
@@ -191,7 +200,7 @@ class Precision(Tallied):
 @built_in("recall")
 @dataclass(frozen=True)
 class Recall(Tallied):
-    """TP / (TP + FN). `average` is "macro", "micro", "weighted", or None for each class."""
+    """TP / (TP + FN)."""
 
     def _score(self, xp: Any, tally: Tally) -> Array:
         return ratio(xp, tally.tp, tally.tp + tally.fn)
@@ -200,7 +209,7 @@ class Recall(Tallied):
 @built_in("specificity")
 @dataclass(frozen=True)
 class Specificity(Tallied):
-    """TN / (TN + FP). `average` is "macro", "micro", "weighted", or None for each class."""
+    """TN / (TN + FP)."""
 
     def _score(self, xp: Any, tally: Tally) -> Array:
         return ratio(xp, tally.tn, tally.tn + tally.fp)
@@ -234,7 +243,11 @@ class F1(Tallied):
 @built_in("fbeta")
 @dataclass(frozen=True)
 class FBeta(Tallied):
-    """F1 with recall counting `beta` times as much as precision."""
+    """The weighted harmonic mean of precision and recall.
+
+    Args:
+        beta: How many times as much recall counts as precision.
+    """
 
     _: KW_ONLY
     beta: float

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from xutils._engine import Batch, Traits, as_arrays, as_float, built_in, same_shape
-from xutils._util import InputError, one_of, whole_number
+from xutils._util import InputError, args_from, one_of, whole_number
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics import kinds
 from xutils.metrics._labels import AVERAGES, LabelMetric, averaged
@@ -16,6 +16,16 @@ from xutils.metrics._sweeps import Sweep, bin_of, sweep_bins, sweep_samples
 
 @dataclass(frozen=True)
 class _Swept(LabelMetric):
+    """A metric of the scores' order.
+
+    Args:
+        num_classes: The number of classes or labels. Without it, the problem is binary.
+        capacity: The rows of a buffer for the samples, which `update` needs inside your own
+            compiled function. By default the state grows.
+        bins: Keep only a histogram of this many bins, in which the scores of one bin are ties.
+        score_range: The (low, high) that the bins cover.
+    """
+
     num_classes: int | None = None
     _: KW_ONLY
     capacity: int | None = None
@@ -108,6 +118,12 @@ def _sweep(ops: Kernels, rows: Sequence[Array], metric: _Swept, complete: bool) 
 
 @dataclass(frozen=True)
 class _Area(_Swept):
+    """The area under a curve.
+
+    Args:
+        average: "macro", "micro", "weighted", or None for each class.
+    """
+
     average: str | None = "macro"
 
     def check_options(self) -> None:
@@ -142,10 +158,7 @@ class AveragePrecision(_Area):
 
     `pred` is raw scores `(..., C)` and `target` multi-hot or integer labels; without `num_classes`
     both are 1-d and binary. A class without positives is NaN, and is left out of the average.
-
-    It is exact, and keeps every sample: in a buffer of `capacity` rows if that is given, which
-    `update` needs inside your own compiled function. `bins` keeps only a histogram over
-    `score_range`, in which the scores of one bin are ties.
+    Without `bins` it is exact, and keeps every sample.
 
     >>> metric = AveragePrecision()
     >>> float(metric.compute(metric.update(metric.init(), [3.0, 2.0, -1.0], [0, 1, 0])))
@@ -217,14 +230,29 @@ class ROCCurve(_Curve):
 def average_precision(
     pred: Array, target: Array, *, num_classes: int | None = None, average: str | None = "macro"
 ) -> Array:
-    """`AveragePrecision` of one whole set of samples."""
+    """`AveragePrecision` of one whole set of samples.
+
+    Args:
+        pred: Raw scores of shape (..., C), or 1-d without `num_classes`.
+        target: Multi-hot or integer labels.
+        num_classes: The number of classes or labels. Without it, the problem is binary.
+        average: "macro", "micro", "weighted", or None for each class.
+
+    Returns:
+        A scalar array, or with `average=None` a value for each class.
+    """
     return _at_once(AveragePrecision(num_classes, average), pred, target)
 
 
+@args_from(average_precision)
 def auroc(
     pred: Array, target: Array, *, num_classes: int | None = None, average: str | None = "macro"
 ) -> Array:
-    """`AUROC` of one whole set of samples."""
+    """`AUROC` of one whole set of samples.
+
+    Returns:
+        A scalar array, or with `average=None` a value for each class.
+    """
     return _at_once(AUROC(num_classes, average), pred, target)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xutils._engine import Batch, SampleMean, built_in, shared
-from xutils._util import InputError, names_its_errors
+from xutils._util import InputError, args_from, names_its_errors
 from xutils.backend import Array, Kernels
 from xutils.metrics._pixels import Luma, PixelOptions
 
@@ -27,12 +27,20 @@ def psnr(
     quantize: bool = False,
     spatial_dims: int = 2,
 ) -> Array:
-    """The peak signal-to-noise ratio of each image, in dB; infinite for equal images.
+    """The peak signal-to-noise ratio.
 
-    `data_range` is required, except for uint8. `channel_axis=None` is for images without channels.
-    `luma` scores BT.601 Y alone, and `"rounded"` rounds that to 8 bits. `crop` drops a border.
-    `quantize` clamps and rounds the inputs to 8 bits. `spatial_dims` is 1 for pixel samples
-    `(..., Q, C)` and 3 for volumes `(..., C, D, H, W)`.
+    Args:
+        pred: The images to score.
+        target: The originals.
+        data_range: The span of the values, such as 1.0. It is required, except for uint8.
+        channel_axis: Where the channels are, or None for images without.
+        luma: Whether to score BT.601 Y alone; "rounded" rounds that to 8 bits.
+        crop: The pixels to drop at each border.
+        quantize: Whether to clamp and round the inputs to 8 bits.
+        spatial_dims: 1 for pixel samples `(..., Q, C)`, and 3 for volumes `(..., C, D, H, W)`.
+
+    Returns:
+        Each image's ratio in dB; infinite for equal images.
 
     >>> import numpy as np
     >>> psnr(np.zeros((2, 3, 8, 8)), np.full((2, 3, 8, 8), 0.1), data_range=1.0).round(6).tolist()
@@ -51,6 +59,7 @@ def _psnr(options: PixelOptions, pred: Array, target: Array) -> Array:
         return -10 * xp.log10(error / (size * float(data_range) ** 2))
 
 
+@args_from(psnr)
 @names_its_errors
 def ssim(
     pred: Array,
@@ -62,10 +71,12 @@ def ssim(
     crop: int = 0,
     quantize: bool = False,
 ) -> Array:
-    """The structural similarity of each image (Wang et al., 2004), averaged over its channels.
+    """The structural similarity (Wang et al., 2004).
 
     The window is an 11 x 11 Gaussian of sigma 1.5, with no padding and population variances.
-    Options are those of `psnr`.
+
+    Returns:
+        Each image's score, averaged over its channels.
     """
     return _ssim(PixelOptions(data_range, channel_axis, luma, crop, quantize), pred, target)
 
@@ -74,6 +85,7 @@ def _ssim(options: PixelOptions, pred: Array, target: Array) -> Array:
     return _mean_over_planes(_similarity, options, pred, target, smallest=len(_WINDOW))
 
 
+@args_from(psnr)
 @names_its_errors
 def ms_ssim(
     pred: Array,
@@ -85,7 +97,11 @@ def ms_ssim(
     crop: int = 0,
     quantize: bool = False,
 ) -> Array:
-    """`ssim` over five scales (Wang et al., 2003), for images of at least 161 x 161."""
+    """`ssim` over five scales (Wang et al., 2003), for images of at least 161 x 161.
+
+    Returns:
+        Each image's score, averaged over its channels.
+    """
     return _ms_ssim(PixelOptions(data_range, channel_axis, luma, crop, quantize), pred, target)
 
 
@@ -183,6 +199,7 @@ def _scores(ops: Kernels, score: Callable[..., Array], options: Any, *images: Ar
     return score(PixelOptions(*options), *images)
 
 
+@args_from(psnr)
 @built_in("psnr")
 @dataclass(frozen=True, kw_only=True)
 class PSNR(_ImageMean):
@@ -197,6 +214,7 @@ class PSNR(_ImageMean):
         return _scores(batch, _psnr, self._options(), pred, target)
 
 
+@args_from(psnr)
 @built_in("ssim")
 @dataclass(frozen=True)
 class SSIM(_ImageMean):
@@ -206,6 +224,7 @@ class SSIM(_ImageMean):
         return _scores(batch, _ssim, self._options(), pred, target)
 
 
+@args_from(psnr)
 @built_in("ms_ssim")
 @dataclass(frozen=True)
 class MSSSIM(_ImageMean):

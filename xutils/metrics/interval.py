@@ -23,6 +23,9 @@ class Interval(ByRow):
     not be. A weight counts as that many repeats. It is Student's interval, and for fractions such
     as accuracy Wilson's, which stays within [0, 1].
 
+    Args:
+        level: The confidence, between 0 and 1.
+
     >>> from xutils import metrics as M
     >>> metric = Interval(M.Mean())
     >>> result = metric.compute(metric.update(metric.init(), [4.0, 5.0, 6.0, 5.0, 4.0, 6.0]))

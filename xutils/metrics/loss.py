@@ -13,6 +13,12 @@ from xutils.backend import Array
 
 @dataclass(frozen=True)
 class _Reported(SampleMean):
+    """The mean of an extra.
+
+    Args:
+        keys: The keys of a dict of values. An `Evaluator` finds them by itself.
+    """
+
     keys: tuple[str, ...] | None = None
 
     def check_options(self) -> None:

@@ -16,9 +16,16 @@ from xutils.metrics._sweeps import bin_of
 def cross_entropy(
     pred: Array, target: Array, *, ignore_index: int | None = None, class_axis: int = -1
 ) -> Array:
-    """The negative log-likelihood of each label under the logits `pred`, in nats.
+    """The negative log-likelihood of each label.
 
-    An ignored sample gives 0, and a bad label NaN.
+    Args:
+        pred: Logits of shape (..., C).
+        target: Integer or one-hot labels.
+        ignore_index: A label whose samples are left out, such as that of padding.
+        class_axis: The axis of `pred` that has a score for each class.
+
+    Returns:
+        Each sample's value in nats; 0 for an ignored sample, and NaN for a bad label.
     """
     ops, (pred, target) = as_arrays(pred=pred, target=target)
     batch = Batch(ops)
@@ -84,7 +91,11 @@ class Perplexity(CrossEntropy):
 
 @dataclass(frozen=True)
 class _Probabilities(LabelMetric):
-    """`pred` is probabilities `(..., C)`, or 1-d ones of the positive class; or their logits."""
+    """`pred` is probabilities `(..., C)`, or 1-d ones of the positive class.
+
+    Args:
+        from_logits: Whether `pred` is logits in place of probabilities.
+    """
 
     _: KW_ONLY
     from_logits: bool = False
@@ -115,7 +126,7 @@ class BrierScore(_Probabilities, SampleMean):
     """The squared error of probabilities `(..., C)`, summed over the classes.
 
     As in scikit-learn, it is halved for two classes, and then equals that of 1-d probabilities of
-    the positive class. Pass `from_logits=True` for logits.
+    the positive class.
     """
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
@@ -133,10 +144,12 @@ class BrierScore(_Probabilities, SampleMean):
 @built_in("reliability_curve")
 @dataclass(frozen=True)
 class ReliabilityCurve(_Probabilities):
-    """The mean `confidence`, the `accuracy` and the `share` of the samples in each of equal `bins`.
+    """The mean `confidence`, the `accuracy` and the `share` of the samples in each bin.
 
     For probabilities `(..., C)` it is about the top class; for 1-d ones, about the positive class.
-    Pass `from_logits=True` for logits.
+
+    Args:
+        bins: How many equal bins of confidence there are.
     """
 
     bins: int = 15
@@ -179,7 +192,8 @@ class ReliabilityCurve(_Probabilities):
 class CalibrationError(ReliabilityCurve):
     """The gap between confidence and accuracy in the bins of a `ReliabilityCurve`.
 
-    `norm` is "l1" for the expected calibration error, "l2" for its root mean square, or "max".
+    Args:
+        norm: "l1" for the expected calibration error, "l2" for its root mean square, or "max".
     """
 
     norm: str = "l1"

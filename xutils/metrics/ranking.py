@@ -32,6 +32,12 @@ class Ranked(NamedTuple):
 
 @dataclass(frozen=True)
 class _Ranking(SampleMean):
+    """A mean over queries.
+
+    Args:
+        top_k: How many places count, or None for all. Several numbers give a dict.
+    """
+
     top_k: int | tuple[int, ...] | None = None
 
     is_fraction = True
@@ -88,6 +94,12 @@ def _rank(ops: Kernels, scores: Array, gains: Array, present: Array, depth: int)
 
 @dataclass(frozen=True)
 class _AtCutoff(_Ranking):
+    """A mean over queries that needs a cut-off.
+
+    Args:
+        top_k: How many places count. Several numbers give a dict.
+    """
+
     top_k: int | tuple[int, ...] = 1
 
     def check_options(self) -> None:

@@ -61,7 +61,15 @@ class MAPE(SampleMean):
 
 @names_its_errors
 def cosine_similarity(pred: Array, target: Array) -> Array:
-    """The cosine of the angle between vectors along the last axis; 0 beside a zero vector."""
+    """The cosine of the angle between vectors.
+
+    Args:
+        pred: Vectors along the last axis.
+        target: Vectors of the same shape.
+
+    Returns:
+        A value for each pair; 0 beside a zero vector.
+    """
     ops, pred, target = float_pair(pred, target, least_ndim=1)
     xp, squares = ops.xp, [ops.squared_distance(pred), ops.squared_distance(target)]
     first, second = (xp.sqrt(xp.where(square == 0, 1.0, square)) for square in squares)
@@ -79,7 +87,13 @@ class CosineSimilarity(SampleMean):
 
 @dataclass(frozen=True)
 class _PerOutput(Metric):
-    """A score for each of `num_outputs` columns, or of one, or of all elements `pooled`."""
+    """A score of one output, or of several. Inputs with several values a sample must say which.
+
+    Args:
+        num_outputs: Score each of this many columns of the last axis by itself.
+        average: "macro" for the mean of the columns' scores, or None for each.
+        pooled: Treat all elements as one output.
+    """
 
     num_outputs: int | None = None
     average: str | None = "macro"
@@ -115,7 +129,7 @@ class _PerOutput(Metric):
 @built_in("explained_variance")
 @dataclass(frozen=True)
 class ExplainedVariance(_PerOutput):
-    """1 - Var(error) / Var(target); NaN for a constant target. Options are those of `R2`."""
+    """1 - Var(error) / Var(target); NaN for a constant target."""
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
         pred, target = self._pair(pred, target)
@@ -134,8 +148,7 @@ class ExplainedVariance(_PerOutput):
 class R2(ExplainedVariance):
     """1 - MSE / Var(target); NaN for a constant target.
 
-    Inputs with several values a sample need `num_outputs`, to score each column of the last axis
-    (averaged, or with `average=None` not), or `pooled=True`, to treat all elements as one output.
+    Inputs with several values a sample need `num_outputs` or `pooled=True`.
     """
 
     def _unexplained(self, spread: Spread) -> Array:
@@ -145,7 +158,7 @@ class R2(ExplainedVariance):
 @built_in("pearson")
 @dataclass(frozen=True)
 class Pearson(_PerOutput):
-    """The linear correlation; NaN if either side is constant. Options are those of `R2`."""
+    """The linear correlation; NaN if either side is constant."""
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
         return {"moments": batch.xp.stack(self._pair(pred, target), axis=-1)}
@@ -157,9 +170,10 @@ class Pearson(_PerOutput):
 @built_in("spearman")
 @dataclass(frozen=True)
 class Spearman(_PerOutput):
-    """`Pearson` of the ranks, ties sharing their mean rank.
+    """`Pearson` of the ranks, ties sharing their mean rank. It keeps every sample.
 
-    It keeps every sample: in a buffer of `capacity` rows if that is given.
+    Args:
+        capacity: The rows of a buffer for them. By default the state grows.
     """
 
     _: KW_ONLY

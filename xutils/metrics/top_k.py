@@ -30,7 +30,18 @@ def accuracy(
     ignore_index: int | None = None,
     class_axis: int = -1,
 ) -> Array:
-    """1.0 for each hit and 0.0 for each miss or ignored sample; NaN for a bad label.
+    """Whether each sample is classified rightly.
+
+    Args:
+        pred: Scores of shape (..., C).
+        target: Integer or one-hot labels.
+        top_k: The label must be among this many highest scores.
+        threshold: Makes each score a decision of its own (binary or multilabel), positive above it.
+        ignore_index: A label whose samples are left out, such as that of padding.
+        class_axis: The axis of `pred` that has a score for each class.
+
+    Returns:
+        1.0 for each hit and 0.0 for each miss or ignored sample; NaN for a bad label.
 
     >>> accuracy([[0.1, 0.9], [0.6, 0.4]], [1, 1]).tolist()
     [1.0, 0.0]
@@ -50,9 +61,12 @@ class Accuracy(LabelMetric, SampleMean):
     """The fraction of samples whose label is among the `top_k` highest scores.
 
     `pred` is scores `(..., C)` and `target` integer or one-hot labels. On a tie the lower index
-    wins, as in argmax, and a NaN score counts against the sample. Several `top_k` give a dict.
-    A 1-d integer `pred` holds predicted labels.
-    With `threshold`, each entry of `pred` is a decision (binary or multilabel), positive above it.
+    wins, as in argmax, and a NaN score counts against the sample. A 1-d integer `pred` holds
+    predicted labels.
+
+    Args:
+        top_k: How many scores count. Several numbers give a dict.
+        threshold: Makes each score a decision of its own (binary or multilabel), positive above it.
 
     >>> metric = Accuracy(top_k=(1, 2))
     >>> state = metric.update(metric.init(), [[0.1, 0.7, 0.2], [0.5, 0.2, 0.3]], [1, 2])

@@ -27,6 +27,12 @@ from xutils.metrics._labels import Labels
 
 @dataclass(frozen=True)
 class _Wrapper(Metric):
+    """A metric made of another.
+
+    Args:
+        metric: The metric to wrap.
+    """
+
     metric: Metric
 
     def check_options(self) -> None:
@@ -54,6 +60,9 @@ class Grouped(_Wrapper):
     """`metric` for each slice of the data. The result gets a leading axis of `num_groups`.
 
     It reads the extra `group`: each sample's slice, from 0, matching the leading axes as a mask.
+
+    Args:
+        num_groups: The number of slices.
 
     >>> from xutils import metrics as M
     >>> metric = Grouped(M.Mean(), num_groups=3)
@@ -106,7 +115,11 @@ class Grouped(_Wrapper):
 
 @dataclass(frozen=True)
 class ByRow(_Wrapper):
-    """Takes each entry of the batch's first axis as one sample, however many values it has."""
+    """Takes each entry of the batch's first axis as one sample, however many values it has.
+
+    Args:
+        metric: A mean over samples, such as `Accuracy` or `PSNR`.
+    """
 
     def check_options(self) -> None:
         super().check_options()
@@ -150,7 +163,9 @@ def _row_means(batch: Batch, values: Any) -> tuple[Array, Array, Array]:
 class PerSample(ByRow):
     """The value of `metric` for each unmasked entry of the batches' first axis, in their order.
 
-    With `capacity` they are kept in a buffer of that many; under a trace its unused rows are NaN.
+    Args:
+        capacity: The rows of a buffer for them; under a trace, unused ones are NaN. By default the
+            state grows.
 
     >>> from xutils import metrics as M
     >>> metric = PerSample(M.MAE())

@@ -5,7 +5,11 @@ from typing import Any
 
 
 class StepCounter:
-    """Counts steps and samples. `total` and the periods in `every` are numbers of samples.
+    """Counts steps and samples, and tells when events are due.
+
+    Args:
+        total: The samples after which it is `done`.
+        every: Each event's period, in samples.
 
     >>> counter = StepCounter(total=100, every={"save": 40})
     >>> while not counter.done:
@@ -33,16 +37,24 @@ class StepCounter:
         return self.total is not None and self.samples >= self.total
 
     def advance(self, samples: int) -> None:
-        """Count one step that took this many samples."""
+        """Count one step.
+
+        Args:
+            samples: How many samples it took.
+        """
         self.samples += whole_number(samples, "samples")
         self.steps += 1
         self._fired_in_this_step.clear()
 
     def due(self, name: str) -> bool:
-        """Whether a period of this event has ended since it last fired.
+        """Ask for an event. It waits until then, so no skipped question or resume loses it.
 
-        The answer holds for the rest of the step. An event waits until it is asked for, so
-        neither a skipped question nor a resume loses or repeats it.
+        Args:
+            name: A key of `every`.
+
+        Returns:
+            Whether a period has ended since it last fired. The answer holds for the rest of the
+            step.
         """
         if name not in self._periods:
             raise ValueError(f"unknown event {name!r}: every= names {list(self._periods)}")
@@ -52,10 +64,19 @@ class StepCounter:
         return name in self._fired_in_this_step
 
     def state_dict(self) -> dict[str, Any]:
+        """The state, for a checkpoint.
+
+        Returns:
+            The counts, and when each event last fired.
+        """
         return {"steps": self.steps, "samples": self.samples, "last_fired": dict(self._last_fired)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continue from `state`. The total and the events may differ from those at saving."""
+        """Continue from a state. The total and the events may differ from those at saving.
+
+        Args:
+            state: What `state_dict` gave.
+        """
         if missing := sorted(self.state_dict().keys() - state.keys()):
             raise ValueError(f"this is not the state of a StepCounter: it lacks {missing}")
         steps, samples = (whole_number(state[key], key) for key in ("steps", "samples"))

@@ -14,12 +14,16 @@ _HINTS = ("foreach", "fused", "capturable", "differentiable")  # torch's; they c
 
 
 def make_optimizer(model: Any, spec: Mapping[str, Any], *, state: Any = None) -> Any:
-    """The optimizer for a spec such as `{"name": "adamw", "args": {"lr": 1e-3}}`.
+    """Make an optimizer from a specification that means the same on every framework.
 
-    The name is sgd, adam or adamw; `args` have torch's names, defaults and meaning everywhere.
-    A torch module or its parameters give a torch optimizer, an NNX module an `nnx.Optimizer`,
-    and Linen variables an optax transformation. `weight_decay_groups` may stand for the model.
-    `state` is a saved state of the same optimizer, to continue from.
+    Args:
+        model: A module, its parameters, Linen variables, or what `weight_decay_groups` gives.
+        spec: Such as `{"name": "adamw", "args": {"lr": 1e-3}}`. The name is sgd, adam or adamw;
+            `args` have torch's names, defaults and meaning.
+        state: A saved state of the same optimizer, to continue from.
+
+    Returns:
+        A torch optimizer, an `nnx.Optimizer`, or for any other JAX model an optax transformation.
     """
     name = str(spec.get("name")).lower()
     if name not in _RULES:
@@ -35,10 +39,16 @@ def make_optimizer(model: Any, spec: Mapping[str, Any], *, state: Any = None) ->
 
 
 def weight_decay_groups(model: Any, weight_decay: float, *, skip: Collection[str] = ()) -> Any:
-    """`model` for `make_optimizer`, with `weight_decay` in place of the spec's, on some parameters.
+    """Decay all parameters but the 1-d ones, and Flax's leaves named bias or scale.
 
-    Exempt are the 1-d parameters, Flax's leaves named bias or scale, and the dotted names in
-    `skip`. On torch the result is the usual list of two groups, the exempt one first.
+    Args:
+        model: A module, or Linen variables.
+        weight_decay: The rate, in place of the spec's.
+        skip: The dotted names of further parameters to spare.
+
+    Returns:
+        What `make_optimizer` takes for the model. On torch it is the usual list of two groups, the
+        exempt one first.
     """
     training, model = training_for(model)
     adapter = adapter_for(model)

@@ -17,9 +17,14 @@ from xutils.backend import (
 
 
 def count_parameters(model: Any, *, include_frozen: bool = False) -> int:
-    """The number of trainable values in a module, Linen variables or a tree of arrays.
+    """Count a model's values. Tied weights count once, and buffers such as batch statistics never.
 
-    Tied weights count once. Buffers, such as batch statistics, never count.
+    Args:
+        model: A module, Linen variables, or another tree of arrays.
+        include_frozen: Whether those that are not trained count too.
+
+    Returns:
+        Their number.
 
     >>> import numpy as np
     >>> count_parameters({"kernel": np.ones((3, 4)), "bias": np.ones(4)})
@@ -31,9 +36,13 @@ def count_parameters(model: Any, *, include_frozen: bool = False) -> int:
 
 
 def global_norm(gradients: Any) -> Array:
-    """The L2 norm of a whole tree of gradients, or of the `.grad`s of a torch module.
+    """The L2 norm of all gradients together.
 
-    It is a scalar array of at least float32, and is infinite only if the norm itself is.
+    Args:
+        gradients: A tree of them, or a torch module with its `.grad`s.
+
+    Returns:
+        A scalar array of at least float32, which is infinite only if the norm itself is.
 
     >>> import numpy as np
     >>> float(global_norm({"w": np.float16([30000, 0]), "b": np.float16([40000])}))

@@ -12,10 +12,18 @@ Item = TypeVar("Item")
 
 
 class LogProgress(Generic[Item]):
-    """Iterates, and logs `updates` lines such as `Train | 20/100 | 3.2 it/sec | Loss 0.12`.
+    """Iterates, and logs lines such as `Train | 20/100 | 3.2 it/sec | Loss 0.12`.
 
-    A line follows its item's loop body. With no length and no `total`, lines come after items
-    1, 2, 4, 8, ... and the last.
+    A line follows its item's loop body.
+
+    Args:
+        logger: Where the lines go.
+        iterable: What to iterate over.
+        updates: How many lines to log.
+        total: The number of items, by default the iterable's length. With neither, lines come after
+            items 1, 2, 4, 8, ... and the last.
+        name: The start of each line.
+        level: The lines' logging level.
 
     >>> import logging
     >>> progress = LogProgress(logging.getLogger("train"), range(100), name="Train")
@@ -46,7 +54,11 @@ class LogProgress(Generic[Item]):
         self._items: Iterator[Item] | None = None
 
     def update(self, **infos: object) -> None:
-        """Set what the next lines show after the rate. Only a line turns the values into text."""
+        """Set what the next lines show after the rate.
+
+        Args:
+            **infos: Values by name. Only a line turns them into text.
+        """
         self._infos = infos
 
     def __iter__(self) -> Iterator[Item]:

@@ -28,8 +28,12 @@ from xutils.training._history import drop_entries_after, read_history
 class RunFolder:
     """A run's `log.txt`, its `history.jsonl` and, if asked for, its TensorBoard events.
 
-    An existing folder is continued; only `clear=True` empties it. Every process may make the
-    same calls: the main one alone prints and writes.
+    Every process may make the same calls: the main one alone prints and writes.
+
+    Args:
+        path: The folder. An existing one is continued.
+        tensorboard: Whether to write TensorBoard's events too.
+        clear: Whether to empty the folder first.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as path, RunFolder(path) as run:
@@ -57,7 +61,11 @@ class RunFolder:
         self.logger.addHandler(_Forwarder(self.log))
 
     def log(self, message: object) -> None:
-        """Print `message`, and add it to the text log."""
+        """Print, and add to the text log.
+
+        Args:
+            message: What to print.
+        """
         if distributed.is_main():
             text = str(message)
             append_line(self.path / "log.txt", text)
@@ -67,9 +75,13 @@ class RunFolder:
                 print(text.encode("ascii", "backslashreplace").decode(), flush=True)
 
     def record(self, values: Mapping[str, Any], step: int, *, prefix: str = "") -> None:
-        """Add a `Report`, or any dict of numbers, arrays and text, to the history and TensorBoard.
+        """Add an entry to the history and TensorBoard.
 
-        Names are joined with a slash: to `prefix`, and through nested dicts.
+        Args:
+            values: A `Report`, or any dict of numbers, arrays and text. Nested names are joined
+                with a slash.
+            step: The step that they belong to.
+            prefix: What goes before each name, and a slash.
         """
         step = whole_number(step, "step")
         if not distributed.is_main():
@@ -83,11 +95,19 @@ class RunFolder:
                 self._plot(name, value, step)
 
     def history(self) -> list[dict[str, Any]]:
-        """Every entry so far, those of earlier runs in this folder included."""
+        """Read the history.
+
+        Returns:
+            Every entry so far, those of earlier runs in this folder included.
+        """
         return read_history(self._history)
 
     def rewind(self, step: int) -> None:
-        """Forget the entries after `step`, which a run that resumes there will record again."""
+        """Forget the entries that a resumed run will record again.
+
+        Args:
+            step: The last step to keep.
+        """
         step = whole_number(step, "step")
         if distributed.is_main():
             drop_entries_after(self._history, step)

@@ -31,12 +31,22 @@ class Timer:
         self._start = time.perf_counter()
 
     def elapsed(self) -> float:
-        """Seconds since the start. Work that a device has yet to finish is not waited for."""
+        """Read the clock. Work that a device has yet to finish is not waited for.
+
+        Returns:
+            The seconds since the start.
+        """
         return time.perf_counter() - self._start
 
 
 def format_duration(seconds: float) -> str:
-    """Seconds, minutes or hours, to one decimal.
+    """Write a duration.
+
+    Args:
+        seconds: The duration.
+
+    Returns:
+        Seconds, minutes or hours, to one decimal.
 
     >>> format_duration(12.34), format_duration(5400)
     ('12.3s', '1.5h')
@@ -49,8 +59,10 @@ def format_duration(seconds: float) -> str:
 class SectionTimer:
     """Smoothed times of named parts of a loop, the device's work included, in `seconds`.
 
-    A new time counts `1 - smoothing`. A section's first `warmup` times, which include compiling,
-    are shown but leave no trace in the later ones.
+    Args:
+        smoothing: A new time counts `1 - smoothing`.
+        warmup: How many of a section's first times, which include compiling, are shown but leave no
+            trace in the later ones.
 
     >>> timer = SectionTimer()
     >>> with timer.section("load", samples=32):
@@ -69,7 +81,15 @@ class SectionTimer:
 
     @contextmanager
     def section(self, name: str, samples: int = 1) -> Iterator[None]:
-        """Time the block, per sample. Work that was pending before it does not count."""
+        """Time a block. Work that was pending before it does not count.
+
+        Args:
+            name: Its key in `seconds`.
+            samples: What to divide the time by.
+
+        Returns:
+            A context manager.
+        """
         samples = whole_number(samples, "samples", least=1)
         _wait_for_devices()
         timer = Timer()
@@ -82,7 +102,15 @@ class SectionTimer:
 
 
 class InferenceTime(NamedTuple):
-    """Seconds for one call. `first_call` includes compiling, and is part of no other figure."""
+    """Seconds for one call.
+
+    Args:
+        mean: The mean of the timed calls.
+        std: Their standard deviation.
+        median: Their median.
+        p95: Their 95th percentile.
+        first_call: The first call, which includes compiling, and is part of no other figure.
+    """
 
     mean: float
     std: float
@@ -102,7 +130,16 @@ def measure_inference_time(
 ) -> InferenceTime:
     """Time `model(inputs)` where the model is, in eval mode and without gradients.
 
-    `model`, `variables` and `jit` are as in `evaluate`. The first of the `warmup` calls compiles.
+    Args:
+        model: As in `evaluate`.
+        inputs: Its one argument.
+        variables: The weights of a Linen module or of a function.
+        jit: Whether to compile. By default it does on JAX, and not on torch.
+        repetitions: How many calls to time.
+        warmup: How many calls come before those. The first one compiles.
+
+    Returns:
+        The times.
 
     >>> import numpy as np
     >>> times = measure_inference_time(np.sort, np.ones(100), repetitions=20)

@@ -1,4 +1,5 @@
 import copy
+import warnings
 from datetime import timedelta
 
 import torch
@@ -53,4 +54,19 @@ def data_loader(process):
     return [xu.evaluate(model, loader, metrics, sync=True) for model in models]
 
 
-PROGRAMS = {1: [data_loader], 2: [data_loader], 3: [data_loader, subgroups, silence]}
+def uneven_last_batches(process):
+    """Under FSDP2, a process that ran a batch more often than its peer would wait for ever."""
+    model = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.ones_(model.weight)
+    fully_shard(model, mesh=init_device_mesh("cpu", (process.size,)))
+    batches = [(torch.ones(n, 1), torch.zeros(n, 1)) for n in (8, 8 - process.rank)]
+    with warnings.catch_warnings(), torch.compiler.set_stance(force_backend="eager"):
+        warnings.filterwarnings("ignore", ".*compiled in pieces")
+        return xu.evaluate(model, batches, {"sum": M.Sum().on(values="pred")}, jit=True, sync=True)
+
+
+PROGRAMS = {
+    1: [data_loader],
+    2: [data_loader, uneven_last_batches],
+    3: [data_loader, subgroups, silence],
+}

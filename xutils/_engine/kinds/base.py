@@ -9,18 +9,23 @@ import numpy as np
 from xutils._engine import wide
 from xutils._engine.batch import Batch
 from xutils._engine.weighting import Rows, Shape
-from xutils._util import InputError
+from xutils._util import InputError, documented
 from xutils.backend import Array, Kernels
 
 
+@documented
 @dataclass(frozen=True)
 class Kind:
-    """A field of `shape`. A batch gives it per-sample values, whose last axes have that shape."""
+    """A kind of field. A batch gives it per-sample values, whose last axes have its shape.
+
+    Args:
+        shape: The shape of the field.
+        groups: Set by `Grouped`: the field gets a leading axis of this length.
+    """
 
     shape: Shape = ()
     _: KW_ONLY
     groups: int | None = None
-    """Set by `Grouped`: the field gets a leading axis of this length."""
 
     adds_up: ClassVar[bool] = False
     """Whether saved forms merge by plain addition."""

@@ -8,6 +8,7 @@ from xutils._engine import wide
 from xutils._engine.batch import Batch
 from xutils._engine.kinds.base import Kind
 from xutils._engine.weighting import Shape
+from xutils._util import documented
 from xutils.backend import Array, Kernels
 
 
@@ -19,12 +20,16 @@ class Spread(NamedTuple):
     """The population's, of shape (..., variables, variables)."""
 
 
+@documented
 @dataclass(frozen=True)
 class Moments(Kind):
     """Means and covariances of the `variables` along one more, last axis of the values.
 
     It is read as a named tuple of `weight`, `mean` and `covariance`. Deviations are taken from
     each batch's own mean and merged by Chan's formula, so a large offset costs no precision.
+
+    Args:
+        variables: The length of that axis.
     """
 
     variables: int = 1

@@ -10,17 +10,21 @@ from xutils._engine.batch import Batch
 from xutils._engine.checks import as_float
 from xutils._engine.kinds.base import Kind
 from xutils._engine.weighting import Rows, Shape
+from xutils._util import documented
 from xutils.backend import Array, Kernels
 
 Columns = dict[str, Array]
 
 
+@documented
 @dataclass(frozen=True)
 class Samples(Kind):
-    """The samples themselves, as a dict of `columns` with one row of `shape` a sample.
+    """The samples themselves, as a dict of columns with one row of `shape` a sample.
 
-    The columns in `flags` hold small integers, the others floats. A column `weight` is added, in
-    which 0 marks a row to be ignored. Without a `capacity` the field grows with every batch.
+    Args:
+        columns: Their names. A column `weight` is added, in which 0 marks a row to be ignored.
+        flags: The columns that hold small integers. The others hold floats.
+        capacity: The rows of a fixed buffer. By default the field grows with every batch.
     """
 
     columns: tuple[str, ...] = ("value",)

@@ -10,9 +10,11 @@ from xutils._engine import wide
 from xutils._engine.batch import Batch
 from xutils._engine.kinds.base import Kind
 from xutils._engine.weighting import Rows, Shape
+from xutils._util import documented
 from xutils.backend import Array, Kernels
 
 
+@documented
 @dataclass(frozen=True)
 class Sum(Kind):
     """The weighted sum."""
@@ -24,6 +26,7 @@ class Sum(Kind):
         return rows.total(rows.flat(values))
 
 
+@documented
 @dataclass(frozen=True)
 class Mean(Kind):
     """The weighted mean, NaN of no samples. Held as a sum beside its weight."""
@@ -43,6 +46,7 @@ class Mean(Kind):
         return held[..., 0] / held[..., 1]
 
 
+@documented
 @dataclass(frozen=True)
 class Counts(Kind):
     """A weighted histogram. A sample's value is the flat index of its cell in `shape`.
@@ -86,6 +90,7 @@ class Faults(Kind):
         return rows.unweighted_total(rows.flat(values))
 
 
+@documented
 @dataclass(frozen=True)
 class Max(Kind):
     """The largest value, NaN of no samples.
@@ -127,6 +132,7 @@ class Max(Kind):
         return tuple(field.shape) == self.saved_shape
 
 
+@documented
 @dataclass(frozen=True)
 class Min(Max):
     """The smallest value, NaN of no samples."""

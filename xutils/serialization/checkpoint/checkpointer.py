@@ -32,11 +32,15 @@ _STEP_FOLDER = re.compile(r"step-([0-9]{8}|[1-9][0-9]{8,})")
 class Checkpointer:
     """Saves the parts of a run under step numbers, and restores them.
 
-    It keeps the last `keep` checkpoints (by default all), and the one where the metric `best` is
-    lowest or highest, as `mode` says. With `background`, `save` returns once it has a snapshot.
+    Under several processes, all call `save` and `restore`, on one shared folder.
 
-    Under several processes, all call `save` and `restore`, on one shared folder. With `local`,
-    this process works as if it were the only one.
+    Args:
+        folder: Where the checkpoints are.
+        keep: How many of the last ones to keep; by default all.
+        best: A metric whose best checkpoint is kept too.
+        mode: Whether its "min" or its "max" is best.
+        background: Whether `save` returns once it has a snapshot, and writes in a thread.
+        local: Whether this process works as if it were the only one.
 
     >>> import numpy as np, tempfile
     >>> run = {"weights": np.zeros(2), "history": []}
@@ -76,9 +80,12 @@ class Checkpointer:
     def save(
         self, step: int, parts: Mapping[str, Any], *, metrics: Mapping[str, Any] | None = None
     ) -> None:
-        """Save `parts`, a dict of anything that `save` takes, and then drop old checkpoints.
+        """Save a checkpoint, and then drop old ones.
 
-        Only a checkpoint with `metrics`, such as a `Report`, can be the best.
+        Args:
+            step: Its number, from 0.
+            parts: A dict of anything that `save` takes.
+            metrics: Numbers by name, such as a `Report`. Only with them can it be the best.
         """
         comm = Communicator("Checkpointer.save", alone=self._local)
         with together(comm):
@@ -103,10 +110,15 @@ class Checkpointer:
     def restore(
         self, parts: MutableMapping[str, Any], step: int | Literal["latest", "best"] = "latest"
     ) -> int:
-        """Load a checkpoint into `parts`, which may name only some of them, and give its step.
+        """Load a checkpoint. If anything does not fit, nothing changes.
 
-        Objects, lists and dicts are loaded in place. Arrays, numbers and immutable trees, such as
-        an optax state, are replaced in `parts`. If anything does not fit, nothing changes.
+        Args:
+            parts: Some or all of the saved parts. Objects, lists and dicts are loaded in place.
+                Arrays, numbers and immutable trees, such as an optax state, are replaced in it.
+            step: A number, "latest" or "best".
+
+        Returns:
+            The step that was loaded.
         """
         comm = Communicator("Checkpointer.restore", alone=self._local)
         with together(comm):
@@ -126,7 +138,11 @@ class Checkpointer:
         return steps[0]
 
     def steps(self) -> list[int]:
-        """The steps that have a checkpoint, in ascending order."""
+        """List the checkpoints.
+
+        Returns:
+            Their steps, in ascending order.
+        """
         self.wait()
         return self._complete_steps()
 

@@ -12,9 +12,12 @@ from xutils.serialization.tree.structure import is_array
 
 
 def save(path: PathLike, tree: Any) -> None:
-    """Write a nested tree of arrays and plain values to one safetensors file, atomically.
+    """Write a tree to one safetensors file, atomically.
 
-    A model, an optimizer, a generator or anything with `state_dict` is saved as its state.
+    Args:
+        path: The file.
+        tree: Nested arrays and plain values. A model, an optimizer, a generator or anything with
+            `state_dict` is saved as its state.
 
     >>> import numpy as np, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -30,9 +33,14 @@ def save(path: PathLike, tree: Any) -> None:
 def load(path: PathLike, *, like: Any = None) -> Any:
     """Read and verify what `save` wrote, or read any safetensors file as a dict.
 
-    Arrays come back as NumPy's, unless `like` is a backend's name, an array, or a template: a
-    tree that the file must fit, whose containers and devices the result has. Models and other
-    objects in a template are loaded in place, and are left untouched if anything does not fit.
+    Args:
+        path: The file.
+        like: A backend's name, an array, or a template: a tree that the file must fit, whose
+            containers and devices the result has. Models and other objects in a template are loaded
+            in place, and are left untouched if anything does not fit.
+
+    Returns:
+        The tree. Without `like`, its arrays are NumPy's.
     """
     with reading(path) as reader:
         saved = decode_tree(reader)

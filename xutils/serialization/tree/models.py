@@ -23,7 +23,13 @@ logger = logging.getLogger("xutils.serialization")
 
 
 def capture_init(init: Init) -> Init:
-    """Decorate a model's `__init__`, so that `(args, kwargs)` are kept in `_init_args_kwargs`.
+    """Keep a constructor's `(args, kwargs)` on the model, in `_init_args_kwargs`.
+
+    Args:
+        init: The model's `__init__`.
+
+    Returns:
+        The decorated method.
 
     >>> class Scale:
     ...     @capture_init
@@ -47,15 +53,28 @@ def capture_init(init: Init) -> Init:
 
 
 def serialize_model(model: Any) -> dict[str, Any]:
-    """A dict of the model's `class`, its `args` and `kwargs`, and a host copy of its `state`."""
+    """Describe a model, for `deserialize_model`.
+
+    Args:
+        model: A model whose `__init__` has `capture_init`.
+
+    Returns:
+        A dict of its `class`, its `args` and `kwargs`, and a host copy of its `state`.
+    """
     cls, args, kwargs = _constructor_call(model)
     return {"class": cls, "args": args, "kwargs": kwargs, "state": copy_state(model)}
 
 
 def deserialize_model(package: Mapping[str, Any], strict: bool = False) -> Any:
-    """Build the model that `serialize_model` described, and load its state.
+    """Build a model, and load its state.
 
-    Unless `strict`, keyword arguments that the class no longer takes are dropped, with a warning.
+    Args:
+        package: What `serialize_model` gave.
+        strict: Whether to pass on keyword arguments that the class no longer takes, which are else
+            dropped with a warning.
+
+    Returns:
+        The model.
     """
     cls = package["class"]
     args, kwargs = map_plain(_fresh, (package["args"], dict(package["kwargs"])))
@@ -65,7 +84,15 @@ def deserialize_model(package: Mapping[str, Any], strict: bool = False) -> Any:
 
 @contextmanager
 def swap_state(model: Any, state: Any) -> Iterator[None]:
-    """Give `model` another state for the length of a `with` block, however that ends."""
+    """Give a model another state for the length of a `with` block, however that ends.
+
+    Args:
+        model: A torch or NNX module, or an object with `state_dict`.
+        state: The state to use meanwhile.
+
+    Returns:
+        A context manager.
+    """
     holder = _holder(model)
     original = copy_state(model) if holder.overwrites else holder.state()
     restore(plain(state), model, "the state", dtypes="cast")
@@ -79,7 +106,12 @@ def swap_state(model: Any, state: Any) -> Iterator[None]:
 
 
 def save_model(path: PathLike, model: Any) -> None:
-    """Write a model's state and the arguments that `capture_init` kept, for `load_model`."""
+    """Write a model's state and its constructor's arguments, for `load_model`.
+
+    Args:
+        path: The file.
+        model: A model whose `__init__` has `capture_init`.
+    """
     cls, args, kwargs = _constructor_call(model)
     names = _positional_names(cls)
     draft = Draft(path)
@@ -96,9 +128,15 @@ def load_model(path: PathLike, cls: type[Model], **overrides: Any) -> Model: ...
 @overload
 def load_model(path: PathLike, cls: None = None, **overrides: Any) -> Any: ...
 def load_model(path: PathLike, cls: type | None = None, **overrides: Any) -> Any:
-    """Build the model that `save_model` wrote, with `overrides` in place of saved arguments.
+    """Build the model that `save_model` wrote.
 
-    Without `cls`, the class must be one that the program has already defined with `capture_init`.
+    Args:
+        path: The file.
+        cls: Its class. By default that of the saved name, which the program must have defined.
+        **overrides: Arguments in place of the saved ones.
+
+    Returns:
+        The model, with its saved state.
     """
     with reading(path) as reader:
         if "init" not in reader.fields:

@@ -130,9 +130,13 @@ def describe(keys: KeyPath) -> str:
 
 
 def copy_state(state: Any) -> Any:
-    """A copy of a state, or of a model's state, in the host's memory, which training leaves alone.
+    """Copy a state into the host's memory, where training leaves it alone.
 
-    torch tensors stay tensors, JAX arrays become NumPy's, and tied weights stay tied.
+    Args:
+        state: A tree, or a model.
+
+    Returns:
+        The copy. torch tensors stay tensors, JAX arrays become NumPy's, and tied weights stay tied.
 
     >>> import numpy as np
     >>> state = {"weight": np.zeros(2)}

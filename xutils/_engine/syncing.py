@@ -11,7 +11,7 @@ import numpy as np
 from xutils._comm import Communicator, rank, reduce_together
 from xutils._engine import wide
 from xutils._engine.collection import Collection, by_name
-from xutils._engine.describe import describe
+from xutils._engine.description import describe
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.samples import Samples
 from xutils._engine.metric import Metric
