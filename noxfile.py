@@ -28,9 +28,9 @@ TEST_ENVIRONMENT = {
 os.environ.setdefault("PIP_NO_COMPILE", "false")  # pip's spelling of --no-compile, which is quicker
 
 
-def run_tests(session, marks, python="python"):
+def run_tests(session, marks, python="python", **variables):
     options = ["-n", "auto", "--dist", "worksteal", "-q", "-m", marks, *session.posargs]
-    session.run(python, "-m", "pytest", *options, env=TEST_ENVIRONMENT, external=True)
+    session.run(python, "-m", "pytest", *options, env=TEST_ENVIRONMENT | variables, external=True)
 
 
 def shared_python(session, without=()):
@@ -87,7 +87,9 @@ def torch(session):
 @nox.session(python=False)
 def jax(session):
     """The JAX tests, without torch."""
-    run_tests(session, "jax and not torch and not slow", shared_python(session, ["torch"]))
+    python = shared_python(session, ["torch"])
+    # `sweeps` and `newest` compile as users do.
+    run_tests(session, "jax and not torch and not slow", python, JAX_DISABLE_MOST_OPTIMIZATIONS="1")
 
 
 @nox.session(python=False)
@@ -121,7 +123,7 @@ def wheel(session, extra):
 def newest(session):
     """The newest Python, JAX, Flax and NumPy. Warnings are errors, as in every session."""
     session.install("--upgrade", "-e", ".[jax,equinox,orbax,examples]", *TEST_TOOLS)
-    run_tests(session, "not torch and not slow")
+    run_tests(session, "not torch")
 
 
 @nox.session(default=False)
@@ -136,7 +138,7 @@ def oldest(session):
     )
     bounds = [requirement.replace(">=", "==") for requirement in declared if ">=" in requirement]
     session.install("-e", ".[examples]", *bounds, *TEST_TOOLS)
-    run_tests(session, "not torch and not jax and not slow")
+    run_tests(session, "not torch and not jax")
 
 
 @nox.session(default=False)

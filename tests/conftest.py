@@ -49,11 +49,13 @@ def pytest_ignore_collect(collection_path):
 
 
 def is_long_sweep(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    library = parameters.get("lib", parameters.get("backend"))
     sweep = item.get_closest_marker("sweep")
-    if sweep is None or item.callspec.params["row"].stands_for_its_kind:
-        return False
-    parameters = item.callspec.params
-    return not sweep.args or parameters.get("lib", parameters.get("backend")) in sweep.args
+    if sweep is None:
+        return library == "jax-x64"  # which compiles all that JAX did once more
+    is_chosen = not sweep.args or library in sweep.args
+    return is_chosen and not parameters["row"].stands_for_its_kind
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -2,16 +2,19 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import os
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from xutils.backend import arrays_for
+from xutils.backend import arrays_for, compiler
 
 ROOT = Path(__file__).parent.parent
+forget_compiled_steps = compiler._slot.cache_clear
 TORCH_COMPILERS = ("torch-dynamo", "torch-inductor")
 
 
@@ -60,8 +63,11 @@ class Library:
             if self.backend == "jax":
                 settings.enter_context(importlib.import_module("jax").enable_x64(self.has_float64))
             if self.name == "torch-dynamo":  # traces and guards, but generates no C++
-                compiler = importlib.import_module("torch").compiler
-                settings.enter_context(compiler.set_stance(force_backend="eager"))
+                torch = importlib.import_module("torch")
+                tracing = functools.partial(torch.compile, backend="eager")
+                settings.enter_context(mock.patch.object(torch, "compile", tracing))
+                forget_compiled_steps()
+                settings.callback(forget_compiled_steps)
             yield self
 
 

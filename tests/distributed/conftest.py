@@ -10,7 +10,7 @@ from tests.libraries import params, sizes
 
 MODULES = {
     "torch": ["collectives", "syncing", "groups_torch", "checkpoints"],
-    "jax": ["collectives", "syncing", "meshes_jax", "checkpoints"],
+    "jax": ["collectives", "syncing", "checkpoints"],
 }
 
 
@@ -19,12 +19,12 @@ def job_of(tmp_path_factory):
     root = tmp_path_factory.mktemp("jobs")
 
     @functools.cache
-    def job_of(backend, size):
-        if size != 2:
+    def job_of(backend, size, only=""):
+        if size != 2 and not only:
             job_of(backend, 2)  # whose checkpoints the others restore
-        names = [f"tests.distributed.programs.{name}" for name in MODULES[backend]]
+        names = [f"tests.distributed.programs.{n}" for n in ([only] if only else MODULES[backend])]
         programs = [p for name in names for p in importlib.import_module(name).PROGRAMS[size]]
-        return jobs.run(backend, size, programs, root / f"{backend}-{size}")
+        return jobs.run(backend, size, programs, root / f"{backend}-{size}{only}")
 
     return job_of
 

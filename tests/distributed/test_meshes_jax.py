@@ -6,18 +6,24 @@ import pytest
 from sklearn import metrics as sk
 
 from tests.distributed.programs import meshes_jax as programs
-from tests.libraries import sizes
 from tests.metrics.every_metric import EACH_KIND, assert_reports
 from tests.metrics.helpers import assert_same
 from tests.metrics.table import TABLE
 from xutils import distributed
 from xutils import metrics as M
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.parametrize("size", sizes(1, 2))
+
+@pytest.fixture
+def meshes(job_of):
+    return lambda size: job_of("jax", size, only="meshes_jax")
+
+
+@pytest.mark.parametrize("size", [1, 2])
 @pytest.mark.parametrize("kind", programs.AXIS_TYPES)
-def test_sharded_batches_count_once_and_compile_once(job_of, size, kind, subtests):
-    outcomes = [each[kind] for each in job_of("jax", size)[programs.on_a_mesh]]
+def test_sharded_batches_count_once_and_compile_once(meshes, size, kind, subtests):
+    outcomes = [each[kind] for each in meshes(size)[programs.on_a_mesh]]
     for row in TABLE if (kind, size) == ("explicit", 1) else EACH_KIND:
         with subtests.test(row.name):
             for synced, _, _ in outcomes:
@@ -26,83 +32,82 @@ def test_sharded_batches_count_once_and_compile_once(job_of, size, kind, subtest
     assert [compilations for *_, compilations in outcomes] == [1] * size
 
 
-def test_short_last_batches_run_as_they_are_even_if_the_devices_do_not_divide_them(job_of):
+def test_short_last_batches_run_as_they_are_even_if_the_devices_do_not_divide_them(meshes):
     scores, labels = programs.scores_and_labels()
     expected = {
         "acc": sk.accuracy_score(labels, scores.argmax(-1)),
         "auroc": sk.roc_auc_score(np.eye(4)[labels], scores),
         "seen": sk.confusion_matrix(labels, scores.argmax(-1)),
     }
-    for outcomes in job_of("jax", 2)[programs.short_batches]:
+    for outcomes in meshes(2)[programs.short_batches]:
         for report, compilations in outcomes.values():
             assert_same({key: np.asarray(value) for key, value in report.items()}, expected)
             assert compilations <= 3
 
 
-def test_a_shard_map_in_the_model_gets_a_padded_batch_and_a_warning(job_of):
+def test_a_shard_map_in_the_model_gets_a_padded_batch_and_a_warning(meshes):
     scores, labels = programs.scores_and_labels()
-    for matrix, (warning,) in job_of("jax", 2)[programs.mapped_model]:
+    for matrix, (warning,) in meshes(2)[programs.mapped_model]:
         np.testing.assert_array_equal(matrix, sk.confusion_matrix(labels, scores.argmax(-1)))
         assert "padded to 20" in warning
 
 
-def test_a_host_metric_counts_a_global_batch_once(job_of):
-    for report in job_of("jax", 2)[programs.host_metric_on_a_mesh]:
+def test_a_host_metric_counts_a_global_batch_once(meshes):
+    for report in meshes(2)[programs.host_metric_on_a_mesh]:
         np.testing.assert_equal(dict(report), {"each": [0, 1, 4, 9], "sum": 6})
 
 
-def test_a_collection_runs_in_scan_inside_shard_map(job_of):
+def test_a_collection_runs_in_scan_inside_shard_map(meshes):
     scores, labels = (array[:16] for array in programs.scores_and_labels())
     pair = labels, scores.argmax(-1)
-    for results in job_of("jax", 2)[programs.collection_in_a_scan_on_a_mesh]:
+    for results in meshes(2)[programs.collection_in_a_scan_on_a_mesh]:
         assert_same(results, {"acc": sk.accuracy_score(*pair), "seen": sk.confusion_matrix(*pair)})
 
 
-def test_sharded_batches_work_without_jit(job_of):
-    for report in job_of("jax", 2)[programs.uncompiled]:
+def test_sharded_batches_work_without_jit(meshes):
+    for report in meshes(2)[programs.uncompiled]:
         np.testing.assert_equal(dict(report), {"each": [0, 1, 2, 3], "sum": 6})
 
 
-def test_the_pure_form_takes_explicitly_sharded_batches(job_of):
+def test_the_pure_form_takes_explicitly_sharded_batches(meshes):
     scores, labels = programs.scores_and_labels()
     expected = sk.f1_score(labels[:20], scores[:20].argmax(-1), average="macro")
-    assert job_of("jax", 2)[programs.pure_on_an_explicit_mesh] == pytest.approx([expected] * 2)
+    assert meshes(2)[programs.pure_on_an_explicit_mesh] == pytest.approx([expected] * 2)
 
 
-def test_batches_move_to_the_models_device(job_of):
-    assert job_of("jax", 2)[programs.batches_on_another_device] == [{"mae": 1}] * 2
+def test_batches_move_to_the_models_device(meshes):
+    assert meshes(2)[programs.batches_on_another_device] == [{"mae": 1}] * 2
 
 
-def test_global_batches_count_once_beside_own_ones_also_after_loading(job_of):
+def test_global_batches_count_once_beside_own_ones_also_after_loading(meshes):
     expected = {"synced": 220, "alone": 120, "loaded": 220, "loaded alone": 120}
     expected |= {"resumed": 230, "merged": 450, "pure": 10}
-    assert job_of("jax", 2)[programs.global_and_own] == [expected] * 2
+    assert meshes(2)[programs.global_and_own] == [expected] * 2
 
 
-def test_mixing_up_global_and_own_arrays_is_an_error(job_of):
-    for outcomes in job_of("jax", 2)[programs.mesh_mistakes]:
+def test_mixing_up_global_and_own_arrays_is_an_error(meshes):
+    for outcomes in meshes(2)[programs.mesh_mistakes]:
         assert outcomes["own batches"].matches(ValueError, "make_array_from_process_local_data")
         assert outcomes["reducing"].matches(ValueError, "already spans the processes")
 
 
-@pytest.mark.parametrize("size", sizes(1, 2))
-def test_sync_inside_shard_map(job_of, size, subtests):
-    each = job_of("jax", size)[programs.along_an_axis]
+@pytest.mark.parametrize("size", [1, 2])
+def test_sync_inside_shard_map(meshes, size, subtests):
+    each = meshes(size)[programs.along_an_axis]
     for row in TABLE if size == 1 else EACH_KIND:
         with subtests.test(row.name):
             for results in each:
                 assert_same(results[row.name], row.expected(row.inputs()))
 
 
-def test_sync_inside_pmap_loses_no_bit(job_of):
+def test_sync_inside_pmap_loses_no_bit(meshes):
     expected = {"sum": 2**40 + 3.125, "max": 2**40, "each": [2**40, 1, 0.125, 2]}
-    for results in job_of("jax", 2)[programs.under_pmap]:
+    for results in meshes(2)[programs.under_pmap]:
         np.testing.assert_equal(results, expected)
 
 
-@pytest.mark.slow
-def test_sync_along_one_or_both_axes_of_a_mesh(job_of):
-    for both, by_row, samples in job_of("jax", 3)[programs.two_axes]:
+def test_sync_along_one_or_both_axes_of_a_mesh(meshes):
+    for both, by_row, samples in meshes(3)[programs.two_axes]:
         assert (both, by_row.tolist(), samples.tolist()) == (15, [1, 5, 9], [0, 1, 2, 3, 4, 5])
 
 

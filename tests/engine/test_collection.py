@@ -86,7 +86,11 @@ def compiled(backend, function):
     return xu.backend.backend_for(backend.name).ops.compiler.jit(function)
 
 
-@pytest.mark.parametrize("metrics", [CLASSIFYING, NEAR_TWINS], ids=["alike", "near twins"])
+@pytest.mark.parametrize(
+    "metrics",
+    [CLASSIFYING, pytest.param(NEAR_TWINS, marks=pytest.mark.slow)],
+    ids=["alike", "near twins"],
+)
 def test_the_results_are_those_of_the_metrics_alone(backend, metrics):
     given = BATCH | (EXTRAS if metrics is NEAR_TWINS else {})
     suite = M.Collection(metrics)

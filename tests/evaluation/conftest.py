@@ -1,8 +1,7 @@
 import pytest
 
 from tests.conftest import library_fixture
-from tests.libraries import TORCH_COMPILERS, compiled_steps
-from xutils.backend.compiler import _slot
+from tests.libraries import TORCH_COMPILERS, compiled_steps, forget_compiled_steps
 
 framework = library_fixture(*TORCH_COMPILERS, "jax")
 
@@ -10,7 +9,7 @@ framework = library_fixture(*TORCH_COMPILERS, "jax")
 @pytest.fixture
 def compilations(framework):
     """A function that tells how many steps the framework itself says that it has compiled."""
-    _slot.cache_clear()
+    forget_compiled_steps()
     if framework.backend == "torch":
         from torch._dynamo.utils import counters
 

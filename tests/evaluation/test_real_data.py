@@ -23,6 +23,7 @@ def evaluator_on(backend, metrics):
 def test_cifar10(backend, data):
     scores = np.load(data / "cifar10" / "probabilities.npy")
     labels = np.load(data / "cifar10" / "labels.npy")
+    halves = np.float16(scores).astype(np.float32 if backend.name == "strict" else np.float16)
     metrics = {
         "acc": M.Accuracy((1, 2, 5)),
         "ap": M.AveragePrecision(10),
@@ -33,9 +34,7 @@ def test_cifar10(backend, data):
     evaluator = evaluator_on(backend, metrics)
     for start in range(0, 10_000, 3000):
         part = slice(start, start + 3000)
-        evaluator.update(
-            backend(scores[part]), backend(labels[part]), halves=backend(np.float16(scores[part]))
-        )
+        evaluator.update(backend(scores[part]), backend(labels[part]), halves=backend(halves[part]))
     expected = {"acc/top1": 0.9294, "acc/top2": 0.9776, "acc/top5": 0.9974, "ap": 0.9776665}
     expected |= {"auroc": 0.9964491, "f1": 0.9294905, "ap16": 0.9773404}
     assert evaluator.compute() == pytest.approx(expected, abs=1e-7)

@@ -11,7 +11,7 @@ from xutils import metrics as M
 from xutils import seeding
 from xutils.evaluation import Evaluator
 from xutils.serialization import Checkpointer, CheckpointError, load, save
-from xutils.serialization.format import container
+from xutils.serialization.tree import encoding
 
 
 class Tally:
@@ -194,8 +194,10 @@ def test_saving_below_later_steps_warns_once_and_keeps_both(tmp_path):
 
 
 def test_a_background_write_saves_a_snapshot(tmp_path, backend, monkeypatch):
-    changed, write = threading.Event(), container.write
-    monkeypatch.setattr(container, "write", lambda *args: changed.wait(60) and write(*args))
+    changed, write = threading.Event(), encoding.write_container
+    monkeypatch.setattr(
+        encoding, "write_container", lambda *args: changed.wait(60) and write(*args)
+    )
     parts = {"w": backend(np.ones(3, "f4")), "history": [1]}
     with Checkpointer(tmp_path, background=True) as checkpoints:
         checkpoints.save(0, parts)

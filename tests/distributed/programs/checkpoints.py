@@ -12,7 +12,7 @@ from tests.libraries import to_numpy
 from xutils import distributed, seeding
 from xutils import metrics as M
 from xutils.serialization import Checkpointer, CheckpointError, save
-from xutils.serialization.format import container
+from xutils.serialization.tree import encoding
 
 
 def sharded_for(backend):
@@ -97,8 +97,10 @@ def failures(process):
         checkpoints = Checkpointer(process.folder / name, background="background" in name)
         checkpoints.save(1, used_parts(process))
         checkpoints.wait()
-        write = mock.Mock(side_effect=CheckpointError("no room")) if rank else container.write
-        with mock.patch.object(container, "write", write):
+        write = (
+            mock.Mock(side_effect=CheckpointError("no room")) if rank else encoding.write_container
+        )
+        with mock.patch.object(encoding, "write_container", write):
             for step in (1, 2):
                 outcomes[name] = attempt(checkpoints.save, step, used_parts(process, 9))
                 outcomes[name] = outcomes[name] or attempt(checkpoints.wait)
@@ -158,7 +160,9 @@ def die(*arguments):
 def dying(process):
     checkpoints = Checkpointer(process.folder / "run")
     checkpoints.save(1, used_parts(process))
-    with mock.patch.object(container, "write", die if process.rank else container.write):
+    with mock.patch.object(
+        encoding, "write_container", die if process.rank else encoding.write_container
+    ):
         return [attempt(checkpoints.save, 2, used_parts(process, 2))]
 
 

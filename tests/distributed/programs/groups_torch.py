@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import xutils as xu
 from tests.distributed.jobs import attempt
+from tests.libraries import Library
 from xutils import distributed
 from xutils import metrics as M
 
@@ -60,7 +61,7 @@ def uneven_last_batches(process):
     torch.nn.init.ones_(model.weight)
     fully_shard(model, mesh=init_device_mesh("cpu", (process.size,)))
     batches = [(torch.ones(n, 1), torch.zeros(n, 1)) for n in (8, 8 - process.rank)]
-    with warnings.catch_warnings(), torch.compiler.set_stance(force_backend="eager"):
+    with warnings.catch_warnings(), Library("torch-dynamo").active():
         warnings.filterwarnings("ignore", ".*compiled in pieces")
         return xu.evaluate(model, batches, {"sum": M.Sum().on(values="pred")}, jit=True, sync=True)
 
