@@ -212,3 +212,8 @@ def test_an_evaluator_inside_jit_points_to_the_pure_form():
 
     with pytest.raises(ValueError, match="pure form"):
         jax.jit(xu.Evaluator({"mean": M.Mean()}).update)(np.ones(2))
+
+
+def test_text_among_the_losses_is_named(framework):
+    with pytest.raises(ValueError, match="Loss 'loss': 'note' must be a number"):
+        xu.Evaluator({"loss": M.Loss()}, jit=True).update(loss={"kl": framework(1.0), "note": "x"})

@@ -58,9 +58,12 @@ class Route:
         value = to_backend(ops, value, like)
         if _holds_numbers(value):
             return real(ops, self.name, value)
-        if isinstance(value, dict) and self.form == "array or dict":
-            return value
-        raise InputError(_not_an_array(self.name, value))
+        if not (isinstance(value, dict) and self.form == "array or dict"):
+            raise InputError(_not_an_array(self.name, value))
+        for key, entry in value.items():
+            if not _holds_numbers(entry):
+                raise InputError(f"{key!r} must be a number or an array, got {entry!r}")
+        return value
 
     def reads_its_own_input(self, given: Inputs) -> bool:
         if self.name in self.reads:

@@ -56,8 +56,8 @@ class Stage:
         """What the metrics read, each once, by the keys of their routes."""
         routed = {}
         for key, (route, name) in self._routes.items():
-            if route.is_direct and not route.required and route.name not in given:
-                continue  # as with the mask and the weights, in most calls
+            if route.is_direct and route.name in ("mask", "weights") and route.name not in given:
+                continue  # as in most calls
             try:
                 value = route.follow(ops, given, like, self._on_host)
             except InputError as error:

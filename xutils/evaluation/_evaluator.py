@@ -1,7 +1,7 @@
 """Metrics with their state."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -66,14 +66,14 @@ class Evaluator:
         """Forget all batches."""
         self._updater = Updater(self._updater.collection, self._updater.jit)
 
-    def merge(self, other: "Evaluator") -> None:
+    def merge(self, other: Self) -> None:
         """Add another evaluator's batches.
 
         Args:
             other: An evaluator of the same metrics, on any backend.
         """
-        self._check_same_metrics(Evaluator._descriptions(other))
-        shares = zip(self._shares(), Evaluator._shares(other), strict=True)
+        self._check_same_metrics(other._descriptions())
+        shares = zip(self._updater.store.shares(), other._updater.store.shares(), strict=True)
         self._hold(*[self._merged(own + theirs) for own, theirs in shares])
 
     def state_dict(self) -> dict[str, Any]:
@@ -83,7 +83,7 @@ class Evaluator:
             A tree of strings, and of NumPy arrays in float64 and int64.
         """
         state = {"version": _STATE_VERSION, "metrics": self._descriptions()}
-        for key, share in zip(_SHARES, self._shares(), strict=True):
+        for key, share in zip(_SHARES, self._updater.store.shares(), strict=True):
             if merged := self._merged(share):
                 state[key] = tree_map(_widened, merged)
         return state
@@ -110,9 +110,6 @@ class Evaluator:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (dict(self._updater.collection), self._updater.jit, self.state_dict())
-
-    def _shares(self) -> tuple[list[ByMetric], list[ByMetric]]:
-        return self._updater.store.shares()
 
     def _hold(self, *shares: ByMetric) -> None:
         self._updater.store = StateStore(self._plans, *shares)

@@ -58,9 +58,7 @@ class _Reported(SampleMean):
             if self.keys is not None:
                 raise InputError(f"expects a dict with the keys {self.keys}, got a single value")
             return self._weigh_one(batch, reported, count)
-        for key, value in reported.items():
-            if not is_array(value):
-                raise InputError(f"{key!r} must be a number or an array, got {value!r}")
+        for key in reported:
             if self.keys is not None and str(key) not in self.keys:
                 raise InputError(f"{key!r} is not among keys={self.keys}: add it")
         return {str(key): self._weigh_one(batch, value, count) for key, value in reported.items()}
