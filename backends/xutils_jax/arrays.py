@@ -1,5 +1,6 @@
 """JAX arrays."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -22,6 +23,19 @@ class JaxArrays(Arrays):
         # JAX may read host memory in place and later, when the caller has reused it: so copy.
         array = np.array(of_numbers(value))
         return from_host(array.astype(_dtype_to_hold(array), copy=False), self.device(like))
+
+    def are_in_place(self, values: Iterable[Any], like: Array) -> bool:
+        if self.is_traced(like):
+            return False
+        kind, sharding, committed = type(like), like.sharding, like.committed
+        for value in values:
+            if (
+                type(value) is not kind
+                or value.committed != committed
+                or value.sharding != sharding
+            ):
+                return False
+        return True
 
     def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
         return np.asarray(array)

@@ -1,7 +1,7 @@
 """jax.jit, which freezes what a function reads from outside it. So users' code is traced anew."""
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import jax
 import xxhash
@@ -10,6 +10,8 @@ from jax.extend.core import jaxpr_as_fun
 from xutils.backend import Array, Compiler, Function, first_with_key
 from xutils_jax import meshes
 from xutils_jax.text import TextStandIn, is_text, refusing_text
+
+Result = TypeVar("Result")
 
 # A lowered program that has one of these refers to Python objects or values that it does not show.
 _OUTSIDE_THE_PROGRAM = ("callback", "host_transfer", "jax.const")
@@ -28,8 +30,8 @@ class JaxCompiler(Compiler):
     def first_sharded(self, values: Iterable[Any]) -> Array:
         return next(filter(meshes.is_sharded, values), None)
 
-    def on_mesh(self, function: Callable[..., Any], *trees: Any, like: Array = None) -> Any:
-        return meshes.on_mesh(function, trees, like)
+    def on_mesh(self, function: Callable[..., Result], *trees: Any, like: Array = None) -> Result:
+        return cast(Result, meshes.on_mesh(function, trees, like))
 
 
 class Retraced:
@@ -43,14 +45,18 @@ class Retraced:
         self._traces: dict[Any, Any] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        leaves, structure = jax.tree.flatten(arguments, is_text)
-        texts = {i: leaf for i, leaf in enumerate(leaves) if is_text(leaf)}
+        leaves, structure = jax.tree.flatten(arguments)
+        texts = {}
+        if not all(isinstance(leaf, jax.Array) for leaf in leaves):
+            leaves, structure = jax.tree.flatten(arguments, is_text)
+            texts = {i: leaf for i, leaf in enumerate(leaves) if is_text(leaf)}
         arrays = [None if i in texts else leaf for i, leaf in enumerate(leaves)]
         kinds = [type(x) if i in texts else jax.typeof(x) for i, x in enumerate(leaves)]
         signature = structure, tuple(kinds)
-        if signature not in self._traces:
-            self._traces[signature] = self._trace(structure, arrays, texts)
-        executable, result_structure, handed_on = self._traces[signature]
+        trace = self._traces.get(signature)
+        if trace is None:
+            trace = self._traces[signature] = self._trace(structure, arrays, texts)
+        executable, result_structure, handed_on = trace
         results = executable(*jax.tree.leaves(arrays))
         for place, source in handed_on:
             results.insert(place, texts[source])

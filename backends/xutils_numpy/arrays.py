@@ -1,5 +1,6 @@
 """NumPy arrays."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ _KINDS: dict[str, DTypeKind] = {"b": "bool", "i": "integer", "u": "integer", "f"
 class NumpyArrays(Arrays):
     def asarray(self, value: Any, like: Array = None) -> Array:
         return np.asarray(value)
+
+    def are_in_place(self, values: Iterable[Any], like: Array) -> bool:
+        return all(type(value) is np.ndarray and value.dtype.kind in "biuf" for value in values)
 
     def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
         return np.asarray(array)

@@ -24,9 +24,6 @@ class TorchCompiler(Compiler):
         call = partial(first_with_key((key, hooks), Compiled()), step)
         return cast(Function, torch._dynamo.config.patch(skip_nnmodule_hook_guards=False)(call))
 
-    def is_tracing(self) -> bool:
-        return torch.compiler.is_compiling()
-
 
 class Compiled:
     """Calls a function compiled whole, once for each set of shapes. Its own errors come through.

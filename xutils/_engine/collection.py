@@ -88,22 +88,19 @@ class Collection(Mapping[str, "Metric"]):
             The state after the batch.
         """
         arrays = for_each(self.plans, lambda _, own: arrays_of(own), by_name(self, state))
-        given = given_to(
-            self, {"pred": pred, "target": target, "mask": mask, "weights": weights, **extras}
-        )
-        length, updated = batch_length(self, given), {}
-        for stage in (self.host_stage, self.array_stage):
-            if not stage.plans:
-                continue
-            ops, like = host(), None
-            if stage is self.array_stage:
-                ops, like = arrays_for(
-                    *tree_leaves([given, [arrays[name] for name in stage.plans]])
-                )
-            elif is_tracing(*tree_leaves([given, arrays])):
-                for_each(stage.plans, _refuse_trace)
-            updated.update(_advanced(stage, ops, like, length, state, given))
-        return {name: updated[name] for name in self.plans}
+        arguments = {"pred": pred, "target": target, "mask": mask, "weights": weights, **extras}
+        given, updated = given_to(self, arguments), dict(state)
+        length, leaves = batch_length(self, given), tree_leaves(given)
+        if self.host_stage.plans:
+            if is_tracing(*leaves, *tree_leaves(arrays)):
+                for_each(self.host_stage.plans, _refuse_trace)
+            updated.update(_advanced(self.host_stage, host(), None, length, state, given))
+        if self.array_stage.plans:
+            ops, like = arrays_for(
+                *leaves, *[x for name in self.array_stage.plans for x in arrays[name][:1]]
+            )
+            updated.update(_advanced(self.array_stage, ops, like, length, state, given))
+        return updated
 
     def merge(self, state: Mapping[str, State], other: Mapping[str, State]) -> dict[str, State]:
         """Join two states.
@@ -157,11 +154,10 @@ def by_name(collection: Collection, state: Mapping[str, State]) -> Mapping[str, 
 def given_to(collection: Collection, arguments: Mapping[str, Any]) -> Inputs:
     """The `arguments` that are not None. A misspelt or misplaced one must not be dropped."""
     given = {name: value for name, value in arguments.items() if value is not None}
-    unread = [name for name in given if name not in ("pred", "target", "mask")]
-    if unread:
+    if len(given) > ("pred" in given) + ("target" in given):
         read = {"pred", "target", "mask", *[n for route in collection.routes for n in route.reads]}
         read.update([route.name for route in collection.routes if route.reads_its_own_input(given)])
-        if unread := [name for name in unread if name not in read]:
+        if unread := [name for name in given if name not in read]:
             raise InputError(
                 f"no metric reads {', '.join(unread)}; what is read is {', '.join(sorted(read))}. "
                 "Leave it out, or give it to a metric with .on(...)"
@@ -207,22 +203,22 @@ def flat_results(results: Mapping[str, Any]) -> dict[str, Array]:
 def _advanced(
     stage: Stage, ops: Kernels, like: Array, length: int | None, state: Any, given: Inputs
 ) -> dict[str, State]:
-    def stored(plan: Plan, fields: Fields, merged: Fields, dynamic: Fields) -> State:
-        """Outside an Evaluator, nothing can add a field, or grow one under a trace."""
-        if dynamic:
-            raise InputError("got a dict of values: name its keys, as in Loss(keys=('kl', 'ce'))")
-        if any(
-            plan.schema[name].grows and ops.is_traced(merged[name]["weight"]) for name in merged
-        ):
+    fields = for_each(stage.plans, lambda plan, own: plan.fields_on(ops, own, like), state)
+    with ops.quiet():
+        return for_each(stage.plans, _stored, fields, *stage.step(ops, length, fields, given))
+
+
+def _stored(plan: Plan, fields: Fields, merged: Fields, dynamic_deltas: Fields) -> State:
+    """Outside an Evaluator, nothing can add a field, or grow one under a trace."""
+    if dynamic_deltas:
+        raise InputError("got a dict of values: name its keys, as in Loss(keys=('kl', 'ce'))")
+    for name, field in merged.items():
+        if plan.schema[name].grows and is_tracing(field["weight"]):
             raise InputError(
                 "keeps every sample, and a compiled function cannot grow its state: pass "
                 "capacity=<most samples>, or use an Evaluator"
             )
-        return pack({**fields, **merged})
-
-    fields = for_each(stage.plans, lambda plan, own: plan.fields_on(ops, own, like), state)
-    with ops.quiet():
-        return for_each(stage.plans, stored, fields, *stage.step(ops, length, fields, given))
+    return pack({**fields, **merged})
 
 
 def _refuse_trace(plan: Plan) -> None:

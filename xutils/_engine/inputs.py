@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from numbers import Real
 from typing import Any, Literal
 
@@ -9,11 +10,13 @@ import numpy as np
 
 from xutils._engine.checks import real
 from xutils._util import InputError, children, is_array, tree_leaves, tree_map, with_children
-from xutils.backend import Array, Kernels, arrays_for, host, is_tracing
+from xutils.backend import Array, Kernels, arrays_for, host, is_compiling
 
 Source = str | Callable[..., Any] | None
 Inputs = dict[str, Any]
 Form = Literal["array", "array or dict", "anything"]
+
+_NUMPY = (np.ndarray, np.generic)
 
 
 def parameters_of(function: Callable[..., Any]) -> dict[str, Any]:
@@ -51,7 +54,9 @@ class Route:
 
     def follow(self, ops: Kernels, given: Inputs, like: Array, on_host: bool) -> Any:
         """The input as the metric takes it, or None if there is none."""
-        value = self._find(given, lambda value: value if on_host else to_backend(ops, value, like))
+        if self.is_direct and not on_host and _holds_numbers(given.get(self.name)):  # as most are
+            return real(ops, self.name, ops.detach(ops.asarray(given[self.name], like)))
+        value = self._find(given, _as_it_is if on_host else partial(to_backend, ops, like=like))
         value = _to_host(value) if on_host else value
         if value is None or self.form == "anything":
             return value
@@ -152,9 +157,9 @@ def is_numeric(tree: Any) -> bool:
 
 
 def _holds_numbers(value: Any) -> bool:
-    if isinstance(value, (np.ndarray, np.generic)) and not is_tracing():  # Dynamo hides its dtype
-        return value.dtype.kind not in "OSUT"
-    return is_array(value)
+    if not isinstance(value, _NUMPY):
+        return is_array(value)
+    return is_compiling() or value.dtype.kind not in "OSUT"  # Dynamo takes no others, and hides it
 
 
 def _to_host(value: Any) -> Any:
@@ -170,6 +175,10 @@ def _to_host(value: Any) -> Any:
         return ops.to_numpy(ops.compiler.on_mesh(lambda whole: whole, leaf))
 
     return tree_map(copied, value)
+
+
+def _as_it_is(value: Any) -> Any:
+    return value
 
 
 def _listed(*places: Mapping[Any, Any]) -> str:

@@ -61,10 +61,17 @@ class Plan:
         self, ops: Kernels, routed: Inputs, length: int | None, results: dict[Hashable, Any] | None
     ) -> Fields:
         """What one batch adds to each field. `results` is what other metrics computed from it."""
-        found = [(routed[route.key], route) for route in self.routes if route.key in routed]
-        inputs = {route.name: value for value, route in found if route.name != "mask"}
-        masks = [value for value, route in found if route.name == "mask"]
-        memo = None if results is None else Memo(results, [(v, route.key) for v, route in found])
+        inputs, masks, origins = {}, [], []
+        for route in self.routes:
+            value = routed.get(route.key)
+            if value is None:
+                continue
+            origins.append((value, route.key))
+            if route.name == "mask":
+                masks.append(value)
+            else:
+                inputs[route.name] = value
+        memo = None if results is None else Memo(results, origins)
         batch = Batch(ops, masks, inputs.pop("weights", None), length, memo)
         measured = self.metric.measure(batch, **inputs)
         if self.traits.on_host:
@@ -95,6 +102,8 @@ class Plan:
         fields = self.schema.unpack(own, state)
         if own.xp is not ops.xp:
             return self.schema.restore(ops, self.schema.save(own, fields), like)
+        if ops.are_in_place(state.values(), like):
+            return fields
         return dict(tree_map(lambda array: ops.asarray(array, like), fields))
 
     def merge(self, state: State, other: State) -> State:
@@ -211,9 +220,7 @@ def _delta(kind: Kind, batch: Batch, values: Any) -> Any:
     if batch.memo is None or type(kind) not in _SHARED_KINDS:
         return kind.delta(batch, values)
     recipe = (type(kind).__name__, kind.shape, kind.groups, values, weighting.weights)
-    return batch.memo.get(
-        (*recipe, weighting.group, *weighting.masks), lambda: kind.delta(batch, values)
-    )
+    return batch.memo.get((*recipe, weighting.group, *weighting.masks), kind.delta, batch, values)
 
 
 def _check_not_reduced(name: str, values: Any, kind: Kind, inputs: Inputs) -> None:

@@ -24,12 +24,13 @@ class Memo:
     def __init__(self, results: dict[Hashable, Any], origins: list[tuple[Any, str]]) -> None:
         self._results, self._origins = results, origins
 
-    def get(self, recipe: tuple[Any, ...], compute: Callable[[], Any]) -> Any:
+    def get(self, recipe: tuple[Any, ...], compute: Callable[..., Any], *arguments: Any) -> Any:
+        """`compute(*arguments)`, unless a metric has already followed the same `recipe`."""
         key = self._key_of(recipe)
         if key is None:  # the metric made one of the arrays by itself
-            return compute()
+            return compute(*arguments)
         if key not in self._results:
-            self._results[key] = compute(), len(self._results)
+            self._results[key] = compute(*arguments), len(self._results)
         result, number = self._results[key]
         for place, part in enumerate(result if isinstance(result, tuple) else (result,)):
             self._origins.append((part, f"{number}.{place}"))
@@ -53,11 +54,12 @@ def shared(function: Callable[Concatenate[Kernels, P], R]) -> Callable[Concatena
     It returns an array or a tuple of them, which its callers must not change in place.
     """
 
+    compute: Callable[..., Any] = function
+
     @functools.wraps(function)
     def once(batch: "Batch", /, *arguments: Any) -> Any:
-        compute: Callable[..., Any] = function
         if batch.memo is None:
             return compute(batch.ops, *arguments)
-        return batch.memo.get((function, *arguments), lambda: compute(batch.ops, *arguments))
+        return batch.memo.get((compute, *arguments), compute, batch.ops, *arguments)
 
     return once  # type: ignore[return-value]

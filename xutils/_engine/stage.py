@@ -1,10 +1,10 @@
 """The one path from a batch to a state: route, measure, merge."""
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from xutils._engine.inputs import Inputs, Route
-from xutils._engine.plan import Plan, blamed, for_each
+from xutils._engine.plan import Plan, blamed
 from xutils._engine.schema import ByMetric
 from xutils._util import InputError
 from xutils.backend import Array, Kernels
@@ -31,26 +31,29 @@ class Stage:
         for name, plan in plans.items():
             for route in plan.routes:
                 self._routes.setdefault(route.key, (route, name))
-        self.calls_sources = any(callable(route.source) for route, _ in self._routes.values())
 
-    def step(self, ops: Kernels, length: int | None, state: ByMetric, given: Inputs) -> Advance:
-        """`state` after the batch that `given`, the arguments of `update`, describes."""
+    def step(
+        self,
+        ops: Kernels,
+        length: int | None,
+        state: ByMetric,
+        inputs: Inputs,
+        is_routed: bool = False,
+    ) -> Advance:
+        """`state` after a batch, given as the arguments of `update`, or as `route` made them."""
 
-        def run(state: ByMetric, given: Inputs) -> Advance:
-            like = next((fields["bad_weights"] for fields in state.values()), None)
-            return self.merge(ops, state, self.measure(ops, length, self.route(ops, given, like)))
+        def run(state: ByMetric, inputs: Inputs) -> Advance:
+            if not is_routed:
+                like = None if self._on_host else state[next(iter(state))]["bad_weights"]
+                inputs = self.route(ops, inputs, like)
+            return self.merge(ops, state, self.measure(ops, length, inputs))
 
-        return cast(Advance, ops.compiler.on_mesh(run, state, given))
+        return ops.compiler.on_mesh(run, state, inputs)
 
     def step_routed(
         self, ops: Kernels, length: int | None, state: ByMetric, routed: Inputs
     ) -> Advance:
-        """`step` after `route`, where only arrays are left."""
-
-        def run(state: ByMetric, routed: Inputs) -> Advance:
-            return self.merge(ops, state, self.measure(ops, length, routed))
-
-        return cast(Advance, ops.compiler.on_mesh(run, state, routed))
+        return self.step(ops, length, state, routed, is_routed=True)
 
     def route(self, ops: Kernels, given: Inputs, like: Array) -> Inputs:
         """What the metrics read, each once, by the keys of their routes."""
@@ -67,8 +70,14 @@ class Stage:
         return routed
 
     def measure(self, ops: Kernels, length: int | None, routed: Inputs) -> ByMetric:
+        deltas: ByMetric = {}
         results: dict[Hashable, Any] | None = {} if len(self.plans) > 1 else None
-        return for_each(self.plans, lambda plan: plan.deltas(ops, routed, length, results))
+        for name, plan in self.plans.items():
+            try:
+                deltas[name] = plan.deltas(ops, routed, length, results)
+            except InputError as error:
+                raise blamed(error, plan.metric, name) from None
+        return deltas
 
     def merge(self, ops: Kernels, state: ByMetric, deltas: ByMetric) -> Advance:
         merged: ByMetric = {}

@@ -19,7 +19,7 @@ class Weighting:
 
     def over(self, shape: Shape) -> tuple[Array, Array]:
         """Which of the values in `shape` count, and how much. Both broadcast to it, or are None."""
-        kept = self.all_of(self.masks, shape)
+        kept = self.all_of(self.masks, shape) if self.masks else None
         if self.weights is None:
             return kept, None
         weights = self.aligned("weights", self.weights, shape)
@@ -77,8 +77,8 @@ class Rows:
         self, weighting: Weighting, shape: Shape, item_ndim: int, groups: int | None
     ) -> None:
         self.ops, self.xp, self.groups = weighting.ops, weighting.ops.xp, groups
-        shape = tuple(shape)
-        self._samples, self._item = shape[: len(shape) - item_ndim], shape[len(shape) - item_ndim :]
+        shape, split = tuple(shape), len(shape) - item_ndim
+        self._samples, self._item = shape[:split], shape[split:]
         self.count = math.prod(self._samples)
         kept, weights = weighting.over(shape)
         self.kept = None if kept is None else self.flat(self.xp.broadcast_to(kept, shape))

@@ -14,6 +14,7 @@ from xutils.backend.lookup import (
     host,
     imported_adapters,
     imported_backends,
+    is_compiling,
     is_tracing,
     to_numpy,
 )
@@ -62,6 +63,7 @@ __all__ = [
     "host",
     "imported_adapters",
     "imported_backends",
+    "is_compiling",
     "is_tracing",
     "named_arrays",
     "of_numbers",

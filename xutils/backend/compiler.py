@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from xutils.backend.arrays import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 
 class Compiler:
@@ -29,15 +30,11 @@ class Compiler:
         """
         return step
 
-    def is_tracing(self) -> bool:
-        """Whether the calling code is being traced, where its arrays would not show that."""
-        return False
-
     def first_sharded(self, values: Iterable[Any]) -> Array:
         """The first of `values` that spans several devices, whose mesh the others must follow."""
         return None
 
-    def on_mesh(self, function: Callable[..., Any], *trees: Any, like: Array = None) -> Any:
+    def on_mesh(self, function: Callable[..., Result], *trees: Any, like: Array = None) -> Result:
         """`function(*trees)`, however they are sharded.
 
         The result is whole on each device of their mesh, or is sharded as `like` is.

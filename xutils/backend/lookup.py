@@ -102,15 +102,15 @@ def adapter_for(model: Any) -> ModelAdapter:
     return owner or backend_for([model]).models
 
 
+def is_compiling() -> bool:
+    """Whether torch.compile is tracing this very code, which even NumPy's arrays do not show."""
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch.compiler.is_compiling())
+
+
 def is_tracing(*values: Any) -> bool:
-    """Whether one of `values` has no contents to be read now, or this very code is being traced."""
-    for name in NAMES:
-        if sys.modules.get(name) is not None:
-            ops = _kernels_of(name)
-            own = [value for value in values if _framework_of(value) == name]
-            if ops.compiler.is_tracing() or any(ops.is_traced(value) for value in own):
-                return True
-    return False
+    """Whether any of `values` has no contents to be read now, as inside a compiled function."""
+    return is_compiling() or any(arrays_for(value)[0].is_traced(value) for value in values)
 
 
 def host() -> Kernels:

@@ -1,10 +1,9 @@
 """Which steps are compiled."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from typing import Any
 
-from xutils._util import is_array, tree_leaves
 from xutils.backend import Kernels
 
 MOST_SHAPES = 4
@@ -25,11 +24,11 @@ class CompiledSteps:
         step: Any,
         ops: Kernels,
         length: int | None,
-        batch: Any,
+        leaves: Iterable[Any],
         may_decline: Callable[[], bool],
     ) -> Callable[..., Any] | None:
         """`partial(step, ops, length)` compiled; past the first shapes, None if `may_decline()`."""
-        shapes = [leaf.shape for leaf in tree_leaves(batch) if is_array(leaf)]
+        shapes = [leaf.shape for leaf in leaves if hasattr(leaf, "shape")]
         key = (step.__name__, ops.xp, length, *shapes)
         if key not in self._steps:
             if len(self._steps) >= MOST_SHAPES and may_decline():

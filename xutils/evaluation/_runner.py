@@ -82,7 +82,7 @@ class Runner:
         if ops is None or rows in self._untraceable:
             return None
         run = self._steps.get(
-            step, ops, rows, batch, lambda: not ops.compiler.compiles_each_operation
+            step, ops, rows, tree_leaves(batch), lambda: not ops.compiler.compiles_each_operation
         )
         try:
             return run and run(model.weights, model.counters, batch, *state)

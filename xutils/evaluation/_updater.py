@@ -51,16 +51,19 @@ class Updater:
         collection, store = self.collection, self.store
         given = given_to(collection, arguments)
         ops, like, length = store.ops, store.like, batch_length(collection, given, rows)
-        if not ops.are_in_place(given.values(), like):
+        are_arrays = ops.are_in_place(given.values(), like)
+        if not are_arrays:
             ops, like = store.follow(tree_leaves(given))
-        advances = []
-        if collection.array_stage.plans:  # first, so that the device works while the host does
-            with ops.quiet():
-                advances.append(self._advance(ops, like, length, given))
+        stage, advance = collection.array_stage, None
+        with ops.quiet():  # the array metrics first, so that the device works while the host does
+            if stage.plans and not self.compiles(ops):
+                advance = stage.step(ops, length, store.fixed, given)
+            elif stage.plans:
+                advance = self._compiled(ops, like, length, given, are_arrays)
         if collection.host_stage.plans:
             with host().quiet():
-                advances.append(collection.host_stage.step(host(), length, {}, given))
-        for advance in advances:
+                store.record(collection.host_stage.step(host(), length, {}, given))
+        if advance is not None:
             store.record(advance)
 
     def report(self, comm: Communicator | None) -> Report:
@@ -72,15 +75,15 @@ class Updater:
         results = flat_results(for_each(plans, Plan.finish, saved))
         return Report({n: x.item() if x.ndim == 0 else x.copy() for n, x in results.items()})
 
-    def _advance(self, ops: Kernels, like: Array, length: int | None, given: Inputs) -> Advance:
+    def _compiled(
+        self, ops: Kernels, like: Array, length: int | None, given: Inputs, are_arrays: bool
+    ) -> Advance:
         stage, state = self.collection.array_stage, self.store.fixed
-        if not self.compiles(ops):
-            return stage.step(ops, length, state, given)
         step: Callable[..., Advance]
-        if stage.calls_sources and not self.collection.host_stage.plans and is_numeric(given):
-            step, inputs = stage.step, to_backend(ops, given, like)
-        else:  # routing leaves behind what cannot be compiled, and what no metric reads
-            step, inputs = stage.step_routed, stage.route(ops, given, like)
+        if self.collection.host_stage.plans or not (are_arrays or is_numeric(given)):
+            step, inputs = stage.step_routed, stage.route(ops, given, like)  # which leaves arrays
+        else:
+            step, inputs = stage.step, given if are_arrays else to_backend(ops, given, like)
         runs_eagerly = not ops.compiler.compiles_each_operation
         # A user's code may be written for one framework, so it never leaves that.
         may_use_numpy = not self._steps.runs_user_code
@@ -90,12 +93,14 @@ class Updater:
                 may_use_numpy and ops.on_host(like) and not ops.is_sharded(like)
             )
 
-        if compiled := self._steps.get(step, ops, length, inputs, may_decline):
+        leaves = given.values() if inputs is given else tree_leaves(inputs)
+        if compiled := self._steps.get(step, ops, length, leaves, may_decline):
             return cast(Advance, compiled(state, inputs))
         if runs_eagerly:
             return step(ops, length, state, inputs)
         with host().quiet():
-            saved = stage.measure(host(), length, tree_map(ops.to_numpy, inputs))
+            routed = tree_map(ops.to_numpy, stage.route(ops, given, like))
+            saved = stage.measure(host(), length, routed)
         deltas = {
             n: p.schema_with(saved[n]).restore(ops, saved[n], like) for n, p in stage.plans.items()
         }

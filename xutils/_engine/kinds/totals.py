@@ -64,7 +64,7 @@ class Counts(Kind):
         ops, xp = batch.ops, batch.xp
         values, amounts = values if isinstance(values, tuple) else (values, None)
         rows = Rows(batch.weighting, values.shape, 0, self.groups)
-        shape = self.saved_shape
+        shape = self.shape if self.groups is None else self.saved_shape
         cells, size = rows.flat(values), math.prod(shape)
         if self.groups is not None:
             cells = rows.group * math.prod(self.shape) + cells
