@@ -10,6 +10,8 @@ from xutils.backend import Array, Kernels, Parts, rows_in_cache
 from xutils_numpy.arrays import NumpyArrays
 from xutils_numpy.threads import map_in_threads
 
+_SMALL = 2**10
+
 
 class NumpyKernels(NumpyArrays, Kernels):
     def segment_sum(self, values: Array, index: Array, size: int) -> Array:
@@ -71,7 +73,9 @@ class NumpyKernels(NumpyArrays, Kernels):
         return super().pick(values, index)
 
     def label_rank(self, scores: Array, index: Array) -> Array:
+        # Comparing with a broadcast column is slow, so it is written out once for both uses.
         own = self.pick(scores, index)[..., None]
+        own = own.repeat(scores.shape[-1], -1) if scores.size <= _SMALL else own
         higher = scores > own
         if np.count_nonzero(higher) + np.count_nonzero(scores < own) + index.size < scores.size:
             return super().label_rank(scores, index)  # there is a tie or a NaN

@@ -18,8 +18,8 @@ _LISTABLE, _SHORT_ROW = 64, 4096
 
 def all_below(integers: Array, stop: int) -> bool:
     if integers.ndim == 1 and 0 < integers.numel() <= _LISTABLE:
-        listed = integers.tolist()
-        return bool(min(listed) >= 0 and max(listed) < stop)
+        listed = sorted(integers.tolist())  # quicker than min and max
+        return bool(listed[0] >= 0 and listed[-1] < stop)
     if not integers.numel() or integers.dtype in (torch.uint16, torch.uint32, torch.uint64):
         return False  # aminmax takes neither
     low, high = integers.aminmax()
@@ -28,7 +28,7 @@ def all_below(integers: Array, stop: int) -> bool:
 
 def count(index: Array, size: int) -> Array:
     if index.numel() + size <= _FEW:  # in float64 at once, as the state holds it
-        return torch.from_numpy(NUMPY.segment_count(index.numpy(), size).astype(np.float64))
+        return torch.from_numpy(np.bincount(index.numpy(), minlength=size).astype(np.float64))
     return torch.bincount(index, minlength=size)
 
 

@@ -45,10 +45,10 @@ class TorchKernels(TorchArrays, Kernels):
     def label_rank(self, scores: Array, index: Array) -> Array:
         if not self._is_in_memory(scores, index) or scores.shape[-1] > 2**24:
             return super().label_rank(scores, index)
-        pair = self.detach(scores), index
+        scores = self.detach(scores)
         if scores.numel() <= cpu.BUFFER or scores.ndim < 2:
-            return cpu.label_rank(self, *pair)
-        return self._in_blocks(rows_in_cache(scores, cpu.BUFFER), cpu.label_rank, pair)
+            return cpu.label_rank(self, scores, index)
+        return self._in_blocks(rows_in_cache(scores, cpu.BUFFER), cpu.label_rank, (scores, index))
 
     def _places_before(self, index: Array, size: int) -> Array:
         if torch.compiler.is_compiling() and self.on_host(index) and size <= 2**24:

@@ -7,6 +7,8 @@ import array_api_compat.torch as compat
 import torch
 from array_api_compat.torch import *  # noqa: F403 (which also rebinds int and bool)
 
+_BOUNDS = (type(None), builtins.int)
+
 
 def astype(x: torch.Tensor, dtype: torch.dtype, /, *, copy: bool = True, device: Any = None) -> Any:
     if device is None and x.dtype != dtype:
@@ -15,7 +17,7 @@ def astype(x: torch.Tensor, dtype: torch.dtype, /, *, copy: bool = True, device:
 
 
 def clip(x: torch.Tensor, /, min: Any = None, max: Any = None) -> Any:
-    if x.dtype == torch.int64 and type(max) is builtins.int and not isinstance(min, torch.Tensor):
+    if x.dtype == torch.int64 and type(max) is builtins.int and type(min) in _BOUNDS:
         return x.clamp_max(max) if min is None else x.clamp(min, max)
     return compat.clip(x, min, max)
 

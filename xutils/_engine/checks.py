@@ -29,8 +29,6 @@ def float_pair(pred: Array, target: Array, least_ndim: int = 0) -> tuple[Kernels
 
 def as_float(ops: Kernels, array: Array) -> Array:
     """float32 at least, and for integers that it could not hold, the widest float there is."""
-    if array.dtype == ops.xp.float32:
-        return array
     if ops.kind(array) == "integer" and ops.xp.iinfo(array.dtype).bits >= 32:
         return ops.xp.astype(array, ops.widest_float(array))
     return ops.floating(array)

@@ -63,7 +63,7 @@ class Labels:
         fits = target.shape == scores.shape[:-1] or target.shape == pred.shape
         if not fits or num_classes not in (None, scores.shape[-1]):
             raise InputError(self._mismatch(pred, target, num_classes))
-        return _as_scores(self.batch, scores)
+        return scores if scores.dtype == self.xp.float32 else _as_scores(self.batch, scores)
 
     def indices(self, labels: Array, num_classes: int, *, fault: str = "bad_labels") -> Array:
         """`labels` as indices that are safe to use: those out of range are rejected and clipped."""
