@@ -9,7 +9,7 @@ from jax.extend.core import jaxpr_as_fun
 
 from xutils.backend import Array, Compiler, Function, first_with_key
 from xutils_jax import meshes
-from xutils_jax.text import TextStandIn, is_text, refusing_text
+from xutils_jax.text import TextStandIn, is_text, is_text_or_list, refusing_text
 
 Result = TypeVar("Result")
 
@@ -37,19 +37,32 @@ class JaxCompiler(Compiler):
 class Retraced:
     """A function that is traced at its first call, and compiled only if that gives a new program.
 
-    Text among its arguments may be handed on to the result, but not read.
+    Text among its arguments may be handed on to the result, but not read. So are lists of numbers,
+    unless it turns out to read one.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._traces: dict[Any, Any] = {}
+        self._reads_lists = False
 
     def __call__(self, *arguments: Any) -> Any:
+        if not self._reads_lists:
+            try:
+                return self._call(arguments, is_text_or_list)
+            except Exception:
+                leaves = jax.tree.leaves(arguments, is_text_or_list)
+                if not any(type(leaf) is list and not is_text(leaf) for leaf in leaves):
+                    raise
+                self._reads_lists = True
+        return self._call(arguments, is_text)
+
+    def _call(self, arguments: tuple[Any, ...], stays_out: Callable[[Any], bool]) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
         texts = {}
         if not all(isinstance(leaf, jax.Array) for leaf in leaves):
-            leaves, structure = jax.tree.flatten(arguments, is_text)
-            texts = {i: leaf for i, leaf in enumerate(leaves) if is_text(leaf)}
+            leaves, structure = jax.tree.flatten(arguments, stays_out)
+            texts = {i: leaf for i, leaf in enumerate(leaves) if stays_out(leaf)}
         arrays = [None if i in texts else leaf for i, leaf in enumerate(leaves)]
         kinds = [type(x) if i in texts else jax.typeof(x) for i, x in enumerate(leaves)]
         signature = structure, tuple(kinds)

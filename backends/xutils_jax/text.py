@@ -7,6 +7,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from xutils._util import tree_leaves
+
 _TEXT = (str, bytes, np.str_, np.bytes_)
 
 
@@ -17,6 +19,13 @@ def is_text(value: Any) -> bool:
     if type(value) is np.ndarray:
         return value.dtype.kind in "OSUT"
     return type(value) in _TEXT or isinstance(value, PurePath)
+
+
+def is_text_or_list(value: Any) -> bool:
+    """Also a list without arrays, whose numbers a trace would turn into as many narrow arrays."""
+    leaves = tree_leaves(value) if type(value) is list else []
+    is_plain = (type(leaf) in (bool, int, float) or is_text(leaf) for leaf in leaves)
+    return (bool(leaves) and all(is_plain)) or is_text(value)
 
 
 class _TextWasRead(BaseException):
@@ -37,11 +46,18 @@ class TextStandIn:
         getattr(self._type, name)  # what the text lacks too is an AttributeError
         raise _TextWasRead
 
-    def _read(self, *arguments: Any) -> NoReturn:
-        raise _TextWasRead
 
-    __bool__ = __len__ = __iter__ = __getitem__ = __contains__ = _read
-    __eq__ = __hash__ = __repr__ = __format__ = _read
+def _read(*arguments: Any, **options: Any) -> NoReturn:
+    raise _TextWasRead
+
+
+# Python looks for these on the class, so `__getattr__` never hears of them.
+for _name in (
+    *("bool", "len", "iter", "reversed", "getitem", "contains", "hash", "repr", "format", "bytes"),
+    *("eq", "lt", "le", "gt", "ge", "add", "radd", "mul", "rmul", "mod", "truediv", "rtruediv"),
+    *("int", "float", "complex", "index", "fspath", "array", "setitem", "delitem"),
+):
+    setattr(TextStandIn, f"__{_name}__", _read)
 
 
 @contextmanager

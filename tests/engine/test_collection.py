@@ -2,6 +2,7 @@
 
 import pickle
 from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -180,3 +181,24 @@ def test_it_stands_wherever_a_dict_of_metrics_does():
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(M.Collection({"acc": M.Accuracy(), "loss": M.Loss()}))
+
+
+def test_a_users_change_in_place_reaches_no_other_metric():
+    @dataclass(frozen=True)
+    class Doubled(M.MSE):
+        def per_sample(self, batch, pred, target):
+            errors = super().per_sample(batch, pred, target)
+            errors *= 2
+            return errors
+
+    def negated(pred):
+        return -pred
+
+    def in_place(pred, target):
+        pred -= 1
+        return pred
+
+    metrics = {"doubled": Doubled(), "less": M.mean_of(in_place), "mse": M.MSE()}
+    suite = M.Collection({name: metric.on(pred=negated) for name, metric in metrics.items()})
+    state = suite.update(suite.init(), np.array([1.0, 2.0]), np.zeros(2))
+    assert suite.compute(state) == {"doubled": 5, "less": -2.5, "mse": 2.5}

@@ -106,6 +106,7 @@ def test_ragged_targets_reach_the_host_as_they_are(framework, compilations):
     [
         lambda word: word == "two",
         lambda word: word.startswith("t"),
+        lambda word: word > "p",
         lambda word: word in {"two"},
         lambda word: f"{word}" == "two",
         lambda word: isinstance(word, str) and len(word) == 3,
@@ -127,3 +128,22 @@ def test_a_step_may_decode_on_the_host(framework):
         return {"pred": [NAMES[i] for i in model(batch["x"]).argmax(-1)], "target": batch["name"]}
 
     assert run(framework, WITH_TEXT, {"exact": EXACT}, step) == pytest.approx({"exact": ACCURACY})
+
+
+@only_jax
+def test_lists_of_numbers_are_handed_on_as_they_are(framework, compilations):
+    def step(model, batch):
+        return {"pred": model(batch["x"]), "target": batch["ids"]}
+
+    batches = [{"x": X[:2], "ids": [[2**40 + 1] * n, []]} for n in (1, 2, 3)]
+    metric = M.mean_of_each(lambda pred, target: target.count(2**40 + 1))
+    assert (run(framework, batches, {"found": metric}, step), compilations()) == ({"found": 1}, 1)
+
+
+@only_jax
+def test_a_step_that_reads_a_list_of_numbers_is_still_compiled(framework, caplog):
+    def step(model, batch):
+        return {"values": batch["x"] * sum(batch["scales"])}
+
+    batches = [{"x": np.ones(1), "scales": [1.0, scale]} for scale in (2.0, 4.0)]
+    assert (run(framework, batches, {"sum": M.Sum()}, step), caplog.text) == ({"sum": 8}, "")

@@ -130,3 +130,15 @@ print(xu.training.count_parameters(loaded), "flax" in sys.modules)
         b"12",
         b"False",
     ]
+
+
+def test_a_jitted_model_runs_in_inference_mode_too():
+    model = Network(0)
+    report = xu.evaluate(eqx.filter_jit(model), BATCHES, METRICS)
+    assert report["ce"] == pytest.approx(loss_of(outputs_of(model)), rel=1e-5)
+
+
+def test_a_pytree_of_numpy_weights_stays_in_numpy():
+    model = Affine(np.ones((1, 1)), np.zeros(1), np.positive)
+    batches = [(np.full((1, 1), 1e8 + 1), np.full((1, 1), 1e8))]
+    assert xu.evaluate(model, batches, {"mae": xu.metrics.MAE()}) == {"mae": 1}

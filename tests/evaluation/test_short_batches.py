@@ -129,3 +129,15 @@ def test_pad_batch_gives_one_compilation(framework, compilations):
         linear, batches, {"acc": M.Accuracy()}, variables={"w": framework(W)}, jit=True
     )
     assert (report["acc"], compilations()) == (pytest.approx(ACCURACY), 1)
+
+
+@pytest.mark.parametrize("framework", params("jax"), indirect=True)
+def test_padding_takes_no_other_axis_of_the_same_length_for_the_rows(framework):
+    values = np.float32(np.random.default_rng(0).normal(size=(7, 4)))
+    batches = [values[:4], values[4:]]
+    with pytest.warns(UserWarning, match="padded"):
+        assert compiled_mean(framework, batches, lambda x: x.reshape(4, 4)) == pytest.approx(
+            values.mean()
+        )
+    with pytest.raises(TypeError, match="rows are the first axis"):
+        compiled_mean(framework, batches, lambda x: x.reshape(4, 4).T)

@@ -181,6 +181,7 @@ class Metric:
     _alone: ClassVar[Collection]
     _declared_inputs: ClassVar[dict[str, bool]] = {}
     _is_users: ClassVar[bool] = False
+    _is_our_class: ClassVar[bool] = True
 
     def _traits(self) -> Traits:
         """Wrappers, and metrics with unusual inputs, override this."""
@@ -189,7 +190,13 @@ class Metric:
     def _traits_for(self, inputs: dict[str, bool]) -> Traits:
         on_host = self.measures_on_host
         forms: dict[str, Form] = dict.fromkeys(inputs, "anything") if on_host else {}
-        return Traits(inputs, forms, dict(self._sources), on_host, self._is_users)
+        return Traits(
+            inputs, forms, dict(self._sources), on_host, self._is_users, self._is_built_in()
+        )
+
+    def _is_built_in(self) -> bool:
+        options = [getattr(self, option.name) for option in dataclasses.fields(self)]
+        return self._is_our_class and not any(callable(option) for option in options)
 
     def __init_subclass__(cls) -> None:
         if "__init__" in vars(cls) or "__post_init__" in vars(cls):
@@ -201,6 +208,7 @@ class Metric:
         # Read here, for torch.compile cannot read a signature when it traces a construction.
         cls._declared_inputs = inputs_of(measure, skip=2)
         cls._is_users = not measure.__module__.startswith("xutils.")
+        cls._is_our_class = cls.__module__.startswith("xutils.")
 
     def __post_init__(self) -> None:
         for option in dataclasses.fields(self):

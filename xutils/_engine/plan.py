@@ -41,6 +41,8 @@ class Traits:
     on_host: bool
     is_users: bool
     """Whether its `measure` was written outside this library."""
+    is_built_in: bool
+    """Whether it measures with none of a user's code, which might change shared arrays in place."""
     is_ragged: bool = False
     """Whether the shape of the result depends on the data."""
     fault_groups: dict[str, int] = field(default_factory=dict)
@@ -61,17 +63,19 @@ class Plan:
         self, ops: Kernels, routed: Inputs, length: int | None, results: dict[Hashable, Any] | None
     ) -> Fields:
         """What one batch adds to each field. `results` is what other metrics computed from it."""
-        inputs, masks, origins = {}, [], []
+        inputs, masks, origins, shares = {}, [], [], self.traits.is_built_in
         for route in self.routes:
             value = routed.get(route.key)
             if value is None:
                 continue
+            if results is not None and not shares and callable(route.source) and is_array(value):
+                value = ops.xp.asarray(value, copy=True)
             origins.append((value, route.key))
             if route.name == "mask":
                 masks.append(value)
             else:
                 inputs[route.name] = value
-        memo = None if results is None else Memo(results, origins)
+        memo = Memo(results, origins) if results is not None and shares else None
         batch = Batch(ops, masks, inputs.pop("weights", None), length, memo)
         measured = self.metric.measure(batch, **inputs)
         if self.traits.on_host:

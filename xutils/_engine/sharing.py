@@ -51,7 +51,7 @@ class Memo:
 def shared(function: Callable[Concatenate[Kernels, P], R]) -> Callable[Concatenate["Batch", P], R]:
     """Makes a pure `function(ops, *arguments)` one of `(batch, *arguments)` that runs once a batch.
 
-    It returns an array or a tuple of them, which its callers must not change in place.
+    It returns an array or a tuple of them. Only built-in metrics share, and change none in place.
     """
 
     compute: Callable[..., Any] = function

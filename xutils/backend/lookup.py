@@ -11,7 +11,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from xutils._util import is_array, require, tree_leaves
+from xutils._util import children, is_array, require, tree_leaves
 from xutils.backend.collectives import Collectives
 from xutils.backend.kernels import Kernels
 from xutils.backend.models import ModelAdapter
@@ -21,7 +21,10 @@ from xutils.backend.storage import Storage
 from xutils.backend.training import Training
 
 NAMES = ("numpy", "torch", "jax")
-_BACKEND_OF_PACKAGE = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "flax": "jax"}
+_BACKEND_OF_PACKAGE = {
+    "torch": "torch",
+    **dict.fromkeys(("jax", "jaxlib", "flax", "equinox"), "jax"),
+}
 # Each model library, with its adapter's module. The last takes the pytrees of all other libraries.
 _ADAPTERS = {
     "torch": "xutils_torch.models",
@@ -173,8 +176,11 @@ def _owner_of(value: object) -> str | None:
     """The framework that `value` belongs to, be it an array, a module or an optimizer."""
     packages = [cls.__module__.partition(".")[0] for cls in type(value).__mro__]
     owner = next((_BACKEND_OF_PACKAGE[p] for p in packages if p in _BACKEND_OF_PACKAGE), None)
-    if owner is None and sys.modules.get("jax") and not is_array(value):
-        return "jax" if Backend("jax").models.owns(value) else None
+    jax = sys.modules.get("jax")
+    if owner is None and jax and children(value) is None:  # a class that is registered as a pytree
+        return (
+            "jax" if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)) else None
+        )
     return owner
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from xutils._engine import Inputs, is_list_of_values, is_numeric, row_counts
 from xutils._util import is_array, tree_leaves, tree_map
 from xutils.backend import Array, arrays_for
@@ -29,10 +31,11 @@ def padding_after(failure: Exception, rows: int, full_rows: int) -> Iterator[Non
     """Around a padded run: it warns if that works, and else raises what the real batch did."""
     try:
         yield
-    except Exception:
+    except Exception as error:
         failure.add_note(
             f"This batch has {rows} rows, and earlier ones had {full_rows}. If the step needs that "
-            "many, fill it with xutils.data.pad_batch, and pass on the mask"
+            "many, fill it with xutils.data.pad_batch, and pass on the mask. evaluate can pad only "
+            f"if the rows are the first axis of all that the metrics read (it got: {error})"
         )
         raise failure from failure.__cause__
     warnings.warn(
@@ -59,11 +62,16 @@ def padded(batch: Any, full: Any) -> Any:
 
 
 def unpadded(given: Inputs, rows: int, full_rows: int) -> Any:
-    """The real rows. A value of the whole batch becomes an object that no metric can read."""
+    """The real rows. What has none on its first axis becomes an object that no metric can read."""
 
     def of_leaf(leaf: Any) -> Any:
         if not is_list_of_values(leaf) and row_counts(leaf) != [full_rows]:
             return object()
-        return arrays_for(leaf)[0].compiler.on_mesh(lambda whole: whole[:rows], leaf)
+        ops, _ = arrays_for(leaf)
+        if is_array(leaf) and full_rows in leaf.shape[1:]:  # the rows may be that other axis
+            whole = ops.to_numpy(ops.compiler.on_mesh(lambda whole: whole, leaf)).astype(float)
+            if not np.allclose(whole, whole[np.arange(full_rows) % rows], equal_nan=True):
+                return object()
+        return ops.compiler.on_mesh(lambda whole: whole[:rows], leaf)
 
     return tree_map(of_leaf, given, is_leaf=is_list_of_values)

@@ -1,6 +1,5 @@
 """A collection's steps, compiled where that pays, on a state that is held for the user."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
@@ -40,8 +39,8 @@ class Updater:
                     f"the options of {name!r} must be hashable ({error}): use numbers and tuples"
                 ) from None
         self.jit, self.store = jit, StateStore(self.collection.plans)
-        metrics_on_arrays = [plan.metric for plan in self.collection.array_stage.plans.values()]
-        self._steps = CompiledSteps(self.collection, any(map(_runs_user_code, metrics_on_arrays)))
+        plans = self.collection.array_stage.plans.values()
+        self._steps = CompiledSteps(self.collection, any(map(_runs_user_code, plans)))
 
     def compiles(self, ops: Kernels) -> bool:
         return ops.compiler.is_on_by_default if self.jit is None else self.jit
@@ -113,9 +112,5 @@ def communicator(sync: bool, group: Any) -> Communicator | None:
     return Communicator("compute(sync=True)", group) if sync else None
 
 
-def _runs_user_code(value: Any) -> bool:
-    """Whether a metric or one of its options, its sources included, is not this library's."""
-    if not isinstance(value, Metric):
-        return callable(value)
-    options = tree_leaves([getattr(value, option.name) for option in dataclasses.fields(value)])
-    return not type(value).__module__.startswith("xutils.") or any(map(_runs_user_code, options))
+def _runs_user_code(plan: Plan) -> bool:
+    return not plan.traits.is_built_in or any(callable(route.source) for route in plan.routes)

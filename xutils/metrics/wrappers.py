@@ -46,7 +46,10 @@ class _Wrapper(Metric):
         inner = plan_of(self.metric).traits
         sources = {**inner.sources, **dict(self._sources)}
         return dataclasses.replace(
-            inner, sources=sources, with_keys=inner.with_keys and self._with_keys
+            inner,
+            sources=sources,
+            is_built_in=inner.is_built_in and self._is_built_in(),
+            with_keys=inner.with_keys and self._with_keys,
         )
 
     def _with_keys(self, keys: tuple[str, ...]) -> Metric:

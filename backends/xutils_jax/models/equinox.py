@@ -11,13 +11,15 @@ from xutils.backend import Node, Parameter, SplitModel
 from xutils_jax.models.pytrees import PytreeModels
 from xutils_jax.storage import pytree_node
 
+_JITTED: Any = type(eqx.filter_jit(abs))
+
 
 class EquinoxModels(PytreeModels):
     def owns(self, value: Any) -> bool:
         return isinstance(value, eqx.Module)
 
     def split(self, model: Any, variables: Any) -> SplitModel | None:
-        return super().split(eqx.nn.inference_mode(model), variables)
+        return super().split(eqx.nn.inference_mode(_without_jit(model)), variables)
 
     @contextmanager
     def evaluating(self, model: Any) -> Iterator[None]:
@@ -49,6 +51,19 @@ class EquinoxModels(PytreeModels):
             return pytree_node(value)
         node = pytree_node(rest)
         return Node(node.content, lambda content: eqx.combine(node.rebuild(content), functions))
+
+
+def _without_jit(model: Any) -> Any:
+    """`filter_jit` keeps a module's switches where `inference_mode` cannot reach them."""
+
+    def is_jitted(node: Any) -> bool:
+        return type(node) is _JITTED and isinstance(node.__wrapped__, eqx.Module)
+
+    return jax.tree.map(
+        lambda node: _without_jit(node.__wrapped__) if is_jitted(node) else node,
+        model,
+        is_leaf=is_jitted,
+    )
 
 
 MODELS = EquinoxModels()
