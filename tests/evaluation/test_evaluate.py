@@ -120,3 +120,11 @@ def test_the_progress_bar_shows_on_a_terminal_and_not_in_a_log():
     assert b"evaluate" in os.read(reader, 1000)
     os.close(reader)
     assert subprocess.run(command, capture_output=True, env=environment(), check=True).stderr == b""
+
+
+def test_labels_may_be_a_list(framework, caplog):
+    batches = [(X, Y.tolist())]
+    variables = {"w": framework(W)}
+    report = xu.evaluate(linear, batches, {"acc": M.Accuracy()}, variables=variables, jit=True)
+    assert report["acc"] == pytest.approx(ACCURACY)
+    assert "uncompiled" not in caplog.text
