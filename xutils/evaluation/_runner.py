@@ -39,7 +39,7 @@ class Runner:
 
     def feed(self, batch: Any) -> None:
         self.has_run, past_model = True, {}
-        if self._forward.step is None and (self._has_host_metrics or not is_numeric(batch[1:])):
+        if self._forward.step is None and (self._has_host_metrics or not _are_arrays(batch[1:])):
             batch, past_model = batch[:1], labels_of(batch)
         batch, rows = self._moved(batch), _rows_in(batch)
         if self._compiles and rows >= self._longest[1]:
@@ -114,6 +114,10 @@ class Runner:
             return ops.asarray(leaf, like) if is_real else leaf
 
         return tree_map(move, batch)
+
+
+def _are_arrays(labels: Any) -> bool:
+    return is_numeric(labels) and not any(map(is_list_of_values, labels))
 
 
 def _rows_in(batch: Any) -> int:
