@@ -11,7 +11,8 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from xutils.backend import arrays_for, compiler
+from xutils.backend import compiler
+from xutils.backend import to_numpy as to_numpy
 
 ROOT = Path(__file__).parent.parent
 forget_compiled_steps = compiler._slot.cache_clear
@@ -69,10 +70,6 @@ class Library:
                 forget_compiled_steps()
                 settings.callback(forget_compiled_steps)
             yield self
-
-
-def to_numpy(array):
-    return arrays_for(array)[0].to_numpy(array)
 
 
 def params(*names):

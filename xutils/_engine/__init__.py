@@ -1,6 +1,6 @@
 """What every metric stands on: the protocol, and the one path from a batch to a state."""
 
-from xutils._engine.batch import Batch, Weighted, floating
+from xutils._engine.batch import Batch, Weighted
 from xutils._engine.checks import TINY, as_arrays, as_float, float_pair, same_shape
 from xutils._engine.collection import (
     Collection,
@@ -11,7 +11,7 @@ from xutils._engine.collection import (
     row_counts,
 )
 from xutils._engine.description import describe
-from xutils._engine.inputs import Inputs, inputs_of, is_numeric, parameters_of, to_backend
+from xutils._engine.inputs import Inputs, inputs_of, is_numeric, parameters_of, to_backend, to_host
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.moments import Moments, Spread
 from xutils._engine.kinds.samples import Samples
@@ -22,7 +22,7 @@ from xutils._engine.registry import built_in, create, register, registered
 from xutils._engine.sample_mean import SampleMean, by_suffix, fields_by_key, result_by_key
 from xutils._engine.schema import ByMetric, Fields
 from xutils._engine.sharing import shared
-from xutils._engine.stage import Advance, Stage
+from xutils._engine.stage import Advance
 from xutils._engine.syncing import (
     ByReplicas,
     counts_here,
@@ -52,7 +52,6 @@ __all__ = [
     "SampleMean",
     "Samples",
     "Spread",
-    "Stage",
     "Sum",
     "Traits",
     "Weighted",
@@ -67,7 +66,6 @@ __all__ = [
     "fields_by_key",
     "flat_results",
     "float_pair",
-    "floating",
     "for_each",
     "given_to",
     "inputs_of",
@@ -87,4 +85,5 @@ __all__ = [
     "sync",
     "sync_saved",
     "to_backend",
+    "to_host",
 ]

@@ -35,7 +35,7 @@ class Batch:
         memo: Memo | None = None,
     ) -> None:
         self.ops, self.xp, self.length, self.memo = ops, ops.xp, length, memo
-        weights = None if weights is None else floating(self, weights)
+        weights = None if weights is None else _as_floats(self, weights)
         self.weighting = Weighting(ops, [_as_bool(self, mask) for mask in masks], weights)
         self.rejected: dict[str, Array] = {}
 
@@ -78,7 +78,7 @@ class Batch:
 
 
 @shared
-def floating(ops: Kernels, array: Array) -> Array:
+def _as_floats(ops: Kernels, array: Array) -> Array:
     return ops.floating(array)
 
 

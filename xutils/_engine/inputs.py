@@ -57,7 +57,7 @@ class Route:
         if self.is_direct and not on_host and _holds_numbers(given.get(self.name)):  # as most are
             return real(ops, self.name, ops.detach(ops.asarray(given[self.name], like)))
         value = self._find(given, _as_it_is if on_host else partial(to_backend, ops, like=like))
-        value = _to_host(value) if on_host else value
+        value = to_host(value) if on_host else value
         if value is None or self.form == "anything":
             return value
         value = to_backend(ops, value, like)
@@ -162,7 +162,7 @@ def _holds_numbers(value: Any) -> bool:
     return is_compiling() or value.dtype.kind not in "OSUT"  # Dynamo takes no others, and hides it
 
 
-def _to_host(value: Any) -> Any:
+def to_host(value: Any) -> Any:
     """`value` with NumPy's arrays in place of a framework's. All else stays what it is."""
     arrays = [leaf for leaf in tree_leaves(value) if is_array(leaf)]
     ops, _ = arrays_for(*arrays)

@@ -67,7 +67,8 @@ class Runner:
         if was_traceable and rows in self._untraceable:
             logging.getLogger("xutils").warning(
                 "evaluate runs the model uncompiled on batches of %d, as tracing it failed with %s",
-                *(rows, self._untraceable[rows]),
+                rows,
+                self._untraceable[rows],
             )
 
     def _outputs(self, batch: Any, rows: int) -> Inputs:

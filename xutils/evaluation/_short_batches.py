@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils._engine import Inputs, is_list_of_values, is_numeric, row_counts
+from xutils._engine import Inputs, is_list_of_values, is_numeric, row_counts, to_host
 from xutils._util import is_array, tree_leaves, tree_map
 from xutils.backend import Array, arrays_for
 
@@ -67,11 +67,10 @@ def unpadded(given: Inputs, rows: int, full_rows: int) -> Any:
     def of_leaf(leaf: Any) -> Any:
         if not is_list_of_values(leaf) and row_counts(leaf) != [full_rows]:
             return object()
-        ops, _ = arrays_for(leaf)
         if is_array(leaf) and full_rows in leaf.shape[1:]:  # the rows may be that other axis
-            whole = ops.to_numpy(ops.compiler.on_mesh(lambda whole: whole, leaf)).astype(float)
+            whole = to_host(leaf).astype(float)
             if not np.allclose(whole, whole[np.arange(full_rows) % rows], equal_nan=True):
                 return object()
-        return ops.compiler.on_mesh(lambda whole: whole[:rows], leaf)
+        return arrays_for(leaf)[0].compiler.on_mesh(lambda whole: whole[:rows], leaf)
 
     return tree_map(of_leaf, given, is_leaf=is_list_of_values)
