@@ -19,7 +19,11 @@ from xutils import metrics as M
 from xutils.serialization import Checkpointer
 
 FEATURES, CLASSES, BATCH, RATE = 8, 5, 48, 0.5
-METRICS = {"acc": M.Accuracy(), "auroc": M.AUROC(CLASSES), "loss": M.CrossEntropy()}
+METRICS = {
+    "acc": M.Accuracy(),
+    "auroc": M.AUROC(CLASSES, from_logits=True),
+    "loss": M.CrossEntropy(),
+}
 
 
 def make_data(name, size):

@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 
 import numpy as np
+from scipy.special import softmax
 from sklearn import metrics as sk
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
@@ -13,7 +14,7 @@ from xutils import metrics as M
 STEPS, BATCH_SIZE = 100, 128
 METRICS = {
     "accuracy": M.Accuracy(top_k=(1, 3)),
-    "mAP": M.AveragePrecision(num_classes=10),
+    "mAP": M.AveragePrecision(num_classes=10, from_logits=True),
     "F1": M.F1(num_classes=10),
 }
 
@@ -56,7 +57,7 @@ def scikit_learn_report(scores, labels):
     return {
         "accuracy/top1": sk.accuracy_score(labels, scores.argmax(axis=1)),
         "accuracy/top3": sk.top_k_accuracy_score(labels, scores, k=3),
-        "mAP": sk.average_precision_score(np.eye(10)[labels], scores),
+        "mAP": sk.average_precision_score(np.eye(10)[labels], softmax(np.float64(scores), axis=1)),
         "F1": sk.f1_score(labels, scores.argmax(axis=1), average="macro"),
     }
 

@@ -17,12 +17,14 @@ from xutils.backend import to_numpy as to_numpy
 ROOT = Path(__file__).parent.parent
 forget_compiled_steps = compiler._slot.cache_clear
 TORCH_COMPILERS = ("torch-dynamo", "torch-inductor")
+# As in pyproject.toml.
+WARNINGS = "error,ignore:jax.sharding.SingleDeviceSharding,ignore:`torch.jit.script_method` is"
 
 
 def environment(**variables):
-    """The environment for a process that a test starts."""
+    """The environment for a process that a test starts. There too, warnings are errors."""
     path = os.pathsep.join([str(ROOT), str(ROOT / "backends")])
-    return {**os.environ, "PYTHONPATH": path, **variables}
+    return {**os.environ, "PYTHONPATH": path, "PYTHONWARNINGS": WARNINGS, **variables}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Each plot draws the numbers that it is given."""
 
+import io
+
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -107,3 +109,37 @@ def test_mistakes_are_named(report, ax):
         plot.roc_curve(report, "pr", ax=ax)
     with pytest.raises(ValueError, match=r"no numbers under \['los'\]; it has \['loss'\]"):
         plot.history([{"loss": 1.0}], "los", ax=ax)
+
+
+AWKWARD = ["crane", "crane", "_silence_", "$10 to $50", "$$"]
+
+
+def literal(texts):
+    """What the texts show, having been drawn."""
+    texts[0].get_figure().savefig(io.BytesIO())
+    assert not any(text.get_parse_math() for text in texts)
+    return [text.get_text() for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("draw", "metric"),
+    [(plot.roc_curve, M.ROCCurve), (plot.precision_recall_curve, M.PrecisionRecallCurve)],
+)
+def test_each_class_has_a_curve_under_its_very_name(ax, draw, metric):
+    curves = metric(5).compute(metric(5).update(metric(5).init(), np.eye(5), np.arange(5)))
+    ax.plot([0, 1], label="$x^2$")
+    for _ in range(2):
+        draw(curves, class_names=AWKWARD, ax=ax)
+    own, *ours = ax.get_legend().get_texts()
+    assert literal(ours) == AWKWARD * 2
+    assert own.get_parse_math()
+
+
+def test_names_on_the_axes_and_in_a_history_stay_text(ax):
+    plot.confusion_matrix(np.eye(5), class_names=AWKWARD, ax=ax)
+    assert literal(ax.get_xticklabels()) == literal(ax.get_yticklabels()) == AWKWARD
+    ax = plot.history(
+        [{"$$": 1, "_cost in $ per $1": 2}], "_cost in $ per $1", x="$$", ax=Figure().subplots()
+    )
+    texts = [ax.xaxis.label, ax.yaxis.label, *ax.get_legend().get_texts()]
+    assert literal(texts) == ["$$", "_cost in $ per $1", "_cost in $ per $1"]

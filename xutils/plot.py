@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
+from weakref import WeakSet
 
 import numpy as np
 
-from xutils._util import args_from, flat_items, require
+from xutils._util import args_from, by_flat_name, require
 from xutils.backend import Array, to_numpy
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
 __all__ = [
@@ -20,6 +22,9 @@ __all__ = [
 ]
 
 _MOST_LABELLED = 20
+_LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+_LABELLED: "WeakSet[Artist]" = WeakSet()
+"""What was drawn here under a user's text."""
 
 
 def confusion_matrix(
@@ -61,8 +66,8 @@ def confusion_matrix(
         if class_names is not None
         else {}
     )
-    ax.set_xticks(range(len(names)), names, **slant)
-    ax.set_yticks(range(len(names)), names)
+    ax.set_xticks(range(len(names)), names, **slant, **_LITERAL)
+    ax.set_yticks(range(len(names)), names, **_LITERAL)
     for (row, column), value in np.ndenumerate(counts):
         text = f"{value:.2f}" if normalize else f"{value:.0f}" if value % 1 == 0 else f"{value:.3g}"
         colour = "white" if value > image.get_clim()[1] / 2 else "black"
@@ -98,8 +103,8 @@ def precision_recall_curve(
     """
     curves = _labelled(_curves(result, name, "recall", "precision"), class_names)
     ax = _unit_square(ax, "recall", "precision")
-    for label, (recall, precision) in curves.items():
-        ax.step(recall, precision, where="pre", label=label)  # the area under it is the AP
+    for label, (recall, precision) in curves:
+        _label(ax.step(recall, precision, where="pre"), label)  # the area under it is the AP
     return _with_legend(ax)
 
 
@@ -118,8 +123,8 @@ def roc_curve(
     """
     curves = _labelled(_curves(result, name, "fpr", "tpr"), class_names)
     ax = _unit_square(ax, "false positive rate", "true positive rate", diagonal=True)
-    for label, (fpr, tpr) in curves.items():
-        ax.plot(fpr, tpr, label=label)
+    for label, (fpr, tpr) in curves:
+        _label(ax.plot(fpr, tpr), label)
     return _with_legend(ax)
 
 
@@ -136,9 +141,8 @@ def reliability_diagram(
     ax = _unit_square(ax, "confidence", "accuracy", diagonal=True)
     for label, (confidence, accuracy, share) in curves.items():
         filled = share > 0
-        (line,) = ax.plot(
-            confidence[filled], accuracy[filled], marker="o", label=label or "accuracy"
-        )
+        (line,) = ax.plot(confidence[filled], accuracy[filled], marker="o")
+        _label([line], label or "accuracy")
         edges = np.linspace(0, 1, len(share) + 1)
         ax.stairs(
             share, edges, fill=True, alpha=0.2, color=line.get_color(), label="share of samples"
@@ -176,14 +180,14 @@ def history(
             (entry.get(x, i), entry[name]) for i, entry in enumerate(entries) if name in entry
         ]
         steps, values = np.array(points, dtype=float).T
-        ax.plot(steps, values, marker="." if len(points) < 50 else None, label=name)
+        _label(ax.plot(steps, values, marker="." if len(points) < 50 else None), name)
     ax.grid(alpha=0.3)
     return _with_legend(ax)
 
 
 def _curves(result: Mapping[str, Any], name: str | None, *keys: str) -> dict[str, list[Any]]:
     """The arrays under `keys`, for each prefix of the result's flat names that has them all."""
-    flat = dict(flat_items(result))
+    flat = by_flat_name(result)
     prefixes = [key.removesuffix(keys[0]) for key in flat if key.rpartition("/")[2] == keys[0]]
     prefixes.sort(
         key=lambda prefix: [part.zfill(9) for part in prefix.split("/")]
@@ -202,10 +206,16 @@ def _curves(result: Mapping[str, Any], name: str | None, *keys: str) -> dict[str
     return curves
 
 
-def _labelled(curves: dict[str, Any], class_names: Sequence[str] | None) -> dict[str, Any]:
-    if class_names is None:
-        return curves
-    return dict(zip(_names(class_names, len(curves)), curves.values(), strict=True))
+def _labelled(curves: dict[str, Any], class_names: Sequence[str] | None) -> list[tuple[str, Any]]:
+    """Not a dict, since two classes may have one name."""
+    names = list(curves) if class_names is None else _names(class_names, len(curves))
+    return list(zip(names, curves.values(), strict=True))
+
+
+def _label(lines: Sequence["Artist"], text: str) -> None:
+    if text:
+        lines[0].set_label(text)
+        _LABELLED.add(lines[0])
 
 
 def _names(class_names: Sequence[str] | None, count: int) -> list[str]:
@@ -219,12 +229,14 @@ def _on_host(array: Array) -> Any:
     return to_numpy(array)
 
 
-def _axes(ax: "Axes | None", **settings: Any) -> "Axes":
+def _axes(ax: "Axes | None", xlabel: str, ylabel: str, **settings: Any) -> "Axes":
     if ax is None:
         ax = cast(
             "Axes", require("matplotlib.pyplot", extra="plot").subplots(layout="constrained")[1]
         )
     ax.set(**settings)
+    ax.set_xlabel(xlabel, **_LITERAL)
+    ax.set_ylabel(ylabel, **_LITERAL)
     return ax
 
 
@@ -237,6 +249,12 @@ def _unit_square(ax: "Axes | None", xlabel: str, ylabel: str, diagonal: bool = F
 
 
 def _with_legend(ax: "Axes") -> "Axes":
-    if 0 < len(ax.get_legend_handles_labels()[1]) <= _MOST_LABELLED:
-        ax.legend(fontsize="small")
+    """By itself, matplotlib would hide a label that starts with _, and read one with $ as math."""
+    shown, _ = ax.get_legend_handles_labels()
+    handles = [artist for artist in ax.get_children() if artist in _LABELLED or artist in shown]
+    handles += [handle for handle in shown if handle not in handles]  # such as bars
+    if 0 < len(handles) <= _MOST_LABELLED:
+        legend = ax.legend(handles, [""] * len(handles), fontsize="small")
+        for handle, text in zip(handles, legend.get_texts(), strict=True):
+            text.set(text=handle.get_label(), **(_LITERAL if handle in _LABELLED else {}))
     return ax

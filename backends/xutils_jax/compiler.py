@@ -27,6 +27,10 @@ class JaxCompiler(Compiler):
     def compile_step(self, step: Function, key: Hashable, runs_user_code: bool) -> Function:
         return cast(Function, Retraced(step) if runs_user_code else first_with_key(key, _jit(step)))
 
+    def has_explicit_axes(self, values: Iterable[Any]) -> bool:
+        arrays = [value for value in values if isinstance(value, jax.Array)]
+        return any(jax.typeof(array).sharding.mesh.explicit_axes for array in arrays)
+
     def first_sharded(self, values: Iterable[Any]) -> Array:
         return next(filter(meshes.is_sharded, values), None)
 

@@ -20,6 +20,14 @@ class JaxKernels(JaxArrays, Kernels):
     def fuse(self, function: Function) -> Function:
         return cast(Function, _fused(function))
 
+    def quick_or_careful(
+        self, quick: Callable[[], Parts], careful: Callable[[], Array], like: Array
+    ) -> Array:
+        if not (self.is_traced(like) and self._works_in_blocks(like)):
+            return super().quick_or_careful(quick, careful, like)
+        values, are_right = quick()
+        return jax.lax.cond(are_right.all(), lambda: values, careful)
+
     def count_true(self, flags: Array) -> Array:
         if flags.ndim == 1 and len(flags) > 2 * cpu.BLOCK and self._works_in_blocks(flags):
             return cpu.count_true(flags)

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from xutils.backend import Array, Arrays, DTypeKind
+from xutils.backend import Array, Arrays, DTypeKind, in_numpy
 
 _KINDS: dict[str, DTypeKind] = {"b": "bool", "i": "integer", "u": "integer", "f": "float"}
 
 
 class NumpyArrays(Arrays):
     def asarray(self, value: Any, like: Array = None) -> Array:
-        return np.asarray(value)
+        return in_numpy(value)
 
     def are_in_place(self, values: Iterable[Any], like: Array) -> bool:
         return all(type(value) is np.ndarray and value.dtype.kind in "biuf" for value in values)
 
     def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
-        return np.asarray(array)
+        return in_numpy(array)
 
     def device(self, like: Array) -> Any:
         return None
@@ -28,6 +28,10 @@ class NumpyArrays(Arrays):
             return _KINDS[array.dtype.kind]
         # NumPy does not know that the types of ml_dtypes, such as bfloat16, are floats.
         return "float" if "float" in array.dtype.name else "other"
+
+    def floating(self, array: Array) -> Array:
+        is_wide = array.dtype.kind == "f" and array.dtype.itemsize >= 8  # in any byte order
+        return array.astype(np.float64 if is_wide else np.float32, copy=False)
 
     def widest_float(self, like: Array) -> Any:
         return np.float64

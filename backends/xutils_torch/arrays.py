@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from xutils._util import tree_leaves
+from xutils._util import InputError, tree_leaves
 from xutils.backend import Array, Arrays, DTypeKind, of_numbers
 
 # The floats that NumPy has only through ml_dtypes cross over as integers of their size.
@@ -33,6 +33,16 @@ class TorchArrays(Arrays):
         if tensor.dtype == torch.float64:
             tensor = tensor.to(self.widest_float(like))
         return tensor if like is None else tensor.to(like.device)
+
+    def dense(self, array: Array) -> Array:
+        if array.is_nested or isinstance(array, torch.masked.MaskedTensor):
+            raise InputError(
+                f"got a {'nested' if array.is_nested else 'masked'} tensor: pass a plain one, "
+                "padded if need be, and to a metric also mask="
+            )
+        if array.is_quantized:
+            return array.dequantize()
+        return array if array.layout == torch.strided else array.to_dense()
 
     def are_in_place(self, values: Iterable[Any], like: Array) -> bool:
         if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():

@@ -5,6 +5,7 @@ import itertools
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,16 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 from torch.nn.parameter import is_lazy
 
 from xutils._util import is_array, tree_map
-from xutils.backend import Array, Holder, ModelAdapter, Parameter, SplitModel, named_arrays
+from xutils.backend import (
+    Array,
+    Holder,
+    ModelAdapter,
+    Parameter,
+    SplitModel,
+    Undo,
+    named_arrays,
+    switched,
+)
 from xutils_torch.kernels import KERNELS
 from xutils_torch.storage import STORAGE, is_dense
 
@@ -36,19 +46,24 @@ class TorchModels(ModelAdapter):
 
     @contextmanager
     def evaluating(self, model: Any) -> Iterator[None]:
-        model = getattr(model, "__self__", model)  # a method, such as model.encode
-        modules = list(model.modules()) if isinstance(model, nn.Module) else []
-        modes = [module.training for module in modules]
+        modules = _modules_of(model)
+        # Autocast keeps its copies of the weights until its block ends. Older ones may be stale,
+        # and ours, made without gradients, would cut the training that follows off from them.
+        torch.clear_autocast_cache()
         try:
-            if modules:
-                model.eval()
-            with torch.no_grad():
+            with switched(modules, partial(_to_eval_mode, modules)), torch.no_grad():
                 yield
         finally:
-            # Through train(), which a module may override; parents come before their children.
-            for module, mode in zip(modules, modes, strict=True):
-                if module.training != mode:
-                    module.train(mode)
+            torch.clear_autocast_cache()
+
+    def align_replicas(self, model: Any, group: Any) -> None:
+        for module in _modules_of(model):
+            is_replica = isinstance(module, DistributedDataParallel)
+            if is_replica and _spans(group, module.process_group) and _shares_buffers(module):
+                module._sync_buffers()
+
+    def entry(self, model: Any) -> Any:
+        return ModuleHolder(model).unwrapped().forward if self.owns(model) else model
 
     def accelerated(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
         if not isinstance(model, nn.Module):
@@ -114,6 +129,7 @@ class ModuleHolder(Holder):
                 old.data = old.data.to(new.dtype)
             incoming[key] = old if new is None and is_lazy(old) else new
         self.owner.load_state_dict(incoming)
+        torch.clear_autocast_cache()  # which holds copies of the old weights
 
     def unwrapped(self) -> Any:
         module = self.owner
@@ -156,6 +172,42 @@ class ModuleHolder(Holder):
                 kept.append(name)
             module = getattr(module, "_modules", {}).get(name)
         return ".".join(kept)
+
+
+def _modules_of(model: Any) -> list[Any]:
+    """Parents before their children."""
+    model = getattr(model, "__self__", model)  # a method, such as model.encode
+    return list(model.modules()) if isinstance(model, nn.Module) else []
+
+
+def _to_eval_mode(modules: list[Any]) -> Undo:
+    modes = [module.training for module in modules]
+    replicas = [module for module in modules if isinstance(module, DistributedDataParallel)]
+    pending = [replica.require_forward_param_sync for replica in replicas]
+
+    def undo() -> None:
+        for module, mode in zip(modules, modes, strict=True):
+            if module.training != mode:
+                module.train(mode)  # which a module may override
+        for replica, was_pending in zip(replicas, pending, strict=True):
+            replica.require_forward_param_sync = was_pending
+
+    if modules:
+        modules[0].eval()
+    # DDP would broadcast its buffers in its next call, and wait for a process that makes none.
+    for replica in replicas:
+        replica.require_forward_param_sync = False
+    return undo
+
+
+def _shares_buffers(replica: Any) -> bool:
+    return bool(replica.broadcast_buffers and replica.modules_buffers)
+
+
+def _spans(group: Any, other: Any) -> bool:
+    """Whether all processes of `other` are in `group`, where None is that of all."""
+    ranks = torch.distributed.get_process_group_ranks
+    return group is None or set(ranks(other)) <= set(ranks(group))
 
 
 def _wrapped_name(module: Any) -> str | None:

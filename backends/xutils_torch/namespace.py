@@ -8,6 +8,14 @@ import torch
 from array_api_compat.torch import *  # noqa: F403 (which also rebinds int and bool)
 
 _BOUNDS = (type(None), builtins.int)
+# Each with the integers of its size.
+_CANNOT_GATHER = {
+    torch.uint16: torch.int16,
+    torch.uint32: torch.int32,
+    torch.uint64: torch.int64,
+    torch.float8_e4m3fn: torch.int8,
+    torch.float8_e5m2: torch.int8,
+}
 
 
 def astype(x: torch.Tensor, dtype: torch.dtype, /, *, copy: bool = True, device: Any = None) -> Any:
@@ -30,6 +38,9 @@ def take_along_axis(x: torch.Tensor, indices: torch.Tensor, /, *, axis: int = -1
     ]
     source = [x.shape[axis] if i == axis % x.ndim else size for i, size in enumerate(shape)]
     indices = torch.where(indices < 0, indices + x.shape[axis], indices)
+    if x.dtype in _CANNOT_GATHER:
+        bits = x.view(_CANNOT_GATHER[x.dtype])
+        return bits.expand(source).gather(axis, indices.expand(shape)).view(x.dtype)
     return x.expand(source).gather(axis, indices.expand(shape))
 
 

@@ -142,3 +142,11 @@ for name in ["numpy", *{imports}]:
     assert type(make_coord((2, 2))).__module__.startswith(name), name
 """
     subprocess.run([sys.executable, "-c", script], env=environment(), check=True)
+
+
+def test_make_coord_is_within_the_stated_bound_of_the_originals_float32_arithmetic():
+    gaps = []
+    for size in range(1, 600):
+        original = np.float32(-1 + 1 / size) + np.float32(2 / size) * np.arange(size, dtype="f")
+        gaps.append(np.abs(utils.make_coord((size,), like="numpy")[:, 0] - original).max())
+    assert max(gaps) <= 1.8e-7

@@ -153,3 +153,17 @@ def test_ensemble_weights_interpolate_also_on_centres_and_corners(lib):
 def test_a_nan_query_has_nan_weights(lib):
     _, _, weights = local_ensemble(lib(noise(1, 2, 2)), lib([[np.nan, 0.0]]))
     assert np.isnan(to_numpy(weights)).all()
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "uint32", "uint64", "float16"])
+def test_the_nearest_pixel_comes_back_in_any_dtype(backend, dtype):
+    image = backend(
+        np.array([[[0, 2**16 - 1]]]).astype(dtype) if "u" in dtype else np.array([[[0, 1]]], dtype)
+    )
+    coord = backend([[0.0, 0.5]])
+    for pixel in (
+        sample_at(image, coord, mode="nearest"),
+        local_ensemble(image, coord)[0],
+    ):
+        assert pixel.dtype == image.dtype
+        assert (to_numpy(pixel) == to_numpy(image)[0, 0, 1]).all()

@@ -38,3 +38,9 @@ def test_a_shard_in_a_data_loader_gives_each_sample_once_and_in_order(job_of, si
 
 def test_a_compiled_sharded_model_takes_last_batches_of_8_and_7(job_of):
     assert job_of("torch", 2)[programs.uneven_last_batches] == [{"sum": 31}] * 2
+
+
+def test_ddp_waits_for_no_process_that_has_no_batch_or_does_not_evaluate(job_of):
+    first, second = (pytest.approx({"mae": mean}, rel=1e-4) for mean in (10, 20))
+    outcomes = job_of("torch", 2)[programs.replicas_with_buffers]
+    assert outcomes == [(first, None, 2), (first, second, 2)]

@@ -3,10 +3,13 @@
 import jax
 import numpy as np
 import pytest
+from scipy import special
 from sklearn import metrics as sk
 
+from tests.distributed.jobs import Raised
 from tests.distributed.programs import meshes_jax as programs
 from tests.metrics.every_metric import EACH_KIND, assert_reports
+from tests.metrics.functions import FUNCTIONS, OF_NO_ARRAYS
 from tests.metrics.helpers import assert_same
 from tests.metrics.table import TABLE
 from xutils import distributed
@@ -122,3 +125,15 @@ def test_sync_along_one_or_both_axes_of_a_mesh(meshes):
 def test_inside_a_plain_jit_the_error_says_what_to_do(call, message):
     with pytest.raises(ValueError, match=message):
         jax.jit(call)(M.Mean().init("jax"))
+
+
+def test_every_function_takes_any_explicit_sharding(meshes, subtests):
+    ((outcomes, slopes),) = meshes(1)[programs.functions_on_explicit_axes]
+    assert {name for name in M.__all__ if name.islower()} - set(FUNCTIONS) == set(OF_NO_ARRAYS)
+    for (name, axis), result in outcomes.items():
+        function, arrays = FUNCTIONS[name]
+        with subtests.test(f"{name} {axis}"):
+            assert not isinstance(result, Raised), result.trace
+            assert_same(result, function(*arrays), rtol=1e-4)
+    logits, labels = FUNCTIONS["cross_entropy"][1]
+    assert_same(slopes, special.softmax(logits, -1) - np.eye(6)[labels])

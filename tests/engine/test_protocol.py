@@ -82,12 +82,12 @@ def test_bad_values_are_counted_and_raised_by_compute(lib, metric, inputs, messa
 @pytest.mark.parametrize(
     ("metric", "inputs", "message"),
     [
-        (M.Accuracy(), {"pred": [[5.0]], "target": [1]}, "threshold="),
+        (M.Accuracy(), {"pred": [[5.5]], "target": [1]}, "threshold="),
         (M.Accuracy(), {"pred": [0.2, 0.7], "target": [0, 1]}, "threshold="),
         (
             M.Accuracy(),
-            {"pred": SCORES, "target": LABELS[:, None]},
-            r"\(3, 1\).*target\[\.\.\., 0\]",
+            {"pred": SCORES, "target": LABELS[None, :]},
+            r"\(1, 3\).*must have shape \(3,\)",
         ),
         (M.Accuracy(), {"pred": LABELS, "target": SCORES}, "swapped"),
         (M.Accuracy(), {"pred": np.ones((2, 3, 5)), "target": np.ones((2, 5))}, "class_axis=1"),
@@ -96,7 +96,7 @@ def test_bad_values_are_counted_and_raised_by_compute(lib, metric, inputs, messa
         (M.F1(4), {"pred": SCORES, "target": LABELS}, "num_classes=4"),
         (M.F1(3), {"pred": np.eye(3, dtype=int), "target": np.eye(3, dtype=int)}, "threshold=0.5"),
         (M.AveragePrecision(), {"pred": SCORES, "target": SCORES}, "pass num_classes="),
-        (M.MSE(), {"pred": np.ones(3), "target": np.ones((3, 1))}, r"\(3,\) and target \(3, 1\)"),
+        (M.MSE(), {"pred": np.ones(3), "target": np.ones((3, 3))}, r"\(3,\) and target \(3, 3\)"),
         (
             M.mean_of(lambda a, b: a - b),
             {"pred": np.ones(3), "target": np.ones((3, 1))},
@@ -104,7 +104,7 @@ def test_bad_values_are_counted_and_raised_by_compute(lib, metric, inputs, messa
         ),
         (M.R2(), {"pred": SCORES, "target": SCORES}, "num_outputs=3.*pooled=True"),
         (M.R2(2), {"pred": SCORES, "target": SCORES}, r"must end in \(2,\)"),
-        (M.Mean(), {"values": np.ones(3), "mask": np.ones((3, 1))}, r"mask has shape \(3, 1\)"),
+        (M.Mean(), {"values": np.ones(3), "mask": np.ones((3, 2))}, r"mask has shape \(3, 2\)"),
         (M.Mean(), {"values": np.ones((2, 3)), "weights": np.ones(3)}, r"weights has shape \(3,\)"),
         (M.Mean(), {"values": np.ones(2, np.complex64)}, "must be real"),
         (M.Mean(), {"values": np.ones(2), "wieghts": np.ones(2)}, "no metric reads wieghts"),

@@ -37,7 +37,11 @@ def test_jax_batches_feed_a_torch_model():
 
 
 def test_a_stream_goes_on_in_the_other_framework():
-    metrics = {"acc": M.Accuracy(), "auroc": M.AUROC(3), "std": M.Std().on(values="pred")}
+    metrics = {
+        "acc": M.Accuracy(),
+        "auroc": M.AUROC(3, from_logits=False),
+        "std": M.Std().on(values="pred"),
+    }
     first, second, whole = (xu.Evaluator(metrics) for _ in range(3))
     scores = np.float32(X @ W)
     first.update(torch.tensor(scores[:9]), Y[:9])

@@ -24,7 +24,11 @@ def linear(variables, inputs):
 
 
 def test_a_short_last_batch_compiles_once_more_and_new_weights_not_at_all(framework, compilations):
-    metrics = {"acc": M.Accuracy(), "ap": M.AveragePrecision(3), "each": M.PerSample(M.Accuracy())}
+    metrics = {
+        "acc": M.Accuracy(),
+        "ap": M.AveragePrecision(3, from_logits=False),
+        "each": M.PerSample(M.Accuracy()),
+    }
     for weights in (W, -W):
         report = xu.evaluate(
             linear, iter(BATCHES), metrics, variables={"w": framework(weights)}, jit=True

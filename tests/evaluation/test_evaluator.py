@@ -19,7 +19,7 @@ SCORES, LABELS = np.float32([[3, 2, 1], [3, 2, 1], [1, 2, 3]]), np.array([0, 1, 
 def filled(lib, **options):
     metrics = {
         "acc": M.Accuracy((1, 2)),
-        "ap": M.AveragePrecision(3),
+        "ap": M.AveragePrecision(3, from_logits=False),
         "loss": M.Loss(),
         "max": M.Max().on(values="pred"),
     }
@@ -93,7 +93,13 @@ def test_state_is_float64_and_loads_only_into_the_same_metrics(backend):
     assert {leaf.dtype.name for leaf in tree_leaves(state["fields"])} == {"float64", "int64"}
     assert copy.deepcopy(evaluator).compute() == evaluator.compute()
 
-    other = xu.Evaluator({"acc": M.Accuracy((1, 3)), "ap": M.AveragePrecision(3), "loss": M.Loss()})
+    other = xu.Evaluator(
+        {
+            "acc": M.Accuracy((1, 3)),
+            "ap": M.AveragePrecision(3, from_logits=False),
+            "loss": M.Loss(),
+        }
+    )
     with pytest.raises(
         ValueError, match=r"\(1, 3\)\) here and .*\(1, 2\)\) there; 'max' is absent"
     ):
@@ -123,7 +129,7 @@ def test_metrics_must_be_a_dict_of_instances(metrics):
 
 
 def test_growing_states_late_values_and_new_evaluators_compile_once(framework, compilations):
-    metrics = {"ap": M.AveragePrecision(3), "loss": M.Loss()}
+    metrics = {"ap": M.AveragePrecision(3, from_logits=False), "loss": M.Loss()}
     for _ in range(2):
         evaluator = xu.Evaluator(metrics, jit=True)
         for step in range(12):
@@ -134,8 +140,8 @@ def test_growing_states_late_values_and_new_evaluators_compile_once(framework, c
 
 def test_errors_come_through_the_compiler(framework):
     evaluator = xu.Evaluator({"acc": M.Accuracy()}, jit=True)
-    with pytest.raises(ValueError, match=r"Accuracy 'acc': .*target\[\.\.\., 0\]"):
-        evaluator.update(framework(SCORES), framework(LABELS[:, None]))
+    with pytest.raises(ValueError, match=r"Accuracy 'acc': .*must have shape"):
+        evaluator.update(framework(SCORES), framework(LABELS[None, :]))
 
 
 @pytest.mark.parametrize("jit", [False, True])
@@ -217,3 +223,9 @@ def test_an_evaluator_inside_jit_points_to_the_pure_form():
 def test_text_among_the_losses_is_named(framework):
     with pytest.raises(ValueError, match="Loss 'loss': 'note' must be a number"):
         xu.Evaluator({"loss": M.Loss()}, jit=True).update(loss={"kl": framework(1.0), "note": "x"})
+
+
+def test_a_reports_names_stay_apart():
+    assert str(xu.Report({"a\nb": 1, "$c$": 2})) == "'a\\nb'  1\n$c$     2"
+    with pytest.raises(ValueError, match="two values are named 'f1/0'"):
+        xu.Report({"f1": np.ones(2), "f1/0": 0.5}).scalars()

@@ -1,11 +1,13 @@
 """Short ways to run a metric and to compare results."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
 from tests.libraries import to_numpy
 from xutils._util import tree_map
+from xutils.backend import arrays_for
 
 
 def take(inputs, index):
@@ -52,3 +54,25 @@ def bounded(metric, capacity):
     if hasattr(metric, "metric"):
         return dataclasses.replace(metric, metric=bounded(metric.metric, capacity))
     return metric
+
+
+@functools.cache
+def compiled_update(metric, ops):
+    return ops.compiler.jit(metric.update)
+
+
+def update(lib, metric, state, inputs):
+    """On JAX through jit, which is how it is used, and is quicker than compiling each operation."""
+    ops, _ = arrays_for(lib(0.0))
+    if ops.compiler.is_on_by_default:
+        return compiled_update(metric, ops)(state, **inputs)
+    return metric.update(state, **inputs)
+
+
+def metric_for(lib, row):
+    return bounded(row.metric, 90) if lib.backend == "jax" else row.metric
+
+
+def result_of(lib, row, inputs):
+    metric = metric_for(lib, row)
+    return metric.compute(update(lib, metric, metric.init(lib(0.0)), on(lib, inputs)))

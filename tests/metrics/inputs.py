@@ -34,6 +34,17 @@ def classes(rng, n):
     }
 
 
+def logits(rng, n):
+    """Each sample has an offset, which its softmax lacks."""
+    target = rng.permutation(n) % CLASSES
+    pred = rng.normal(size=(n, CLASSES)) + np.eye(CLASSES)[target] + rng.normal(size=(n, 1))
+    return {"pred": coarse(0.7 * pred), "target": target}
+
+
+def soft_labels(rng, n):
+    return {"pred": logits(rng, n)["pred"], "target": probabilities(rng, n)["pred"]}
+
+
 def tokens(rng, n):
     return {"pred": coarse(rng.normal(size=(n, 3, 5))), "target": rng.integers(0, 5, (n, 3))}
 

@@ -31,6 +31,7 @@ from tests.metrics.inputs import (
     grouped,
     images,
     label_maps,
+    logits,
     long_clips,
     losses,
     mixtures,
@@ -40,6 +41,7 @@ from tests.metrics.inputs import (
     positives,
     probabilities,
     queries,
+    soft_labels,
     tokens,
     values,
 )
@@ -57,6 +59,8 @@ class Row:
     samples: int = SAMPLES
     ordered: bool = False
     """Whether the result lists the samples, in their order and without repeats."""
+    degree: int | None = 0
+    """Floats k times as large make the result k ** degree times as large. None if there is none."""
 
     @property
     def stands_for_its_kind(self):
@@ -74,13 +78,13 @@ class Row:
 
 
 TABLE = [
-    Row("mean", M.Mean(), values, lambda values: values.mean()),
-    Row("sum", M.Sum(), values, lambda values: values.sum()),
-    Row("min", M.Min(), values, lambda values: values.min()),
-    Row("max", M.Max(), values, lambda values: values.max()),
-    Row("std", M.Std(correction=1), values, lambda values: values.std(ddof=1)),
-    Row("loss", M.Loss(), losses, lambda loss: loss.mean()),
-    Row("grad_norm", M.GradNorm(), norms, lambda grad_norm: grad_norm.mean()),
+    Row("mean", M.Mean(), values, lambda values: values.mean(), degree=1),
+    Row("sum", M.Sum(), values, lambda values: values.sum(), degree=1),
+    Row("min", M.Min(), values, lambda values: values.min(), degree=1),
+    Row("max", M.Max(), values, lambda values: values.max(), degree=1),
+    Row("std", M.Std(correction=1), values, lambda values: values.std(ddof=1), degree=1),
+    Row("loss", M.Loss(), losses, lambda loss: loss.mean(), degree=1),
+    Row("grad_norm", M.GradNorm(), norms, lambda grad_norm: grad_norm.mean(), degree=1),
     Row("mean_of", M.mean_of(M.si_sdr), clips, ref.unpadded_mean(ref.si_sdr)),
     # Classification
     Row(
@@ -94,6 +98,7 @@ TABLE = [
         M.Accuracy(threshold=0.5),
         multilabel,
         lambda pred, target: 1 - sk.hamming_loss(target, pred > 0.5),
+        degree=None,
     ),
     Row("confusion_matrix", M.ConfusionMatrix(CLASSES), classes, of_top_class(sk.confusion_matrix)),
     Row(
@@ -101,6 +106,7 @@ TABLE = [
         M.ConfusionMatrix(CLASSES, threshold=0.5),
         multilabel,
         of_decisions(sk.multilabel_confusion_matrix),
+        degree=None,
     ),
     Row(
         "precision",
@@ -115,8 +121,21 @@ TABLE = [
         M.F1(CLASSES, "micro", threshold=0.5),
         multilabel,
         of_decisions(sk.f1_score, average="micro"),
+        degree=None,
     ),
-    Row("fbeta", M.FBeta(beta=2, threshold=0.5), binary, of_decisions(sk.fbeta_score, beta=2)),
+    Row(
+        "f1-classes",
+        M.F1(CLASSES, "micro", classes=(1, 2)),
+        classes,
+        of_top_class(sk.f1_score, average="micro", labels=[1, 2]),
+    ),
+    Row(
+        "fbeta",
+        M.FBeta(beta=2, threshold=0.5),
+        binary,
+        of_decisions(sk.fbeta_score, beta=2),
+        degree=None,
+    ),
     Row(
         "balanced_accuracy",
         M.BalancedAccuracy(CLASSES),
@@ -155,45 +174,66 @@ TABLE = [
         M.AveragePrecision(CLASSES, "micro", bins=8),
         multilabel,
         sklearn(sk.average_precision_score, in_bins, average="micro"),
+        degree=None,
     ),
     Row(
         "auroc",
-        M.AUROC(CLASSES, "weighted"),
+        M.AUROC(CLASSES, "weighted", from_logits=False),
         classes,
         one_vs_rest(sk.roc_auc_score, average="weighted"),
     ),
-    Row("auroc-bins", M.AUROC(bins=8), binary, sklearn(sk.roc_auc_score, in_bins)),
-    Row("precision_recall_curve", M.PrecisionRecallCurve(), binary, ref.pr_points),
-    Row("roc_curve", M.ROCCurve(), binary, ref.roc_points),
+    Row(
+        "auroc-logits",
+        M.AUROC(CLASSES, None, classes=(3, 1), from_logits=True),
+        logits,
+        lambda pred, target: sk.roc_auc_score(
+            target, special.softmax(pred, -1), average=None, multi_class="ovr"
+        )[[3, 1]],
+        degree=None,
+    ),
+    Row("auroc-bins", M.AUROC(bins=8), binary, sklearn(sk.roc_auc_score, in_bins), degree=None),
+    Row("precision_recall_curve", M.PrecisionRecallCurve(), binary, ref.pr_points, degree=None),
+    Row("roc_curve", M.ROCCurve(), binary, ref.roc_points, degree=None),
     Row(
         "cross_entropy",
         M.CrossEntropy(),
         classes,
         sklearn(sk.log_loss, lambda pred: special.softmax(pred, -1)),
+        degree=None,
+    ),
+    Row(
+        "cross_entropy-soft",
+        M.CrossEntropy(),
+        soft_labels,
+        lambda pred, target: -(target * special.log_softmax(pred, -1)).sum(-1).mean(),
+        degree=None,
     ),
     Row(
         "perplexity",
         M.Perplexity(),
         tokens,
         lambda pred, target: np.exp(ref.cross_entropy(pred, target).mean()),
+        degree=None,
     ),
-    Row("brier_score", M.BrierScore(), probabilities, sklearn(sk.brier_score_loss)),
+    Row("brier_score", M.BrierScore(), probabilities, sklearn(sk.brier_score_loss), degree=None),
     Row(
         "calibration_error",
         M.CalibrationError(bins=4),
         probabilities,
         top_class_outcomes(ref.calibration_error),
+        degree=None,
     ),
     Row(
         "reliability_curve",
         M.ReliabilityCurve(bins=4),
         binary,
         lambda pred, target: ref.reliability(pred, target, 4),
+        degree=None,
     ),
     # Regression
-    Row("mae", M.MAE(), noisy((3,)), sklearn(sk.mean_absolute_error)),
-    Row("mse", M.MSE(), noisy((3,)), sklearn(sk.mean_squared_error)),
-    Row("rmse", M.RMSE(), noisy(()), sklearn(sk.root_mean_squared_error)),
+    Row("mae", M.MAE(), noisy((3,)), sklearn(sk.mean_absolute_error), degree=1),
+    Row("mse", M.MSE(), noisy((3,)), sklearn(sk.mean_squared_error), degree=2),
+    Row("rmse", M.RMSE(), noisy(()), sklearn(sk.root_mean_squared_error), degree=1),
     Row("mape", M.MAPE(), positives, sklearn(sk.mean_absolute_percentage_error)),
     Row("r2", M.R2(3), noisy((3,)), sklearn(sk.r2_score)),
     Row(
@@ -246,6 +286,7 @@ TABLE = [
             partial(ref.stft_distance, resolutions=[(128, 32), (256, 64), (512, 128)])
         ),
         samples=7,
+        degree=None,
     ),
     Row(
         "permutation_invariant",
@@ -280,6 +321,7 @@ TABLE = [
         M.Interval(M.MAE()),
         noisy((3,)),
         lambda pred, target: ref.student_interval(np.abs(pred - target).mean(1)),
+        degree=1,
     ),
     Row("per_sample", M.PerSample(M.SNR()), noisy((40,)), ref.snr, ordered=True),
     Row(
@@ -287,6 +329,7 @@ TABLE = [
         M.Grouped(M.MAE(), 2),
         grouped(noisy((3,))),
         by_group(sklearn(sk.mean_absolute_error)),
+        degree=1,
     ),
     Row(
         "grouped-counts",
@@ -299,6 +342,7 @@ TABLE = [
         M.Grouped(M.Min(), 2),
         grouped(values),
         by_group(lambda values: values.min()),
+        degree=1,
     ),
     Row(
         "grouped-moments", M.Grouped(M.R2(), 2), grouped(noisy(())), by_group(sklearn(sk.r2_score))

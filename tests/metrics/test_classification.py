@@ -65,6 +65,7 @@ def test_every_form_of_labels_gives_the_same_accuracy(lib):
 @pytest.mark.parametrize("metric", [M.Accuracy, M.F1, M.AUROC, M.CrossEntropy])
 def test_ignore_index_equals_leaving_out(lib, metric):
     options = {"num_classes": 4} if metric in (M.F1, M.AUROC) else {}
+    options |= {"from_logits": False} if metric is M.AUROC else {}
     pred, target = CLASSES["pred"], CLASSES["target"].astype(np.uint8)
     target[:20] = 255
     result = run(lib, metric(**options, ignore_index=255), pred, target)
@@ -80,7 +81,7 @@ def test_a_mask_and_weights_of_every_score_follow_the_class_axis(lib, make):
     entries = {"mask": MULTILABEL["pred"] != 0.5, "weights": np.arange(240).reshape(60, 4) % 7}
     last = {name: x[:48].reshape(12, 4, 4) for name, x in {**MULTILABEL, **entries}.items()}
     first = {name: np.moveaxis(x, -1, 1) for name, x in last.items()}
-    assert_same(run(lib, make(class_axis=1), **first), run(np.asarray, make(), **last))
+    assert_same(run(lib, make(class_axis=1), **first), run(np.asarray, make(class_axis=-1), **last))
 
 
 def test_an_ignored_class_has_no_iou(lib):
@@ -132,7 +133,9 @@ def test_every_mode_and_average_agrees_with_scikit_learn(backend, metric, refere
     assert_same(result, reference(CLASSES["target"], CLASSES["pred"].argmax(-1), average=average))
     result = run(backend, metric(4, average, threshold=0.5), **MULTILABEL)
     assert_same(result, reference(MULTILABEL["target"], MULTILABEL["pred"] > 0.5, average=average))
-    result = run(backend, metric(None, average, threshold=0.5), **BINARY)
+    with pytest.warns(UserWarning, match="that of the positive class, so leave out average"):
+        binary = metric(None, average, threshold=0.5)
+    result = run(backend, binary, **BINARY)
     assert_same(result, reference(BINARY["target"], BINARY["pred"] > 0.5))
 
 

@@ -1,6 +1,5 @@
 """What holds for every metric on every array library."""
 
-import functools
 import itertools
 
 import ml_dtypes
@@ -11,34 +10,19 @@ from hypothesis import strategies as st
 
 import xutils as xu
 from tests.libraries import to_numpy
-from tests.metrics.helpers import assert_same, bounded, flat, on, take
+from tests.metrics.helpers import (
+    assert_same,
+    flat,
+    metric_for,
+    on,
+    result_of,
+    take,
+    update,
+)
 from tests.metrics.table import TABLE
 from xutils import metrics as M
-from xutils.backend import arrays_for
 
 pytestmark = pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
-
-
-@functools.cache
-def compiled_update(metric, ops):
-    return ops.compiler.jit(metric.update)
-
-
-def update(lib, metric, state, inputs):
-    """On JAX through jit, which is how it is used, and is quicker than compiling each operation."""
-    ops, _ = arrays_for(lib(0.0))
-    if ops.compiler.is_on_by_default:
-        return compiled_update(metric, ops)(state, **inputs)
-    return metric.update(state, **inputs)
-
-
-def metric_for(lib, row):
-    return bounded(row.metric, 90) if lib.backend == "jax" else row.metric
-
-
-def result_of(lib, row, inputs):
-    metric = metric_for(lib, row)
-    return metric.compute(update(lib, metric, metric.init(lib(0.0)), on(lib, inputs)))
 
 
 @pytest.mark.sweep("jax-x64")

@@ -21,7 +21,7 @@ def suite():
     """What the table of metrics lacks: sources, keys found in the data, and counted faults."""
     return {
         "acc": M.Accuracy((1, 2)).on(mask=counted),
-        "ap": M.AveragePrecision(3),
+        "ap": M.AveragePrecision(3, from_logits=False),
         "loss": M.Loss(),
         "by_group": M.Grouped(M.Interval(M.Accuracy(), 0.9), 2),
         "max": M.Max().on(values="pred"),

@@ -3,6 +3,7 @@
 import gzip
 import importlib
 import pickle
+import re
 import shutil
 
 import numpy as np
@@ -28,12 +29,25 @@ def pickled():
     return pickle.loads(gzip.decompress((FOLDER / "objects.pickle.gz").read_bytes()))
 
 
+def signatures_in(folder):
+    """By name: the parameters as they are written, apart from the set of the keyword-only ones."""
+    signatures = {}
+    for line in (folder / "public_api.txt").read_text().splitlines():
+        name, _, rest = line.partition("(")
+        parameters = (
+            re.split(r", (?=\*|/|\w+(?:=|,|$))", rest.removesuffix(")")) if rest[1:] else []
+        )
+        star = parameters.index("*") if "*" in parameters else len(parameters)
+        signatures[name] = parameters[:star], set(parameters[star + 1 :])
+    return signatures
+
+
 def test_every_released_signature_is_still_there():
-    released, present = (
-        set((folder / "public_api.txt").read_text().splitlines())
-        for folder in (FOLDER, ROOT / "tests")
-    )
-    assert released <= present
+    released, present = (signatures_in(folder) for folder in (FOLDER, ROOT / "tests"))
+    for name, (positional, by_keyword) in released.items():
+        assert present[name][0] == positional, name
+        assert by_keyword <= present[name][1], name
+        assert all("=" in added for added in present[name][1] - by_keyword), name
 
 
 @pytest.mark.parametrize("name", STATES)
@@ -88,9 +102,11 @@ def test_a_pickled_evaluator_goes_on(pickled):
     assert pickled["suite"] == subjects.suite()
     assert type(pickled["report"]) is xu.Report
     assert_same(dict(pickled["report"]), EXPECTED["report"])
-    assert_same(dict(pickled["evaluator"].compute()), EXPECTED["report"])
+    with pytest.warns(UserWarning, match="from_logits"):  # which it could not state
+        assert_same(dict(pickled["evaluator"].compute()), EXPECTED["report"])
     twice = subjects.feed(subjects.feed(xu.Evaluator(subjects.suite())))
-    assert_same(dict(subjects.feed(pickled["evaluator"]).compute()), dict(twice.compute()))
+    with pytest.warns(UserWarning, match="from_logits"):
+        assert_same(dict(subjects.feed(pickled["evaluator"]).compute()), dict(twice.compute()))
 
 
 def test_other_pickled_objects_open(pickled):

@@ -161,3 +161,15 @@ def test_zeros_in_place_of_the_first_entry_lose_no_other(tmp_path):
     run.record({"loss": 0.5}, 2)
     with pytest.warns(UserWarning, match="line 1: skipped"):
         assert run.history() == [{"step": 2, "loss": 0.5}]
+
+
+def test_no_value_takes_the_place_of_another(tmp_path):
+    values = {"a b": 1, "a_b": 2, "/a b": 3, "größe (%)": 4}
+    with RunFolder(tmp_path, tensorboard=True) as run:
+        for clash in ({"a/b": 1, "a": {"b": 2}}, {1: 1, "1": 2}, {"a": [1], "a/0": 2}):
+            with pytest.raises(ValueError, match="two values are named"):
+                run.record(clash, 0)
+        run.writer.close()
+        run.record(values, 1)
+    assert run.history() == [{"step": 1, **values}]
+    assert curves(tmp_path) == {name: [(1, value)] for name, value in values.items()}

@@ -1,11 +1,21 @@
 """What every metric stands on: the protocol, and the one path from a batch to a state."""
 
 from xutils._engine.batch import Batch, Weighted
-from xutils._engine.checks import TINY, as_arrays, as_float, float_pair, same_shape
+from xutils._engine.checks import (
+    TINY,
+    Shape,
+    alike,
+    as_arrays,
+    as_float,
+    float_pair,
+    metric_function,
+    paired,
+    same_shape,
+    shaped_like,
+)
 from xutils._engine.collection import (
     Collection,
     batch_length,
-    flat_results,
     given_to,
     is_list_of_values,
     row_counts,
@@ -31,6 +41,7 @@ from xutils._engine.syncing import (
     sync,
     sync_saved,
 )
+from xutils._engine.wide import difference
 
 __all__ = [
     "TINY",
@@ -51,10 +62,12 @@ __all__ = [
     "Plan",
     "SampleMean",
     "Samples",
+    "Shape",
     "Spread",
     "Sum",
     "Traits",
     "Weighted",
+    "alike",
     "as_arrays",
     "as_float",
     "batch_length",
@@ -63,8 +76,8 @@ __all__ = [
     "counts_here",
     "create",
     "describe",
+    "difference",
     "fields_by_key",
-    "flat_results",
     "float_pair",
     "for_each",
     "given_to",
@@ -72,7 +85,9 @@ __all__ = [
     "is_list_of_values",
     "is_numeric",
     "merge_each",
+    "metric_function",
     "not_a_weight",
+    "paired",
     "parameters_of",
     "plan_of",
     "register",
@@ -81,6 +96,7 @@ __all__ = [
     "result_by_key",
     "row_counts",
     "same_shape",
+    "shaped_like",
     "shared",
     "sync",
     "sync_saved",

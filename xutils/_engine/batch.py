@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from xutils._engine.checks import Shape
 from xutils._engine.sharing import Memo, shared
-from xutils._engine.weighting import Shape, Weighting
+from xutils._engine.weighting import Weighting
 from xutils.backend import Array, Kernels
 
 
@@ -13,6 +14,10 @@ class Weighted(NamedTuple):
 
     values: Array
     weights: Array
+
+
+Doubt = tuple[str, str]
+"""The option that chooses between two readings of the shapes, or "" if none does; and a warning."""
 
 
 class Batch:
@@ -38,6 +43,7 @@ class Batch:
         weights = None if weights is None else _as_floats(self, weights)
         self.weighting = Weighting(ops, [_as_bool(self, mask) for mask in masks], weights)
         self.rejected: dict[str, Array] = {}
+        self.doubts: list[Doubt] = []
 
     def skip(self, where: Array) -> None:
         """Leave samples out, as if they were masked.

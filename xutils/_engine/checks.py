@@ -1,12 +1,19 @@
 """Checks and conversions of arrays that several metrics share."""
 
-from typing import Any
+from typing import Any, cast
 
-from xutils._util import InputError
-from xutils.backend import Array, Kernels, arrays_for
+from xutils._util import InputError, names_its_errors
+from xutils.backend import Array, Function, Kernels, arrays_for, however_sharded
+
+Shape = tuple[int, ...]
 
 TINY = 2.0**-52
 """Stands in for a zero divisor. It is float64's epsilon in every dtype, so that all agree."""
+
+
+def metric_function(function: Function) -> Function:
+    """For a public function of arrays: it takes any sharding, and its errors name it."""
+    return cast(Function, names_its_errors(however_sharded(function)))
 
 
 def as_arrays(**inputs: Any) -> tuple[Kernels, list[Array]]:
@@ -37,7 +44,7 @@ def as_float(ops: Kernels, array: Array) -> Array:
 def real(ops: Kernels, name: str, array: Array) -> Array:
     if ops.kind(array) == "other":
         raise InputError(f"{name} has dtype {array.dtype}; it must be real, integer or bool")
-    return array
+    return ops.dense(array)
 
 
 def same_shape(pred: Array, target: Array) -> None:
@@ -46,3 +53,26 @@ def same_shape(pred: Array, target: Array) -> None:
             f"pred has shape {tuple(pred.shape)} and target {tuple(target.shape)}; they must be "
             "equal, so reshape one of them (nothing is broadcast)"
         )
+
+
+def alike(first: Shape, second: Shape) -> bool:
+    """Whether the shapes are equal, or one has more axes of length 1 after the batch's."""
+    if len(first) == len(second):
+        return tuple(first) == tuple(second)
+    starts_alike = not first or not second or first[0] == second[0]
+    return starts_alike and [n for n in first if n != 1] == [n for n in second if n != 1]
+
+
+def paired(ops: Kernels, pred: Array, target: Array) -> tuple[Array, Array]:
+    """Both in one shape, without the axes of length 1 that only one of them has."""
+    if pred.ndim > target.ndim and alike(pred.shape, target.shape):
+        return ops.xp.reshape(pred, tuple(target.shape)), target
+    return pred, shaped_like(ops, pred, target)
+
+
+def shaped_like(ops: Kernels, pred: Array, target: Array) -> Array:
+    """`target` in the shape of `pred`, from which it may differ by axes of length 1."""
+    if pred.ndim != target.ndim and alike(pred.shape, target.shape):
+        return ops.xp.reshape(target, tuple(pred.shape))
+    same_shape(pred, target)
+    return target

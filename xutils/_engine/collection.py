@@ -1,14 +1,14 @@
 """Named metrics that are updated together."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from xutils._engine.description import describe
 from xutils._engine.inputs import Inputs
 from xutils._engine.plan import Plan, arrays_of, for_each, plan_of
 from xutils._engine.schema import Fields, State, pack
 from xutils._engine.stage import Stage
-from xutils._util import InputError, flat_items, is_array, tree_leaves
+from xutils._util import InputError, by_flat_name, is_array, tree_leaves
 from xutils.backend import Array, Kernels, arrays_for, arrays_like, host, is_tracing
 
 if TYPE_CHECKING:
@@ -40,7 +40,8 @@ class Collection(Mapping[str, "Metric"]):
             if not isinstance(name, str) or not hasattr(metric, "__plan__"):
                 raise ValueError(
                     f"metrics must map strings to instances such as Accuracy() or "
-                    f'create("accuracy"), got {name!r}: {metric!r}'
+                    f'create("accuracy"), or for a function, mean_of(function); got {name!r}: '
+                    f"{metric!r}"
                 )
         self.plans = plans = {name: plan_of(metric) for name, metric in metrics.items()}
         self.array_stage = Stage({n: p for n, p in plans.items() if not p.traits.on_host}, False)
@@ -123,7 +124,13 @@ class Collection(Mapping[str, "Metric"]):
         Returns:
             Arrays under flat names, such as "acc/top1", as an `Evaluator` has them.
         """
-        return flat_results(for_each(self.plans, Plan.compute, by_name(self, state)))
+        return by_flat_name(for_each(self.plans, Plan.compute, by_name(self, state)))
+
+    def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise TypeError(
+            "a Collection is not called: write state = suite.update(suite.init(), pred, target) "
+            "and suite.compute(state), or let xutils.Evaluator(suite) hold the state"
+        )
 
     def __getitem__(self, name: str) -> "Metric":
         return self.plans[name].metric
@@ -181,9 +188,9 @@ def batch_length(collection: Collection, given: Inputs, default: int | None = No
 def row_counts(tree: Any) -> list[int]:
     """The length of each array in `tree` that has an axis, and of each list of other values."""
     return [
-        leaf.shape[0] if is_array(leaf) else len(leaf)
+        len(leaf) if is_list_of_values(leaf) else leaf.shape[0]
         for leaf in tree_leaves(tree, is_leaf=is_list_of_values)
-        if is_list_of_values(leaf) or (is_array(leaf) and leaf.ndim)
+        if is_list_of_values(leaf) or getattr(leaf, "ndim", None)
     ]
 
 
@@ -191,21 +198,14 @@ def is_list_of_values(value: Any) -> bool:
     return isinstance(value, (list, tuple)) and not any(map(is_array, tree_leaves(value)))
 
 
-def flat_results(results: Mapping[str, Any]) -> dict[str, Array]:
-    flat = {}
-    for name, value in flat_items(results):
-        if name in flat:
-            raise ValueError(f"two results are named {name!r}: rename one of the metrics")
-        flat[name] = value
-    return flat
-
-
 def _advanced(
     stage: Stage, ops: Kernels, like: Array, length: int | None, state: Any, given: Inputs
 ) -> dict[str, State]:
     fields = for_each(stage.plans, lambda plan, own: plan.fields_on(ops, own, like), state)
     with ops.quiet():
-        return for_each(stage.plans, _stored, fields, *stage.step(ops, length, fields, given))
+        merged, dynamic_deltas, doubts = stage.step(ops, length, fields, given)
+    stage.warn_of(doubts)
+    return for_each(stage.plans, _stored, fields, merged, dynamic_deltas)
 
 
 def _stored(plan: Plan, fields: Fields, merged: Fields, dynamic_deltas: Fields) -> State:

@@ -9,8 +9,9 @@ from typing import Any, Literal
 import numpy as np
 
 from xutils._engine.checks import real
+from xutils._engine.weighting import Weighting
 from xutils._util import InputError, children, is_array, tree_leaves, tree_map, with_children
-from xutils.backend import Array, Kernels, arrays_for, host, is_compiling
+from xutils.backend import Array, Kernels, arrays_for, hides_values, host, in_numpy, is_compiling
 
 Source = str | Callable[..., Any] | None
 Inputs = dict[str, Any]
@@ -51,6 +52,8 @@ class Route:
             self.reads = [source or name]  # dropping an input on purpose counts as reading it
         way = id(source) if callable(source) else "" if self.is_direct else f"'{source}'"
         self.key = f"{name} {required} {form} {way}"
+        self.ignored: int | None = None
+        """The value that the metric skips, so that a masked array may hide it."""
 
     def follow(self, ops: Kernels, given: Inputs, like: Array, on_host: bool) -> Any:
         """The input as the metric takes it, or None if there is none."""
@@ -60,7 +63,7 @@ class Route:
         value = to_host(value) if on_host else value
         if value is None or self.form == "anything":
             return value
-        value = to_backend(ops, value, like)
+        value = to_backend(ops, self._plain(value, given), like)
         if _holds_numbers(value):
             return real(ops, self.name, value)
         if not (isinstance(value, dict) and self.form == "array or dict"):
@@ -76,6 +79,15 @@ class Route:
         if callable(self.source):
             return not self._is_called_by_name(given)
         return isinstance(given.get(self.name), Mapping)
+
+    def _plain(self, value: Any, given: Inputs) -> Any:
+        """A table, a picture or the like as NumPy's; a masked array's data, if that is as good."""
+        if hides_values(value):
+            counted = np.ma.getmaskarray(value) & (value.data != self.ignored)
+            kept, _ = _weighting_of(given).over(value.shape)
+            return value if np.any(counted if kept is None else counted & kept) else value.data
+        is_array_like = isinstance(value, range) or hasattr(value, "__array__")
+        return in_numpy(value) if is_array_like and not is_array(value) else value
 
     def _find(self, given: Inputs, convert: Callable[[Any], Any]) -> Any:
         if not self.is_direct and not callable(self.source):
@@ -126,7 +138,7 @@ class BatchMask(Route):
 
 
 def plan_routes(
-    inputs: dict[str, bool], forms: dict[str, Form], sources: dict[str, Source]
+    inputs: dict[str, bool], forms: dict[str, Form], sources: dict[str, Source], ignored: int | None
 ) -> list[Route]:
     """`inputs` says of each of a metric's inputs whether it is required."""
     inputs = {**inputs, "mask": False, "weights": False}
@@ -134,12 +146,15 @@ def plan_routes(
         if name not in inputs:
             raise InputError(f"has no input {name!r}; its inputs are {', '.join(inputs)}")
     routes = [Route(name, inputs[name], forms.get(name, "array"), sources) for name in inputs]
+    for route in routes:
+        if route.name == "target" and ignored is not None:
+            route.ignored, route.key = ignored, f"{route.key} without {ignored}"
     return [*routes, BatchMask(sources)] if "mask" in sources else routes
 
 
 def to_backend(ops: Kernels, value: Any, like: Array) -> Any:
     """The arrays, numbers and lists of numbers in `value`, on one device and without gradients."""
-    if _holds_numbers(value) or isinstance(value, (int, float)):
+    if _holds_numbers(value) or isinstance(value, (int, float)) or hides_values(value):
         return ops.detach(ops.asarray(value, like))
     branches = children(value)
     if branches is None:
@@ -159,7 +174,15 @@ def is_numeric(tree: Any) -> bool:
 def _holds_numbers(value: Any) -> bool:
     if not isinstance(value, _NUMPY):
         return is_array(value)
-    return is_compiling() or value.dtype.kind not in "OSUT"  # Dynamo takes no others, and hides it
+    if is_compiling():  # Dynamo takes no others, and hides the dtype
+        return True
+    return value.dtype.kind not in "OSUT" and not hides_values(value)
+
+
+def _weighting_of(given: Inputs) -> Weighting:
+    """The batch's own mask and weights, on the host."""
+    arrays = [np.asarray(to_host(given[name])) for name in ("mask", "weights") if name in given]
+    return Weighting(host(), [array != 0 for array in arrays], None)
 
 
 def to_host(value: Any) -> Any:

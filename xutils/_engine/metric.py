@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
 
 import numpy as np
 
@@ -12,13 +12,14 @@ from xutils._engine.inputs import Form, Source, inputs_of
 from xutils._engine.kinds.base import Kind
 from xutils._engine.plan import Plan, Traits, blamed, plan_of
 from xutils._engine.schema import State
-from xutils._util import InputError, documented
+from xutils._engine.slips import ELSEWHERE, usage
+from xutils._util import InputError, Unstated, documented, value_of
 from xutils.backend import Kernels
 
 Result = TypeVar("Result")
 
 # What follows from the options, and so is not pickled. Older pickles have the last three.
-_PLANNED = ("__plan__", "_alone", "_routes", "_faults", "_schema")
+_PLANNED = ("__plan__", "_alone", "_unstated_names", "_routes", "_faults", "_schema")
 
 
 @documented
@@ -174,12 +175,26 @@ class Metric:
         >>> from xutils import metrics as M
         >>> metric = M.Accuracy().on(pred="logits", mask=lambda target: target != 0)
         """
-        return dataclasses.replace(self, _sources=tuple({**dict(self._sources), **sources}.items()))
+        routed = tuple({**dict(self._sources), **sources}.items())
+        return dataclasses.replace(self, _sources=routed, **self._unstated())
+
+    # The usual slips
+
+    def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise TypeError(f"a metric is not called: {usage(type(self).__name__)}")
+
+    if not TYPE_CHECKING:  # a type checker would take any attribute to exist
+
+        def __getattr__(self, name):
+            if name in ELSEWHERE:
+                raise AttributeError(f"a metric has no {name}: {ELSEWHERE[name]}")
+            return object.__getattribute__(self, name)
 
     # Planning
 
     _alone: ClassVar[Collection]
     _declared_inputs: ClassVar[dict[str, bool]] = {}
+    _unstated_names: ClassVar[tuple[str, ...]] = ()
     _is_users: ClassVar[bool] = False
     _is_our_class: ClassVar[bool] = True
 
@@ -190,13 +205,19 @@ class Metric:
     def _traits_for(self, inputs: dict[str, bool]) -> Traits:
         on_host = self.measures_on_host
         forms: dict[str, Form] = dict.fromkeys(inputs, "anything") if on_host else {}
+        sources, is_built_in = dict(self._sources), self._is_built_in()
         return Traits(
-            inputs, forms, dict(self._sources), on_host, self._is_users, self._is_built_in()
+            inputs, forms, sources, on_host, self._is_users, is_built_in, self._unstated_names
         )
+
+    def _unstated(self) -> dict[str, Any]:
+        """The options that settle no doubt, as a copy must be given them."""
+        return {name: Unstated(getattr(self, name)) for name in self._unstated_names}
 
     def _is_built_in(self) -> bool:
         options = [getattr(self, option.name) for option in dataclasses.fields(self)]
-        return self._is_our_class and not any(callable(option) for option in options)
+        functions = [x for x in options if callable(x) and not isinstance(x, Metric)]
+        return self._is_our_class and not functions
 
     def __init_subclass__(cls) -> None:
         if "__init__" in vars(cls) or "__post_init__" in vars(cls):
@@ -211,22 +232,32 @@ class Metric:
         cls._is_our_class = cls.__module__.startswith("xutils.")
 
     def __post_init__(self) -> None:
+        names = [option.name for option in dataclasses.fields(self)]
+        unstated = [name for name in names if isinstance(getattr(self, name), Unstated)]
+        object.__setattr__(self, "_unstated_names", tuple(unstated))
         for option in dataclasses.fields(self):
             if not (option.compare and self.__dataclass_params__.eq):  # type: ignore[attr-defined]
                 raise TypeError(
                     f"equal metrics share compiled code, so {type(self).__name__} must compare all "
                     "its options: leave out eq=False and compare=False, and give arrays as tuples"
                 )
-            object.__setattr__(self, option.name, _frozen(getattr(self, option.name)))
+            object.__setattr__(self, option.name, _frozen(value_of(getattr(self, option.name))))
         self._naming_errors(self.check_options)
         object.__setattr__(self, "__plan__", self._naming_errors(Plan, self, self._traits()))
         object.__setattr__(self, "_alone", Collection({"": self}))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in _PLANNED}
+        state = {name: value for name, value in vars(self).items() if name not in _PLANNED}
+        return {**state, **self._unstated()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({name: value for name, value in state.items() if name not in _PLANNED})
+        if "_routes" in state:  # an older pickle, which does not tell what was stated
+            for option in dataclasses.fields(self):
+                if isinstance(option.default, Unstated) and option.default == state.get(
+                    option.name
+                ):
+                    del vars(self)[option.name]
         self.__post_init__()
 
     def _naming_errors(self, call: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from xutils._engine.batch import Batch, Weighted
+from xutils._engine.batch import Batch, Doubt, Weighted
 from xutils._engine.inputs import Form, Inputs, Source, plan_routes
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.samples import Samples
@@ -15,7 +15,7 @@ from xutils._engine.kinds.totals import Counts, Faults, Mean, Sum
 from xutils._engine.schema import Fields, Schema, State, pack
 from xutils._engine.sharing import Memo, shared
 from xutils._util import InputError, is_array, tree_leaves, tree_map
-from xutils.backend import Array, Kernels, arrays_for, host
+from xutils.backend import Array, Kernels, arrays_for, host, warn
 
 if TYPE_CHECKING:
     from xutils._engine.metric import Metric
@@ -43,25 +43,31 @@ class Traits:
     """Whether its `measure` was written outside this library."""
     is_built_in: bool
     """Whether it measures with none of a user's code, which might change shared arrays in place."""
+    unstated: tuple[str, ...]
+    """The options that were left at their defaults, and so settle no doubt."""
     is_ragged: bool = False
     """Whether the shape of the result depends on the data."""
     fault_groups: dict[str, int] = field(default_factory=dict)
     """The faults that are counted for each group, with the number of groups."""
     with_keys: Callable[[tuple[str, ...]], "Metric"] | None = None
     """If it finds keys in the data: the same metric with fields for those keys."""
+    doubt_of_totals: Callable[[Mapping[str, Any]], str | None] | None = None
+    """A warning, if the values that were gathered have two readings."""
+    ignored_label: int | None = None
+    """The value of `target` that never counts."""
 
 
 class Plan:
     def __init__(self, metric: "Metric", traits: Traits) -> None:
         self.metric, self.traits = metric, traits
-        self.routes = plan_routes(traits.inputs, traits.forms, traits.sources)
+        self.routes = plan_routes(traits.inputs, traits.forms, traits.sources, traits.ignored_label)
         self.faults = {**metric.faults(), **_BAD_WEIGHTS}
         counters = {name: Faults(groups=traits.fault_groups.get(name)) for name in self.faults}
         self.schema = Schema({**metric.fields(), **counters})
 
     def deltas(
         self, ops: Kernels, routed: Inputs, length: int | None, results: dict[Hashable, Any] | None
-    ) -> Fields:
+    ) -> tuple[Fields, list[Doubt]]:
         """What one batch adds to each field. `results` is what other metrics computed from it."""
         inputs, masks, origins, shares = {}, [], [], self.traits.is_built_in
         for route in self.routes:
@@ -97,7 +103,7 @@ class Plan:
             if self.traits.is_users and name in measured:
                 _check_not_reduced(name, values, kind, inputs)
             deltas[name] = _delta(kind, batch, values)
-        return deltas
+        return deltas, batch.doubts
 
     # States, as users hold them
 
@@ -165,6 +171,8 @@ class Plan:
             for count, message in plan.problems(ops, totals):
                 if message is not None and np.any(count):
                     raise InputError(f"{int(np.sum(count))} {message}")
+            if self.traits.doubt_of_totals and (doubt := self.traits.doubt_of_totals(totals)):
+                warn(f"{type(self.metric).__name__}: {doubt}")
             return tree_map(np.asarray, plan.conclude(ops, totals))
 
     def _including(self, fields: Iterable[str]) -> "Plan":
@@ -191,13 +199,20 @@ def for_each(
 
 
 def blamed(error: InputError, metric: "Metric", name: str = "") -> InputError:
-    return InputError(error.args[0], type(metric).__name__ + (f" {name!r}" if name else ""))
+    return InputError(error.args[0], title(metric, name))
+
+
+def title(metric: "Metric", name: str) -> str:
+    return type(metric).__name__ + (f" {name!r}" if name else "")
 
 
 def arrays_of(state: State) -> list[Array]:
     if not isinstance(state, Mapping) or not all(is_array(array) for array in state.values()):
         got = type(state).__name__
-        raise InputError(f"the first argument must be the state from init(), got {got}")
+        raise InputError(
+            f"the first argument must be the state from init(), got {got}: write "
+            "state = metric.update(state, pred, target), or let an Evaluator hold the state"
+        )
     return list(state.values())
 
 

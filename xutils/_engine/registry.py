@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from xutils._engine.inputs import parameters_of
 from xutils._engine.metric import Metric
 from xutils._engine.plan import plan_of
+from xutils._engine.slips import explain_bad_arguments
 from xutils._util import documented
 
 Factory = TypeVar("Factory", bound=Callable[..., Metric])
@@ -54,6 +55,7 @@ def built_in(name: str) -> Callable[[Factory], Factory]:
 
     def add(factory: Factory) -> Factory:
         _BUILT_IN[name] = documented(factory)
+        explain_bad_arguments(factory)
         return factory
 
     return add

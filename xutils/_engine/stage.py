@@ -4,10 +4,13 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from xutils._engine.inputs import Inputs, Route
-from xutils._engine.plan import Plan, blamed
+from xutils._engine.plan import Plan, blamed, title
 from xutils._engine.schema import ByMetric
 from xutils._util import InputError
-from xutils.backend import Array, Kernels
+from xutils.backend import Array, Kernels, warn
+
+Doubts = dict[tuple[str, str, str], None]
+"""A metric's name and its `Doubt`. As keys, they come out of a compiled step at every call."""
 
 
 class Advance(NamedTuple):
@@ -17,6 +20,7 @@ class Advance(NamedTuple):
     """The new values of the fields that it was given and that the batch touched."""
     dynamic_deltas: ByMetric
     """The deltas of all other fields, such as those that grow and those of newly found keys."""
+    doubts: Doubts
 
 
 class Stage:
@@ -46,7 +50,7 @@ class Stage:
             if not is_routed:
                 like = None if self._on_host else state[next(iter(state))]["bad_weights"]
                 inputs = self.route(ops, inputs, like)
-            return self.merge(ops, state, self.measure(ops, length, inputs))
+            return self.merge(ops, state, *self.measure(ops, length, inputs))
 
         return ops.compiler.on_mesh(run, state, inputs)
 
@@ -69,17 +73,20 @@ class Stage:
                 routed[key] = value
         return routed
 
-    def measure(self, ops: Kernels, length: int | None, routed: Inputs) -> ByMetric:
+    def measure(self, ops: Kernels, length: int | None, routed: Inputs) -> tuple[ByMetric, Doubts]:
         deltas: ByMetric = {}
+        doubts: Doubts = {}
         results: dict[Hashable, Any] | None = {} if len(self.plans) > 1 else None
         for name, plan in self.plans.items():
             try:
-                deltas[name] = plan.deltas(ops, routed, length, results)
+                deltas[name], own = plan.deltas(ops, routed, length, results)
             except InputError as error:
                 raise blamed(error, plan.metric, name) from None
-        return deltas
+            for option, message in own:
+                doubts[name, option, message] = None
+        return deltas, doubts
 
-    def merge(self, ops: Kernels, state: ByMetric, deltas: ByMetric) -> Advance:
+    def merge(self, ops: Kernels, state: ByMetric, deltas: ByMetric, doubts: Doubts) -> Advance:
         merged: ByMetric = {}
         dynamic: ByMetric = {}
         for name, plan in self.plans.items():
@@ -89,4 +96,11 @@ class Stage:
                     merged[name][field] = plan.schema[field].merge(ops, held[field], delta)
                 else:
                     dynamic[name][field] = delta
-        return Advance(merged, dynamic)
+        return Advance(merged, dynamic, doubts)
+
+    def warn_of(self, doubts: Doubts) -> None:
+        """Outside the step, which equal metrics share whether they state an option or not."""
+        for name, option, message in doubts:
+            plan = self.plans[name]
+            if not option or option in plan.traits.unstated:
+                warn(f"{title(plan.metric, name)}: {message}")

@@ -4,10 +4,9 @@ import math
 from collections.abc import Callable
 
 from xutils._engine import wide
+from xutils._engine.checks import Shape, alike
 from xutils._util import InputError
 from xutils.backend import Array, Kernels
-
-Shape = tuple[int, ...]
 
 
 class Weighting:
@@ -32,12 +31,13 @@ class Weighting:
     def rearrange(self, change: Callable[[Array], Array]) -> None:
         self.masks = [change(mask) for mask in self.masks]
         self.weights = None if self.weights is None else change(self.weights)
+        self.group = None if self.group is None else change(self.group)
 
     def spread(self, array: Array) -> Array:
         """`array` repeated along any further axes that the mask, weights or group have."""
         shape = tuple(array.shape)
         for other in (*self.masks, self.weights, self.group):
-            if other is not None:
+            if other is not None and _leading_axes_for(other.shape, shape) is None:
                 common = [a if a != 1 else b for a, b in zip(shape, other.shape, strict=False)]
                 shape = (*common, *shape[len(common) :], *other.shape[len(common) :])
         if shape == array.shape:
@@ -54,16 +54,24 @@ class Weighting:
     def aligned(self, name: str, array: Array, shape: Shape) -> Array:
         if array.shape == shape:
             return array
-        sizes = zip(array.shape, shape, strict=False)
+        sizes, leading = zip(array.shape, shape, strict=False), tuple(array.shape)
         if array.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in sizes):
-            cure = (
-                "reshape it" if name == "group" else f"reshape it, or drop it by .on({name}=None)"
-            )
-            raise InputError(
-                f"{name} has shape {tuple(array.shape)}, but must match the leading axes of the "
-                f"per-sample values, which have shape {tuple(shape)}: {cure}"
-            )
-        return self.ops.xp.reshape(array, (*array.shape, *[1] * (len(shape) - array.ndim)))
+            if (found := _leading_axes_for(leading, shape)) is None:
+                cure = "" if name == "group" else f", or drop it by .on({name}=None)"
+                raise InputError(
+                    f"{name} has shape {leading}, but must match the leading axes of the "
+                    f"per-sample values, which have shape {tuple(shape)}: reshape it{cure}"
+                )
+            leading = found
+        return self.ops.xp.reshape(array, (*leading, *[1] * (len(shape) - len(leading))))
+
+
+def _leading_axes_for(own: Shape, shape: Shape) -> Shape | None:
+    """The start of `shape` from which `own` differs only by axes of length 1, if there is one."""
+    for count in range(len(shape), -1, -1):
+        if alike(own, shape[:count]):
+            return tuple(shape[:count])
+    return None
 
 
 class Rows:
@@ -104,7 +112,9 @@ class Rows:
     def weighted(self, rows: Array) -> Array:
         if self.weights is None:
             return rows
-        return self.xp.astype(rows, self.ops.widest_float(rows)) * self._against(self.weights, rows)
+        xp, dtype = self.xp, self.ops.widest_float(rows)
+        weights = xp.astype(self._against(self.weights, rows), dtype, copy=False)
+        return xp.astype(rows, dtype, copy=False) * weights
 
     def total(self, rows: Array) -> Array:
         """The wide, weighted sum."""
@@ -132,7 +142,9 @@ class Rows:
 
     def of_each_row(self, reduced: Array) -> Array:
         """What a reduction gave for each row's group."""
-        return reduced if self.groups is None else self.xp.take(reduced, self.group, axis=0)
+        if self.groups is None:
+            return reduced[None, ...]
+        return self.xp.take(reduced, self.group, axis=0)
 
     def _against(self, array: Array, rows: Array) -> Array:
         return array[(..., *[None] * (rows.ndim - array.ndim))]

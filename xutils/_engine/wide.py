@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from xutils._engine.checks import as_float
 from xutils.backend import Array, Kernels
 
 Pair = tuple[Array, ...]
@@ -35,6 +36,29 @@ def widen(ops: Kernels, values: Array) -> Array:
     if dtype == ops.xp.float64:
         return ops.xp.astype(values, dtype, copy=False)
     return ops.xp.stack(_as_pair(ops, values))
+
+
+def split(ops: Kernels, values: Array) -> tuple[Array, Array]:
+    """Floats, and what they lack of `values`: None, but for integers that no float here holds."""
+    xp, dtype = ops.xp, ops.widest_float(values)
+    bits = xp.iinfo(values.dtype).bits if ops.kind(values) == "integer" else 0
+    if bits < (64 if dtype == xp.float64 else 32):
+        return as_float(ops, values), None
+    signed = xp.astype(values, xp.int64 if bits == 64 else xp.int32, copy=False)
+    low = signed % (2048 if bits == 64 else 256)  # what is left fits a float's digits
+    high = xp.astype(signed - low, dtype)
+    if signed.dtype != values.dtype:  # torch has no arithmetic for the unsigned
+        high = xp.where(high < 0, high + 2.0**bits, high)
+    return high, xp.astype(low, dtype)
+
+
+def difference(ops: Kernels, first: Array, second: Array) -> Array:
+    """`first - second` in floats, rounded only after subtracting."""
+    (first, first_rest), (second, second_rest) = split(ops, first), split(ops, second)
+    if first.dtype != second.dtype:
+        first, second = (ops.xp.astype(x, ops.xp.float64, copy=False) for x in (first, second))
+    gap = first - second if first_rest is None else (first - second) + first_rest
+    return gap if second_rest is None else gap - second_rest
 
 
 def narrow(ops: Kernels, wide: Array) -> Array:
@@ -83,11 +107,8 @@ def from_float64(ops: Kernels, values: np.ndarray[Any, Any], like: Array) -> Arr
 
 
 def _as_pair(ops: Kernels, values: Array) -> Pair:
-    xp = ops.xp
-    if ops.kind(values) != "integer" or xp.iinfo(values.dtype).bits < 32:
-        return ops.floating(values), xp.zeros_like(values, dtype=xp.float32)
-    low = values % 256  # what is left of 32 bits fits the 24 of a float32
-    return ops.floating(values - low), ops.floating(low)
+    high, low = split(ops, values)
+    return high, ops.xp.zeros_like(high) if low is None else low
 
 
 def _add_pairs(xp: Any, first: Pair, second: Pair) -> Pair:
@@ -134,4 +155,4 @@ def _fixed_point_total(ops: Kernels, values: Array, index: Array, size: int) -> 
     for place, digit_sum in enumerate(xp.unstack(sums, axis=-1), start=1):
         in_units = add(ops, in_units, widen(ops, digit_sum) * 2.0 ** (24 - bits * place))
     not_finite = ops.segment_sum(xp.where(xp.isfinite(values), 0.0, values), index, size)
-    return add(ops, in_units * unit, widen(ops, not_finite))
+    return add(ops, in_units * unit[None, ...], widen(ops, not_finite))

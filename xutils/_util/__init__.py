@@ -1,6 +1,7 @@
 """Plumbing that knows no array library: trees, files, text and options."""
 
 from xutils._util.docstrings import args_from, documented
+from xutils._util.doubts import Unstated, unstated, value_of, warn_caller
 from xutils._util.extras import require
 from xutils._util.files import (
     PathLike,
@@ -9,12 +10,19 @@ from xutils._util.files import (
     reason_to_keep,
     remove_unfinished,
 )
-from xutils._util.options import InputError, names_its_errors, one_of, positive_number, whole_number
+from xutils._util.options import (
+    InputError,
+    names_its_errors,
+    one_of,
+    positive_number,
+    whole_number,
+    with_own_code,
+)
 from xutils._util.text import append_line, numbered_lines
 from xutils._util.tree import (
     KeyPath,
+    by_flat_name,
     children,
-    flat_items,
     is_array,
     is_not_plain,
     map_plain,
@@ -28,13 +36,14 @@ __all__ = [
     "InputError",
     "KeyPath",
     "PathLike",
+    "Unstated",
     "append_line",
     "args_from",
     "atomic_write",
+    "by_flat_name",
     "children",
     "documented",
     "empty_folder",
-    "flat_items",
     "is_array",
     "is_not_plain",
     "map_plain",
@@ -48,6 +57,10 @@ __all__ = [
     "tree_items",
     "tree_leaves",
     "tree_map",
+    "unstated",
+    "value_of",
+    "warn_caller",
     "whole_number",
     "with_children",
+    "with_own_code",
 ]

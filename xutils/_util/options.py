@@ -29,7 +29,13 @@ def names_its_errors(function: Callable[P, R]) -> Callable[P, R]:
         except InputError as error:
             raise InputError(error.args[0], name) from None
 
-    return named
+    return with_own_code(named)
+
+
+def with_own_code(wrapper: Callable[P, R]) -> Callable[P, R]:
+    """torch.compile allows few compilations for a code object, which wrappers would all share."""
+    wrapper.__code__ = wrapper.__code__.replace()
+    return wrapper
 
 
 def whole_number(name: str, value: object, *, least: int = 1, optional: bool = False) -> None:

@@ -68,7 +68,12 @@ def map_plain(function: Callable[[Any], Any], tree: Any) -> Any:
     return tree_map(function, tree, is_leaf=is_not_plain)
 
 
-def flat_items(tree: Mapping[Any, Any]) -> list[tuple[str, Any]]:
+def by_flat_name(tree: Mapping[Any, Any]) -> dict[str, Any]:
     """The values of nested mappings, under their keys joined by slashes."""
-    items = tree_items(tree, is_leaf=lambda value: not isinstance(value, Mapping))
-    return [("/".join([str(key) for key in path]), value) for path, value in items]
+    flat: dict[str, Any] = {}
+    for path, value in tree_items(tree, is_leaf=lambda value: not isinstance(value, Mapping)):
+        name = "/".join([str(key) for key in path])
+        if name in flat:
+            raise ValueError(f"two values are named {name!r}, nested or not: rename one of them")
+        flat[name] = value
+    return flat

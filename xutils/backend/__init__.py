@@ -1,6 +1,15 @@
 """What a framework must provide, the portable defaults, and how a backend is found."""
 
-from xutils.backend.arrays import Array, Arrays, DTypeKind, of_numbers
+from xutils.backend.arrays import (
+    Array,
+    Arrays,
+    DTypeKind,
+    hides_values,
+    in_numpy,
+    of_numbers,
+    refuse_hidden_values,
+)
+from xutils.backend.calls import called, keywords_of, note_on_dicts
 from xutils.backend.collectives import Buffer, Collectives, Launch, Reduction
 from xutils.backend.compiler import Compiler, Function, first_with_key
 from xutils.backend.kernels import Kernels, Parts, rows_in_cache, shifted_sum
@@ -17,9 +26,12 @@ from xutils.backend.lookup import (
     is_compiling,
     is_tracing,
     to_numpy,
+    warn,
 )
 from xutils.backend.models import ModelAdapter, Parameter, SplitModel, named_arrays
+from xutils.backend.modes import Undo, switched
 from xutils.backend.random import Random
+from xutils.backend.sharded import however_sharded
 from xutils.backend.shards import Shards
 from xutils.backend.storage import ArraySpec, Holder, Node, ObjectStorage, Placeholder, Storage
 from xutils.backend.training import SGD, Adam, AdamW, DecayGroups, Training, UpdateRule
@@ -54,20 +66,30 @@ __all__ = [
     "SplitModel",
     "Storage",
     "Training",
+    "Undo",
     "UpdateRule",
     "adapter_for",
     "arrays_for",
     "arrays_like",
     "backend_for",
+    "called",
     "first_with_key",
+    "hides_values",
     "host",
+    "however_sharded",
     "imported_adapters",
     "imported_backends",
+    "in_numpy",
     "is_compiling",
     "is_tracing",
+    "keywords_of",
     "named_arrays",
+    "note_on_dicts",
     "of_numbers",
+    "refuse_hidden_values",
     "rows_in_cache",
     "shifted_sum",
+    "switched",
     "to_numpy",
+    "warn",
 ]

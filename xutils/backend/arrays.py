@@ -6,6 +6,8 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from xutils._util import InputError
+
 Array: TypeAlias = Any
 """An array of any backend. The frameworks share no static type."""
 
@@ -23,9 +25,14 @@ class Arrays:
 
     def asarray(self, value: Any, like: Array = None) -> Array:
         """This library's array on the device of `like`, from its own, NumPy's or a Python value."""
+        value = in_numpy(value) if isinstance(value, np.ndarray) else value
         if isinstance(value, np.ndarray) and value.dtype == np.float64:
             return self.xp.asarray(value, dtype=self.widest_float(like), device=self.device(like))
         return self.xp.asarray(value, device=self.device(like))
+
+    def dense(self, array: Array) -> Array:
+        """The plain values of an array that is stored in another way, such as a sparse one."""
+        return array
 
     def are_in_place(self, values: Iterable[Any], like: Array) -> bool:
         """True if it is quickly seen that all are plain arrays on the one device of `like`."""
@@ -66,6 +73,10 @@ class Arrays:
     def arange(self, stop: int, like: Array) -> Array:
         return self.xp.arange(stop, dtype=self.index_dtype(like), device=self.device(like))
 
+    def last_axis_index(self, array: Array) -> Array:
+        """0, 1, ... along the last axis of `array`, with as many axes as that has."""
+        return self.arange(array.shape[-1], array)[(*[None] * (array.ndim - 1), ...)]
+
     def detach(self, array: Array) -> Array:
         """The same values, through which no gradient flows."""
         return array
@@ -89,9 +100,37 @@ class Arrays:
         return np.errstate(divide="ignore", invalid="ignore", over="ignore")
 
 
+def hides_values(value: Any) -> bool:
+    """Whether `value` is a masked array of NumPy's in which something is masked."""
+    is_subclass = isinstance(value, np.ndarray) and type(value) is not np.ndarray
+    return is_subclass and bool(np.ma.is_masked(value))
+
+
+def refuse_hidden_values(value: Any) -> None:
+    if isinstance(value, (list, tuple)):
+        for item in value:
+            if not isinstance(item, (int, float)):
+                refuse_hidden_values(item)
+    elif hides_values(value):
+        raise InputError(
+            "got a masked array, whose hidden values would count: pass its .data, and to a metric "
+            "also mask=~np.ma.getmaskarray(array)"
+        )
+
+
+def in_numpy(value: Any) -> np.ndarray[Any, Any]:
+    """`np.asarray`, which must not uncover what a masked array hides."""
+    if type(value) is np.ndarray:
+        return value
+    refuse_hidden_values(value)
+    if hasattr(value, "todense"):
+        raise InputError(f"got a sparse {type(value).__name__}: pass its .todense()")
+    return np.asarray(value)
+
+
 def of_numbers(value: Any) -> np.ndarray[Any, Any]:
     """`value` as a NumPy array that a framework can take."""
-    array = np.asarray(value)
+    array = in_numpy(value)
     if array.dtype.kind in "OSUT":
         raise ValueError(
             f"got an array of dtype {array.dtype}, but only numbers can go to a device: replace "

@@ -25,6 +25,19 @@ class Kernels(Arrays):
         """A short `function(ops, *arrays)` as one operation, where that is as good as free."""
         return function
 
+    def quick_or_careful(
+        self, quick: Callable[[], Parts], careful: Callable[[], Array], like: Array
+    ) -> Array:
+        """What `careful()` gives. `quick()` gives values, and flags for where they are the same.
+
+        It is tried only where looking at those flags waits for no accelerator.
+        """
+        if self.on_host(like) and not self.is_traced(like):
+            values, are_right = quick()
+            if not self.is_traced(are_right) and self.xp.all(are_right):
+                return values
+        return careful()
+
     # Reductions over the first axis
 
     def count_true(self, flags: Array) -> Array:
@@ -60,7 +73,7 @@ class Kernels(Arrays):
         return self.segment_sum(self.xp.ones_like(index), index, size)
 
     def _by_segment(self, values: Array, index: Array, size: int, filler: float) -> Array:
-        member = index[:, None] == self.arange(size, index)
+        member = index[:, None] == self.arange(size, index)[None, :]
         member = self.xp.reshape(member, (*member.shape, *[1] * (values.ndim - 1)))
         return self.xp.where(member, values[:, None, ...], filler)
 
@@ -111,6 +124,7 @@ class Kernels(Arrays):
 
     def _places_before(self, index: Array, size: int) -> Array:
         places = self.xp.arange(size, dtype=self.xp.int32, device=self.device(index))
+        places = places[(*[None] * index.ndim, ...)]
         return places < self.xp.astype(index, self.xp.int32)[..., None]
 
     def weight_above(self, scores: Array, weights: Array, levels: Array) -> tuple[Array, Array]:

@@ -116,6 +116,11 @@ def is_tracing(*values: Any) -> bool:
     return is_compiling() or any(arrays_for(value)[0].is_traced(value) for value in values)
 
 
+def warn(message: str) -> None:
+    """A `UserWarning` at the user's line, which does not stop torch.compile from tracing."""
+    _kernels_of("torch" if is_compiling() else "numpy").compiler.warn(message)
+
+
 def host() -> Kernels:
     """NumPy's operations."""
     return _kernels_of("numpy")
@@ -177,7 +182,7 @@ def _owner_of(value: object) -> str | None:
     packages = [cls.__module__.partition(".")[0] for cls in type(value).__mro__]
     owner = next((_BACKEND_OF_PACKAGE[p] for p in packages if p in _BACKEND_OF_PACKAGE), None)
     jax = sys.modules.get("jax")
-    if owner is None and jax and children(value) is None:  # a class that is registered as a pytree
+    if not owner and jax and children(value) is None and jax.tree_util.is_tree_node(type(value)):
         return (
             "jax" if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)) else None
         )

@@ -27,13 +27,16 @@ class SplitModel:
     """A model taken apart, so that its weights can be arguments of a compiled step."""
 
     build: Callable[[Any, Any], Any]
-    """The callable model in eval mode, from `weights` and `counters`."""
+    """The callable model in eval mode, from `weights` and `carried`."""
     weights: Any
     like: Array
     """A weight whose device the batches go to, or None if there are no weights."""
-    counters: Any = None
-    counters_of: Callable[[Any], Any] | None = None
-    """What a call of the built model changed that the next call must start from."""
+    carried: Any = None
+    """The state that a call changes, and that the next must start from."""
+    carried_by: Callable[[Any, Any, Any], Any] | None = None
+    """That state after a call, from the built model and the `weights` and `carried` it got."""
+    keep: Callable[[Any], None] | None = None
+    """Leaves the last such state in the model itself."""
 
     @classmethod
     def whole(cls, model: Any, like: Array = None) -> "SplitModel":
@@ -63,6 +66,13 @@ class ModelAdapter(ObjectStorage):
         It covers the model that `split` describes, and puts every mode back on leaving.
         """
         return nullcontext()
+
+    def align_replicas(self, model: Any, group: Any) -> None:
+        """Give the copies of `model` one state. All processes of `group`, or of all, call this."""
+
+    def entry(self, model: Any) -> Any:
+        """The callable whose signature is that of a call of `model`."""
+        return model
 
     def accelerated(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
         """Copies of the model, its variables and the inputs, on the accelerator if there is one.
@@ -115,9 +125,9 @@ def named_arrays(tree: Any) -> list[Parameter]:
     return parameters
 
 
-def _itself(model: Any, counters: None) -> Any:
+def _itself(model: Any, carried: None) -> Any:
     return model
 
 
-def _bound(function: Callable[..., Any], variables: Any, counters: None) -> Any:
+def _bound(function: Callable[..., Any], variables: Any, carried: None) -> Any:
     return partial(function, variables)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from xutils._util import args_from
-from xutils.backend import Array, arrays_for, arrays_like
+from xutils.backend import Array, arrays_for, arrays_like, however_sharded
 from xutils.coords._arguments import (
     channels_last,
     checked_height_width,
@@ -75,6 +75,7 @@ def make_cell(
     return xp.stack(sides, axis=-1)
 
 
+@however_sharded
 def to_pixel_samples(
     image: Array, flatten: bool = True, *, channel_axis: int | None = -3
 ) -> tuple[Array, Array]:
@@ -102,6 +103,7 @@ def to_pixel_samples(
     return coord, ops.xp.reshape(pixels, (*batch, height * width, channels)) if flatten else image
 
 
+@however_sharded
 def from_pixel_samples(
     values: Array, shape: Sequence[int], *, channel_axis: int | None = -3
 ) -> Array:

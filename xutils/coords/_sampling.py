@@ -6,10 +6,11 @@ Inside this module a position is in pixels: the first pixel's centre is at 0, th
 import math
 from typing import Literal
 
-from xutils.backend import Array, Kernels, arrays_for
+from xutils.backend import Array, Kernels, arrays_for, however_sharded
 from xutils.coords._arguments import channels_last, check_choice, check_real
 
 
+@however_sharded
 def sample_at(
     image: Array,
     coord: Array,
@@ -46,6 +47,7 @@ def sample_at(
     return ops.fuse(_nearest if mode == "nearest" else _bilinear)(ops, pixels, position)
 
 
+@however_sharded
 def local_ensemble(
     features: Array, coord: Array, *, channel_axis: int | None = -3
 ) -> tuple[Array, Array, Array]:

@@ -114,7 +114,10 @@ def length_mask(lengths: Array, length: int) -> Array:
     [[True, True, True], [True, False, False]]
     """
     ops, like = arrays_for(lengths)
-    return ops.arange(length, like) < ops.asarray(lengths, like)[..., None]
+    lengths = ops.asarray(lengths, like)[..., None]
+    places = ops.xp.reshape(ops.arange(length, like), (*[1] * (lengths.ndim - 1), length))
+    dtype = ops.widest_float(lengths) if ops.kind(lengths) == "float" else places.dtype
+    return ops.xp.astype(places, dtype, copy=False) < ops.xp.astype(lengths, dtype, copy=False)
 
 
 def pad_batch(batch: Any, size: int) -> tuple[Any, Array]:

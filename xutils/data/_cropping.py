@@ -55,4 +55,4 @@ def pad_end(array: Array, length: int, axis: int, value: float = 0) -> Array:
     shape = list(array.shape)
     shape[axis] = length - shape[axis]
     filler = ops.xp.full(tuple(shape), value, dtype=array.dtype, device=ops.device(like))
-    return ops.xp.concat([array, filler], axis=axis)
+    return ops.xp.concat([ops.asarray(array, like), filler], axis=axis)

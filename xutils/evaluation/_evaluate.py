@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from xutils import distributed
-from xutils._engine import Metric
+from xutils._engine import Collection, Metric
 from xutils._util import is_array
 from xutils.backend import imported_adapters
 from xutils.evaluation._forward import Step
@@ -33,7 +33,8 @@ def evaluate(
         model: A torch, NNX or Equinox module or another callable pytree; or with `variables`, a
             Linen module or a function of `(variables, inputs)`. These compile together with the
             metrics. Any other callable is called as it is.
-        batches: Each `(inputs, target)` or `(inputs, target, mask)`, or with `step` any tree.
+        batches: Each `(inputs, target)` or `(inputs, target, mask)`, or with `step` any tree. A
+            dict of inputs whose keys are parameters of the model is passed by name.
         metrics: The metrics by name, as a dict or a `Collection`.
         step: A function of `(model, batch)` that gives the arguments of `Evaluator.update` as a
             dict.
@@ -55,7 +56,7 @@ def evaluate(
     updater = Updater(metrics, jit)
     if isinstance(model, type):
         raise ValueError(f"model is the class {model.__name__}: pass an instance of it")
-    if not callable(model) and step is None:
+    if isinstance(model, (Metric, Collection)) or (not callable(model) and step is None):
         raise ValueError(
             f"model must be callable, got a {type(model).__name__}; the order is "
             "evaluate(model, batches, metrics)"
@@ -64,11 +65,14 @@ def evaluate(
     with ExitStack() as stack:
         for adapter in imported_adapters():
             stack.enter_context(adapter.evaluating(model))
+            if sync:
+                adapter.align_replicas(model, group)
         runner = Runner(model, variables, step, updater)
         for batch in stack.enter_context(_progress_bar(batches, progress)):
             if step is None:
                 _check_plain(batch)
             runner.feed(batch)
+        runner.finish()
     if not runner.has_run and not sync:
         logging.getLogger("xutils").warning("evaluate got no batches: is the iterator used up?")
     return updater.report(communicator(bool(sync), group))

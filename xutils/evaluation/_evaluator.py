@@ -1,7 +1,8 @@
 """Metrics with their state."""
 
+import threading
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -19,7 +20,7 @@ _SHARES = ("fields", "echo")  # the stored names of what this process counts, an
 class Evaluator:
     """Holds the state of named metrics, and updates them all in one step.
 
-    It takes its backend and device from the batches.
+    It takes its backend and device from the batches. Threads may share one.
 
     Args:
         metrics: The metrics by name, as a dict or a `Collection`.
@@ -35,6 +36,7 @@ class Evaluator:
     def __init__(self, metrics: Mapping[str, Metric], *, jit: bool | None = None) -> None:
         self._updater = Updater(metrics, jit)
         self._plans = self._updater.collection.plans
+        self._lock = threading.RLock()
 
     @args_from(Collection.update)
     def update(
@@ -48,7 +50,8 @@ class Evaluator:
     ) -> None:
         """Add a batch. An error changes nothing."""
         given = {"pred": pred, "target": target, "mask": mask, "weights": weights, **extras}
-        self._updater.update(given)
+        with self._lock:
+            self._updater.update(given)
 
     def compute(self, sync: bool = False, *, group: Any = None) -> Report:
         """The results so far. It changes nothing.
@@ -60,11 +63,15 @@ class Evaluator:
         Returns:
             A `Report`, finished in float64.
         """
-        return self._updater.report(communicator(sync, group))
+        if isinstance(sync, Mapping):
+            raise TypeError("an Evaluator holds its own state: write evaluator.compute()")
+        with self._lock:
+            return self._updater.report(communicator(sync, group))
 
     def reset(self) -> None:
         """Forget all batches."""
-        self._updater = Updater(self._updater.collection, self._updater.jit)
+        with self._lock:
+            self._updater = Updater(self._updater.collection, self._updater.jit)
 
     def merge(self, other: Self) -> None:
         """Add another evaluator's batches.
@@ -73,8 +80,10 @@ class Evaluator:
             other: An evaluator of the same metrics, on any backend.
         """
         self._check_same_metrics(other._descriptions())
-        shares = zip(self._updater.store.shares(), other._updater.store.shares(), strict=True)
-        self._hold(*[self._merged(own + theirs) for own, theirs in shares])
+        others = other._shares()  # first, so that no thread holds two locks
+        with self._lock:
+            shares = zip(self._shares(), others, strict=True)
+            self._hold(*[self._merged(own + theirs) for own, theirs in shares])
 
     def state_dict(self) -> dict[str, Any]:
         """The state, in a form that an evaluator on any backend can load.
@@ -83,7 +92,7 @@ class Evaluator:
             A tree of strings, and of NumPy arrays in float64 and int64.
         """
         state = {"version": _STATE_VERSION, "metrics": self._descriptions()}
-        for key, share in zip(_SHARES, self._updater.store.shares(), strict=True):
+        for key, share in zip(_SHARES, self._shares(), strict=True):
             if merged := self._merged(share):
                 state[key] = tree_map(_widened, merged)
         return state
@@ -105,6 +114,12 @@ class Evaluator:
         merged._hold(self._merged([self._shares_in(state)[0] for state in states]))
         return merged.state_dict()
 
+    def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise TypeError(
+            "an Evaluator is not called: write evaluator.update(pred, target) for each batch, and "
+            "then evaluator.compute()"
+        )
+
     def __repr__(self) -> str:
         return repr(self._updater.collection).replace("Collection", "Evaluator", 1)
 
@@ -112,7 +127,12 @@ class Evaluator:
         return _rebuild, (dict(self._updater.collection), self._updater.jit, self.state_dict())
 
     def _hold(self, *shares: ByMetric) -> None:
-        self._updater.store = StateStore(self._plans, *shares)
+        with self._lock:
+            self._updater.store = StateStore(self._plans, *shares)
+
+    def _shares(self) -> tuple[list[ByMetric], list[ByMetric]]:
+        with self._lock:
+            return self._updater.store.shares()
 
     def _merged(self, states: list[ByMetric]) -> ByMetric:
         return merge_each(self._plans, states) if states else {}

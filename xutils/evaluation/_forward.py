@@ -6,7 +6,7 @@ from typing import Any
 
 from xutils._engine import Advance, ByMetric, Collection, Inputs, batch_length, given_to
 from xutils._util import is_array
-from xutils.backend import Array, Kernels, arrays_for
+from xutils.backend import Array, Kernels, arrays_for, called
 
 Step = Callable[[Any, Any], Mapping[str, Any]]
 
@@ -16,17 +16,18 @@ class Forward:
     """It holds no weights, which would be constants of a compiled step: those are arguments."""
 
     build: Callable[[Any, Any], Any]
-    counters_of: Callable[[Any], Any] | None
+    carried_by: Callable[[Any, Any, Any], Any] | None
+    keywords: tuple[str, ...]
     step: Step | None
     collection: Collection
 
     def outputs(
-        self, ops: Kernels | None, rows: int, weights: Any, counters: Any, batch: Any
+        self, ops: Kernels | None, rows: int, weights: Any, carried: Any, batch: Any
     ) -> tuple[Inputs, Any]:
-        """The arguments for `update`, and the model's counters after the call."""
-        model = self.build(weights, counters)
+        """The arguments for `update`, and the state that the model carries on from the call."""
+        model = self.build(weights, carried)
         if self.step is None:
-            given: Any = {"pred": model(batch[0]), **labels_of(batch)}
+            given: Any = {"pred": called(model, self.keywords, batch[0]), **labels_of(batch)}
         else:
             given = self.step(model, batch)
         if not isinstance(given, Mapping):
@@ -39,15 +40,17 @@ class Forward:
                 'the batch has a "mask" of its rows, which may hide padding, but step returned '
                 'none: return it too, or "mask": None to count every row'
             )
-        return dict(given), None if self.counters_of is None else self.counters_of(model)
+        return dict(given), None if self.carried_by is None else self.carried_by(
+            model, weights, carried
+        )
 
     def with_metrics(
-        self, ops: Kernels, rows: int, weights: Any, counters: Any, batch: Any, state: ByMetric
+        self, ops: Kernels, rows: int, weights: Any, carried: Any, batch: Any, state: ByMetric
     ) -> tuple[Advance, Any]:
-        arguments, counters = self.outputs(ops, rows, weights, counters, batch)
+        arguments, carried = self.outputs(ops, rows, weights, carried, batch)
         given = given_to(self.collection, arguments)
         length = batch_length(self.collection, given, rows)
-        return self.collection.array_stage.step(ops, length, state, given), counters
+        return self.collection.array_stage.step(ops, length, state, given), carried
 
 
 def labels_of(batch: Any) -> Inputs:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils._util import tree_map
+from xutils._util import by_flat_name, tree_map
 
 
 class Report(dict[str, Any]):
@@ -26,11 +26,7 @@ class Report(dict[str, Any]):
         Returns:
             A dict with an entry for each number, and for each element of an array.
         """
-        return {
-            "/".join([name, *map(str, index)]): element.item()
-            for name, value in self.items()
-            for index, element in np.ndenumerate(value)
-        }
+        return by_flat_name({name: _by_index(np.asarray(x).tolist()) for name, x in self.items()})
 
     def to_json(self, *, indent: int | None = None) -> str:
         """The report as standard JSON.
@@ -45,8 +41,14 @@ class Report(dict[str, Any]):
         return json.dumps(tree_map(_json_number, plain), indent=indent, allow_nan=False)
 
     def __str__(self) -> str:
-        width = max(map(len, self), default=0) + 2
-        return "\n".join(f"{name:<{width}}{_cell(value, width)}" for name, value in self.items())
+        # A line break or a tab in a name would pass for another row or column.
+        rows = [(name if name.isprintable() else repr(name), value) for name, value in self.items()]
+        width = max((len(name) for name, _ in rows), default=0) + 2
+        return "\n".join(f"{name:<{width}}{_cell(value, width)}" for name, value in rows)
+
+
+def _by_index(value: Any) -> Any:
+    return dict(enumerate(map(_by_index, value))) if isinstance(value, list) else value
 
 
 def _json_number(number: Any) -> Any:

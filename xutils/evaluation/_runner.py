@@ -2,13 +2,22 @@
 
 import logging
 from collections import Counter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from xutils._engine import ByMetric, Inputs, is_list_of_values, is_numeric, row_counts
 from xutils._util import InputError, children, is_array, tree_leaves, tree_map
-from xutils.backend import Kernels, SplitModel, adapter_for, arrays_for, backend_for, host
+from xutils.backend import (
+    Kernels,
+    SplitModel,
+    adapter_for,
+    arrays_for,
+    backend_for,
+    host,
+    keywords_of,
+    note_on_dicts,
+)
 from xutils.evaluation._compiling import CompiledSteps
 from xutils.evaluation._forward import Forward, Step, labels_of
 from xutils.evaluation._short_batches import onto_mesh_of, padded, padding_after, unpadded
@@ -26,7 +35,8 @@ class Runner:
         self._ops = None if backend.name == "numpy" else backend.ops  # or the outputs will tell
         self._beside_weights = self._ops and self._ops.asarray(np.zeros(()), parts.like)
         self._compiles = bool(split and self._ops and updater.compiles(self._ops))
-        self._forward = Forward(parts.build, parts.counters_of, step, updater.collection)
+        keywords = () if step else keywords_of(model, variables is not None)
+        self._forward = Forward(parts.build, parts.carried_by, keywords, step, updater.collection)
         identity: list[Any] = [
             getattr(code, "__code__", (type(code), id(code))) for code in (model, step)
         ]
@@ -55,12 +65,17 @@ class Runner:
                 given = self._outputs(padded(batch, full), full_rows)
                 self._update(unpadded(given, rows, full_rows), past_model, batch, rows)
 
+    def finish(self) -> None:
+        if self._model.keep is not None:
+            self._model.keep(self._model.carried)
+
     def _run(self, batch: Any, rows: int, past_model: Inputs) -> None:
         was_traceable, store = rows not in self._untraceable, self._updater.store
         if self._compiles and not (past_model or self._has_host_metrics) and is_numeric(batch):
             store.follow(tree_leaves([batch, self._beside_weights]))
             if outcome := self._compiled(self._forward.with_metrics, batch, rows, store.fixed):
-                advance, self._model.counters = outcome
+                advance, self._model.carried = outcome
+                self._updater.collection.array_stage.warn_of(advance.doubts)
                 store.record(advance)
                 return
         self._update(self._outputs(batch, rows), past_model, batch, rows)
@@ -74,8 +89,14 @@ class Runner:
     def _outputs(self, batch: Any, rows: int) -> Inputs:
         model, outputs = self._model, self._forward.outputs
         outcome = self._compiled(outputs, batch, rows) if self._compiles else None
-        given, model.counters = outcome or outputs(None, rows, model.weights, model.counters, batch)
-        return given
+        try:
+            outcome = outcome or outputs(None, rows, model.weights, model.carried, batch)
+        except Exception as error:
+            if self._forward.step is None:
+                note_on_dicts(error, self._forward.keywords, batch[0])
+            raise
+        given, model.carried = outcome
+        return cast(Inputs, given)
 
     def _compiled(self, step: Any, batch: Any, rows: int, *state: ByMetric) -> Any:
         """What `step` gives, or None if it must run uncompiled, where its own errors recur."""
@@ -86,7 +107,7 @@ class Runner:
             step, ops, rows, tree_leaves(batch), lambda: not ops.compiler.compiles_each_operation
         )
         try:
-            return run and run(model.weights, model.counters, batch, *state)
+            return run and run(model.weights, model.carried, batch, *state)
         except Exception as error:
             self._untraceable[rows] = f"{type(error).__name__}: {error}".splitlines()[0]
             return None

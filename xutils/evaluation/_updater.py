@@ -11,7 +11,6 @@ from xutils._engine import (
     Metric,
     Plan,
     batch_length,
-    flat_results,
     for_each,
     given_to,
     is_numeric,
@@ -19,7 +18,7 @@ from xutils._engine import (
     sync_saved,
     to_backend,
 )
-from xutils._util import tree_leaves, tree_map
+from xutils._util import by_flat_name, tree_leaves, tree_map
 from xutils.backend import Array, Kernels, host
 from xutils.evaluation._compiling import CompiledSteps
 from xutils.evaluation._report import Report
@@ -59,9 +58,13 @@ class Updater:
                 advance = stage.step(ops, length, store.fixed, given)
             elif stage.plans:
                 advance = self._compiled(ops, like, length, given, are_arrays)
+        if advance is not None and advance.doubts:
+            stage.warn_of(advance.doubts)
         if collection.host_stage.plans:
             with host().quiet():
-                store.record(collection.host_stage.step(host(), length, {}, given))
+                on_host = collection.host_stage.step(host(), length, {}, given)
+            collection.host_stage.warn_of(on_host.doubts)
+            store.record(on_host)
         if advance is not None:
             store.record(advance)
 
@@ -71,7 +74,7 @@ class Updater:
             saved = merge_each(plans, list(self.store.by_replicas().values()))
         else:
             saved = sync_saved(comm, plans, self.store.by_replicas)
-        results = flat_results(for_each(plans, Plan.finish, saved))
+        results = by_flat_name(for_each(plans, Plan.finish, saved))
         return Report({n: x.item() if x.ndim == 0 else x.copy() for n, x in results.items()})
 
     def _compiled(
@@ -99,11 +102,11 @@ class Updater:
             return step(ops, length, state, inputs)
         with host().quiet():
             routed = tree_map(ops.to_numpy, stage.route(ops, given, like))
-            saved = stage.measure(host(), length, routed)
+            saved, doubts = stage.measure(host(), length, routed)
         deltas = {
             n: p.schema_with(saved[n]).restore(ops, saved[n], like) for n, p in stage.plans.items()
         }
-        return stage.merge(ops, state, deltas)
+        return stage.merge(ops, state, deltas, doubts)
 
 
 def communicator(sync: bool, group: Any) -> Communicator | None:

@@ -1,20 +1,31 @@
 """Batches of signals whose padding must not reach a result."""
 
-from xutils._engine import float_pair
-from xutils._util import InputError
-from xutils.backend import Array, Kernels
+import math
+
+import numpy as np
+
+from xutils._engine import Shape, as_arrays
+from xutils._util import InputError, Unstated, unstated, value_of
+from xutils.backend import Array, Kernels, warn
+from xutils.metrics._vectors import rows_of_floats
+
+TIME_LAST = unstated(-1)
+_MOST_CHANNELS, _LONGER = 64, 16
 
 
 class Clips:
-    """`pred` and `target` as floats, with zeros past each clip's length."""
+    """`pred` and `target` as floats with time last, and zeros past each clip's length."""
 
-    def __init__(self, pred: Array, target: Array, lengths: Array, shortest: int = 1) -> None:
-        self.ops, pred, target = float_pair(pred, target, least_ndim=1)
+    def __init__(
+        self, pred: Array, target: Array, lengths: Array, time_axis: int, shortest: int = 1
+    ) -> None:
+        self.ops, pred, target = time_last(pred, target, time_axis)
         self.size, self._shortest = pred.shape[-1], shortest
         if self.size < max(shortest, 2):
+            axis = "the last axis" if value_of(time_axis) == -1 else f"axis {time_axis}"
             raise InputError(
-                f"pred has shape {tuple(pred.shape)}, but time is the last axis, and a clip needs "
-                f"at least {max(shortest, 2)} samples"
+                f"clips have {self.size} samples, as time is {axis}, but need at least "
+                f"{max(shortest, 2)}: if time is on another axis, pass time_axis="
             )
         self._lengths = None if lengths is None else self._aligned(lengths, pred)
         self.pred, self.target = self._unpadded(pred), self._unpadded(target)
@@ -27,7 +38,8 @@ class Clips:
     def frames(self, starts: Array, size: int) -> tuple[Array, Array]:
         """Both signals as `(..., frames, size)`, reflected at each clip's own ends."""
         xp = self.ops.xp
-        times = xp.abs(xp.reshape(starts[:, None] + self.ops.arange(size, starts), (-1,)))
+        times = xp.abs(xp.reshape(starts[:, None] + self.ops.arange(size, starts)[None, :], (-1,)))
+        times = times[(*[None] * (self.pred.ndim - 1), ...)]
         last = self.size - 1 if self._lengths is None else self._safe_lengths - 1
         times = xp.clip(last - xp.abs(last - times), min=0)
         leading = tuple(self.pred.shape[:-1])
@@ -45,7 +57,7 @@ class Clips:
         xp = self.ops.xp
         if self._lengths is None:
             return xp.mean(by_frame, axis=-1)
-        inside = needed <= self._safe_lengths
+        inside = needed[(*[None] * (by_frame.ndim - 1), ...)] <= self._safe_lengths
         count = xp.sum(xp.astype(inside, by_frame.dtype), axis=-1)
         return xp.sum(xp.where(inside, by_frame, 0.0), axis=-1) / count
 
@@ -64,6 +76,8 @@ class Clips:
 
     def _aligned(self, lengths: Array, signal: Array) -> Array:
         lengths = self.ops.asarray(lengths, signal)
+        while lengths.ndim > 1 and lengths.shape[-1] == 1:
+            lengths = lengths[..., 0]
         if lengths.ndim >= signal.ndim or lengths.shape != signal.shape[: lengths.ndim]:
             raise InputError(
                 f"lengths has shape {tuple(lengths.shape)}, but must match the leading axes of "
@@ -74,9 +88,41 @@ class Clips:
     def _unpadded(self, signal: Array) -> Array:
         if self._lengths is None:
             return signal
-        return self.ops.xp.where(
-            self.ops.arange(self.size, signal) < self._safe_lengths, signal, 0.0
-        )
+        return self.ops.xp.where(self.ops.last_axis_index(signal) < self._safe_lengths, signal, 0.0)
+
+
+def time_last(pred: Array, target: Array, time_axis: int) -> tuple[Kernels, Array, Array]:
+    """Both as floats of one shape."""
+    check_time_axis(time_axis)
+    ops, (pred, target) = as_arrays(pred=pred, target=target)
+    axis, ndim = value_of(time_axis), min(pred.ndim, target.ndim)
+    if axis != -1:
+        if not -ndim <= axis < ndim:
+            shapes = f"{tuple(pred.shape)} and {tuple(target.shape)}"
+            raise InputError(f"time_axis={axis} is no axis of the shapes {shapes}")
+        pred, target = (ops.xp.moveaxis(signal, axis, -1) for signal in (pred, target))
+        if ndim == 1 and math.prod(pred.shape) == math.prod(target.shape) == pred.shape[-1]:
+            pred, target = (ops.xp.reshape(signal, (-1,)) for signal in (pred, target))
+    elif isinstance(time_axis, Unstated) and (doubt := doubt_of_layout(pred.shape)):
+        warn(doubt)
+    return rows_of_floats(pred, target)
+
+
+def check_time_axis(time_axis: object) -> None:
+    if isinstance(time_axis, bool) or not isinstance(value_of(time_axis), (int, np.integer)):
+        raise InputError(f"time_axis must be a whole number, got {time_axis!r}")
+
+
+def doubt_of_layout(shape: Shape) -> str | None:
+    """Readers such as soundfile give `(time, channels)`."""
+    if len(shape) > 1 and 1 < shape[-1] <= _MOST_CHANNELS:
+        for axis in range(len(shape) - 2, -1, -1):
+            if shape[axis] >= _LONGER * shape[-1]:
+                return (
+                    f"the last axis is short beside axis {axis}, so it could be time or channels. "
+                    f"It is read as time: state time_axis=-1, or pass time_axis={axis}"
+                )
+    return None
 
 
 def bad_lengths(ops: Kernels, lengths: Array, shortest: int, longest: int) -> Array:

@@ -1,16 +1,19 @@
 """Reading class scores and labels, for every metric that has them."""
 
+import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 
-from xutils._engine import Batch, Metric, as_float, same_shape, shared
-from xutils._util import InputError
-from xutils.backend import Array, Kernels, Parts
+from xutils._engine import Batch, Metric, Shape, Traits, alike, as_float, shaped_like, shared
+from xutils._util import InputError, Unstated, unstated, value_of
+from xutils.backend import Array, Kernels, Parts, is_tracing, warn
 
-AVERAGES = ("macro", "micro", "weighted", None)
+LAST_AXIS = unstated(-1)
+SUM_TOLERANCE = 0.02
+"""How far from 1 a row of probabilities may sum, once it is rounded to bfloat16 or for print."""
 
 
 @dataclass(frozen=True)
@@ -24,15 +27,18 @@ class LabelMetric(Metric):
 
     _: KW_ONLY
     ignore_index: int | None = None
-    class_axis: int = -1
+    class_axis: int = LAST_AXIS
 
     def faults(self) -> Mapping[str, str | None]:
         return {
             "bad_labels": "labels are not valid: a class label is a whole number from 0 to the "
-            "last class, a one-hot row has a single 1, and a binary label is 0 or 1. Check that "
-            "the order is (pred, target), that a multilabel metric has threshold=, and that "
-            "ignore_index= or mask= hides any padding"
+            "last class, a one-hot row has a single 1 (cross-entropy also takes probabilities), "
+            "and a binary label is 0 or 1. Check that the order is (pred, target), that a binary "
+            "or multilabel metric has threshold=, and that ignore_index= or mask= hides any padding"
         }
+
+    def _traits(self) -> Traits:
+        return dataclasses.replace(super()._traits(), ignored_label=self.ignore_index)
 
     def _labels(self, batch: Batch) -> "Labels":
         return Labels(batch, self.ignore_index, self.class_axis)
@@ -45,41 +51,101 @@ class Labels:
         if not (ignore_index is None or isinstance(ignore_index, (int, np.integer))):
             raise InputError(f"ignore_index must be one whole number, got {ignore_index!r}")
         self.batch, self.ops, self.xp = batch, batch.ops, batch.xp
-        self.ignore_index, self.class_axis = ignore_index, class_axis
+        self.ignore_index, self.class_axis = ignore_index, value_of(class_axis)
+
+    # Multiclass
 
     def scores_and_indices(
         self, pred: Array, target: Array, num_classes: int | None = None
     ) -> tuple[Array, Array]:
         """Float scores with the classes last, and the true class of each sample."""
-        scores = self.scores(pred, target, num_classes)
-        if target.shape == pred.shape:
-            target, is_not_one_hot = _hot_class(self.batch, self.classes_last(target))
+        scores, target = self.scores_and_target(pred, target, num_classes)
+        if target.ndim == scores.ndim:
+            target, is_not_one_hot = _hot_class(self.batch, target)
             self.batch.reject("bad_labels", is_not_one_hot)
         return scores, self.indices(target, scores.shape[-1])
 
-    def scores(self, pred: Array, target: Array, num_classes: int | None) -> Array:
-        """Float scores with the classes last. `target` has their shape, or lacks the class axis."""
+    def scores_and_target(
+        self, pred: Array, target: Array, num_classes: int | None
+    ) -> tuple[Array, Array]:
+        """Float scores with the classes last, and `target` in that shape or without that axis."""
         scores = self.classes_last(pred)
-        fits = target.shape == scores.shape[:-1] or target.shape == pred.shape
-        if not fits or num_classes not in (None, scores.shape[-1]):
+        samples = scores.shape[:-1]
+        is_sparse = target.shape == samples or (
+            target.shape != pred.shape and alike(target.shape, samples)
+        )
+        is_dense = not is_sparse and alike(target.shape, pred.shape)
+        if not (is_sparse or is_dense) or num_classes not in (None, scores.shape[-1]):
             raise InputError(self._mismatch(pred, target, num_classes))
-        return scores if scores.dtype == self.xp.float32 else _as_scores(self.batch, scores)
+        if pred.ndim > 2 and (is_dense or all(size == pred.shape[1] for size in pred.shape[2:])):
+            self.doubt_the_second_axis(pred)
+        if is_dense:
+            target = self.classes_last(self.beside(pred, target))
+        elif target.ndim != len(samples):
+            target = _reshaped(self.batch, target, tuple(samples))
+        return scores if scores.dtype == self.xp.float32 else _as_scores(self.batch, scores), target
 
     def indices(self, labels: Array, num_classes: int, *, fault: str = "bad_labels") -> Array:
         """`labels` as indices that are safe to use: those out of range are rejected and clipped."""
         return self._checked(fault, *_indices(self.batch, labels, num_classes, self.ignore_index))
 
-    def flags(self, target: Array) -> Array:
+    def predicted_and_true(
+        self, pred: Array, target: Array, num_classes: int
+    ) -> tuple[Array, Array]:
+        """The indices for a `pred` that holds labels, as `target` does."""
+        true = self.indices(self.beside(pred, target), num_classes)
+        weighting = self.batch.weighting
+        all_count = not weighting.masks and weighting.weights is None
+        is_at_hand = self.ops.kind(pred) == "float" and self.ops.on_host(pred)
+        if all_count and is_at_hand and not is_tracing(pred):  # or else `compute` tells
+            values = self.ops.floating(pred)
+            if self.xp.any(values != self.xp.round(values)):
+                raise InputError(self._no_labels(pred, num_classes))
+        return Labels(self.batch, None, -1).indices(pred, num_classes), true
+
+    # Binary and multilabel
+
+    def flags(self, target: Array, is_multilabel: bool = False) -> Array:
         """Binary labels as bools."""
+        if self.ignore_index in (0, 1):
+            effect = (
+                f"ignore_index={self.ignore_index} leaves out every entry of target that is "
+                f"{self.ignore_index}, so all {('negatives', 'positives')[self.ignore_index]}"
+            )
+            if is_multilabel:
+                raise InputError(f"{effect}. To leave a class out, list the others in classes=")
+            cure = "if that is meant, hide them by mask=; to score the other class, leave it out"
+            self.batch.doubts.append(("", f"{effect}: {cure}"))
         return self._checked("bad_labels", *_flags(self.batch, target, self.ignore_index))
 
-    def decisions(self, pred: Array, target: Array, threshold: float) -> tuple[Array, Array, Array]:
-        """Of binary or multilabel inputs: which scores are NaN, which positive, and the truth."""
-        same_shape(pred, target)
+    def decisions(
+        self, pred: Array, target: Array, threshold: float, num_classes: int | None = None
+    ) -> tuple[Array, Array, Array]:
+        """Which scores are NaN, which positive, and the truth."""
+        target = self.beside(pred, target)
+        if num_classes:
+            self.doubt_the_second_axis(pred)
         if self.class_axis != -1:
             self.mask_classes_last(pred)
             pred, target = self.classes_last(pred), self.classes_last(target)
-        return *_above(self.batch, pred, threshold), self.flags(target)
+        return *_above(self.batch, pred, threshold), self.flags(target, (num_classes or 1) > 1)
+
+    def has_one_score(self, pred: Array) -> bool:
+        """Whether `pred` is 1-d, or has a class axis of length 1."""
+        return bool(pred.ndim == 1 or (pred.ndim > 1 and self.classes_last(pred).shape[-1] == 1))
+
+    def score_and_flag(self, pred: Array, target: Array) -> tuple[Array, Array]:
+        """Where there is one score a sample: that and the truth, with no class axis."""
+        target = self.beside(pred, target)
+        if pred.ndim > 1:
+            pred, target = (self.classes_last(array)[..., 0] for array in (pred, target))
+        return as_float(self.ops, pred), self.flags(target)
+
+    # Layouts
+
+    def beside(self, pred: Array, target: Array) -> Array:
+        """`target` in the shape of `pred`."""
+        return target if target.shape == pred.shape else _beside(self.batch, pred, target)
 
     def classes_last(self, array: Array) -> Array:
         if not -array.ndim <= self.class_axis < array.ndim:
@@ -87,8 +153,21 @@ class Labels:
         return array if self.class_axis == -1 else _moved_last(self.batch, array, self.class_axis)
 
     def mask_classes_last(self, pred: Array) -> None:
-        """A mask or weights with an entry for each score are laid out as `pred` is."""
-        self.batch.weighting.rearrange(lambda x: self.classes_last(x) if x.ndim == pred.ndim else x)
+        """A mask, weights or groups with an entry for each score are laid out as `pred` is."""
+
+        def moved(array: Array) -> Array:
+            return self.classes_last(array) if array.ndim == pred.ndim else array
+
+        self.batch.weighting.rearrange(moved)
+        self.batch.rejected = {name: moved(where) for name, where in self.batch.rejected.items()}
+
+    def doubt_the_second_axis(self, pred: Array) -> None:
+        if pred.ndim > 2 and pred.shape[1] == pred.shape[-1] > 1:
+            message = (
+                "axis 1 of pred is as long as the last, so the classes could be on either. The "
+                "last is used: state class_axis=-1, or pass class_axis=1"
+            )
+            self.batch.doubts.append(("class_axis", message))
 
     def _checked(self, fault: str, labels: Array, ignored: Array, invalid: Array) -> Array:
         """The checks are shared, but each metric skips and counts for itself."""
@@ -98,22 +177,38 @@ class Labels:
             self.batch.reject(fault, invalid)
         return labels
 
+    def _no_labels(self, pred: Array, num_classes: int) -> str:
+        if is_column(pred):
+            return _one_score(pred)
+        return (
+            f"pred has shape {tuple(pred.shape)} and holds fractions, which are no labels: it must "
+            f"have num_classes={num_classes} scores on axis {self.class_axis}, or for a binary "
+            "problem pass threshold="
+        )
+
     def _mismatch(self, pred: Array, target: Array, num_classes: int | None) -> str:
         given, labels = tuple(pred.shape), tuple(target.shape)
         samples = tuple(self.classes_last(pred).shape[:-1])
-        axes = [i for i in range(len(given)) if given[:i] + given[i + 1 :] == labels]
+        axes = [i for i in range(len(given)) if alike(given[:i] + given[i + 1 :], labels)]
+        axes = list(range(len(given))) if given == labels and num_classes else axes
         axes = [i for i in axes if num_classes in (None, given[i])]
         if axes:
             cure = f"pass class_axis={axes[-1]}"
-        elif labels == (*samples, 1):
-            cure = "drop the last axis of target, with target[..., 0]"
         elif len(labels) > len(given):
             cure = "the order is (pred, target): are they swapped?"
-        elif labels in (samples, given):
+        elif labels == given or alike(labels, samples):
             cure = f"pred must have num_classes={num_classes} scores on axis {self.class_axis}"
         else:
             cure = f"target must have shape {samples}, or {given} if it is one-hot"
         return f"pred has shape {given} and target {labels}: {cure}"
+
+
+@shared
+def _reshaped(ops: Kernels, array: Array, shape: Shape) -> Array:
+    return ops.xp.reshape(array, shape)
+
+
+_beside = shared(shaped_like)
 
 
 @shared
@@ -172,14 +267,23 @@ def top_class(ops: Kernels, scores: Array) -> tuple[Array, Array, Array]:
     return top, score, ops.xp.isnan(score)
 
 
+def is_column(array: Array) -> bool:
+    """Whether it has one entry a row."""
+    return bool(array.ndim > 0 and math.prod(array.shape[1:]) == 1)
+
+
 def need_several_classes(pred: Array, target: Array, class_axis: int) -> None:
     """One score a sample ranks nothing: that is a binary problem."""
     one_column = -pred.ndim <= class_axis < pred.ndim and pred.shape[class_axis] == 1
     if one_column or (pred.ndim <= 1 and pred.shape == target.shape):
-        raise InputError(
-            f"pred has shape {tuple(pred.shape)}, a single score a sample: pass threshold= "
-            "(0.5 for probabilities, 0.0 for logits), or give a score for each class"
-        )
+        raise InputError(_one_score(pred))
+
+
+def _one_score(pred: Array) -> str:
+    return (
+        f"pred has shape {tuple(pred.shape)}, a single score a sample: pass threshold= "
+        "(0.5 for probabilities, 0.0 for logits), or give a score for each class"
+    )
 
 
 def check_threshold(threshold: object) -> None:
@@ -189,16 +293,11 @@ def check_threshold(threshold: object) -> None:
         raise InputError(f"threshold must be a number, got {threshold!r}")
 
 
-def averaged(xp: Any, scores: Array, defined: Array, support: Array, average: str | None) -> Array:
-    """Per-class `scores` under `average`. A class that is not `defined` is NaN, and left out."""
-    if average is None:
-        return xp.where(defined, scores, xp.nan)
-    shares = xp.where(defined, support if average == "weighted" else xp.ones_like(support), 0.0)
-    return xp.sum(xp.where(defined, scores * shares, 0.0)) / xp.sum(shares)
-
-
-def as_function_values(batch: Batch, values: Array) -> Array:
+def as_function_values(batch: Batch, values: Array, class_axis: int) -> Array:
     """What a function returns: 0 for an ignored sample, NaN for a rejected one."""
+    for option, message in batch.doubts:
+        if not option or isinstance(class_axis, Unstated):
+            warn(message)
     xp = batch.xp
     values = batch.ops.floating(values)
     for rejected in batch.rejected.values():

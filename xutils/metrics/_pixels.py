@@ -4,13 +4,15 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from xutils._engine import as_arrays, same_shape
-from xutils._util import InputError, names_its_errors, one_of, positive_number, whole_number
+from xutils._engine import alike, as_arrays, as_float, metric_function, paired, shaped_like
+from xutils._util import InputError, one_of, positive_number, unstated, whole_number
 from xutils.backend import Array, Kernels
 
 Luma = bool | Literal["rounded"]
 
+CHANNELS_FIRST: int | None = unstated(-3)
 _USUAL_CHANNELS = (1, 3, 4)
+_ORDINARY = (2.0**-20, 2.0**24)  # data ranges
 # For each data set: whether it is scored on luma, and its crop as (multiple of the scale, margin).
 _BENCHMARKS = {
     **dict.fromkeys(("set5", "set14", "urban100", "b100", "benchmark"), (True, 1, 0)),
@@ -39,7 +41,7 @@ def benchmark_options(name: str, scale: float) -> dict[str, Any]:
     return {"luma": uses_luma, "crop": multiple * math.ceil(scale) + margin}
 
 
-@names_its_errors
+@metric_function
 def luma(image: Array, *, data_range: float | None = None, channel_axis: int = -3) -> Array:
     """BT.601 Y, as in MATLAB's `rgb2ycbcr`.
 
@@ -97,9 +99,16 @@ class PixelOptions:
         """Both images as they are scored, their channel axis (negative), and their range."""
         self.check()
         ops, images = as_arrays(pred=pred, target=target)
-        same_shape(*images)
+        images = self._paired(ops, *images)
         xp, axis, data_range = ops.xp, self.axis_of(images[0]), self.range_of(ops, *images)
-        images = [ops.floating(self._cropped(image, axis)) for image in images]
+        images = [self._cropped(image, axis) for image in images]
+        if _ORDINARY[0] <= data_range <= _ORDINARY[1]:
+            images = [ops.floating(image) for image in images]
+        else:  # whose squares would leave the range of float32, or whose integers its digits
+            images = [as_float(ops, image) / float(data_range) for image in images]
+            data_range = 1
+        if images[0].dtype != images[1].dtype:
+            images = [xp.astype(image, xp.float64, copy=False) for image in images]
         if self.quantize or self.luma == "rounded":
             images, data_range = [image * (255 / data_range) for image in images], 255
         if self.quantize:
@@ -148,6 +157,24 @@ class PixelOptions:
                 f"pixels on axis {other}: pass channel_axis={other}"
             )
         return axis
+
+    def doubt(self, pred: Array, target: Array) -> str | None:
+        """A warning for when `channel_axis` is not stated."""
+        is_one_image = max(pred.ndim, target.ndim) == self.spatial_dims + 1 > 2
+        if is_one_image and pred.ndim == target.ndim and pred.shape[0] not in _USUAL_CHANNELS:
+            return (
+                "the first axis could hold one image's channels or a batch of grey images. It is "
+                "read as channels: state channel_axis=-3, or for a batch pass channel_axis=None"
+            )
+        return None
+
+    def _paired(self, ops: Kernels, pred: Array, target: Array) -> list[Array]:
+        """An axis of length 1 that only one of them has is the channel's, if there is one."""
+        if self.channel_axis is None:
+            return list(paired(ops, pred, target))
+        if pred.ndim < target.ndim and alike(pred.shape, target.shape):
+            return [shaped_like(ops, target, pred), target]
+        return [pred, shaped_like(ops, pred, target)]
 
     def _cropped(self, image: Array, axis: int | None) -> Array:
         channels = (slice(None),) if axis == -1 else ()

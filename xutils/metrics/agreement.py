@@ -19,12 +19,17 @@ class _Agreement(Tallied):
 
     Args:
         average: Over the labels: "macro", "micro", "weighted", or None for each.
+        classes: The labels that are averaged or listed; by default all.
     """
 
     def check_options(self) -> None:
         super().check_options()
-        if self.threshold is None and self.average != "macro":
-            raise InputError("average is for multilabel problems; a multiclass one has one score")
+        if self.threshold is None and (self.average != "macro" or self.classes is not None):
+            option = "average" if self.classes is None else "classes"
+            raise InputError(f"{option} is for multilabel problems; a multiclass one has one score")
+
+    def _doubt_the_average(self) -> None:
+        """Both classes of a binary problem have the same score."""
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         if self.threshold is not None:
@@ -86,6 +91,8 @@ class CohenKappa(_Agreement):
     weighting: str | None = None
 
     def check_options(self) -> None:
+        if self.average in ("linear", "quadratic"):
+            raise InputError(f"write CohenKappa({self.num_classes}, weighting={self.average!r})")
         super().check_options()
         one_of("weighting", self.weighting, (None, "linear", "quadratic"))
         if self.weighting is not None and self.threshold is not None:
@@ -100,8 +107,10 @@ class CohenKappa(_Agreement):
             return super().result(ops, totals)
         xp, seen = ops.xp, totals["matrix"] / ops.xp.sum(totals["matrix"])
         classes = xp.astype(ops.arange(self._size, seen), seen.dtype)
-        cost = xp.abs(classes[:, None] - classes) ** (1 if self.weighting == "linear" else 2)
-        by_chance = xp.sum(seen, axis=1, keepdims=True) * xp.sum(seen, axis=0)
+        cost = xp.abs(classes[:, None] - classes[None, :]) ** (
+            1 if self.weighting == "linear" else 2
+        )
+        by_chance = xp.sum(seen, axis=1, keepdims=True) * xp.sum(seen, axis=0, keepdims=True)
         return 1 - xp.sum(cost * seen) / xp.sum(cost * by_chance)
 
     def _of_shares(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Scores of signals along the last axis. `lengths` gives the true lengths of padded clips."""
+"""Scores of signals. `lengths` gives the true lengths of padded clips."""
 
 import itertools
 import math
@@ -6,35 +6,55 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
-from xutils._engine import TINY, Batch, SampleMean, built_in, float_pair, shared
-from xutils._util import InputError, args_from, names_its_errors, one_of, whole_number
-from xutils.backend import Array, Kernels
+from xutils._engine import TINY, Batch, SampleMean, built_in, metric_function, shared
+from xutils._util import InputError, args_from, one_of, whole_number
+from xutils.backend import Array, Kernels, Parts
 from xutils.data import stft_presets
-from xutils.metrics._clips import Clips, bad_lengths
+from xutils.metrics._clips import (
+    TIME_LAST,
+    Clips,
+    bad_lengths,
+    check_time_axis,
+    doubt_of_layout,
+    time_last,
+)
+from xutils.metrics._vectors import at_any_level
 
 _LEAST_POWER = 1e-7
 _MOST_SOURCES = 8
 
 
-def _decibels(ops: Kernels, signal: Array, estimate: Array) -> Array:
-    energy, error = ops.energy_and_error(signal, estimate)
+def _in_decibels(ops: Kernels, energy: Array, error: Array) -> Array:
     return 10 * (ops.xp.log10(energy + TINY) - ops.xp.log10(error + TINY))
 
 
+def _snr(ops: Kernels, pred: Array, target: Array) -> Array:
+    def score(pred: Array, target: Array) -> Parts:
+        energy, error = ops.energy_and_error(target, pred)
+        return _in_decibels(ops, energy, error), energy + error
+
+    return at_any_level(ops, score, pred, target, each_by_itself=False)
+
+
 def _scale_invariant(ops: Kernels, pred: Array, target: Array) -> Array:
-    overlap = ops.xp.sum(pred * target, axis=-1)
-    scale = (overlap + TINY) / (ops.squared_distance(target) + TINY)
-    return _decibels(ops, scale[..., None] * target, pred)
+    def score(pred: Array, target: Array) -> Parts:
+        of_target = ops.squared_distance(target)
+        scale = (ops.xp.sum(pred * target, axis=-1) + TINY) / (of_target + TINY)
+        energy, error = ops.energy_and_error(scale[..., None] * target, pred)
+        return _in_decibels(ops, energy, error), of_target, energy + error
+
+    return at_any_level(ops, score, pred, target, each_by_itself=True)
 
 
-@names_its_errors
-def snr(pred: Array, target: Array, *, lengths: Array = None) -> Array:
+@metric_function
+def snr(pred: Array, target: Array, *, lengths: Array = None, time_axis: int = TIME_LAST) -> Array:
     """The signal-to-noise ratio: 10 log10(|target|^2 / |pred - target|^2).
 
     Args:
-        pred: The estimates, with time on the last axis.
+        pred: The estimates.
         target: The clean signals.
         lengths: The true lengths of padded clips.
+        time_axis: The axis of time: 0 for what soundfile reads. The result has all the others.
 
     Returns:
         Each clip's ratio in dB.
@@ -42,37 +62,41 @@ def snr(pred: Array, target: Array, *, lengths: Array = None) -> Array:
     >>> round(float(snr([1.1, -0.9], [1.0, -1.0])), 6)
     20.0
     """
-    clips = Clips(pred, target, lengths)
-    return clips.checked(_decibels(clips.ops, clips.target, clips.pred))
+    clips = Clips(pred, target, lengths, time_axis)
+    return clips.checked(_snr(clips.ops, clips.pred, clips.target))
 
 
 @args_from(snr)
-@names_its_errors
-def si_sdr(pred: Array, target: Array, *, lengths: Array = None) -> Array:
+@metric_function
+def si_sdr(
+    pred: Array, target: Array, *, lengths: Array = None, time_axis: int = TIME_LAST
+) -> Array:
     """`snr` against the multiple of `target` that is nearest to `pred` (Le Roux et al., 2019).
 
     Returns:
         Each clip's ratio in dB.
     """
-    clips = Clips(pred, target, lengths)
+    clips = Clips(pred, target, lengths, time_axis)
     return clips.checked(_scale_invariant(clips.ops, clips.pred, clips.target))
 
 
 @args_from(snr)
-@names_its_errors
-def si_snr(pred: Array, target: Array, *, lengths: Array = None) -> Array:
+@metric_function
+def si_snr(
+    pred: Array, target: Array, *, lengths: Array = None, time_axis: int = TIME_LAST
+) -> Array:
     """`si_sdr` after taking each clip's mean away.
 
     Returns:
         Each clip's ratio in dB.
     """
-    clips = Clips(pred, target, lengths)
+    clips = Clips(pred, target, lengths, time_axis)
     pred, target = clips.centred(clips.pred), clips.centred(clips.target)
     return clips.checked(_scale_invariant(clips.ops, pred, target))
 
 
 @args_from(snr)
-@names_its_errors
+@metric_function
 def segmental_snr(
     pred: Array,
     target: Array,
@@ -81,6 +105,7 @@ def segmental_snr(
     hop_length: int | None = None,
     limits: tuple[float, float] = (-10.0, 35.0),
     lengths: Array = None,
+    time_axis: int = TIME_LAST,
 ) -> Array:
     """The mean `snr` of a clip's whole frames.
 
@@ -93,11 +118,11 @@ def segmental_snr(
         Each clip's mean in dB.
     """
     _check_framing(frame_length, hop_length, limits)
-    clips = Clips(pred, target, lengths, shortest=frame_length)
+    clips = Clips(pred, target, lengths, time_axis, shortest=frame_length)
     ops, hop = clips.ops, hop_length or frame_length
     starts = hop * ops.arange(1 + (clips.size - frame_length) // hop, clips.pred)
     pred, target = clips.frames(starts, frame_length)
-    by_frame = ops.xp.clip(_decibels(ops, target, pred), float(limits[0]), float(limits[1]))
+    by_frame = ops.xp.clip(_snr(ops, pred, target), float(limits[0]), float(limits[1]))
     return clips.checked(clips.mean_of_frames(by_frame, starts + frame_length))
 
 
@@ -109,8 +134,15 @@ def _check_framing(frame_length: int, hop_length: int | None, limits: tuple[floa
 
 
 @args_from(snr)
-@names_its_errors
-def stft_distance(pred: Array, target: Array, *, sample_rate: int, lengths: Array = None) -> Array:
+@metric_function
+def stft_distance(
+    pred: Array,
+    target: Array,
+    *,
+    sample_rate: int,
+    lengths: Array = None,
+    time_axis: int = TIME_LAST,
+) -> Array:
     """Spectral convergence plus the mean log-magnitude error (Yamamoto et al., 2020).
 
     It is averaged over `xutils.data.stft_presets(sample_rate)`. Frames are centred, with reflected
@@ -123,7 +155,7 @@ def stft_distance(pred: Array, target: Array, *, sample_rate: int, lengths: Arra
         Each clip's distance.
     """
     presets = _presets(sample_rate)
-    clips = Clips(pred, target, lengths, shortest=max(p.n_fft for p in presets) // 2 + 1)
+    clips = Clips(pred, target, lengths, time_axis, shortest=max(p.n_fft for p in presets) // 2 + 1)
     if 0 in clips.pred.shape:  # torch's FFT refuses an empty batch
         return clips.pred[..., 0]
     distances = [_at_resolution(clips, preset.n_fft, preset.hop_length) for preset in presets]
@@ -143,7 +175,7 @@ def _at_resolution(clips: Clips, size: int, hop: int) -> Array:
     window = xp.sin(math.pi / size * xp.astype(ops.arange(size, centres), clips.pred.dtype)) ** 2
 
     def magnitudes(frames: Array) -> Array:
-        spectrum = xp.fft.rfft(frames * window, axis=-1)
+        spectrum = xp.fft.rfft(frames * xp.broadcast_to(window, frames.shape), axis=-1)
         return xp.sqrt(xp.clip(xp.real(spectrum) ** 2 + xp.imag(spectrum) ** 2, min=_LEAST_POWER))
 
     pred, target = (magnitudes(frames) for frames in clips.frames(centres - size // 2, size))
@@ -158,7 +190,7 @@ _SCORES = {"snr": snr, "si_sdr": si_sdr, "si_snr": si_snr}
 
 
 @args_from(snr)
-@names_its_errors
+@metric_function
 def permutation_invariant(
     pred: Array,
     target: Array,
@@ -166,6 +198,7 @@ def permutation_invariant(
     score: str | Callable[..., Array] = "si_sdr",
     higher_is_better: bool = True,
     lengths: Array = None,
+    time_axis: int = TIME_LAST,
 ) -> Array:
     """The score of sources `(..., S, T)` under their best assignment to the targets.
 
@@ -177,15 +210,16 @@ def permutation_invariant(
         Each mixture's mean over its sources.
     """
     function = _score_function(score)
-    ops, pred, target = float_pair(pred, target, least_ndim=2)
-    xp, sources = ops.xp, range(pred.shape[-2])
+    ops, pred, target = time_last(pred, target, time_axis)
+    xp, sources = ops.xp, range(pred.shape[-2] if pred.ndim > 1 else 0)
     if not 1 <= len(sources) <= _MOST_SOURCES:
         raise InputError(
             f"pred has shape {tuple(pred.shape)}, but must be (..., sources, time) with at most "
-            f"{_MOST_SOURCES} sources"
+            f"{_MOST_SOURCES} sources; for (..., time, sources), pass time_axis=-2"
         )
     every_pair = xp.broadcast_arrays(pred[..., :, None, :], target[..., None, :, :])
-    scores = function(*every_pair, **({} if lengths is None else {"lengths": lengths}))
+    options = {} if lengths is None else {"lengths": lengths}
+    scores = function(*every_pair, **options, **({} if callable(score) else {"time_axis": -1}))
 
     # best[used] is the best total of the first len(used) estimates on the targets in `used`.
     better = xp.maximum if higher_is_better else xp.minimum
@@ -219,7 +253,19 @@ def _clip_scores(
 
 @dataclass(frozen=True)
 class _ClipMean(SampleMean):
+    """A mean over clips.
+
+    Args:
+        time_axis: The axis of time: 0 for what soundfile reads. All others list the clips.
+    """
+
+    _: KW_ONLY
+    time_axis: int = TIME_LAST
+
     _score_options: ClassVar[tuple[str, ...]] = ()
+
+    def check_options(self) -> None:
+        check_time_axis(self.time_axis)
 
     def faults(self) -> Mapping[str, str | None]:
         return {"bad_lengths": "clips have lengths that are not from 1 to the padded length"}
@@ -227,10 +273,15 @@ class _ClipMean(SampleMean):
     def _scores(
         self, batch: Batch, score: Callable[..., Array], pred: Array, target: Array, lengths: Array
     ) -> Array:
-        options = tuple([(name, getattr(self, name)) for name in self._score_options])
+        options = tuple(
+            [(name, getattr(self, name)) for name in ("time_axis", *self._score_options)]
+        )
         values = _clip_scores(batch, score, options, pred, target, lengths)
+        if doubt := doubt_of_layout(pred.shape):
+            batch.doubts.append(("time_axis", doubt))
         if lengths is not None:
-            batch.reject("bad_lengths", bad_lengths(batch.ops, lengths, 1, pred.shape[-1]))
+            longest = pred.shape[self.time_axis]
+            batch.reject("bad_lengths", bad_lengths(batch.ops, lengths, 1, longest))
         return values
 
 
@@ -274,6 +325,7 @@ class SegmentalSNR(_ClipMean):
     _score_options = ("frame_length", "hop_length", "limits")
 
     def check_options(self) -> None:
+        super().check_options()
         _check_framing(self.frame_length, self.hop_length, self.limits)
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
@@ -291,6 +343,7 @@ class STFTDistance(_ClipMean):
     _score_options = ("sample_rate",)
 
     def check_options(self) -> None:
+        super().check_options()
         _presets(self.sample_rate)
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
@@ -310,6 +363,7 @@ class PermutationInvariant(_ClipMean):
     _score_options = ("score", "higher_is_better")
 
     def check_options(self) -> None:
+        super().check_options()
         _score_function(self.score)
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:

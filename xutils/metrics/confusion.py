@@ -8,16 +8,16 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
-from xutils._engine import Batch, built_in, shared
-from xutils._util import InputError, one_of, positive_number, whole_number
-from xutils.backend import Array, Kernels
+from xutils._engine import Batch, alike, built_in, shared
+from xutils._util import InputError, positive_number, whole_number
+from xutils.backend import Array, Kernels, warn
 from xutils.metrics import kinds
+from xutils.metrics._averages import MACRO, averaged, check_average, checked_classes, of_classes
 from xutils.metrics._labels import (
-    AVERAGES,
     LabelMetric,
     Labels,
-    averaged,
     check_threshold,
+    is_column,
     need_several_classes,
     top_class,
 )
@@ -52,7 +52,9 @@ class Decisions(LabelMetric):
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Array]:
         if self.threshold is None:
             return {"matrix": _matrix_cells(batch, *self._classes(batch, pred, target), self._size)}
-        is_nan, positive, truth = self._labels(batch).decisions(pred, target, self.threshold)
+        is_nan, positive, truth = self._labels(batch).decisions(
+            pred, target, self.threshold, self.num_classes
+        )
         batch.reject("nan_scores", is_nan)
         if self.num_classes and (positive.ndim < 2 or positive.shape[-1] != self.num_classes):
             raise InputError(
@@ -67,20 +69,35 @@ class Decisions(LabelMetric):
 
     def _classes(self, batch: Batch, pred: Array, target: Array) -> tuple[Array, Array]:
         """The predicted and the true class of each sample."""
-        ops, labels = batch.ops, self._labels(batch)
-        if pred.shape == target.shape and ops.kind(pred) != "float":
-            if pred.ndim > 1 and labels.classes_last(pred).shape[-1] == self._size:
-                raise InputError(
-                    f"pred and target are integers of shape {tuple(pred.shape)}, which could be "
-                    "one-hot or labels: for the first pass threshold=0.5, for labels flatten both"
-                )
-            predicted = Labels(batch, None, self.class_axis).indices(pred, self._size)
-            return predicted, labels.indices(target, self._size)
+        labels = self._labels(batch)
+        if alike(pred.shape, target.shape) and self._holds_labels(labels, pred):
+            return labels.predicted_and_true(pred, target, self._size)
         need_several_classes(pred, target, self.class_axis)
         scores, true = labels.scores_and_indices(pred, target, self._size)
         predicted, _, is_nan = top_class(batch, scores)
         batch.reject("nan_scores", is_nan)
         return predicted, true
+
+    def _holds_labels(self, labels: Labels, pred: Array) -> bool:
+        """Of inputs that are shaped alike, and so are both labels, or scores and one-hot rows."""
+        if pred.ndim == 0 or is_column(pred):
+            return True
+        if labels.ops.kind(pred) == "float":
+            return not any(size == self._size for size in pred.shape)
+        if labels.classes_last(pred).shape[-1] == self._size:
+            raise InputError(
+                f"pred and target are integers of shape {tuple(pred.shape)}, which could be "
+                "one-hot or labels: for the first pass threshold=0.5, for labels flatten both"
+            )
+        for axis in range(1, pred.ndim - 1):
+            if pred.shape[axis] == self._size:
+                message = (
+                    f"axis {axis} of pred and target is as long as num_classes, so they could be "
+                    "one-hot masks or maps of labels. They are read as labels: state "
+                    f"class_axis=-1, or for one-hot masks pass class_axis={axis}, threshold=0.5"
+                )
+                labels.batch.doubts.append(("class_axis", message))
+        return True
 
 
 @shared
@@ -93,7 +110,7 @@ def _matrix_cells(ops: Kernels, predicted: Array, true: Array, size: int) -> Arr
 def _decision_cells(ops: Kernels, positive: Array, truth: Array, labels: int | None) -> Array:
     index = ops.index_dtype(truth)
     cells = 2 * ops.xp.astype(truth, index) + ops.xp.astype(positive, index)
-    return cells if labels is None else 4 * ops.arange(labels, truth) + cells
+    return cells if labels is None else 4 * ops.last_axis_index(cells) + cells
 
 
 @shared
@@ -132,13 +149,26 @@ class Tallied(Decisions):
 
     Args:
         average: "macro", "micro", "weighted", or None for each class.
+        classes: The classes that are averaged or listed; by default all. Every sample still counts.
     """
 
-    average: str | None = "macro"
+    average: str | None = MACRO
+    _: KW_ONLY
+    classes: tuple[int, ...] | None = None
 
     def check_options(self) -> None:
         super().check_options()
-        one_of("average", self.average, AVERAGES)
+        check_average(self.average)
+        object.__setattr__(self, "classes", checked_classes(self.classes, self.num_classes))
+        self._doubt_the_average()
+
+    def _doubt_the_average(self) -> None:
+        if self.num_classes is None and "average" not in self._unstated_names:
+            warn(
+                f"{type(self).__name__}: a binary problem has one score, that of the positive "
+                "class, so leave out average. To average over both classes, pass num_classes=2 in "
+                "place of threshold, and predicted labels"
+            )
 
     @property
     def _keeps_the_matrix(self) -> bool:
@@ -160,6 +190,7 @@ class Tallied(Decisions):
         if self.threshold is None and self.ignore_index is not None:
             counted = ops.arange(self._size, tally.tp) != self.ignore_index
             tally = Tally(*[xp.where(counted, count, 0.0) for count in tally])
+        tally = Tally(*[of_classes(ops, count, self.classes) for count in tally])
         if self.average == "micro":
             tally = Tally(*[xp.sum(count, keepdims=True) for count in tally])
         average = "macro" if self.num_classes is None else self.average

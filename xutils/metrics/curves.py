@@ -6,12 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from xutils._engine import Batch, Traits, as_arrays, as_float, built_in, same_shape
-from xutils._util import InputError, args_from, one_of, whole_number
-from xutils.backend import Array, Kernels, Parts
+from xutils._engine import Batch, Traits, as_arrays, built_in
+from xutils._util import InputError, args_from, one_of, unstated, whole_number
+from xutils.backend import Array, Kernels, Parts, however_sharded
 from xutils.metrics import kinds
-from xutils.metrics._labels import AVERAGES, LabelMetric, averaged
+from xutils.metrics._averages import averaged, check_average, checked_classes, of_classes
+from xutils.metrics._labels import LabelMetric
+from xutils.metrics._logits import bins_lack_softmax, log_odds, samples_lack_softmax, sigmoid
 from xutils.metrics._sweeps import Sweep, bin_of, sweep_bins, sweep_samples
+
+_AS_THEY_ARE = unstated(False)
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class _Swept(LabelMetric):
             compiled function. By default the state grows.
         bins: Keep only a histogram of this many bins, in which the scores of one bin are ties.
         score_range: The (low, high) that the bins cover.
+        from_logits: Whether to rank by the softmax of `pred`, or for binary and multi-hot targets
+            by its sigmoid. False ranks the scores as they are.
     """
 
     num_classes: int | None = None
@@ -31,8 +37,10 @@ class _Swept(LabelMetric):
     capacity: int | None = None
     bins: int | None = None
     score_range: tuple[float, float] = (0.0, 1.0)
+    from_logits: bool = _AS_THEY_ARE
 
     def check_options(self) -> None:
+        one_of("from_logits", self.from_logits, (False, True))
         for name in ("num_classes", "capacity", "bins"):
             whole_number(name, getattr(self, name), optional=True)
         if self.bins is not None and self.capacity is not None:
@@ -44,11 +52,14 @@ class _Swept(LabelMetric):
             isinstance(ends, tuple) and len(ends) == 2 and 0 < ends[1] - ends[0] < float("inf")
         ):
             raise InputError(f"score_range must be (low, high), got {ends!r}")
+        if self.from_logits and (ends[0] < 0 or ends[1] > 1):
+            raise InputError("with from_logits the bins hold probabilities: leave out score_range")
 
     def faults(self) -> Mapping[str, str | None]:
         if self.bins is None:
             return super().faults()
         outside = f"scores lie outside score_range={self.score_range}: widen it"
+        outside += "" if self.from_logits else ", or for logits pass from_logits=True"
         return {**super().faults(), "bad_scores": outside, "nan_scores": None}
 
     def fields(self) -> Mapping[str, kinds.Kind]:
@@ -63,9 +74,10 @@ class _Swept(LabelMetric):
         scores, truth = self._scores_and_truth(batch, pred, target)
         if self.bins is not None:
             low, high = self.score_range
+            scores = sigmoid(xp, scores) if self.from_logits else scores
             batch.reject("bad_scores", (scores < low) | (scores > high))
             batch.reject("nan_scores", xp.isnan(scores))
-            cells = self.bins * ops.arange(scores.shape[-1], scores)
+            cells = self.bins * ops.last_axis_index(scores)
             cells = cells + bin_of(ops, scores, self.bins, low, high)
             return {"histogram": 2 * cells + xp.astype(truth, cells.dtype)}
         label = xp.astype(truth, xp.int8)
@@ -78,35 +90,66 @@ class _Swept(LabelMetric):
         }
 
     def _scores_and_truth(self, batch: Batch, pred: Array, target: Array) -> tuple[Array, Array]:
-        """Both of shape (..., classes)."""
+        """Both of shape (..., classes). With `from_logits`, the scores are log-odds."""
         labels = self._labels(batch)
+        if self.num_classes in (None, 1) and labels.has_one_score(pred):
+            score, truth = labels.score_and_flag(pred, target)
+            return score[..., None], truth[..., None]
         if self.num_classes is None:
-            if pred.ndim != 1:
-                raise InputError(
-                    f"pred has shape {tuple(pred.shape)}, but without num_classes the problem is "
-                    "binary and takes 1-d scores: pass num_classes=, or flatten pred and target"
-                )
-            same_shape(pred, target)
-            return as_float(batch.ops, pred)[:, None], labels.flags(target)[:, None]
-        scores = labels.scores(pred, target, self.num_classes)
-        if target.shape == pred.shape:
+            raise InputError(
+                f"pred has shape {tuple(pred.shape)}, but without num_classes the problem is "
+                "binary and takes 1-d scores: pass num_classes=, or flatten pred and target"
+            )
+        scores, target = labels.scores_and_target(pred, target, self.num_classes)
+        if target.ndim == scores.ndim:
             labels.mask_classes_last(pred)
-            return scores, labels.flags(labels.classes_last(target))
-        indices = labels.indices(target, self.num_classes)
-        return scores, indices[..., None] == batch.ops.arange(self.num_classes, scores)
+            return scores, labels.flags(target, is_multilabel=True)
+        truth = labels.indices(target, self.num_classes)[..., None]
+        truth = truth == batch.ops.last_axis_index(scores)
+        return log_odds(batch, scores) if self.from_logits else scores, truth
 
-    def _by_class(self, ops: Kernels, totals: Mapping[str, Any], pooled: bool = False) -> Parts:
-        """What `_sweep` takes, with a row for each class, or one for all."""
+    def _traits(self) -> Traits:
+        is_open = self.from_logits or "from_logits" in self._unstated_names
+        doubt = self._doubt if is_open and (self.num_classes or 1) > 1 else None
+        return dataclasses.replace(super()._traits(), doubt_of_totals=doubt)
+
+    def _doubt(self, totals: Mapping[str, Any]) -> str | None:
+        if self.bins is None:
+            is_doubtful = samples_lack_softmax(totals["samples"], self.from_logits)
+        else:
+            is_doubtful = bins_lack_softmax(totals["histogram"], *self.score_range)
+        if is_doubtful and self.from_logits:
+            return (
+                "the targets are one-hot, and were read as multilabel, which takes the sigmoid: "
+                "for the softmax pass integer labels, or else state from_logits=False"
+            )
+        if is_doubtful:
+            return (
+                "each sample has one class, but the rows of pred are no probabilities, and were "
+                "ranked as they are: for their softmax, the usual figure, pass from_logits=True, "
+                "or else state from_logits=False"
+            )
+        return None
+
+    def _by_class(
+        self,
+        ops: Kernels,
+        totals: Mapping[str, Any],
+        classes: tuple[int, ...] | None = None,
+        pooled: bool = False,
+    ) -> Parts:
+        """What `_sweep` takes, with a row for each of `classes`, or one for all of them."""
         xp = ops.xp
         if self.bins is not None:
-            histogram = totals["histogram"]
+            histogram = of_classes(ops, totals["histogram"], classes)
             return (xp.sum(histogram, axis=0, keepdims=True) if pooled else histogram,)
 
         scores, labels, weights = (totals["samples"][part] for part in ("score", "label", "weight"))
         weights = xp.astype(weights, ops.widest_float(scores))
         if ops.is_traced(weights) or xp.any(weights == 0):
             labels = xp.where(weights[:, None] == 0, -1, labels)
-        rows = (scores.T, labels.T, xp.broadcast_to(weights, scores.T.shape))
+        scores, labels = (of_classes(ops, column.T, classes) for column in (scores, labels))
+        rows = (scores, labels, xp.broadcast_to(weights, scores.shape))
         return tuple(xp.reshape(row, (1, math.prod(row.shape))) for row in rows) if pooled else rows
 
 
@@ -122,16 +165,20 @@ class _Area(_Swept):
 
     Args:
         average: "macro", "micro", "weighted", or None for each class.
+        classes: The classes that are averaged or listed; by default all. Every sample still counts.
     """
 
     average: str | None = "macro"
+    _: KW_ONLY
+    classes: tuple[int, ...] | None = None
 
     def check_options(self) -> None:
         super().check_options()
-        one_of("average", self.average, AVERAGES)
+        check_average(self.average)
+        object.__setattr__(self, "classes", checked_classes(self.classes, self.num_classes))
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
-        rows = self._by_class(ops, totals, pooled=self.average == "micro")
+        rows = self._by_class(ops, totals, self.classes, pooled=self.average == "micro")
         areas, defined, support = ops.map_blocks(_Area._areas, rows, self)
         average = "macro" if self.num_classes is None else self.average
         return averaged(ops.xp, areas, defined, support, average)
@@ -156,7 +203,7 @@ class _Area(_Swept):
 class AveragePrecision(_Area):
     """The mean over the positives of the precision at their score, with ties as in scikit-learn.
 
-    `pred` is raw scores `(..., C)` and `target` multi-hot or integer labels; without `num_classes`
+    `pred` is scores `(..., C)` and `target` multi-hot or integer labels; without `num_classes`
     both are 1-d and binary. A class without positives is NaN, and is left out of the average.
     Without `bins` it is exact, and keeps every sample.
 
@@ -199,7 +246,9 @@ class _Curve(_Swept):
             start = xp.zeros(1, dtype=sweep.true.dtype, device=ops.device(sweep.true))
             true, false = xp.concat([start, sweep.true]), xp.concat([start, sweep.false])
             points = self._points(xp, sweep._replace(true=true, false=false))
-            curves[str(index)] = {**points, "thresholds": xp.concat([start + xp.inf, sweep.levels])}
+            levels = xp.astype(sweep.levels, start.dtype)
+            levels = sigmoid(xp, levels) if self.from_logits and self.bins is None else levels
+            curves[str(index)] = {**points, "thresholds": xp.concat([start + xp.inf, levels])}
         return curves["0"] if self.num_classes is None else curves
 
 
@@ -227,33 +276,46 @@ class ROCCurve(_Curve):
         return {"fpr": sweep.false / sweep.negatives, "tpr": sweep.true / sweep.positives}
 
 
+@however_sharded
 def average_precision(
-    pred: Array, target: Array, *, num_classes: int | None = None, average: str | None = "macro"
+    pred: Array,
+    target: Array,
+    *,
+    num_classes: int | None = None,
+    average: str | None = "macro",
+    from_logits: bool = _AS_THEY_ARE,
 ) -> Array:
     """`AveragePrecision` of one whole set of samples.
 
     Args:
-        pred: Raw scores of shape (..., C), or 1-d without `num_classes`.
+        pred: Scores of shape (..., C), or 1-d without `num_classes`.
         target: Multi-hot or integer labels.
         num_classes: The number of classes or labels. Without it, the problem is binary.
         average: "macro", "micro", "weighted", or None for each class.
+        from_logits: Whether to rank by the softmax, or for binary and multi-hot the sigmoid.
 
     Returns:
         A scalar array, or with `average=None` a value for each class.
     """
-    return _at_once(AveragePrecision(num_classes, average), pred, target)
+    return _at_once(AveragePrecision(num_classes, average, from_logits=from_logits), pred, target)
 
 
 @args_from(average_precision)
+@however_sharded
 def auroc(
-    pred: Array, target: Array, *, num_classes: int | None = None, average: str | None = "macro"
+    pred: Array,
+    target: Array,
+    *,
+    num_classes: int | None = None,
+    average: str | None = "macro",
+    from_logits: bool = _AS_THEY_ARE,
 ) -> Array:
     """`AUROC` of one whole set of samples.
 
     Returns:
         A scalar array, or with `average=None` a value for each class.
     """
-    return _at_once(AUROC(num_classes, average), pred, target)
+    return _at_once(AUROC(num_classes, average, from_logits=from_logits), pred, target)
 
 
 def _at_once(metric: _Area, pred: Array, target: Array) -> Array:

@@ -129,8 +129,10 @@ def _positional(inputs: dict[str, Any]) -> list[Any]:
 def _at_least_32_bits(ops: Kernels, array: Array) -> Array:
     """At least 32 bits wide, so that a difference neither wraps around nor loses digits."""
     kind = ops.kind(array)
-    if kind == "integer" and ops.xp.iinfo(array.dtype).bits < 32:
-        return ops.xp.astype(array, ops.index_dtype(array))
+    if kind == "integer":
+        own, wider = ops.xp.iinfo(array.dtype), ops.index_dtype(array)
+        if (own.bits < 32 or own.min == 0) and own.bits < ops.xp.iinfo(wider).bits:
+            return ops.xp.astype(array, wider)
     return ops.floating(array) if kind == "float" else array
 
 

@@ -5,23 +5,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from xutils._engine import Batch, SampleMean, built_in, shared
-from xutils._util import InputError, args_from, names_its_errors
-from xutils.backend import Array, Kernels
-from xutils.metrics._pixels import Luma, PixelOptions
+from xutils._engine import Batch, SampleMean, as_arrays, built_in, metric_function, shared
+from xutils._util import InputError, Unstated, args_from, value_of
+from xutils.backend import Array, Kernels, warn
+from xutils.metrics._pixels import CHANNELS_FIRST, Luma, PixelOptions
 
 _BELL = [math.exp(-0.5 * (offset / 1.5) ** 2) for offset in range(-5, 6)]
 _WINDOW = tuple(height / sum(_BELL) for height in _BELL)
 _SCALE_EXPONENTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 
 
-@names_its_errors
+@metric_function
 def psnr(
     pred: Array,
     target: Array,
     *,
     data_range: float | None = None,
-    channel_axis: int | None = -3,
+    channel_axis: int | None = CHANNELS_FIRST,
     luma: Luma = False,
     crop: int = 0,
     quantize: bool = False,
@@ -46,8 +46,25 @@ def psnr(
     >>> psnr(np.zeros((2, 3, 8, 8)), np.full((2, 3, 8, 8), 0.1), data_range=1.0).round(6).tolist()
     [20.0, 20.0]
     """
-    options = PixelOptions(data_range, channel_axis, luma, crop, quantize, spatial_dims)
-    return _psnr(options, pred, target)
+    return _of_images(
+        _psnr, pred, target, data_range, channel_axis, luma, crop, quantize, spatial_dims
+    )
+
+
+def _of_images(
+    score: Callable[..., Array],
+    pred: Array,
+    target: Array,
+    data_range: float | None,
+    channel_axis: int | None,
+    *others: Any,
+) -> Array:
+    _, (pred, target) = as_arrays(pred=pred, target=target)
+    options = PixelOptions(data_range, value_of(channel_axis), *others)
+    values = score(options, pred, target)
+    if isinstance(channel_axis, Unstated) and (doubt := options.doubt(pred, target)):
+        warn(doubt)
+    return values
 
 
 def _psnr(options: PixelOptions, pred: Array, target: Array) -> Array:
@@ -60,13 +77,13 @@ def _psnr(options: PixelOptions, pred: Array, target: Array) -> Array:
 
 
 @args_from(psnr)
-@names_its_errors
+@metric_function
 def ssim(
     pred: Array,
     target: Array,
     *,
     data_range: float | None = None,
-    channel_axis: int | None = -3,
+    channel_axis: int | None = CHANNELS_FIRST,
     luma: Luma = False,
     crop: int = 0,
     quantize: bool = False,
@@ -78,7 +95,7 @@ def ssim(
     Returns:
         Each image's score, averaged over its channels.
     """
-    return _ssim(PixelOptions(data_range, channel_axis, luma, crop, quantize), pred, target)
+    return _of_images(_ssim, pred, target, data_range, channel_axis, luma, crop, quantize)
 
 
 def _ssim(options: PixelOptions, pred: Array, target: Array) -> Array:
@@ -86,13 +103,13 @@ def _ssim(options: PixelOptions, pred: Array, target: Array) -> Array:
 
 
 @args_from(psnr)
-@names_its_errors
+@metric_function
 def ms_ssim(
     pred: Array,
     target: Array,
     *,
     data_range: float | None = None,
-    channel_axis: int | None = -3,
+    channel_axis: int | None = CHANNELS_FIRST,
     luma: Luma = False,
     crop: int = 0,
     quantize: bool = False,
@@ -102,7 +119,7 @@ def ms_ssim(
     Returns:
         Each image's score, averaged over its channels.
     """
-    return _ms_ssim(PixelOptions(data_range, channel_axis, luma, crop, quantize), pred, target)
+    return _of_images(_ms_ssim, pred, target, data_range, channel_axis, luma, crop, quantize)
 
 
 def _ms_ssim(options: PixelOptions, pred: Array, target: Array) -> Array:
@@ -182,7 +199,7 @@ def _halved(xp: Any, planes: Array) -> Array:
 @dataclass(frozen=True, kw_only=True)
 class _ImageMean(SampleMean):
     data_range: float | None = None
-    channel_axis: int | None = -3
+    channel_axis: int | None = CHANNELS_FIRST
     luma: Luma = False
     crop: int = 0
     quantize: bool = False
@@ -192,6 +209,11 @@ class _ImageMean(SampleMean):
 
     def _options(self) -> tuple[Any, ...]:
         return self.data_range, self.channel_axis, self.luma, self.crop, self.quantize
+
+    def _scores(self, batch: Batch, score: Callable[..., Array], *images: Array) -> Array:
+        if doubt := PixelOptions(*self._options()).doubt(*images):
+            batch.doubts.append(("channel_axis", doubt))
+        return _scores(batch, score, self._options(), *images)
 
 
 @shared
@@ -211,7 +233,7 @@ class PSNR(_ImageMean):
         return *super()._options(), self.spatial_dims
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        return _scores(batch, _psnr, self._options(), pred, target)
+        return self._scores(batch, _psnr, pred, target)
 
 
 @args_from(psnr)
@@ -221,7 +243,7 @@ class SSIM(_ImageMean):
     """The mean `ssim` of the images."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        return _scores(batch, _ssim, self._options(), pred, target)
+        return self._scores(batch, _ssim, pred, target)
 
 
 @args_from(psnr)
@@ -231,4 +253,4 @@ class MSSSIM(_ImageMean):
     """The mean `ms_ssim` of the images."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        return _scores(batch, _ms_ssim, self._options(), pred, target)
+        return self._scores(batch, _ms_ssim, pred, target)

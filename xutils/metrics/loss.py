@@ -44,7 +44,7 @@ class _Reported(SampleMean):
 
     def _weigh(self, batch: Batch, reported: Any, count: Array) -> Any:
         if count is not None:
-            if count.shape not in ((), (1,)):
+            if math.prod(count.shape) != 1:
                 raise InputError(f"count must be one number, got shape {tuple(count.shape)}")
             sizes = [math.prod(leaf.shape) for leaf in tree_leaves(reported) if is_array(leaf)]
             if min(sizes, default=1) > 1:
@@ -65,14 +65,14 @@ class _Reported(SampleMean):
 
     def _weigh_one(self, batch: Batch, value: Array, count: Array) -> Array | Weighted:
         ops, xp = batch.ops, batch.xp
-        if value.shape not in ((), (1,)):
+        if math.prod(value.shape) != 1:
             return value
         if count is None:
             shape = () if batch.length is None else (batch.length,)
             entries = batch.weighting.spread(
                 xp.ones(shape, dtype=xp.bool, device=ops.device(value))
             )
-            if value.shape == (1,) and math.prod(entries.shape) == 1:
+            if value.ndim and math.prod(entries.shape) == 1:
                 return value  # of a batch of one sample
             count = batch.weighting.total(entries)
         return Weighted(xp.reshape(value, ()), count)

@@ -4,23 +4,31 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from xutils._engine import Batch, SampleMean, as_arrays, built_in, same_shape, shared
-from xutils._util import InputError, names_its_errors, one_of, whole_number
-from xutils.backend import Array, Kernels
+from xutils._engine import Batch, SampleMean, as_arrays, built_in, metric_function, shared
+from xutils._util import InputError, one_of, whole_number
+from xutils.backend import Array, Kernels, Parts
 from xutils.metrics import kinds
-from xutils.metrics._labels import LabelMetric, Labels, as_function_values, top_class
+from xutils.metrics._labels import (
+    LAST_AXIS,
+    SUM_TOLERANCE,
+    LabelMetric,
+    Labels,
+    as_function_values,
+    top_class,
+)
+from xutils.metrics._logits import sigmoid
 from xutils.metrics._sweeps import bin_of
 
 
-@names_its_errors
+@metric_function
 def cross_entropy(
-    pred: Array, target: Array, *, ignore_index: int | None = None, class_axis: int = -1
+    pred: Array, target: Array, *, ignore_index: int | None = None, class_axis: int = LAST_AXIS
 ) -> Array:
     """The negative log-likelihood of each label.
 
     Args:
         pred: Logits of shape (..., C).
-        target: Integer or one-hot labels.
+        target: Integer labels, or a probability for each class, as one-hot labels are.
         ignore_index: A label whose samples are left out, such as that of padding.
         class_axis: The axis of `pred` that has a score for each class.
 
@@ -31,21 +39,31 @@ def cross_entropy(
     batch = Batch(ops)
     with ops.quiet():
         values = _surprise(Labels(batch, ignore_index, class_axis), pred, target)
-    return as_function_values(batch, values)
+    return as_function_values(batch, values, class_axis)
 
 
 def _surprise(labels: Labels, pred: Array, target: Array) -> Array:
-    logits, indices = _several_classes(labels, pred, target)
-    return _log_loss(labels.batch, logits, indices, *_log_sum_exp(labels.batch, logits))
+    batch = labels.batch
+    _need_several_classes(labels, pred, target)
+    logits, target = labels.scores_and_target(pred, target, None)
+    terms = _log_sum_exp(batch, logits)
+    if target.ndim < logits.ndim:
+        return _log_loss(batch, logits, labels.indices(target, logits.shape[-1]), *terms)
+    ignored = labels.ignore_index
+    ignored = ignored if ignored is not None and 0 <= ignored < logits.shape[-1] else None
+    loss, is_ignored, is_invalid = _soft_log_loss(batch, logits, target, ignored, *terms)
+    if is_ignored is not None:
+        batch.skip(is_ignored)
+    batch.reject("bad_labels", is_invalid)
+    return loss
 
 
-def _several_classes(labels: Labels, pred: Array, target: Array) -> tuple[Array, Array]:
+def _need_several_classes(labels: Labels, pred: Array, target: Array) -> None:
     if (pred.ndim < 2 and pred.shape == target.shape) or labels.classes_last(pred).shape[-1] < 2:
         raise InputError(
             f"pred has shape {tuple(pred.shape)} and target {tuple(target.shape)}, but pred must "
-            "have a score for each of two or more classes"
+            "have a score for each of two or more classes: give a single logit x as (0, x)"
         )
-    return labels.scores_and_indices(pred, target)
 
 
 @shared
@@ -59,6 +77,21 @@ def _log_sum_exp(ops: Kernels, logits: Array) -> tuple[Array, Array]:
 @shared
 def _log_loss(ops: Kernels, logits: Array, indices: Array, largest: Array, rest: Array) -> Array:
     return rest[..., 0] - (ops.pick(logits, indices) - largest[..., 0])
+
+
+@shared
+def _soft_log_loss(
+    ops: Kernels, logits: Array, target: Array, ignored: int | None, largest: Array, rest: Array
+) -> Parts:
+    """The loss of rows of probabilities; which are the ignored class's; and which are invalid."""
+    xp, shares = ops.xp, ops.xp.astype(target, logits.dtype, copy=False)
+    surprise = rest - (logits - largest)
+    # A class that is ruled out on both sides adds nothing, where 0 * inf would be NaN.
+    loss = xp.sum(shares * xp.where((shares == 0) & xp.isinf(surprise), 0.0, surprise), axis=-1)
+    is_valid = xp.all(shares >= 0, axis=-1) & (xp.abs(xp.sum(shares, axis=-1) - 1) <= SUM_TOLERANCE)
+    if ignored is None:
+        return loss, None, ~is_valid
+    return loss, shares[..., ignored] == 1, ~is_valid | (shares[..., ignored] != 0)
 
 
 @shared
@@ -100,20 +133,23 @@ class _Probabilities(LabelMetric):
     _: KW_ONLY
     from_logits: bool = False
 
+    def check_options(self) -> None:
+        one_of("from_logits", self.from_logits, (False, True))
+
     def faults(self) -> Mapping[str, str | None]:
         outside = "samples have probabilities outside [0, 1]: for logits, pass from_logits=True"
         return {**super().faults(), "bad_scores": outside}
 
     def _binary(self, batch: Batch, pred: Array, target: Array) -> tuple[Array, Array]:
-        xp = batch.xp
-        same_shape(pred, target)
-        chance = batch.ops.floating(pred)
-        chance = 1 / (1 + xp.exp(-chance)) if self.from_logits else chance
+        chance, truth = self._labels(batch).score_and_flag(pred, target)
+        chance = sigmoid(batch.xp, chance) if self.from_logits else chance
         batch.reject("bad_scores", (chance < 0) | (chance > 1))
-        return chance, xp.astype(self._labels(batch).flags(target), chance.dtype)
+        return chance, batch.xp.astype(truth, chance.dtype)
 
     def _multiclass(self, batch: Batch, pred: Array, target: Array) -> tuple[Array, Array]:
-        chances, indices = _several_classes(self._labels(batch), pred, target)
+        labels = self._labels(batch)
+        _need_several_classes(labels, pred, target)
+        chances, indices = labels.scores_and_indices(pred, target)
         if self.from_logits:
             return _softmax(batch, chances, *_log_sum_exp(batch, chances)), indices
         batch.reject("bad_scores", _not_probabilities(batch, chances))
@@ -130,14 +166,13 @@ class BrierScore(_Probabilities, SampleMean):
     """
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        if pred.ndim == 1:
+        if self._labels(batch).has_one_score(pred):
             chance, truth = self._binary(batch, pred, target)
             return (chance - truth) ** 2
         chances, indices = self._multiclass(batch, pred, target)
         classes = chances.shape[-1]
-        one_hot = batch.xp.astype(
-            indices[..., None] == batch.ops.arange(classes, pred), chances.dtype
-        )
+        is_true = indices[..., None] == batch.ops.last_axis_index(chances)
+        one_hot = batch.xp.astype(is_true, chances.dtype)
         return batch.ops.squared_distance(chances, one_hot) * (0.5 if classes == 2 else 1.0)
 
 
@@ -155,6 +190,7 @@ class ReliabilityCurve(_Probabilities):
     bins: int = 15
 
     def check_options(self) -> None:
+        super().check_options()
         whole_number("bins", self.bins)
 
     def faults(self) -> Mapping[str, str | None]:
@@ -165,7 +201,7 @@ class ReliabilityCurve(_Probabilities):
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
         xp = batch.xp
-        if pred.ndim == 1:
+        if self._labels(batch).has_one_score(pred):
             confidence, right = self._binary(batch, pred, target)
         else:
             chances, indices = self._multiclass(batch, pred, target)

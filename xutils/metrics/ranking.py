@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from xutils._engine import Batch, SampleMean, built_in, float_pair
+from xutils._engine import Batch, SampleMean, built_in
 from xutils.backend import Array, Kernels
 from xutils.metrics._cutoffs import by_cutoff, cutoff_keys, cutoffs
+from xutils.metrics._vectors import doubt_of_single_entries, rows_of_floats
 from xutils.metrics.confusion import ratio
 
 
@@ -52,7 +53,9 @@ class _Ranking(SampleMean):
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Any:
         ops, xp = batch.ops, batch.xp
-        _, scores, relevance = float_pair(pred, target, least_ndim=2)
+        _, scores, relevance = rows_of_floats(pred, target, least_ndim=2)
+        if doubt := doubt_of_single_entries(scores, "query"):
+            batch.doubts.append(("", doubt))
         present = batch.entry_mask(scores.shape)
         present = xp.ones_like(scores, dtype=xp.bool) if present is None else present
         batch.reject("bad_relevance", xp.any(present & ~(relevance >= 0), axis=-1))
@@ -73,9 +76,10 @@ class _Ranking(SampleMean):
 
 def _rank(ops: Kernels, scores: Array, gains: Array, present: Array, depth: int) -> Ranked:
     xp, (*queries, candidates) = ops.xp, scores.shape
-    before = xp.astype(ops.arange(depth, scores), scores.dtype)
+    before = xp.astype(ops.arange(depth, scores), scores.dtype)[None, :]
+    places = xp.reshape(before + 1, (*[1] * len(queries), depth))
     if 0 in scores.shape:
-        return Ranked(gains[..., :depth], gains[..., :depth], before + 1, gains)
+        return Ranked(gains[..., :depth], gains[..., :depth], places, gains)
     scores, by_row, present = (
         xp.reshape(xp.astype(table, scores.dtype), (-1, candidates))
         for table in (xp.where(present, scores, -xp.inf), gains, present)
@@ -89,7 +93,7 @@ def _rank(ops: Kernels, scores: Array, gains: Array, present: Array, depth: int)
     none_so_far = xp.cumulative_prod(1 - chance, axis=-1, include_initial=True)[:, :-1]
     gain, first = ratio(xp, tied_gain, through - ahead), none_so_far * chance
     shape = (*queries, depth)
-    return Ranked(xp.reshape(gain, shape), xp.reshape(first, shape), before + 1, gains)
+    return Ranked(xp.reshape(gain, shape), xp.reshape(first, shape), places, gains)
 
 
 @dataclass(frozen=True)
@@ -151,6 +155,6 @@ class NDCG(_Ranking):
 
     def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
         discount = 1 / xp.log2(ranked.places + 1)
-        ideal = xp.flip(xp.sort(ranked.gains, axis=-1), axis=-1)[..., : discount.shape[0]]
+        ideal = xp.flip(xp.sort(ranked.gains, axis=-1), axis=-1)[..., : discount.shape[-1]]
         reached, best = (ranked.sum_to(xp, k, gain * discount) for gain in (ranked.gain, ideal))
         return ratio(xp, reached, best)

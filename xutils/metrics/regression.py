@@ -4,22 +4,39 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from xutils._engine import TINY, Batch, Metric, SampleMean, Spread, built_in, float_pair, shared
-from xutils._util import InputError, names_its_errors, one_of, whole_number
-from xutils.backend import Array, Kernels
+from xutils._engine import (
+    TINY,
+    Batch,
+    Metric,
+    SampleMean,
+    Spread,
+    built_in,
+    difference,
+    metric_function,
+    paired,
+    shared,
+)
+from xutils._util import InputError, whole_number
+from xutils.backend import Array, Kernels, Parts, warn
 from xutils.metrics import kinds
+from xutils.metrics._averages import check_average
+from xutils.metrics._vectors import at_any_level, doubt_of_single_entries, rows_of_floats
 
 
 @shared
-def _absolute_error(ops: Kernels, pred: Array, target: Array) -> Array:
-    _, pred, target = float_pair(pred, target)
-    return ops.xp.abs(pred - target)
+def _error(ops: Kernels, pred: Array, target: Array) -> Array:
+    return difference(ops, *paired(ops, pred, target))
 
 
 @shared
-def _squared_error(ops: Kernels, pred: Array, target: Array) -> Array:
-    _, pred, target = float_pair(pred, target)
-    return ops.xp.square(pred - target)
+def _absolute(ops: Kernels, error: Array) -> Array:
+    return ops.xp.abs(error)
+
+
+@shared
+def _squared(ops: Kernels, error: Array) -> Array:
+    """In float64 where there is that, since a square leaves the range of float32 far sooner."""
+    return ops.xp.square(ops.xp.astype(error, ops.widest_float(error), copy=False))
 
 
 @built_in("mae")
@@ -28,7 +45,7 @@ class MAE(SampleMean):
     """The mean absolute error of all unmasked elements."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        return _absolute_error(batch, pred, target)
+        return _absolute(batch, _error(batch, pred, target))
 
 
 @built_in("mse")
@@ -37,7 +54,7 @@ class MSE(SampleMean):
     """The mean squared error of all unmasked elements."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        return _squared_error(batch, pred, target)
+        return _squared(batch, _error(batch, pred, target))
 
 
 @built_in("rmse")
@@ -55,11 +72,12 @@ class MAPE(SampleMean):
     """The mean of |pred - target| / |target|, a fraction. A target of 0 makes it huge."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        size = batch.xp.abs(float_pair(pred, target)[2])
-        return _absolute_error(batch, pred, target) / batch.xp.clip(size, min=TINY)
+        ops, xp, error = batch.ops, batch.xp, _absolute(batch, _error(batch, pred, target))
+        size = xp.abs(xp.astype(paired(ops, pred, target)[1], error.dtype, copy=False))
+        return error / xp.where(size == 0, TINY, size)
 
 
-@names_its_errors
+@metric_function
 def cosine_similarity(pred: Array, target: Array) -> Array:
     """The cosine of the angle between vectors.
 
@@ -70,10 +88,19 @@ def cosine_similarity(pred: Array, target: Array) -> Array:
     Returns:
         A value for each pair; 0 beside a zero vector.
     """
-    ops, pred, target = float_pair(pred, target, least_ndim=1)
-    xp, squares = ops.xp, [ops.squared_distance(pred), ops.squared_distance(target)]
-    first, second = (xp.sqrt(xp.where(square == 0, 1.0, square)) for square in squares)
-    return xp.sum(pred * target, axis=-1) / (first * second)
+    ops, pred, target = rows_of_floats(pred, target)
+    if doubt := doubt_of_single_entries(pred, "vector"):
+        warn(doubt)
+    return _cosine(ops, pred, target)
+
+
+def _cosine(ops: Kernels, pred: Array, target: Array) -> Array:
+    def score(pred: Array, target: Array) -> Parts:
+        xp, squares = ops.xp, [ops.squared_distance(pred), ops.squared_distance(target)]
+        first, second = (xp.sqrt(xp.where(square == 0, 1.0, square)) for square in squares)
+        return xp.sum(pred * target, axis=-1) / (first * second), *squares
+
+    return at_any_level(ops, score, pred, target, each_by_itself=True)
 
 
 @built_in("cosine_similarity")
@@ -82,7 +109,10 @@ class CosineSimilarity(SampleMean):
     """The mean `cosine_similarity` of vectors along the last axis."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        return cosine_similarity(pred, target)
+        ops, pred, target = rows_of_floats(pred, target)
+        if doubt := doubt_of_single_entries(pred, "vector"):
+            batch.doubts.append(("", doubt))
+        return _cosine(ops, pred, target)
 
 
 @dataclass(frozen=True)
@@ -102,7 +132,7 @@ class _PerOutput(Metric):
 
     def check_options(self) -> None:
         whole_number("num_outputs", self.num_outputs, optional=True)
-        one_of("average", self.average, ("macro", None))
+        check_average(self.average, ("macro",))
         if self.pooled and self.num_outputs is not None:
             raise InputError("pooled=True makes one output of all elements: leave out num_outputs")
 
@@ -113,8 +143,10 @@ class _PerOutput(Metric):
     def _outputs(self) -> tuple[int, ...]:
         return () if self.num_outputs is None else (self.num_outputs,)
 
-    def _pair(self, pred: Array, target: Array) -> tuple[Array, Array]:
-        _, pred, target = float_pair(pred, target)
+    def _pair(self, ops: Kernels, pred: Array, target: Array) -> tuple[Array, Array]:
+        pred, target = paired(ops, pred, target)
+        if self.num_outputs == 1 and pred.ndim == 1:
+            return pred[:, None], target[:, None]
         if self.num_outputs is None and not self.pooled and any(n > 1 for n in pred.shape[1:]):
             raise InputError(
                 f"pred has shape {tuple(pred.shape)}: pass num_outputs={pred.shape[-1]} to score "
@@ -132,8 +164,8 @@ class ExplainedVariance(_PerOutput):
     """1 - Var(error) / Var(target); NaN for a constant target."""
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
-        pred, target = self._pair(pred, target)
-        return {"moments": batch.xp.stack([pred - target, target], axis=-1)}
+        pred, target = self._pair(batch.ops, pred, target)
+        return {"moments": [difference(batch.ops, pred, target), target]}
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         xp, spread = ops.xp, totals["moments"]
@@ -161,7 +193,7 @@ class Pearson(_PerOutput):
     """The linear correlation; NaN if either side is constant."""
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
-        return {"moments": batch.xp.stack(self._pair(pred, target), axis=-1)}
+        return {"moments": list(self._pair(batch.ops, pred, target))}
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         return self._averaged(ops.xp, _correlation(ops.xp, totals["moments"]))
@@ -187,7 +219,7 @@ class Spearman(_PerOutput):
         return {"samples": kinds.Samples(self._outputs, ("pred", "target"), (), self.capacity)}
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
-        pred, target = self._pair(pred, target)
+        pred, target = self._pair(batch.ops, pred, target)
         return {"samples": {"pred": pred, "target": target}}
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:

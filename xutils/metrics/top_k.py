@@ -4,23 +4,25 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from xutils._engine import Batch, SampleMean, as_arrays, built_in, shared
-from xutils._util import InputError, names_its_errors, whole_number
+from xutils._engine import Batch, SampleMean, alike, as_arrays, built_in, metric_function, shared
+from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._cutoffs import by_cutoff, cutoff_keys, cutoffs
 from xutils.metrics._labels import (
+    LAST_AXIS,
     LabelMetric,
     Labels,
     as_function_values,
     check_threshold,
+    is_column,
     need_several_classes,
 )
 
 _MOST_CLASSES = 2**30
 
 
-@names_its_errors
+@metric_function
 def accuracy(
     pred: Array,
     target: Array,
@@ -28,7 +30,7 @@ def accuracy(
     top_k: int = 1,
     threshold: float | None = None,
     ignore_index: int | None = None,
-    class_axis: int = -1,
+    class_axis: int = LAST_AXIS,
 ) -> Array:
     """Whether each sample is classified rightly.
 
@@ -52,7 +54,7 @@ def accuracy(
     batch = Batch(ops)
     with ops.quiet():
         ranks = _ranks(Labels(batch, ignore_index, class_axis), pred, target, top_k, threshold)
-    return as_function_values(batch, ranks < top_k)
+    return as_function_values(batch, ranks < top_k, class_axis)
 
 
 @built_in("accuracy")
@@ -61,8 +63,8 @@ class Accuracy(LabelMetric, SampleMean):
     """The fraction of samples whose label is among the `top_k` highest scores.
 
     `pred` is scores `(..., C)` and `target` integer or one-hot labels. On a tie the lower index
-    wins, as in argmax, and a NaN score counts against the sample. A 1-d integer `pred` holds
-    predicted labels.
+    wins, as in argmax, and a NaN score counts against the sample. A `pred` with one entry a row
+    holds predicted labels.
 
     Args:
         top_k: How many scores count. Several numbers give a dict.
@@ -123,10 +125,12 @@ def _ranks(
     if threshold is not None:
         is_nan, positive, truth = labels.decisions(pred, target, threshold)
         return xp.astype((positive != truth) | is_nan, ops.index_dtype(pred))
-    if pred.ndim == 1 and pred.shape == target.shape and ops.kind(pred) == "integer" and depth == 1:
-        predicted, true = (
-            xp.astype(x, ops.index_dtype(x)) for x in (pred, labels.indices(target, _MOST_CLASSES))
-        )
+    if is_column(pred) and alike(pred.shape, target.shape) and depth == 1:
+        if ops.kind(pred) == "integer":  # where -1, say, is no answer, and so a miss
+            true = labels.indices(labels.beside(pred, target), _MOST_CLASSES)
+            predicted = xp.astype(pred, true.dtype)
+        else:
+            predicted, true = labels.predicted_and_true(pred, target, _MOST_CLASSES)
         return xp.astype(predicted != true, true.dtype)
     need_several_classes(pred, target, labels.class_axis)
     scores, indices = labels.scores_and_indices(pred, target)

@@ -19,8 +19,8 @@ from xutils._engine import (
     plan_of,
     result_by_key,
 )
-from xutils._util import InputError, whole_number
-from xutils.backend import Array, Kernels
+from xutils._util import InputError, tree_map, whole_number
+from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
 from xutils.metrics._labels import Labels
 
@@ -103,6 +103,12 @@ class Grouped(_Wrapper):
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         schema, inner = plan_of(self).schema, plan_of(self.metric)
 
+        if ops is host():
+            parts = {name: schema[name].of_each_group(totals[name]) for name in inner.schema}
+            each = [dict(zip(parts, own, strict=True)) for own in zip(*parts.values(), strict=True)]
+            results = [inner.conclude(ops, own) for own in each]
+            return tree_map(lambda *rows: ops.xp.stack(rows), *results)
+
         def of_group(group: Array) -> Any:
             own = {name: schema[name].of_group(ops, totals[name], group) for name in inner.schema}
             return inner.conclude(ops, own)
@@ -152,7 +158,7 @@ def _row_means(batch: Batch, values: Any) -> tuple[Array, Array, Array]:
     shares = xp.ones_like(values)
     row_weights = xp.ones(values.shape[0], dtype=values.dtype, device=ops.device(values))
     if weights is not None and math.prod(weights.shape[1:]) == 1:
-        row_weights = row_weights * xp.reshape(weights, (weights.shape[0],))
+        row_weights = row_weights * xp.astype(xp.reshape(weights, weights.shape[:1]), values.dtype)
     elif weights is not None:
         shares = shares * xp.astype(weights, values.dtype)
     if kept is not None:

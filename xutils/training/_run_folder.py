@@ -13,8 +13,8 @@ from xutils import distributed
 from xutils._util import (
     PathLike,
     append_line,
+    by_flat_name,
     empty_folder,
-    flat_items,
     is_array,
     reason_to_keep,
     require,
@@ -89,10 +89,10 @@ class RunFolder:
         entry = dict(_flattened(values, prefix.rstrip("/")))
         if entry.pop("step", step) != step:
             raise ValueError("the history keeps the name 'step' for itself: rename that value")
+        tags = by_flat_name({n: _series(v) for n, v in entry.items()}) if self._tensorboard else {}
         append_line(self._history, json.dumps({"step": step, **entry}), durable=True)
-        if self._tensorboard:
-            for name, value in entry.items():
-                self._plot(name, value, step)
+        for tag, value in tags.items():
+            self._plot(tag, value, step)
 
     def history(self) -> list[dict[str, Any]]:
         """Read the history.
@@ -138,15 +138,19 @@ class RunFolder:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _plot(self, name: str, value: Any, step: int) -> None:
+    def _plot(self, tag: str, value: Any, step: int) -> None:
         if isinstance(value, str):
-            self.writer.add_text(name, value, step)
+            self.writer.add_text(tag, value, step)
         elif isinstance(value, (int, float)):
-            self.writer.add_scalar(name, value, step)
-        # A curve for each class; a confusion matrix would make thousands.
-        elif isinstance(value, list) and all(isinstance(item, (int, float)) for item in value):
-            for index, item in enumerate(value):
-                self.writer.add_scalar(f"{name}/{index}", item, step)
+            # add_scalar would turn "a b" into "a_b", and so join two curves.
+            summary = require("tensorboardX.summary", extra="tensorboard").scalar("", value)
+            summary.value[0].tag = tag
+            self._events().add_summary(summary, step)
+
+    def _events(self) -> Any:
+        if self.writer.file_writer is None:  # the user closed it
+            self._writer = _open_writer(self.path)
+        return self.writer.file_writer
 
 
 class _Forwarder(logging.Handler):
@@ -158,10 +162,16 @@ class _Forwarder(logging.Handler):
         self._write(self.format(record))
 
 
+def _series(value: Any) -> Any:
+    """A curve for each class; a confusion matrix would make thousands."""
+    is_row = isinstance(value, list) and all(isinstance(item, (int, float)) for item in value)
+    return dict(enumerate(value)) if is_row else value
+
+
 def _flattened(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     if not isinstance(values, Mapping):
         raise TypeError(f"expected a dict of names and values, got {type(values).__name__}")
-    for name, value in flat_items({prefix: values} if prefix else values):
+    for name, value in by_flat_name({prefix: values} if prefix else values).items():
         yield name, _plain(name, value)
 
 

@@ -15,8 +15,11 @@ from xutils.backend import (
     adapter_for,
     arrays_for,
     backend_for,
+    called,
     imported_adapters,
     imported_backends,
+    keywords_of,
+    note_on_dicts,
 )
 from xutils.training._counter import whole_number
 
@@ -132,7 +135,7 @@ def measure_inference_time(
 
     Args:
         model: As in `evaluate`.
-        inputs: Its one argument.
+        inputs: Its one argument, or a dict of several by their names.
         variables: The weights of a Linen module or of a function.
         jit: Whether to compile. By default it does on JAX, and not on torch.
         repetitions: How many calls to time.
@@ -152,10 +155,15 @@ def measure_inference_time(
         # A plain callable does not show which framework it uses.
         for adapter in imported_adapters():
             modes.enter_context(adapter.evaluating(model))
-        call, like = _prepare(model, inputs, variables, jit)
+        keywords = keywords_of(model, variables is not None)
+        call, like = _prepare(model, keywords, inputs, variables, jit)
         _wait_for_devices()
         timer = Timer()
-        output = call()
+        try:
+            output = call()
+        except Exception as error:
+            note_on_dicts(error, keywords, inputs)
+            raise
         _wait_for_devices()
         first_call = timer.elapsed()
 
@@ -169,25 +177,25 @@ def measure_inference_time(
 
 
 def _prepare(
-    model: Any, inputs: Any, variables: Any, jit: bool | None
+    model: Any, keywords: tuple[str, ...], inputs: Any, variables: Any, jit: bool | None
 ) -> tuple[Callable[[], Any], Array]:
     """The call to time, with its inputs on the model's device, and an array that is there."""
     backend = backend_for([model, variables, inputs])
     adapter = adapter_for(getattr(model, "__self__", model))
     ops, split = backend.ops, adapter.split(model, variables)
     if split is None:
-        call = backend.training.bind(model, (inputs,), bool(jit))
+        call = backend.training.bind(partial(called, model, keywords), (inputs,), bool(jit))
         return call, arrays_for(*tree_leaves(inputs))[1]
     build = split.build
     inputs = tree_map(lambda x: ops.asarray(x, split.like) if is_array(x) else x, inputs)
     if not (ops.compiler.is_on_by_default if jit is None else jit):
-        built = build(split.weights, split.counters)
-        return partial(built, inputs), split.like
+        built = build(split.weights, split.carried)
+        return partial(called, built, keywords, inputs), split.like
 
-    def forward(weights: Any, counters: Any, inputs: Any) -> Any:
-        return build(weights, counters)(inputs)
+    def forward(weights: Any, carried: Any, inputs: Any) -> Any:
+        return called(build(weights, carried), keywords, inputs)
 
-    return backend.training.bind(forward, (split.weights, split.counters, inputs), True), split.like
+    return backend.training.bind(forward, (split.weights, split.carried, inputs), True), split.like
 
 
 def _wait_for_devices() -> None:

@@ -2,8 +2,8 @@
 
 import functools
 import operator
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
@@ -11,7 +11,17 @@ import jax.numpy as jnp
 from flax import nnx, traverse_util
 
 from xutils._util import is_array, map_plain
-from xutils.backend import Array, Holder, ModelAdapter, Node, Parameter, Placeholder, SplitModel
+from xutils.backend import (
+    Array,
+    Holder,
+    ModelAdapter,
+    Node,
+    Parameter,
+    Placeholder,
+    SplitModel,
+    Undo,
+    switched,
+)
 from xutils_jax.models.pytrees import PytreeModels, first_array, fitted, is_box, on_accelerator
 from xutils_jax.storage import key_impl, pytree_node
 
@@ -28,33 +38,32 @@ class NNXModels(PytreeModels):
             return ModelAdapter.split(self, model, variables)
         if variables is not None:
             raise ValueError("an NNX module holds its own weights: leave out variables=")
-        graph, *states = nnx.split(model, nnx.RngCount, ...)
-        counters, weights = states
-        build = functools.partial(nnx.merge, graph, copy=True)
-        # A model that samples in eval mode must not draw the same noise for every batch.
-        return SplitModel(build, weights, first_array(weights), counters, _counters_of)
+        graph, state = nnx.split(model)
+        weights = _by_path(state)
+        # These are known to change. Any other variable that does costs one more compilation.
+        carried = _by_path(nnx.filter_state(state, (nnx.RngCount, nnx.Cache)))
+        paths = [path for path, _ in nnx.to_flat_state(state)]
 
-    @contextmanager
-    def evaluating(self, model: Any) -> Iterator[None]:
+        def build(weights: Any, carried: Any) -> Any:
+            present = weights | carried
+            return nnx.merge(
+                graph, nnx.from_flat_state([(p, present[str(p)]) for p in paths]), copy=True
+            )
+
+        def keep(carried: Any) -> None:
+            # The streams are left as they were, so that evaluating does not change the training.
+            kept = [(p, carried[str(p)]) for p in paths if str(p) in carried]
+            kept = [(p, value) for p, value in kept if not isinstance(value, nnx.RngState)]
+            nnx.update(model, nnx.from_flat_state(kept))
+
+        return SplitModel(build, weights, first_array(state), carried, _carried_by, keep)
+
+    def evaluating(self, model: Any) -> AbstractContextManager[Any]:
         model = getattr(model, "__self__", model)  # a method, such as model.encode
         if not isinstance(model, nnx.Module):
-            yield
-            return
+            return nullcontext()
         modules = [module for _, module in nnx.iter_modules(model)]
-        before = [dict(vars(module)) for module in modules]
-        changes = []
-        try:
-            model.eval()
-            changes = [
-                (module, name, old)
-                for module, attributes in zip(modules, before, strict=True)
-                for name, old in attributes.items()
-                if vars(module)[name] is not old
-            ]
-            yield
-        finally:
-            for module, name, old in changes:
-                vars(module)[name] = old
+        return switched(modules, functools.partial(_to_eval_mode, model, modules))
 
     def accelerated(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
         graph, state = nnx.split(model)
@@ -167,8 +176,37 @@ class InitRecord(Sequence[Any]):
         return repr(self._pair)
 
 
-def _counters_of(model: nnx.Module) -> Any:
-    return nnx.state(model, nnx.RngCount)
+def _to_eval_mode(model: nnx.Module, modules: list[nnx.Module]) -> Undo:
+    before = [dict(vars(module)) for module in modules]
+    model.eval()
+    changes = [
+        (module, name, old)
+        for module, attributes in zip(modules, before, strict=True)
+        for name, old in attributes.items()
+        if vars(module)[name] is not old
+    ]
+
+    def undo() -> None:
+        for module, name, old in changes:
+            vars(module)[name] = old
+
+    return undo
+
+
+def _by_path(state: Any) -> dict[str, Any]:
+    return {str(path): value for path, value in nnx.to_flat_state(state)}
+
+
+def _carried_by(model: nnx.Module, weights: dict[str, Any], carried: dict[str, Any]) -> Any:
+    """What was carried so far, and all else that the call replaced, but for what it sowed."""
+
+    def was_replaced(path: str, value: Any) -> bool:
+        if path not in weights or isinstance(value, nnx.Intermediate):
+            return False
+        return [*map(id, jax.tree.leaves(value))] != [*map(id, jax.tree.leaves(weights[path]))]
+
+    after = _by_path(nnx.state(model))
+    return {path: x for path, x in after.items() if path in carried or was_replaced(path, x)}
 
 
 def _parameters_of_module(model: nnx.Module) -> list[Parameter]:

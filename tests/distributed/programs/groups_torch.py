@@ -66,8 +66,21 @@ def uneven_last_batches(process):
         return xu.evaluate(model, batches, {"sum": M.Sum().on(values="pred")}, jit=True, sync=True)
 
 
+def replicas_with_buffers(process):
+    """After a training step each process has its own statistics, and only the second a batch."""
+    model = DistributedDataParallel(torch.nn.BatchNorm1d(1, momentum=1.0))
+    own = torch.tensor([[-1.0], [0.0], [1.0]]) + 10 * (1 + process.rank)
+    batches, metrics = [(torch.zeros(1, 1), torch.zeros(1, 1))], {"mae": M.MAE()}
+    model(own).sum().backward()
+    together = xu.evaluate(model, batches * process.rank, metrics, sync=True)
+    model(own).sum().backward()
+    alone = xu.evaluate(model, batches, metrics, sync=False) if process.rank == 1 else None
+    model(own).sum().backward()
+    return together, alone, distributed.all_reduce(1)
+
+
 PROGRAMS = {
     1: [data_loader],
-    2: [data_loader, uneven_last_batches],
+    2: [data_loader, uneven_last_batches, replicas_with_buffers],
     3: [data_loader, subgroups, silence],
 }

@@ -13,6 +13,7 @@ from tests.distributed.jobs import attempt
 from tests.distributed.programs.collectives import on_host
 from tests.libraries import compiled_steps
 from tests.metrics.every_metric import EACH_KIND, extras_of, metrics_of, padded_to
+from tests.metrics.functions import FUNCTIONS
 from tests.metrics.helpers import bounded, take
 from tests.metrics.table import TABLE
 from xutils import distributed
@@ -60,7 +61,11 @@ def scores_and_labels():
 def short_batches(process):
     """Batches of 8, 8 and 4 on the mesh, then 3 that the devices do not divide."""
     data, outcomes = scores_and_labels(), {}
-    metrics = {"acc": M.Accuracy(), "auroc": M.AUROC(4), "seen": M.ConfusionMatrix(4)}
+    metrics = {
+        "acc": M.Accuracy(),
+        "auroc": M.AUROC(4, from_logits=False),
+        "seen": M.ConfusionMatrix(4),
+    }
     for kind, is_set in (("auto", False), ("explicit", False), ("explicit", True)):
         mesh = mesh_of(kind)
         edges = itertools.pairwise([0, 8, 16, 20, 23])
@@ -214,8 +219,23 @@ def two_axes(process):
         return on_host(jax.device_put(mapped(values), NamedSharding(mesh, P())))
 
 
+def functions_on_explicit_axes(process):
+    """With the first input sharded along its first, second and last axis in turn."""
+    mesh, outcomes = mesh_of("explicit"), {}
+    for name, (function, (first, *others)) in FUNCTIONS.items():
+        for axis in {0, min(1, first.ndim - 1), first.ndim - 1}:
+            arrays = [spread(first, mesh, [None] * axis + ["data"]), *spread(others, mesh, ())]
+            outcomes[name, axis] = attempt(lambda f=function, x=arrays: on_host(jax.jit(f)(*x)))
+    logits, labels = FUNCTIONS["cross_entropy"][1]
+    with jax.set_mesh(mesh):
+        by_class = spread(logits, mesh, (None, "data"))
+        outcomes["cross_entropy", "eager"] = on_host(M.cross_entropy(by_class, labels))
+        slopes = jax.jit(jax.grad(lambda logits: M.cross_entropy(logits, labels).sum()))(by_class)
+    return outcomes, on_host(slopes)
+
+
 PROGRAMS = {
-    1: [on_a_mesh, along_an_axis],
+    1: [on_a_mesh, along_an_axis, functions_on_explicit_axes],
     2: [
         *(on_a_mesh, short_batches, uncompiled, global_and_own, mesh_mistakes),
         *(along_an_axis, under_pmap, pure_on_an_explicit_mesh, batches_on_another_device),

@@ -8,9 +8,10 @@ import numpy as np
 
 from xutils._engine import wide
 from xutils._engine.batch import Batch
-from xutils._engine.weighting import Rows, Shape
+from xutils._engine.checks import Shape
+from xutils._engine.weighting import Rows
 from xutils._util import InputError, documented
-from xutils.backend import Array, Kernels
+from xutils.backend import Array, Kernels, host
 
 
 @documented
@@ -70,6 +71,12 @@ class Kind:
     def of_group(self, ops: Kernels, total: Any, group: Array) -> Any:
         """One group's part of what `read` gave."""
         return ops.xp.take(total, group[None], axis=0)[0, ...]
+
+    def of_each_group(self, total: Any) -> list[Any]:
+        """`of_group` for all groups, on the host."""
+        return [
+            self.of_group(host(), total, np.asarray(group)) for group in range(self.groups or 0)
+        ]
 
     def save(self, ops: Kernels, field: Any) -> Any:
         return wide.to_float64(ops, field)

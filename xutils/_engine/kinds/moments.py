@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from xutils._engine import wide
 from xutils._engine.batch import Batch
+from xutils._engine.checks import Shape
 from xutils._engine.kinds.base import Kind
-from xutils._engine.weighting import Shape
 from xutils._util import documented
 from xutils.backend import Array, Kernels
 
@@ -42,22 +42,29 @@ class Moments(Kind):
     def _held_as(self) -> Shape:
         return (1 + self.variables + self.variables**2,)
 
-    def delta(self, batch: Batch, values: Array) -> Array:
+    def delta(self, batch: Batch, values: Array | list[Array]) -> Array:
         ops, xp = batch.ops, batch.xp
+        values, rest = _as_floats(ops, values)
         rows = self._rows(batch, values.shape[:-1])
-        values = xp.astype(rows.flat(values), ops.widest_float(values))
-        weight = rows.weight(values)[..., None]
+        deviations = rows.flat(values)
+        weight = rows.weight(deviations)[..., None]
         divisor = _or_one(xp, wide.narrow(ops, weight))
 
         def mean_of(per_row: Array) -> Array:
             return wide.narrow(ops, rows.total(per_row)) / divisor
 
-        # Corrected once, the centre of a constant is that constant, and its variance exactly zero.
-        centre = mean_of(values)
-        centre = centre + mean_of(values - rows.of_each_row(centre))
-        deviations = values - rows.of_each_row(centre)
+        def centred(per_row: Array) -> tuple[Array, Array]:
+            # Corrected once, the centre of a constant is that constant, and its variance zero.
+            centre = mean_of(per_row)
+            centre = centre + mean_of(per_row - rows.of_each_row(centre))
+            return wide.widen(ops, centre), per_row - rows.of_each_row(centre)
+
+        mean, deviations = centred(deviations)
+        if rest is not None:
+            shift, deviations = centred(deviations + rows.flat(rest))
+            mean = wide.add(ops, mean, shift)
         offset = mean_of(deviations)  # what rounding the centre lost
-        mean = wide.add(ops, wide.widen(ops, centre), wide.widen(ops, offset))
+        mean = wide.add(ops, mean, wide.widen(ops, offset))
         excess = wide.widen(ops, self._products(xp, offset * divisor, offset))
         scatter = wide.add(ops, rows.total(self._products(xp, deviations, deviations)), -excess)
         return xp.concat([weight, mean, scatter], axis=-1)
@@ -92,6 +99,20 @@ class Moments(Kind):
     def _products(self, xp: Any, first: Array, second: Array) -> Array:
         outer = first[..., :, None] * second[..., None, :]
         return xp.reshape(outer, (*first.shape[:-1], self.variables**2))
+
+
+def _as_floats(ops: Kernels, values: Array | list[Array]) -> tuple[Array, Array]:
+    """As `wide.split`, in the widest floats. A list has each variable in a dtype of its own."""
+    xp = ops.xp
+    if not isinstance(values, list):
+        floats, rest = wide.split(ops, values)
+        return xp.astype(floats, ops.widest_float(floats), copy=False), rest
+    parts = [_as_floats(ops, variable) for variable in values]
+    stacked = xp.stack([floats for floats, _ in parts], axis=-1)
+    if all(rest is None for _, rest in parts):
+        return stacked, None
+    rests = [xp.zeros_like(floats) if rest is None else rest for floats, rest in parts]
+    return stacked, xp.stack(rests, axis=-1)
 
 
 def _or_one(xp: Any, weight: Array) -> Array:

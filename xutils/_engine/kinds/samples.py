@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from xutils._engine.batch import Batch
-from xutils._engine.checks import as_float
+from xutils._engine.checks import Shape, as_float
 from xutils._engine.kinds.base import Kind
-from xutils._engine.weighting import Rows, Shape
+from xutils._engine.weighting import Rows
 from xutils._util import documented
 from xutils.backend import Array, Kernels
 
@@ -92,6 +92,15 @@ class Samples(Kind):
     def of_group(self, ops: Kernels, total: Columns, group: Array) -> Columns:
         inside = total["group"] == ops.xp.astype(group, ops.xp.int32)
         return {**total, "weight": ops.xp.where(inside, total["weight"], 0.0)}
+
+    def of_each_group(self, total: Columns) -> list[Columns]:
+        """Each group's own rows, so that all together take no longer than the whole."""
+        order = np.argsort(total["group"], kind="stable")
+        ends = np.cumsum(np.bincount(total["group"], minlength=self.groups or 0))
+        return [
+            {part: column[rows] if column.ndim else column for part, column in total.items()}
+            for rows in np.split(order, ends[:-1])
+        ]
 
     def read(self, ops: Kernels, field: Columns) -> Columns:
         return field

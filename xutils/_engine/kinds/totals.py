@@ -8,8 +8,9 @@ import numpy as np
 
 from xutils._engine import wide
 from xutils._engine.batch import Batch
+from xutils._engine.checks import Shape
 from xutils._engine.kinds.base import Kind
-from xutils._engine.weighting import Rows, Shape
+from xutils._engine.weighting import Rows
 from xutils._util import documented
 from xutils.backend import Array, Kernels
 

@@ -1,0 +1,71 @@
+"""Models with named inputs, as those of Hugging Face are, and losses of tokens."""
+
+from collections import UserDict
+
+import numpy as np
+import pytest
+from scipy import special
+
+import xutils as xu
+from xutils import metrics as M
+
+rng = np.random.default_rng(0)
+TABLE, IDS = np.float32(rng.normal(size=(7, 7))), rng.integers(0, 7, (6, 5))
+LABELS = np.where(np.arange(5) < np.array([5, 5, 4, 1, 2, 1])[:, None], np.roll(IDS, 1), -100)
+SURPRISE = -np.take_along_axis(special.log_softmax(TABLE[IDS], -1), LABELS[..., None] % 7, -1)
+EXPECTED = SURPRISE[LABELS != -100].mean()
+ENCODED = UserDict(attention_mask=np.ones((6, 5), np.float32), input_ids=IDS)
+
+
+def model_of(framework):
+    def forward(self, input_ids=None, attention_mask=None, labels=None, **others):
+        return {"logits": self.table[input_ids] * attention_mask[..., None]}
+
+    if framework.backend == "torch":
+        import torch
+
+        model = type("Model", (torch.nn.Module,), {"forward": forward})()
+        model.table = torch.nn.Parameter(framework(TABLE))
+    else:
+        from flax import nnx
+
+        model = type("Model", (nnx.Module,), {"__call__": forward})()
+        model.table = nnx.Param(framework(TABLE))
+    return model
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_a_dict_of_inputs_is_passed_by_name(framework, jit):
+    model, metrics = model_of(framework), {"": M.CrossEntropy(ignore_index=-100).on(pred="logits")}
+    assert xu.evaluate(model, [(ENCODED, LABELS)], metrics, jit=jit)[""] == pytest.approx(EXPECTED)
+    assert xu.training.measure_inference_time(model, ENCODED, jit=jit, repetitions=2).mean > 0
+
+
+def test_a_dict_with_other_keys_is_one_argument(framework):
+    inputs, metrics = {"values": np.ones(2, "f"), "ids": IDS[:2]}, {"": M.Sum().on(values="pred")}
+    weight, model = framework(2.0), model_of(framework)
+    batches = [({"batch": np.ones(2, "f")}, np.ones(2))]
+    assert (
+        xu.evaluate(lambda w, batch: w * batch["batch"], batches, metrics, variables=weight)[""]
+        == 4
+    )
+    for call in (
+        lambda: xu.evaluate(model, [(inputs, np.ones(2))], metrics),
+        lambda: xu.training.measure_inference_time(model, inputs),
+    ):
+        with pytest.raises(Exception, match=r"one dict with the keys .*\(input_ids, .*step="):
+            call()
+
+
+def test_a_mean_loss_of_tokens_weighs_by_their_count(framework):
+    def step(model, batch):
+        logits, labels = model(batch["ids"], batch["ones"])["logits"], batch["labels"]
+        count = (labels != -100).sum()
+        loss = M.cross_entropy(logits, labels, ignore_index=-100).sum() / count
+        return {"pred": logits, "target": labels, "loss": loss, "count": count}
+
+    parts = [(IDS[:3], LABELS[:3]), (IDS[3:], LABELS[3:]), (IDS[3:], 0 * LABELS[3:] - 100)]
+    batches = [{"ids": ids, "ones": np.ones((3, 5)), "labels": labels} for ids, labels in parts]
+    metrics = {"loss": M.Loss(), "ce": M.CrossEntropy(ignore_index=-100)}
+    report = xu.evaluate(model_of(framework), batches, metrics, step=step, jit=True)
+    assert report == pytest.approx({"loss": EXPECTED, "ce": EXPECTED})

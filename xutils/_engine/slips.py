@@ -1,0 +1,57 @@
+"""What to write in place of the habits that users bring from other libraries."""
+
+import dataclasses
+import functools
+from typing import Any
+
+from xutils._util import InputError, is_array
+
+_EVALUATOR = 'it holds no state; evaluator = xutils.Evaluator({"name": metric}) does'
+_PROBLEM = (
+    "a problem is multiclass, unless threshold= makes it binary, or with num_classes multilabel"
+)
+
+ELSEWHERE = {
+    **dict.fromkeys(("to", "cuda", "cpu"), "leave that out, for the state follows the batches"),
+    **{name: f"{_EVALUATOR}, and has {name}()" for name in ("reset", "state_dict")},
+    "clone": "it cannot change, so use the same one again",
+}
+"""By the name of a method that a metric lacks."""
+
+_OPTIONS = {
+    "task": _PROBLEM,
+    "num_labels": _PROBLEM,
+    "num_classes": "leave it out, for the inputs' shapes tell",
+    "labels": "the classes to average are classes=",
+    "thresholds": "a fixed number of thresholds is bins=",
+    "k": "write top_k=",
+    "topk": "write top_k=",
+    "validate_args": "leave it out, for the checks wait for no device",
+}
+
+
+def usage(name: str) -> str:
+    return (
+        f'write evaluator = xutils.Evaluator({{"name": {name}(...)}}), then '
+        "evaluator.update(pred, target) for each batch, and evaluator.compute(). Or hold the state "
+        "yourself: metric.compute(metric.update(metric.init(), pred, target))"
+    )
+
+
+def explain_bad_arguments(cls: Any) -> None:
+    """Make a metric's constructor say what to write, if it gets data or an unknown option."""
+    construct = cls.__init__
+    options = [option.name for option in dataclasses.fields(cls)]
+
+    @functools.wraps(construct)
+    def checked(self: Any, /, *arguments: Any, **named: Any) -> None:
+        if any(is_array(argument) and argument.ndim > 0 for argument in arguments):
+            raise InputError(f"takes options, not data: {usage(cls.__name__)}", cls.__name__)
+        for name in named:
+            if name not in options:
+                listed = ", ".join([own for own in options if own[0] != "_"]) or "none"
+                hint = f": {_OPTIONS[name]}" if name in _OPTIONS else ""
+                raise TypeError(f"{cls.__name__} has no option {name}{hint}. It has {listed}")
+        construct(self, *arguments, **named)
+
+    cls.__init__ = checked

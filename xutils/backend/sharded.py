@@ -1,0 +1,32 @@
+"""Public functions on arrays that are sharded in any way."""
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from xutils._util import tree_leaves, with_own_code
+from xutils.backend.lookup import arrays_for
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def however_sharded(function: Callable[P, R]) -> Callable[P, R]:
+    """Where a mesh's explicit axes refuse the pure `function`, it runs under automatic ones.
+
+    Its result is then whole on each device. Otherwise that is sharded as the axes imply.
+    """
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except Exception:
+            leaves = tree_leaves([args, kwargs])
+            compilers = [arrays_for(leaf)[0].compiler for leaf in leaves]
+            explicit = [compiler for compiler in compilers if compiler.has_explicit_axes(leaves)]
+            if not explicit:
+                raise
+        return explicit[0].on_mesh(lambda args, kwargs: function(*args, **kwargs), args, kwargs)
+
+    return with_own_code(call)

@@ -1,0 +1,60 @@
+"""Scores of pairs of vectors along the last axis."""
+
+import math
+from collections.abc import Callable
+
+from xutils._engine import as_arrays, float_pair, paired
+from xutils.backend import Array, Kernels, Parts
+
+# Between these peaks, squares and their sums keep all their digits, and `TINY` is nothing to them.
+_QUIET, _LOUD = 2.0**-12, 2.0**30
+
+
+def rows_of_floats(pred: Array, target: Array, least_ndim: int = 1) -> tuple[Kernels, Array, Array]:
+    """As `float_pair`, without the axes of length 1 that only one of them has."""
+    ops, (pred, target) = as_arrays(pred=pred, target=target)
+    if min(pred.ndim, target.ndim) > 1:  # (N, 1) beside (N,) could be one vector or N
+        pred, target = paired(ops, pred, target)
+    return float_pair(pred, target, least_ndim)
+
+
+def doubt_of_single_entries(pred: Array, row: str) -> str | None:
+    if pred.ndim > 2 and pred.shape[-1] == 1 and pred.shape[-2] > 1:
+        return (
+            f"the last axis has length 1, so each {row} has a single entry. If the axis before it "
+            "is meant, pass pred[..., 0] and target[..., 0]; if not, reshape both to (-1, 1)"
+        )
+    return None
+
+
+def at_any_level(
+    ops: Kernels, score: Callable[..., Parts], pred: Array, target: Array, each_by_itself: bool
+) -> Array:
+    """A score that scaling both vectors does not change, or else scaling `each_by_itself`.
+
+    `score(pred, target)` gives its values, and then sums of squares that show the vectors' levels.
+    Vectors that are very small or very large are first brought to a peak of 1.
+    """
+    xp, size = ops.xp, pred.shape[-1]
+    if size == 0:
+        return score(pred, target)[0]
+
+    def quick() -> Parts:
+        values, *energies = score(pred, target)
+        energy = xp.stack(energies)
+        return values, (energy >= 8 * size * _QUIET**2) & (energy <= _LOUD**2)
+
+    def careful() -> Array:
+        peaks = [xp.max(xp.abs(ops.detach(x)), axis=-1, keepdims=True) for x in (pred, target)]
+        peaks = peaks if each_by_itself else [xp.maximum(*peaks)] * 2
+        return score(pred * _gain(ops, peaks[0]), target * _gain(ops, peaks[1]))[0]
+
+    with ops.quiet():
+        return ops.quick_or_careful(quick, careful, pred)
+
+
+def _gain(ops: Kernels, peak: Array) -> Array:
+    xp = ops.xp
+    is_extreme = ((peak > 0) & (peak < _QUIET)) | ((peak > _LOUD) & (peak < math.inf))
+    least = 2.0**-126 if peak.dtype == xp.float32 else 2.0**-1022  # the gain must be a normal float
+    return 1 / xp.clip(xp.where(is_extreme, peak, 1.0), least, 1 / least)
