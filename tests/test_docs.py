@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import inspect
 import pkgutil
 import re
 import subprocess
@@ -57,6 +58,20 @@ def test_the_table_of_metrics_is_in_step_with_the_registry():
         name: cls for name, cls in M.registered().items() if cls.__module__.startswith("xutils.")
     }
     assert sorted(rows) == sorted((cls.__name__, name) for name, cls in ours.items())
+
+
+def test_the_table_of_metrics_has_the_real_signatures():
+    text = (ROOT / "docs/metrics.md").read_text()
+    rows = re.findall(r"^\| `(\w+)(\(.*?\))` \| `\w+` \|", text, re.MULTILINE)
+    assert rows
+    for name, written in rows:
+        shown = inspect.signature(eval(f"lambda {written[1:-1]}: None")).parameters.values()
+        real = [
+            p.replace(annotation=p.empty)
+            for p in inspect.signature(getattr(M, name)).parameters.values()
+        ]
+        needed = [p for p in real if p.kind != p.KEYWORD_ONLY or p.default is p.empty or p in shown]
+        assert list(shown) == needed, name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
