@@ -7,6 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import torch
+from torch.masked import MaskedTensor
 
 from xutils._util import InputError, tree_leaves
 from xutils.backend import Array, Arrays, DTypeKind, of_numbers
@@ -35,14 +36,14 @@ class TorchArrays(Arrays):
         return tensor if like is None else tensor.to(like.device)
 
     def dense(self, array: Array) -> Array:
-        if array.is_nested or isinstance(array, torch.masked.MaskedTensor):
+        if array.is_nested or type(array) is MaskedTensor:
             raise InputError(
                 f"got a {'nested' if array.is_nested else 'masked'} tensor: pass a plain one, "
                 "padded if need be, and to a metric also mask="
             )
         if array.is_quantized:
             return array.dequantize()
-        return array if array.layout == torch.strided else array.to_dense()
+        return array if array.layout is torch.strided else array.to_dense()
 
     def are_in_place(self, values: Iterable[Any], like: Array) -> bool:
         if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():

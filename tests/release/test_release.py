@@ -91,6 +91,7 @@ def test_a_run_folder_is_continued(tmp_path):
 
 
 @pytest.mark.parametrize("name", STATES)
+@pytest.mark.filterwarnings("ignore:AUROC.*from_logits")  # which it could not state
 def test_a_pickled_metric_measures(pickled, name):
     metric, row = pickled["metrics"][name], ROWS[name]
     assert (metric, hash(metric)) == (row.metric, hash(row.metric))

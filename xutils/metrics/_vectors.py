@@ -32,25 +32,33 @@ def at_any_level(
 ) -> Array:
     """A score that scaling both vectors does not change, or else scaling `each_by_itself`.
 
-    `score(pred, target)` gives its values, and then sums of squares that show the vectors' levels.
-    Vectors that are very small or very large are first brought to a peak of 1.
+    `score(ops, pred, target)` gives its values, and then sums of squares that show the vectors'
+    levels. Vectors that are very small or very large are first brought to a peak of 1.
     """
-    xp, size = ops.xp, pred.shape[-1]
-    if size == 0:
-        return score(pred, target)[0]
+    if 0 in pred.shape:
+        return score(ops, pred, target)[0]
 
     def quick() -> Parts:
-        values, *energies = score(pred, target)
-        energy = xp.stack(energies)
-        return values, (energy >= 8 * size * _QUIET**2) & (energy <= _LOUD**2)
+        values, *energies = score(ops, pred, target)
+        energy, least = ops.xp.stack(energies), 8 * pred.shape[-1] * _QUIET**2
+        return values, (energy >= least) & (energy <= _LOUD**2)
 
     def careful() -> Array:
-        peaks = [xp.max(xp.abs(ops.detach(x)), axis=-1, keepdims=True) for x in (pred, target)]
-        peaks = peaks if each_by_itself else [xp.maximum(*peaks)] * 2
-        return score(pred * _gain(ops, peaks[0]), target * _gain(ops, peaks[1]))[0]
+        if pred.ndim == 1:
+            return _levelled(ops, pred, target, score, each_by_itself)
+        return ops.map_blocks(_levelled, (pred, target), score, each_by_itself)
 
     with ops.quiet():
         return ops.quick_or_careful(quick, careful, pred)
+
+
+def _levelled(
+    ops: Kernels, pred: Array, target: Array, score: Callable[..., Parts], each_by_itself: bool
+) -> Array:
+    xp = ops.xp
+    peaks = [xp.max(xp.abs(ops.detach(x)), axis=-1, keepdims=True) for x in (pred, target)]
+    peaks = peaks if each_by_itself else [xp.maximum(*peaks)] * 2
+    return score(ops, pred * _gain(ops, peaks[0]), target * _gain(ops, peaks[1]))[0]
 
 
 def _gain(ops: Kernels, peak: Array) -> Array:

@@ -24,26 +24,24 @@ _LEAST_POWER = 1e-7
 _MOST_SOURCES = 8
 
 
-def _in_decibels(ops: Kernels, energy: Array, error: Array) -> Array:
-    return 10 * (ops.xp.log10(energy + TINY) - ops.xp.log10(error + TINY))
+def _plain(ops: Kernels, pred: Array, target: Array) -> Parts:
+    """The ratio in dB, and then the level of the two signals."""
+    energy, error = ops.energy_and_error(target, pred)
+    return 10 * (ops.xp.log10(energy + TINY) - ops.xp.log10(error + TINY)), energy + error
+
+
+def _projected(ops: Kernels, pred: Array, target: Array) -> Parts:
+    energy = ops.squared_distance(target)
+    scale = (ops.xp.sum(pred * target, axis=-1) + TINY) / (energy + TINY)
+    return *_plain(ops, pred, scale[..., None] * target), energy
 
 
 def _snr(ops: Kernels, pred: Array, target: Array) -> Array:
-    def score(pred: Array, target: Array) -> Parts:
-        energy, error = ops.energy_and_error(target, pred)
-        return _in_decibels(ops, energy, error), energy + error
-
-    return at_any_level(ops, score, pred, target, each_by_itself=False)
+    return at_any_level(ops, _plain, pred, target, each_by_itself=False)
 
 
 def _scale_invariant(ops: Kernels, pred: Array, target: Array) -> Array:
-    def score(pred: Array, target: Array) -> Parts:
-        of_target = ops.squared_distance(target)
-        scale = (ops.xp.sum(pred * target, axis=-1) + TINY) / (of_target + TINY)
-        energy, error = ops.energy_and_error(scale[..., None] * target, pred)
-        return _in_decibels(ops, energy, error), of_target, energy + error
-
-    return at_any_level(ops, score, pred, target, each_by_itself=True)
+    return at_any_level(ops, _projected, pred, target, each_by_itself=True)
 
 
 @metric_function

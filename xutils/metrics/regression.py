@@ -91,16 +91,13 @@ def cosine_similarity(pred: Array, target: Array) -> Array:
     ops, pred, target = rows_of_floats(pred, target)
     if doubt := doubt_of_single_entries(pred, "vector"):
         warn(doubt)
-    return _cosine(ops, pred, target)
+    return at_any_level(ops, _cosine, pred, target, each_by_itself=True)
 
 
-def _cosine(ops: Kernels, pred: Array, target: Array) -> Array:
-    def score(pred: Array, target: Array) -> Parts:
-        xp, squares = ops.xp, [ops.squared_distance(pred), ops.squared_distance(target)]
-        first, second = (xp.sqrt(xp.where(square == 0, 1.0, square)) for square in squares)
-        return xp.sum(pred * target, axis=-1) / (first * second), *squares
-
-    return at_any_level(ops, score, pred, target, each_by_itself=True)
+def _cosine(ops: Kernels, pred: Array, target: Array) -> Parts:
+    xp, squares = ops.xp, [ops.squared_distance(pred), ops.squared_distance(target)]
+    first, second = (xp.sqrt(xp.where(square == 0, 1.0, square)) for square in squares)
+    return xp.sum(pred * target, axis=-1) / (first * second), *squares
 
 
 @built_in("cosine_similarity")
@@ -112,7 +109,7 @@ class CosineSimilarity(SampleMean):
         ops, pred, target = rows_of_floats(pred, target)
         if doubt := doubt_of_single_entries(pred, "vector"):
             batch.doubts.append(("", doubt))
-        return _cosine(ops, pred, target)
+        return at_any_level(ops, _cosine, pred, target, each_by_itself=True)
 
 
 @dataclass(frozen=True)
