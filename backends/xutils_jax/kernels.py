@@ -23,6 +23,8 @@ class JaxKernels(JaxArrays, Kernels):
     def quick_or_careful(
         self, quick: Callable[[], Parts], careful: Callable[[], Array], like: Array
     ) -> Array:
+        if jax.debug_nans.value:  # the quick form may overflow
+            return careful()
         if not (self.is_traced(like) and self._works_in_blocks(like)):
             return super().quick_or_careful(quick, careful, like)
         values, are_right = quick()

@@ -14,6 +14,15 @@ from xutils_torch.compiler import COMPILER
 class TorchKernels(TorchArrays, Kernels):
     compiler = COMPILER
 
+    def quick_or_careful(
+        self, quick: Callable[[], Parts], careful: Callable[[], Array], like: Array
+    ) -> Array:
+        if not self._is_in_memory(like):
+            return careful()
+        # make_fx and jit.trace record with real tensors, and could not follow a branch.
+        is_recorded = torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state()
+        return careful() if is_recorded else super().quick_or_careful(quick, careful, like)
+
     def segment_sum(self, values: Array, index: Array, size: int) -> Array:
         return values.new_zeros((size, *values.shape[1:])).index_add(0, index, values)
 

@@ -62,9 +62,6 @@ class TorchModels(ModelAdapter):
             if is_replica and _spans(group, module.process_group) and _shares_buffers(module):
                 module._sync_buffers()
 
-    def entry(self, model: Any) -> Any:
-        return ModuleHolder(model).unwrapped().forward if self.owns(model) else model
-
     def accelerated(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
         if not isinstance(model, nn.Module):
             return super().accelerated(model, inputs, half)

@@ -44,3 +44,7 @@ def test_ddp_waits_for_no_process_that_has_no_batch_or_does_not_evaluate(job_of)
     first, second = (pytest.approx({"mae": mean}, rel=1e-4) for mean in (10, 20))
     outcomes = job_of("torch", 2)[programs.replicas_with_buffers]
     assert outcomes == [(first, None, 2), (first, second, 2)]
+
+
+def test_a_sharded_model_takes_its_inputs_by_name(job_of):
+    assert job_of("torch", 2)[programs.sharded_with_named_inputs] == [{"sum": 8}] * 2

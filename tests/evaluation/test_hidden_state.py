@@ -55,9 +55,12 @@ def counting_model(framework, kind):
 
     class Counting(nnx.Module):
         def __init__(self):
-            self.calls = getattr(nnx, kind)(framework(0.0))
+            if kind != "made late":
+                self.calls = getattr(nnx, kind)(framework(0.0))
 
         def __call__(self, inputs):
+            if not hasattr(self, "calls"):
+                self.calls = nnx.Cache(framework(0.0))
             self.calls[...] += 1
             self.seen = nnx.Intermediate(inputs)
             return inputs + self.calls[...]
@@ -66,7 +69,7 @@ def counting_model(framework, kind):
 
 
 @pytest.mark.parametrize("jit", [False, True])
-@pytest.mark.parametrize("kind", ["Cache", "Variable"])
+@pytest.mark.parametrize("kind", ["Cache", "Variable", "made late"])
 def test_a_models_state_carries_over(framework, kind, jit):
     model = counting_model(framework, kind)
     assert xu.evaluate(model, ZEROS, OUTPUTS, jit=jit)["each"].tolist() == [1, 2, 3]

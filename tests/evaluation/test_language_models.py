@@ -37,23 +37,27 @@ def model_of(framework):
 @pytest.mark.parametrize("jit", [False, True])
 def test_a_dict_of_inputs_is_passed_by_name(framework, jit):
     model, metrics = model_of(framework), {"": M.CrossEntropy(ignore_index=-100).on(pred="logits")}
-    assert xu.evaluate(model, [(ENCODED, LABELS)], metrics, jit=jit)[""] == pytest.approx(EXPECTED)
+    assert xu.evaluate(model, [(ENCODED, LABELS)] * 2, metrics, jit=jit)[""] == pytest.approx(
+        EXPECTED
+    )
     assert xu.training.measure_inference_time(model, ENCODED, jit=jit, repetitions=2).mean > 0
 
 
-def test_a_dict_with_other_keys_is_one_argument(framework):
-    inputs, metrics = {"values": np.ones(2, "f"), "ids": IDS[:2]}, {"": M.Sum().on(values="pred")}
-    weight, model = framework(2.0), model_of(framework)
-    batches = [({"batch": np.ones(2, "f")}, np.ones(2))]
-    assert (
-        xu.evaluate(lambda w, batch: w * batch["batch"], batches, metrics, variables=weight)[""]
-        == 4
-    )
+def test_a_model_that_takes_the_dict_whole_gets_it_so(framework):
+    def doubled(weight, x, features=False):
+        return weight * x["x"]
+
+    batches, metrics = [({"x": np.ones(2, "f")}, np.ones(2))], {"": M.Sum().on(values="pred")}
+    assert xu.evaluate(doubled, batches, metrics, variables=framework(2.0))[""] == 4
+
+
+def test_a_dict_that_fits_neither_way_is_told_both(framework):
+    inputs, model = {"ids": IDS}, model_of(framework)
     for call in (
-        lambda: xu.evaluate(model, [(inputs, np.ones(2))], metrics),
+        lambda: xu.evaluate(model, [(inputs, LABELS)], {"": M.Accuracy()}),
         lambda: xu.training.measure_inference_time(model, inputs),
     ):
-        with pytest.raises(Exception, match=r"one dict with the keys .*\(input_ids, .*step="):
+        with pytest.raises(Exception, match=r"keys \['ids'\].*\*\*inputs\) failed too.*step="):
             call()
 
 

@@ -114,3 +114,11 @@ def test_compute_under_a_trace_gives_the_result_or_nan():
 
     assert result(metric.init("torch"), torch.eye(3), torch.tensor([0, 1, 2])) == 1
     assert result(metric.init("torch"), torch.eye(3), torch.tensor([0, 1, 3])).isnan()
+
+
+def test_a_recorded_graph_holds_for_other_levels_than_its_examples():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    ones = torch.ones(2, 3)
+    recorded = make_fx(lambda pred, target: M.cosine_similarity(pred, target))(ones, ones)
+    assert recorded(1e-25 * ones, 1e20 * ones).tolist() == pytest.approx([1, 1])

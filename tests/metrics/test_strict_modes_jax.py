@@ -52,3 +52,9 @@ def test_a_function_runs(lib, name):
     with strictly():
         result = jax.jit(function)(*arrays)
     assert_same(result, expected, rtol=1e-4)
+
+
+def test_huge_vectors_make_no_nan_on_the_way(lib):
+    vector = lib(np.float32([1e20, 2e20]))
+    with strictly():
+        assert_same(xu.metrics.cosine_similarity(vector, vector), 1.0)

@@ -184,7 +184,7 @@ def test_no_option_is_accepted_and_then_ignored(row):
     options = [option.name for option in dataclasses.fields(row.metric)]
     idle = {
         name
-        for name in set(options) - {"_sources", "metric", "function", "options"}
+        for name in set(options) - {"_sources", "_unstated", "metric", "function", "options"}
         if not any(has_effect(**{name: value}) for value in OTHER_VALUES[name])
     }
     assert idle == MAKES_NO_DIFFERENCE.get(row.name, set())

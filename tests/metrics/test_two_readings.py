@@ -1,6 +1,7 @@
 """Where an input has two readings, the user hears of both, and an option chooses."""
 
 import copy
+import dataclasses
 import pickle
 
 import numpy as np
@@ -41,6 +42,18 @@ DOUBTS = {
     "stereo": (M.SISNR, (NOISY, CLEAN), {"time_axis": -1}, "time_axis=0"),
     "masks": (lambda **o: M.Dice(3, **o), MASKS, {"class_axis": -1}, "class_axis=1, threshold"),
     "tokens": (M.CrossEntropy, CUBES, {"class_axis": -1}, "class_axis=1"),
+    "units": (
+        M.BrierScore,
+        (SOFTMAX[..., None], np.eye(3)[CLASS, :, None]),
+        {"class_axis": -1},
+        "another axis",
+    ),
+    "mixtures": (
+        lambda **o: M.PermutationInvariant(M.si_snr, **o),
+        rng.normal(size=(2, 130, 2, 8)),
+        {"time_axis": -1},
+        "time_axis=0",
+    ),
     "greys": (lambda **o: M.PSNR(data_range=1, **o), GREYS, {"channel_axis": -3}, "axis=None"),
     "logits": (lambda **o: M.AUROC(3, **o), (LOGITS, CLASS), {"from_logits": False}, "=True"),
     "bins": (
@@ -69,7 +82,7 @@ def test_the_warning_names_both_and_stating_the_default_silences_it(backend, nam
     make, inputs, default, other = DOUBTS[name]
     ((option, value),) = default.items()
     stated = evaluated(backend, make(**default), inputs)
-    for metric in (make(), make().on(weights=None), pickle.loads(pickle.dumps(make()))):
+    for metric in (make(), dataclasses.replace(make()), pickle.loads(pickle.dumps(make()))):
         with pytest.warns(
             UserWarning, match=f"(?=.*state {option}={value})(?=.*{other})"
         ) as caught:
@@ -106,10 +119,10 @@ def test_a_step_that_was_compiled_before_warns_as_well(compiling):
 def test_a_warning_does_not_stop_the_users_own_compilation(compiling):
     pred, target, metric = compiling(NOISY), compiling(CLEAN), M.SNR()
     jit, expected = arrays_for(pred)[0].compiler.jit, M.snr(pred, target, time_axis=-1)
-    with pytest.warns(UserWarning, match="time_axis=0") as caught:
+    with pytest.warns(UserWarning, match="time_axis=0"):
         assert_same(jit(M.snr)(pred, target), expected, rtol=1e-4)
+    with pytest.warns(UserWarning, match="SNR: .*time_axis=0"):
         state = jit(metric.update)(metric.init(pred), pred, target)
-    assert ["time_axis" in str(warning.message) for warning in caught] == [True, True]
     assert_same(metric.compute(state), expected.mean())
 
 
@@ -152,6 +165,8 @@ def test_one_hot_masks(lib):
     assert run(lib, M.Dice(3, class_axis=1, threshold=0.5), *MASKS) == 0
     with pytest.raises(ValueError, match="pass class_axis=1"):
         run(lib, M.Dice(3), *[1.0 * mask for mask in MASKS])
+    with pytest.raises(ValueError, match=r"num_classes=5 scores.*cast it to integers"):
+        run(lib, M.Dice(5, class_axis=1), *[1.0 * mask for mask in MASKS])
 
 
 def test_a_batch_as_long_as_the_classes_are_many_is_no_doubt(lib):

@@ -196,3 +196,37 @@ def test_each_group_is_given_only_its_own_samples(backend):
     assert sum(rows_seen) == 30_000
     expected = [stats.spearmanr(pred[group == g], target[group == g])[0] for g in (0, 2999)]
     assert_same(result[[0, 2999, 3000]], np.array([*expected, np.nan]))
+
+
+def test_only_a_metrics_own_mask_covers_what_is_hidden(backend):
+    pred, target = backend([1.0, 2, 3]), np.ma.masked_equal([1, 2, -9999], -9999)
+    covered = {"own": M.MAE().on(mask=lambda target: target > 0), "key": M.MAE().on(mask="valid")}
+    evaluator = xu.Evaluator(covered)
+    evaluator.update(pred, target, valid=~target.mask)
+    assert evaluator.compute() == {"own": 0, "key": 0}
+    with pytest.raises(ValueError, match=r"MAE 'all': got a masked array"):
+        metrics = {"kept": M.MAE(), "all": M.MAE().on(mask=None)}
+        xu.Evaluator(metrics).update(pred, target, mask=~target.mask)
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 1, 3), (2, 1, 3, 1)])
+def test_a_mask_never_moves_to_another_axis_of_its_length(backend, shape):
+    with pytest.raises(ValueError, match="mask has shape"):
+        run(backend, M.MAE(), np.ones((2, 1, 3, 3)), np.ones((2, 3, 3)), mask=np.ones(shape, bool))
+
+
+def test_a_float_beside_a_negative_integer_keeps_its_digits(lib):
+    assert run(lib, M.MAE(), np.float32([-1 - 2**-20]), [-1]) == 2**-20
+
+
+def test_silence_scores_as_it_is_at_any_level(lib):
+    noise = np.float32(rng.normal(size=1000))
+    assert to_numpy(M.si_snr(lib(np.full(1000, 0.1)), lib(noise))) == 0
+    expected = -10 * np.log10(1 + np.sum((1e-9 * noise) ** 2) * 2.0**52)
+    assert_same(M.snr(lib(1e-9 * noise), lib(0 * noise)), expected)
+
+
+def test_lengths_beside_an_estimate_with_a_channel_axis(lib):
+    pred, target = rng.normal(size=(2, 2, 50))
+    expected = run(np.asarray, M.SISNR(), pred, target, lengths=[50, 20])
+    assert_same(run(lib, M.SISNR(), pred[..., None], target, lengths=[50, 20]), expected)

@@ -9,7 +9,6 @@ from typing import Any, Literal
 import numpy as np
 
 from xutils._engine.checks import real
-from xutils._engine.weighting import Weighting
 from xutils._util import InputError, children, is_array, tree_leaves, tree_map, with_children
 from xutils.backend import Array, Kernels, arrays_for, hides_values, host, in_numpy, is_compiling
 
@@ -52,18 +51,22 @@ class Route:
             self.reads = [source or name]  # dropping an input on purpose counts as reading it
         way = id(source) if callable(source) else "" if self.is_direct else f"'{source}'"
         self.key = f"{name} {required} {form} {way}"
-        self.ignored: int | None = None
-        """The value that the metric skips, so that a masked array may hide it."""
 
     def follow(self, ops: Kernels, given: Inputs, like: Array, on_host: bool) -> Any:
-        """The input as the metric takes it, or None if there is none."""
+        """The input as the metric takes it, or None if there is none.
+
+        A masked array that hides something stays one: the plans must say whether that may go.
+        """
         if self.is_direct and not on_host and _holds_numbers(given.get(self.name)):  # as most are
             return real(ops, self.name, ops.detach(ops.asarray(given[self.name], like)))
-        value = self._find(given, _as_it_is if on_host else partial(to_backend, ops, like=like))
+        value = self._find(given, _as_it_is if on_host else partial(self._converted, ops, like))
         value = to_host(value) if on_host else value
-        if value is None or self.form == "anything":
+        if value is None or self.form == "anything" or hides_values(value):
             return value
-        value = to_backend(ops, self._plain(value, given), like)
+        is_array_like = isinstance(value, range) or hasattr(value, "__array__")  # as a table is
+        value = to_backend(
+            ops, in_numpy(value) if is_array_like and not is_array(value) else value, like
+        )
         if _holds_numbers(value):
             return real(ops, self.name, value)
         if not (isinstance(value, dict) and self.form == "array or dict"):
@@ -80,14 +83,10 @@ class Route:
             return not self._is_called_by_name(given)
         return isinstance(given.get(self.name), Mapping)
 
-    def _plain(self, value: Any, given: Inputs) -> Any:
-        """A table, a picture or the like as NumPy's; a masked array's data, if that is as good."""
-        if hides_values(value):
-            counted = np.ma.getmaskarray(value) & (value.data != self.ignored)
-            kept, _ = _weighting_of(given).over(value.shape)
-            return value if np.any(counted if kept is None else counted & kept) else value.data
-        is_array_like = isinstance(value, range) or hasattr(value, "__array__")
-        return in_numpy(value) if is_array_like and not is_array(value) else value
+    def _converted(self, ops: Kernels, like: Array, value: Any) -> Any:
+        """An argument of the source. A function that gives a mask may see what is hidden."""
+        may_see = self.name in ("mask", "weights") and hides_values(value)
+        return to_backend(ops, value.data if may_see else value, like)
 
     def _find(self, given: Inputs, convert: Callable[[Any], Any]) -> Any:
         if not self.is_direct and not callable(self.source):
@@ -138,7 +137,7 @@ class BatchMask(Route):
 
 
 def plan_routes(
-    inputs: dict[str, bool], forms: dict[str, Form], sources: dict[str, Source], ignored: int | None
+    inputs: dict[str, bool], forms: dict[str, Form], sources: dict[str, Source]
 ) -> list[Route]:
     """`inputs` says of each of a metric's inputs whether it is required."""
     inputs = {**inputs, "mask": False, "weights": False}
@@ -146,9 +145,6 @@ def plan_routes(
         if name not in inputs:
             raise InputError(f"has no input {name!r}; its inputs are {', '.join(inputs)}")
     routes = [Route(name, inputs[name], forms.get(name, "array"), sources) for name in inputs]
-    for route in routes:
-        if route.name == "target" and ignored is not None:
-            route.ignored, route.key = ignored, f"{route.key} without {ignored}"
     return [*routes, BatchMask(sources)] if "mask" in sources else routes
 
 
@@ -177,12 +173,6 @@ def _holds_numbers(value: Any) -> bool:
     if is_compiling():  # Dynamo takes no others, and hides the dtype
         return True
     return value.dtype.kind not in "OSUT" and not hides_values(value)
-
-
-def _weighting_of(given: Inputs) -> Weighting:
-    """The batch's own mask and weights, on the host."""
-    arrays = [np.asarray(to_host(given[name])) for name in ("mask", "weights") if name in given]
-    return Weighting(host(), [array != 0 for array in arrays], None)
 
 
 def to_host(value: Any) -> Any:

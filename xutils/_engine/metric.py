@@ -19,7 +19,7 @@ from xutils.backend import Kernels
 Result = TypeVar("Result")
 
 # What follows from the options, and so is not pickled. Older pickles have the last three.
-_PLANNED = ("__plan__", "_alone", "_unstated_names", "_routes", "_faults", "_schema")
+_PLANNED = ("__plan__", "_alone", "_routes", "_faults", "_schema")
 
 
 @documented
@@ -47,6 +47,8 @@ class Metric:
     """
 
     _sources: tuple[tuple[str, Source], ...] = field(default=(), kw_only=True, repr=False)
+    _unstated: tuple[str, ...] = field(default=(), kw_only=True, repr=False, compare=False)
+    """The options that settle no doubt. A field, so that `dataclasses.replace` keeps them so."""
 
     measures_on_host: ClassVar[bool] = False
     """Whether `measure` takes its inputs as they are, such as strings, and runs in NumPy."""
@@ -175,8 +177,7 @@ class Metric:
         >>> from xutils import metrics as M
         >>> metric = M.Accuracy().on(pred="logits", mask=lambda target: target != 0)
         """
-        routed = tuple({**dict(self._sources), **sources}.items())
-        return dataclasses.replace(self, _sources=routed, **self._unstated())
+        return dataclasses.replace(self, _sources=tuple({**dict(self._sources), **sources}.items()))
 
     # The usual slips
 
@@ -194,7 +195,6 @@ class Metric:
 
     _alone: ClassVar[Collection]
     _declared_inputs: ClassVar[dict[str, bool]] = {}
-    _unstated_names: ClassVar[tuple[str, ...]] = ()
     _is_users: ClassVar[bool] = False
     _is_our_class: ClassVar[bool] = True
 
@@ -206,13 +206,7 @@ class Metric:
         on_host = self.measures_on_host
         forms: dict[str, Form] = dict.fromkeys(inputs, "anything") if on_host else {}
         sources, is_built_in = dict(self._sources), self._is_built_in()
-        return Traits(
-            inputs, forms, sources, on_host, self._is_users, is_built_in, self._unstated_names
-        )
-
-    def _unstated(self) -> dict[str, Any]:
-        """The options that settle no doubt, as a copy must be given them."""
-        return {name: Unstated(getattr(self, name)) for name in self._unstated_names}
+        return Traits(inputs, forms, sources, on_host, self._is_users, is_built_in, self._unstated)
 
     def _is_built_in(self) -> bool:
         options = [getattr(self, option.name) for option in dataclasses.fields(self)]
@@ -232,11 +226,11 @@ class Metric:
         cls._is_our_class = cls.__module__.startswith("xutils.")
 
     def __post_init__(self) -> None:
-        names = [option.name for option in dataclasses.fields(self)]
-        unstated = [name for name in names if isinstance(getattr(self, name), Unstated)]
-        object.__setattr__(self, "_unstated_names", tuple(unstated))
+        unstated = [option.name for option in dataclasses.fields(self) if self._is_unstated(option)]
+        object.__setattr__(self, "_unstated", tuple(unstated))
         for option in dataclasses.fields(self):
-            if not (option.compare and self.__dataclass_params__.eq):  # type: ignore[attr-defined]
+            is_compared = option.compare or option.name == "_unstated"
+            if not (is_compared and self.__dataclass_params__.eq):  # type: ignore[attr-defined]
                 raise TypeError(
                     f"equal metrics share compiled code, so {type(self).__name__} must compare all "
                     "its options: leave out eq=False and compare=False, and give arrays as tuples"
@@ -246,18 +240,19 @@ class Metric:
         object.__setattr__(self, "__plan__", self._naming_errors(Plan, self, self._traits()))
         object.__setattr__(self, "_alone", Collection({"": self}))
 
+    def _is_unstated(self, option: dataclasses.Field[Any]) -> bool:
+        value = getattr(self, option.name)
+        if isinstance(value, Unstated):
+            return True
+        is_copied = option.name in self._unstated and isinstance(option.default, Unstated)
+        return is_copied and value == value_of(option.default)
+
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name not in _PLANNED}
-        return {**state, **self._unstated()}
+        return {name: value for name, value in vars(self).items() if name not in _PLANNED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({name: value for name, value in state.items() if name not in _PLANNED})
-        if "_routes" in state:  # an older pickle, which does not tell what was stated
-            for option in dataclasses.fields(self):
-                if isinstance(option.default, Unstated) and option.default == state.get(
-                    option.name
-                ):
-                    del vars(self)[option.name]
+        vars(self).setdefault("_unstated", tuple(state))  # an older pickle does not tell
         self.__post_init__()
 
     def _naming_errors(self, call: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:

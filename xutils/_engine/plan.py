@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from xutils._engine.batch import Batch, Doubt, Weighted
-from xutils._engine.inputs import Form, Inputs, Source, plan_routes
+from xutils._engine.inputs import Form, Inputs, Source, plan_routes, to_host
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.samples import Samples
 from xutils._engine.kinds.totals import Counts, Faults, Mean, Sum
 from xutils._engine.schema import Fields, Schema, State, pack
 from xutils._engine.sharing import Memo, shared
+from xutils._engine.weighting import Weighting
 from xutils._util import InputError, is_array, tree_leaves, tree_map
-from xutils.backend import Array, Kernels, arrays_for, host, warn
+from xutils.backend import Array, Kernels, arrays_for, host, refuse_hidden_values, to_numpy, warn
 
 if TYPE_CHECKING:
     from xutils._engine.metric import Metric
@@ -60,7 +61,7 @@ class Traits:
 class Plan:
     def __init__(self, metric: "Metric", traits: Traits) -> None:
         self.metric, self.traits = metric, traits
-        self.routes = plan_routes(traits.inputs, traits.forms, traits.sources, traits.ignored_label)
+        self.routes = plan_routes(traits.inputs, traits.forms, traits.sources)
         self.faults = {**metric.faults(), **_BAD_WEIGHTS}
         counters = {name: Faults(groups=traits.fault_groups.get(name)) for name in self.faults}
         self.schema = Schema({**metric.fields(), **counters})
@@ -104,6 +105,20 @@ class Plan:
                 _check_not_reduced(name, values, kind, inputs)
             deltas[name] = _delta(kind, batch, values)
         return deltas, batch.doubts
+
+    def check_hidden(self, key: str, array: Array, routed: Inputs) -> None:
+        """Refuse a masked array on the route `key`, if this metric would count what it hides."""
+        names = {route.key: route.name for route in self.routes if route.key in routed}
+        if key not in names:
+            return
+        guards = [routed[k] for k in names if names[k] in ("mask", "weights") and k != key]
+        masks = [to_numpy(to_host(guard)) != 0 for guard in guards]
+        kept, _ = Weighting(host(), masks, None).over(array.shape)
+        counted = np.ma.getmaskarray(array) & (True if kept is None else kept)
+        if names[key] == "target":
+            counted &= array.data != self.traits.ignored_label
+        if np.any(counted):
+            refuse_hidden_values(array)
 
     # States, as users hold them
 

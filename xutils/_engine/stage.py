@@ -1,13 +1,15 @@
 """The one path from a batch to a state: route, measure, merge."""
 
 from collections.abc import Hashable
+from functools import partial
 from typing import Any, NamedTuple
 
+from xutils._engine.checks import real
 from xutils._engine.inputs import Inputs, Route
-from xutils._engine.plan import Plan, blamed, title
+from xutils._engine.plan import Plan, blamed, for_each, title
 from xutils._engine.schema import ByMetric
 from xutils._util import InputError
-from xutils.backend import Array, Kernels, warn
+from xutils.backend import Array, Kernels, hides_values, warn
 
 Doubts = dict[tuple[str, str, str], None]
 """A metric's name and its `Doubt`. As keys, they come out of a compiled step at every call."""
@@ -61,7 +63,7 @@ class Stage:
 
     def route(self, ops: Kernels, given: Inputs, like: Array) -> Inputs:
         """What the metrics read, each once, by the keys of their routes."""
-        routed = {}
+        routed, hiding = {}, []
         for key, (route, name) in self._routes.items():
             if route.is_direct and route.name in ("mask", "weights") and route.name not in given:
                 continue  # as in most calls
@@ -71,6 +73,14 @@ class Stage:
                 raise blamed(error, self.plans[name].metric, name) from None
             if value is not None:
                 routed[key] = value
+                if route.form != "anything" and hides_values(value):
+                    hiding.append(route)
+        for route in hiding:
+            array = routed[route.key]
+            for_each(
+                self.plans, partial(Plan.check_hidden, key=route.key, array=array, routed=routed)
+            )
+            routed[route.key] = real(ops, route.name, ops.asarray(array.data, like))
         return routed
 
     def measure(self, ops: Kernels, length: int | None, routed: Inputs) -> tuple[ByMetric, Doubts]:

@@ -67,11 +67,12 @@ class Weighting:
 
 
 def _leading_axes_for(own: Shape, shape: Shape) -> Shape | None:
-    """The start of `shape` from which `own` differs only by axes of length 1, if there is one."""
-    for count in range(len(shape), -1, -1):
-        if alike(own, shape[:count]):
-            return tuple(shape[:count])
-    return None
+    """`own` as a start of `shape`, if axes of length 1 can be dropped or added to make it so."""
+    if alike(own, shape):
+        return tuple(shape)
+    while own and own[-1] == 1:
+        own = own[:-1]
+    return tuple(own) if tuple(own) == tuple(shape[: len(own)]) else None
 
 
 class Rows:

@@ -45,7 +45,10 @@ def split(ops: Kernels, values: Array) -> tuple[Array, Array]:
     if bits < (64 if dtype == xp.float64 else 32):
         return as_float(ops, values), None
     signed = xp.astype(values, xp.int64 if bits == 64 else xp.int32, copy=False)
-    low = signed % (2048 if bits == 64 else 256)  # what is left fits a float's digits
+    unit = 2048 if bits == 64 else 256  # what is left fits a float's digits
+    low = signed % unit
+    if signed.dtype == values.dtype:  # towards zero, so that the parts do not cancel
+        low = xp.where((signed < 0) & (low > 0), low - unit, low)
     high = xp.astype(signed - low, dtype)
     if signed.dtype != values.dtype:  # torch has no arithmetic for the unsigned
         high = xp.where(high < 0, high + 2.0**bits, high)

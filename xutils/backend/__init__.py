@@ -9,7 +9,7 @@ from xutils.backend.arrays import (
     of_numbers,
     refuse_hidden_values,
 )
-from xutils.backend.calls import called, keywords_of, note_on_dicts
+from xutils.backend.calls import called, whole_or_by_name
 from xutils.backend.collectives import Buffer, Collectives, Launch, Reduction
 from xutils.backend.compiler import Compiler, Function, first_with_key
 from xutils.backend.kernels import Kernels, Parts, rows_in_cache, shifted_sum
@@ -82,9 +82,7 @@ __all__ = [
     "in_numpy",
     "is_compiling",
     "is_tracing",
-    "keywords_of",
     "named_arrays",
-    "note_on_dicts",
     "of_numbers",
     "refuse_hidden_values",
     "rows_in_cache",
@@ -92,4 +90,5 @@ __all__ = [
     "switched",
     "to_numpy",
     "warn",
+    "whole_or_by_name",
 ]

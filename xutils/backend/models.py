@@ -70,10 +70,6 @@ class ModelAdapter(ObjectStorage):
     def align_replicas(self, model: Any, group: Any) -> None:
         """Give the copies of `model` one state. All processes of `group`, or of all, call this."""
 
-    def entry(self, model: Any) -> Any:
-        """The callable whose signature is that of a call of `model`."""
-        return model
-
     def accelerated(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
         """Copies of the model, its variables and the inputs, on the accelerator if there is one.
 

@@ -37,3 +37,6 @@ class CompiledSteps:
                 partial(step, ops, length), (self._identity, key), self.runs_user_code
             )
         return self._steps[key]
+
+    def clear(self) -> None:
+        self._steps.clear()

@@ -34,7 +34,7 @@ def evaluate(
             Linen module or a function of `(variables, inputs)`. These compile together with the
             metrics. Any other callable is called as it is.
         batches: Each `(inputs, target)` or `(inputs, target, mask)`, or with `step` any tree. A
-            dict of inputs whose keys are parameters of the model is passed by name.
+            dict of inputs that the model does not take whole is passed by name.
         metrics: The metrics by name, as a dict or a `Collection`.
         step: A function of `(model, batch)` that gives the arguments of `Evaluator.update` as a
             dict.

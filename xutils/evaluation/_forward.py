@@ -17,9 +17,10 @@ class Forward:
 
     build: Callable[[Any, Any], Any]
     carried_by: Callable[[Any, Any, Any], Any] | None
-    keywords: tuple[str, ...]
     step: Step | None
     collection: Collection
+    by_name: bool = False
+    """Whether a batch's inputs are a dict of the model's keyword arguments."""
 
     def outputs(
         self, ops: Kernels | None, rows: int, weights: Any, carried: Any, batch: Any
@@ -27,7 +28,7 @@ class Forward:
         """The arguments for `update`, and the state that the model carries on from the call."""
         model = self.build(weights, carried)
         if self.step is None:
-            given: Any = {"pred": called(model, self.keywords, batch[0]), **labels_of(batch)}
+            given: Any = {"pred": called(model, self.by_name, batch[0]), **labels_of(batch)}
         else:
             given = self.step(model, batch)
         if not isinstance(given, Mapping):

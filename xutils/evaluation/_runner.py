@@ -1,8 +1,9 @@
 """Feeding one batch after another through a model to the metrics."""
 
+import dataclasses
 import logging
 from collections import Counter
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,7 @@ from xutils.backend import (
     arrays_for,
     backend_for,
     host,
-    keywords_of,
-    note_on_dicts,
+    whole_or_by_name,
 )
 from xutils.evaluation._compiling import CompiledSteps
 from xutils.evaluation._forward import Forward, Step, labels_of
@@ -35,8 +35,7 @@ class Runner:
         self._ops = None if backend.name == "numpy" else backend.ops  # or the outputs will tell
         self._beside_weights = self._ops and self._ops.asarray(np.zeros(()), parts.like)
         self._compiles = bool(split and self._ops and updater.compiles(self._ops))
-        keywords = () if step else keywords_of(model, variables is not None)
-        self._forward = Forward(parts.build, parts.carried_by, keywords, step, updater.collection)
+        self._forward = Forward(parts.build, parts.carried_by, step, updater.collection)
         identity: list[Any] = [
             getattr(code, "__code__", (type(code), id(code))) for code in (model, step)
         ]
@@ -48,7 +47,7 @@ class Runner:
         self.has_run = False
 
     def feed(self, batch: Any) -> None:
-        self.has_run, past_model = True, {}
+        past_model: Inputs = {}
         if self._forward.step is None and (self._has_host_metrics or not _are_arrays(batch[1:])):
             batch, past_model = batch[:1], labels_of(batch)
         batch, rows = self._moved(batch), _rows_in(batch)
@@ -64,6 +63,7 @@ class Runner:
             with padding_after(error, rows, full_rows):
                 given = self._outputs(padded(batch, full), full_rows)
                 self._update(unpadded(given, rows, full_rows), past_model, batch, rows)
+        self.has_run = True
 
     def finish(self) -> None:
         if self._model.keep is not None:
@@ -87,16 +87,20 @@ class Runner:
             )
 
     def _outputs(self, batch: Any, rows: int) -> Inputs:
-        model, outputs = self._model, self._forward.outputs
-        outcome = self._compiled(outputs, batch, rows) if self._compiles else None
-        try:
-            outcome = outcome or outputs(None, rows, model.weights, model.carried, batch)
-        except Exception as error:
-            if self._forward.step is None:
-                note_on_dicts(error, self._forward.keywords, batch[0])
-            raise
-        given, model.carried = outcome
-        return cast(Inputs, given)
+        def run(by_name: bool) -> Inputs:
+            if by_name:
+                self._forward = dataclasses.replace(self._forward, by_name=True)
+                self._steps.clear()
+                self._untraceable.clear()
+            model, outputs = self._model, self._forward.outputs
+            outcome = self._compiled(outputs, batch, rows) if self._compiles else None
+            given, model.carried = outcome or outputs(
+                None, rows, model.weights, model.carried, batch
+            )
+            return given
+
+        may_choose = self._forward.step is None and not self.has_run
+        return whole_or_by_name(run, batch[0]) if may_choose else run(False)
 
     def _compiled(self, step: Any, batch: Any, rows: int, *state: ByMetric) -> Any:
         """What `step` gives, or None if it must run uncompiled, where its own errors recur."""

@@ -33,6 +33,7 @@ class Clips:
     def centred(self, signal: Array) -> Array:
         xp = self.ops.xp
         count = self.size if self._lengths is None else xp.astype(self._safe_lengths, signal.dtype)
+        signal = self._unpadded(signal - signal[..., :1])  # which leaves nothing of a constant
         return self._unpadded(signal - xp.sum(signal, axis=-1, keepdims=True) / count)
 
     def frames(self, starts: Array, size: int) -> tuple[Array, Array]:
@@ -103,9 +104,13 @@ def time_last(pred: Array, target: Array, time_axis: int) -> tuple[Kernels, Arra
         pred, target = (ops.xp.moveaxis(signal, axis, -1) for signal in (pred, target))
         if ndim == 1 and math.prod(pred.shape) == math.prod(target.shape) == pred.shape[-1]:
             pred, target = (ops.xp.reshape(signal, (-1,)) for signal in (pred, target))
-    elif isinstance(time_axis, Unstated) and (doubt := doubt_of_layout(pred.shape)):
+    elif isinstance(time_axis, Unstated) and (doubt := doubt_of_layout(common_shape(pred, target))):
         warn(doubt)
     return rows_of_floats(pred, target)
+
+
+def common_shape(pred: Array, target: Array) -> Shape:
+    return tuple((pred if pred.ndim <= target.ndim else target).shape)
 
 
 def check_time_axis(time_axis: object) -> None:

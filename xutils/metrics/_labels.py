@@ -100,7 +100,7 @@ class Labels:
         if all_count and is_at_hand and not is_tracing(pred):  # or else `compute` tells
             values = self.ops.floating(pred)
             if self.xp.any(values != self.xp.round(values)):
-                raise InputError(self._no_labels(pred, num_classes))
+                raise InputError(_one_score(pred))
         return Labels(self.batch, None, -1).indices(pred, num_classes), true
 
     # Binary and multilabel
@@ -137,6 +137,12 @@ class Labels:
     def score_and_flag(self, pred: Array, target: Array) -> tuple[Array, Array]:
         """Where there is one score a sample: that and the truth, with no class axis."""
         target = self.beside(pred, target)
+        if pred.ndim > 2 and self.class_axis == -1 and pred.shape[-2] > 1:
+            message = (
+                "the last axis of pred has length 1, so each entry is read as a binary problem: "
+                "state class_axis=-1, or if the classes are on another axis, drop the last"
+            )
+            self.batch.doubts.append(("class_axis", message))
         if pred.ndim > 1:
             pred, target = (self.classes_last(array)[..., 0] for array in (pred, target))
         return as_float(self.ops, pred), self.flags(target)
@@ -161,6 +167,14 @@ class Labels:
         self.batch.weighting.rearrange(moved)
         self.batch.rejected = {name: moved(where) for name, where in self.batch.rejected.items()}
 
+    def mask_by_sample(self, shape: Shape) -> None:
+        """A mask, weights or groups with an entry a sample lose any further axis of length 1."""
+        self.batch.weighting.rearrange(
+            lambda x: (
+                self.xp.reshape(x, shape) if x.ndim > len(shape) and alike(x.shape, shape) else x
+            )
+        )
+
     def doubt_the_second_axis(self, pred: Array) -> None:
         if pred.ndim > 2 and pred.shape[1] == pred.shape[-1] > 1:
             message = (
@@ -177,20 +191,11 @@ class Labels:
             self.batch.reject(fault, invalid)
         return labels
 
-    def _no_labels(self, pred: Array, num_classes: int) -> str:
-        if is_column(pred):
-            return _one_score(pred)
-        return (
-            f"pred has shape {tuple(pred.shape)} and holds fractions, which are no labels: it must "
-            f"have num_classes={num_classes} scores on axis {self.class_axis}, or for a binary "
-            "problem pass threshold="
-        )
-
     def _mismatch(self, pred: Array, target: Array, num_classes: int | None) -> str:
         given, labels = tuple(pred.shape), tuple(target.shape)
         samples = tuple(self.classes_last(pred).shape[:-1])
         axes = [i for i in range(len(given)) if alike(given[:i] + given[i + 1 :], labels)]
-        axes = list(range(len(given))) if given == labels and num_classes else axes
+        axes = list(range(1, len(given))) if given == labels and num_classes else axes
         axes = [i for i in axes if num_classes in (None, given[i])]
         if axes:
             cure = f"pass class_axis={axes[-1]}"
@@ -200,6 +205,8 @@ class Labels:
             cure = f"pred must have num_classes={num_classes} scores on axis {self.class_axis}"
         else:
             cure = f"target must have shape {samples}, or {given} if it is one-hot"
+        if num_classes and alike(given, labels):
+            cure += "; or if pred holds labels, cast it to integers"
         return f"pred has shape {given} and target {labels}: {cure}"
 
 

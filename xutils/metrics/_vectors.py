@@ -57,12 +57,14 @@ def _levelled(
 ) -> Array:
     xp = ops.xp
     peaks = [xp.max(xp.abs(ops.detach(x)), axis=-1, keepdims=True) for x in (pred, target)]
+    is_silent = xp.minimum(*peaks) == 0  # then there is no ratio to keep
     peaks = peaks if each_by_itself else [xp.maximum(*peaks)] * 2
-    return score(ops, pred * _gain(ops, peaks[0]), target * _gain(ops, peaks[1]))[0]
+    first, second = (_gain(ops, xp.where(is_silent, 1.0, peak)) for peak in peaks)
+    return score(ops, pred * first, target * second)[0]
 
 
 def _gain(ops: Kernels, peak: Array) -> Array:
     xp = ops.xp
-    is_extreme = ((peak > 0) & (peak < _QUIET)) | ((peak > _LOUD) & (peak < math.inf))
+    is_extreme = (peak < _QUIET) | ((peak > _LOUD) & (peak < math.inf))
     least = 2.0**-126 if peak.dtype == xp.float32 else 2.0**-1022  # the gain must be a normal float
     return 1 / xp.clip(xp.where(is_extreme, peak, 1.0), least, 1 / least)

@@ -15,6 +15,7 @@ from xutils.metrics._clips import (
     Clips,
     bad_lengths,
     check_time_axis,
+    common_shape,
     doubt_of_layout,
     time_last,
 )
@@ -27,7 +28,9 @@ _MOST_SOURCES = 8
 def _plain(ops: Kernels, pred: Array, target: Array) -> Parts:
     """The ratio in dB, and then the level of the two signals."""
     energy, error = ops.energy_and_error(target, pred)
-    return 10 * (ops.xp.log10(energy + TINY) - ops.xp.log10(error + TINY)), energy + error
+    # Scaled after subtracting, or a fused multiply-add would keep silence from exactly 0 dB.
+    log_ratio = ops.xp.log(energy + TINY) - ops.xp.log(error + TINY)
+    return 10 / math.log(10) * log_ratio, energy + error
 
 
 def _projected(ops: Kernels, pred: Array, target: Array) -> Parts:
@@ -217,7 +220,9 @@ def permutation_invariant(
         )
     every_pair = xp.broadcast_arrays(pred[..., :, None, :], target[..., None, :, :])
     options = {} if lengths is None else {"lengths": lengths}
-    scores = function(*every_pair, **options, **({} if callable(score) else {"time_axis": -1}))
+    if function in (snr, si_sdr, si_snr):
+        options["time_axis"] = -1
+    scores = function(*every_pair, **options)
 
     # best[used] is the best total of the first len(used) estimates on the targets in `used`.
     better = xp.maximum if higher_is_better else xp.minimum
@@ -275,10 +280,11 @@ class _ClipMean(SampleMean):
             [(name, getattr(self, name)) for name in ("time_axis", *self._score_options)]
         )
         values = _clip_scores(batch, score, options, pred, target, lengths)
-        if doubt := doubt_of_layout(pred.shape):
+        shape = common_shape(pred, target)
+        if doubt := doubt_of_layout(shape):
             batch.doubts.append(("time_axis", doubt))
         if lengths is not None:
-            longest = pred.shape[self.time_axis]
+            longest = shape[self.time_axis]
             batch.reject("bad_lengths", bad_lengths(batch.ops, lengths, 1, longest))
         return values
 

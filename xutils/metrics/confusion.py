@@ -83,7 +83,7 @@ class Decisions(LabelMetric):
         if pred.ndim == 0 or is_column(pred):
             return True
         if labels.ops.kind(pred) == "float":
-            return not any(size == self._size for size in pred.shape)
+            return False
         if labels.classes_last(pred).shape[-1] == self._size:
             raise InputError(
                 f"pred and target are integers of shape {tuple(pred.shape)}, which could be "
@@ -163,7 +163,7 @@ class Tallied(Decisions):
         self._doubt_the_average()
 
     def _doubt_the_average(self) -> None:
-        if self.num_classes is None and "average" not in self._unstated_names:
+        if self.num_classes is None and "average" not in self._unstated:
             warn(
                 f"{type(self).__name__}: a binary problem has one score, that of the positive "
                 "class, so leave out average. To average over both classes, pass num_classes=2 in "

@@ -104,12 +104,13 @@ class _Swept(LabelMetric):
         if target.ndim == scores.ndim:
             labels.mask_classes_last(pred)
             return scores, labels.flags(target, is_multilabel=True)
+        labels.mask_by_sample(tuple(target.shape))
         truth = labels.indices(target, self.num_classes)[..., None]
         truth = truth == batch.ops.last_axis_index(scores)
         return log_odds(batch, scores) if self.from_logits else scores, truth
 
     def _traits(self) -> Traits:
-        is_open = self.from_logits or "from_logits" in self._unstated_names
+        is_open = self.from_logits or "from_logits" in self._unstated
         doubt = self._doubt if is_open and (self.num_classes or 1) > 1 else None
         return dataclasses.replace(super()._traits(), doubt_of_totals=doubt)
 

@@ -19,6 +19,10 @@ class _OfFunction(SampleMean):
     function: Callable[..., Any]
     options: tuple[tuple[str, Any], ...] = ()
 
+    def check_options(self) -> None:
+        if isinstance(self.function, Metric):
+            raise InputError("takes a function; a metric is used as it is")
+
     def _traits(self) -> Traits:
         defaults = parameters_of(self.function)
         required = inputs_of(self.function, skip=0)

@@ -18,8 +18,7 @@ from xutils.backend import (
     called,
     imported_adapters,
     imported_backends,
-    keywords_of,
-    note_on_dicts,
+    whole_or_by_name,
 )
 from xutils.training._counter import whole_number
 
@@ -155,18 +154,16 @@ def measure_inference_time(
         # A plain callable does not show which framework it uses.
         for adapter in imported_adapters():
             modes.enter_context(adapter.evaluating(model))
-        keywords = keywords_of(model, variables is not None)
-        call, like = _prepare(model, keywords, inputs, variables, jit)
-        _wait_for_devices()
-        timer = Timer()
-        try:
-            output = call()
-        except Exception as error:
-            note_on_dicts(error, keywords, inputs)
-            raise
-        _wait_for_devices()
-        first_call = timer.elapsed()
 
+        def start(by_name: bool) -> tuple[Callable[[], Any], Array, Any, float]:
+            call, like = _prepare(model, by_name, inputs, variables, jit)
+            _wait_for_devices()
+            timer = Timer()
+            output = call()
+            _wait_for_devices()
+            return call, like, output, timer.elapsed()
+
+        call, like, output, first_call = whole_or_by_name(start, inputs)
         clock = backend_for([like, output]).training
         like = arrays_for(like, *tree_leaves(output))[1]
         del output
@@ -177,23 +174,23 @@ def measure_inference_time(
 
 
 def _prepare(
-    model: Any, keywords: tuple[str, ...], inputs: Any, variables: Any, jit: bool | None
+    model: Any, by_name: bool, inputs: Any, variables: Any, jit: bool | None
 ) -> tuple[Callable[[], Any], Array]:
     """The call to time, with its inputs on the model's device, and an array that is there."""
     backend = backend_for([model, variables, inputs])
     adapter = adapter_for(getattr(model, "__self__", model))
     ops, split = backend.ops, adapter.split(model, variables)
     if split is None:
-        call = backend.training.bind(partial(called, model, keywords), (inputs,), bool(jit))
+        call = backend.training.bind(partial(called, model, by_name), (inputs,), bool(jit))
         return call, arrays_for(*tree_leaves(inputs))[1]
     build = split.build
     inputs = tree_map(lambda x: ops.asarray(x, split.like) if is_array(x) else x, inputs)
     if not (ops.compiler.is_on_by_default if jit is None else jit):
         built = build(split.weights, split.carried)
-        return partial(called, built, keywords, inputs), split.like
+        return partial(called, built, by_name, inputs), split.like
 
     def forward(weights: Any, carried: Any, inputs: Any) -> Any:
-        return called(build(weights, carried), keywords, inputs)
+        return called(build(weights, carried), by_name, inputs)
 
     return backend.training.bind(forward, (split.weights, split.carried, inputs), True), split.like
 

@@ -22,7 +22,8 @@ from xutils.backend import (
     Undo,
     switched,
 )
-from xutils_jax.models.pytrees import PytreeModels, first_array, fitted, is_box, on_accelerator
+from xutils_jax.models.nnx_split import split_module
+from xutils_jax.models.pytrees import PytreeModels, fitted, is_box, on_accelerator
 from xutils_jax.storage import key_impl, pytree_node
 
 _NORMS = (nnx.BatchNorm, nnx.GroupNorm, nnx.InstanceNorm, nnx.LayerNorm, nnx.RMSNorm)
@@ -38,25 +39,7 @@ class NNXModels(PytreeModels):
             return ModelAdapter.split(self, model, variables)
         if variables is not None:
             raise ValueError("an NNX module holds its own weights: leave out variables=")
-        graph, state = nnx.split(model)
-        weights = _by_path(state)
-        # These are known to change. Any other variable that does costs one more compilation.
-        carried = _by_path(nnx.filter_state(state, (nnx.RngCount, nnx.Cache)))
-        paths = [path for path, _ in nnx.to_flat_state(state)]
-
-        def build(weights: Any, carried: Any) -> Any:
-            present = weights | carried
-            return nnx.merge(
-                graph, nnx.from_flat_state([(p, present[str(p)]) for p in paths]), copy=True
-            )
-
-        def keep(carried: Any) -> None:
-            # The streams are left as they were, so that evaluating does not change the training.
-            kept = [(p, carried[str(p)]) for p in paths if str(p) in carried]
-            kept = [(p, value) for p, value in kept if not isinstance(value, nnx.RngState)]
-            nnx.update(model, nnx.from_flat_state(kept))
-
-        return SplitModel(build, weights, first_array(state), carried, _carried_by, keep)
+        return split_module(model)
 
     def evaluating(self, model: Any) -> AbstractContextManager[Any]:
         model = getattr(model, "__self__", model)  # a method, such as model.encode
@@ -191,22 +174,6 @@ def _to_eval_mode(model: nnx.Module, modules: list[nnx.Module]) -> Undo:
             vars(module)[name] = old
 
     return undo
-
-
-def _by_path(state: Any) -> dict[str, Any]:
-    return {str(path): value for path, value in nnx.to_flat_state(state)}
-
-
-def _carried_by(model: nnx.Module, weights: dict[str, Any], carried: dict[str, Any]) -> Any:
-    """What was carried so far, and all else that the call replaced, but for what it sowed."""
-
-    def was_replaced(path: str, value: Any) -> bool:
-        if path not in weights or isinstance(value, nnx.Intermediate):
-            return False
-        return [*map(id, jax.tree.leaves(value))] != [*map(id, jax.tree.leaves(weights[path]))]
-
-    after = _by_path(nnx.state(model))
-    return {path: x for path, x in after.items() if path in carried or was_replaced(path, x)}
 
 
 def _parameters_of_module(model: nnx.Module) -> list[Parameter]:

@@ -79,8 +79,16 @@ def replicas_with_buffers(process):
     return together, alone, distributed.all_reduce(1)
 
 
+def sharded_with_named_inputs(process):
+    model = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.ones_(model.weight)
+    fully_shard(model, mesh=init_device_mesh("cpu", (process.size,)))
+    batches = [({"input": torch.ones(2, 1)}, torch.zeros(2, 1))] * 2
+    return xu.evaluate(model, batches, {"sum": M.Sum().on(values="pred")}, sync=True)
+
+
 PROGRAMS = {
     1: [data_loader],
-    2: [data_loader, uneven_last_batches, replicas_with_buffers],
+    2: [data_loader, uneven_last_batches, replicas_with_buffers, sharded_with_named_inputs],
     3: [data_loader, subgroups, silence],
 }

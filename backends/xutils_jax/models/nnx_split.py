@@ -1,0 +1,59 @@
+"""An NNX module as a step's arguments: its weights, and the variables that its calls change."""
+
+from typing import Any
+
+import jax
+from flax import nnx
+
+from xutils.backend import SplitModel
+from xutils_jax.models.pytrees import first_array
+
+Variables = dict[str, Any]
+"""By the text of their paths."""
+
+
+def split_module(model: nnx.Module) -> SplitModel:
+    graph, state = nnx.split(model)
+    own = _by_path(state)
+    # A call may add variables, so there is a structure for each set of them.
+    structures = {frozenset(own): (graph, _paths(state))}
+
+    def build(weights: Variables, carried: Variables) -> Any:
+        present = weights | carried
+        graph, paths = structures[frozenset(present)]
+        state = nnx.from_flat_state([(path, present[str(path)]) for path in paths])
+        return nnx.merge(graph, state, copy=True)
+
+    def carried_by(called: nnx.Module, weights: Variables, carried: Variables) -> Variables:
+        nnx.pop(called, nnx.Intermediate)  # what was sown belongs to its batch
+        graph, state = nnx.split(called)
+        changed = {
+            path: value
+            for path, value in _by_path(state).items()
+            if path in carried or _identity(value) != _identity(weights.get(path))
+        }
+        structures.setdefault(frozenset(weights | changed), (graph, _paths(state)))
+        return changed
+
+    def keep(carried: Variables) -> None:
+        _, paths = structures[frozenset(own | carried)]
+        kept = [(path, carried[str(path)]) for path in paths if str(path) in carried]
+        # The streams are left as they were, so that evaluating does not change the training.
+        kept = [(path, value) for path, value in kept if not isinstance(value, nnx.RngState)]
+        nnx.update(model, nnx.from_flat_state(kept))
+
+    # These are known to change. Any other variable that does costs one more compilation.
+    carried = _by_path(nnx.filter_state(state, (nnx.RngCount, nnx.Cache)))
+    return SplitModel(build, own, first_array(state), carried, carried_by, keep)
+
+
+def _by_path(state: Any) -> Variables:
+    return {str(path): value for path, value in nnx.to_flat_state(state)}
+
+
+def _paths(state: Any) -> list[Any]:
+    return [path for path, _ in nnx.to_flat_state(state)]
+
+
+def _identity(value: Any) -> list[int] | None:
+    return None if value is None else [id(leaf) for leaf in jax.tree.leaves(value)]
