@@ -145,7 +145,8 @@ def test_a_masked_array_counts_only_with_its_mask(backend):
     ):
         with pytest.raises(ValueError, match="masked array"):
             refused()
-    assert metric.compute(metric.update(metric.init(), pred, target, mask=~target.mask)) == 0
+    for mask in (~target.mask, target > 0):  # the second is a masked array too
+        assert metric.compute(metric.update(metric.init(), pred, target, mask=mask)) == 0
     assert metric.compute(metric.update(metric.init(), pred[:2], target[:2])) == 0
     batches, metrics = (
         [(backend(np.eye(3)[[1, 1, 1]]), target)],

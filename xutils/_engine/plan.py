@@ -16,7 +16,7 @@ from xutils._engine.schema import Fields, Schema, State, pack
 from xutils._engine.sharing import Memo, shared
 from xutils._engine.weighting import Weighting
 from xutils._util import InputError, is_array, tree_leaves, tree_map
-from xutils.backend import Array, Kernels, arrays_for, host, refuse_hidden_values, to_numpy, warn
+from xutils.backend import Array, Kernels, arrays_for, host, refuse_hidden_values, warn
 
 if TYPE_CHECKING:
     from xutils._engine.metric import Metric
@@ -112,12 +112,11 @@ class Plan:
         if key not in names:
             return
         guards = [routed[k] for k in names if names[k] in ("mask", "weights") and k != key]
-        masks = [to_numpy(to_host(guard)) != 0 for guard in guards]
+        masks = [np.asarray(to_host(guard)) != 0 for guard in guards]
         kept, _ = Weighting(host(), masks, None).over(array.shape)
         counted = np.ma.getmaskarray(array) & (True if kept is None else kept)
-        if names[key] == "target":
-            counted &= array.data != self.traits.ignored_label
-        if np.any(counted):
+        idle = {"target": self.traits.ignored_label, "mask": 0, "weights": 0}.get(names[key])
+        if np.any(counted & (array.data != idle)):
             refuse_hidden_values(array)
 
     # States, as users hold them
