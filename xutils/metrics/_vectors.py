@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from xutils._engine import as_arrays, float_pair, paired
-from xutils.backend import Array, Kernels, Parts
+from xutils.backend import Array, Kernels, Parts, is_compiling
 
 # Between these peaks, squares and their sums keep all their digits, and `TINY` is nothing to them.
 _QUIET, _LOUD = 2.0**-12, 2.0**30
@@ -44,7 +44,7 @@ def at_any_level(
         return values, (energy >= least) & (energy <= _LOUD**2)
 
     def careful() -> Array:
-        if pred.ndim == 1:
+        if pred.ndim == 1 or is_compiling():  # torch.compile fuses the scaling, and needs no blocks
             return _levelled(ops, pred, target, score, each_by_itself)
         return ops.map_blocks(_levelled, (pred, target), score, each_by_itself)
 
