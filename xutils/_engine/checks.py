@@ -28,10 +28,14 @@ def float_pair(pred: Array, target: Array, least_ndim: int = 0) -> tuple[Kernels
     same_shape(pred, target)
     if pred.ndim < least_ndim:
         raise InputError(f"pred has shape {tuple(pred.shape)}, but needs {least_ndim} or more axes")
-    pred, target = as_float(ops, pred), as_float(ops, target)
-    if pred.dtype != target.dtype:
-        pred, target = (ops.xp.astype(x, ops.xp.float64, copy=False) for x in (pred, target))
-    return ops, pred, target
+    return ops, *in_one_dtype(ops, as_float(ops, pred), as_float(ops, target))
+
+
+def in_one_dtype(ops: Kernels, first: Array, second: Array) -> tuple[Array, Array]:
+    """Two arrays of float32 or float64, in the wider of their dtypes."""
+    if first.dtype != second.dtype:
+        first, second = (ops.xp.astype(x, ops.xp.float64, copy=False) for x in (first, second))
+    return first, second
 
 
 def as_float(ops: Kernels, array: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils._engine.checks import as_float
+from xutils._engine.checks import as_float, in_one_dtype
 from xutils.backend import Array, Kernels
 
 Pair = tuple[Array, ...]
@@ -58,8 +58,7 @@ def split(ops: Kernels, values: Array) -> tuple[Array, Array]:
 def difference(ops: Kernels, first: Array, second: Array) -> Array:
     """`first - second` in floats, rounded only after subtracting."""
     (first, first_rest), (second, second_rest) = split(ops, first), split(ops, second)
-    if first.dtype != second.dtype:
-        first, second = (ops.xp.astype(x, ops.xp.float64, copy=False) for x in (first, second))
+    first, second = in_one_dtype(ops, first, second)
     gap = first - second if first_rest is None else (first - second) + first_rest
     return gap if second_rest is None else gap - second_rest
 

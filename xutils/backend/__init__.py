@@ -8,6 +8,7 @@ from xutils.backend.arrays import (
     in_numpy,
     of_numbers,
     refuse_hidden_values,
+    with_ndim,
 )
 from xutils.backend.calls import called, whole_or_by_name
 from xutils.backend.collectives import Buffer, Collectives, Launch, Reduction
@@ -91,4 +92,5 @@ __all__ = [
     "to_numpy",
     "warn",
     "whole_or_by_name",
+    "with_ndim",
 ]

@@ -75,7 +75,7 @@ class Arrays:
 
     def last_axis_index(self, array: Array) -> Array:
         """0, 1, ... along the last axis of `array`, with as many axes as that has."""
-        return self.arange(array.shape[-1], array)[(*[None] * (array.ndim - 1), ...)]
+        return with_ndim(self.arange(array.shape[-1], array), array.ndim)
 
     def detach(self, array: Array) -> Array:
         """The same values, through which no gradient flows."""
@@ -98,6 +98,11 @@ class Arrays:
     def quiet(self) -> AbstractContextManager[Any]:
         """A context in which infinite and NaN results raise no warning."""
         return np.errstate(divide="ignore", invalid="ignore", over="ignore")
+
+
+def with_ndim(array: Array, ndim: int) -> Array:
+    """`array` after leading axes of length 1, which JAX's strict rank promotion would not add."""
+    return array[(*[None] * (ndim - array.ndim), ...)]
 
 
 def hides_values(value: Any) -> bool:

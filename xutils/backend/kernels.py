@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xutils._util import tree_map
-from xutils.backend.arrays import Array, Arrays
+from xutils.backend.arrays import Array, Arrays, with_ndim
 from xutils.backend.compiler import Compiler, Function
 
 Parts: TypeAlias = tuple[Array, ...]
@@ -124,8 +124,7 @@ class Kernels(Arrays):
 
     def _places_before(self, index: Array, size: int) -> Array:
         places = self.xp.arange(size, dtype=self.xp.int32, device=self.device(index))
-        places = places[(*[None] * index.ndim, ...)]
-        return places < self.xp.astype(index, self.xp.int32)[..., None]
+        return with_ndim(places, index.ndim + 1) < self.xp.astype(index, self.xp.int32)[..., None]
 
     def weight_above(self, scores: Array, weights: Array, levels: Array) -> tuple[Array, Array]:
         """For each level, the weight of its row's scores above it, and of those at or above it.

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from xutils._util import children, is_array, tree_leaves, tree_map, with_children
-from xutils.backend import Array, Kernels, arrays_for
+from xutils.backend import Array, Kernels, arrays_for, with_ndim
 from xutils.data._cropping import pad_end
 
 
@@ -115,7 +115,7 @@ def length_mask(lengths: Array, length: int) -> Array:
     """
     ops, like = arrays_for(lengths)
     lengths = ops.asarray(lengths, like)[..., None]
-    places = ops.xp.reshape(ops.arange(length, like), (*[1] * (lengths.ndim - 1), length))
+    places = with_ndim(ops.arange(length, like), lengths.ndim)
     dtype = ops.widest_float(lengths) if ops.kind(lengths) == "float" else places.dtype
     return ops.xp.astype(places, dtype, copy=False) < ops.xp.astype(lengths, dtype, copy=False)
 

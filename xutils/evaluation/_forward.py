@@ -41,9 +41,7 @@ class Forward:
                 'the batch has a "mask" of its rows, which may hide padding, but step returned '
                 'none: return it too, or "mask": None to count every row'
             )
-        return dict(given), None if self.carried_by is None else self.carried_by(
-            model, weights, carried
-        )
+        return dict(given), self.carried_by(model, weights, carried) if self.carried_by else None
 
     def with_metrics(
         self, ops: Kernels, rows: int, weights: Any, carried: Any, batch: Any, state: ByMetric

@@ -6,7 +6,7 @@ import numpy as np
 
 from xutils._engine import Shape, as_arrays
 from xutils._util import InputError, Unstated, unstated, value_of
-from xutils.backend import Array, Kernels, warn
+from xutils.backend import Array, Kernels, warn, with_ndim
 from xutils.metrics._vectors import rows_of_floats
 
 TIME_LAST = unstated(-1)
@@ -40,7 +40,7 @@ class Clips:
         """Both signals as `(..., frames, size)`, reflected at each clip's own ends."""
         xp = self.ops.xp
         times = xp.abs(xp.reshape(starts[:, None] + self.ops.arange(size, starts)[None, :], (-1,)))
-        times = times[(*[None] * (self.pred.ndim - 1), ...)]
+        times = with_ndim(times, self.pred.ndim)
         last = self.size - 1 if self._lengths is None else self._safe_lengths - 1
         times = xp.clip(last - xp.abs(last - times), min=0)
         leading = tuple(self.pred.shape[:-1])
@@ -58,7 +58,7 @@ class Clips:
         xp = self.ops.xp
         if self._lengths is None:
             return xp.mean(by_frame, axis=-1)
-        inside = needed[(*[None] * (by_frame.ndim - 1), ...)] <= self._safe_lengths
+        inside = with_ndim(needed, by_frame.ndim) <= self._safe_lengths
         count = xp.sum(xp.astype(inside, by_frame.dtype), axis=-1)
         return xp.sum(xp.where(inside, by_frame, 0.0), axis=-1) / count
 
@@ -106,7 +106,7 @@ def time_last(pred: Array, target: Array, time_axis: int) -> tuple[Kernels, Arra
             pred, target = (ops.xp.reshape(signal, (-1,)) for signal in (pred, target))
     elif isinstance(time_axis, Unstated) and (doubt := doubt_of_layout(common_shape(pred, target))):
         warn(doubt)
-    return rows_of_floats(pred, target)
+    return ops, *rows_of_floats(ops, pred, target)
 
 
 def common_shape(pred: Array, target: Array) -> Shape:

@@ -4,7 +4,15 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from xutils._engine import alike, as_arrays, as_float, metric_function, paired, shaped_like
+from xutils._engine import (
+    alike,
+    as_arrays,
+    as_float,
+    in_one_dtype,
+    metric_function,
+    paired,
+    shaped_like,
+)
 from xutils._util import InputError, one_of, positive_number, unstated, whole_number
 from xutils.backend import Array, Kernels
 
@@ -107,8 +115,7 @@ class PixelOptions:
         else:  # whose squares would leave the range of float32, or whose integers its digits
             images = [as_float(ops, image) / float(data_range) for image in images]
             data_range = 1
-        if images[0].dtype != images[1].dtype:
-            images = [xp.astype(image, xp.float64, copy=False) for image in images]
+        images = list(in_one_dtype(ops, *images))
         if self.quantize or self.luma == "rounded":
             images, data_range = [image * (255 / data_range) for image in images], 255
         if self.quantize:
@@ -160,8 +167,8 @@ class PixelOptions:
 
     def doubt(self, pred: Array, target: Array) -> str | None:
         """A warning for when `channel_axis` is not stated."""
-        is_one_image = max(pred.ndim, target.ndim) == self.spatial_dims + 1 > 2
-        if is_one_image and pred.ndim == target.ndim and pred.shape[0] not in _USUAL_CHANNELS:
+        is_one_image = pred.ndim == target.ndim == self.spatial_dims + 1 > 2
+        if is_one_image and pred.shape[0] not in _USUAL_CHANNELS:
             return (
                 "the first axis could hold one image's channels or a batch of grey images. It is "
                 "read as channels: state channel_axis=-3, or for a batch pass channel_axis=None"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from xutils._engine import Batch, SampleMean, built_in
-from xutils.backend import Array, Kernels
+from xutils.backend import Array, Kernels, with_ndim
 from xutils.metrics._cutoffs import by_cutoff, cutoff_keys, cutoffs
 from xutils.metrics._vectors import doubt_of_single_entries, rows_of_floats
 from xutils.metrics.confusion import ratio
@@ -53,7 +53,7 @@ class _Ranking(SampleMean):
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Any:
         ops, xp = batch.ops, batch.xp
-        _, scores, relevance = rows_of_floats(pred, target, least_ndim=2)
+        scores, relevance = rows_of_floats(ops, pred, target, least_ndim=2)
         if doubt := doubt_of_single_entries(scores, "query"):
             batch.doubts.append(("", doubt))
         present = batch.entry_mask(scores.shape)
@@ -77,7 +77,7 @@ class _Ranking(SampleMean):
 def _rank(ops: Kernels, scores: Array, gains: Array, present: Array, depth: int) -> Ranked:
     xp, (*queries, candidates) = ops.xp, scores.shape
     before = xp.astype(ops.arange(depth, scores), scores.dtype)[None, :]
-    places = xp.reshape(before + 1, (*[1] * len(queries), depth))
+    places = with_ndim(before + 1, scores.ndim)
     if 0 in scores.shape:
         return Ranked(gains[..., :depth], gains[..., :depth], places, gains)
     scores, by_row, present = (

@@ -10,6 +10,7 @@ from xutils._engine import (
     Metric,
     SampleMean,
     Spread,
+    as_arrays,
     built_in,
     difference,
     metric_function,
@@ -88,10 +89,18 @@ def cosine_similarity(pred: Array, target: Array) -> Array:
     Returns:
         A value for each pair; 0 beside a zero vector.
     """
-    ops, pred, target = rows_of_floats(pred, target)
-    if doubt := doubt_of_single_entries(pred, "vector"):
+    ops, (pred, target) = as_arrays(pred=pred, target=target)
+    values, doubt = _cosines(ops, pred, target)
+    if doubt:
         warn(doubt)
-    return at_any_level(ops, _cosine, pred, target, each_by_itself=True)
+    return values
+
+
+def _cosines(ops: Kernels, pred: Array, target: Array) -> tuple[Array, str | None]:
+    """A value for each pair, and any doubt of their layout."""
+    pred, target = rows_of_floats(ops, pred, target)
+    values = at_any_level(ops, _cosine, pred, target, each_by_itself=True)
+    return values, doubt_of_single_entries(pred, "vector")
 
 
 def _cosine(ops: Kernels, pred: Array, target: Array) -> Parts:
@@ -106,10 +115,10 @@ class CosineSimilarity(SampleMean):
     """The mean `cosine_similarity` of vectors along the last axis."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        ops, pred, target = rows_of_floats(pred, target)
-        if doubt := doubt_of_single_entries(pred, "vector"):
+        values, doubt = _cosines(batch.ops, pred, target)
+        if doubt:
             batch.doubts.append(("", doubt))
-        return at_any_level(ops, _cosine, pred, target, each_by_itself=True)
+        return values
 
 
 @dataclass(frozen=True)

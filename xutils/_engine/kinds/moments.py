@@ -46,8 +46,8 @@ class Moments(Kind):
         ops, xp = batch.ops, batch.xp
         values, rest = _as_floats(ops, values)
         rows = self._rows(batch, values.shape[:-1])
-        deviations = rows.flat(values)
-        weight = rows.weight(deviations)[..., None]
+        values = rows.flat(values)
+        weight = rows.weight(values)[..., None]
         divisor = _or_one(xp, wide.narrow(ops, weight))
 
         def mean_of(per_row: Array) -> Array:
@@ -59,7 +59,7 @@ class Moments(Kind):
             centre = centre + mean_of(per_row - rows.of_each_row(centre))
             return wide.widen(ops, centre), per_row - rows.of_each_row(centre)
 
-        mean, deviations = centred(deviations)
+        mean, deviations = centred(values)
         if rest is not None:
             shift, deviations = centred(deviations + rows.flat(rest))
             mean = wide.add(ops, mean, shift)
