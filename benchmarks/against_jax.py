@@ -1,86 +1,78 @@
-"""The JAX peers, each jitted."""
+"""The JAX peers, each jitted, or where one is missing or there is none, plain JAX."""
 
+import importlib
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
-import dm_pix
 import jax
 import jax.numpy as jnp
-import metrax
-from flax import nnx
-from sklearn.metrics import average_precision_score
+import numpy as np
 
+from benchmarks import plain_jax
 from benchmarks.harness import Contender, Race
-from benchmarks.workloads import SCENE_CLASSES, Workload
+from benchmarks.workloads import Workload, has_channels_last
 from xutils import metrics as M
 
-
-def top_k(pred: Any, target: Any) -> Any:
-    hits = jax.lax.top_k(pred, 5)[1] == target[:, None]
-    return jnp.stack([hits[:, 0].mean(), hits.any(axis=1).mean()])
-
-
-def bincount(pred: Any, target: Any) -> Any:
-    cells = (target * SCENE_CLASSES + pred).ravel()
-    return jnp.bincount(cells, length=SCENE_CLASSES**2).reshape(SCENE_CLASSES, SCENE_CLASSES)
-
-
-# For each workload: the peer's name, its function of (pred, target), and our goal.
-PEERS: dict[str, tuple[str, Callable[..., Any], float]] = {
-    "accuracy": ("lax.top_k", top_k, 5),
-    "snr": ("metrax", lambda *pair: metrax.SNR.from_model_output(*pair).compute(), 1.2),
-    "psnr": ("dm-pix", lambda *pair: dm_pix.psnr(*pair).mean(), 1.2),
-    "ssim": ("dm-pix", lambda *pair: dm_pix.ssim(*pair).mean(), 25),
-    "confusion": ("jnp.bincount", bincount, 1),
+# For each workload: the peer's module, and a batch's mean from that module, pred and target.
+PEERS: dict[str, tuple[str, Callable[..., Any]]] = {
+    "snr": ("metrax", lambda peer, *pair: peer.SNR.from_model_output(*pair).compute()),
+    "psnr": ("dm_pix", lambda peer, *pair: peer.psnr(*pair).mean()),
+    "ssim": ("dm_pix", lambda peer, *pair: peer.ssim(*pair).mean()),
 }
 
 
-def race(name: str, on_host: Workload, device: str) -> Race:
-    workload = on_host.on(lambda array: jax.device_put(array, jax.devices(device)[0]))
-    if name == "call":
-        return _against_nnx(workload)
-    if name == "mean_ap":
+def race(name: str, on_host: Workload, device: str, plain: bool) -> Race:
+    workload = theirs = on_host.on(lambda array: jax.device_put(array, jax.devices(device)[0]))
+    if workload.pred.ndim == 4 and not has_channels_last(workload.pred.shape):
+        theirs = workload.on(lambda images: jnp.moveaxis(images, 1, -1))
 
-        def reference() -> Any:
-            return average_precision_score(on_host.target, on_host.pred)
+    def has(library: str) -> bool:
+        return not plain and find_spec(library) is not None
 
-        ours = workload.whole_stream("JAX", 15, jit=True)
-        return Race(workload.title, Contender("scikit-learn", reference, reference), [ours])
+    if name == "small_top_k" and has("flax"):  # NNX has no top-5
+        workload = replace(workload, name="top-1", metrics={"acc": M.Accuracy()})
+        peer = _nnx(workload)
+    elif name == "mean_ap" and has("sklearn"):
+        score = importlib.import_module("sklearn.metrics").average_precision_score
+        peer = Contender("scikit-learn", *[partial(score, on_host.target, on_host.pred)] * 2)
+    elif name in PEERS and has(PEERS[name][0]):
+        library, mean = PEERS[name]
+        of_batch = partial(mean, importlib.import_module(library))
+        peer = _jitted(library.replace("_", "-"), of_batch, np.divide, theirs)
+    else:
+        peer = _jitted("plain JAX", *plain_jax.PLAIN[name], theirs)
+    return Race(workload.title, peer, [workload.ours("JAX", jit=True)])
 
-    library, function, goal = PEERS[name]
-    inputs = [workload.pred, workload.target]
-    if library == "dm-pix":  # which wants the channels last
-        inputs = [jnp.moveaxis(array, 1, -1) for array in inputs]
-    peer = _jitted(library, function, inputs)
-    others = [workload.one_update("JAX", goal, jit=True)]
-    if name in ("accuracy", "snr", "psnr"):
-        others.append(_jitted("(JAX reads the inputs)", lambda a, b: (a.sum(), b.sum()), inputs))
-        others[-1].result = None
-    return Race(workload.title, peer, others)
 
-
-def _jitted(name: str, function: Callable[..., Any], inputs: list[Any]) -> Contender:
-    compiled = jax.jit(function)
+def _jitted(
+    name: str, of_batch: Callable[..., Any], finish: Callable[..., Any], workload: Workload
+) -> Contender:
+    pair, updates = (workload.pred, workload.target), workload.updates or 1
+    layout = jax.eval_shape(of_batch, *pair)
+    zeros = jnp.zeros(layout.shape, layout.dtype, device=workload.pred.device)
+    step = jax.jit(lambda total, *pair: total + of_batch(*pair))
 
     def run() -> Any:
-        return jax.block_until_ready(compiled(*inputs))
+        total = zeros
+        for _ in range(updates):
+            total = step(total, *pair)
+        return finish(np.asarray(total), updates)
 
     return Contender(name, run, run)
 
 
-def _against_nnx(workload: Workload) -> Race:
-    """NNX has no top-5, so here both sides compute top-1 alone."""
-    workload.metric, metric = M.Accuracy(), nnx.metrics.Accuracy()
+def _nnx(workload: Workload) -> Contender:
+    nnx = importlib.import_module("flax.nnx")
+    metric, batches = nnx.metrics.Accuracy(), workload.batches()
+    update = nnx.jit(lambda metric, logits, labels: metric.update(logits=logits, labels=labels))
 
-    @nnx.jit
-    def update(metric: Any, logits: Any, labels: Any) -> None:
-        metric.update(logits=logits, labels=labels)
+    def run() -> float:
+        metric.reset()
+        for batch in batches:
+            update(metric, *batch)
+        return float(metric.compute())
 
-    def run() -> None:
-        update(metric, workload.pred, workload.target)
-        metric.total.get_value().block_until_ready()
-
-    peer = Contender("nnx.metrics", run, metric.compute)
-    return Race(
-        workload.title.replace(" and top-5", ""), peer, [workload.one_update("JAX", 2, jit=True)]
-    )
+    return Contender("nnx.metrics", run, run)

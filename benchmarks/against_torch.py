@@ -1,69 +1,91 @@
-"""The torch peers: torcheval and torchmetrics, with their default checks."""
+"""The torch peers: torcheval and torchmetrics, or where one is missing, plain torch."""
 
+import importlib
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 import torch
-from torcheval.metrics import MulticlassAccuracy
-from torchmetrics import audio, classification, image
 
+from benchmarks import plain_torch
 from benchmarks.harness import Contender, Race
-from benchmarks.workloads import AUDIO_CLASSES, SCENE_CLASSES, Workload
+from benchmarks.workloads import SCENE_CLASSES, Workload, has_channels_last
 from xutils.backend import backend_for
 
-wait = backend_for("torch").ops.wait
+_TALLIED = ("Precision", "Recall", "F1Score")
 
-# For each workload: the peer's metrics, and the goals of eager and of compiled xutils.
-PEERS: dict[str, tuple[Callable[[], list[Any]], float, float | None]] = {
-    "accuracy": (lambda: [MulticlassAccuracy(), MulticlassAccuracy(k=5)], 2.5, 4),
-    "call": (lambda: [MulticlassAccuracy(), MulticlassAccuracy(k=5)], 1, None),
-    "snr": (lambda: [audio.SignalNoiseRatio()], 2, 4),
-    "psnr": (lambda: [image.PeakSignalNoiseRatio(1.0, dim=(1, 2, 3))], 1.3, 2.5),
-    "ssim": (lambda: [image.StructuralSimilarityIndexMeasure(data_range=1.0)], 15, 15),
-    "mean_ap": (lambda: [classification.MultilabelAveragePrecision(AUDIO_CLASSES)], 10, None),
-    "confusion": (lambda: [classification.MulticlassConfusionMatrix(SCENE_CLASSES)], 5, 5),
+
+def _top_k(peer: Any, classes: int) -> list[Any]:
+    return [peer.MulticlassAccuracy(), peer.MulticlassAccuracy(k=5)]
+
+
+def _collection(peer: Any, classes: int) -> list[Any]:
+    kinds = [getattr(peer.classification, f"Multiclass{name}") for name in ("Accuracy", *_TALLIED)]
+    metrics = {  # it sorts them by name
+        str(place): kind(classes, average="macro" if place else "micro", validate_args=False)
+        for place, kind in enumerate(kinds)
+    }
+    return [peer.MetricCollection(metrics)]
+
+
+def _suite(peer: Any, classes: int) -> list[Any]:
+    kinds = [getattr(peer, f"Multiclass{name}") for name in _TALLIED]
+    return [peer.MulticlassAccuracy(), *[k(num_classes=classes, average="macro") for k in kinds]]
+
+
+# For each workload: the peer's module, and its metrics from that and the length of axis 1.
+PEERS: dict[str, tuple[str, Callable[[Any, int], list[Any]]]] = {
+    "top_k": ("torcheval.metrics", _top_k),
+    "small_top_k": ("torcheval.metrics", _top_k),
+    "suite": ("torchmetrics", _collection),
+    "small_suite": ("torcheval.metrics", _suite),
+    "snr": ("torchmetrics.audio", lambda peer, _: [peer.SignalNoiseRatio()]),
+    "psnr": ("torchmetrics.image", lambda peer, _: [peer.PeakSignalNoiseRatio(1.0, dim=(1, 2, 3))]),
+    "ssim": (
+        "torchmetrics.image",
+        lambda peer, _: [peer.StructuralSimilarityIndexMeasure(data_range=1.0)],
+    ),
+    "mean_ap": (
+        "torchmetrics.classification",
+        lambda peer, n: [peer.MultilabelAveragePrecision(n)],
+    ),
+    "confusion": (
+        "torchmetrics.classification",
+        lambda peer, _: [peer.MulticlassConfusionMatrix(SCENE_CLASSES)],
+    ),
 }
 
 
-def race(name: str, workload: Workload, device: str) -> Race:
-    workload = workload.on(lambda array: torch.tensor(array, device=device))
-    make, eager_goal, compiled_goal = PEERS[name]
-    metrics = [metric.to(device) for metric in make()]
-    library = type(metrics[0]).__module__.partition(".")[0]
-    if name == "mean_ap":
-        ours = workload.whole_stream("torch eager", eager_goal, jit=False)
-        return Race(workload.title, _whole_stream(library, metrics[0], workload), [ours])
-
-    def update() -> None:
-        for metric in metrics:
-            metric.update(workload.pred, workload.target)
-        wait(workload.pred)
-
-    peer = Contender(
-        library, update, lambda: torch.stack([m.compute() for m in metrics]).squeeze().cpu()
-    )
-    others = [
-        workload.one_update("torch eager", eager_goal, jit=False),
-        workload.one_update("torch compiled", compiled_goal, jit=True),
-    ]
-    if name in ("accuracy", "snr", "psnr"):
-        others.append(
-            Contender(
-                "(torch reads the inputs)",
-                lambda: wait([workload.pred.sum(), workload.target.sum()]),
-            )
-        )
+def race(name: str, workload: Workload, device: str, plain: bool) -> Race:
+    ops = backend_for("torch").ops
+    workload = theirs = workload.on(lambda array: ops.asarray(array).to(device))
+    if has_channels_last(workload.pred.shape):
+        theirs = workload.on(lambda images: images.movedim(-1, 1))
+    library = PEERS[name][0].partition(".")[0] if name in PEERS else None
+    if plain or library is None or not find_spec(library):
+        peer = plain_torch.contender(name, theirs)
+    else:
+        module, make = PEERS[name]
+        metrics = make(importlib.import_module(module), workload.pred.shape[1])
+        peer = _contender(library, [metric.to(device) for metric in metrics], theirs)
+    ours = [workload.ours("torch eager", jit=False)]
+    if name != "mean_ap":  # whose updates only keep the samples
+        ours.append(workload.ours("torch compiled", jit=True))
     # torchmetrics pads its images for SSIM, and so also averages over their border.
-    return Race(workload.title, peer, others, rtol=1e-3 if name == "ssim" else 1e-4)
+    return Race(workload.title, peer, ours, rtol=1e-3 if name == "ssim" else 1e-4)
 
 
-def _whole_stream(library: str, metric: Any, workload: Workload) -> Contender:
+def _contender(library: str, metrics: list[Any], workload: Workload) -> Contender:
     batches = workload.batches()
 
-    def run() -> float:
-        metric.reset()
+    def run() -> Any:
+        for metric in metrics:
+            metric.reset()
         for pred, target in batches:
-            metric.update(pred, target)
-        return float(metric.compute())
+            for metric in metrics:
+                metric.update(pred, target)
+        results = [metric.compute() for metric in metrics]
+        results = list(results[0].values()) if isinstance(results[0], dict) else results
+        return torch.stack(results).squeeze().cpu()
 
     return Contender(library, run, run)

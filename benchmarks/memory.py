@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 import xutils as xu
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, make
 from xutils import metrics as M
 from xutils.backend import Arrays, backend_for
 
@@ -25,8 +25,8 @@ MODES = {"torch eager": ("torch", False), "torch compiled": ("torch", True), "JA
 Job = tuple[list[Any], Callable[[], Any]]
 
 
-def updates(ops: Arrays, jit: bool, metric: M.Metric, inputs: list[Any], times: int = 1) -> Job:
-    evaluator, inputs = xu.Evaluator({"metric": metric}, jit=jit), list(map(ops.asarray, inputs))
+def updates(ops: Arrays, jit: bool, metrics: Any, inputs: list[Any], times: int = 1) -> Job:
+    evaluator, inputs = xu.Evaluator(metrics, jit=jit), list(map(ops.asarray, inputs))
 
     def run(times: int = times) -> None:
         for _ in range(times):
@@ -40,12 +40,12 @@ def updates(ops: Arrays, jit: bool, metric: M.Metric, inputs: list[Any], times: 
 
 def ssim_of_32_full_hd_frames(ops: Arrays, jit: bool) -> Job:
     frames = np.random.default_rng(0).random((2, 32, 3, 1080, 1920), np.float32)
-    return updates(ops, jit, M.SSIM(data_range=1.0), list(frames))
+    return updates(ops, jit, {"ssim": M.SSIM(data_range=1.0)}, list(frames))
 
 
 def a_million_updates(ops: Arrays, jit: bool) -> Job:
-    workload = WORKLOADS["call"](1)
-    return updates(ops, jit, workload.metric, [workload.pred, workload.target], times=1_000_000)
+    workload = make("small_top_k")
+    return updates(ops, jit, workload.metrics, [workload.pred, workload.target], times=1_000_000)
 
 
 def saving_512_mb(ops: Arrays, jit: bool) -> Job:
@@ -71,9 +71,9 @@ def measure(name: str, mode: str, scale: int) -> str:
     if name in JOBS:
         inputs, run = JOBS[name](ops, jit)
     else:
-        workload = WORKLOADS[name](scale)
+        workload = make(name, scale=scale)
         name = workload.title
-        inputs, run = updates(ops, jit, workload.metric, [workload.pred, workload.target])
+        inputs, run = updates(ops, jit, workload.metrics, [workload.pred, workload.target])
     ops.wait([*inputs, ops.asarray(0.0)])  # JAX lets go of the set-up's arrays at its next call
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # or the job would reuse, unseen, what the set-up freed

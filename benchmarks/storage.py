@@ -35,7 +35,7 @@ def against_torch(weights: Weights, folder: Path, device: str) -> list[Race]:
         return torch.load(path)
 
     peers = _pair("torch.save", "torch.load", write, read)
-    return _races(peers, "torch", state, folder, goals=(1, 1))
+    return _races(peers, "torch", state, folder)
 
 
 def against_jax(weights: Weights, folder: Path, device: str) -> list[Race]:
@@ -53,12 +53,10 @@ def against_jax(weights: Weights, folder: Path, device: str) -> list[Race]:
     def read() -> Weights:
         return jax.block_until_ready(checkpointer.restore(path, state))
 
-    return _races(_pair("Orbax", "Orbax", write, read), "JAX", state, folder, goals=(2, 1))
+    return _races(_pair("Orbax", "Orbax", write, read), "JAX", state, folder)
 
 
-def _races(
-    peers: list[Contender], name: str, state: Weights, folder: Path, goals: tuple[float, float]
-) -> list[Race]:
+def _races(peers: list[Contender], name: str, state: Weights, folder: Path) -> list[Race]:
     path, (ops, like) = folder / "ours.safetensors", arrays_for(*state.values())
 
     def read() -> Weights:
@@ -69,8 +67,6 @@ def _races(
     ours = _pair(name, name, lambda: save(path, state), read)
     size = f"{sum(array.nbytes for array in state.values()) // 2**20} MB"
     titles = [f"save {size}, with checksums and fsync", f"load {size}, verified"]
-    for contender, goal in zip(ours, goals, strict=True):
-        contender.goal = goal
     sides = [[ours[0], _bare_write(state, folder / "bare")], [ours[1]]]
     return [Race(*race, rtol=0) for race in zip(titles, peers, sides, strict=True)]
 
@@ -122,7 +118,8 @@ def main() -> None:
     for framework in options.frameworks:
         with tempfile.TemporaryDirectory(dir=options.folder) as folder:
             for race in races[framework](weights, Path(folder).absolute(), options.device):
-                print(*harness.run(race, options.rounds), sep="\n", flush=True)
+                race.run(options.rounds)
+                print(*race.rows(), sep="\n", flush=True)
 
 
 if __name__ == "__main__":
