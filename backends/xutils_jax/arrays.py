@@ -49,8 +49,8 @@ class JaxArrays(Arrays):
         return None if self.is_sharded(like) else like.device
 
     def on_host(self, array: Array) -> bool:
-        if self.is_traced(array):
-            return jax.default_backend() == "cpu"
+        if self.is_traced(array):  # which may yet be compiled for any platform
+            return False
         return bool(next(iter(array.sharding.device_set)).platform == "cpu")
 
     def kind(self, array: Array) -> DTypeKind:

@@ -1,6 +1,7 @@
 """Forms of the primitives that keep XLA's temporaries within a CPU's cache."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 
 from xutils.backend import Array, Kernels, Parts, shifted_sum
 
-BLOCK = 2**15
+BLOCK, SHORT_FOLD = 2**15, 2**14
 SLICES = 32
 
 
@@ -56,6 +57,10 @@ def _sum_over_blocks(count: Callable[[Array], Array], narrow: Array) -> Array:
         return total + count(jax.lax.dynamic_slice_in_dim(narrow, step * BLOCK, BLOCK))
 
     return jax.lax.fori_loop(0, blocks, add_block, count(narrow[blocks * BLOCK :]))
+
+
+def is_worth_slicing(values: Array, ndim: int) -> bool:
+    return bool(values.size >= 2**18 and math.prod(values.shape[-ndim:]) >= 64 * SLICES)
 
 
 def _squares(first: Array, second: Array) -> Parts:

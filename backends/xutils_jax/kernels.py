@@ -13,34 +13,49 @@ from xutils_jax import cpu
 from xutils_jax.arrays import JaxArrays
 from xutils_jax.compiler import COMPILER
 
+_FEW_BINS, _LANES = 16, 128
+
 
 class JaxKernels(JaxArrays, Kernels):
     compiler = COMPILER
 
-    def fuse(self, function: Function) -> Function:
-        return cast(Function, _fused(function))
+    def fuse(self, function: Function, options: int = 0) -> Function:
+        return cast(Function, _fused(function, options))
 
     def quick_or_careful(
         self, quick: Callable[[], Parts], careful: Callable[[], Array], like: Array
     ) -> Array:
         if jax.debug_nans.value:  # the quick form may overflow
             return careful()
-        if not (self.is_traced(like) and self._works_in_blocks(like)):
+        if not self.is_traced(like):
             return super().quick_or_careful(quick, careful, like)
-        values, are_right = quick()
-        return jax.lax.cond(are_right.all(), lambda: values, careful)
 
-    def count_true(self, flags: Array) -> Array:
-        if flags.ndim == 1 and len(flags) > 2 * cpu.BLOCK and self._works_in_blocks(flags):
-            return cpu.count_true(flags)
-        return super().count_true(flags)
+        def quick_first() -> Array:
+            values, are_right = quick()
+            return jax.lax.cond(are_right.all(), lambda: values, careful)
 
-    def fold(self, combine: Callable[[Parts, Parts], Parts], parts: Parts) -> Parts:
+        careful = jax.jit(careful)  # so that it is traced once for both of its uses
+        return self._by_platform(quick_first, careful, like)
+
+    def count_true(self, flags: Array, ndim: int = 1) -> Array:
+        plain = functools.partial(super().count_true, ndim=ndim)
+        if flags.ndim > ndim or flags.size <= 2 * cpu.BLOCK:
+            return plain(flags)
+        return self._by_platform(lambda: cpu.count_true(flags.ravel()), lambda: plain(flags), flags)
+
+    def fold(self, combine: Callable[[Parts, Parts], Parts], parts: Parts, ndim: int = 1) -> Parts:
+        def reduced(parts: Parts, ndim: int) -> Parts:
+            zeros = tuple(np.zeros((), part.dtype) for part in parts)
+            return tuple(jax.lax.reduce(tuple(parts), zeros, combine, tuple(range(ndim))))
+
         # On a CPU, lax.reduce compiles quickly but runs one element at a time; halving vectorises.
-        if self.on_host(parts[0]):
-            parts = self._halve(combine, parts, down_to=2**14)
-        zeros = tuple(np.zeros((), part.dtype) for part in parts)
-        return tuple(jax.lax.reduce(tuple(parts), zeros, combine, (0,)))
+        def halved_first() -> Parts:
+            rows = tuple(self.join_first(part, ndim) for part in parts)
+            return reduced(self._halve(combine, rows, down_to=cpu.SHORT_FOLD), 1)
+
+        if parts[0].size <= cpu.SHORT_FOLD:
+            return reduced(parts, ndim)
+        return cast(Parts, self._by_platform(halved_first, lambda: reduced(parts, ndim), parts[0]))
 
     def segment_sum(self, values: Array, index: Array, size: int) -> Array:
         return jax.ops.segment_sum(values, index, size, mode="promise_in_bounds")
@@ -49,59 +64,119 @@ class JaxKernels(JaxArrays, Kernels):
         return jax.ops.segment_max(values, index, size, mode="promise_in_bounds")
 
     def segment_count(self, index: Array, size: int) -> Array:
-        if len(index) > 2 * cpu.BLOCK and size <= 2**16 and self._works_in_blocks(index):
-            return cpu.histogram(index, size)
-        return super().segment_count(index, size)
+        scattered = functools.partial(super().segment_count, index.astype(int), size)
+
+        def on_accelerator() -> Array:  # whose threads would queue for the same few bins
+            if size <= _FEW_BINS:
+                return (index[:, None] == jnp.arange(size, dtype=index.dtype)[None]).sum(0)
+            if len(index) < _LANES * size:
+                return scattered()
+            lanes = index.astype(int) * _LANES + jnp.arange(len(index)) % _LANES
+            return Kernels.segment_count(self, lanes, size * _LANES).reshape(size, -1).sum(-1)
+
+        is_long = len(index) > 2 * cpu.BLOCK and size <= 2**16
+        on_cpu = functools.partial(cpu.histogram, index, size) if is_long else scattered
+        return self._by_platform(on_cpu, on_accelerator, index)
+
+    def pick(self, values: Array, index: Array) -> Array:
+        def selected() -> Array:  # for a gather, a TPU would first copy all the values
+            is_own = self.last_axis_index(values) == index.astype(int)[..., None]
+            return jnp.where(is_own, values, 0).sum(-1, dtype=values.dtype)
+
+        gathered = functools.partial(super().pick, values, index)
+        if not self.is_traced(values):
+            return gathered()
+        return jax.lax.platform_dependent(tpu=selected, default=gathered)
 
     def put_rows(self, buffer: Array, index: Array, rows: Array) -> Array:
         return buffer.at[index].set(rows, mode="drop")
 
-    def _behind(self, scores: Array, own: Array, index: Array) -> Array:
-        if scores.size > 2 * cpu.BLOCK and self._works_in_blocks(scores):
-            return cpu.as_bytes(super()._behind, scores, own, index)
-        return super()._behind(scores, own, index)
+    def top(self, scores: Array) -> tuple[Array, Array]:
+        def in_one_pass() -> Parts:
+            floats = self.floating(self.detach(scores))
+            places = jax.lax.broadcasted_iota(
+                self.index_dtype(scores), scores.shape, scores.ndim - 1
+            )
+            start = np.array(scores.shape[-1], places.dtype), np.array(-np.inf, floats.dtype)
+            return tuple(jax.lax.reduce((places, floats), start, _higher, (scores.ndim - 1,)))
 
-    def squared_distance(self, first: Array, second: Array = None) -> Array:
-        if second is None or not self._is_worth_slicing(first):
-            return super().squared_distance(first, second)
-        return cpu.energy_and_error(first, second)[1]  # the compiler drops the other
+        index, highest = self._by_platform(
+            functools.partial(super().top, scores), in_one_pass, scores
+        )
+        return index, highest
+
+    def _behind(self, scores: Array, own: Array, index: Array) -> Array:
+        plain = super()._behind
+        if scores.size <= 2 * cpu.BLOCK:
+            return plain(scores, own, index)
+        return self._by_platform(
+            lambda: cpu.as_bytes(plain, scores, own, index),
+            lambda: plain(scores, own, index).astype(jnp.uint8),
+            scores,
+        )
+
+    def squared_distance(self, first: Array, second: Array = None, ndim: int = 1) -> Array:
+        plain = functools.partial(super().squared_distance, first, second, ndim)
+        if second is None or not cpu.is_worth_slicing(first, ndim):
+            return plain()
+
+        def sliced() -> Array:  # the compiler drops the energy
+            return cpu.energy_and_error(*[self.join_last(x, ndim) for x in (first, second)])[1]
+
+        return self._by_platform(sliced, plain, first)
 
     def energy_and_error(self, signal: Array, estimate: Array) -> tuple[Array, Array]:
-        if not self._is_worth_slicing(signal):
-            return super().energy_and_error(signal, estimate)
-        energy, error = cpu.energy_and_error(signal, estimate)
+        plain = functools.partial(super().energy_and_error, signal, estimate)
+        if not cpu.is_worth_slicing(signal, 1):
+            return plain()
+        energy, error = self._by_platform(
+            lambda: cpu.energy_and_error(signal, estimate), plain, signal
+        )
         return energy, error
 
     def separable_filter(self, planes: Array, taps: Sequence[float]) -> Array:
-        if self._works_in_blocks(planes):
-            return cpu.separable_filter(planes, tuple(taps))
-        kernel = jnp.asarray(taps, planes.dtype)
-        # With the channel axis last, XLA's CPU convolution is 70 times slower.
-        filtered = planes.reshape(-1, 1, *planes.shape[-2:])
-        for shape in ((1, 1, -1, 1), (1, 1, 1, -1)):
-            filtered = jax.lax.conv(filtered, kernel.reshape(shape), (1, 1), "VALID", "highest")
-        return filtered.reshape(*planes.shape[:-2], *filtered.shape[-2:])
+        return self._by_platform(
+            lambda: cpu.separable_filter(planes, tuple(taps)),
+            lambda: _shifted_sums(self, tuple(taps), planes),
+            planes,
+        )
 
     def map_rows(self, function: Callable[..., Any], *arrays: Array) -> Any:
         return jax.vmap(function)(*arrays)
 
     def map_blocks(self, function: Callable[..., Any], arrays: Parts, *options: Hashable) -> Any:
-        if not self._works_in_blocks(arrays[0]):
-            return function(self, *arrays, *options)
-        return cpu.row_by_row(self, function, options, arrays)
+        return self._by_platform(
+            lambda: cpu.row_by_row(self, function, options, arrays),
+            lambda: function(self, *arrays, *options),
+            arrays[0],
+        )
 
-    def _is_worth_slicing(self, rows: Array) -> bool:
-        is_large = rows.size >= 2**18 and rows.shape[-1] >= 64 * cpu.SLICES
-        return is_large and self._works_in_blocks(rows)
+    def _by_platform(self, on_cpu: Callable[[], Any], plain: Callable[[], Any], like: Array) -> Any:
+        """Under a trace both forms are kept, since only the compiler knows where they will run."""
+        if not jax.typeof(like).sharding.mesh.empty:  # a loop would gather the rows of a mesh
+            return plain()
+        if self.is_traced(like):
+            return jax.lax.platform_dependent(cpu=on_cpu, default=plain)
+        return on_cpu() if self.on_host(like) else plain()
 
-    def _works_in_blocks(self, array: Array) -> bool:
-        """An accelerator wants all rows at once, and a loop would gather those of a mesh."""
-        return self.on_host(array) and bool(jax.typeof(array).sharding.mesh.empty)
+
+def _higher(first: Parts, second: Parts) -> Parts:
+    """Of two places with their scores, the one that argmax would take."""
+    (place, score), (other_place, other) = first, second
+    is_higher = (score > other) | (score != score)
+    wins = is_higher | ((score == other) & (place < other_place))
+    return jax.lax.select(wins, place, other_place), jax.lax.select(is_higher, score, other)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _shifted_sums(ops: Kernels, taps: tuple[float, ...], planes: Array) -> Array:
+    """A convolution of one channel would leave nearly all of a TPU's matrix unit idle."""
+    return Kernels.separable_filter(ops, planes, taps)
 
 
 @functools.cache
-def _fused(function: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.jit(function, static_argnums=0)
+def _fused(function: Callable[..., Any], options: int) -> Callable[..., Any]:
+    return jax.jit(function, static_argnums=range(1 + options))
 
 
 KERNELS = JaxKernels(jnp)

@@ -73,6 +73,7 @@ class NumpyKernels(NumpyArrays, Kernels):
         return super().pick(values, index)
 
     def label_rank(self, scores: Array, index: Array) -> Array:
+        scores = self.floating(scores)
         # Comparing with a broadcast column is slow, so it is written out once for both uses.
         own = self.pick(scores, index)[..., None]
         own = own.repeat(scores.shape[-1], -1) if scores.size <= _SMALL else own
@@ -92,6 +93,9 @@ class NumpyKernels(NumpyArrays, Kernels):
     def map_blocks(self, function: Callable[..., Any], arrays: Parts, *options: Hashable) -> Any:
         # Threads take turns at the interpreter, so they gain more from larger blocks.
         return self._in_blocks(rows_in_cache(arrays[0], 2**20), function, arrays, *options)
+
+    def _scores_at_once(self, scores: Array) -> int | None:
+        return 2**20
 
     def _map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return map_in_threads(function, items)

@@ -7,6 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import torch
+from torch.autograd.forward_ad import unpack_dual
 from torch.masked import MaskedTensor
 
 from xutils._util import InputError, tree_leaves
@@ -23,7 +24,9 @@ _EXTRA_FLOATS = {
 class TorchArrays(Arrays):
     def asarray(self, value: Any, like: Array = None) -> Array:
         if isinstance(value, torch.Tensor):
-            return value if like is None or value.device == like.device else value.to(like.device)
+            return (
+                value if like is None or value.device == like.device else self._moved(value, like)
+            )
         if isinstance(value, (bool, int, float)):
             # Filling, unlike copying from the host, does not wait for the device.
             dtype = self.widest_float(like) if isinstance(value, float) else None
@@ -31,9 +34,18 @@ class TorchArrays(Arrays):
         if torch.compiler.is_compiling():
             return torch.as_tensor(value, device=self.device(like))
         tensor = _from_numpy(of_numbers(value))
+        return tensor if like is None else self._moved(tensor, like)
+
+    def _moved(self, tensor: Array, like: Array) -> Array:
         if tensor.dtype == torch.float64:
             tensor = tensor.to(self.widest_float(like))
-        return tensor if like is None else tensor.to(like.device)
+        if not (tensor.is_cpu and (like.is_cuda or like.is_meta)):
+            return tensor.to(like.device)
+        # CUDA has read ordinary memory when the call returns, but reads pinned memory later, when
+        # the caller may have reused it. torch keeps a copy of ours alive until then.
+        if is_plain(tensor) and tensor.layout is torch.strided and tensor.is_pinned():
+            tensor = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+        return tensor.to(like.device, non_blocking=is_plain(tensor))
 
     def dense(self, array: Array) -> Array:
         if array.is_nested or type(array) is MaskedTensor:
@@ -93,6 +105,25 @@ class TorchArrays(Arrays):
                 torch.accelerator.synchronize(device)
         elif torch.accelerator.is_available():
             torch.accelerator.synchronize()
+            for index in range(torch.cuda.device_count()):
+                # Waiting for a GPU that is not in use would take memory on it.
+                if torch._C._cuda_hasPrimaryContext(index):  # type: ignore[attr-defined]
+                    torch.cuda.synchronize(index)
+
+
+def is_plain(*tensors: Array) -> bool:
+    """Whether each call on these runs at once, with no compiler, transform or subclass between."""
+    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+        return False
+    return all(map(_is_eager, tensors))
+
+
+def _is_eager(tensor: Any) -> bool:
+    return type(tensor) is torch.Tensor and not tensor.is_xla  # type: ignore[attr-defined]
+
+
+def has_gradient(tensor: Array) -> bool:
+    return bool(tensor.requires_grad or unpack_dual(tensor).tangent is not None)
 
 
 def _from_numpy(array: np.ndarray[Any, Any]) -> torch.Tensor:

@@ -7,35 +7,28 @@ import numpy as np
 import torch
 
 from xutils._util import tree_leaves, tree_map
-from xutils.backend import Array, Kernels, Parts
+from xutils.backend import Array, Parts
 from xutils_numpy import KERNELS as NUMPY
 
-BUFFER, HUGE = 2**19, 2**25
-_FEW = 2**12  # up to here the cost of a call decides, and NumPy's is about half of torch's
-_SHARED = (torch.float32, torch.float64)
-_LISTABLE, _SHORT_ROW = 64, 4096
+SCORES_AT_ONCE, HUGE = 2**19, 2**25
+FEW_CLASSES = 32
+_SHORT_ROW = 4096
 
 
 def all_below(integers: Array, stop: int) -> bool:
-    if integers.ndim == 1 and 0 < integers.numel() <= _LISTABLE:
-        listed = sorted(integers.tolist())  # quicker than min and max
-        return bool(listed[0] >= 0 and listed[-1] < stop)
     if not integers.numel() or integers.dtype in (torch.uint16, torch.uint32, torch.uint64):
         return False  # aminmax takes neither
     low, high = integers.aminmax()
     return bool(low.item() >= 0 and high.item() < stop)
 
 
-def count(index: Array, size: int) -> Array:
-    if index.numel() + size <= _FEW:  # in float64 at once, as the state holds it
-        return torch.from_numpy(np.bincount(index.numpy(), minlength=size).astype(np.float64))
-    return torch.bincount(index, minlength=size)
+def top(scores: Array) -> tuple[Array, Array]:
+    """By NumPy, whose argmax is vectorised where torch's is not."""
+    index, highest = NUMPY.top(scores.numpy(force=True))
+    return torch.from_numpy(np.asarray(index)), torch.from_numpy(np.asarray(highest))
 
 
-def label_rank(ops: Kernels, scores: Array, index: Array) -> Array:
-    if scores.numel() <= _FEW and scores.dtype in _SHARED and not scores.is_neg():
-        ahead = NUMPY.label_rank(scores.numpy(), index.numpy())
-        return torch.from_numpy(np.asarray(ahead))
+def label_rank(scores: Array, index: Array) -> Array:
     # Summing bools is slow; comparing into a float buffer and summing that is not.
     column = index.unsqueeze(-1)
     own, flags = scores.gather(-1, column), torch.empty_like(scores)
@@ -49,12 +42,6 @@ def label_rank(ops: Kernels, scores: Array, index: Array) -> Array:
 def stored_range(size: int) -> Array:
     """A float range in memory. The compiler would rebuild a plain one for each vector of a loop."""
     return torch.arange(size, dtype=torch.float32, device="cpu").as_strided((size,), (1,))
-
-
-def squared_distance(ops: Kernels, first: Array, second: Array = None) -> Array:
-    if second is None:
-        return first.square().sum(-1)
-    return torch.nn.functional.mse_loss(first, second, reduction="none").sum(-1)  # in one pass
 
 
 def sum_in_short_rows(values: Array) -> Array:

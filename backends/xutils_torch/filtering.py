@@ -1,29 +1,65 @@
-"""The separable filter on a CPU, as products with a small banded matrix.
-
-That takes a pass or two an axis, where shifted sums take one a tap.
-"""
+"""The separable filter at full precision, whatever TF32 and autocast are set to."""
 
 import functools
+from collections.abc import Sequence
 
 import torch
-from torch.autograd.forward_ad import unpack_dual
 
 from xutils.backend import Array
+from xutils_torch.arrays import has_gradient
 
 _STEP = 16  # outputs for each product with the band
 _WORTH_A_LOOP = 2**16  # pixels of a plane
 
 
+def by_shifted_sums(planes: Array, taps: Sequence[float]) -> Array:
+    """A pass for each tap, which a compiler fuses."""
+    for axis in (-2, -1):
+        size = planes.shape[axis] - len(taps) + 1
+        total = planes.narrow(axis, 0, size) * taps[0]
+        for shift in range(1, len(taps)):
+            total.add_(planes.narrow(axis, shift, size), alpha=taps[shift])
+        planes = total
+    return planes
+
+
+def by_convolutions(planes: Array, taps: Array) -> Array:
+    """For an accelerator: a launch for each axis, with the planes as the channels of one image."""
+    image = planes.reshape(1, -1, *planes.shape[-2:]).contiguous()
+    channels = image.shape[1]
+    across = taps.expand(channels, 1, 1, -1)
+    with torch._C._DisableAutocast():
+        for weights in (across.mT, across):
+            image = torch._convolution(  # the only form that is told about TF32 for one call
+                image,
+                weights,
+                bias=None,
+                stride=(1, 1),
+                padding=(0, 0),
+                dilation=(1, 1),
+                transposed=False,
+                output_padding=(0, 0),
+                groups=channels,
+                benchmark=False,
+                deterministic=True,
+                cudnn_enabled=False,
+                allow_tf32=False,
+            )
+    return image.view(*planes.shape[:-2], *image.shape[-2:])
+
+
 def multiplies_in_full_precision() -> bool:
-    precision = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]
-    return precision in ("none", "ieee") and not torch.is_autocast_enabled("cpu")
+    matmul = getattr(torch.backends.mkldnn, "matmul", None)  # from torch 2.9
+    precision = matmul.fp32_precision if matmul else torch.get_float32_matmul_precision()
+    return precision in ("none", "ieee", "highest") and not torch.is_autocast_enabled("cpu")
 
 
-def separable_filter(planes: Array, taps: tuple[float, ...]) -> Array:
+def by_banded_products(planes: Array, taps: tuple[float, ...]) -> Array:
+    """For a CPU: a pass or two for each axis."""
     band, reach = _band(taps, planes.dtype), len(taps) - 1
-    has_gradient = planes.requires_grad or unpack_dual(planes).tangent is not None
     height, width = planes.shape[-2:]
-    if height * width >= _WORTH_A_LOOP and reach <= _STEP <= height - reach and not has_gradient:
+    is_large = height * width >= _WORTH_A_LOOP and reach <= _STEP <= height - reach
+    if is_large and not has_gradient(planes):
         return _without_copies(planes, band, reach)
     return _down(_down(planes, band, reach).mT, band, reach).mT
 

@@ -1,14 +1,18 @@
 """torch's primitives."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
 
 from xutils.backend import Array, Kernels, Parts, rows_in_cache
-from xutils_torch import cpu, filtering, namespace
-from xutils_torch.arrays import TorchArrays
+from xutils_torch import cpu, filtering, histograms, namespace, norms
+from xutils_torch.arrays import TorchArrays, has_gradient, is_plain
 from xutils_torch.compiler import COMPILER
+
+_SCORES_ON_DEVICE = 2**26  # at once: 256 MiB for each float32 temporary
+_FEW_BINS = 16
 
 
 class TorchKernels(TorchArrays, Kernels):
@@ -23,8 +27,33 @@ class TorchKernels(TorchArrays, Kernels):
         is_recorded = torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state()
         return careful() if is_recorded else super().quick_or_careful(quick, careful, like)
 
+    def count_true(self, flags: Array, ndim: int = 1) -> Array:
+        if self.on_host(flags):
+            return super().count_true(flags, ndim)
+        return flags.sum(tuple(range(ndim)), dtype=self._counter(flags))
+
+    def sum_and_count(self, values: Array, ndim: int) -> Array:
+        if not is_plain(values) or has_gradient(values):
+            return super().sum_and_count(values, ndim)
+        count = math.prod(values.shape[:ndim])
+        both = values.new_full((*values.shape[ndim:], 2), count, dtype=torch.float64)
+        torch.sum(values, tuple(range(ndim)), dtype=torch.float64, out=both.select(-1, 0))
+        return both
+
+    def add_each(self, firsts: list[Array], seconds: list[Array]) -> Sequence[Array]:
+        if not is_plain(*firsts, *seconds):
+            return super().add_each(firsts, seconds)
+        return torch._foreach_add(firsts, seconds)
+
+    def norm(self, arrays: Sequence[Array]) -> Array:
+        return norms.of_all(arrays, super().norm)
+
     def segment_sum(self, values: Array, index: Array, size: int) -> Array:
-        return values.new_zeros((size, *values.shape[1:])).index_add(0, index, values)
+        if values.ndim == 1 and not self.on_host(values) and histograms.is_crowded(index, size):
+            return histograms.sum_in_lanes(values, index, size)
+        totals = values.new_zeros((size, *values.shape[1:]))
+        add = totals.index_add_ if is_plain(values, index) else totals.index_add
+        return add(0, index, values)
 
     def segment_max(self, values: Array, index: Array, size: int) -> Array:
         index = index.view(-1, *[1] * (values.ndim - 1)).expand_as(values)
@@ -33,60 +62,78 @@ class TorchKernels(TorchArrays, Kernels):
 
     def segment_count(self, index: Array, size: int) -> Array:
         if self._is_in_memory(index):  # elsewhere bincount waits for the device
-            return cpu.count(index, size)
-        if torch.compiler.is_compiling() and self.on_host(index):
-            if index.shape[0] > 2**16:
-                return cpu.count_opaquely(index, size)
-            if size <= 16:  # comparing fuses with what comes before, and a scatter does not
-                return (self.arange(size, index).unsqueeze(-1) == index).sum(-1)
-        return super().segment_count(torch.as_tensor(index, dtype=torch.int64), size)
+            return torch.bincount(index, minlength=size)
+        if torch.compiler.is_compiling() and self.on_host(index) and index.shape[0] > 2**16:
+            return cpu.count_opaquely(index, size)
+        # Comparing needs no atomic additions, and fuses with what comes before.
+        if size <= _FEW_BINS and (torch.compiler.is_compiling() or index.shape[0] <= 2**16):
+            return self.count_true(index.unsqueeze(-1) == self.arange(size, index))
+        ones = index.new_ones((), dtype=self._counter(index)).expand(index.shape)
+        return self.segment_sum(ones, index.long(), size)
 
     def surely_below(self, integers: Array, stop: int) -> bool:
         return self._is_in_memory(integers) and cpu.all_below(integers, stop)
 
     def pick(self, values: Array, index: Array) -> Array:
-        return values.gather(-1, index.unsqueeze(-1)).squeeze(-1)
+        return namespace.gather(values, -1, index.unsqueeze(-1)).squeeze(-1)
 
     def put_rows(self, buffer: Array, index: Array, rows: Array) -> Array:
         with_spare_row = torch.cat([buffer, buffer[:1]])
-        return with_spare_row.index_put((index,), rows)[:-1]
+        put = with_spare_row.index_put_ if is_plain(buffer, rows) else with_spare_row.index_put
+        return put((index,), rows)[:-1]
+
+    def search_rows(self, ascending: Array, levels: Array, side: str) -> Array:
+        return torch.searchsorted(ascending.contiguous(), levels.contiguous(), side=side)
+
+    def top(self, scores: Array) -> tuple[Array, Array]:
+        if scores.shape[-1] > cpu.FEW_CLASSES and self._is_in_memory(scores):
+            return cpu.top(self.floating(self.detach(scores)))
+        is_comparable = scores.element_size() > 1  # float8 is not
+        highest, index = (scores if is_comparable else scores.float()).max(-1)
+        return index, highest
 
     def label_rank(self, scores: Array, index: Array) -> Array:
-        if not self._is_in_memory(scores, index) or scores.shape[-1] > 2**24:
-            return super().label_rank(scores, index)
-        scores = self.detach(scores)
-        if scores.numel() <= cpu.BUFFER or scores.ndim < 2:
-            return cpu.label_rank(self, scores, index)
-        return self._in_blocks(rows_in_cache(scores, cpu.BUFFER), cpu.label_rank, (scores, index))
+        if self._is_in_memory(scores, index) and scores.shape[-1] <= 2**24:
+            return cpu.label_rank(self.floating(self.detach(scores)), index)
+        return super().label_rank(scores, index)
 
     def _places_before(self, index: Array, size: int) -> Array:
         if torch.compiler.is_compiling() and self.on_host(index) and size <= 2**24:
             return cpu.stored_range(size) < index.float().unsqueeze(-1)
         return super()._places_before(index, size)
 
-    def search_rows(self, ascending: Array, levels: Array, side: str) -> Array:
-        return torch.searchsorted(ascending.contiguous(), levels.contiguous(), side=side)
+    def log_softmax(self, logits: Array, index: Array = None) -> Array:
+        # On a CPU, torch's own adds up so long a chain that it loses a confident model's tail.
+        if self.on_host(logits) or torch.compiler.is_compiling():
+            return super().log_softmax(logits, index)
+        of_all = self.floating(logits).log_softmax(-1)
+        return of_all if index is None else self.pick(of_all, index)
 
-    def squared_distance(self, first: Array, second: Array = None) -> Array:
-        if torch.compiler.is_compiling() and self.on_host(first) and first.shape[-1] > 2**16:
-            return cpu.sum_in_short_rows((first if second is None else first - second).square())
-        if first.ndim < 2 or not self._is_in_memory(first):
-            return super().squared_distance(first, second)
-        return self.map_blocks(
-            cpu.squared_distance, (first,) if second is None else (first, second)
-        )
+    def _sum_of_exp(self, scratch: Array) -> Array:
+        return scratch.exp_().sum(-1)
+
+    def squared_distance(self, first: Array, second: Array = None, ndim: int = 1) -> Array:
+        arrays = (first,) if second is None else (first, second)
+        is_long = math.prod(first.shape[-ndim:]) > 2**16
+        if torch.compiler.is_compiling() and self.on_host(first) and is_long:
+            squares = (first if second is None else first - second).square()
+            return cpu.sum_in_short_rows(squares.flatten(-ndim))
+        if not is_plain(*arrays):
+            return super().squared_distance(first, second, ndim)
+
+        def of_block(_: Kernels, *block: Array) -> Array:
+            squares = block[0].square() if second is None else _squared_gaps(*block)
+            return squares.sum(tuple(range(-ndim, 0)))
+
+        return self.map_blocks(of_block, arrays) if first.ndim > ndim else of_block(self, *arrays)
 
     def separable_filter(self, planes: Array, taps: Sequence[float]) -> Array:
         if self._is_in_memory(planes) and filtering.multiplies_in_full_precision():
-            return filtering.separable_filter(planes, tuple(taps))
-        # Shifted sums, since a convolution is subject to TF32 and autocast.
-        for axis in (-2, -1):
-            size = planes.shape[axis] - len(taps) + 1
-            total = planes.narrow(axis, 0, size) * taps[0]
-            for shift in range(1, len(taps)):
-                total.add_(planes.narrow(axis, shift, size), alpha=taps[shift])
-            planes = total
-        return planes
+            return filtering.by_banded_products(planes, tuple(taps))
+        if is_plain(planes) and not self.on_host(planes) and planes.numel():
+            weights = torch.tensor(taps, dtype=planes.dtype, device="cpu")
+            return filtering.by_convolutions(planes, self.asarray(weights, planes))
+        return filtering.by_shifted_sums(planes, taps)
 
     def map_rows(self, function: Callable[..., Any], *arrays: Array) -> Any:
         return torch.vmap(function)(*arrays)
@@ -99,14 +146,22 @@ class TorchKernels(TorchArrays, Kernels):
             return cpu.in_eighths(lambda *blocks: function(self, *blocks, *options), arrays)
         return function(self, *arrays, *options)
 
+    def _scores_at_once(self, scores: Array) -> int | None:
+        if not is_plain(scores) or scores.requires_grad:  # each block's gradient would be whole
+            return None
+        return cpu.SCORES_AT_ONCE if self.on_host(scores) else _SCORES_ON_DEVICE
+
+    def _counter(self, like: Array) -> Any:
+        """The state's own dtype, where that counts exactly."""
+        return torch.float64 if self.widest_float(like) == torch.float64 else torch.int64
+
     def _is_in_memory(self, *arrays: Array) -> bool:
         """Whether these are ordinary CPU tensors, whose values are there to be read."""
-        if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
-            return False
-        for array in arrays:
-            if type(array) is not torch.Tensor or not self.on_host(array):
-                return False
-        return True
+        return is_plain(*arrays) and all(map(self.on_host, arrays))
+
+
+def _squared_gaps(first: Array, second: Array) -> Array:
+    return torch.nn.functional.mse_loss(first, second, reduction="none")  # in one pass
 
 
 KERNELS = TorchKernels(namespace)

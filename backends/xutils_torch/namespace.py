@@ -38,10 +38,13 @@ def take_along_axis(x: torch.Tensor, indices: torch.Tensor, /, *, axis: int = -1
     ]
     source = [x.shape[axis] if i == axis % x.ndim else size for i, size in enumerate(shape)]
     indices = torch.where(indices < 0, indices + x.shape[axis], indices)
+    return gather(x.expand(source), axis, indices.expand(shape))
+
+
+def gather(x: torch.Tensor, axis: int, indices: torch.Tensor) -> torch.Tensor:
     if x.dtype in _CANNOT_GATHER:
-        bits = x.view(_CANNOT_GATHER[x.dtype])
-        return bits.expand(source).gather(axis, indices.expand(shape)).view(x.dtype)
-    return x.expand(source).gather(axis, indices.expand(shape))
+        return x.view(_CANNOT_GATHER[x.dtype]).gather(axis, indices).view(x.dtype)
+    return x.gather(axis, indices)
 
 
 # compat's own look up their namespace through a cache, of which torch.compile warns.

@@ -122,9 +122,9 @@ class Plan:
     # States, as users hold them
 
     def fields_on(self, ops: Kernels, state: State, like: Array) -> Fields:
-        own, _ = arrays_for(*state.values())
+        own, held = arrays_for(*state.values())
         fields = self.schema.unpack(own, state)
-        if own.xp is not ops.xp:
+        if own.xp is not ops.xp or own.widest_float(held) != ops.widest_float(like):
             return self.schema.restore(ops, self.schema.save(own, fields), like)
         if ops.are_in_place(state.values(), like):
             return fields

@@ -8,6 +8,7 @@ from xutils._engine.checks import real
 from xutils._engine.inputs import Inputs, Route
 from xutils._engine.plan import Plan, blamed, for_each, title
 from xutils._engine.schema import ByMetric
+from xutils._engine.wide import add_each
 from xutils._util import InputError
 from xutils.backend import Array, Kernels, hides_values, warn
 
@@ -99,13 +100,20 @@ class Stage:
     def merge(self, ops: Kernels, state: ByMetric, deltas: ByMetric, doubts: Doubts) -> Advance:
         merged: ByMetric = {}
         dynamic: ByMetric = {}
+        places, totals, additions = [], [], []
         for name, plan in self.plans.items():
             held, merged[name], dynamic[name] = state.get(name, {}), {}, {}
             for field, delta in deltas[name].items():
-                if field in held:
-                    merged[name][field] = plan.schema[field].merge(ops, held[field], delta)
-                else:
+                if field not in held:
                     dynamic[name][field] = delta
+                elif plan.schema[field].adds_up:
+                    places.append((name, field))
+                    totals.append(held[field])
+                    additions.append(delta)
+                else:
+                    merged[name][field] = plan.schema[field].merge(ops, held[field], delta)
+        for (name, field), total in zip(places, add_each(ops, totals, additions), strict=True):
+            merged[name][field] = total
         return Advance(merged, dynamic, doubts)
 
     def warn_of(self, doubts: Doubts) -> None:

@@ -76,32 +76,42 @@ def _leading_axes_for(own: Shape, shape: Shape) -> Shape | None:
 
 
 class Rows:
-    """A batch's samples in one flat list, and the reductions over it.
+    """A batch's samples, and the reductions over them.
 
     `shape` is that of the per-sample values, whose last `item_ndim` axes are not reduced. With
-    `groups`, each reduction has a leading axis of that length.
+    `groups`, each reduction has a leading axis of that length. The samples keep their `ndim` axes,
+    unless groups or `is_list` call for a single one.
     """
 
     def __init__(
-        self, weighting: Weighting, shape: Shape, item_ndim: int, groups: int | None
+        self,
+        weighting: Weighting,
+        shape: Shape,
+        item_ndim: int,
+        groups: int | None,
+        is_list: bool = False,
     ) -> None:
         self.ops, self.xp, self.groups = weighting.ops, weighting.ops.xp, groups
         shape, split = tuple(shape), len(shape) - item_ndim
         self._samples, self._item = shape[:split], shape[split:]
         self.count = math.prod(self._samples)
+        self.ndim = 1 if is_list or groups is not None or not split else split
         kept, weights = weighting.over(shape)
-        self.kept = None if kept is None else self.flat(self.xp.broadcast_to(kept, shape))
-        self.weights = None if weights is None else self.flat(self.xp.broadcast_to(weights, shape))
+        self.kept = None if kept is None else self.of(self.xp.broadcast_to(kept, shape))
+        self.weights = None if weights is None else self.of(self.xp.broadcast_to(weights, shape))
         self.group: Array = None
         if groups is not None:
             group = weighting.aligned("group", weighting.group, self._samples)
-            self.group = self.flat(self.xp.broadcast_to(group, self._samples))
+            self.group = self.of(self.xp.broadcast_to(group, self._samples))
 
-    def flat(self, values: Array) -> Array:
-        """Per-sample values with one row a sample."""
-        if len(self._samples) == 1:
-            return values
-        return self.xp.reshape(values, (self.count, *values.shape[len(self._samples) :]))
+    @property
+    def all_count_once(self) -> bool:
+        return self.kept is None and self.groups is None
+
+    def of(self, values: Array) -> Array:
+        """Per-sample values as the reductions take them."""
+        given = len(self._samples)
+        return values if given == self.ndim else self.ops.join_first(values, given)
 
     def masked(self, rows: Array, filler: float) -> Array:
         if self.kept is None:
@@ -123,28 +133,30 @@ class Rows:
 
     def unweighted_total(self, rows: Array) -> Array:
         if self.groups is None:
-            return wide.total(self.ops, self.masked(rows, 0))
+            return wide.total(self.ops, self.masked(rows, 0), self.ndim)
         return wide.segment_total(self.ops, self.masked(rows, 0), self.group, self.groups)
 
     def weight(self, like: Array) -> Array:
         """The wide sum of the weights."""
         if self.weights is not None:
             return self.unweighted_total(self.weights)
-        if self.kept is None and self.groups is None:
+        if self.all_count_once:
             return wide.full(self.ops, self._item, self.count, like)
+        if self.kept is not None:
+            return self.unweighted_total(self.kept)
         shape, device = (self.count, *self._item), self.ops.device(like)
         return self.unweighted_total(self.xp.ones(shape, dtype=self.xp.bool, device=device))
 
     def largest(self, rows: Array) -> Array:
         rows = self.masked(rows, -math.inf)
         if self.groups is None:
-            return self.xp.max(rows, axis=0)
+            return self.xp.max(rows, axis=tuple(range(self.ndim)))
         return self.ops.segment_max(rows, self.group, self.groups)
 
     def of_each_row(self, reduced: Array) -> Array:
         """What a reduction gave for each row's group."""
         if self.groups is None:
-            return reduced[None, ...]
+            return reduced[(*[None] * self.ndim, ...)]
         return self.xp.take(reduced, self.group, axis=0)
 
     def _against(self, array: Array, rows: Array) -> Array:

@@ -5,6 +5,7 @@ axis that holds a high and a low part, whose exact sum is the value.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -72,13 +73,20 @@ def add(ops: Kernels, first: Array, second: Array) -> Array:
     return ops.fuse(_add_stacked)(ops, first, second) if is_pair(ops, first) else first + second
 
 
-def total(ops: Kernels, values: Array) -> Array:
-    """The wide sum over the first axis."""
+def add_each(ops: Kernels, firsts: list[Array], seconds: list[Array]) -> Sequence[Array]:
+    """`add` for many on one device, which may then need a single launch."""
+    if firsts and not is_pair(ops, firsts[0]):
+        return ops.add_each(firsts, seconds)
+    return [add(ops, *both) for both in zip(firsts, seconds, strict=True)]
+
+
+def total(ops: Kernels, values: Array, ndim: int = 1) -> Array:
+    """The wide sum over the first `ndim` axes."""
     if ops.kind(values) == "bool":
-        return widen(ops, ops.count_true(values))
+        return widen(ops, ops.count_true(values, ndim))
     if ops.widest_float(values) == ops.xp.float64:
-        return ops.xp.sum(values, axis=0, dtype=ops.xp.float64)
-    return ops.fuse(_total_of_pairs)(ops, values)
+        return ops.xp.sum(values, axis=tuple(range(ndim)), dtype=ops.xp.float64)
+    return ops.fuse(_total_of_pairs, options=1)(ops, ndim, values)
 
 
 def segment_total(ops: Kernels, values: Array, index: Array, size: int) -> Array:
@@ -129,9 +137,9 @@ def _add_stacked(ops: Kernels, first: Array, second: Array) -> Array:
     return xp.stack(_add_pairs(xp, xp.unstack(first), xp.unstack(second)))
 
 
-def _total_of_pairs(ops: Kernels, values: Array) -> Array:
+def _total_of_pairs(ops: Kernels, ndim: int, values: Array) -> Array:
     xp = ops.xp
-    return xp.stack(ops.fold(lambda a, b: _add_pairs(xp, a, b), _as_pair(ops, values)))
+    return xp.stack(ops.fold(lambda a, b: _add_pairs(xp, a, b), _as_pair(ops, values), ndim))
 
 
 def _fixed_point_total(ops: Kernels, values: Array, index: Array, size: int) -> Array:

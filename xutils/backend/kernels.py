@@ -21,8 +21,8 @@ class Kernels(Arrays):
 
     compiler = Compiler()
 
-    def fuse(self, function: Function) -> Function:
-        """A short `function(ops, *arrays)` as one operation, where that is as good as free."""
+    def fuse(self, function: Function, options: int = 0) -> Function:
+        """A short `function(ops, *options, *arrays)` as one operation, where that is cheap."""
         return function
 
     def quick_or_careful(
@@ -38,14 +38,22 @@ class Kernels(Arrays):
                 return values
         return careful()
 
-    # Reductions over the first axis
+    # Reductions over the first `ndim` axes. Joining those first would make a TPU copy the values.
 
-    def count_true(self, flags: Array) -> Array:
-        return self.xp.count_nonzero(flags, axis=0)
+    def count_true(self, flags: Array, ndim: int = 1) -> Array:
+        """As integers or float64."""
+        return self.xp.count_nonzero(flags, axis=tuple(range(ndim)))
 
-    def fold(self, combine: Callable[[Parts, Parts], Parts], parts: Parts) -> Parts:
+    def sum_and_count(self, values: Array, ndim: int) -> Array:
+        """The sum of floats and their number, in float64 along a new last axis."""
+        xp = self.xp
+        total = xp.sum(values, axis=tuple(range(ndim)), dtype=xp.float64)
+        return xp.stack([total, xp.full_like(total, math.prod(values.shape[:ndim]))], axis=-1)
+
+    def fold(self, combine: Callable[[Parts, Parts], Parts], parts: Parts, ndim: int = 1) -> Parts:
         """Reduce arrays of one shape together, in any order. Zeros must be neutral to `combine`."""
-        return tuple(self.xp.sum(part, axis=0) for part in self._halve(combine, parts, down_to=1))
+        rows = tuple(self.join_first(part, ndim) for part in parts)
+        return tuple(self.xp.sum(part, axis=0) for part in self._halve(combine, rows, down_to=1))
 
     def _halve(self, combine: Callable[[Parts, Parts], Parts], parts: Parts, down_to: int) -> Parts:
         xp = self.xp
@@ -57,6 +65,19 @@ class Kernels(Arrays):
                 tuple(part[:half, ...] for part in parts), tuple(part[half:, ...] for part in parts)
             )
         return parts
+
+    def join_first(self, array: Array, ndim: int) -> Array:
+        """`array` with its first `ndim` axes as one."""
+        if ndim == 1:
+            return array
+        return self.xp.reshape(array, (math.prod(array.shape[:ndim]), *array.shape[ndim:]))
+
+    def add_each(self, firsts: list[Array], seconds: list[Array]) -> Sequence[Array]:
+        return [first + second for first, second in zip(firsts, seconds, strict=True)]
+
+    def norm(self, arrays: Sequence[Array]) -> Array:
+        """The L2 norm of all entries together, in at least float32. No array is empty."""
+        return self.fuse(_scaled_norm)(self, *arrays)
 
     # Segments: `index` has one entry in [0, size) for each row of `values`
 
@@ -106,26 +127,6 @@ class Kernels(Arrays):
         """`searchsorted` for each row of two tables."""
         return self.map_rows(lambda *row: self.xp.searchsorted(*row, side=side), ascending, levels)
 
-    def label_rank(self, scores: Array, index: Array) -> Array:
-        """How many scores along the last axis rank ahead of the one at `index`.
-
-        On a tie the lower index is ahead. A NaN is ahead of everything, and behind it too.
-        """
-        xp, classes = self.xp, scores.shape[-1]
-        behind = self._behind(scores, self.pick(scores, index)[..., None], index)
-        # Compilers vectorise float32 best, and it counts exactly this far.
-        counter = xp.float32 if classes <= 2**24 else index.dtype
-        return classes - xp.astype(xp.sum(xp.astype(behind, counter), axis=-1), index.dtype)
-
-    def _behind(self, scores: Array, own: Array, index: Array) -> Array:
-        """Flags for `own`, the score at `index`, and for those that rank behind it."""
-        earlier = self._places_before(index, scores.shape[-1])
-        return self.xp.where(earlier, scores < own, scores <= own)
-
-    def _places_before(self, index: Array, size: int) -> Array:
-        places = self.xp.arange(size, dtype=self.xp.int32, device=self.device(index))
-        return with_ndim(places, index.ndim + 1) < self.xp.astype(index, self.xp.int32)[..., None]
-
     def weight_above(self, scores: Array, weights: Array, levels: Array) -> tuple[Array, Array]:
         """For each level, the weight of its row's scores above it, and of those at or above it.
 
@@ -147,12 +148,58 @@ class Kernels(Arrays):
         sides = ("right", "left")
         return [ascending.shape[-1] - self.search_rows(ascending, levels, side) for side in sides]
 
+    # Class scores along the last axis, as floats of any width
+
+    def top(self, scores: Array) -> tuple[Array, Array]:
+        """The index of the first highest score, and that score. A NaN is the highest."""
+        xp, scores = self.xp, self.floating(scores)
+        index = xp.astype(xp.argmax(scores, axis=-1), self.index_dtype(scores), copy=False)
+        return index, self.pick(scores, index)
+
+    def label_rank(self, scores: Array, index: Array) -> Array:
+        """How many scores rank ahead of the one at `index`.
+
+        On a tie the lower index is ahead. A NaN is ahead of everything, and behind it too.
+        """
+        xp, classes = self.xp, scores.shape[-1]
+        own = self.floating(self.pick(scores, index))[..., None]
+        behind = self._behind(self.floating(scores), own, index)
+        # Compilers vectorise float32 best, and it counts exactly this far.
+        counter = xp.float32 if classes <= 2**24 else index.dtype
+        return classes - xp.astype(xp.sum(xp.astype(behind, counter), axis=-1), index.dtype)
+
+    def _behind(self, scores: Array, own: Array, index: Array) -> Array:
+        """Flags for `own`, the score at `index`, and for those that rank behind it."""
+        earlier = self._places_before(index, scores.shape[-1])
+        return self.xp.where(earlier, scores < own, scores <= own)
+
+    def _places_before(self, index: Array, size: int) -> Array:
+        places = self.xp.arange(size, dtype=self.xp.int32, device=self.device(index))
+        return with_ndim(places, index.ndim + 1) < self.xp.astype(index, self.xp.int32)[..., None]
+
+    def log_softmax(self, logits: Array, index: Array = None) -> Array:
+        """In at least float32: of all classes, or only of the one at `index`."""
+        xp, floats = self.xp, self.floating(logits)
+        largest = self.detach(xp.max(floats, axis=-1, keepdims=True))
+        # Kept apart from the largest, as adding that would round it away.
+        rest = xp.log(self._sum_of_exp(floats - largest))
+        if index is None:
+            return floats - largest - rest[..., None]
+        return self.floating(self.pick(logits, index)) - largest[..., 0] - rest
+
+    def _sum_of_exp(self, scratch: Array) -> Array:
+        return self.xp.sum(self.xp.exp(scratch), axis=-1)
+
     # Signals and images
 
-    def squared_distance(self, first: Array, second: Array = None) -> Array:
-        """The sum of `(first - second) ** 2` over the last axis. No `second` stands for zeros."""
+    def squared_distance(self, first: Array, second: Array = None, ndim: int = 1) -> Array:
+        """The sum of `(first - second) ** 2` over the last `ndim` axes. No `second` means zeros."""
         difference = first if second is None else first - second
-        return self.xp.sum(difference * difference, axis=-1)
+        return self.xp.sum(difference * difference, axis=tuple(range(-ndim, 0)))
+
+    def join_last(self, array: Array, ndim: int) -> Array:
+        """`array` with its last `ndim` axes as one."""
+        return self.xp.reshape(array, (*array.shape[:-ndim], math.prod(array.shape[-ndim:])))
 
     def energy_and_error(self, signal: Array, estimate: Array) -> tuple[Array, Array]:
         """The squared distances of `signal` from zero and from `estimate`, ideally in one pass."""
@@ -178,6 +225,24 @@ class Kernels(Arrays):
         """
         return function(self, *arrays, *options)
 
+    def map_scores(self, function: Callable[..., Any], scores: Array, *indices: Array) -> Any:
+        """`function(scores, *indices)`, for a primitive that treats each row of scores by itself.
+
+        Without a compiler, it is fed blocks whose temporaries are small beside a model's logits.
+        """
+        most, inner = self._scores_at_once(scores), math.prod(scores.shape[1:])
+        if most is None or scores.ndim < 2 or scores.shape[0] * inner <= most:
+            return function(scores, *indices)
+        arrays = (scores, *indices)
+        if inner <= most or scores.ndim == 2:
+            return self._in_blocks(max(1, most // inner), lambda _, *x: function(*x), arrays)
+        # An axis at a time, since joining those of a slice such as logits[:, :-1] would copy it.
+        each = [self.map_scores(function, *row) for row in zip(*arrays, strict=True)]
+        return tree_map(lambda *rows: self.xp.stack(rows), *each)
+
+    def _scores_at_once(self, scores: Array) -> int | None:
+        return None
+
     def _in_blocks(
         self, rows: int, function: Callable[..., Any], arrays: Parts, *options: Hashable
     ) -> Any:
@@ -193,6 +258,16 @@ class Kernels(Arrays):
 
     def _map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return [function(item) for item in items]
+
+
+def _scaled_norm(ops: Kernels, *arrays: Array) -> Array:
+    xp = ops.xp
+    with ops.quiet():
+        # Squares leave even float32's range, which is that of bfloat16: so scale to about 1.
+        largest = xp.max(xp.stack([ops.floating(xp.max(xp.abs(array))) for array in arrays]))
+        scale = xp.clip(ops.detach(largest), 1e-30, 1e30)
+        squares = [xp.sum(xp.square(ops.floating(xp.abs(array)) / scale)) for array in arrays]
+        return scale * xp.sqrt(xp.sum(xp.stack(squares)))
 
 
 def shifted_sum(planes: Array, taps: Sequence[float], axis: int) -> Array:

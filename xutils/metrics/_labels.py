@@ -68,7 +68,10 @@ class Labels:
     def scores_and_target(
         self, pred: Array, target: Array, num_classes: int | None
     ) -> tuple[Array, Array]:
-        """Float scores with the classes last, and `target` in that shape or without that axis."""
+        """Float scores with the classes last, and `target` in that shape or without that axis.
+
+        Half floats stay so, since a float32 copy of a language model's logits is gigabytes.
+        """
         scores = self.classes_last(pred)
         samples = scores.shape[:-1]
         is_sparse = target.shape == samples or (
@@ -83,7 +86,7 @@ class Labels:
             target = self.classes_last(self.beside(pred, target))
         elif target.ndim != len(samples):
             target = _reshaped(self.batch, target, tuple(samples))
-        return scores if scores.dtype == self.xp.float32 else _as_scores(self.batch, scores), target
+        return scores if self.ops.kind(scores) == "float" else widened(self.batch, scores), target
 
     def indices(self, labels: Array, num_classes: int, *, fault: str = "bad_labels") -> Array:
         """`labels` as indices that are safe to use: those out of range are rejected and clipped."""
@@ -223,9 +226,7 @@ def _moved_last(ops: Kernels, array: Array, axis: int) -> Array:
     return ops.xp.moveaxis(array, axis, -1)
 
 
-@shared
-def _as_scores(ops: Kernels, pred: Array) -> Array:
-    return as_float(ops, pred)
+widened = shared(as_float)
 
 
 @shared
@@ -269,8 +270,7 @@ def _above(ops: Kernels, pred: Array, threshold: float) -> tuple[Array, Array]:
 @shared
 def top_class(ops: Kernels, scores: Array) -> tuple[Array, Array, Array]:
     """The class with the highest score, that score, and whether it is NaN, as it is if any is."""
-    top = ops.xp.astype(ops.xp.argmax(scores, axis=-1), ops.index_dtype(scores), copy=False)
-    score = ops.pick(scores, top)
+    top, score = ops.map_scores(ops.top, scores)
     return top, score, ops.xp.isnan(score)
 
 

@@ -11,7 +11,7 @@ from xutils._util import InputError, args_from, one_of, unstated, whole_number
 from xutils.backend import Array, Kernels, Parts, however_sharded
 from xutils.metrics import kinds
 from xutils.metrics._averages import averaged, check_average, checked_classes, of_classes
-from xutils.metrics._labels import LabelMetric
+from xutils.metrics._labels import LabelMetric, widened
 from xutils.metrics._logits import bins_lack_softmax, log_odds, samples_lack_softmax, sigmoid
 from xutils.metrics._sweeps import Sweep, bin_of, sweep_bins, sweep_samples
 
@@ -101,6 +101,7 @@ class _Swept(LabelMetric):
                 "binary and takes 1-d scores: pass num_classes=, or flatten pred and target"
             )
         scores, target = labels.scores_and_target(pred, target, self.num_classes)
+        scores = widened(batch, scores)
         if target.ndim == scores.ndim:
             labels.mask_classes_last(pred)
             return scores, labels.flags(target, is_multilabel=True)

@@ -70,8 +70,7 @@ def _of_images(
 def _psnr(options: PixelOptions, pred: Array, target: Array) -> Array:
     ops, (pred, target), axis, data_range = options.prepare(pred, target)
     xp, axes = ops.xp, options.spatial_dims + (axis is not None)
-    leading, size = tuple(pred.shape[:-axes]), math.prod(pred.shape[-axes:])
-    error = ops.squared_distance(*[xp.reshape(x, (*leading, size)) for x in (pred, target)])
+    error, size = ops.squared_distance(pred, target, axes), math.prod(pred.shape[-axes:])
     with ops.quiet():
         return -10 * xp.log10(error / (size * float(data_range) ** 2))
 

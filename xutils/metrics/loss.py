@@ -64,18 +64,19 @@ class _Reported(SampleMean):
         return {str(key): self._weigh_one(batch, value, count) for key, value in reported.items()}
 
     def _weigh_one(self, batch: Batch, value: Array, count: Array) -> Array | Weighted:
-        ops, xp = batch.ops, batch.xp
+        xp = batch.xp
         if math.prod(value.shape) != 1:
             return value
-        if count is None:
-            shape = () if batch.length is None else (batch.length,)
-            entries = batch.weighting.spread(
-                xp.ones(shape, dtype=xp.bool, device=ops.device(value))
-            )
-            if value.ndim and math.prod(entries.shape) == 1:
-                return value  # of a batch of one sample
-            count = batch.weighting.total(entries)
-        return Weighted(xp.reshape(value, ()), count)
+        scalar, weighting = xp.reshape(value, ()), batch.weighting
+        if count is not None:
+            return Weighted(scalar, count)
+        each = xp.broadcast_to(scalar, () if batch.length is None else (batch.length,))
+        each = weighting.spread(each)
+        if value.ndim and math.prod(each.shape) == 1:
+            return value  # of a batch of one sample
+        if not weighting.masks and weighting.weights is None and weighting.group is None:
+            return Weighted(each, None)
+        return Weighted(scalar, weighting.total(each))
 
 
 @built_in("loss")

@@ -15,6 +15,7 @@ from xutils.metrics._labels import (
     Labels,
     as_function_values,
     top_class,
+    widened,
 )
 from xutils.metrics._logits import sigmoid
 from xutils.metrics._sweeps import bin_of
@@ -46,12 +47,11 @@ def _surprise(labels: Labels, pred: Array, target: Array) -> Array:
     batch = labels.batch
     _need_several_classes(labels, pred, target)
     logits, target = labels.scores_and_target(pred, target, None)
-    terms = _log_sum_exp(batch, logits)
     if target.ndim < logits.ndim:
-        return _log_loss(batch, logits, labels.indices(target, logits.shape[-1]), *terms)
+        return _log_loss(batch, logits, labels.indices(target, logits.shape[-1]))
     ignored = labels.ignore_index
     ignored = ignored if ignored is not None and 0 <= ignored < logits.shape[-1] else None
-    loss, is_ignored, is_invalid = _soft_log_loss(batch, logits, target, ignored, *terms)
+    loss, is_ignored, is_invalid = _soft_log_loss(batch, logits, target, ignored)
     if is_ignored is not None:
         batch.skip(is_ignored)
     batch.reject("bad_labels", is_invalid)
@@ -67,25 +67,15 @@ def _need_several_classes(labels: Labels, pred: Array, target: Array) -> None:
 
 
 @shared
-def _log_sum_exp(ops: Kernels, logits: Array) -> tuple[Array, Array]:
-    """As two terms: the largest logit, and the rest, which adding them would round away."""
-    xp = ops.xp
-    largest = ops.detach(xp.max(logits, axis=-1, keepdims=True))
-    return largest, xp.log(xp.sum(xp.exp(logits - largest), axis=-1, keepdims=True))
+def _log_loss(ops: Kernels, logits: Array, indices: Array) -> Array:
+    return 0 - ops.map_scores(ops.log_softmax, logits, indices)  # never -0.0
 
 
 @shared
-def _log_loss(ops: Kernels, logits: Array, indices: Array, largest: Array, rest: Array) -> Array:
-    return rest[..., 0] - (ops.pick(logits, indices) - largest[..., 0])
-
-
-@shared
-def _soft_log_loss(
-    ops: Kernels, logits: Array, target: Array, ignored: int | None, largest: Array, rest: Array
-) -> Parts:
+def _soft_log_loss(ops: Kernels, logits: Array, target: Array, ignored: int | None) -> Parts:
     """The loss of rows of probabilities; which are the ignored class's; and which are invalid."""
-    xp, shares = ops.xp, ops.xp.astype(target, logits.dtype, copy=False)
-    surprise = rest - (logits - largest)
+    xp, surprise = ops.xp, 0 - ops.log_softmax(logits)
+    shares = xp.astype(target, surprise.dtype, copy=False)
     # A class that is ruled out on both sides adds nothing, where 0 * inf would be NaN.
     loss = xp.sum(shares * xp.where((shares == 0) & xp.isinf(surprise), 0.0, surprise), axis=-1)
     is_valid = xp.all(shares >= 0, axis=-1) & (xp.abs(xp.sum(shares, axis=-1) - 1) <= SUM_TOLERANCE)
@@ -95,8 +85,8 @@ def _soft_log_loss(
 
 
 @shared
-def _softmax(ops: Kernels, logits: Array, largest: Array, rest: Array) -> Array:
-    return ops.xp.exp(logits - largest - rest)
+def _softmax(ops: Kernels, logits: Array) -> Array:
+    return ops.xp.exp(ops.log_softmax(logits))
 
 
 @shared
@@ -151,7 +141,8 @@ class _Probabilities(LabelMetric):
         _need_several_classes(labels, pred, target)
         chances, indices = labels.scores_and_indices(pred, target)
         if self.from_logits:
-            return _softmax(batch, chances, *_log_sum_exp(batch, chances)), indices
+            return _softmax(batch, chances), indices
+        chances = widened(batch, chances)
         batch.reject("bad_scores", _not_probabilities(batch, chances))
         return chances, indices
 

@@ -17,6 +17,7 @@ from xutils.metrics._labels import (
     check_threshold,
     is_column,
     need_several_classes,
+    top_class,
 )
 
 _MOST_CLASSES = 2**30
@@ -95,9 +96,7 @@ class Accuracy(LabelMetric, SampleMean):
         return {"ranks": kinds.Counts((self._depth + 1,))}
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Array]:
-        depth = self._depth
-        ranks = _ranks(self._labels(batch), pred, target, depth, self.threshold)
-        return {"ranks": batch.xp.clip(ranks, max=depth)}
+        return {"ranks": _ranks(self._labels(batch), pred, target, self._depth, self.threshold)}
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         counts = totals["ranks"]
@@ -120,7 +119,7 @@ def _check(top_k: int | tuple[int, ...], threshold: float | None) -> None:
 def _ranks(
     labels: Labels, pred: Array, target: Array, depth: int, threshold: float | None
 ) -> Array:
-    """How many classes are ahead of the true one."""
+    """How many classes are ahead of the true one, counting no further than `depth`."""
     ops, xp = labels.ops, labels.xp
     if threshold is not None:
         is_nan, positive, truth = labels.decisions(pred, target, threshold)
@@ -136,9 +135,17 @@ def _ranks(
     scores, indices = labels.scores_and_indices(pred, target)
     if depth > scores.shape[-1]:
         raise InputError(f"top_k={depth} exceeds the {scores.shape[-1]} classes of pred: lower it")
-    return _label_rank(labels.batch, scores, indices)
+    if depth == 1:
+        predicted, _, is_nan = top_class(labels.batch, scores)
+        return _misses(labels.batch, predicted, indices, is_nan)
+    return xp.clip(_label_rank(labels.batch, scores, indices), max=depth)
+
+
+@shared
+def _misses(ops: Kernels, predicted: Array, true: Array, is_nan: Array) -> Array:
+    return ops.xp.astype((predicted != true) | is_nan, true.dtype)
 
 
 @shared
 def _label_rank(ops: Kernels, scores: Array, indices: Array) -> Array:
-    return ops.label_rank(scores, indices)
+    return ops.map_scores(ops.label_rank, scores, indices)

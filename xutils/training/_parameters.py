@@ -8,7 +8,6 @@ from xutils._util import tree_leaves, tree_map
 from xutils.backend import (
     Array,
     DecayGroups,
-    Kernels,
     Training,
     adapter_for,
     arrays_for,
@@ -51,23 +50,13 @@ def global_norm(gradients: Any) -> Array:
     arrays = [array for leaf in tree_leaves(gradients) for array in _gradients_in(leaf)]
     ops, like = arrays_for(*arrays)
     arrays = [ops.asarray(array, like) for array in arrays if math.prod(array.shape)]
-    return ops.fuse(_norm)(ops, *arrays) if arrays else ops.floating(ops.asarray(0, like))
+    return ops.norm(arrays) if arrays else ops.floating(ops.asarray(0, like))
 
 
 def _gradients_in(leaf: Any) -> list[Array]:
     if arrays_for(leaf)[0].is_traced(leaf):  # torch.compile cannot trace the look-up below
         return [leaf]
     return adapter_for(leaf).gradients(leaf)
-
-
-def _norm(ops: Kernels, *arrays: Array) -> Array:
-    xp = ops.xp
-    with ops.quiet():
-        # Squares leave even float32's range, which is that of bfloat16: so scale to about 1.
-        largest = xp.max(xp.stack([ops.floating(xp.max(xp.abs(array))) for array in arrays]))
-        scale = xp.clip(ops.detach(largest), 1e-30, 1e30)
-        squares = [xp.sum(xp.square(ops.floating(xp.abs(array)) / scale)) for array in arrays]
-        return scale * xp.sqrt(xp.sum(xp.stack(squares)))
 
 
 def training_for(model: Any) -> tuple[Training, Any]:

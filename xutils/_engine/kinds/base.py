@@ -29,7 +29,7 @@ class Kind:
     groups: int | None = None
 
     adds_up: ClassVar[bool] = False
-    """Whether saved forms merge by plain addition."""
+    """Whether fields and their saved forms merge by plain addition."""
 
     @property
     def grows(self) -> bool:

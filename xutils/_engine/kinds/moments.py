@@ -46,7 +46,7 @@ class Moments(Kind):
         ops, xp = batch.ops, batch.xp
         values, rest = _as_floats(ops, values)
         rows = self._rows(batch, values.shape[:-1])
-        values = rows.flat(values)
+        values = rows.of(values)
         weight = rows.weight(values)[..., None]
         divisor = _or_one(xp, wide.narrow(ops, weight))
 
@@ -61,7 +61,7 @@ class Moments(Kind):
 
         mean, deviations = centred(values)
         if rest is not None:
-            shift, deviations = centred(deviations + rows.flat(rest))
+            shift, deviations = centred(deviations + rows.of(rest))
             mean = wide.add(ops, mean, shift)
         offset = mean_of(deviations)  # what rounding the centre lost
         mean = wide.add(ops, mean, wide.widen(ops, offset))

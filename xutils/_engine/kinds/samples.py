@@ -53,10 +53,11 @@ class Samples(Kind):
         ops, xp = batch.ops, batch.xp
         first = values[self.columns[0]]
         self._check_item(first.shape)
-        rows = Rows(batch.weighting, first.shape[: first.ndim - len(self.shape)], 0, self.groups)
+        samples = first.shape[: first.ndim - len(self.shape)]
+        rows = Rows(batch.weighting, samples, 0, self.groups, is_list=True)
         delta = {}
         for name in self.columns:
-            column = rows.flat(values[name])
+            column = rows.of(values[name])
             column = column if name in self.flags else as_float(ops, column)
             # A copy, for the caller may reuse its array.
             delta[name] = xp.astype(

@@ -24,7 +24,7 @@ class Sum(Kind):
 
     def delta(self, batch: Batch, values: Array) -> Array:
         rows = self._rows(batch, values.shape)
-        return rows.total(rows.flat(values))
+        return rows.total(rows.of(values))
 
 
 @documented
@@ -39,8 +39,11 @@ class Mean(Kind):
         return (2,)
 
     def delta(self, batch: Batch, values: Array) -> Array:
-        rows = self._rows(batch, values.shape)
-        return batch.xp.stack([rows.total(rows.flat(values)), rows.weight(values)], axis=-1)
+        ops, rows = batch.ops, self._rows(batch, values.shape)
+        has_float64 = ops.widest_float(values) == ops.xp.float64
+        if rows.all_count_once and has_float64 and ops.kind(values) == "float":
+            return ops.sum_and_count(rows.of(values), rows.ndim)
+        return batch.xp.stack([rows.total(rows.of(values)), rows.weight(values)], axis=-1)
 
     def read(self, ops: Kernels, field: Array) -> Array:
         held = wide.narrow(ops, field)
@@ -64,12 +67,12 @@ class Counts(Kind):
     def delta(self, batch: Batch, values: Array | tuple[Array, Array]) -> Array:
         ops, xp = batch.ops, batch.xp
         values, amounts = values if isinstance(values, tuple) else (values, None)
-        rows = Rows(batch.weighting, values.shape, 0, self.groups)
+        rows = Rows(batch.weighting, values.shape, 0, self.groups, is_list=True)
         shape = self.shape if self.groups is None else self.saved_shape
-        cells, size = rows.flat(values), math.prod(shape)
+        cells, size = rows.of(values), math.prod(shape)
         if self.groups is not None:
             cells = rows.group * math.prod(self.shape) + cells
-        amounts = rows.weights if amounts is None else rows.weighted(rows.flat(amounts))
+        amounts = rows.weights if amounts is None else rows.weighted(rows.of(amounts))
         if amounts is not None:
             counts = wide.segment_total(ops, rows.masked(amounts, 0), cells, size)
         elif rows.kept is None:
@@ -88,7 +91,7 @@ class Faults(Kind):
     def delta(self, batch: Batch, values: Array) -> Array:
         values = batch.weighting.spread(values)
         rows = self._rows(batch, values.shape)
-        return rows.unweighted_total(rows.flat(values))
+        return rows.unweighted_total(rows.of(values))
 
 
 @documented
@@ -113,7 +116,7 @@ class Max(Kind):
         rows = self._rows(batch, values.shape)
         if rows.count == 0:
             return self.empty(ops, values)
-        signed = self._sign * xp.astype(rows.flat(values), ops.widest_float(values))
+        signed = self._sign * xp.astype(rows.of(values), ops.widest_float(values))
         largest = [rows.largest(signed), rows.largest(xp.zeros_like(signed))]
         return self._sign * xp.stack(largest, axis=-1)
 

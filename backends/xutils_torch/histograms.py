@@ -1,0 +1,17 @@
+"""Histograms on an accelerator, whose threads would otherwise queue for the same few bins."""
+
+from xutils.backend import Array
+
+_LANES = 128
+
+
+def is_crowded(index: Array, size: int) -> bool:
+    return bool(index.shape[0] >= _LANES * size)
+
+
+def sum_in_lanes(values: Array, index: Array, size: int) -> Array:
+    """Neighbouring entries go to different copies of the bins, which are then added up."""
+    whole = index.shape[0] // _LANES * _LANES
+    places, amounts = (x[:whole].reshape(-1, _LANES) for x in (index.long(), values))
+    lanes = values.new_zeros(size, _LANES).scatter_add(0, places, amounts)
+    return lanes.sum(-1, dtype=values.dtype).index_add(0, index[whole:], values[whole:])
