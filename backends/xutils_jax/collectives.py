@@ -37,7 +37,9 @@ class JaxCollectives(Collectives):
     def position(self, group: Any) -> tuple[int, int] | None:
         if group is not None:
             return None
-        if xla_bridge.backends_are_initialized():
+        # A TPU numbers its processes by itself, whatever they were told when they joined.
+        is_joined_tpu = cloud_tpu_init.running_in_cloud_tpu_vm and jax.distributed.is_initialized()
+        if xla_bridge.backends_are_initialized() or is_joined_tpu:
             rank, size = jax.process_index(), jax.process_count()
         else:
             rank, size = distributed.global_state.process_id, distributed.global_state.num_processes
@@ -47,7 +49,16 @@ class JaxCollectives(Collectives):
         return _across_processes(buffer, None)
 
     def reduce(self, buffer: Buffer, op: Reduction, group: Any) -> Buffer:
-        return _across_processes(buffer, op)
+        if buffer.dtype != np.float64:
+            return _across_processes(buffer, op)
+        # A TPU has no true float64. So the bits travel, and each host reduces one slice for all.
+        size = jax.process_count()
+        share = -(-_rounded_up(len(buffer)) // size)
+        slices = np.pad(buffer, (0, size * share - len(buffer))).reshape(size, share)
+        received = _with_own_row(_transposed, slices.view(np.uint32))[0].view(np.float64)
+        with np.errstate(invalid="ignore", over="ignore"):
+            own = getattr(np, op)(received, axis=0)
+        return self.gather(own.view(np.uint32), None).view(np.float64).ravel()[: len(buffer)]
 
     def ranks_of(self, array: Array) -> tuple[int, ...]:
         if isinstance(array, jax.core.Tracer) or array.is_fully_addressable:
@@ -100,21 +111,29 @@ def _arguments_for(launch: Launch) -> dict[str, Any]:
 
 
 def _across_processes(buffer: Buffer, op: Reduction | None) -> np.ndarray[Any, Any]:
-    """The processes' buffers as rows, or reduced, by the first device of each."""
+    """The processes' buffers as rows, or reduced."""
+    row = np.pad(buffer, (0, _rounded_up(len(buffer)) - len(buffer)))
+    return _with_own_row(lambda rows: _combined(rows, op), row)[..., : len(buffer)]
+
+
+def _with_own_row(function: Callable[[Array], Array], row: Buffer) -> np.ndarray[Any, Any]:
+    """This process's part of a function of all their rows, run by the first device of each."""
     firsts = {device.process_index: device for device in reversed(jax.devices())}
     mesh = Mesh(np.array([firsts[rank] for rank in sorted(firsts)]), ("processes",))
-    row = np.pad(buffer, (0, _rounded_up(len(buffer)) - len(buffer)))[None]
     with jax.enable_x64(True), jax.set_mesh(mesh), jax.transfer_guard("allow"):
-        rows = jax.make_array_from_callback(
-            (mesh.size, row.size), NamedSharding(mesh, PartitionSpec("processes")), lambda _: row
-        )
-        result = _combined(rows, op).block_until_ready()
-        return np.array(result.addressable_data(0))[..., : len(buffer)]
+        layout = NamedSharding(mesh, PartitionSpec("processes"))
+        rows = jax.make_array_from_callback((mesh.size, *row.shape), layout, lambda _: row[None])
+        return np.array(function(rows).block_until_ready().addressable_data(0))
 
 
 @functools.partial(jax.jit, static_argnums=1, out_shardings=PartitionSpec())
 def _combined(rows: Array, op: Reduction | None) -> Array:
     return rows if op is None else getattr(jnp, op)(rows, axis=0).astype(rows.dtype)
+
+
+@functools.partial(jax.jit, out_shardings=PartitionSpec("processes"))
+def _transposed(rows: Array) -> Array:
+    return rows.swapaxes(0, 1)
 
 
 def _rounded_up(length: int) -> int:

@@ -57,6 +57,9 @@ class TorchArrays(Arrays):
             return array.dequantize()
         return array if array.layout is torch.strided else array.to_dense()
 
+    def copy(self, array: Array) -> Array:
+        return array.clone()
+
     def are_in_place(self, values: Iterable[Any], like: Array) -> bool:
         if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
             return False

@@ -56,6 +56,8 @@ class Traits:
     """A warning, if the values that were gathered have two readings."""
     ignored_label: int | None = None
     """The value of `target` that never counts."""
+    only_counts: bool = False
+    """Whether all it does with scores of shape (N, C) is to count each row or entry by itself."""
 
 
 class Plan:
@@ -76,7 +78,7 @@ class Plan:
             if value is None:
                 continue
             if results is not None and not shares and callable(route.source) and is_array(value):
-                value = ops.xp.asarray(value, copy=True)
+                value = ops.copy(value)
             origins.append((value, route.key))
             if route.name == "mask":
                 masks.append(value)

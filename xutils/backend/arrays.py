@@ -34,6 +34,9 @@ class Arrays:
         """The plain values of an array that is stored in another way, such as a sparse one."""
         return array
 
+    def copy(self, array: Array) -> Array:
+        return self.xp.asarray(array, copy=True)
+
     def are_in_place(self, values: Iterable[Any], like: Array) -> bool:
         """True if it is quickly seen that all are plain arrays on the one device of `like`."""
         return False

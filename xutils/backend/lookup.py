@@ -182,10 +182,8 @@ def _owner_of(value: object) -> str | None:
     packages = [cls.__module__.partition(".")[0] for cls in type(value).__mro__]
     owner = next((_BACKEND_OF_PACKAGE[p] for p in packages if p in _BACKEND_OF_PACKAGE), None)
     jax = sys.modules.get("jax")
-    if not owner and jax and children(value) is None and jax.tree_util.is_tree_node(type(value)):
-        return (
-            "jax" if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)) else None
-        )
+    if not owner and jax and children(value) is None:  # it may be a pytree of another library's
+        return "jax" if any(isinstance(x, jax.Array) for x in jax.tree.leaves(value)) else None
     return owner
 
 

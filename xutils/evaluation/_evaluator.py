@@ -128,7 +128,7 @@ class Evaluator:
 
     def _hold(self, *shares: ByMetric) -> None:
         with self._lock:
-            self._updater.store = StateStore(self._plans, *shares)
+            self._updater.hold(StateStore(self._plans, *shares))
 
     def _shares(self) -> tuple[list[ByMetric], list[ByMetric]]:
         with self._lock:

@@ -70,8 +70,9 @@ class Runner:
             self._model.keep(self._model.carried)
 
     def _run(self, batch: Any, rows: int, past_model: Inputs) -> None:
-        was_traceable, store = rows not in self._untraceable, self._updater.store
+        was_traceable = rows not in self._untraceable
         if self._compiles and not (past_model or self._has_host_metrics) and is_numeric(batch):
+            store = self._updater.store
             store.follow(tree_leaves([batch, self._beside_weights]))
             if outcome := self._compiled(self._forward.with_metrics, batch, rows, store.fixed):
                 advance, self._model.carried = outcome

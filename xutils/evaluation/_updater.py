@@ -21,6 +21,7 @@ from xutils._engine import (
 from xutils._util import by_flat_name, tree_leaves, tree_map
 from xutils.backend import Array, Kernels, host
 from xutils.evaluation._compiling import CompiledSteps
+from xutils.evaluation._pool import Pool
 from xutils.evaluation._report import Report
 from xutils.evaluation._store import StateStore
 
@@ -37,19 +38,40 @@ class Updater:
                 raise ValueError(
                     f"the options of {name!r} must be hashable ({error}): use numbers and tuples"
                 ) from None
-        self.jit, self.store = jit, StateStore(self.collection.plans)
+        self.jit = jit
+        self.hold(StateStore(self.collection.plans))
         plans = self.collection.array_stage.plans.values()
         self._steps = CompiledSteps(self.collection, any(map(_runs_user_code, plans)))
+
+    def hold(self, store: StateStore) -> None:
+        """Replace the state."""
+        self._store, self._pool = store, Pool(self.collection)
+
+    @property
+    def store(self) -> StateStore:
+        """The state of all batches so far."""
+        store, pool = self._store, self._pool
+        if pool.batches:
+            with store.ops.quiet():
+                joined = pool.joined(store.ops)
+                advance = self.collection.array_stage.step(store.ops, None, store.fixed, joined)
+            pool.batches.clear()
+            store.record(advance)
+        return store
 
     def compiles(self, ops: Kernels) -> bool:
         return ops.compiler.is_on_by_default if self.jit is None else self.jit
 
     def update(self, arguments: Mapping[str, Any], rows: int | None = None) -> None:
         """Add a batch, whole or not at all. `rows` is its length, if its arguments may not tell."""
-        collection, store = self.collection, self.store
+        collection, store, pool = self.collection, self._store, self._pool
         given = given_to(collection, arguments)
-        ops, like, length = store.ops, store.like, batch_length(collection, given, rows)
+        ops, like = store.ops, store.like
         are_arrays = ops.are_in_place(given.values(), like)
+        if are_arrays and not pool.is_full and pool.takes(ops, given):
+            return
+        store, length = self.store, batch_length(collection, given, rows)
+        pool.expect(ops, None)
         if not are_arrays:
             ops, like = store.follow(tree_leaves(given))
         stage, advance = collection.array_stage, None
@@ -67,6 +89,8 @@ class Updater:
             store.record(on_host)
         if advance is not None:
             store.record(advance)
+            if are_arrays and not advance.doubts and not ops.compiler.compiles_each_operation:
+                pool.expect(ops, given)
 
     def report(self, comm: Communicator | None) -> Report:
         plans = self.collection.plans

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -29,6 +30,8 @@ class LabelMetric(Metric):
     ignore_index: int | None = None
     class_axis: int = LAST_AXIS
 
+    _only_counts: ClassVar[bool] = False
+
     def faults(self) -> Mapping[str, str | None]:
         return {
             "bad_labels": "labels are not valid: a class label is a whole number from 0 to the "
@@ -38,7 +41,10 @@ class LabelMetric(Metric):
         }
 
     def _traits(self) -> Traits:
-        return dataclasses.replace(super()._traits(), ignored_label=self.ignore_index)
+        only_counts = self._only_counts and self.class_axis in (-1, 1)
+        return dataclasses.replace(
+            super()._traits(), ignored_label=self.ignore_index, only_counts=only_counts
+        )
 
     def _labels(self, batch: Batch) -> "Labels":
         return Labels(batch, self.ignore_index, self.class_axis)

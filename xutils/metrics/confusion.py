@@ -36,6 +36,8 @@ class Decisions(LabelMetric):
     _: KW_ONLY
     threshold: float | None = None
 
+    _only_counts = True
+
     def check_options(self) -> None:
         check_threshold(self.threshold)
         if self.threshold is None and self.num_classes in (None, 1):

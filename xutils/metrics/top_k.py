@@ -82,6 +82,7 @@ class Accuracy(LabelMetric, SampleMean):
     threshold: float | None = None
 
     is_fraction = True
+    _only_counts = True
 
     def check_options(self) -> None:
         _check(self.top_k, self.threshold)

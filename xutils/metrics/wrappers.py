@@ -50,6 +50,7 @@ class _Wrapper(Metric):
             sources=sources,
             is_built_in=inner.is_built_in and self._is_built_in(),
             with_keys=inner.with_keys and self._with_keys,
+            only_counts=False,
         )
 
     def _with_keys(self, keys: tuple[str, ...]) -> Metric:
