@@ -11,10 +11,10 @@ import jax.numpy as jnp
 from xutils.backend import Array, Kernels, Parts, shifted_sum
 
 BLOCK, SHORT_FOLD = 2**15, 2**14
-SLICES = 32
+SLICES, TOP_SLICES = 32, 16
 
 
-def _unfused(function: Callable[..., Array], *arrays: Array) -> Array:
+def _unfused(function: Callable[..., Any], *arrays: Array) -> Any:
     """`function(*arrays)` from and to memory, where XLA would compute them anew for each use.
 
     On a CPU it drops a plain barrier before fusing, but it never fuses across a branch.
@@ -34,6 +34,23 @@ def separable_filter(planes: Array, taps: tuple[float, ...]) -> Array:
 def as_bytes(flags_of: Callable[..., Array], *arrays: Array) -> Array:
     """XLA writes out what it is to sum, and would write these flags four times as wide."""
     return _unfused(lambda *arrays: flags_of(*arrays).astype(jnp.uint8), *arrays)
+
+
+@jax.jit
+def finalists(scores: Array) -> Parts:
+    """Fewer places and scores that hold each row's argmax, found elementwise, which vectorises."""
+    classes, width = scores.shape[-1], -(-scores.shape[-1] // TOP_SLICES)
+
+    def across_slices(scores: Array) -> Parts:
+        best = scores[..., :width]
+        starts = jnp.zeros(best.shape, jnp.int32)
+        for start in (*range(width, classes - width, width), classes - width):
+            other = scores[..., start : start + width]
+            wins = (other > best) | jnp.isnan(other)
+            best, starts = jnp.where(wins, other, best), jnp.where(wins, start, starts)
+        return starts + jax.lax.broadcasted_iota(jnp.int32, best.shape, best.ndim - 1), best
+
+    return tuple(_unfused(across_slices, scores))
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xutils.backend import Array, Function, Kernels, Parts
+from xutils.backend import Array, Function, Kernels, Parts, rows_in_cache
 from xutils_jax import cpu
 from xutils_jax.arrays import JaxArrays
 from xutils_jax.compiler import COMPILER
@@ -92,18 +92,36 @@ class JaxKernels(JaxArrays, Kernels):
         return buffer.at[index].set(rows, mode="drop")
 
     def top(self, scores: Array) -> tuple[Array, Array]:
-        def in_one_pass() -> Parts:
-            floats = self.floating(self.detach(scores))
-            places = jax.lax.broadcasted_iota(
-                self.index_dtype(scores), scores.shape, scores.ndim - 1
-            )
-            start = np.array(scores.shape[-1], places.dtype), np.array(-np.inf, floats.dtype)
-            return tuple(jax.lax.reduce((places, floats), start, _higher, (scores.ndim - 1,)))
+        floats, last = self.floating(self.detach(scores)), scores.ndim - 1
 
-        index, highest = self._by_platform(
-            functools.partial(super().top, scores), in_one_pass, scores
-        )
-        return index, highest
+        def reduced(places: Array, floats: Array) -> Parts:  # both in one pass, unlike argmax
+            start = np.array(scores.shape[-1], places.dtype), np.array(-np.inf, floats.dtype)
+            return tuple(jax.lax.reduce((places, floats), start, _higher, (last,)))
+
+        def plain() -> Parts:
+            return reduced(jax.lax.broadcasted_iota(jnp.int32, scores.shape, last), floats)
+
+        if scores.shape[-1] < 8 * cpu.TOP_SLICES:
+            index, highest = plain()
+        else:
+            index, highest = self._by_platform(
+                lambda: reduced(*cpu.finalists(floats)), plain, scores
+            )
+        return index.astype(int), highest
+
+    def log_softmax(self, logits: Array, index: Array = None) -> Array:
+        plain = super().log_softmax
+        if index is None or logits.size <= 2**22:
+            return plain(logits, index)
+
+        def in_blocks() -> Array:
+            rows = self.join_first(logits, index.ndim), index.ravel()
+            at_once = rows_in_cache(rows[0])
+            return jax.lax.map(lambda row: plain(*row), rows, batch_size=at_once).reshape(
+                index.shape
+            )
+
+        return self._by_platform(in_blocks, lambda: plain(logits, index), logits)
 
     def _behind(self, scores: Array, own: Array, index: Array) -> Array:
         plain = super()._behind

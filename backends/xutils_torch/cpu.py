@@ -10,7 +10,7 @@ from xutils._util import tree_leaves, tree_map
 from xutils.backend import Array, Parts
 from xutils_numpy import KERNELS as NUMPY
 
-SCORES_AT_ONCE, HUGE = 2**19, 2**25
+SCORES_AT_ONCE, HUGE = 2**20, 2**25
 FEW_CLASSES = 32
 _SHORT_ROW = 4096
 

@@ -109,8 +109,9 @@ class TorchKernels(TorchArrays, Kernels):
         of_all = self.floating(logits).log_softmax(-1)
         return of_all if index is None else self.pick(of_all, index)
 
-    def _sum_of_exp(self, scratch: Array) -> Array:
-        return scratch.exp_().sum(-1)
+    def _sum_of_exp(self, floats: Array, offset: Array, is_scratch: bool) -> Array:
+        below = floats.sub_(offset) if is_scratch else floats - offset
+        return below.exp_().sum(-1, keepdim=True)
 
     def squared_distance(self, first: Array, second: Array = None, ndim: int = 1) -> Array:
         arrays = (first,) if second is None else (first, second)

@@ -179,16 +179,16 @@ class Kernels(Arrays):
 
     def log_softmax(self, logits: Array, index: Array = None) -> Array:
         """In at least float32: of all classes, or only of the one at `index`."""
-        xp, floats = self.xp, self.floating(logits)
-        largest = self.detach(xp.max(floats, axis=-1, keepdims=True))
+        floats = self.floating(logits)
+        largest = self.detach(self.xp.max(floats, axis=-1, keepdims=True))
+        own = floats if index is None else self.floating(self.pick(logits, index))[..., None]
+        below = own - largest
         # Kept apart from the largest, as adding that would round it away.
-        rest = xp.log(self._sum_of_exp(floats - largest))
-        if index is None:
-            return floats - largest - rest[..., None]
-        return self.floating(self.pick(logits, index)) - largest[..., 0] - rest
+        rest = self.xp.log(self._sum_of_exp(floats, largest, is_scratch=floats is not logits))
+        return below - rest if index is None else (below - rest)[..., 0]
 
-    def _sum_of_exp(self, scratch: Array) -> Array:
-        return self.xp.sum(self.xp.exp(scratch), axis=-1)
+    def _sum_of_exp(self, floats: Array, offset: Array, is_scratch: bool) -> Array:
+        return self.xp.sum(self.xp.exp(floats - offset), axis=-1, keepdims=True)
 
     # Signals and images
 
