@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from xutils.backend import Array, Kernels, Parts, shifted_sum
 
 BLOCK, SHORT_FOLD = 2**15, 2**14
-SLICES, TOP_SLICES = 32, 16
+SLICES, TOP_SLICES = 8, 16
 
 
 def _unfused(function: Callable[..., Any], *arrays: Array) -> Any:
@@ -77,39 +77,25 @@ def _sum_over_blocks(count: Callable[[Array], Array], narrow: Array) -> Array:
 
 
 def is_worth_slicing(values: Array, ndim: int) -> bool:
-    return bool(values.size >= 2**18 and math.prod(values.shape[-ndim:]) >= 64 * SLICES)
+    return bool(values.size >= 2**18 and math.prod(values.shape[-ndim:]) >= 256 * SLICES)
 
 
 def _squares(first: Array, second: Array) -> Parts:
     return first * first, (first - second) ** 2
 
 
-def _summed_squares(first: Array, second: Array) -> Parts:
-    return tuple(square.sum(axis=-1) for square in _squares(first, second))
-
-
-@jax.custom_jvp
 @jax.jit
 def energy_and_error(signal: Array, estimate: Array) -> Parts:
-    """Adding slices elementwise reads the inputs once, at twice the speed of a reduction."""
+    """XLA writes out what it is to sum. Adding slices elementwise first leaves it less of that."""
     width = signal.shape[-1] // SLICES
 
-    def add_slice(step: Array, totals: Parts) -> Parts:
-        pair = [
-            jax.lax.dynamic_slice_in_dim(x, step * width, width, -1) for x in (signal, estimate)
-        ]
-        return tuple(map(jnp.add, totals, _squares(*pair)))
+    def across_slices(*pair: Array) -> Parts:
+        slices = [[x[..., i * width : (i + 1) * width] for x in pair] for i in range(SLICES)]
+        return tuple(map(sum, zip(*[_squares(*both) for both in slices], strict=True)))
 
-    zeros = jnp.zeros((*signal.shape[:-1], width), jnp.result_type(signal, estimate))
-    totals = jax.lax.fori_loop(0, SLICES, add_slice, (zeros, zeros))
-    rests = _summed_squares(signal[..., SLICES * width :], estimate[..., SLICES * width :])
-    return tuple(total.sum(axis=-1) + rest for total, rest in zip(totals, rests, strict=True))
-
-
-@energy_and_error.defjvp
-def _(primals: Parts, tangents: Parts) -> Any:
-    # The loop's own gradient would pass over the whole input for every slice.
-    return jax.jvp(_summed_squares, primals, tangents)
+    totals = _unfused(across_slices, signal, estimate)
+    rests = _squares(signal[..., SLICES * width :], estimate[..., SLICES * width :])
+    return tuple(total.sum(-1) + rest.sum(-1) for total, rest in zip(totals, rests, strict=True))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

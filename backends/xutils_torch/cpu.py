@@ -10,9 +10,9 @@ from xutils._util import tree_leaves, tree_map
 from xutils.backend import Array, Parts
 from xutils_numpy import KERNELS as NUMPY
 
-SCORES_AT_ONCE, HUGE = 2**20, 2**25
+SCORES_AT_ONCE, SQUARES_AT_ONCE, HUGE = 2**20, 2**21, 2**25
 FEW_CLASSES = 32
-_SHORT_ROW = 4096
+SHORT_ROW, _PIECE = 4096, 256
 
 
 def all_below(integers: Array, stop: int) -> bool:
@@ -44,10 +44,17 @@ def stored_range(size: int) -> Array:
     return torch.arange(size, dtype=torch.float32, device="cpu").as_strided((size,), (1,))
 
 
+def energy(rows: Array) -> Array:
+    """A norm writes no squares out, but adds them in one chain: so it is taken of short pieces."""
+    whole = rows.shape[-1] // _PIECE * _PIECE
+    pieces = torch.linalg.vector_norm(rows[..., :whole].unflatten(-1, (-1, _PIECE)), dim=-1)
+    return torch.cat([pieces, rows[..., whole:]], -1).square_().sum(-1)
+
+
 def sum_in_short_rows(values: Array) -> Array:
     """The compiler sums a long row in a cascade, at half the speed of two short sums."""
-    whole = values.shape[-1] // _SHORT_ROW * _SHORT_ROW
-    by_row = values[..., :whole].unflatten(-1, (-1, _SHORT_ROW)).sum(-1)
+    whole = values.shape[-1] // SHORT_ROW * SHORT_ROW
+    by_row = values[..., :whole].unflatten(-1, (-1, SHORT_ROW)).sum(-1)
     return by_row.sum(-1) + values[..., whole:].sum(-1)
 
 

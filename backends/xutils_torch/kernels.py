@@ -115,18 +115,22 @@ class TorchKernels(TorchArrays, Kernels):
 
     def squared_distance(self, first: Array, second: Array = None, ndim: int = 1) -> Array:
         arrays = (first,) if second is None else (first, second)
-        is_long = math.prod(first.shape[-ndim:]) > 2**16
-        if torch.compiler.is_compiling() and self.on_host(first) and is_long:
-            squares = (first if second is None else first - second).square()
-            return cpu.sum_in_short_rows(squares.flatten(-ndim))
-        if not is_plain(*arrays):
+        is_long = self.on_host(first) and math.prod(first.shape[-ndim:]) > cpu.SHORT_ROW
+        if torch.compiler.is_compiling() and is_long:
+            gaps = first if second is None else first - second
+            return cpu.sum_in_short_rows(gaps.square().flatten(-ndim))
+        if not is_plain(*arrays) or any(map(has_gradient, arrays)):
             return super().squared_distance(first, second, ndim)
 
         def of_block(_: Kernels, *block: Array) -> Array:
+            if is_long and ndim == 1:
+                return cpu.energy(block[0] if second is None else block[0] - block[1])
             squares = block[0].square() if second is None else _squared_gaps(*block)
             return squares.sum(tuple(range(-ndim, 0)))
 
-        return self.map_blocks(of_block, arrays) if first.ndim > ndim else of_block(self, *arrays)
+        if first.ndim == ndim or not self.on_host(first) or (second is None and is_long):
+            return of_block(self, *arrays)
+        return self._in_blocks(rows_in_cache(first, cpu.SQUARES_AT_ONCE), of_block, arrays)
 
     def separable_filter(self, planes: Array, taps: Sequence[float]) -> Array:
         if self._is_in_memory(planes) and filtering.multiplies_in_full_precision():
