@@ -14,7 +14,8 @@ nox.options.error_on_missing_interpreters = False
 PROJECT = nox.project.load_toml("pyproject.toml")
 TEST_TOOLS = nox.project.dependency_groups(PROJECT, "test")
 TORCH = "torch==2.13.0"
-NEWEST_PYTHON = "3.13"
+NEWEST_PYTHON, COMPILERS_JAX = "3.13", "0.10.2"
+CONDA_FORGE = ["--override-channels", "--channel", "conda-forge"]
 PACKAGES_OF = {
     "torch": ("torch", "functorch", "pytorch"),
     "jax": ("jax", "flax", "optax", "orbax", "equinox"),
@@ -128,17 +129,50 @@ def newest(session):
 
 @nox.session(default=False)
 def oldest(session):
-    """Each dependency at its lower bound. The other sessions run the frameworks at theirs."""
+    """Each dependency but torch at its lower bound."""
     extras = PROJECT["project"]["optional-dependencies"]
-    declared = (
-        PROJECT["project"]["dependencies"]
-        + extras["plot"]
-        + extras["tensorboard"]
-        + extras["examples"]
-    )
+    declared = PROJECT["project"]["dependencies"] + [
+        requirement for name in extras if name != "torch" for requirement in extras[name]
+    ]
     bounds = [requirement.replace(">=", "==") for requirement in declared if ">=" in requirement]
     session.install("-e", ".[examples]", *bounds, *TEST_TOOLS)
-    run_tests(session, "not torch and not jax")
+    run_tests(session, "not torch and not (jax and slow)", JAX_DISABLE_MOST_OPTIMIZATIONS="1")
+
+
+@nox.session(venv_backend="micromamba|mamba|conda", venv_params=CONDA_FORGE, default=False)
+@nox.parametrize(
+    "python,build",
+    [("3.11", "pytorch-cpu=2.7.0"), (NEWEST_PYTHON, "pytorch-cpu")],
+    ids=["oldest", "newest"],
+)
+def other_torch(session, build):
+    """The quick torch tests at its lower bound and at the newest, in conda-forge's small builds."""
+    session.conda_install(*CONDA_FORGE, build)
+    session.install("-e", ".[examples]", "pytorch-msssim", *TEST_TOOLS)
+    run_tests(session, "torch and not jax and not slow")
+
+
+@nox.session(default=False)
+@nox.parametrize("target", ["tpu", "h100"], ids=["tpu", "h100"])
+def accelerators(session, target):
+    """The estimates of an accelerator's real compiler. It needs no device, and gets no network."""
+    session.install("-e", ".", f"jax=={COMPILERS_JAX}", *TEST_TOOLS)
+    if target == "tpu":
+        session.install("libtpu==0.0.42.*")
+        variables = {
+            "TPU_SKIP_MDS_QUERY": "1",
+            "TPU_ACCELERATOR_TYPE": "v5litepod-4",
+            "TPU_WORKER_HOSTNAMES": "localhost",
+            "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0",
+        }
+    else:
+        plugin = f"jax-cuda13-pjrt=={COMPILERS_JAX}"
+        session.install("--no-deps", plugin, "nvidia-cuda-nvcc==13.*", "nvidia-nvvm==13.*")
+        (cuda,) = Path(session.virtualenv.location).glob("lib/*/site-packages/nvidia/cu13")
+        variables = {"XLA_FLAGS": f"--xla_gpu_cuda_data_dir={cuda} --xla_gpu_autotune_level=0"}
+    tests = ["-m", "pytest", "-q", "-rP", "tests/accelerators/test_compilers_jax.py"]
+    variables["XUTILS_TEST_COMPILER"] = target
+    session.run("unshare", "-rn", "python", *tests, *session.posargs, env=variables, external=True)
 
 
 @nox.session(default=False)

@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from xutils.backend import compiler
+from xutils.backend import arrays_for, compiler
 from xutils.backend import to_numpy as to_numpy
 
 ROOT = Path(__file__).parent.parent
@@ -72,6 +72,26 @@ class Library:
                 forget_compiled_steps()
                 settings.callback(forget_compiled_steps)
             yield self
+
+
+@contextlib.contextmanager
+def as_on_an_accelerator(library, enabled=True):
+    """Takes the branches of a GPU on torch, and of a TPU on JAX, wherever the arrays are."""
+
+    def of_tpu(*, default, tpu=None, **_):
+        return (tpu or default)()
+
+    with contextlib.ExitStack() as patches:
+        if enabled:
+            kernels = type(arrays_for(library(0.0))[0])
+            patches.enter_context(mock.patch.object(kernels, "on_host", lambda *_: False))
+        if enabled and library.backend == "jax":
+            jax = importlib.import_module("jax")
+            patches.enter_context(mock.patch.object(jax.lax, "platform_dependent", of_tpu))
+            for forget in (jax.clear_caches, forget_compiled_steps):
+                forget()
+                patches.callback(forget)
+        yield
 
 
 def params(*names):

@@ -58,7 +58,8 @@ class JaxCollectives(Collectives):
         received = _with_own_row(_transposed, slices.view(np.uint32))[0].view(np.float64)
         with np.errstate(invalid="ignore", over="ignore"):
             own = getattr(np, op)(received, axis=0)
-        return self.gather(own.view(np.uint32), None).view(np.float64).ravel()[: len(buffer)]
+        reduced = _across_processes(own.view(np.uint32), None)
+        return reduced.view(np.float64).ravel()[: len(buffer)]
 
     def ranks_of(self, array: Array) -> tuple[int, ...]:
         if isinstance(array, jax.core.Tracer) or array.is_fully_addressable:

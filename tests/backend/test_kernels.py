@@ -1,14 +1,16 @@
 """The backends' primitives against the defaults, on a CPU's path and on an accelerator's."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
-from tests.libraries import Library, to_numpy
+from tests.libraries import as_on_an_accelerator, to_numpy
 from xutils._util import tree_leaves
-from xutils.backend import arrays_for
+from xutils.backend import Kernels, arrays_for
 
 RNG = np.random.default_rng(0)
-PORTABLE = Library("strict")
+PORTABLE = Kernels(np)
 TAPS = (0.1, 0.5, 0.15, 0.25)
 
 
@@ -29,6 +31,35 @@ CASES = {
     "count_true": (lambda ops, x: ops.count_true(x > 0), [floats(9, 2)]),
     "count_true, long": (lambda ops, x: ops.count_true(x > 0), [floats(70_001)]),
     "fold": (lambda ops, x: ops.fold(lambda a, b: (a[0] + b[0],), (x,)), [floats(40_001, 2)]),
+    "count_true, of two axes": (lambda ops, x: ops.count_true(x > 0, 2), [floats(300, 301)]),
+    "fold, of two axes": (
+        lambda ops, x: ops.fold(lambda a, b: (a[0] + b[0],), (x,), 2),
+        [floats(201, 101, 2)],
+    ),
+    "add_each": (lambda ops, *x: ops.add_each([*x], [*x]), [floats(3), floats(2, 2)]),
+    "norm": (lambda ops, *x: ops.norm(x), [floats(3) * 2.0**80, floats(2, 2) * 2.0**80]),
+    "segment_sum, crowded": (
+        lambda ops, *x: ops.segment_sum(*x, 7),
+        [floats(1001), integers(5, 1001)],
+    ),
+    "segment_count, of many": (lambda ops, x: ops.segment_count(x, 40), [integers(39, 70_001)]),
+    **{
+        f"top, {shape}": (lambda ops, x: ops.top(x), [floats(*shape)])
+        for shape in [(5,), (200,), (3, 4, 9), (50, 128), (50, 333), (0, 200)]
+    },
+    "top, with a NaN or nothing but -inf": (
+        lambda ops, x: ops.top(x),
+        [np.float32([np.where(np.arange(333) == at, np.nan, -np.inf) for at in (-1, 0, 170, 332)])],
+    ),
+    "log_softmax": (lambda ops, x: ops.log_softmax(x), [floats(3, 4, 50)]),
+    "log_softmax, long": (
+        lambda ops, *x: ops.log_softmax(*x),
+        [floats(3, 1401, 1001), integers(1001, 3, 1401)],
+    ),
+    "squared_distance, of images": (
+        lambda ops, *x: ops.squared_distance(*x, 3),
+        [floats(25, 3, 171, 173), floats(25, 3, 171, 173)],
+    ),
     "segment_sum": (lambda ops, *x: ops.segment_sum(*x, 7), [floats(30, 2), integers(5, 30)]),
     "segment_max": (
         lambda ops, *x: ops.segment_max(*x, 7),
@@ -112,37 +143,37 @@ CASES = {
 
 
 @pytest.fixture(params=["own device", "as on an accelerator"])
-def ops(request, backend, monkeypatch):
-    ops, _ = arrays_for(backend(0.0))
+def ops(request, lib, monkeypatch):
+    ops, _ = arrays_for(lib(0.0))
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    if request.param == "as on an accelerator":
-        monkeypatch.setattr(type(ops), "on_host", lambda self, array: False)
-    return ops
+    with as_on_an_accelerator(lib, request.param != "own device"):
+        yield ops
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_primitive_equals_its_default(backend, ops, name):
+def test_a_primitive_equals_its_default(lib, ops, name):
     call, inputs = CASES[name]
-    portable, _ = arrays_for(PORTABLE(0.0))
-    expected = call(portable, *map(PORTABLE, inputs))
+    with PORTABLE.quiet():
+        expected = call(PORTABLE, *inputs)
+    run = ops.compiler.jit(partial(call, ops)) if lib.backend == "jax" else partial(call, ops)
     with ops.quiet():
-        found = call(ops, *map(backend, inputs))
+        found = run(*map(lib, inputs))
     for ours, default in zip(tree_leaves(found), tree_leaves(expected), strict=True):
         assert ours.shape == default.shape
         np.testing.assert_allclose(to_numpy(ours), to_numpy(default), rtol=1e-6, atol=1e-6)
 
 
-def test_a_nan_stays_in_its_plane_of_the_filter(backend, ops):
+def test_a_nan_stays_in_its_plane_of_the_filter(lib, ops):
     planes = floats(3, 261, 263)
     planes[1] = np.nan
-    filtered = to_numpy(ops.separable_filter(backend(planes), TAPS))
+    filtered = to_numpy(ops.separable_filter(lib(planes), TAPS))
     assert np.isnan(filtered).any(axis=(1, 2)).tolist() == [False, True, False]
 
 
 @pytest.mark.parametrize("repeats", [1, 100])
-def test_surely_below_never_vouches_for_a_bad_value(backend, ops, repeats):
-    assert not ops.surely_below(backend([0, 3] * repeats), 3)
-    assert not ops.surely_below(backend([-1, 2] * repeats), 3)
+def test_surely_below_never_vouches_for_a_bad_value(lib, ops, repeats):
+    assert not ops.surely_below(lib([0, 3] * repeats), 3)
+    assert not ops.surely_below(lib([-1, 2] * repeats), 3)
 
 
 @pytest.mark.torch

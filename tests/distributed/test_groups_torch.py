@@ -48,3 +48,9 @@ def test_ddp_waits_for_no_process_that_has_no_batch_or_does_not_evaluate(job_of)
 
 def test_a_sharded_model_takes_its_inputs_by_name(job_of):
     assert job_of("torch", 2)[programs.sharded_with_named_inputs] == [{"sum": 8}] * 2
+
+
+def test_the_norm_of_sharded_gradients_is_that_of_the_whole(job_of):
+    for whole, sharded, mixed in job_of("torch", 2)[programs.gradient_norms]:
+        assert sharded == pytest.approx(whole, rel=1e-6)
+        assert mixed == pytest.approx((4 * 2**2 + 4 + 4**2) ** 0.5)

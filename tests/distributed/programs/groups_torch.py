@@ -6,14 +6,17 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Partial, Replicate
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, TensorDataset
 
 import xutils as xu
 from tests.distributed.jobs import attempt
+from tests.distributed.programs import sharded_torch
 from tests.libraries import Library
 from xutils import distributed
 from xutils import metrics as M
+from xutils.training import global_norm
 
 
 def subgroups(process):
@@ -33,6 +36,20 @@ def subgroups(process):
         "state": metric.compute(state).item(),
         "report": report,
     }
+
+
+def gradient_norms(process):
+    """Of the same model whole and under FSDP2, whose last layer leaves a shard empty."""
+    norms, evaluator = [], xu.Evaluator({"norm": M.GradNorm()})
+    for sharded in (False, True):
+        model = sharded_torch.make(0, sharded)["model"]
+        model(torch.arange(12.0).reshape(2, 6)).square().mean().backward()
+        norms.append(global_norm(model))
+    evaluator.update(grad_norm=norms[1])
+    mesh = init_device_mesh("cpu", (process.size,))
+    laid_out = [DTensor.from_local(torch.ones(4), mesh, [way]) for way in (Partial(), Replicate())]
+    mixed = global_norm([*laid_out, torch.tensor(4.0, dtype=torch.float64)])
+    return norms[0].item(), evaluator.compute()["norm"], mixed.item()
 
 
 def silence(process):
@@ -89,6 +106,12 @@ def sharded_with_named_inputs(process):
 
 PROGRAMS = {
     1: [data_loader],
-    2: [data_loader, uneven_last_batches, replicas_with_buffers, sharded_with_named_inputs],
+    2: [
+        data_loader,
+        uneven_last_batches,
+        replicas_with_buffers,
+        gradient_norms,
+        sharded_with_named_inputs,
+    ],
     3: [data_loader, subgroups, silence],
 }

@@ -1,0 +1,111 @@
+"""Small batches may be kept back, and nothing but the time shows it."""
+
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.metrics import f1_score, top_k_accuracy_score
+
+import xutils as xu
+from tests.libraries import Library, params
+from xutils import metrics as M
+from xutils._engine.stage import Stage
+from xutils.evaluation._pool import MOST_BATCHES
+
+RNG = np.random.default_rng(0)
+SCORES, LABELS = np.float32(RNG.random((300, 4, 5))), RNG.integers(0, 5, (300, 4))
+SUITE = {"acc": M.Accuracy(2), "f1": M.F1(5)}
+
+
+@pytest.fixture(params=params("numpy", "torch"))
+def eager(request):
+    return Library(request.param, request.config.getoption("device"))
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    calls, step = [], Stage.step
+    monkeypatch.setattr(Stage, "step", lambda *given: calls.append(1) or step(*given))
+    return calls
+
+
+def fed(eager, metrics, batches, **extras):
+    evaluator = xu.Evaluator(metrics)
+    for scores, labels in zip(SCORES[:batches], LABELS, strict=False):
+        evaluator.update(eager(scores), eager(labels), **{n: eager(x) for n, x in extras.items()})
+    return evaluator
+
+
+def test_a_loader_may_reuse_its_buffers_and_few_steps_run(eager, steps):
+    evaluator, scores, labels = xu.Evaluator(SUITE), eager(SCORES[0]), eager(LABELS[0])
+    for place in range(300):
+        scores[...], labels[...] = eager(SCORES[place]), eager(LABELS[place])
+        evaluator.update(scores, labels, mask=labels != 9)
+        assert len(evaluator._updater._pool.batches) <= MOST_BATCHES
+    evaluator.update(scores[:1], labels[:1], mask=labels[:1] == 9)
+    all_scores, truth = SCORES.reshape(-1, 5), LABELS.ravel()
+    assert evaluator.compute() == pytest.approx(
+        {
+            "acc": top_k_accuracy_score(truth, all_scores),
+            "f1": f1_score(truth, all_scores.argmax(-1), average="macro"),
+        }
+    )
+    assert len(steps) < 10
+
+
+def test_every_way_to_the_state_sees_all_batches(eager):
+    whole, other = xu.Evaluator(SUITE), xu.Evaluator(SUITE)
+    whole.update(SCORES[:9], LABELS[:9])
+    other.merge(fed(eager, SUITE, 9))
+    for evaluator in (
+        fed(eager, SUITE, 9),
+        other,
+        pickle.loads(pickle.dumps(fed(eager, SUITE, 9))),
+    ):
+        np.testing.assert_equal(evaluator.state_dict(), whole.state_dict())
+
+
+def test_resetting_and_loading_forget_what_was_kept_back(eager):
+    reset, loaded, first = fed(eager, SUITE, 9), fed(eager, SUITE, 9), fed(eager, SUITE, 1)
+    reset.reset()
+    loaded.load_state_dict(first.state_dict())
+    assert np.isnan(reset.compute()["acc"])
+    assert loaded.compute() == first.compute()
+
+
+def test_a_mistake_is_raised_at_its_own_update_and_loses_nothing(eager):
+    evaluator = fed(eager, SUITE, 9)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="num_classes=5"):
+            evaluator.update(eager(SCORES[0, :, :3]), eager(LABELS[0]))
+    assert evaluator.compute() == fed(eager, SUITE, 9).compute()
+
+
+def test_bad_labels_are_counted(eager):
+    evaluator = fed(eager, SUITE, 9)
+    evaluator.update(eager(SCORES[0]), eager(LABELS[0] * 0 + 5))
+    with pytest.raises(ValueError, match="4 labels are not valid"):
+        evaluator.compute()
+
+
+@pytest.mark.parametrize(
+    ("metric", "extras"),
+    [
+        (M.CrossEntropy(), {}),
+        (M.CalibrationError(), {}),
+        (M.Interval(M.Accuracy()), {}),
+        (M.Accuracy().on(pred=lambda pred: pred - pred[:1]), {}),
+        (M.Accuracy(), {"weights": np.full(4, 0.1)}),
+        (M.Accuracy(), {"mask": np.array([True])}),
+    ],
+)
+def test_what_joining_could_change_runs_at_once(eager, steps, metric, extras):
+    fed(eager, {"acc": M.Accuracy(), "other": metric}, 5, **extras)
+    assert len(steps) == 5
+
+
+def test_classes_along_the_first_axis_are_not_joined(eager):
+    evaluator, scores = xu.Evaluator({"acc": M.Accuracy(class_axis=0)}), SCORES[:9, :, :4]
+    for table in scores:
+        evaluator.update(eager(table), eager(np.arange(4)))
+    assert evaluator.compute()["acc"] == pytest.approx(np.mean(scores.argmax(1) == np.arange(4)))
