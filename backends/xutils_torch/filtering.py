@@ -26,26 +26,31 @@ def by_shifted_sums(planes: Array, taps: Sequence[float]) -> Array:
 def by_convolutions(planes: Array, taps: Array) -> Array:
     """For an accelerator: a launch for each axis, with the planes as the channels of one image."""
     image = planes.reshape(1, -1, *planes.shape[-2:]).contiguous()
-    channels = image.shape[1]
-    across = taps.expand(channels, 1, 1, -1)
+    across = taps.expand(image.shape[1], 1, 1, -1)
     with torch._C._DisableAutocast():
         for weights in (across.mT, across):
-            image = torch._convolution(  # the only form that is told about TF32 for one call
-                image,
-                weights,
-                bias=None,
-                stride=(1, 1),
-                padding=(0, 0),
-                dilation=(1, 1),
-                transposed=False,
-                output_padding=(0, 0),
-                groups=channels,
-                benchmark=False,
-                deterministic=True,
-                cudnn_enabled=False,
-                allow_tf32=False,
-            )
+            image = _convolved(image, weights)
     return image.view(*planes.shape[:-2], *image.shape[-2:])
+
+
+def _convolved(image: Array, weights: Array) -> Array:
+    if image.is_meta:  # for which torch 2.7 lacks the other form
+        return torch.conv2d(image, weights, groups=image.shape[1])
+    return torch._convolution(  # the only form that is told about TF32 for one call
+        image,
+        weights,
+        bias=None,
+        stride=(1, 1),
+        padding=(0, 0),
+        dilation=(1, 1),
+        transposed=False,
+        output_padding=(0, 0),
+        groups=image.shape[1],
+        benchmark=False,
+        deterministic=True,
+        cudnn_enabled=False,
+        allow_tf32=False,
+    )
 
 
 def multiplies_in_full_precision() -> bool:

@@ -7,15 +7,10 @@ import array_api_compat.torch as compat
 import torch
 from array_api_compat.torch import *  # noqa: F403 (which also rebinds int and bool)
 
-_BOUNDS = (type(None), builtins.int)
-# Each with the integers of its size.
-_CANNOT_GATHER = {
-    torch.uint16: torch.int16,
-    torch.uint32: torch.int32,
-    torch.uint64: torch.int64,
-    torch.float8_e4m3fn: torch.int8,
-    torch.float8_e5m2: torch.int8,
-}
+_BOUNDS = (type(None), builtins.int, builtins.float)
+# Dtypes that lack some kernels, each with the integers of its size, as which it can be moved.
+_UNSIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+_MOVED_AS = {**_UNSIGNED, torch.float8_e4m3fn: torch.int8, torch.float8_e5m2: torch.int8}
 
 
 def astype(x: torch.Tensor, dtype: torch.dtype, /, *, copy: bool = True, device: Any = None) -> Any:
@@ -25,9 +20,22 @@ def astype(x: torch.Tensor, dtype: torch.dtype, /, *, copy: bool = True, device:
 
 
 def clip(x: torch.Tensor, /, min: Any = None, max: Any = None) -> Any:
-    if x.dtype == torch.int64 and type(max) is builtins.int and type(min) in _BOUNDS:
-        return x.clamp_max(max) if min is None else x.clamp(min, max)
+    holds_any_bound = x.is_floating_point() or x.dtype in (torch.int32, torch.int64)
+    if holds_any_bound and type(min) in _BOUNDS and type(max) in _BOUNDS:
+        return x.clamp(min, max)
     return compat.clip(x, min, max)
+
+
+def where(condition: torch.Tensor, x1: Any, x2: Any, /) -> Any:
+    are_tensors = isinstance(x1, torch.Tensor) and isinstance(x2, torch.Tensor)
+    if are_tensors and x1.dtype == x2.dtype and x1.dtype in _UNSIGNED:
+        bits = _MOVED_AS[x1.dtype]
+        return torch.where(condition, x1.view(bits), x2.view(bits)).view(x1.dtype)
+    return compat.where(condition, x1, x2)
+
+
+def take(x: torch.Tensor, indices: torch.Tensor, /, *, axis: Any = None) -> Any:
+    return compat.take(x, indices.long(), axis=axis)  # under vmap, torch 2.7 takes no other
 
 
 def take_along_axis(x: torch.Tensor, indices: torch.Tensor, /, *, axis: int = -1) -> Any:
@@ -42,9 +50,9 @@ def take_along_axis(x: torch.Tensor, indices: torch.Tensor, /, *, axis: int = -1
 
 
 def gather(x: torch.Tensor, axis: int, indices: torch.Tensor) -> torch.Tensor:
-    if x.dtype in _CANNOT_GATHER:
-        return x.view(_CANNOT_GATHER[x.dtype]).gather(axis, indices).view(x.dtype)
-    return x.gather(axis, indices)
+    if x.dtype in _MOVED_AS:
+        return x.view(_MOVED_AS[x.dtype]).gather(axis, indices.long()).view(x.dtype)
+    return x.gather(axis, indices.long())
 
 
 # compat's own look up their namespace through a cache, of which torch.compile warns.

@@ -56,7 +56,8 @@ def _open_store():
     port = int(os.environ["MASTER_PORT"])
     listener = socket.create_server((HOST, port)).detach()
     options = {"multi_tenant": True, "wait_for_workers": False, "master_listen_fd": listener}
-    _stores.append(TCPStore(HOST, port, is_master=True, **options))
+    # In torch 2.7, libuv's server takes no socket of ours.
+    _stores.append(TCPStore(HOST, port, is_master=True, use_libuv=False, **options))
 
 
 def _confine_gloo_of_jax():

@@ -98,6 +98,7 @@ def test_in_a_collection_it_runs_beside_the_others(backend):
 def test_under_a_users_trace_it_says_what_to_do(framework):
     suite = M.Collection({"exact": EXACT, "mae": M.MAE()})
     values = framework([1.0, 2.0])
+    message = r"measures on the host.*use an Evaluator"
     if framework.name == "jax":
         from jax import jit
     else:
@@ -106,5 +107,8 @@ def test_under_a_users_trace_it_says_what_to_do(framework):
         def jit(function):
             return torch.compile(function, fullgraph=True, backend="eager")
 
-    with pytest.raises(Exception, match=r"measures on the host.*use an Evaluator"):
+        if torch.__version__ < "2.8":  # whose compiler shows only the class of any error
+            message = "InputError"
+
+    with pytest.raises(Exception, match=message):
         jit(suite.update)(suite.init(framework.name), values, values)

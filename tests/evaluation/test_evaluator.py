@@ -12,6 +12,7 @@ import xutils as xu
 from tests.metrics import references
 from xutils import metrics as M
 from xutils._util import tree_leaves
+from xutils.evaluation._pool import MOST_BATCHES
 
 SCORES, LABELS = np.float32([[3, 2, 1], [3, 2, 1], [1, 2, 3]]), np.array([0, 1, 2])
 
@@ -178,11 +179,12 @@ def test_memory_stays_flat(backend):
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
+    cycle = MOST_BATCHES + 1  # after which as many are kept back as before
     held_after(10)
     tracemalloc.start()
     try:
-        before = held_after(10)
-        assert held_after(1000) - before < 8000
+        before = held_after(2 * cycle)
+        assert held_after(8 * cycle) - before < 8000
     finally:
         tracemalloc.stop()
 

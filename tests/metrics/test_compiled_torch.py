@@ -105,6 +105,14 @@ def test_a_metric_may_be_made_inside_the_compiled_function():
     assert auroc(torch.tensor([0.1, 0.5, 0.3]), torch.tensor([0, 0, 1])) == 0.5
 
 
+def test_an_error_comes_through_the_users_own_compilation():
+    metric, pair = M.MAE(), (torch.ones(2), torch.ones(3))
+    with pytest.raises(ValueError, match=r"^MAE: pred has shape"):
+        torch.compile(metric.update, backend="eager")(metric.init("torch"), *pair)
+    with pytest.raises(ValueError, match=r"^snr: pred has shape"):
+        torch.compile(M.snr, backend="eager")(*pair)
+
+
 def test_compute_under_a_trace_gives_the_result_or_nan():
     metric = M.AveragePrecision(3, capacity=4)
 

@@ -88,13 +88,13 @@ class Collection(Mapping[str, "Metric"]):
         Returns:
             The state after the batch.
         """
-        arrays = for_each(self.plans, lambda _, own: arrays_of(own), by_name(self, state))
         arguments = {"pred": pred, "target": target, "mask": mask, "weights": weights, **extras}
+        if self.host_stage.plans and is_tracing(*tree_leaves([arguments, state])):
+            for_each(self.host_stage.plans, _refuse_trace)
+        arrays = for_each(self.plans, lambda _, own: arrays_of(own), by_name(self, state))
         given, updated = given_to(self, arguments), dict(state)
         length, leaves = batch_length(self, given), tree_leaves(given)
         if self.host_stage.plans:
-            if is_tracing(*leaves, *tree_leaves(arrays)):
-                for_each(self.host_stage.plans, _refuse_trace)
             updated.update(_advanced(self.host_stage, host(), None, length, state, given))
         if self.array_stage.plans:
             ops, like = arrays_for(

@@ -1,22 +1,20 @@
 """The metric protocol."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
 from xutils._engine.collection import Collection
 from xutils._engine.inputs import Form, Source, inputs_of
 from xutils._engine.kinds.base import Kind
-from xutils._engine.plan import Plan, Traits, blamed, plan_of
+from xutils._engine.plan import Plan, Traits, blaming, plan_of
 from xutils._engine.schema import State
 from xutils._engine.slips import ELSEWHERE, usage
 from xutils._util import InputError, Unstated, documented, value_of
 from xutils.backend import Kernels
-
-Result = TypeVar("Result")
 
 # What follows from the options, and so is not pickled. Older pickles have the last three.
 _PLANNED = ("__plan__", "_alone", "_routes", "_faults", "_schema")
@@ -138,7 +136,7 @@ class Metric:
             "weights": weights,
             **extras,
         }
-        return self._naming_errors(self._alone.update, {"": state}, **given)[""]
+        return blaming(self, "", self._alone.update, {"": state}, **given)[""]
 
     def merge(self, state: State, other: State) -> State:
         """Join two states.
@@ -150,7 +148,7 @@ class Metric:
         Returns:
             The state of the samples of both.
         """
-        return self._naming_errors(plan_of(self).merge, state, other)
+        return blaming(self, "", plan_of(self).merge, state, other)
 
     def compute(self, state: State) -> Any:
         """The result. Bad values that `update` counted raise ValueError, or in a trace give NaN.
@@ -161,7 +159,7 @@ class Metric:
         Returns:
             An array, or a dict of them. NaN of no samples.
         """
-        return self._naming_errors(plan_of(self).compute, state)
+        return blaming(self, "", plan_of(self).compute, state)
 
     def on(self, **sources: Source) -> Self:
         """Choose where inputs come from, `mask` and `weights` among them.
@@ -236,8 +234,8 @@ class Metric:
                     "its options: leave out eq=False and compare=False, and give arrays as tuples"
                 )
             object.__setattr__(self, option.name, _frozen(value_of(getattr(self, option.name))))
-        self._naming_errors(self.check_options)
-        object.__setattr__(self, "__plan__", self._naming_errors(Plan, self, self._traits()))
+        blaming(self, "", self.check_options)
+        object.__setattr__(self, "__plan__", blaming(self, "", Plan, self, self._traits()))
         object.__setattr__(self, "_alone", Collection({"": self}))
 
     def _is_unstated(self, option: dataclasses.Field[Any]) -> bool:
@@ -254,12 +252,6 @@ class Metric:
         vars(self).update({name: value for name, value in state.items() if name not in _PLANNED})
         vars(self).setdefault("_unstated", tuple(state))  # an older pickle does not tell
         self.__post_init__()
-
-    def _naming_errors(self, call: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
-        try:
-            return call(*args, **kwargs)
-        except InputError as error:
-            raise blamed(error, self) from None
 
 
 def _frozen(option: Any) -> Any:

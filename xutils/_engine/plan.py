@@ -205,17 +205,21 @@ def for_each(
     plans: Mapping[str, Plan], action: Callable[..., Result], *by_name: Mapping[str, Any]
 ) -> dict[str, Result]:
     """`action(plan, *its entries in by_name)` for each plan. An error names the metric."""
-    results = {}
-    for name, plan in plans.items():
-        try:
-            results[name] = action(plan, *[entries[name] for entries in by_name])
-        except InputError as error:
-            raise blamed(error, plan.metric, name) from None
-    return results
+    return {
+        name: blaming(plan.metric, name, action, plan, *[entries[name] for entries in by_name])
+        for name, plan in plans.items()
+    }
 
 
-def blamed(error: InputError, metric: "Metric", name: str = "") -> InputError:
-    return InputError(error.args[0], title(metric, name))
+def blaming(
+    metric: "Metric", name: str, call: Callable[..., Result], /, *args: Any, **kwargs: Any
+) -> Result:
+    """Call, and name the metric in any `InputError`."""
+    try:
+        return call(*args, **kwargs)
+    except InputError as error:
+        cause = error.args[0]
+    raise InputError(cause, title(metric, name))
 
 
 def title(metric: "Metric", name: str) -> str:

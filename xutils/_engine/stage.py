@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 from xutils._engine.checks import real
 from xutils._engine.inputs import Inputs, Route
-from xutils._engine.plan import Plan, blamed, for_each, title
+from xutils._engine.plan import Plan, blaming, for_each, title
 from xutils._engine.schema import ByMetric
 from xutils._engine.wide import add_each
-from xutils._util import InputError
 from xutils.backend import Array, Kernels, hides_values, warn
 
 Doubts = dict[tuple[str, str, str], None]
@@ -68,10 +67,8 @@ class Stage:
         for key, (route, name) in self._routes.items():
             if route.is_direct and route.name in ("mask", "weights") and route.name not in given:
                 continue  # as in most calls
-            try:
-                value = route.follow(ops, given, like, self._on_host)
-            except InputError as error:
-                raise blamed(error, self.plans[name].metric, name) from None
+            metric = self.plans[name].metric
+            value = blaming(metric, name, route.follow, ops, given, like, self._on_host)
             if value is not None:
                 routed[key] = value
                 if route.form != "anything" and hides_values(value):
@@ -89,10 +86,9 @@ class Stage:
         doubts: Doubts = {}
         results: dict[Hashable, Any] | None = {} if len(self.plans) > 1 else None
         for name, plan in self.plans.items():
-            try:
-                deltas[name], own = plan.deltas(ops, routed, length, results)
-            except InputError as error:
-                raise blamed(error, plan.metric, name) from None
+            deltas[name], own = blaming(
+                plan.metric, name, plan.deltas, ops, routed, length, results
+            )
             for option, message in own:
                 doubts[name, option, message] = None
         return deltas, doubts

@@ -38,7 +38,7 @@ class Weighting:
         shape = tuple(array.shape)
         for other in (*self.masks, self.weights, self.group):
             if other is not None and _leading_axes_for(other.shape, shape) is None:
-                common = [a if a != 1 else b for a, b in zip(shape, other.shape, strict=False)]
+                common = [a if a != 1 else b for a, b in zip(shape, other.shape)]
                 shape = (*common, *shape[len(common) :], *other.shape[len(common) :])
         if shape == array.shape:
             return array
@@ -54,7 +54,7 @@ class Weighting:
     def aligned(self, name: str, array: Array, shape: Shape) -> Array:
         if array.shape == shape:
             return array
-        sizes, leading = zip(array.shape, shape, strict=False), tuple(array.shape)
+        sizes, leading = zip(array.shape, shape), tuple(array.shape)
         if array.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in sizes):
             if (found := _leading_axes_for(leading, shape)) is None:
                 cure = "" if name == "group" else f", or drop it by .on({name}=None)"

@@ -12,7 +12,8 @@ R = TypeVar("R")
 class InputError(ValueError):
     """A bad shape or option: the cause, and once it is known, the function or metric called.
 
-    It has no `__init__`, which torch.compile could not trace.
+    It has no `__init__`, which torch.compile could not trace. Nor is it raised `from None`, at
+    which the compiler of torch 2.7 fails.
     """
 
     def __str__(self) -> str:
@@ -27,7 +28,8 @@ def names_its_errors(function: Callable[P, R]) -> Callable[P, R]:
         try:
             return function(*args, **kwargs)
         except InputError as error:
-            raise InputError(error.args[0], name) from None
+            cause = error.args[0]
+        raise InputError(cause, name)
 
     return with_own_code(named)
 

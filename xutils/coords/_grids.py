@@ -154,8 +154,8 @@ def _axes(
             (size, float(start), float(end))
             for size, (start, end) in zip(sizes, ranges, strict=True)
         ]
-    except (TypeError, ValueError):
+    except (TypeError, ValueError) as error:
         raise ValueError(
             f"{caller}: ranges must have one (start, end) of plain numbers for each axis of "
             f"{sizes}, as in {[(0, 1)] * len(sizes)}, got {ranges!r}"
-        ) from None
+        ) from error

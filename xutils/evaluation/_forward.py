@@ -54,7 +54,7 @@ class Forward:
 
 def labels_of(batch: Any) -> Inputs:
     """What follows the inputs in a batch that needs no `step`."""
-    return dict(zip(("target", "mask"), batch[1:], strict=False))
+    return dict(zip(("target", "mask"), batch[1:]))
 
 
 def _has_a_row_mask(batch: Any) -> bool:

@@ -167,7 +167,7 @@ def _presets(sample_rate: int) -> Any:
     try:
         return stft_presets(sample_rate)
     except ValueError as error:
-        raise InputError(str(error)) from None
+        raise InputError(str(error)) from error
 
 
 def _at_resolution(clips: Clips, size: int, hop: int) -> Array:

@@ -67,7 +67,11 @@ class _Swept(LabelMetric):
         if self.bins is not None:
             return {"histogram": kinds.Counts((size, self.bins, 2))}
         columns = ("score", "label")
-        return {"samples": kinds.Samples((size,), columns, ("label",), self.capacity)}
+        return {
+            "samples": kinds.Samples(
+                (size,), columns=columns, flags=("label",), capacity=self.capacity
+            )
+        }
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
         ops, xp = batch.ops, batch.xp
@@ -299,7 +303,8 @@ def average_precision(
     Returns:
         A scalar array, or with `average=None` a value for each class.
     """
-    return _at_once(AveragePrecision(num_classes, average, from_logits=from_logits), pred, target)
+    metric = AveragePrecision(num_classes=num_classes, average=average, from_logits=from_logits)
+    return _at_once(metric, pred, target)
 
 
 @args_from(average_precision)
@@ -317,7 +322,8 @@ def auroc(
     Returns:
         A scalar array, or with `average=None` a value for each class.
     """
-    return _at_once(AUROC(num_classes, average, from_logits=from_logits), pred, target)
+    metric = AUROC(num_classes=num_classes, average=average, from_logits=from_logits)
+    return _at_once(metric, pred, target)
 
 
 def _at_once(metric: _Area, pred: Array, target: Array) -> Array:

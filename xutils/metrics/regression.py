@@ -222,7 +222,11 @@ class Spearman(_PerOutput):
         whole_number("capacity", self.capacity, optional=True)
 
     def fields(self) -> Mapping[str, kinds.Kind]:
-        return {"samples": kinds.Samples(self._outputs, ("pred", "target"), (), self.capacity)}
+        return {
+            "samples": kinds.Samples(
+                self._outputs, columns=("pred", "target"), capacity=self.capacity
+            )
+        }
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
         pred, target = self._pair(batch.ops, pred, target)

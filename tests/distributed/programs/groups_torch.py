@@ -39,17 +39,15 @@ def subgroups(process):
 
 
 def gradient_norms(process):
-    """Of the same model whole and under FSDP2, whose last layer leaves a shard empty."""
-    norms, evaluator = [], xu.Evaluator({"norm": M.GradNorm()})
-    for sharded in (False, True):
-        model = sharded_torch.make(0, sharded)["model"]
-        model(torch.arange(12.0).reshape(2, 6)).square().mean().backward()
-        norms.append(global_norm(model))
-    evaluator.update(grad_norm=norms[1])
+    """Gathered and under FSDP2, of a model whose last layer leaves a shard empty."""
+    model, evaluator = sharded_torch.make(0, True)["model"], xu.Evaluator({"norm": M.GradNorm()})
+    model(torch.arange(12.0).reshape(2, 6)).square().mean().backward()
+    gathered = torch.cat([weight.grad.full_tensor().ravel() for weight in model.parameters()])
+    evaluator.update(grad_norm=global_norm(model))
     mesh = init_device_mesh("cpu", (process.size,))
     laid_out = [DTensor.from_local(torch.ones(4), mesh, [way]) for way in (Partial(), Replicate())]
     mixed = global_norm([*laid_out, torch.tensor(4.0, dtype=torch.float64)])
-    return norms[0].item(), evaluator.compute()["norm"], mixed.item()
+    return gathered.norm().item(), evaluator.compute()["norm"], mixed.item()
 
 
 def silence(process):
