@@ -14,13 +14,23 @@ _WORTH_A_LOOP = 2**16  # pixels of a plane
 
 def by_shifted_sums(planes: Array, taps: Sequence[float]) -> Array:
     """A pass for each tap, which a compiler fuses."""
-    for axis in (-2, -1):
-        size = planes.shape[axis] - len(taps) + 1
-        total = planes.narrow(axis, 0, size) * taps[0]
-        for shift in range(1, len(taps)):
-            total.add_(planes.narrow(axis, shift, size), alpha=taps[shift])
-        planes = total
-    return planes
+    height, width = planes.shape[-2:]
+    # Given both axes, torch 2.7's compiler joins their loops but sizes a buffer by the last.
+    down = _along_rows(planes.flatten(-2), taps, step=width)
+    return _along_rows(down.unflatten(-1, (height - len(taps) + 1, width)), taps, step=1)
+
+
+def _along_rows(rows: Array, taps: Sequence[float], step: int) -> Array:
+    size = rows.shape[-1] - step * (len(taps) - 1)
+    total = rows[..., :size] * taps[0]
+    for shift in range(1, len(taps)):
+        total.add_(rows.narrow(-1, step * shift, size), alpha=taps[shift])
+    return total
+
+
+def is_depthwise(planes: Array) -> bool:
+    """Whether CUDA's depthwise kernel takes these. A lone plane would go to cuBLAS, and to TF32."""
+    return bool(planes.shape[:-2].numel() > 1 and 0 < planes.numel() < 2**31)
 
 
 def by_convolutions(planes: Array, taps: Array) -> Array:

@@ -135,7 +135,7 @@ class TorchKernels(TorchArrays, Kernels):
     def separable_filter(self, planes: Array, taps: Sequence[float]) -> Array:
         if self._is_in_memory(planes) and filtering.multiplies_in_full_precision():
             return filtering.by_banded_products(planes, tuple(taps))
-        if is_plain(planes) and not self.on_host(planes) and planes.numel():
+        if is_plain(planes) and not self.on_host(planes) and filtering.is_depthwise(planes):
             weights = torch.tensor(taps, dtype=planes.dtype, device="cpu")
             return filtering.by_convolutions(planes, self.asarray(weights, planes))
         return filtering.by_shifted_sums(planes, taps)

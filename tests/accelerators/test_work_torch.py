@@ -80,6 +80,13 @@ def test_4_gb_of_logits_need_at_most_1_gib_more(metric, shift):
     assert 0 < work.peak <= 2**30
 
 
+@pytest.mark.parametrize(("images", "convolves"), [(1, False), (2, True), (2**17, False)])
+def test_only_what_suits_the_depthwise_kernel_is_convolved(images, convolves):
+    grey = on_device(images, 1, 128, 128)
+    work = second_update([M.SSIM(data_range=1.0)], {"pred": grey, "target": grey})
+    assert any("conv" in launch for launch in work.launches) == convolves
+
+
 def test_a_buffer_of_samples_is_copied_once_an_update():
     work = second_update([M.AUROC(1000, capacity=50_000)], SCORES)
     assert 1 < work.peak / (50_000 * 1000 * (8 + 1)) < 1.1
