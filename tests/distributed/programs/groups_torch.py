@@ -53,7 +53,7 @@ def gradient_norms(process):
 def silence(process):
     group = dist.new_group([0, 1])
     if process.rank == 0:
-        group.set_timeout(timedelta(seconds=1))
+        group._get_backend(torch.device("cpu"))._set_default_timeout(timedelta(seconds=1))
     outcome = attempt(distributed.barrier, group=group) if process.rank == 0 else None
     distributed.barrier()
     return [outcome]
