@@ -13,7 +13,7 @@ from xutils_jax.meshes import from_host
 
 class JaxStorage(Storage):
     def node(self, value: Any) -> Node | None:
-        return pytree_node(value) if jax.tree_util.is_tree_node(type(value)) else None
+        return None if jax.tree_util.all_leaves([value]) else pytree_node(value)
 
     def placeholder(self, value: Any) -> Placeholder | None:
         if isinstance(value, type(jnp.float32)):

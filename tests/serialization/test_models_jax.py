@@ -216,7 +216,8 @@ def test_arrays_return_to_the_templates_devices_and_saving_leaves_no_host_copy(p
     code = """
         import sys, tracemalloc, jax, numpy as np
         from xutils.serialization import load, save
-        rows = jax.NamedSharding(jax.make_mesh((2,), ("x",)), jax.P("x"))
+        mesh = jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Explicit,))
+        rows = jax.NamedSharding(mesh, jax.P("x"))
         values = np.arange(2.0**20, dtype="f4")
         tree = [jax.device_put(values, rows), jax.device_put(values[:4], jax.devices()[1])]
         tree.append(jax.device_put(jax.random.split(jax.random.key(0)), rows))

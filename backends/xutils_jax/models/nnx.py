@@ -208,7 +208,8 @@ def _with_bare_value(container: Any, path: Sequence[Any], value: Any) -> Any:
     key, *rest = path
     if isinstance(container, nnx.Pytree):
         attributes = vars(container)
-        attributes[str(key)] = _with_bare_value(attributes[str(key)], rest, value)
+        name = key if key in attributes else str(key)  # a List's are ints in Flax 0.12.1
+        attributes[name] = _with_bare_value(attributes[name], rest, value)
         return container
     node = pytree_node(container)
     return node.rebuild({**node.content, key: _with_bare_value(node.content[key], rest, value)})

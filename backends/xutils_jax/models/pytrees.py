@@ -13,7 +13,7 @@ from xutils.backend import Array, ModelAdapter, Parameter, SplitModel, imported_
 
 class PytreeModels(ModelAdapter):
     def owns(self, value: Any) -> bool:
-        is_registered = jax.tree_util.is_tree_node(type(value))
+        is_registered = not jax.tree_util.all_leaves([value])
         return is_registered and value is not None and children(value) is None
 
     def split(self, model: Any, variables: Any) -> SplitModel | None:

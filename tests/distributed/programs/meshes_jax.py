@@ -203,7 +203,7 @@ def under_pmap(process):
 
 def two_axes(process):
     metric, growing = M.Sum(), M.PerSample(M.Mean())
-    mesh = jax.make_mesh((3, 2), ("rows", "columns"))
+    mesh = jax.make_mesh((3, 2), ("rows", "columns"), (jax.sharding.AxisType.Explicit,) * 2)
     values = spread(np.arange(6.0), mesh, [("rows", "columns")])
 
     def sums(values):
