@@ -8,6 +8,7 @@ import shutil
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import xutils as xu
 from tests.libraries import ROOT
@@ -74,9 +75,28 @@ def test_a_run_resumes_from_its_checkpoint(library):
     parts, outputs = subjects.run_of(library, seed=1)
     checkpoints = xu.serialization.Checkpointer(FOLDER / library, best="ap", mode="max")
     assert checkpoints.restore(parts, "best") == 7
-    np.testing.assert_allclose(outputs(), EXPECTED[library], rtol=1e-4, atol=1e-6)
+    found, expected = outputs(), EXPECTED[library]
+    if library == "torch":
+        # The gradient of a bias before a batch norm is rounding error, which Adam makes a full
+        # step of. That shifts a column by CPU model; the next test holds the bias itself.
+        found, expected = found - found.mean(0), expected - expected.mean(0)
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
     assert parts["counter"].samples == 32
     assert_same(dict(parts["evaluator"].compute()), EXPECTED["report"])
+
+
+@pytest.mark.torch
+def test_a_torch_run_gets_back_every_stored_bit():
+    parts, _ = subjects.run_of("torch", seed=1)
+    xu.serialization.Checkpointer(FOLDER / "torch").restore(parts)
+    restored = {f"model.{name}": tensor for name, tensor in parts["model"].state_dict().items()}
+    for index, state in parts["optimizer"].state_dict()["state"].items():
+        restored |= {f"optimizer.state.{index}.{name}": tensor for name, tensor in state.items()}
+    stored = load_file(FOLDER / "torch/step-00000007/state.safetensors")
+    np.testing.assert_equal(
+        {name: tensor.numpy() for name, tensor in restored.items()},
+        {name: array for name, array in stored.items() if not name.startswith("evaluator.")},
+    )
 
 
 def test_a_run_folder_is_continued(tmp_path):

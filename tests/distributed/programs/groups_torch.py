@@ -51,9 +51,8 @@ def gradient_norms(process):
 
 
 def silence(process):
-    group = dist.new_group([0, 1])
-    if process.rank == 0:
-        group._get_backend(torch.device("cpu"))._set_default_timeout(timedelta(seconds=1))
+    distributed.barrier()  # the short timeout holds for making the group too
+    group = dist.new_group([0, 1], timeout=timedelta(seconds=5))
     outcome = attempt(distributed.barrier, group=group) if process.rank == 0 else None
     distributed.barrier()
     return [outcome]
