@@ -70,7 +70,8 @@ class JaxRun:
         import optax
         from flax import nnx
 
-        self.mesh = jax.make_mesh((jax.device_count(),), ("data",), (jax.sharding.AxisType.Explicit,))
+        explicit = jax.sharding.AxisType.Explicit
+        self.mesh = jax.make_mesh((jax.device_count(),), ("data",), (explicit,))
         with jax.set_mesh(self.mesh):
             zeros = nnx.initializers.zeros
             self.model = nnx.Linear(FEATURES, CLASSES, kernel_init=zeros, rngs=nnx.Rngs(0))
