@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from xutils.backend import Array, Kernels, Parts, shifted_sum
 
 BLOCK, SHORT_FOLD = 2**15, 2**14
-SLICES, TOP_SLICES = 8, 16
+SLICES, MANY_SLICES = 8, 16
 
 
 def _unfused(function: Callable[..., Any], *arrays: Array) -> Any:
@@ -39,7 +39,7 @@ def as_bytes(flags_of: Callable[..., Array], *arrays: Array) -> Array:
 @jax.jit
 def finalists(scores: Array) -> Parts:
     """Fewer places and scores that hold each row's argmax, found elementwise, which vectorises."""
-    classes, width = scores.shape[-1], -(-scores.shape[-1] // TOP_SLICES)
+    classes, width = scores.shape[-1], -(-scores.shape[-1] // MANY_SLICES)
 
     def across_slices(scores: Array) -> Parts:
         best = scores[..., :width]
@@ -55,25 +55,26 @@ def finalists(scores: Array) -> Parts:
 
 @functools.partial(jax.jit, static_argnums=1)
 def histogram(index: Array, size: int) -> Array:
-    def count(block: Array) -> Array:
-        return jnp.zeros(size, int).at[block].add(1, mode="promise_in_bounds")
+    """The whole index is held in two bytes an entry, and only a block is widened at a time."""
+    narrow, blocks = index.astype(jnp.uint16), len(index) // BLOCK
 
-    return _sum_over_blocks(count, index.astype(jnp.uint16))
+    def added(counts: Array, block: Array) -> Array:
+        return counts.at[block].add(1, mode="promise_in_bounds")
+
+    def add_block(step: Array, counts: Array) -> Array:
+        return added(counts, jax.lax.dynamic_slice_in_dim(narrow, step * BLOCK, BLOCK))
+
+    rest = added(jnp.zeros(size, int), narrow[blocks * BLOCK :])
+    return jax.lax.fori_loop(0, blocks, add_block, rest)
 
 
 @jax.jit
 def count_true(flags: Array) -> Array:
-    return _sum_over_blocks(jnp.count_nonzero, flags)
-
-
-def _sum_over_blocks(count: Callable[[Array], Array], narrow: Array) -> Array:
-    """The whole of `narrow` is held in memory, but only a block of it is widened at a time."""
-    blocks = len(narrow) // BLOCK
-
-    def add_block(step: Array, total: Array) -> Array:
-        return total + count(jax.lax.dynamic_slice_in_dim(narrow, step * BLOCK, BLOCK))
-
-    return jax.lax.fori_loop(0, blocks, add_block, count(narrow[blocks * BLOCK :]))
+    """Slices are added as bytes first, which leaves XLA less to write out and sum."""
+    width = len(flags) // MANY_SLICES
+    slices = [flags[i * width : (i + 1) * width].astype(jnp.uint8) for i in range(MANY_SLICES)]
+    whole = _unfused(lambda counts: counts.sum(dtype=int), sum(slices))
+    return whole + flags[MANY_SLICES * width :].sum(dtype=int)
 
 
 def is_worth_slicing(values: Array, ndim: int) -> bool:

@@ -101,7 +101,7 @@ class JaxKernels(JaxArrays, Kernels):
         def plain() -> Parts:
             return reduced(jax.lax.broadcasted_iota(jnp.int32, scores.shape, last), floats)
 
-        if scores.shape[-1] < 8 * cpu.TOP_SLICES:
+        if scores.shape[-1] < 8 * cpu.MANY_SLICES:
             index, highest = plain()
         else:
             index, highest = self._by_platform(

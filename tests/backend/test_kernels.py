@@ -31,6 +31,7 @@ CASES = {
     "count_true": (lambda ops, x: ops.count_true(x > 0), [floats(9, 2)]),
     "count_true, long": (lambda ops, x: ops.count_true(x > 0), [floats(70_001)]),
     "fold": (lambda ops, x: ops.fold(lambda a, b: (a[0] + b[0],), (x,)), [floats(40_001, 2)]),
+    "count_true, all": (lambda ops, x: ops.count_true(x == x), [floats(70_001)]),
     "count_true, of two axes": (lambda ops, x: ops.count_true(x > 0, 2), [floats(300, 301)]),
     "fold, of two axes": (
         lambda ops, x: ops.fold(lambda a, b: (a[0] + b[0],), (x,), 2),
