@@ -39,9 +39,9 @@ def label_rank(scores: Array, index: Array) -> Array:
     return torch.rsub(behind.long(), scores.shape[-1])
 
 
-def stored_range(size: int) -> Array:
-    """A float range in memory. The compiler would rebuild a plain one for each vector of a loop."""
-    return torch.arange(size, dtype=torch.float32, device="cpu").as_strided((size,), (1,))
+def stored(fresh: Array) -> Array:
+    """Keeps a new tensor, never a view, in memory. The compiler would rebuild it for each use."""
+    return fresh.as_strided(fresh.shape, fresh.stride())
 
 
 def energy(rows: Array) -> Array:

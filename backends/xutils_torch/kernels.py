@@ -99,7 +99,8 @@ class TorchKernels(TorchArrays, Kernels):
 
     def _places_before(self, index: Array, size: int) -> Array:
         if torch.compiler.is_compiling() and self.on_host(index) and size <= 2**24:
-            return cpu.stored_range(size) < index.float().unsqueeze(-1)
+            places = cpu.stored(torch.arange(size, dtype=torch.float32, device="cpu"))
+            return places < index.float().unsqueeze(-1)
         return super()._places_before(index, size)
 
     def log_softmax(self, logits: Array, index: Array = None) -> Array:
@@ -131,6 +132,12 @@ class TorchKernels(TorchArrays, Kernels):
         if first.ndim == ndim or not self.on_host(first) or (second is None and is_long):
             return of_block(self, *arrays)
         return self._in_blocks(rows_in_cache(first, cpu.SQUARES_AT_ONCE), of_block, arrays)
+
+    def channels_first(self, images: Array) -> Array:
+        planes = super().channels_first(images)
+        if torch.compiler.is_compiling() and self.on_host(planes) and not planes.is_contiguous():
+            return cpu.stored(planes.contiguous())
+        return planes
 
     def separable_filter(self, planes: Array, taps: Sequence[float]) -> Array:
         if self._is_in_memory(planes) and filtering.multiplies_in_full_precision():

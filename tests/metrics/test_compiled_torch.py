@@ -105,6 +105,22 @@ def test_a_metric_may_be_made_inside_the_compiled_function():
     assert auroc(torch.tensor([0.1, 0.5, 0.3]), torch.tensor([0, 0, 1])) == 0.5
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("stored_last", [True, False])
+def test_compiled_ssim_reads_views_of_channels_last_images(stored_last):
+    pixels = torch.rand(2, 3, 3, 24, 29, generator=torch.Generator().manual_seed(0))
+    last = pixels.movedim(-3, -1)
+    pred, target = last.contiguous() if stored_last else last
+    pred.requires_grad_()
+
+    def score(pred, target):
+        return M.ssim(pred[1:], target[1:], data_range=1.0, channel_axis=-1, crop=2 * stored_last)
+
+    found, expected = torch.compile(score, fullgraph=True)(pred, target), score(pred, target)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*[torch.autograd.grad(x.sum(), pred) for x in (found, expected)])
+
+
 def test_an_error_comes_through_the_users_own_compilation():
     metric, pair = M.MAE(), (torch.ones(2), torch.ones(3))
     with pytest.raises(ValueError, match=r"^MAE: pred has shape"):

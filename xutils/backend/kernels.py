@@ -205,6 +205,10 @@ class Kernels(Arrays):
         """The squared distances of `signal` from zero and from `estimate`, ideally in one pass."""
         return self.squared_distance(signal), self.squared_distance(signal, estimate)
 
+    def channels_first(self, images: Array) -> Array:
+        """(..., H, W, C) as (..., C, H, W), for work on one plane at a time."""
+        return self.xp.moveaxis(images, -1, -3)
+
     def separable_filter(self, planes: Array, taps: Sequence[float]) -> Array:
         """Correlate both of the last two axes with `taps`, unpadded, at full precision."""
         return shifted_sum(shifted_sum(planes, taps, axis=-2), taps, axis=-1)

@@ -132,7 +132,7 @@ def _mean_over_planes(
     ops, images, axis, data_range = options.prepare(pred, target)
     xp = ops.xp
     if axis != -3:
-        images = [x[..., None, :, :] if axis is None else xp.moveaxis(x, -1, -3) for x in images]
+        images = [x[..., None, :, :] if axis is None else ops.channels_first(x) for x in images]
     *leading, height, width = images[0].shape
     if min(height, width) < smallest:
         raise InputError(
