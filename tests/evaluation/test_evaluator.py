@@ -177,11 +177,14 @@ def test_memory_stays_flat(backend):
         for _ in range(updates):
             evaluator.update(scores, labels)
         gc.collect()
-        return tracemalloc.get_traced_memory()[0]
+        # Other threads allocate too, such as the one through which xdist deals out tests.
+        from_here = tracemalloc.Filter(True, __file__, all_frames=True)
+        return sum(t.size for t in tracemalloc.take_snapshot().filter_traces([from_here]).traces)
 
     cycle = MOST_BATCHES + 1  # after which as many are kept back as before
-    held_after(10)
-    tracemalloc.start()
+    for _ in range(10):
+        evaluator.update(scores, labels)
+    tracemalloc.start(50)
     try:
         before = held_after(2 * cycle)
         assert held_after(8 * cycle) - before < 8000
