@@ -4,12 +4,17 @@ import atexit
 import sys
 from datetime import timedelta
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 import torch.distributed as dist
 
 from xutils.backend import Array, Buffer, Collectives, Launch, Reduction
+
+# torch 2.7 ends a group with the GIL held, and waits there for gloo's threads, which may need the
+# GIL to free our last buffer. An engine that outlives its group is ended with the GIL released.
+_HOST_ENGINES: WeakKeyDictionary[Any, object] = WeakKeyDictionary()
 
 
 class TorchCollectives(Collectives):
@@ -60,7 +65,11 @@ def is_dtensor(value: object) -> bool:
 def _for_engine(buffer: Buffer, group: Any) -> torch.Tensor:
     """On the host, unless the group has no engine for it, as with NCCL alone."""
     devices = [entry.partition(":")[0] for entry in dist.get_backend_config(group).split(",")]
-    return torch.from_numpy(buffer).to("cpu" if "cpu" in devices else devices[0])
+    if "cpu" not in devices:
+        return torch.from_numpy(buffer).to(devices[0])
+    group = dist.group.WORLD if group is None else group
+    _HOST_ENGINES[group] = group._get_backend(torch.device("cpu"))
+    return torch.from_numpy(buffer)
 
 
 def _leave() -> None:

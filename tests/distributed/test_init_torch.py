@@ -1,11 +1,15 @@
-"""What `init` asks of torch."""
+"""How a torch process group starts and ends."""
 
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from unittest import mock
 
 import torch
 import torch.distributed as dist
 
+from tests.libraries import environment
 from xutils import distributed
 
 TORCHRUN = {"RANK": 5, "LOCAL_RANK": 1, "WORLD_SIZE": 8, "MASTER_ADDR": "::1", "MASTER_PORT": 29500}
@@ -35,3 +39,26 @@ def test_a_group_that_the_user_started_counts_and_not_the_variables(launched):
         assert (distributed.rank(), distributed.world_size(), start.called) == (2, 3, False)
     finally:
         dist.destroy_process_group()
+
+
+END_AFTER_A_COLLECTIVE = """
+import numpy as np
+import torch.distributed as dist
+from xutils_torch.collectives import COLLECTIVES
+
+for _ in range(300):
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    COLLECTIVES.gather(np.ones(3, np.uint8), None)
+    dist.destroy_process_group()
+"""
+
+
+def test_a_group_can_end_straight_after_a_collective():
+    """The processes compete for the cores, which makes gloo's threads lag."""
+
+    def exit_status(_):
+        command = [sys.executable, "-c", END_AFTER_A_COLLECTIVE]
+        return subprocess.call(command, env=environment(GLOO_SOCKET_IFNAME="lo"), timeout=120)
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(exit_status, range(3))) == [0, 0, 0]
