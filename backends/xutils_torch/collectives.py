@@ -68,7 +68,7 @@ def _for_engine(buffer: Buffer, group: Any) -> torch.Tensor:
     if "cpu" not in devices:
         return torch.from_numpy(buffer).to(devices[0])
     group = dist.group.WORLD if group is None else group
-    _HOST_ENGINES[group] = group._get_backend(torch.device("cpu"))
+    _HOST_ENGINES[group] = group._get_backend(torch.device("cpu"))  # noqa: SLF001 - no public way
     return torch.from_numpy(buffer)
 
 
