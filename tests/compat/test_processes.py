@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
+from tests.distributed import loopback
 from tests.libraries import environment, to_numpy
 from xutils import compat as utils
 from xutils.training import RunFolder
@@ -67,7 +68,7 @@ def test_two_processes(framework, tmp_path):
     address = f"127.0.0.1:{port}"
     launch = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
     launch |= {"JAX_COORDINATOR_ADDRESS": address, "JAX_COORDINATOR_BIND_ADDRESS": address}
-    launch["GLOO_SOCKET_IFNAME"] = socket.if_nameindex()[0][1]  # loopback
+    launch["GLOO_SOCKET_IFNAME"] = loopback.INTERFACE
     command = [sys.executable, "-c", TWO_PROCESSES, framework.name]
     with ExitStack() as stack:
         processes = []

@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 HOST = "127.0.0.1"
+INTERFACE = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
 _stores = []
 
 
@@ -21,7 +22,7 @@ def variables(backend, port):
         "TEST_BACKEND": backend,
         "MASTER_ADDR": HOST,
         "MASTER_PORT": str(port),
-        "GLOO_SOCKET_IFNAME": next(n for _, n in socket.if_nameindex() if n.startswith("lo")),
+        "GLOO_SOCKET_IFNAME": INTERFACE,
         "JAX_COORDINATOR_BIND_ADDRESS": f"{HOST}:{port + 1}",
     }
 

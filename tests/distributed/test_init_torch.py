@@ -9,6 +9,7 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 
+from tests.distributed import loopback
 from tests.libraries import environment
 from xutils import distributed
 
@@ -58,7 +59,8 @@ def test_a_group_can_end_straight_after_a_collective():
 
     def exit_status(_):
         command = [sys.executable, "-c", END_AFTER_A_COLLECTIVE]
-        return subprocess.call(command, env=environment(GLOO_SOCKET_IFNAME="lo"), timeout=120)
+        variables = environment(GLOO_SOCKET_IFNAME=loopback.INTERFACE)
+        return subprocess.call(command, env=variables, timeout=120)
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(exit_status, range(3))) == [0, 0, 0]

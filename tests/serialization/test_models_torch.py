@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.optim import lr_scheduler
 
+from tests.distributed import loopback
 from xutils.serialization import (
     Checkpointer,
     CheckpointError,
@@ -62,7 +63,7 @@ def test_a_model_is_rebuilt_from_its_file(path, make):
 @pytest.fixture
 def process_group():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        patch.setenv("GLOO_SOCKET_IFNAME", loopback.INTERFACE)
         store = torch.distributed.HashStore()
         torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
     yield
