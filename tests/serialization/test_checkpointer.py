@@ -171,7 +171,7 @@ def test_there_is_no_falling_back_from_a_misfit_or_a_newer_format(tmp_path):
     checkpoints.save(2, {"w": np.zeros(5)})
     with pytest.raises(CheckpointError, match="misshapen"):
         restored(checkpoints)
-    rewrite(file_of(tmp_path, 2), version="2")
+    rewrite(file_of(tmp_path, 2), version="3")
     with pytest.raises(CheckpointError, match="newer"):
         restored(checkpoints)
 

@@ -71,7 +71,7 @@ def test_an_altered_array_is_named(path, monkeypatch, threads, size):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"version": "2"}, "version 2 is newer"),
+        ({"version": "3"}, "version 3 is newer"),
         ({"tree": "[" * 66 + "]" * 66}, "over 64 levels"),
         ({"tree": "[" * 100_000}, "nested too deeply"),
         ({"tree": '{"call": "print"}'}, "unknown form"),
@@ -216,4 +216,4 @@ def test_a_killed_writer_leaves_a_whole_checkpoint(tmp_path):
         assert step == parts["count"] // 2 >= int(finished[-1])
         assert (parts["w"] == parts["count"]).all()
     Checkpointer(tmp_path, keep=1).save(step + 1, parts)
-    assert len(list(tmp_path.rglob("*"))) == 2  # no leftovers: one folder, one file
+    assert len(list(tmp_path.rglob("*"))) == 3  # no leftovers: the job's mark, a folder, a file

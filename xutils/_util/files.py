@@ -2,15 +2,36 @@
 
 import errno
 import os
+import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _UNFINISHED = ".xutils-tmp"
+_SCHEME = r"(?:\w+::)*[A-Za-z][\w+.-]+:"  # one letter is a drive
+
+
+def is_url(path: PathLike) -> bool:
+    return re.match(f"{_SCHEME}//", str(path)) is not None
+
+
+def local_path(path: PathLike) -> Path:
+    """`Path(path)`, which would take a URL for a folder with a colon in its name."""
+    if is_url(path):
+        raise ValueError(
+            f"{path} is a URL, and only xutils.serialization takes those: give a local path, "
+            "or mount the bucket"
+        )
+    if re.match(f"{_SCHEME}/", str(path)):
+        raise ValueError(
+            f"{path} looks like a URL that has lost a slash, as in a pathlib.Path: keep a URL "
+            "in a string. For a local folder of that name, give its absolute path"
+        )
+    return Path(path)
 
 
 @contextmanager
@@ -20,32 +41,44 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     By then it is on the disk. Missing folders are made, and a link is written through.
     """
     target = Path(os.path.realpath(path))
-    _make_folder(target.parent)
-    temporary = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}{_UNFINISHED}")
+    make_durable_folder(target.parent)
+    temporary = target.with_name(unfinished_name(target.name))
     try:
         with temporary.open("xb") as file:
-            if target.is_file():
+            with suppress(OSError):  # it is new, or the mount has no permissions to keep
                 temporary.chmod(target.stat().st_mode)
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            sync_to_disk(file.fileno())
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
     _sync_folder(target.parent)
 
 
-def remove_unfinished(folder: Path) -> None:
-    """Delete what killed calls of `atomic_write` left in `folder`. None may be running."""
-    for leftover in folder.glob(f".*{_UNFINISHED}"):
-        leftover.unlink(missing_ok=True)
+def unfinished_name(name: str) -> str:
+    """A hidden name, new each time, for a file on its way to being `name`."""
+    return f".{name[:40]}.{os.urandom(6).hex()}{_UNFINISHED}"
 
 
-def _make_folder(folder: Path) -> None:
+def is_unfinished(name: str) -> bool:
+    return name.startswith(".") and name.endswith(_UNFINISHED)
+
+
+def make_durable_folder(folder: Path) -> None:
     if not folder.is_dir():
-        _make_folder(folder.parent)
+        make_durable_folder(folder.parent)
         folder.mkdir(exist_ok=True)
         _sync_folder(folder.parent)
+
+
+def sync_to_disk(descriptor: int) -> None:
+    """`fsync`, which some network and bucket mounts lack."""
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+            raise
 
 
 def _sync_folder(folder: Path) -> None:
@@ -54,10 +87,7 @@ def _sync_folder(folder: Path) -> None:
         return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems
-            raise
+        sync_to_disk(descriptor)
     finally:
         os.close(descriptor)
 

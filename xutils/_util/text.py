@@ -1,11 +1,10 @@
 """Line-based text files, whichever editor or shell saved them last."""
 
 import json
-import os
 import re
 from pathlib import Path
 
-from xutils._util.files import PathLike
+from xutils._util.files import PathLike, local_path, sync_to_disk
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _PADDING = "\ufeff\x1a"  # the marks of joined files, and the Ctrl-Z that `copy a+b` appends
@@ -15,7 +14,7 @@ def numbered_lines(
     path: PathLike, encoding: str | None = None, cure: str = "save the file as UTF-8"
 ) -> list[tuple[int, str]]:
     """The lines that are not blank, without surrounding spaces, each after its number."""
-    content = Path(path).read_bytes()
+    content = local_path(path).read_bytes()
     encoding = encoding or _encoding_of(content)
     try:
         text = content.decode(encoding)
@@ -42,7 +41,7 @@ def append_line(path: Path, line: str, *, durable: bool = False) -> None:
         file.write(f"{line}\n".encode(encoding, "backslashreplace"))
         if durable:
             file.flush()
-            os.fsync(file.fileno())
+            sync_to_disk(file.fileno())
 
 
 def _encoding_of(content: bytes) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from xutils import distributed
-from xutils._util import atomic_write, numbered_lines
+from xutils._util import atomic_write, local_path, numbered_lines
 from xutils.training import SectionTimer, StepCounter, period_ends
 
 _DEFAULTS = {
@@ -46,7 +46,7 @@ class IterationCounter:
     def __init__(self, opt: Any) -> None:
         self.opt = opt
         self.batch_size: int = opt.batch_size * (2 if "unaligned" in opt.dataset_mode else 1)
-        self.iter_record_path = str(Path(opt.checkpoints_dir, opt.name, "iter.txt"))
+        self.iter_record_path = str(local_path(opt.checkpoints_dir) / opt.name / "iter.txt")
         self._counter = StepCounter()
         self._timer = SectionTimer(smoothing=0.98, warmup=0)
         self.time_measurements = self._timer.seconds

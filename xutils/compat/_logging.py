@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from xutils import distributed, training
-from xutils._util import PathLike, append_line, empty_folder, reason_to_keep, require
+from xutils._util import PathLike, append_line, empty_folder, local_path, reason_to_keep, require
 
 _log_folder: Path | None = None
 
@@ -75,7 +75,7 @@ def set_log_path(path: PathLike | None) -> None:
         path: A folder, or None for nowhere.
     """
     global _log_folder
-    _log_folder = None if path is None else Path(path)
+    _log_folder = None if path is None else local_path(path)
 
 
 def log(obj: object, filename: str = "log.txt") -> None:
@@ -99,7 +99,7 @@ def ensure_path(path: PathLike, remove: bool = True) -> None:
         path: The folder.
         remove: Whether to empty an existing one, if it is named `_*` or the user agrees.
     """
-    folder = Path(path)
+    folder = local_path(path)
     if remove and folder.is_dir() and distributed.is_main():
         if reason := reason_to_keep(folder):
             print(f"Keeping {folder}: {reason}.")

@@ -16,6 +16,7 @@ from xutils._util import (
     by_flat_name,
     empty_folder,
     is_array,
+    local_path,
     reason_to_keep,
     require,
     tree_map,
@@ -43,7 +44,7 @@ class RunFolder:
     """
 
     def __init__(self, path: PathLike, *, tensorboard: bool = False, clear: bool = False) -> None:
-        self.path = Path(path).absolute()
+        self.path = local_path(path).absolute()
         self._history = self.path / "history.jsonl"
         self._tensorboard = tensorboard
         self._writer: Any = None

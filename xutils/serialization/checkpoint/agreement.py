@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from xutils._comm import Communicator, patience
 from xutils.serialization.format import CheckpointError, DamagedError, MissingError
+from xutils.serialization.location import Location
 
 _KINDS = (MissingError, CheckpointError, DamagedError)  # of several, the earliest is raised
 _FAILED = "failed-"
@@ -37,7 +37,7 @@ def together(comm: Communicator) -> Iterator[None]:
 class FolderBarrier:
     """A shared folder, through which background threads agree: they cannot use collectives."""
 
-    def __init__(self, folder: Path, rank: int) -> None:
+    def __init__(self, folder: Location, rank: int) -> None:
         self._folder, self._rank = folder, rank
 
     @contextmanager
@@ -46,13 +46,13 @@ class FolderBarrier:
             yield
         except Exception:
             with suppress(OSError):  # then the others run out of patience
-                (self._folder / f"{_FAILED}{self._rank}").touch()
+                (self._folder / f"{_FAILED}{self._rank}").mark()
             raise
 
     def wait_for(self, is_done: Callable[[set[str]], bool], what: str) -> None:
         """Until `is_done`, given the names in the folder."""
         deadline, pause = time.monotonic() + patience(), 0.01
-        while not is_done(names := {path.name for path in self._folder.iterdir()}):
+        while not is_done(names := self._folder.names()):
             if failed := [name.removeprefix(_FAILED) for name in names if name.startswith(_FAILED)]:
                 raise CheckpointError(f"process {min(failed)} could not write to {self._folder}")
             if time.monotonic() > deadline:

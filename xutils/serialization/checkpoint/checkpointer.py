@@ -1,32 +1,27 @@
 """A folder of numbered checkpoints."""
 
-import dataclasses
 import math
 import numbers
 import operator
-import re
 import reprlib
-import shutil
-import warnings
-from collections import deque
 from collections.abc import Mapping, MutableMapping
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, Literal, Self
 
 from xutils._comm import Communicator
-from xutils._util import PathLike, remove_unfinished
+from xutils._util import PathLike, warn_caller
 from xutils.serialization.checkpoint.agreement import together
 from xutils.serialization.checkpoint.background import Background
+from xutils.serialization.checkpoint.claim import Claim
+from xutils.serialization.checkpoint.folder import StepFolder
 from xutils.serialization.checkpoint.resuming import resume
-from xutils.serialization.checkpoint.saving import Saving, remove_subfolders
-from xutils.serialization.format import CheckpointError, DamagedError, MissingError, reading
-from xutils.serialization.tree import Draft, decode, is_array, refill
+from xutils.serialization.checkpoint.saving import Saving
+from xutils.serialization.format import CheckpointError, DamagedError, MissingError
+from xutils.serialization.location import Location, StorageOptions, locate
+from xutils.serialization.tree import Draft, is_array, load_in_place
 
-# A step has a folder, with room for other processes' files. It counts once this file is there.
-_MAIN_FILE = "state.safetensors"
-_STEP_FOLDER = re.compile(r"step-([0-9]{8}|[1-9][0-9]{8,})")
+_LOOKS = 5  # at a folder that another job changes, for the processes to see the same
 
 
 class Checkpointer:
@@ -35,12 +30,13 @@ class Checkpointer:
     Under several processes, all call `save` and `restore`, on one shared folder.
 
     Args:
-        folder: Where the checkpoints are.
+        folder: Where the checkpoints are: a path or a URL.
         keep: How many of the last ones to keep; by default all.
         best: A metric whose best checkpoint is kept too.
         mode: Whether its "min" or its "max" is best.
         background: Whether `save` returns once it has a snapshot, and writes in a thread.
         local: Whether this process works as if it were the only one.
+        storage_options: What fsspec needs for a URL, such as an endpoint and keys.
 
     >>> import numpy as np, tempfile
     >>> run = {"weights": np.zeros(2), "history": []}
@@ -62,6 +58,7 @@ class Checkpointer:
         mode: Literal["min", "max"] | None = None,
         background: bool = False,
         local: bool = False,
+        storage_options: StorageOptions = None,
     ) -> None:
         if keep is not None and not (isinstance(keep, numbers.Integral) and keep >= 1):
             raise ValueError(f"keep must be at least 1, or None to keep all, got {keep!r}")
@@ -70,7 +67,8 @@ class Checkpointer:
                 "best names a metric and mode is 'min' or 'max': give both or neither, "
                 f"got best={best!r} and mode={mode!r}"
             )
-        self._folder = Path(folder).absolute()
+        self._folder = StepFolder(locate(folder, storage_options).absolute())
+        self._claim = Claim(self._folder.location)
         self._keep, self._best, self._mode = keep, best, mode
         self._background = Background() if background else None
         self._local = local
@@ -86,6 +84,7 @@ class Checkpointer:
             step: Its number, from 0.
             parts: A dict of anything that `save` takes.
             metrics: Numbers by name, such as a `Report`. Only with them can it be the best.
+                A step that is saved again without them keeps those that it has.
         """
         comm = Communicator("Checkpointer.save", alone=self._local)
         with together(comm):
@@ -94,18 +93,25 @@ class Checkpointer:
             _check_parts(parts, Mapping)
             if metrics and self._best is not None and self._best not in scores:
                 raise ValueError(f"metrics has no number {self._best!r}, only {sorted(scores)}")
-            draft = Draft(self._file(step), takes_shards=not self._local)
+            draft = Draft(self._folder.file(step), takes_shards=not self._local)
             draft.add("tree", dict(parts))
-            draft.add("metrics", scores)
+            if comm.rank == 0:
+                self._claim.take_or_check()
+                draft.add("metrics", scores or self._former_metrics(step))
+                later = self._later_steps(step)
         comm.meet({"step": str(step), "background": str(self._background is not None)})
+        self._folder.expect_leftovers(step)
         saving = Saving(comm, draft, in_background=self._background is not None)
-        write = partial(saving.write, tidy=lambda: self._tidy(step, saving.subfolder))
+        write = partial(self._write, saving, step, is_main=comm.rank == 0)
         if self._background is None:
             write()
         else:
             self._background.start(write)
-        if comm.rank == 0:
-            self._warn_of_later_steps(step)
+        if comm.rank == 0 and later:
+            warn_caller(
+                f"saved step {step}, but {self._folder} has the later steps {later}, which stay "
+                "and count as the latest: delete them if they are from an abandoned run"
+            )
 
     def restore(
         self, parts: MutableMapping[str, Any], step: int | Literal["latest", "best"] = "latest"
@@ -123,19 +129,25 @@ class Checkpointer:
         comm = Communicator("Checkpointer.restore", alone=self._local)
         with together(comm):
             _check_parts(parts, MutableMapping)
-            steps = self.steps()
-            if not steps:
-                raise MissingError(f"there is no checkpoint in {self._folder}")
-            if step != "latest":
-                chosen = self._best_to_restore(steps) if step == "best" else _step_number(step)
-                if chosen not in steps:
-                    raise MissingError(f"there is no step {chosen} in {self._folder}, only {steps}")
-                steps = [chosen]
-        comm.meet({"step": str(step), "what the folder has": str(steps)})
-        if step == "latest":
-            return self._restore_latest(comm, parts, steps)
-        self._restore(comm, parts, steps[0])
-        return steps[0]
+        failures: dict[int, CheckpointError] = {}
+        steps = self._steps_of_all(comm, step)
+        while True:
+            with together(comm):
+                chosen = self._chosen(step, steps, failures)
+            try:
+                self._restore(comm, parts, chosen)
+                break
+            except (DamagedError, MissingError) as error:
+                # A job that is running may have deleted it, and then has saved another.
+                steps = self._steps_of_all(comm, step)
+                if chosen in steps:
+                    self._damaged.add(chosen)
+                    failures[chosen] = error
+        if failures:
+            causes = "; ".join(map(str, failures.values()))
+            warn_caller(f"restored the older step {chosen}: {causes}")
+        self._claim.release()
+        return chosen
 
     def steps(self) -> list[int]:
         """List the checkpoints.
@@ -144,7 +156,42 @@ class Checkpointer:
             Their steps, in ascending order.
         """
         self.wait()
-        return self._complete_steps()
+        steps = self._folder.steps()
+        if not steps:
+            self._folder.tell_of_other_tools()
+        return steps
+
+    def best_step(self) -> int | None:
+        """Find the best checkpoint, without loading any.
+
+        Returns:
+            Its step, or None if none has a value for the metric `best`.
+        """
+        if self._best is None:
+            raise ValueError("to find the best, give the Checkpointer best= and mode=")
+        while True:
+            scores, errors = self._scores(self.steps())
+            if not any(isinstance(error, MissingError) for error in errors.values()):
+                break  # else a job that is running has deleted one, and may have saved a better
+        for step, error in errors.items():
+            if not isinstance(error, DamagedError):
+                raise error
+            warn_caller(f"step {step} may have been the best: {error}")
+        return self._best_of(scores)
+
+    def metrics(self, step: int | Literal["latest", "best"] = "latest") -> dict[str, float]:
+        """Read the metrics that a checkpoint was saved with, without loading it.
+
+        Args:
+            step: A number, "latest" or "best".
+
+        Returns:
+            Those that are single numbers, by name.
+        """
+        while True:
+            chosen = self._chosen(step, self.steps(), {})
+            with suppress(MissingError):  # deleted since
+                return self._folder.metrics(chosen)
 
     def wait(self) -> None:
         """Wait for a background write, and raise `CheckpointError` if it failed."""
@@ -157,48 +204,45 @@ class Checkpointer:
     def __exit__(self, *exception: object) -> None:
         self.wait()
 
-    # The folder
-
-    def _file(self, step: int) -> Path:
-        return self._folder / f"step-{step:08d}" / _MAIN_FILE
-
-    def _started_steps(self) -> list[int]:
-        names = [path.name for path in self._folder.iterdir()] if self._folder.is_dir() else []
-        return sorted(int(match[1]) for name in names if (match := _STEP_FOLDER.fullmatch(name)))
-
-    def _complete_steps(self) -> list[int]:
-        return [step for step in self._started_steps() if self._file(step).is_file()]
-
     # Writing
 
-    def _tidy(self, step: int, subfolder: Path | None) -> None:
-        self._damaged.discard(step)
+    def _former_metrics(self, step: int) -> dict[str, float]:
         try:
-            remove_subfolders(self._file(step).parent, keep=subfolder)
-            self._prune(step)
-        except OSError as error:
-            message = f"step {step} is saved, but an old checkpoint could not be deleted: {error}"
-            warnings.warn(message, stacklevel=5)
+            return self._folder.metrics(step)
+        except (DamagedError, MissingError):
+            return {}
 
-    def _prune(self, newest: int) -> None:
+    def _later_steps(self, step: int) -> list[int]:
+        moved_on = self._last_saved is not None and step >= self._last_saved
+        self._last_saved = step
+        return [] if moved_on else [s for s in self._folder.steps(step) if s not in self._damaged]
+
+    def _write(self, saving: Saving, step: int, is_main: bool) -> None:
+        try:
+            saving.write(tidy=lambda: self._tidy(step, saving.subfolder))
+        except CheckpointError:
+            if is_main:
+                self._claim.check()  # another job may have swept the unfinished file away
+            raise
+
+    def _tidy(self, step: int, subfolder: Location | None) -> None:
         """Delete what is no longer needed, up to the step that has just become durable."""
-        for step in self._expired(newest):
-            folder = self._file(step).parent
-            if not folder.is_symlink():
-                self._file(step).unlink()  # first, so that half a checkpoint never counts
-                shutil.rmtree(folder)
-        for step in self._started_steps():
-            if step <= newest:
-                remove_unfinished(self._file(step).parent)
-                if not self._file(step).exists():
-                    remove_subfolders(self._file(step).parent)
-                with suppress(OSError):  # it holds a checkpoint, or something of the user's
-                    self._file(step).parent.rmdir()
+        self._damaged.discard(step)
+        self._claim.check()
+        try:
+            self._folder.remove_subfolders(step, but=subfolder)
+            for expired in self._expired(step):
+                self._folder.delete(expired)
+            self._folder.sweep(up_to=step)
+        except (OSError, CheckpointError) as error:
+            warn_caller(
+                f"step {step} is saved, but an old checkpoint could not be deleted: {error}"
+            )
 
     def _expired(self, newest: int) -> list[int]:
         if self._keep is None:
             return []
-        steps = [step for step in self._complete_steps() if step <= newest]
+        steps = [step for step in self._folder.steps() if step <= newest]
         scores, errors = self._scores(steps)
         kept = {*[step for step in steps if step not in self._damaged][-self._keep :]}
         # One that cannot be read just now may be the best.
@@ -206,67 +250,53 @@ class Checkpointer:
         best = self._best_of({s: score for s, score in scores.items() if s not in self._damaged})
         return [step for step in steps if step not in kept and step != best]
 
-    def _warn_of_later_steps(self, step: int) -> None:
-        moved_on = self._last_saved is not None and step >= self._last_saved
-        self._last_saved = step
-        later = [] if moved_on else [s for s in self._complete_steps() if s > step]
-        if later := [s for s in later if s not in self._damaged]:
-            warnings.warn(
-                f"saved step {step}, but {self._folder} has the later steps {later}, which stay "
-                "and count as the latest: delete them if they are from an abandoned run",
-                stacklevel=3,
-            )
-
     # Reading
 
-    def _restore_latest(
-        self, comm: Communicator, parts: MutableMapping[str, Any], steps: list[int]
-    ) -> int:
-        causes: list[str] = []
-        for step in reversed(steps):
-            try:
-                self._restore(comm, parts, step)
-            except DamagedError as error:
-                causes.append(str(error))
-                continue
-            if causes:
-                warnings.warn(f"restored the older step {step}: {'; '.join(causes)}", stacklevel=3)
-            return step
-        raise DamagedError("\n  ".join([f"no checkpoint in {self._folder} is intact", *causes]))
+    def _steps_of_all(self, comm: Communicator, wanted: object) -> list[int]:
+        for _ in range(_LOOKS):
+            with together(comm):
+                steps = self.steps()
+            if comm.size == 1 or all(other == steps for other in comm.gather(steps)):
+                break
+        comm.meet({"step": str(wanted), "what the folder has": str(steps)})
+        return steps
+
+    def _chosen(self, wanted: Any, steps: list[int], failures: dict[int, CheckpointError]) -> int:
+        """The step that `wanted` stands for. Only the latest makes way for an older one."""
+        if not steps:
+            raise MissingError(f"there is no checkpoint in {self._folder}")
+        if wanted == "latest":
+            if untried := [step for step in steps if step not in failures]:
+                return untried[-1]
+            heading = f"no checkpoint in {self._folder} is intact"
+            raise DamagedError("\n  ".join([heading, *map(str, failures.values())]))
+        if failures:
+            raise next(iter(failures.values()))
+        if wanted == "best":
+            if (best := self.best_step()) is not None:
+                return best
+            raise MissingError(f"no checkpoint in {self._folder} has a value for {self._best!r}")
+        if (step := _step_number(wanted)) not in steps:
+            raise MissingError(f"there is no step {step} in {self._folder}, only {steps}")
+        return step
 
     def _restore(self, comm: Communicator, parts: MutableMapping[str, Any], step: int) -> None:
-        try:
-            restored = resume(comm, self._file(step), dict(parts))
-        except DamagedError:
-            self._damaged.add(step)
-            raise
+        comm.meet({"step": str(step)})
         refilled: set[int] = set()
-        for name, new in restored.items():
+        for name, new in resume(comm, self._folder.file(step), dict(parts)).items():
             old = parts[name]
             # Two parts that start as one dict, as weights and their average may, must part ways.
-            if id(old) not in refilled and _load_in_place(old, new):
+            if id(old) not in refilled and load_in_place(old, new):
                 refilled.add(id(old))
             else:
                 parts[name] = new
-
-    def _best_to_restore(self, steps: list[int]) -> int:
-        if self._best is None:
-            raise ValueError("to restore the best, give the Checkpointer best= and mode=")
-        scores, errors = self._scores(steps)
-        for step, error in errors.items():
-            warnings.warn(f"step {step} may have been the best: {error}", stacklevel=3)
-        best = self._best_of(scores)
-        if best is None:
-            raise MissingError(f"no checkpoint in {self._folder} has a value for {self._best!r}")
-        return best
 
     def _scores(self, steps: list[int]) -> tuple[dict[int, float], dict[int, CheckpointError]]:
         """The value of the metric `best` where there is one, and why a step could not be read."""
         scores, errors = {}, {}
         for step in steps if self._best is not None else []:
             try:
-                with reading(self._file(step)) as reader, reader.parsing():
-                    scores[step] = float(decode(reader, "metrics").get(self._best, math.nan))
+                scores[step] = self._folder.metrics(step).get(str(self._best), math.nan)
             except CheckpointError as error:
                 errors[step] = error
         return {step: score for step, score in scores.items() if not math.isnan(score)}, errors
@@ -298,16 +328,3 @@ def _scalars(metrics: Mapping[str, Any]) -> dict[str, float]:
         for name, value in metrics.items()
         if isinstance(value, numbers.Real) or (is_array(value) and math.prod(value.shape) == 1)
     }
-
-
-def _load_in_place(old: Any, new: Any) -> bool:
-    """Give a mutable container the content of `new`, and say whether `old` is one."""
-    if new is old or type(new) is not type(old):
-        return False
-    if isinstance(old, (dict, list, deque, set)):
-        refill(old, new)
-    elif dataclasses.is_dataclass(old) and not old.__dataclass_params__.frozen:  # type: ignore[union-attr]
-        refill(old, {field.name: getattr(new, field.name) for field in dataclasses.fields(old)})
-    else:
-        return False
-    return True

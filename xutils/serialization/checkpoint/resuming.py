@@ -15,6 +15,7 @@ from xutils.backend import Array, backend_for
 from xutils.serialization.checkpoint.agreement import together
 from xutils.serialization.checkpoint.saving import checksum_of, file_of
 from xutils.serialization.format import CheckpointError, DamagedError, MissingError, Reader, reading
+from xutils.serialization.location import Local, Location
 from xutils.serialization.tree import (
     CONTAINERS,
     Accessors,
@@ -31,7 +32,7 @@ from xutils.serialization.tree import (
 )
 
 
-def resume(comm: Communicator, path: Path, parts: dict[str, Any]) -> dict[str, Any]:
+def resume(comm: Communicator, path: Location, parts: dict[str, Any]) -> dict[str, Any]:
     """The restored parts. No process changes anything until all have read what they need."""
     with ExitStack() as files:
         with together(comm):
@@ -49,7 +50,7 @@ def resume(comm: Communicator, path: Path, parts: dict[str, Any]) -> dict[str, A
 
 
 class _Checkpoint:
-    def __init__(self, files: ExitStack, path: Path, comm: Communicator) -> None:
+    def __init__(self, files: ExitStack, path: Location, comm: Communicator) -> None:
         self._files, self._comm = files, comm
         self._main = files.enter_context(reading(path))
         record: Any = {"count": 1, "folder": "", "own": [], "files": {}}
@@ -87,7 +88,7 @@ class _Checkpoint:
 
     def verify_share_of_shards(self) -> None:
         for name in sorted(self.checksums)[self._comm.rank :: self._comm.size]:
-            path = self._subfolder / name
+            path = self._shards_folder / name
             if not path.is_file() or checksum_of(path) != self.checksums[name]:
                 raise DamagedError(f"cannot load {path}: it is missing or was altered")
 
@@ -95,7 +96,7 @@ class _Checkpoint:
         for backend in sorted({stored.backend for stored in requests}):
             own = {stored: like for stored, like in requests.items() if stored.backend == backend}
             wanted = {stored.name: (stored.spec, like) for stored, like in own.items()}
-            folder = self._subfolder / backend
+            folder = self._shards_folder / backend
             shards = backend_for(backend).shards
             try:
                 arrays = shards.load(folder, wanted)
@@ -112,6 +113,15 @@ class _Checkpoint:
                 "and a new one has those of process 0, but keeps its random generators",
                 stacklevel=5,
             )
+
+    @property
+    def _shards_folder(self) -> Path:
+        if not isinstance(self._subfolder, Local):
+            raise CheckpointError(
+                f"cannot load {self._main.path}: sharded arrays cannot be read from a URL; copy "
+                "the step to a disk, or mount the bucket"
+            )
+        return self._subfolder.path
 
     def _tree_of(self, rank: int, parts: Any) -> dict[str, Any]:
         if rank == 0:

@@ -6,7 +6,6 @@ file names.
 """
 
 import os
-import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,14 +15,15 @@ from xxhash import xxh3_64
 from xutils._comm import Communicator
 from xutils.backend import Backend
 from xutils.serialization.checkpoint.agreement import FolderBarrier, together
+from xutils.serialization.checkpoint.folder import SUBFOLDER_PREFIX
 from xutils.serialization.format import CHUNK_BYTES, CheckpointError
+from xutils.serialization.location import Local, Location
 from xutils.serialization.tree import Draft
 
-_PREFIX = "processes-"
 _DONE = "done"
 
 
-def file_of(subfolder: Path, rank: int) -> Path:
+def file_of(subfolder: Location, rank: int) -> Location:
     return subfolder / f"{rank:05d}.safetensors"
 
 
@@ -35,22 +35,16 @@ def checksum_of(path: Path) -> str:
     return checksum.hexdigest()
 
 
-def remove_subfolders(folder: Path, keep: Path | None = None) -> None:
-    for subfolder in folder.glob(f"{_PREFIX}{'[0-9a-f]' * 12}"):
-        if subfolder != keep:
-            shutil.rmtree(subfolder)
-
-
 class Saving:
     """Making it does all that needs the live state and the other processes; `write` is the rest."""
 
     def __init__(self, comm: Communicator, draft: Draft, in_background: bool) -> None:
         self._comm, self._draft, self._in_background = comm, draft, in_background
-        self.subfolder: Path | None = None
+        self.subfolder: Location | None = None
         if comm.size > 1 or draft.sharded:
             # A new name, so that saving a step again spoils nothing until the main file changes.
-            name = comm.broadcast(_PREFIX + os.urandom(6).hex())
-            self.subfolder = Path(draft.path).parent / name
+            name = comm.broadcast(SUBFOLDER_PREFIX + os.urandom(6).hex())
+            self.subfolder = draft.path.parent / name
             self._share_out(self.subfolder)
         if in_background:
             with together(comm):
@@ -73,7 +67,7 @@ class Saving:
                     self._draft.write()
                     tidy()
 
-    def _write_without_collectives(self, subfolder: Path, tidy: Callable[[], None]) -> None:
+    def _write_without_collectives(self, subfolder: Location, tidy: Callable[[], None]) -> None:
         barrier = FolderBarrier(subfolder, self._comm.rank)
         with barrier.reporting_failure():
             if self._comm.rank:
@@ -84,24 +78,29 @@ class Saving:
                 barrier.wait_for(others.issubset, "the other processes")
                 self._draft.write()
                 tidy()
-                (subfolder / _DONE).touch()
+                (subfolder / _DONE).mark()
 
-    def _share_out(self, subfolder: Path) -> None:
+    def _share_out(self, subfolder: Location) -> None:
         comm, draft = self._comm, self._draft
         with together(comm):
+            if draft.sharded and not isinstance(subfolder, Local):
+                raise CheckpointError(
+                    f"cannot save {draft.path}: arrays that are sharded across processes need a "
+                    "folder that all of them have mounted, and cannot go to a URL"
+                )
             summary = draft.summary() if comm.size > 1 else None
             if comm.rank == 0:
-                _guarded(subfolder, lambda: subfolder.mkdir(parents=True))
+                _guarded(subfolder, subfolder.make_folder)
         main_summary = comm.broadcast(summary)
         with together(comm):
-            if not subfolder.is_dir():
+            if not subfolder.is_folder():
                 raise CheckpointError(
                     f"cannot see {subfolder}, which process 0 made: all processes must share the "
                     "folder. For one of this process alone, pass local=True"
                 )
             own_parts = draft.drop_what_matches(summary, main_summary) if comm.rank else []
         each = comm.gather(own_parts or None)
-        checksums = self._write_shards(subfolder)
+        checksums = self._write_shards(subfolder.path) if isinstance(subfolder, Local) else {}
         if comm.rank:
             draft.path = file_of(subfolder, comm.rank)
         else:
@@ -135,7 +134,7 @@ class Saving:
         return {name: checksum for checksums in each for name, checksum in checksums.items()}
 
 
-def _guarded(subfolder: Path, function: Callable[..., Any], *arguments: Any) -> None:
+def _guarded(subfolder: object, function: Callable[..., Any], *arguments: Any) -> None:
     try:
         function(*arguments)
     except (OSError, RuntimeError, ValueError) as error:

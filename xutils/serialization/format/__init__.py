@@ -8,8 +8,14 @@ from xutils.serialization.format.container import (
     to_json,
     write_container,
 )
-from xutils.serialization.format.errors import CheckpointError, DamagedError, MissingError
-from xutils.serialization.format.reader import Reader, reading
+from xutils.serialization.format.errors import (
+    CheckpointError,
+    DamagedError,
+    MissingError,
+    failing_to,
+)
+from xutils.serialization.format.kinds import FileKind, kind_of
+from xutils.serialization.format.reader import Reader, aligned_bytes, reading
 
 __all__ = [
     "CHUNK_BYTES",
@@ -18,8 +24,12 @@ __all__ = [
     "CheckpointError",
     "DamagedError",
     "Entry",
+    "FileKind",
     "MissingError",
     "Reader",
+    "aligned_bytes",
+    "failing_to",
+    "kind_of",
     "reading",
     "to_json",
     "write_container",

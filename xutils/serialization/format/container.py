@@ -16,12 +16,18 @@ import ml_dtypes
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
-from xutils._util import PathLike, atomic_write
-from xutils.serialization.format.errors import CheckpointError
+from xutils.serialization.format.errors import CheckpointError, failing_to
+from xutils.serialization.location import Location
 
-VERSION = 1
+VERSION = 2
+"""The last. A file has the lowest that holds its content, so that older readers open it."""
 MAX_HEADER_BYTES = 100_000_000  # what other readers of safetensors accept
 
+_DTYPES_OF_VERSION_2: dict[str, np.dtype[Any]] = {
+    "F8_E4M3FNUZ": np.dtype(ml_dtypes.float8_e4m3fnuz),
+    "F8_E5M2FNUZ": np.dtype(ml_dtypes.float8_e5m2fnuz),
+    "F8_E8M0": np.dtype(ml_dtypes.float8_e8m0fnu),
+}
 DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(bool),
     **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
@@ -31,6 +37,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "F8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
     "F8_E5M2": np.dtype(ml_dtypes.float8_e5m2),
     "C64": np.dtype(np.complex64),
+    **_DTYPES_OF_VERSION_2,
 }
 CODES = {dtype.name: code for code, dtype in DTYPES.items()}
 
@@ -60,9 +67,12 @@ class Entry:
 
 
 def write_container(
-    path: PathLike, entries: Mapping[str, Entry], fields: Mapping[str, str]
+    path: Location, entries: Mapping[str, Entry], fields: Mapping[str, str], version: int
 ) -> None:
-    """Replace `path`, atomically, with these arrays and text `fields`."""
+    """Replace `path`, atomically, with these arrays and `fields` of text in that `version`."""
+    if any(CODES[entry.dtype.name] in _DTYPES_OF_VERSION_2 for entry in entries.values()):
+        version = max(version, 2)
+    fields = {"checksum": BLANK, "version": str(version), "arrays": "", **fields}
     # The widest come first, so that each array starts at a multiple of its item size.
     entries = dict(sorted(entries.items(), key=lambda item: -item[1].dtype.itemsize))
     checksums = dict.fromkeys(entries, BLANK)
@@ -72,26 +82,23 @@ def write_container(
             f"cannot save {path}: its header would take {header_bytes:,} bytes, and the limit is "
             f"{MAX_HEADER_BYTES:,}; store long lists of numbers as arrays"
         )
-    try:
-        with atomic_write(path) as file:
-            flushed = file.seek(8 + header_bytes)
-            for name, entry in entries.items():
-                checksum = xxh3_64()
-                for chunk in _chunks(entry.read(), entry.dtype):
-                    checksum.update(chunk)
-                    file.write(chunk)
-                    flushed = _keep_disk_busy(file, flushed)
-                checksums[name] = checksum.hexdigest()
-            file.seek(0)
-            file.write(header_bytes.to_bytes(8, "little") + _header(entries, checksums, fields))
-    except OSError as error:
-        raise CheckpointError(f"cannot save {path}: {error.strerror or error}") from error
+    with failing_to("save", path), path.writing() as file:
+        flushed = file.seek(8 + header_bytes)
+        for name, entry in entries.items():
+            checksum = xxh3_64()
+            for chunk in _chunks(entry.read(), entry.dtype):
+                checksum.update(chunk)
+                file.write(chunk)
+                flushed = _keep_disk_busy(file, flushed)
+            checksums[name] = checksum.hexdigest()
+        file.seek(0)
+        file.write(header_bytes.to_bytes(8, "little") + _header(entries, checksums, fields))
 
 
 def _header(
     entries: Mapping[str, Entry], checksums: Mapping[str, str], fields: Mapping[str, str]
 ) -> bytes:
-    fields = {"checksum": BLANK, "version": str(VERSION), "arrays": to_json(checksums), **fields}
+    fields = {**fields, "arrays": to_json(checksums)}
     header: dict[str, Any] = {"__metadata__": {PREFIX + k: text for k, text in fields.items()}}
     start = 0
     for name, entry in entries.items():

@@ -4,16 +4,14 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from io import BufferedReader
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
-from xutils._util import PathLike
 from xutils.serialization.format.container import (
     BLANK,
     CHUNK_BYTES,
@@ -23,7 +21,8 @@ from xutils.serialization.format.container import (
     VERSION,
     Entry,
 )
-from xutils.serialization.format.errors import CheckpointError, DamagedError, MissingError
+from xutils.serialization.format.errors import CheckpointError, DamagedError, failing_to
+from xutils.serialization.location import Location
 
 _ALIGNMENT = 64  # with which JAX uses host memory in place
 _THREADS = 4
@@ -36,19 +35,20 @@ class Reader:
     `fields` is empty for a safetensors file from elsewhere, which has no checksums either.
     """
 
-    def __init__(self, path: PathLike, file: BufferedReader) -> None:
+    def __init__(self, path: Location, file: BufferedReader) -> None:
         self.path, self._file = path, file
         self._threads = ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1))
         self._starts: dict[str, int] = {}
         self._ahead: dict[str, Future[np.ndarray[Any, Any]]] = {}
-        self._size = os.fstat(file.fileno()).st_size
+        self._size = file.seek(0, os.SEEK_END)
+        file.seek(0)
         text = self._read_header()
         with self.parsing():
             header = json.loads(text.decode())
-            metadata = header.pop("__metadata__", None) or {}
+            self.metadata: dict[str, Any] = header.pop("__metadata__", None) or {}
             self.fields: dict[str, str] = {
                 key.removeprefix(PREFIX): value
-                for key, value in metadata.items()
+                for key, value in self.metadata.items()
                 if key.startswith(PREFIX)
             }
             self._checksums = self._verify(text) if self.fields else None
@@ -59,7 +59,7 @@ class Reader:
         for name in names if _CAN_SHARE_A_FILE else ():
             if self.entries[name].nbytes >= CHUNK_BYTES and name not in self._ahead:
                 # Memory that a short-lived thread allocates is fresh each time, and slow to touch.
-                data = _aligned_bytes(self.entries[name].nbytes)
+                data = aligned_bytes(self.entries[name].nbytes)
                 self._ahead[name] = self._threads.submit(self._read, name, data)
 
     def close(self) -> None:
@@ -84,7 +84,7 @@ class Reader:
         start = self._file.read(9)
         if len(start) < 9:
             raise self.damaged(f"it is truncated to {len(start)} bytes")
-        if not start.endswith(b"{"):
+        if start[8] not in b"{ \t\r\n":
             raise self.damaged("it is damaged, or not a safetensors file (pickles are never read)")
         length = int.from_bytes(start[:8], "little")
         if length > MAX_HEADER_BYTES:
@@ -114,7 +114,10 @@ class Reader:
         entries, end = {}, 0
         for name, item in sorted(header.items(), key=lambda pair: pair[1]["data_offsets"]):
             if item["dtype"] not in DTYPES:
-                raise self.damaged(f"the array {name!r} has the unknown dtype {item['dtype']!r}")
+                raise CheckpointError(
+                    f"cannot load {self.path}: the array {name!r} has the unknown dtype "
+                    f"{item['dtype']!r}; convert it to one of {', '.join(DTYPES)}"
+                )
             entry = Entry(DTYPES[item["dtype"]], tuple(item["shape"]), partial(self._take, name))
             np.broadcast_to(np.zeros((), entry.dtype), entry.shape)  # refuses an impossible shape
             self._starts[name] = data_start + end
@@ -129,7 +132,7 @@ class Reader:
     def _take(self, name: str) -> np.ndarray[Any, Any]:
         if name in self._ahead:
             return self._ahead.pop(name).result()
-        return self._read(name, _aligned_bytes(self.entries[name].nbytes))
+        return self._read(name, aligned_bytes(self.entries[name].nbytes))
 
     def _read(self, name: str, data: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
         entry, checksum = self.entries[name], xxh3_64()
@@ -149,19 +152,15 @@ class Reader:
         return self._file.readinto(chunk)
 
 
-def _aligned_bytes(count: int) -> np.ndarray[Any, Any]:
+def aligned_bytes(count: int) -> np.ndarray[Any, Any]:
     room = np.empty(count + _ALIGNMENT, np.uint8)
     start = -room.ctypes.data % _ALIGNMENT
     return room[start : start + count]
 
 
 @contextmanager
-def reading(path: PathLike) -> Iterator[Reader]:
-    try:
-        with Path(path).open("rb") as file, closing(Reader(path, file)) as reader:
+def reading(path: Location, *, header_only: bool = False) -> Iterator[Reader]:
+    with failing_to("load", path), ExitStack() as stack:
+        opened = path.open() if header_only else stack.enter_context(path.fetched()).open("rb")
+        with opened as file, closing(Reader(path, file)) as reader:
             yield reader
-    except CheckpointError:
-        raise
-    except OSError as error:
-        kind = MissingError if isinstance(error, FileNotFoundError) else CheckpointError
-        raise kind(f"cannot load {path}: {error.strerror or error}") from error

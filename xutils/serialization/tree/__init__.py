@@ -18,8 +18,8 @@ from xutils.serialization.tree.structure import (
     copy_state,
     holder_of,
     is_array,
+    load_in_place,
     node_of,
-    refill,
     storage_of,
 )
 
@@ -36,10 +36,10 @@ __all__ = [
     "holder_of",
     "is_array",
     "load",
+    "load_in_place",
     "load_model",
     "materialize",
     "node_of",
-    "refill",
     "restore",
     "save",
     "save_model",

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from xutils._util import KeyPath, PathLike, tree_leaves
+from xutils._util import KeyPath, tree_leaves
 from xutils.backend import Array, ArraySpec, backend_for
 from xutils.serialization.format import (
     CODES,
@@ -22,6 +22,7 @@ from xutils.serialization.format import (
     to_json,
     write_container,
 )
+from xutils.serialization.location import Location
 from xutils.serialization.tree.structure import (
     describe,
     holder_of,
@@ -39,12 +40,13 @@ class Draft:
     With `takes_shards`, arrays that are split among processes are left to the caller, in `sharded`.
     """
 
-    def __init__(self, path: PathLike, *, takes_shards: bool = False) -> None:
+    def __init__(self, path: Location, *, takes_shards: bool = False) -> None:
         self.path, self._takes_shards = path, takes_shards
         self.sharded: dict[str, dict[str, Array]] = {}
         self._fields: dict[str, str] = {}
         self._entries: dict[str, Entry] = {}
         self._forms: dict[object, Any] = {}
+        self._version = 1
 
     def add(self, field: str, tree: Any, *, exact: bool = False) -> None:
         """Store `tree` as `field`. With `exact`, refuse what would need a template to load."""
@@ -56,7 +58,7 @@ class Draft:
             self._entries[name] = replace(entry, read=np.array(entry.read()).view)
 
     def write(self) -> None:
-        write_container(self.path, self._entries, self._fields)
+        write_container(self.path, self._entries, self._fields, self._version)
 
     def summary(self) -> Any:
         """Enough to tell which parts and arrays another process's draft has too. It reads all."""

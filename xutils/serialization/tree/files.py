@@ -1,23 +1,27 @@
 """One tree in one file."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from xutils._util import PathLike
 from xutils.backend import backend_for
-from xutils.serialization.format import reading
+from xutils.serialization.format import CheckpointError, FileKind, Reader, kind_of, reading
+from xutils.serialization.location import Location, StorageOptions, locate
 from xutils.serialization.tree.decoding import decode_tree
 from xutils.serialization.tree.encoding import Draft
 from xutils.serialization.tree.restoring import materialize, restore
 from xutils.serialization.tree.structure import is_array
 
 
-def save(path: PathLike, tree: Any) -> None:
+def save(path: PathLike, tree: Any, *, storage_options: StorageOptions = None) -> None:
     """Write a tree to one safetensors file, atomically.
 
     Args:
-        path: The file.
+        path: The file, or its URL.
         tree: Nested arrays and plain values. A model, an optimizer, a generator or anything with
             `state_dict` is saved as its state.
+        storage_options: What fsspec needs for a URL, such as an endpoint and keys.
 
     >>> import numpy as np, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -25,24 +29,25 @@ def save(path: PathLike, tree: Any) -> None:
     ...     load(f"{folder}/tree.safetensors")
     {'weight': array([1., 1.]), 'betas': (0.9, 0.99)}
     """
-    draft = Draft(path)
+    draft = Draft(locate(path, storage_options))
     draft.add("tree", tree)
     draft.write()
 
 
-def load(path: PathLike, *, like: Any = None) -> Any:
+def load(path: PathLike, *, like: Any = None, storage_options: StorageOptions = None) -> Any:
     """Read and verify what `save` wrote, or read any safetensors file as a dict.
 
     Args:
-        path: The file.
+        path: The file, or its URL.
         like: A backend's name, an array, or a template: a tree that the file must fit, whose
             containers and devices the result has. Models and other objects in a template are loaded
             in place, and are left untouched if anything does not fit.
+        storage_options: What fsspec needs for a URL, such as an endpoint and keys.
 
     Returns:
         The tree. Without `like`, its arrays are NumPy's.
     """
-    with reading(path) as reader:
+    with reading_own(locate(path, storage_options)) as reader:
         saved = decode_tree(reader)
         if like is None:
             return materialize(saved, None)
@@ -51,3 +56,26 @@ def load(path: PathLike, *, like: Any = None) -> Any:
         if is_array(like):
             return materialize(saved, backend_for(like), like)
         return restore(saved, like, path)
+
+
+@contextmanager
+def reading_own(path: Location) -> Iterator[Reader]:
+    """As `reading`, for a file that a user names: another tool's is not called damaged."""
+    with ExitStack() as stack:
+        try:
+            reader = stack.enter_context(reading(path))
+        except CheckpointError as error:
+            if instead := _what_it_is(path):
+                raise CheckpointError(f"cannot load {path}: it is {instead}") from error
+            raise
+        yield reader
+
+
+def _what_it_is(path: Location) -> str | None:
+    cure = "not a safetensors file; to fill a model from it, use load_weights"
+    with suppress(OSError):
+        if path.is_folder():
+            return f"a directory, {cure}, or for a run, a Checkpointer"
+        if (kind := kind_of(path)) not in (FileKind.SAFETENSORS, FileKind.OTHER):
+            return kind.value if kind is FileKind.LFS_POINTER else f"{kind.value}, {cure}"
+    return None

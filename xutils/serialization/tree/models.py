@@ -10,9 +10,11 @@ from typing import Any, TypeVar, cast, overload
 
 from xutils._util import PathLike, map_plain
 from xutils.backend import Holder, Placeholder, adapter_for
-from xutils.serialization.format import CheckpointError, reading
+from xutils.serialization.format import CheckpointError
+from xutils.serialization.location import locate
 from xutils.serialization.tree.decoding import decode, decode_tree
 from xutils.serialization.tree.encoding import Draft
+from xutils.serialization.tree.files import reading_own
 from xutils.serialization.tree.restoring import restore
 from xutils.serialization.tree.structure import copy_state, filled, holder_of, is_array, plain
 
@@ -109,12 +111,12 @@ def save_model(path: PathLike, model: Any) -> None:
     """Write a model's state and its constructor's arguments, for `load_model`.
 
     Args:
-        path: The file.
+        path: The file, or its URL.
         model: A model whose `__init__` has `capture_init`.
     """
     cls, args, kwargs = _constructor_call(model)
     names = _positional_names(cls)
-    draft = Draft(path)
+    draft = Draft(locate(path))
     draft.add("tree", model)
     draft.add("class", {"module": cls.__module__, "name": cls.__qualname__})
     # Positional arguments go under their names, so that an error can name them.
@@ -131,14 +133,14 @@ def load_model(path: PathLike, cls: type | None = None, **overrides: Any) -> Any
     """Build the model that `save_model` wrote.
 
     Args:
-        path: The file.
+        path: The file, or its URL.
         cls: Its class. By default that of the saved name, which the program must have defined.
         **overrides: Arguments in place of the saved ones.
 
     Returns:
         The model, with its saved state.
     """
-    with reading(path) as reader:
+    with reading_own(locate(path)) as reader:
         if "init" not in reader.fields:
             raise CheckpointError(
                 f"cannot load {path}: save_model did not write it; "

@@ -95,6 +95,29 @@ def refill(container: Any, content: Any) -> Any:
     return container
 
 
+def load_in_place(old: Any, new: Any) -> bool:
+    """Give a mutable container the content of `new`, and say whether `old` is one."""
+    if new is old or type(new) is not type(old):
+        return False
+    if isinstance(old, (dict, list, deque, set)):
+        refill(old, new)
+    elif dataclasses.is_dataclass(old) and _takes_assignments(old):
+        refill(old, {field.name: getattr(new, field.name) for field in dataclasses.fields(old)})
+    else:
+        return False
+    return True
+
+
+def _takes_assignments(instance: Any) -> bool:
+    """Equinox's modules, for one, are frozen without telling `dataclasses`."""
+    try:
+        for field in dataclasses.fields(instance):
+            setattr(instance, field.name, getattr(instance, field.name))
+    except (AttributeError, TypeError):
+        return False
+    return True
+
+
 def placeholder_of(value: Any) -> Placeholder | None:
     if isinstance(value, Placeholder):
         return value

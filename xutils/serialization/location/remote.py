@@ -1,0 +1,166 @@
+"""A key in one of fsspec's file systems.
+
+Of fsspec's methods, `exists`, `isfile` and `find` take a failure for an absence, and `rm`, `copy`
+and `get` take brackets in a name for a pattern. None of them is used here.
+"""
+
+import io
+import os
+import posixpath
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+from xutils._util import require, unfinished_name
+from xutils.serialization.location.base import Location
+
+_BYTES_A_REQUEST = 1 << 16
+
+
+@dataclass(frozen=True)
+class Remote(Location):
+    filesystem: Any
+    key: str
+
+    def __str__(self) -> str:
+        return str(self.filesystem.unstrip_protocol(self.key))
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.key)
+
+    @property
+    def parent(self) -> Self:
+        return type(self)(self.filesystem, posixpath.dirname(self.key))
+
+    def __truediv__(self, name: str) -> Self:
+        return type(self)(self.filesystem, posixpath.join(self.key, name))
+
+    def names(self) -> set[str]:
+        try:
+            keys = [key.rstrip("/") for key in self.call("ls", detail=False)]
+        except FileNotFoundError:
+            return set()
+        return {posixpath.basename(key) for key in keys if key != self.key}
+
+    def is_file(self) -> bool:
+        return self._type() == "file"
+
+    def is_folder(self) -> bool:
+        return self._type() == "directory"
+
+    def open(self) -> io.BufferedReader:
+        return io.BufferedReader(_Ranges(self), _BYTES_A_REQUEST)
+
+    @contextmanager
+    def fetched(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="xutils-") as folder:
+            self._download(copy := Path(folder, "download"))
+            yield copy
+
+    @contextmanager
+    def writing(self) -> Iterator[BinaryIO]:
+        # An upload cannot seek, and one that fails may still be committed, in part.
+        upload = self.parent / unfinished_name(self.name)
+        with tempfile.TemporaryDirectory(prefix="xutils-") as folder:
+            with (spool := Path(folder, "upload")).open("xb") as file:
+                yield file
+            try:
+                with _as_os_errors():
+                    self.filesystem.put_file(str(spool), upload.key)
+                upload.check_size(spool)
+                upload.call(self._way_to_commit(), self.key)
+            finally:
+                with suppress(OSError):
+                    upload.remove_file()
+
+    def mark(self, text: str = "") -> None:
+        self.call("pipe_file", text.encode())
+
+    def make_folder(self) -> None:
+        (self / ".xutils-folder").mark()  # a bucket has no empty folders
+
+    def remove_file(self) -> None:
+        with suppress(FileNotFoundError):
+            self.call("rm_file")
+
+    def remove_folder(self) -> None:
+        for entry in [self / name for name in self.names()]:
+            entry.remove_folder() if entry.is_folder() else entry.remove_file()
+        self.remove_if_empty()
+
+    def remove_if_empty(self) -> None:
+        with suppress(OSError):
+            if not self.names():
+                self.call("rmdir")
+
+    def call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        """That method of the file system, on this key as the store has it now."""
+        with _as_os_errors():
+            self.filesystem.invalidate_cache()
+            return getattr(self.filesystem, method)(self.key, *arguments, **options)
+
+    def check_size(self, copy: Path) -> None:
+        sizes = self.call("info")["size"], copy.stat().st_size
+        if sizes[0] not in (None, sizes[1]):
+            raise OSError("the transfer was cut short: {:,} bytes there, {:,} here".format(*sizes))
+
+    def _type(self) -> str | None:
+        try:
+            return str(self.call("info")["type"])
+        except FileNotFoundError:
+            return None
+
+    def _download(self, copy: Path) -> None:
+        if self.call("info")["type"] == "directory":
+            copy.mkdir()
+            for name in self.names() - {".", ".."}:
+                (self / name)._download(copy / name)  # noqa: SLF001
+        else:
+            self.call("get_file", str(copy))
+            self.check_size(copy)
+
+    def _way_to_commit(self) -> str:
+        """A rename where there is one. Else a copy within the store, which appears whole."""
+        renames = type(self.filesystem).mv is not require("fsspec", "urls").AbstractFileSystem.mv
+        return "mv" if renames else "cp_file"
+
+
+class _Ranges(io.RawIOBase):
+    """A remote file of which only what is asked for is fetched."""
+
+    def __init__(self, remote: Remote) -> None:
+        self._remote, self._size, self._position = remote, int(remote.call("info")["size"]), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        start, end = self._position, min(self._position + len(buffer), self._size)
+        data = self._remote.call("cat_file", start=start, end=end) if start < end else b""
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    """Each store's SDK has exceptions of its own."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise FileNotFoundError(f"not found: {error}") from error
+    except OSError:
+        raise
+    except Exception as error:
+        raise OSError(f"{type(error).__name__}: {error}") from error
