@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils.backend import Array, ArraySpec, Holder, Placeholder, Storage
+from xutils.backend import Array, ArraySpec, Composite, Holder, Node, Placeholder, Storage
 from xutils_numpy.kernels import KERNELS
 
 
@@ -19,6 +19,16 @@ class GeneratorHolder(Holder):
 class NumpyStorage(Storage):
     def holder(self, value: Any) -> Holder | None:
         return GeneratorHolder(value) if isinstance(value, np.random.Generator) else None
+
+    def node(self, value: Any) -> Node | None:
+        if type(value) is not np.ndarray or value.dtype.kind not in "SUT":
+            return None
+        dtype = "T" if value.dtype.kind == "T" else value.dtype.str
+        content = {"dtype": dtype, "shape": list(value.shape), "items": value.ravel().tolist()}
+        return Node(content, _strings, fixed=False, kind="numpy.strings")
+
+    def assemble(self, composite: Composite) -> Any:
+        return _strings(composite.content) if composite.kind == "numpy.strings" else None
 
     def placeholder(self, value: Any) -> Placeholder | None:
         if isinstance(value, np.dtype) and value.name in np.sctypeDict:
@@ -43,6 +53,10 @@ class NumpyStorage(Storage):
 
     def place(self, values: Array, traits: dict[str, Any], like: Array) -> Array:
         return values[()] if traits.get("scalar") else values
+
+
+def _strings(content: dict[str, Any]) -> Array:
+    return np.array(content["items"], content["dtype"]).reshape(content["shape"])
 
 
 STORAGE = NumpyStorage(KERNELS)

@@ -16,8 +16,10 @@ from xutils.backend import Array, Arrays, DTypeKind, of_numbers
 # The floats that NumPy has only through ml_dtypes cross over as integers of their size.
 _EXTRA_FLOATS = {
     torch.bfloat16: (np.dtype(ml_dtypes.bfloat16), torch.int16, np.int16),
-    torch.float8_e4m3fn: (np.dtype(ml_dtypes.float8_e4m3fn), torch.int8, np.int8),
-    torch.float8_e5m2: (np.dtype(ml_dtypes.float8_e5m2), torch.int8, np.int8),
+    **{
+        getattr(torch, name): (np.dtype(getattr(ml_dtypes, name)), torch.int8, np.int8)
+        for name in [f"float8_{e}" for e in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")]
+    },
 }
 
 

@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,8 +9,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.parallel import DataParallel, DistributedDataParallel
-from torch.nn.parameter import is_lazy
+from torch.nn.parallel import DistributedDataParallel
 
 from xutils._util import is_array, tree_map
 from xutils.backend import (
@@ -25,7 +23,7 @@ from xutils.backend import (
     switched,
 )
 from xutils_torch.kernels import KERNELS
-from xutils_torch.storage import STORAGE, is_dense
+from xutils_torch.state import ModuleHolder
 
 _NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
 _LINEAR_MAPS = (nn.modules.conv._ConvNd, nn.Linear)
@@ -104,73 +102,6 @@ class TorchModels(ModelAdapter):
         return ModuleHolder(value) if self.owns(value) else None
 
 
-class ModuleHolder(Holder):
-    """A module's state dict, with the keys that it would have without wrappers."""
-
-    fixed = True
-
-    def state(self) -> Any:
-        # A lazy module's weights have no shape yet, and None fits any.
-        return {
-            self._plain_key(key): None if is_lazy(value) else value
-            for key, value in self.owner.state_dict().items()
-        }
-
-    def load(self, state: Any) -> None:
-        present = self.owner.state_dict(keep_vars=True)
-        incoming: Any = OrderedDict()
-        incoming._metadata = getattr(present, "_metadata", None)  # the layers' versions
-        for key, old in present.items():
-            new = state[self._plain_key(key)]
-            if is_dense(old) and is_dense(new) and old.dtype != new.dtype:
-                old.data = old.data.to(new.dtype)
-            incoming[key] = old if new is None and is_lazy(old) else new
-        self.owner.load_state_dict(incoming)
-        torch.clear_autocast_cache()  # which holds copies of the old weights
-
-    def unwrapped(self) -> Any:
-        module = self.owner
-        while name := _wrapped_name(module):
-            module = module._modules[name]
-        return module
-
-    def renamed(self, state: Any) -> Any:
-        if not isinstance(state, dict):
-            return state
-        # The state dict of this module with its wrappers, or of a twin with others around it.
-        own = self.state().keys()
-        for rename in (
-            str,
-            self._plain_key,
-            lambda key: key.replace("_orig_mod.", ""),
-            lambda key: key.replace("_orig_mod.", "").removeprefix("module."),
-        ):
-            candidate = {rename(str(key)): value for key, value in state.items()}
-            if len(candidate) == len(state) and candidate.keys() == own:
-                return candidate
-        return state
-
-    def objections(self, state: Any) -> list[str]:
-        found = []
-        first_keys: dict[object, str] = {}
-        for key, tensor in self.state().items():
-            if is_dense(tensor) and tensor.is_meta:
-                return ["it is on the meta device; give it memory first, with to_empty"]
-            if is_dense(tensor):
-                first = first_keys.setdefault(STORAGE.identity(tensor), key)
-                if first != key and not _same_values(state[first], state[key]):
-                    found.append(f"{first} and {key} are tied, but their saved values differ")
-        return found
-
-    def _plain_key(self, key: str) -> str:
-        module, kept = self.owner, []
-        for name in key.split("."):
-            if name != _wrapped_name(module):
-                kept.append(name)
-            module = getattr(module, "_modules", {}).get(name)
-        return ".".join(kept)
-
-
 def _modules_of(model: Any) -> list[Any]:
     """Parents before their children."""
     model = getattr(model, "__self__", model)  # a method, such as model.encode
@@ -205,17 +136,6 @@ def _spans(group: Any, other: Any) -> bool:
     """Whether all processes of `other` are in `group`, where None is that of all."""
     ranks = torch.distributed.get_process_group_ranks
     return group is None or set(ranks(other)) <= set(ranks(group))
-
-
-def _wrapped_name(module: Any) -> str | None:
-    """The attribute in which a wrapper keeps the user's module."""
-    if isinstance(module, (DataParallel, DistributedDataParallel)):
-        return "module"
-    return "_orig_mod" if "_orig_mod" in getattr(module, "_modules", ()) else None
-
-
-def _same_values(first: Any, second: Any) -> bool:
-    return first is second or torch.allclose(first, second, rtol=0, atol=0, equal_nan=True)
 
 
 MODELS = TorchModels()

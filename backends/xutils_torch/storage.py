@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch.nn.parameter import is_lazy
 
-from xutils.backend import Array, ArraySpec, Holder, Placeholder, Storage
+from xutils.backend import Array, ArraySpec, Composite, Holder, Node, Placeholder, Storage
 from xutils_torch.collectives import is_dtensor
 from xutils_torch.kernels import KERNELS
 from xutils_torch.shards import split_like
+from xutils_torch.sparse import SPARSE, is_sparse, sparse_content, sparse_tensor
 
 _DTYPES = {str(dtype): dtype for dtype in vars(torch).values() if type(dtype) is torch.dtype}
 
@@ -57,6 +58,15 @@ class TorchStorage(Storage):
         if isinstance(value, torch.optim.lr_scheduler.LRScheduler):
             return SchedulerHolder(value)
         return None
+
+    def node(self, value: Any) -> Node | None:
+        if not is_sparse(value):
+            return None
+        content = sparse_content(value)
+        return Node(content, sparse_tensor, fixed=False, kind=SPARSE, spec=self.spec(value))
+
+    def assemble(self, composite: Composite) -> Any:
+        return sparse_tensor(composite.content) if composite.kind == SPARSE else None
 
     def placeholder(self, value: Any) -> Placeholder | None:
         if isinstance(value, (torch.dtype, torch.device)):

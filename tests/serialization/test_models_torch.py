@@ -162,9 +162,8 @@ def test_modules_without_memory_yet(path):
     assert_equal(load(path, like=nn.LazyLinear(3)), model)
     with pytest.raises(CheckpointError, match="meta device"):
         load(path, like=nn.Linear(2, 3, device="meta"))
-    for tensor in (torch.ones(2, device="meta"), torch.eye(2).to_sparse()):
-        with pytest.raises(CheckpointError, match="cannot save w"):
-            save(path, {"w": tensor})
+    with pytest.raises(CheckpointError, match="cannot save w"):
+        save(path, {"w": torch.ones(2, device="meta")})
 
 
 SCHEDULES = {

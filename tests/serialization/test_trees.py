@@ -171,8 +171,8 @@ def test_generators_go_on_where_they_were(path, make, draw):
     ("value", "cause"),
     [
         (print, "builtin_function"),
-        (enum.IntEnum("Level", "LOW").LOW, "Level"),
-        (np.array(["text"]), "dtype"),
+        (enum.Enum("Action", {"SAY": object()}).SAY, "object"),
+        ({1: 0, enum.Enum("Level", "LOW").LOW: 0}, "same value"),
         (np.array([object()]), "dtype"),
         (np.ma.masked_invalid([np.nan]), "MaskedArray"),
         ({print: 1}, "key"),

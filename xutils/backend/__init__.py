@@ -34,7 +34,15 @@ from xutils.backend.modes import Undo, switched
 from xutils.backend.random import Random
 from xutils.backend.sharded import however_sharded
 from xutils.backend.shards import Shards
-from xutils.backend.storage import ArraySpec, Holder, Node, ObjectStorage, Placeholder, Storage
+from xutils.backend.storage import (
+    ArraySpec,
+    Composite,
+    Holder,
+    Node,
+    ObjectStorage,
+    Placeholder,
+    Storage,
+)
 from xutils.backend.training import SGD, Adam, AdamW, DecayGroups, Training, UpdateRule
 
 __all__ = [
@@ -49,6 +57,7 @@ __all__ = [
     "Buffer",
     "Collectives",
     "Compiler",
+    "Composite",
     "DTypeKind",
     "DecayGroups",
     "Function",

@@ -54,6 +54,18 @@ class Node:
     rebuild: Callable[[Any], Any]
     fixed: bool = True
     """Whether `rebuild` needs the keys that `content` has."""
+    kind: str | None = None
+    """The name by which `assemble` makes it without a template, if that can be done."""
+    spec: "ArraySpec | None" = None
+    """The array that it stands for, if its content's own shapes may change."""
+
+
+@dataclass(frozen=True, eq=False)
+class Composite:
+    """The saved content of a `Node` that has a `kind`."""
+
+    kind: str
+    content: Any
 
 
 @dataclass(frozen=True)
@@ -91,6 +103,10 @@ class ObjectStorage:
 
     def fill(self, placeholder: Placeholder) -> Any:
         """The value that `placeholder` stands for."""
+        return None
+
+    def assemble(self, composite: Composite) -> Any:
+        """The value whose `Node` had that kind and content."""
         return None
 
 

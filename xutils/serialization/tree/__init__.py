@@ -1,5 +1,6 @@
 """Trees and models, to and from one file."""
 
+from xutils.serialization.tree.copies import copy_state
 from xutils.serialization.tree.decoding import Sharded, decode, decode_tree
 from xutils.serialization.tree.encoding import Draft
 from xutils.serialization.tree.files import load, save
@@ -15,7 +16,6 @@ from xutils.serialization.tree.restoring import materialize, restore, sharded_re
 from xutils.serialization.tree.structure import (
     CONTAINERS,
     Accessors,
-    copy_state,
     holder_of,
     is_array,
     load_in_place,

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from xutils._util import tree_leaves
-from xutils.backend import Array, ArraySpec, Placeholder
+from xutils.backend import Array, ArraySpec, Composite, Placeholder
 from xutils.serialization.format import CheckpointError, Reader
 from xutils.serialization.tree.encoding import MAX_DEPTH
 
@@ -24,6 +24,10 @@ class Stored:
     spec: ArraySpec
     backend: str
     read: Callable[[], np.ndarray[Any, Any]]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.spec.shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +82,8 @@ def decode(reader: Reader, field: str, base: Reader | None = None) -> Any:
                 return Path(text)
             case {"placeholder": str(kind), "detail": detail}:
                 return Placeholder(kind, detail)
+            case {"composite": str(kind), "content": {"dict": _} as content}:
+                return Composite(kind, value_of(content, depth))
         raise ValueError(f"unknown form {form}")
 
     with reader.parsing():

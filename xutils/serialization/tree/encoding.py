@@ -1,6 +1,7 @@
 """A tree as JSON that names its arrays. docs/file-format.md lists the forms."""
 
 import base64
+import enum
 import json
 import math
 from collections import OrderedDict
@@ -29,6 +30,7 @@ from xutils.serialization.tree.structure import (
     is_array,
     node_of,
     placeholder_of,
+    plain_key,
 )
 
 MAX_DEPTH = 64
@@ -92,15 +94,21 @@ class Draft:
             return items if type(value) is list else {type(value).__name__: items}
         if type(value) in (dict, OrderedDict):
             pairs = [
-                [self._encode_key(key, keys), self._encode(item, (*keys, key), exact)]
+                [self._encode_key(plain_key(key), keys), self._encode(item, (*keys, key), exact)]
                 for key, item in value.items()
             ]
+            if len(set(map(plain_key, value))) < len(value):
+                raise self._refusal(keys, "two of its keys have the same value; rename one")
             return {"dict": pairs}
         if placeholder := placeholder_of(value):
             return {"placeholder": placeholder.kind, "detail": placeholder.detail}
         if not exact and (holder := holder_of(value)):
             return self._encode(holder.state(), keys, exact)
-        if not exact and (node := node_of(value)):
+        node = node_of(value)
+        if node and node.kind:
+            self._version = 2
+            return {"composite": node.kind, "content": self._encode(node.content, keys, exact)}
+        if node and (not exact or _stands_for_its_value(value)):
             return self._encode(node.content, keys, exact)
         if is_array(value):
             return self._encode_array(value, keys)
@@ -114,7 +122,7 @@ class Draft:
     def _encode_key(self, key: Any, keys: KeyPath) -> Any:
         if type(key) is tuple:
             return {"tuple": [self._encode_key(part, keys) for part in key]}
-        form = _scalar_form(key.item() if isinstance(key, np.generic) else key)
+        form = _scalar_form(key)
         if form is NotImplemented:
             raise self._refusal(keys, f"its key {key!r} is not a string, a number or a tuple")
         return form
@@ -128,7 +136,7 @@ class Draft:
         def guarded(function: Callable[[Array], Any]) -> Any:
             try:
                 return function(array)
-            except (TypeError, RuntimeError) as error:  # sparse, deleted or traced, for example
+            except (TypeError, RuntimeError) as error:  # deleted or traced, for example
                 raise self._refusal(keys, str(error)) from error
 
         spec, name = guarded(backend.storage.spec), self._unused_name(keys)
@@ -190,6 +198,11 @@ def _scalar_form(value: Any) -> Any:
     if kind is bytes:
         return {"bytes": base64.b64encode(value).decode()}
     return {"path": value.as_posix()} if isinstance(value, PurePath) else NotImplemented
+
+
+def _stands_for_its_value(value: Any) -> bool:
+    """As NumPy's strings do. An enum's member does not: code asks for it with `is`."""
+    return isinstance(value, (str, bytes, int, float)) and not isinstance(value, enum.Enum)
 
 
 def _array_names(form: Any) -> list[str]:

@@ -12,11 +12,12 @@ from xutils._util import PathLike, map_plain
 from xutils.backend import Holder, Placeholder, adapter_for
 from xutils.serialization.format import CheckpointError
 from xutils.serialization.location import locate
+from xutils.serialization.tree.copies import copy_state
 from xutils.serialization.tree.decoding import decode, decode_tree
 from xutils.serialization.tree.encoding import Draft
 from xutils.serialization.tree.files import reading_own
 from xutils.serialization.tree.restoring import restore
-from xutils.serialization.tree.structure import copy_state, filled, holder_of, is_array, plain
+from xutils.serialization.tree.structure import filled, holder_of, is_array, plain
 
 Init = TypeVar("Init", bound=Callable[..., None])
 Model = TypeVar("Model")

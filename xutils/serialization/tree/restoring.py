@@ -13,7 +13,9 @@ from xutils.backend import (
     Array,
     ArraySpec,
     Backend,
+    Composite,
     Holder,
+    Node,
     Placeholder,
     backend_for,
     imported_backends,
@@ -23,11 +25,14 @@ from xutils.serialization.tree.decoding import Sharded, Stored
 from xutils.serialization.tree.structure import (
     CONTAINERS,
     SCALARS,
+    Accessors,
+    assembled,
     describe,
     filled,
     holder_of,
     is_array,
     node_of,
+    plain_key,
     storage_of,
 )
 
@@ -52,6 +57,8 @@ def restore(
     fitting = _Fitting(dtypes)
     with stage():
         result = fitting.fit_all(saved, template, source)
+    # Generators go after the parts that may draw from them as they load, as a data loader does.
+    fitting.loads.sort(key=lambda load: isinstance(load[1], Accessors))
     with ExitStack() as undo:
         # Those that may yet refuse go first, and are put back if one does.
         for fixed in (False, True):
@@ -87,6 +94,8 @@ def materialize(saved: Any, backend: Backend | None, like: Array = None) -> Any:
         if isinstance(value, Stored):
             default = _home_of(value) if "key" in value.spec.traits else Backend("numpy")
             return fitting.place(value, backend or default, value.spec, like, tie=None)
+        if isinstance(value, Composite):
+            return assembled(value.kind, map_plain(loaded, value.content))
         return filled(value) if isinstance(value, Placeholder) else value
 
     return map_plain(loaded, saved)
@@ -122,17 +131,20 @@ class _Fitting:
     def fit(self, saved: Any, template: Any, keys: KeyPath, strict: bool) -> Any:
         if holder := holder_of(template):
             outer, self._on_host = self._on_host, holder.fixed and holder.overwrites
-            state = self.fit(holder.renamed(saved), holder.template(saved), keys, holder.fixed)
+            saved = holder.renamed(saved)
+            state = self.fit(saved, holder.template(saved), keys, holder.fixed)
             self._on_host = outer
             for objection in holder.objections(state) if self._builds else []:
                 self._note("refused", keys, objection)
             self.loads.append((keys, holder, state))
             return template
+        if isinstance(saved, Composite):
+            return self._fit_composite(saved, template, keys, strict)
         if node := node_of(template):
             strict = strict or (node.fixed and type(node.content) is dict)
             content = self.fit(saved, node.content, keys, strict)
             alike = node.fixed or type(content) is type(node.content)
-            return node.rebuild(content) if alike and self._builds else content
+            return self._rebuilt(node, content, keys) if alike and self._builds else content
         if isinstance(saved, Stored) or is_array(saved):
             return self._fit_array(saved, template, keys, strict)
         if type(saved) in CONTAINERS:
@@ -141,6 +153,26 @@ class _Fitting:
             self._note_other_kind(saved, template, keys)
         return filled(saved) if isinstance(saved, Placeholder) else saved
 
+    def _rebuilt(self, node: Node, content: Any, keys: KeyPath) -> Any:
+        try:
+            return node.rebuild(content)
+        except (LookupError, RuntimeError, TypeError, ValueError) as error:
+            self._note("refused", keys, str(error))  # as by an enum that has lost a member
+            return content
+
+    def _fit_composite(self, saved: Composite, template: Any, keys: KeyPath, strict: bool) -> Any:
+        node = node_of(template)
+        if node is None or node.kind != saved.kind:
+            if strict:
+                self._note_other_kind(saved, template, keys)
+            content = self.fit(saved.content, None, keys, strict=False)
+            return assembled(saved.kind, content) if self._builds else None
+        content = self.fit(saved.content, node.content, keys, strict and node.spec is None)
+        value = self._rebuilt(node, content, keys) if self._builds else None
+        if strict and node.spec and self._builds:
+            self._agreed_spec(storage_of(value).spec(value), node.spec, keys)
+        return value
+
     def _fit_container(self, saved: Any, template: Any, keys: KeyPath, strict: bool) -> Any:
         alike = type(template) in CONTAINERS and (type(saved) is dict) == (type(template) is dict)
         if strict and not alike:
@@ -148,7 +180,9 @@ class _Fitting:
             return template
         if not alike or (len(saved) != len(template) and _is_log(template)):
             template, strict = type(saved)(), False
-        found, wanted = dict(children(saved) or ()), dict(children(template) or ())
+        wanted = dict(children(template) or ())
+        own_keys = {plain_key(key): key for key in wanted}
+        found = {own_keys.get(key, key): item for key, item in children(saved) or ()}
         if strict:
             for kind, tree, other in (("missing", wanted, found), ("extra", found, wanted)):
                 for key in tree:
@@ -265,6 +299,8 @@ def _is_number(value: Any) -> bool:
 def _kind(value: Any) -> str:
     if isinstance(value, Stored):
         return str(value.spec)
+    if isinstance(value, Composite):
+        return value.kind
     if type(value) in SCALARS:
         return repr(value)[:40]
     return str(storage_of(value).spec(value)) if is_array(value) else f"a {type(value).__name__}"

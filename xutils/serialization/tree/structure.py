@@ -1,16 +1,20 @@
 """What a value in a tree is: a plain value, an array, a container, or an object with state."""
 
+import array
 import copy
 import dataclasses
 import random
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableSequence
 from typing import Any, TypeVar
+
+import numpy as np
 
 from xutils._util import KeyPath, map_plain
 from xutils._util import is_array as has_shape_and_dtype
 from xutils.backend import (
     Array,
+    Composite,
     Holder,
     Node,
     ObjectStorage,
@@ -21,6 +25,7 @@ from xutils.backend import (
     imported_backends,
 )
 from xutils.serialization.format import CheckpointError
+from xutils.serialization.tree.settings import NAMESPACES, namespace_of, settings_node
 
 Answer = TypeVar("Answer")
 
@@ -71,13 +76,15 @@ def node_of(value: Any) -> Node | None:
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         fields = dict(zip(value._fields, value, strict=True))
         return Node(fields, lambda new: type(value)(**new))
-    if node := _first_answer(lambda storage: storage.node(value)):
+    if node := settings_node(value) or _first_answer(lambda storage: storage.node(value)):
         return node
-    if dataclasses.is_dataclass(value) and not isinstance(value, Placeholder):
+    if dataclasses.is_dataclass(value) and not isinstance(value, (Composite, Placeholder)):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return Node(fields, lambda new: refill(copy.copy(value), new))
     if isinstance(value, Mapping):
         return Node(dict(value), type(value), fixed=False)
+    if isinstance(value, MutableSequence) and not isinstance(value, (bytearray, array.array)):
+        return Node(list(value), type(value), fixed=False)
     return None
 
 
@@ -101,6 +108,8 @@ def load_in_place(old: Any, new: Any) -> bool:
         return False
     if isinstance(old, (dict, list, deque, set)):
         refill(old, new)
+    elif isinstance(old, tuple(NAMESPACES.values())):
+        refill(vars(old), vars(new))
     elif dataclasses.is_dataclass(old) and _takes_assignments(old):
         refill(old, {field.name: getattr(new, field.name) for field in dataclasses.fields(old)})
     else:
@@ -133,8 +142,27 @@ def filled(placeholder: Placeholder) -> Any:
     return placeholder if value is None else value
 
 
-def storage_of(array: Array) -> Storage:
-    return backend_for(array).storage
+def assembled(kind: str, content: Any) -> Any:
+    """The value that had this `content`, or the content where its framework is not imported."""
+    composite = Composite(kind, content)
+    try:
+        value = namespace_of(composite) or _first_answer(lambda each: each.assemble(composite))
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise CheckpointError(f"cannot make the saved {kind}: {error!r}") from error
+    return content if value is None else value
+
+
+def plain_key(key: Any) -> Any:
+    """A dict's key as it is stored."""
+    if type(key) is tuple:
+        return tuple(map(plain_key, key))
+    if isinstance(key, np.generic):
+        return key.item()
+    return plain_key(node.content) if type(key) not in SCALARS and (node := node_of(key)) else key
+
+
+def storage_of(value: Array) -> Storage:
+    return backend_for(value).storage
 
 
 def plain(tree: Any) -> Any:
@@ -143,47 +171,15 @@ def plain(tree: Any) -> Any:
     def lowered(value: Any) -> Any:
         if holder := holder_of(value):
             return plain(holder.state())
-        return plain(node.content) if (node := node_of(value)) else value
+        if node := node_of(value):
+            return Composite(node.kind, plain(node.content)) if node.kind else plain(node.content)
+        return value
 
     return map_plain(lowered, tree)
 
 
 def describe(keys: KeyPath) -> str:
     return "/".join(map(str, keys)) or "the root"
-
-
-def copy_state(state: Any) -> Any:
-    """Copy a state into the host's memory, where training leaves it alone.
-
-    Args:
-        state: A tree, or a model.
-
-    Returns:
-        The copy. torch tensors stay tensors, JAX arrays become NumPy's, and tied weights stay tied.
-
-    >>> import numpy as np
-    >>> state = {"weight": np.zeros(2)}
-    >>> best = copy_state(state)
-    >>> state["weight"] += 1
-    >>> best
-    {'weight': array([0., 0.])}
-    """
-    copies: dict[object, tuple[Array, Array]] = {}
-
-    def copied(value: Any) -> Any:
-        if holder := holder_of(value):
-            return map_plain(copied, holder.state())
-        if node := node_of(value):
-            return node.rebuild(map_plain(copied, node.content))
-        if not is_array(value):
-            return copy.deepcopy(value)
-        storage = storage_of(value)
-        identity = storage.identity(value)
-        if identity not in copies:
-            copies[identity] = value, storage.host_copy(value)  # alive, it keeps its identity
-        return copies[identity][1]
-
-    return map_plain(copied, state)
 
 
 def _has_methods(value: Any, *names: str) -> bool:

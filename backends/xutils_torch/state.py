@@ -1,0 +1,145 @@
+"""A module's state dict, as it is saved and loaded."""
+
+import copy
+from collections import OrderedDict
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.parallel import DataParallel, DistributedDataParallel
+from torch.nn.parameter import is_lazy
+
+from xutils.backend import Holder
+from xutils_torch.sparse import is_sparse
+from xutils_torch.storage import STORAGE, is_dense
+
+ON_META = "it is on the meta device; give it memory first, with to_empty"
+# A batch norm only adds its count of batches to old state dicts.
+_PLAIN_LOADERS = [cls._load_from_state_dict for cls in (nn.Module, nn.BatchNorm1d)]
+
+
+class ModuleHolder(Holder):
+    """A module's state dict, with the keys that it would have without wrappers."""
+
+    fixed = True
+
+    def state(self) -> Any:
+        # A lazy module's weights have no shape yet, and None fits any.
+        return {
+            self.plain_key(key): None if is_lazy(value) else value
+            for key, value in self.owner.state_dict().items()
+        }
+
+    def load(self, state: Any) -> None:
+        present = self.owner.state_dict(keep_vars=True)
+        incoming: Any = OrderedDict()
+        incoming._metadata = getattr(present, "_metadata", None)  # the layers' versions
+        for key, old in present.items():
+            new = state[self.plain_key(key)]
+            if is_dense(old) and is_dense(new) and old.dtype != new.dtype:
+                old.data = old.data.to(new.dtype)
+            if is_sparse(old) and old.layout != torch.sparse_coo:  # they keep their count
+                with torch.no_grad():
+                    old.resize_as_sparse_(new.to(old))
+            incoming[key] = old if new is None and is_lazy(old) else new
+        self.owner.load_state_dict(incoming)
+        torch.clear_autocast_cache()  # which holds copies of the old weights
+
+    def unwrapped(self) -> Any:
+        module = self.owner
+        while name := _wrapped_name(module):
+            module = module._modules[name]
+        return module
+
+    def renamed(self, state: Any) -> Any:
+        if not isinstance(state, dict):
+            return state
+        # The state dict of this module with its wrappers, or of a twin with others around it.
+        own, ties = self.state().keys(), self.ties()
+        for rename in (
+            str,
+            self.plain_key,
+            lambda key: key.replace("_orig_mod.", ""),
+            lambda key: key.replace("_orig_mod.", "").removeprefix("module."),
+        ):
+            candidate = {rename(str(key)): value for key, value in state.items()}
+            # Other savers keep a tied weight under one of its names.
+            kept = {ties[key]: value for key, value in candidate.items() if key in ties}
+            aliases = {key: kept[tie] for key, tie in ties.items() if tie in kept}
+            if len(candidate) == len(state) and (aliases | candidate).keys() == own:
+                return aliases | candidate
+        return state
+
+    def template(self, saved: Any) -> Any:
+        """With the saved shapes where a layer takes them on, as quantization's observers do."""
+        template = self.state()
+        for key, new in saved.items() if isinstance(saved, dict) else ():
+            old, shape = template.get(key), getattr(new, "shape", None)
+            if is_dense(old) and shape not in (None, old.shape) and self.resizes(key, shape):
+                template[key] = old.new_empty(()).expand(shape)
+        return template
+
+    def resizes(self, key: str, shape: tuple[int, ...]) -> bool:
+        """Whether `load_state_dict` would give the tensor this shape. A copy is tried."""
+        path, _, name = key.rpartition(".")
+        layers = {self.plain_key(path): layer for path, layer in self.owner.named_modules()}
+        if path not in layers or not loads_in_its_own_way(layers[path]):
+            return False
+        twin = copy.deepcopy(layers[path])
+        state = twin.state_dict()
+        try:
+            state[name] = state[name].new_zeros(shape)
+            twin.load_state_dict(state)
+        except (KeyError, RuntimeError):
+            return False
+        return bool(twin.state_dict()[name].shape == shape)
+
+    def ties(self) -> dict[str, object]:
+        """For each tensor's key, a value that the keys of one tensor share."""
+        state = self.owner.state_dict(keep_vars=True)
+        dense = {key: tensor for key, tensor in state.items() if is_dense(tensor)}
+        return {self.plain_key(key): tie_of(tensor) for key, tensor in dense.items()}
+
+    def objections(self, state: Any) -> list[str]:
+        if any(is_dense(tensor) and tensor.is_meta for tensor in self.state().values()):
+            return [ON_META]
+        found = []
+        first_keys: dict[object, str] = {}
+        for key, tie in self.ties().items():
+            first = first_keys.setdefault(tie, key)
+            if first != key and not _same_values(state[first], state[key]):
+                found.append(f"{first} and {key} are tied, but their saved values differ")
+        return found
+
+    def plain_key(self, key: str) -> str:
+        module, kept = self.owner, []
+        for name in key.split("."):
+            if name != _wrapped_name(module):
+                kept.append(name)
+            module = getattr(module, "_modules", {}).get(name)
+        return ".".join(kept)
+
+
+def loads_in_its_own_way(layer: Any) -> bool:
+    """Whether loading is more to `layer` than copying into its tensors."""
+    method = type(layer)._load_from_state_dict  # noqa: SLF001
+    hooks = layer._load_state_dict_pre_hooks or layer._load_state_dict_post_hooks  # noqa: SLF001
+    return bool(hooks) or method not in _PLAIN_LOADERS
+
+
+def tie_of(tensor: Any) -> object:
+    """Two parameters may share their memory. Those without any are tied only to themselves."""
+    plain = tensor.detach()
+    identity = STORAGE.identity(plain)
+    return id(tensor) if identity == id(plain) else identity
+
+
+def _wrapped_name(module: Any) -> str | None:
+    """The attribute in which a wrapper keeps the user's module."""
+    if isinstance(module, (DataParallel, DistributedDataParallel)):
+        return "module"
+    return "_orig_mod" if "_orig_mod" in getattr(module, "_modules", ()) else None
+
+
+def _same_values(first: Any, second: Any) -> bool:
+    return first is second or torch.allclose(first, second, rtol=0, atol=0, equal_nan=True)
