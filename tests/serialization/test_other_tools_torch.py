@@ -139,7 +139,8 @@ def evaluator():
     return xu.Evaluator({"f1": M.F1(3, average=None), "acc": M.Accuracy()})
 
 
-def test_the_form_for_torch_save(path):
+def test_the_form_for_torch_save(tmp_path):
+    path = tmp_path / "state.pt"
     logits, labels = torch.randn(20, 3), torch.randint(3, (20,))
     (first := evaluator()).update(logits, labels)
     generator = np.random.default_rng(0)
@@ -184,7 +185,7 @@ def test_lightning_resumes(tmp_path):
     def fit(model, epochs, **options):
         quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
         trainer = lightning.Trainer(max_epochs=epochs, accelerator="cpu", **quiet)
-        trainer.fit(model, batches, **options)
+        trainer.fit(model, torch.utils.data.DataLoader(batches, None), **options)
         return trainer
 
     batches = [(torch.randn(8, 2), torch.randint(3, (8,))) for _ in range(3)]
