@@ -41,7 +41,11 @@ class TorchRandom(Random):
     def set_state(self, state: Any) -> None:
         torch.set_rng_state(torch.tensor(state["cpu"]))
         for kind, module in _accelerators().items():
-            for device, saved in enumerate(state.get(kind, [])[: module.device_count()]):
+            states = state.get(kind, [])[: module.device_count()]
+            if states and _is_yet_to_start(module):
+                # Until it starts torch queues calls, and then runs an earlier seed after them all.
+                module.init()
+            for device, saved in enumerate(states):
                 module.set_rng_state(torch.tensor(saved), device)
 
     def make_deterministic(self) -> None:
@@ -56,6 +60,13 @@ def _accelerators() -> dict[str, Any]:
     """The module of the accelerator at hand, such as `torch.cuda`, under its name."""
     device = torch.accelerator.current_accelerator(check_available=True)
     return {} if device is None else {device.type: torch.get_device_module(device)}
+
+
+def _is_yet_to_start(module: Any) -> bool:
+    if not hasattr(module, "init") or module.is_initialized():
+        return False
+    # One forked from a process that had started it, as a loader's worker is, never can.
+    return not getattr(module, "_is_in_bad_fork", lambda: False)()
 
 
 RANDOM = TorchRandom()
