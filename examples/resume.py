@@ -3,6 +3,7 @@
     python examples/resume.py [--backend torch] [--folder runs/resume]
 
 Each run is a process of its own that trains a small network with dropout, shuffling and Adam.
+docs/resuming.md has the recipes for loaders with workers, torchdata and Grain.
 """
 
 import argparse
@@ -19,30 +20,44 @@ from xutils import seeding
 from xutils.serialization import Checkpointer, save
 
 SEED, SAMPLES, BATCH = 0, 128, 16
-STEPS, SAVE_EVERY, KILL_AT = 24, 5, 13  # an epoch has 8 steps
+EPOCHS, SAVE_EVERY, KILL_AT = 3, 5, 13  # an epoch has 8 steps
+STEPS = EPOCHS * SAMPLES // BATCH
 
 
-def torch_run():
-    """The parts of a run, and the function that trains them on one batch."""
+class Shuffled:
+    """The least that a loader is: each loop over it is an epoch in a new order."""
+
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def __iter__(self):
+        for batch in np.random.permutation(SAMPLES).reshape(-1, BATCH):
+            yield self.x[batch], self.y[batch]
+
+
+def torch_run(x, y):
+    """A loader, the other parts of a run, and the function that trains them on one batch."""
     import torch
     from torch import nn
+    from torch.utils.data import DataLoader, TensorDataset
 
+    loader = DataLoader(TensorDataset(torch.tensor(x), torch.tensor(y)), BATCH, shuffle=True)
     model = nn.Sequential(nn.Linear(8, 32), nn.BatchNorm1d(32), nn.Dropout(0.2), nn.Linear(32, 1))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
 
     def train_on(x, y):
-        loss = ((model(torch.from_numpy(x)) - torch.from_numpy(y)) ** 2).mean()
+        loss = ((model(x) - y) ** 2).mean()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
         scheduler.step()
         return loss.item()
 
-    return {"model": model, "optimizer": optimizer, "scheduler": scheduler}, train_on
+    return loader, {"model": model, "optimizer": optimizer, "scheduler": scheduler}, train_on
 
 
-def jax_run():
+def jax_run(x, y):
     import optax
     from flax import nnx
 
@@ -62,32 +77,31 @@ def jax_run():
         optimizer.update(model, grads)
         return loss
 
-    return {"model": model, "optimizer": optimizer}, lambda x, y: float(
-        update(model, optimizer, x, y)
-    )
+    def train_on(x, y):
+        return float(update(model, optimizer, x, y))
+
+    return Shuffled(x, y), {"model": model, "optimizer": optimizer}, train_on
 
 
 def train(backend, folder, kill_at=None):
     seeding.set_seed(SEED, deterministic=True, backends=[backend])
     x = seeding.generator(SEED, "data", like="numpy").standard_normal((SAMPLES, 8), np.float32)
     y = x.sum(axis=1, keepdims=True)
-    parts, train_on = {"torch": torch_run, "jax": jax_run}[backend]()
-    losses = []
-    parts |= {"losses": losses, "random": seeding}  # torch's dropout uses the global generator
+    loader, parts, train_on = {"torch": torch_run, "jax": jax_run}[backend](x, y)
+    batches, losses = seeding.ResumableLoader(loader), []
+    parts |= {"batches": batches, "losses": losses, "random": seeding}
 
     checkpoints = Checkpointer(folder, keep=2)
-    start = checkpoints.restore(parts) if checkpoints.steps() else 0
-    print(f"{backend}: {folder.name} run starts at step {start}", flush=True)
-    for step in range(start, STEPS):
-        if step == kill_at:
-            os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
-        # The order follows from the epoch's number, so a resumed run finds its place in it.
-        epoch, position = divmod(step * BATCH, SAMPLES)
-        order = seeding.generator(SEED, "shuffle", epoch, like="numpy").permutation(SAMPLES)
-        batch = order[position : position + BATCH]
-        losses.append(train_on(x[batch], y[batch]))
-        if (step + 1) % SAVE_EVERY == 0:
-            checkpoints.save(step + 1, parts)
+    step = checkpoints.restore(parts) if checkpoints.steps() else 0
+    print(f"{backend}: {folder.name} run starts at step {step}", flush=True)
+    for _ in range(batches.epoch, EPOCHS):
+        for batch in batches:
+            if step == kill_at:
+                os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+            losses.append(train_on(*batch))
+            step += 1
+            if step % SAVE_EVERY == 0:
+                checkpoints.save(step, parts)
     save(folder / "final.safetensors", parts)
 
 

@@ -15,6 +15,7 @@ from tests.libraries import ROOT, environment
 from xutils import metrics as M
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RECIPES = ROOT / "docs/resuming.md"  # separate programs, which seeding/test_recipes.py runs
 MODULES = [module.name for module in pkgutil.walk_packages(xutils.__path__, "xutils.")]
 
 
@@ -26,7 +27,9 @@ def code_of(page):
 @pytest.mark.torch
 @pytest.mark.jax
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if code_of(page) and page != RECIPES],
+    ids=lambda page: page.name,
 )
 def test_the_code_of_a_page_runs(page, tmp_path):
     # In a process of its own, since pages set seeds and switches, and register metrics.

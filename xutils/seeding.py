@@ -1,4 +1,4 @@
-"""Seeds, named random streams, and the state of the global generators."""
+"""Seeds, named random streams, and the random state of a program and of its data loader."""
 
 from __future__ import annotations
 
@@ -6,16 +6,27 @@ import hashlib
 import json
 import numbers
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.util import find_spec
-from typing import Any
+from itertools import islice
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from xutils._util import is_array, tree_map
 from xutils.backend import NAMES, Array, Backend, backend_for, imported_backends, to_numpy
 
-__all__ = ["fixed_seed_worker", "generator", "get_state", "seed_worker", "set_seed", "set_state"]
+__all__ = [
+    "ResumableLoader",
+    "fixed_seed_worker",
+    "generator",
+    "get_state",
+    "seed_worker",
+    "set_seed",
+    "set_state",
+]
+
+Item = TypeVar("Item")
 
 
 def set_seed(
@@ -130,6 +141,148 @@ def fixed_seed_worker(worker_id: int) -> None:
     """
     seed = 2 ** (17 + worker_id)
     np.random.seed(seed if seed < 2**32 else np.random.SeedSequence(seed).generate_state(4))
+
+
+class ResumableLoader(Generic[Item]):
+    """A data loader whose place in an epoch is state, so that it can be a part of a checkpoint.
+
+    A loop over it gives the rest of the current epoch: the batches that the loader itself gives.
+    To find its place again it starts the epoch from the random state that it first started from,
+    and passes over the batches already given. A loader with a `state_dict` goes straight there,
+    if it has no workers or if its dataset has a `state_dict` too, for the workers' random state.
+
+    Args:
+        loader: A torch `DataLoader`, a torchdata `StatefulDataLoader`, or another iterable that
+            starts an epoch with each loop.
+
+    Attributes:
+        epoch: How many epochs have run to their end.
+
+    >>> batches, resumed = ResumableLoader("abc"), ResumableLoader("abc")
+    >>> next(batches)
+    'a'
+    >>> resumed.load_state_dict(batches.state_dict())
+    >>> list(resumed), resumed.epoch
+    (['b', 'c'], 1)
+    """
+
+    def __init__(self, loader: Iterable[Item]) -> None:
+        if isinstance(loader, Iterator):
+            raise ValueError("an iterator cannot start an epoch again: pass the loader itself")
+        if getattr(loader, "persistent_workers", False):
+            raise ValueError(
+                "persistent workers carry random state from epoch to epoch, which a resumed run "
+                "cannot rebuild: make the loader with persistent_workers=False"
+            )
+        if not getattr(loader, "in_order", True):
+            raise ValueError("the batches' order depends on timing: use in_order=True")
+        self.epoch = 0
+        self._loader: Any = loader
+        self._given = 0
+        self._batches: Iterator[Item] | None = None
+        self._random_at_start: dict[str, Any] | None = None
+        self._loader_state: Any = None  # loaded, and kept until the next batch is asked for
+
+    def __iter__(self) -> Iterator[Item]:
+        return self
+
+    def __next__(self) -> Item:
+        if self._batches is None:
+            self._batches = self._resumed() if self._given else self._started()
+        try:
+            batch = next(self._batches)
+        except StopIteration:
+            self.epoch, self._given = self.epoch + 1, 0
+            self._batches = self._random_at_start = self._loader_state = None
+            raise
+        self._given += 1
+        return batch
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch given.
+
+        Returns:
+            A tree that `save` takes.
+        """
+        is_asked = self._batches is not None and _keeps_own_place(self._loader)
+        return {
+            "epoch": self.epoch,
+            "given": self._given,
+            "random_at_start": self._random_at_start,
+            "generators": [each.get_state() for each in _generators_of(self._loader)],
+            "loader": self._loader.state_dict() if is_asked else self._loader_state,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go to a saved place. Nothing is read until the next batch is asked for.
+
+        Args:
+            state: What `state_dict` gave, for a loader that was made in the same way.
+        """
+        self._set_generators(state["generators"])
+        self.epoch, self._given = state["epoch"], state["given"]
+        self._random_at_start, self._loader_state = state["random_at_start"], state["loader"]
+        self._batches = None
+
+    def _started(self) -> Iterator[Item]:
+        self._random_at_start = self._get_random()
+        return iter(self._loader)
+
+    def _resumed(self) -> Iterator[Item]:
+        assert self._random_at_start is not None
+        # Starting and skipping draw numbers that the run had already drawn when it was saved.
+        now = self._get_random()
+        self._set_random(self._random_at_start)
+        try:
+            if self._loader_state is not None and _keeps_own_place(self._loader):
+                self._loader.load_state_dict(self._loader_state)
+                return iter(self._loader)
+            batches: Iterator[Item] = iter(self._loader)
+            found = sum(1 for _ in islice(batches, self._given))
+        finally:
+            self._set_random(now)
+        if found < self._given:
+            raise ValueError(
+                f"the run was saved after {self._given} batches of an epoch, but this loader has "
+                f"{found}: resume with the same data and batch size"
+            )
+        return batches
+
+    def _get_random(self) -> dict[str, Any]:
+        own = [each.get_state() for each in _generators_of(self._loader)]
+        return {"global": get_state(), "generators": own}
+
+    def _set_random(self, state: Mapping[str, Any]) -> None:
+        set_state(state["global"])
+        self._set_generators(state["generators"])
+
+    def _set_generators(self, states: list[Any]) -> None:
+        generators = _generators_of(self._loader)
+        if len(generators) != len(states):
+            raise ValueError(
+                f"the saved loader and its samplers had {len(states)} generators of their own, "
+                f"and this one has {len(generators)}: make it as the saved run did"
+            )
+        for each, state in zip(generators, states, strict=True):
+            each.set_state(state)
+
+
+def _keeps_own_place(loader: Any) -> bool:
+    """Whether the loader has state that is enough. That of its workers comes from the dataset."""
+    has_workers = getattr(loader, "num_workers", 0) > 0
+    return hasattr(loader, "state_dict") and (
+        not has_workers or hasattr(loader.dataset, "state_dict")
+    )
+
+
+def _generators_of(source: Any) -> list[Any]:
+    """The generators that a loader and its samplers use in place of the global one, each once."""
+    if source is None:
+        return []
+    found = [getattr(source, "generator", None)]
+    for name in ("sampler", "batch_sampler"):
+        found += _generators_of(getattr(source, name, None))
+    return list({id(each): each for each in found if hasattr(each, "get_state")}.values())
 
 
 def _installed_backends() -> list[Backend]:
