@@ -27,6 +27,7 @@ def test_each_process_gets_its_own_state_back(pair):
 @pytest.mark.parametrize("name", ["plain", "background"])
 def test_replicated_state_is_written_once_and_nothing_old_stays(pair, name):
     assert [path.name for path in sorted((pair.folder / name).iterdir())] == [
+        ".xutils-job",
         "step-00000002",
         "step-00000003",
     ]
@@ -129,4 +130,5 @@ def test_when_a_process_dies_the_other_fails_and_the_last_checkpoint_restores(en
     assert checkpoints.restore(parts) == 1
     assert (parts["epoch"], parts["evaluator"].compute()) == (1, {"sum": 11})
     checkpoints.save(3, parts)
-    assert sorted(path.name[-1] for path in (job.folder / "run").iterdir()) == ["1", "3"]
+    left = sorted(path.name for path in (job.folder / "run").iterdir())
+    assert left == [".xutils-job", "step-00000001", "step-00000003"]

@@ -11,6 +11,7 @@ from xutils import metrics as M
 from xutils import seeding
 from xutils.evaluation import Evaluator
 from xutils.serialization import Checkpointer, CheckpointError, load, save
+from xutils.serialization.location import Local
 from xutils.serialization.tree import encoding
 
 
@@ -56,6 +57,68 @@ def test_the_last_and_the_best_are_kept(tmp_path, mode, best, background):
     assert [restored(later, step) for step in ("latest", "best", 5)] == [6, best, 5]
     later.save(10**9, {"w": np.ones(4)}, metrics={"loss": 0.5})
     assert later.steps() == [best, 6, 10**9]
+
+
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize("metrics", [None, {}])
+@pytest.mark.parametrize("resumed", [False, True])
+def test_the_best_stays_the_best_when_it_is_saved_again(tmp_path, background, metrics, resumed):
+    options = {"keep": 1, "best": "loss", "mode": "min", "background": background}
+    checkpoints = fill(tmp_path, [5, 3, 1], **options)
+    if resumed:
+        checkpoints.wait()
+        checkpoints = Checkpointer(tmp_path, **options)
+    checkpoints.save(2, {"w": np.full(4, 2), "more": 1}, metrics=metrics)
+    checkpoints.save(3, {"w": np.full(4, 3)}, metrics={"loss": 9})
+    assert (checkpoints.steps(), restored(checkpoints, "best")) == ([2, 3], 2)
+    assert load(file_of(tmp_path, 2))["more"] == 1
+
+
+def test_a_best_that_cannot_be_read_just_now_is_neither_pruned_nor_replaced(tmp_path, monkeypatch):
+    checkpoints, opened = fill(tmp_path, [1], keep=1, best="loss", mode="min"), Local.open
+
+    def flaky(self):
+        if self.path == file_of(tmp_path, 0):
+            raise OSError("stale handle")
+        return opened(self)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Local, "open", flaky)
+        checkpoints.save(1, {"w": 0}, metrics={"loss": 9})
+        for call in (checkpoints.best_step, lambda: checkpoints.save(0, {"w": 0})):
+            with pytest.raises(CheckpointError, match="stale handle"):
+                call()
+    assert restored(checkpoints, "best") == 0
+
+
+def test_the_best_step_and_the_metrics_are_told_without_loading(tmp_path):
+    checkpoints = Checkpointer(tmp_path, best="loss", mode="min", background=True)
+    assert checkpoints.best_step() is None
+    with pytest.raises(CheckpointError, match="no checkpoint"):
+        checkpoints.metrics()
+    assert fill(tmp_path, [None, np.nan], best="loss", mode="min").best_step() is None
+    checkpoints.save(2, {"w": np.ones(4)}, metrics={"loss": np.float32(0.25), "acc": 1})
+    checkpoints.save(3, {"w": np.ones(4)}, metrics={"loss": 0.5, "per class": np.ones(3)})
+    flip(file_of(tmp_path, 2))  # in the array, which is not read
+    assert (checkpoints.best_step(), checkpoints.metrics()) == (2, {"loss": 0.5})
+    assert_same(checkpoints.metrics("best"), {"loss": 0.25, "acc": 1.0})
+    assert Checkpointer(tmp_path, best="loss", mode="max").best_step() == 3
+    assert Checkpointer(tmp_path).metrics(0) == {}
+    with pytest.warns(UserWarning, match="later steps"):
+        checkpoints.save(2, {"w": np.ones(4)}, metrics={"loss": 0.75})
+    assert (checkpoints.best_step(), checkpoints.metrics(2)) == (3, {"loss": 0.75})
+    with pytest.raises(CheckpointError, match="no step 7"):
+        checkpoints.metrics(7)
+    with pytest.raises(ValueError, match="best="):
+        Checkpointer(tmp_path).best_step()
+
+
+def test_a_step_that_is_listed_but_never_opens_is_an_error(tmp_path, monkeypatch):
+    checkpoints = fill(tmp_path, [1], best="loss", mode="min")
+    monkeypatch.setattr(Local, "open", lambda _: (tmp_path / "absent").open())
+    for call in (checkpoints.best_step, checkpoints.metrics):
+        with pytest.raises(CheckpointError, match="step-00000000"):
+            call()
 
 
 def test_nothing_is_deleted_unasked(tmp_path):

@@ -1,10 +1,23 @@
 """One write at a time in another thread, whose failure is never dropped."""
 
 import atexit
+import concurrent.futures.thread  # noqa: F401 (its exit hook must be older than ours)
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from xutils.serialization.format import CheckpointError
+
+_THREAD = "xutils checkpoint"
+
+
+def _finish_writes() -> None:
+    for thread in threading.enumerate():
+        if thread.name == _THREAD:
+            thread.join()
+
+
+# Uploads need thread pools, which Python closes before it waits for threads or calls `atexit`.
+getattr(threading, "_register_atexit", atexit.register)(_finish_writes)
 
 
 class Background:
@@ -12,17 +25,17 @@ class Background:
         self._thread: threading.Thread | None = None
         self._error: Exception | None = None
 
-    def start(self, write: Callable[[], None]) -> None:
+    def start(self, stages: Sequence[Callable[[], None]]) -> None:
         def run() -> None:
             try:
-                write()
+                for stage in stages:
+                    stage()
             except Exception as error:
                 self._error = error
 
         self.wait()
         atexit.register(self.wait)
-        # Python waits for a thread that is no daemon before it exits.
-        self._thread = threading.Thread(target=run, name="xutils checkpoint", daemon=False)
+        self._thread = threading.Thread(target=run, name=_THREAD, daemon=False)
         self._thread.start()
 
     def wait(self) -> None:

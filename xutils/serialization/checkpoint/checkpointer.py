@@ -95,9 +95,12 @@ class Checkpointer:
                 raise ValueError(f"metrics has no number {self._best!r}, only {sorted(scores)}")
             draft = Draft(self._folder.file(step), takes_shards=not self._local)
             draft.add("tree", dict(parts))
+            # Where a thread does all the writing, what the folder refuses is its failure too.
+            in_thread = self._background is not None and comm.size == 1 and not draft.sharded
+            begin = partial(self._begin, draft, step, scores)
             if comm.rank == 0:
-                self._claim.take_or_check()
-                draft.add("metrics", scores or self._former_metrics(step))
+                if not in_thread:
+                    begin()
                 later = self._later_steps(step)
         comm.meet({"step": str(step), "background": str(self._background is not None)})
         self._folder.expect_leftovers(step)
@@ -106,7 +109,7 @@ class Checkpointer:
         if self._background is None:
             write()
         else:
-            self._background.start(write)
+            self._background.start([begin, write] if in_thread else [write])
         if comm.rank == 0 and later:
             warn_caller(
                 f"saved step {step}, but {self._folder} has the later steps {later}, which stay "
@@ -146,7 +149,8 @@ class Checkpointer:
         if failures:
             causes = "; ".join(map(str, failures.values()))
             warn_caller(f"restored the older step {chosen}: {causes}")
-        self._claim.release()
+        if step != "best":  # which a run looks at on its way
+            self._claim.release()
         return chosen
 
     def steps(self) -> list[int]:
@@ -169,10 +173,10 @@ class Checkpointer:
         """
         if self._best is None:
             raise ValueError("to find the best, give the Checkpointer best= and mode=")
-        while True:
-            scores, errors = self._scores(self.steps())
-            if not any(isinstance(error, MissingError) for error in errors.values()):
-                break  # else a job that is running has deleted one, and may have saved a better
+        steps, before = self.steps(), None
+        while steps != before:  # a job that is running may delete one, and save a better
+            scores, errors = self._scores(steps)
+            before, steps = steps, self.steps() if errors else steps
         for step, error in errors.items():
             if not isinstance(error, DamagedError):
                 raise error
@@ -190,8 +194,11 @@ class Checkpointer:
         """
         while True:
             chosen = self._chosen(step, self.steps(), {})
-            with suppress(MissingError):  # deleted since
+            try:
                 return self._folder.metrics(chosen)
+            except MissingError:
+                if chosen in self.steps():  # else a job that is running has deleted it
+                    raise
 
     def wait(self) -> None:
         """Wait for a background write, and raise `CheckpointError` if it failed."""
@@ -206,11 +213,11 @@ class Checkpointer:
 
     # Writing
 
-    def _former_metrics(self, step: int) -> dict[str, float]:
-        try:
-            return self._folder.metrics(step)
-        except (DamagedError, MissingError):
-            return {}
+    def _begin(self, draft: Draft, step: int, scores: dict[str, float]) -> None:
+        self._claim.take_or_check()
+        with suppress(DamagedError, MissingError):
+            scores = scores or self._folder.metrics(step)
+        draft.add("metrics", scores)
 
     def _later_steps(self, step: int) -> list[int]:
         moved_on = self._last_saved is not None and step >= self._last_saved
@@ -220,9 +227,9 @@ class Checkpointer:
     def _write(self, saving: Saving, step: int, is_main: bool) -> None:
         try:
             saving.write(tidy=lambda: self._tidy(step, saving.subfolder))
-        except CheckpointError:
-            if is_main:
-                self._claim.check()  # another job may have swept the unfinished file away
+        except CheckpointError as error:
+            if is_main and isinstance(error.__cause__, FileNotFoundError):
+                self._claim.explain_loss(error)
             raise
 
     def _tidy(self, step: int, subfolder: Location | None) -> None:

@@ -7,6 +7,7 @@ takes the folder over, and the other is told at its next save.
 import functools
 import os
 import socket
+from contextlib import suppress
 from datetime import datetime
 
 from xutils.serialization.format import CheckpointError, failing_to
@@ -19,36 +20,51 @@ class Claim:
     def __init__(self, folder: Location) -> None:
         self._file = folder / _FILE
         self._held_by: str | None = None
+        self._taken_from = ""
 
     def take_or_check(self) -> None:
         job = _job(os.getpid())
+        owner = self._owner()
         if self._held_by == job:
-            self.check()
-        with failing_to("save into", self._file.parent):
-            if self._owner() != job:
+            self._refuse_if_other(owner)
+        if owner != job:
+            self._taken_from = owner
+            with failing_to("save into", self._file.parent):
                 self._file.parent.make_folder()
                 self._file.mark(job)
         self._held_by = job
 
     def check(self) -> None:
-        with failing_to("save into", self._file.parent):
-            owner = self._owner()
+        self._refuse_if_other(self._owner())
+
+    def explain_loss(self, error: CheckpointError) -> None:
+        """Name the job, if there is one, that may have swept our unfinished file away."""
+        self.check()
+        if self._taken_from:
+            raise CheckpointError(
+                f"{error}. Another job, {self._taken_from}, saved there before this one, and "
+                "may still be running: stop it, or give each job a folder of its own"
+            ) from error
+
+    def release(self) -> None:
+        """After a restore, this job goes on from the folder's state, whoever saved that."""
+        self._held_by = None
+
+    def _refuse_if_other(self, owner: str) -> None:
         if owner not in ("", self._held_by):
             raise CheckpointError(
                 f"another job, {owner}, has begun to save into {self._file.parent}: give each job "
                 "a folder of its own, or stop that one and restore before you save again"
             )
 
-    def release(self) -> None:
-        """After a restore, this job goes on from the folder's state, whoever saved that."""
-        self._held_by = None
-
     def _owner(self) -> str:
-        try:
-            with self._file.open() as file:
-                return file.read(1000).decode(errors="replace")
-        except FileNotFoundError:
-            return ""
+        with (
+            failing_to("save into", self._file.parent),
+            suppress(FileNotFoundError),
+            self._file.open() as file,
+        ):
+            return file.read(1000).decode(errors="replace")
+        return ""
 
 
 @functools.cache

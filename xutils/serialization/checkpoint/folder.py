@@ -19,7 +19,8 @@ _MARKS_OF_OTHER_TOOLS = {
     "Hugging Face's Trainer": {"trainer_state.json"},
     "torch.distributed.checkpoint": {".metadata"},
 }
-_NUMBERED_FILE = re.compile(r"checkpoint_\d+|.*\d\.(ckpt|pth?|msgpack)|last\.ckpt")
+_NUMBERED = r"(.*[-_=.]|.*(epoch|step|iter|ckpt|checkpoint))?\d+"  # but not resnet18
+_NUMBERED_FILE = re.compile(rf"checkpoint_\d+|{_NUMBERED}\.(ckpt|pth?|msgpack)|last\.ckpt")
 
 
 class StepFolder:
@@ -81,7 +82,9 @@ class StepFolder:
         )
         with failing_to("list", self.location):
             names = sorted(self.location.names())
-            numbered = [n for n in names if n[-1].isdigit() and not _STEP_FOLDER.fullmatch(n)]
+            numbered = [
+                n for n in names if re.fullmatch(_NUMBERED, n) and not _STEP_FOLDER.fullmatch(n)
+            ]
             contents = {name: (self.location / name).names() for name in numbered}
         for tool, marks in _MARKS_OF_OTHER_TOOLS.items():
             if found := [name for name in numbered if contents[name] & marks]:

@@ -67,7 +67,8 @@ class Local(Location):
         self.path.unlink(missing_ok=True)
 
     def remove_folder(self) -> None:
-        shutil.rmtree(self.path)
+        with suppress(FileNotFoundError):  # another job is at it too
+            shutil.rmtree(self.path)
 
     def remove_if_empty(self) -> None:
         with suppress(OSError):

@@ -8,9 +8,10 @@ import io
 import os
 import posixpath
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -69,8 +70,7 @@ class Remote(Location):
             with (spool := Path(folder, "upload")).open("xb") as file:
                 yield file
             try:
-                with _as_os_errors():
-                    self.filesystem.put_file(str(spool), upload.key)
+                upload.create(partial(self.filesystem.put_file, str(spool), upload.key))
                 upload.check_size(spool)
                 upload.call(self._way_to_commit(), self.key)
             finally:
@@ -78,7 +78,7 @@ class Remote(Location):
                     upload.remove_file()
 
     def mark(self, text: str = "") -> None:
-        self.call("pipe_file", text.encode())
+        self.create(partial(self.filesystem.pipe_file, self.key, text.encode()))
 
     def make_folder(self) -> None:
         (self / ".xutils-folder").mark()  # a bucket has no empty folders
@@ -102,6 +102,19 @@ class Remote(Location):
         with _as_os_errors():
             self.filesystem.invalidate_cache()
             return getattr(self.filesystem, method)(self.key, *arguments, **options)
+
+    def create(self, write: Callable[[], None]) -> None:
+        """Where folders are real, as over SFTP, make the missing ones. But never make a bucket."""
+        with suppress(FileNotFoundError), _as_os_errors():
+            return write()
+        top = self
+        while top.parent.name:
+            top = top.parent
+        if not top.is_folder():
+            raise OSError(f"there is no bucket or folder {top}: make it first")
+        self.parent.call("makedirs", exist_ok=True)
+        with _as_os_errors():
+            return write()
 
     def check_size(self, copy: Path) -> None:
         sizes = self.call("info")["size"], copy.stat().st_size
@@ -148,6 +161,8 @@ class _Ranges(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         start, end = self._position, min(self._position + len(buffer), self._size)
         data = self._remote.call("cat_file", start=start, end=end) if start < end else b""
+        if len(data) > end - start:  # a web server that knows no ranges
+            data = data[start:end]
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
