@@ -9,7 +9,7 @@ import random
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.util import find_spec
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -177,7 +177,7 @@ class ResumableLoader(Generic[Item]):
         if not getattr(loader, "in_order", True):
             raise ValueError("the batches' order depends on timing: use in_order=True")
         self.epoch = 0
-        self._loader: Any = loader
+        self._loader = loader
         self._given = 0
         self._batches: Iterator[Item] | None = None
         self._random_at_start: dict[str, Any] | None = None
@@ -204,13 +204,14 @@ class ResumableLoader(Generic[Item]):
         Returns:
             A tree that `save` takes.
         """
-        is_asked = self._batches is not None and _keeps_own_place(self._loader)
+        loader: Any = self._loader
+        is_asked = self._batches is not None and _keeps_own_place(loader)
         return {
             "epoch": self.epoch,
             "given": self._given,
             "random_at_start": self._random_at_start,
             "generators": [each.get_state() for each in _generators_of(self._loader)],
-            "loader": self._loader.state_dict() if is_asked else self._loader_state,
+            "loader": loader.state_dict() if is_asked else self._loader_state,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -235,9 +236,9 @@ class ResumableLoader(Generic[Item]):
         self._set_random(self._random_at_start)
         try:
             if self._loader_state is not None and _keeps_own_place(self._loader):
-                self._loader.load_state_dict(self._loader_state)
+                cast(Any, self._loader).load_state_dict(self._loader_state)
                 return iter(self._loader)
-            batches: Iterator[Item] = iter(self._loader)
+            batches = iter(self._loader)
             found = sum(1 for _ in islice(batches, self._given))
         finally:
             self._set_random(now)

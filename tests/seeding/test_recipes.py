@@ -37,13 +37,11 @@ def needs(package):
         pytest.skip(f"{package} is not installed")
 
 
-def forking(*modules):
+def forking(*modules, **variables):
     # With -c there is no main module, which each spawned worker would import.
     server = (ROOT / "tests/seeding/forking.py").read_text()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    variables = environment(
-        OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", JAX_DISABLE_MOST_OPTIMIZATIONS="1"
-    )
+    variables = environment(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", **variables)
     variables["PYTHONWARNINGS"] += "".join(f",ignore:{start}" for start in HARMLESS)
     with subprocess.Popen([sys.executable, "-c", server, *modules], env=variables, **pipes) as host:
 
@@ -65,9 +63,13 @@ def run_torch():
 
 
 @pytest.fixture(scope="module")
-def run_grain():
+def run_grain(tmp_path_factory):
     needs("grain")
-    yield from forking("grain", "flax.nnx", "optax", "xutils.serialization")
+    cache = {  # or compiling takes most of each run
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path_factory.mktemp("compiled")),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    yield from forking("grain", "flax.nnx", "optax", "xutils.serialization", **cache)
 
 
 def last_weights(folder):
