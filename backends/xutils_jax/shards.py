@@ -9,9 +9,9 @@ from urllib.parse import quote
 import jax
 import numpy as np
 
-from xutils._util import require
 from xutils.backend import Array, ArraySpec, Shards
 from xutils_jax.collectives import COLLECTIVES
+from xutils_jax.orbax_files import orbax, restore_alone
 
 
 class JaxShards(Shards):
@@ -21,19 +21,19 @@ class JaxShards(Shards):
         return not (array.is_fully_addressable or array.is_fully_replicated)
 
     def check(self, arrays: Mapping[str, Array]) -> None:
-        _orbax()
+        orbax()
         for name, array in arrays.items():
             if len(COLLECTIVES.ranks_of(array)) < jax.process_count():
                 raise ValueError(f"{name} is sharded over only some processes: use a mesh of all")
 
     def save(self, folder: Path, arrays: Mapping[str, Array]) -> None:
-        ocp = _orbax()
+        ocp = orbax()
         tree = {_key(name): _without_key_type(array) for name, array in arrays.items()}
         with closing(ocp.Checkpointer(ocp.PyTreeCheckpointHandler())) as checkpointer:
             checkpointer.save(folder, args=ocp.args.PyTreeSave(tree))
 
     def load(self, folder: Path, wanted: Mapping[str, tuple[ArraySpec, Array]]) -> dict[str, Array]:
-        ocp, own = _orbax(), jax.process_index()
+        ocp = orbax()
 
         def way_to_read(spec: ArraySpec, like: Array) -> Any:
             sharding = getattr(like, "sharding", None)
@@ -43,15 +43,9 @@ class JaxShards(Shards):
             return ocp.RestoreArgs(restore_type=np.ndarray)
 
         ways = {_key(name): way_to_read(*request) for name, request in wanted.items()}
-        alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
         arguments = ocp.args.PyTreeRestore(dict.fromkeys(ways, 0), ways, partial_restore=True)
-        with closing(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)) as handler:
-            tree = handler.restore(require("etils.epath", "orbax").Path(folder), args=arguments)
+        tree = restore_alone(folder, arguments)
         return {name: tree[_key(name)] for name in wanted}
-
-
-def _orbax() -> Any:
-    return require("orbax.checkpoint", extra="orbax")
 
 
 def _key(name: str) -> str:

@@ -1,5 +1,6 @@
 """The state of JAX's arrays, typed keys and registered containers."""
 
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from xutils.backend import Array, ArraySpec, Node, Placeholder, Storage
 from xutils_jax.kernels import KERNELS
 from xutils_jax.meshes import from_host
+from xutils_jax.orbax_files import unread_tree
 
 
 class JaxStorage(Storage):
@@ -26,14 +28,14 @@ class JaxStorage(Storage):
         return None
 
     def spec(self, array: Array) -> ArraySpec:
-        if _is_key(array):
+        if is_key(array):
             words = jax.eval_shape(jax.random.key_data, array)
             return ArraySpec(words.dtype.name, words.shape, {"key": key_impl(array)})
         # A weak type gives way in arithmetic, so it decides the dtype of later results.
         return ArraySpec(array.dtype.name, array.shape, {"weak": True} if array.weak_type else {})
 
     def read(self, array: Array) -> np.ndarray[Any, Any]:
-        if _is_key(array):
+        if is_key(array):
             array = jax.random.key_data(array)
         if self.ops.is_sharded(array) or not self.ops.on_host(array):
             # An array keeps the host copy that it hands out, so ask a short-lived twin.
@@ -42,18 +44,21 @@ class JaxStorage(Storage):
 
     def host_copy(self, array: Array) -> Array:
         values = np.array(self.read(array))
-        return self.place(values, self.spec(array).traits, None) if _is_key(array) else values
+        return self.place(values, self.spec(array).traits, None) if is_key(array) else values
 
     def place(self, values: Array, traits: dict[str, Any], like: Array) -> Array:
         if jax.dtypes.canonicalize_dtype(values.dtype, allow_extended_dtype=True) != values.dtype:
             return values
-        if "key" in traits and not _is_key(values):
+        if "key" in traits and not is_key(values):
             values = jax.random.wrap_key_data(jnp.asarray(values), impl=traits["key"])
         elif traits.get("weak"):
             zero = np.zeros((), values.dtype).item()
             weak = jnp.full(values.shape, zero)
             values = weak.at[...].set(values) if weak.dtype == values.dtype else values
         return from_host(values, self._sharding(like, values.shape))
+
+    def read_native(self, path: Path) -> Any:
+        return unread_tree(path)
 
     def _sharding(self, like: Any, shape: tuple[int, ...]) -> Any:
         if isinstance(like, jax.ShapeDtypeStruct):
@@ -79,7 +84,7 @@ def _name_of(entry: Any) -> Any:
     )
 
 
-def _is_key(array: Array) -> bool:
+def is_key(array: Array) -> bool:
     return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
 
 

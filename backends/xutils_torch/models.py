@@ -19,14 +19,17 @@ from xutils.backend import (
     Parameter,
     SplitModel,
     Undo,
+    Weights,
     named_arrays,
     switched,
 )
 from xutils_torch.kernels import KERNELS
 from xutils_torch.state import ModuleHolder
+from xutils_torch.weights import ModuleWeights
 
 _NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
 _LINEAR_MAPS = (nn.modules.conv._ConvNd, nn.Linear)
+_HAS_ITS_OWN = "a torch module holds its own weights: leave out variables="
 
 
 class TorchModels(ModelAdapter):
@@ -37,7 +40,7 @@ class TorchModels(ModelAdapter):
         if not self.owns(model):
             return super().split(model, variables)
         if variables is not None:
-            raise ValueError("a torch module holds its own weights: leave out variables=")
+            raise ValueError(_HAS_ITS_OWN)
         # torch.compile takes a module as an argument, and reads its weights at each call.
         like = next(itertools.chain(model.parameters(), model.buffers()), None)
         return SplitModel.whole(model, like)
@@ -100,6 +103,11 @@ class TorchModels(ModelAdapter):
 
     def holder(self, value: Any) -> Holder | None:
         return ModuleHolder(value) if self.owns(value) else None
+
+    def weights(self, model: Any, variables: Any, example: Any) -> Weights | None:
+        if self.owns(model) and variables is not None:
+            raise ValueError(_HAS_ITS_OWN)
+        return ModuleWeights(model) if self.owns(model) else None
 
 
 def _modules_of(model: Any) -> list[Any]:

@@ -1,6 +1,7 @@
 """The state of torch's tensors, optimizers and schedulers."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.nn.parameter import is_lazy
 from xutils.backend import Array, ArraySpec, Composite, Holder, Node, Placeholder, Storage
 from xutils_torch.collectives import is_dtensor
 from xutils_torch.kernels import KERNELS
+from xutils_torch.pickles import read_pickle
 from xutils_torch.shards import split_like
 from xutils_torch.sparse import SPARSE, is_sparse, sparse_content, sparse_tensor
 
@@ -105,6 +107,9 @@ class TorchStorage(Storage):
             return id(array)
         view = (array.dtype, array.shape, array.stride(), array.is_conj(), array.is_neg())
         return (array.device, array.data_ptr(), *view)
+
+    def read_native(self, path: Path) -> Any:
+        return read_pickle(path)
 
 
 def is_dense(value: Any) -> bool:

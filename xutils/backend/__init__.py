@@ -42,8 +42,10 @@ from xutils.backend.storage import (
     ObjectStorage,
     Placeholder,
     Storage,
+    Unread,
 )
 from xutils.backend.training import SGD, Adam, AdamW, DecayGroups, Training, UpdateRule
+from xutils.backend.weights import Layer, Role, TreeWeights, Weights, dotted, without_collections
 
 __all__ = [
     "NAMES",
@@ -64,6 +66,7 @@ __all__ = [
     "Holder",
     "Kernels",
     "Launch",
+    "Layer",
     "ModelAdapter",
     "Node",
     "ObjectStorage",
@@ -72,17 +75,22 @@ __all__ = [
     "Placeholder",
     "Random",
     "Reduction",
+    "Role",
     "Shards",
     "SplitModel",
     "Storage",
     "Training",
+    "TreeWeights",
     "Undo",
+    "Unread",
     "UpdateRule",
+    "Weights",
     "adapter_for",
     "arrays_for",
     "arrays_like",
     "backend_for",
     "called",
+    "dotted",
     "first_with_key",
     "hides_values",
     "host",
@@ -102,4 +110,5 @@ __all__ = [
     "warn",
     "whole_or_by_name",
     "with_ndim",
+    "without_collections",
 ]

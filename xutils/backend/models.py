@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from xutils._util import is_array, tree_items, tree_leaves
 from xutils.backend.arrays import Array
 from xutils.backend.storage import ObjectStorage
+from xutils.backend.weights import Weights
 
 
 class Parameter(NamedTuple):
@@ -108,6 +109,17 @@ class ModelAdapter(ObjectStorage):
     def init_record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
         """A constructor's arguments as a pair that this library's models can keep."""
         return args, kwargs
+
+    def is_state(self, value: Any) -> bool:
+        """Whether `value` is what one of this library's models keeps beside itself."""
+        return False
+
+    def weights(self, model: Any, variables: Any, example: Any) -> Weights | None:
+        """The weights of `model`, or None if it is no model of this library.
+
+        `example` is an input, for a library whose layers show only in a call.
+        """
+        return None
 
 
 def named_arrays(tree: Any) -> list[Parameter]:

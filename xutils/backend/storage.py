@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -89,6 +90,14 @@ class ArraySpec:
         return f"{self.traits.get('key', self.dtype)} {self.shape}"
 
 
+@dataclass(frozen=True, eq=False)
+class Unread:
+    """An array that is still in a framework's own file."""
+
+    spec: ArraySpec
+    read: Callable[[], np.ndarray[Any, Any]]
+
+
 class ObjectStorage:
     """How one library's objects are stored. Each method gives None for what is not its own."""
 
@@ -138,3 +147,7 @@ class Storage(ObjectStorage):
     def identity(self, array: Array) -> object:
         """A hashable value that tied arrays share, for as long as they are alive."""
         return id(array)
+
+    def read_native(self, path: Path) -> Any:
+        """The tree that the framework's own saver wrote. No code in it is run."""
+        raise NotImplementedError

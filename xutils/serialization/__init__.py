@@ -13,15 +13,18 @@ from xutils.serialization.tree import (
     serialize_model,
     swap_state,
 )
+from xutils.serialization.weights import LoadedWeights, load_weights
 
 __all__ = [
     "CheckpointError",
     "Checkpointer",
+    "LoadedWeights",
     "capture_init",
     "copy_state",
     "deserialize_model",
     "load",
     "load_model",
+    "load_weights",
     "save",
     "save_model",
     "serialize_model",

@@ -7,7 +7,8 @@ from typing import Any
 import equinox as eqx
 import jax
 
-from xutils.backend import Node, Parameter, SplitModel
+from xutils.backend import Node, Parameter, SplitModel, Weights
+from xutils_jax.models.equinox_weights import EquinoxWeights
 from xutils_jax.models.pytrees import PytreeModels
 from xutils_jax.storage import pytree_node
 
@@ -51,6 +52,14 @@ class EquinoxModels(PytreeModels):
             return pytree_node(value)
         node = pytree_node(rest)
         return Node(node.content, lambda content: eqx.combine(node.rebuild(content), functions))
+
+    def is_state(self, value: Any) -> bool:
+        return isinstance(value, eqx.nn.State)
+
+    def weights(self, model: Any, variables: Any, example: Any) -> Weights | None:
+        if variables is not None and not self.is_state(variables):
+            raise ValueError("beside an Equinox model, variables= takes only its State")
+        return EquinoxWeights(model, variables)
 
 
 def _without_jit(model: Any) -> Any:

@@ -8,8 +8,9 @@ from typing import Any
 
 from flax import errors, linen
 
-from xutils.backend import Parameter, SplitModel, adapter_for
-from xutils_jax.models.pytrees import PytreeModels, first_array, on_accelerator
+from xutils.backend import Parameter, SplitModel, Weights, adapter_for
+from xutils_jax.models.linen_weights import layers_of
+from xutils_jax.models.pytrees import PytreeModels, first_array, on_accelerator, pytree_weights
 
 # Linen has no eval mode; by convention a module takes one of these arguments.
 _EVAL_ARGUMENTS = {
@@ -61,6 +62,22 @@ class LinenModels(PytreeModels):
 
     def is_box(self, value: Any) -> bool:
         return isinstance(value, linen.meta.AxisMetadata)
+
+    def weights(self, model: Any, variables: Any, example: Any) -> Weights | None:
+        if not isinstance(model, linen.Module):
+            return super().weights(model, variables, example)
+        if model.scope is not None:
+            model, own = model.unbind()
+            variables = own if variables is None else variables
+        if variables is None:
+            raise ValueError(
+                "a Linen module holds no weights: for the model to fill, pass variables=, and as "
+                "the source, pass module.bind(variables)"
+            )
+        weights = pytree_weights(variables)
+        weights.library = "flax"
+        weights.layers = layers_of(model, weights.arrays, example, _in_eval_mode)
+        return weights
 
 
 def _in_eval_mode(method: Any, args: Any, kwargs: Any, context: Any) -> Any:

@@ -20,9 +20,11 @@ from xutils.backend import (
     Placeholder,
     SplitModel,
     Undo,
+    Weights,
     switched,
 )
 from xutils_jax.models.nnx_split import split_module
+from xutils_jax.models.nnx_weights import NNXWeights
 from xutils_jax.models.pytrees import PytreeModels, fitted, is_box, on_accelerator
 from xutils_jax.storage import key_impl, pytree_node
 
@@ -105,6 +107,11 @@ class NNXModels(PytreeModels):
 
     def init_record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
         return InitRecord(args, kwargs)
+
+    def weights(self, model: Any, variables: Any, example: Any) -> Weights | None:
+        if isinstance(model, nnx.Module) and variables is None:
+            return NNXWeights(model)
+        return super().weights(model, variables, example)
 
 
 class NNXHolder(Holder):

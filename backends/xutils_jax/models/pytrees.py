@@ -8,7 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from xutils._util import children, is_array
-from xutils.backend import Array, ModelAdapter, Parameter, SplitModel, imported_adapters
+from xutils.backend import (
+    Array,
+    ModelAdapter,
+    Parameter,
+    SplitModel,
+    TreeWeights,
+    Weights,
+    imported_adapters,
+    without_collections,
+)
+from xutils_jax.storage import STORAGE, is_key
 
 
 class PytreeModels(ModelAdapter):
@@ -51,6 +61,39 @@ class PytreeModels(ModelAdapter):
         if state is None:
             return transform
         return transform._replace(init=lambda params: fitted(state, transform.init(params)))
+
+    def weights(self, model: Any, variables: Any, example: Any) -> Weights | None:
+        if variables is not None:
+            raise ValueError(f"a {type(model).__name__} has its own weights: leave out variables=")
+        return pytree_weights(model)
+
+
+def pytree_weights(tree: Any) -> TreeWeights:
+    boxes, structure = jax.tree.flatten_with_path(tree, is_box)
+    contents = {name_of(path): next(iter(jax.tree.leaves(box)), None) for path, box in boxes}
+    names = without_collections(contents)
+    arrays = {new: contents[old] for old, new in names.items() if is_weight(contents[old])}
+
+    def rebuild(new: dict[str, Array]) -> Any:
+        def refilled(name: str | None, box: Any) -> Any:
+            return jax.tree.map(lambda _: new[name], box) if name in new else box
+
+        leaves = [refilled(names.get(name_of(path)), box) for path, box in boxes]
+        return jax.tree.unflatten(structure, leaves)
+
+    return TreeWeights(arrays, {}, placed_like, rebuild)
+
+
+def is_weight(leaf: Any) -> bool:
+    return isinstance(leaf, (jax.Array, jax.ShapeDtypeStruct, np.ndarray)) and not is_key(leaf)
+
+
+def placed_like(values: np.ndarray[Any, Any], old: Array) -> Array:
+    return (
+        values
+        if isinstance(old, np.ndarray)
+        else STORAGE.place(values, STORAGE.spec(old).traits, old)
+    )
 
 
 def arrays_apart(tree: Any) -> tuple[dict[int, Array], Callable[[dict[int, Array]], Any]]:

@@ -15,12 +15,13 @@ from xutils.serialization.format.errors import (
     failing_to,
 )
 from xutils.serialization.format.kinds import FileKind, kind_of
-from xutils.serialization.format.reader import Reader, aligned_bytes, reading
+from xutils.serialization.format.reader import THREADS, Reader, aligned_bytes, read_at, reading
 
 __all__ = [
     "CHUNK_BYTES",
     "CODES",
     "DTYPES",
+    "THREADS",
     "CheckpointError",
     "DamagedError",
     "Entry",
@@ -30,6 +31,7 @@ __all__ = [
     "aligned_bytes",
     "failing_to",
     "kind_of",
+    "read_at",
     "reading",
     "to_json",
     "write_container",

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -25,8 +26,9 @@ from xutils.serialization.format.errors import CheckpointError, DamagedError, fa
 from xutils.serialization.location import Location
 
 _ALIGNMENT = 64  # with which JAX uses host memory in place
-_THREADS = 4
+THREADS = min(4, os.cpu_count() or 1)
 _CAN_SHARE_A_FILE = hasattr(os, "preadv")
+_SEEKING = threading.Lock()
 
 
 class Reader:
@@ -36,9 +38,9 @@ class Reader:
     """
 
     def __init__(self, path: Location, file: BufferedReader) -> None:
-        self.path, self._file = path, file
-        self._threads = ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1))
-        self._starts: dict[str, int] = {}
+        self.path, self.file = path, file
+        self._threads = ThreadPoolExecutor(THREADS)
+        self.starts: dict[str, int] = {}
         self._ahead: dict[str, Future[np.ndarray[Any, Any]]] = {}
         self._size = file.seek(0, os.SEEK_END)
         file.seek(0)
@@ -62,6 +64,15 @@ class Reader:
                 data = aligned_bytes(self.entries[name].nbytes)
                 self._ahead[name] = self._threads.submit(self._read, name, data)
 
+    def check(self, names: Iterable[str]) -> None:
+        """Verify these arrays, if the file has checksums, without keeping them."""
+
+        def check_one(name: str) -> None:
+            room = aligned_bytes(min(self.entries[name].nbytes, CHUNK_BYTES))
+            self._read_chunks(name, lambda start, stop: room[: stop - start])
+
+        list(self._threads.map(check_one, () if self._checksums is None else names))
+
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
         self._ahead.clear()
@@ -81,7 +92,7 @@ class Reader:
             raise self.damaged(f"its header is malformed ({cause})") from error
 
     def _read_header(self) -> bytes:
-        start = self._file.read(9)
+        start = self.file.read(9)
         if len(start) < 9:
             raise self.damaged(f"it is truncated to {len(start)} bytes")
         if start[8] not in b"{ \t\r\n":
@@ -93,8 +104,8 @@ class Reader:
             )
         if 8 + length > self._size:
             raise self.damaged("it is truncated within its header")
-        self._file.seek(8)
-        return self._file.read(length)
+        self.file.seek(8)
+        return self.file.read(length)
 
     def _verify(self, text: bytes) -> dict[str, str]:
         """Check the header, and give the arrays' checksums."""
@@ -120,7 +131,7 @@ class Reader:
                 )
             entry = Entry(DTYPES[item["dtype"]], tuple(item["shape"]), partial(self._take, name))
             np.broadcast_to(np.zeros((), entry.dtype), entry.shape)  # refuses an impossible shape
-            self._starts[name] = data_start + end
+            self.starts[name] = data_start + end
             if item["data_offsets"] != [end, end := end + entry.nbytes]:
                 raise self.damaged(f"the offsets of the array {name!r} do not fit its shape")
             entries[name] = entry
@@ -135,21 +146,27 @@ class Reader:
         return self._read(name, aligned_bytes(self.entries[name].nbytes))
 
     def _read(self, name: str, data: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-        entry, checksum = self.entries[name], xxh3_64()
-        for offset in range(0, len(data), CHUNK_BYTES):
-            chunk = data[offset : offset + CHUNK_BYTES].data
-            if self._read_into(chunk, self._starts[name] + offset) != len(chunk):
+        self._read_chunks(name, lambda start, stop: data[start:stop])
+        return data.view(self.entries[name].dtype).reshape(self.entries[name].shape)
+
+    def _read_chunks(self, name: str, room_for: Callable[[int, int], np.ndarray[Any, Any]]) -> None:
+        size, checksum = self.entries[name].nbytes, xxh3_64()
+        for start in range(0, size, CHUNK_BYTES):
+            chunk = room_for(start, min(start + CHUNK_BYTES, size)).data
+            if read_at(self.file, self.starts[name] + start, chunk) != len(chunk):
                 raise self.damaged(f"it is truncated within the array {name!r}")
             checksum.update(chunk)
         if self._checksums is not None and self._checksums.get(name) != checksum.hexdigest():
             raise self.damaged(f"the array {name!r} does not match its checksum")
-        return data.view(entry.dtype).reshape(entry.shape)
 
-    def _read_into(self, chunk: memoryview, position: int) -> int:
-        if _CAN_SHARE_A_FILE:
-            return os.preadv(self._file.fileno(), [chunk], position)
-        self._file.seek(position)
-        return self._file.readinto(chunk)
+
+def read_at(file: BufferedReader, position: int, room: memoryview) -> int:
+    """Read into `room`, and count the bytes. Threads may share the file."""
+    if _CAN_SHARE_A_FILE:
+        return os.preadv(file.fileno(), [room], position)
+    with _SEEKING:
+        file.seek(position)
+        return file.readinto(room)
 
 
 def aligned_bytes(count: int) -> np.ndarray[Any, Any]:

@@ -1,7 +1,7 @@
 """Trees and models, to and from one file."""
 
 from xutils.serialization.tree.copies import copy_state
-from xutils.serialization.tree.decoding import Sharded, decode, decode_tree
+from xutils.serialization.tree.decoding import Sharded, Stored, decode, decode_tree, unread_tree
 from xutils.serialization.tree.encoding import Draft
 from xutils.serialization.tree.files import load, save
 from xutils.serialization.tree.models import (
@@ -28,6 +28,7 @@ __all__ = [
     "Accessors",
     "Draft",
     "Sharded",
+    "Stored",
     "capture_init",
     "copy_state",
     "decode",
@@ -47,4 +48,5 @@ __all__ = [
     "sharded_requests",
     "storage_of",
     "swap_state",
+    "unread_tree",
 ]

@@ -94,16 +94,19 @@ def decode_tree(
     reader: Reader, parts: Container[Any] | None = None, base: Reader | None = None
 ) -> Any:
     """The file's main tree, or those `parts` of it. Its arrays start to be read."""
-    if reader.fields:
-        tree = decode(reader, "tree", base)
-    else:  # a safetensors file from elsewhere
-        tree = {name: _stored(reader, name, "numpy", {}) for name in reader.entries}
+    tree = unread_tree(reader, base)
     if parts is not None:
         with reader.parsing():
             tree = {name: part for name, part in tree.items() if name in parts}
     names = [leaf.name for leaf in tree_leaves(tree) if type(leaf) is Stored]
     reader.read_ahead(name for name in names if name in reader.entries)
     return tree
+
+
+def unread_tree(reader: Reader, base: Reader | None = None) -> Any:
+    if reader.fields:
+        return decode(reader, "tree", base)
+    return {name: _stored(reader, name, "numpy", {}) for name in reader.entries}  # another tool's
 
 
 def _stored(reader: Reader, name: str, backend: str, traits: dict[Any, Any]) -> Stored:

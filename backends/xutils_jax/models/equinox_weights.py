@@ -1,0 +1,134 @@
+"""An Equinox model's weights and layers, for loading weights of any origin."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from xutils._util import KeyPath
+from xutils.backend import Array, Layer, Role, TreeWeights, Weights, dotted
+from xutils_jax.models.pytrees import is_weight, placed_like, pytree_weights
+from xutils_jax.storage import pytree_node
+
+_ROLES: dict[Any, Role] = {
+    eqx.nn.Linear: Role.LINEAR,
+    eqx.nn.Conv: Role.CONVOLUTION,
+    eqx.nn.ConvTranspose: Role.TRANSPOSED_CONVOLUTION,
+    eqx.nn.Embedding: Role.EMBEDDING,
+    eqx.nn.BatchNorm: Role.BATCH_NORM,
+    eqx.nn.GroupNorm: Role.GROUP_NORM,
+    eqx.nn.LayerNorm: Role.LAYER_NORM,
+    eqx.nn.RMSNorm: Role.RMS_NORM,
+}
+_STATISTICS = ("running_mean", "running_var")
+_SETTLED = 1 << 30  # a count of batches after which the correction for a short run is nothing
+
+
+class EquinoxWeights(TreeWeights):
+    """A batch norm's statistics go by torch's names, whichever `mode` it has."""
+
+    library = "equinox"
+
+    def __init__(self, model: Any, state: Any) -> None:
+        self._model, self._state = model, state
+        self._norms: dict[str, Any] = {}
+        arrays: dict[str, Array] = {}
+        layers: dict[str, Layer] = {}
+        for keys, node in _walk(model, ()):
+            path = dotted(keys)
+            if is_weight(node):
+                arrays[path] = node
+            elif isinstance(node, eqx.Module) and not isinstance(node, eqx.nn.StateIndex):
+                outer = layers.get(dotted(keys[:-1])) if keys else None
+                layers[path] = _layer(node, outer)
+            if isinstance(node, eqx.nn.BatchNorm):
+                self._norms[path] = node
+                arrays |= zip(_statistics_at(path), self._statistics(node), strict=True)
+        super().__init__(arrays, layers, placed_like, self._rebuilt)
+
+    def as_saved(self) -> Weights | None:
+        whole = self._model if self._state is None else (self._model, self._state)
+        return pytree_weights(whole) if self._norms or self._state is not None else None
+
+    def _statistics(self, norm: Any) -> tuple[Array, ...]:
+        if norm.mode == "ema":
+            return tuple(self._get(norm.ema_state_index))
+        hidden, count = self._get(norm.batch_state_index), self._get(norm.batch_counter)
+        if not isinstance(count, jax.Array):  # an abstract model
+            return tuple(hidden)
+        correction = jnp.where(count == 0, 1, 1 - norm.momentum**count)
+        return tuple((each / correction).astype(each.dtype) for each in hidden)
+
+    def _get(self, index: Any) -> Any:
+        if self._state is not None:
+            return self._state.get(index)
+        if not jax.tree.leaves(index):
+            raise ValueError(
+                "this Equinox model's batch norms keep their statistics in its state: "
+                "pass the pair (model, state)"
+            )
+        return index.init
+
+    def _rebuilt(self, new: dict[str, Array]) -> Any:
+        updates: dict[Any, tuple[Any, Any]] = {}
+        for path, norm in self._norms.items():
+            if new.keys() & _statistics_at(path):
+                pair = tuple(new.get(name, self.arrays[name]) for name in _statistics_at(path))
+                is_ema = norm.mode == "ema"
+                index = norm.ema_state_index if is_ema else norm.batch_state_index
+                age = norm.ema_first_time_index if is_ema else norm.batch_counter
+                old = self._get(age)
+                grown = placed_like(np.full(old.shape, 0 if is_ema else _SETTLED, old.dtype), old)
+                updates |= {index.marker: (index, pair), age.marker: (age, grown)}
+        if self._state is None:
+            return _with(self._model, (), new, updates)
+        state = jax.tree.map(lambda leaf: leaf, self._state)  # `set` uses up the one it is given
+        for index, value in updates.values():
+            state = state.set(index, value)
+        return _with(self._model, (), new, {}), state
+
+
+def _branches(node: Any, keys: KeyPath) -> dict[Any, tuple[KeyPath, Any]]:
+    if jax.tree_util.all_leaves([node]) or isinstance(node, eqx.nn.StateIndex):
+        return {}
+    is_shared = isinstance(node, eqx.nn.Shared)  # which adds nothing to a name
+    content = pytree_node(node).content
+    return {key: (keys if is_shared else (*keys, key), item) for key, item in content.items()}
+
+
+def _walk(node: Any, keys: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
+    yield keys, node
+    for inner_keys, branch in _branches(node, keys).values():
+        yield from _walk(branch, inner_keys)
+
+
+def _with(node: Any, keys: KeyPath, new: dict[str, Array], updates: dict[Any, Any]) -> Any:
+    if isinstance(node, eqx.nn.StateIndex) and node.marker in updates:
+        return pytree_node(node).rebuild({"init": updates[node.marker][1]})
+    if branches := _branches(node, keys):
+        content = {key: _with(item, at, new, updates) for key, (at, item) in branches.items()}
+        return pytree_node(node).rebuild(content)
+    return new.get(dotted(keys), node) if is_weight(node) else node
+
+
+def _layer(module: Any, outer: Layer | None) -> Layer:
+    kind = type(module).__name__
+    role = next((role for cls, role in _ROLES.items() if isinstance(module, cls)), None)
+    if isinstance(module, eqx.nn.MultiheadAttention):
+        return Layer(kind, heads=module.num_heads)
+    if role not in (Role.LINEAR, Role.CONVOLUTION, Role.TRANSPOSED_CONVOLUTION):
+        return Layer(kind, role)
+    if is_weight(module.weight) and module.weight.ndim != 2 + getattr(
+        module, "num_spatial_dims", 0
+    ):
+        return Layer(f"stack of {kind} layers")
+    layer = Layer(kind, role, getattr(module, "groups", 1), outer.heads if outer else None)
+    return replace(layer, flipped=role is Role.TRANSPOSED_CONVOLUTION)
+
+
+def _statistics_at(path: str) -> list[str]:
+    return [dotted([path, name]) for name in _STATISTICS]

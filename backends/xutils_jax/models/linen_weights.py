@@ -1,0 +1,72 @@
+"""The layers of a Linen module, which a compact one makes only while it runs."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen
+
+from xutils._util import tree_leaves
+from xutils.backend import Array, Layer, dotted
+from xutils_jax.models.flax_layers import layer_of
+
+_SIDE = 32  # which most networks can halve as often as they need
+_MOST_TRIES = 6
+
+
+def layers_of(
+    model: linen.Module, arrays: dict[str, Array], example: Any, in_eval_mode: Callable[..., Any]
+) -> dict[str, Layer]:
+    """Those that `setup` makes, and those that show when `init` is traced. No number is computed.
+
+    Without an `example`, inputs are made up. They may show too few layers, but never a wrong one.
+    """
+    seen: dict[str, linen.Module] = {}
+    owners = {name.rpartition(".")[0] for name in arrays}
+
+    def note(module: Any) -> None:
+        if isinstance(module, linen.Module) and module.scope is not None:
+            is_new = dotted(module.path) not in seen
+            seen.setdefault(dotted(module.path), module)
+            for name in dir(module) if is_new else ():  # `dir` runs `setup`
+                for attribute in tree_leaves(vars(module).get(name)) if name != "parent" else ():
+                    note(attribute)
+
+    def noting(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
+        if context.method_name != "setup":
+            note(context.module)
+        return in_eval_mode(method, args, kwargs, context)
+
+    def trace(*inputs: Any, **named: Any) -> None:
+        with linen.intercept_methods(noting):
+            jax.eval_shape(lambda: model.init(jax.random.key(0), *inputs, **named))
+
+    if isinstance(example, dict):
+        trace(**example)
+    elif example is not None:
+        trace(*(example if isinstance(example, tuple) else [example]))
+    for shape, dtype in _likely_inputs(arrays) if example is None else ():
+        if not owners <= seen.keys():
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):
+                trace(jnp.zeros(shape, dtype))
+    with suppress(Exception):  # a `setup` may draw random numbers
+        if not owners <= seen.keys():
+            jax.eval_shape(lambda: note(model.bind({}, rngs=_keys(), mutable=True)))
+    return {path: layer_of(m, arrays.get(dotted([path, "kernel"]))) for path, m in seen.items()}
+
+
+def _keys() -> dict[str, Array]:
+    return {"params": jax.random.key(0)}
+
+
+def _likely_inputs(arrays: dict[str, Array]) -> Iterator[tuple[tuple[int, ...], Any]]:
+    kernels = [array.shape for name, array in arrays.items() if name.endswith("kernel")]
+    shapes = {(1, *[_SIDE] * (len(shape) - 2), shape[-2]) for shape in kernels if len(shape) > 1}
+    if any(name.endswith("embedding") for name in arrays):
+        yield (1, _SIDE), jnp.int32
+    # The first layer tends to have the fewest channels.
+    for shape in sorted(shapes, key=lambda shape: shape[::-1])[:_MOST_TRIES] or [(1, _SIDE)]:
+        yield shape, jnp.float32

@@ -1,0 +1,127 @@
+"""A module's tensors and layers, for loading weights of any origin."""
+
+import re
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.parameter import is_lazy
+
+from xutils.backend import Layer, Role, Weights, dotted
+from xutils_torch.collectives import is_dtensor
+from xutils_torch.kernels import KERNELS
+from xutils_torch.state import ON_META, ModuleHolder, loads_in_its_own_way, tie_of
+from xutils_torch.storage import STORAGE, is_dense
+
+_ROLES: dict[Any, Role] = {
+    (nn.Linear, nn.MultiheadAttention): Role.LINEAR,
+    (nn.Conv1d, nn.Conv2d, nn.Conv3d): Role.CONVOLUTION,
+    (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d): Role.TRANSPOSED_CONVOLUTION,
+    (nn.Embedding, nn.EmbeddingBag): Role.EMBEDDING,
+    nn.modules.batchnorm._BatchNorm: Role.BATCH_NORM,  # noqa: SLF001
+    nn.modules.instancenorm._InstanceNorm: Role.INSTANCE_NORM,  # noqa: SLF001
+    nn.GroupNorm: Role.GROUP_NORM,
+    nn.LayerNorm: Role.LAYER_NORM,
+    nn.RMSNorm: Role.RMS_NORM,
+}
+# These wrappers take their own names out of a state dict.
+_UNSPOKEN = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+
+
+class ModuleWeights(Weights):
+    library = "torch"
+
+    def __init__(self, model: Any) -> None:
+        self._holder = holder = ModuleHolder(model)
+        self._modules = {
+            dotted(key for key in holder.plain_key(path).split(".") if key not in _UNSPOKEN): module
+            for path, module in model.named_modules(remove_duplicate=False)
+        }
+        layers = {
+            path: _layer(module)
+            for path, module in self._modules.items()
+            if not isinstance(module, (nn.ParameterList, nn.ParameterDict))
+        }
+        state = model.state_dict(keep_vars=True)
+        super().__init__({holder.plain_key(key): value for key, value in state.items()}, layers)
+        self._left_to_the_model: dict[str, Any] = {}
+        self._written: list[Any] = []
+
+    def tie(self, name: str) -> object:
+        return tie_of(self.arrays[name]) if is_dense(self.arrays[name]) else super().tie(name)
+
+    def has_no_use_for(self, name: str) -> bool:
+        path, _, leaf = name.rpartition(".")
+        if leaf in getattr(self._modules.get(path), "_non_persistent_buffers_set", ()):
+            return True
+        # Hugging Face's models list what their older files have in excess.
+        return any(
+            re.search(pattern, name)
+            for path, module in self._modules.items()
+            for pattern in getattr(module, "_keys_to_ignore_on_load_unexpected", None) or ()
+            if name.startswith(path)
+        )
+
+    def dtype_of(self, name: str) -> str | None:
+        tensor = self.arrays[name]
+        is_plain = is_lazy(tensor) or (is_dense(tensor) and not tensor.is_quantized)
+        return super().dtype_of(name) if is_plain else None
+
+    def shape_for(self, name: str, offered: tuple[int, ...]) -> tuple[int, ...]:
+        tensor = self.arrays[name]
+        if is_lazy(tensor) or (tensor.shape != offered and self._resizes(name, offered)):
+            return offered
+        return tuple(tensor.shape)
+
+    def check_fillable(self) -> None:
+        if any(is_dense(tensor) and tensor.is_meta for tensor in self.arrays.values()):
+            raise ValueError(f"cannot fill the model: {ON_META}")
+
+    def memory(self, name: str) -> np.ndarray[Any, Any] | None:
+        tensor = self.arrays[name]
+        is_plain = type(tensor) in (torch.Tensor, nn.Parameter) and self._takes_a_copy(name)
+        if not is_plain or not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
+            return None
+        self._written.append(tensor)
+        return KERNELS.to_numpy(tensor)
+
+    def copy(self, out: np.ndarray[Any, Any], values: np.ndarray[Any, Any]) -> None:
+        if out.dtype != values.dtype and out.flags.c_contiguous:  # NumPy is slow with 16 bits
+            KERNELS.asarray(out).copy_(KERNELS.asarray(values))
+        else:
+            super().copy(out, values)
+
+    def put(self, name: str, values: np.ndarray[Any, Any]) -> None:
+        tensor = self.arrays[name]
+        new = STORAGE.place(values, {}, tensor if is_dtensor(tensor) else None)
+        if not self._takes_a_copy(name):
+            self._left_to_the_model[name] = new
+            return
+        with torch.inference_mode() if tensor.is_inference() else torch.no_grad():
+            tensor.copy_(new)
+
+    def filled(self) -> Any:
+        # As after any write in place, a backward pass through the old values must refuse.
+        torch.autograd.graph.increment_version([t for t in self._written if not t.is_inference()])
+        if self._left_to_the_model:
+            self._holder.load(self._holder.state() | self._left_to_the_model)
+        torch.clear_autocast_cache()
+        return self._holder.owner
+
+    def _takes_a_copy(self, name: str) -> bool:
+        """Whether loading is no more to the layer than a copy into its own tensor."""
+        path, _, leaf = name.rpartition(".")
+        module, tensor = self._modules.get(path), self.arrays[name]
+        is_its_own = is_dense(tensor) and getattr(module, leaf, None) is tensor
+        return is_its_own and not loads_in_its_own_way(module)
+
+    def _resizes(self, name: str, shape: tuple[int, ...]) -> bool:
+        return not self._takes_a_copy(name) and self._holder.resizes(name, shape)
+
+
+def _layer(module: Any) -> Layer:
+    role = next((role for kinds, role in _ROLES.items() if isinstance(module, kinds)), None)
+    if isinstance(module, nn.MultiheadAttention):
+        return Layer(type(module).__name__, role, heads=module.num_heads)
+    return Layer(type(module).__name__, role, groups=getattr(module, "groups", 1) if role else 1)

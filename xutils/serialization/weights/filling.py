@@ -1,0 +1,84 @@
+"""Carrying out a plan, with at most one weight's worth of memory beside the model."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from xutils.backend import Weights
+from xutils.serialization.format import CHUNK_BYTES, THREADS, Reader, aligned_bytes
+from xutils.serialization.weights.matching import Transfer
+from xutils.serialization.weights.tensors import Span, Tensor, Tensors
+
+Job = Callable[[], Any]
+
+_BLOCK_BYTES = 4 * CHUNK_BYTES
+
+
+def check_sums(transfers: list[Transfer]) -> None:
+    names: dict[Reader, set[str]] = defaultdict(set)
+    for piece in [piece for transfer in transfers for piece in transfer.pieces]:
+        if piece.tensor.checked_in:
+            names[piece.tensor.checked_in[0]].add(piece.tensor.checked_in[1])
+    for reader, wanted in names.items():
+        reader.check(sorted(wanted))
+
+
+def fill(weights: Weights, transfers: list[Transfer], tensors: Tensors) -> None:
+    places = {tensor: place for place, tensor in enumerate(tensors.values())}
+    transfers = sorted(transfers, key=lambda transfer: places[transfer.pieces[0].tensor])
+    own = {weights.tie(name) for name in weights.arrays}
+    transfers = [_apart_from(own, weights.tie(each.name), each) for each in transfers]
+    with ThreadPoolExecutor(THREADS) as threads:
+        under_way: list[Future[Any]] = []
+        for transfer in transfers:
+            shape, dtype = transfer.layout.shape, transfer.dtype
+            if (out := weights.memory(transfer.name)) is not None:
+                under_way += map(threads.submit, _jobs(transfer, out, weights))
+                continue
+            out = aligned_bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+            list(threads.map(lambda job: job(), _jobs(transfer, out, weights)))
+            weights.put(transfer.name, out)
+            del out
+        for job in under_way:
+            job.result()
+
+
+def _apart_from(own: set[object], tie: object, transfer: Transfer) -> Transfer:
+    """With copies of what lies in the model's other weights, which may be written first."""
+
+    def apart(tensor: Tensor) -> Tensor:
+        is_elsewhere = tensor.tie in own and tensor.tie != tie
+        return replace(tensor, read=np.array(tensor.read()).view) if is_elsewhere else tensor
+
+    return replace(transfer, pieces=[replace(p, tensor=apart(p.tensor)) for p in transfer.pieces])
+
+
+def _jobs(transfer: Transfer, out: np.ndarray[Any, Any], weights: Weights) -> list[Job]:
+    """What is left to do to have the values in `out`, which threads may do in any order."""
+    piece, *others = transfer.pieces
+    if piece.tensor.span and not others and piece.count == 1 and out.size:
+        as_stored = np.atleast_1d(piece.layout.from_torch(transfer.layout.to_torch(out)))
+        if np.may_share_memory(as_stored, out):  # a reshape may have had to copy
+            dtype = np.dtype(piece.tensor.dtype)
+            row_bytes = as_stored[0].size * dtype.itemsize
+            rows = max(1, _BLOCK_BYTES // row_bytes)
+            read = partial(_read_block, piece.tensor.span, dtype, weights)
+            starts = range(0, len(as_stored), rows)
+            return [partial(read, as_stored[i : i + rows], i * row_bytes) for i in starts]
+    weights.copy(out, transfer.values())
+    return []
+
+
+def _read_block(
+    span: Span, dtype: np.dtype[Any], weights: Weights, out: np.ndarray[Any, Any], offset: int
+) -> None:
+    if out.dtype == dtype and out.flags.c_contiguous:
+        span.read_into(out, offset)
+    else:
+        weights.copy(out, span.read_into(np.empty(out.shape, dtype), offset))

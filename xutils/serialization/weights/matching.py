@@ -1,0 +1,223 @@
+"""Which tensors go to which weights, found from names, layers and shapes before any is read."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from xutils.backend import Weights
+from xutils.serialization.weights.layouts import Layout, Shape
+from xutils.serialization.weights.names import in_common_words, in_loose_words, is_bookkeeping
+from xutils.serialization.weights.pairing import (
+    Misfit,
+    Side,
+    Unconvertible,
+    layouts,
+    side_of,
+    unknown_layer,
+)
+from xutils.serialization.weights.tensors import Owners, Tensor, Tensors
+
+Share = tuple[str, int]
+"""A tensor's name, and which of the parts in it: torch's attention has three in one."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    tensor: Tensor
+    layout: Layout
+    index: int = 0
+    count: int = 1
+
+    @property
+    def torch_shape(self) -> Shape:
+        shape = self.layout.torch_shape
+        return shape if self.count == 1 else (shape[0] // self.count, *shape[1:])
+
+    def in_torch_layout(self) -> np.ndarray[Any, Any]:
+        whole = self.layout.to_torch(self.tensor.read())
+        return whole if self.count == 1 else np.split(whole, self.count)[self.index]
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """A weight, and the pieces that make it when they are joined in torch's layout."""
+
+    name: str
+    dtype: np.dtype[Any]
+    layout: Layout
+    pieces: list[Piece]
+
+    def values(self) -> np.ndarray[Any, Any]:
+        parts = [piece.in_torch_layout() for piece in self.pieces]
+        return self.layout.from_torch(parts[0] if len(parts) == 1 else np.concatenate(parts))
+
+
+@dataclass
+class Plan:
+    transfers: list[Transfer] = field(default_factory=list)
+    """One for each weight, however many names it has."""
+    absent: list[str] = field(default_factory=list)
+    misfits: dict[str, str] = field(default_factory=dict)
+    missing: list[str] = field(default_factory=list)
+    """Both of those, in the model's order."""
+    unused: list[str] = field(default_factory=list)
+    refusals: list[str] = field(default_factory=list)
+    """What would be silently wrong, and so stops a load that is not strict too."""
+
+
+def plan_for(weights: Weights, tensors: Tensors, across: bool) -> Plan:
+    """`across` says that the tensors are those of a model of another library."""
+    plan, owners, sources = Plan(), Owners(weights), _sources(weights, tensors)
+    by_tie: dict[object, Transfer] = {}
+    for name in weights.arrays:
+        shares = [sources.get((name, index)) for index in range(len(in_common_words(name)))]
+        try:
+            if None not in shares:
+                transfer = _transfer(
+                    name, [s for s in shares if s], weights, owners, tensors, across
+                )
+                if not _agree(first := by_tie.setdefault(weights.tie(name), transfer), transfer):
+                    raise Unconvertible(
+                        f"{first.name} and {name} are tied, but the source's values differ: drop "
+                        "one by rename="
+                    )
+        except Misfit as misfit:
+            plan.misfits[name] = str(misfit)
+        except Unconvertible as refusal:
+            plan.refusals.append(str(refusal))
+    plan.transfers = list(by_tie.values())
+    unfilled = [name for name in weights.arrays if weights.tie(name) not in by_tie]
+    plan.missing = [name for name in unfilled if not is_bookkeeping(name)]
+    plan.absent = [name for name in plan.missing if not _is_met(name, sources.keys())]
+
+    taken = set(sources.values())
+    used = {tensor.tie for name, tensor in tensors.items() if _is_met(name, taken)}
+    left = {
+        name: tensor
+        for name, tensor in tensors.items()
+        if tensor.tie not in used and not is_bookkeeping(name) and not weights.has_no_use_for(name)
+    }
+    plan.unused = [tensor.name for tensor in left.values()]
+    if across:
+        ours = [
+            Side(name, (), owners.layer(name), owners.is_container(name)) for name in plan.absent
+        ]
+        plan.refusals += _unknown_layers(ours, [side_of(t, name) for name, t in left.items()])
+    plan.refusals = list(dict.fromkeys(plan.refusals))
+    return plan
+
+
+def _sources(weights: Weights, tensors: Tensors) -> dict[Share, Share]:
+    """Equal names are paired first, then those that differ in ways that leave no doubt."""
+    found: dict[Share, Share] = {}
+    ways: list[Callable[[str], list[str]]] = [_as_written, in_common_words, in_loose_words]
+    for words in ways:
+        sides: tuple[dict[str, list[Share]], ...] = defaultdict(list), defaultdict(list)
+        done = found.keys(), set(found.values())
+        for side, names, paired in zip(sides, (weights.arrays, tensors), done, strict=True):
+            for name in names:
+                for index, key in enumerate(words(name)):
+                    if (name, index) not in paired:
+                        side[key].append((name, index))
+        for key, ours in sides[0].items():
+            if len(ours) == len(theirs := sides[1][key]) == 1:
+                found[ours[0]] = theirs[0]
+    return found
+
+
+def _as_written(name: str) -> list[str]:
+    return [f"{name}/{index}" for index in range(len(in_common_words(name)))]
+
+
+def _is_met(name: str, shares: Any) -> bool:
+    return all((name, index) in shares for index in range(len(in_common_words(name))))
+
+
+def _transfer(
+    name: str, shares: list[Share], weights: Weights, owners: Owners, tensors: Tensors, across: bool
+) -> Transfer:
+    if (dtype := weights.dtype_of(name)) is None:
+        raise Misfit("the model's is no dense array: use load with like=, or load_state_dict")
+    is_whole = len({source for source, _ in shares}) == 1 and len(shares) > 1
+    pieces, layout = [], Layout.plain(())
+    for source, index in shares[:1] if is_whole else shares:
+        tensor = tensors[source]
+        _check_dtype(tensor, dtype)
+        shape = weights.shape_for(name, tensor.shape)
+        ours = Side(name, shape, owners.layer(name), owners.is_container(name))
+        if tensor.is_converted:
+            layout, theirs = Layout.plain(shape), Layout.plain(tensor.shape)
+        else:
+            layout, theirs = layouts(ours, side_of(tensor, source), across)
+        pieces.append(Piece(tensor, theirs, index, 1 if is_whole else len(in_common_words(source))))
+    if (shape := weights.shape_for(name, pieces[0].torch_shape)) != layout.shape:  # a lazy layer's
+        layout = Layout.plain(shape)
+    _check_shapes(name, layout, pieces)
+    return Transfer(name, np.dtype(dtype), layout, pieces)
+
+
+def _check_dtype(tensor: Tensor, dtype: str) -> None:
+    if tensor.unusable:
+        raise Misfit(f"{tensor.name} is {tensor.unusable}")
+
+    def kind(name: str) -> str:
+        return next((kind for kind in ("float", "complex", "qint", "quint") if kind in name), "int")
+
+    # Integers in a float's place are quantized, and mean nothing without their scales.
+    is_quantized = kind(dtype) == "float" and tensor.dtype in ("int8", "uint8")
+    loses = kind(tensor.dtype) not in (kind(dtype), "int", "float" if "complex" in dtype else "")
+    if loses or (is_quantized and not tensor.is_converted):
+        raise Misfit(f"{tensor.dtype} in the source, {dtype} in the model: cast it by convert=")
+
+
+def _check_shapes(name: str, layout: Layout, pieces: list[Piece]) -> None:
+    wanted = layout.torch_shape
+    if len(pieces) > 1 and wanted:
+        wanted = (wanted[0] // len(pieces), *wanted[1:])
+    for piece in pieces:
+        given, stored = piece.layout.torch_shape, piece.tensor.shape
+        divides = piece.count == 1 or (given and given[0] % piece.count == 0)
+        if divides and piece.torch_shape == wanted:
+            continue
+        source = "the source" if piece.tensor.name == name else piece.tensor.name
+        shapes = f"{layout.shape} in the model, {stored} in {source}"
+        if _fits_turned(piece, layout):
+            raise Unconvertible(
+                f"{name} would fit only the other way round ({shapes}), so a square one beside it "
+                "may be wrong too: lay out these layers' tensors with convert="
+            )
+        raise Misfit(shapes)
+
+
+def _fits_turned(piece: Piece, layout: Layout) -> bool:
+    stored, given = piece.tensor.shape, piece.layout.torch_shape
+    turned = [given[::-1], given[1::-1] + given[2:]]
+    if piece.count > 1:
+        turned = [(shape[0] // piece.count, *shape[1:]) for shape in turned if shape]
+    return len(stored) > 1 and (
+        layout.torch_shape in turned or layout.shape in (stored, stored[::-1])
+    )
+
+
+def _agree(first: Transfer, second: Transfer) -> bool:
+    def origin(transfer: Transfer) -> Any:
+        return transfer.layout, [replace(p, tensor=p.tensor.tie) for p in transfer.pieces]  # type: ignore[arg-type]
+
+    return origin(first) == origin(second) or np.array_equal(
+        first.values(), second.values(), equal_nan=True
+    )
+
+
+def _unknown_layers(ours: list[Side], theirs: list[Side]) -> list[str]:
+    """The libraries' recurrent layers, for one, do not even have the same names inside."""
+    found = []
+    for sides, others in ((ours, theirs), (theirs, ours)):
+        places = [in_loose_words(other.name)[0] for other in others]
+        for side in sides:
+            path = "".join(in_loose_words(side.name)[0].rpartition(".")[:2])
+            if not side.is_loose and side.is_unknown and any(p.startswith(path) for p in places):
+                found.append(unknown_layer(side))
+    return found

@@ -1,0 +1,139 @@
+"""Deciding the layouts of a source's tensor and of the weight that it is for."""
+
+from dataclasses import dataclass
+
+from xutils.backend import Layer, Role, dotted
+from xutils.serialization.weights.layouts import MAPS, Layout, Shape, bias_layout, weight_layout
+from xutils.serialization.weights.names import leaf_of, part_of, projection_of
+from xutils.serialization.weights.tensors import Tensor
+
+_NORMS = set(Role) - {*MAPS, Role.EMBEDDING}
+_ROLES_WITH_A = {
+    "kernel": set(MAPS),
+    "embedding": {Role.EMBEDDING, Role.LINEAR},  # a head that is tied to it
+    **dict.fromkeys(("scale", "gamma", "beta"), _NORMS),
+}
+
+
+class Misfit(Exception):
+    """The tensor is not for this weight, which `strict=False` passes over."""
+
+
+class Unconvertible(Exception):
+    """The tensor is for this weight, in a layout that cannot be told."""
+
+
+@dataclass(frozen=True)
+class Side:
+    """A weight of the model, or a tensor of the source."""
+
+    name: str
+    shape: Shape
+    layer: Layer | None
+    in_container: bool
+    is_equinox: bool = False
+
+    @property
+    def role(self) -> Role | None:
+        return self.layer.role if self.layer else None
+
+    @property
+    def is_unknown(self) -> bool:
+        return self.layer is not None and self.layer.role is None
+
+    @property
+    def is_loose(self) -> bool:
+        """Whether it is a parameter beside layers, as a class token is, and not in one."""
+        return self.layer is None or (self.is_unknown and self.in_container)
+
+    def __str__(self) -> str:
+        kind = self.layer.kind if self.layer else "layer"
+        return f"the {kind} at {self.name.rpartition('.')[0] or 'the root'}"
+
+
+def side_of(tensor: Tensor, new_name: str) -> Side:
+    """The word that it came with tells its layout, unless that is no library's."""
+    path, leaf = new_name.rpartition(".")[0], leaf_of(tensor.name)
+    name = (
+        dotted([path, leaf]) if part_of(leaf) and part_of(leaf) == part_of(new_name) else new_name
+    )
+    return Side(name, tensor.shape, tensor.layer, tensor.in_container, tensor.is_equinox)
+
+
+def layouts(ours: Side, theirs: Side, across: bool) -> tuple[Layout, Layout]:
+    """`across` says that the source is a model of another library."""
+    as_they_are = Layout.plain(ours.shape), Layout.plain(theirs.shape)
+    same_word = leaf_of(ours.name) == leaf_of(theirs.name)
+    if unknown := [side for side in (ours, theirs) if side.is_unknown]:
+        if not same_word or (across and not (ours.is_loose and theirs.is_loose)):
+            raise Unconvertible(unknown_layer(unknown[0]))
+        return as_they_are
+
+    role, part = ours.role or theirs.role or _role_by_name(ours, theirs), part_of(ours.name)
+    _check_alike(ours, theirs, None if same_word else role)
+    if part == "bias" and (role in MAPS or projection_of(ours.name)):
+        return bias_layout(ours.shape), bias_layout(theirs.shape)
+    if part != "weight" or role not in (*MAPS, None):
+        return as_they_are
+
+    # Where a layer is not to be seen, one library's word stands for one layout.
+    is_twin = _is_kernel(ours) and _is_kernel(theirs) and not (ours.layer and theirs.layer)
+    if is_twin or (same_word and role is None):
+        return as_they_are
+    if role is None or (
+        role is Role.TRANSPOSED_CONVOLUTION and _is_kernel(ours) and not ours.layer
+    ):
+        raise Unconvertible(
+            f"nothing tells what kind of layer {ours.name} is in: for Linen, pass the module "
+            "with variables=, and an input for it as example="
+        )
+    return _layout(ours, role, theirs), _layout(theirs, role, ours)
+
+
+def unknown_layer(side: Side) -> str:
+    return f"{side} is not a layer whose layout is known: lay out its tensors with convert="
+
+
+def _layout(side: Side, role: Role, other: Side) -> Layout:
+    """A tensor without a layer has the layout that its library gives it by default."""
+    by_default = Layer(
+        "",
+        role,
+        groups=other.layer.groups if other.layer else 1,
+        input_axes=2 if len(side.shape) == 3 and projection_of(side.name) == "out" else 1,
+        flipped=role is Role.TRANSPOSED_CONVOLUTION and (_is_kernel(side) or side.is_equinox),
+    )
+    return weight_layout(side.layer or by_default, side.shape, _is_kernel(side))
+
+
+def _is_kernel(side: Side) -> bool:
+    return leaf_of(side.name) == "kernel"
+
+
+def _check_alike(ours: Side, theirs: Side, role: Role | None) -> None:
+    for side in (ours, theirs) if role else ():
+        if role not in _ROLES_WITH_A.get(leaf_of(side.name), Role):
+            raise Misfit(f"a layer of the kind '{role}' has no {leaf_of(side.name)}")
+    if ours.role and theirs.role and ours.role != theirs.role:
+        raise Misfit(f"{ours.role} in the model, {theirs.role} in the source")
+    heads = _heads(ours), _heads(theirs)
+    if None not in heads and heads[0] != heads[1]:
+        raise Misfit("the model has {} heads, and the source {}".format(*heads))
+
+
+def _heads(side: Side) -> int | None:
+    """Flax's attention gives them an axis of their own."""
+    is_projection = side.role in (Role.LINEAR, None) and projection_of(side.name)
+    if is_projection and _is_kernel(side) and len(side.shape) == 3:
+        return side.shape[0 if is_projection == "out" else 1]
+    return side.layer.heads if side.layer else None
+
+
+def _role_by_name(*sides: Side) -> Role | None:
+    """Where neither has a layer. Nothing tells a convolution from a transposed one."""
+    for side in sides:
+        if _is_kernel(side):
+            is_linear = len(side.shape) == 2 or (len(side.shape) == 3 and projection_of(side.name))
+            return Role.LINEAR if is_linear else None
+    words = {leaf_of(side.name) for side in sides}
+    return Role.EMBEDDING if "embedding" in words else Role.LAYER_NORM if "scale" in words else None
