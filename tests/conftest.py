@@ -5,13 +5,17 @@ test, or sits in a file named `*_torch.py`, `*_jax.py` or `*_interop.py`, which 
 The quick sessions leave out what is marked `slow`.
 """
 
+import contextlib
+import importlib
 import os
 from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import s3
 from tests.libraries import Library, params
 
 FRAMEWORKS = {"torch", "jax"}
@@ -91,3 +95,21 @@ def data():
     if not folder:
         pytest.skip("XUTILS_TEST_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    s3fs = (importlib.import_module if s3.IS_REQUIRED else pytest.importorskip)("s3fs")
+    server = s3.Server(tmp_path_factory.mktemp("s3"))
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(os.environ, s3.VARIABLES))
+        stack.enter_context(mock.patch.object(s3fs.S3FileSystem, "retries", 1))  # fail at once
+        stack.callback(server.kill)
+        server.start()
+        yield server
+
+
+@pytest.fixture
+def bucket(s3_server):
+    """A new prefix on a real S3 server: its `url`, and the `options` that reach it."""
+    return s3_server.bucket()

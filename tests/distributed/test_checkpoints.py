@@ -1,5 +1,6 @@
 """Checkpoints that two real processes save, and that one, two or three restore."""
 
+import json
 import shutil
 import signal
 
@@ -35,6 +36,16 @@ def test_replicated_state_is_written_once_and_nothing_old_stays(pair, name):
     with safe_open(own_file, "numpy") as file:
         assert "model.own" in file.keys()  # noqa: SIM118
         assert "model.weight" not in file.keys()  # noqa: SIM118
+
+
+@pytest.mark.slow
+def test_a_bucket_serves_as_the_folder_but_not_for_shards(engine, bucket, tmp_path, monkeypatch):
+    monkeypatch.setenv("TEST_BUCKET", json.dumps([bucket.url, bucket.options]))
+    job = jobs.run(engine, 2, [programs.saving_to_a_bucket], tmp_path / "job")
+    for rank, (outcomes, refusal) in enumerate(job[programs.saving_to_a_bucket]):
+        assert outcomes == [([2, 3], 3, saved_by(rank, 3), [])] * 2
+        assert refusal.matches(CheckpointError, "sharded", "cannot go to a URL")
+    assert sum(name.endswith(".safetensors") for name in bucket.names()) == 2 * 2 * 2
 
 
 @pytest.mark.slow

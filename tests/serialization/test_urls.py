@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests import s3
 from tests.libraries import ROOT, environment
-from tests.serialization import s3
 from tests.serialization.helpers import assert_same, python, run
 from tests.serialization.test_checkpointer import fill, restored
 from xutils import compat, data, training
@@ -109,6 +109,14 @@ def test_what_another_client_changes_is_seen_at_once(bucket):
     other.save(2, {"w": np.full(4, 2)})
     assert len(shared.ls(f"{bucket.url}/step-00000001")) == 1  # which is stale
     assert (checkpoints.steps(), restored(checkpoints)) == ([2], 2)
+
+
+@pytest.mark.parametrize("cache", ["simplecache", "filecache"])
+def test_a_caching_url_serves_no_old_copy(memory, cache):
+    checkpoints = Checkpointer(f"{cache}::{memory.url}")
+    for loss in (1, 2):
+        checkpoints.save(0, {"w": 0}, metrics={"loss": loss})
+        assert checkpoints.metrics() == {"loss": loss}
 
 
 def test_the_metrics_are_read_without_the_arrays(memory, monkeypatch):

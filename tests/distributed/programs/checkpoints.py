@@ -1,4 +1,5 @@
 import importlib
+import json
 import os
 import signal
 import warnings
@@ -61,14 +62,22 @@ def restored(process, checkpoints):
     return step, contents(parts), [str(warning.message) for warning in caught]
 
 
-def saving(process):
-    outcomes = []
+def saving(process, folder=None, **options):
+    outcomes, folder = [], folder or process.folder
     for name in ("plain", "background"):
-        with Checkpointer(process.folder / name, keep=2, background=name != "plain") as checkpoints:
+        options |= {"keep": 2, "background": name != "plain"}
+        with Checkpointer(f"{folder}/{name}", **options) as checkpoints:
             for step, epoch in ((1, 1), (2, 2), (3, 0), (3, 3)):
                 checkpoints.save(step, used_parts(process, epoch))
         outcomes.append((checkpoints.steps(), *restored(process, checkpoints)))
     return outcomes
+
+
+def saving_to_a_bucket(process):
+    url, options = json.loads(os.environ["TEST_BUCKET"])
+    sharded = sharded_for(process.lib.name).make(0)
+    refusal = attempt(Checkpointer(url, storage_options=options).save, 1, sharded)
+    return saving(process, url, storage_options=options), refusal
 
 
 def resizing(process):

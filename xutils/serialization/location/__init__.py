@@ -20,6 +20,8 @@ def locate(path: PathLike, storage_options: StorageOptions = None) -> Location:
         return Local(local_path(path))
     options = {**getattr(path, "storage_options", {}), **(storage_options or {})}  # a UPath's
     filesystem, key = require("fsspec", extra="urls").url_to_fs(str(path), **options)
+    if isinstance(filesystem, require("fsspec.implementations.cached", "urls").CachingFileSystem):
+        filesystem = filesystem.fs  # its copies go stale when a step is saved again
     if isinstance(filesystem, require("fsspec.implementations.local", "urls").LocalFileSystem):
         return Local(Path(key))
     return Remote(filesystem, key.rstrip("/"))
