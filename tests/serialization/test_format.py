@@ -1,7 +1,9 @@
-"""Files of format version 1, which every later release must read. Never write them again."""
+"""Files of each format version, which every later release must read. Never write them again."""
 
+import argparse
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -18,6 +20,15 @@ TREE = {
     "arrays": [WEIGHT, WEIGHT.astype(ml_dtypes.bfloat16), np.int8(3), np.array([1j]), WEIGHT[:0]],
     "tied": WEIGHT,
     1: (None, True, "text", 0.5, float("nan"), 2**64, 1 + 2j, b"\0", Path("a/b"), {1}, np.float32),
+}
+TREE_2 = {
+    "arguments": argparse.Namespace(rate=0.5, weight=WEIGHT),
+    "options": SimpleNamespace(name="a"),
+    "classes": np.array([["cat", "dog"]]),
+    "small": [
+        WEIGHT[1, 1:2].astype(getattr(ml_dtypes, f"float8_{kind}"))
+        for kind in ("e4m3fnuz", "e5m2fnuz", "e8m0fnu")
+    ],
 }
 
 
@@ -38,6 +49,27 @@ def test_a_tree_is_read_and_written_as_in_version_1(path):
     assert_same(load(fixture), TREE)
     save(path, TREE)
     assert path.read_bytes() == fixture.read_bytes()
+
+
+def test_a_tree_is_read_and_written_as_in_version_2(path):
+    fixture = FIXTURES / "tree-2.safetensors"
+    loaded = load(fixture)
+    assert type(loaded["arguments"]) is argparse.Namespace
+    assert_same(
+        loaded | {"arguments": vars(loaded["arguments"])},
+        TREE_2 | {"arguments": vars(TREE_2["arguments"])},
+    )
+    save(path, TREE_2)
+    assert path.read_bytes() == fixture.read_bytes()
+
+
+@pytest.mark.torch
+def test_a_sparse_tensor_of_version_2():
+    import torch
+
+    loaded = load(FIXTURES / "sparse-2.safetensors", like="torch")
+    assert loaded.layout == torch.sparse_coo
+    assert_same(loaded.to_dense().numpy(), WEIGHT)
 
 
 def test_a_model_of_version_1():

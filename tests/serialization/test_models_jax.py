@@ -229,3 +229,16 @@ def test_arrays_return_to_the_templates_devices_and_saving_leaves_no_host_copy(p
             assert old.sharding == new.sharding and (old == new).all()
     """
     run(python(code, path), JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")
+
+
+def test_an_immutable_model_is_replaced_and_never_overwritten(tmp_path):
+    eqx = pytest.importorskip("equinox")
+    template, *saved = (eqx.nn.Linear(2, 2, key=jax.random.key(seed)) for seed in range(3))
+    before, checkpoints, restored = template.weight, Checkpointer(tmp_path), []
+    for step, model in enumerate(saved):
+        checkpoints.save(step, {"m": model})
+    for step in range(2):
+        checkpoints.restore(parts := {"m": template}, step)
+        restored.append(parts["m"])
+    assert eqx.tree_equal(restored, saved)
+    assert template.weight is before

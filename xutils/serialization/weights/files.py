@@ -62,6 +62,12 @@ def _of_file(path: Location, kind: FileKind, files: ExitStack) -> Tensors:
         # `safetensors.torch.save_model` leaves out a tied weight's other names, and notes them.
         aliases = {new: old for new, old in reader.metadata.items() if str(old) in tensors}
         return {new: replace(tensors[old], name=new) for new, old in aliases.items()} | tensors
+    if kind is FileKind.OTHER:
+        with path.open() as file:
+            raise ValueError(
+                f"it is {kind.value}: it starts with {file.read(16)!r}, and not as safetensors, "
+                "a JSON index of them, a file of torch.save or Flax msgpack does"
+            )
     if kind not in (FileKind.TORCH, FileKind.MSGPACK):
         raise ValueError(f"it is {kind.value}")
     copy = files.enter_context(path.fetched())
