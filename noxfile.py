@@ -20,7 +20,12 @@ PACKAGES_OF = {
     "torch": ("torch", "functorch", "pytorch"),
     "jax": ("jax", "flax", "optax", "orbax", "equinox"),
 }
+QUICK_XLA_FLAGS = (
+    "--xla_cpu_use_fusion_emitters=false",
+    "--xla_cpu_parallel_codegen_split_count=1",
+)
 INSTALLED = set()
+NO_TESTS = 5  # pytest's exit status
 TEST_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",  # the workers already fill the cores
     "PYTHONDONTWRITEBYTECODE": None,  # or each process that a test starts compiles its framework
@@ -29,9 +34,26 @@ TEST_ENVIRONMENT = {
 os.environ.setdefault("PIP_NO_COMPILE", "false")  # pip's spelling of --no-compile, which is quicker
 
 
-def run_tests(session, marks, python="python", **variables):
+def run_tests(session, marks, python="python", optimised=True):
+    variables = TEST_ENVIRONMENT | ({} if optimised else quick_xla(session, python))
     options = ["-n", "auto", "--dist", "worksteal", "-q", "-m", marks, *session.posargs]
-    session.run(python, "-m", "pytest", *options, env=TEST_ENVIRONMENT | variables, external=True)
+    # Of the two runs of `sweeps`, a `-k` may leave one with nothing.
+    codes = [0, NO_TESTS] if session.posargs and session.name == "sweeps" else [0]
+    session.run(python, "-m", "pytest", *options, env=variables, external=True, success_codes=codes)
+
+
+def quick_xla(session, python):
+    """Variables with which XLA compiles in a third of the time, which is most of a JAX test's."""
+    flags = os.environ.get("XLA_FLAGS", "").split()
+    for flag in QUICK_XLA_FLAGS:  # one that this XLA does not know is fatal
+        trial = ["-c", "import jax; jax.devices('cpu'); print('accepted')"]
+        options = {"silent": True, "log": False, "external": True, "success_codes": range(-64, 256)}
+        if (
+            "accepted"
+            in str(session.run(python, *trial, env={"XLA_FLAGS": flag}, **options)).split()
+        ):
+            flags.append(flag)
+    return {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "XLA_FLAGS": " ".join(flags)}
 
 
 def shared_python(session, without=()):
@@ -42,7 +64,7 @@ def shared_python(session, without=()):
     whole = Path(".nox/shared").absolute()
     if whole not in INSTALLED:
         venv.create(whole, symlinks=True, with_pip=not whole.exists())
-        tools = nox.project.dependency_groups(PROJECT, "test", "lint")
+        tools = nox.project.dependency_groups(PROJECT, "test", "integrations", "lint")
         install = ["-m", "pip", "install", TORCH, "pytorch-msssim", "-e", ".[all]", *tools]
         session.run_install(whole / "bin/python", *install, external=True, silent=True)
         INSTALLED.add(whole)
@@ -89,8 +111,7 @@ def torch(session):
 def jax(session):
     """The JAX tests, without torch."""
     python = shared_python(session, ["torch"])
-    # `sweeps` and `newest` compile as users do.
-    run_tests(session, "jax and not torch and not slow", python, JAX_DISABLE_MOST_OPTIMIZATIONS="1")
+    run_tests(session, "jax and not torch and not slow", python, optimised=False)
 
 
 @nox.session(python=False)
@@ -102,7 +123,8 @@ def interop(session):
 @nox.session(python=False, default=False)
 def sweeps(session):
     """The slow tests: every metric through every compiler, more processes, examples and docs."""
-    run_tests(session, "slow", shared_python(session))
+    run_tests(session, "slow and unoptimised", shared_python(session), optimised=False)
+    run_tests(session, "slow and not unoptimised", shared_python(session))
 
 
 @nox.session(default=False)
@@ -123,7 +145,7 @@ def wheel(session, extra):
 @nox.session(python=NEWEST_PYTHON, default=False)
 def newest(session):
     """The newest Python, JAX, Flax and NumPy. Warnings are errors, as in every session."""
-    session.install("--upgrade", "-e", ".[jax,equinox,orbax,examples]", *TEST_TOOLS)
+    session.install("--upgrade", "-e", ".[jax,equinox,orbax,urls,examples]", *TEST_TOOLS)
     run_tests(session, "not torch")
 
 
@@ -135,8 +157,11 @@ def oldest(session):
         requirement for name in extras if name != "torch" for requirement in extras[name]
     ]
     bounds = [requirement.replace(">=", "==") for requirement in declared if ">=" in requirement]
+    (fsspec,) = [bound for bound in bounds if bound.startswith("fsspec")]
+    bounds.remove(fsspec)
     session.install("-e", ".[examples]", *bounds, *TEST_TOOLS)
-    run_tests(session, "not torch and not (jax and slow)", JAX_DISABLE_MOST_OPTIMIZATIONS="1")
+    session.install("--no-deps", fsspec)  # Orbax brings gcsfs, which wants a newer one
+    run_tests(session, "not torch and not (jax and slow)", optimised=False)
 
 
 @nox.session(venv_backend="micromamba|mamba|conda", venv_params=CONDA_FORGE, default=False)

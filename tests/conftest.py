@@ -69,6 +69,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(name)
         if is_long_sweep(item):
             item.add_marker("slow")
+        if "job_of" in item.fixturenames:  # whose processes never optimise
+            item.add_marker("unoptimised")
         for name in FRAMEWORKS - INSTALLED:
             if item.get_closest_marker(name):
                 item.add_marker(pytest.mark.skip(reason=f"{name} is not installed"))

@@ -27,4 +27,10 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: pip install nox
+      - name: Install the S3 server
+        if: contains(fromJSON('["numpy", "torch", "jax", "interop", "sweeps"]'), matrix.session)
+        run: |
+          conda create -y -p "$RUNNER_TEMP/seaweedfs" --override-channels -c conda-forge seaweedfs
+          echo "$RUNNER_TEMP/seaweedfs/bin" >> "$GITHUB_PATH"
+          echo XUTILS_TEST_S3=1 >> "$GITHUB_ENV"
       - run: nox --error-on-missing-interpreters --session ${{ matrix.session }}

@@ -12,6 +12,7 @@ from tests.metrics.functions import FUNCTIONS
 from tests.metrics.helpers import assert_same, bounded, flat, on
 from tests.metrics.table import TABLE
 
+pytestmark = pytest.mark.unoptimised
 lib = library_fixture("jax", "jax-x64")
 
 

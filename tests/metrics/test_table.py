@@ -39,6 +39,7 @@ def test_equals_the_reference_and_changes_no_argument(lib, row):
 
 
 @pytest.mark.sweep("jax", "jax-x64")
+@pytest.mark.unoptimised
 def test_any_split_and_any_order_of_merging_agree(lib, row):
     metric, inputs, size = metric_for(lib, row), row.inputs(), row.samples
     expected = row.expected(inputs)
@@ -108,6 +109,7 @@ def test_no_samples_give_no_number(backend, row):
 
 
 @pytest.mark.sweep("jax")
+@pytest.mark.unoptimised
 def test_an_evaluator_resumes_from_its_saved_state_on_the_host(backend, row):
     inputs, metrics = row.inputs(), {"": row.metric}
     kept = np.arange(row.samples) < 4

@@ -40,6 +40,7 @@ def axis_option(row):
 
 @rows_that(axis_option)
 @pytest.mark.sweep("jax")
+@pytest.mark.unoptimised
 def test_the_axis_that_is_named_is_the_one_that_is_used(backend, row):
     inputs, option = row.inputs(), axis_option(row)
     old, new = (-3, -1) if option == "channel_axis" else (-1, 0)
@@ -53,6 +54,7 @@ def test_the_axis_that_is_named_is_the_one_that_is_used(backend, row):
 @rows_that()
 @pytest.mark.sweep("jax", "jax-x64")
 @pytest.mark.parametrize("axis", [1, -1])
+@pytest.mark.unoptimised
 def test_an_axis_of_1_on_all_but_the_first_input_changes_nothing(lib, row, axis):
     inputs, kept = row.inputs(), np.arange(row.samples) % 5 != 1
     first = next(iter(inputs))
@@ -67,6 +69,7 @@ def test_an_axis_of_1_on_all_but_the_first_input_changes_nothing(lib, row, axis)
 
 @rows_that()
 @pytest.mark.sweep("jax")
+@pytest.mark.unoptimised
 def test_what_a_masked_array_hides_never_counts(backend, row):
     inputs, kept = row.inputs(), np.arange(row.samples) != 1
     for name, array in inputs.items():
@@ -80,6 +83,7 @@ def test_what_a_masked_array_hides_never_counts(backend, row):
 
 @rows_that(lambda row: all(array.ndim <= 2 for array in row.inputs().values()))
 @pytest.mark.sweep("jax")
+@pytest.mark.unoptimised
 def test_data_frames_are_their_values(backend, row):
     inputs = row.inputs()
     frames = {name: pd.DataFrame(x) if x.ndim == 2 else pd.Series(x) for name, x in inputs.items()}
@@ -108,6 +112,7 @@ def test_very_small_and_very_large_values_lose_nothing(lib, row, exponent):
 @rows_that()
 @pytest.mark.sweep("jax")
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32", "uint64"])
+@pytest.mark.unoptimised
 def test_every_integer_dtype_gives_the_same(backend, row, dtype):
     inputs, given = row.inputs(), {}
     for name, array in inputs.items():
