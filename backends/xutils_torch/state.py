@@ -116,7 +116,8 @@ class ModuleHolder(Holder):
         for name in key.split("."):
             if name != _wrapped_name(module):
                 kept.append(name)
-            module = getattr(module, "_modules", {}).get(name)
+            inner = getattr(module, "_modules", {})
+            module = inner[name] if name in inner else None  # noqa: SIM401 (TorchScript's has no get)
         return ".".join(kept)
 
 

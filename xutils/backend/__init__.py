@@ -45,11 +45,20 @@ from xutils.backend.storage import (
     Unread,
 )
 from xutils.backend.training import SGD, Adam, AdamW, DecayGroups, Training, UpdateRule
-from xutils.backend.weights import Layer, Role, TreeWeights, Weights, dotted, without_collections
+from xutils.backend.weights import (
+    UNSEEN,
+    Layer,
+    Role,
+    TreeWeights,
+    Weights,
+    dotted,
+    without_collections,
+)
 
 __all__ = [
     "NAMES",
     "SGD",
+    "UNSEEN",
     "Adam",
     "AdamW",
     "Array",

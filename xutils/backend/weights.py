@@ -37,6 +37,10 @@ class Layer:
     """Whether a transposed convolution keeps the kernel of the plain one that it amounts to."""
 
 
+UNSEEN = Layer("layer that was not reached")
+"""Of a library that shows its layers only in a call. As in a file, its weights' names tell."""
+
+
 class Weights:
     """One model's weights. Nothing changes before `memory` or `put` is called."""
 
@@ -130,4 +134,4 @@ def without_collections(names: Iterable[str]) -> dict[str, str]:
 
 def dotted(keys: Iterable[Any]) -> str:
     """The name of the weight at the end of these keys."""
-    return ".".join([str(key) for key in keys if key != ""])
+    return ".".join([str(key) for key in keys if key != ""]).replace("/", ".")

@@ -36,13 +36,19 @@ class EquinoxWeights(TreeWeights):
     def __init__(self, model: Any, state: Any) -> None:
         self._model, self._state = model, state
         self._norms: dict[str, Any] = {}
+        self._other_state: dict[KeyPath, Any] = {}
         arrays: dict[str, Array] = {}
         layers: dict[str, Layer] = {}
         for keys, node in _walk(model, ()):
             path = dotted(keys)
             if is_weight(node):
                 arrays[path] = node
-            elif isinstance(node, eqx.Module) and not isinstance(node, eqx.nn.StateIndex):
+            elif isinstance(node, eqx.nn.StateIndex):
+                if dotted(keys[:-1]) not in self._norms:
+                    self._other_state[keys] = node
+                    inner = _walk(self._get(node), keys)
+                    arrays |= {dotted(at): leaf for at, leaf in inner if is_weight(leaf)}
+            elif isinstance(node, eqx.Module):
                 outer = layers.get(dotted(keys[:-1])) if keys else None
                 layers[path] = _layer(node, outer)
             if isinstance(node, eqx.nn.BatchNorm):
@@ -52,7 +58,11 @@ class EquinoxWeights(TreeWeights):
 
     def as_saved(self) -> Weights | None:
         whole = self._model if self._state is None else (self._model, self._state)
-        return pytree_weights(whole) if self._norms or self._state is not None else None
+        return (
+            pytree_weights(whole)
+            if self._norms or self._other_state or self._state is not None
+            else None
+        )
 
     def _statistics(self, norm: Any) -> tuple[Array, ...]:
         if norm.mode == "ema":
@@ -68,13 +78,16 @@ class EquinoxWeights(TreeWeights):
             return self._state.get(index)
         if not jax.tree.leaves(index):
             raise ValueError(
-                "this Equinox model's batch norms keep their statistics in its state: "
-                "pass the pair (model, state)"
+                "some of this Equinox model's arrays, such as a batch norm's statistics, are in "
+                "its state: pass the pair (model, state)"
             )
         return index.init
 
     def _rebuilt(self, new: dict[str, Array]) -> Any:
-        updates: dict[Any, tuple[Any, Any]] = {}
+        updates = {
+            index.marker: (index, _with(self._get(index), keys, new, {}))
+            for keys, index in self._other_state.items()
+        }
         for path, norm in self._norms.items():
             if new.keys() & _statistics_at(path):
                 pair = tuple(new.get(name, self.arrays[name]) for name in _statistics_at(path))

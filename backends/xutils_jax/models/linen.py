@@ -1,6 +1,5 @@
 """The adapter for Flax Linen: a module beside its variables, and `TrainState`."""
 
-import inspect
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -9,17 +8,9 @@ from typing import Any
 from flax import errors, linen
 
 from xutils.backend import Parameter, SplitModel, Weights, adapter_for
+from xutils_jax.models.linen_modes import in_eval_mode
 from xutils_jax.models.linen_weights import layers_of
 from xutils_jax.models.pytrees import PytreeModels, first_array, on_accelerator, pytree_weights
-
-# Linen has no eval mode; by convention a module takes one of these arguments.
-_EVAL_ARGUMENTS = {
-    "train": False,
-    "training": False,
-    "is_training": False,
-    "deterministic": True,
-    "use_running_average": True,
-}
 
 
 class LinenModels(PytreeModels):
@@ -37,7 +28,7 @@ class LinenModels(PytreeModels):
     def evaluating(self, model: Any) -> Iterator[None]:
         is_linen = isinstance(getattr(model, "__self__", model), linen.Module)
         try:
-            with linen.intercept_methods(_in_eval_mode) if is_linen else nullcontext():
+            with linen.intercept_methods(in_eval_mode) if is_linen else nullcontext():
                 yield
         except (
             errors.ScopeCollectionNotFound,
@@ -76,17 +67,8 @@ class LinenModels(PytreeModels):
             )
         weights = pytree_weights(variables)
         weights.library = "flax"
-        weights.layers = layers_of(model, weights.arrays, example, _in_eval_mode)
+        weights.layers = layers_of(model, weights.arrays, example)
         return weights
-
-
-def _in_eval_mode(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
-    """Gives a top-level Linen module the eval-mode arguments that it takes and was not given."""
-    if context.module.scope is not None and not context.module.path:
-        signature = inspect.signature(context.orig_method)
-        missing = signature.parameters.keys() - signature.bind_partial(*args, **kwargs).arguments
-        kwargs = {k: v for k, v in _EVAL_ARGUMENTS.items() if k in missing} | kwargs
-    return method(*args, **kwargs)
 
 
 def _is_train_state(value: Any) -> bool:

@@ -1,25 +1,26 @@
 """The layers of a Linen module, which a compact one makes only while it runs."""
 
+import inspect
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from flax import linen
 
 from xutils._util import tree_leaves
-from xutils.backend import Array, Layer, dotted
+from xutils.backend import UNSEEN, Array, Layer, dotted
 from xutils_jax.models.flax_layers import layer_of
+from xutils_jax.models.linen_modes import EVAL_ARGUMENTS, in_eval_mode
 
 _SIDE = 32  # which most networks can halve as often as they need
 _MOST_TRIES = 6
+_FLAX_WORDS = {"kernel", "bias", "scale", "embedding", "mean", "var"}
 
 
-def layers_of(
-    model: linen.Module, arrays: dict[str, Array], example: Any, in_eval_mode: Callable[..., Any]
-) -> dict[str, Layer]:
+def layers_of(model: linen.Module, arrays: dict[str, Array], example: Any) -> dict[str, Layer]:
     """Those that `setup` makes, and those that show when `init` is traced. No number is computed.
 
     Without an `example`, inputs are made up. They may show too few layers, but never a wrong one.
@@ -48,25 +49,40 @@ def layers_of(
         trace(**example)
     elif example is not None:
         trace(*(example if isinstance(example, tuple) else [example]))
-    for shape, dtype in _likely_inputs(arrays) if example is None else ():
+    for inputs in _made_up_inputs(model, arrays) if example is None else ():
         if not owners <= seen.keys():
             with suppress(Exception), warnings.catch_warnings(action="ignore"):
-                trace(jnp.zeros(shape, dtype))
-    with suppress(Exception):  # a `setup` may draw random numbers
-        if not owners <= seen.keys():
-            jax.eval_shape(lambda: note(model.bind({}, rngs=_keys(), mutable=True)))
-    return {path: layer_of(m, arrays.get(dotted([path, "kernel"]))) for path, m in seen.items()}
+                trace(*map(jax.numpy.asarray, inputs))
+    if not owners <= seen.keys():
+        with suppress(Exception):  # a `setup` may want further random streams
+            jax.eval_shape(
+                lambda key: note(model.bind({}, rngs={"params": key}, mutable=True)),
+                jax.random.key(0),
+            )
+    custom = [name.rpartition(".") for name in arrays if name.rpartition(".")[2] not in _FLAX_WORDS]
+    return (
+        dict.fromkeys(owners, UNSEEN)
+        | {path: Layer("module") for path, _, _ in custom}
+        | {path: layer_of(m, arrays.get(dotted([path, "kernel"]))) for path, m in seen.items()}
+    )
 
 
-def _keys() -> dict[str, Array]:
-    return {"params": jax.random.key(0)}
+def _made_up_inputs(model: Any, arrays: dict[str, Array]) -> Iterator[list[Array]]:
+    """Further arguments are like the first, as a mask is, or one number, as a time step is."""
+    parameters = inspect.signature(model).parameters.values() if callable(model) else ()
+    needed = [p for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
+    further = len([p for p in needed[1:] if p.name not in EVAL_ARGUMENTS])
+    for shape, dtype in _likely_inputs(arrays):
+        first = np.zeros(shape, dtype)
+        for other in [first, np.zeros(1, np.float32)] if further else [None]:
+            yield [first, *[other] * further]
 
 
 def _likely_inputs(arrays: dict[str, Array]) -> Iterator[tuple[tuple[int, ...], Any]]:
     kernels = [array.shape for name, array in arrays.items() if name.endswith("kernel")]
     shapes = {(1, *[_SIDE] * (len(shape) - 2), shape[-2]) for shape in kernels if len(shape) > 1}
     if any(name.endswith("embedding") for name in arrays):
-        yield (1, _SIDE), jnp.int32
+        yield (1, _SIDE), np.int32
     # The first layer tends to have the fewest channels.
     for shape in sorted(shapes, key=lambda shape: shape[::-1])[:_MOST_TRIES] or [(1, _SIDE)]:
-        yield shape, jnp.float32
+        yield shape, np.float32

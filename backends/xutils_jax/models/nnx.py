@@ -24,9 +24,9 @@ from xutils.backend import (
     switched,
 )
 from xutils_jax.models.nnx_split import split_module
-from xutils_jax.models.nnx_weights import NNXWeights
+from xutils_jax.models.nnx_weights import NNXWeights, with_bare_value
 from xutils_jax.models.pytrees import PytreeModels, fitted, is_box, on_accelerator
-from xutils_jax.storage import key_impl, pytree_node
+from xutils_jax.storage import key_impl
 
 _NORMS = (nnx.BatchNorm, nnx.GroupNorm, nnx.InstanceNorm, nnx.LayerNorm, nnx.RMSNorm)
 _LINEAR_MAPS = (nnx.Conv, nnx.ConvTranspose, nnx.Einsum, nnx.Linear, nnx.LinearGeneral)
@@ -131,7 +131,7 @@ class NNXHolder(Holder):
             if isinstance(old, nnx.Variable):
                 variables[path] = new
             else:
-                _with_bare_value(self.owner, path, new)
+                with_bare_value(self.owner, path, new)
         nnx.update(self.owner, traverse_util.unflatten_dict(variables))
 
 
@@ -206,20 +206,6 @@ def _with_raw(variable: Any, value: Any) -> Any:
     variable = variable.copy()
     variable.set_raw_value(value)
     return variable
-
-
-def _with_bare_value(container: Any, path: Sequence[Any], value: Any) -> Any:
-    """Set what is in no variable. Unlike `nnx.update`, this also reaches into tuples."""
-    if not path:
-        return value
-    key, *rest = path
-    if isinstance(container, nnx.Pytree):
-        attributes = vars(container)
-        name = key if key in attributes else str(key)  # a List's are ints in Flax 0.12.1
-        attributes[name] = _with_bare_value(attributes[name], rest, value)
-        return container
-    node = pytree_node(container)
-    return node.rebuild({**node.content, key: _with_bare_value(node.content[key], rest, value)})
 
 
 def _without_rngs(value: Any) -> Any:

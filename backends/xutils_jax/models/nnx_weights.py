@@ -1,6 +1,6 @@
 """An NNX module's weights and layers, for loading weights of any origin."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from xutils._util import KeyPath, children
 from xutils.backend import Layer, Weights, dotted
 from xutils_jax.models.flax_layers import layer_of
 from xutils_jax.models.pytrees import is_weight, placed_like
+from xutils_jax.storage import pytree_node
 
 _NO_WEIGHTS = (nnx.RngState, nnx.Cache, nnx.Intermediate, nnx.Perturbation)
 
@@ -19,29 +20,47 @@ class NNXWeights(Weights):
 
     def __init__(self, model: nnx.Module) -> None:
         self._model = model
-        self._variables: dict[str, Any] = {}
+        self._places: dict[str, tuple[KeyPath, Any]] = {}
+        arrays: dict[str, Any] = {}
         layers: dict[str, Layer] = {}
         for keys, node in _walk(model, (), ()):
-            if isinstance(node, nnx.Variable):
-                if is_weight(node.get_raw_value()) and not isinstance(node, _NO_WEIGHTS):
-                    self._variables[dotted(keys)] = node
+            variable = node if isinstance(node, nnx.Variable) else None
+            value = node if variable is None else variable.get_raw_value()
+            if is_weight(value) and not isinstance(node, _NO_WEIGHTS):
+                arrays[dotted(keys)], self._places[dotted(keys)] = value, (keys, variable)
             elif isinstance(node, nnx.Module) and children(node) is None and not _is_list(node):
                 layers[dotted(keys)] = layer_of(node, getattr(node, "kernel", None))
-        arrays = {name: variable.get_raw_value() for name, variable in self._variables.items()}
         super().__init__(arrays, layers)
 
     def tie(self, name: str) -> object:
-        return id(self._variables[name])
+        variable = self._places[name][1]
+        return super().tie(name) if variable is None else id(variable)
 
     def put(self, name: str, values: np.ndarray[Any, Any]) -> None:
-        variable = self._variables[name]
-        variable.set_raw_value(placed_like(values, variable.get_raw_value()))
-        for alias, other in self._variables.items():
-            if other is variable:
-                self.arrays[alias] = variable.get_raw_value()  # which frees the old one
+        (keys, variable), new = self._places[name], placed_like(values, self.arrays[name])
+        if variable is None:
+            with_bare_value(self._model, keys, new)
+        else:
+            variable.set_raw_value(new)
+        for alias in [alias for alias in self.arrays if self.tie(alias) == self.tie(name)]:
+            self.arrays[alias] = new  # which frees the old one
 
     def filled(self) -> Any:
         return self._model
+
+
+def with_bare_value(container: Any, path: Sequence[Any], value: Any) -> Any:
+    """Set what is in no variable. Unlike `nnx.update`, this also reaches into tuples."""
+    if not path:
+        return value
+    key, *rest = path
+    if isinstance(container, nnx.Pytree):
+        attributes = vars(container)
+        name = key if key in attributes else str(key)  # a List's are ints in Flax 0.12.1
+        attributes[name] = with_bare_value(attributes[name], rest, value)
+        return container
+    node = pytree_node(container)
+    return node.rebuild({**node.content, key: with_bare_value(node.content[key], rest, value)})
 
 
 def _walk(node: Any, keys: KeyPath, above: tuple[int, ...]) -> Iterator[tuple[KeyPath, Any]]:

@@ -15,6 +15,7 @@ from xutils.backend import (
     SplitModel,
     TreeWeights,
     Weights,
+    dotted,
     imported_adapters,
     without_collections,
 )
@@ -70,7 +71,9 @@ class PytreeModels(ModelAdapter):
 
 def pytree_weights(tree: Any) -> TreeWeights:
     boxes, structure = jax.tree.flatten_with_path(tree, is_box)
-    contents = {name_of(path): next(iter(jax.tree.leaves(box)), None) for path, box in boxes}
+    contents = {
+        dotted([name_of(path)]): next(iter(jax.tree.leaves(box)), None) for path, box in boxes
+    }
     names = without_collections(contents)
     arrays = {new: contents[old] for old, new in names.items() if is_weight(contents[old])}
 
@@ -78,7 +81,7 @@ def pytree_weights(tree: Any) -> TreeWeights:
         def refilled(name: str | None, box: Any) -> Any:
             return jax.tree.map(lambda _: new[name], box) if name in new else box
 
-        leaves = [refilled(names.get(name_of(path)), box) for path, box in boxes]
+        leaves = [refilled(names.get(dotted([name_of(path)])), box) for path, box in boxes]
         return jax.tree.unflatten(structure, leaves)
 
     return TreeWeights(arrays, {}, placed_like, rebuild)

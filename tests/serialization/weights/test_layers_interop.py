@@ -8,7 +8,15 @@ import torch
 from flax import linen, nnx
 from torch import nn
 
-from tests.serialization.weights.twins import LAYERS, LIBRARIES, filled, make, output, random_torch
+from tests.serialization.weights.twins import (
+    LAYERS,
+    LIBRARIES,
+    Single,
+    filled,
+    make,
+    output,
+    random_torch,
+)
 from xutils.serialization import CheckpointError, load_weights, save
 
 CASES = [
@@ -16,6 +24,13 @@ CASES = [
 ]
 RNGS, KEY = nnx.Rngs(0), jax.random.key(0)
 KEYS = jax.random.split(KEY, 4)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        yield
 
 
 def assert_same_bits(got, expected):
@@ -56,7 +71,7 @@ def test_equinox_statistics_are_read_with_their_correction_and_survive_a_step():
         call = jax.vmap(lambda x: model.layer(x, state, inference=False), 0, (0, None), "batch")
         return model, call(x.astype(np.float32))[1]
 
-    trained = step(*make("equinox", layer))
+    trained = step(*eqx.nn.make_with_state(Single)(layer.equinox(KEY)))
     np.testing.assert_allclose(
         output(filled("torch", layer, trained), layer), output(trained, layer), atol=1e-4
     )
@@ -166,19 +181,37 @@ def test_a_linen_convolution_is_never_guessed():
     class Picky(linen.Module):
         @linen.compact
         def __call__(self, x, shift):
-            return linen.ConvTranspose(4, (4,), padding="VALID", name="up")(x + shift)
+            return linen.ConvTranspose(4, (4,), padding="VALID", name="up")(x + shift["by"])
 
     original, x = nn.ConvTranspose1d(4, 4, 4), torch.randn(1, 3, 4)
-    source, inputs = {"up": original.state_dict()}, (x.numpy(), 0)
+    source, inputs = {"up": original.state_dict()}, (x.numpy(), {"by": 0})
     variables = Picky().init(KEY, *inputs)
     for arguments in ({"model": Picky(), "variables": variables}, {"model": variables}):
         with pytest.raises(CheckpointError, match=r"up\.kernel.*example="):
             load_weights(source=source, strict=False, **arguments)
+    for other in (original, nnx.ConvTranspose(4, 4, (4,), rngs=RNGS)):
+        other = nn.ModuleDict({"up": other}) if other is original else nnx.Dict(up=other)
+        with pytest.raises(CheckpointError, match=r"up\.kernel.*example="):
+            load_weights(other, Picky().bind(variables))
     new = load_weights(Picky(), source, variables=variables, example=inputs).model
     with jax.default_matmul_precision("highest"):
         np.testing.assert_allclose(
             Picky().apply(new, *inputs), original(x.mT).mT.detach(), atol=1e-5
         )
+
+
+def test_a_linen_module_of_several_arguments_is_traced():
+    class Timed(linen.Module):
+        @linen.compact
+        def __call__(self, x, time, train):
+            up = linen.ConvTranspose(4, (4,), padding="VALID", transpose_kernel=True, name="up")
+            return up(x * time[:, None, None])
+
+    x, model = torch.randn(1, 3, 4), nn.ModuleDict({"up": nn.ConvTranspose1d(4, 4, 4)})
+    inputs = x.numpy(), np.ones(1, np.float32), False
+    load_weights(model, source := Timed().bind(Timed().init(KEY, *inputs)))
+    with jax.default_matmul_precision("highest"):
+        np.testing.assert_allclose(source(*inputs), model.up(x.mT).mT.detach(), atol=1e-5)
 
 
 def test_a_square_conv1d_of_gpt2_and_a_fused_projection_by_convert():

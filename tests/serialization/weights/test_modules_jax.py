@@ -135,6 +135,36 @@ def test_equinox_is_rebuilt_and_its_shared_weights_stay_shared():
     assert old()[1].weight is layers[0].weight
 
 
+def test_arrays_outside_variables_are_weights_too():
+    def features(table):
+        model = Net()
+        model.table = jnp.asarray(table)
+        return model
+
+    np.testing.assert_array_equal(load_weights(features(0 * X), features(X)).model.table, X)
+
+
+def test_linen_names_with_slashes():
+    module = linen.WeightNorm(linen.Dense(4))
+    old, source = (module.init(jax.random.key(seed), X) for seed in range(2))
+    source = jax.tree.map(lambda array: array + 1, source)
+    new = load_weights(module, source, variables=old).model
+    np.testing.assert_array_equal(module.apply(new, X), module.apply(source, X))
+
+
+def test_all_of_equinoxs_state_is_copied(tmp_path):
+    eqx = pytest.importorskip("equinox")
+
+    def make(key):
+        return eqx.nn.SpectralNorm(eqx.nn.Linear(4, 4, key=key), "weight", key=key)
+
+    old, source = (eqx.nn.make_with_state(make)(jax.random.key(seed)) for seed in range(2))
+    assert eqx.tree_equal(load_weights(old, source).model, source)
+    save(tmp_path / "run", dict(zip(("model", "state"), source, strict=True)))
+    loaded = load_weights(old, tmp_path / "run", {"model": "0", "state": "1"})
+    assert eqx.tree_equal(loaded.model, source)
+
+
 def test_sharding_and_dtype_are_kept():
     code = """
         import jax, numpy as np

@@ -148,6 +148,18 @@ def test_what_holds_no_plain_values_is_refused():
             load_weights(*pair)
 
 
+def test_a_look_alike_of_a_linear_layer_is_not_copied():
+    (turned := nn.Module()).weight = nn.Parameter(torch.randn(2, 2))
+    with pytest.raises(CheckpointError, match="the Module at the root is not a layer whose layout"):
+        load_weights(nn.Linear(2, 2, bias=False), turned)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_torchscript():
+    source, model = (torch.jit.script(nn.Sequential(nn.Linear(2, 2))) for _ in range(2))
+    assert_same(load_weights(model, source).model, source)
+
+
 def test_a_model_may_be_its_own_source():
     model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
     swapped = nn.Sequential(*copy.deepcopy(model)[::-1].children())

@@ -83,6 +83,6 @@ def test_distilgpt2_from_its_folder(transformers):
         with pytest.raises(CheckpointError, match=f"{cause}.*convert="):
             load_weights(mlp, source, rename, strict=False)
     load_weights(mlp, folder, rename, convert={"*.c_*.weight": lambda weight: weight})
-    x = torch.randn(2, 768)
+    x = torch.randn(2, 768, generator=torch.Generator().manual_seed(0))
     got = mlp["c_proj"](nnx.gelu(mlp["c_fc"](x.numpy())))
     np.testing.assert_allclose(got, model.transformer.h[0].mlp(x).detach(), rtol=1e-4, atol=1e-3)

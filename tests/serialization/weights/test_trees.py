@@ -45,6 +45,10 @@ def test_a_tree_takes_on_values_and_keeps_its_backend_and_dtype(backend):
         {"params/fc/kernel": WEIGHT.T, "params/fc/bias": FLAT["fc.bias"]},
         {"params": {"params": FLAT}, "opt_state": [WEIGHT], "step": np.int32(1)},
         {name: {"value": array} for name, array in FLAT.items()},
+        {
+            "params": {"fc": {"kernel": {"value": WEIGHT.T}, "bias": FLAT["fc.bias"]}},
+            "step": np.int32(1),
+        },
         {**FLAT, "drop": {"rngs": {"count": np.uint32(0)}}, "bn.num_batches_tracked": np.int64(1)},
     ],
 )
@@ -59,7 +63,24 @@ def test_a_model_may_have_a_part_named_like_a_wrapper():
         np.testing.assert_equal(load_weights(blank(*names), each).model, source)
 
 
+def test_a_flat_prefix_is_no_wrapper():
+    source = {"model.emb.weight": WEIGHT, "lm_head.weight": -WEIGHT}
+    loaded = load_weights(
+        blank("emb.weight"), source, lambda name: name.removeprefix("model."), strict=False
+    )
+    assert (loaded.missing, loaded.unused) == ([], ["lm_head.weight"])
+    twice = {"model.model.weight": WEIGHT, "model.weight": -WEIGHT}
+    for each in (
+        twice,
+        {"state_dict": twice},
+        {"model": twice},
+        {"model": {"model.weight": WEIGHT, "weight": -WEIGHT}},
+    ):
+        np.testing.assert_equal(load_weights(blank(*twice), each).model, twice)
+
+
 def test_rename():
+    assert_loads({"ema": {"params": FLAT}, "step": np.int32(1)}, rename={"ema": ""})
     assert_loads({"net": FLAT, "net2": {"x": WEIGHT}}, rename={"net": ""})
     assert_loads({"module": {"net": FLAT}}, rename={"module.net.": ""})
     assert_loads({"model": {"x": WEIGHT}, "ema": FLAT}, rename={"ema.": ""})

@@ -155,20 +155,21 @@ def random_torch(layer):
     model = nn.ModuleDict({"layer": layer.torch()}).eval()
     for name, tensor in model.state_dict().items():
         if tensor.is_floating_point():
-            tensor.uniform_(0.5 if "var" in name else -1, 1)
+            tensor.uniform_(0.5 if "var" in name else -1, 1).div_(tensor[0].numel() ** 0.5)
     return model
 
 
 def make(library, layer):
-    """A model with the one layer `layer`, in the form in which it is a source."""
+    """A model with the one layer `layer`. JAX's are abstract, since drawing takes a compilation."""
     if library == "torch":
         return random_torch(layer)
     if library == "nnx":
-        return nnx.Dict(layer=layer.nnx(rngs=nnx.Rngs(0)))
+        return nnx.eval_shape(lambda: nnx.Dict(layer=layer.nnx(rngs=nnx.Rngs(0))))
     if library == "linen":
         module = Compact(layer.linen)
         return module.bind(jax.eval_shape(module.init, jax.random.key(0), *inputs_of(layer)))
-    return eqx.nn.make_with_state(Single)(layer.equinox(key=jax.random.key(0)))
+    with_state = eqx.nn.make_with_state(lambda key: Single(layer.equinox(key=key)))
+    return eqx.filter_eval_shape(with_state, jax.random.key(0))
 
 
 class Single(eqx.Module):

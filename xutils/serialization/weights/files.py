@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from xutils.backend import backend_for
+from xutils.backend import backend_for, dotted
 from xutils.serialization.format import CheckpointError, FileKind, failing_to, kind_of, reading
 from xutils.serialization.location import Location
 from xutils.serialization.tree import unread_tree
@@ -92,7 +92,7 @@ def _of_index(path: Location, files: ExitStack) -> Tensors:
             shards[shard] = _of_file(file_of_shard, kind_of(file_of_shard), files)
     tensors = {}
     for key, shard in places.items():
-        if (name := key.replace("/", ".")) not in shards[shard]:
+        if (name := dotted([key])) not in shards[shard]:
             raise ValueError(f"it has {key} in {shard}, which lacks it; are both of one download?")
         tensors[name] = shards[shard][name]
     return tensors

@@ -53,8 +53,10 @@ def _apart_from(own: set[object], tie: object, transfer: Transfer) -> Transfer:
     """With copies of what lies in the model's other weights, which may be written first."""
 
     def apart(tensor: Tensor) -> Tensor:
-        is_elsewhere = tensor.tie in own and tensor.tie != tie
-        return replace(tensor, read=np.array(tensor.read()).view) if is_elsewhere else tensor
+        if tensor.tie not in own or tensor.tie == tie:
+            return tensor
+        copy = np.array(tensor.read())
+        return replace(tensor, read=lambda: copy)
 
     return replace(transfer, pieces=[replace(p, tensor=apart(p.tensor)) for p in transfer.pieces])
 

@@ -137,7 +137,8 @@ def _weights_of_tree(tree: Any, variables: Any) -> Weights:
             "expected a torch, NNX, Linen or Equinox model to fill, or a tree of arrays without "
             f"variables=, got {type(tree).__name__}"
         )
-    leaves = {dotted(keys): leaf for keys, leaf in tree_items(tree)}
+    items = [(dotted(keys), leaf) for keys, leaf in tree_items(tree)]
+    leaves = dict(items)
     names = without_collections(leaves)
     arrays = {new: leaves[old] for old, new in names.items() if is_array(leaves[old])}
 
@@ -145,7 +146,7 @@ def _weights_of_tree(tree: Any, variables: Any) -> Weights:
         return backend_for(old).storage.place(values, {}, old)
 
     def rebuild(new: dict[str, Array]) -> Any:
-        values = iter([new.get(names.get(name, ""), leaf) for name, leaf in leaves.items()])
+        values = iter([new.get(names.get(name, ""), leaf) for name, leaf in items])
         return tree_map(lambda _: next(values), tree)
 
     return TreeWeights(arrays, {}, place, rebuild)

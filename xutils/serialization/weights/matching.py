@@ -1,8 +1,8 @@
 """Which tensors go to which weights, found from names, layers and shapes before any is read."""
 
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Callable, Container, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,10 @@ class Transfer:
     layout: Layout
     pieces: list[Piece]
 
+    @property
+    def origin(self) -> object:
+        return self.layout, [(p.tensor.tie, p.layout, p.index) for p in self.pieces]
+
     def values(self) -> np.ndarray[Any, Any]:
         parts = [piece.in_torch_layout() for piece in self.pieces]
         return self.layout.from_torch(parts[0] if len(parts) == 1 else np.concatenate(parts))
@@ -72,18 +76,15 @@ def plan_for(weights: Weights, tensors: Tensors, across: bool) -> Plan:
     """`across` says that the tensors are those of a model of another library."""
     plan, owners, sources = Plan(), Owners(weights), _sources(weights, tensors)
     by_tie: dict[object, Transfer] = {}
-    for name in weights.arrays:
-        shares = [sources.get((name, index)) for index in range(len(in_common_words(name)))]
+    for name in [name for name in weights.arrays if _is_met(name, sources)]:
+        shares = [sources[share] for share in _shares(name)]
         try:
-            if None not in shares:
-                transfer = _transfer(
-                    name, [s for s in shares if s], weights, owners, tensors, across
+            transfer = _transfer(name, shares, weights, owners, tensors, across)
+            if not _agree(first := by_tie.setdefault(weights.tie(name), transfer), transfer):
+                raise Unconvertible(
+                    f"{first.name} and {name} are tied, but the source's values differ: drop one "
+                    "by rename="
                 )
-                if not _agree(first := by_tie.setdefault(weights.tie(name), transfer), transfer):
-                    raise Unconvertible(
-                        f"{first.name} and {name} are tied, but the source's values differ: drop "
-                        "one by rename="
-                    )
         except Misfit as misfit:
             plan.misfits[name] = str(misfit)
         except Unconvertible as refusal:
@@ -112,28 +113,34 @@ def plan_for(weights: Weights, tensors: Tensors, across: bool) -> Plan:
 
 def _sources(weights: Weights, tensors: Tensors) -> dict[Share, Share]:
     """Equal names are paired first, then those that differ in ways that leave no doubt."""
-    found: dict[Share, Share] = {}
-    ways: list[Callable[[str], list[str]]] = [_as_written, in_common_words, in_loose_words]
-    for words in ways:
-        sides: tuple[dict[str, list[Share]], ...] = defaultdict(list), defaultdict(list)
-        done = found.keys(), set(found.values())
-        for side, names, paired in zip(sides, (weights.arrays, tensors), done, strict=True):
-            for name in names:
-                for index, key in enumerate(words(name)):
-                    if (name, index) not in paired:
-                        side[key].append((name, index))
-        for key, ours in sides[0].items():
-            if len(ours) == len(theirs := sides[1][key]) == 1:
-                found[ours[0]] = theirs[0]
+    found = {share: share for name in weights.arrays if name in tensors for share in _shares(name)}
+    for words in (in_common_words, in_loose_words):
+        ours = _by_words(weights.arrays, words, but=found.keys())
+        theirs = _by_words(tensors, words, but=set(found.values()))
+        found |= {ours[key]: theirs[key] for key in ours.keys() & theirs.keys()}
     return found
 
 
-def _as_written(name: str) -> list[str]:
-    return [f"{name}/{index}" for index in range(len(in_common_words(name)))]
+def _by_words(
+    names: Iterable[str], words: Callable[[str], list[str]], but: Container[Share]
+) -> dict[str, Share]:
+    """Without those that come out as another does."""
+    keyed = [
+        (key, share)
+        for name in names
+        for key, share in zip(words(name), _shares(name), strict=True)
+        if share not in but
+    ]
+    counts = Counter(key for key, _ in keyed)
+    return {key: share for key, share in keyed if counts[key] == 1}
 
 
-def _is_met(name: str, shares: Any) -> bool:
-    return all((name, index) in shares for index in range(len(in_common_words(name))))
+def _shares(name: str) -> list[Share]:
+    return [(name, index) for index in range(len(in_common_words(name)))]
+
+
+def _is_met(name: str, shares: Container[Share]) -> bool:
+    return all(share in shares for share in _shares(name))
 
 
 def _transfer(
@@ -152,7 +159,7 @@ def _transfer(
             layout, theirs = Layout.plain(shape), Layout.plain(tensor.shape)
         else:
             layout, theirs = layouts(ours, side_of(tensor, source), across)
-        pieces.append(Piece(tensor, theirs, index, 1 if is_whole else len(in_common_words(source))))
+        pieces.append(Piece(tensor, theirs, index, 1 if is_whole else len(_shares(source))))
     if (shape := weights.shape_for(name, pieces[0].torch_shape)) != layout.shape:  # a lazy layer's
         layout = Layout.plain(shape)
     _check_shapes(name, layout, pieces)
@@ -203,12 +210,9 @@ def _fits_turned(piece: Piece, layout: Layout) -> bool:
 
 
 def _agree(first: Transfer, second: Transfer) -> bool:
-    def origin(transfer: Transfer) -> Any:
-        return transfer.layout, [replace(p, tensor=p.tensor.tie) for p in transfer.pieces]  # type: ignore[arg-type]
-
-    return origin(first) == origin(second) or np.array_equal(
-        first.values(), second.values(), equal_nan=True
-    )
+    if first.origin == second.origin:
+        return True
+    return np.array_equal(first.values(), second.values(), equal_nan=True)
 
 
 def _unknown_layers(ours: list[Side], theirs: list[Side]) -> list[str]:

@@ -1,8 +1,10 @@
 """What a weight is called: the wrappers around a name, and each library's words for one thing."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 from xutils.backend import dotted, without_collections
@@ -67,54 +69,89 @@ def renamed(tensors: Tensors, rename: Rename, own: Collection[str], is_model: bo
     """The tensors under their new names, without those left out. The model has the names `own`."""
     if not (rename is None or callable(rename) or isinstance(rename, Mapping)):
         raise TypeError(f"rename must be a function or a dict of prefixes, got {rename!r}")
-    tops = {name.partition(".")[0] for name in own}
-    readings = [{name: name for name in tensors}]
-    readings += _unwrappings(readings[0], tops, is_model)
-    # A prefix may be written with the wrappers or without.
-    prefixes = list(rename) if isinstance(rename, Mapping) else []
-    for plain in reversed(readings):
-        unmatched = [p for p in prefixes if not any(_starts(name, p) for name in plain.values())]
-        if not unmatched:
-            break
-    else:
-        starts = ", ".join(sorted({name.partition(".")[0] for name in readings[-1].values()})[:10])
-        raise ValueError(
-            f"no name starts with {unmatched[0]!r} of rename=; they start with {starts}"
-        )
+    steps = [_without_wrappers] if is_model else _UNWRAPPINGS
+    readings = [tensors]
+    for step in steps:
+        readings.append(step(readings[-1], own))
+    reading = _with_prefixes(readings, rename if isinstance(rename, Mapping) else {})
+    named = {name: replace(tensor, name=name) for name, tensor in reading.items()}
+    if rename is None:
+        return named
+    mapped = _mapped(named, lambda name: _new_name(name, rename))
+    return mapped if is_model else _without_collections(_without_boxes(mapped, own), own)
+
+
+def _with_prefixes(readings: list[Tensors], prefixes: Collection[str]) -> Tensors:
+    """The barest reading that has them all: they may be written with wrappers or without."""
+    for reading in reversed(readings):
+        if all(_has(reading, prefix) for prefix in prefixes):
+            return reading
+    lacking = next(prefix for prefix in prefixes if not _has(readings[-1], prefix))
+    starts = ", ".join(sorted(_tops(readings[-1]))[:10])
+    raise ValueError(f"no name starts with {lacking!r} of rename=; they start with {starts}")
+
+
+def _without_checkpoint(tensors: Tensors, own: Collection[str]) -> Tensors:
+    """The part that is the model, of a dict that has the optimizer and the like beside it."""
+    for key in _KEYS_OF_THE_MODEL:
+        part = {name: tensor for name, tensor in tensors.items() if tensor.nested_in == key}
+        inner = _mapped(part, partial(_below, key))
+        if inner and (key not in _tops(own) or _overlap(inner, own) > _overlap(tensors, own)):
+            return inner
+    return tensors
+
+
+def _without_wrappers(tensors: Tensors, own: Collection[str]) -> Tensors:
+    tensors = _mapped(tensors, lambda name: re.sub(r"(?<![^.])_orig_mod\.", "", name))
+    is_wrapped = _tops(tensors) == {"module"} and "module" not in _tops(own)
+    return _mapped(tensors, partial(_below, "module")) if is_wrapped else tensors
+
+
+def _without_boxes(tensors: Tensors, own: Collection[str]) -> Tensors:
+    """NNX's variables and Linen's partitioned arrays are saved with a `value` inside."""
+    sizes = Counter(name.rpartition(".")[0] for name in tensors)
+
+    def unboxed(name: str) -> str:
+        box, _, leaf = name.rpartition(".")
+        is_boxed = box and leaf in ("value", "raw_value") and sizes[box] == 1
+        return box if is_boxed and not any(name.endswith(each) for each in own_values) else name
+
+    own_values = [name for name in own if leaf_of(name) == "value"]
+    return _mapped(tensors, unboxed)
+
+
+def _without_collections(tensors: Tensors, own: Collection[str]) -> Tensors:
+    return tensors if "params" in _tops(own) else _mapped(tensors, without_collections(tensors).get)
+
+
+_UNWRAPPINGS = [_without_checkpoint, _without_wrappers, _without_boxes, _without_collections]
+
+
+def _mapped(tensors: Tensors, new_name: Callable[[str], str | None]) -> Tensors:
     result: Tensors = {}
-    for old, name in plain.items():
-        if new := name if rename is None else _new_name(name, rename):
+    for name, tensor in tensors.items():
+        if new := new_name(name):
             if new in result:
                 raise ValueError(f"{result[new].name} and {name} both become {new}: rename one")
-            result[new] = replace(tensors[old], name=name)
+            result[new] = tensor
     return result
 
 
-def _unwrappings(names: dict[str, str], tops: set[str], is_model: bool) -> Iterator[dict[str, str]]:
-    """The names after each wrapper is taken off, by the names that they had."""
-    names = {old: re.sub(r"(?<![^.])_orig_mod\.", "", name) for old, name in names.items()}
-    yield names
-    if all(name.startswith("module.") for name in names.values()) and "module" not in tops:
-        yield (names := _below(names, "module"))
-    if is_model:
-        return
-    for key in _KEYS_OF_THE_MODEL:
-        inner = _below(names, key)
-        if inner and (key not in tops or _below(inner, key)):
-            yield from _unwrappings(inner, tops, is_model)
-            return
-    if all(leaf_of(name) in ("value", "raw_value") for name in names.values()):  # NNX's variables
-        yield (names := {old: name.rpartition(".")[0] or name for old, name in names.items()})
-    if "params" not in tops:
-        inner = without_collections(names.values())
-        yield {old: inner[name] for old, name in names.items() if name in inner}
+def _overlap(names: Collection[str], others: Collection[str]) -> int:
+    first, second = ({in_loose_words(name)[0] for name in each} for each in (names, others))
+    return len(first & second)
 
 
-def _below(names: dict[str, str], key: str) -> dict[str, str]:
-    prefix = f"{key}."
-    return {
-        old: name.removeprefix(prefix) for old, name in names.items() if name.startswith(prefix)
-    }
+def _tops(names: Collection[str]) -> set[str]:
+    return {name.partition(".")[0] for name in names}
+
+
+def _below(key: str, name: str) -> str:
+    return name.removeprefix(f"{key}.")
+
+
+def _has(names: Collection[str], prefix: str) -> bool:
+    return any(_starts(name, prefix) for name in names)
 
 
 def _starts(name: str, prefix: str) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from xutils.backend import Layer, Role, dotted
+from xutils.backend import UNSEEN, Layer, Role, dotted
 from xutils.serialization.weights.layouts import MAPS, Layout, Shape, bias_layout, weight_layout
 from xutils.serialization.weights.names import leaf_of, part_of, projection_of
 from xutils.serialization.weights.tensors import Tensor
@@ -34,17 +34,21 @@ class Side:
     is_equinox: bool = False
 
     @property
+    def word(self) -> str:
+        return leaf_of(self.name)
+
+    @property
     def role(self) -> Role | None:
         return self.layer.role if self.layer else None
 
     @property
     def is_unknown(self) -> bool:
-        return self.layer is not None and self.layer.role is None
+        return self.layer not in (None, UNSEEN) and self.role is None
 
     @property
     def is_loose(self) -> bool:
         """Whether it is a parameter beside layers, as a class token is, and not in one."""
-        return self.layer is None or (self.is_unknown and self.in_container)
+        return self.role is None and (self.in_container or not self.is_unknown)
 
     def __str__(self) -> str:
         kind = self.layer.kind if self.layer else "layer"
@@ -63,35 +67,59 @@ def side_of(tensor: Tensor, new_name: str) -> Side:
 def layouts(ours: Side, theirs: Side, across: bool) -> tuple[Layout, Layout]:
     """`across` says that the source is a model of another library."""
     as_they_are = Layout.plain(ours.shape), Layout.plain(theirs.shape)
-    same_word = leaf_of(ours.name) == leaf_of(theirs.name)
-    if unknown := [side for side in (ours, theirs) if side.is_unknown]:
-        if not same_word or (across and not (ours.is_loose and theirs.is_loose)):
-            raise Unconvertible(unknown_layer(unknown[0]))
+    if ours.is_unknown or theirs.is_unknown:
+        _check_copyable(ours, theirs, across)
         return as_they_are
-
     role, part = ours.role or theirs.role or _role_by_name(ours, theirs), part_of(ours.name)
-    _check_alike(ours, theirs, None if same_word else role)
+    _check_alike(ours, theirs, role)
     if part == "bias" and (role in MAPS or projection_of(ours.name)):
         return bias_layout(ours.shape), bias_layout(theirs.shape)
     if part != "weight" or role not in (*MAPS, None):
         return as_they_are
 
-    # Where a layer is not to be seen, one library's word stands for one layout.
-    is_twin = _is_kernel(ours) and _is_kernel(theirs) and not (ours.layer and theirs.layer)
-    if is_twin or (same_word and role is None):
+    if _are_twins(ours, theirs, role):
         return as_they_are
-    if role is None or (
-        role is Role.TRANSPOSED_CONVOLUTION and _is_kernel(ours) and not ours.layer
-    ):
-        raise Unconvertible(
-            f"nothing tells what kind of layer {ours.name} is in: for Linen, pass the module "
-            "with variables=, and an input for it as example="
-        )
+    # A file's kernel has its library's default layout. A model's need not.
+    unclear = [ours] if ours.role is None else []
+    unclear += [theirs] if theirs.layer is UNSEEN else []
+    unclear = [side for side in unclear if _is_kernel(side) and not _is_plain(side, role)]
+    if unclear or role is None:
+        raise Unconvertible(_ask_for_example([*unclear, ours][0]))
     return _layout(ours, role, theirs), _layout(theirs, role, ours)
 
 
 def unknown_layer(side: Side) -> str:
     return f"{side} is not a layer whose layout is known: lay out its tensors with convert="
+
+
+def _check_copyable(ours: Side, theirs: Side, across: bool) -> None:
+    """For a pair of which one is in a layer that is not known."""
+    refusal = unknown_layer(ours if ours.is_unknown else theirs)
+    if ours.word != theirs.word or (across and not (ours.is_loose and theirs.is_loose)):
+        raise Unconvertible(refusal)
+    if part_of(ours.name) == "weight" and (ours.role or theirs.role) in MAPS:
+        raise Unconvertible(f"{refusal}, or to copy them by name, pass the source's state dict")
+
+
+def _are_twins(ours: Side, theirs: Side, role: Role | None) -> bool:
+    """Whether one is a bare tensor with the other's word, and so has the other's layout."""
+    if ours.word != theirs.word:
+        return False
+    return role is None or (_is_kernel(ours) and None in (ours.layer, theirs.layer))
+
+
+def _is_plain(side: Side, role: Role | None) -> bool:
+    """Whether the role is enough to tell a kernel's layout, whatever options its layer has."""
+    if role is Role.LINEAR:
+        return len(side.shape) == 2 or bool(projection_of(side.name))
+    return role is Role.CONVOLUTION
+
+
+def _ask_for_example(side: Side) -> str:
+    return (
+        f"nothing tells what kind of layer {side.name} is in: for Linen, pass the module with its "
+        "variables, and an input for it as example="
+    )
 
 
 def _layout(side: Side, role: Role, other: Side) -> Layout:
@@ -103,17 +131,19 @@ def _layout(side: Side, role: Role, other: Side) -> Layout:
         input_axes=2 if len(side.shape) == 3 and projection_of(side.name) == "out" else 1,
         flipped=role is Role.TRANSPOSED_CONVOLUTION and (_is_kernel(side) or side.is_equinox),
     )
-    return weight_layout(side.layer or by_default, side.shape, _is_kernel(side))
+    return weight_layout(
+        side.layer if side.layer and side.role else by_default, side.shape, _is_kernel(side)
+    )
 
 
 def _is_kernel(side: Side) -> bool:
-    return leaf_of(side.name) == "kernel"
+    return side.word == "kernel"
 
 
 def _check_alike(ours: Side, theirs: Side, role: Role | None) -> None:
-    for side in (ours, theirs) if role else ():
-        if role not in _ROLES_WITH_A.get(leaf_of(side.name), Role):
-            raise Misfit(f"a layer of the kind '{role}' has no {leaf_of(side.name)}")
+    for side in (ours, theirs) if role and ours.word != theirs.word else ():
+        if role not in _ROLES_WITH_A.get(side.word, Role):
+            raise Misfit(f"a layer of the kind '{role}' has no {side.word}")
     if ours.role and theirs.role and ours.role != theirs.role:
         raise Misfit(f"{ours.role} in the model, {theirs.role} in the source")
     heads = _heads(ours), _heads(theirs)
@@ -133,7 +163,7 @@ def _role_by_name(*sides: Side) -> Role | None:
     """Where neither has a layer. Nothing tells a convolution from a transposed one."""
     for side in sides:
         if _is_kernel(side):
-            is_linear = len(side.shape) == 2 or (len(side.shape) == 3 and projection_of(side.name))
+            is_linear = any(len(each.shape) == 2 for each in sides)
             return Role.LINEAR if is_linear else None
-    words = {leaf_of(side.name) for side in sides}
+    words = {side.word for side in sides}
     return Role.EMBEDDING if "embedding" in words else Role.LAYER_NORM if "scale" in words else None

@@ -49,6 +49,8 @@ class Tensor:
     """The file that has its checksum, and its name there."""
     layer: Layer | None = None
     """A file has none."""
+    nested_in: object = None
+    """The key of the outermost container, where that is one and not a part of a flat name."""
     is_equinox: bool = False
     """Whether a file shows it to be laid out as Equinox does."""
     in_container: bool = False
@@ -77,12 +79,16 @@ def tensors_of_model(weights: Weights) -> Tensors:
 def tensors_of_tree(tree: Any, reader: Reader | None = None) -> Tensors:
     """`reader` has the arrays that are `Stored`."""
     leaves: dict[str, Any] = {}
+    nests: dict[str, Any] = {}
     for keys, leaf in _leaves(tree, ()):
-        name = dotted(keys).replace("/", ".")
+        name = dotted(keys)
+        nests[name] = keys[0] if len(keys) > 1 else None
         if leaves.setdefault(name, leaf) is not leaf:
             raise ValueError(f"two of its entries are named {name!r}, nested or not")
     tensors = {
-        name: tensor_of(name, leaf, reader) for name, leaf in leaves.items() if _is_tensor(leaf)
+        name: replace(tensor_of(name, leaf, reader), nested_in=nests[name])
+        for name, leaf in leaves.items()
+        if _is_tensor(leaf)
     }
     for name, tensor in tensors.items():
         # Only Equinox has a bias that is None, or has axes for space, beside a `weight`.
