@@ -207,4 +207,5 @@ def bench(session):
     session.run("python", "-m", "benchmarks", *session.posargs)
     if not session.posargs:
         session.run("python", "-m", "benchmarks.storage")
+        session.run("python", "-m", "benchmarks.weights")
         session.run("python", "-m", "benchmarks.memory")

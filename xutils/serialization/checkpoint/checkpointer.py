@@ -75,6 +75,12 @@ class Checkpointer:
         self._damaged: set[int] = set()
         self._last_saved: int | None = None
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not isinstance(self._folder, StepFolder):  # older pickles have a path there
+            self._folder = StepFolder(locate(state["_folder"]))
+            self._claim = Claim(self._folder.location)
+
     def save(
         self, step: int, parts: Mapping[str, Any], *, metrics: Mapping[str, Any] | None = None
     ) -> None:

@@ -1,146 +1,12 @@
-"""Seeds, named random streams, and the random state of a program and of its data loader."""
+"""A data loader that resumes in mid-epoch."""
 
-from __future__ import annotations
-
-import hashlib
-import json
-import numbers
-import random
 from collections.abc import Iterable, Iterator, Mapping
-from importlib.util import find_spec
 from itertools import islice
 from typing import Any, Generic, TypeVar, cast
 
-import numpy as np
-
-from xutils._util import is_array, tree_map
-from xutils.backend import NAMES, Array, Backend, backend_for, imported_backends, to_numpy
-
-__all__ = [
-    "ResumableLoader",
-    "fixed_seed_worker",
-    "generator",
-    "get_state",
-    "seed_worker",
-    "set_seed",
-    "set_state",
-]
+from xutils.seeding.generators import get_state, set_state
 
 Item = TypeVar("Item")
-
-
-def set_seed(
-    seed: int, *, deterministic: bool = False, backends: str | Iterable[str] | None = None
-) -> None:
-    """Seed the global generators of Python, NumPy and, on all its devices, torch.
-
-    JAX has no global generator: take its keys from `generator`.
-
-    Args:
-        seed: An integer from 0 to 2**32 - 1.
-        deterministic: Whether to prefer algorithms that give the same bits in every run.
-        backends: The frameworks to cover; by default those installed.
-
-    >>> set_seed(0, backends=["numpy"])
-    >>> np.random.randint(100)
-    44
-    """
-    if not isinstance(seed, numbers.Integral) or not 0 <= seed < 2**32:
-        raise ValueError(f"seed must be an integer from 0 to 2**32 - 1, got {seed!r}")
-    if backends is None:
-        chosen = _installed_backends()
-    else:
-        names = [backends] if isinstance(backends, str) else backends
-        chosen = [backend_for(name) for name in dict.fromkeys(["numpy", *names])]
-    random.seed(int(seed))
-    for backend in chosen:
-        backend.random.seed(int(seed))
-        if deterministic:
-            backend.random.make_deterministic()
-
-
-def generator(seed: int, *names: str | int, like: str | Array) -> Any:
-    """A named random stream: the same in every process and run, and independent of every other.
-
-    Args:
-        seed: An integer.
-        *names: Strings and integers that select the stream.
-        like: A backend's name, or an array.
-
-    Returns:
-        A NumPy or torch `Generator`, or a JAX key.
-
-    >>> generator(0, "shuffle", 3, like="numpy").permutation(5)
-    array([2, 0, 1, 3, 4])
-    """
-    if not isinstance(seed, numbers.Integral):
-        raise ValueError(f"seed must be an integer, got {seed!r}")
-    for name in names:
-        if not isinstance(name, (str, numbers.Integral)):
-            raise ValueError(f"a stream's names are strings or integers, got {name!r}")
-    if not (like is None or isinstance(like, str) or is_array(like)):
-        raise ValueError(f"like must be an array or a backend's name, got {type(like).__name__}")
-    label = json.dumps([part if isinstance(part, str) else int(part) for part in (seed, *names)])
-    entropy = np.random.SeedSequence(int.from_bytes(hashlib.sha256(label.encode()).digest()))
-    return backend_for(like).random.generator(entropy, like if is_array(like) else None)
-
-
-def get_state() -> dict[str, Any]:
-    """The state of the global generators of Python, NumPy and, if it is imported, torch.
-
-    To have a `Checkpointer` keep it, make this module one of the run's parts.
-
-    Returns:
-        A tree that `save` takes.
-
-    >>> state, first = get_state(), np.random.rand()
-    >>> set_state(state)
-    >>> np.random.rand() == first
-    True
-    """
-    version, words, spare_gaussian = random.getstate()
-    states = {backend.name: backend.random.get_state() for backend in imported_backends()}
-    return {
-        "python": (version, np.array(words, np.uint32), spare_gaussian),
-        **{name: state for name, state in states.items() if state is not None},
-    }
-
-
-def set_state(state: Mapping[str, Any]) -> None:
-    """Put the global generators back.
-
-    Args:
-        state: What `get_state` gave. The part of a framework that is not installed is skipped.
-    """
-    if not isinstance(state, Mapping) or not {"python", "numpy"} <= state.keys():
-        raise ValueError("set_state takes what get_state gave: a dict with 'python' and 'numpy'")
-    state = tree_map(lambda x: to_numpy(x) if is_array(x) else x, state)
-    version, words, spare_gaussian = state["python"]
-    random.setstate((version, tuple(words.tolist()), spare_gaussian))
-    for backend in _installed_backends():
-        if backend.name in state:
-            backend.random.set_state(state[backend.name])
-
-
-def seed_worker(worker_id: int) -> None:
-    """A torch DataLoader's `worker_init_fn`: a new NumPy stream for each worker and epoch.
-
-    Args:
-        worker_id: The worker's number, which the loader passes.
-    """
-    # The loader draws one seed an epoch, and gives each worker that seed plus its id.
-    epoch_seed = (backend_for("torch").random.initial_seed() - worker_id) % 2**64
-    np.random.seed(np.random.SeedSequence([worker_id, epoch_seed]).generate_state(4))
-
-
-def fixed_seed_worker(worker_id: int) -> None:
-    """A `worker_init_fn` for validation: each worker has its own NumPy stream, every epoch.
-
-    Args:
-        worker_id: The worker's number, which the loader passes.
-    """
-    seed = 2 ** (17 + worker_id)
-    np.random.seed(seed if seed < 2**32 else np.random.SeedSequence(seed).generate_state(4))
 
 
 class ResumableLoader(Generic[Item]):
@@ -284,7 +150,3 @@ def _generators_of(source: Any) -> list[Any]:
     for name in ("sampler", "batch_sampler"):
         found += _generators_of(getattr(source, name, None))
     return list({id(each): each for each in found if hasattr(each, "get_state")}.values())
-
-
-def _installed_backends() -> list[Backend]:
-    return [Backend(name) for name in NAMES if find_spec(name)]

@@ -1,0 +1,21 @@
+"""Seeds, named random streams, and the random state of a program and of its data loader."""
+
+from xutils.seeding.generators import (
+    fixed_seed_worker,
+    generator,
+    get_state,
+    seed_worker,
+    set_seed,
+    set_state,
+)
+from xutils.seeding.loader import ResumableLoader
+
+__all__ = [
+    "ResumableLoader",
+    "fixed_seed_worker",
+    "generator",
+    "get_state",
+    "seed_worker",
+    "set_seed",
+    "set_state",
+]
