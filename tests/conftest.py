@@ -52,14 +52,24 @@ def pytest_ignore_collect(collection_path):
     return True if needs_of(collection_path) - INSTALLED else None
 
 
-def is_long_sweep(item):
+def library_of(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    library = parameters.get("lib", parameters.get("backend"))
+    return parameters.get("lib", parameters.get("backend"))
+
+
+def needs_no_optimiser(item):
+    """Jobs never optimise, and a sweep that JAX makes in both modes is optimised in 32 bits."""
     sweep = item.get_closest_marker("sweep")
+    is_twin = sweep is not None and "jax" in sweep.args and library_of(item) == "jax-x64"
+    return is_twin or "job_of" in item.fixturenames
+
+
+def is_long_sweep(item):
+    library, sweep = library_of(item), item.get_closest_marker("sweep")
     if sweep is None:
         return library == "jax-x64"  # which compiles all that JAX did once more
     is_chosen = not sweep.args or library in sweep.args
-    return is_chosen and not parameters["row"].stands_for_its_kind
+    return is_chosen and not item.callspec.params["row"].stands_for_its_kind
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -69,7 +79,7 @@ def pytest_collection_modifyitems(items):
             item.add_marker(name)
         if is_long_sweep(item):
             item.add_marker("slow")
-        if "job_of" in item.fixturenames:  # whose processes never optimise
+        if needs_no_optimiser(item):
             item.add_marker("unoptimised")
         for name in FRAMEWORKS - INSTALLED:
             if item.get_closest_marker(name):
