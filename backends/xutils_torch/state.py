@@ -112,6 +112,8 @@ class ModuleHolder(Holder):
         return found
 
     def plain_key(self, key: str) -> str:
+        if "module" not in key and "_orig_mod" not in key:
+            return key
         module, kept = self.owner, []
         for name in key.split("."):
             if name != _wrapped_name(module):

@@ -45,11 +45,12 @@ class ModuleWeights(Weights):
         }
         state = model.state_dict(keep_vars=True)
         super().__init__({holder.plain_key(key): value for key, value in state.items()}, layers)
+        self._ties = {name: tie_of(t) for name, t in self.arrays.items() if is_dense(t)}
         self._left_to_the_model: dict[str, Any] = {}
         self._written: list[Any] = []
 
     def tie(self, name: str) -> object:
-        return tie_of(self.arrays[name]) if is_dense(self.arrays[name]) else super().tie(name)
+        return self._ties.get(name) or super().tie(name)
 
     def has_no_use_for(self, name: str) -> bool:
         path, _, leaf = name.rpartition(".")

@@ -15,13 +15,12 @@ from xutils.serialization.format.errors import (
     failing_to,
 )
 from xutils.serialization.format.kinds import FileKind, kind_of
-from xutils.serialization.format.reader import THREADS, Reader, aligned_bytes, read_at, reading
+from xutils.serialization.format.reader import Reader, aligned_bytes, read_at, reading
 
 __all__ = [
     "CHUNK_BYTES",
     "CODES",
     "DTYPES",
-    "THREADS",
     "CheckpointError",
     "DamagedError",
     "Entry",

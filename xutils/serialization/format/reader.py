@@ -26,7 +26,7 @@ from xutils.serialization.format.errors import CheckpointError, DamagedError, fa
 from xutils.serialization.location import Location
 
 _ALIGNMENT = 64  # with which JAX uses host memory in place
-THREADS = min(4, os.cpu_count() or 1)
+_THREADS = min(4, os.cpu_count() or 1)
 _CAN_SHARE_A_FILE = hasattr(os, "preadv")
 _SEEKING = threading.Lock()
 
@@ -39,7 +39,7 @@ class Reader:
 
     def __init__(self, path: Location, file: BufferedReader) -> None:
         self.path, self.file = path, file
-        self._threads = ThreadPoolExecutor(THREADS)
+        self._threads = ThreadPoolExecutor(_THREADS)
         self.starts: dict[str, int] = {}
         self._ahead: dict[str, Future[np.ndarray[Any, Any]]] = {}
         self._size = file.seek(0, os.SEEK_END)

@@ -1,9 +1,10 @@
 """Carrying out a plan, with at most one weight's worth of memory beside the model."""
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,13 +12,15 @@ from typing import Any
 import numpy as np
 
 from xutils.backend import Weights
-from xutils.serialization.format import CHUNK_BYTES, THREADS, Reader, aligned_bytes
+from xutils.serialization.format import CHUNK_BYTES, Reader, aligned_bytes
 from xutils.serialization.weights.matching import Transfer
 from xutils.serialization.weights.tensors import Span, Tensor, Tensors
 
 Job = Callable[[], Any]
 
-_BLOCK_BYTES = 4 * CHUNK_BYTES
+_THREADS = min(8, os.cpu_count() or 1)
+_BLOCK_BYTES = 4 * CHUNK_BYTES  # of what is cast or transposed
+_DIRECT_BYTES = 16 * CHUNK_BYTES
 
 
 def check_sums(transfers: list[Transfer]) -> None:
@@ -34,43 +37,57 @@ def fill(weights: Weights, transfers: list[Transfer], tensors: Tensors) -> None:
     transfers = sorted(transfers, key=lambda transfer: places[transfer.pieces[0].tensor])
     own = {weights.tie(name) for name in weights.arrays}
     transfers = [_apart_from(own, weights.tie(each.name), each) for each in transfers]
-    with ThreadPoolExecutor(THREADS) as threads:
-        under_way: list[Future[Any]] = []
+    with ThreadPoolExecutor(_THREADS) as threads:
+        in_place: list[Job] = []  # started together, since threads crawl beside running Python
         for transfer in transfers:
             shape, dtype = transfer.layout.shape, transfer.dtype
             if (out := weights.memory(transfer.name)) is not None:
-                under_way += map(threads.submit, _jobs(transfer, out, weights))
+                in_place += _jobs(transfer, out, weights)
                 continue
             out = aligned_bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
-            list(threads.map(lambda job: job(), _jobs(transfer, out, weights)))
+            _run(_jobs(transfer, out, weights), threads)
             weights.put(transfer.name, out)
             del out
-        for job in under_way:
-            job.result()
+        _run(in_place, threads)
+
+
+def _run(jobs: list[Job], threads: ThreadPoolExecutor) -> None:
+    left = iter(jobs)
+
+    def work() -> None:
+        for job in left:
+            job()
+
+    for worker in [threads.submit(work) for _ in jobs[:_THREADS]]:
+        worker.result()
 
 
 def _apart_from(own: set[object], tie: object, transfer: Transfer) -> Transfer:
     """With copies of what lies in the model's other weights, which may be written first."""
+    if all(piece.tensor.tie == tie or piece.tensor.tie not in own for piece in transfer.pieces):
+        return transfer
 
-    def apart(tensor: Tensor) -> Tensor:
-        if tensor.tie not in own or tensor.tie == tie:
-            return tensor
-        copy = np.array(tensor.read())
-        return replace(tensor, read=lambda: copy)
+    def copied(tensor: Tensor) -> Tensor:
+        values = np.array(tensor.read())
+        return replace(tensor, read=lambda: values)
 
-    return replace(transfer, pieces=[replace(p, tensor=apart(p.tensor)) for p in transfer.pieces])
+    return replace(transfer, pieces=[replace(p, tensor=copied(p.tensor)) for p in transfer.pieces])
 
 
 def _jobs(transfer: Transfer, out: np.ndarray[Any, Any], weights: Weights) -> list[Job]:
     """What is left to do to have the values in `out`, which threads may do in any order."""
     piece, *others = transfer.pieces
-    if piece.tensor.span and not others and piece.count == 1 and out.size:
+    span, dtype = piece.tensor.span, np.dtype(piece.tensor.dtype)
+    if span and not others and piece.count == 1 and out.size:
+        if piece.layout == transfer.layout and out.dtype == dtype and out.flags.c_contiguous:
+            flat, step = out.reshape(-1), _DIRECT_BYTES // dtype.itemsize
+            starts = range(0, out.size, step)
+            return [partial(span.read_into, flat[i : i + step], i * dtype.itemsize) for i in starts]
         as_stored = np.atleast_1d(piece.layout.from_torch(transfer.layout.to_torch(out)))
         if np.may_share_memory(as_stored, out):  # a reshape may have had to copy
-            dtype = np.dtype(piece.tensor.dtype)
             row_bytes = as_stored[0].size * dtype.itemsize
             rows = max(1, _BLOCK_BYTES // row_bytes)
-            read = partial(_read_block, piece.tensor.span, dtype, weights)
+            read = partial(_read_block, span, dtype, weights)
             starts = range(0, len(as_stored), rows)
             return [partial(read, as_stored[i : i + rows], i * row_bytes) for i in starts]
     weights.copy(out, transfer.values())
@@ -80,7 +97,4 @@ def _jobs(transfer: Transfer, out: np.ndarray[Any, Any], weights: Weights) -> li
 def _read_block(
     span: Span, dtype: np.dtype[Any], weights: Weights, out: np.ndarray[Any, Any], offset: int
 ) -> None:
-    if out.dtype == dtype and out.flags.c_contiguous:
-        span.read_into(out, offset)
-    else:
-        weights.copy(out, span.read_into(np.empty(out.shape, dtype), offset))
+    weights.copy(out, span.mapped(offset, out.shape, dtype))

@@ -32,7 +32,7 @@ class Layout:
 
     @classmethod
     def plain(cls, shape: Shape) -> "Layout":
-        return cls.permuted(shape, tuple(range(len(shape))))
+        return cls(shape, shape, tuple(range(len(shape))), shape)
 
     @classmethod
     def permuted(cls, shape: Shape, axes: Shape, flipped: Shape = ()) -> "Layout":

@@ -9,7 +9,12 @@ import numpy as np
 
 from xutils.backend import Weights
 from xutils.serialization.weights.layouts import Layout, Shape
-from xutils.serialization.weights.names import in_common_words, in_loose_words, is_bookkeeping
+from xutils.serialization.weights.names import (
+    count_of_parts,
+    in_common_words,
+    in_loose_words,
+    is_bookkeeping,
+)
 from xutils.serialization.weights.pairing import (
     Misfit,
     Side,
@@ -114,7 +119,10 @@ def plan_for(weights: Weights, tensors: Tensors, across: bool) -> Plan:
 def _sources(weights: Weights, tensors: Tensors) -> dict[Share, Share]:
     """Equal names are paired first, then those that differ in ways that leave no doubt."""
     found = {share: share for name in weights.arrays if name in tensors for share in _shares(name)}
+    wanted = sum(map(count_of_parts, weights.arrays))
     for words in (in_common_words, in_loose_words):
+        if len(found) == wanted:
+            break
         ours = _by_words(weights.arrays, words, but=found.keys())
         theirs = _by_words(tensors, words, but=set(found.values()))
         found |= {ours[key]: theirs[key] for key in ours.keys() & theirs.keys()}
@@ -136,7 +144,7 @@ def _by_words(
 
 
 def _shares(name: str) -> list[Share]:
-    return [(name, index) for index in range(len(in_common_words(name)))]
+    return [(name, index) for index in range(count_of_parts(name))]
 
 
 def _is_met(name: str, shares: Container[Share]) -> bool:
@@ -159,7 +167,7 @@ def _transfer(
             layout, theirs = Layout.plain(shape), Layout.plain(tensor.shape)
         else:
             layout, theirs = layouts(ours, side_of(tensor, source), across)
-        pieces.append(Piece(tensor, theirs, index, 1 if is_whole else len(_shares(source))))
+        pieces.append(Piece(tensor, theirs, index, 1 if is_whole else count_of_parts(source)))
     if (shape := weights.shape_for(name, pieces[0].torch_shape)) != layout.shape:  # a lazy layer's
         layout = Layout.plain(shape)
     _check_shapes(name, layout, pieces)

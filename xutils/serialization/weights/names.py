@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
@@ -48,8 +47,13 @@ def is_bookkeeping(name: str) -> bool:
     return bool(_BOOKKEEPING.fullmatch(name))
 
 
+def count_of_parts(name: str) -> int:
+    """torch has three of attention's in one tensor."""
+    return 3 if leaf_of(name) in ("in_proj_weight", "in_proj_bias") else 1
+
+
 def in_common_words(name: str) -> list[str]:
-    """The name as every library's comes out. torch has three of attention's in one tensor."""
+    """The name as every library's comes out, once for each of its parts."""
     path, _, leaf = name.rpartition(".")
     if fused := _OF_TORCHS_ATTENTION.fullmatch(leaf):
         letters = "qkv" if fused[1] == "in" else fused[1]
@@ -74,7 +78,7 @@ def renamed(tensors: Tensors, rename: Rename, own: Collection[str], is_model: bo
     for step in steps:
         readings.append(step(readings[-1], own))
     reading = _with_prefixes(readings, rename if isinstance(rename, Mapping) else {})
-    named = {name: replace(tensor, name=name) for name, tensor in reading.items()}
+    named = {name: tensor.called(name) for name, tensor in reading.items()}
     if rename is None:
         return named
     mapped = _mapped(named, lambda name: _new_name(name, rename))
@@ -102,7 +106,7 @@ def _without_checkpoint(tensors: Tensors, own: Collection[str]) -> Tensors:
 
 
 def _without_wrappers(tensors: Tensors, own: Collection[str]) -> Tensors:
-    tensors = _mapped(tensors, lambda name: re.sub(r"(?<![^.])_orig_mod\.", "", name))
+    tensors = _mapped(tensors, lambda name: f".{name}".replace("._orig_mod.", ".")[1:])
     is_wrapped = _tops(tensors) == {"module"} and "module" not in _tops(own)
     return _mapped(tensors, partial(_below, "module")) if is_wrapped else tensors
 

@@ -1,5 +1,7 @@
 """The source of some weights, as tensors by name, of which none is read yet."""
 
+import math
+import mmap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,6 +33,15 @@ class Span:
                 raise DamagedError(f"cannot load {self.source}: it is truncated")
         return out
 
+    def mapped(self, offset: int, shape: Shape, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+        """A block that is not copied, and that leaves the memory when the array does."""
+        start, size = self.start + offset, math.prod(shape) * dtype.itemsize
+        lead = start % mmap.ALLOCATIONGRANULARITY
+        pages = mmap.mmap(
+            self.file.fileno(), lead + size, access=mmap.ACCESS_COPY, offset=start - lead
+        )
+        return np.ndarray(shape, dtype, pages, lead)
+
 
 _MOST_BYTES_A_CALL = 1024 * CHUNK_BYTES
 
@@ -59,6 +70,9 @@ class Tensor:
     unusable: str | None = None
     """Why its values cannot be had, if so."""
 
+    def called(self, name: str) -> "Tensor":
+        return self if name == self.name else replace(self, name=name)
+
 
 Tensors = dict[str, Tensor]
 
@@ -86,9 +100,10 @@ def tensors_of_tree(tree: Any, reader: Reader | None = None) -> Tensors:
         if leaves.setdefault(name, leaf) is not leaf:
             raise ValueError(f"two of its entries are named {name!r}, nested or not")
     tensors = {
-        name: replace(tensor_of(name, leaf, reader), nested_in=nests[name])
-        for name, leaf in leaves.items()
-        if _is_tensor(leaf)
+        name: tensor_of(name, leaf, reader) for name, leaf in leaves.items() if _is_tensor(leaf)
+    }
+    tensors |= {
+        name: replace(t, nested_in=nests[name]) for name, t in tensors.items() if nests[name]
     }
     for name, tensor in tensors.items():
         # Only Equinox has a bias that is None, or has axes for space, beside a `weight`.
@@ -101,16 +116,15 @@ def tensors_of_tree(tree: Any, reader: Reader | None = None) -> Tensors:
 
 def tensor_of(name: str, leaf: Any, reader: Reader | None = None) -> Tensor:
     if isinstance(leaf, Tensor):
-        return replace(leaf, name=name)
+        return leaf.called(name)
     if isinstance(leaf, Sharded):
         return _unusable(name, "sharded across processes: restore it with a Checkpointer")
-    if isinstance(leaf, (Stored, Unread)):
-        tensor = Tensor(name, leaf.spec.dtype, leaf.spec.shape, leaf.read, leaf)
-        if reader is None or isinstance(leaf, Unread):
-            return tensor
+    if isinstance(leaf, Stored) and reader:
         is_as_stored = reader.entries[leaf.name].shape == leaf.shape
         span = Span(reader.file, reader.starts[leaf.name], reader.path) if is_as_stored else None
-        return replace(tensor, span=span, checked_in=(reader, leaf.name))
+        return Tensor(name, leaf.spec.dtype, leaf.shape, leaf.read, leaf, span, (reader, leaf.name))
+    if isinstance(leaf, Unread):
+        return Tensor(name, leaf.spec.dtype, leaf.spec.shape, leaf.read, leaf)
     if not is_array(leaf):
         return _unusable(name, "no dense array: use load with like=, or load_state_dict")
     backend = backend_for(leaf)
