@@ -12,6 +12,7 @@ import numpy as np
 from xutils.backend import Array, ArraySpec, Shards
 from xutils_jax.collectives import COLLECTIVES
 from xutils_jax.orbax_files import orbax, restore_alone
+from xutils_jax.storage import is_key
 
 
 class JaxShards(Shards):
@@ -53,8 +54,7 @@ def _key(name: str) -> str:
 
 
 def _without_key_type(array: Array) -> Array:
-    is_key = jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key)
-    return jax.random.key_data(array) if is_key else array
+    return jax.random.key_data(array) if is_key(array) else array
 
 
 SHARDS = JaxShards()

@@ -46,16 +46,20 @@ from xutils.backend.storage import (
 )
 from xutils.backend.training import SGD, Adam, AdamW, DecayGroups, Training, UpdateRule
 from xutils.backend.weights import (
+    MAPS,
     UNSEEN,
     Layer,
     Role,
     TreeWeights,
     Weights,
     dotted,
+    leaf_of,
+    path_of,
     without_collections,
 )
 
 __all__ = [
+    "MAPS",
     "NAMES",
     "SGD",
     "UNSEEN",
@@ -109,8 +113,10 @@ __all__ = [
     "in_numpy",
     "is_compiling",
     "is_tracing",
+    "leaf_of",
     "named_arrays",
     "of_numbers",
+    "path_of",
     "refuse_hidden_values",
     "rows_in_cache",
     "shifted_sum",

@@ -22,6 +22,10 @@ class Role(enum.StrEnum):
     RMS_NORM = "RMS norm"
 
 
+MAPS = (Role.LINEAR, Role.CONVOLUTION, Role.TRANSPOSED_CONVOLUTION)
+"""The roles whose weights the libraries lay out differently."""
+
+
 @dataclass(frozen=True)
 class Layer:
     """What a layer does with its weights. Attention counts as four linear layers with `heads`."""
@@ -135,3 +139,12 @@ def without_collections(names: Iterable[str]) -> dict[str, str]:
 def dotted(keys: Iterable[Any]) -> str:
     """The name of the weight at the end of these keys."""
     return ".".join([str(key) for key in keys if key != ""]).replace("/", ".")
+
+
+def path_of(name: str) -> str:
+    """The path of the layer that has the weight of this name."""
+    return name.rpartition(".")[0]
+
+
+def leaf_of(name: str) -> str:
+    return name.rpartition(".")[2]

@@ -1,7 +1,6 @@
 """An Equinox model's weights and layers, for loading weights of any origin."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from xutils._util import KeyPath
-from xutils.backend import Array, Layer, Role, TreeWeights, Weights, dotted
+from xutils.backend import MAPS, Array, Layer, Role, TreeWeights, Weights, dotted
 from xutils_jax.models.pytrees import is_weight, placed_like, pytree_weights
 from xutils_jax.storage import pytree_node
 
@@ -133,14 +132,13 @@ def _layer(module: Any, outer: Layer | None) -> Layer:
     role = next((role for cls, role in _ROLES.items() if isinstance(module, cls)), None)
     if isinstance(module, eqx.nn.MultiheadAttention):
         return Layer(kind, heads=module.num_heads)
-    if role not in (Role.LINEAR, Role.CONVOLUTION, Role.TRANSPOSED_CONVOLUTION):
+    if role not in MAPS:
         return Layer(kind, role)
-    if is_weight(module.weight) and module.weight.ndim != 2 + getattr(
-        module, "num_spatial_dims", 0
-    ):
+    axes = 2 + getattr(module, "num_spatial_dims", 0)
+    if is_weight(module.weight) and module.weight.ndim != axes:
         return Layer(f"stack of {kind} layers")
-    layer = Layer(kind, role, getattr(module, "groups", 1), outer.heads if outer else None)
-    return replace(layer, flipped=role is Role.TRANSPOSED_CONVOLUTION)
+    groups, heads = getattr(module, "groups", 1), outer.heads if outer else None
+    return Layer(kind, role, groups, heads, flipped=role is Role.TRANSPOSED_CONVOLUTION)
 
 
 def _statistics_at(path: str) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from flax import linen
 
 from xutils._util import tree_leaves
-from xutils.backend import UNSEEN, Array, Layer, dotted
+from xutils.backend import UNSEEN, Array, Layer, dotted, leaf_of, path_of
 from xutils_jax.models.flax_layers import layer_of
 from xutils_jax.models.linen_modes import EVAL_ARGUMENTS, in_eval_mode
 
@@ -26,7 +26,7 @@ def layers_of(model: linen.Module, arrays: dict[str, Array], example: Any) -> di
     Without an `example`, inputs are made up. They may show too few layers, but never a wrong one.
     """
     seen: dict[str, linen.Module] = {}
-    owners = {name.rpartition(".")[0] for name in arrays}
+    owners = {path_of(name) for name in arrays}
 
     def note(module: Any) -> None:
         if isinstance(module, linen.Module) and module.scope is not None:
@@ -59,10 +59,10 @@ def layers_of(model: linen.Module, arrays: dict[str, Array], example: Any) -> di
                 lambda key: note(model.bind({}, rngs={"params": key}, mutable=True)),
                 jax.random.key(0),
             )
-    custom = [name.rpartition(".") for name in arrays if name.rpartition(".")[2] not in _FLAX_WORDS]
+    custom = [path_of(name) for name in arrays if leaf_of(name) not in _FLAX_WORDS]
     return (
         dict.fromkeys(owners, UNSEEN)
-        | {path: Layer("module") for path, _, _ in custom}
+        | dict.fromkeys(custom, Layer("module"))
         | {path: layer_of(m, arrays.get(dotted([path, "kernel"]))) for path, m in seen.items()}
     )
 

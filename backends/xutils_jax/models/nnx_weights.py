@@ -31,6 +31,9 @@ class NNXWeights(Weights):
             elif isinstance(node, nnx.Module) and children(node) is None and not _is_list(node):
                 layers[dotted(keys)] = layer_of(node, getattr(node, "kernel", None))
         super().__init__(arrays, layers)
+        self._names_by_tie: dict[object, list[str]] = {}
+        for name in arrays:
+            self._names_by_tie.setdefault(self.tie(name), []).append(name)
 
     def tie(self, name: str) -> object:
         variable = self._places[name][1]
@@ -42,7 +45,7 @@ class NNXWeights(Weights):
             with_bare_value(self._model, keys, new)
         else:
             variable.set_raw_value(new)
-        for alias in [alias for alias in self.arrays if self.tie(alias) == self.tie(name)]:
+        for alias in self._names_by_tie[self.tie(name)]:
             self.arrays[alias] = new  # which frees the old one
 
     def filled(self) -> Any:

@@ -1,10 +1,9 @@
 """The layout of a run's folder. Another job may change it at any time."""
 
 import re
-from collections.abc import Iterable
 
 from xutils._util import warn_caller
-from xutils.serialization.format import CheckpointError, failing_to, reading
+from xutils.serialization.format import CheckpointError, failing_to, last_numbered, reading
 from xutils.serialization.location import Location
 from xutils.serialization.tree import decode
 
@@ -88,15 +87,15 @@ class StepFolder:
             contents = {name: (self.location / name).names() for name in numbered}
         for tool, marks in _MARKS_OF_OTHER_TOOLS.items():
             if found := [name for name in numbered if contents[name] & marks]:
-                raise CheckpointError(f"{self} has the steps {_few(found)} of {tool}, {cure}")
+                raise CheckpointError(
+                    f"{self} has the steps {last_numbered(found, 3)} of {tool}, {cure}"
+                )
         # These may as well be the weights that the run starts from.
         if found := list(filter(_NUMBERED_FILE.fullmatch, names)):
-            warn_caller(f"{self} has no step, but the torch or Flax files {_few(found)}, {cure}")
+            warn_caller(
+                f"{self} has no step, but the torch or Flax files {last_numbered(found, 3)}, {cure}"
+            )
 
     def _started(self) -> list[int]:
         matches = map(_STEP_FOLDER.fullmatch, self.location.names())
         return sorted(int(match[1]) for match in matches if match)
-
-
-def _few(names: Iterable[str]) -> str:
-    return ", ".join(sorted(names, key=lambda name: (len(name), name))[-3:])

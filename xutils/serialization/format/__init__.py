@@ -13,6 +13,7 @@ from xutils.serialization.format.errors import (
     DamagedError,
     MissingError,
     failing_to,
+    last_numbered,
 )
 from xutils.serialization.format.kinds import FileKind, kind_of
 from xutils.serialization.format.reader import Reader, aligned_bytes, read_at, reading
@@ -30,6 +31,7 @@ __all__ = [
     "aligned_bytes",
     "failing_to",
     "kind_of",
+    "last_numbered",
     "read_at",
     "reading",
     "to_json",

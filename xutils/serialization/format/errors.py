@@ -1,6 +1,6 @@
 """What saving and loading raise."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -14,6 +14,11 @@ class DamagedError(CheckpointError):
 
 class MissingError(CheckpointError, FileNotFoundError):
     """There is no such file or checkpoint."""
+
+
+def last_numbered(names: Iterable[str], count: int) -> str:
+    """For a message: those with the highest numbers, where 10 comes after 9."""
+    return ", ".join(sorted(names, key=lambda name: (len(name), name))[-count:])
 
 
 @contextmanager

@@ -4,11 +4,17 @@ import fnmatch
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from typing import Any
 
 from xutils.backend import backend_for, dotted
-from xutils.serialization.format import CheckpointError, FileKind, failing_to, kind_of, reading
+from xutils.serialization.format import (
+    CheckpointError,
+    FileKind,
+    failing_to,
+    kind_of,
+    last_numbered,
+    reading,
+)
 from xutils.serialization.location import Location
 from xutils.serialization.tree import unread_tree
 from xutils.serialization.weights import flax_msgpack
@@ -61,7 +67,7 @@ def _of_file(path: Location, kind: FileKind, files: ExitStack) -> Tensors:
         tensors = tensors_of_tree(unread_tree(reader), reader)
         # `safetensors.torch.save_model` leaves out a tied weight's other names, and notes them.
         aliases = {new: old for new, old in reader.metadata.items() if str(old) in tensors}
-        return {new: replace(tensors[old], name=new) for new, old in aliases.items()} | tensors
+        return {new: tensors[old].called(new) for new, old in aliases.items()} | tensors
     if kind is FileKind.OTHER:
         with path.open() as file:
             raise ValueError(
@@ -113,5 +119,4 @@ def _of_folder(folder: Location, files: ExitStack) -> Tensors:
     choices = found or [name for name in names if name[-1].isdigit()]
     if not choices:
         raise ValueError("it has no safetensors, torch, msgpack or Orbax weights in it")
-    listing = ", ".join(sorted(choices, key=lambda name: (len(name), name))[-5:])
-    raise ValueError(f"name one of the entries in this folder, such as {listing}")
+    raise ValueError(f"name one of the entries in this folder, such as {last_numbered(choices, 5)}")

@@ -16,8 +16,6 @@ import numpy as np
 from xutils.backend import Layer, Role
 
 Shape = tuple[int, ...]
-MAPS = (Role.LINEAR, Role.CONVOLUTION, Role.TRANSPOSED_CONVOLUTION)
-"""The roles for which the libraries differ."""
 
 
 @dataclass(frozen=True)

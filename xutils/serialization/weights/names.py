@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import TypeAlias
 
-from xutils.backend import dotted, without_collections
+from xutils.backend import dotted, leaf_of, path_of, without_collections
 from xutils.serialization.weights.tensors import Tensors
 
 Rename: TypeAlias = Callable[[str], str | None] | Mapping[str, str | None] | None
@@ -28,10 +28,6 @@ _OF_TORCHS_ATTENTION = re.compile(r"(in|q|k|v)_proj_(weight|bias)")
 _BOOKKEEPING = re.compile(r"(.*\.)?(num_batches_tracked|rngs\.(\w+\.)?(key|count))")
 
 
-def leaf_of(name: str) -> str:
-    return name.rpartition(".")[2]
-
-
 def part_of(name: str) -> str | None:
     """Which part of a layer it is: the weight, the bias, the mean or the var."""
     fused = _OF_TORCHS_ATTENTION.fullmatch(leaf_of(name))
@@ -39,7 +35,7 @@ def part_of(name: str) -> str | None:
 
 
 def projection_of(name: str) -> str | None:
-    return _PROJECTIONS.get(leaf_of(name.rpartition(".")[0]))
+    return _PROJECTIONS.get(leaf_of(path_of(name)))
 
 
 def is_bookkeeping(name: str) -> bool:
@@ -59,7 +55,7 @@ def in_common_words(name: str) -> list[str]:
         letters = "qkv" if fused[1] == "in" else fused[1]
         return [dotted([path, _PROJECTIONS[f"{letter}_proj"], fused[2]]) for letter in letters]
     if projection := projection_of(name):
-        path = dotted([path.rpartition(".")[0], projection])
+        path = dotted([path_of(path), projection])
     return [dotted([path, _PARTS.get(leaf, leaf)])]
 
 
@@ -113,7 +109,7 @@ def _without_wrappers(tensors: Tensors, own: Collection[str]) -> Tensors:
 
 def _without_boxes(tensors: Tensors, own: Collection[str]) -> Tensors:
     """NNX's variables and Linen's partitioned arrays are saved with a `value` inside."""
-    sizes = Counter(name.rpartition(".")[0] for name in tensors)
+    sizes = Counter(path_of(name) for name in tensors)
 
     def unboxed(name: str) -> str:
         box, _, leaf = name.rpartition(".")

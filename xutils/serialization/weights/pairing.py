@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from xutils.backend import UNSEEN, Layer, Role, dotted
-from xutils.serialization.weights.layouts import MAPS, Layout, Shape, bias_layout, weight_layout
-from xutils.serialization.weights.names import leaf_of, part_of, projection_of
+from xutils.backend import MAPS, UNSEEN, Layer, Role, dotted, leaf_of, path_of
+from xutils.serialization.weights.layouts import Layout, Shape, bias_layout, weight_layout
+from xutils.serialization.weights.names import part_of, projection_of
 from xutils.serialization.weights.tensors import Tensor
 
 _NORMS = set(Role) - {*MAPS, Role.EMBEDDING}
@@ -52,12 +52,12 @@ class Side:
 
     def __str__(self) -> str:
         kind = self.layer.kind if self.layer else "layer"
-        return f"the {kind} at {self.name.rpartition('.')[0] or 'the root'}"
+        return f"the {kind} at {path_of(self.name) or 'the root'}"
 
 
 def side_of(tensor: Tensor, new_name: str) -> Side:
     """The word that it came with tells its layout, unless that is no library's."""
-    path, leaf = new_name.rpartition(".")[0], leaf_of(tensor.name)
+    path, leaf = path_of(new_name), leaf_of(tensor.name)
     name = (
         dotted([path, leaf]) if part_of(leaf) and part_of(leaf) == part_of(new_name) else new_name
     )

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from xutils._util import KeyPath, children
-from xutils.backend import Composite, Layer, Unread, Weights, backend_for, dotted
+from xutils._util import is_array as has_shape_and_dtype
+from xutils.backend import Composite, Layer, Unread, Weights, backend_for, dotted, path_of
 from xutils.serialization.format import CHUNK_BYTES, DamagedError, Reader, read_at
 from xutils.serialization.tree import Sharded, Stored, is_array, node_of
 from xutils.serialization.weights.layouts import Shape
@@ -141,16 +142,13 @@ class Owners:
 
     def __init__(self, weights: Weights) -> None:
         self._layers = weights.layers
-        self._with_layers = {outer for name in weights.arrays for outer in _above(self.path(name))}
-
-    def path(self, name: str) -> str:
-        return name.rpartition(".")[0]
+        self._with_layers = {outer for name in weights.arrays for outer in _above(path_of(name))}
 
     def layer(self, name: str) -> Layer | None:
-        return self._layers.get(self.path(name))
+        return self._layers.get(path_of(name))
 
     def is_container(self, name: str) -> bool:
-        return self.path(name) in self._with_layers
+        return path_of(name) in self._with_layers
 
 
 def _above(path: str) -> list[str]:
@@ -170,7 +168,7 @@ def _leaves(tree: Any, keys: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
 def _is_tensor(leaf: Any) -> bool:
     if isinstance(leaf, Composite):
         return "shape" in leaf.content
-    return isinstance(leaf, (Stored, Unread)) or (hasattr(leaf, "shape") and hasattr(leaf, "dtype"))
+    return isinstance(leaf, (Stored, Unread)) or has_shape_and_dtype(leaf)
 
 
 def _unusable(name: str, reason: str) -> Tensor:
