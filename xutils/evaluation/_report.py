@@ -20,6 +20,9 @@ class Report(dict[str, Any]):
     {'acc/top1': 0.8125, 'f1/0': 0.5, 'f1/1': 1.0}
     """
 
+    samples: int | None = None
+    """How many samples the results are of, if that is known."""
+
     def scalars(self) -> dict[str, float]:
         """Numbers alone: what loggers take.
 
