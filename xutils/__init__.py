@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Evaluator",
     "Report",
+    "compare",
     "compat",
     "coords",
     "data",
@@ -18,6 +19,7 @@ __all__ = [
     "plot",
     "seeding",
     "serialization",
+    "table",
     "training",
 ]
 
@@ -33,12 +35,12 @@ if TYPE_CHECKING:
         serialization,
         training,
     )
-    from xutils.evaluation import Evaluator, Report, evaluate
+    from xutils.evaluation import Evaluator, Report, compare, evaluate, table
 else:
 
     def __getattr__(name: str) -> object:
         """Everything loads at first use, which keeps `import xutils` quick."""
-        if name in ("Evaluator", "Report", "evaluate"):
+        if name in ("Evaluator", "Report", "compare", "evaluate", "table"):
             return getattr(importlib.import_module("xutils.evaluation"), name)
         if name in __all__:
             return importlib.import_module(f"xutils.{name}")

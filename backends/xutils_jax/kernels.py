@@ -57,6 +57,12 @@ class JaxKernels(JaxArrays, Kernels):
             return reduced(parts, ndim)
         return cast(Parts, self._by_platform(halved_first, lambda: reduced(parts, ndim), parts[0]))
 
+    def weighted_sums(self, weights: Array, rows: Array) -> Array:
+        return jnp.matmul(weights, rows, precision="highest")
+
+    def bits_of(self, floats: Array) -> Array:
+        return jax.lax.bitcast_convert_type(floats, jnp.int32)
+
     def segment_sum(self, values: Array, index: Array, size: int) -> Array:
         return jax.ops.segment_sum(values, index, size, mode="promise_in_bounds")
 

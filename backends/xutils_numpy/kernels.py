@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from xutils.backend import Array, Kernels, Parts, rows_in_cache
 from xutils_numpy.arrays import NumpyArrays
@@ -90,6 +91,9 @@ class NumpyKernels(NumpyArrays, Kernels):
         above, reaching = self._counts_above(np.sort(scores), levels)
         return above * weights[0, 0], reaching * weights[0, 0]
 
+    def remembering_order(self) -> Kernels:
+        return _Remembering(np)
+
     def map_blocks(self, function: Callable[..., Any], arrays: Parts, *options: Hashable) -> Any:
         # Threads take turns at the interpreter, so they gain more from larger blocks.
         return self._in_blocks(rows_in_cache(arrays[0], 2**20), function, arrays, *options)
@@ -99,6 +103,22 @@ class NumpyKernels(NumpyArrays, Kernels):
 
     def _map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return map_in_threads(function, items)
+
+
+class _Remembering(NumpyKernels):
+    """Sorts any scores only once."""
+
+    def __init__(self, xp: Any) -> None:
+        super().__init__(xp)
+        self._known: dict[Hashable, Parts] = {}
+
+    def _ranked(self, scores: Array, levels: Array) -> Parts:
+        key = tuple(
+            (x.shape, x.dtype, xxhash.xxh3_128_digest(x.tobytes())) for x in (scores, levels)
+        )
+        if key not in self._known:
+            self._known[key] = super()._ranked(scores, levels)
+        return self._known[key]
 
 
 KERNELS = NumpyKernels(np)

@@ -48,6 +48,9 @@ class TorchKernels(TorchArrays, Kernels):
     def norm(self, arrays: Sequence[Array]) -> Array:
         return norms.of_all(arrays, super().norm)
 
+    def bits_of(self, floats: Array) -> Array:
+        return floats.view(torch.int32)
+
     def segment_sum(self, values: Array, index: Array, size: int) -> Array:
         if values.ndim == 1 and not self.on_host(values) and histograms.is_crowded(index, size):
             return histograms.sum_in_lanes(values, index, size)

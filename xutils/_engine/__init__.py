@@ -1,6 +1,7 @@
 """What every metric stands on: the protocol, and the one path from a batch to a state."""
 
 from xutils._engine.batch import Batch, Weighted
+from xutils._engine.buckets import CHECKSUM, POSITIONS, ROWS, Buckets
 from xutils._engine.checks import (
     TINY,
     Shape,
@@ -17,19 +18,23 @@ from xutils._engine.checks import (
 from xutils._engine.collection import (
     Collection,
     batch_length,
+    batch_rows,
     given_to,
     is_list_of_values,
     row_counts,
 )
 from xutils._engine.description import describe
+from xutils._engine.encoders import Hashed, IfNumbers, Indexed, Spelled
 from xutils._engine.inputs import Inputs, inputs_of, is_numeric, parameters_of, to_backend, to_host
 from xutils._engine.kinds.base import Kind
+from xutils._engine.kinds.ids import Ids, ids_in
 from xutils._engine.kinds.moments import Moments, Spread
 from xutils._engine.kinds.samples import Samples
-from xutils._engine.kinds.totals import Counts, Max, Mean, Min, Sum
+from xutils._engine.kinds.totals import Counts, Entries, Max, Mean, Min, SparseCounts, Sum
 from xutils._engine.metric import Metric
 from xutils._engine.plan import Plan, Traits, for_each, not_a_weight, plan_of
 from xutils._engine.registry import built_in, create, register, registered
+from xutils._engine.resampling import Resampling
 from xutils._engine.sample_mean import SampleMean, by_suffix, fields_by_key, result_by_key
 from xutils._engine.schema import ByMetric, Fields
 from xutils._engine.sharing import shared
@@ -45,14 +50,23 @@ from xutils._engine.syncing import (
 from xutils._engine.wide import difference
 
 __all__ = [
+    "CHECKSUM",
+    "POSITIONS",
+    "ROWS",
     "TINY",
     "Advance",
     "Batch",
+    "Buckets",
     "ByMetric",
     "ByReplicas",
     "Collection",
     "Counts",
+    "Entries",
     "Fields",
+    "Hashed",
+    "Ids",
+    "IfNumbers",
+    "Indexed",
     "Inputs",
     "Kind",
     "Max",
@@ -61,9 +75,12 @@ __all__ = [
     "Min",
     "Moments",
     "Plan",
+    "Resampling",
     "SampleMean",
     "Samples",
     "Shape",
+    "SparseCounts",
+    "Spelled",
     "Spread",
     "Sum",
     "Traits",
@@ -72,6 +89,7 @@ __all__ = [
     "as_arrays",
     "as_float",
     "batch_length",
+    "batch_rows",
     "built_in",
     "by_suffix",
     "counts_here",
@@ -82,6 +100,7 @@ __all__ = [
     "float_pair",
     "for_each",
     "given_to",
+    "ids_in",
     "in_one_dtype",
     "inputs_of",
     "is_list_of_values",

@@ -1,6 +1,7 @@
 """Named metrics that are updated together."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from xutils._engine.description import describe
@@ -48,6 +49,7 @@ class Collection(Mapping[str, "Metric"]):
         self.host_stage = Stage({n: p for n, p in plans.items() if p.traits.on_host}, True)
         self.routes = [route for plan in plans.values() for route in plan.routes]
         self.needs_length = any(route.form == "array or dict" for route in self.routes)
+        self.encodes = any(route.encode is not None for route in self.routes)
 
     def init(self, like: Any = None) -> dict[str, State]:
         """The state of no samples.
@@ -93,6 +95,8 @@ class Collection(Mapping[str, "Metric"]):
             for_each(self.host_stage.plans, _refuse_trace)
         arrays = for_each(self.plans, lambda _, own: arrays_of(own), by_name(self, state))
         given, updated = given_to(self, arguments), dict(state)
+        if self.encodes:
+            for_each(self.plans, partial(_need_units, given=given))
         length, leaves = batch_length(self, given), tree_leaves(given)
         if self.host_stage.plans:
             updated.update(_advanced(self.host_stage, host(), None, length, state, given))
@@ -176,13 +180,19 @@ def batch_length(collection: Collection, given: Inputs, default: int | None = No
     """The rows of the target, or else of the predictions, if any metric needs their number."""
     if not collection.needs_length:
         return None
+    rows = batch_rows(collection, given, ("target", "pred"))
+    return default if rows is None else rows
+
+
+def batch_rows(collection: Collection, given: Inputs, names: Iterable[str]) -> int | None:
+    """The rows of the first of these inputs that has any."""
     samples = [r.name for r in collection.routes if r.form == "anything" and r.is_direct]
-    for name in ("target", "pred"):
+    for name in names:
         value = given.get(name)
         is_listed = name in samples and isinstance(value, (list, tuple))
         if lengths := [len(given[name])] if is_listed else row_counts(value):
             return lengths[0]
-    return default
+    return None
 
 
 def row_counts(tree: Any) -> list[int]:
@@ -219,6 +229,15 @@ def _stored(plan: Plan, fields: Fields, merged: Fields, dynamic_deltas: Fields) 
                 "capacity=<most samples>, or use an Evaluator"
             )
     return pack({**fields, **merged})
+
+
+def _need_units(plan: Plan, given: Inputs) -> None:
+    has_units = plan.traits.sources.get("unit", given.get("unit")) is not None
+    if plan.traits.resampling is not None and not has_units:
+        raise InputError(
+            "needs unit= here, such as each sample's index in the dataset, since positions would "
+            "start again in each state. An Evaluator counts them by itself"
+        )
 
 
 def _refuse_trace(plan: Plan) -> None:

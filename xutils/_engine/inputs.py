@@ -4,13 +4,16 @@ import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Real
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from xutils._engine.checks import real
 from xutils._util import InputError, children, is_array, tree_leaves, tree_map, with_children
 from xutils.backend import Array, Kernels, arrays_for, hides_values, host, in_numpy, is_compiling
+
+if TYPE_CHECKING:
+    from xutils._engine.encoders import Encoder
 
 Source = str | Callable[..., Any] | None
 Inputs = dict[str, Any]
@@ -39,8 +42,16 @@ def inputs_of(function: Callable[..., Any], skip: int) -> dict[str, bool]:
 class Route:
     """The way to one input of a metric. Routes with the same `key` give the same value."""
 
-    def __init__(self, name: str, required: bool, form: Form, sources: Mapping[str, Source]):
-        self.name, self.required, self.form = name, required, form
+    def __init__(
+        self,
+        name: str,
+        required: bool,
+        form: Form,
+        sources: Mapping[str, Source],
+        encode: "Encoder | None" = None,
+    ) -> None:
+        self.name, self.required, self.form, self.encode = name, required, form, encode
+        self._has_own_mask = "mask" in sources or "weights" in sources
         self.is_direct = name not in sources
         self.source = source = sources.get(name, name)
         if not (isinstance(source, str) or callable(source) or (source is None and not required)):
@@ -50,17 +61,21 @@ class Route:
         else:
             self.reads = [source or name]  # dropping an input on purpose counts as reading it
         way = id(source) if callable(source) else "" if self.is_direct else f"'{source}'"
-        self.key = f"{name} {required} {form} {way}"
+        self.key = f"{name} {required} {form} {way}" + ("" if encode is None else encode.key)
 
     def follow(self, ops: Kernels, given: Inputs, like: Array, on_host: bool) -> Any:
         """The input as the metric takes it, or None if there is none.
 
         A masked array that hides something stays one: the plans must say whether that may go.
         """
-        if self.is_direct and not on_host and _holds_numbers(given.get(self.name)):  # as most are
+        is_plain = self.is_direct and not on_host and self.encode is None
+        if is_plain and _holds_numbers(given.get(self.name)):  # as most are
             return real(ops, self.name, ops.detach(ops.asarray(given[self.name], like)))
         value = self._find(given, _as_it_is if on_host else partial(self._converted, ops, like))
         value = to_host(value) if on_host else value
+        if value is not None and self.encode is not None:
+            may_be_padding = self._has_own_mask or "mask" in given or "weights" in given
+            value = self.encode(self.name, value, may_be_padding)
         if value is None or self.form == "anything" or hides_values(value):
             return value
         is_array_like = isinstance(value, range) or hasattr(value, "__array__")  # as a table is
@@ -137,14 +152,20 @@ class BatchMask(Route):
 
 
 def plan_routes(
-    inputs: dict[str, bool], forms: dict[str, Form], sources: dict[str, Source]
+    inputs: dict[str, bool],
+    forms: dict[str, Form],
+    sources: dict[str, Source],
+    encoders: Mapping[str, "Encoder"],
 ) -> list[Route]:
     """`inputs` says of each of a metric's inputs whether it is required."""
     inputs = {**inputs, "mask": False, "weights": False}
     for name in sources:
         if name not in inputs:
             raise InputError(f"has no input {name!r}; its inputs are {', '.join(inputs)}")
-    routes = [Route(name, inputs[name], forms.get(name, "array"), sources) for name in inputs]
+    routes = [
+        Route(name, inputs[name], forms.get(name, "array"), sources, encoders.get(name))
+        for name in inputs
+    ]
     return [*routes, BatchMask(sources)] if "mask" in sources else routes
 
 

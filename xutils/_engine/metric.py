@@ -200,6 +200,10 @@ class Metric:
         """Wrappers, and metrics with unusual inputs, override this."""
         return self._traits_for(self._declared_inputs)
 
+    def _runs_as(self) -> "Metric":
+        """Itself, or an equivalent metric whose plan it takes."""
+        return self
+
     def _traits_for(self, inputs: dict[str, bool]) -> Traits:
         on_host = self.measures_on_host
         forms: dict[str, Form] = dict.fromkeys(inputs, "anything") if on_host else {}
@@ -235,8 +239,13 @@ class Metric:
                 )
             object.__setattr__(self, option.name, _frozen(value_of(getattr(self, option.name))))
         blaming(self, "", self.check_options)
-        object.__setattr__(self, "__plan__", blaming(self, "", Plan, self, self._traits()))
+        other = self._runs_as()
+        plan = blaming(self, "", self._planned) if other is self else plan_of(other)
+        object.__setattr__(self, "__plan__", plan)
         object.__setattr__(self, "_alone", Collection({"": self}))
+
+    def _planned(self) -> Plan:
+        return Plan(self, self._traits())
 
     def _is_unstated(self, option: dataclasses.Field[Any]) -> bool:
         value = getattr(self, option.name)

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from xutils._engine.batch import Batch, Doubt, Weighted
+from xutils._engine.encoders import Encoder
 from xutils._engine.inputs import Form, Inputs, Source, plan_routes, to_host
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.samples import Samples
 from xutils._engine.kinds.totals import Counts, Faults, Mean, Sum
+from xutils._engine.resampling import Resampling
 from xutils._engine.schema import Fields, Schema, State, pack
 from xutils._engine.sharing import Memo, shared
 from xutils._engine.weighting import Weighting
@@ -58,20 +60,29 @@ class Traits:
     """The value of `target` that never counts."""
     only_counts: bool = False
     """Whether all it does with scores of shape (N, C) is to count each row or entry by itself."""
+    encoders: dict[str, Encoder] = field(default_factory=dict)
+    """For the inputs that may hold names."""
+    resampling: Resampling | None = None
+    """If it is a bootstrap."""
 
 
 class Plan:
     def __init__(self, metric: "Metric", traits: Traits) -> None:
         self.metric, self.traits = metric, traits
-        self.routes = plan_routes(traits.inputs, traits.forms, traits.sources)
+        self.routes = plan_routes(traits.inputs, traits.forms, traits.sources, traits.encoders)
         self.faults = {**metric.faults(), **_BAD_WEIGHTS}
         counters = {name: Faults(groups=traits.fault_groups.get(name)) for name in self.faults}
         self.schema = Schema({**metric.fields(), **counters})
 
     def deltas(
-        self, ops: Kernels, routed: Inputs, length: int | None, results: dict[Hashable, Any] | None
+        self,
+        ops: Kernels,
+        routed: Inputs,
+        length: int | None,
+        results: dict[Hashable, Any] | None,
+        held: Fields,
     ) -> tuple[Fields, list[Doubt]]:
-        """What one batch adds to each field. `results` is what other metrics computed from it."""
+        """What one batch adds to the `held` fields. `results` is what others computed from it."""
         inputs, masks, origins, shares = {}, [], [], self.traits.is_built_in
         for route in self.routes:
             value = routed.get(route.key)
@@ -97,7 +108,10 @@ class Plan:
             if ops.kind(mask) != "bool":
                 batch.reject("bad_weights", weighting.spread(_not_a_mask(batch, mask)))
 
-        deltas = {}
+        deltas: Fields = {}
+        buckets = None if self.traits.resampling is None else self.traits.resampling.buckets
+        if buckets is not None and measured:
+            bucket, deltas = buckets.assign(batch, measured, inputs, masks, held)
         for name, values in (*measured.items(), *batch.rejected.items()):
             # A key found in the data, as in "mean/kl", has the kind of the field without it.
             kind = self.schema.get(name) or self.schema.get(name.partition("/")[0])
@@ -105,7 +119,10 @@ class Plan:
                 raise InputError(f"measure gave {name!r}, which fields() and faults() do not name")
             if self.traits.is_users and name in measured:
                 _check_not_reduced(name, values, kind, inputs)
-            deltas[name] = _delta(kind, batch, values)
+            if buckets is not None and buckets.holds(kind):
+                deltas[name] = _delta(kind, buckets.batch_for(kind, batch, bucket), values)
+            else:
+                deltas[name] = _delta(kind, batch, values)
         return deltas, batch.doubts
 
     def check_hidden(self, key: str, array: Array, routed: Inputs) -> None:
@@ -142,12 +159,21 @@ class Plan:
         ops, like = arrays_for(*arrays_of(state))
         fields = self.fields_on(ops, state, like)
         if any(ops.is_traced(array) for array in state.values()):
-            return self.conclude(ops, self.schema.read(ops, fields))
-        return tree_map(lambda x: ops.asarray(x, like), self.finish(self.schema.save(ops, fields)))
+            return self.conclude(ops, self.read(ops, fields))
+        result = self.finish(self.schema.save(ops, fields))
+        return tree_map(lambda x: x if _is_text(x) else ops.asarray(x, like), result)
+
+    def read(self, ops: Kernels, fields: Fields) -> Fields:
+        """The totals that the metric's `result` is given. A bootstrap reads its own."""
+        if self.traits.resampling is None:
+            return self.schema.read(ops, fields)
+        return {**fields, **{n: self.schema[n].read(ops, fields[n]) for n in self.faults}}
 
     def conclude(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         """The result, NaN if there was a fault. One that is counted by group is the group's."""
-        result = self.metric.result(ops, totals)
+        return self.unless_faulty(ops, totals, self.metric.result(ops, totals))
+
+    def unless_faulty(self, ops: Kernels, totals: Mapping[str, Any], result: Any) -> Any:
         occurred = [count > 0 for count, _ in self.problems(ops, totals) if count.ndim == 0]
         return _nan_if(ops, ops.xp.any(ops.xp.stack(occurred)), result)
 
@@ -158,6 +184,8 @@ class Plan:
             if isinstance(kind, Samples) and kind.capacity is not None:
                 message = f"samples did not fit into capacity={kind.capacity}: raise it"
                 problems.append((ops.xp.clip(totals[name]["seen"] - kind.capacity, min=0), message))
+        if self.traits.resampling is not None:
+            problems.append(self.traits.resampling.buckets.problem(ops, totals))
         return problems
 
     # Saved forms, which may have fields for keys that were found in the data
@@ -174,7 +202,13 @@ class Plan:
         return merged
 
     def finish(self, saved: Fields) -> Any:
-        """The result in NumPy. Bad values that were counted are an error."""
+        """The result in NumPy."""
+        plan, totals = self.checked(saved)
+        with host().quiet():
+            return tree_map(np.asarray, plan.conclude(host(), totals))
+
+    def checked(self, saved: Fields) -> tuple["Plan", Fields]:
+        """The plan for the keys that were found, and its totals. Bad values are an error."""
         ops, plan = host(), self._including(saved)
         if any(
             map(np.any, tree_leaves([saved[name] for name in saved if name not in plan.schema]))
@@ -183,13 +217,13 @@ class Plan:
                 "got a dict in some batches and a single value in others: give that one a key too"
             )
         with ops.quiet():
-            totals = plan.schema.read(ops, saved)
+            totals = plan.read(ops, saved)
             for count, message in plan.problems(ops, totals):
                 if message is not None and np.any(count):
                     raise InputError(f"{int(np.sum(count))} {message}")
             if self.traits.doubt_of_totals and (doubt := self.traits.doubt_of_totals(totals)):
                 warn(f"{type(self.metric).__name__}: {doubt}")
-            return tree_map(np.asarray, plan.conclude(ops, totals))
+        return plan, totals
 
     def _including(self, fields: Iterable[str]) -> "Plan":
         with_keys = self.traits.with_keys
@@ -279,4 +313,12 @@ def _list_as_array(values: Any) -> Any:
 def _nan_if(ops: Kernels, condition: Array, result: Any) -> Any:
     if not ops.is_traced(condition) and not condition:
         return result
-    return tree_map(lambda array: ops.xp.where(condition, math.nan, ops.floating(array)), result)
+
+    def or_nan(array: Array) -> Array:
+        return array if _is_text(array) else ops.xp.where(condition, math.nan, ops.floating(array))
+
+    return tree_map(or_nan, result)
+
+
+def _is_text(array: Array) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype.kind == "U"

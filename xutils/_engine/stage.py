@@ -52,7 +52,7 @@ class Stage:
             if not is_routed:
                 like = None if self._on_host else state[next(iter(state))]["bad_weights"]
                 inputs = self.route(ops, inputs, like)
-            return self.merge(ops, state, *self.measure(ops, length, inputs))
+            return self.merge(ops, state, *self.measure(ops, length, inputs, state))
 
         return ops.compiler.on_mesh(run, state, inputs)
 
@@ -81,13 +81,15 @@ class Stage:
             routed[route.key] = real(ops, route.name, ops.asarray(array.data, like))
         return routed
 
-    def measure(self, ops: Kernels, length: int | None, routed: Inputs) -> tuple[ByMetric, Doubts]:
+    def measure(
+        self, ops: Kernels, length: int | None, routed: Inputs, state: ByMetric
+    ) -> tuple[ByMetric, Doubts]:
         deltas: ByMetric = {}
         doubts: Doubts = {}
         results: dict[Hashable, Any] | None = {} if len(self.plans) > 1 else None
         for name, plan in self.plans.items():
             deltas[name], own = blaming(
-                plan.metric, name, plan.deltas, ops, routed, length, results
+                plan.metric, name, plan.deltas, ops, routed, length, results, state.get(name, {})
             )
             for option, message in own:
                 doubts[name, option, message] = None
@@ -105,7 +107,7 @@ class Stage:
                 elif plan.schema[field].adds_up:
                     places.append((name, field))
                     totals.append(held[field])
-                    additions.append(delta)
+                    additions.append(plan.schema[field].as_field(ops, delta))
                 else:
                     merged[name][field] = plan.schema[field].merge(ops, held[field], delta)
         for (name, field), total in zip(places, add_each(ops, totals, additions), strict=True):

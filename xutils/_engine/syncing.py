@@ -10,6 +10,7 @@ import numpy as np
 
 from xutils._comm import Communicator, rank, reduce_together
 from xutils._engine import wide
+from xutils._engine.buckets import POSITIONS
 from xutils._engine.collection import Collection, by_name
 from xutils._engine.description import describe
 from xutils._engine.kinds.base import Kind
@@ -101,7 +102,18 @@ def counts_here(ranks: tuple[int, ...]) -> bool:
 
 
 def merge_each(plans: Mapping[str, Plan], states: list[ByMetric]) -> ByMetric:
-    return {n: plan.merge_saved(*[s.get(n, {}) for s in states]) for n, plan in plans.items()}
+    return {n: _merge_apart(plan, [s.get(n, {}) for s in states]) for n, plan in plans.items()}
+
+
+def _merge_apart(plan: Plan, each: list[Fields]) -> Fields:
+    """Rows that had the same position in two states are not one unit of a bootstrap."""
+    if plan.traits.resampling is None:
+        return plan.merge_saved(*each)
+    buckets, moved, positions = plan.traits.resampling.buckets, [], 0
+    for saved in each:
+        moved.append(buckets.after(plan.schema_with(saved), saved, positions))
+        positions += int(saved.get(POSITIONS, 0))
+    return plan.merge_saved(*moved)
 
 
 def sync_saved(
@@ -112,6 +124,10 @@ def sync_saved(
         states = read()
         counted = [s for ranks, s in states.items() if comm.size == 1 or counts_here(ranks)]
         own = merge_each(plans, counted)
+        for name, plan in plans.items():
+            if plan.traits.resampling is not None:
+                buckets, schema = plan.traits.resampling.buckets, plan.schema_with(own[name])
+                own[name] = buckets.of_rank(schema, own[name], comm.rank, comm.size)
         message = {
             "parcels": {n: p for n in plans if (p := _parcel(plans[n], own[n]))},
             "copies": {ranks: _fingerprint(saved) for ranks, saved in _shared(states).items()},

@@ -69,6 +69,15 @@ def narrow(ops: Kernels, wide: Array) -> Array:
     return wide[0, ...] + wide[1, ...] if is_pair(ops, wide) else wide
 
 
+def low_bits(ops: Kernels, wide: Array) -> Array:
+    """Whole numbers modulo 2**30, as indices."""
+    xp, dtype = ops.xp, ops.index_dtype(wide)
+    if is_pair(ops, wide):
+        parts = xp.astype(wide - xp.trunc(wide / 2.0**30) * 2.0**30, dtype)
+        return (parts[0, ...] + parts[1, ...]) & (2**30 - 1)
+    return xp.astype(wide, dtype) & (2**30 - 1)
+
+
 def add(ops: Kernels, first: Array, second: Array) -> Array:
     return ops.fuse(_add_stacked)(ops, first, second) if is_pair(ops, first) else first + second
 

@@ -75,6 +75,14 @@ class Kernels(Arrays):
     def add_each(self, firsts: list[Array], seconds: list[Array]) -> Sequence[Array]:
         return [first + second for first, second in zip(firsts, seconds, strict=True)]
 
+    def weighted_sums(self, weights: Array, rows: Array) -> Array:
+        """The product of two matrices, at the full precision of their dtype."""
+        return weights @ rows
+
+    def bits_of(self, floats: Array) -> Array:
+        """The bits of float32 as int32."""
+        return self.asarray(self.to_numpy(floats).view(np.int32), floats)
+
     def norm(self, arrays: Sequence[Array]) -> Array:
         """The L2 norm of all entries together, in at least float32. No array is empty."""
         return self.fuse(_scaled_norm)(self, *arrays)
@@ -132,17 +140,23 @@ class Kernels(Arrays):
 
         A NaN score may count anywhere.
         """
+        xp, (order, *counts) = self.xp, self._ranked(scores, levels)
+        descending = xp.take_along_axis(weights, order, axis=-1)
+        from_top = xp.cumulative_sum(descending, axis=-1, include_initial=True)
+        above, reaching = (xp.take_along_axis(from_top, count, axis=-1) for count in counts)
+        return above, reaching
+
+    def remembering_order(self) -> "Kernels":
+        """Operations for many calls of `weight_above` on the same scores, with other weights."""
+        return self
+
+    def _ranked(self, scores: Array, levels: Array) -> Parts:
+        """The scores' descending order, and how many are above, and at or above, each level."""
         xp = self.xp
         scores = xp.where(xp.isnan(scores), np.inf, scores)
         order = xp.argsort(scores, axis=-1, stable=False)
         ascending = xp.take_along_axis(scores, order, axis=-1)
-        descending_weights = xp.flip(xp.take_along_axis(weights, order, axis=-1), axis=-1)
-        from_top = xp.cumulative_sum(descending_weights, axis=-1, include_initial=True)
-        above, reaching = (
-            xp.take_along_axis(from_top, count, axis=-1)
-            for count in self._counts_above(ascending, levels)
-        )
-        return above, reaching
+        return xp.flip(order, axis=-1), *self._counts_above(ascending, levels)
 
     def _counts_above(self, ascending: Array, levels: Array) -> list[Array]:
         sides = ("right", "left")

@@ -1,20 +1,23 @@
 """Metrics with their state."""
 
+import math
 import threading
 from collections.abc import Mapping
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from xutils._engine import ByMetric, Collection, Metric, describe, merge_each
+from xutils._engine import ByMetric, Collection, Metric, Plan, describe, merge_each
 from xutils._util import args_from, tree_map
 from xutils.backend import Array, host, to_numpy
 from xutils.evaluation._report import Report
+from xutils.evaluation._row_count import COUNT, as_share, samples_in, with_count
 from xutils.evaluation._store import StateStore
 from xutils.evaluation._updater import Updater, communicator
 
 _STATE_VERSION = 1
-_SHARES = ("fields", "echo")  # the stored names of what this process counts, and of its replicas
+# The stored names of what this process counts and of its replicas, each with that of its rows.
+_SHARES = {"fields": "samples", "echo": "echo_samples"}
 
 
 class Evaluator:
@@ -79,7 +82,7 @@ class Evaluator:
         Args:
             other: An evaluator of the same metrics, on any backend.
         """
-        self._check_same_metrics(other._descriptions())
+        check_same_metrics(self._descriptions(), other._descriptions())
         others = other._shares()  # first, so that no thread holds two locks
         with self._lock:
             shares = zip(self._shares(), others, strict=True)
@@ -94,6 +97,9 @@ class Evaluator:
         state = {"version": _STATE_VERSION, "metrics": self._descriptions()}
         for key, share in zip(_SHARES, self._shares(), strict=True):
             if merged := self._merged(share):
+                if (samples := samples_in(merged)) is not None:
+                    state[_SHARES[key]] = np.asarray(samples, np.int64)
+                del merged[COUNT]
                 state[key] = tree_map(_widened, merged)
         return state
 
@@ -113,6 +119,11 @@ class Evaluator:
         merged = Evaluator(self._updater.collection)
         merged._hold(self._merged([self._shares_in(state)[0] for state in states]))
         return merged.state_dict()
+
+    def __gathered__(self, sync: bool, group: Any) -> tuple[dict[str, Plan], ByMetric]:
+        """For `compare`: the metrics, and the saved state that `compute` would finish."""
+        with self._lock:
+            return self._plans, self._updater.gathered(communicator(sync, group))
 
     def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
         raise TypeError(
@@ -135,15 +146,19 @@ class Evaluator:
             return self._updater.store.shares()
 
     def _merged(self, states: list[ByMetric]) -> ByMetric:
-        return merge_each(self._plans, states) if states else {}
+        return merge_each(with_count(self._plans), states) if states else {}
 
     def _shares_in(self, state: Mapping[str, Any]) -> list[ByMetric]:
         if not isinstance(state, Mapping) or not {"version", "metrics", "fields"} <= set(state):
             raise ValueError("this is no Evaluator's state: pass what state_dict() returned")
         if (version := state["version"]) > _STATE_VERSION:
             raise ValueError(f"the state is of the newer version {version}: upgrade xutils")
-        self._check_same_metrics(state["metrics"])
-        shares = [tree_map(_widened, state[key]) for key in _SHARES if key in state]
+        check_same_metrics(self._descriptions(), state["metrics"])
+        shares = [
+            tree_map(_widened, state[key]) | as_share(_widened(state.get(samples, math.nan)))
+            for key, samples in _SHARES.items()
+            if key in state
+        ]
         for name, plan in self._plans.items():
             for fields in [share.get(name, {}) for share in shares]:
                 schema = plan.schema_with(fields)
@@ -156,15 +171,15 @@ class Evaluator:
     def _descriptions(self) -> dict[str, str]:
         return {name: describe(plan.metric) for name, plan in self._plans.items()}
 
-    def _check_same_metrics(self, theirs: Mapping[str, str]) -> None:
-        own = self._descriptions()
-        differences = [
-            f"{name!r} is {own.get(name, 'absent')} here and {theirs.get(name, 'absent')} there"
-            for name in sorted({*own, *theirs})
-            if own.get(name) != theirs.get(name)
-        ]
-        if differences:
-            raise ValueError(f"the metrics must be configured alike, but {'; '.join(differences)}")
+
+def check_same_metrics(own: Mapping[str, str], theirs: Mapping[str, str]) -> None:
+    differences = [
+        f"{name!r} is {own.get(name, 'absent')} here and {theirs.get(name, 'absent')} there"
+        for name in sorted({*own, *theirs})
+        if own.get(name) != theirs.get(name)
+    ]
+    if differences:
+        raise ValueError(f"the metrics must be configured alike, but {'; '.join(differences)}")
 
 
 def _widened(array: Array) -> Array:

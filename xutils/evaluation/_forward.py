@@ -7,6 +7,7 @@ from typing import Any
 from xutils._engine import Advance, ByMetric, Collection, Inputs, batch_length, given_to
 from xutils._util import is_array
 from xutils.backend import Array, Kernels, arrays_for, called
+from xutils.evaluation._row_count import hiders_in
 
 Step = Callable[[Any, Any], Mapping[str, Any]]
 
@@ -45,11 +46,12 @@ class Forward:
 
     def with_metrics(
         self, ops: Kernels, rows: int, weights: Any, carried: Any, batch: Any, state: ByMetric
-    ) -> tuple[Advance, Any]:
+    ) -> tuple[Advance, list[Any], Any]:
         arguments, carried = self.outputs(ops, rows, weights, carried, batch)
         given = given_to(self.collection, arguments)
         length = batch_length(self.collection, given, rows)
-        return self.collection.array_stage.step(ops, length, state, given), carried
+        advance = self.collection.array_stage.step(ops, length, state, given)
+        return advance, hiders_in(given), carried
 
 
 def labels_of(batch: Any) -> Inputs:

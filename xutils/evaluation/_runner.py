@@ -75,9 +75,10 @@ class Runner:
             store = self._updater.store
             store.follow(tree_leaves([batch, self._beside_weights]))
             if outcome := self._compiled(self._forward.with_metrics, batch, rows, store.fixed):
-                advance, self._model.carried = outcome
+                advance, hiders, self._model.carried = outcome
                 self._updater.collection.array_stage.warn_of(advance.doubts)
                 store.record(advance)
+                store.rows.add(rows, hiders)
                 return
         self._update(self._outputs(batch, rows), past_model, batch, rows)
         if was_traceable and rows in self._untraceable:

@@ -10,11 +10,14 @@ from xutils._engine import (
     ByReplicas,
     Fields,
     Plan,
+    SparseCounts,
     counts_here,
     merge_each,
     replicas_of,
 )
 from xutils.backend import Array, Kernels, arrays_for, host
+from xutils.evaluation._backlog import Backlog
+from xutils.evaluation._row_count import COUNT, RowCount, with_count
 
 _ELSEWHERE = (-1,)  # the ranks of a loaded state that another process counts
 
@@ -23,8 +26,8 @@ class StateStore:
     """Holds the fields on the host until a batch shows where they belong.
 
     A compiled step is given only `fixed`, whose structure never changes, so that it compiles once.
-    Growing fields, keys found in the data and host metrics are kept beside it. What came from a
-    mesh of several processes is kept apart from this process's own, as only one may count it.
+    Growing fields, keys found in the data, backlogs and host metrics are kept beside it. What came
+    from a mesh of several processes is kept apart from this process's own: only one may count it.
     """
 
     def __init__(
@@ -54,12 +57,13 @@ class StateStore:
     def record(self, advance: Advance) -> None:
         for name, fields in advance.merged.items():
             if fields:
-                self.fixed[name].update(fields)
+                (self.fixed.get(name) or self.on_host[name]).update(fields)
             if advance.dynamic_deltas[name]:
                 self._record_dynamic(name, advance.dynamic_deltas[name])
 
     def by_replicas(self) -> ByReplicas:
-        return {**self._aside, self._ranks: {name: self._saved(name) for name in self._plans}}
+        saved = {name: self._saved(name) for name in self._plans}
+        return {**self._aside, self._ranks: {**saved, COUNT: self.rows.saved()}}
 
     def shares(self) -> tuple[list[ByMetric], list[ByMetric]]:
         """The states that this process counts, and its replicas of those that another counts."""
@@ -68,9 +72,13 @@ class StateStore:
         return counted, [saved for ranks, saved in states if not counts_here(ranks)]
 
     def _record_dynamic(self, name: str, deltas: Fields) -> None:
-        plan = self._plans[name]
-        schema, (ops, like) = plan.schema_with(deltas), self._place_of(plan)
+        plan, backlogs = self._plans[name], self._backlogs[name]
+        ops, like = self._place_of(plan)
         for field, delta in deltas.items():
+            if field in backlogs:
+                backlogs[field].add(ops, delta)
+                continue
+            schema = plan.schema if field in plan.schema else plan.schema_with(deltas)
             kind, chunks = schema[field], self._chunks[name].setdefault(field, [])
             if not kind.grows:
                 held = chunks.pop()[1] if chunks else kind.empty(ops, like)
@@ -81,22 +89,33 @@ class StateStore:
         plan, chunks = self._plans[name], self._chunks[name]
         schema = plan.schema_with(chunks)
         pieces = [{f: schema[f].save(ops, chunk)} for f in chunks for ops, chunk in chunks[f]]
-        return plan.merge_saved(schema.save(self.ops, self.fixed.get(name, {})), *pieces)
+        held = schema.save(self._place_of(plan)[0], self.fixed.get(name) or self.on_host[name])
+        late = {field: backlog.saved() for field, backlog in self._backlogs[name].items()}
+        return plan.merge_saved(held | late, *pieces)
 
     def _load(self, saved: ByMetric, ops: Kernels, like: Array) -> None:
         self.ops, self.like, self._device = ops, ops.asarray(np.zeros(()), like), ops.device(like)
         self.fixed: ByMetric = {}
+        self.on_host: ByMetric = {}
+        self._backlogs: dict[str, dict[str, Backlog]] = {name: {} for name in self._plans}
         self._chunks: dict[str, dict[str, list[tuple[Kernels, Any]]]] = {n: {} for n in self._plans}
-        for name, fields in merge_each(self._plans, [saved]).items():
+        saved = merge_each(with_count(self._plans), [saved])
+        self.rows = RowCount(saved.pop(COUNT))
+        is_on_a_cpu = ops.on_host(self.like) and not ops.is_sharded(self.like)
+        for name, fields in saved.items():
             plan = self._plans[name]
+            held = self.on_host if plan.traits.on_host else self.fixed
             for field, kind in plan.schema_with(fields).items():
+                if isinstance(kind, SparseCounts) and (is_on_a_cpu or plan.traits.on_host):
+                    self._backlogs[name][field] = Backlog(fields[field])
+                    continue
                 # What grows is only read again on the host.
                 own, beside = (host(), None) if kind.grows else self._place_of(plan)
                 restored = kind.restore(own, fields[field], beside)
-                if kind.grows or plan.traits.on_host or field not in plan.schema:
+                if kind.grows or field not in plan.schema:
                     self._chunks[name][field] = [(own, restored)]
                 else:
-                    self.fixed.setdefault(name, {})[field] = restored
+                    held.setdefault(name, {})[field] = restored
 
     def _place_of(self, plan: Plan) -> tuple[Kernels, Array]:
         return (host(), None) if plan.traits.on_host else (self.ops, self.like)

@@ -1,16 +1,22 @@
 """A collection's steps, compiled where that pays, on a state that is held for the user."""
 
 from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any, cast
+
+import numpy as np
 
 from xutils._comm import Communicator
 from xutils._engine import (
+    POSITIONS,
     Advance,
+    ByMetric,
     Collection,
     Inputs,
     Metric,
     Plan,
     batch_length,
+    batch_rows,
     for_each,
     given_to,
     is_numeric,
@@ -18,11 +24,12 @@ from xutils._engine import (
     sync_saved,
     to_backend,
 )
-from xutils._util import by_flat_name, tree_leaves, tree_map
+from xutils._util import by_flat_name, is_array, tree_leaves, tree_map
 from xutils.backend import Array, Kernels, host
 from xutils.evaluation._compiling import CompiledSteps
 from xutils.evaluation._pool import Pool
 from xutils.evaluation._report import Report
+from xutils.evaluation._row_count import hiders_in, samples_in, with_count
 from xutils.evaluation._store import StateStore
 
 
@@ -57,6 +64,7 @@ class Updater:
                 advance = self.collection.array_stage.step(store.ops, None, store.fixed, joined)
             pool.batches.clear()
             store.record(advance)
+            store.rows.add(joined["pred"].shape[0], hiders_in(joined))
         return store
 
     def compiles(self, ops: Kernels) -> bool:
@@ -84,29 +92,41 @@ class Updater:
             stage.warn_of(advance.doubts)
         if collection.host_stage.plans:
             with host().quiet():
-                on_host = collection.host_stage.step(host(), length, {}, given)
+                on_host = collection.host_stage.step(host(), length, store.on_host, given)
             collection.host_stage.warn_of(on_host.doubts)
             store.record(on_host)
         if advance is not None:
             store.record(advance)
             if are_arrays and not advance.doubts and not ops.compiler.compiles_each_operation:
                 pool.expect(ops, given)
+        store.rows.add(self._rows_of(given) if rows is None else rows, hiders_in(given))
+
+    def gathered(self, comm: Communicator | None) -> ByMetric:
+        """The saved state of all batches, with their count: of this process, or of all."""
+        plans = with_count(self.collection.plans)
+        if comm is None:
+            return merge_each(plans, list(self.store.by_replicas().values()))
+        return sync_saved(comm, plans, self.store.by_replicas)
 
     def report(self, comm: Communicator | None) -> Report:
-        plans = self.collection.plans
-        if comm is None:
-            saved = merge_each(plans, list(self.store.by_replicas().values()))
-        else:
-            saved = sync_saved(comm, plans, self.store.by_replicas)
-        results = by_flat_name(for_each(plans, Plan.finish, saved))
-        return Report({n: x.item() if x.ndim == 0 else x.copy() for n, x in results.items()})
+        saved = self.gathered(comm)
+        return report_of(for_each(self.collection.plans, Plan.finish, saved), samples_in(saved))
+
+    def _rows_of(self, given: Inputs) -> int | None:
+        target: Any = given.get("target")
+        if is_array(target) and target.ndim:  # as it mostly is
+            return int(target.shape[0])
+        if is_array(target) or isinstance(target, Real):
+            return 1
+        return batch_rows(self.collection, given, ("target", "pred", *given))
 
     def _compiled(
         self, ops: Kernels, like: Array, length: int | None, given: Inputs, are_arrays: bool
     ) -> Advance:
         stage, state = self.collection.array_stage, self.store.fixed
         step: Callable[..., Advance]
-        if self.collection.host_stage.plans or not (are_arrays or is_numeric(given)):
+        is_plain = are_arrays or (is_numeric(given) and not self.collection.encodes)
+        if self.collection.host_stage.plans or not is_plain:
             step, inputs = stage.step_routed, stage.route(ops, given, like)  # which leaves arrays
         else:
             step, inputs = stage.step, given if are_arrays else to_backend(ops, given, like)
@@ -126,11 +146,23 @@ class Updater:
             return step(ops, length, state, inputs)
         with host().quiet():
             routed = tree_map(ops.to_numpy, stage.route(ops, given, like))
-            saved, doubts = stage.measure(host(), length, routed)
+            held = {
+                name: {POSITIONS: stage.plans[name].schema[POSITIONS].save(ops, fields[POSITIONS])}
+                for name, fields in state.items()
+                if POSITIONS in fields
+            }
+            saved, doubts = stage.measure(host(), length, routed, held)
         deltas = {
             n: p.schema_with(saved[n]).restore(ops, saved[n], like) for n, p in stage.plans.items()
         }
         return stage.merge(ops, state, deltas, doubts)
+
+
+def report_of(results: Mapping[str, Any], samples: int | None) -> Report:
+    arrays = {name: np.asarray(result) for name, result in by_flat_name(results).items()}
+    report = Report({name: x.item() if x.ndim == 0 else x.copy() for name, x in arrays.items()})
+    report.samples = samples
+    return report
 
 
 def communicator(sync: bool, group: Any) -> Communicator | None:

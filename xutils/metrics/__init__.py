@@ -20,6 +20,7 @@ from xutils.metrics.audio import (
     stft_distance,
 )
 from xutils.metrics.basic import Max, Mean, Min, Std, Sum
+from xutils.metrics.bootstrap import Bootstrap
 from xutils.metrics.confusion import (
     F1,
     ConfusionMatrix,
@@ -86,6 +87,7 @@ __all__ = [
     "AveragePrecision",
     "BalancedAccuracy",
     "Batch",
+    "Bootstrap",
     "BrierScore",
     "CalibrationError",
     "CohenKappa",

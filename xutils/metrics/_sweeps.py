@@ -46,6 +46,7 @@ def sweep_samples(
     label marks a sample that does not count.
     """
     xp = ops.xp
+    has_negatives = xp.any((labels == 0) & (weights != 0), axis=-1, keepdims=True)
     hit_scores, hits = ops.keep_only(labels > 0, scores, weights)
     scores, weights = ops.keep_only(labels >= 0, scores, weights)
     levels = _distinct_levels(ops, scores[0, :], weights[0, :])[None, :] if complete else hit_scores
@@ -54,7 +55,7 @@ def sweep_samples(
 
     positives = xp.sum(hits, axis=-1, keepdims=True)
     others = xp.sum(weights, axis=-1, keepdims=True) - positives
-    negatives = xp.where(xp.any(labels == 0, axis=-1, keepdims=True), others, 0.0)
+    negatives = xp.where(has_negatives, others, 0.0)
     # A NaN score has no rank, so the class has no result.
     true = xp.where(xp.any(xp.isnan(scores), axis=-1, keepdims=True), xp.nan, true)
     false = reaching - true

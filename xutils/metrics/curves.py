@@ -152,8 +152,9 @@ class _Swept(LabelMetric):
 
         scores, labels, weights = (totals["samples"][part] for part in ("score", "label", "weight"))
         weights = xp.astype(weights, ops.widest_float(scores))
-        if ops.is_traced(weights) or xp.any(weights == 0):
-            labels = xp.where(weights[:, None] == 0, -1, labels)
+        unused = totals["samples"].get("unused", weights == 0)
+        if ops.is_traced(unused) or xp.any(unused):
+            labels = xp.where(unused[:, None], -1, labels)
         scores, labels = (of_classes(ops, column.T, classes) for column in (scores, labels))
         rows = (scores, labels, xp.broadcast_to(weights, scores.shape))
         return tuple(xp.reshape(row, (1, math.prod(row.shape))) for row in rows) if pooled else rows

@@ -8,9 +8,9 @@ from statistics import NormalDist
 from typing import Any
 
 from xutils._engine import Batch, Weighted, built_in, fields_by_key, result_by_key
-from xutils._util import InputError
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
+from xutils.metrics._wrapper import check_level
 from xutils.metrics.wrappers import ByRow
 
 
@@ -20,8 +20,11 @@ class Interval(ByRow):
     """`mean`, `low` and `high`: a confidence interval for a metric that is a mean over samples.
 
     The entries of the batch's first axis must be independent; the tokens or pixels within one need
-    not be. A weight counts as that many repeats. It is Student's interval, and for fractions such
-    as accuracy Wilson's, which stays within [0, 1].
+    not be. It is Student's interval, and for fractions such as accuracy Wilson's, which stays
+    within [0, 1].
+
+    A weight counts as that many independent repeats. For any other weights, such as lengths or
+    importance weights, this interval is far too narrow or too wide: use `Bootstrap`.
 
     Args:
         level: The confidence, between 0 and 1.
@@ -37,8 +40,7 @@ class Interval(ByRow):
 
     def check_options(self) -> None:
         super().check_options()
-        if not isinstance(self.level, float) or not 0 < self.level < 1:
-            raise InputError(f"level must lie between 0 and 1, as 0.95 does, got {self.level!r}")
+        check_level(self.level)
         vars(self)["_normal_quantile"] = NormalDist().inv_cdf((1 + self.level) / 2)
 
     def fields(self) -> Mapping[str, kinds.Kind]:

@@ -2,20 +2,26 @@
 
 import dataclasses
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from operator import itemgetter
 from typing import Any, cast
 
 from xutils._engine import (
     Batch,
+    Ids,
+    Indexed,
     Metric,
     SampleMean,
+    Spelled,
     Traits,
     Weighted,
     as_float,
     built_in,
     by_suffix,
     fields_by_key,
+    ids_in,
     plan_of,
     result_by_key,
 )
@@ -23,50 +29,21 @@ from xutils._util import InputError, tree_map, whole_number
 from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
 from xutils.metrics._labels import Labels
-
-
-@dataclass(frozen=True)
-class _Wrapper(Metric):
-    """A metric made of another.
-
-    Args:
-        metric: The metric to wrap.
-    """
-
-    metric: Metric
-
-    def check_options(self) -> None:
-        if not isinstance(self.metric, Metric):
-            raise InputError(f"wraps a metric such as Accuracy(), got {self.metric!r}")
-
-    def faults(self) -> Mapping[str, str | None]:
-        return self.metric.faults()
-
-    def _traits(self) -> Traits:
-        inner = plan_of(self.metric).traits
-        sources = {**inner.sources, **dict(self._sources)}
-        return dataclasses.replace(
-            inner,
-            sources=sources,
-            is_built_in=inner.is_built_in and self._is_built_in(),
-            with_keys=inner.with_keys and self._with_keys,
-            only_counts=False,
-        )
-
-    def _with_keys(self, keys: tuple[str, ...]) -> Metric:
-        with_keys = plan_of(self.metric).traits.with_keys
-        return dataclasses.replace(self, metric=with_keys(keys)) if with_keys else self
+from xutils.metrics._wrapper import Wrapper
+from xutils.metrics.bootstrap import Bootstrap
 
 
 @built_in("grouped")
 @dataclass(frozen=True)
-class Grouped(_Wrapper):
+class Grouped(Wrapper):
     """`metric` for each slice of the data. The result gets a leading axis of `num_groups`.
 
     It reads the extra `group`: each sample's slice, from 0, matching the leading axes as a mask.
 
     Args:
         num_groups: The number of slices.
+        names: The slices' names, in place of their number. Then `group` may hold those, and the
+            result is a dict by name.
 
     >>> from xutils import metrics as M
     >>> metric = Grouped(M.Mean(), num_groups=3)
@@ -74,22 +51,42 @@ class Grouped(_Wrapper):
     [1.0, 3.0, nan]
     """
 
-    num_groups: int
+    num_groups: int = None  # type: ignore[assignment]  # check_options takes it from the names
+    _: KW_ONLY
+    names: tuple[str, ...] | None = None
 
     def check_options(self) -> None:
         super().check_options()
+        if self.names is not None:
+            self._check_names(self.names)
+        elif self.num_groups is None:
+            raise InputError('pass num_groups=, or names= as in names=("en", "de")')
         whole_number("num_groups", self.num_groups)
-        inner = plan_of(self.metric).traits
-        if "group" in inner.inputs:
+        if "group" in plan_of(self.metric).traits.inputs:
             raise InputError("cannot group twice: combine both into one index, a * num_b + b")
-        if inner.is_ragged:
-            raise InputError(
-                f"{type(self.metric).__name__} gives results of differing lengths: for a curve, "
-                "pass bins="
-            )
+        self._refuse_ragged()
+
+    def _check_names(self, names: Any) -> None:
+        is_listed = isinstance(names, tuple) or getattr(names, "ndim", None) == 1
+        if not is_listed or not len(names) or not all(isinstance(n, str) and n for n in names):
+            raise InputError(f"names must be a list of strings, none empty, got {names!r:.200}")
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise InputError(f"names has {repeated[0]!r} more than once: give each slice its own")
+        if self.num_groups not in (None, len(names)):
+            raise InputError(f"has {len(names)} names, but num_groups={self.num_groups}: drop that")
+        object.__setattr__(self, "names", tuple(map(str, names)))
+        object.__setattr__(self, "num_groups", len(names))
+
+    def _runs_as(self) -> Metric:
+        if not isinstance(self.metric, Bootstrap):
+            return self
+        grouped = dataclasses.replace(self, metric=self.metric.metric, _sources=())
+        return dataclasses.replace(self.metric, metric=grouped).on(**dict(self._sources))
 
     def faults(self) -> Mapping[str, str | None]:
         outside = f"groups are not whole numbers from 0 to {self.num_groups - 1}: check num_groups"
+        if self.names is not None:
+            outside = f"groups are not among names={self.names!r:.200}, or their indices: add them"
         return {**super().faults(), "bad_groups": outside}
 
     def fields(self) -> Mapping[str, kinds.Kind]:
@@ -102,9 +99,18 @@ class Grouped(_Wrapper):
         return self.metric.measure(batch, **inputs)
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
+        stacked = self._of_each_group(ops, totals)
+        if self.names is None:
+            return stacked
+        return {
+            name: tree_map(itemgetter((group, ...)), stacked)
+            for group, name in enumerate(self.names)
+        }
+
+    def _of_each_group(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         schema, inner = plan_of(self).schema, plan_of(self.metric)
 
-        if ops is host():
+        if isinstance(ops, type(host())):
             parts = {name: schema[name].of_each_group(totals[name]) for name in inner.schema}
             each = [dict(zip(parts, own, strict=True)) for own in zip(*parts.values(), strict=True)]
             results = [inner.conclude(ops, own) for own in each]
@@ -120,11 +126,13 @@ class Grouped(_Wrapper):
         inner = super()._traits()
         by_group = dict.fromkeys(plan_of(self.metric).faults, self.num_groups)
         inputs = {**inner.inputs, "group": True}
-        return dataclasses.replace(inner, inputs=inputs, fault_groups=by_group)
+        by_name = {} if self.names is None else {"group": Indexed(self.names)}
+        encoders = {**inner.encoders, **by_name}
+        return dataclasses.replace(inner, inputs=inputs, encoders=encoders, fault_groups=by_group)
 
 
 @dataclass(frozen=True)
-class ByRow(_Wrapper):
+class ByRow(Wrapper):
     """Takes each entry of the batch's first axis as one sample, however many values it has.
 
     Args:
@@ -136,7 +144,7 @@ class ByRow(_Wrapper):
         if not isinstance(self.metric, SampleMean):
             raise InputError(
                 f"{type(self.metric).__name__} is not a mean over samples, as Accuracy or PSNR "
-                "is. To use Grouped too, put it outermost"
+                "is. To use Grouped too, put it outermost. For an interval, use Bootstrap"
             )
 
     @property
@@ -173,6 +181,9 @@ def _row_means(batch: Batch, values: Any) -> tuple[Array, Array, Array]:
 class PerSample(ByRow):
     """The value of `metric` for each unmasked entry of the batches' first axis, in their order.
 
+    With `.on(id="path")`, say, that extra names each sample by an integer or a string, and the
+    result is a dict of `value` and `id`.
+
     Args:
         capacity: The rows of a buffer for them; under a trace, unused ones are NaN. By default the
             state grows.
@@ -191,21 +202,41 @@ class PerSample(ByRow):
         whole_number("capacity", self.capacity, optional=True)
 
     def _traits(self) -> Traits:
-        return dataclasses.replace(super()._traits(), is_ragged=True)
+        traits = dataclasses.replace(super()._traits(), is_ragged=True)
+        if not self._has_ids:
+            return traits
+        inputs, encoders = {**traits.inputs, "id": True}, {**traits.encoders, "id": Spelled()}
+        return dataclasses.replace(traits, inputs=inputs, encoders=encoders)
+
+    @property
+    def _has_ids(self) -> bool:
+        """Only on request, as an extra of that name may be meant for another metric."""
+        return "id" in dict(self._sources) and "id" not in plan_of(self.metric).traits.inputs
 
     def fields(self) -> Mapping[str, kinds.Kind]:
-        return fields_by_key(self._mean, "samples", kinds.Samples(capacity=self.capacity))
+        ids = fields_by_key(self._mean, "ids", Ids(capacity=self.capacity)) if self._has_ids else {}
+        return fields_by_key(self._mean, "samples", kinds.Samples(capacity=self.capacity)) | ids
 
     def measure(self, batch: Batch, **inputs: Any) -> Mapping[str, Any]:
-        rows = self._rows(batch, inputs).items()
-        return {f"samples{suffix}": Weighted({"value": m}, w) for suffix, (m, _, w) in rows}
+        ids, measured = inputs.pop("id") if self._has_ids else None, {}
+        for suffix, (means, _, weights) in self._rows(batch, inputs).items():
+            measured[f"samples{suffix}"] = Weighted({"value": means}, weights)
+            if ids is None:
+                continue
+            if ids.shape[0] != means.shape[0]:
+                raise InputError(f"got {ids.shape[0]} ids for {means.shape[0]} rows: give one each")
+            measured[f"ids{suffix}"] = Weighted({"words": ids}, weights)
+        return measured
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
-        def of_key(suffix: str) -> Array:
+        def of_key(suffix: str) -> Any:
             xp, samples = ops.xp, totals[f"samples{suffix}"]
             kept = samples["weight"] != 0
             values = xp.astype(samples["value"], ops.widest_float(kept))
             values = xp.where(kept, values, xp.nan) if ops.is_traced(kept) else values[kept]
-            return self._mean.from_mean(xp, values)
+            values = self._mean.from_mean(xp, values)
+            if not self._has_ids:
+                return values
+            return {"value": values, "id": ids_in(ops, totals[f"ids{suffix}"])}
 
         return result_by_key(self._mean, of_key)

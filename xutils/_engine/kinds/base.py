@@ -31,9 +31,16 @@ class Kind:
     adds_up: ClassVar[bool] = False
     """Whether fields and their saved forms merge by plain addition."""
 
+    is_measured: ClassVar[bool] = True
+    """False for the counts of faults."""
+
     @property
     def grows(self) -> bool:
         return False
+
+    @property
+    def can_be_resampled(self) -> bool:
+        return self.adds_up
 
     @property
     def sample_ndim(self) -> int:
@@ -57,6 +64,10 @@ class Kind:
         """What the per-sample `values` of one batch add."""
         raise NotImplementedError
 
+    def as_field(self, ops: Kernels, delta: Any) -> Any:
+        """A delta of a kind that adds up, in the form of the field."""
+        return delta
+
     def merge(self, ops: Kernels, first: Any, second: Any) -> Any:
         """A field merged with another, or with a delta."""
         return wide.add(ops, first, second)
@@ -77,6 +88,22 @@ class Kind:
         return [
             self.of_group(host(), total, np.asarray(group)) for group in range(self.groups or 0)
         ]
+
+    # Under a bootstrap, a `bucketed` field has this kind's groups, or one, for each bucket.
+
+    def resampled(self, ops: Kernels, bucketed: Any, counts: Array) -> Array:
+        """The field in plain floats, for each row of `counts`, which weighs the buckets."""
+        table = ops.xp.reshape(wide.narrow(ops, bucketed), (counts.shape[1], -1))
+        sums = ops.weighted_sums(counts, table)
+        return ops.xp.reshape(sums, (counts.shape[0], *self.saved_shape))
+
+    def read_resample(self, ops: Kernels, bucketed: Any, row: Array) -> Any:
+        """`read` for one row of what `resampled` gave."""
+        return self.read(ops, wide.widen(ops, row))
+
+    def moved(self, saved: Any, places: Array) -> Any:
+        """A saved, bucketed field with each bucket at its new place."""
+        return saved.reshape(len(places), -1)[np.argsort(places)].reshape(saved.shape)
 
     def save(self, ops: Kernels, field: Any) -> Any:
         return wide.to_float64(ops, field)

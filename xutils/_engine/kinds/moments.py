@@ -35,6 +35,10 @@ class Moments(Kind):
     variables: int = 1
 
     @property
+    def can_be_resampled(self) -> bool:
+        return True
+
+    @property
     def sample_ndim(self) -> int:
         return len(self.shape) + 1
 
@@ -92,6 +96,28 @@ class Moments(Kind):
 
     def of_group(self, ops: Kernels, total: Spread, group: Array) -> Spread:
         return Spread(*[Kind.of_group(self, ops, part, group) for part in total])
+
+    def resampled(self, ops: Kernels, bucketed: Array, counts: Array) -> Array:
+        """About the mean of all buckets, the moments do add up."""
+        xp, (resamples, buckets) = ops.xp, counts.shape
+        pair = (2,) if wide.is_pair(ops, bucketed) else ()
+        held = xp.reshape(bucketed, (*pair, buckets, -1, *self._held_as))
+        weight, mean, scatter = self._parts(wide.narrow(ops, held))
+        share = weight / _or_one(xp, xp.sum(weight, axis=0, keepdims=True))
+        centre = xp.sum(share * mean, axis=0, keepdims=True)
+        centre = centre + xp.sum(share * (mean - centre), axis=0, keepdims=True)
+        gap = wide.narrow(ops, wide.add(ops, self._parts(held)[1], -wide.widen(ops, centre)))
+        about_centre = [weight, weight * gap, scatter + self._products(xp, weight * gap, gap)]
+
+        table = xp.reshape(xp.concat(about_centre, axis=-1), (buckets, -1))
+        sums = xp.reshape(ops.weighted_sums(counts, table), (resamples, -1, *self._held_as))
+        weight, first, second = self._parts(sums)
+        shift = first / _or_one(xp, weight)
+        scatter = second - self._products(xp, first, shift)
+        # Of a constant resample only rounding is left, which must not pass for a variance.
+        is_rounding = xp.abs(scatter) <= 16 * xp.finfo(scatter.dtype).eps * xp.abs(second)
+        merged = xp.concat([weight, centre + shift, xp.where(is_rounding, 0.0, scatter)], axis=-1)
+        return xp.reshape(merged, (resamples, *self.saved_shape))
 
     def _parts(self, field: Array) -> tuple[Array, Array, Array]:
         return field[..., :1], field[..., 1 : 1 + self.variables], field[..., 1 + self.variables :]

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -30,6 +30,12 @@ class Samples(Kind):
     columns: tuple[str, ...] = ("value",)
     flags: tuple[str, ...] = ()
     capacity: int | None = None
+
+    _flag_dtype: ClassVar[str] = "int8"
+
+    @property
+    def can_be_resampled(self) -> bool:
+        return True
 
     @property
     def grows(self) -> bool:
@@ -60,9 +66,8 @@ class Samples(Kind):
             column = rows.of(values[name])
             column = column if name in self.flags else as_float(ops, column)
             # A copy, for the caller may reuse its array.
-            delta[name] = xp.astype(
-                column, xp.int8 if name in self.flags else column.dtype, copy=True
-            )
+            dtype = getattr(xp, self._flag_dtype) if name in self.flags else column.dtype
+            delta[name] = xp.astype(column, dtype, copy=True)
         ones = xp.ones(rows.count, dtype=xp.float32, device=ops.device(first))
         delta["weight"] = rows.masked(ones if rows.weights is None else rows.weights, 0)
         if self.groups is not None:
@@ -92,7 +97,8 @@ class Samples(Kind):
 
     def of_group(self, ops: Kernels, total: Columns, group: Array) -> Columns:
         inside = total["group"] == ops.xp.astype(group, ops.xp.int32)
-        return {**total, "weight": ops.xp.where(inside, total["weight"], 0.0)}
+        own = {**total, "weight": ops.xp.where(inside, total["weight"], 0.0)}
+        return {**own, "unused": total["unused"] | ~inside} if "unused" in total else own
 
     def of_each_group(self, total: Columns) -> list[Columns]:
         """Each group's own rows, so that all together take no longer than the whole."""
@@ -103,6 +109,22 @@ class Samples(Kind):
             for rows in np.split(order, ends[:-1])
         ]
 
+    def resampled(self, ops: Kernels, bucketed: Columns, counts: Array) -> Array:
+        """Only the weights: the samples stay in their order, so that one sort serves them all."""
+        drawn = ops.xp.take(counts, bucketed["group"] // (self.groups or 1), axis=1)
+        return drawn * ops.xp.astype(bucketed["weight"], counts.dtype)[None, :]
+
+    def read_resample(self, ops: Kernels, bucketed: Columns, row: Array) -> Columns:
+        """`unused` tells the rows that no resample has from those that this one lacks."""
+        columns = {part: bucketed[part] for part in self.parts}
+        if self.groups is not None:
+            columns["group"] = bucketed["group"] % self.groups
+        return {**columns, "weight": row, "unused": bucketed["weight"] == 0}
+
+    def moved(self, saved: Columns, places: Array) -> Columns:
+        bucket, group = np.divmod(saved["group"], within := (self.groups or 0) // len(places))
+        return {**saved, "group": (places[bucket] * within + group).astype(np.int32)}
+
     def read(self, ops: Kernels, field: Columns) -> Columns:
         return field
 
@@ -111,7 +133,7 @@ class Samples(Kind):
         return {part: ops.to_numpy(column) for part, column in field.items()}
 
     def restore(self, ops: Kernels, saved: Columns, like: Array) -> Columns:
-        integers = {**dict.fromkeys(self.flags, np.int8), "group": np.int32, "seen": np.int32}
+        integers = dict.fromkeys(self.flags, self._flag_dtype) | {"group": "int32", "seen": "int32"}
         return {
             part: ops.asarray(
                 column.astype(integers.get(part, column.dtype if self.grows else float)), like

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -64,22 +64,57 @@ class Counts(Kind):
     def sample_ndim(self) -> int:
         return 0
 
-    def delta(self, batch: Batch, values: Array | tuple[Array, Array]) -> Array:
-        ops, xp = batch.ops, batch.xp
+    def delta(self, batch: Batch, values: Array | tuple[Array, Array]) -> Any:
+        rows, cells, amounts = self._cells(batch, values)
+        if amounts is not None:
+            return self._histogram(batch.ops, cells, rows.masked(amounts, 0), has_spare=False)
+        cells = rows.masked(cells, math.prod(self.saved_shape))
+        return self._histogram(batch.ops, cells, None, has_spare=rows.kept is not None)
+
+    def _cells(self, batch: Batch, values: Any) -> tuple[Rows, Array, Array]:
+        """Each sample's flat index in the field, and what it adds there, or None for 1."""
         values, amounts = values if isinstance(values, tuple) else (values, None)
         rows = Rows(batch.weighting, values.shape, 0, self.groups, is_list=True)
-        shape = self.shape if self.groups is None else self.saved_shape
-        cells, size = rows.of(values), math.prod(shape)
+        cells = rows.of(values)
         if self.groups is not None:
             cells = rows.group * math.prod(self.shape) + cells
-        amounts = rows.weights if amounts is None else rows.weighted(rows.of(amounts))
-        if amounts is not None:
-            counts = wide.segment_total(ops, rows.masked(amounts, 0), cells, size)
-        elif rows.kept is None:
+        return rows, cells, rows.weights if amounts is None else rows.weighted(rows.of(amounts))
+
+    def _histogram(self, ops: Kernels, cells: Array, amounts: Array, has_spare: bool) -> Array:
+        """What is in the spare cell, one past the last, does not count."""
+        shape = self.saved_shape
+        size = math.prod(shape) + has_spare
+        if amounts is None:
             counts = wide.widen(ops, ops.segment_count(cells, size))
         else:
-            counts = wide.widen(ops, ops.segment_count(rows.masked(cells, size), size + 1)[:size])
-        return counts if len(shape) == 1 else xp.reshape(counts, (*counts.shape[:-1], *shape))
+            counts = wide.segment_total(ops, amounts, cells, size)
+        counts = counts[..., :-1] if has_spare else counts
+        return counts if len(shape) == 1 else ops.xp.reshape(counts, (*counts.shape[:-1], *shape))
+
+
+class Entries(NamedTuple):
+    """A histogram as a list. An entry whose cell is one past the last does not count."""
+
+    cells: Array
+    amounts: Array
+    """None for ones."""
+
+
+@dataclass(frozen=True)
+class SparseCounts(Counts):
+    """Counts in far more cells than a batch touches, so that its deltas are `Entries`."""
+
+    def delta(self, batch: Batch, values: Array | tuple[Array, Array]) -> Entries:
+        rows, cells, amounts = self._cells(batch, values)
+        cells = rows.masked(cells, math.prod(self.saved_shape))
+        # A copy, for the caller may reuse its array.
+        return Entries(cells, None if amounts is None else batch.ops.copy(amounts))
+
+    def as_field(self, ops: Kernels, delta: Entries) -> Array:
+        return self._histogram(ops, delta.cells, delta.amounts, has_spare=True)
+
+    def restore(self, ops: Kernels, saved: Any, like: Array) -> Any:
+        return saved if isinstance(saved, Entries) else super().restore(ops, saved, like)
 
 
 @dataclass(frozen=True)
@@ -87,6 +122,7 @@ class Faults(Kind):
     """How many unmasked samples were bad. See `Metric.faults`."""
 
     adds_up = True
+    is_measured = False
 
     def delta(self, batch: Batch, values: Array) -> Array:
         values = batch.weighting.spread(values)

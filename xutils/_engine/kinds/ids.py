@@ -1,0 +1,82 @@
+"""The ids of collected samples, integers or strings, each as a row of 32-bit words.
+
+An integer is -1 and its three limbs. A string is the length of its UTF-8, and then those bytes.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xutils._engine.checks import Shape
+from xutils._engine.hashing import in_utf8, limbs
+from xutils._engine.kinds.samples import Columns, Samples
+from xutils._util import InputError
+from xutils.backend import Array, Kernels
+
+_WORDS_OF_AN_INTEGER = 4
+
+
+@dataclass(frozen=True)
+class Ids(Samples):
+    """Where it grows, its rows are as wide as the longest id needs."""
+
+    shape: Shape = (_WORDS_OF_AN_INTEGER,)
+    columns: tuple[str, ...] = ("words",)
+    flags: tuple[str, ...] = ("words",)
+
+    _flag_dtype = "int32"
+
+    def merge_all(self, ops: Kernels, fields: list[Columns]) -> Any:
+        width = max([field["words"].shape[1] for field in fields])
+        return super().merge_all(ops, [_padded(ops, field, width) for field in fields])
+
+    def fits(self, ops: Kernels, field: Any) -> bool:
+        if self.grows and isinstance(field, dict) and getattr(field.get("words"), "ndim", 0) == 2:
+            field = {**field, "words": field["words"][:, :_WORDS_OF_AN_INTEGER]}
+        return super().fits(ops, field)
+
+    def _check_item(self, shape: Shape) -> None:
+        if not self.grows and tuple(shape[1:]) != self.shape:
+            raise InputError("a buffer has no room for ids that are strings: leave out capacity")
+
+
+def words_of_integers(ops: Kernels, integers: Array) -> Array:
+    low, middle, top = limbs(ops, integers)
+    return ops.xp.stack([ops.xp.full_like(low, -1), low, middle, top], axis=-1)
+
+
+def words_of_text(texts: list[str]) -> Array:
+    encoded = [in_utf8(text) for text in texts]
+    needed = 1 + -(-max(map(len, encoded), default=0) // 4)
+    # Few widths, as each compiles anew, and none that an integer has.
+    width = max(2 * _WORDS_OF_AN_INTEGER, 1 << (needed - 1).bit_length())
+    rows = [len(own).to_bytes(4, "little") + own.ljust(4 * width - 4, b"\0") for own in encoded]
+    return np.frombuffer(b"".join(rows), "<i4").reshape(len(rows), width).astype(np.int32)
+
+
+def ids_in(ops: Kernels, field: Columns) -> Array:
+    """Of the rows that count. Under a trace there are only integers, and -1 in all other rows."""
+    xp, kept = ops.xp, field["weight"] != 0
+    words = field["words"] if ops.is_traced(kept) else field["words"][kept]
+    length, low, middle, top = xp.unstack(xp.astype(words[:, :4], ops.index_dtype(kept)), axis=-1)
+    integers = low + ((middle + (top << 31)) << 31)
+    if ops.is_traced(kept):
+        return xp.where(kept, integers, -1)
+    integers = integers.astype(np.uint64) if np.any((top > 1) & (length < 0)) else integers
+    if np.all(length < 0):
+        return integers
+    texts = [
+        str(integer) if size < 0 else row.tobytes()[:size].decode(errors="surrogatepass")
+        for integer, size, row in zip(integers, length, words[:, 1:].astype("<i4"), strict=True)
+    ]
+    return np.array(texts)
+
+
+def _padded(ops: Kernels, field: Columns, width: int) -> Columns:
+    xp, words = ops.xp, field["words"]
+    if words.shape[1] == width:
+        return field
+    shape = (words.shape[0], width - words.shape[1])
+    zeros = xp.zeros(shape, dtype=words.dtype, device=ops.device(words))
+    return {**field, "words": xp.concat([words, zeros], axis=1)}

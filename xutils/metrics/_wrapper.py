@@ -1,0 +1,53 @@
+"""What the metrics that are made of another have in common."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from xutils._engine import Metric, Traits, plan_of
+from xutils._util import InputError
+
+
+@dataclass(frozen=True)
+class Wrapper(Metric):
+    """A metric made of another.
+
+    Args:
+        metric: The metric to wrap.
+    """
+
+    metric: Metric
+
+    def check_options(self) -> None:
+        if not isinstance(self.metric, Metric):
+            raise InputError(f"wraps a metric such as Accuracy(), got {self.metric!r}")
+
+    def faults(self) -> Mapping[str, str | None]:
+        return self.metric.faults()
+
+    def _traits(self) -> Traits:
+        inner = plan_of(self.metric).traits
+        sources = {**inner.sources, **dict(self._sources)}
+        return dataclasses.replace(
+            inner,
+            sources=sources,
+            is_built_in=inner.is_built_in and self._is_built_in(),
+            with_keys=inner.with_keys and self._with_keys,
+            only_counts=False,
+        )
+
+    def _with_keys(self, keys: tuple[str, ...]) -> Metric:
+        with_keys = plan_of(self.metric).traits.with_keys
+        return dataclasses.replace(self, metric=with_keys(keys)) if with_keys else self
+
+    def _refuse_ragged(self) -> None:
+        if plan_of(self.metric).traits.is_ragged:
+            raise InputError(
+                f"{type(self.metric).__name__} gives results of differing lengths: for a curve, "
+                "pass bins="
+            )
+
+
+def check_level(level: float) -> None:
+    if not isinstance(level, float) or not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, as 0.95 does, got {level!r}")
