@@ -1,4 +1,4 @@
-"""Plumbing that knows no array library: trees, files, text and options."""
+"""Plumbing that knows no array library: trees, files, text, options and results."""
 
 from xutils._util.docstrings import args_from, documented
 from xutils._util.doubts import Unstated, unstated, value_of, warn_caller
@@ -22,6 +22,8 @@ from xutils._util.options import (
     whole_number,
     with_own_code,
 )
+from xutils._util.results import Result, counted, fitting, is_under, joined, results_of, shape_of
+from xutils._util.systems import Lineup, System, is_number, line_up
 from xutils._util.text import append_line, numbered_lines
 from xutils._util.tree import (
     KeyPath,
@@ -39,19 +41,28 @@ from xutils._util.tree import (
 __all__ = [
     "InputError",
     "KeyPath",
+    "Lineup",
     "PathLike",
+    "Result",
+    "System",
     "Unstated",
     "append_line",
     "args_from",
     "atomic_write",
     "by_flat_name",
     "children",
+    "counted",
     "documented",
     "empty_folder",
+    "fitting",
     "is_array",
     "is_not_plain",
+    "is_number",
+    "is_under",
     "is_unfinished",
     "is_url",
+    "joined",
+    "line_up",
     "local_path",
     "make_durable_folder",
     "map_plain",
@@ -61,6 +72,8 @@ __all__ = [
     "positive_number",
     "reason_to_keep",
     "require",
+    "results_of",
+    "shape_of",
     "tree_items",
     "tree_leaves",
     "tree_map",

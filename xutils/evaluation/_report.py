@@ -2,11 +2,14 @@
 
 import json
 import math
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from xutils._util import by_flat_name, tree_map
+from xutils.evaluation._class_names import by_class_name
+from xutils.evaluation._printing import printed
 
 
 class Report(dict[str, Any]):
@@ -27,9 +30,44 @@ class Report(dict[str, Any]):
         """Numbers alone: what loggers take.
 
         Returns:
-            A dict with an entry for each number, and for each element of an array.
+            A dict with an entry for each number, and for each element of an array, but no text.
         """
-        return by_flat_name({name: _by_index(np.asarray(x).tolist()) for name, x in self.items()})
+        flat = by_flat_name({name: _by_index(np.asarray(x).tolist()) for name, x in self.items()})
+        return {name: x for name, x in flat.items() if not isinstance(x, (str, bytes))}
+
+    def with_prefix(self, prefix: str) -> "Report":
+        """The same results under longer names, such as `val/acc`.
+
+        Args:
+            prefix: What goes before each name. If it ends in a letter or digit, a slash follows.
+
+        Returns:
+            A new report.
+
+        >>> Report({"acc": 0.5}).with_prefix("val/")
+        {'val/acc': 0.5}
+        """
+        prefix += "/" if prefix[-1:].isalnum() else ""
+        return self._with({prefix + name: value for name, value in self.items()})
+
+    def with_class_names(
+        self, names: Iterable[object], *metrics: str, axis: int | None = None
+    ) -> "Report":
+        """The same results with an entry for each class or slice, in place of arrays.
+
+        Args:
+            names: A name for each class, in their order.
+            *metrics: The results that are of these classes.
+            axis: The axis of the classes, needed only for an array that has several.
+
+        Returns:
+            A new report, in which `f1` has become `f1/cat` and `f1/dog`, and `f1/low` has become
+            `f1/cat/low` and `f1/dog/low`.
+
+        >>> Report({"f1": np.array([0.5, 1.0])}).with_class_names(["cat", "dog"], "f1")
+        {'f1/cat': 0.5, 'f1/dog': 1.0}
+        """
+        return self._with(by_class_name(self, names, metrics, axis))
 
     def to_json(self, *, indent: int | None = None) -> str:
         """The report as standard JSON.
@@ -44,10 +82,12 @@ class Report(dict[str, Any]):
         return json.dumps(tree_map(_json_number, plain), indent=indent, allow_nan=False)
 
     def __str__(self) -> str:
-        # A line break or a tab in a name would pass for another row or column.
-        rows = [(name if name.isprintable() else repr(name), value) for name, value in self.items()]
-        width = max((len(name) for name, _ in rows), default=0) + 2
-        return "\n".join(f"{name:<{width}}{_cell(value, width)}" for name, value in rows)
+        return printed(self, self.samples)
+
+    def _with(self, entries: Mapping[str, Any]) -> "Report":
+        report = Report(entries)
+        vars(report).update(vars(self))
+        return report
 
 
 def _by_index(value: Any) -> Any:
@@ -58,9 +98,3 @@ def _json_number(number: Any) -> Any:
     if not isinstance(number, float) or math.isfinite(number):
         return number
     return None if math.isnan(number) else json.dumps(number)
-
-
-def _cell(value: Any, indent: int) -> str:
-    if isinstance(value, np.ndarray):
-        return np.array2string(value, precision=4, threshold=100, prefix=" " * indent)
-    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,90 @@
+"""Splits arrays into entries that are named after their classes."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import Any
+
+import numpy as np
+
+from xutils._util import Result, is_under, joined, results_of, shape_of
+
+
+def by_class_name(
+    report: Mapping[str, Any],
+    class_names: Iterable[object],
+    metrics: Sequence[str],
+    axis: int | None,
+) -> dict[str, Any]:
+    names, results = _checked(class_names), results_of(report)
+    arrays = [result.name for result in results if result.shape]
+    if not metrics:
+        raise ValueError(
+            "an array may be of classes, slices or samples, so say which results the names are "
+            f"for, as in with_class_names(names, 'f1'); the arrays are {arrays}"
+        )
+    for metric in metrics:
+        if not isinstance(metric, str) or not any(is_under(name, metric) for name in arrays):
+            raise ValueError(
+                f"{metric!r} names no array; the arrays are {arrays}. A metric gives a value for "
+                "each class with average=None"
+            )
+    named: list[Result] = []
+    for result in results:
+        is_chosen = result.shape and any(is_under(result.name, metric) for metric in metrics)
+        named += _split(result, names, axis) if is_chosen else [result]
+    entries = [entry for result in named for entry in result.entries().items()]
+    if twice := _repeated(name for name, _ in entries):
+        raise ValueError(f"two values would be named {twice[0]!r}: rename the class or the metric")
+    meant = {(result.name, *sorted(result.parts)) for result in named}
+    for result in results_of(dict(entries)):
+        if len(result.parts) > 1 and (result.name, *sorted(result.parts)) not in meant:
+            kind = "a comparison" if result.is_comparison else "a value and its interval"
+            raise ValueError(
+                f"{list(result.entries())} would be read as {kind}: rename one of these classes, "
+                "for example with a capital"
+            )
+    return dict(entries)
+
+
+def _checked(class_names: Iterable[object]) -> list[str]:
+    if isinstance(class_names, (str, Mapping, Set)):
+        raise TypeError(
+            f"the class names must be a list in the order of the classes, got {class_names!r:.60}"
+        )
+    names = [str(name) for name in class_names]
+    if twice := _repeated(names):
+        raise ValueError(f"several classes are named {twice[0]!r}: give each a name of its own")
+    return names
+
+
+def _split(result: Result, names: list[str], axis: int | None) -> list[Result]:
+    shape = result.shape
+    if axis is None and len(shape) > 1:
+        raise ValueError(
+            f"{result.name!r} has shape {shape}: pass the axis= that the names are for. That of "
+            "Grouped's slices is 0, and that of the classes within them -1"
+        )
+    axis = axis or 0
+    for own in filter(None, map(shape_of, result.parts.values())):
+        if not -len(own) <= axis < len(own):
+            raise ValueError(f"{result.name!r} has shape {own}, and so no axis {axis}")
+        if own[axis] != len(names):
+            raise ValueError(
+                f"got {len(names)} names for the {own[axis]} entries of {result.name!r}: give one "
+                "for each class, in their order. A curve takes them in its plot, as class_names="
+            )
+
+    def of_class(value: Any, index: int) -> Any:
+        taken = np.asarray(np.take(value, index, axis) if shape_of(value) else value)
+        return taken.item() if taken.ndim == 0 else taken
+
+    return [
+        result.renamed(
+            joined(result.name, name), {key: of_class(x, i) for key, x in result.parts.items()}
+        )
+        for i, name in enumerate(names)
+    ]
+
+
+def _repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]

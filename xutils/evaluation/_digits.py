@@ -1,0 +1,88 @@
+"""Numbers as text, with as many digits as their errors call for."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from xutils._util import Result, is_number, shape_of
+
+_MOST_DIGITS = 8
+_FIXED_POINT = range(-4, 9)
+"""The powers of ten that are written out."""
+
+
+class Digits:
+    """One format for results that are read side by side.
+
+    The largest number gets four significant digits, the smallest three, and each error or
+    difference two. `decimals` overrides that.
+    """
+
+    def __init__(self, results: Iterable[Result], decimals: int | None = None) -> None:
+        values: list[Any] = []
+        errors: list[Any] = []
+        for result in results:
+            parts = result.parts
+            if "a" in parts:
+                values += [parts["a"], parts["b"]]
+                errors.append(result.value)
+            else:
+                values.append(result.value)
+            errors.append(parts.get("std"))
+            if result.has_interval and is_number(parts["low"]) and is_number(parts["high"]):
+                errors.append((parts["high"] - parts["low"]) / 2)
+        sizes, error_sizes = _powers(values), _powers(errors)
+        largest = max(sizes or error_sizes, default=0)
+        last = min([largest - 3, *(p - 2 for p in sizes), *(p - 1 for p in error_sizes)])
+        self._last = max(last, largest - _MOST_DIGITS + 1)
+        self._is_fixed = largest in _FIXED_POINT
+        self._decimals = decimals
+
+    def number(self, value: Any, sign: str = "") -> str:
+        if shape_of(value):
+            return f"shape {shape_of(value)}"
+        if not is_number(value):
+            return "" if value is None else str(value)
+        sign = sign if value else ""
+        if isinstance(value, int):
+            return f"{value:{sign}d}"
+        if not math.isfinite(value):
+            return "nan" if math.isnan(value) else f"{value:{sign}}"
+        value += 0.0  # which makes -0.0 plain 0
+        if self._decimals is not None:
+            return f"{value:{sign}.{self._decimals}f}"
+        if not value:
+            return f"{value:.{max(-self._last, 0) if self._is_fixed else 0}f}"
+        (power,) = _powers([value])
+        if self._is_fixed and power >= self._last:  # or else it would be written as 0
+            return f"{value:{sign}.{max(-self._last, 0)}f}"
+        return f"{value:{sign}.{max(power - self._last, 1)}e}"
+
+    def value(self, result: Result) -> str:
+        return self.number(result.value, "+" if result.is_comparison else "")
+
+    def error(self, result: Result) -> str:
+        """The interval in brackets, or the spread of seeds after ±."""
+        if "std" in result.parts:
+            return f"± {self.number(result.parts['std'])}"
+        if not result.has_interval:
+            return ""
+        sign = "+" if result.is_comparison else ""
+        low, high = (self.number(result.parts[end], sign) for end in ("low", "high"))
+        return f"[{low}, {high}]" + (f" ({result.caveat})" if result.caveat else "")
+
+    def value_and_error(self, result: Result) -> str:
+        return " ".join(filter(None, [self.value(result), self.error(result)]))
+
+
+def p_value(result: Result) -> str:
+    p = result.parts.get("p_value")
+    if p is None or result.shape:
+        return ""
+    return "<0.001" if p < 0.001 else f"{p:.3g}"
+
+
+def _powers(values: Iterable[Any]) -> list[int]:
+    """The power of ten of the first digit of each number that has one."""
+    numbers = [x for x in values if is_number(x) and x and math.isfinite(x)]
+    return [math.floor(math.log10(abs(x))) for x in numbers]

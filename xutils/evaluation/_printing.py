@@ -1,0 +1,85 @@
+"""A report as text for a terminal."""
+
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from xutils._util import Result, counted, fitting, results_of
+from xutils.evaluation._digits import Digits, p_value
+
+_MOST_ELEMENTS = 100
+_MOST_CLASSES = 1000
+
+
+def printed(report: Mapping[str, Any], samples: int | None) -> str:
+    results = results_of(report)
+    fits = zip(results, fitting(results, _most_rows), strict=True)
+    if any(result.is_comparison for result in results):
+        rows = [row for result, fit in fits for row in (result.elements() if fit else [result])]
+        cells = [[_printable(cell) for cell in row] for row in comparison_cells(rows)]
+        lines = ["  ".join(row).rstrip() for row in aligned(cells, left=(0, 4))]
+    elif any(result.has_interval for result in results):
+        lines = _lines([entry for result, fit in fits for entry in _entries(result, fit)])
+    else:
+        return "\n".join(_lines(report.items()))
+    return "\n".join(lines if samples is None else [*lines, counted(samples, "sample")])
+
+
+def comparison_cells(results: Sequence[Result], decimals: int | None = None) -> list[list[str]]:
+    """A header, and a row for each result. Columns that would be empty are left out."""
+    rows = [["metric", "a", "b", "b - a", "interval", "p-value", "value"]]
+    for result in results:
+        digits = Digits([result], decimals)
+        pair = [digits.number(result.parts.get(key)) for key in ("a", "b")]
+        value, error = digits.value(result), "" if result.shape else digits.error(result)
+        difference, other = (value, "") if result.is_comparison else ("", value)
+        rows.append([result.name, *pair, difference, error, p_value(result), other])
+    used = [i for i in range(len(rows[0])) if i < 4 or any(row[i] for row in rows[1:])]
+    return [[row[i] for i in used] for row in rows]
+
+
+def aligned(rows: Sequence[Sequence[str]], left: Sequence[int]) -> list[list[str]]:
+    """Each cell padded to the width of its column: to the right, unless that is in `left`."""
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+
+    def padded(cell: str, column: int) -> str:
+        gap = " " * (widths[column] - _width(cell))
+        return cell + gap if column in left else gap + cell
+
+    return [[padded(cell, column) for column, cell in enumerate(row)] for row in rows]
+
+
+def _most_rows(result: Result) -> int:
+    """Without an interval, a long array may as well be of samples."""
+    return _MOST_CLASSES if result.has_interval and len(result.shape) == 1 else _MOST_ELEMENTS
+
+
+def _entries(result: Result, fits: bool) -> Iterable[tuple[str, Any]]:
+    if not (fits and result.has_interval):
+        return result.entries().items()
+    return [(row.name, Digits([row]).value_and_error(row)) for row in result.elements()]
+
+
+def _lines(entries: Iterable[tuple[str, Any]]) -> list[str]:
+    rows = [(_printable(name), value) for name, value in entries]
+    width = max((len(name) for name, _ in rows), default=0) + 2
+    return [f"{name:<{width}}{_cell(value, width)}" for name, value in rows]
+
+
+def _cell(value: Any, indent: int) -> str:
+    if isinstance(value, np.ndarray):
+        return np.array2string(value, precision=4, threshold=100, prefix=" " * indent)
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _printable(text: str) -> str:
+    """A line break or a tab in a name would pass for another row or column."""
+    return text if text.isprintable() else repr(text)
+
+
+def _width(text: str) -> int:
+    """In a terminal's columns, of which a Chinese character takes two and an accent none."""
+    shown = (char for char in text if not unicodedata.combining(char))
+    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in shown)
