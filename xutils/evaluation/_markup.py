@@ -1,0 +1,104 @@
+"""Writes cells as Markdown, LaTeX or CSV, so that a name is never taken for markup."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from xutils.evaluation._printing import aligned
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_LOOSE_SPACE = re.compile(r"^ | $|(?<= ) ")
+# An underscore within a word is no emphasis, and too common to disfigure.
+_MARKDOWN = re.compile(r"[\\`*\[\]|<>&~$]|(?<![^\W_])_|_(?![^\W_])")
+# Not every Markdown takes a backslash before these.
+_ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "~": "&#126;", "$": "&#36;"}
+_LATEX = str.maketrans(
+    {
+        **{char: f"\\{char}" for char in "&%$#_{}"},
+        **{char: f"{{{char}}}" for char in "[]*"},  # which the \\ before a row would read
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        '"': r"\texttt{\char34}",  # the default encoding has it in no other font
+        "±": r"$\pm$",
+    }
+)
+_LIGATURE = re.compile(r"([-',])(?=\1)")
+_MATH = {"-": "$-$", "<": "$<$", "±": r"$\pm$", "inf": r"$\infty$", "[": "{[}"}
+
+
+class Numbers(str):
+    """A cell of our own writing, whose signs and brackets are meant as such."""
+
+
+def as_markdown(rows: Sequence[Sequence[str]], notes: Sequence[str], remark: str) -> str:
+    # A rule needs a colon and dashes.
+    cells = [*_escaped(rows, _markdown_text, str), ["----"] * len(rows[0])]
+    header, *body, rule = aligned(cells, left=(0,))
+    rule = ["-" * (len(x) - 1) + ":" if i else "-" * len(x) for i, x in enumerate(rule)]
+    lines = [f"| {' | '.join(row)} |" for row in (header, rule, *body)]
+    below = _markdown_text(" ".join([*notes, remark]).strip())
+    return "\n".join([*lines, "", below] if below else lines) + "\n"
+
+
+def as_latex(rows: Sequence[Sequence[str]], notes: Sequence[str], remark: str) -> str:
+    """`remark` is for the author, so it becomes a comment."""
+    cells = aligned(_escaped(rows, _latex_text, _latex_numbers), left=(0,))
+    header, *body = (rf"{' & '.join(row)} \\" for row in cells)
+    count = len(rows[0])
+    lines = [
+        *([f"% {_on_one_line(remark)}"] if remark else []),
+        rf"\begin{{tabular}}{{l{'r' * (count - 1)}}}",
+        *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
+        *(rf"\multicolumn{{{count}}}{{l}}{{\footnotesize {_latex_text(x)}}} \\" for x in notes),
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def as_csv(rows: Iterable[Sequence[Any]]) -> str:
+    text = io.StringIO()
+    # Unless all text is quoted, older Pythons leave a lone carriage return bare.
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([map(_no_formula, row) for row in rows])
+    return text.getvalue()
+
+
+def _escaped(
+    rows: Sequence[Sequence[str]], text: Callable[[str], str], numbers: Callable[[str], str]
+) -> list[list[str]]:
+    return [[numbers(x) if isinstance(x, Numbers) else text(x) for x in row] for row in rows]
+
+
+def _on_one_line(text: str) -> str:
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def _markdown_text(text: str) -> str:
+    text = _MARKDOWN.sub(lambda match: _ENTITIES.get(match[0], f"\\{match[0]}"), _on_one_line(text))
+    return _LOOSE_SPACE.sub("&#32;", text)
+
+
+def _latex_text(text: str) -> str:
+    text = _LIGATURE.sub(r"\1{}", _on_one_line(text).translate(_LATEX))
+    return _LOOSE_SPACE.sub("~", text)
+
+
+def _latex_numbers(text: str) -> str:
+    def as_math(match: re.Match[str]) -> str:
+        return rf"${{\times}}10^{{{int(match[1])}}}$" if match[1] else _MATH[match[0]]
+
+    # Two formulas that touch would open a displayed one.
+    return re.sub(r"(?<=\d)e([-+]\d+)|[-<±\[]|inf\b", as_math, text).replace("$$", "")
+
+
+def _no_formula(cell: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    is_risky = isinstance(cell, str) and re.match(r"[\t\r\n]|\s*[-+=@]", cell)
+    return f"'{cell}" if is_risky else cell
