@@ -111,6 +111,64 @@ def test_mistakes_are_named(report, ax):
         plot.history([{"loss": 1.0}], "los", ax=ax)
 
 
+def bars(ax):
+    return [segment.tolist() for lines in ax.collections for segment in lines.get_segments()]
+
+
+def test_error_bars_reach_from_low_to_high_even_if_the_value_lies_outside(ax):
+    ends = {"f1/value": np.array([0.5, 0.9]), "f1/low": [0.25, 0.5], "f1/high": [0.75, 0.8]}
+    assert plot.error_bars({**ends, "loss": 2.0, "note": "x", "each": np.ones(99)}, ax=ax) is ax
+    assert [text.get_text() for text in ax.get_yticklabels()] == ["f1/0", "f1/1", "loss"]
+    (points,) = ax.lines  # and no line at zero
+    assert points.get_xydata().tolist() == [[0.5, 0], [0.9, 1], [2, 2]]
+    assert bars(ax) == [[[0.25, 0], [0.75, 0]], [[0.5, 1], [0.8, 1]]]
+
+
+def test_differences_are_drawn_with_zero_in_sight(ax):
+    parts = {"a": 1.0, "b": 6.0, "difference": 5.0, "low": 4.0, "high": 7.0, "p_value": 0.01}
+    plot.error_bars({"wer": 0.1} | {f"acc/{k}": x for k, x in parts.items()}, "acc", ax=ax)
+    zero, points = ax.lines
+    assert (list(zero.get_xdata()), list(points.get_xdata())) == ([0, 0], [5])
+    assert bars(ax) == [[[4, 0], [7, 0]]]
+    assert ax.get_xlim()[0] <= 0
+    assert ax.get_xlabel() == "difference (b - a)"
+
+
+def test_the_spread_of_seeds_does_not_look_like_an_interval(ax):
+    one = {"acc/mean": 1.0, "acc/low": 0.5, "acc/high": 2.0}
+    plot.error_bars({"old": one, "new": [{"acc": x} for x in (1.0, 3.0, 5.0)]}, ax=ax)
+    assert [[x for x, _ in bar] for bar in bars(ax)] == [[0.5, 2], [1, 5]]
+    assert [lines.get_linestyle()[0][1] is None for lines in ax.collections] == [True, False]
+    legend = [text.get_text() for text in ax.get_legend().texts]
+    assert legend == ["old", "new (mean ± sample s.d. of 3 seeds)"]
+
+
+def test_what_cannot_be_drawn_is_written(ax):
+    report = {
+        "r/value": np.array([np.nan, 1, 1]),
+        "r/low": np.array([np.nan, 0, 0]),
+        "r/high": np.array([np.nan, np.inf, 2]),
+        "r/undefined": np.array([9, 0, 1]),
+    }
+    plot.error_bars(report, ax=ax)
+    assert literal(ax.get_yticklabels()) == ["r/0", "r/1", "r/2"]
+    assert [text.get_text() for text in ax.texts] == [
+        "nan [nan, nan] undefined in 9 resamples",
+        "[0, inf]",
+        "undefined in 1 resample",
+    ]
+    with pytest.raises(ValueError, match="no numbers to plot"):
+        plot.error_bars({"note": "x"}, ax=ax)
+
+
+def test_the_names_of_systems_and_classes_stay_text(ax):
+    names = AWKWARD[1:]
+    report = xu.Report({"f1": np.ones(4)}).with_class_names(names, "f1")
+    plot.error_bars(dict.fromkeys(names, report), ax=ax)
+    assert literal(ax.get_legend().get_texts()) == names
+    assert literal(ax.get_yticklabels()) == [f"f1/{name}" for name in names]
+
+
 AWKWARD = ["crane", "crane", "_silence_", "$10 to $50", "$$"]
 
 

@@ -6,15 +6,17 @@ from weakref import WeakSet
 
 import numpy as np
 
-from xutils._util import args_from, by_flat_name, require
+from xutils._util import Result, System, args_from, by_flat_name, is_number, line_up, require
 from xutils.backend import Array, to_numpy
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 __all__ = [
     "confusion_matrix",
+    "error_bars",
     "history",
     "precision_recall_curve",
     "reliability_diagram",
@@ -150,6 +152,44 @@ def reliability_diagram(
     return _with_legend(ax)
 
 
+def error_bars(reports: Mapping[str, Any], *metrics: str, ax: "Axes | None" = None) -> "Axes":
+    """Plot values with their confidence intervals, or a comparison's differences around zero.
+
+    Several seeds of a system show as their mean, with a dashed bar of one sample standard
+    deviation to each side.
+
+    Args:
+        reports: A report or a comparison; or by the name of each system, its report, or a list of
+            a report for each seed.
+        *metrics: The results to plot, from the top down. By default all, except for curves,
+            matrices and arrays of more than 32 entries.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+    """
+    lineup = line_up(reports, metrics)
+    systems = lineup.systems
+    numeric = [{n: r for n, r in s.results.items() if is_number(r.value)} for s in systems]
+    names = [name for name in lineup.names if any(name in own for own in numeric)]
+    if not names:
+        raise ValueError(f"found no numbers to plot, only the text of {lineup.names}")
+    is_new = ax is None
+    ax = _axes(ax, xlabel="difference (b - a)" if lineup.is_of_differences else "value", ylabel="")
+    if is_new:  # tall enough for every label
+        height = 1 + len(names) * max(0.25, 0.15 * len(systems))
+        cast("Figure", ax.figure).set_figheight(min(max(height, 2.5), 100))
+    if any(result.is_comparison for own in numeric for result in own.values()):
+        ax.axvline(0, color="grey", linestyle=":", linewidth=1)
+    for i, (system, own) in enumerate(zip(systems, numeric, strict=True)):
+        shift = 0.7 * ((i + 0.5) / len(systems) - 0.5)
+        _draw_bars(ax, system, {y + shift: own[n] for y, n in enumerate(names) if n in own})
+    ax.set_yticks(range(len(names)), names, **_LITERAL)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.grid(axis="x", alpha=0.3)
+    return _with_legend(ax)
+
+
 def history(
     entries: Iterable[Mapping[str, Any]], *names: str, x: str = "step", ax: "Axes | None" = None
 ) -> "Axes":
@@ -183,6 +223,30 @@ def history(
         _label(ax.plot(steps, values, marker="." if len(points) < 50 else None), name)
     ax.grid(alpha=0.3)
     return _with_legend(ax)
+
+
+def _draw_bars(ax: "Axes", system: System, by_height: Mapping[float, Result]) -> None:
+    """Bars go from end to end, not out from the point: an interval need not contain its value."""
+    values = [result.value for result in by_height.values()]
+    (points,) = ax.plot(values, list(by_height), linestyle="none", marker="o", markersize=4)
+    seeds = f" (mean ± sample s.d. of {system.seeds} seeds)" if system.seeds > 1 else ""
+    _label([points], system.name + seeds)
+    colour = points.get_color()
+    for height, result in by_height.items():
+        value, parts, ends = result.value, result.parts, []
+        if "std" in parts:
+            ends = [value - parts["std"], value + parts["std"]]
+        elif result.has_interval:
+            ends = [parts["low"], parts["high"]]
+        # What cannot be drawn is written, or it would pass for a value that has no error.
+        notes = [] if np.isfinite(value) else [str(value)]
+        if ends and np.isfinite(ends).all():
+            ax.hlines(height, *ends, color=colour, linestyle="dashed" if seeds else "solid")
+        elif result.has_interval:
+            notes.append(f"[{ends[0]:.4g}, {ends[1]:.4g}]")
+        if text := " ".join([*notes, result.caveat]).strip():
+            place = ax.get_yaxis_transform()
+            ax.text(0.01, height, text, transform=place, color=colour, size="x-small", va="bottom")
 
 
 def _curves(result: Mapping[str, Any], name: str | None, *keys: str) -> dict[str, list[Any]]:
