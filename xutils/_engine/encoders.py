@@ -15,7 +15,7 @@ from xutils._engine.hashing import hash_integers, hash_object
 from xutils._engine.inputs import to_host
 from xutils._engine.kinds.ids import words_of_integers, words_of_text
 from xutils._util import InputError, is_array
-from xutils.backend import Array, Kernels, arrays_for, host, in_numpy, is_compiling
+from xutils.backend import Array, Kernels, arrays_for, hides_values, host, in_numpy, is_compiling
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,13 @@ class Encoder:
         return type(self).__name__
 
     def __call__(self, name: str, value: Any, may_be_padding: bool) -> Any:
+        if not hides_values(value):
+            return self._encoded(name, value, may_be_padding)
+        encoded, hidden = self._encoded(name, value.data, may_be_padding), value.mask
+        hidden = hidden if encoded.shape == hidden.shape else hidden.reshape(-1, 1)
+        return np.ma.masked_array(encoded, np.broadcast_to(hidden, encoded.shape))
+
+    def _encoded(self, name: str, value: Any, may_be_padding: bool) -> Array:
         raise NotImplementedError
 
 
@@ -35,7 +42,7 @@ class Encoder:
 class Hashed(Encoder):
     """A hash for each integer or string."""
 
-    def __call__(self, name: str, value: Any, may_be_padding: bool) -> Array:
+    def _encoded(self, name: str, value: Any, may_be_padding: bool) -> Array:
         ops, array, is_text = _opened(name, value)
         if is_text:
             return _each(hash_object, array)
@@ -46,7 +53,7 @@ class Hashed(Encoder):
 class Spelled(Encoder):
     """A row of words for each integer or string, from which `Ids` gives it back."""
 
-    def __call__(self, name: str, value: Any, may_be_padding: bool) -> Array:
+    def _encoded(self, name: str, value: Any, may_be_padding: bool) -> Array:
         ops, array, is_text = _opened(name, value)
         if array.ndim == 0 or any(size != 1 for size in array.shape[1:]):
             raise InputError(f"{name} needs one entry a sample, got shape {tuple(array.shape)}")
@@ -65,7 +72,7 @@ class Indexed(Encoder):
     def key(self) -> str:
         return f"{self.names}"
 
-    def __call__(self, name: str, value: Any, may_be_padding: bool) -> Array:
+    def _encoded(self, name: str, value: Any, may_be_padding: bool) -> Array:
         _, array, is_text = _opened(name, value)
         if not is_text:
             return array
