@@ -70,7 +70,8 @@ def _in_pairs(of_pair: Any, a: Any, b: Any) -> Any:
     keys = [list(own) if isinstance(own, dict) else [] for own in (a, b)]
     if set(keys[0]) != set(keys[1]):
         raise InputError(f"a has the keys {keys[0]} and b {keys[1]}: give both the same")
-    return {key: _in_pairs(of_pair, a[key], b[key]) for key in a}
+    compared = ["mean"] if set(a) == {"mean", "low", "high"} else a  # not an Interval's ends
+    return {key: _in_pairs(of_pair, a[key], b[key]) for key in compared}
 
 
 def _plain(a: Array, b: Array) -> dict[str, Array]:

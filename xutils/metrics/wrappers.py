@@ -25,7 +25,7 @@ from xutils._engine import (
     plan_of,
     result_by_key,
 )
-from xutils._util import InputError, tree_map, whole_number
+from xutils._util import InputError, results_of, tree_map, whole_number
 from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
 from xutils.metrics._labels import Labels
@@ -72,6 +72,12 @@ class Grouped(Wrapper):
             raise InputError(f"names must be a list of strings, none empty, got {names!r:.200}")
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f"names has {repeated[0]!r} more than once: give each slice its own")
+        for result in results_of(dict.fromkeys(names, 0.0)):
+            if len(result.parts) > 1:
+                raise InputError(
+                    f"the names {list(result.parts)} would together read as an interval or a "
+                    "comparison: rename one, for example with a capital"
+                )
         if self.num_groups not in (None, len(names)):
             raise InputError(f"has {len(names)} names, but num_groups={self.num_groups}: drop that")
         object.__setattr__(self, "names", tuple(map(str, names)))
