@@ -86,3 +86,18 @@ def test_evaluate_must_be_told_whether_to_sync_and_shows_one_bar(pair):
 
 def test_host_metrics_sync_beside_the_others(pair):
     assert pair[programs.on_the_host] == [[{"length": 3, "n": 2}] * 2] * 2
+
+
+def test_samples_keep_their_ids(pair):
+    for report in pair[programs.named_samples]:
+        assert report["error/id"].tolist() == ["a.wav", "ü" * 40, "c.wav"]
+        assert (report["error/value"].tolist(), report.samples) == ([0.5, 1.5, 9], 3)
+
+
+def test_the_positions_of_two_processes_are_different_units(pair):
+    first, second = pair[programs.by_position]
+    assert first == second
+    for (report, comparison), samples in zip(first, (10, 3000), strict=True):
+        assert report.samples == comparison.samples == samples
+        assert report["mean/std_error"] == pytest.approx(0.5 / math.sqrt(samples), rel=0.1)
+        assert (comparison["mean/low"], comparison["mean/high"]) == pytest.approx((1, 1))

@@ -55,7 +55,7 @@ def test_a_loader_may_reuse_its_buffers_and_few_steps_run(eager, steps):
 
 def test_every_way_to_the_state_sees_all_batches(eager):
     whole, other = xu.Evaluator(SUITE), xu.Evaluator(SUITE)
-    whole.update(SCORES[:9], LABELS[:9])
+    whole.update(np.concatenate(SCORES[:9]), np.concatenate(LABELS[:9]))
     other.merge(fed(eager, SUITE, 9))
     for evaluator in (
         fed(eager, SUITE, 9),

@@ -60,3 +60,32 @@ def by_column(function):
 
 def in_bins(pred):
     return np.minimum(np.floor(pred * 8), 7)
+
+
+def _mix(word):
+    word = (word ^ word >> 16) * 0x21F0AAAD % 2**31
+    word = (word ^ word >> 15) * 0x735A2D97 % 2**31
+    return word ^ word >> 15
+
+
+def bootstrapped(reference, resamples):
+    """Draws whole units, of ids under 128, as `Bootstrap` does with its default seed."""
+
+    def of_resamples(unit, **inputs):
+        members = [np.flatnonzero(unit == own) for own in np.unique(unit)]
+        results = []
+        for resample in range(1, resamples + 1):
+            key = _mix(_mix(resample) ^ _mix(2**31 - 1))
+            drawn = [_mix(key ^ _mix(2**30 + i)) % len(members) for i in range(len(members))]
+            rows = np.concatenate([members[i] for i in drawn])
+            results.append(reference(**{name: array[rows] for name, array in inputs.items()}))
+        low, high = np.nanpercentile(results, [2.5, 97.5], axis=0)
+        return {
+            "value": reference(**inputs),
+            "low": low,
+            "high": high,
+            "std_error": np.nanstd(results, axis=0, ddof=1),
+            "undefined": np.isnan(results).sum(0),
+        }
+
+    return of_resamples

@@ -119,3 +119,11 @@ def grouped(make):
 
     make_grouped.__name__ = f"grouped_{make.__name__}"
     return make_grouped
+
+
+def in_units(make):
+    def make_in_units(rng, n):
+        return {**make(rng, n), "unit": rng.permutation(n) // 2 * 3}
+
+    make_in_units.__name__ = f"in_units_{make.__name__}"
+    return make_in_units

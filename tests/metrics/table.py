@@ -11,6 +11,7 @@ from sklearn import metrics as sk
 
 from tests.metrics import references as ref
 from tests.metrics.adapters import (
+    bootstrapped,
     by_column,
     by_group,
     in_bins,
@@ -30,6 +31,7 @@ from tests.metrics.inputs import (
     clips,
     grouped,
     images,
+    in_units,
     label_maps,
     logits,
     long_clips,
@@ -352,5 +354,23 @@ TABLE = [
         M.Grouped(M.AUROC(), 2),
         grouped(binary),
         by_group(sklearn(sk.roc_auc_score)),
+    ),
+    Row(
+        "bootstrap",
+        M.Bootstrap(M.F1(CLASSES), 8),
+        in_units(classes),
+        bootstrapped(of_top_class(sk.f1_score, average="macro"), 8),
+    ),
+    Row(
+        "bootstrap-moments",
+        M.Bootstrap(M.R2(), 8),
+        in_units(noisy(())),
+        bootstrapped(sklearn(sk.r2_score), 8),
+    ),
+    Row(
+        "bootstrap-samples",
+        M.Bootstrap(M.AUROC(), 8),
+        in_units(binary),
+        bootstrapped(sklearn(sk.roc_auc_score), 8),
     ),
 ]

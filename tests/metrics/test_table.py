@@ -104,6 +104,8 @@ def test_no_samples_give_no_number(backend, row):
     for key, value in result.items():
         if isinstance(row.metric, M.ConfusionMatrix):
             assert not to_numpy(value).any()
+        elif key == "/undefined":
+            assert value == row.metric.resamples
         elif key not in ("/thresholds", "/precision"):  # where a curve starts
             assert np.isnan(to_numpy(value)).all(), key
 

@@ -46,7 +46,8 @@ def signatures_in(folder):
 def test_every_released_signature_is_still_there():
     released, present = (signatures_in(folder) for folder in (FOLDER, ROOT / "tests"))
     for name, (positional, by_keyword) in released.items():
-        assert present[name][0] == positional, name
+        for now, then in zip(present[name][0], positional, strict=True):
+            assert then in (now, now.partition("=")[0]), name  # it may gain a default
         assert by_keyword <= present[name][1], name
         assert all("=" in added for added in present[name][1] - by_keyword), name
 

@@ -116,6 +116,25 @@ def on_the_host(process):
     ]
 
 
+def named_samples(process):
+    evaluator = xu.Evaluator({"error": M.PerSample(M.Mean()).on(id="path")})
+    paths = ["a.wav", "padding"] if process.rank == 0 else ["ü" * 40, "c.wav"]
+    values = process.lib([process.rank + 0.5, 9.0])
+    evaluator.update(values=values, mask=process.lib([True, process.rank == 1]), path=paths)
+    return evaluator.compute(sync=True)
+
+
+def by_position(process):
+    """Each process has a value of its own, which its positions must not be paired on."""
+    reports = []
+    for size in (5, 1500):
+        pair = [xu.Evaluator({"mean": M.Bootstrap(M.Mean())}) for _ in range(2)]
+        for gain, evaluator in enumerate(pair):
+            evaluator.update(values=process.lib(np.full(size, process.rank + gain, np.float32)))
+        reports.append((pair[0].compute(sync=True), xu.compare(*pair, sync=True)))
+    return reports
+
+
 def wide_sums(process):
     evaluator = xu.Evaluator({"sum": M.Sum()})
     values = [2.0**40, 1.0] if process.rank == 0 else [2.0**-3, 2.0]
@@ -160,6 +179,16 @@ def evaluating(process):
 _ALWAYS = [every_state, every_evaluator]
 PROGRAMS = {
     1: _ALWAYS,
-    2: [*_ALWAYS, collectives_used, known_cases, on_the_host, wide_sums, bad_states, evaluating],
+    2: [
+        *_ALWAYS,
+        collectives_used,
+        known_cases,
+        on_the_host,
+        named_samples,
+        by_position,
+        wide_sums,
+        bad_states,
+        evaluating,
+    ],
     3: [*_ALWAYS, found_keys],
 }

@@ -1,0 +1,112 @@
+"""Slices by name, and samples with their ids."""
+
+import pathlib
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import xutils as xu
+from xutils import metrics as M
+
+BY_LANGUAGE = M.Grouped(M.Mean(), names=("en", "de", "日本語"))
+EACH = M.PerSample(M.Mean()).on(id="path")
+
+
+def report_of(metric, *batches):
+    evaluator = xu.Evaluator({"m": metric})
+    for batch in batches:
+        evaluator.update(**batch)
+    return pickle.loads(pickle.dumps(evaluator)).compute()
+
+
+@pytest.mark.parametrize("holder", [list, tuple, np.array, pd.Series, pd.Categorical])
+def test_slices_go_by_name_or_by_index(backend, holder):
+    values, names = backend([1.0, 2.0, 4.0]), holder(["de", "en", "de"])
+    for group in (names, backend([1, 0, 1])):
+        report = report_of(BY_LANGUAGE, {"values": values, "group": group})
+        np.testing.assert_equal(dict(report), {"m/en": 2, "m/de": 2.5, "m/日本語": np.nan})
+
+
+def test_named_slices_have_their_own_intervals():
+    metric = M.Grouped(M.Bootstrap(M.Mean(), 50), names=["low", "high"])
+    batch = {"values": [1.0, 2.0] * 10 + [7.0] * 20, "group": ["low"] * 20 + ["high"] * 20}
+    report = report_of(metric, batch)
+    assert 1 < report["m/low/low"] < report["m/low/value"] == 1.5 < report["m/low/high"] < 2
+    assert (report["m/high/low"], report["m/high/high"]) == pytest.approx((7, 7))
+
+
+def test_an_unknown_name_is_an_error_only_where_it_counts(backend):
+    batch = {"values": backend([1.0, 2.0]), "group": ["en", "fr"]}
+    with pytest.raises(ValueError, match="'fr', which is not among names"):
+        report_of(BY_LANGUAGE, batch)
+    with pytest.raises(ValueError, match="1 groups are not among names"):
+        report_of(BY_LANGUAGE, batch | {"mask": backend([True, True])})
+    assert report_of(BY_LANGUAGE, batch | {"mask": backend([True, False])})["m/en"] == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "phrase"),
+    [
+        ({}, "pass num_groups=, or names="),
+        ({"names": "en"}, "a list of strings"),
+        ({"names": {"en", "de"}}, "a list of strings"),
+        ({"names": ["en", "en"]}, "'en' more than once"),
+        ({"names": ["en"], "num_groups": 2}, "1 names, but num_groups=2"),
+        ({"names": ["low", "mean", "high"]}, "read as an interval"),
+    ],
+)
+def test_bad_names_are_refused(options, phrase):
+    with pytest.raises(ValueError, match=phrase):
+        M.Grouped(M.Mean(), **options)
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        ["a", "", "=1+1", "ü/" * 70],
+        [3, -1, 2**40, -(2**63)],
+        np.array([0, 1, 2**63, 2**64 - 1], np.uint64),
+    ],
+    ids=["strings", "integers", "unsigned"],
+)
+def test_an_id_comes_back_as_it_went_in(backend, ids):
+    batches = [
+        {"values": backend([1.0, 2.0]), "path": ids[:2]},
+        {"values": backend([3.0, 4.0]), "path": ids[2:]},
+    ]
+    report = report_of(EACH, *batches)
+    assert report["m/value"].tolist() == [1, 2, 3, 4]
+    assert report["m/id"].tolist() == list(ids)
+
+
+def test_an_id_goes_with_a_sample_that_does_not_count(backend):
+    metric = M.PerSample(M.CrossEntropy(ignore_index=-100)).on(id="path")
+    batch = {
+        "pred": backend(np.zeros((3, 2), np.float32)),
+        "target": backend([0, -100, 1]),
+        "mask": backend([True, True, False]),
+        "path": [pathlib.PurePosixPath(name) for name in ("x/a", "x/b", "x/c")],
+    }
+    assert report_of(metric, batch)["m/id"].tolist() == ["x/a"]
+
+
+def test_what_a_masked_array_of_ids_hides_never_counts():
+    batch = {"values": [1.0, 2.0], "path": np.ma.masked_array([5, 6], [False, True])}
+    with pytest.raises(ValueError, match="masked array"):
+        report_of(EACH, batch)
+    assert report_of(EACH, batch | {"mask": [True, False]})["m/id"].tolist() == [5]
+
+
+def test_a_buffer_holds_integers_alone(backend):
+    metric = M.PerSample(M.Mean(), capacity=4).on(id="path")
+    values = backend([1.0, 2.0])
+    assert report_of(metric, {"values": values, "path": backend([8, 9])})["m/id"].tolist() == [8, 9]
+    with pytest.raises(ValueError, match="leave out capacity"):
+        report_of(metric, {"values": values, "path": ["a", "b"]})
+
+
+def test_each_row_needs_one_id():
+    with pytest.raises(ValueError, match="1 ids for 2 rows"):
+        report_of(EACH, {"values": [1.0, 2.0], "path": ["a"]})
