@@ -1,0 +1,361 @@
+"""How often intervals hold a known truth: `python -m benchmarks.coverage [table ...]`.
+
+A sample has two standard normal traits: its `case` makes its target, and its `luck` how well a
+system does on it. Correlating or ordering them leaves their distributions, and so the truth, alone.
+"""
+
+import argparse
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+import xutils as xu
+from xutils import metrics as M
+
+RESAMPLES, LEVEL, BLOCK = 1000, 0.95, 50
+WITHIN_UNITS, BETWEEN_SYSTEMS = 0.5, 0.9  # the traits' correlations
+Inputs = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Means(M.Metric):
+    """`Mean` of each column, with weights of its own."""
+
+    columns: int
+
+    def fields(self):
+        return {"total": M.kinds.Sum((self.columns,)), "size": M.kinds.Sum((self.columns,))}
+
+    def measure(self, batch, values, sizes):
+        return {"total": values * sizes, "size": sizes}
+
+    def result(self, ops, totals):
+        return totals["total"] / totals["size"]
+
+
+@dataclass(frozen=True)
+class Model:
+    metric: M.Metric
+    truth: float
+    inputs: Callable[..., Inputs]
+    """From a generator, `case` and `luck`. Each array has a column for each run."""
+    plain: Callable[[np.ndarray, Inputs], np.ndarray]
+    """The metric of one run, for each row of counts of its samples. It uses no xutils."""
+    columns: Callable[[int], M.Metric] | None = None
+    """The same metric of each column: one pass over the resamples then serves many runs."""
+
+
+def mean_of(truth: float, values: Callable[..., Any], weights: Any = np.ones_like) -> Model:
+    def inputs(rng, case, luck):
+        return {"values": values(case, luck), "weights": weights(case)}
+
+    def plain(counts, run):
+        return counts @ (run["values"] * run["weights"]) / (counts @ run["weights"])
+
+    return Model(M.Mean(), truth, inputs, plain, Means)
+
+
+def accuracy(rate: float) -> Model:
+    return mean_of(rate, lambda case, luck: 1.0 * (luck > -ndtri(rate)))
+
+
+def macro_f1(shares: np.ndarray, rate: float = 0.8) -> Model:
+    """Each class is recalled at `rate`, and else taken for any other alike."""
+    classes, shares = len(shares), shares / shares.sum()
+    predicted = rate * shares + (1 - rate) * (1 - shares) / (classes - 1)
+
+    def inputs(rng, case, luck):
+        target = np.searchsorted(np.cumsum(shares)[:-1], ndtr(case))
+        wrong = (target + rng.integers(1, classes, target.shape)) % classes
+        return {"pred": np.where(luck > -ndtri(rate), target, wrong), "target": target}
+
+    def plain(counts, run):
+        pred, target = np.eye(classes)[run["pred"]], np.eye(classes)[run["target"]]
+        hits, sizes = counts @ (pred * target), counts @ (pred + target)
+        return np.sum(2 * hits / np.maximum(sizes, 1), axis=1) / np.count_nonzero(sizes, axis=1)
+
+    return Model(M.F1(classes), np.mean(2 * rate * shares / (shares + predicted)), inputs, plain)
+
+
+def auroc(gap: float = 1.2, positives: float = 0.3) -> Model:
+    """The two classes' scores are normal, and `gap` apart."""
+
+    def inputs(rng, case, luck):
+        target = case < ndtri(positives)
+        return {"pred": (luck + gap / 2) * np.where(target, 1, -1), "target": 1 * target}
+
+    def plain(counts, run):
+        order = np.argsort(run["pred"])
+        counts, is_positive = counts[:, order], run["target"][order] == 1
+        positive, below = counts[:, is_positive], np.cumsum(counts * ~is_positive, axis=1)
+        pairs = positive.sum(axis=1) * below[:, -1]
+        return np.sum(positive * below[:, is_positive], axis=1) / np.where(pairs, pairs, np.nan)
+
+    return Model(M.AUROC(), ndtr(gap / np.sqrt(2)), inputs, plain, partial(M.AUROC, average=None))
+
+
+MEAN = mean_of(0, lambda case, luck: luck)
+SKEWED = mean_of(np.exp(0.5), lambda case, luck: np.exp(luck))
+# Long samples have lower rates. Weighting by exp(0.8 case) moves the mean of `case` to 0.8.
+RATIO = mean_of(
+    ndtr((-1 - 0.3 * 0.8) / np.sqrt(1 + 0.3**2 + 0.5**2)),
+    lambda case, luck: ndtr(-1 - 0.3 * case - 0.5 * luck),
+    lambda case: np.exp(3 + 0.8 * case),
+)
+ACCURACY, F1, AUROC = accuracy(0.8), macro_f1(np.ones(5)), auroc()
+RARE_F1 = macro_f1(1 / np.arange(1, 21) ** 1.5)  # the rarest of 20 classes has 0.5%
+MODELS = {"mean": MEAN, "ratio": RATIO, "macro F1": F1, "AUROC": AUROC}
+COMPARED = {"accuracy": ACCURACY, "macro F1": F1, "AUROC": AUROC, "mean": MEAN}
+
+
+@dataclass(frozen=True)
+class Design:
+    """How a test set is drawn, and how it reaches the evaluator."""
+
+    units: int
+    size: int = 1
+    """The mean number of samples in a unit. They have from 1 to `2 * size - 1`."""
+    ids: str | None = None
+    """What `unit=` gets: "0 to n-1", "strings", or nothing."""
+    period: int | None = None
+    """Luck rises over each stretch of this many samples. With `units`, the set is sorted."""
+    shards: int = 1
+    """How many evaluators take the samples in turn, to be merged."""
+
+    def unit_of_each(self, rng: np.random.Generator) -> np.ndarray:
+        return np.repeat(np.arange(self.units), rng.integers(1, 2 * self.size, self.units))
+
+    def trait(self, rng: np.random.Generator, unit: np.ndarray, runs: int) -> np.ndarray:
+        shared, own = rng.normal(size=(self.units, runs)), rng.normal(size=(len(unit), runs))
+        return _blend(shared[unit], own, WITHIN_UNITS)
+
+    def ordered(self, luck: np.ndarray) -> np.ndarray:
+        if self.period is None:
+            return luck
+        ranks = np.argsort(np.argsort(np.arange(len(luck)) % self.period, kind="stable"))
+        return np.sort(luck, axis=0)[ranks]
+
+    def extras(self, rng: np.random.Generator, unit: np.ndarray) -> Inputs:
+        if self.ids == "strings":
+            return {"unit": np.char.add(f"speaker {rng.integers(10**9)}-", unit.astype(str))}
+        return {"unit": unit} if self.ids else {}
+
+
+INDEPENDENT, WITH_UNIT = Design(500), Design(100, 5, "0 to n-1")
+DESIGNS = {
+    "independent": INDEPENDENT,
+    "correlated, `unit=`": WITH_UNIT,
+    "correlated, no `unit=`": replace(WITH_UNIT, ids=None),
+}
+
+
+def _blend(shared: np.ndarray, own: np.ndarray, correlation: float) -> np.ndarray:
+    return np.sqrt(correlation) * shared + np.sqrt(1 - correlation) * own
+
+
+def _blocks(model: Model, design: Design, runs: int) -> Iterator[tuple[Any, int, int]]:
+    """A generator, a number of runs and a seed. The runs of a block share units and resamples."""
+    rng = np.random.default_rng(zlib.crc32(f"{model.truth:.6f} {design}".encode()))
+    step = BLOCK if model.columns else 1
+    for start in range(0, runs, step):
+        yield rng, min(step, runs - start), int(rng.integers(2**31))
+
+
+def run_of(inputs: Inputs, column: int) -> Inputs:
+    return {name: array[:, column] for name, array in inputs.items()}
+
+
+def evaluated(model: Model, inputs: Inputs, extras: Inputs, seed: int, shards: int = 1) -> Any:
+    """An evaluator that has seen all the runs in `inputs`."""
+    if model.columns:
+        metric = model.columns(next(iter(inputs.values())).shape[1])
+        inputs = {"sizes" if name == "weights" else name: x for name, x in inputs.items()}
+    else:
+        metric, inputs = model.metric, run_of(inputs, 0)
+    parts = [
+        xu.Evaluator({"m": M.Bootstrap(metric, RESAMPLES, LEVEL, seed)}) for _ in range(shards)
+    ]
+    for index, part in enumerate(parts):
+        part.update(**{name: x[index::shards] for name, x in (inputs | extras).items()})
+    for part in parts[1:]:
+        parts[0].merge(part)
+    return parts[0]
+
+
+def ends(report: xu.Report) -> np.ndarray:
+    return np.column_stack([report["m/low"], report["m/high"]])
+
+
+def _by_plain_bootstrap(model: Model, inputs: Inputs, unit: np.ndarray, seed: int) -> np.ndarray:
+    units, runs = unit.max() + 1, next(iter(inputs.values())).shape[1]
+    drawn = np.random.default_rng(seed).integers(0, units, (RESAMPLES, units))
+    cells = (drawn + units * np.arange(RESAMPLES)[:, None]).ravel()
+    counts = 1.0 * np.bincount(cells, minlength=drawn.size).reshape(drawn.shape)[:, unit]
+    each = [model.plain(counts, run_of(inputs, run)) for run in range(runs)]
+    return np.nanquantile(each, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=1).T
+
+
+def _by_interval(inputs: Inputs, column: int) -> np.ndarray:
+    evaluator = xu.Evaluator({"m": M.Interval(M.Mean(), LEVEL)})
+    evaluator.update(**run_of(inputs, column))
+    return ends(evaluator.compute())
+
+
+def intervals(model: Model, design: Design, runs: int, *peers: str) -> Inputs:
+    """Each run's low and high end, by "Bootstrap" and by the `peers`: "plain" or "Interval"."""
+    found: dict[str, list[np.ndarray]] = {name: [] for name in ("Bootstrap", *peers)}
+    for rng, block, seed in _blocks(model, design, runs):
+        unit = design.unit_of_each(rng)
+        case, luck = design.trait(rng, unit, block), design.trait(rng, unit, block)
+        inputs, extras = model.inputs(rng, case, design.ordered(luck)), design.extras(rng, unit)
+        evaluator = evaluated(model, inputs, extras, seed, design.shards)
+        found["Bootstrap"].append(ends(evaluator.compute()))
+        if "plain" in peers:
+            known = unit if design.ids else np.arange(len(unit))
+            found["plain"].append(_by_plain_bootstrap(model, inputs, known, seed))
+        if "Interval" in peers:
+            found["Interval"] += [_by_interval(inputs, run) for run in range(block)]
+    return {name: np.concatenate(parts) for name, parts in found.items()}
+
+
+def coverage(model: Model, found: np.ndarray) -> float:
+    """A run without an interval counts as a miss."""
+    return float(np.mean((found[:, 0] <= model.truth) & (model.truth <= found[:, 1])))
+
+
+def width_ratios(found: Inputs) -> np.ndarray:
+    """`Bootstrap`'s over the plain one's, where that has a width."""
+    ours, plain = (np.diff(found[name])[:, 0] for name in ("Bootstrap", "plain"))
+    return ours[plain > 0] / plain[plain > 0]
+
+
+def comparisons(
+    model: Model, design: Design, runs: int, gain: float = 0, separately: bool = False
+) -> Inputs:
+    """Each run's `p_value`, `low` and `high` where b has `gain` more luck than a.
+
+    `separately` adds whether the two systems' own intervals lie `apart`.
+    """
+    found: dict[str, list[np.ndarray]] = {}
+    for rng, block, seed in _blocks(model, design, runs):
+        unit = design.unit_of_each(rng)
+        case, shared, *own = (design.trait(rng, unit, block) for _ in range(4))
+        lucks = [_blend(shared, own[0], BETWEEN_SYSTEMS), _blend(shared, own[1], BETWEEN_SYSTEMS)]
+        extras = design.extras(rng, unit)
+        pair = [
+            evaluated(model, model.inputs(rng, case, luck + more), extras, seed, design.shards)
+            for luck, more in zip(lucks, (0, gain), strict=True)
+        ]
+        report = xu.compare(*pair)
+        results = {key: report[f"m/{key}"] for key in ("p_value", "low", "high")}
+        if separately:
+            a, b = (ends(evaluator.compute()) for evaluator in pair)
+            results["apart"] = (a[:, 1] < b[:, 0]) | (b[:, 1] < a[:, 0])
+        for key, values in results.items():
+            found.setdefault(key, []).append(np.atleast_1d(values))
+    return {key: np.concatenate(parts) for key, parts in found.items()}
+
+
+def _coverage_table(cells: list[tuple[str, str, Model, Design]], runs: int) -> Iterator[str]:
+    yield "| metric | data | `Bootstrap` | plain | `Interval` | width over plain's | 5% to 95% |"
+    yield "|---|---|--:|--:|--:|--:|---|"
+    for name, data, model, design in cells:
+        peers = ["plain", "Interval"] if model.columns is Means else ["plain"]
+        found = intervals(model, design, runs, *peers)
+        covered = [f"{coverage(model, each):.1%}" for each in found.values()]
+        low, median, high = np.quantile(width_ratios(found), [0.05, 0.5, 0.95])
+        row = [name, data, *[*covered, ""][:3], f"{median:.2f}", f"{low:.2f} to {high:.2f}"]
+        yield f"| {' | '.join(row)} |"
+
+
+def main_table(runs: int) -> Iterator[str]:
+    """500 independent samples, or 100 units of 1 to 9 correlated ones."""
+    cells = [(name, data, m, d) for name, m in MODELS.items() for data, d in DESIGNS.items()]
+    return _coverage_table(cells, runs)
+
+
+def shortfall_table(runs: int) -> Iterator[str]:
+    """Where a percentile bootstrap falls short, with or without buckets."""
+    cells = [("mean", f"{n} samples", MEAN, Design(n)) for n in (10, 20, 30)]
+    cells += [("ratio", f"{n} units", RATIO, replace(WITH_UNIT, units=n)) for n in (10, 20, 30)]
+    cells += [("lognormal mean", f"{n:,} samples", SKEWED, Design(n)) for n in (30, 200, 2000)]
+    cells += [("accuracy of 99%", f"{n:,} samples", accuracy(0.99), Design(n)) for n in (100, 500)]
+    cells += [("accuracy of 99.9%", "1,000 samples", accuracy(0.999), Design(1000))]
+    cells += [("AUROC", "30 samples", AUROC, Design(30))]
+    cells += [("macro F1, rare classes", f"{n} samples", RARE_F1, Design(n)) for n in (100, 500)]
+    return _coverage_table(cells, runs)
+
+
+def buckets_table(runs: int) -> Iterator[str]:
+    """What could upset the buckets: collisions, the samples' order, and merging."""
+    designs = {
+        f"{n:,} units, {ids}": Design(n, 5, ids)
+        for n in (10, 30, 100, 2000)
+        for ids in ("0 to n-1", "strings")
+    }
+    designs |= {f"{n:,} sorted": Design(n, period=n) for n in (100, 200, 500, 5000)}
+    designs |= {f"4,096 of period {n:,}": Design(4096, period=n) for n in (2, 128, 1024)}
+    for n, shards in ((40, 4), (400, 8), (4000, 8)):
+        designs[f"{n:,} sorted, from {shards} shards"] = Design(n, period=n, shards=shards)
+    return _coverage_table([("mean", data, MEAN, design) for data, design in designs.items()], runs)
+
+
+def null_table(runs: int) -> Iterator[str]:
+    """How often `compare` gives p < 0.05 for two systems that are equally good."""
+    yield from ("| metric | data | p < 0.05 | p < 0.01 |", "|---|---|--:|--:|")
+    cells = [(name, data, DESIGNS[data]) for name in COMPARED for data in [*DESIGNS][:2]]
+    cells += [(name, *[*DESIGNS.items()][2]) for name in ("accuracy", "mean")]
+    cells += [("mean", f"{n} samples", Design(n)) for n in (10, 20, 30)]
+    cells += [("accuracy", f"{n} samples", Design(n)) for n in (30, 100)]
+    for name, data, design in cells:
+        p_values = comparisons(COMPARED[name], design, runs)["p_value"]
+        shares = [f"{np.mean(p_values < alpha):.1%}" for alpha in (0.05, 0.01)]
+        yield f"| {name} | {data} | {' | '.join(shares)} |"
+
+
+def power_table(runs: int) -> Iterator[str]:
+    """How often a true gain is found in 500 independent samples."""
+    yield from ("| metric | gain | p < 0.05 | separate intervals apart |", "|---|--:|--:|--:|")
+    for name, luck, gain in [
+        ("mean", 0.06, 0.06),
+        *[("accuracy", luck, ndtr(ndtri(0.8) + luck) - 0.8) for luck in (0.08, 0.16)],
+        ("AUROC", 0.06, auroc(1.2 + 2 * 0.06).truth - AUROC.truth),
+    ]:
+        found = comparisons(COMPARED[name], INDEPENDENT, runs, luck, separately=True)
+        shares = np.mean(found["p_value"] < 0.05), np.mean(found["apart"])
+        yield f"| {name} | {gain:.3f} | {shares[0]:.1%} | {shares[1]:.1%} |"
+
+
+TABLES = {
+    "main": main_table,
+    "shortfalls": shortfall_table,
+    "buckets": buckets_table,
+    "null": null_table,
+    "power": power_table,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.coverage", description=__doc__)
+    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(TABLES)}; all by default")
+    parser.add_argument("--runs", type=int, default=1000)
+    options = parser.parse_args()
+    if unknown := set(options.tables) - set(TABLES):
+        parser.error(f"unknown tables {sorted(unknown)}: choose from {', '.join(TABLES)}")
+    error = np.sqrt(LEVEL * (1 - LEVEL) / options.runs)
+    print(f"{options.runs:,} runs a row, of {RESAMPLES:,} resamples each, at a level of {LEVEL}.")
+    print(f"A share near 95% or 5% has a standard error of {100 * error:.1f} points.")
+    print('"plain" is a percentile bootstrap of the same data and units, without buckets.')
+    for name in options.tables or TABLES:
+        print(f"\n{TABLES[name].__doc__}\n")
+        for line in TABLES[name](options.runs):
+            print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()
