@@ -208,4 +208,5 @@ def bench(session):
     if not session.posargs:
         session.run("python", "-m", "benchmarks.storage")
         session.run("python", "-m", "benchmarks.weights")
+        session.run("python", "-m", "benchmarks.bootstrap")
         session.run("python", "-m", "benchmarks.memory")

@@ -1,0 +1,121 @@
+"""What an error bar costs: `python -m benchmarks.bootstrap`."""
+
+import argparse
+import tracemalloc
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import stats
+from sklearn.metrics import f1_score
+
+import xutils as xu
+from benchmarks.harness import HEADER, Contender, Race
+from xutils import metrics as M
+from xutils._util import tree_leaves
+from xutils.backend import backend_for
+
+SAMPLES, CLASSES, RESAMPLES = 50_000, 90, 1000
+BACKENDS = {"NumPy": "numpy", "torch eager": "torch", "JAX": "jax"}
+RNG = np.random.default_rng(0)
+LABELS = RNG.integers(CLASSES, size=SAMPLES)
+SCORES = np.float32(RNG.normal(size=(SAMPLES, CLASSES)) + 3 * np.eye(CLASSES)[LABELS])
+F1 = M.F1(CLASSES)
+
+
+def feeder(metric: M.Metric, backend: str, batch_size: int) -> Callable[[], xu.Evaluator]:
+    """Gives an evaluator that has just seen all samples, and has finished counting them."""
+    evaluator, convert = xu.Evaluator({"f1": metric}), backend_for(backend).ops.asarray
+    starts = range(0, SAMPLES, batch_size)
+    batches = [[convert(x[i : i + batch_size]) for x in (SCORES, LABELS)] for i in starts]
+
+    def fed() -> xu.Evaluator:
+        evaluator.reset()
+        for batch in batches:
+            evaluator.update(*batch)
+        evaluator.state_dict()
+        return evaluator
+
+    return fed
+
+
+def f1_by_bincount(target: np.ndarray, pred: np.ndarray) -> float:
+    hits, *sizes = (np.bincount(x, minlength=CLASSES) for x in (pred[pred == target], pred, target))
+    return float(np.mean(2 * hits / sum(sizes)))
+
+
+def width_by_scipy(statistic: Callable[..., float]) -> float:
+    options = {"n_resamples": RESAMPLES, "batch": 20, "method": "percentile", "rng": 0}
+    found = stats.bootstrap((LABELS, SCORES.argmax(1)), statistic, paired=True, **options)
+    return float(np.ptp(found.confidence_interval))
+
+
+def width_of(fed: Callable[[], xu.Evaluator]) -> float:
+    report = fed().compute()
+    return float(report["f1/high"] - report["f1/low"])
+
+
+def against_scipy(rounds: int) -> Iterator[str]:
+    """From the scores to the interval. The widths must agree within 10%."""
+    statistics = {"f1_score": partial(f1_score, average="macro"), "bincount": f1_by_bincount}
+    for name, statistic in statistics.items():
+        peer = partial(width_by_scipy, statistic)
+        ours = {
+            label: partial(width_of, feeder(M.Bootstrap(F1, RESAMPLES), backend, 1000))
+            for label, backend in BACKENDS.items()
+        }
+        others = [Contender(label, run, run) for label, run in ours.items()]
+        race = Race("interval of macro F1", Contender(f"SciPy, {name}", peer, peer), others, 0.1)
+        race.run(rounds)
+        yield from race.rows()
+    yield f"\nOur width is {ours['NumPy']() / peer():.2f} of SciPy's."
+
+
+def update_costs(rounds: int) -> Iterator[str]:
+    """The time of all updates under `Bootstrap`, over that of the bare metric."""
+    sizes = (50, 250, 1000, SAMPLES)
+    yield from (f"| batch | {' | '.join(f'{n:,}' for n in sizes)} |", "|---|" + "--:|" * len(sizes))
+    for label, backend in BACKENDS.items():
+        ratios = []
+        for size in sizes:
+            wrapped, bare = (
+                Contender("", feeder(metric, backend, size)) for metric in (M.Bootstrap(F1), F1)
+            )
+            wrapped.result = lambda: None
+            race = Race("", wrapped, [bare])
+            race.run(rounds)
+            ratios.append(f"{race.ratio(bare):.2f}")
+        yield f"| {label} | {' | '.join(ratios)} |"
+
+
+def memory() -> Iterator[str]:
+    """In NumPy: the saved state, and the most that `compute` allocates."""
+    yield from ("| metric | state, MB | `compute`, MB |", "|---|--:|--:|")
+    metrics: dict[str, Any] = {
+        "`Accuracy()`": M.Accuracy(),
+        "`F1(90)`": F1,
+        "`ConfusionMatrix(90)`": M.ConfusionMatrix(CLASSES),
+        "`AUROC()` of one class": M.AUROC().on(pred=lambda x: x[:, 0], target=lambda y: y == 0),
+    }
+    for name, metric in metrics.items():
+        evaluator = feeder(M.Bootstrap(metric), "numpy", 1000)()
+        state = sum(array.nbytes for array in tree_leaves(evaluator.state_dict()["fields"]))
+        tracemalloc.start()
+        evaluator.compute()
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        yield f"| {name} | {state / 2**20:.2f} | {peak / 2**20:.0f} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.bootstrap", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    rounds = parser.parse_args().rounds
+    print(f"{SAMPLES:,} samples, {CLASSES} classes, {RESAMPLES:,} resamples\n")
+    print(*HEADER, *against_scipy(rounds), "", sep="\n", flush=True)
+    print(*update_costs(rounds), "", *memory(), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
