@@ -9,7 +9,9 @@ import pytest
 from sklearn import metrics as sk
 
 import xutils as xu
-from tests.metrics.helpers import assert_same, run, take
+from tests.metrics.adapters import bootstrapped
+from tests.metrics.helpers import assert_same, flat, run, take
+from tests.metrics.table import TABLE
 from xutils import metrics as M
 
 RNG = np.random.default_rng(0)
@@ -33,6 +35,27 @@ def of(metric, *inputs, resamples=200, **named):
     evaluator = xu.Evaluator({"": M.Bootstrap(metric, resamples)})
     evaluator.update(*inputs, **named)
     return {name.lstrip("/"): value for name, value in evaluator.compute().items()}
+
+
+def has_a_bootstrap(metric):
+    inner = getattr(metric, "metric", metric)
+    is_exact_curve = isinstance(inner, M.PrecisionRecallCurve | M.ROCCurve) and not inner.bins
+    is_refused = isinstance(metric, M.PerSample | M.Bootstrap) or isinstance(inner, M.Min | M.Max)
+    return not (is_exact_curve or is_refused)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:numpy")  # of a class that is never defined
+@pytest.mark.parametrize(
+    "row", [row for row in TABLE if has_a_bootstrap(row.metric)], ids=lambda row: row.name
+)
+def test_each_resample_is_the_metric_of_the_drawn_samples_with_their_weights(row):
+    inputs = {**row.inputs(), "weights": np.linspace(0.1, 3, row.samples)}
+    unit = np.arange(row.samples)
+    found = flat(run(np.asarray, M.Bootstrap(row.metric, 8), **inputs, unit=unit))
+    for key in flat(run(np.asarray, row.metric, **inputs)):
+        bare = bootstrapped(lambda k=key, **drawn: flat(run(np.asarray, row.metric, **drawn))[k], 8)
+        expected = bare(unit, **inputs)
+        assert_same({part: found[f"{key}/{part}"] for part in expected}, expected)
 
 
 @pytest.mark.parametrize("units", [{}, {"unit": UNITS}], ids=["positions", "units"])
