@@ -4,6 +4,7 @@ import argparse
 import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,25 @@ def feeder(metric: M.Metric, backend: str, batch_size: int) -> Callable[[], xu.E
             evaluator.update(*batch)
         evaluator.state_dict()
         return evaluator
+
+    return fed
+
+
+def pure_feeder(metric: M.Metric, backend: str, batch_size: int) -> Callable[[], Any]:
+    """Gives the state after all samples, through a compiled update where that is the default."""
+    ops, units = backend_for(backend).ops, np.arange(SAMPLES)
+    inputs = {"pred": SCORES, "target": LABELS} | ({} if metric == F1 else {"unit": units})
+    batches = [
+        {name: ops.asarray(x[i : i + batch_size]) for name, x in inputs.items()}
+        for i in range(0, SAMPLES, batch_size)
+    ]
+    update = ops.compiler.jit(metric.update) if ops.compiler.is_on_by_default else metric.update
+
+    def fed() -> Any:
+        state = metric.init(backend)
+        for batch in batches:
+            state = update(state, **batch)
+        return [np.asarray(array) for array in state.values()]
 
     return fed
 
@@ -76,17 +96,18 @@ def update_costs(rounds: int) -> Iterator[str]:
     """The time of all updates under `Bootstrap`, over that of the bare metric."""
     sizes = (50, 250, 1000, SAMPLES)
     yield from (f"| batch | {' | '.join(f'{n:,}' for n in sizes)} |", "|---|" + "--:|" * len(sizes))
-    for label, backend in BACKENDS.items():
+    forms = {"`Evaluator`": feeder, "pure form": pure_feeder}
+    for (form, feed), (label, backend) in product(forms.items(), BACKENDS.items()):
         ratios = []
         for size in sizes:
             wrapped, bare = (
-                Contender("", feeder(metric, backend, size)) for metric in (M.Bootstrap(F1), F1)
+                Contender("", feed(metric, backend, size)) for metric in (M.Bootstrap(F1), F1)
             )
             wrapped.result = lambda: None
             race = Race("", wrapped, [bare])
             race.run(rounds)
             ratios.append(f"{race.ratio(bare):.2f}")
-        yield f"| {label} | {' | '.join(ratios)} |"
+        yield f"| {form}, {label} | {' | '.join(ratios)} |"
 
 
 def memory() -> Iterator[str]:

@@ -262,7 +262,7 @@ def comparisons(
 
 
 def _coverage_table(cells: list[tuple[str, str, Model, Design]], runs: int) -> Iterator[str]:
-    yield "| metric | data | `Bootstrap` | plain | `Interval` | width over plain's | 5% to 95% |"
+    yield "| metric | data | `Bootstrap` | plain | Student | width over plain's | 5% to 95% |"
     yield "|---|---|--:|--:|--:|--:|---|"
     for name, data, model, design in cells:
         peers = ["plain", "Interval"] if model.columns is Means else ["plain"]
@@ -351,6 +351,7 @@ def main() -> None:
     print(f"{options.runs:,} runs a row, of {RESAMPLES:,} resamples each, at a level of {LEVEL}.")
     print(f"A share near 95% or 5% has a standard error of {100 * error:.1f} points.")
     print('"plain" is a percentile bootstrap of the same data and units, without buckets.')
+    print('"Student" is `Interval(Mean())`.')
     for name in options.tables or TABLES:
         print(f"\n{TABLES[name].__doc__}\n")
         for line in TABLES[name](options.runs):
