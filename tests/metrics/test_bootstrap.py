@@ -157,6 +157,25 @@ def test_a_restored_or_pickled_evaluator_goes_on_from_its_position(backend, tmp_
         assert_same(dict(evaluator.compute()), dict(fed(DATA).compute()))
 
 
+@pytest.mark.parametrize(
+    ("unit", "target", "bucket", "checksum"),
+    [
+        ("Zoë", 2, 801, 459478),
+        (7, 2, 7, 846692),
+        (7, [0.5, 2], 7, 576518),
+        (1000, 2, 956, 600347),
+        (2**40 + 5, 2, 298, 773022),
+        (-3, 2, 130, 1045260),
+    ],
+)
+def test_a_unit_is_where_stored_states_have_it(unit, target, bucket, checksum):
+    """Or a stored baseline would no longer pair up with a new run."""
+    evaluator = xu.Evaluator({"mae": M.Bootstrap(M.MAE())})
+    evaluator.update([target], [target], unit=[unit])
+    fields = evaluator.state_dict()["fields"]["mae"]
+    assert (fields["bootstrap_rows"][bucket], fields["bootstrap_checksum"][bucket]) == (1, checksum)
+
+
 def test_a_host_metric_is_its_values_bootstrapped():
     words = ["x" * n for n in RNG.integers(1, 20, size=SIZE)]
     found = of(M.mean_of_each(lambda word: len(word)), words)
