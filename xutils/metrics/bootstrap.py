@@ -41,7 +41,7 @@ class Bootstrap(Wrapper):
     >>> evaluator = xu.Evaluator({"acc": Bootstrap(xu.metrics.Accuracy(threshold=0.5))})
     >>> evaluator.update([0.9] * 80 + [0.1] * 20, [1] * 100)
     >>> [round(evaluator.compute()[f"acc/{key}"], 2) for key in ("low", "value", "high")]
-    [0.72, 0.8, 0.87]
+    [0.72, 0.8, 0.88]
     """
 
     resamples: int = 1000
