@@ -30,7 +30,7 @@ def main():
         images / 16, labels, test_size=0.5, random_state=0
     )
     classifiers = {
-        "linear": LogisticRegression(max_iter=1000),
+        "linear": LogisticRegression(solver="newton-cg"),
         "MLP": MLPClassifier(learning_rate_init=0.01, random_state=0),
     }
     evaluators = {
