@@ -15,6 +15,22 @@ _SCORES_ON_DEVICE = 2**26  # at once: 256 MiB for each float32 temporary
 _FEW_BINS = 16
 
 
+class _Bits(torch.autograd.Function):
+    """A view as int32, with the rule for `vmap` that torch 2.7 lacks."""
+
+    @staticmethod
+    def forward(floats: Array) -> Array:
+        return floats.view(torch.int32)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Array) -> None:
+        ctx.mark_non_differentiable(output)
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple[int], floats: Array) -> tuple[Array, int]:
+        return _Bits.apply(floats), axes[0]  # type: ignore[no-untyped-call]
+
+
 class TorchKernels(TorchArrays, Kernels):
     compiler = COMPILER
 
@@ -49,7 +65,9 @@ class TorchKernels(TorchArrays, Kernels):
         return norms.of_all(arrays, super().norm)
 
     def bits_of(self, floats: Array) -> Array:
-        return floats.view(torch.int32)
+        if torch.compiler.is_compiling() or is_plain(floats):
+            return floats.view(torch.int32)
+        return _Bits.apply(floats.detach())  # type: ignore[no-untyped-call]
 
     def segment_sum(self, values: Array, index: Array, size: int) -> Array:
         if values.ndim == 1 and not self.on_host(values) and histograms.is_crowded(index, size):

@@ -60,6 +60,18 @@ def test_update_runs_under_vmap(row):
     assert_same(metric.compute(state), row.expected(inputs))
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")  # in torch's own jvp
+def test_a_bootstrap_hashes_a_target_that_has_a_tangent():
+    metric, target = M.Bootstrap(M.MAE()), torch.linspace(-1, 1, 5)
+
+    def step(target):
+        state = metric.update(metric.init("torch"), 2 * target, target, unit=torch.arange(5))
+        return target.sum(), state
+
+    *_, state = torch.func.jvp(step, (target,), (target,), has_aux=True)
+    assert_same(state, step(target)[1])
+
+
 @every_metric
 def test_autocast_and_autograd_leave_no_trace(row):
     batch = {k: v.requires_grad_(v.is_floating_point()) for k, v in tensors(row.inputs()).items()}
