@@ -22,7 +22,16 @@ from xutils._util.options import (
     whole_number,
     with_own_code,
 )
-from xutils._util.results import Result, counted, fitting, is_under, joined, results_of, shape_of
+from xutils._util.results import (
+    Result,
+    counted,
+    fitting,
+    is_under,
+    joined,
+    repeated,
+    results_of,
+    shape_of,
+)
 from xutils._util.systems import Lineup, System, is_number, line_up
 from xutils._util.text import append_line, numbered_lines
 from xutils._util.tree import (
@@ -71,6 +80,7 @@ __all__ = [
     "one_of",
     "positive_number",
     "reason_to_keep",
+    "repeated",
     "require",
     "results_of",
     "shape_of",

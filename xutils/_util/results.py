@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -115,6 +116,10 @@ def is_under(name: str, metric: str) -> bool:
 
 def joined(name: str, *keys: str) -> str:
     return "/".join([name, *keys] if name else keys)
+
+
+def repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
 
 
 def counted(count: int, noun: str) -> str:

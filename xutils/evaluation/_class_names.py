@@ -1,12 +1,11 @@
 """Splits arrays into entries that are named after their classes."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 
-from xutils._util import Result, is_under, joined, results_of, shape_of
+from xutils._util import Result, is_under, joined, repeated, results_of, shape_of
 
 
 def by_class_name(
@@ -33,7 +32,7 @@ def by_class_name(
         is_chosen = result.shape and any(is_under(result.name, metric) for metric in metrics)
         named += _split(result, names, axis) if is_chosen else [result]
     entries = [entry for result in named for entry in result.entries().items()]
-    if twice := _repeated(name for name, _ in entries):
+    if twice := repeated(name for name, _ in entries):
         raise ValueError(f"two values would be named {twice[0]!r}: rename the class or the metric")
     meant = {(result.name, *sorted(result.parts)) for result in named}
     for result in results_of(dict(entries)):
@@ -52,7 +51,7 @@ def _checked(class_names: Iterable[object]) -> list[str]:
             f"the class names must be a list in the order of the classes, got {class_names!r:.60}"
         )
     names = [str(name) for name in class_names]
-    if twice := _repeated(names):
+    if twice := repeated(names):
         raise ValueError(f"several classes are named {twice[0]!r}: give each a name of its own")
     return names
 
@@ -84,7 +83,3 @@ def _split(result: Result, names: list[str], axis: int | None) -> list[Result]:
         )
         for i, name in enumerate(names)
     ]
-
-
-def _repeated(names: Iterable[str]) -> list[str]:
-    return [name for name, count in Counter(names).items() if count > 1]

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from operator import itemgetter
@@ -25,7 +24,7 @@ from xutils._engine import (
     plan_of,
     result_by_key,
 )
-from xutils._util import InputError, results_of, tree_map, whole_number
+from xutils._util import InputError, repeated, results_of, tree_map, whole_number
 from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
 from xutils.metrics._labels import Labels
@@ -70,8 +69,8 @@ class Grouped(Wrapper):
         is_listed = isinstance(names, tuple) or getattr(names, "ndim", None) == 1
         if not is_listed or not len(names) or not all(isinstance(n, str) and n for n in names):
             raise InputError(f"names must be a list of strings, none empty, got {names!r:.200}")
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise InputError(f"names has {repeated[0]!r} more than once: give each slice its own")
+        if twice := repeated(names):
+            raise InputError(f"names has {twice[0]!r} more than once: give each slice its own")
         for result in results_of(dict.fromkeys(names, 0.0)):
             if len(result.parts) > 1:
                 raise InputError(
