@@ -113,17 +113,17 @@ def queries(rng, n):
     return {"pred": coarse(rng.random((n, 6)), 8), "target": relevance}
 
 
-def grouped(make):
-    def make_grouped(rng, n):
-        return {**make(rng, n), "group": rng.permutation(n) % 2}
+def _with_extra(make, prefix, extra, of_rank):
+    def make_with_extra(rng, n):
+        return {**make(rng, n), extra: of_rank(rng.permutation(n))}
 
-    make_grouped.__name__ = f"grouped_{make.__name__}"
-    return make_grouped
+    make_with_extra.__name__ = f"{prefix}_{make.__name__}"  # which seeds the inputs
+    return make_with_extra
+
+
+def grouped(make):
+    return _with_extra(make, "grouped", "group", lambda rank: rank % 2)
 
 
 def in_units(make):
-    def make_in_units(rng, n):
-        return {**make(rng, n), "unit": rng.permutation(n) // 2 * 3}
-
-    make_in_units.__name__ = f"in_units_{make.__name__}"
-    return make_in_units
+    return _with_extra(make, "in_units", "unit", lambda rank: rank // 2 * 3)
