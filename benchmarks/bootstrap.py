@@ -25,16 +25,20 @@ SCORES = np.float32(RNG.normal(size=(SAMPLES, CLASSES)) + 3 * np.eye(CLASSES)[LA
 F1 = M.F1(CLASSES)
 
 
+def batches_of(backend: str, size: int, **extras: np.ndarray) -> list[dict[str, Any]]:
+    convert, inputs = backend_for(backend).ops.asarray, {"pred": SCORES, "target": LABELS, **extras}
+    starts = range(0, SAMPLES, size)
+    return [{name: convert(x[i : i + size]) for name, x in inputs.items()} for i in starts]
+
+
 def feeder(metric: M.Metric, backend: str, batch_size: int) -> Callable[[], xu.Evaluator]:
     """Gives an evaluator that has just seen all samples, and has finished counting them."""
-    evaluator, convert = xu.Evaluator({"f1": metric}), backend_for(backend).ops.asarray
-    starts = range(0, SAMPLES, batch_size)
-    batches = [[convert(x[i : i + batch_size]) for x in (SCORES, LABELS)] for i in starts]
+    evaluator, batches = xu.Evaluator({"f1": metric}), batches_of(backend, batch_size)
 
     def fed() -> xu.Evaluator:
         evaluator.reset()
         for batch in batches:
-            evaluator.update(*batch)
+            evaluator.update(**batch)
         evaluator.state_dict()
         return evaluator
 
@@ -43,13 +47,9 @@ def feeder(metric: M.Metric, backend: str, batch_size: int) -> Callable[[], xu.E
 
 def pure_feeder(metric: M.Metric, backend: str, batch_size: int) -> Callable[[], Any]:
     """Gives the state after all samples, through a compiled update where that is the default."""
-    ops, units = backend_for(backend).ops, np.arange(SAMPLES)
-    inputs = {"pred": SCORES, "target": LABELS} | ({} if metric == F1 else {"unit": units})
-    batches = [
-        {name: ops.asarray(x[i : i + batch_size]) for name, x in inputs.items()}
-        for i in range(0, SAMPLES, batch_size)
-    ]
-    update = ops.compiler.jit(metric.update) if ops.compiler.is_on_by_default else metric.update
+    extras = {"unit": np.arange(SAMPLES)} if isinstance(metric, M.Bootstrap) else {}
+    batches, compiler = batches_of(backend, batch_size, **extras), backend_for(backend).ops.compiler
+    update = compiler.jit(metric.update) if compiler.is_on_by_default else metric.update
 
     def fed() -> Any:
         state = metric.init(backend)
