@@ -9,7 +9,7 @@ from xutils._engine.inputs import Inputs
 from xutils._engine.plan import Plan, arrays_of, for_each, plan_of
 from xutils._engine.schema import Fields, State, pack
 from xutils._engine.stage import Stage
-from xutils._util import InputError, by_flat_name, is_array, tree_leaves
+from xutils._util import InputError, by_flat_name, is_array, is_listed_text, tree_leaves
 from xutils.backend import Array, Kernels, arrays_for, arrays_like, host, is_tracing
 
 if TYPE_CHECKING:
@@ -91,13 +91,13 @@ class Collection(Mapping[str, "Metric"]):
             The state after the batch.
         """
         arguments = {"pred": pred, "target": target, "mask": mask, "weights": weights, **extras}
-        if self.host_stage.plans and is_tracing(*tree_leaves([arguments, state])):
+        if self.host_stage.plans and is_tracing(*tree_leaves([arguments, state], is_listed_text)):
             for_each(self.host_stage.plans, _refuse_trace)
         arrays = for_each(self.plans, lambda _, own: arrays_of(own), by_name(self, state))
         given, updated = given_to(self, arguments), dict(state)
         if self.encodes:
             for_each(self.plans, partial(_need_units, given=given))
-        length, leaves = batch_length(self, given), tree_leaves(given)
+        length, leaves = batch_length(self, given), tree_leaves(given, is_listed_text)
         if self.host_stage.plans:
             updated.update(_advanced(self.host_stage, host(), None, length, state, given))
         if self.array_stage.plans:
@@ -205,7 +205,8 @@ def row_counts(tree: Any) -> list[int]:
 
 
 def is_list_of_values(value: Any) -> bool:
-    return isinstance(value, (list, tuple)) and not any(map(is_array, tree_leaves(value)))
+    is_list = isinstance(value, (list, tuple))
+    return is_list and not any(map(is_array, tree_leaves(value, is_listed_text)))
 
 
 def _advanced(

@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from xutils._engine.checks import real
-from xutils._util import InputError, children, is_array, tree_leaves, tree_map, with_children
+from xutils._util import (
+    InputError,
+    children,
+    is_array,
+    is_listed_text,
+    tree_leaves,
+    tree_map,
+    with_children,
+)
 from xutils.backend import Array, Kernels, arrays_for, hides_values, host, in_numpy, is_compiling
 
 if TYPE_CHECKING:
@@ -198,7 +206,7 @@ def _holds_numbers(value: Any) -> bool:
 
 def to_host(value: Any) -> Any:
     """`value` with NumPy's arrays in place of a framework's. All else stays what it is."""
-    arrays = [leaf for leaf in tree_leaves(value) if is_array(leaf)]
+    arrays = [leaf for leaf in tree_leaves(value, is_listed_text) if is_array(leaf)]
     ops, _ = arrays_for(*arrays)
     if ops is host():
         return value

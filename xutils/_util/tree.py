@@ -4,6 +4,7 @@ None is no leaf, unless `is_leaf` says so. torch.compile traces all of this.
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
 from typing import Any, TypeAlias
 
 KeyPath: TypeAlias = tuple[Any, ...]
@@ -19,6 +20,23 @@ def is_array(value: object) -> bool:
 def is_not_plain(value: object) -> bool:
     """An `is_leaf` that enters only exact dicts, lists and tuples, and so loses no type."""
     return type(value) not in (dict, list, tuple)
+
+
+def is_listed_text(value: Any) -> bool:
+    """An `is_leaf` that takes lists of strings, or of such lists, whole: they hold no array."""
+    if not (
+        isinstance(value, (list, tuple)) and value and isinstance(value[0], (str, list, tuple))
+    ):
+        return False
+    if not isinstance(value[0], str):
+        if not is_listed_text(value[0]) or not set(map(type, value)) <= {list, tuple}:
+            return False
+        value = chain.from_iterable(value)
+    try:
+        "".join(value)  # the quickest check that all are strings
+    except TypeError:
+        return False
+    return True
 
 
 def children(tree: Any) -> Iterable[tuple[Any, Any]] | None:

@@ -24,7 +24,7 @@ from xutils._engine import (
     sync_saved,
     to_backend,
 )
-from xutils._util import by_flat_name, is_array, tree_leaves, tree_map
+from xutils._util import by_flat_name, is_array, is_listed_text, tree_leaves, tree_map
 from xutils.backend import Array, Kernels, host
 from xutils.evaluation._compiling import CompiledSteps
 from xutils.evaluation._pool import Pool
@@ -81,7 +81,7 @@ class Updater:
         store, length = self.store, batch_length(collection, given, rows)
         pool.expect(ops, None)
         if not are_arrays:
-            ops, like = store.follow(tree_leaves(given))
+            ops, like = store.follow(tree_leaves(given, is_listed_text))
         stage, advance = collection.array_stage, None
         with ops.quiet():  # the array metrics first, so that the device works while the host does
             if stage.plans and not self.compiles(ops):
