@@ -43,6 +43,10 @@ class JaxKernels(JaxArrays, Kernels):
             return plain(flags)
         return self._by_platform(lambda: cpu.count_true(flags.ravel()), lambda: plain(flags), flags)
 
+    def largest(self, values: Array, axis: Any, keepdims: bool = False) -> Array:
+        has_nan = jnp.isnan(values).any(axis, keepdims=keepdims)  # which 0.10 drops on a CPU
+        return jnp.where(has_nan, jnp.nan, values.max(axis, keepdims=keepdims))
+
     def fold(self, combine: Callable[[Parts, Parts], Parts], parts: Parts, ndim: int = 1) -> Parts:
         def reduced(parts: Parts, ndim: int) -> Parts:
             zeros = tuple(np.zeros((), part.dtype) for part in parts)
@@ -59,6 +63,20 @@ class JaxKernels(JaxArrays, Kernels):
 
     def weighted_sums(self, weights: Array, rows: Array) -> Array:
         return jnp.matmul(weights, rows, precision="highest")
+
+    def solve(self, matrices: Array, vectors: Array) -> Array:
+        if vectors.shape[-1] < 2:  # or XLA gives a neighbouring FFT a layout that it cannot run
+            return vectors / matrices.sum(-1)
+        return super().solve(matrices, vectors)
+
+    def in_float64(
+        self, function: Callable[..., Array], arrays: Parts, *options: Hashable
+    ) -> Array:
+        arrays = jax.lax.stop_gradient(arrays)
+        return jax.lax.platform_dependent(
+            tpu=lambda: Kernels.in_float64(self, function, arrays, *options),  # it has no such FFT
+            default=lambda: _with_x64(self, function, options)(*arrays),
+        )
 
     def bits_of(self, floats: Array) -> Array:
         return jax.lax.bitcast_convert_type(floats, jnp.int32)
@@ -196,6 +214,25 @@ def _higher(first: Parts, second: Parts) -> Parts:
 def _shifted_sums(ops: Kernels, taps: tuple[float, ...], planes: Array) -> Array:
     """A convolution of one channel would leave nearly all of a TPU's matrix unit idle."""
     return Kernels.separable_filter(ops, planes, taps)
+
+
+@functools.cache
+def _with_x64(ops: Kernels, function: Callable[..., Array], options: Any) -> Callable[..., Array]:
+    # vmap's own rule would replay the operations outside the context, in float32.
+    @jax.custom_batching.custom_vmap
+    @jax.jit
+    def wide(*arrays: Array) -> Array:
+        with jax.enable_x64(True):
+            return Kernels.in_float64(ops, function, arrays, *options)
+
+    @wide.def_vmap
+    def batched(size: int, are_batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
+        pairs = zip(arrays, are_batched, strict=True)
+        return wide(
+            *[x if has_axis else jax.lax.broadcast(x, (size,)) for x, has_axis in pairs]
+        ), True
+
+    return wide
 
 
 @functools.cache

@@ -64,6 +64,19 @@ class TorchKernels(TorchArrays, Kernels):
     def norm(self, arrays: Sequence[Array]) -> Array:
         return norms.of_all(arrays, super().norm)
 
+    def weighted_sums(self, weights: Array, rows: Array) -> Array:
+        if self._is_in_memory(weights, rows) and filtering.multiplies_in_full_precision():
+            return weights @ rows
+        wide = self.widest_float(rows)  # which neither autocast nor TF32 narrows
+        return (weights.to(wide) @ rows.to(wide)).to(rows.dtype)
+
+    def solve(self, matrices: Array, vectors: Array) -> Array:
+        # Not by LU: in a batch, MKL's hangs once torch.set_num_threads has been called.
+        lower, failed = torch.linalg.cholesky_ex(matrices)
+        half = torch.linalg.solve_triangular(lower, vectors.unsqueeze(-1), upper=False)
+        solved = torch.linalg.solve_triangular(lower.mT, half, upper=True).squeeze(-1)
+        return torch.where(failed.unsqueeze(-1) == 0, solved, torch.nan)
+
     def bits_of(self, floats: Array) -> Array:
         if torch.compiler.is_compiling() or is_plain(floats):
             return floats.view(torch.int32)

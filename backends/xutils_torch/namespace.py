@@ -76,5 +76,9 @@ def _after(first: int, x: torch.Tensor, axis: int) -> torch.Tensor:
 moveaxis = torch.movedim
 
 
+def conj(x: torch.Tensor, /) -> Any:
+    return x.conj().resolve_conj()  # nor for conj_physical
+
+
 def unstack(x: torch.Tensor, /, *, axis: int = 0) -> Any:
     return x.unbind(axis)

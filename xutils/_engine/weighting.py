@@ -150,7 +150,7 @@ class Rows:
     def largest(self, rows: Array) -> Array:
         rows = self.masked(rows, -math.inf)
         if self.groups is None:
-            return self.xp.max(rows, axis=tuple(range(self.ndim)))
+            return self.ops.largest(rows, axis=tuple(range(self.ndim)))
         return self.ops.segment_max(rows, self.group, self.groups)
 
     def of_each_row(self, reduced: Array) -> Array:

@@ -44,6 +44,10 @@ class Kernels(Arrays):
         """As integers or float64."""
         return self.xp.count_nonzero(flags, axis=tuple(range(ndim)))
 
+    def largest(self, values: Array, axis: Any, keepdims: bool = False) -> Array:
+        """`xp.max` of floats, which is sure to be NaN if any is."""
+        return self.xp.max(values, axis=axis, keepdims=keepdims)
+
     def sum_and_count(self, values: Array, ndim: int) -> Array:
         """The sum of floats and their number, in float64 along a new last axis."""
         xp = self.xp
@@ -78,6 +82,21 @@ class Kernels(Arrays):
     def weighted_sums(self, weights: Array, rows: Array) -> Array:
         """The product of two matrices, at the full precision of their dtype."""
         return weights @ rows
+
+    def solve(self, matrices: Array, vectors: Array) -> Array:
+        """x of `matrices @ x = vectors`, for positive definite matrices. It raises no error."""
+        return self.xp.linalg.solve(matrices, vectors[..., None])[..., 0]
+
+    def in_float64(
+        self, function: Callable[..., Array], arrays: Parts, *options: Hashable
+    ) -> Array:
+        """`function(self, *arrays, *options)` in float64, if the device can, with no gradient.
+
+        It takes any leading axes. Its result is given in the dtype of the arrays.
+        """
+        xp, dtype = self.xp, self.widest_float(arrays[0])
+        wide = [xp.astype(self.detach(array), dtype, copy=False) for array in arrays]
+        return xp.astype(function(self, *wide, *options), arrays[0].dtype, copy=False)
 
     def bits_of(self, floats: Array) -> Array:
         """The bits of float32 as int32."""
