@@ -145,7 +145,7 @@ def wheel(session, extra):
 @nox.session(python=NEWEST_PYTHON, default=False)
 def newest(session):
     """The newest Python, JAX, Flax and NumPy. Warnings are errors, as in every session."""
-    session.install("--upgrade", "-e", ".[jax,equinox,orbax,urls,examples]", *TEST_TOOLS)
+    session.install("--upgrade", "-e", ".[jax,equinox,orbax,urls,text,examples]", *TEST_TOOLS)
     run_tests(session, "not torch")
 
 
@@ -173,7 +173,7 @@ def oldest(session):
 def other_torch(session, build):
     """The quick torch tests at its lower bound and at the newest, in conda-forge's small builds."""
     session.conda_install(*CONDA_FORGE, build)
-    session.install("-e", ".[examples]", "pytorch-msssim", *TEST_TOOLS)
+    session.install("-e", ".[text,examples]", "pytorch-msssim", *TEST_TOOLS)
     run_tests(session, "torch and not jax and not slow")
 
 

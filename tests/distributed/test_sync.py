@@ -8,6 +8,7 @@ import pytest
 from tests.distributed.programs import syncing as programs
 from tests.metrics.every_metric import assert_reports
 from tests.metrics.helpers import assert_same
+from tests.metrics.host_table import HOST_TABLE
 from tests.metrics.table import TABLE
 
 
@@ -31,6 +32,12 @@ def test_an_evaluator_of_every_metric_does_too(job, subtests):
                 assert_reports(report, row)
     for reports in others:
         np.testing.assert_equal(reports, first)
+
+
+def test_text_and_queries_that_span_processes_sync(pair):
+    for report in pair[programs.every_host_metric]:
+        for row in HOST_TABLE:
+            assert_reports(report, row)
 
 
 def test_the_number_of_collectives_does_not_grow_with_the_metrics(pair):

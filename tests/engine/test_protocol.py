@@ -7,6 +7,7 @@ import pytest
 
 import xutils as xu
 from tests.metrics.helpers import assert_same, run
+from tests.metrics.host_table import HOST_TABLE
 from tests.metrics.table import TABLE
 from xutils import metrics as M
 from xutils._engine import describe
@@ -173,6 +174,15 @@ def test_create_reads_nested_metrics_and_sources():
     assert M.create(text) == M.Grouped(inner, 3).on(group="speaker")
 
 
+@pytest.mark.parametrize("metric", [M.Max(), M.Min()], ids=repr)
+def test_an_extreme_keeps_a_nan_in_a_large_batch(backend, metric):
+    values = np.linspace(0, 1, 24_000, dtype=np.float32).reshape(3, -1)
+    values[0, 10] = np.nan
+    evaluator = xu.Evaluator({"": metric})
+    evaluator.update(backend(values))
+    assert np.isnan(evaluator.compute()[""])
+
+
 def test_a_name_is_registered_once():
     with pytest.raises(ValueError, match="already names"):
         M.register("accuracy")(lambda: M.Mean())
@@ -182,7 +192,7 @@ def test_the_table_has_every_registered_metric():
     ours = {cls for cls in M.registered().values() if cls.__module__.startswith("xutils.")}
     exported = {getattr(M, name) for name in M.__all__ if name[0].isupper()}
     exported -= {M.Metric, M.SampleMean, M.Batch, M.Collection}
-    assert ours == exported <= {type(row.metric) for row in TABLE}
+    assert ours == exported <= {type(row.metric) for row in (*TABLE, *HOST_TABLE)}
 
 
 def test_metrics_are_frozen_and_hashable():

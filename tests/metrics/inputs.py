@@ -93,6 +93,17 @@ def long_clips(rng, n):
     return {**noisy((600,))(rng, n), "lengths": rng.integers(300, 601, n)}
 
 
+def spectrograms(rng, n):
+    return {**noisy((3, 9, 2))(rng, n), "lengths": rng.integers(4, 10, n)}
+
+
+def speech(rng, n):
+    """Half a second at 8 kHz, with a pause."""
+    inputs = noisy((4500,))(rng, n)
+    inputs["target"][:, 1000:1500] = 0
+    return {**inputs, "lengths": rng.integers(4000, 4501, n)}
+
+
 def mixtures(rng, n):
     inputs = noisy((3, 40))(rng, n)
     return {**inputs, "pred": np.stack([rng.permutation(clip) for clip in inputs["pred"]])}

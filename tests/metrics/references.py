@@ -3,7 +3,7 @@
 import itertools
 
 import numpy as np
-from scipy import ndimage, signal, special, stats
+from scipy import linalg, ndimage, signal, special, stats
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from sklearn.metrics import precision_recall_curve, roc_curve
 
@@ -41,6 +41,37 @@ def stft_distance(pred, target, resolutions):
         convergence = np.linalg.norm(true - ours) / np.linalg.norm(true)
         distances.append(convergence + np.abs(np.log(true) - np.log(ours)).mean())
     return np.mean(distances)
+
+
+def sdr(pred, target, taps):
+    delayed = linalg.convolution_matrix(target, taps)
+    pred = np.pad(pred, (0, taps - 1))
+    return snr(pred, delayed @ np.linalg.lstsq(delayed, pred)[0])
+
+
+def as_one_signal(pred, target, lengths=None):
+    """The mean SI-SDR of samples whose time is their second axis."""
+    lengths = [None] * len(pred) if lengths is None else lengths.astype(int)
+    samples = zip(pred, target, lengths, strict=True)
+    return np.mean([si_sdr(p[:, :n].ravel(), t[:, :n].ravel()) for p, t, n in samples])
+
+
+def stoi(pred, target):
+    import pystoi
+
+    return pystoi.stoi(target, pred, 8000)
+
+
+def average_precision(hits, top_k=None):
+    precisions = np.cumsum(hits) / np.arange(1, len(hits) + 1)
+    return (precisions * hits)[:top_k].sum() / max(hits.sum(), 1)
+
+
+def map_of_run(pred, target):
+    """Of the first four that score above 0, of which a later one wins a tie."""
+    orders = np.argsort(pred, kind="stable")[:, ::-1]
+    hits, depths = np.take_along_axis(target > 0, orders, -1), np.minimum((pred > 0).sum(-1), 4)
+    return np.mean([*map(average_precision, hits, depths)])
 
 
 def best_assignment(pred, target):

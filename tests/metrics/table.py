@@ -1,8 +1,5 @@
-"""Every metric, with inputs and an outside reference. The shared tests run on each row."""
+"""Every metric of arrays, with inputs and an outside reference, for the shared tests."""
 
-import dataclasses
-import zlib
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -44,40 +41,13 @@ from tests.metrics.inputs import (
     probabilities,
     queries,
     soft_labels,
+    spectrograms,
+    speech,
     tokens,
     values,
 )
+from tests.metrics.row import Row
 from xutils import metrics as M
-
-SAMPLES = 25  # divides by neither 2 nor 3
-
-
-@dataclasses.dataclass(frozen=True)
-class Row:
-    name: str
-    metric: M.Metric
-    make: Callable
-    reference: Callable
-    samples: int = SAMPLES
-    ordered: bool = False
-    """Whether the result lists the samples, in their order and without repeats."""
-    degree: int | None = 0
-    """Floats k times as large make the result k ** degree times as large. None if there is none."""
-
-    @property
-    def stands_for_its_kind(self):
-        """Whether it is one of a few rows that have every kind of state between them."""
-        kinds = ("sum", "max", "std", "f1", "auroc", "average_precision-capacity", "per_sample")
-        return self.name in kinds
-
-    def inputs(self):
-        rng = np.random.default_rng(zlib.crc32(self.make.__name__.encode()))
-        return self.make(rng, self.samples)
-
-    def expected(self, inputs):
-        wide = {k: v.astype(np.float64) if v.dtype.kind == "f" else v for k, v in inputs.items()}
-        return self.reference(**wide)
-
 
 TABLE = [
     Row("mean", M.Mean(), values, lambda values: values.mean(), degree=1),
@@ -270,6 +240,20 @@ TABLE = [
         ref.over_all_tie_orders(lambda hits: hits.any() / (1 + hits.argmax())),
     ),
     Row("ndcg", M.NDCG(4), queries, sklearn(sk.ndcg_score, k=4)),
+    Row("map", M.MAP(), queries, ref.over_all_tie_orders(ref.average_precision)),
+    Row("map-trec_eval", M.MAP(4, ties="trec_eval", retrieved_above=0), queries, ref.map_of_run),
+    Row(
+        "r_precision",
+        M.RPrecision(),
+        queries,
+        ref.over_all_tie_orders(lambda hits: hits[: hits.sum()].sum() / max(hits.sum(), 1)),
+    ),
+    Row(
+        "fall_out",
+        M.FallOut(2),
+        queries,
+        ref.over_all_tie_orders(lambda hits: (~hits[:2]).sum() / max((~hits).sum(), 1)),
+    ),
     # Audio
     Row("snr", M.SNR(), clips, ref.unpadded_mean(ref.snr)),
     Row("si_sdr", M.SISDR(), noisy((2, 40)), ref.unpadded_mean(ref.si_sdr)),
@@ -296,6 +280,10 @@ TABLE = [
         mixtures,
         ref.unpadded_mean(ref.best_assignment),
     ),
+    Row("sdr", M.SDR(7), clips, ref.unpadded_mean(partial(ref.sdr, taps=7))),
+    Row("source_aggregated_sdr", M.SourceAggregatedSDR(), noisy((2, 40)), ref.as_one_signal),
+    Row("complex_si_snr", M.ComplexSISNR(), spectrograms, ref.as_one_signal),
+    Row("stoi", M.STOI(8000), speech, ref.unpadded_mean(ref.stoi), samples=7),
     # Images
     Row(
         "psnr",

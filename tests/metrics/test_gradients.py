@@ -17,6 +17,11 @@ FUNCTIONS = {
     "segmental_snr": (partial(M.segmental_snr, frame_length=40, lengths=LENGTHS), (2, 300)),
     "stft_distance": (partial(M.stft_distance, sample_rate=8000, lengths=LENGTHS), (2, 300)),
     "permutation_invariant": (M.permutation_invariant, (2, 3, 20)),
+    "sdr": (partial(M.sdr, filter_length=16, lengths=LENGTHS), (2, 300)),
+    "source_aggregated_sdr": (partial(M.source_aggregated_sdr, lengths=LENGTHS), (2, 2, 300)),
+    "complex_si_snr": (M.complex_si_snr, (2, 3, 5, 2)),
+    "stoi": (partial(M.stoi, sample_rate=8000, lengths=12 * LENGTHS), (2, 3600)),
+    "estoi": (partial(M.stoi, sample_rate=10_000, extended=True), (2, 4400)),
     "cosine_similarity": (M.cosine_similarity, (2, 5)),
     "cross_entropy": (
         lambda pred, _: M.cross_entropy(pred, np.array([1, -100]), ignore_index=-100),

@@ -13,13 +13,14 @@ from safetensors.numpy import load_file
 import xutils as xu
 from tests.libraries import ROOT
 from tests.metrics.helpers import assert_same, flat, on
+from tests.metrics.host_table import HOST_TABLE
 from tests.metrics.table import TABLE
 from tests.release import subjects
 from tests.release.subjects import FOLDER
 from xutils import metrics as M
 from xutils._moved import MOVED
 
-ROWS = {row.name: row for row in TABLE}
+ROWS = {row.name: row for row in (*TABLE, *HOST_TABLE)}
 STATES = xu.serialization.load(FOLDER / "states.safetensors")
 EXPECTED = xu.serialization.load(FOLDER / "expected.safetensors")
 MARKS = {"numpy": (), "torch": pytest.mark.torch}

@@ -14,13 +14,14 @@ import numpy as np
 import xutils as xu
 from tests.libraries import ROOT, Library, to_numpy
 from tests.metrics.helpers import flat, on
+from tests.metrics.host_table import HOST_TABLE
 from tests.metrics.table import TABLE
 from tests.release import subjects
 
 
 def write_states(folder):
     states = {}
-    for row in TABLE:
+    for row in (*TABLE, *HOST_TABLE):
         evaluator = xu.Evaluator({"": row.metric})
         evaluator.update(**row.inputs())
         states[row.name] = {
@@ -28,7 +29,7 @@ def write_states(folder):
             "reference": {k: np.asarray(v) for k, v in flat(row.expected(row.inputs())).items()},
         }
         for backend in ("numpy", "torch", "jax"):
-            batch = on(Library(backend), row.inputs())
+            batch = row.inputs() if row in HOST_TABLE else on(Library(backend), row.inputs())
             state = row.metric.update(row.metric.init(backend), **batch)
             states[row.name][backend] = {key: to_numpy(array) for key, array in state.items()}
     xu.serialization.save(folder / "states.safetensors", states)
@@ -54,7 +55,7 @@ def write_run_folder(folder):
 def write_pickles(folder):
     evaluator = subjects.feed(xu.Evaluator(subjects.suite(), jit=False))
     kept = {
-        "metrics": {row.name: row.metric for row in TABLE},
+        "metrics": {row.name: row.metric for row in (*TABLE, *HOST_TABLE)},
         "suite": subjects.suite(),
         "evaluator": evaluator,
         "report": evaluator.compute(),

@@ -24,7 +24,7 @@ from xutils._engine.collection import (
     row_counts,
 )
 from xutils._engine.description import describe
-from xutils._engine.encoders import Hashed, IfNumbers, Indexed, Spelled
+from xutils._engine.encoders import Hashed, IfNumbers, Indexed, InPairs, Spelled
 from xutils._engine.inputs import Inputs, inputs_of, is_numeric, parameters_of, to_backend, to_host
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.ids import Ids, ids_in
@@ -38,7 +38,7 @@ from xutils._engine.resampling import Resampling
 from xutils._engine.sample_mean import SampleMean, by_suffix, fields_by_key, result_by_key
 from xutils._engine.schema import ByMetric, Fields
 from xutils._engine.sharing import shared
-from xutils._engine.stage import Advance
+from xutils._engine.stage import Advance, gathered_on_host
 from xutils._engine.syncing import (
     ByReplicas,
     counts_here,
@@ -66,6 +66,7 @@ __all__ = [
     "Hashed",
     "Ids",
     "IfNumbers",
+    "InPairs",
     "Indexed",
     "Inputs",
     "Kind",
@@ -99,6 +100,7 @@ __all__ = [
     "fields_by_key",
     "float_pair",
     "for_each",
+    "gathered_on_host",
     "given_to",
     "ids_in",
     "in_one_dtype",

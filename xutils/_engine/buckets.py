@@ -114,6 +114,7 @@ class Buckets:
         """Without its padding, which may differ with the batch size. None if it has other rows."""
         xp = ops.xp
         if target is not None and not (is_array(target) and ops.kind(target) != "other"):
+            target = np.asarray(target).tolist() if hasattr(target, "__array__") else target
             is_listed = hasattr(target, "__len__") and len(target) == shape[0] and len(shape) == 1
             return np.array([hash_object(row) for row in target], np.int64) if is_listed else None
         if target is None or tuple(target.shape[: len(shape)]) != shape:

@@ -99,6 +99,18 @@ class IfNumbers(Encoder):
         return value if is_plain and arrays_for(value)[0].kind(value) != "other" else None
 
 
+@dataclass(frozen=True)
+class InPairs(Encoder):
+    """Complex numbers as real pairs along a new last axis. All else is left as it is."""
+
+    def __call__(self, name: str, value: Any, may_be_padding: bool) -> Any:
+        ops, _ = arrays_for(value)
+        if not is_array(value) or "complex" not in str(value.dtype):
+            return value
+        value = ops.asarray(value, value)
+        return ops.xp.stack([ops.xp.real(value), ops.xp.imag(value)], axis=-1)
+
+
 def _opened(name: str, value: Any) -> tuple[Kernels, Array, bool]:
     """An array with its operations, and whether it is one of Python's strings."""
     ops, _ = arrays_for(value)

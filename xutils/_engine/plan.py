@@ -64,6 +64,10 @@ class Traits:
     """For the inputs that may hold names."""
     resampling: Resampling | None = None
     """If it is a bootstrap."""
+    has_own_targets: bool = False
+    """Whether a sample's target may differ between systems, as their lists of candidates do."""
+    regroup: Callable[[Mapping[str, Any]], tuple["Plan", Fields]] | None = None
+    """If its rows are only parts of samples: from its totals, the metric of those and its state."""
 
 
 class Plan:
@@ -111,6 +115,8 @@ class Plan:
         deltas: Fields = {}
         buckets = None if self.traits.resampling is None else self.traits.resampling.buckets
         if buckets is not None and measured:
+            if self.traits.has_own_targets and "unit" in inputs:
+                del inputs["target"]  # from the checksum
             bucket, deltas = buckets.assign(batch, measured, inputs, masks, held)
         for name, values in (*measured.items(), *batch.rejected.items()):
             # A key found in the data, as in "mean/kl", has the kind of the field without it.
@@ -224,6 +230,11 @@ class Plan:
             if self.traits.doubt_of_totals and (doubt := self.traits.doubt_of_totals(totals)):
                 warn(f"{type(self.metric).__name__}: {doubt}")
         return plan, totals
+
+    def regrouped(self, saved: Fields) -> tuple["Plan", Fields]:
+        """The plan and the saved state that are of whole samples."""
+        regroup = self.traits.regroup
+        return (self, saved) if regroup is None else regroup(self.checked(saved)[1])
 
     def _including(self, fields: Iterable[str]) -> "Plan":
         with_keys = self.traits.with_keys

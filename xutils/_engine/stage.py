@@ -1,15 +1,15 @@
 """The one path from a batch to a state: route, measure, merge."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
 from xutils._engine.checks import real
 from xutils._engine.inputs import Inputs, Route
 from xutils._engine.plan import Plan, blaming, for_each, title
-from xutils._engine.schema import ByMetric
+from xutils._engine.schema import ByMetric, Fields
 from xutils._engine.wide import add_each
-from xutils.backend import Array, Kernels, hides_values, warn
+from xutils.backend import Array, Kernels, hides_values, host, warn
 
 Doubts = dict[tuple[str, str, str], None]
 """A metric's name and its `Doubt`. As keys, they come out of a compiled step at every call."""
@@ -120,3 +120,14 @@ class Stage:
             plan = self.plans[name]
             if not option or option in plan.traits.unstated:
                 warn(f"{title(plan.metric, name)}: {message}")
+
+
+def gathered_on_host(plan: Plan, batches: Iterable[Inputs]) -> Fields:
+    """The saved state after batches of NumPy inputs, by their own names and not their sources."""
+    stage, ops = Stage({"": plan}, on_host=True), host()
+    fields = plan.schema.empty(ops, None)
+    for inputs in batches:
+        routed = {route.key: inputs[route.name] for route in plan.routes if route.name in inputs}
+        with ops.quiet():
+            fields.update(stage.step_routed(ops, None, {"": fields}, routed).merged[""])
+    return plan.schema.save(ops, fields)

@@ -48,6 +48,8 @@ def compare(a: Evaluator, b: Evaluator, *, sync: bool = False, group: Any = None
     (plans, first), (others, second) = a.__gathered__(sync, group), b.__gathered__(sync, group)
     check_same_metrics(*[{n: describe(p.metric) for n, p in x.items()} for x in (plans, others)])
     counts = samples_in(first), samples_in(second)
+    if any(plan.traits.regroup for plan in plans.values()):
+        counts = None, None  # those are of rows, of which each system may have its own
     if None not in counts and counts[0] != counts[1]:
         raise ValueError(
             f"a has seen {counts[0]} samples and b {counts[1]}: evaluate both on the same ones"
@@ -56,6 +58,7 @@ def compare(a: Evaluator, b: Evaluator, *, sync: bool = False, group: Any = None
 
 
 def _compared(plan: Plan, first: Fields, second: Fields) -> Any:
+    (_, first), (plan, second) = plan.regrouped(first), plan.regrouped(second)
     resampling = plan.traits.resampling
     if resampling is None:
         return _in_pairs(_plain, plan.finish(first), plan.finish(second))

@@ -6,6 +6,7 @@ from xutils.metrics._pixels import PixelOptions as PixelOptions  # for compat
 from xutils.metrics._pixels import benchmark_options, luma
 from xutils.metrics.agreement import BalancedAccuracy, CohenKappa, MatthewsCorrelation
 from xutils.metrics.audio import (
+    SDR,
     SISDR,
     SISNR,
     SNR,
@@ -13,6 +14,7 @@ from xutils.metrics.audio import (
     SegmentalSNR,
     STFTDistance,
     permutation_invariant,
+    sdr,
     segmental_snr,
     si_sdr,
     si_snr,
@@ -21,6 +23,7 @@ from xutils.metrics.audio import (
 )
 from xutils.metrics.basic import Max, Mean, Min, Std, Sum
 from xutils.metrics.bootstrap import Bootstrap
+from xutils.metrics.by_query import ByQuery
 from xutils.metrics.confusion import (
     F1,
     ConfusionMatrix,
@@ -41,7 +44,14 @@ from xutils.metrics.curves import (
 )
 from xutils.metrics.functions import mean_of, mean_of_each
 from xutils.metrics.image import MSSSIM, PSNR, SSIM, ms_ssim, psnr, ssim
+from xutils.metrics.intelligibility import STOI, stoi
 from xutils.metrics.interval import Interval
+from xutils.metrics.joint_ratios import (
+    ComplexSISNR,
+    SourceAggregatedSDR,
+    complex_si_snr,
+    source_aggregated_sdr,
+)
 from xutils.metrics.loss import GradNorm, Loss
 from xutils.metrics.probability import (
     BrierScore,
@@ -51,7 +61,16 @@ from xutils.metrics.probability import (
     ReliabilityCurve,
     cross_entropy,
 )
-from xutils.metrics.ranking import MRR, NDCG, HitRate, PrecisionAtK, RecallAtK
+from xutils.metrics.ranking import (
+    MAP,
+    MRR,
+    NDCG,
+    FallOut,
+    HitRate,
+    PrecisionAtK,
+    RecallAtK,
+    RPrecision,
+)
 from xutils.metrics.regression import (
     MAE,
     MAPE,
@@ -64,13 +83,17 @@ from xutils.metrics.regression import (
     Spearman,
     cosine_similarity,
 )
+from xutils.metrics.text import BLEU, CER, ROUGE, TER, WER, ChrF, EntityF1, SQuAD
 from xutils.metrics.top_k import Accuracy, accuracy
 from xutils.metrics.wrappers import Grouped, PerSample
 
 __all__ = [
     "AUROC",
+    "BLEU",
+    "CER",
     "F1",
     "MAE",
+    "MAP",
     "MAPE",
     "MRR",
     "MSE",
@@ -79,25 +102,35 @@ __all__ = [
     "PSNR",
     "R2",
     "RMSE",
+    "ROUGE",
+    "SDR",
     "SISDR",
     "SISNR",
     "SNR",
     "SSIM",
+    "STOI",
+    "TER",
+    "WER",
     "Accuracy",
     "AveragePrecision",
     "BalancedAccuracy",
     "Batch",
     "Bootstrap",
     "BrierScore",
+    "ByQuery",
     "CalibrationError",
+    "ChrF",
     "CohenKappa",
     "Collection",
+    "ComplexSISNR",
     "ConfusionMatrix",
     "CosineSimilarity",
     "CrossEntropy",
     "Dice",
+    "EntityF1",
     "ExplainedVariance",
     "FBeta",
+    "FallOut",
     "GradNorm",
     "Grouped",
     "HitRate",
@@ -117,12 +150,15 @@ __all__ = [
     "PrecisionAtK",
     "PrecisionRecallCurve",
     "ROCCurve",
+    "RPrecision",
     "Recall",
     "RecallAtK",
     "ReliabilityCurve",
+    "SQuAD",
     "STFTDistance",
     "SampleMean",
     "SegmentalSNR",
+    "SourceAggregatedSDR",
     "Spearman",
     "Specificity",
     "Std",
@@ -131,6 +167,7 @@ __all__ = [
     "auroc",
     "average_precision",
     "benchmark_options",
+    "complex_si_snr",
     "cosine_similarity",
     "create",
     "cross_entropy",
@@ -143,10 +180,13 @@ __all__ = [
     "psnr",
     "register",
     "registered",
+    "sdr",
     "segmental_snr",
     "si_sdr",
     "si_snr",
     "snr",
+    "source_aggregated_sdr",
     "ssim",
     "stft_distance",
+    "stoi",
 ]

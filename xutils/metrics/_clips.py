@@ -1,13 +1,15 @@
 """Batches of signals whose padding must not reach a result."""
 
 import math
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import numpy as np
 
 from xutils._engine import Shape, as_arrays
 from xutils._util import InputError, Unstated, unstated, value_of
-from xutils.backend import Array, Kernels, warn, with_ndim
-from xutils.metrics._vectors import rows_of_floats
+from xutils.backend import Array, Kernels, Parts, warn, with_ndim
+from xutils.metrics._vectors import at_peak_of_one, rows_of_floats
 
 TIME_LAST = unstated(-1)
 _MOST_CHANNELS, _LONGER = 64, 16
@@ -53,6 +55,20 @@ class Clips:
         )
         return pred, target
 
+    def map(self, function: Callable[..., Parts], *options: Hashable) -> Parts:
+        """`function(ops, pred, target, lengths, *options)` of rows of clips, each at a peak of 1.
+
+        It gives arrays of a value a clip, which the scale of neither signal may change.
+        """
+        ops, xp, leading = self.ops, self.ops.xp, tuple(self.pred.shape[:-1])
+        lengths = ops.arange(1, self.pred) + self.size
+        lengths = lengths if self._lengths is None else self._safe_lengths
+        lengths = xp.broadcast_to(lengths, (*leading, 1))
+        rows = tuple([ops.join_first(x, len(leading)) for x in (self.pred, self.target, lengths)])
+        with ops.quiet():
+            parts = ops.map_blocks(_at_full_scale, rows, function, options)
+        return tuple([xp.reshape(part, leading) for part in parts])
+
     def mean_of_frames(self, by_frame: Array, needed: Array) -> Array:
         """The mean over the frames for which a clip has the length that is `needed`."""
         xp = self.ops.xp
@@ -68,6 +84,13 @@ class Clips:
             return values
         bad = bad_lengths(self.ops, self._lengths[..., 0], self._shortest, self.size)
         return self.ops.xp.where(bad, self.ops.xp.nan, values)
+
+    @property
+    def are_short(self) -> Array:
+        """For each clip, or for all, whether its length is less than the shortest."""
+        return (
+            self._lengths is not None and self.ops.floating(self._lengths[..., 0]) < self._shortest
+        )
 
     @property
     def _safe_lengths(self) -> Array:
@@ -90,6 +113,12 @@ class Clips:
         if self._lengths is None:
             return signal
         return self.ops.xp.where(self.ops.last_axis_index(signal) < self._safe_lengths, signal, 0.0)
+
+
+def _at_full_scale(
+    ops: Kernels, pred: Array, target: Array, lengths: Array, function: Any, options: Any
+) -> Any:
+    return function(ops, at_peak_of_one(ops, pred), at_peak_of_one(ops, target), lengths, *options)
 
 
 def time_last(pred: Array, target: Array, time_axis: int) -> tuple[Kernels, Array, Array]:

@@ -65,7 +65,27 @@ def _levelled(
 
 
 def _gain(ops: Kernels, peak: Array) -> Array:
-    xp = ops.xp
     is_extreme = (peak < _QUIET) | ((peak > _LOUD) & (peak < math.inf))
-    least = 2.0**-126 if peak.dtype == xp.float32 else 2.0**-1022  # the gain must be a normal float
-    return 1 / xp.clip(xp.where(is_extreme, peak, 1.0), least, 1 / least)
+    return _inverse(ops, ops.xp.where(is_extreme, peak, 1.0))
+
+
+def at_peak_of_one(ops: Kernels, vectors: Array) -> Array:
+    """To within a factor of 2, so that no digit changes."""
+    xp = ops.xp
+    peak = ops.largest(xp.abs(ops.detach(vectors)), axis=-1, keepdims=True)
+    return vectors * _inverse(ops, 2 ** xp.ceil(xp.log2(xp.where(peak == 0, 1.0, peak))))
+
+
+def _inverse(ops: Kernels, peak: Array) -> Array:
+    least = 2.0**-126 if peak.dtype == ops.xp.float32 else 2.0**-1022  # it must be a normal float
+    return 1 / ops.xp.clip(peak, least, 1 / least)
+
+
+def padded(ops: Kernels, vectors: Array, before: int, size: int) -> Array:
+    """After that many zeros, and cut off or filled up with zeros to `size`."""
+    xp, kept = ops.xp, vectors[..., : min(vectors.shape[-1], size - before)]
+    start, end = (
+        xp.zeros((*kept.shape[:-1], count), dtype=kept.dtype, device=ops.device(kept))
+        for count in (before, size - before - kept.shape[-1])
+    )
+    return xp.concat([start, kept, end], axis=-1)

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import cast
 
 from xutils._engine import Metric, Traits, plan_of
 from xutils._util import InputError
@@ -21,6 +22,21 @@ class Wrapper(Metric):
     def check_options(self) -> None:
         if not isinstance(self.metric, Metric):
             raise InputError(f"wraps a metric such as Accuracy(), got {self.metric!r}")
+
+    def _runs_as(self) -> Metric:
+        """A wrapper is of whole samples, so it goes within a metric that makes those of rows."""
+        inner = plan_of(self.metric)
+        if inner.traits.regroup is None:
+            return self
+        regrouping = cast(Wrapper, inner.metric)
+        within = dataclasses.replace(self, metric=regrouping.metric)
+        return dataclasses.replace(regrouping, metric=within)
+
+    @property
+    def _wrapped(self) -> Metric:
+        """The metric that it will wrap when it runs."""
+        inner = plan_of(self.metric)
+        return cast(Wrapper, inner.metric).metric if inner.traits.regroup else self.metric
 
     def faults(self) -> Mapping[str, str | None]:
         return self.metric.faults()

@@ -4,21 +4,19 @@ import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import Any
 
-from xutils._engine import TINY, Batch, SampleMean, built_in, metric_function, shared
+from xutils._engine import TINY, Batch, built_in, metric_function
 from xutils._util import InputError, args_from, one_of, whole_number
 from xutils.backend import Array, Kernels, Parts
 from xutils.data import stft_presets
+from xutils.metrics._clip_mean import ClipMean
 from xutils.metrics._clips import (
     TIME_LAST,
     Clips,
-    bad_lengths,
-    check_time_axis,
-    common_shape,
-    doubt_of_layout,
     time_last,
 )
+from xutils.metrics._distortion import target_and_distortion
 from xutils.metrics._vectors import at_any_level
 
 _LEAST_POWER = 1e-7
@@ -28,9 +26,12 @@ _MOST_SOURCES = 8
 def _plain(ops: Kernels, pred: Array, target: Array) -> Parts:
     """The ratio in dB, and then the level of the two signals."""
     energy, error = ops.energy_and_error(target, pred)
+    return _decibels(ops, energy, error), energy + error
+
+
+def _decibels(ops: Kernels, energy: Array, error: Array) -> Array:
     # Scaled after subtracting, or a fused multiply-add would keep silence from exactly 0 dB.
-    log_ratio = ops.xp.log(energy + TINY) - ops.xp.log(error + TINY)
-    return 10 / math.log(10) * log_ratio, energy + error
+    return 10 / math.log(10) * (ops.xp.log(energy + TINY) - ops.xp.log(error + TINY))
 
 
 def _projected(ops: Kernels, pred: Array, target: Array) -> Parts:
@@ -94,6 +95,34 @@ def si_snr(
     clips = Clips(pred, target, lengths, time_axis)
     pred, target = clips.centred(clips.pred), clips.centred(clips.target)
     return clips.checked(_scale_invariant(clips.ops, pred, target))
+
+
+@args_from(snr)
+@metric_function
+def sdr(
+    pred: Array,
+    target: Array,
+    *,
+    filter_length: int = 512,
+    lengths: Array = None,
+    time_axis: int = TIME_LAST,
+) -> Array:
+    """BSS Eval's signal-to-distortion ratio: `snr` against the best filtered `target`.
+
+    Each estimate is scored against the target in its place. `permutation_invariant` finds an order.
+
+    Args:
+        filter_length: The taps of the filter whose effect is no distortion.
+
+    Returns:
+        Each clip's ratio in dB.
+    """
+    whole_number("filter_length", filter_length)
+    clips = Clips(pred, target, lengths, time_axis, shortest=filter_length)
+    if 0 in clips.pred.shape:
+        return clips.pred[..., 0]
+    energies = clips.map(target_and_distortion, filter_length)
+    return clips.checked(_decibels(clips.ops, *energies))
 
 
 @args_from(snr)
@@ -187,7 +216,7 @@ def _at_resolution(clips: Clips, size: int, hop: int) -> Array:
     return convergence + clips.mean_of_frames(log_error, centres)
 
 
-_SCORES = {"snr": snr, "si_sdr": si_sdr, "si_snr": si_snr}
+_SCORES = {"snr": snr, "si_sdr": si_sdr, "si_snr": si_snr, "sdr": sdr}
 
 
 @args_from(snr)
@@ -204,7 +233,7 @@ def permutation_invariant(
     """The score of sources `(..., S, T)` under their best assignment to the targets.
 
     Args:
-        score: "snr", "si_sdr", "si_snr", or a function like them.
+        score: "snr", "si_sdr", "si_snr", "sdr", or a function like them.
         higher_is_better: False for a score that is a distance.
 
     Returns:
@@ -220,7 +249,7 @@ def permutation_invariant(
         )
     every_pair = xp.broadcast_arrays(pred[..., :, None, :], target[..., None, :, :])
     options = {} if lengths is None else {"lengths": lengths}
-    if function in (snr, si_sdr, si_snr):
+    if function in (snr, si_sdr, si_snr, sdr):
         options["time_axis"] = -1
     scores = function(*every_pair, **options)
 
@@ -242,56 +271,9 @@ def _score_function(score: str | Callable[..., Array]) -> Callable[..., Array]:
     return _SCORES[score]
 
 
-@shared
-def _clip_scores(
-    ops: Kernels,
-    score: Callable[..., Array],
-    options: Any,
-    pred: Array,
-    target: Array,
-    lengths: Array,
-) -> Array:
-    return score(pred, target, lengths=lengths, **dict(options))
-
-
-@dataclass(frozen=True)
-class _ClipMean(SampleMean):
-    """A mean over clips.
-
-    Args:
-        time_axis: The axis of time: 0 for what soundfile reads. All others list the clips.
-    """
-
-    _: KW_ONLY
-    time_axis: int = TIME_LAST
-
-    _score_options: ClassVar[tuple[str, ...]] = ()
-
-    def check_options(self) -> None:
-        check_time_axis(self.time_axis)
-
-    def faults(self) -> Mapping[str, str | None]:
-        return {"bad_lengths": "clips have lengths that are not from 1 to the padded length"}
-
-    def _scores(
-        self, batch: Batch, score: Callable[..., Array], pred: Array, target: Array, lengths: Array
-    ) -> Array:
-        options = tuple(
-            [(name, getattr(self, name)) for name in ("time_axis", *self._score_options)]
-        )
-        values = _clip_scores(batch, score, options, pred, target, lengths)
-        shape = common_shape(pred, target)
-        if doubt := doubt_of_layout(shape):
-            batch.doubts.append(("time_axis", doubt))
-        if lengths is not None:
-            longest = shape[self.time_axis]
-            batch.reject("bad_lengths", bad_lengths(batch.ops, lengths, 1, longest))
-        return values
-
-
 @built_in("snr")
 @dataclass(frozen=True)
-class SNR(_ClipMean):
+class SNR(ClipMean):
     """The mean `snr` of the clips. It reads the extra `lengths`, if given."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
@@ -300,7 +282,7 @@ class SNR(_ClipMean):
 
 @built_in("si_sdr")
 @dataclass(frozen=True)
-class SISDR(_ClipMean):
+class SISDR(ClipMean):
     """The mean `si_sdr` of the clips. It reads the extra `lengths`, if given."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
@@ -309,17 +291,41 @@ class SISDR(_ClipMean):
 
 @built_in("si_snr")
 @dataclass(frozen=True)
-class SISNR(_ClipMean):
+class SISNR(ClipMean):
     """The mean `si_snr` of the clips. It reads the extra `lengths`, if given."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
         return self._scores(batch, si_snr, pred, target, lengths)
 
 
+@args_from(sdr)
+@built_in("sdr")
+@dataclass(frozen=True)
+class SDR(ClipMean):
+    """The mean `sdr` of the clips. It reads the extra `lengths`, if given."""
+
+    filter_length: int = 512
+
+    _score_options = ("filter_length",)
+
+    def check_options(self) -> None:
+        super().check_options()
+        whole_number("filter_length", self.filter_length)
+
+    def faults(self) -> Mapping[str, str | None]:
+        message = f"clips are shorter than filter_length={self.filter_length}: lower it, or hide "
+        return {**super().faults(), "too_short": message + "them with mask="}
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
+        if lengths is not None:
+            batch.reject("too_short", batch.ops.floating(lengths) < self.filter_length)
+        return self._scores(batch, sdr, pred, target, lengths)
+
+
 @args_from(segmental_snr)
 @built_in("segmental_snr")
 @dataclass(frozen=True)
-class SegmentalSNR(_ClipMean):
+class SegmentalSNR(ClipMean):
     """The mean `segmental_snr` of the clips. It reads the extra `lengths`, if given."""
 
     frame_length: int
@@ -339,7 +345,7 @@ class SegmentalSNR(_ClipMean):
 @args_from(stft_distance)
 @built_in("stft_distance")
 @dataclass(frozen=True)
-class STFTDistance(_ClipMean):
+class STFTDistance(ClipMean):
     """The mean `stft_distance` of the clips. It reads the extra `lengths`, if given."""
 
     sample_rate: int
@@ -357,7 +363,7 @@ class STFTDistance(_ClipMean):
 @args_from(permutation_invariant)
 @built_in("permutation_invariant")
 @dataclass(frozen=True)
-class PermutationInvariant(_ClipMean):
+class PermutationInvariant(ClipMean):
     """The mean `permutation_invariant` score. It reads the extra `lengths`, if given."""
 
     score: str | Callable[..., Array] = "si_sdr"

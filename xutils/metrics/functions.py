@@ -1,6 +1,6 @@
 """Metrics made of a user's function."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from xutils._engine import Batch, Metric, SampleMean, Traits, inputs_of, parameters_of, same_shape
 from xutils._util import InputError, documented, is_array
 from xutils.backend import Array, Kernels
+from xutils.metrics._listed import check_listed, counted_rows
 
 _POSITIONAL = ("values", "pred", "target")
 
@@ -71,15 +72,9 @@ class MeanOfEach(_OfFunction):
 
     def per_sample(self, batch: Batch, **inputs: Any) -> Array:
         columns = {name: _samples(batch.ops, name, value) for name, value in inputs.items()}
-        lengths = {name: len(column) for name, column in columns.items()}
-        size = max(lengths.values())
-        if min(lengths.values()) < size:
-            raise InputError(
-                f"each input needs one entry a sample, but their lengths are {lengths}"
-            )
-        values, (kept, _) = np.zeros(size), batch.weighting.over((size,))
-        # What is masked may be padding that the function cannot read.
-        for row in np.flatnonzero(np.broadcast_to(True if kept is None else kept, size)):
+        size, rows = counted_rows(batch, columns)
+        values = np.zeros(size)
+        for row in rows:
             values[row] = _number(self._call({name: columns[name][row] for name in columns}))
         return values
 
@@ -143,12 +138,8 @@ def _at_least_32_bits(ops: Kernels, array: Array) -> Array:
 def _samples(ops: Kernels, name: str, value: Any) -> Any:
     if is_array(value) and value.ndim > 0:
         return _at_least_32_bits(ops, value) if isinstance(value, np.ndarray) else np.asarray(value)
-    if isinstance(value, Sequence) and not isinstance(value, (str, bytes)):
-        return value
-    cure = (
-        f'choose a key with .on({name}="key")' if isinstance(value, Mapping) else "put it in a list"
-    )
-    raise InputError(f"{name} must list the samples, got a single {type(value).__name__}: {cure}")
+    check_listed(name, value)
+    return value
 
 
 def _number(value: Any) -> float:

@@ -1,14 +1,18 @@
 """Ranking metrics: `pred` is scores and `target` relevance, both (queries, candidates).
 
-A mask of that shape hides candidates. Tied scores give the mean over all their orders, so the
-order of the candidates never matters. A query with nothing relevant scores 0.
+A mask of that shape hides candidates. By default tied scores give the mean over all their orders,
+so the order of the candidates never matters. A query with nothing relevant scores 0.
 """
 
+import dataclasses
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
-from xutils._engine import Batch, SampleMean, built_in
+from xutils._engine import Batch, SampleMean, Traits, built_in
+from xutils._util import InputError, one_of
 from xutils.backend import Array, Kernels, with_ndim
 from xutils.metrics._cutoffs import by_cutoff, cutoff_keys, cutoffs
 from xutils.metrics._vectors import doubt_of_single_entries, rows_of_floats
@@ -16,37 +20,63 @@ from xutils.metrics.confusion import ratio
 
 
 class Ranked(NamedTuple):
-    """Queries by their first places."""
+    """Queries by their first places. A place's tie is all the candidates that may come there."""
 
-    gain: Array
-    """The expected gain at each place."""
-    first: Array
-    """The chance that the place holds the first relevant candidate."""
     places: Array
     """1, 2, ..."""
+    ahead: Array
+    """How many candidates come before the tie."""
+    through: Array
+    """How many come before it or in it."""
+    gain_ahead: Array
+    tied_gain: Array
+    """0 at a place past the last candidate."""
     gains: Array
-    """Of all candidates, unordered."""
+    """Of all candidates, unordered, retrieved or not."""
+    present: Array
 
-    def sum_to(self, xp: Any, k: int, by_place: Array) -> Array:
+    def gain(self, xp: Any) -> Array:
+        """The expected gain at each place."""
+        return ratio(xp, self.tied_gain, self.through - self.ahead)
+
+    def first(self, xp: Any) -> Array:
+        """The chance that the place holds the first relevant candidate."""
+        # With nothing relevant so far, the tie's relevant ones are among those still to be placed.
+        chance = xp.clip(ratio(xp, self.tied_gain, self.through - self.places + 1), max=1.0)
+        return chance * xp.cumulative_prod(1 - chance, axis=-1, include_initial=True)[..., :-1]
+
+    def sum_to(self, xp: Any, k: Any, by_place: Array) -> Array:
         return xp.sum(xp.where(self.places <= k, by_place, 0.0), axis=-1)
+
+    def per_relevant(self, xp: Any, total: Array) -> Array:
+        return ratio(xp, total, xp.sum(self.gains, axis=-1))
 
 
 @dataclass(frozen=True)
-class _Ranking(SampleMean):
+class QueryMean(SampleMean):
     """A mean over queries.
 
     Args:
-        top_k: How many places count, or None for all. Several numbers give a dict.
+        ties: "mean" gives the mean over all orders of tied scores. With "trec_eval", scores are
+            compared in float32, and the later candidate of a tie comes first: under `ByQuery`, the
+            one whose `document` is greater as text.
+        retrieved_above: Only candidates that score above this are ranked. With `-math.inf`, that
+            score marks a relevant document which was not retrieved.
     """
 
-    top_k: int | tuple[int, ...] | None = None
+    _: KW_ONLY
+    ties: str = "mean"
+    retrieved_above: float | None = None
 
     is_fraction = True
     _is_graded: ClassVar[bool] = False
 
     def check_options(self) -> None:
-        if self.top_k is not None:
-            cutoffs(self.top_k)
+        one_of("ties", self.ties, ("mean", "trec_eval"))
+        least = self.retrieved_above
+        is_number = isinstance(least, Real) and not isinstance(least, bool) and least < math.inf
+        if least is not None and not is_number:
+            raise InputError(f"retrieved_above must be a score, such as -math.inf, got {least!r}")
 
     def faults(self) -> Mapping[str, str | None]:
         return {"bad_relevance": "queries have a negative or NaN relevance: hide padding by mask="}
@@ -61,39 +91,70 @@ class _Ranking(SampleMean):
         batch.reject("bad_relevance", xp.any(present & ~(relevance >= 0), axis=-1))
         gains = relevance if self._is_graded else xp.astype(relevance > 0, scores.dtype)
 
-        top_k = self.top_k or scores.shape[-1]
+        top_k = self._top_k() or scores.shape[-1]
         depth = min(max(cutoffs(top_k)), scores.shape[-1])
-        ranked = _rank(ops, scores, xp.where(present, gains, 0.0), present, depth)
+        ranked = self._rank(ops, scores, xp.where(present, gains, 0.0), present, depth)
         unknown = xp.any(present & xp.isnan(scores), axis=-1)
         return by_cutoff(top_k, lambda k: xp.where(unknown, xp.nan, self._at(xp, ranked, k)))
 
     def result_keys(self) -> tuple[str, ...] | None:
-        return cutoff_keys(self.top_k)
+        return cutoff_keys(self._top_k())
+
+    def _traits(self) -> Traits:
+        return dataclasses.replace(super()._traits(), has_own_targets=True)
+
+    def _top_k(self) -> int | tuple[int, ...] | None:
+        return None
+
+    def _rank(
+        self, ops: Kernels, scores: Array, gains: Array, present: Array, depth: int
+    ) -> Ranked:
+        xp, (*queries, candidates) = ops.xp, scores.shape
+        places = with_ndim(xp.astype(ops.arange(depth, scores) + 1, scores.dtype), scores.ndim)
+        if 0 in scores.shape:
+            nothing = gains[..., :depth]
+            return Ranked(places, nothing, nothing, nothing, nothing, gains, present)
+        retrieved, found = present, gains
+        if self.retrieved_above is not None:
+            retrieved = present & (scores > float(self.retrieved_above))
+            found = xp.where(retrieved, gains, 0.0)
+        if self.ties == "trec_eval":
+            order = xp.argsort(xp.astype(scores, xp.float32), axis=-1, stable=True)
+            scores = xp.astype(xp.argsort(order, axis=-1), scores.dtype)
+        scores, found, retrieved = (
+            xp.reshape(xp.astype(table, scores.dtype), (-1, candidates))
+            for table in (xp.where(retrieved, scores, -xp.inf), found, retrieved)
+        )
+        levels = xp.flip(xp.sort(scores, axis=-1), axis=-1)[:, :depth]
+        ahead, through, gain_ahead, gain_through = (
+            xp.reshape(table, (*queries, depth))
+            for weights in (retrieved, found)
+            for table in ops.weight_above(scores, weights, levels)
+        )
+        tied_gain = xp.where(places <= through, gain_through - gain_ahead, 0.0)
+        return Ranked(places, ahead, through, gain_ahead, tied_gain, gains, present)
 
     def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
         raise NotImplementedError
 
 
-def _rank(ops: Kernels, scores: Array, gains: Array, present: Array, depth: int) -> Ranked:
-    xp, (*queries, candidates) = ops.xp, scores.shape
-    before = xp.astype(ops.arange(depth, scores), scores.dtype)[None, :]
-    places = with_ndim(before + 1, scores.ndim)
-    if 0 in scores.shape:
-        return Ranked(gains[..., :depth], gains[..., :depth], places, gains)
-    scores, by_row, present = (
-        xp.reshape(xp.astype(table, scores.dtype), (-1, candidates))
-        for table in (xp.where(present, scores, -xp.inf), gains, present)
-    )
-    levels = xp.flip(xp.sort(scores, axis=-1), axis=-1)[:, :depth]
-    ahead, through = ops.weight_above(scores, present, levels)
-    gain_ahead, gain_through = ops.weight_above(scores, by_row, levels)
-    tied_gain = xp.where(before < through, gain_through - gain_ahead, 0.0)
-    # With nothing relevant so far, the tie's relevant ones are among those still to be placed.
-    chance = xp.clip(ratio(xp, tied_gain, through - before), max=1.0)
-    none_so_far = xp.cumulative_prod(1 - chance, axis=-1, include_initial=True)[:, :-1]
-    gain, first = ratio(xp, tied_gain, through - ahead), none_so_far * chance
-    shape = (*queries, depth)
-    return Ranked(xp.reshape(gain, shape), xp.reshape(first, shape), places, gains)
+@dataclass(frozen=True)
+class _Ranking(QueryMean):
+    """A mean over queries that may have a cut-off.
+
+    Args:
+        top_k: How many places count, or None for all. Several numbers give a dict.
+    """
+
+    top_k: int | tuple[int, ...] | None = None
+
+    def check_options(self) -> None:
+        super().check_options()
+        if self.top_k is not None:
+            cutoffs(self.top_k)
+
+    def _top_k(self) -> int | tuple[int, ...] | None:
+        return self.top_k
 
 
 @dataclass(frozen=True)
@@ -107,6 +168,7 @@ class _AtCutoff(_Ranking):
     top_k: int | tuple[int, ...] = 1
 
     def check_options(self) -> None:
+        super().check_options()
         cutoffs(self.top_k)
 
 
@@ -116,7 +178,7 @@ class PrecisionAtK(_AtCutoff):
     """The relevant candidates among the `top_k`, divided by `top_k`."""
 
     def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
-        return ranked.sum_to(xp, k, ranked.gain) / k
+        return ranked.sum_to(xp, k, ranked.gain(xp)) / k
 
 
 @built_in("recall_at_k")
@@ -125,7 +187,7 @@ class RecallAtK(_AtCutoff):
     """The relevant candidates among the `top_k`, divided by all relevant ones."""
 
     def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
-        return ratio(xp, ranked.sum_to(xp, k, ranked.gain), xp.sum(ranked.gains, axis=-1))
+        return ranked.per_relevant(xp, ranked.sum_to(xp, k, ranked.gain(xp)))
 
 
 @built_in("hit_rate")
@@ -134,7 +196,7 @@ class HitRate(_AtCutoff):
     """The fraction of queries with a relevant candidate among the `top_k`."""
 
     def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
-        return ranked.sum_to(xp, k, ranked.first)
+        return ranked.sum_to(xp, k, ranked.first(xp))
 
 
 @built_in("mrr")
@@ -143,7 +205,7 @@ class MRR(_Ranking):
     """The mean of 1 / the place of the first relevant candidate, 0 if it is past `top_k`."""
 
     def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
-        return ranked.sum_to(xp, k, ranked.first / ranked.places)
+        return ranked.sum_to(xp, k, ranked.first(xp) / ranked.places)
 
 
 @built_in("ndcg")
@@ -156,5 +218,45 @@ class NDCG(_Ranking):
     def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
         discount = 1 / xp.log2(ranked.places + 1)
         ideal = xp.flip(xp.sort(ranked.gains, axis=-1), axis=-1)[..., : discount.shape[-1]]
-        reached, best = (ranked.sum_to(xp, k, gain * discount) for gain in (ranked.gain, ideal))
+        reached, best = (ranked.sum_to(xp, k, gain * discount) for gain in (ranked.gain(xp), ideal))
         return ratio(xp, reached, best)
+
+
+@built_in("map")
+@dataclass(frozen=True)
+class MAP(_Ranking):
+    """The precision at each relevant candidate among the `top_k`, summed, over all relevant ones.
+
+    >>> metric = MAP(retrieved_above=-math.inf)
+    >>> state = metric.update(metric.init(), [[0.9, 0.4, -math.inf]], [[0, 1, 1]])
+    >>> float(metric.compute(state))
+    0.25
+    """
+
+    def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
+        # Given a relevant one here, the tie's other relevant ones spread over its other places.
+        share = ratio(xp, ranked.tied_gain - 1, ranked.through - ranked.ahead - 1)
+        found = ranked.gain_ahead + 1 + share * (ranked.places - ranked.ahead - 1)
+        precisions = ranked.gain(xp) * found / ranked.places
+        return ranked.per_relevant(xp, ranked.sum_to(xp, k, precisions))
+
+
+@built_in("r_precision")
+@dataclass(frozen=True)
+class RPrecision(QueryMean):
+    """The precision among as many first places as the query has relevant candidates."""
+
+    def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
+        relevant = xp.sum(ranked.gains, axis=-1, keepdims=True)
+        return ranked.per_relevant(xp, ranked.sum_to(xp, relevant, ranked.gain(xp)))
+
+
+@built_in("fall_out")
+@dataclass(frozen=True)
+class FallOut(_AtCutoff):
+    """The irrelevant candidates among the `top_k`, divided by all irrelevant ones, or 0 of none."""
+
+    def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
+        misses = xp.where(ranked.places <= ranked.through, 1 - ranked.gain(xp), 0.0)
+        irrelevant = xp.sum(xp.where(ranked.present, 1 - ranked.gains, 0.0), axis=-1)
+        return ratio(xp, ranked.sum_to(xp, k, misses), irrelevant)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from operator import itemgetter
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 from xutils._engine import (
     Batch,
@@ -27,6 +27,7 @@ from xutils._engine import (
 from xutils._util import InputError, repeated, results_of, tree_map, whole_number
 from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
+from xutils.metrics._corpus import CorpusMetric
 from xutils.metrics._labels import Labels
 from xutils.metrics._wrapper import Wrapper
 from xutils.metrics.bootstrap import Bootstrap
@@ -84,7 +85,7 @@ class Grouped(Wrapper):
 
     def _runs_as(self) -> Metric:
         if not isinstance(self.metric, Bootstrap):
-            return self
+            return super()._runs_as()
         grouped = dataclasses.replace(self, metric=self.metric.metric, _sources=())
         return dataclasses.replace(self.metric, metric=grouped).on(**dict(self._sources))
 
@@ -144,9 +145,11 @@ class ByRow(Wrapper):
         metric: A mean over samples, such as `Accuracy` or `PSNR`.
     """
 
+    _takes: ClassVar[tuple[type, ...]] = (SampleMean,)
+
     def check_options(self) -> None:
         super().check_options()
-        if not isinstance(self.metric, SampleMean):
+        if not isinstance(self._wrapped, self._takes):
             raise InputError(
                 f"{type(self.metric).__name__} is not a mean over samples, as Accuracy or PSNR "
                 "is. To use Grouped too, put it outermost. For an interval, use Bootstrap"
@@ -190,6 +193,7 @@ class PerSample(ByRow):
     result is a dict of `value` and `id`.
 
     Args:
+        metric: A mean over samples, such as `Accuracy`; or a metric of text, such as `WER`.
         capacity: The rows of a buffer for them; under a trace, unused ones are NaN. By default the
             state grows.
 
@@ -201,6 +205,8 @@ class PerSample(ByRow):
 
     _: KW_ONLY
     capacity: int | None = None
+
+    _takes = (SampleMean, CorpusMetric)
 
     def check_options(self) -> None:
         super().check_options()
@@ -239,7 +245,8 @@ class PerSample(ByRow):
             kept = samples["weight"] != 0
             values = xp.astype(samples["value"], ops.widest_float(kept))
             values = xp.where(kept, values, xp.nan) if ops.is_traced(kept) else values[kept]
-            values = self._mean.from_mean(xp, values)
+            if isinstance(self.metric, SampleMean):
+                values = self.metric.from_mean(xp, values)
             if not self._has_ids:
                 return values
             return {"value": values, "id": ids_in(ops, totals[f"ids{suffix}"])}

@@ -9,6 +9,7 @@ from tests.distributed.jobs import attempt
 from tests.distributed.programs.collectives import on_host
 from tests.metrics.every_metric import extras_of, metrics_of
 from tests.metrics.helpers import take
+from tests.metrics.host_table import HOST_TABLE
 from tests.metrics.table import TABLE
 from xutils import distributed
 from xutils import metrics as M
@@ -66,6 +67,16 @@ def every_evaluator(process):
         if choose is not None:
             evaluator.update(**tree_map(convert, extras_of(TABLE, choose)))
         reports += [evaluator.compute(sync=True), evaluator.compute(sync=True)]
+    return reports
+
+
+def every_host_metric(process):
+    reports = {}
+    for row in HOST_TABLE:
+        indices, mask = distributed.shard_indices(row.samples)
+        evaluator = xu.Evaluator({row.name: row.metric})
+        evaluator.update(**take(row.inputs(), indices), mask=process.lib(mask))
+        reports.update(evaluator.compute(sync=True))
     return reports
 
 
@@ -184,6 +195,7 @@ PROGRAMS = {
         collectives_used,
         known_cases,
         on_the_host,
+        every_host_metric,
         named_samples,
         by_position,
         wide_sums,

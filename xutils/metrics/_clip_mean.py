@@ -1,0 +1,67 @@
+"""The base of the metrics that are a mean over clips."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+from xutils._engine import Batch, SampleMean, shared
+from xutils.backend import Array, Kernels
+from xutils.metrics._clips import (
+    TIME_LAST,
+    bad_lengths,
+    check_time_axis,
+    common_shape,
+    doubt_of_layout,
+)
+
+
+@shared
+def _clip_scores(
+    ops: Kernels,
+    score: Callable[..., Array],
+    options: Any,
+    pred: Array,
+    target: Array,
+    lengths: Array,
+) -> Array:
+    return score(pred, target, lengths=lengths, **dict(options))
+
+
+@dataclass(frozen=True)
+class MeanWithLengths(SampleMean):
+    def faults(self) -> Mapping[str, str | None]:
+        return {"bad_lengths": "clips have lengths that are not from 1 to the padded length"}
+
+    def _check_lengths(self, batch: Batch, lengths: Array, longest: int) -> None:
+        if lengths is not None:
+            batch.reject("bad_lengths", bad_lengths(batch.ops, lengths, 1, longest))
+
+
+@dataclass(frozen=True)
+class ClipMean(MeanWithLengths):
+    """A mean over clips.
+
+    Args:
+        time_axis: The axis of time: 0 for what soundfile reads. All others list the clips.
+    """
+
+    _: KW_ONLY
+    time_axis: int = TIME_LAST
+
+    _score_options: ClassVar[tuple[str, ...]] = ()
+
+    def check_options(self) -> None:
+        check_time_axis(self.time_axis)
+
+    def _scores(
+        self, batch: Batch, score: Callable[..., Array], pred: Array, target: Array, lengths: Array
+    ) -> Array:
+        options = tuple(
+            [(name, getattr(self, name)) for name in ("time_axis", *self._score_options)]
+        )
+        values = _clip_scores(batch, score, options, pred, target, lengths)
+        shape = common_shape(pred, target)
+        if doubt := doubt_of_layout(shape):
+            batch.doubts.append(("time_axis", doubt))
+        self._check_lengths(batch, lengths, shape[self.time_axis])
+        return values

@@ -1,0 +1,30 @@
+"""The inputs of a host metric that reads one sample at a time."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from xutils._engine import Batch
+from xutils._util import InputError
+
+
+def check_listed(name: str, value: Any) -> None:
+    if isinstance(value, Sequence) and not isinstance(value, (str, bytes)):
+        return
+    cure = (
+        f'choose a key with .on({name}="key")' if isinstance(value, Mapping) else "put it in a list"
+    )
+    raise InputError(f"{name} must list the samples, got a single {type(value).__name__}: {cure}")
+
+
+def counted_rows(batch: Batch, columns: Mapping[str, Any], hint: str = "") -> tuple[int, list[int]]:
+    """How many samples there are, and which count. The others may be padding that is unreadable."""
+    lengths = {name: len(column) for name, column in columns.items()}
+    size = max(lengths.values())
+    if min(lengths.values()) < size:
+        raise InputError(
+            f"each input needs one entry a sample, but their lengths are {lengths}{hint}"
+        )
+    kept, _ = batch.weighting.over((size,))
+    return size, np.flatnonzero(np.broadcast_to(True if kept is None else kept, size)).tolist()

@@ -1,0 +1,99 @@
+"""Ratios of several signals taken as one: the sources of a mixture, or a spectrogram's bands."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+
+from xutils._engine import Batch, InPairs, Traits, as_arrays, built_in, metric_function
+from xutils._util import InputError, args_from
+from xutils.backend import Array
+from xutils.metrics._clip_mean import ClipMean, MeanWithLengths
+from xutils.metrics._clips import TIME_LAST, Clips, common_shape
+from xutils.metrics._vectors import rows_of_floats
+from xutils.metrics.audio import si_sdr, snr
+
+
+@args_from(snr)
+@metric_function
+def source_aggregated_sdr(
+    pred: Array,
+    target: Array,
+    *,
+    scale_invariant: bool = True,
+    lengths: Array = None,
+    time_axis: int = TIME_LAST,
+) -> Array:
+    """The energy of all sources `(..., S, T)` over that of all errors (von Neumann et al., 2022).
+
+    Args:
+        scale_invariant: Whether the targets are first scaled, all by one factor.
+
+    Returns:
+        Each mixture's ratio in dB. A silent source does it no harm.
+    """
+    clips = Clips(pred, target, lengths, time_axis)
+    if clips.pred.ndim < 2:
+        raise InputError(
+            f"pred has shape {tuple(clips.pred.shape)}, but must be (..., sources, time)"
+        )
+    return _as_one(si_sdr if scale_invariant else snr, clips, ndim=2)
+
+
+@metric_function
+def complex_si_snr(pred: Array, target: Array, *, lengths: Array = None) -> Array:
+    """`si_sdr` of the real and imaginary parts of a spectrogram together.
+
+    Args:
+        pred: The estimates: complex `(..., frequencies, frames)`, or real with a last axis of 2.
+        target: The clean spectrograms.
+        lengths: The true numbers of frames of padded ones.
+
+    Returns:
+        Each spectrogram's ratio in dB.
+    """
+    pred, target = (InPairs()("", spectrogram, False) for spectrogram in (pred, target))
+    ops, (pred, target) = as_arrays(pred=pred, target=target)
+    pred, target = rows_of_floats(ops, pred, target)
+    if pred.ndim < 3 or pred.shape[-1] != 2:
+        raise InputError(
+            "pred must be complex (..., frequencies, frames), or real (..., frequencies, frames, 2)"
+            f", but as real numbers it has shape {tuple(pred.shape)}. For waveforms, use si_snr"
+        )
+    return _as_one(si_sdr, Clips(pred, target, lengths, time_axis=-2), ndim=3)
+
+
+def _as_one(score: Callable[..., Array], clips: Clips, ndim: int) -> Array:
+    ops, xp = clips.ops, clips.ops.xp
+    values = score(*[ops.join_last(x, ndim) for x in (clips.pred, clips.target)], time_axis=-1)
+    zero_or_nan = clips.checked(xp.zeros_like(clips.pred[..., 0]))
+    return values + xp.sum(zero_or_nan, axis=tuple(range(1 - ndim, 0)))
+
+
+@args_from(source_aggregated_sdr)
+@built_in("source_aggregated_sdr")
+@dataclass(frozen=True)
+class SourceAggregatedSDR(ClipMean):
+    """The mean `source_aggregated_sdr` of the mixtures. It reads the extra `lengths`, if given."""
+
+    _: KW_ONLY
+    scale_invariant: bool = True
+
+    _score_options = ("scale_invariant",)
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
+        return self._scores(batch, source_aggregated_sdr, pred, target, lengths)
+
+
+@built_in("complex_si_snr")
+@dataclass(frozen=True)
+class ComplexSISNR(MeanWithLengths):
+    """The mean `complex_si_snr` of the spectrograms. It reads the extra `lengths`, if given."""
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
+        values = complex_si_snr(pred, target, lengths=lengths)
+        self._check_lengths(batch, lengths, common_shape(pred, target)[-2])
+        return values
+
+    def _traits(self) -> Traits:
+        pairs = InPairs()
+        return dataclasses.replace(super()._traits(), encoders={"pred": pairs, "target": pairs})

@@ -1,0 +1,236 @@
+"""Scores of translations from 0 to 100, as sacrebleu computes them."""
+
+import functools
+import string
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from xutils._engine import Batch, built_in
+from xutils._util import InputError, one_of, require, whole_number
+from xutils.backend import Array
+from xutils.metrics._corpus import CorpusMetric
+from xutils.metrics.confusion import ratio
+from xutils.metrics.text._ngrams import Grams, matches, ngrams, word_ngrams
+from xutils.metrics.text._reading import references_of, table_of, text_of
+from xutils.metrics.text._shifts import edits_with_shifts
+
+_WORD_ORDERS, _CHARACTER_ORDERS, _BETA = 4, 6, 2
+_TOKENIZERS = ("13a", "intl", "zh", "char", "none", "ja-mecab", "ko-mecab")
+
+
+@functools.cache
+def _sacrebleu(name: str, **options: Any) -> Any:
+    """Its metric of that name, which knows the tokenizer and the signature."""
+    return getattr(require("sacrebleu", "text"), name)(references=[[""]], **options)
+
+
+@dataclass(frozen=True)
+class _Translation(CorpusMetric):
+    """A score against one or more references for each sample.
+
+    Args:
+        num_references: How many each sample must have. Only then can `signature` tell.
+    """
+
+    _: KW_ONLY
+    num_references: int | None = None
+
+    measures_on_host = True
+
+    @property
+    def signature(self) -> str:
+        """sacrebleu's signature, to cite. It has `nrefs` if `num_references` is given."""
+        signature = self._tool().get_signature()
+        signature.update("nrefs", self.num_references)
+        return str(signature)
+
+    def check_options(self) -> None:
+        whole_number("num_references", self.num_references, optional=True)
+        self._tool()
+
+    def _tool(self) -> Any:
+        raise NotImplementedError
+
+    def _statistics(self, batch: Batch, pred: Any, target: Any) -> Array:
+        def of_pair(pred: Any, target: Any) -> Sequence[float]:
+            hypothesis, references = text_of("pred", pred), references_of(target)
+            if self.num_references not in (None, len(references)):
+                raise InputError(
+                    f"num_references={self.num_references}, but a sample has {len(references)}: "
+                    "correct it, or leave it out"
+                )
+            return self._of_segment(hypothesis, references)
+
+        return table_of(batch, pred, target, self._width(), of_pair)
+
+    def _of_segment(self, hypothesis: str, references: list[str]) -> Sequence[float]:
+        raise NotImplementedError
+
+
+@built_in("bleu")
+@dataclass(frozen=True)
+class BLEU(_Translation):
+    """BLEU of the corpus. Each target is a string, or a list of references.
+
+    Args:
+        tokenize: One of sacrebleu's tokenizers: "13a", "intl", "zh", "char", "none", and with its
+            own extras "ja-mecab" and "ko-mecab".
+        lowercase: Whether to ignore case.
+
+    >>> metric = BLEU(num_references=2)
+    >>> references = [["The cat sat on the mat.", "There is a cat on the mat."]]
+    >>> state = metric.update(metric.init(), ["A cat on the mat."], references)
+    >>> round(float(metric.compute(state)), 1)
+    64.3
+    >>> metric.signature.partition("|version")[0]
+    'nrefs:2|case:mixed|eff:no|tok:13a|smooth:exp'
+    """
+
+    tokenize: str = "13a"
+    _: KW_ONLY
+    lowercase: bool = False
+
+    def check_options(self) -> None:
+        if str(self.tokenize).startswith(("sp", "flores")):
+            raise InputError(
+                f"tokenize={self.tokenize!r} would download a model: split the text with "
+                'SentencePiece yourself, and pass tokenize="none"'
+            )
+        one_of("tokenize", self.tokenize, _TOKENIZERS)
+        super().check_options()
+
+    def _tool(self) -> Any:
+        return _sacrebleu("BLEU", tokenize=self.tokenize, lowercase=bool(self.lowercase))
+
+    def _width(self) -> int:
+        return 1 + 2 * _WORD_ORDERS
+
+    def _of_segment(self, hypothesis: str, references: list[str]) -> Sequence[float]:
+        """The nearest reference's length; the matches of each order; the n-grams of each order."""
+        tokenizer, texts = self._tool().tokenizer, (hypothesis, *references)
+        lines = [(text.lower() if self.lowercase else text).rstrip() for text in texts]
+        own, *theirs = [word_ngrams(tokenizer(line).split(), _WORD_ORDERS) for line in lines]
+        _, nearest = min((abs(len(grams[0]) - len(own[0])), len(grams[0])) for grams in theirs)
+        return [nearest, *map(matches, own, *theirs), *map(len, own)]
+
+    def _scores(self, xp: Any, statistics: Array, count: Array) -> Array:
+        has_each_order = statistics[..., -1] > 0
+        return xp.where(has_each_order, self._scores_alone(xp, statistics), 0.0)
+
+    def _scores_alone(self, xp: Any, statistics: Array) -> Array:
+        """Over the orders that there are n-grams of, as `sacrebleu.sentence_bleu` has it."""
+        matched, total = statistics[..., 1 : 1 + _WORD_ORDERS], statistics[..., -_WORD_ORDERS:]
+        unmatched = xp.cumulative_sum(xp.astype(matched == 0, total.dtype), axis=-1)
+        precisions = xp.where(matched > 0, matched, 0.5**unmatched) / total  # as NIST smooths
+        log_precision = _mean_where(xp, total > 0, xp.log(precisions))
+        log_brevity = xp.clip(1 - statistics[..., 0] / total[..., 0], max=0.0)
+        return xp.where(matched[..., 0] > 0, 100 * xp.exp(log_brevity + log_precision), 0.0)
+
+
+@built_in("chrf")
+@dataclass(frozen=True)
+class ChrF(_Translation):
+    """chrF of the corpus. Each target is a string, or a list of references.
+
+    Args:
+        word_order: The longest word n-grams, beside those of 1 to 6 characters: 2 for chrF++.
+        lowercase: Whether to ignore case.
+    """
+
+    word_order: int = 0
+    _: KW_ONLY
+    lowercase: bool = False
+
+    def check_options(self) -> None:
+        whole_number("word_order", self.word_order, least=0)
+        super().check_options()
+
+    def _tool(self) -> Any:
+        return _sacrebleu("CHRF", word_order=self.word_order, lowercase=bool(self.lowercase))
+
+    def _width(self) -> int:
+        return 3 * (_CHARACTER_ORDERS + self.word_order)
+
+    def _of_segment(self, hypothesis: str, references: list[str]) -> Sequence[float]:
+        """For each order: the n-grams of the hypothesis, of the best reference, and of both."""
+        own = self._ngrams(hypothesis)
+        each = [
+            [
+                count
+                for mine, theirs in zip(own, self._ngrams(reference), strict=True)
+                for count in (len(mine) if theirs else 0, len(theirs), matches(mine, theirs))
+            ]
+            for reference in references
+        ]
+        return each[np.argmax(self._scores_alone(np, np.array(each, float))) if each[1:] else 0]
+
+    def _ngrams(self, text: str) -> list[Grams]:
+        words = (text.lower() if self.lowercase else text).split()
+        parts = [part for word in words for part in _parts(word)] if self.word_order else []
+        return ngrams("".join(words), _CHARACTER_ORDERS) + word_ngrams(parts, self.word_order)
+
+    def _scores(self, xp: Any, statistics: Array, count: Array) -> Array:
+        predicted, true, shared = (statistics[..., start::3] for start in range(3))
+        precision, recall = (_mean_where(xp, predicted > 0, shared / n) for n in (predicted, true))
+        return 100 * ratio(xp, (1 + _BETA**2) * precision * recall, _BETA**2 * precision + recall)
+
+
+def _parts(word: str) -> tuple[str, ...]:
+    """chrF++ takes one punctuation mark off a word: its last character, or else its first."""
+    if len(word) > 1 and word[-1] in string.punctuation:
+        return word[:-1], word[-1]
+    return (word[0], word[1:]) if len(word) > 1 and word[0] in string.punctuation else (word,)
+
+
+def _mean_where(xp: Any, counts: Array, values: Array) -> Array:
+    """Along the last axis, and in order: rounding decides between references that score alike."""
+    total = xp.cumulative_sum(xp.where(counts, values, 0.0), axis=-1)[..., -1]
+    return ratio(xp, total, xp.sum(xp.astype(counts, values.dtype), axis=-1))
+
+
+@built_in("ter")
+@dataclass(frozen=True)
+class TER(_Translation):
+    """The translation edit rate of the corpus: lower is better, and it may pass 100.
+
+    Each target is a string, or a list of references. The options are sacrebleu's.
+
+    Args:
+        normalized: Whether to split off punctuation, as Tercom's normalisation does.
+        no_punct: Whether to drop punctuation.
+        asian_support: Whether those two also treat Chinese and Japanese characters.
+        case_sensitive: Whether case counts.
+    """
+
+    _: KW_ONLY
+    normalized: bool = False
+    no_punct: bool = False
+    asian_support: bool = False
+    case_sensitive: bool = False
+
+    def check_options(self) -> None:
+        require("rapidfuzz", "text")
+        super().check_options()
+
+    def _tool(self) -> Any:
+        options = ("normalized", "no_punct", "asian_support", "case_sensitive")
+        return _sacrebleu("TER", **{name: bool(getattr(self, name)) for name in options})
+
+    def _width(self) -> int:
+        return 2
+
+    def _of_segment(self, hypothesis: str, references: list[str]) -> Sequence[float]:
+        """The fewest edits to any reference, and the references' mean length."""
+        tokenizer = self._tool().tokenizer
+        own = tokenizer(hypothesis.rstrip()).split()
+        # sacrebleu tokenizes a reference twice, which can split it further.
+        theirs = [tokenizer(tokenizer(reference.rstrip())).split() for reference in references]
+        edits = min(edits_with_shifts(own, words) for words in theirs)
+        return edits, sum(map(len, theirs)) / len(theirs)
+
+    def _scores(self, xp: Any, statistics: Array, count: Array) -> Array:
+        edits, length = xp.unstack(statistics, axis=-1)
+        return 100 * ratio(xp, edits, xp.where(length > 0, length, edits))
