@@ -1,0 +1,33 @@
+"""Real models through `evaluate`. They download 650 MB, once."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.libraries import ROOT, environment
+
+pytestmark = [pytest.mark.slow, pytest.mark.torch]
+
+
+def output_of(example):
+    pytest.importorskip("transformers")
+    command = [sys.executable, ROOT / "examples" / example]
+    done = subprocess.run(command, env=environment(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_whisper_errs_more_in_noise():
+    pytest.importorskip("piper")
+    rows = re.findall(r"([\d.]+) \[([\d.]+), ([\d.]+)\] \| +12 ", output_of("transcribe.py"))
+    quiet, noisy = ([*map(float, row)] for row in rows)
+    assert all(low < value < high for value, low, high in (quiet, noisy))
+    assert quiet[0] < 0.35 < noisy[0]
+
+
+def test_bert_finds_most_entities_of_each_type():
+    scores = dict(re.findall(r"^ner/(\S*f1) +([\d.]+)", output_of("tag_entities.py"), re.MULTILINE))
+    assert list(scores) == ["f1", "PER/f1", "LOC/f1", "ORG/f1", "MISC/f1"]
+    assert all(0.7 < float(score) <= 1 for score in scores.values())
