@@ -209,4 +209,5 @@ def bench(session):
         session.run("python", "-m", "benchmarks.storage")
         session.run("python", "-m", "benchmarks.weights")
         session.run("python", "-m", "benchmarks.bootstrap")
+        session.run("python", "-m", "benchmarks.text_and_speech")
         session.run("python", "-m", "benchmarks.memory")

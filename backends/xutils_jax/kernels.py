@@ -67,7 +67,8 @@ class JaxKernels(JaxArrays, Kernels):
     def solve(self, matrices: Array, vectors: Array) -> Array:
         if vectors.shape[-1] < 2:  # or XLA gives a neighbouring FFT a layout that it cannot run
             return vectors / matrices.sum(-1)
-        return super().solve(matrices, vectors)
+        lower = jax.lax.linalg.cholesky(matrices, symmetrize_input=False)
+        return jax.scipy.linalg.cho_solve((lower, True), vectors[..., None])[..., 0]
 
     def in_float64(
         self, function: Callable[..., Array], arrays: Parts, *options: Hashable

@@ -65,6 +65,6 @@ def _solve_toeplitz(ops: Kernels, row: Array, wanted: Array) -> Array:
 def _fft_size(least: int) -> int:
     """An even one with small factors."""
     step = 2
-    while 8 * step < least:
+    while 32 * step < least:
         step *= 2
-    return next(factor * step for factor in (4, 5, 6, 8) if factor * step >= least)
+    return min([n * step for n in (16, 18, 20, 24, 25, 27, 30, 32) if n * step >= least])

@@ -78,9 +78,8 @@ def _of_rows(
     bands = _third_octaves(ops, xp.concat(list(_windowed(ops, both)), axis=-1))
 
     count = bands.shape[-1] - _SEGMENT + 1
-    places = ops.arange(_SEGMENT, bands)[:, None] + ops.arange(count, bands)[None, :]
-    segments = xp.take(bands, xp.reshape(places, (-1,)), axis=-1)
-    degraded, clean = xp.unstack(xp.reshape(segments, (2, rows, _BANDS, _SEGMENT, count)))
+    segments = xp.stack([bands[..., start : start + count] for start in range(_SEGMENT)], axis=-2)
+    degraded, clean = xp.unstack(segments)
     by_segment = (_extended if extended else _clipped)(ops, degraded, clean)
 
     used = sounding - _SEGMENT
