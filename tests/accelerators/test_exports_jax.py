@@ -6,6 +6,7 @@ import jax
 import pytest
 
 from tests.accelerators.programs_jax import UPDATES, update_of
+from xutils import metrics as M
 
 
 def program(name, platform):
@@ -42,3 +43,10 @@ def test_a_tpu_gets_channels_last_images_in_their_own_shape(name):
     reshape = r"stablehlo\.reshape.*\(tensor<16x512x512x3x"
     assert re.search(reshape, program(name, "cpu"))
     assert not re.search(reshape, program(name, "tpu"))
+
+
+def test_only_a_tpu_fits_sdrs_filter_without_float64():
+    clips = jax.ShapeDtypeStruct((4, 1000), "float32")
+    for platform in ("cpu", "cuda", "tpu"):
+        text = jax.export.export(jax.jit(M.sdr), platforms=[platform])(clips, clips).mlir_module()
+        assert ("xf64>" in text) == (platform != "tpu")

@@ -28,6 +28,14 @@ def row_sums(ops, first, second, factor):
 
 
 CASES = {
+    "largest": (
+        lambda ops, x: ops.largest(x, -1),
+        [np.where(np.arange(24_000).reshape(3, -1) == 10, np.nan, np.float32(1))],
+    ),
+    "solve": (
+        lambda ops, *x: ops.solve(*x),
+        [np.float32([[[2, 1], [1, 3]], [[4, -1], [-1, 1]]]), np.float32([[1, 2], [3, 4]])],
+    ),
     "count_true": (lambda ops, x: ops.count_true(x > 0), [floats(9, 2)]),
     "count_true, long": (lambda ops, x: ops.count_true(x > 0), [floats(70_001)]),
     "fold": (lambda ops, x: ops.fold(lambda a, b: (a[0] + b[0],), (x,)), [floats(40_001, 2)]),

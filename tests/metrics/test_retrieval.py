@@ -214,3 +214,8 @@ def test_bad_rows(metric, batches, message):
 def test_bad_options(options):
     with pytest.raises(ValueError, match=f"^RPrecision: {next(iter(options))} must be"):
         M.RPrecision(**options)
+
+
+def test_a_configuration_file_can_ask_for_trec_evals_numbers():
+    made = M.create("by_query(map(ties=trec_eval, retrieved_above=-inf))")
+    assert made == M.ByQuery(MEASURES["map"])

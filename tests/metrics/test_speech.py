@@ -165,7 +165,7 @@ def test_sdr_with_no_float64_at_all():
         for pair, within in [
             ((noisy, clean), 1e-4),
             ((filtered, clean), 1e-4),
-            (band_limited(), 0.2),
+            (band_limited(), 0.1),
         ]:
             assert call(lib, M.sdr, *pair) == pytest.approx(bss_eval(*pair)[0], abs=within)
 

@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -118,6 +119,8 @@ def _value(node: ast.expr) -> Any:
         return _metric(node)
     if isinstance(node, ast.Name):
         return _WORDS.get(node.id, node.id)
+    if ast.unparse(node) == "-inf":
+        return -math.inf
     if isinstance(node, (ast.Tuple, ast.List)):
         return tuple(_value(item) for item in node.elts)
     try:
