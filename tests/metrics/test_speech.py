@@ -116,6 +116,8 @@ def test_clips_that_are_too_short_or_too_silent_are_counted(backend):
 def test_a_bad_rate_or_shape_is_refused_and_the_state_is_kept():
     with pytest.raises(TypeError, match="sample_rate"):
         M.STOI()
+    with pytest.raises(ValueError, match="at most 4096"):
+        M.SDR(100_000)
     for rate, message in [(None, "whole number"), (16, "at least 1000"), (16_001, "resample")]:
         with pytest.raises(ValueError, match=message):
             M.STOI(rate)

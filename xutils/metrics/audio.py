@@ -20,7 +20,7 @@ from xutils.metrics._distortion import target_and_distortion
 from xutils.metrics._vectors import at_any_level
 
 _LEAST_POWER = 1e-7
-_MOST_SOURCES = 8
+_MOST_SOURCES, _MOST_TAPS = 8, 4096
 
 
 def _plain(ops: Kernels, pred: Array, target: Array) -> Parts:
@@ -112,17 +112,25 @@ def sdr(
     Each estimate is scored against the target in its place. `permutation_invariant` finds an order.
 
     Args:
-        filter_length: The taps of the filter whose effect is no distortion.
+        filter_length: The taps of the filter whose effect is no distortion: at most 4096.
 
     Returns:
         Each clip's ratio in dB.
     """
-    whole_number("filter_length", filter_length)
+    _check_filter_length(filter_length)
     clips = Clips(pred, target, lengths, time_axis, shortest=filter_length)
     if 0 in clips.pred.shape:
         return clips.pred[..., 0]
     energies = clips.map(target_and_distortion, filter_length)
     return clips.checked(_decibels(clips.ops, *energies))
+
+
+def _check_filter_length(taps: int) -> None:
+    whole_number("filter_length", taps)
+    if taps > _MOST_TAPS:
+        raise InputError(
+            f"filter_length must be at most {_MOST_TAPS}, as memory goes by its square"
+        )
 
 
 @args_from(snr)
@@ -310,7 +318,7 @@ class SDR(ClipMean):
 
     def check_options(self) -> None:
         super().check_options()
-        whole_number("filter_length", self.filter_length)
+        _check_filter_length(self.filter_length)
 
     def faults(self) -> Mapping[str, str | None]:
         message = f"clips are shorter than filter_length={self.filter_length}: lower it, or hide "

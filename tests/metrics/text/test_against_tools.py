@@ -131,6 +131,7 @@ def test_references_may_be_a_table_with_gaps():
         (M.EntityF1(), [["O"]], [["O", "O"]], "1 tags in pred and 2 in target"),
         (M.EntityF1(), [["PER"]], [["O"]], "got the tag 'PER'.*scheme="),
         (M.EntityF1(), [["O"]], [["PER-B"]], "got the tag 'PER-B'"),
+        (M.EntityF1(), [["B-PER"]], [["B-PER\r"]], r"got the tag 'B-PER\\r'"),
         (M.EntityF1(), [["U-PER"]], [["O"]], "BILOU"),
         (M.EntityF1(strict=True), [["S-PER"]], [["O"]], "one of IOB2.*scheme="),
     ],
@@ -145,6 +146,8 @@ def test_bad_samples(metric, pred, target, message):
     [
         ("bleu(flores200)", "would download"),
         ("bleu(moses)", "must be one of '13a'"),
+        ("rouge(rouge1)", "stem must be one of False, True"),
+        ("entity_f1(IOB2)", "strict must be one of False, True"),
         ("chrf(-1)", "word_order"),
         ("entity_f1(scheme=BIO)", "must be one of None, 'IOB1'"),
         ("entity_f1(types=PER)", "distinct names"),

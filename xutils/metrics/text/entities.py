@@ -57,6 +57,7 @@ class EntityF1(CorpusMetric):
     measures_on_host = True
 
     def check_options(self) -> None:
+        one_of("strict", self.strict, (False, True))
         one_of("scheme", self.scheme, (None, *_SCHEMES))
         is_listed = isinstance(self.types, tuple) and all(isinstance(t, str) for t in self.types)
         if not is_listed or not all(self.types) or repeated(self.types):
@@ -124,7 +125,7 @@ def _speller(scheme: str) -> Any:
 
     @functools.lru_cache(2**14)
     def letter_of(before: str, tag: str) -> str:
-        if not re.fullmatch(f"[{prefixes}](-.*)?", tag):
+        if not re.fullmatch(f"[{prefixes}](-.*)?", tag) or tag != tag.rstrip():
             raise InputError(
                 f'got the tag {tag!r:.60}, but one of {scheme} is "O", or one of '
                 f'{", ".join(prefixes)}, a hyphen and a type, as "{prefixes[0]}-PER" is: rename '

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xutils._engine import Batch, SampleMean, built_in
-from xutils._util import require
+from xutils._util import one_of, require
 from xutils.backend import Array
 from xutils.metrics.text._ngrams import f_measure, matches, word_ngrams
 from xutils.metrics.text._reading import references_of, table_of, text_of
@@ -44,6 +44,7 @@ class ROUGE(SampleMean):
     is_fraction = True
 
     def check_options(self) -> None:
+        one_of("stem", self.stem, (False, True))
         require("rapidfuzz", "text")
         if self.stem:
             _stemmer()
