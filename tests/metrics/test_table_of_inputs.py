@@ -170,6 +170,7 @@ OTHER_VALUES = {
 MAKES_NO_DIFFERENCE = {
     "iou": {"num_classes"},  # absent classes are left out
     "average_precision": {"from_logits"},  # a sigmoid keeps the order
+    "hit_rate": {"ties"},  # in the mean of these queries; test_retrieval.py has others
     "explained_variance": {"pooled"},  # of one output
     "ms_ssim": {"luma"},  # of grey images
     # Of one score a sample:
