@@ -67,8 +67,15 @@ class JaxKernels(JaxArrays, Kernels):
     def solve(self, matrices: Array, vectors: Array) -> Array:
         if vectors.shape[-1] < 2:  # or XLA gives a neighbouring FFT a layout that it cannot run
             return vectors / matrices.sum(-1)
-        lower = jax.lax.linalg.cholesky(matrices, symmetrize_input=False)
-        return jax.scipy.linalg.cho_solve((lower, True), vectors[..., None])[..., 0]
+
+        # LAPACK's batches wait for XLA's threads, and hang if such calls hold all of those.
+        def one_at_a_time() -> Array:
+            systems = [self.join_first(x, vectors.ndim - 1) for x in (matrices, vectors)]
+            return jax.lax.map(lambda own: _by_cholesky(*own), systems).reshape(vectors.shape)
+
+        return jax.lax.platform_dependent(
+            cpu=one_at_a_time, default=lambda: _by_cholesky(matrices, vectors)
+        )
 
     def in_float64(
         self, function: Callable[..., Array], arrays: Parts, *options: Hashable
@@ -201,6 +208,11 @@ class JaxKernels(JaxArrays, Kernels):
         if self.is_traced(like):
             return jax.lax.platform_dependent(cpu=on_cpu, default=plain)
         return on_cpu() if self.on_host(like) else plain()
+
+
+def _by_cholesky(matrices: Array, vectors: Array) -> Array:
+    lower = jax.lax.linalg.cholesky(matrices, symmetrize_input=False)
+    return jax.scipy.linalg.cho_solve((lower, True), vectors[..., None])[..., 0]
 
 
 def _higher(first: Parts, second: Parts) -> Parts:

@@ -137,3 +137,8 @@ def test_every_function_takes_any_explicit_sharding(meshes, subtests):
             assert_same(result, function(*arrays), rtol=1e-4)
     logits, labels = FUNCTIONS["cross_entropy"][1]
     assert_same(slopes, special.softmax(logits, -1) - np.eye(6)[labels])
+
+
+def test_sdr_of_sharded_clips(meshes):
+    (found,) = meshes(1)[programs.clips_on_a_mesh]
+    assert found == pytest.approx(M.sdr(*programs.CLIPS).mean(), abs=1e-4)

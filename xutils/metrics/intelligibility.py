@@ -71,15 +71,16 @@ def _of_rows(
     ops: Kernels, pred: Array, target: Array, lengths: Array, up: int, down: int, extended: bool
 ) -> Parts:
     xp, rows = ops.xp, pred.shape[0]
-    both = resampled(ops, xp.concat([pred, target]), up, down)
+    # The clips stay the first axis, along which a mesh shards them.
+    both = resampled(ops, ops.join_first(xp.stack([pred, target], axis=1), 2), up, down)
     halves = (both.shape[-1] - 1) // _HOP  # pystoi leaves out a frame that ends with the clip
-    both = xp.reshape(both[:, : halves * _HOP], (2, rows, halves, _HOP))
+    both = xp.reshape(both[:, : halves * _HOP], (rows, 2, halves, _HOP))
     both, sounding = _without_silence(ops, both, resampled_length(lengths, up, down))
     bands = _third_octaves(ops, xp.concat(list(_windowed(ops, both)), axis=-1))
 
     count = bands.shape[-1] - _SEGMENT + 1
     segments = xp.stack([bands[..., start : start + count] for start in range(_SEGMENT)], axis=-2)
-    degraded, clean = xp.unstack(segments)
+    degraded, clean = xp.unstack(segments, axis=1)
     by_segment = (_extended if extended else _clipped)(ops, degraded, clean)
 
     used = sounding - _SEGMENT
@@ -99,16 +100,17 @@ def _without_silence(ops: Kernels, halves: Array, lengths: Array) -> Parts:
     """Both signals, with the frames in which the target sounds moved to the front; and how many."""
     xp = ops.xp
     first, second = _windowed(ops, halves)
-    energy = sum([ops.squared_distance(ops.detach(half[1, ...])) for half in (first, second)])
+    energy = sum([ops.squared_distance(ops.detach(half[:, 1, ...])) for half in (first, second)])
     is_inside = (ops.last_axis_index(energy) + 2) * _HOP < lengths
     loudest = xp.max(xp.where(is_inside, energy, 0.0), axis=-1, keepdims=True)
     is_dropped = ~is_inside | (energy < _SILENT * loudest)
     dropped = xp.astype(is_dropped, lengths.dtype)
 
-    (_, rows, frames, _), order = first.shape, xp.argsort(dropped, axis=-1, stable=True)
-    order = xp.reshape(order + frames * ops.arange(rows, order)[:, None], (-1,))
+    (rows, _, frames, _), order = first.shape, xp.argsort(dropped, axis=-1, stable=True)
+    starts = frames * xp.reshape(ops.arange(2 * rows, order), (rows, 2, 1))
+    order = xp.reshape(starts + order[:, None, :], (-1,))
     first, second = (
-        xp.reshape(xp.take(xp.reshape(half, (2, -1, _HOP)), order, axis=1), first.shape)
+        xp.reshape(xp.take(ops.join_first(half, 3), order, axis=0), first.shape)
         for half in (first, second)
     )
     joined = xp.concat([first[..., :1, :], first[..., 1:, :] + second[..., :-1, :]], axis=-2)

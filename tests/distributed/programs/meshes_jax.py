@@ -22,6 +22,9 @@ from xutils import metrics as M
 AXIS_TYPES = {"auto": AxisType.Auto, "explicit": AxisType.Explicit}
 
 
+CLIPS = np.float32(np.random.default_rng(0).normal(size=(2, 12, 2000)))
+
+
 def mesh_of(kind):
     return jax.make_mesh((jax.device_count(),), ("data",), axis_types=(AXIS_TYPES[kind],))
 
@@ -51,6 +54,13 @@ def on_a_mesh(process):
         alone = evaluator.compute() if process.rank == process.size - 1 else None
         outcomes[kind] = evaluator.compute(sync=True), alone, len(compiled)
     return outcomes
+
+
+def clips_on_a_mesh(process):
+    """With a filter so long that LAPACK would share out a batch of its equations among threads."""
+    evaluator = xu.Evaluator({"sdr": M.SDR()})
+    evaluator.update(*spread(list(CLIPS), mesh_of("auto")))
+    return evaluator.compute(sync=True)["sdr"]
 
 
 def scores_and_labels():
@@ -235,7 +245,7 @@ def functions_on_explicit_axes(process):
 
 
 PROGRAMS = {
-    1: [on_a_mesh, along_an_axis, functions_on_explicit_axes],
+    1: [on_a_mesh, clips_on_a_mesh, along_an_axis, functions_on_explicit_axes],
     2: [
         *(on_a_mesh, short_batches, uncompiled, global_and_own, mesh_mistakes),
         *(along_an_axis, under_pmap, pure_on_an_explicit_mesh, batches_on_another_device),
