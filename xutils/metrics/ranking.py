@@ -45,7 +45,10 @@ class Ranked(NamedTuple):
         chance = xp.clip(ratio(xp, self.tied_gain, self.through - self.places + 1), max=1.0)
         return chance * xp.cumulative_prod(1 - chance, axis=-1, include_initial=True)[..., :-1]
 
-    def sum_to(self, xp: Any, k: Any, by_place: Array) -> Array:
+    def discount(self, xp: Any) -> Array:
+        return 1 / xp.log2(self.places + 1)
+
+    def sum_to(self, xp: Any, k: int, by_place: Array) -> Array:
         return xp.sum(xp.where(self.places <= k, by_place, 0.0), axis=-1)
 
     def per_relevant(self, xp: Any, total: Array) -> Array:
@@ -95,7 +98,13 @@ class QueryMean(SampleMean):
         depth = min(max(cutoffs(top_k)), scores.shape[-1])
         ranked = self._rank(ops, scores, xp.where(present, gains, 0.0), present, depth)
         unknown = xp.any(present & xp.isnan(scores), axis=-1)
-        return by_cutoff(top_k, lambda k: xp.where(unknown, xp.nan, self._at(xp, ranked, k)))
+        by_place = self._by_place(xp, ranked)
+
+        def at(k: int) -> Array:
+            score = self._of_total(xp, ranked, k, ranked.sum_to(xp, k, by_place))
+            return xp.where(unknown, xp.nan, score)
+
+        return by_cutoff(top_k, at)
 
     def result_keys(self) -> tuple[str, ...] | None:
         return cutoff_keys(self._top_k())
@@ -134,8 +143,13 @@ class QueryMean(SampleMean):
         tied_gain = xp.where(places <= through, gain_through - gain_ahead, 0.0)
         return Ranked(places, ahead, through, gain_ahead, tied_gain, gains, present)
 
-    def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
-        raise NotImplementedError
+    def _by_place(self, xp: Any, ranked: Ranked) -> Array:
+        """What each place adds, whatever the cut-off."""
+        return ranked.gain(xp)
+
+    def _of_total(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
+        """The score, from what the first `k` places add up to."""
+        return total
 
 
 @dataclass(frozen=True)
@@ -177,8 +191,8 @@ class _AtCutoff(_Ranking):
 class PrecisionAtK(_AtCutoff):
     """The relevant candidates among the `top_k`, divided by `top_k`."""
 
-    def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
-        return ranked.sum_to(xp, k, ranked.gain(xp)) / k
+    def _of_total(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
+        return total / k
 
 
 @built_in("recall_at_k")
@@ -186,8 +200,8 @@ class PrecisionAtK(_AtCutoff):
 class RecallAtK(_AtCutoff):
     """The relevant candidates among the `top_k`, divided by all relevant ones."""
 
-    def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
-        return ranked.per_relevant(xp, ranked.sum_to(xp, k, ranked.gain(xp)))
+    def _of_total(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
+        return ranked.per_relevant(xp, total)
 
 
 @built_in("hit_rate")
@@ -195,8 +209,8 @@ class RecallAtK(_AtCutoff):
 class HitRate(_AtCutoff):
     """The fraction of queries with a relevant candidate among the `top_k`."""
 
-    def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
-        return ranked.sum_to(xp, k, ranked.first(xp))
+    def _by_place(self, xp: Any, ranked: Ranked) -> Array:
+        return ranked.first(xp)
 
 
 @built_in("mrr")
@@ -204,8 +218,8 @@ class HitRate(_AtCutoff):
 class MRR(_Ranking):
     """The mean of 1 / the place of the first relevant candidate, 0 if it is past `top_k`."""
 
-    def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
-        return ranked.sum_to(xp, k, ranked.first(xp) / ranked.places)
+    def _by_place(self, xp: Any, ranked: Ranked) -> Array:
+        return ranked.first(xp) / ranked.places
 
 
 @built_in("ndcg")
@@ -215,11 +229,12 @@ class NDCG(_Ranking):
 
     _is_graded = True
 
-    def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
-        discount = 1 / xp.log2(ranked.places + 1)
-        ideal = xp.flip(xp.sort(ranked.gains, axis=-1), axis=-1)[..., : discount.shape[-1]]
-        reached, best = (ranked.sum_to(xp, k, gain * discount) for gain in (ranked.gain(xp), ideal))
-        return ratio(xp, reached, best)
+    def _by_place(self, xp: Any, ranked: Ranked) -> Array:
+        return ranked.gain(xp) * ranked.discount(xp)
+
+    def _of_total(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
+        ideal = xp.flip(xp.sort(ranked.gains, axis=-1), axis=-1)[..., : ranked.places.shape[-1]]
+        return ratio(xp, total, ranked.sum_to(xp, k, ideal * ranked.discount(xp)))
 
 
 @built_in("map")
@@ -233,12 +248,14 @@ class MAP(_Ranking):
     0.25
     """
 
-    def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
+    def _by_place(self, xp: Any, ranked: Ranked) -> Array:
         # Given a relevant one here, the tie's other relevant ones spread over its other places.
         share = ratio(xp, ranked.tied_gain - 1, ranked.through - ranked.ahead - 1)
         found = ranked.gain_ahead + 1 + share * (ranked.places - ranked.ahead - 1)
-        precisions = ranked.gain(xp) * found / ranked.places
-        return ranked.per_relevant(xp, ranked.sum_to(xp, k, precisions))
+        return ranked.gain(xp) * found / ranked.places
+
+    def _of_total(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
+        return ranked.per_relevant(xp, total)
 
 
 @built_in("r_precision")
@@ -246,9 +263,12 @@ class MAP(_Ranking):
 class RPrecision(QueryMean):
     """The precision among as many first places as the query has relevant candidates."""
 
-    def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
+    def _by_place(self, xp: Any, ranked: Ranked) -> Array:
         relevant = xp.sum(ranked.gains, axis=-1, keepdims=True)
-        return ranked.per_relevant(xp, ranked.sum_to(xp, relevant, ranked.gain(xp)))
+        return xp.where(ranked.places <= relevant, ranked.gain(xp), 0.0)
+
+    def _of_total(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
+        return ranked.per_relevant(xp, total)
 
 
 @built_in("fall_out")
@@ -256,7 +276,9 @@ class RPrecision(QueryMean):
 class FallOut(_AtCutoff):
     """The irrelevant candidates among the `top_k`, divided by all irrelevant ones, or 0 of none."""
 
-    def _at(self, xp: Any, ranked: Ranked, k: int) -> Array:
-        misses = xp.where(ranked.places <= ranked.through, 1 - ranked.gain(xp), 0.0)
+    def _by_place(self, xp: Any, ranked: Ranked) -> Array:
+        return xp.where(ranked.places <= ranked.through, 1 - ranked.gain(xp), 0.0)
+
+    def _of_total(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
         irrelevant = xp.sum(xp.where(ranked.present, 1 - ranked.gains, 0.0), axis=-1)
-        return ratio(xp, ranked.sum_to(xp, k, misses), irrelevant)
+        return ratio(xp, total, irrelevant)
