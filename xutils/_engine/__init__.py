@@ -14,6 +14,7 @@ from xutils._engine.checks import (
     paired,
     same_shape,
     shaped_like,
+    zero_padded,
 )
 from xutils._engine.collection import (
     Collection,
@@ -125,4 +126,5 @@ __all__ = [
     "sync_saved",
     "to_backend",
     "to_host",
+    "zero_padded",
 ]

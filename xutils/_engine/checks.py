@@ -45,6 +45,15 @@ def as_float(ops: Kernels, array: Array) -> Array:
     return ops.floating(array)
 
 
+def zero_padded(ops: Kernels, array: Array, size: int, before: int = 0) -> Array:
+    """With a last axis of `size`: that many zeros `before` its entries, and the rest after."""
+    start, end = (
+        ops.xp.zeros((*array.shape[:-1], count), dtype=array.dtype, device=ops.device(array))
+        for count in (before, size - before - array.shape[-1])
+    )
+    return ops.xp.concat([start, array, end], axis=-1)
+
+
 def real(ops: Kernels, name: str, array: Array) -> Array:
     if ops.kind(array) == "other":
         raise InputError(f"{name} has dtype {array.dtype}; it must be real, integer or bool")

@@ -2,8 +2,8 @@
 
 import math
 
+from xutils._engine import zero_padded
 from xutils.backend import Array, Kernels
-from xutils.metrics._vectors import padded
 
 _REJECTION_DB = 60
 _BETA = 0.1102 * (_REJECTION_DB - 8.7)  # of Kaiser's window
@@ -30,13 +30,13 @@ def resampled(ops: Kernels, signals: Array, up: int, down: int) -> Array:
     blocks = -(-size // step)
 
     taps = _low_pass(ops, reach, max(up, down), signals)
-    taps = padded(ops, up * taps / xp.sum(taps), 0, 2 * reach + 2)
+    taps = zero_padded(ops, up * taps / xp.sum(taps), 2 * reach + 2)
     times = down * ops.arange(outputs, taps)[None, :] - up * ops.arange(2 * step, taps)[:, None]
     places = xp.reshape(times + (up * before + reach), (-1,))
     places = xp.where((places < 0) | (places > 2 * reach), 2 * reach + 1, places)
     matrix = xp.astype(xp.reshape(xp.take(taps, places), (2 * step, outputs)), signals.dtype)
 
-    by_block = xp.reshape(padded(ops, signals, before, (blocks + 1) * step), (rows, -1, step))
+    by_block = xp.reshape(zero_padded(ops, signals, (blocks + 1) * step, before), (rows, -1, step))
     pairs = xp.concat([by_block[:, :-1, :], by_block[:, 1:, :]], axis=-1)
     result = ops.weighted_sums(xp.reshape(pairs, (-1, 2 * step)), matrix)
     return xp.reshape(result, (rows, -1))[:, : resampled_length(size, up, down)]

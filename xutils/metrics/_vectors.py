@@ -81,11 +81,7 @@ def _inverse(ops: Kernels, peak: Array) -> Array:
     return 1 / ops.xp.clip(peak, least, 1 / least)
 
 
-def padded(ops: Kernels, vectors: Array, before: int, size: int) -> Array:
-    """After that many zeros, and cut off or filled up with zeros to `size`."""
-    xp, kept = ops.xp, vectors[..., : min(vectors.shape[-1], size - before)]
-    start, end = (
-        xp.zeros((*kept.shape[:-1], count), dtype=kept.dtype, device=ops.device(kept))
-        for count in (before, size - before - kept.shape[-1])
-    )
-    return xp.concat([start, kept, end], axis=-1)
+def root(ops: Kernels, squares: Array) -> Array:
+    """The square root, with a slope of 0 at zero, where its own is infinite."""
+    xp = ops.xp
+    return xp.where(squares == 0, 0.0, xp.sqrt(xp.where(squares == 0, 1.0, squares)))

@@ -28,9 +28,8 @@ class Wrapper(Metric):
         inner = plan_of(self.metric)
         if inner.traits.regroup is None:
             return self
-        regrouping = cast(Wrapper, inner.metric)
-        within = dataclasses.replace(self, metric=regrouping.metric)
-        return dataclasses.replace(regrouping, metric=within)
+        within = dataclasses.replace(self, metric=self._wrapped)
+        return dataclasses.replace(cast(Wrapper, inner.metric), metric=within)
 
     @property
     def _wrapped(self) -> Metric:

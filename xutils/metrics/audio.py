@@ -11,13 +11,9 @@ from xutils._util import InputError, args_from, one_of, whole_number
 from xutils.backend import Array, Kernels, Parts
 from xutils.data import stft_presets
 from xutils.metrics._clip_mean import ClipMean
-from xutils.metrics._clips import (
-    TIME_LAST,
-    Clips,
-    time_last,
-)
+from xutils.metrics._clips import TIME_LAST, Clips, time_last
 from xutils.metrics._distortion import target_and_distortion
-from xutils.metrics._vectors import at_any_level
+from xutils.metrics._vectors import at_any_level, root
 
 _LEAST_POWER = 1e-7
 _MOST_SOURCES, _MOST_TAPS = 8, 4096
@@ -218,8 +214,7 @@ def _at_resolution(clips: Clips, size: int, hop: int) -> Array:
 
     pred, target = (magnitudes(frames) for frames in clips.frames(centres - size // 2, size))
     energy, error = (clips.mean_of_frames(x, centres) for x in ops.energy_and_error(target, pred))
-    # The root's slope is infinite at zero, so an exact match is kept away from it.
-    convergence = xp.where(error == 0, 0.0, xp.sqrt(xp.where(error == 0, 1.0, error / energy)))
+    convergence = root(ops, error / energy)
     log_error = xp.mean(xp.abs(xp.log(pred / target)), axis=-1)
     return convergence + clips.mean_of_frames(log_error, centres)
 
@@ -257,7 +252,7 @@ def permutation_invariant(
         )
     every_pair = xp.broadcast_arrays(pred[..., :, None, :], target[..., None, :, :])
     options = {} if lengths is None else {"lengths": lengths}
-    if function in (snr, si_sdr, si_snr, sdr):
+    if function in tuple(_SCORES.values()):
         options["time_axis"] = -1
     scores = function(*every_pair, **options)
 

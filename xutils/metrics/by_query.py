@@ -79,7 +79,6 @@ class ByQuery(Wrapper):
             on_host=True,
             fault_groups={},
             resampling=None,
-            has_own_targets=False,
             regroup=self._regrouped,
         )
 

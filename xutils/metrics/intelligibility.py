@@ -10,6 +10,7 @@ from xutils.backend import Array, Kernels, Parts
 from xutils.metrics._clip_mean import ClipMean
 from xutils.metrics._clips import TIME_LAST, Clips
 from xutils.metrics._resampling import in_lowest_terms, resampled, resampled_length
+from xutils.metrics._vectors import root
 from xutils.metrics.audio import snr
 
 _RATE, _HOP, _FFT_SIZE = 10_000, 128, 512
@@ -127,7 +128,7 @@ def _third_octaves(ops: Kernels, frames: Array) -> Array:
     bins = xp.astype(ops.arange(power.shape[-1], power), power.dtype)[:, None]
     is_in_band = xp.astype((edges[:, :-1] <= bins) & (bins < edges[:, 1:]), power.dtype)
     by_band = ops.weighted_sums(ops.join_first(power, power.ndim - 1), is_in_band)
-    return xp.moveaxis(xp.reshape(_root(ops, by_band), (*power.shape[:-1], _BANDS)), -1, -2)
+    return xp.moveaxis(xp.reshape(root(ops, by_band), (*power.shape[:-1], _BANDS)), -1, -2)
 
 
 # These take (clips, bands, frames of a segment, segments), and give each segment's correlation.
@@ -157,13 +158,7 @@ def _centred(ops: Kernels, values: Array, axis: int) -> Array:
 
 
 def _norm(ops: Kernels, values: Array, axis: int) -> Array:
-    return _root(ops, ops.xp.sum(values * values, axis=axis, keepdims=True))
-
-
-def _root(ops: Kernels, squares: Array) -> Array:
-    """With a slope of 0 at zero."""
-    xp = ops.xp
-    return xp.where(squares == 0, 0.0, xp.sqrt(xp.where(squares == 0, 1.0, squares)))
+    return root(ops, ops.xp.sum(values * values, axis=axis, keepdims=True))
 
 
 @args_from(stoi)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils._engine.checks import Shape
+from xutils._engine.checks import Shape, zero_padded
 from xutils._engine.hashing import in_utf8, limbs
 from xutils._engine.kinds.samples import Columns, Samples
 from xutils._util import InputError
@@ -74,9 +74,5 @@ def ids_in(ops: Kernels, field: Columns) -> Array:
 
 
 def _padded(ops: Kernels, field: Columns, width: int) -> Columns:
-    xp, words = ops.xp, field["words"]
-    if words.shape[1] == width:
-        return field
-    shape = (words.shape[0], width - words.shape[1])
-    zeros = xp.zeros(shape, dtype=words.dtype, device=ops.device(words))
-    return {**field, "words": xp.concat([words, zeros], axis=1)}
+    words = field["words"]
+    return field if words.shape[1] == width else {**field, "words": zero_padded(ops, words, width)}
