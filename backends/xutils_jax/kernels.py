@@ -194,6 +194,10 @@ class JaxKernels(JaxArrays, Kernels):
     def map_rows(self, function: Callable[..., Any], *arrays: Array) -> Any:
         return jax.vmap(function)(*arrays)
 
+    def map_in_turn(self, function: Callable[[Array], Any], rows: Array) -> Any:
+        # A new function, or JAX would reuse a trace of what this one read when it was last called.
+        return jax.lax.map(jax.checkpoint(lambda row: function(row), prevent_cse=False), rows)
+
     def map_blocks(self, function: Callable[..., Any], arrays: Parts, *options: Hashable) -> Any:
         return self._by_platform(
             lambda: cpu.row_by_row(self, function, options, arrays),

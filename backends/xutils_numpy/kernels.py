@@ -110,14 +110,19 @@ class _Remembering(NumpyKernels):
 
     def __init__(self, xp: Any) -> None:
         super().__init__(xp)
-        self._known: dict[Hashable, Parts] = {}
+        self._known: dict[Hashable, Any] = {}
+
+    def order_by(self, *keys: Array) -> Array:
+        return self._remembered(super().order_by, keys)
 
     def _ranked(self, scores: Array, levels: Array) -> Parts:
-        key = tuple(
-            (x.shape, x.dtype, xxhash.xxh3_128_digest(x.tobytes())) for x in (scores, levels)
-        )
+        return tuple(self._remembered(super()._ranked, (scores, levels)))
+
+    def _remembered(self, sort: Callable[..., Any], arrays: Parts) -> Any:
+        digests = [(x.shape, x.dtype, xxhash.xxh3_128_digest(x.tobytes())) for x in arrays]
+        key = (sort.__name__, *digests)
         if key not in self._known:
-            self._known[key] = super()._ranked(scores, levels)
+            self._known[key] = sort(*arrays)
         return self._known[key]
 
 

@@ -1,10 +1,12 @@
 """torch's primitives."""
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from xutils.backend import Array, Kernels, Parts, rows_in_cache
 from xutils_torch import cpu, filtering, histograms, namespace, norms
@@ -183,6 +185,14 @@ class TorchKernels(TorchArrays, Kernels):
 
     def map_rows(self, function: Callable[..., Any], *arrays: Array) -> Any:
         return torch.vmap(function)(*arrays)
+
+    def map_in_turn(self, function: Callable[[Array], Any], rows: Array) -> Any:
+        is_transformed = (
+            not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
+        )
+        if torch.is_grad_enabled() and not is_transformed:  # torch.func takes no checkpoints
+            function = functools.partial(checkpoint, function, use_reentrant=False)
+        return super().map_in_turn(function, rows)
 
     def map_blocks(self, function: Callable[..., Any], arrays: Parts, *options: Hashable) -> Any:
         if self._is_in_memory(*arrays):

@@ -45,6 +45,8 @@ CASES = {
         lambda ops, x: ops.fold(lambda a, b: (a[0] + b[0],), (x,), 2),
         [floats(201, 101, 2)],
     ),
+    "order_by": (lambda ops, *x: ops.order_by(*x), [integers(3, 50), floats(50)]),
+    "map_in_turn": (lambda ops, x: ops.map_in_turn(lambda row: {"a": 2 * row}, x), [floats(3, 2)]),
     "add_each": (lambda ops, *x: ops.add_each([*x], [*x]), [floats(3), floats(2, 2)]),
     "norm": (lambda ops, *x: ops.norm(x), [floats(3) * 2.0**80, floats(2, 2) * 2.0**80]),
     "segment_sum, crowded": (

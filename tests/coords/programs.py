@@ -1,5 +1,7 @@
 """What the compilers are given."""
 
+from functools import partial
+
 from xutils import coords
 
 
@@ -15,6 +17,10 @@ def every_function(images, coord):
         coords.sample_at(images, coord, mode="nearest", padding="zeros"),
         *coords.local_ensemble(images, coord),
         coords.resize(images, (3, 11), edge="replicate"),
+        coords.sample_at(images[..., None, :, :, :], coords.fourier_features(coord, 1)[..., :3]),
+        *coords.local_ensemble(images[..., 0], grid[1, :1]),
+        coords.fourier_features(images[..., :2], grid[:3]),
+        coords.query_grid(partial(coords.sample_at, images), (3, 3), chunk_size=5, like=images),
     )
 
 

@@ -165,8 +165,15 @@ class Kernels(Arrays):
         above, reaching = (xp.take_along_axis(from_top, count, axis=-1) for count in counts)
         return above, reaching
 
+    def order_by(self, *keys: Array) -> Array:
+        """The stable, ascending order by the first key, then by the second, and so on."""
+        xp, order = self.xp, self.arange(keys[0].shape[0], keys[0])
+        for key in reversed(keys):
+            order = xp.take(order, xp.argsort(xp.take(key, order), stable=True))
+        return order
+
     def remembering_order(self) -> "Kernels":
-        """Operations for many calls of `weight_above` on the same scores, with other weights."""
+        """Operations for many calls of `weight_above` or `order_by` on the same scores."""
         return self
 
     def _ranked(self, scores: Array, levels: Array) -> Parts:
@@ -254,6 +261,10 @@ class Kernels(Arrays):
             function(*[array[row, ...] for array in arrays]) for row in range(arrays[0].shape[0])
         ]
         return tree_map(lambda *rows: self.xp.stack(rows), *results)
+
+    def map_in_turn(self, function: Callable[[Array], Any], rows: Array) -> Any:
+        """As `map_rows`, but with the temporaries of one row at a time, also for a gradient."""
+        return Kernels.map_rows(self, function, rows)
 
     def map_blocks(self, function: Callable[..., Any], arrays: Parts, *options: Hashable) -> Any:
         """`function(self, *arrays, *options)`, for a function that treats each row by itself.

@@ -43,50 +43,62 @@ def check_real(caller: str, name: str, ops: Kernels, array: Array) -> None:
         raise ValueError(f"{caller}: {name} must hold real numbers, got {array.dtype}")
 
 
-def is_channels_last(caller: str, ndim: int, channel_axis: int) -> bool:
-    if channel_axis not in (-3, -1, ndim - 3, ndim - 1):
+def is_channels_last(caller: str, ndim: int, channel_axis: int, dims: int = 2) -> bool:
+    """The default, -3, stands for channels that come first, however many `dims` follow."""
+    if channel_axis not in (-3, -1, -dims - 1, ndim - dims - 1, ndim - 1):
+        sides = _sides(dims)
         raise ValueError(
-            f"{caller}: channel_axis must be -3 for (..., C, H, W) or -1 for (..., H, W, C), "
-            f"got {channel_axis!r}"
+            f"{caller}: channel_axis must be {-dims - 1} for (..., C, {sides}) or -1 for (..., "
+            f"{sides}, C), got {channel_axis!r}"
         )
     return channel_axis in (-1, ndim - 1)
 
 
-def row_axis(caller: str, image: Array, channel_axis: int | None) -> int:
-    """The axis of the rows of `image`, counted from the front. The columns' axis is the next."""
+def row_axis(caller: str, image: Array, channel_axis: int | None, dims: int = 2) -> int:
+    """The first of the `dims` spatial axes of `image`, counted from the front."""
     shape = tuple(image.shape)
     ndim = len(shape)
-    if ndim < (2 if channel_axis is None else 3):
+    if ndim < dims + (channel_axis is not None):
+        sides = _sides(dims)
         raise ValueError(
-            f"{caller}: an image is (..., C, H, W), (..., H, W, C) with channel_axis=-1, or "
-            f"(..., H, W) with channel_axis=None, got shape {shape}"
+            f"{caller}: an image is (..., C, {sides}), (..., {sides}, C) with channel_axis=-1, or "
+            f"(..., {sides}) with channel_axis=None, got shape {shape}"
         )
-    last = channel_axis is not None and is_channels_last(caller, ndim, channel_axis)
-    axis, other_axis = (ndim - 3, -3) if last else (ndim - 2, -1)
-    if min(shape[axis], shape[axis + 1]) == 0:
+    last = channel_axis is not None and is_channels_last(caller, ndim, channel_axis, dims)
+    own_axis, other_axis = (-1, -dims - 1) if last else (-dims - 1, -1)
+    axis = ndim - dims - last
+    if min(shape[axis : axis + dims]) == 0:
         raise ValueError(f"{caller}: an image needs at least one pixel, got shape {shape}")
     if (
         channel_axis is not None
         and channel_axis < 0
+        and dims > 1
         and shape[other_axis] in _PICTURE_CHANNELS
-        and min(shape[channel_axis], shape[-2]) >= _SMALLEST_PICTURE
+        and min(shape[own_axis], shape[-2]) >= _SMALLEST_PICTURE
     ):
         raise ValueError(
-            f"{caller}: with channel_axis={channel_axis}, shape {shape} has {shape[channel_axis]} "
+            f"{caller}: with channel_axis={channel_axis}, shape {shape} has {shape[own_axis]} "
             f"channels and a side of {shape[other_axis]}: pass channel_axis={other_axis}, or if "
-            f"that is meant, count the axis from the front (channel_axis={ndim + channel_axis})"
+            f"that is meant, count the axis from the front (channel_axis={ndim + own_axis})"
         )
     return axis
 
 
-def channels_last(caller: str, ops: Kernels, image: Array, channel_axis: int | None) -> Array:
-    """`image` as (..., H, W, C)."""
-    if row_axis(caller, image, channel_axis) == image.ndim - 3:
+def _sides(dims: int) -> str:
+    return ("L", "H, W", "D, H, W")[dims - 1] if dims <= 3 else f"{dims} more axes"
+
+
+def channels_last(
+    caller: str, ops: Kernels, image: Array, channel_axis: int | None, dims: int
+) -> Array:
+    """`image` as (..., *sides, C)."""
+    if row_axis(caller, image, channel_axis, dims) < image.ndim - dims:
         return image
-    return image[..., None] if channel_axis is None else reorder(ops, image, (-2, -1, -3))
+    return image[..., None] if channel_axis is None else moved(ops, image, -dims - 1, -1)
 
 
-def reorder(ops: Kernels, image: Array, last_three: tuple[int, int, int]) -> Array:
-    """`image` with its last three axes permuted. torch.vmap has no rule for moveaxis."""
-    order = (*range(image.ndim - 3), *[image.ndim + axis for axis in last_three])
-    return ops.xp.permute_dims(image, order)
+def moved(ops: Kernels, array: Array, axis: int, place: int) -> Array:
+    """`moveaxis`, for which torch.vmap has no rule."""
+    others = [own for own in range(array.ndim) if own != axis % array.ndim]
+    place %= array.ndim
+    return ops.xp.permute_dims(array, (*others[:place], axis % array.ndim, *others[place:]))

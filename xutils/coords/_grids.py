@@ -3,15 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from xutils._util import args_from
-from xutils.backend import Array, arrays_for, arrays_like, however_sharded
-from xutils.coords._arguments import (
-    channels_last,
-    checked_height_width,
-    checked_sizes,
-    is_channels_last,
-    reorder,
-)
+from xutils._util import args_from, whole_number
+from xutils.backend import Array, Kernels, arrays_for, arrays_like, however_sharded
+from xutils.coords._arguments import channels_last, checked_sizes, is_channels_last, moved
 
 
 def make_coord(
@@ -36,15 +30,18 @@ def make_coord(
     [[-0.5, -0.5], [-0.5, 0.5], [0.5, -0.5], [0.5, 0.5]]
     """
     ops, like = arrays_like(like)
-    xp = ops.xp
-    centres = []
-    for size, start, end in _axes("make_coord", shape, ranges):
-        # Counted from the middle, so that a symmetric range gives symmetric centres.
-        half_cells = xp.astype(2 * ops.arange(size, like) + (1 - size), ops.widest_float(like))
-        centre = (start + end) / 2 + half_cells / size * ((end - start) / 2)
-        centres.append(xp.astype(centre, xp.float32))
+    xp, axes = ops.xp, checked_axes("make_coord", shape, ranges)
+    centres = [cell_centres(ops, ops.arange(axis[0], like), *axis) for axis in axes]
     grid = xp.stack(xp.meshgrid(*centres, indexing="ij"), axis=-1)
     return xp.reshape(grid, (-1, len(centres))) if flatten else grid
+
+
+def cell_centres(ops: Kernels, cells: Array, size: int, start: float, end: float) -> Array:
+    """The float32 centres of these among the `size` cells of one axis."""
+    xp = ops.xp
+    # Counted from the middle, so that a symmetric range gives symmetric centres.
+    half_cells = xp.astype(2 * cells + (1 - size), ops.widest_float(cells))
+    return xp.astype((start + end) / 2 + half_cells / size * ((end - start) / 2), xp.float32)
 
 
 @args_from(make_coord)
@@ -65,7 +62,7 @@ def make_cell(
     """
     ops, like = arrays_like(like)
     xp = ops.xp
-    axes = _axes("make_cell", shape, ranges)
+    axes = checked_axes("make_cell", shape, ranges)
     sizes = [size for size, _, _ in axes]
     cells = (math.prod(sizes),) if flatten else tuple(sizes)
     sides = [
@@ -77,7 +74,7 @@ def make_cell(
 
 @however_sharded
 def to_pixel_samples(
-    image: Array, flatten: bool = True, *, channel_axis: int | None = -3
+    image: Array, flatten: bool = True, *, channel_axis: int | None = -3, spatial_dims: int = 2
 ) -> tuple[Array, Array]:
     """An image as coordinates and values.
 
@@ -85,6 +82,7 @@ def to_pixel_samples(
         image: An image, or a batch of them.
         flatten: Whether to give one row a pixel.
         channel_axis: Where the channels are, or None if there are none.
+        spatial_dims: 1 for signals, and 3 for volumes.
 
     Returns:
         The (H * W, 2) coordinates, shared by a batch, and the (..., H * W, C) values. Unflattened,
@@ -97,10 +95,16 @@ def to_pixel_samples(
     """
     ops, like = arrays_for(image)
     image = ops.asarray(image, like)
-    pixels = channels_last("to_pixel_samples", ops, image, channel_axis)
-    *batch, height, width, channels = pixels.shape
-    coord = make_coord((height, width), flatten=flatten, like=image)
-    return coord, ops.xp.reshape(pixels, (*batch, height * width, channels)) if flatten else image
+    whole_number("to_pixel_samples: spatial_dims", spatial_dims)
+    pixels = channels_last("to_pixel_samples", ops, image, channel_axis, spatial_dims)
+    coord = make_coord(pixels.shape[-spatial_dims - 1 : -1], flatten=flatten, like=image)
+    return coord, in_rows(ops, pixels, spatial_dims) if flatten else image
+
+
+def in_rows(ops: Kernels, pixels: Array, dims: int) -> Array:
+    """(..., *sides, C) as (..., pixels, C)."""
+    *outer, channels = pixels.shape
+    return ops.xp.reshape(pixels, (*outer[:-dims], math.prod(outer[-dims:]), channels))
 
 
 @however_sharded
@@ -111,7 +115,7 @@ def from_pixel_samples(
 
     Args:
         values: The pixels row by row, of shape (..., H * W, C).
-        shape: (H, W).
+        shape: (H, W), or the sides of a signal or a volume.
         channel_axis: Where the channels go, or None to drop a single one.
 
     Returns:
@@ -123,13 +127,13 @@ def from_pixel_samples(
     """
     ops, like = arrays_for(values)
     values = ops.asarray(values, like)
-    height, width = checked_height_width("from_pixel_samples", "shape", shape)
-    if values.ndim < 2 or values.shape[-2] != height * width:
+    sides = checked_sizes("from_pixel_samples", "shape", shape)
+    if values.ndim < 2 or values.shape[-2] != math.prod(sides):
         raise ValueError(
-            f"from_pixel_samples: for shape {(height, width)}, values must be "
-            f"(..., {height * width}, C), got {tuple(values.shape)}"
+            f"from_pixel_samples: for shape {sides}, values must be "
+            f"(..., {math.prod(sides)}, C), got {tuple(values.shape)}"
         )
-    image = ops.xp.reshape(values, (*values.shape[:-2], height, width, values.shape[-1]))
+    image = ops.xp.reshape(values, (*values.shape[:-2], *sides, values.shape[-1]))
     if channel_axis is None:
         if values.shape[-1] != 1:
             raise ValueError(
@@ -137,12 +141,12 @@ def from_pixel_samples(
                 f"{tuple(values.shape)}: pass channel_axis=-3 or -1"
             )
         return image[..., 0]
-    if is_channels_last("from_pixel_samples", image.ndim, channel_axis):
+    if is_channels_last("from_pixel_samples", image.ndim, channel_axis, len(sides)):
         return image
-    return reorder(ops, image, (-1, -3, -2))
+    return moved(ops, image, -1, -len(sides) - 1)
 
 
-def _axes(
+def checked_axes(
     caller: str, shape: Sequence[int], ranges: Sequence[Sequence[float]] | None
 ) -> list[tuple[int, float, float]]:
     """The size, start and end of each axis."""

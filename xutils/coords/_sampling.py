@@ -1,13 +1,17 @@
-"""Reading an image at continuous coordinates.
+"""Reading a signal, an image or a volume at continuous coordinates.
 
 Inside this module a position is in pixels: the first pixel's centre is at 0, the next at 1.
 """
 
+import functools
+import itertools
 import math
+import operator
 from typing import Literal
 
 from xutils.backend import Array, Kernels, arrays_for, however_sharded
 from xutils.coords._arguments import channels_last, check_choice, check_real
+from xutils.coords._grids import in_rows
 
 
 @however_sharded
@@ -15,36 +19,38 @@ def sample_at(
     image: Array,
     coord: Array,
     *,
-    mode: Literal["bilinear", "nearest"] = "bilinear",
+    mode: Literal["linear", "bilinear", "trilinear", "nearest"] = "bilinear",
     padding: Literal["border", "zeros"] = "border",
     channel_axis: int | None = -3,
 ) -> Array:
-    """Read an image at coordinates.
+    """Read a signal, an image or a volume at coordinates.
 
     Args:
-        image: An image, or a batch of them.
-        coord: (row, column) from -1 to 1, of shape (..., Q, 2). It starts with the image's batch
-            axes, and Q may be several axes; a plain (Q, 2) serves the whole batch.
-        mode: "nearest" keeps the dtype, and "bilinear" gives float32 at least.
+        image: One of N spatial axes, or a batch of them.
+        coord: From -1 to 1 in the order of the axes, such as (row, column), of shape (..., Q, N).
+            It starts with the image's batch axes, and Q may be several axes. A plain (Q, N), or a
+            single point (N,), serves the whole batch.
+        mode: "nearest" keeps the dtype. The others all interpolate linearly along each axis, and
+            give float32 at least.
         padding: What lies outside the image: its "border", or "zeros".
         channel_axis: Where the channels are, or None if there are none.
 
     Returns:
-        Values of shape (..., Q, C).
+        Values of shape (..., Q, C), or (..., C) at a single point.
 
     >>> import numpy as np
     >>> image = np.array([[[0.0, 10.0], [20.0, 30.0]]])
     >>> sample_at(image, np.array([[-0.5, 0.5], [0.0, 0.0]])).tolist()
     [[10.0], [15.0]]
     """
-    check_choice("sample_at", "mode", mode, ("bilinear", "nearest"))
+    check_choice("sample_at", "mode", mode, ("linear", "trilinear", "bilinear", "nearest"))
     check_choice("sample_at", "padding", padding, ("border", "zeros"))
     ops, pixels, coord = _prepare("sample_at", image, coord, channel_axis)
     # Further out there is only padding, whatever the image's size. This also tames infinities.
     position = ops.fuse(_position)(ops, pixels, ops.xp.clip(coord, -3.0, 3.0))
     if padding == "border":
         position = ops.fuse(_clamp)(ops, pixels, position)
-    return ops.fuse(_nearest if mode == "nearest" else _bilinear)(ops, pixels, position)
+    return ops.fuse(_nearest if mode == "nearest" else _linear)(ops, pixels, position)
 
 
 @however_sharded
@@ -62,7 +68,7 @@ def local_ensemble(
         Three arrays, with the neighbours from top left to bottom right. The vectors, (..., Q, 4,
         C). The offsets, (..., Q, 4, 2): the query less the vector's centre, times (H, W), so that a
         feature pixel spans -1 to 1. The weights, (..., Q, 4): the shares of the diagonally opposite
-        rectangles, which sum to 1.
+        rectangles, which sum to 1. With N coordinates, there are 2 ** N neighbours.
 
     >>> import numpy as np
     >>> vectors, offsets, weights = local_ensemble(np.zeros((8, 2, 2)), np.array([[-0.25, 0.0]]))
@@ -78,33 +84,42 @@ def local_ensemble(
 def _prepare(
     caller: str, image: Array, coord: Array, channel_axis: int | None
 ) -> tuple[Kernels, Array, Array]:
-    """The operations, the image as (*batch, H, W, C), and floating (*batch, ..., 2) coordinates."""
+    """The operations, the image as (*batch, *sides, C), and floating (*batch, ..., N) points."""
     ops, like = arrays_for(image, coord)
     image, coord = ops.asarray(image, like), ops.asarray(coord, like)
     check_real(caller, "the image", ops, image)
     check_real(caller, "coord", ops, coord)
-    pixels = channels_last(caller, ops, image, channel_axis)
-    batch, given = tuple(pixels.shape[:-3]), tuple(coord.shape)
-    shape = (*batch, *given) if coord.ndim == 2 else given
-    if (
-        len(shape) < len(batch) + 2
-        or shape[-1] != 2
-        or any(shape[i] != 1 and shape[i] != size for i, size in enumerate(batch))
-    ):
-        own = ", ".join([*map(str, batch), "Q", "2"])
-        shared = "; a whole batch can share a (Q, 2), or a grid as grid[None]" if batch else ""
+    given = tuple(coord.shape)
+    dims = given[-1] if given else 0
+    if not 0 < dims <= image.ndim - (channel_axis is not None):
         raise ValueError(
-            f"{caller}: for an image of shape {tuple(image.shape)}, coord must be ({own}) with "
-            f"(row, column) last, got {given}{shared}"
+            f"{caller}: coord must be (Q, 2) for an image (C, H, W), (Q, 1) for a signal (C, L) "
+            f"and (Q, 3) for a volume, got {given} for shape {tuple(image.shape)}; where there are "
+            "no channels, pass channel_axis=None"
+        )
+    pixels = channels_last(caller, ops, image, channel_axis, dims)
+    batch = tuple(pixels.shape[: -dims - 1])
+    shape = (*batch, *given) if coord.ndim <= 2 else given
+    if len(shape) < len(batch) + min(coord.ndim, 2) or any(
+        shape[i] != 1 and shape[i] != size for i, size in enumerate(batch)
+    ):
+        own = ", ".join([*map(str, batch), "Q", str(dims)])
+        raise ValueError(
+            f"{caller}: for an image of shape {tuple(image.shape)}, coord must be ({own}), got "
+            f"{given}; a whole batch can share a (Q, {dims}), or a grid as grid[None]"
         )
     return ops, pixels, ops.xp.broadcast_to(ops.floating(coord), (*batch, *shape[len(batch) :]))
+
+
+def _sides(pixels: Array, points: Array) -> tuple[int, ...]:
+    return tuple(pixels.shape[-points.shape[-1] - 1 : -1])
 
 
 def _nearest(ops: Kernels, pixels: Array, position: Array) -> Array:
     return _read(ops, pixels, ops.xp.round(position))
 
 
-def _bilinear(ops: Kernels, pixels: Array, position: Array) -> Array:
+def _linear(ops: Kernels, pixels: Array, position: Array) -> Array:
     xp = ops.xp
     before = xp.floor(ops.detach(position))
     values = _read(ops, ops.floating(pixels), _corners(ops, before, before + 1))
@@ -135,7 +150,7 @@ def _position(ops: Kernels, pixels: Array, coord: Array) -> Array:
     xp = ops.xp
     epsilon = 2.0**-23 if coord.dtype == xp.float32 else 2.0**-52
     positions = []
-    for axis, size in enumerate(pixels.shape[-3:-1]):
+    for axis, size in enumerate(_sides(pixels, coord)):
         position = coord[..., axis] * (size / 2) + (size - 1) / 2
         value = ops.detach(position)
         landmark = xp.round(2 * value) / 2
@@ -145,24 +160,27 @@ def _position(ops: Kernels, pixels: Array, coord: Array) -> Array:
 
 
 def _corners(ops: Kernels, first: Array, second: Array) -> Array:
-    """The (..., 4, 2) pairings of a row and a column, from two (..., 2) pairs."""
-    xp = ops.xp
-    rows = xp.stack([pair[..., 0] for pair in (first, first, second, second)], axis=-1)
-    columns = xp.stack([pair[..., 1] for pair in (first, second, first, second)], axis=-1)
-    return xp.stack([rows, columns], axis=-1)
+    """The (..., 2 ** N, N) corners of the box between two (..., N) points."""
+    xp, dims = ops.xp, first.shape[-1]
+    corners = list(itertools.product(*[(0, 1)] * dims))
+    by_axis = [
+        xp.stack([(first, second)[corner[axis]][..., axis] for corner in corners], axis=-1)
+        for axis in range(dims)
+    ]
+    return xp.stack(by_axis, axis=-1)
 
 
 def _opposite_areas(ops: Kernels, fraction: Array) -> Array:
-    """For each corner of a unit square, the area between a point and the opposite corner."""
+    """For each corner of a unit square or cube, what lies between a point and the opposite one."""
     sides = _corners(ops, 1 - fraction, fraction)
-    return sides[..., 0] * sides[..., 1]
+    return functools.reduce(operator.mul, [sides[..., axis] for axis in range(sides.shape[-1])])
 
 
 def _clamp(ops: Kernels, pixels: Array, position: Array) -> Array:
     """The nearest position within the outermost centres. On them the gradient is 0 already."""
     xp = ops.xp
     clamped = []
-    for axis, size in enumerate(pixels.shape[-3:-1]):
+    for axis, size in enumerate(_sides(pixels, position)):
         along, last = position[..., axis], size - 1.0
         # xp.clip would not do: its gradient at a bound differs between the frameworks.
         clamped.append(xp.where(along <= 0, 0.0, xp.where(along >= last, last, along)))
@@ -170,7 +188,7 @@ def _clamp(ops: Kernels, pixels: Array, position: Array) -> Array:
 
 
 def _read(ops: Kernels, pixels: Array, centres: Array) -> Array:
-    """The (..., C) values at (..., 2) whole positions: 0 outside the image, and NaN at NaN."""
+    """The (..., C) values at (..., N) whole positions: 0 outside the image, and NaN at NaN."""
     xp = ops.xp
     clamped = _clamp(ops, pixels, centres)
     values = _gather(ops, pixels, clamped)
@@ -182,12 +200,13 @@ def _read(ops: Kernels, pixels: Array, centres: Array) -> Array:
 
 
 def _gather(ops: Kernels, pixels: Array, centres: Array) -> Array:
-    """The (..., C) values at (..., 2) whole positions inside the image. NaN reads as 0."""
-    xp = ops.xp
-    *batch, height, width, channels = pixels.shape
+    """The (..., C) values at (..., N) whole positions inside the image. NaN reads as 0."""
+    xp, sides = ops.xp, _sides(pixels, centres)
+    tables = in_rows(ops, pixels, len(sides))
+    *batch, _, channels = tables.shape
     centres = xp.astype(xp.where(xp.isnan(centres), 0.0, centres), ops.index_dtype(pixels))
-    queries = math.prod(centres.shape[len(batch) : -1])
-    index = xp.reshape(centres[..., 0] * width + centres[..., 1], (*batch, queries))
-    tables = xp.reshape(pixels, (*batch, height * width, channels))
-    values = xp.take_along_axis(tables, index[..., None], axis=-2)
-    return xp.reshape(values, (*centres.shape[:-1], channels))
+    index = centres[..., 0]
+    for axis in range(1, len(sides)):
+        index = index * sides[axis] + centres[..., axis]
+    rows = xp.reshape(index, (*batch, math.prod(index.shape[len(batch) :]), 1))
+    return xp.reshape(xp.take_along_axis(tables, rows, axis=-2), (*index.shape, channels))

@@ -1,0 +1,87 @@
+"""A model's values on a grid that is too large to query at once."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xutils._util import args_from, tree_map, whole_number
+from xutils.backend import Array, Kernels, adapter_for, arrays_like
+from xutils.coords._arguments import moved
+from xutils.coords._grids import cell_centres, checked_axes, make_coord
+
+_MOST_CELLS = 2**30  # with the last chunk's padding, their indices fit into 32 bits
+
+
+@args_from(make_coord)
+def query_grid(
+    model: Callable[[Array], Any],
+    shape: Sequence[int],
+    ranges: Sequence[Sequence[float]] | None = None,
+    *,
+    chunk_size: int = 2**16,
+    like: Array | str | None = None,
+) -> Any:
+    """Call a model on the coordinates of `make_coord`, a chunk at a time.
+
+    All chunks have one shape, so the model compiles once. Only one chunk's coordinates and
+    activations are held at a time: a gradient computes them again.
+
+    Args:
+        model: A function of (Q, N) coordinates. It gives (..., Q, C) or (Q,), or a tree of those.
+        chunk_size: The most coordinates in one call.
+        like: A backend's name, or an array whose library and device the coordinates get. By
+            default they are those of a torch or Flax module's weights, and else NumPy's.
+
+    Returns:
+        What the model gives, with the grid's axes in place of Q.
+
+    >>> query_grid(lambda coord: coord[:, 0] + coord[:, 1], (2, 2), chunk_size=3).tolist()
+    [[-1.0, 0.0], [0.0, 1.0]]
+    """
+    axes = checked_axes("query_grid", shape, ranges)
+    whole_number("query_grid: chunk_size", chunk_size)
+    sides = tuple([size for size, _, _ in axes])
+    cells = math.prod(sides)
+    if cells > _MOST_CELLS:
+        raise ValueError(
+            f"query_grid: takes at most {_MOST_CELLS:,} cells, got {cells:,}: query the grid in "
+            "parts, each with its own ranges="
+        )
+    ops, like = arrays_like(_a_weight_of(model) if like is None else like)
+    xp, size = ops.xp, min(int(chunk_size), cells)
+
+    def of_chunk(start: Array) -> Any:
+        index = xp.clip(start + ops.arange(size, like), max=cells - 1)
+        coord = [
+            cell_centres(ops, index // math.prod(sides[i + 1 :]) % sides[i], *axis)
+            for i, axis in enumerate(axes)
+        ]
+        values = model(xp.stack(coord, axis=-1))
+        return tree_map(lambda own: _checked(own, size), values)
+
+    chunks = ops.map_in_turn(of_chunk, ops.arange(-(-cells // size), like) * size)
+    return tree_map(lambda own: _on_the_grid(ops, own, sides), chunks)
+
+
+def _a_weight_of(model: Any) -> Array:
+    parts = adapter_for(model).split(model, None)
+    return None if parts is None else parts.like
+
+
+def _checked(values: Array, size: int) -> Array:
+    shape = tuple(values.shape)
+    if shape != (size,) and shape[-2:-1] != (size,):
+        raise ValueError(
+            f"query_grid: for {size} coordinates, the model must give (..., {size}, C) or "
+            f"({size},), got {shape}"
+        )
+    return values
+
+
+def _on_the_grid(ops: Kernels, chunks: Array, sides: tuple[int, ...]) -> Array:
+    """From (chunks, ..., Q, C) or (chunks, Q), without the padding of the last chunk."""
+    if chunks.ndim == 2:
+        return _on_the_grid(ops, chunks[..., None], sides)[..., 0]
+    count, *batch, size, channels = chunks.shape
+    rows = ops.xp.reshape(moved(ops, chunks, 0, -3), (*batch, count * size, channels))
+    return ops.xp.reshape(rows[..., : math.prod(sides), :], (*batch, *sides, channels))
