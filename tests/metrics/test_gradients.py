@@ -9,6 +9,7 @@ from tests.libraries import to_numpy
 from xutils import metrics as M
 
 LENGTHS = np.array([300, 280])
+REGION = np.random.default_rng(1).random((1, 12, 13, 12)) < 0.6
 FUNCTIONS = {
     "snr": (M.snr, (2, 50)),
     "snr of long clips": (M.snr, (2, 140_001)),
@@ -29,6 +30,11 @@ FUNCTIONS = {
     ),
     "psnr": (partial(M.psnr, data_range=1.0, luma=True, crop=1), (2, 3, 6, 6)),
     "ssim": (partial(M.ssim, data_range=1.0), (2, 2, 14, 13)),
+    "ssim of a region in a volume": (
+        partial(M.ssim, data_range=1.0, spatial_dims=3, region=REGION),
+        (1, 1, *REGION.shape[1:]),
+    ),
+    "psnr of a region": (partial(M.psnr, data_range=1.0, region=REGION[0]), (12, 2, 13, 12)),
     "ms_ssim": (partial(M.ms_ssim, data_range=1.0), (1, 1, 161, 163)),
 }
 
@@ -65,7 +71,7 @@ def test_gradients_are_right_and_finite_on_silence_and_on_a_match(framework, nam
 
     silence = np.zeros(shape)
     edges = [(silence, target), (pred, silence)]
-    if name != "psnr":  # which is infinite for equal images
+    if not name.startswith("psnr"):  # which is infinite for equal images
         edges += [(silence, silence), (target, target)]
     for edge in edges:
         assert np.isfinite(gradient(*edge)).all()

@@ -125,6 +125,20 @@ class PixelOptions:
             images = [_round(xp, image) for image in images] if self.luma == "rounded" else images
         return ops, images, axis, data_range
 
+    def region_of(self, ops: Kernels, region: Array, pred: Array, target: Array) -> Array:
+        """`region` as floats, cropped and with the axes of the prepared images."""
+        image, xp = self._paired(ops, pred, target)[0], ops.xp
+        axis, shape = self.axis_of(image), list(image.shape)
+        if axis is not None:
+            shape[axis] = 1
+        pixels = tuple([size for i, size in enumerate(shape) if i - len(shape) != axis])
+        if not (alike(region.shape, pixels) or tuple(region.shape) == tuple(shape)):
+            raise InputError(
+                f"region has shape {tuple(region.shape)}, but needs a bool for each pixel, "
+                f"without the channel axis: {pixels}. Nothing is broadcast"
+            )
+        return self._cropped(xp.reshape(ops.floating(region), tuple(shape)), axis)
+
     def range_of(self, ops: Kernels, *images: Array) -> float:
         are_bytes = [image.dtype == ops.xp.uint8 for image in images]
         if self.data_range is not None:

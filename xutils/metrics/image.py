@@ -1,18 +1,22 @@
 """Image quality: PSNR, SSIM and MS-SSIM."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from xutils._engine import Batch, SampleMean, as_arrays, built_in, metric_function, shared
-from xutils._util import InputError, Unstated, args_from, value_of
-from xutils.backend import Array, Kernels, warn
+from xutils._engine import Batch, SampleMean, Traits, as_arrays, built_in, metric_function, shared
+from xutils._util import InputError, Unstated, args_from, one_of, value_of
+from xutils.backend import Array, Kernels, shifted_sum, warn
 from xutils.metrics._pixels import CHANNELS_FIRST, Luma, PixelOptions
 
 _BELL = [math.exp(-0.5 * (offset / 1.5) ** 2) for offset in range(-5, 6)]
 _WINDOW = tuple(height / sum(_BELL) for height in _BELL)
+_WINDOW_DIMS = (2, 3)
 _SCALE_EXPONENTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
+
+Scores = tuple[Array, Array]
+"""Each image's score, and whether its region is bad, or None if it has none."""
 
 
 @metric_function
@@ -26,6 +30,7 @@ def psnr(
     crop: int = 0,
     quantize: bool = False,
     spatial_dims: int = 2,
+    region: Array = None,
 ) -> Array:
     """The peak signal-to-noise ratio.
 
@@ -38,6 +43,8 @@ def psnr(
         crop: The pixels to drop at each border.
         quantize: Whether to clamp and round the inputs to 8 bits.
         spatial_dims: 1 for pixel samples `(..., Q, C)`, and 3 for volumes `(..., C, D, H, W)`.
+        region: A bool for each pixel, without the channel axis: only the true ones count. An
+            image that has none scores NaN.
 
     Returns:
         Each image's ratio in dB; infinite for equal images.
@@ -46,33 +53,53 @@ def psnr(
     >>> psnr(np.zeros((2, 3, 8, 8)), np.full((2, 3, 8, 8), 0.1), data_range=1.0).round(6).tolist()
     [20.0, 20.0]
     """
-    return _of_images(
-        _psnr, pred, target, data_range, channel_axis, luma, crop, quantize, spatial_dims
-    )
+    options = data_range, channel_axis, luma, crop, quantize, spatial_dims
+    return _of_images(_psnr, pred, target, region, *options)
 
 
 def _of_images(
     score: Callable[..., Array],
     pred: Array,
     target: Array,
+    region: Array,
     data_range: float | None,
     channel_axis: int | None,
     *others: Any,
 ) -> Array:
-    _, (pred, target) = as_arrays(pred=pred, target=target)
+    regions = {} if region is None else {"region": region}
+    _, arrays = as_arrays(pred=pred, target=target, **regions)
     options = PixelOptions(data_range, value_of(channel_axis), *others)
-    values = score(options, pred, target)
-    if isinstance(channel_axis, Unstated) and (doubt := options.doubt(pred, target)):
+    values = score(options, *arrays)[0]
+    if isinstance(channel_axis, Unstated) and (doubt := options.doubt(*arrays[:2])):
         warn(doubt)
     return values
 
 
-def _psnr(options: PixelOptions, pred: Array, target: Array) -> Array:
-    ops, (pred, target), axis, data_range = options.prepare(pred, target)
+def _psnr(options: PixelOptions, pred: Array, target: Array, region: Array = None) -> Scores:
+    ops, images, axis, data_range = options.prepare(pred, target)
     xp, axes = ops.xp, options.spatial_dims + (axis is not None)
-    error, size = ops.squared_distance(pred, target, axes), math.prod(pred.shape[-axes:])
+    size, is_bad = math.prod(images[0].shape[-axes:]), None
+    if region is not None:
+        region = options.region_of(ops, region, pred, target)
+        images = [xp.where(region != 0, image, 0.0) for image in images]
+        pixels, is_bad = _pixels_in(ops, region, axes)
+        size = xp.astype(pixels, images[0].dtype) * (1 if axis is None else images[0].shape[axis])
+    error = ops.squared_distance(images[0], images[1], axes)
     with ops.quiet():
-        return -10 * xp.log10(error / (size * float(data_range) ** 2))
+        mean_error = _unless(xp, is_bad, error / (size * float(data_range) ** 2), 1.0)
+        return _unless(xp, is_bad, -10 * xp.log10(mean_error), math.nan), is_bad
+
+
+def _pixels_in(ops: Kernels, region: Array, ndim: int) -> tuple[Array, Array]:
+    """How many each region has, at least 1; and whether it is empty, or is not of 0 and 1."""
+    xp, axes = ops.xp, tuple(range(-ndim, 0))
+    pixels = xp.count_nonzero(region, axis=axes)
+    is_bad = (pixels == 0) | xp.any((region != 0) & (region != 1), axis=axes)
+    return xp.clip(pixels, min=1), is_bad
+
+
+def _unless(xp: Any, is_bad: Array, values: Array, filler: float) -> Array:
+    return values if is_bad is None else xp.where(is_bad, filler, values)
 
 
 @args_from(psnr)
@@ -86,19 +113,30 @@ def ssim(
     luma: Luma = False,
     crop: int = 0,
     quantize: bool = False,
+    spatial_dims: int = 2,
+    region: Array = None,
 ) -> Array:
     """The structural similarity (Wang et al., 2004).
 
-    The window is an 11 x 11 Gaussian of sigma 1.5, with no padding and population variances.
+    The window is a Gaussian of sigma 1.5 over 11 pixels of each axis, with no padding and
+    population variances.
+
+    Args:
+        spatial_dims: 3 for volumes `(..., C, D, H, W)`.
+        region: A bool for each pixel, without the channel axis: only the windows that are centred
+            on a true one count. An image that has none scores NaN.
 
     Returns:
         Each image's score, averaged over its channels.
     """
-    return _of_images(_ssim, pred, target, data_range, channel_axis, luma, crop, quantize)
+    options = data_range, channel_axis, luma, crop, quantize, spatial_dims
+    return _of_images(_ssim, pred, target, region, *options)
 
 
-def _ssim(options: PixelOptions, pred: Array, target: Array) -> Array:
-    return _mean_over_planes(_similarity, options, pred, target, smallest=len(_WINDOW))
+def _ssim(options: PixelOptions, *inputs: Array) -> Scores:
+    one_of("spatial_dims", options.spatial_dims, _WINDOW_DIMS)
+    score = _mean_similarity if len(inputs) == 2 else _similarity_within
+    return _mean_over_planes(score, options, len(_WINDOW), *inputs)
 
 
 @args_from(psnr)
@@ -118,47 +156,82 @@ def ms_ssim(
     Returns:
         Each image's score, averaged over its channels.
     """
-    return _of_images(_ms_ssim, pred, target, data_range, channel_axis, luma, crop, quantize)
+    return _of_images(_ms_ssim, pred, target, None, data_range, channel_axis, luma, crop, quantize)
 
 
-def _ms_ssim(options: PixelOptions, pred: Array, target: Array) -> Array:
+def _ms_ssim(options: PixelOptions, pred: Array, target: Array) -> Scores:
     smallest = (len(_WINDOW) - 1) * 2 ** (len(_SCALE_EXPONENTS) - 1) + 1
-    return _mean_over_planes(_multiscale, options, pred, target, smallest)
+    return _mean_over_planes(_multiscale, options, smallest, pred, target)
 
 
 def _mean_over_planes(
-    score: Callable[..., Array], options: PixelOptions, pred: Array, target: Array, smallest: int
-) -> Array:
+    score: Callable[..., Array],
+    options: PixelOptions,
+    smallest: int,
+    pred: Array,
+    target: Array,
+    region: Array = None,
+) -> Scores:
+    """A plane is one channel of an image or of a volume."""
     ops, images, axis, data_range = options.prepare(pred, target)
-    xp = ops.xp
-    if axis != -3:
-        images = [x[..., None, :, :] if axis is None else ops.channels_first(x) for x in images]
-    *leading, height, width = images[0].shape
-    if min(height, width) < smallest:
+    xp, dims = ops.xp, options.spatial_dims
+    images += [] if region is None else [options.region_of(ops, region, pred, target)]
+    images = [_channels_first(ops, image, axis, dims) for image in images]
+    leading, sides = tuple(images[0].shape[:-dims]), tuple(images[0].shape[-dims:])
+    if min(sides) < smallest:
         raise InputError(
-            f"images are {height} x {width} after the crop, but need at least {smallest} x "
-            f"{smallest} for the window: use larger ones or a smaller crop, or check channel_axis"
+            f"images are {' x '.join(map(str, sides))} after the crop, but need at least "
+            f"{' x '.join([str(smallest)] * dims)} for the window: use larger ones or a smaller "
+            "crop, or check channel_axis"
         )
-    planes = [xp.reshape(image, (math.prod(leading), height, width)) for image in images]
-    by_plane = ops.map_blocks(score, tuple(planes), data_range)
-    return xp.mean(xp.reshape(by_plane, tuple(leading)), axis=-1)
+    is_bad = None
+    if region is not None:
+        is_bad = _pixels_in(ops, images[2][_centres(dims)], dims + 1)[1]
+        images[2] = xp.broadcast_to(images[2], images[0].shape)
+    planes = [xp.reshape(image, (math.prod(leading), *sides)) for image in images]
+    by_plane = xp.reshape(ops.map_blocks(score, tuple(planes), data_range), leading)
+    return _unless(xp, is_bad, xp.mean(by_plane, axis=-1), math.nan), is_bad
 
 
-def _similarity(
+def _channels_first(ops: Kernels, images: Array, axis: int | None, dims: int) -> Array:
+    if axis is None:
+        return ops.xp.expand_dims(images, axis=-dims - 1)
+    if axis != -1:
+        return images
+    return ops.channels_first(images) if dims == 2 else ops.xp.moveaxis(images, -1, -dims - 1)
+
+
+def _centres(dims: int) -> tuple[Any, ...]:
+    """The index of the pixels that a whole window fits around."""
+    reach = len(_WINDOW) // 2
+    return (..., *[slice(reach, -reach)] * dims)
+
+
+def _mean_similarity(ops: Kernels, x: Array, y: Array, data_range: float) -> Array:
+    return ops.xp.mean(_similarities(ops, x, y, data_range), axis=tuple(range(1, x.ndim)))
+
+
+def _similarity_within(ops: Kernels, x: Array, y: Array, region: Array, data_range: float) -> Array:
+    xp, region = ops.xp, region[_centres(x.ndim - 1)]
+    scores = xp.where(region != 0, _similarities(ops, x, y, data_range), 0.0)
+    pixels = xp.astype(_pixels_in(ops, region, x.ndim - 1)[0], scores.dtype)
+    return xp.sum(scores, axis=tuple(range(1, x.ndim))) / pixels
+
+
+def _similarities(
     ops: Kernels, x: Array, y: Array, data_range: float, luminance: bool = True
 ) -> Array:
-    """The mean SSIM of each plane, or of its contrast and structure terms alone.
+    """The SSIM of each window in each plane, or its contrast and structure terms alone.
 
     It is written in the sum and the difference of the planes. That needs four filtered maps and not
     five, cannot exceed 1, and is precise where the planes nearly agree.
     """
-    xp = ops.xp
     sum_mean, sum_variance = _local_moments(ops, x + y)
     gap_mean, gap_variance = _local_moments(ops, x - y)
     score = _agreement(sum_variance + 2 * (0.03 * data_range) ** 2, gap_variance)
     if luminance:
         score = score * _agreement(sum_mean**2 + 2 * (0.01 * data_range) ** 2, gap_mean**2)
-    return xp.mean(score, axis=(-2, -1))
+    return score
 
 
 def _agreement(together: Array, apart: Array) -> Array:
@@ -167,18 +240,23 @@ def _agreement(together: Array, apart: Array) -> Array:
 
 def _local_moments(ops: Kernels, planes: Array) -> tuple[Array, Array]:
     # Without the plane's offset, the two terms of the variance are small and do not cancel.
-    offset = ops.detach(ops.xp.mean(planes, axis=(-2, -1), keepdims=True))
+    offset = ops.detach(ops.xp.mean(planes, axis=tuple(range(1, planes.ndim)), keepdims=True))
     centred = planes - offset
-    mean = ops.separable_filter(centred, _WINDOW)
-    variance = ops.separable_filter(centred * centred, _WINDOW) - mean * mean
+    mean = _windowed(ops, centred)
+    variance = _windowed(ops, centred * centred) - mean * mean
     return mean + offset, ops.xp.clip(variance, min=0.0)
+
+
+def _windowed(ops: Kernels, planes: Array) -> Array:
+    means = ops.separable_filter(planes, _WINDOW)
+    return means if planes.ndim == 3 else shifted_sum(means, _WINDOW, axis=-3)
 
 
 def _multiscale(ops: Kernels, x: Array, y: Array, data_range: float) -> Array:
     xp, product = ops.xp, 1.0
     for scale, exponent in enumerate(_SCALE_EXPONENTS, start=1):
         is_last = scale == len(_SCALE_EXPONENTS)
-        score = _similarity(ops, x, y, data_range, luminance=is_last)
+        score = xp.mean(_similarities(ops, x, y, data_range, luminance=is_last), axis=(-2, -1))
         # A negative score has no root, and counts as 0; the inner where keeps its gradient finite.
         product = product * xp.where(score <= 0, 0.0, xp.where(score <= 0, 1.0, score) ** exponent)
         x, y = (x, y) if is_last else (_halved(xp, x), _halved(xp, y))
@@ -209,40 +287,76 @@ class _ImageMean(SampleMean):
     def _options(self) -> tuple[Any, ...]:
         return self.data_range, self.channel_axis, self.luma, self.crop, self.quantize
 
-    def _scores(self, batch: Batch, score: Callable[..., Array], *images: Array) -> Array:
-        if doubt := PixelOptions(*self._options()).doubt(*images):
+    def _scores(
+        self,
+        batch: Batch,
+        score: Callable[..., Scores],
+        pred: Array,
+        target: Array,
+        region: Array = None,
+    ) -> Array:
+        if doubt := PixelOptions(*self._options()).doubt(pred, target):
             batch.doubts.append(("channel_axis", doubt))
-        return _scores(batch, score, self._options(), *images)
+        regions = () if region is None else (region,)
+        scores, is_bad = _scores(batch, score, self._options(), pred, target, *regions)
+        if is_bad is not None:
+            batch.reject("bad_regions", is_bad)
+        return scores
 
 
 @shared
-def _scores(ops: Kernels, score: Callable[..., Array], options: Any, *images: Array) -> Array:
-    return score(PixelOptions(*options), *images)
+def _scores(ops: Kernels, score: Callable[..., Scores], options: Any, *inputs: Array) -> Scores:
+    return score(PixelOptions(*options), *inputs)
 
 
-@args_from(psnr)
-@built_in("psnr")
 @dataclass(frozen=True, kw_only=True)
-class PSNR(_ImageMean):
-    """The mean `psnr` of the images."""
-
+class _RegionMean(_ImageMean):
     spatial_dims: int = 2
 
     def _options(self) -> tuple[Any, ...]:
         return *super()._options(), self.spatial_dims
 
-    def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        return self._scores(batch, _psnr, pred, target)
+    @property
+    def _has_regions(self) -> bool:
+        """Only on request, as an extra of that name may be meant for another metric."""
+        return "region" in dict(self._sources)
+
+    def _traits(self) -> Traits:
+        inputs = dict(self._declared_inputs)
+        if not (self._has_regions or self._is_users):
+            del inputs["region"]
+        return self._traits_for(inputs)
+
+    def faults(self) -> Mapping[str, str | None]:
+        message = (
+            "regions have no pixel that is scored, or hold other values than 0 and 1: compare "
+            "them to make them bool, and hide the images that have none with mask="
+        )
+        return {"bad_regions": message} if self._has_regions else {}
 
 
 @args_from(psnr)
+@built_in("psnr")
+@dataclass(frozen=True)
+class PSNR(_RegionMean):
+    """The mean `psnr` of the images. With `.on(region="key")`, only those pixels count."""
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array, region: Array = None) -> Array:
+        return self._scores(batch, _psnr, pred, target, region)
+
+
+@args_from(ssim)
 @built_in("ssim")
 @dataclass(frozen=True)
-class SSIM(_ImageMean):
-    """The mean `ssim` of the images."""
+class SSIM(_RegionMean):
+    """The mean `ssim` of the images. With `.on(region="key")`, only those pixels count."""
 
-    def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        return self._scores(batch, _ssim, pred, target)
+    def check_options(self) -> None:
+        one_of("spatial_dims", self.spatial_dims, _WINDOW_DIMS)
+        super().check_options()
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array, region: Array = None) -> Array:
+        return self._scores(batch, _ssim, pred, target, region)
 
 
 @args_from(psnr)
