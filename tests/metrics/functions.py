@@ -12,6 +12,7 @@ LOGITS, LABELS = np.float32(_rng.normal(size=(8, 6))), np.arange(8) % 6
 CLIPS = [*np.float32(_rng.normal(size=(2, 2, 2, 300)))]
 IMAGES = [*np.float32(_rng.random((2, 2, 4, 12, 14)))]
 POINTS, LENGTHS = np.float32(_rng.uniform(-1, 1, (2, 6, 2))), np.array([280, 300])
+BOXES = [*np.float32(_rng.random((2, 2, 4, 4)))]
 
 
 def _with_lengths(function, **options):
@@ -25,6 +26,8 @@ FUNCTIONS = {
     "accuracy": (partial(M.accuracy, top_k=2, ignore_index=1), [LOGITS, LABELS]),
     "auroc": (partial(M.auroc, num_classes=6, from_logits=True), [LOGITS, LABELS]),
     "average_precision": (M.average_precision, [LOGITS[:, 0], LABELS % 2]),
+    "box_iou": (partial(M.box_iou, form="complete", box_format="cxcywh"), BOXES),
+    "convert_boxes": (partial(M.convert_boxes, from_format="xywh", to_format="cxcywh"), BOXES[:1]),
     "complex_si_snr": (M.complex_si_snr, [clips.reshape(2, 2, 150, 2) for clips in CLIPS]),
     "cosine_similarity": (M.cosine_similarity, CLIPS),
     "cross_entropy": (M.cross_entropy, [LOGITS, LABELS]),
@@ -44,6 +47,7 @@ FUNCTIONS = {
     "ssim": (partial(M.ssim, data_range=1), IMAGES),
     "stft_distance": _with_lengths(M.stft_distance, sample_rate=8000),
     "stoi": (partial(M.stoi, sample_rate=8000), [np.tile(sum(CLIPS), 12), np.tile(CLIPS[1], 12)]),
+    "fourier_features": (partial(coords.fourier_features, frequencies=3), [POINTS]),
     "global_norm": (lambda *arrays: training.global_norm(arrays), CLIPS),
     "length_mask": (partial(data.length_mask, length=290), [LENGTHS]),
     "local_ensemble": (lambda *x: dict(enumerate(coords.local_ensemble(*x))), [IMAGES[0], POINTS]),

@@ -5,6 +5,7 @@ import functools
 
 import numpy as np
 
+import xutils as xu
 from tests.libraries import to_numpy
 from xutils._util import tree_map
 from xutils.backend import arrays_for
@@ -30,6 +31,17 @@ def run(lib, metric, *inputs, **named):
     state = metric.init(lib(0.0))
     state = metric.update(state, *map(lib, inputs), **on(lib, named))
     return tree_map(to_numpy, metric.compute(state))
+
+
+def fed(metric, *batches):
+    evaluator = xu.Evaluator({"": metric})
+    for batch in batches:
+        evaluator.update(**batch)
+    return evaluator
+
+
+def reported(metric, *batches):
+    return dict(fed(metric, *batches).compute())
 
 
 def assert_same(result, expected, rtol=1e-5):

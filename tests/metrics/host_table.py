@@ -8,6 +8,7 @@ from sklearn import metrics as sk
 
 from tests.metrics.row import Row
 from tests.metrics.text import tools
+from tests.metrics.vision.table import VISION_HOST_TABLE
 from xutils import metrics as M
 
 WORDS = "the a cat cats dog sat on mat Running runs naïve 猫 12 , .".split()  # noqa: SIM905
@@ -75,4 +76,8 @@ TEXT_TABLE = [
     Row("entity_f1", M.EntityF1(types=("PER",)), tagged, partial(tools.entities, types=("PER",))),
     Row("squad", M.SQuAD(), with_references, squad),
 ]
-HOST_TABLE = [*TEXT_TABLE, Row("by_query", M.ByQuery(M.NDCG()), candidates, ndcg_by_query)]
+HOST_TABLE = [
+    *TEXT_TABLE,
+    *VISION_HOST_TABLE,
+    Row("by_query", M.ByQuery(M.NDCG()), candidates, ndcg_by_query),
+]

@@ -47,6 +47,7 @@ from tests.metrics.inputs import (
     values,
 )
 from tests.metrics.row import Row
+from tests.metrics.vision.table import VISION_TABLE
 from xutils import metrics as M
 
 TABLE = [
@@ -305,6 +306,7 @@ TABLE = [
         lambda pred, target: np.mean([*map(ref.ms_ssim_of_plane, pred, target)]),
         samples=7,
     ),
+    *VISION_TABLE,
     # Wrappers, and under Grouped each kind of state
     Row(
         "interval",

@@ -40,14 +40,18 @@ def of(metric, *inputs, resamples=200, **named):
 def has_a_bootstrap(metric):
     inner = getattr(metric, "metric", metric)
     is_exact_curve = isinstance(inner, M.PrecisionRecallCurve | M.ROCCurve) and not inner.bins
-    is_refused = isinstance(metric, M.PerSample | M.Bootstrap) or isinstance(inner, M.Min | M.Max)
-    return not (is_exact_curve or is_refused)
+    is_invalid = isinstance(inner, M.Min | M.Max | M.FrechetDistance)
+    return not (is_exact_curve or is_invalid or isinstance(metric, M.PerSample | M.Bootstrap))
+
+
+# The kernel distance never pairs a drawn sample with its copy: see vision/test_generative.py.
+AS_IF_DRAWN = [
+    row for row in TABLE if has_a_bootstrap(row.metric) and row.name != "kernel_distance"
+]
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning:numpy")  # of a class that is never defined
-@pytest.mark.parametrize(
-    "row", [row for row in TABLE if has_a_bootstrap(row.metric)], ids=lambda row: row.name
-)
+@pytest.mark.parametrize("row", AS_IF_DRAWN, ids=lambda row: row.name)
 def test_each_resample_is_the_metric_of_the_drawn_samples_with_their_weights(row):
     inputs = {**row.inputs(), "weights": np.linspace(0.1, 3, row.samples)}
     unit = np.arange(row.samples)

@@ -11,6 +11,7 @@ import xutils as xu
 from tests.libraries import to_numpy
 from tests.metrics.helpers import assert_same, flat, on, result_of, take
 from tests.metrics.table import TABLE
+from xutils._engine import Covariance, Moments
 from xutils._util import tree_map
 
 
@@ -93,7 +94,7 @@ def test_data_frames_are_their_values(backend, row):
 
 def holds_squares(row):
     kinds = row.metric.fields().values()
-    return "mse" in row.name or any(isinstance(kind, xu.metrics.kinds.Moments) for kind in kinds)
+    return "mse" in row.name or any(isinstance(kind, Moments | Covariance) for kind in kinds)
 
 
 @rows_that(lambda row: row.degree is not None)
@@ -125,6 +126,7 @@ def test_every_integer_dtype_gives_the_same(backend, row, dtype):
 
 # For each option, values of which at least one must have an effect.
 OTHER_VALUES = {
+    "absent": ["monai", "brats"],
     "average": ["micro", "macro", None],
     "beta": [3],
     "bins": [2, 50],
@@ -149,8 +151,10 @@ OTHER_VALUES = {
     "names": [("en", "de")],
     "norm": ["max"],
     "num_classes": [9],
+    "num_features": [2],
     "num_groups": [3],
     "num_outputs": [2],
+    "per_case": [True, False],
     "pooled": [True],
     "quantize": [True],
     "resamples": [9],
@@ -168,7 +172,8 @@ OTHER_VALUES = {
     "weighting": ["linear"],
 }
 MAKES_NO_DIFFERENCE = {
-    "iou": {"num_classes"},  # absent classes are left out
+    # Absent classes are left out:
+    **dict.fromkeys(["iou", "dice-per_case", "generalized_dice"], frozenset({"num_classes"})),
     "average_precision": {"from_logits"},  # a sigmoid keeps the order
     "hit_rate": {"ties"},  # in the mean of these queries; test_retrieval.py has others
     "explained_variance": {"pooled"},  # of one output

@@ -1,6 +1,6 @@
 """What every metric stands on: the protocol, and the one path from a batch to a state."""
 
-from xutils._engine.batch import Batch, Weighted
+from xutils._engine.batch import Batch, Ragged, Weighted
 from xutils._engine.buckets import CHECKSUM, POSITIONS, ROWS, Buckets
 from xutils._engine.checks import (
     TINY,
@@ -22,12 +22,14 @@ from xutils._engine.collection import (
     batch_rows,
     given_to,
     is_list_of_values,
+    listed_rows,
     row_counts,
 )
 from xutils._engine.description import describe
 from xutils._engine.encoders import Hashed, IfNumbers, Indexed, InPairs, Spelled
 from xutils._engine.inputs import Inputs, inputs_of, is_numeric, parameters_of, to_backend, to_host
 from xutils._engine.kinds.base import Kind
+from xutils._engine.kinds.covariance import Covariance, Gaussian
 from xutils._engine.kinds.ids import Ids, ids_in
 from xutils._engine.kinds.moments import Moments, Spread
 from xutils._engine.kinds.samples import Samples
@@ -62,8 +64,10 @@ __all__ = [
     "ByReplicas",
     "Collection",
     "Counts",
+    "Covariance",
     "Entries",
     "Fields",
+    "Gaussian",
     "Hashed",
     "Ids",
     "IfNumbers",
@@ -77,6 +81,7 @@ __all__ = [
     "Min",
     "Moments",
     "Plan",
+    "Ragged",
     "Resampling",
     "SampleMean",
     "Samples",
@@ -108,6 +113,7 @@ __all__ = [
     "inputs_of",
     "is_list_of_values",
     "is_numeric",
+    "listed_rows",
     "merge_each",
     "metric_function",
     "not_a_weight",

@@ -1,7 +1,7 @@
 """What a metric knows of the batch that it measures."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xutils._engine.checks import Shape
 from xutils._engine.sharing import Memo, shared
@@ -14,6 +14,15 @@ class Weighted(NamedTuple):
 
     values: Array
     weights: Array
+    has_score: Array = None
+    """If each row of the batch is one sample: which have a value. The others leave the mean."""
+
+
+class Ragged(NamedTuple):
+    """Any number of values for each row of a batch on the host, which they count as much as."""
+
+    lengths: Array
+    values: Any
 
 
 Doubt = tuple[str, str]

@@ -186,13 +186,18 @@ def batch_length(collection: Collection, given: Inputs, default: int | None = No
 
 def batch_rows(collection: Collection, given: Inputs, names: Iterable[str]) -> int | None:
     """The rows of the first of these inputs that has any."""
-    samples = [r.name for r in collection.routes if r.form == "anything" and r.is_direct]
     for name in names:
-        value = given.get(name)
-        is_listed = name in samples and isinstance(value, (list, tuple))
-        if lengths := [len(given[name])] if is_listed else row_counts(value):
+        if lengths := listed_rows(collection, given, name) or row_counts(given.get(name)):
             return lengths[0]
     return None
+
+
+def listed_rows(collection: Collection, given: Inputs, *names: str) -> list[int]:
+    """The length of each of these inputs that a host metric reads as a list of the samples."""
+    samples = [r.name for r in collection.routes if r.form == "anything" and r.is_direct]
+    return [
+        len(given[n]) for n in names if n in samples and isinstance(given.get(n), (list, tuple))
+    ]
 
 
 def row_counts(tree: Any) -> list[int]:

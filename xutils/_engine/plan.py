@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from xutils._engine.batch import Batch, Doubt, Weighted
+from xutils._engine.batch import Batch, Doubt, Ragged, Weighted
 from xutils._engine.encoders import Encoder
 from xutils._engine.inputs import Form, Inputs, Source, plan_routes, to_host
 from xutils._engine.kinds.base import Kind
@@ -66,6 +66,8 @@ class Traits:
     """If it is a bootstrap."""
     has_own_targets: bool = False
     """Whether a sample's target may differ between systems, as their lists of candidates do."""
+    not_by_row: str | None = None
+    """If only other options would make it a mean of one number a sample: the cure."""
     regroup: Callable[[Mapping[str, Any]], tuple["Plan", Fields]] | None = None
     """If its rows are only parts of samples: from its totals, the metric of those and its state."""
 
@@ -298,9 +300,14 @@ def _not_a_mask(ops: Kernels, mask: Array) -> Array:
 def _delta(kind: Kind, batch: Batch, values: Any) -> Any:
     weighting = batch.weighting
     if isinstance(values, Weighted):
-        reweighted = Batch(batch.ops, weights=values.weights)
+        masks = [] if values.has_score is None else [values.has_score]
+        reweighted = Batch(batch.ops, masks, values.weights)
         reweighted.weighting.group = weighting.group
         return kind.delta(reweighted, values.values)
+    if isinstance(values, Ragged):
+        flattened = Batch(batch.ops)
+        flattened.weighting = weighting.repeated(values.lengths)
+        return kind.delta(flattened, values.values)
     if batch.memo is None or type(kind) not in _SHARED_KINDS:
         return kind.delta(batch, values)
     recipe = (type(kind).__name__, kind.shape, kind.groups, values, weighting.weights)

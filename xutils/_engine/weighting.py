@@ -33,6 +33,20 @@ class Weighting:
         self.weights = None if self.weights is None else change(self.weights)
         self.group = None if self.group is None else change(self.group)
 
+    def repeated(self, lengths: Array) -> "Weighting":
+        """For values of which each row of the batch has that many."""
+        xp, shape = self.ops.xp, tuple(lengths.shape)
+
+        def of_each_value(name: str, array: Array) -> Array:
+            if array is None:
+                return None
+            return xp.repeat(xp.broadcast_to(self.aligned(name, array, shape), shape), lengths)
+
+        masks = [of_each_value("mask", mask) for mask in self.masks]
+        repeated = Weighting(self.ops, masks, of_each_value("weights", self.weights))
+        repeated.group = of_each_value("group", self.group)
+        return repeated
+
     def spread(self, array: Array) -> Array:
         """`array` repeated along any further axes that the mask, weights or group have."""
         shape = tuple(array.shape)

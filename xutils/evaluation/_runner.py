@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils._engine import ByMetric, Inputs, is_list_of_values, is_numeric, row_counts
+from xutils._engine import ByMetric, Inputs, is_list_of_values, is_numeric, listed_rows, row_counts
 from xutils._util import InputError, children, is_array, tree_leaves, tree_map
 from xutils.backend import (
     Kernels,
@@ -125,7 +125,9 @@ class Runner:
         given = {**given, **past_model}
         if ops is not host():
             given = tree_map(lambda leaf: _across(ops, leaf), given, is_leaf=is_list_of_values)
-        self._updater.update(given, rows)
+        # A batch of listed images has no array whose first axis is the batch's.
+        listed = listed_rows(self._updater.collection, given, "target", "pred")
+        self._updater.update(given, listed[0] if listed else rows)
 
     def _moved(self, batch: Any) -> Any:
         """On the model's backend and device."""

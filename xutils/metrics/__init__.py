@@ -29,6 +29,7 @@ from xutils.metrics.confusion import (
     ConfusionMatrix,
     Dice,
     FBeta,
+    GeneralizedDice,
     IoU,
     Precision,
     Recall,
@@ -42,7 +43,9 @@ from xutils.metrics.curves import (
     auroc,
     average_precision,
 )
+from xutils.metrics.detection import BoxAP, MaskAP, box_iou, convert_boxes
 from xutils.metrics.functions import mean_of, mean_of_each
+from xutils.metrics.generative import FrechetDistance, InceptionScore, KernelDistance
 from xutils.metrics.image import MSSSIM, PSNR, SSIM, ms_ssim, psnr, ssim
 from xutils.metrics.intelligibility import STOI, stoi
 from xutils.metrics.interval import Interval
@@ -83,6 +86,7 @@ from xutils.metrics.regression import (
     Spearman,
     cosine_similarity,
 )
+from xutils.metrics.surfaces import SurfaceDistance
 from xutils.metrics.text import BLEU, CER, ROUGE, TER, WER, ChrF, EntityF1, SQuAD
 from xutils.metrics.top_k import Accuracy, accuracy
 from xutils.metrics.wrappers import Grouped, PerSample
@@ -116,6 +120,7 @@ __all__ = [
     "BalancedAccuracy",
     "Batch",
     "Bootstrap",
+    "BoxAP",
     "BrierScore",
     "ByQuery",
     "CalibrationError",
@@ -131,12 +136,17 @@ __all__ = [
     "ExplainedVariance",
     "FBeta",
     "FallOut",
+    "FrechetDistance",
+    "GeneralizedDice",
     "GradNorm",
     "Grouped",
     "HitRate",
+    "InceptionScore",
     "Interval",
     "IoU",
+    "KernelDistance",
     "Loss",
+    "MaskAP",
     "MatthewsCorrelation",
     "Max",
     "Mean",
@@ -163,11 +173,14 @@ __all__ = [
     "Specificity",
     "Std",
     "Sum",
+    "SurfaceDistance",
     "accuracy",
     "auroc",
     "average_precision",
     "benchmark_options",
+    "box_iou",
     "complex_si_snr",
+    "convert_boxes",
     "cosine_similarity",
     "create",
     "cross_entropy",

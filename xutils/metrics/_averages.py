@@ -38,11 +38,13 @@ def _repeats(each: tuple[int, ...]) -> bool:
     return len(set(each)) < len(each)
 
 
-def of_classes(ops: Kernels, by_class: Array, classes: tuple[int, ...] | None) -> Array:
+def of_classes(
+    ops: Kernels, by_class: Array, classes: tuple[int, ...] | None, axis: int = 0
+) -> Array:
     """The rows of those classes, in their order."""
     if classes is None:
         return by_class
-    return ops.xp.take(by_class, ops.asarray(classes, by_class), axis=0)
+    return ops.xp.take(by_class, ops.asarray(classes, by_class), axis=axis)
 
 
 def averaged(xp: Any, scores: Array, defined: Array, support: Array, average: str | None) -> Array:
@@ -50,4 +52,4 @@ def averaged(xp: Any, scores: Array, defined: Array, support: Array, average: st
     if average is None:
         return xp.where(defined, scores, xp.nan)
     shares = xp.where(defined, support if average == "weighted" else xp.ones_like(support), 0.0)
-    return xp.sum(xp.where(defined, scores * shares, 0.0)) / xp.sum(shares)
+    return xp.sum(xp.where(defined, scores * shares, 0.0), axis=-1) / xp.sum(shares, axis=-1)

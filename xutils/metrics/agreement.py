@@ -10,7 +10,7 @@ from typing import Any
 from xutils._engine import built_in
 from xutils._util import InputError, one_of
 from xutils.backend import Array, Kernels
-from xutils.metrics.confusion import Tallied, Tally, ratio
+from xutils.metrics._tallies import Tallied, Tally, ratio
 
 
 @dataclass(frozen=True)

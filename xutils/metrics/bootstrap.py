@@ -62,9 +62,8 @@ class Bootstrap(Wrapper):
         for kind in inner.schema.values():
             if not kind.can_be_resampled:
                 raise InputError(
-                    f"{name} keeps a {type(kind).__name__}, of which a bootstrap is invalid: no "
-                    "resample goes beyond the extremes that were seen, or keeps the samples' "
-                    "order. Report it without Bootstrap"
+                    f"{name} keeps a {type(kind).__name__}, of which a bootstrap is invalid: "
+                    f"{kind.why_not_resampled}"
                 )
 
     def fields(self) -> Mapping[str, kinds.Kind]:

@@ -56,9 +56,8 @@ class Interval(ByRow):
         for suffix, (means, sizes, weights) in self._rows(batch, inputs).items():
             measured[f"mean{suffix}"] = Weighted(means, weights * sizes)
             measured[f"spread{suffix}"] = Weighted(means[:, None], weights * sizes * sizes)
-            measured[f"sizes{suffix}"] = Weighted(
-                xp.stack([xp.ones_like(sizes), sizes], axis=-1), weights
-            )
+            rows = xp.astype(sizes != 0, sizes.dtype)
+            measured[f"sizes{suffix}"] = Weighted(xp.stack([rows, sizes], axis=-1), weights)
         return measured
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:

@@ -15,8 +15,8 @@ from xutils._engine import Batch, SampleMean, Traits, built_in
 from xutils._util import InputError, one_of
 from xutils.backend import Array, Kernels, with_ndim
 from xutils.metrics._cutoffs import by_cutoff, cutoff_keys, cutoffs
+from xutils.metrics._tallies import ratio
 from xutils.metrics._vectors import doubt_of_single_entries, rows_of_floats
-from xutils.metrics.confusion import ratio
 
 
 class Ranked(NamedTuple):

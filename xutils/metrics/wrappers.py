@@ -154,6 +154,9 @@ class ByRow(Wrapper):
                 f"{type(self.metric).__name__} is not a mean over samples, as Accuracy or PSNR "
                 "is. To use Grouped too, put it outermost. For an interval, use Bootstrap"
             )
+        if cure := plan_of(self._wrapped).traits.not_by_row:
+            name = type(self._wrapped).__name__
+            raise InputError(f"this {name} is not a mean over samples of one number each: {cure}")
 
     @property
     def _mean(self) -> SampleMean:
@@ -168,6 +171,9 @@ class ByRow(Wrapper):
 def _row_means(batch: Batch, values: Any) -> tuple[Array, Array, Array]:
     ops, xp = batch.ops, batch.xp
     values = ops.asarray(values) if isinstance(values, list) else values  # of a host metric
+    if isinstance(values, Weighted) and values.has_score is not None:
+        scores, weights, has_score = values
+        return xp.where(has_score, scores, xp.nan), xp.astype(has_score, scores.dtype), weights
     if isinstance(values, Weighted) or values.ndim == 0:
         raise InputError("needs a value for each sample, got a single one for the whole batch")
     values, axes = as_float(ops, values), tuple(range(1, values.ndim))

@@ -11,9 +11,9 @@ from tests.libraries import ROOT, environment
 pytestmark = [pytest.mark.slow, pytest.mark.torch]
 
 
-def output_of(example):
+def output_of(example, *options):
     pytest.importorskip("transformers")
-    command = [sys.executable, ROOT / "examples" / example]
+    command = [sys.executable, ROOT / "examples" / example, *options]
     done = subprocess.run(command, env=environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout

@@ -1,7 +1,6 @@
 """What holds for every metric of text."""
 
 import dataclasses
-import pickle
 import sys
 from functools import partial
 
@@ -12,23 +11,12 @@ import sacrebleu
 
 import xutils as xu
 from tests.metrics.adapters import bootstrapped
-from tests.metrics.helpers import assert_same, flat, take
+from tests.metrics.helpers import assert_same, fed, flat, reported, take
 from tests.metrics.host_table import TEXT_TABLE
 from xutils import metrics as M
 
 pytestmark = pytest.mark.parametrize("row", TEXT_TABLE, ids=lambda row: row.name)
 assert_equal = partial(assert_same, rtol=1e-12)
-
-
-def fed(metric, *batches):
-    evaluator = xu.Evaluator({"": metric})
-    for batch in batches:
-        evaluator.update(**batch)
-    return evaluator
-
-
-def result(metric, *batches):
-    return dict(fed(metric, *batches).compute())
 
 
 @pytest.mark.parametrize("container", [list, tuple, np.asarray, pd.Series, pd.array])
@@ -42,7 +30,7 @@ def test_any_split_in_any_container_gives_the_tools_number(row, container):
     for part in parts[1:]:
         second = metric.update(second, **part)
     assert_equal(metric.compute(metric.merge(second, first)), row.expected(inputs))
-    assert_equal(result(metric, *parts), flat(row.expected(inputs)))
+    assert_equal(reported(metric, *parts), flat(row.expected(inputs)))
     assert {k: v.shape for k, v in second.items()} == {k: v.shape for k, v in first.items()}
 
 
@@ -50,31 +38,14 @@ def test_masked_samples_are_not_read_and_weights_repeat(backend, row):
     inputs, index = row.inputs(), np.arange(row.samples)
     kept, weights = index % 5 != 1, (index + 1) % 4
     ruined = {name: np.where(kept & (weights > 0), x, None) for name, x in inputs.items()}
-    found = result(row.metric, {**ruined, "mask": backend(kept), "weights": backend(weights)})
+    found = reported(row.metric, {**ruined, "mask": backend(kept), "weights": backend(weights)})
     assert_equal(found, flat(row.expected(take(inputs, np.repeat(index, kept * weights)))))
 
 
 def test_no_samples_give_no_number(row):
     masked = {**row.inputs(), "mask": np.zeros(row.samples, bool)}
     for batches in ([], [{"pred": [], "target": []}], [masked]):
-        assert np.isnan([*result(row.metric, *batches).values()]).all()
-
-
-def test_a_state_goes_through_a_file_and_a_pickle(row, tmp_path):
-    inputs = row.inputs()
-    xu.serialization.save(tmp_path / "state", fed(row.metric, take(inputs, slice(9))).state_dict())
-    resumed = fed(row.metric)
-    resumed.load_state_dict(xu.serialization.load(tmp_path / "state"))
-    resumed = pickle.loads(pickle.dumps(resumed))
-    resumed.update(**take(inputs, slice(9, None)))
-    assert_equal(dict(resumed.compute()), flat(row.expected(inputs)))
-
-
-def test_each_slice_has_the_tools_number(row):
-    inputs, names = row.inputs(), ("news", "talks")
-    group = np.resize(names, row.samples)
-    found = result(M.Grouped(row.metric, names=names), {**inputs, "group": group.tolist()})
-    assert_equal(found, flat({name: row.expected(take(inputs, group == name)) for name in names}))
+        assert np.isnan([*reported(row.metric, *batches).values()]).all()
 
 
 def test_each_sample_has_the_tools_number(row):
@@ -84,12 +55,12 @@ def test_each_sample_has_the_tools_number(row):
     else:
         each = [flat(row.expected(take(inputs, [place]))) for place in range(row.samples)]
     expected = {key: np.array([own[key] for own in each]) for key in each[0]}
-    assert_equal(result(M.PerSample(row.metric), inputs), expected)
+    assert_equal(reported(M.PerSample(row.metric), inputs), expected)
 
 
 def test_each_resample_has_the_tools_number(row):
     inputs, unit = row.inputs(), np.arange(row.samples)
-    found = result(M.Bootstrap(row.metric, 4), {**inputs, "unit": unit})
+    found = reported(M.Bootstrap(row.metric, 4), {**inputs, "unit": unit})
     for key in flat(row.expected(inputs)):
         expected = bootstrapped(lambda k=key, **drawn: flat(row.expected(drawn))[k], 4)
         expected = expected(unit, **inputs)
@@ -101,7 +72,7 @@ def test_only_a_mean_of_samples_takes_an_interval(row):
         with pytest.raises(ValueError, match="use Bootstrap"):
             M.Interval(row.metric)
         return
-    found = result(M.Interval(row.metric), row.inputs())
+    found = reported(M.Interval(row.metric), row.inputs())
     for key, mean in flat(row.expected(row.inputs())).items():
         assert found[f"{key}/low"] < found[f"{key}/mean"] == pytest.approx(mean)
 
@@ -148,7 +119,8 @@ def test_a_missing_library_names_the_extra(row, monkeypatch):
         monkeypatch.setitem(sys.modules, package, None)
     if row.name in ("entity_f1", "squad"):  # which need none
         assert_equal(
-            result(dataclasses.replace(row.metric), row.inputs()), flat(row.expected(row.inputs()))
+            reported(dataclasses.replace(row.metric), row.inputs()),
+            flat(row.expected(row.inputs())),
         )
         return
     with pytest.raises(ModuleNotFoundError, match="its 'text' extra"):

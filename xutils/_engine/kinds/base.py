@@ -34,6 +34,11 @@ class Kind:
     is_measured: ClassVar[bool] = True
     """False for the counts of faults."""
 
+    why_not_resampled: ClassVar[str] = (
+        "no resample goes beyond the extremes that were seen, or keeps the samples' order. Report "
+        "it without Bootstrap"
+    )
+
     @property
     def grows(self) -> bool:
         return False

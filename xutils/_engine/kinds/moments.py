@@ -1,6 +1,7 @@
 """Means and covariances that merge without losing precision."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from xutils._engine.batch import Batch
 from xutils._engine.checks import Shape
 from xutils._engine.kinds.base import Kind
 from xutils._util import documented
-from xutils.backend import Array, Kernels
+from xutils.backend import Array, Kernels, Parts
 
 
 class Spread(NamedTuple):
@@ -52,7 +53,7 @@ class Moments(Kind):
         rows = self._rows(batch, values.shape[:-1])
         values = rows.of(values)
         weight = rows.weight(values)[..., None]
-        divisor = _or_one(xp, wide.narrow(ops, weight))
+        divisor = or_one(xp, wide.narrow(ops, weight))
 
         def mean_of(per_row: Array) -> Array:
             return wide.narrow(ops, rows.total(per_row)) / divisor
@@ -75,18 +76,11 @@ class Moments(Kind):
 
     def merge(self, ops: Kernels, first: Array, second: Array) -> Array:
         xp = ops.xp
-        # Starting from the heavier side keeps the correction of the mean, and its rounding, small.
-        swap = wide.narrow(ops, first[..., :1]) < wide.narrow(ops, second[..., :1])
-        heavy_weight, heavy_mean, heavy_scatter = self._parts(xp.where(swap, second, first))
-        light_weight, light_mean, light_scatter = self._parts(xp.where(swap, first, second))
-
-        weight = wide.add(ops, heavy_weight, light_weight)
-        gap = wide.narrow(ops, wide.add(ops, light_mean, -heavy_mean))
-        step = gap * (wide.narrow(ops, light_weight) / _or_one(xp, wide.narrow(ops, weight)))
-        between = self._products(xp, step * wide.narrow(ops, heavy_weight), gap)
-        mean = wide.add(ops, heavy_mean, wide.widen(ops, step))
-        within = wide.add(ops, heavy_scatter, light_scatter)
-        return xp.concat([weight, mean, wide.add(ops, within, wide.widen(ops, between))], axis=-1)
+        (*own, scatter), (*other, other_scatter) = self._parts(first), self._parts(second)
+        weight, mean, gap, pull = pooled(ops, own, other)
+        within = wide.add(ops, scatter, other_scatter)
+        between = wide.widen(ops, self._products(xp, pull * gap, gap))
+        return xp.concat([weight, mean, wide.add(ops, within, between)], axis=-1)
 
     def read(self, ops: Kernels, field: Array) -> Spread:
         xp, size = ops.xp, self.variables
@@ -103,7 +97,7 @@ class Moments(Kind):
         pair = (2,) if wide.is_pair(ops, bucketed) else ()
         held = xp.reshape(bucketed, (*pair, buckets, -1, *self._held_as))
         weight, mean, scatter = self._parts(wide.narrow(ops, held))
-        share = weight / _or_one(xp, xp.sum(weight, axis=0, keepdims=True))
+        share = weight / or_one(xp, xp.sum(weight, axis=0, keepdims=True))
         centre = xp.sum(share * mean, axis=0, keepdims=True)
         centre = centre + xp.sum(share * (mean - centre), axis=0, keepdims=True)
         gap = wide.narrow(ops, wide.add(ops, self._parts(held)[1], -wide.widen(ops, centre)))
@@ -112,7 +106,7 @@ class Moments(Kind):
         table = xp.reshape(xp.concat(about_centre, axis=-1), (buckets, -1))
         sums = xp.reshape(ops.weighted_sums(counts, table), (resamples, -1, *self._held_as))
         weight, first, second = self._parts(sums)
-        shift = first / _or_one(xp, weight)
+        shift = first / or_one(xp, weight)
         scatter = second - self._products(xp, first, shift)
         # Of a constant resample only rounding is left, which must not pass for a variance.
         is_rounding = xp.abs(scatter) <= 16 * xp.finfo(scatter.dtype).eps * xp.abs(second)
@@ -125,6 +119,26 @@ class Moments(Kind):
     def _products(self, xp: Any, first: Array, second: Array) -> Array:
         outer = first[..., :, None] * second[..., None, :]
         return xp.reshape(outer, (*first.shape[:-1], self.variables**2))
+
+
+def pooled(ops: Kernels, first: Sequence[Array], second: Sequence[Array]) -> Parts:
+    """Chan's formula, for two wide pairs of a weight and a mean.
+
+    It gives their weight and mean, the gap between the means, and the weight with which the square
+    of that gap adds to the scatter.
+    """
+    xp = ops.xp
+    # Starting from the heavier side keeps the correction of the mean, and its rounding, small.
+    swap = wide.narrow(ops, first[0]) < wide.narrow(ops, second[0])
+    swap = swap[None, ...] if wide.is_pair(ops, first[0]) else swap
+    heavy_weight, heavy_mean = [xp.where(swap, second[i], first[i]) for i in (0, 1)]
+    light_weight, light_mean = [xp.where(swap, first[i], second[i]) for i in (0, 1)]
+
+    weight = wide.add(ops, heavy_weight, light_weight)
+    gap = wide.narrow(ops, wide.add(ops, light_mean, -heavy_mean))
+    share = wide.narrow(ops, light_weight) / or_one(xp, wide.narrow(ops, weight))
+    mean = wide.add(ops, heavy_mean, wide.widen(ops, gap * share))
+    return weight, mean, gap, share * wide.narrow(ops, heavy_weight)
 
 
 def _as_floats(ops: Kernels, values: Array | list[Array]) -> tuple[Array, Array]:
@@ -141,5 +155,5 @@ def _as_floats(ops: Kernels, values: Array | list[Array]) -> tuple[Array, Array]
     return stacked, xp.stack(rests, axis=-1)
 
 
-def _or_one(xp: Any, weight: Array) -> Array:
+def or_one(xp: Any, weight: Array) -> Array:
     return xp.where(weight == 0, 1.0, weight)

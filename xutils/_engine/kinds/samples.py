@@ -115,11 +115,15 @@ class Samples(Kind):
         return drawn * ops.xp.astype(bucketed["weight"], counts.dtype)[None, :]
 
     def read_resample(self, ops: Kernels, bucketed: Columns, row: Array) -> Columns:
-        """`unused` tells the rows that no resample has from those that this one lacks."""
+        """`unused` tells the rows that no resample has from those that this one lacks.
+
+        `own_weight` is that of one draw of the row.
+        """
         columns = {part: bucketed[part] for part in self.parts}
         if self.groups is not None:
             columns["group"] = bucketed["group"] % self.groups
-        return {**columns, "weight": row, "unused": bucketed["weight"] == 0}
+        own = bucketed["weight"]
+        return {**columns, "weight": row, "unused": own == 0, "own_weight": own}
 
     def moved(self, saved: Columns, places: Array) -> Columns:
         bucket, group = np.divmod(saved["group"], within := (self.groups or 0) // len(places))

@@ -12,7 +12,7 @@ from xutils._engine import Batch, built_in
 from xutils._util import InputError, one_of, repeated
 from xutils.backend import Array
 from xutils.metrics._corpus import CorpusMetric
-from xutils.metrics.confusion import ratio
+from xutils.metrics._tallies import ratio
 from xutils.metrics.text._reading import as_list, counted_pairs, is_list
 
 _SCORES = ("precision", "recall", "f1")

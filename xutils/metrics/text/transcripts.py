@@ -9,7 +9,7 @@ from xutils._engine import Batch, built_in
 from xutils._util import InputError, require
 from xutils.backend import Array
 from xutils.metrics._corpus import CorpusMetric
-from xutils.metrics.confusion import ratio
+from xutils.metrics._tallies import ratio
 from xutils.metrics.text._reading import table_of, text_of
 
 _COUNTS = ("hits", "substitutions", "deletions", "insertions")

@@ -12,7 +12,7 @@ from xutils._engine import Batch, built_in
 from xutils._util import InputError, one_of, require, whole_number
 from xutils.backend import Array
 from xutils.metrics._corpus import CorpusMetric
-from xutils.metrics.confusion import ratio
+from xutils.metrics._tallies import ratio
 from xutils.metrics.text._ngrams import Grams, matches, ngrams, word_ngrams
 from xutils.metrics.text._reading import references_of, table_of, text_of
 from xutils.metrics.text._shifts import edits_with_shifts

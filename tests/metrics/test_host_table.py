@@ -1,0 +1,34 @@
+"""What holds alike for the metrics of text and of vision that measure on the host."""
+
+import pickle
+from functools import partial
+
+import numpy as np
+import pytest
+
+import xutils as xu
+from tests.metrics.helpers import assert_same, fed, flat, reported, take
+from tests.metrics.host_table import TEXT_TABLE, VISION_HOST_TABLE
+from xutils import metrics as M
+
+pytestmark = pytest.mark.parametrize(
+    "row", TEXT_TABLE + VISION_HOST_TABLE, ids=lambda row: row.name
+)
+assert_equal = partial(assert_same, rtol=1e-12)
+
+
+def test_a_state_goes_through_a_file_and_a_pickle(row, tmp_path):
+    inputs = row.inputs()
+    xu.serialization.save(tmp_path / "state", fed(row.metric, take(inputs, slice(9))).state_dict())
+    resumed = fed(row.metric)
+    resumed.load_state_dict(xu.serialization.load(tmp_path / "state"))
+    resumed = pickle.loads(pickle.dumps(resumed))
+    resumed.update(**take(inputs, slice(9, None)))
+    assert_equal(dict(resumed.compute()), flat(row.expected(inputs)))
+
+
+def test_each_slice_has_the_tools_number(row):
+    inputs, names = row.inputs(), ("news", "talks")
+    group = np.resize(names, row.samples)
+    found = reported(M.Grouped(row.metric, names=names), {**inputs, "group": group.tolist()})
+    assert_equal(found, flat({name: row.expected(take(inputs, group == name)) for name in names}))

@@ -1,0 +1,129 @@
+"""The mean and covariance of long vectors, gathered by a matrix product."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from xutils._engine import wide
+from xutils._engine.batch import Batch
+from xutils._engine.checks import Shape
+from xutils._engine.kinds.base import Kind
+from xutils._engine.kinds.moments import or_one, pooled
+from xutils._engine.weighting import Rows
+from xutils.backend import Array, Kernels
+
+
+class Gaussian(NamedTuple):
+    weight: Array
+    rows: Array
+    """How many vectors there were, whatever their weights."""
+    mean: Array
+    mean_rest: Array
+    """What rounding took from `mean`."""
+    scatter: Array
+    """The weighted sum of the deviations' outer products."""
+
+
+class _Centred(NamedTuple):
+    """A batch's delta, which is no larger than the batch."""
+
+    head: Array
+    """Wide: the weight, the rows and the mean."""
+    deviations: Array
+    """Each times the root of its weight."""
+
+
+@dataclass(frozen=True)
+class Covariance(Kind):
+    """As `Moments`, for too many `variables` to make an outer product of each sample."""
+
+    variables: int = 1
+
+    why_not_resampled = (
+        "it would need a whole matrix for each of hundreds of buckets. Report the spread over "
+        "seeds, or bootstrap KernelDistance"
+    )
+
+    @property
+    def sample_ndim(self) -> int:
+        return 1
+
+    @property
+    def _held_as(self) -> Shape:
+        return (2 + self.variables + self.variables**2,)
+
+    def delta(self, batch: Batch, values: Array) -> _Centred:
+        ops, xp = batch.ops, batch.xp
+        values = xp.astype(values, ops.widest_float(values), copy=False)
+        rows = Rows(batch.weighting, values.shape[:-1], 0, self.groups, is_list=True)
+        values = rows.of(values)
+        ones = xp.ones(rows.count, dtype=values.dtype, device=ops.device(values))
+        weights = rows.masked(rows.weighted(ones), 0.0)
+        if self.groups is not None:
+            is_member = ops.arange(self.groups, values)[:, None] == rows.group[None, :]
+            weights = xp.where(is_member, weights[None, :], 0.0)
+            values = values[None, ...]
+        weight = rows.weight(ones)[..., None]
+        shares = weights[..., None, :] / or_one(xp, wide.narrow(ops, weight))[..., None]
+
+        def centred(vectors: Array) -> tuple[Array, Array]:
+            vectors = xp.where(weights[..., None] != 0, vectors, 0.0)  # padding may be NaN
+            centre = ops.weighted_sums(shares, vectors)
+            return wide.widen(ops, centre[..., 0, :]), vectors - centre
+
+        rounded_mean, deviations = centred(values)
+        rest, deviations = centred(deviations)
+        count = rows.unweighted_total(ones)[..., None]
+        head = xp.concat([weight, count, wide.add(ops, rounded_mean, rest)], axis=-1)
+        return _Centred(head, deviations * xp.sqrt(weights)[..., None])
+
+    def merge(self, ops: Kernels, first: Array, second: Array | _Centred) -> Array:
+        xp = ops.xp
+        weight, count, mean, scatter = self._parts(first)
+        other = self._parts(second.head if isinstance(second, _Centred) else second)
+        weight, mean, gap, pull = pooled(ops, (weight, mean), (other[0], other[2]))
+        factor = (gap * xp.sqrt(pull))[..., None, :]
+        if isinstance(second, _Centred):
+            factor = xp.concat([second.deviations, factor], axis=-2)
+        else:
+            scatter = wide.add(ops, scatter, other[3])
+        scatter = wide.add(ops, scatter, _wide_products(ops, factor))
+        return xp.concat([weight, wide.add(ops, count, other[1]), mean, scatter], axis=-1)
+
+    def read(self, ops: Kernels, field: Array) -> Gaussian:
+        weight, count, mean, scatter = self._parts(wide.narrow(ops, field))
+        rest = wide.add(ops, self._parts(field)[2], -wide.widen(ops, mean))
+        matrix = ops.xp.reshape(scatter, (*mean.shape, self.variables))
+        return Gaussian(weight[..., 0], count[..., 0], mean, wide.narrow(ops, rest), matrix)
+
+    def of_group(self, ops: Kernels, total: Gaussian, group: Array) -> Gaussian:
+        return Gaussian(*[Kind.of_group(self, ops, part, group) for part in total])
+
+    def restore(self, ops: Kernels, saved: Any, like: Array) -> Any:
+        if isinstance(saved, _Centred):
+            head = super().restore(ops, saved.head, like)
+            return _Centred(head, ops.asarray(saved.deviations, like))
+        return super().restore(ops, saved, like)
+
+    def _parts(self, field: Array) -> tuple[Array, Array, Array, Array]:
+        end = 2 + self.variables
+        return field[..., :1], field[..., 1:2], field[..., 2:end], field[..., end:]
+
+
+def _wide_products(ops: Kernels, rows: Array) -> Array:
+    """The sum of the rows' outer products, flat.
+
+    Rounded to float32 it would spread where the rows do not, which a matrix root magnifies.
+    """
+    if ops.widest_float(rows) == ops.xp.float64:
+        return _products(ops, rows)
+    return ops.xp.moveaxis(ops.in_float64(_products_in_two_parts, (rows,)), -2, 0)
+
+
+def _products(ops: Kernels, rows: Array) -> Array:
+    return ops.join_last(ops.weighted_sums(ops.xp.matrix_transpose(rows), rows), 2)
+
+
+def _products_in_two_parts(ops: Kernels, rows: Array) -> Array:
+    xp, products = ops.xp, _products(ops, rows)
+    high = xp.astype(products, xp.float32)
+    return xp.stack([high, xp.astype(products - xp.astype(high, rows.dtype), xp.float32)], axis=-2)

@@ -1,0 +1,153 @@
+"""The geometry of boxes. It compiles, and has gradients."""
+
+import math
+from typing import Any, NamedTuple
+
+from xutils._engine import as_arrays, as_float, in_one_dtype, metric_function, same_shape
+from xutils._util import InputError, one_of
+from xutils.backend import Array, Kernels
+from xutils.metrics._tallies import ratio
+
+FORMATS = ("xyxy", "xywh", "cxcywh")
+_FORMS = ("plain", "generalized", "distance", "complete")
+
+
+class Boxes(NamedTuple):
+    """Each has x and y along its last axis. What a format gives is kept, and not rounded anew."""
+
+    low: Array
+    high: Array
+    size: Array
+
+    @staticmethod
+    def of(numbers: Array, box_format: str) -> "Boxes":
+        first, second = numbers[..., :2], numbers[..., 2:]
+        if box_format == "xyxy":
+            return Boxes(first, second, second - first)
+        if box_format == "xywh":
+            return Boxes(first, first + second, second)
+        return Boxes(first - second / 2, first + second / 2, second)
+
+    @property
+    def centre(self) -> Array:
+        return (self.low + self.high) / 2
+
+    @property
+    def area(self) -> Array:
+        return _product(self.size)
+
+    def are_reversed(self, xp: Any) -> Array:
+        return xp.any(self.size < 0, axis=-1)
+
+    def intersection(self, xp: Any, other: "Boxes") -> Array:
+        sides = xp.minimum(self.high, other.high) - xp.maximum(self.low, other.low)
+        return _product(xp.where(sides <= 0, 0.0, sides))
+
+
+@metric_function
+def convert_boxes(boxes: Array, from_format: str, to_format: str) -> Array:
+    """Boxes in another format.
+
+    Args:
+        boxes: Of shape (..., 4).
+        from_format: "xyxy" for two corners, "xywh" for the top left corner and the size, or
+            "cxcywh" for the centre and the size.
+        to_format: Another of those.
+
+    Returns:
+        Floats of the same shape.
+
+    >>> convert_boxes([10.0, 20.0, 30.0, 60.0], "xyxy", "cxcywh").tolist()
+    [20.0, 40.0, 20.0, 40.0]
+    """
+    one_of("from_format", from_format, FORMATS)
+    one_of("to_format", to_format, FORMATS)
+    ops, (boxes,) = as_arrays(boxes=boxes)
+    own = Boxes.of(_coordinates(ops, "boxes", boxes), from_format)
+    place = own.centre if to_format == "cxcywh" else own.low
+    return ops.xp.concat([place, own.high if to_format == "xyxy" else own.size], axis=-1)
+
+
+@metric_function
+def box_iou(
+    pred: Array,
+    target: Array,
+    *,
+    form: str = "plain",
+    box_format: str = "xyxy",
+    paired: bool = False,
+) -> Array:
+    """Intersection over union. As a loss, take one minus it, with `paired=True`.
+
+    Args:
+        pred: Boxes of shape (..., N, 4).
+        target: Boxes of shape (..., M, 4).
+        form: "plain", or one that has a gradient where boxes lie apart: "generalized" (GIoU),
+            "distance" (DIoU) or "complete" (CIoU).
+        box_format: "xyxy", "xywh" or "cxcywh", as in `convert_boxes`.
+        paired: Whether to compare each box only with the one in its place, in arrays of one shape.
+
+    Returns:
+        (..., N, M), or if paired (..., N). NaN for a box with reversed corners.
+
+    >>> box_iou([[0, 0, 2, 2]], [[0, 0, 2, 1], [4, 4, 6, 6]]).tolist()
+    [[0.5, 0.0]]
+    """
+    one_of("form", form, _FORMS)
+    one_of("box_format", box_format, FORMATS)
+    ops, (pred, target) = as_arrays(pred=pred, target=target)
+    xp = ops.xp
+    pred, target = in_one_dtype(
+        ops, _coordinates(ops, "pred", pred), _coordinates(ops, "target", target)
+    )
+    if paired:
+        same_shape(pred, target)
+    elif min(pred.ndim, target.ndim) < 2 or pred.shape[:-2] != target.shape[:-2]:
+        raise InputError(
+            f"pred has shape {tuple(pred.shape)} and target {tuple(target.shape)}, but they must "
+            "be (..., N, 4) and (..., M, 4); to compare boxes one to one, pass paired=True"
+        )
+    else:
+        pred, target = pred[..., :, None, :], target[..., None, :, :]
+
+    first, second = Boxes.of(pred, box_format), Boxes.of(target, box_format)
+    shared = first.intersection(xp, second)
+    union = first.area + second.area - shared
+    iou = ratio(xp, shared, union)
+    if form != "plain":
+        iou = iou - _penalty(ops, form, first, second, union, iou)
+    return xp.where(first.are_reversed(xp) | second.are_reversed(xp), xp.nan, iou)
+
+
+def _penalty(
+    ops: Kernels, form: str, first: Boxes, second: Boxes, union: Array, iou: Array
+) -> Array:
+    xp = ops.xp
+    hull = xp.maximum(first.high, second.high) - xp.minimum(first.low, second.low)
+    if form == "generalized":
+        return ratio(xp, _product(hull) - union, _product(hull))
+    offset = first.centre - second.centre
+    distance = ratio(xp, xp.sum(offset * offset, axis=-1), xp.sum(hull * hull, axis=-1))
+    if form == "distance":
+        return distance
+    mismatch = ((_aspect(xp, first) - _aspect(xp, second)) * (2 / math.pi)) ** 2
+    # The trade-off is a constant to the gradient, as in the paper's code and in torchvision.
+    return distance + ops.detach(ratio(xp, mismatch, 1 - iou + mismatch)) * mismatch
+
+
+def _aspect(xp: Any, boxes: Boxes) -> Array:
+    """The angle of the diagonal. That of a point is a square's, with a slope of zero."""
+    size = xp.where(xp.all(boxes.size == 0, axis=-1, keepdims=True), 1.0, boxes.size)
+    return xp.atan2(size[..., 0], size[..., 1])
+
+
+def _product(sides: Array) -> Array:
+    return sides[..., 0] * sides[..., 1]
+
+
+def _coordinates(ops: Kernels, name: str, boxes: Array) -> Array:
+    if boxes.ndim == 0 or boxes.shape[-1] != 4:
+        raise InputError(
+            f"{name} has shape {tuple(boxes.shape)}, but its last axis must hold a box's 4 numbers"
+        )
+    return as_float(ops, boxes)

@@ -1,0 +1,226 @@
+"""Scores of generated samples, from the features or logits that a network of the user's gives."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from xutils._engine import Batch, Covariance, Gaussian, Metric, Traits, built_in
+from xutils._util import InputError, whole_number
+from xutils.backend import Array, Kernels
+from xutils.metrics import kinds
+from xutils.metrics._labels import SUM_TOLERANCE
+from xutils.metrics._tallies import ratio
+
+_SIDES = ("pred", "target")
+_MOST_FEATURES = 2**14  # whose covariances take 2 GiB each
+_BLOCK = 2048
+
+
+@dataclass(frozen=True)
+class _FeatureDistance(Metric):
+    """A distance between the features of generated samples, `pred`, and of real ones, `target`.
+
+    Args:
+        num_features: The length of a sample's vector.
+    """
+
+    num_features: int
+
+    def check_options(self) -> None:
+        whole_number("num_features", self.num_features)
+
+    def measure(self, batch: Batch, pred: Array = None, target: Array = None) -> Mapping[str, Any]:
+        given = {name: x for name, x in (("pred", pred), ("target", target)) if x is not None}
+        if not given:
+            raise InputError("needs features: of generated samples as pred, or of real as target")
+        return {name: _vectors(batch, name, x, self.num_features) for name, x in given.items()}
+
+
+def _vectors(batch: Batch, name: str, array: Array, size: int) -> Array:
+    """(N, size), from which pooling may have left axes of length 1."""
+    if array.ndim < 2 or size not in array.shape[1:] or math.prod(array.shape[1:]) != size:
+        raise InputError(
+            f"{name} has shape {tuple(array.shape)}, but must be (samples, {size}): pass what your "
+            "network makes of the samples, pooled to one vector each"
+        )
+    return batch.xp.reshape(array, (array.shape[0], size))
+
+
+@built_in("frechet_distance")
+@dataclass(frozen=True)
+class FrechetDistance(_FeatureDistance):
+    """The squared Fréchet distance between Gaussians fitted to the features, as FID is.
+
+    `pred` holds those of generated samples and `target` those of real ones. Either may come alone.
+
+    >>> metric = FrechetDistance(num_features=1)
+    >>> state = metric.update(metric.init(), target=[[-1.0], [0.0], [1.0]])
+    >>> round(float(metric.compute(metric.update(state, pred=[[1.0], [3.0], [5.0]]))), 6)
+    10.0
+    """
+
+    def check_options(self) -> None:
+        super().check_options()
+        if self.num_features > _MOST_FEATURES:
+            raise InputError(
+                f"keeps a matrix of num_features squared, and takes at most {_MOST_FEATURES:,}, "
+                f"got {self.num_features:,}: pool the features, or use KernelDistance"
+            )
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        return dict.fromkeys(_SIDES, Covariance(variables=self.num_features))
+
+    def result(self, ops: Kernels, totals: Mapping[str, Gaussian]) -> Array:
+        xp, pred, target = ops.xp, totals["pred"], totals["target"]
+        gap = (pred.mean - target.mean) + (pred.mean_rest - target.mean_rest)
+        scatters = xp.stack([pred.scatter, target.scatter])
+        freedom = xp.stack([pred.weight, target.weight])[:, None, None] - 1
+        is_defined = xp.all(xp.isfinite(scatters)) & xp.all(freedom > 0)
+        covariances = xp.where(is_defined, scatters / freedom, 0.0)  # LAPACK may not survive NaN
+        ranks = xp.stack([pred.rows, target.rows]) - 1
+        of_shapes = ops.in_float64(_squared_bures_distance, (covariances, ranks))
+        return xp.where(is_defined, xp.sum(gap * gap) + of_shapes, xp.nan)
+
+
+def _squared_bures_distance(ops: Kernels, covariances: Array, ranks: Array) -> Array:
+    """tr(A) + tr(B) - 2 tr(sqrt(A B)), for two matrices of at most these ranks.
+
+    With A = F F' and B = G G', the last trace is the sum of the singular values of F' G. Unlike
+    a root of A B, that is well conditioned where the matrices are singular.
+    """
+    xp, factors = ops.xp, []
+    if ranks.ndim > 1:  # one at a time, for batches of LAPACK's calls may hang in XLA
+        each = zip(xp.unstack(covariances), xp.unstack(ranks), strict=True)
+        return xp.stack([_squared_bures_distance(ops, *own) for own in each])
+    for side in (0, 1):
+        values, vectors = xp.linalg.eigh(covariances[side, ...])
+        # Beyond the rank there is only rounding, which the root would magnify.
+        from_top = xp.astype(values.shape[0] - ops.arange(values.shape[0], values), values.dtype)
+        values = xp.where((from_top <= ranks[side]) & (values > 0), values, 0.0)
+        factors.append(vectors * xp.sqrt(values)[None, :])
+    first, second = factors
+    shared = xp.sum(xp.linalg.svdvals(ops.weighted_sums(xp.matrix_transpose(first), second)))
+    return xp.clip(xp.sum(first * first) + xp.sum(second * second) - 2 * shared, min=0.0)
+
+
+@built_in("kernel_distance")
+@dataclass(frozen=True)
+class KernelDistance(_FeatureDistance):
+    """The unbiased squared MMD of the features under a cubic kernel, as KID is.
+
+    `pred` holds those of generated samples and `target` those of real ones. Either may come alone.
+    It is of all pairs: the value that the usual mean over random subsets estimates.
+
+    Args:
+        capacity: The rows of a buffer for each side. By default the state grows.
+    """
+
+    _: KW_ONLY
+    capacity: int | None = None
+
+    def check_options(self) -> None:
+        super().check_options()
+        whole_number("capacity", self.capacity, optional=True)
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        return dict.fromkeys(_SIDES, kinds.Samples((self.num_features,), capacity=self.capacity))
+
+    def measure(self, batch: Batch, pred: Array = None, target: Array = None) -> Mapping[str, Any]:
+        return {name: {"value": x} for name, x in super().measure(batch, pred, target).items()}
+
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
+        pred, target = _Side(ops, totals["pred"]), _Side(ops, totals["target"])
+        between = sum(_kernel_sum(ops, *a, *b) for a in pred.blocks for b in target.blocks)
+        return pred.mean_within() + target.mean_within() - 2 * between / pred.weight / target.weight
+
+
+class _Side:
+    """The generated or the real samples, in `blocks` of weights and features."""
+
+    def __init__(self, ops: Kernels, samples: Mapping[str, Array]) -> None:
+        xp, dtype = ops.xp, ops.widest_float(samples["weight"])
+        weights = xp.astype(samples["weight"], dtype)
+        features = xp.astype(xp.where(weights[:, None] != 0, samples["value"], 0.0), dtype)
+        self._ops, self.weight = ops, xp.sum(weights)
+        self.blocks = [
+            (weights[start:][:_BLOCK], features[start:, :][:_BLOCK, :])
+            for start in range(0, weights.shape[0], _BLOCK)
+        ]
+        # Where a resample draws a sample twice, the copies are no independent pair.
+        own = xp.astype(samples.get("own_weight", weights), dtype)
+        self._with_itself = weights * ratio(xp, weights, own)
+        self._diagonal = _kernel(ops.squared_distance(features), features.shape[-1])
+
+    def mean_within(self) -> Array:
+        """Of the kernel over all pairs of two different samples."""
+        xp, blocks = self._ops.xp, self.blocks
+        total = sum(
+            _kernel_sum(self._ops, *blocks[row], *blocks[column]) * (1 if row == column else 2)
+            for row in range(len(blocks))
+            for column in range(row + 1)
+        )
+        pairs = self.weight**2 - xp.sum(self._with_itself)
+        total = total - xp.sum(self._with_itself * self._diagonal)
+        return total / xp.where(pairs > 1e-6 * self.weight**2, pairs, xp.nan)
+
+
+def _kernel_sum(ops: Kernels, weights: Array, rows: Array, others: Array, columns: Array) -> Array:
+    products = ops.weighted_sums(rows, ops.xp.matrix_transpose(columns))
+    by_column = ops.weighted_sums(weights[None, :], _kernel(products, rows.shape[-1]))
+    return ops.xp.sum(by_column[0, :] * others)
+
+
+def _kernel(products: Array, size: int) -> Array:
+    """(x y / size + 1) ** 3, without the 1 that cancels in the distance and would cost digits."""
+    mean = products / size
+    return mean * (3 + mean * (3 + mean))
+
+
+@built_in("inception_score")
+@dataclass(frozen=True)
+class InceptionScore(Metric):
+    """How sure a classifier is of each generated sample, and how varied over all: from 1 to C.
+
+    `pred` holds its logits. The score is of the whole set; for splits, use `Grouped`.
+
+    Args:
+        num_classes: The number of logits a sample.
+    """
+
+    num_classes: int
+
+    def check_options(self) -> None:
+        whole_number("num_classes", self.num_classes, least=2)
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        each = {"entropy": kinds.Mean(), "sums_to_one": kinds.Mean()}
+        return {"chances": kinds.Mean((self.num_classes,)), **each}
+
+    def measure(self, batch: Batch, pred: Array) -> Mapping[str, Array]:
+        xp, logits = batch.xp, batch.ops.floating(_vectors(batch, "pred", pred, self.num_classes))
+        chances = xp.exp(batch.ops.log_softmax(logits))
+        sums_to_one = xp.abs(xp.sum(logits, axis=-1) - 1) <= SUM_TOLERANCE
+        return {
+            "chances": chances,
+            "entropy": _entropy(xp, chances),
+            "sums_to_one": sums_to_one & xp.all(logits >= 0, axis=-1),
+        }
+
+    def result(self, ops: Kernels, totals: Mapping[str, Array]) -> Array:
+        return ops.xp.exp(_entropy(ops.xp, totals["chances"]) - totals["entropy"])
+
+    def _traits(self) -> Traits:
+        return dataclasses.replace(super()._traits(), doubt_of_totals=_doubt_of_probabilities)
+
+
+def _entropy(xp: Any, chances: Array) -> Array:
+    return -xp.sum(chances * xp.log(xp.where(chances == 0, 1.0, chances)), axis=-1)
+
+
+def _doubt_of_probabilities(totals: Mapping[str, Array]) -> str | None:
+    message = "every row of pred sums to 1, but it is read as logits: pass those, or the logarithm"
+    return message if np.any(totals["sums_to_one"] > 1 - 1e-6) else None
