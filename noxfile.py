@@ -145,7 +145,9 @@ def wheel(session, extra):
 @nox.session(python=NEWEST_PYTHON, default=False)
 def newest(session):
     """The newest Python, JAX, Flax and NumPy. Warnings are errors, as in every session."""
-    session.install("--upgrade", "-e", ".[jax,equinox,orbax,urls,text,examples]", *TEST_TOOLS)
+    session.install(
+        "--upgrade", "-e", ".[jax,equinox,orbax,urls,text,vision,examples]", *TEST_TOOLS
+    )
     run_tests(session, "not torch")
 
 
@@ -173,7 +175,7 @@ def oldest(session):
 def other_torch(session, build):
     """The quick torch tests at its lower bound and at the newest, in conda-forge's small builds."""
     session.conda_install(*CONDA_FORGE, build)
-    session.install("-e", ".[text,examples]", "pytorch-msssim", *TEST_TOOLS)
+    session.install("-e", ".[text,vision,examples]", "pytorch-msssim", *TEST_TOOLS)
     run_tests(session, "torch and not jax and not slow")
 
 
@@ -210,4 +212,5 @@ def bench(session):
         session.run("python", "-m", "benchmarks.weights")
         session.run("python", "-m", "benchmarks.bootstrap")
         session.run("python", "-m", "benchmarks.text_and_speech")
+        session.run("python", "-m", "benchmarks.vision")
         session.run("python", "-m", "benchmarks.memory")

@@ -48,6 +48,19 @@ def a_million_updates(ops: Arrays, jit: bool) -> Job:
     return updates(ops, jit, workload.metrics, [workload.pred, workload.target], times=1_000_000)
 
 
+def frechet_updates_of_2048_features(ops: Arrays, jit: bool) -> Job:
+    inputs = [*map(ops.asarray, np.random.default_rng(0).random((2, 256, 2048), np.float32))]
+    evaluator = xu.Evaluator({"frechet": M.FrechetDistance(2048)}, jit=jit)
+
+    def run(times: int = 10) -> None:
+        for _ in range(times):
+            evaluator.update(*inputs)
+        ops.wait()
+
+    run(2)
+    return inputs, run
+
+
 def saving_512_mb(ops: Arrays, jit: bool) -> Job:
     weights = [ops.asarray(np.full((2048, 1024), i, np.float32)) for i in range(64)]
 
@@ -58,7 +71,15 @@ def saving_512_mb(ops: Arrays, jit: bool) -> Job:
     return weights, run
 
 
-JOBS = {job.__name__: job for job in (ssim_of_32_full_hd_frames, a_million_updates, saving_512_mb)}
+JOBS = {
+    job.__name__: job
+    for job in (
+        ssim_of_32_full_hd_frames,
+        a_million_updates,
+        frechet_updates_of_2048_features,
+        saving_512_mb,
+    )
+}
 
 
 def megabytes(field: str) -> float:
