@@ -193,6 +193,7 @@ class Metric:
 
     _alone: ClassVar[Collection]
     _declared_inputs: ClassVar[dict[str, bool]] = {}
+    _inputs_named_by: ClassVar[str] = "per_sample"
     _is_users: ClassVar[bool] = False
     _is_our_class: ClassVar[bool] = True
 
@@ -221,7 +222,7 @@ class Metric:
                 f"{cls.__name__} must not define __init__ or __post_init__: declare its options "
                 "under @dataclass(frozen=True), and check them in check_options()"
             )
-        measure = getattr(cls, "per_sample", cls.measure)
+        measure = getattr(cls, cls._inputs_named_by, cls.measure)
         # Read here, for torch.compile cannot read a signature when it traces a construction.
         cls._declared_inputs = inputs_of(measure, skip=2)
         cls._is_users = not measure.__module__.startswith("xutils.")

@@ -67,6 +67,8 @@ class Overlap(ByCase, Tallied):
     per_case: bool = False
     absent: str = "nnunet"
 
+    _inputs_named_by = "measure"  # which is what a user's subclass overrides
+
     def check_options(self) -> None:
         super().check_options()
         one_of("per_case", self.per_case, (False, True))

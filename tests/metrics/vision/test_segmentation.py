@@ -84,6 +84,14 @@ def test_cases_are_grouped_and_resampled():
     assert np.all((found["/low"] < expected) & (expected < found["/high"]))
 
 
+def test_a_subclass_of_dice_reads_the_inputs_of_its_own_measure():
+    class DiceOfFlips(M.Dice):
+        def measure(self, batch, pred, target, flip):
+            return super().measure(batch, batch.xp.where(flip, 1 - pred, pred), target)
+
+    assert run(np.asarray, DiceOfFlips(threshold=0.5), PRED, TARGET, flip=PRED != TARGET) == 1
+
+
 @pytest.mark.torch
 def test_overlaps_are_monais():
     torch, monai = pytest.importorskip("torch"), pytest.importorskip("monai.metrics")

@@ -62,7 +62,7 @@ def _encoded(mask: Any) -> Code:
 
 
 def _compressed(code: Mapping[str, Any]) -> Code:
-    if "counts" not in code or np.shape(code.get("size", ())) != (2,):
+    if code.get("counts") is None or np.shape(code.get("size", ())) != (2,):
         raise InputError(
             f"a run-length code needs 'counts', and as 'size' [height, width], got {code!r:.60}"
         )
