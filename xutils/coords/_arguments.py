@@ -94,11 +94,4 @@ def channels_last(
     """`image` as (..., *sides, C)."""
     if row_axis(caller, image, channel_axis, dims) < image.ndim - dims:
         return image
-    return image[..., None] if channel_axis is None else moved(ops, image, -dims - 1, -1)
-
-
-def moved(ops: Kernels, array: Array, axis: int, place: int) -> Array:
-    """`moveaxis`, for which torch.vmap has no rule."""
-    others = [own for own in range(array.ndim) if own != axis % array.ndim]
-    place %= array.ndim
-    return ops.xp.permute_dims(array, (*others[:place], axis % array.ndim, *others[place:]))
+    return image[..., None] if channel_axis is None else ops.xp.moveaxis(image, -dims - 1, -1)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from xutils._util import args_from, whole_number
 from xutils.backend import Array, Kernels, arrays_for, arrays_like, however_sharded
-from xutils.coords._arguments import channels_last, checked_sizes, is_channels_last, moved
+from xutils.coords._arguments import channels_last, checked_sizes, is_channels_last
 
 
 def make_coord(
@@ -143,7 +143,7 @@ def from_pixel_samples(
         return image[..., 0]
     if is_channels_last("from_pixel_samples", image.ndim, channel_axis, len(sides)):
         return image
-    return moved(ops, image, -1, -len(sides) - 1)
+    return ops.xp.moveaxis(image, -1, -len(sides) - 1)
 
 
 def checked_axes(

@@ -6,7 +6,6 @@ from typing import Any
 
 from xutils._util import args_from, tree_map, whole_number
 from xutils.backend import Array, Kernels, adapter_for, arrays_like
-from xutils.coords._arguments import moved
 from xutils.coords._grids import cell_centres, checked_axes, make_coord
 
 _MOST_CELLS = 2**30  # with the last chunk's padding, their indices fit into 32 bits
@@ -83,5 +82,5 @@ def _on_the_grid(ops: Kernels, chunks: Array, sides: tuple[int, ...]) -> Array:
     if chunks.ndim == 2:
         return _on_the_grid(ops, chunks[..., None], sides)[..., 0]
     count, *batch, size, channels = chunks.shape
-    rows = ops.xp.reshape(moved(ops, chunks, 0, -3), (*batch, count * size, channels))
+    rows = ops.xp.reshape(ops.xp.moveaxis(chunks, 0, -3), (*batch, count * size, channels))
     return ops.xp.reshape(rows[..., : math.prod(sides), :], (*batch, *sides, channels))
