@@ -110,3 +110,12 @@ def test_a_buffer_holds_integers_alone(backend):
 def test_each_row_needs_one_id():
     with pytest.raises(ValueError, match="1 ids for 2 rows"):
         report_of(EACH, {"values": [1.0, 2.0], "path": ["a"]})
+
+
+@pytest.mark.parametrize("capacity", [0, 1.5, True])
+@pytest.mark.parametrize(
+    "metric,options", [(M.Spearman, ()), (M.KernelDistance, (3,)), (M.PerSample, (M.MAE(),))]
+)
+def test_a_bad_capacity_is_refused_when_the_metric_is_made(metric, options, capacity):
+    with pytest.raises(ValueError, match=f"{metric.__name__}: capacity must be a whole number"):
+        metric(*options, capacity=capacity)

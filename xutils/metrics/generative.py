@@ -122,10 +122,6 @@ class KernelDistance(_FeatureDistance):
     _: KW_ONLY
     capacity: int | None = None
 
-    def check_options(self) -> None:
-        super().check_options()
-        whole_number("capacity", self.capacity, optional=True)
-
     def fields(self) -> Mapping[str, kinds.Kind]:
         return dict.fromkeys(_SIDES, kinds.Samples((self.num_features,), capacity=self.capacity))
 

@@ -217,10 +217,6 @@ class Spearman(_PerOutput):
     _: KW_ONLY
     capacity: int | None = None
 
-    def check_options(self) -> None:
-        super().check_options()
-        whole_number("capacity", self.capacity, optional=True)
-
     def fields(self) -> Mapping[str, kinds.Kind]:
         return {
             "samples": kinds.Samples(

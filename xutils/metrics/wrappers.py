@@ -214,10 +214,6 @@ class PerSample(ByRow):
 
     _takes = (SampleMean, CorpusMetric)
 
-    def check_options(self) -> None:
-        super().check_options()
-        whole_number("capacity", self.capacity, optional=True)
-
     def _traits(self) -> Traits:
         traits = dataclasses.replace(super()._traits(), is_ragged=True)
         if not self._has_ids:
