@@ -207,8 +207,11 @@ def _centres(dims: int) -> tuple[Any, ...]:
     return (..., *[slice(reach, -reach)] * dims)
 
 
-def _mean_similarity(ops: Kernels, x: Array, y: Array, data_range: float) -> Array:
-    return ops.xp.mean(_similarities(ops, x, y, data_range), axis=tuple(range(1, x.ndim)))
+def _mean_similarity(
+    ops: Kernels, x: Array, y: Array, data_range: float, luminance: bool = True
+) -> Array:
+    scores = _similarities(ops, x, y, data_range, luminance)
+    return ops.xp.mean(scores, axis=tuple(range(1, x.ndim)))
 
 
 def _similarity_within(ops: Kernels, x: Array, y: Array, region: Array, data_range: float) -> Array:
@@ -256,7 +259,7 @@ def _multiscale(ops: Kernels, x: Array, y: Array, data_range: float) -> Array:
     xp, product = ops.xp, 1.0
     for scale, exponent in enumerate(_SCALE_EXPONENTS, start=1):
         is_last = scale == len(_SCALE_EXPONENTS)
-        score = xp.mean(_similarities(ops, x, y, data_range, luminance=is_last), axis=(-2, -1))
+        score = _mean_similarity(ops, x, y, data_range, luminance=is_last)
         # A negative score has no root, and counts as 0; the inner where keeps its gradient finite.
         product = product * xp.where(score <= 0, 0.0, xp.where(score <= 0, 1.0, score) ** exponent)
         x, y = (x, y) if is_last else (_halved(xp, x), _halved(xp, y))

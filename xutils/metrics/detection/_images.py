@@ -55,6 +55,7 @@ class Instances:
         labels = [self._numbers(row, "labels") for row in images.rows]
         self.lengths = np.zeros(images.size, np.int64)
         self.lengths[images.rows] = [own.size for own in labels]
+        self.starts = np.cumsum(self.lengths) - self.lengths
         self.row = np.repeat(np.arange(images.size), self.lengths)
         numbers = self._joined("labels", labels, ())
         self.require(
@@ -67,10 +68,10 @@ class Instances:
 
     def column(self, key: str, item: tuple[int, ...] = (), default: Array = None) -> Array:
         """The values under `key` in float64. `default` has those for an image that lacks it."""
-        starts, each = np.cumsum(self.lengths) - self.lengths, []
+        each = []
         for row in self.images.rows:
             if default is not None and self.images.inputs[self.side][row].get(key) is None:
-                each.append(default[starts[row] :][: self.lengths[row]])
+                each.append(default[self.starts[row] :][: self.lengths[row]])
             else:
                 each.append(self._numbers(row, key))
         return self._joined(key, each, item)

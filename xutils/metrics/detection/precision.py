@@ -243,10 +243,8 @@ class MaskAP(_InstanceAP):
     def _geometry(self, found: Instances, true: Instances, is_crowd: Array) -> _Geometry:
         images = found.images
         detected_areas, true_areas, tables = ([np.empty(0)] for _ in range(3))
-        first_found, first_true, first_pair = (
-            np.cumsum(sizes) - sizes
-            for sizes in (found.lengths, true.lengths, found.lengths * true.lengths)
-        )
+        pairs = found.lengths * true.lengths
+        first_pair = np.cumsum(pairs) - pairs
         for row in images.rows:
             (detected, own_areas), (actual, its_areas) = _masks_of(found, row), _masks_of(true, row)
             if len(sizes := {tuple(code["size"]) for code in detected + actual}) > 1:
@@ -254,14 +252,14 @@ class MaskAP(_InstanceAP):
             detected_areas.append(own_areas)
             true_areas.append(its_areas)
             if detected and actual:
-                crowds = is_crowd[first_true[row] :][: len(actual)]
+                crowds = is_crowd[true.starts[row] :][: len(actual)]
                 tables.append(_masks.overlaps(detected, actual, crowds).ravel())
         table = np.concatenate(tables)
 
         def overlaps(detections: Array, objects: Array) -> Array:
             row = found.row[detections]
-            line = first_pair[row] + (detections - first_found[row]) * true.lengths[row]
-            return table[line + objects - first_true[row]]
+            line = first_pair[row] + (detections - found.starts[row]) * true.lengths[row]
+            return table[line + objects - true.starts[row]]
 
         return _Geometry(np.concatenate(detected_areas), np.concatenate(true_areas), overlaps)
 
