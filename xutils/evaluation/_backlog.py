@@ -12,7 +12,8 @@ class Backlog:
     """Adds entries in place, and some batches late, so that JAX need not be waited for."""
 
     def __init__(self, saved: Array) -> None:
-        self._shape, self._cells = saved.shape, np.append(saved, 0.0)  # with the spare one
+        self._shape = saved.shape
+        self._cells = np.concatenate((saved, [0]), axis=None, dtype=np.float64)  # with a spare one
         self._pending: list[tuple[Kernels, Entries]] = []
         self._entries = 0
 
