@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xutils.backend import Array, Function, Kernels, Parts, rows_in_cache
+from xutils.backend import Array, Function, Kernels, Parts, best_matching, rows_in_cache
 from xutils_jax import cpu
 from xutils_jax.arrays import JaxArrays
 from xutils_jax.compiler import COMPILER
@@ -122,6 +122,10 @@ class JaxKernels(JaxArrays, Kernels):
 
     def put_rows(self, buffer: Array, index: Array, rows: Array) -> Array:
         return buffer.at[index].set(rows, mode="drop")
+
+    def best_matching(self, gains: Array) -> Array:
+        total = jax.ShapeDtypeStruct((), gains.dtype)
+        return jax.pure_callback(best_matching, total, gains, vmap_method="sequential")
 
     def top(self, scores: Array) -> tuple[Array, Array]:
         floats, last = self.floating(self.detach(scores)), scores.ndim - 1

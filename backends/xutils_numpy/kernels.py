@@ -91,6 +91,29 @@ class NumpyKernels(NumpyArrays, Kernels):
         above, reaching = self._counts_above(np.sort(scores), levels)
         return above * weights[0, 0], reaching * weights[0, 0]
 
+    def _counts_above(self, ascending: Array, levels: Array) -> list[Array]:
+        if levels.shape[-1] <= 4 * _SMALL:
+            return super()._counts_above(ascending, levels)
+        # Searches in order stay in the cache, and few need a second one for the end of a tie.
+        counts = np.empty((2, *levels.shape), np.intp)
+        for row, its, above, reaching in zip(ascending, levels, *counts, strict=True):
+            order = np.argsort(its)
+            keys = its[order]
+            start = row.searchsorted(keys)
+            stop = start + (row.take(start, mode="clip") == keys)
+            tied = row.take(stop, mode="clip") == keys
+            stop[tied] = row.searchsorted(keys[tied], "right")
+            above[order], reaching[order] = len(row) - stop, len(row) - start
+        return list(counts)
+
+    def order_by(self, *keys: Array) -> Array:
+        if not _SMALL < len(keys[0]) < 2**32 or any(key.dtype != np.float32 for key in keys):
+            return super().order_by(*keys)
+        order = _stable_order(keys[-1])
+        for key in keys[-2::-1]:
+            order = order[_stable_order(key[order])]
+        return order
+
     def remembering_order(self) -> Kernels:
         return _Remembering(np)
 
@@ -103,6 +126,13 @@ class NumpyKernels(NumpyArrays, Kernels):
 
     def _map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return map_in_threads(function, items)
+
+
+def _stable_order(floats: Array) -> Array:
+    """Of float32. With its place in the low bits of each, the vectorised sort of values will do."""
+    bits = np.where(np.isnan(floats), np.float32(np.nan), floats + 0).view(np.int32)  # no -0.0
+    ordered = (bits ^ (bits >> 31 & 2**31 - 1)).astype(np.int64)
+    return np.sort(ordered << 32 | np.arange(len(floats))) & 2**32 - 1
 
 
 class _Remembering(NumpyKernels):

@@ -62,6 +62,10 @@ class TorchArrays(Arrays):
     def copy(self, array: Array) -> Array:
         return array.clone()
 
+    def buffer_for(self, array: Array, count: int) -> Array:
+        with torch.inference_mode(False):  # or it could be assigned to only in that mode
+            return super().buffer_for(array, count)
+
     def are_in_place(self, values: Iterable[Any], like: Array) -> bool:
         if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
             return False

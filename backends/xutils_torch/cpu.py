@@ -1,5 +1,6 @@
 """Faster forms of the primitives for tensors on a CPU."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ from xutils.backend import Array, Parts
 from xutils_numpy import KERNELS as NUMPY
 
 SCORES_AT_ONCE, SQUARES_AT_ONCE, HUGE = 2**20, 2**21, 2**25
-FEW_CLASSES = 32
+FEW_CLASSES, _MANY_ROWS = 32, 2**10
 SHORT_ROW, _PIECE = 4096, 256
 
 
@@ -20,6 +21,17 @@ def all_below(integers: Array, stop: int) -> bool:
         return False  # aminmax takes neither
     low, high = integers.aminmax()
     return bool(low.item() >= 0 and high.item() < stop)
+
+
+def has_many_short_rows(rows: Array) -> bool:
+    """Whether working `by_column` repays the copy."""
+    return bool(math.prod(rows.shape[:-1]) >= _MANY_ROWS and rows.shape[-1] < FEW_CLASSES)
+
+
+def by_column(rows: Array) -> Array:
+    """Along a short last axis, torch vectorises a reduction only if that is outermost in memory."""
+    columns = rows.new_empty((rows.shape[-1], *rows.shape[:-1]))
+    return columns.movedim(0, -1).copy_(rows)  # a quarter of the time of `contiguous`
 
 
 def top(scores: Array) -> tuple[Array, Array]:
@@ -37,6 +49,25 @@ def label_rank(scores: Array, index: Array) -> Array:
     if equal.numel() and equal.max().item() > 1:
         behind -= flags.mul_(torch.arange(scores.shape[-1]) < column).sum(-1)
     return torch.rsub(behind.long(), scores.shape[-1])
+
+
+def count_reaching(scores: Array, flags: Array) -> Array:
+    """A column at a time, where all pairs at once would leave the cache."""
+    scores, weights = by_column(scores), by_column(flags.to(scores.dtype))
+    counts, reaches = torch.zeros_like(scores), torch.empty_like(scores)
+    for score, weight in zip(scores.unbind(-1), weights.unbind(-1), strict=True):
+        counts.addcmul_(torch.ge(score.unsqueeze(-1), scores, out=reaches), weight.unsqueeze(-1))
+    return counts
+
+
+def log_chance(logits: Array, index: Array) -> Parts:
+    """The log-softmax at `index`, and where that is right: the chance must not underflow.
+
+    The fused softmax is quick, but its divisor is rough. Dividing by the sum again cancels that.
+    """
+    chances = logits.softmax(-1)
+    own = chances.gather(-1, index.unsqueeze(-1)).squeeze(-1)
+    return (own / chances.sum(-1)).log(), own > 1e-30
 
 
 def stored(fresh: Array) -> Array:

@@ -9,7 +9,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from xutils.backend import Array, Kernels, Parts, rows_in_cache
-from xutils_torch import cpu, filtering, histograms, namespace, norms
+from xutils_torch import cpu, filtering, histograms, matching, namespace, norms
 from xutils_torch.arrays import TorchArrays, has_gradient, is_plain
 from xutils_torch.compiler import COMPILER
 
@@ -110,6 +110,14 @@ class TorchKernels(TorchArrays, Kernels):
     def surely_below(self, integers: Array, stop: int) -> bool:
         return self._is_in_memory(integers) and cpu.all_below(integers, stop)
 
+    def any_outside(self, rows: Array, low: float, high: float) -> Array:
+        def quick() -> Parts:  # a reduction of each short row is slow, and one of all is not
+            are_all_inside = (rows.amin() >= low) & (rows.amax() <= high)
+            return rows.new_zeros(rows.shape[:-1], dtype=torch.bool), are_all_inside
+
+        careful = functools.partial(super().any_outside, rows, low, high)
+        return careful() if 0 in rows.shape else self.quick_or_careful(quick, careful, rows)
+
     def pick(self, values: Array, index: Array) -> Array:
         return namespace.gather(values, -1, index.unsqueeze(-1)).squeeze(-1)
 
@@ -118,8 +126,21 @@ class TorchKernels(TorchArrays, Kernels):
         put = with_spare_row.index_put_ if is_plain(buffer, rows) else with_spare_row.index_put
         return put((index,), rows)[:-1]
 
+    def by_column(self, rows: Array) -> Array:
+        if self._is_in_memory(rows) and cpu.has_many_short_rows(rows):
+            return cpu.by_column(rows)
+        return rows
+
     def search_rows(self, ascending: Array, levels: Array, side: str) -> Array:
         return torch.searchsorted(ascending.contiguous(), levels.contiguous(), side=side)
+
+    def count_reaching(self, scores: Array, flags: Array) -> Array:
+        if self._is_in_memory(scores, flags) and cpu.has_many_short_rows(scores):
+            return cpu.count_reaching(scores.detach(), flags)
+        return super().count_reaching(scores, flags)
+
+    def best_matching(self, gains: Array) -> Array:
+        return matching.best_total(gains)
 
     def top(self, scores: Array) -> tuple[Array, Array]:
         if scores.shape[-1] > cpu.FEW_CLASSES and self._is_in_memory(scores):
@@ -141,8 +162,14 @@ class TorchKernels(TorchArrays, Kernels):
 
     def log_softmax(self, logits: Array, index: Array = None) -> Array:
         # On a CPU, torch's own adds up so long a chain that it loses a confident model's tail.
+        careful = functools.partial(super().log_softmax, logits, index)
+        # Narrow logits are widened into a copy, in which the careful form then works in place.
+        is_quicker = index is not None and logits.dtype == torch.float32
+        if is_quicker and self._is_in_memory(logits, index) and not has_gradient(logits):
+            quick = functools.partial(cpu.log_chance, logits, index)
+            return self.quick_or_careful(quick, careful, logits)
         if self.on_host(logits) or torch.compiler.is_compiling():
-            return super().log_softmax(logits, index)
+            return careful()
         of_all = self.floating(logits).log_softmax(-1)
         return of_all if index is None else self.pick(of_all, index)
 

@@ -46,6 +46,19 @@ CASES = {
         [floats(201, 101, 2)],
     ),
     "order_by": (lambda ops, *x: ops.order_by(*x), [integers(3, 50), floats(50)]),
+    "order_by, long": (
+        lambda ops, *x: ops.order_by(*x),
+        [floats(3000) * floats(3000), floats(3000) * floats(3000)],  # with zeros of both signs
+    ),
+    "weight_above, of many levels": (
+        lambda ops, *x: ops.weight_above(*x),
+        [
+            np.float32(integers(9000, 2, 5000)),
+            floats(2, 5000),
+            np.float32(integers(9999, 2, 6000) - 9),
+        ],
+    ),
+    "best_matching": (lambda ops, x: ops.best_matching(x), [np.abs(floats(4, 6))]),
     "map_in_turn": (lambda ops, x: ops.map_in_turn(lambda row: {"a": 2 * row}, x), [floats(3, 2)]),
     "add_each": (lambda ops, *x: ops.add_each([*x], [*x]), [floats(3), floats(2, 2)]),
     "norm": (lambda ops, *x: ops.norm(x), [floats(3) * 2.0**80, floats(2, 2) * 2.0**80]),
@@ -56,7 +69,19 @@ CASES = {
     "segment_count, of many": (lambda ops, x: ops.segment_count(x, 40), [integers(39, 70_001)]),
     **{
         f"top, {shape}": (lambda ops, x: ops.top(x), [floats(*shape)])
-        for shape in [(5,), (200,), (3, 4, 9), (50, 128), (50, 333), (0, 200)]
+        for shape in [(5,), (200,), (3, 4, 9), (50, 128), (50, 333), (0, 200), (3, 1500, 7)]
+    },
+    "top, of many short rows with a NaN": (
+        lambda ops, x: ops.top(x),
+        [np.float32([[1, np.nan, np.nan]] + [[-np.inf, np.inf, np.inf]] * 5000)],
+    ),
+    "by_column": (lambda ops, x: ops.by_column(x), [floats(3, 400, 5, nan=True)]),
+    **{
+        f"count_reaching, {shape}": (
+            lambda ops, scores, flags: ops.count_reaching(scores, flags > 0),
+            [floats(*shape), floats(*shape)],
+        )
+        for shape in [(6,), (3, 4, 9), (0, 5), (4, 40), (3, 400, 9)]
     },
     "top, with a NaN or nothing but -inf": (
         lambda ops, x: ops.top(x),
@@ -185,6 +210,13 @@ def test_a_nan_stays_in_its_plane_of_the_filter(lib, ops):
 def test_surely_below_never_vouches_for_a_bad_value(lib, ops, repeats):
     assert not ops.surely_below(lib([0, 3] * repeats), 3)
     assert not ops.surely_below(lib([-1, 2] * repeats), 3)
+
+
+@pytest.mark.parametrize("other", [0.5, np.nan])
+@pytest.mark.parametrize("value,is_outside", [(0.0, False), (1.0, False), (-0.1, True), (2, True)])
+def test_any_outside_flags_only_the_rows_that_are(lib, ops, other, value, is_outside):
+    rows = lib(np.float32([[0.5, other], [value, other], [0.5, 0.5]]))
+    assert to_numpy(ops.any_outside(rows, 0, 1)).tolist() == [False, is_outside, False]
 
 
 @pytest.mark.torch

@@ -17,6 +17,7 @@ from xutils._util.files import (
 from xutils._util.options import (
     InputError,
     names_its_errors,
+    number_within,
     one_of,
     positive_number,
     whole_number,
@@ -78,6 +79,7 @@ __all__ = [
     "make_durable_folder",
     "map_plain",
     "names_its_errors",
+    "number_within",
     "numbered_lines",
     "one_of",
     "positive_number",

@@ -53,6 +53,13 @@ def positive_number(name: str, value: object) -> None:
         raise InputError(f"{name} must be a positive number, got {value!r}")
 
 
+def number_within(name: str, value: object, least: float, most: float) -> None:
+    """A finite number from `least` to `most`."""
+    is_number = isinstance(value, (int, float)) and not isinstance(value, bool)
+    if not (is_number and least <= value <= most and abs(value) < float("inf")):  # type: ignore[operator, arg-type]
+        raise InputError(f"{name} must be a finite number from {least} to {most}, got {value!r}")
+
+
 def one_of(name: str, value: object, choices: Sequence[object]) -> None:
     if value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")

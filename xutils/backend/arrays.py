@@ -37,6 +37,10 @@ class Arrays:
     def copy(self, array: Array) -> Array:
         return self.xp.asarray(array, copy=True)
 
+    def buffer_for(self, array: Array, count: int) -> Array:
+        """Room for `count` arrays like this one, to assign them to."""
+        return self.xp.empty((count, *array.shape), dtype=array.dtype, device=self.device(array))
+
     def are_in_place(self, values: Iterable[Any], like: Array) -> bool:
         """True if it is quickly seen that all are plain arrays on the one device of `like`."""
         return False

@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xutils._util import tree_map
+from xutils._util import require, tree_map
 from xutils.backend.arrays import Array, Arrays, with_ndim
 from xutils.backend.compiler import Compiler, Function
 
 Parts: TypeAlias = tuple[Array, ...]
+_FEW_SCORES = 32  # for which comparing all pairs is quicker than sorting
 
 
 class Kernels(Arrays):
@@ -131,6 +132,10 @@ class Kernels(Arrays):
         """True if all lie in [0, stop) and that can be seen without waiting for a device."""
         return False
 
+    def any_outside(self, rows: Array, low: float, high: float) -> Array:
+        """For each row of floats along the last axis, whether one is below `low` or over `high`."""
+        return self.xp.any((rows < low) | (rows > high), axis=-1)
+
     def pick(self, values: Array, index: Array) -> Array:
         """From each row along the last axis, the entry at `index`, which is in range."""
         return self.xp.take_along_axis(values, index[..., None], axis=-1)[..., 0]
@@ -145,6 +150,10 @@ class Kernels(Arrays):
     def join_rows(self, chunks: list[Array]) -> Array:
         """Concatenate tables that will be read a column at a time."""
         return self.xp.concat(chunks)
+
+    def by_column(self, rows: Array) -> Array:
+        """The same values, laid out for several reductions along the last axis."""
+        return rows
 
     def keep_only(self, keep: Array, *tables: Array) -> Parts:
         """Tables of floats with zeros where not `keep`. A backend may drop those from the rows."""
@@ -164,6 +173,19 @@ class Kernels(Arrays):
         from_top = xp.cumulative_sum(descending, axis=-1, include_initial=True)
         above, reaching = (xp.take_along_axis(from_top, count, axis=-1) for count in counts)
         return above, reaching
+
+    def count_reaching(self, scores: Array, flags: Array) -> Array:
+        """For each score, how many flagged ones of its row are at or above it, as floats."""
+        xp, weights = self.xp, self.xp.astype(flags, scores.dtype)
+        if scores.shape[-1] <= _FEW_SCORES or 0 in scores.shape:
+            reaches = xp.astype(scores[..., None, :] >= scores[..., :, None], scores.dtype)
+            return xp.sum(reaches * weights[..., None, :], axis=-1)
+        rows, weights = (self.join_first(x, scores.ndim - 1) for x in (scores, weights))
+        return xp.reshape(self.weight_above(rows, weights, rows)[1], tuple(scores.shape))
+
+    def best_matching(self, gains: Array) -> Array:
+        """The most that a matrix gives with at most one entry of each row and column."""
+        return self.asarray(best_matching(self.to_numpy(gains)), gains)
 
     def order_by(self, *keys: Array) -> Array:
         """The stable, ascending order by the first key, then by the second, and so on."""
@@ -270,11 +292,12 @@ class Kernels(Arrays):
         """`function(self, *arrays, *options)`, for a function that treats each row by itself.
 
         A backend may feed it a few rows at a time, to keep its temporaries in the CPU's cache.
+        It may cache the compiled function, which must therefore close over no array.
         """
         return function(self, *arrays, *options)
 
     def map_scores(self, function: Callable[..., Any], scores: Array, *indices: Array) -> Any:
-        """`function(scores, *indices)`, for a primitive that treats each row of scores by itself.
+        """`function(scores, *indices)`, joined from what it gives for any blocks of rows.
 
         Without a compiler, it is fed blocks whose temporaries are small beside a model's logits.
         """
@@ -316,6 +339,13 @@ def _scaled_norm(ops: Kernels, *arrays: Array) -> Array:
         scale = xp.clip(ops.detach(largest), 1e-30, 1e30)
         squares = [xp.sum(xp.square(ops.floating(xp.abs(array)) / scale)) for array in arrays]
         return scale * xp.sqrt(xp.sum(xp.stack(squares)))
+
+
+def best_matching(gains: Array) -> Array:
+    """On the host, where a compiled function calls it too: its loops depend on the values."""
+    gains = np.asarray(gains)
+    solve = require("scipy.optimize", "clustering").linear_sum_assignment
+    return np.asarray(gains[solve(np.nan_to_num(gains, posinf=0), maximize=True)].sum())
 
 
 def shifted_sum(planes: Array, taps: Sequence[float], axis: int) -> Array:
