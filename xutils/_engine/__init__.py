@@ -32,8 +32,18 @@ from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.covariance import Covariance, Gaussian
 from xutils._engine.kinds.ids import Ids, ids_in
 from xutils._engine.kinds.moments import Moments, Spread
+from xutils._engine.kinds.recent import Recent
 from xutils._engine.kinds.samples import Samples
-from xutils._engine.kinds.totals import Counts, Entries, Max, Mean, Min, SparseCounts, Sum
+from xutils._engine.kinds.totals import (
+    Counts,
+    Entries,
+    Max,
+    Mean,
+    Min,
+    SparseCounts,
+    Sum,
+    UnitWeight,
+)
 from xutils._engine.metric import Metric
 from xutils._engine.plan import Plan, Traits, for_each, not_a_weight, plan_of
 from xutils._engine.registry import built_in, create, register, registered
@@ -82,6 +92,7 @@ __all__ = [
     "Moments",
     "Plan",
     "Ragged",
+    "Recent",
     "Resampling",
     "SampleMean",
     "Samples",
@@ -91,6 +102,7 @@ __all__ = [
     "Spread",
     "Sum",
     "Traits",
+    "UnitWeight",
     "Weighted",
     "alike",
     "as_arrays",

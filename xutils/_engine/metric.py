@@ -14,7 +14,7 @@ from xutils._engine.plan import Plan, Traits, blaming, plan_of
 from xutils._engine.schema import State
 from xutils._engine.slips import ELSEWHERE, usage
 from xutils._util import InputError, Unstated, documented, value_of
-from xutils.backend import Kernels
+from xutils.backend import Array, Kernels
 
 # What follows from the options, and so is not pickled. Older pickles have the last three.
 _PLANNED = ("__plan__", "_alone", "_routes", "_faults", "_schema")
@@ -196,6 +196,8 @@ class Metric:
     _inputs_named_by: ClassVar[str] = "per_sample"
     _is_users: ClassVar[bool] = False
     _is_our_class: ClassVar[bool] = True
+    _joins_from: ClassVar[int | None] = None
+    """The fewest axes of its first input with which the first axis is sure to list samples."""
 
     def _traits(self) -> Traits:
         """Wrappers, and metrics with unusual inputs, override this."""
@@ -209,7 +211,20 @@ class Metric:
         on_host = self.measures_on_host
         forms: dict[str, Form] = dict.fromkeys(inputs, "anything") if on_host else {}
         sources, is_built_in = dict(self._sources), self._is_built_in()
-        return Traits(inputs, forms, sources, on_host, self._is_users, is_built_in, self._unstated)
+        return Traits(
+            inputs,
+            forms,
+            sources,
+            on_host,
+            self._is_users,
+            is_built_in,
+            self._unstated,
+            self._joins,
+        )
+
+    def _joins(self, ops: Kernels, first: Array) -> bool:
+        """See `Traits.joins`. No value of such a batch may make `measure` raise."""
+        return self._joins_from is not None and bool(first.ndim >= self._joins_from)
 
     def _is_built_in(self) -> bool:
         options = [getattr(self, option.name) for option in dataclasses.fields(self)]

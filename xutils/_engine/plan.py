@@ -11,6 +11,7 @@ from xutils._engine.batch import Batch, Doubt, Ragged, Weighted
 from xutils._engine.encoders import Encoder
 from xutils._engine.inputs import Form, Inputs, Source, plan_routes, to_host
 from xutils._engine.kinds.base import Kind
+from xutils._engine.kinds.recent import Latest, Recent
 from xutils._engine.kinds.samples import Samples
 from xutils._engine.kinds.totals import Counts, Faults, Mean, Sum
 from xutils._engine.resampling import Resampling
@@ -48,6 +49,8 @@ class Traits:
     """Whether it measures with none of a user's code, which might change shared arrays in place."""
     unstated: tuple[str, ...]
     """The options that were left at their defaults, and so settle no doubt."""
+    joins: Callable[[Kernels, Array], bool]
+    """Of its first input: whether such batches, joined along the first axis, measure as one."""
     is_ragged: bool = False
     """Whether the shape of the result depends on the data."""
     fault_groups: dict[str, int] = field(default_factory=dict)
@@ -58,8 +61,8 @@ class Traits:
     """A warning, if the values that were gathered have two readings."""
     ignored_label: int | None = None
     """The value of `target` that never counts."""
-    only_counts: bool = False
-    """Whether all it does with scores of shape (N, C) is to count each row or entry by itself."""
+    window: int = 0
+    """If only the last updates count: how many."""
     encoders: dict[str, Encoder] = field(default_factory=dict)
     """For the inputs that may hold names."""
     resampling: Resampling | None = None
@@ -70,6 +73,10 @@ class Traits:
     """If only other options would make it a mean of one number a sample: the cure."""
     regroup: Callable[[Mapping[str, Any]], tuple["Plan", Fields]] | None = None
     """If its rows are only parts of samples: from its totals, the metric of those and its state."""
+    stays_outermost: bool = False
+    """Whether it is a wrapper that takes any other one within itself."""
+    reads_extremes: bool = False
+    """Whether its result is that of the most extreme samples, which no bootstrap can vary."""
 
 
 class Plan:
@@ -79,6 +86,7 @@ class Plan:
         self.faults = {**metric.faults(), **_BAD_WEIGHTS}
         counters = {name: Faults(groups=traits.fault_groups.get(name)) for name in self.faults}
         self.schema = Schema({**metric.fields(), **counters})
+        self._aging = [name for name, kind in self.schema.items() if isinstance(kind, Recent)]
 
     def deltas(
         self,
@@ -131,6 +139,8 @@ class Plan:
                 deltas[name] = _delta(kind, buckets.batch_for(kind, batch, bucket), values)
             else:
                 deltas[name] = _delta(kind, batch, values)
+        for name in self._aging:
+            deltas[name] = Latest(deltas.get(name))
         return deltas, batch.doubts
 
     def check_hidden(self, key: str, array: Array, routed: Inputs) -> None:
@@ -175,7 +185,8 @@ class Plan:
         """The totals that the metric's `result` is given. A bootstrap reads its own."""
         if self.traits.resampling is None:
             return self.schema.read(ops, fields)
-        return {**fields, **{n: self.schema[n].read(ops, fields[n]) for n in self.faults}}
+        current = {name: kind.current(ops, fields[name]) for name, kind in self.schema.items()}
+        return {**current, **{n: self.schema[n].read(ops, fields[n]) for n in self.faults}}
 
     def conclude(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         """The result, NaN if there was a fault. One that is counted by group is the group's."""

@@ -1,56 +1,85 @@
-"""Small batches of class scores, kept back and then counted together.
+"""Small batches, kept back and then measured together.
 
 For those, a step's time is all Python and launches, and a hundred cost little more than one.
 """
 
-from collections.abc import Hashable
+import math
+from typing import Any
 
-from xutils._engine import Collection, Inputs
-from xutils.backend import Kernels
+from xutils._engine import Collection, Inputs, Plan
+from xutils.backend import Array, Kernels
 
-MOST_SCORES, MOST_BATCHES = 2**13, 128
+MOST_BATCHES, _MOST_IN_A_BATCH, _MOST_IN_ALL = 128, 2**15, 2**18
 
 
 class Pool:
     """Holds copies of batches that have the very layout of one whose step went without a word.
 
-    A step can then raise nothing new, and since whole counts add exactly, no bit of the state
-    depends on when it runs.
+    A step can then raise nothing new. Whole counts add exactly, so when it runs shows only in how
+    other sums are rounded, as with another batch size.
     """
 
     def __init__(self, collection: Collection) -> None:
+        self._plans = plans = list(collection.plans.values())
         self._may_open = all(
-            plan.traits.only_counts and plan.traits.is_built_in and not plan.traits.sources
-            for plan in collection.plans.values()
+            traits.is_built_in and not traits.sources and not traits.on_host
+            for traits in [plan.traits for plan in plans]
         )
-        self._layout: Hashable = None
-        self.batches: list[Inputs] = []
+        self._window = max(plan.traits.window for plan in plans)
+        self._layout: dict[str, tuple[Any, Any]] = {}
+        self._buffers: dict[str, Array] = {}
+        self._room = self._first = self._end = 0
+
+    def __len__(self) -> int:
+        return self._end - self._first
 
     @property
     def is_full(self) -> bool:
-        return len(self.batches) >= MOST_BATCHES
+        return 0 < self._room == self._end
 
-    def expect(self, ops: Kernels, given: Inputs | None) -> None:
-        """From now on, take batches like `given`, if those can be joined along their first axis."""
-        self._layout = None
-        if given is None or not self._may_open or "weights" in given:
+    def close(self) -> None:
+        self._layout, self._buffers = {}, {}
+
+    def expect(self, ops: Kernels, given: Inputs, rows: int | None) -> None:
+        """From now on, take batches like `given`, if its `rows` are all that it has to join."""
+        if not self._may_open or not all(_joins(plan, ops, given) for plan in self._plans):
             return
-        scores = given["pred"]
-        is_table = scores.ndim == 2 and min(scores.shape) > 1 and ops.kind(scores) == "float"
-        if is_table and scores.shape[0] * scores.shape[1] <= MOST_SCORES:
-            have_its_rows = all(array.shape[:1] == scores.shape[:1] for array in given.values())
-            self._layout = _layout_of(ops, given) if have_its_rows else None
+        have_its_rows = all(array.shape[:1] == (rows,) for array in given.values())
+        size = max(math.prod(array.shape) for array in given.values())
+        if have_its_rows and rows != 1 and 0 < size <= _MOST_IN_A_BATCH:
+            self._layout = {name: (array.shape, array.dtype) for name, array in given.items()}
+            self._room = min(MOST_BATCHES, _MOST_IN_ALL // size)
 
     def takes(self, ops: Kernels, given: Inputs) -> bool:
         """Keep a batch of arrays that are on the state's device, if it is as expected."""
-        if self._layout is None or self._layout != _layout_of(ops, given):
+        if not self._layout or len(given) != len(self._layout):
             return False
-        self.batches.append({name: ops.copy(ops.dense(array)) for name, array in given.items()})
+        for name, array in given.items():
+            array = ops.dense(array)
+            if self._layout.get(name) != (array.shape, array.dtype):
+                return False
+            if name not in self._buffers:
+                self._buffers[name] = ops.buffer_for(array, self._room)
+            self._buffers[name][self._end] = array
+        self._end += 1
         return True
 
-    def joined(self, ops: Kernels) -> Inputs:
-        return {name: ops.xp.concat([b[name] for b in self.batches]) for name in self.batches[0]}
+    def oldest(self, ops: Kernels) -> tuple[Inputs, int]:
+        """The next step's inputs, and how many batches that is.
+
+        Those within a running window go one by one, and so push the joined ones out of it.
+        """
+        count = max(1, len(self) - self._window)
+        held = slice(self._first, self._first + count)
+        return {name: ops.join_first(own[held], 2) for name, own in self._buffers.items()}, count
+
+    def drop(self, count: int) -> None:
+        """Free their room. No state refers to its inputs, since a loader may reuse those too."""
+        self._first += count
+        if not self:
+            self._first = self._end = 0
 
 
-def _layout_of(ops: Kernels, given: Inputs) -> Hashable:
-    return tuple([(name, ops.dense(array).shape, array.dtype) for name, array in given.items()])
+def _joins(plan: Plan, ops: Kernels, given: Inputs) -> bool:
+    first = given.get(plan.routes[0].name, given.get("pred")) if plan.routes else None
+    return first is not None and plan.traits.joins(ops, first)

@@ -24,8 +24,11 @@ class _Rows(Metric):
         return {"rows": _TOTAL}
 
 
+_PLAN = plan_of(_Rows())
+
+
 def with_count(plans: Mapping[str, Plan]) -> dict[str, Plan]:
-    return {**plans, COUNT: plan_of(_Rows())}
+    return {**plans, COUNT: _PLAN}
 
 
 def as_share(rows: float) -> ByMetric:

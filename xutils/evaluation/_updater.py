@@ -58,13 +58,13 @@ class Updater:
     def store(self) -> StateStore:
         """The state of all batches so far."""
         store, pool = self._store, self._pool
-        if pool.batches:
+        while pool:
             with store.ops.quiet():
-                joined = pool.joined(store.ops)
+                joined, count = pool.oldest(store.ops)
                 advance = self.collection.array_stage.step(store.ops, None, store.fixed, joined)
-            pool.batches.clear()
+            pool.drop(count)
             store.record(advance)
-            store.rows.add(joined["pred"].shape[0], hiders_in(joined))
+            store.rows.add(next(iter(joined.values())).shape[0], hiders_in(joined))
         return store
 
     def compiles(self, ops: Kernels) -> bool:
@@ -72,14 +72,16 @@ class Updater:
 
     def update(self, arguments: Mapping[str, Any], rows: int | None = None) -> None:
         """Add a batch, whole or not at all. `rows` is its length, if its arguments may not tell."""
-        collection, store, pool = self.collection, self._store, self._pool
-        given = given_to(collection, arguments)
+        collection, pool = self.collection, self._pool
+        store = self.store if pool.is_full else self._store
+        given = {name: value for name, value in arguments.items() if value is not None}
         ops, like = store.ops, store.like
         are_arrays = ops.are_in_place(given.values(), like)
-        if are_arrays and not pool.is_full and pool.takes(ops, given):
+        if are_arrays and pool.takes(ops, given):
             return
+        given = given_to(collection, given)
         store, length = self.store, batch_length(collection, given, rows)
-        pool.expect(ops, None)
+        pool.close()
         if not are_arrays:
             ops, like = store.follow(tree_leaves(given, is_listed_text))
         stage, advance = collection.array_stage, None
@@ -95,11 +97,12 @@ class Updater:
                 on_host = collection.host_stage.step(host(), length, store.on_host, given)
             collection.host_stage.warn_of(on_host.doubts)
             store.record(on_host)
+        rows = self._rows_of(given) if rows is None else rows
         if advance is not None:
             store.record(advance)
             if are_arrays and not advance.doubts and not ops.compiler.compiles_each_operation:
-                pool.expect(ops, given)
-        store.rows.add(self._rows_of(given) if rows is None else rows, hiders_in(given))
+                pool.expect(ops, given, rows)
+        store.rows.add(rows, hiders_in(given))
 
     def gathered(self, comm: Communicator | None) -> ByMetric:
         """The saved state of all batches, with their count: of this process, or of all."""

@@ -18,7 +18,6 @@ class ByCase(SampleMean, Tallying):
     """The mean over the first axis of a score of each case's own tally."""
 
     is_fraction = True
-    _only_counts = False
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Weighted:
         ops, xp = batch.ops, batch.xp
@@ -105,8 +104,7 @@ class Overlap(ByCase, Tallied):
     def _traits(self) -> Traits:
         if not self.per_case:
             cure = "pass per_case=True; for an interval of the pooled score, use Bootstrap"
-            only_counts = self.class_axis in (-1, 1)
-            return dataclasses.replace(super()._traits(), not_by_row=cure, only_counts=only_counts)
+            return dataclasses.replace(super()._traits(), not_by_row=cure)
         cure = "for class k alone, pass classes=(k,) in place of average=None"
         return dataclasses.replace(
             super()._traits(), not_by_row=cure if self._lists_classes else None

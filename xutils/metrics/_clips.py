@@ -86,6 +86,10 @@ class Clips:
         return self.ops.xp.where(bad, self.ops.xp.nan, values)
 
     @property
+    def are_padded(self) -> bool:
+        return self._lengths is not None
+
+    @property
     def are_short(self) -> Array:
         """For each clip, or for all, whether its length is less than the shortest."""
         return (

@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -30,8 +29,6 @@ class LabelMetric(Metric):
     ignore_index: int | None = None
     class_axis: int = LAST_AXIS
 
-    _only_counts: ClassVar[bool] = False
-
     def faults(self) -> Mapping[str, str | None]:
         return {
             "bad_labels": "labels are not valid: a class label is a whole number from 0 to the "
@@ -41,10 +38,10 @@ class LabelMetric(Metric):
         }
 
     def _traits(self) -> Traits:
-        only_counts = self._only_counts and self.class_axis in (-1, 1)
-        return dataclasses.replace(
-            super()._traits(), ignored_label=self.ignore_index, only_counts=only_counts
-        )
+        return dataclasses.replace(super()._traits(), ignored_label=self.ignore_index)
+
+    def _joins(self, ops: Kernels, first: Array) -> bool:
+        return self.class_axis != 0 and (first.ndim == 1 or self.class_axis != -first.ndim)
 
     def _labels(self, batch: Batch) -> "Labels":
         return Labels(batch, self.ignore_index, self.class_axis)
@@ -283,6 +280,11 @@ def top_class(ops: Kernels, scores: Array) -> tuple[Array, Array, Array]:
 def is_column(array: Array) -> bool:
     """Whether it has one entry a row."""
     return bool(array.ndim > 0 and math.prod(array.shape[1:]) == 1)
+
+
+def may_be_fractions(ops: Kernels, pred: Array, threshold: float | None) -> bool:
+    """Whether `pred` is floats that are read as labels, whose values `update` may refuse."""
+    return threshold is None and ops.kind(pred) == "float" and is_column(pred)
 
 
 def need_several_classes(pred: Array, target: Array, class_axis: int) -> None:

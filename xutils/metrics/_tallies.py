@@ -14,6 +14,7 @@ from xutils.metrics._labels import (
     Labels,
     check_threshold,
     is_column,
+    may_be_fractions,
     need_several_classes,
     top_class,
 )
@@ -32,8 +33,6 @@ class Decisions(LabelMetric):
     _: KW_ONLY
     threshold: float | None = None
 
-    _only_counts = True
-
     def check_options(self) -> None:
         check_threshold(self.threshold)
         if self.threshold is None and self.num_classes in (None, 1):
@@ -49,7 +48,7 @@ class Decisions(LabelMetric):
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Array]:
         if self.threshold is None:
-            return {"matrix": _matrix_cells(batch, *self._classes(batch, pred, target), self._size)}
+            return {"matrix": matrix_cells(batch, *self._classes(batch, pred, target), self._size)}
         is_nan, positive, truth = self._labels(batch).decisions(
             pred, target, self.threshold, self.num_classes
         )
@@ -60,6 +59,9 @@ class Decisions(LabelMetric):
                 f"{self.num_classes} on axis {self.class_axis}; for binary, leave num_classes out"
             )
         return {"matrix": _decision_cells(batch, positive, truth, self.num_classes)}
+
+    def _joins(self, ops: Kernels, first: Array) -> bool:
+        return super()._joins(ops, first) and not may_be_fractions(ops, first, self.threshold)
 
     @property
     def _size(self) -> int:
@@ -99,7 +101,7 @@ class Decisions(LabelMetric):
 
 
 @shared
-def _matrix_cells(ops: Kernels, predicted: Array, true: Array, size: int) -> Array:
+def matrix_cells(ops: Kernels, predicted: Array, true: Array, size: int) -> Array:
     xp = ops.xp  # label maps are large, and narrower temporaries are quicker
     return xp.astype(true, xp.int32) * size + xp.astype(predicted, xp.int32)
 

@@ -24,9 +24,9 @@ class Wrapper(Metric):
             raise InputError(f"wraps a metric such as Accuracy(), got {self.metric!r}")
 
     def _runs_as(self) -> Metric:
-        """A wrapper is of whole samples, so it goes within a metric that makes those of rows."""
+        """It goes within a window, and within a metric that makes whole samples of rows."""
         inner = plan_of(self.metric)
-        if inner.traits.regroup is None:
+        if not inner.traits.stays_outermost:
             return self
         within = dataclasses.replace(self, metric=self._wrapped)
         return dataclasses.replace(cast(Wrapper, inner.metric), metric=within)
@@ -35,7 +35,7 @@ class Wrapper(Metric):
     def _wrapped(self) -> Metric:
         """The metric that it will wrap when it runs."""
         inner = plan_of(self.metric)
-        return cast(Wrapper, inner.metric).metric if inner.traits.regroup else self.metric
+        return cast(Wrapper, inner.metric).metric if inner.traits.stays_outermost else self.metric
 
     def faults(self) -> Mapping[str, str | None]:
         return self.metric.faults()
@@ -48,7 +48,6 @@ class Wrapper(Metric):
             sources=sources,
             is_built_in=inner.is_built_in and self._is_built_in(),
             with_keys=inner.with_keys and self._with_keys,
-            only_counts=False,
         )
 
     def _with_keys(self, keys: tuple[str, ...]) -> Metric:

@@ -1,4 +1,4 @@
-"""Single scores of how well predicted and true classes agree.
+"""Single scores of how well predicted and true classes agree, or several raters.
 
 A multiclass problem has one score. A multilabel one has one for each label, under `average`.
 """
@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from xutils._engine import built_in
-from xutils._util import InputError, one_of
+from xutils._engine import Batch, Metric, built_in
+from xutils._util import InputError, one_of, whole_number
 from xutils.backend import Array, Kernels
+from xutils.metrics import kinds
 from xutils.metrics._tallies import Tallied, Tally, ratio
 
 
@@ -115,3 +116,47 @@ class CohenKappa(_Agreement):
 
     def _of_shares(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
         return 1 - xp.sum(true - hits, axis=-1) / _unlike(xp, true, predicted)
+
+
+@built_in("fleiss_kappa")
+@dataclass(frozen=True)
+class FleissKappa(Metric):
+    """The agreement of several raters beyond chance. Items may have different numbers of raters.
+
+    `values` is `(..., num_classes)`: for each item, how many raters chose each class.
+
+    Args:
+        num_classes: The number of classes that a rater chooses from.
+    """
+
+    num_classes: int
+
+    _joins_from = 2
+
+    def check_options(self) -> None:
+        whole_number("num_classes", self.num_classes, least=2)
+
+    def faults(self) -> Mapping[str, str | None]:
+        message = "items are not whole counts of two or more raters: count the votes for each class"
+        return {"bad_counts": message}
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        return {"agreement": kinds.Mean(), "shares": kinds.Mean((self.num_classes,))}
+
+    def measure(self, batch: Batch, values: Array) -> Mapping[str, Array]:
+        xp, votes = batch.xp, batch.ops.floating(values)
+        if votes.shape[-1:] != (self.num_classes,):
+            raise InputError(
+                f"values has shape {tuple(votes.shape)}, but its last axis must count the votes "
+                f"for each of num_classes={self.num_classes}"
+            )
+        votes = batch.ops.by_column(votes)
+        raters = xp.sum(votes, axis=-1)
+        batch.reject("bad_counts", batch.ops.any_outside(votes, 0, xp.inf) | (raters < 2))
+        if batch.ops.kind(values) == "float":
+            batch.reject("bad_counts", xp.any(xp.round(votes) != votes, axis=-1))
+        agreeing = (batch.ops.squared_distance(votes) - raters) / (raters * (raters - 1))
+        return {"agreement": agreeing, "shares": votes / raters[..., None]}
+
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
+        return 1 - (1 - totals["agreement"]) / _unlike(ops.xp, totals["shares"], totals["shares"])

@@ -15,6 +15,8 @@ from xutils.metrics import kinds
 class Mean(SampleMean):
     """The weighted mean of `values`."""
 
+    _joins_from = 1
+
     def per_sample(self, batch: Batch, values: Array) -> Array:
         return values
 
@@ -22,6 +24,8 @@ class Mean(SampleMean):
 @dataclass(frozen=True)
 class _Extreme(Metric):
     _kind: ClassVar[kinds.Kind]
+
+    _joins_from = 1
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         return {"value": self._kind}
@@ -37,6 +41,8 @@ class _Extreme(Metric):
 @dataclass(frozen=True)
 class Sum(Metric):
     """The weighted sum of `values`. Like every metric, it is NaN of no samples."""
+
+    _joins_from = 1
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         return {"sum": kinds.Sum(), "samples": kinds.Sum()}
@@ -74,6 +80,8 @@ class Std(Metric):
     """
 
     correction: int = 0
+
+    _joins_from = 1
 
     def check_options(self) -> None:
         whole_number("correction", self.correction, least=0)

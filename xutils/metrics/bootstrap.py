@@ -59,6 +59,8 @@ class Bootstrap(Wrapper):
         if "unit" in inner.traits.inputs:
             raise InputError(f"reads the extra unit, and so does {name}: rename that one's input")
         self._refuse_ragged()
+        if inner.traits.reads_extremes:
+            raise InputError(f"a bootstrap of {name} is invalid: {kinds.Kind.why_not_resampled}")
         for kind in inner.schema.values():
             if not kind.can_be_resampled:
                 raise InputError(
@@ -99,7 +101,6 @@ class Bootstrap(Wrapper):
             encoders=encoders,
             resampling=resampling,
             doubt_of_totals=doubt and partial(_doubt_of_pooled, doubt, resampling),
-            only_counts=plan_of(self.metric).traits.only_counts,
         )
 
 

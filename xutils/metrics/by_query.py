@@ -53,7 +53,7 @@ class ByQuery(Wrapper):
 
     def check_options(self) -> None:
         super().check_options()
-        if plan_of(self.metric).traits.regroup or not isinstance(self._ranking, QueryMean):
+        if plan_of(self.metric).traits.stays_outermost or not isinstance(self._ranking, QueryMean):
             raise InputError(f"takes a ranking metric such as MAP(), got {self.metric!r:.80}")
 
     @property
@@ -80,6 +80,7 @@ class ByQuery(Wrapper):
             fault_groups={},
             resampling=None,
             regroup=self._regrouped,
+            stays_outermost=True,
         )
 
     def faults(self) -> Mapping[str, str | None]:

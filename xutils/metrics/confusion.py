@@ -12,7 +12,7 @@ from xutils._engine import built_in
 from xutils._util import positive_number
 from xutils.backend import Array, Kernels
 from xutils.metrics._cases import ByCase, Overlap
-from xutils.metrics._tallies import Decisions, Tallied, Tally, ratio
+from xutils.metrics._tallies import Decisions, Tallied, Tally, Tallying, ratio
 
 
 @built_in("confusion_matrix")
@@ -24,11 +24,28 @@ class ConfusionMatrix(Decisions):
     """
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
-        xp = ops.xp
-        matrix = totals["matrix"][0, ...] if self.num_classes is None else totals["matrix"]
-        if ops.is_traced(matrix) or xp.any(matrix != xp.round(matrix)):
-            return matrix
-        return xp.astype(matrix, xp.int64)
+        return _as_counts(ops, totals["matrix"], self.num_classes)
+
+
+@built_in("confusion_counts")
+@dataclass(frozen=True)
+class ConfusionCounts(Tallying):
+    """The true and false positives and negatives of each class: `tp`, `fp`, `fn` and `tn`.
+
+    Outside a trace they are integers, unless weights made fractions.
+    """
+
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> dict[str, Array]:
+        tally = ops.xp.stack(list(self._chosen(ops, self._tally(ops, totals))), axis=-1)
+        counts = ops.xp.unstack(_as_counts(ops, tally, self.num_classes), axis=-1)
+        return dict(zip(Tally._fields, counts, strict=True))
+
+
+def _as_counts(ops: Kernels, by_class: Array, num_classes: int | None) -> Array:
+    xp, counts = ops.xp, by_class[0, ...] if num_classes is None else by_class
+    if ops.is_traced(counts) or xp.any(counts != xp.round(counts)):
+        return counts
+    return xp.astype(counts, xp.int64)
 
 
 @built_in("precision")
@@ -59,6 +76,19 @@ class Specificity(Tallied):
 
     def _defined(self, tally: Tally) -> Array:
         has_negatives = tally.tn + tally.fp > 0
+        return has_negatives & super()._defined(tally) if self.threshold is None else has_negatives
+
+
+@built_in("negative_predictive_value")
+@dataclass(frozen=True)
+class NegativePredictiveValue(Tallied):
+    """TN / (TN + FN)."""
+
+    def _score(self, xp: Any, tally: Tally) -> Array:
+        return ratio(xp, tally.tn, tally.tn + tally.fn)
+
+    def _defined(self, tally: Tally) -> Array:
+        has_negatives = tally.tn + tally.fp + tally.fn > 0
         return has_negatives & super()._defined(tally) if self.threshold is None else has_negatives
 
 

@@ -12,12 +12,13 @@ from xutils._engine import Batch, Covariance, Gaussian, Metric, Traits, built_in
 from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
+from xutils.metrics._entropies import entropy
 from xutils.metrics._labels import SUM_TOLERANCE
 from xutils.metrics._tallies import ratio
 
 _SIDES = ("pred", "target")
 _MOST_FEATURES = 2**14  # whose covariances take 2 GiB each
-_BLOCK = 2048
+_BLOCK, _BLOCK_IN_CACHE = 2048, 384
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class _FeatureDistance(Metric):
     """
 
     num_features: int
+
+    _joins_from = 2
 
     def check_options(self) -> None:
         whole_number("num_features", self.num_features)
@@ -140,16 +143,19 @@ class _Side:
     def __init__(self, ops: Kernels, samples: Mapping[str, Array]) -> None:
         xp, dtype = ops.xp, ops.widest_float(samples["weight"])
         weights = xp.astype(samples["weight"], dtype)
-        features = xp.astype(xp.where(weights[:, None] != 0, samples["value"], 0.0), dtype)
+        features = xp.where(weights[:, None] != 0, samples["value"], 0.0)
+        # Scaled so that the product of two vectors is the mean that the kernel takes.
+        features = xp.astype(features, dtype) / math.sqrt(features.shape[-1])
         self._ops, self.weight = ops, xp.sum(weights)
+        size = _BLOCK if ops.is_traced(weights) else _BLOCK_IN_CACHE  # a trace unrolls the loops
         self.blocks = [
-            (weights[start:][:_BLOCK], features[start:, :][:_BLOCK, :])
-            for start in range(0, weights.shape[0], _BLOCK)
+            (weights[start:][:size], features[start:, :][:size, :])
+            for start in range(0, weights.shape[0], size)
         ]
         # Where a resample draws a sample twice, the copies are no independent pair.
         own = xp.astype(samples.get("own_weight", weights), dtype)
         self._with_itself = weights * ratio(xp, weights, own)
-        self._diagonal = _kernel(ops.squared_distance(features), features.shape[-1])
+        self._diagonal = _kernel(ops.squared_distance(features))
 
     def mean_within(self) -> Array:
         """Of the kernel over all pairs of two different samples."""
@@ -165,14 +171,13 @@ class _Side:
 
 
 def _kernel_sum(ops: Kernels, weights: Array, rows: Array, others: Array, columns: Array) -> Array:
-    products = ops.weighted_sums(rows, ops.xp.matrix_transpose(columns))
-    by_column = ops.weighted_sums(weights[None, :], _kernel(products, rows.shape[-1]))
+    means = ops.weighted_sums(rows, ops.xp.matrix_transpose(columns))
+    by_column = ops.weighted_sums(weights[None, :], _kernel(means))
     return ops.xp.sum(by_column[0, :] * others)
 
 
-def _kernel(products: Array, size: int) -> Array:
-    """(x y / size + 1) ** 3, without the 1 that cancels in the distance and would cost digits."""
-    mean = products / size
+def _kernel(mean: Array) -> Array:
+    """(mean(x y) + 1) ** 3, without the 1 that cancels in the distance and would cost digits."""
     return mean * (3 + mean * (3 + mean))
 
 
@@ -189,6 +194,8 @@ class InceptionScore(Metric):
 
     num_classes: int
 
+    _joins_from = 2
+
     def check_options(self) -> None:
         whole_number("num_classes", self.num_classes, least=2)
 
@@ -198,23 +205,20 @@ class InceptionScore(Metric):
 
     def measure(self, batch: Batch, pred: Array) -> Mapping[str, Array]:
         xp, logits = batch.xp, batch.ops.floating(_vectors(batch, "pred", pred, self.num_classes))
+        logits = batch.ops.by_column(logits)
         chances = xp.exp(batch.ops.log_softmax(logits))
         sums_to_one = xp.abs(xp.sum(logits, axis=-1) - 1) <= SUM_TOLERANCE
         return {
             "chances": chances,
-            "entropy": _entropy(xp, chances),
-            "sums_to_one": sums_to_one & xp.all(logits >= 0, axis=-1),
+            "entropy": entropy(xp, chances),
+            "sums_to_one": sums_to_one & (xp.min(logits, axis=-1) >= 0),
         }
 
     def result(self, ops: Kernels, totals: Mapping[str, Array]) -> Array:
-        return ops.xp.exp(_entropy(ops.xp, totals["chances"]) - totals["entropy"])
+        return ops.xp.exp(entropy(ops.xp, totals["chances"]) - totals["entropy"])
 
     def _traits(self) -> Traits:
         return dataclasses.replace(super()._traits(), doubt_of_totals=_doubt_of_probabilities)
-
-
-def _entropy(xp: Any, chances: Array) -> Array:
-    return -xp.sum(chances * xp.log(xp.where(chances == 0, 1.0, chances)), axis=-1)
 
 
 def _doubt_of_probabilities(totals: Mapping[str, Array]) -> str | None:

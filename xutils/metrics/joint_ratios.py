@@ -59,12 +59,15 @@ def complex_si_snr(pred: Array, target: Array, *, lengths: Array = None) -> Arra
             "pred must be complex (..., frequencies, frames), or real (..., frequencies, frames, 2)"
             f", but as real numbers it has shape {tuple(pred.shape)}. For waveforms, use si_snr"
         )
-    return _as_one(si_sdr, Clips(pred, target, lengths, time_axis=-2), ndim=3)
+    time_axis = -1 if lengths is None else -2  # moving it costs a copy, and only padding needs it
+    return _as_one(si_sdr, Clips(pred, target, lengths, time_axis), ndim=3)
 
 
 def _as_one(score: Callable[..., Array], clips: Clips, ndim: int) -> Array:
     ops, xp = clips.ops, clips.ops.xp
     values = score(*[ops.join_last(x, ndim) for x in (clips.pred, clips.target)], time_axis=-1)
+    if not clips.are_padded:
+        return values
     zero_or_nan = clips.checked(xp.zeros_like(clips.pred[..., 0]))
     return values + xp.sum(zero_or_nan, axis=tuple(range(1 - ndim, 0)))
 

@@ -91,7 +91,7 @@ def _softmax(ops: Kernels, logits: Array) -> Array:
 
 @shared
 def _not_probabilities(ops: Kernels, chances: Array) -> Array:
-    return ops.xp.any((chances < 0) | (chances > 1), axis=-1)
+    return ops.any_outside(chances, 0, 1)
 
 
 @built_in("cross_entropy")

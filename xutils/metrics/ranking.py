@@ -51,6 +51,9 @@ class Ranked(NamedTuple):
     def sum_to(self, xp: Any, k: int, by_place: Array) -> Array:
         return xp.sum(xp.where(self.places <= k, by_place, 0.0), axis=-1)
 
+    def irrelevant(self, xp: Any) -> Array:
+        return xp.sum(xp.where(self.present, 1 - self.gains, 0.0), axis=-1)
+
     def per_relevant(self, xp: Any, total: Array) -> Array:
         return ratio(xp, total, xp.sum(self.gains, axis=-1))
 
@@ -73,6 +76,8 @@ class QueryMean(SampleMean):
 
     is_fraction = True
     _is_graded: ClassVar[bool] = False
+
+    _joins_from = 2
 
     def check_options(self) -> None:
         one_of("ties", self.ties, ("mean", "trec_eval"))
@@ -280,5 +285,18 @@ class FallOut(_AtCutoff):
         return xp.where(ranked.places <= ranked.through, 1 - ranked.gain(xp), 0.0)
 
     def _of_total(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
-        irrelevant = xp.sum(xp.where(ranked.present, 1 - ranked.gains, 0.0), axis=-1)
-        return ratio(xp, total, irrelevant)
+        return ratio(xp, total, ranked.irrelevant(xp))
+
+
+@built_in("query_auroc")
+@dataclass(frozen=True)
+class QueryAUROC(QueryMean):
+    """The chance that a relevant candidate comes before an irrelevant one; 0 without both."""
+
+    def _by_place(self, xp: Any, ranked: Ranked) -> Array:
+        tied = ranked.through - ranked.ahead - ranked.tied_gain
+        before = ranked.ahead - ranked.gain_ahead + tied / 2
+        return ranked.gain(xp) * (ranked.irrelevant(xp)[..., None] - before)
+
+    def _of_total(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
+        return ratio(xp, ranked.per_relevant(xp, total), ranked.irrelevant(xp))

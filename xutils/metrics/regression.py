@@ -15,29 +15,14 @@ from xutils._engine import (
     difference,
     metric_function,
     paired,
-    shared,
 )
-from xutils._util import InputError, whole_number
+from xutils._util import InputError, one_of, whole_number
 from xutils.backend import Array, Kernels, Parts, warn
 from xutils.metrics import kinds
 from xutils.metrics._averages import check_average
+from xutils.metrics._errors import absolute, error_of, floats_beside, squared
+from xutils.metrics._pairs import tau_b
 from xutils.metrics._vectors import at_any_level, doubt_of_single_entries, rows_of_floats
-
-
-@shared
-def _error(ops: Kernels, pred: Array, target: Array) -> Array:
-    return difference(ops, *paired(ops, pred, target))
-
-
-@shared
-def _absolute(ops: Kernels, error: Array) -> Array:
-    return ops.xp.abs(error)
-
-
-@shared
-def _squared(ops: Kernels, error: Array) -> Array:
-    """In float64 where there is that, since a square leaves the range of float32 far sooner."""
-    return ops.xp.square(ops.xp.astype(error, ops.widest_float(error), copy=False))
 
 
 @built_in("mae")
@@ -45,8 +30,10 @@ def _squared(ops: Kernels, error: Array) -> Array:
 class MAE(SampleMean):
     """The mean absolute error of all unmasked elements."""
 
+    _joins_from = 1
+
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        return _absolute(batch, _error(batch, pred, target))
+        return absolute(batch, error_of(batch, pred, target))
 
 
 @built_in("mse")
@@ -54,8 +41,10 @@ class MAE(SampleMean):
 class MSE(SampleMean):
     """The mean squared error of all unmasked elements."""
 
+    _joins_from = 1
+
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        return _squared(batch, _error(batch, pred, target))
+        return squared(batch, error_of(batch, pred, target))
 
 
 @built_in("rmse")
@@ -72,9 +61,11 @@ class RMSE(MSE):
 class MAPE(SampleMean):
     """The mean of |pred - target| / |target|, a fraction. A target of 0 makes it huge."""
 
+    _joins_from = 1
+
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        ops, xp, error = batch.ops, batch.xp, _absolute(batch, _error(batch, pred, target))
-        size = xp.abs(xp.astype(paired(ops, pred, target)[1], error.dtype, copy=False))
+        xp, error = batch.xp, absolute(batch, error_of(batch, pred, target))
+        size = xp.abs(*floats_beside(batch, error, target))
         return error / xp.where(size == 0, TINY, size)
 
 
@@ -113,6 +104,8 @@ def _cosine(ops: Kernels, pred: Array, target: Array) -> Parts:
 @dataclass(frozen=True)
 class CosineSimilarity(SampleMean):
     """The mean `cosine_similarity` of vectors along the last axis."""
+
+    _joins_from = 2
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
         values, doubt = _cosines(batch.ops, pred, target)
@@ -160,6 +153,9 @@ class _PerOutput(Metric):
             )
         return pred, target
 
+    def _joins(self, ops: Kernels, first: Array) -> bool:
+        return bool(first.ndim > len(self._outputs))
+
     def _averaged(self, xp: Any, scores: Array) -> Array:
         return scores if self.average is None else xp.mean(scores)
 
@@ -193,6 +189,40 @@ class R2(ExplainedVariance):
         return spread.covariance[..., 0, 0] + spread.mean[..., 0] ** 2
 
 
+@built_in("normalized_rmse")
+@dataclass(frozen=True)
+class NormalizedRMSE(R2):
+    """The RMSE over a scale of the target.
+
+    Args:
+        by: That scale: the size of its "mean", its "range", its "std", or its "l2" norm.
+    """
+
+    _: KW_ONLY
+    by: str = "mean"
+
+    def check_options(self) -> None:
+        super().check_options()
+        one_of("by", self.by, ("mean", "range", "std", "l2"))
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        ends = {"least": kinds.Min(self._outputs), "most": kinds.Max(self._outputs)}
+        return {**super().fields(), **(ends if self.by == "range" else {})}
+
+    def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
+        measured = super().measure(batch, pred, target)
+        ends = dict.fromkeys(("least", "most"), measured["moments"][1])
+        return {**measured, **(ends if self.by == "range" else {})}
+
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
+        xp, spread = ops.xp, totals["moments"]
+        mean, variance = spread.mean[..., 1], spread.covariance[..., 1, 1]
+        squares = {"mean": mean**2, "std": variance, "l2": spread.weight * (variance + mean**2)}
+        square = (totals["most"] - totals["least"]) ** 2 if self.by == "range" else squares[self.by]
+        scores = xp.sqrt(self._unexplained(spread) / xp.where(square > 0, square, xp.nan))
+        return self._averaged(xp, scores)
+
+
 @built_in("pearson")
 @dataclass(frozen=True)
 class Pearson(_PerOutput):
@@ -205,10 +235,20 @@ class Pearson(_PerOutput):
         return self._averaged(ops.xp, _correlation(ops.xp, totals["moments"]))
 
 
-@built_in("spearman")
+@built_in("concordance")
 @dataclass(frozen=True)
-class Spearman(_PerOutput):
-    """`Pearson` of the ranks, ties sharing their mean rank. It keeps every sample.
+class Concordance(Pearson):
+    """Lin's concordance correlation, which falls with any offset or scale between the two sides."""
+
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
+        _, mean, covariance = totals["moments"]
+        apart = covariance[..., 0, 0] + covariance[..., 1, 1] + (mean[..., 0] - mean[..., 1]) ** 2
+        return self._averaged(ops.xp, 2 * covariance[..., 0, 1] / apart)
+
+
+@dataclass(frozen=True)
+class _OfRanks(_PerOutput):
+    """A correlation that keeps every sample.
 
     Args:
         capacity: The rows of a buffer for them. By default the state grows.
@@ -231,18 +271,46 @@ class Spearman(_PerOutput):
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         xp, samples = ops.xp, totals["samples"]
         weights = xp.astype(samples["weight"], ops.widest_float(samples["weight"]))
+        return self._averaged(xp, self._by_output(ops, samples["pred"], samples["target"], weights))
+
+    def _by_output(self, ops: Kernels, pred: Array, target: Array, weights: Array) -> Array:
+        raise NotImplementedError
+
+    def _columns(self, xp: Any, values: Array) -> Array:
+        """A row for each output."""
+        return xp.reshape(values, (values.shape[0], self.num_outputs or 1)).T
+
+
+@built_in("kendall")
+@dataclass(frozen=True)
+class Kendall(_OfRanks):
+    """Kendall's tau-b, in n log n; NaN if either side is constant. It keeps every sample."""
+
+    def _by_output(self, ops: Kernels, pred: Array, target: Array, weights: Array) -> Array:
+        columns = [self._columns(ops.xp, side) for side in (pred, target)]
+        scores = ops.map_rows(lambda x, y: tau_b(ops, x, y, weights), *columns)
+        return ops.xp.reshape(scores, self._outputs)
+
+
+@built_in("spearman")
+@dataclass(frozen=True)
+class Spearman(_OfRanks):
+    """`Pearson` of the ranks, ties sharing their mean rank. It keeps every sample."""
+
+    def _by_output(self, ops: Kernels, pred: Array, target: Array, weights: Array) -> Array:
+        xp = ops.xp
 
         def ranks(values: Array) -> Array:
-            columns = xp.reshape(values, (values.shape[0], self.num_outputs or 1)).T
+            columns = self._columns(xp, values)
             around = ops.weight_above(columns, xp.broadcast_to(weights, columns.shape), columns)
             return xp.where(
                 xp.isnan(values), xp.nan, xp.reshape((around[0] + around[1]).T, values.shape)
             )
 
         moments = kinds.Moments(self._outputs, variables=2)
-        pairs = xp.stack([ranks(samples["pred"]), ranks(samples["target"])], axis=-1)
+        pairs = [ranks(pred), ranks(target)]
         spread = moments.read(ops, moments.delta(Batch(ops, weights=weights), pairs))
-        return self._averaged(xp, _correlation(xp, spread))
+        return _correlation(xp, spread)
 
 
 def _variance(xp: Any, spread: Spread, variable: int) -> Array:

@@ -1,4 +1,4 @@
-"""Top-k, binary and multilabel accuracy."""
+"""Top-k, binary and multilabel accuracy, and that of whole sequences or sets of labels."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -16,6 +16,7 @@ from xutils.metrics._labels import (
     as_function_values,
     check_threshold,
     is_column,
+    may_be_fractions,
     need_several_classes,
     top_class,
 )
@@ -82,7 +83,6 @@ class Accuracy(LabelMetric, SampleMean):
     threshold: float | None = None
 
     is_fraction = True
-    _only_counts = True
 
     def check_options(self) -> None:
         _check(self.top_k, self.threshold)
@@ -106,9 +106,48 @@ class Accuracy(LabelMetric, SampleMean):
     def result_keys(self) -> tuple[str, ...] | None:
         return cutoff_keys(self.top_k)
 
+    def _joins(self, ops: Kernels, first: Array) -> bool:
+        return super()._joins(ops, first) and not may_be_fractions(ops, first, self.threshold)
+
     @property
     def _depth(self) -> int:
         return max(self.top_k) if isinstance(self.top_k, tuple) else self.top_k
+
+
+@built_in("exact_match")
+@dataclass(frozen=True)
+class ExactMatch(LabelMetric, SampleMean):
+    """The fraction of samples in which every label along the last axis is right.
+
+    For sequences, `target` is labels `(..., T)`, and `pred` scores `(..., T, C)` or integer labels.
+    What is masked or ignored need not match. A NaN score is a miss.
+
+    Args:
+        threshold: For multilabel scores `(..., C)`, each of which is positive above it.
+    """
+
+    _: KW_ONLY
+    threshold: float | None = None
+
+    is_fraction = True
+
+    def check_options(self) -> None:
+        check_threshold(self.threshold)
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
+        labels, holds_labels = self._labels(batch), batch.ops.kind(pred) != "float"
+        if self.threshold is None and holds_labels and alike(pred.shape, target.shape):
+            misses = _label_misses(labels, pred, target)
+        else:
+            misses = _ranks(labels, pred, target, 1, self.threshold)
+        if misses.ndim < 2 or may_be_fractions(batch.ops, pred, self.threshold):
+            raise InputError(
+                f"pred has shape {tuple(pred.shape)} and target {tuple(target.shape)}, which is "
+                "one label a sample: use Accuracy, or for multilabel scores pass threshold="
+            )
+        if (known := batch.entry_mask(misses.shape)) is not None:
+            misses = batch.xp.where(known, misses, 0)
+        return batch.xp.sum(misses, axis=-1) == 0
 
 
 def _check(top_k: int | tuple[int, ...], threshold: float | None) -> None:
@@ -126,12 +165,7 @@ def _ranks(
         is_nan, positive, truth = labels.decisions(pred, target, threshold)
         return xp.astype((positive != truth) | is_nan, ops.index_dtype(pred))
     if is_column(pred) and alike(pred.shape, target.shape) and depth == 1:
-        if ops.kind(pred) == "integer":  # where -1, say, is no answer, and so a miss
-            true = labels.indices(labels.beside(pred, target), _MOST_CLASSES)
-            predicted = xp.astype(pred, true.dtype)
-        else:
-            predicted, true = labels.predicted_and_true(pred, target, _MOST_CLASSES)
-        return xp.astype(predicted != true, true.dtype)
+        return _label_misses(labels, pred, target)
     need_several_classes(pred, target, labels.class_axis)
     scores, indices = labels.scores_and_indices(pred, target)
     if depth > scores.shape[-1]:
@@ -140,6 +174,16 @@ def _ranks(
         predicted, _, is_nan = top_class(labels.batch, scores)
         return _misses(labels.batch, predicted, indices, is_nan)
     return xp.clip(_label_rank(labels.batch, scores, indices), max=depth)
+
+
+def _label_misses(labels: Labels, pred: Array, target: Array) -> Array:
+    ops, xp = labels.ops, labels.xp
+    if ops.kind(pred) == "integer":  # where -1, say, is no answer, and so a miss
+        true = labels.indices(labels.beside(pred, target), _MOST_CLASSES)
+        predicted = xp.astype(pred, true.dtype)
+    else:
+        predicted, true = labels.predicted_and_true(pred, target, _MOST_CLASSES)
+    return xp.astype(predicted != true, true.dtype)
 
 
 @shared

@@ -80,6 +80,10 @@ class Kind:
     def merge_all(self, ops: Kernels, fields: list[Any]) -> Any:
         return functools.reduce(functools.partial(self.merge, ops), fields)
 
+    def current(self, ops: Kernels, field: Any) -> Any:
+        """The field as one of all the samples that still count."""
+        return field
+
     def read(self, ops: Kernels, field: Any) -> Any:
         """What the metric's `result` is given."""
         return wide.narrow(ops, field)

@@ -66,7 +66,8 @@ class Covariance(Kind):
         shares = weights[..., None, :] / or_one(xp, wide.narrow(ops, weight))[..., None]
 
         def centred(vectors: Array) -> tuple[Array, Array]:
-            vectors = xp.where(weights[..., None] != 0, vectors, 0.0)  # padding may be NaN
+            if not rows.all_count_once:
+                vectors = xp.where(weights[..., None] != 0, vectors, 0.0)  # padding may be NaN
             centre = ops.weighted_sums(shares, vectors)
             return wide.widen(ops, centre[..., 0, :]), vectors - centre
 
@@ -74,7 +75,9 @@ class Covariance(Kind):
         rest, deviations = centred(deviations)
         count = rows.unweighted_total(ones)[..., None]
         head = xp.concat([weight, count, wide.add(ops, rounded_mean, rest)], axis=-1)
-        return _Centred(head, deviations * xp.sqrt(weights)[..., None])
+        if not rows.all_count_once:
+            deviations = deviations * xp.sqrt(weights)[..., None]
+        return _Centred(head, deviations)
 
     def merge(self, ops: Kernels, first: Array, second: Array | _Centred) -> Array:
         xp = ops.xp

@@ -148,7 +148,8 @@ def _as_floats(ops: Kernels, values: Array | list[Array]) -> tuple[Array, Array]
         floats, rest = wide.split(ops, values)
         return xp.astype(floats, ops.widest_float(floats), copy=False), rest
     parts = [_as_floats(ops, variable) for variable in values]
-    stacked = xp.stack([floats for floats, _ in parts], axis=-1)
+    # Variable by variable in memory, or eager loops would run over two entries at a time.
+    stacked = xp.moveaxis(xp.stack([floats for floats, _ in parts]), 0, -1)
     if all(rest is None for _, rest in parts):
         return stacked, None
     rests = [xp.zeros_like(floats) if rest is None else rest for floats, rest in parts]

@@ -50,6 +50,21 @@ class Mean(Kind):
         return held[..., 0] / held[..., 1]
 
 
+@dataclass(frozen=True)
+class UnitWeight(Mean):
+    """The weight of one sample, for a formula that counts samples. It reads only the values' shape.
+
+    It is the weighted mean of min(weight, 1). So whole weights are repeats, and those up to 1 count
+    only in proportion to each other.
+    """
+
+    def delta(self, batch: Batch, values: Array) -> Array:
+        rows = self._rows(batch, values.shape)
+        weight = rows.weight(values)
+        own = weight if rows.weights is None else rows.total(batch.xp.clip(rows.weights, max=1.0))
+        return batch.xp.stack([own, weight], axis=-1)
+
+
 @documented
 @dataclass(frozen=True)
 class Counts(Kind):

@@ -1,0 +1,105 @@
+"""A field of the last few updates only."""
+
+import dataclasses
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xutils._engine.batch import Batch
+from xutils._engine.checks import Shape
+from xutils._engine.kinds.base import Kind
+from xutils._engine.kinds.totals import Entries
+from xutils.backend import Array, Kernels
+
+
+class Latest(NamedTuple):
+    """The delta of one update, which ages all earlier ones. None if that added nothing."""
+
+    delta: Any
+
+
+@dataclass(frozen=True)
+class Recent(Kind):
+    """A slot of the `inner` kind for each of the last `window` updates, the newest first.
+
+    Two fields merge slot by slot, as those of processes that ran side by side.
+    """
+
+    _: KW_ONLY
+    inner: Kind
+    window: int
+
+    def __post_init__(self) -> None:
+        slots = dataclasses.replace(self.inner, groups=self.window * self._rows_of_a_slot)
+        object.__setattr__(self, "_slots", slots)
+
+    @property
+    def slots(self) -> Kind:
+        """The same field as a plain kind, with the groups of each slot in turn."""
+        return self._slots  # type: ignore[attr-defined, no-any-return]
+
+    @property
+    def can_be_resampled(self) -> bool:
+        return self.inner.can_be_resampled
+
+    @property
+    def sample_ndim(self) -> int:
+        return self.inner.sample_ndim
+
+    @property
+    def saved_shape(self) -> Shape:
+        return self.slots.saved_shape
+
+    def empty(self, ops: Kernels, like: Array) -> Array:
+        return self.slots.empty(ops, like)
+
+    def delta(self, batch: Batch, values: Any) -> Any:
+        return self.inner.delta(batch, values)
+
+    def merge(self, ops: Kernels, first: Array, second: Any) -> Array:
+        if not isinstance(second, Latest):
+            return self.slots.merge(ops, first, second)
+        if second.delta is None:
+            newest = self.inner.empty(ops, first)
+        else:
+            newest = self.inner.as_field(ops, second.delta)
+        newest = ops.xp.reshape(newest, tuple(self._part(first, 0, 1).shape))
+        kept = self._part(first, 0, self.window - 1)
+        return ops.xp.concat([newest, kept], axis=-len(self.saved_shape))
+
+    def current(self, ops: Kernels, field: Array) -> Array:
+        count, axis = self.window, -len(self.saved_shape)
+        while half := count // 2:
+            halves = self._part(field, 0, half), self._part(field, half, 2 * half)
+            merged = self.slots.merge(ops, *halves)
+            field = ops.xp.concat([merged, self._part(field, 2 * half, count)], axis=axis)
+            count -= half
+        return ops.xp.reshape(field, (*field.shape[:axis], *self.inner.saved_shape))
+
+    def read(self, ops: Kernels, field: Array) -> Any:
+        return self.inner.read(ops, self.current(ops, field))
+
+    def moved(self, saved: Array, places: Array) -> Array:
+        return np.concat([self.inner.moved(slot, places) for slot in np.split(saved, self.window)])
+
+    def save(self, ops: Kernels, field: Array) -> Array:
+        return self.slots.save(ops, field)
+
+    def restore(self, ops: Kernels, saved: Any, like: Array) -> Any:
+        if not isinstance(saved, Latest):
+            return self.slots.restore(ops, saved, like)
+        if isinstance(saved.delta, Entries):  # which a plain histogram would leave on the host
+            return Latest(Entries(*[x if x is None else ops.asarray(x, like) for x in saved.delta]))
+        return saved if saved.delta is None else Latest(self.inner.restore(ops, saved.delta, like))
+
+    def fits(self, ops: Kernels, field: Any) -> bool:
+        return self.slots.fits(ops, field)
+
+    @property
+    def _rows_of_a_slot(self) -> int:
+        return self.inner.groups or 1
+
+    def _part(self, field: Array, start: int, stop: int) -> Array:
+        rows = slice(start * self._rows_of_a_slot, stop * self._rows_of_a_slot)
+        return field[(..., rows, *[slice(None)] * (len(self.saved_shape) - 1))]

@@ -1,0 +1,179 @@
+"""What the metrics that sweep a threshold have in common: their state, and its sweeps."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from xutils._engine import Batch, Traits
+from xutils._util import InputError, one_of, unstated, whole_number
+from xutils.backend import Array, Kernels, Parts
+from xutils.metrics import kinds
+from xutils.metrics._averages import of_classes
+from xutils.metrics._labels import LabelMetric, widened
+from xutils.metrics._logits import bins_lack_softmax, log_odds, samples_lack_softmax, sigmoid
+from xutils.metrics._sweeps import Curve, bin_of, curve_of_bins, curve_of_samples
+
+AS_THEY_ARE = unstated(False)
+
+
+@dataclass(frozen=True)
+class Swept(LabelMetric):
+    """A metric of the scores' order.
+
+    Args:
+        num_classes: The number of classes or labels. Without it, the problem is binary.
+        capacity: The rows of a buffer for the samples, which `update` needs inside your own
+            compiled function. By default the state grows.
+        bins: Keep only a histogram of this many bins, in which the scores of one bin are ties.
+        score_range: The (low, high) that the bins cover.
+        from_logits: Whether to rank by the softmax of `pred`, or for binary and multi-hot targets
+            by its sigmoid. False ranks the scores as they are.
+    """
+
+    num_classes: int | None = None
+    _: KW_ONLY
+    capacity: int | None = None
+    bins: int | None = None
+    score_range: tuple[float, float] = (0.0, 1.0)
+    from_logits: bool = AS_THEY_ARE
+
+    def check_options(self) -> None:
+        one_of("from_logits", self.from_logits, (False, True))
+        for name in ("num_classes", "capacity", "bins"):
+            whole_number(name, getattr(self, name), optional=True)
+        if self.bins is not None and self.capacity is not None:
+            raise InputError("with bins no samples are kept: leave out capacity")
+        if self.bins is None and self.score_range != (0, 1):
+            raise InputError("score_range is the range of the bins: pass bins= too, or neither")
+        ends = self.score_range
+        if not (
+            isinstance(ends, tuple) and len(ends) == 2 and 0 < ends[1] - ends[0] < float("inf")
+        ):
+            raise InputError(f"score_range must be (low, high), got {ends!r}")
+        if self.from_logits and (ends[0] < 0 or ends[1] > 1):
+            raise InputError("with from_logits the bins hold probabilities: leave out score_range")
+
+    def faults(self) -> Mapping[str, str | None]:
+        if self.bins is None:
+            return super().faults()
+        outside = f"scores lie outside score_range={self.score_range}: widen it"
+        outside += "" if self.from_logits else ", or for logits pass from_logits=True"
+        return {**super().faults(), "bad_scores": outside, "nan_scores": None}
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        size = self.num_classes or 1
+        if self.bins is not None:
+            return {"histogram": kinds.Counts((size, self.bins, 2))}
+        columns = ("score", "label")
+        return {
+            "samples": kinds.Samples(
+                (size,), columns=columns, flags=("label",), capacity=self.capacity
+            )
+        }
+
+    def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
+        ops, xp = batch.ops, batch.xp
+        scores, truth = self._scores_and_truth(batch, pred, target)
+        if self.bins is not None:
+            low, high = self.score_range
+            scores = sigmoid(xp, scores) if self.from_logits else scores
+            batch.reject("bad_scores", (scores < low) | (scores > high))
+            batch.reject("nan_scores", xp.isnan(scores))
+            cells = self.bins * ops.last_axis_index(scores)
+            cells = cells + bin_of(ops, scores, self.bins, low, high)
+            return {"histogram": 2 * cells + xp.astype(truth, cells.dtype)}
+        label = xp.astype(truth, xp.int8)
+        known = batch.entry_mask(scores.shape)
+        return {
+            "samples": {
+                "score": scores,
+                "label": label if known is None else xp.where(known, label, -1),
+            }
+        }
+
+    def _scores_and_truth(self, batch: Batch, pred: Array, target: Array) -> tuple[Array, Array]:
+        """Both of shape (..., classes). With `from_logits`, the scores are log-odds."""
+        labels = self._labels(batch)
+        if self.num_classes in (None, 1) and labels.has_one_score(pred):
+            score, truth = labels.score_and_flag(pred, target)
+            return score[..., None], truth[..., None]
+        if self.num_classes is None:
+            raise InputError(
+                f"pred has shape {tuple(pred.shape)}, but without num_classes the problem is "
+                "binary and takes 1-d scores: pass num_classes=, or flatten pred and target"
+            )
+        scores, target = labels.scores_and_target(pred, target, self.num_classes)
+        scores = widened(batch, scores)
+        if target.ndim == scores.ndim:
+            labels.mask_classes_last(pred)
+            return scores, labels.flags(target, is_multilabel=True)
+        labels.mask_by_sample(tuple(target.shape))
+        truth = labels.indices(target, self.num_classes)[..., None]
+        truth = truth == batch.ops.last_axis_index(scores)
+        return log_odds(batch, scores) if self.from_logits else scores, truth
+
+    def _traits(self) -> Traits:
+        is_open = self.from_logits or "from_logits" in self._unstated
+        doubt = self._doubt if is_open and (self.num_classes or 1) > 1 else None
+        return dataclasses.replace(super()._traits(), doubt_of_totals=doubt)
+
+    def _joins(self, ops: Kernels, first: Array) -> bool:
+        return super()._joins(ops, first) and (first.ndim > 1 or self.num_classes is None)
+
+    def _doubt(self, totals: Mapping[str, Any]) -> str | None:
+        if self.bins is None:
+            is_doubtful = samples_lack_softmax(totals["samples"], self.from_logits)
+        else:
+            is_doubtful = bins_lack_softmax(totals["histogram"], *self.score_range)
+        if is_doubtful and self.from_logits:
+            return (
+                "the targets are one-hot, and were read as multilabel, which takes the sigmoid: "
+                "for the softmax pass integer labels, or else state from_logits=False"
+            )
+        if is_doubtful:
+            return (
+                "each sample has one class, but the rows of pred are no probabilities, and were "
+                "ranked as they are: for their softmax, the usual figure, pass from_logits=True, "
+                "or else state from_logits=False"
+            )
+        return None
+
+    def _by_class(
+        self,
+        ops: Kernels,
+        totals: Mapping[str, Any],
+        classes: tuple[int, ...] | None = None,
+        pooled: bool = False,
+    ) -> Parts:
+        """What a sweep takes, with a row for each of `classes`, or one for all of them."""
+        xp = ops.xp
+        if self.bins is not None:
+            histogram = of_classes(ops, totals["histogram"], classes)
+            return (xp.sum(histogram, axis=0, keepdims=True) if pooled else histogram,)
+
+        scores, labels, weights = (totals["samples"][part] for part in ("score", "label", "weight"))
+        weights = xp.astype(weights, ops.widest_float(scores))
+        unused = totals["samples"].get("unused", weights == 0)
+        if ops.is_traced(unused) or xp.any(unused):
+            labels = xp.where(unused[:, None], -1, labels)
+        scores, labels = (of_classes(ops, column.T, classes) for column in (scores, labels))
+        rows = (scores, labels, xp.broadcast_to(weights, scores.shape))
+        return tuple(xp.reshape(row, (1, math.prod(row.shape))) for row in rows) if pooled else rows
+
+    def _curves(self, ops: Kernels, totals: Mapping[str, Any]) -> list[Curve]:
+        """Each class's, after a start at an infinite threshold."""
+        xp, curves = ops.xp, []
+        for rows in zip(*map(xp.unstack, self._by_class(ops, totals)), strict=True):
+            if self.bins is None:
+                curve = curve_of_samples(ops, *rows)
+            else:
+                curve = curve_of_bins(ops, rows[0], *self.score_range)
+            start = xp.zeros(1, dtype=curve.true.dtype, device=ops.device(curve.true))
+            true, false = xp.concat([start, curve.true]), xp.concat([start, curve.false])
+            levels = xp.astype(curve.levels, start.dtype)
+            levels = sigmoid(xp, levels) if self.from_logits and self.bins is None else levels
+            levels = xp.concat([start + xp.inf, levels])
+            curves.append(curve._replace(levels=levels, true=true, false=false))
+        return curves
