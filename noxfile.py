@@ -24,6 +24,8 @@ QUICK_XLA_FLAGS = (
     "--xla_cpu_use_fusion_emitters=false",
     "--xla_cpu_parallel_codegen_split_count=1",
 )
+# For torchmetrics' ClusterAccuracy. On a CPU it does without the Triton that it asks for.
+ASSIGNMENT = ["--no-deps", "torch-linear-assignment"]
 INSTALLED = set()
 NO_TESTS = 5  # pytest's exit status
 TEST_ENVIRONMENT = {
@@ -67,6 +69,9 @@ def shared_python(session, without=()):
         tools = nox.project.dependency_groups(PROJECT, "test", "integrations", "lint")
         install = ["-m", "pip", "install", TORCH, "pytorch-msssim", "-e", ".[all]", *tools]
         session.run_install(whole / "bin/python", *install, external=True, silent=True)
+        session.run_install(
+            whole / "bin/python", "-m", "pip", "install", *ASSIGNMENT, external=True, silent=True
+        )
         INSTALLED.add(whole)
     if not without:
         return whole / "bin/python"
@@ -177,6 +182,21 @@ def other_torch(session, build):
     session.conda_install(*CONDA_FORGE, build)
     session.install("-e", ".[text,vision,examples]", "pytorch-msssim", *TEST_TOOLS)
     run_tests(session, "torch and not jax and not slow")
+
+
+@nox.session(
+    python=NEWEST_PYTHON,
+    venv_backend="micromamba|mamba|conda",
+    venv_params=CONDA_FORGE,
+    default=False,
+)
+def boxes(session):
+    """Against torchmetrics' scores of boxes. They need torchvision, which PyPI builds for CUDA."""
+    session.conda_install(*CONDA_FORGE, "pytorch-cpu", "torchvision=*=cpu*")
+    session.install("-e", ".[vision,examples]", "torchmetrics", *TEST_TOOLS)
+    session.run("python", "-c", "import torchvision")  # or the tests would be skipped
+    tests = ["tests/metrics/statistics/test_peers_torch.py", "-k", "OverUnion or MeanAverage"]
+    session.run("python", "-m", "pytest", "-q", *tests, *session.posargs)
 
 
 @nox.session(default=False)

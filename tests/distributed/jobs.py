@@ -115,6 +115,7 @@ def _work(folder, timeout, *names):
     warnings.simplefilter("error")
     # As in pyproject.toml: Orbax itself uses a name that JAX 0.12 deprecates.
     warnings.filterwarnings("ignore", "jax.sharding.SingleDeviceSharding", module="orbax")
+    warnings.filterwarnings("ignore", "np.append converted", module="seqeval")
     warnings.filterwarnings("ignore", "TypedStorage is", module="torch.distributed")  # in 2.7
     for program in programs:
         result = pickle.dumps(attempt(program, process))

@@ -181,13 +181,12 @@ def test_memory_stays_flat(backend):
         from_here = tracemalloc.Filter(True, __file__, all_frames=True)
         return sum(t.size for t in tracemalloc.take_snapshot().filter_traces([from_here]).traces)
 
-    cycle = MOST_BATCHES + 1  # after which as many are kept back as before
     for _ in range(10):
         evaluator.update(scores, labels)
     tracemalloc.start(50)
     try:
-        before = held_after(2 * cycle)
-        assert held_after(8 * cycle) - before < 8000
+        before = held_after(2 * MOST_BATCHES)
+        assert held_after(8 * MOST_BATCHES) - before < 8000
     finally:
         tracemalloc.stop()
 

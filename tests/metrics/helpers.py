@@ -61,6 +61,7 @@ def bounded(metric, capacity):
         hasattr(metric, "capacity")
         and metric.capacity is None
         and not getattr(metric, "bins", None)
+        and not getattr(metric, "relative_error", None)
     ):
         return dataclasses.replace(metric, capacity=capacity)
     if hasattr(metric, "metric"):

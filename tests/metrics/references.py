@@ -139,7 +139,7 @@ def calibration_error(confidence, right, bins):
 
 def pr_points(pred, target):
     precision, recall, thresholds = precision_recall_curve(target, pred)
-    thresholds = np.append(thresholds, np.inf)
+    thresholds = np.append(thresholds, [np.inf])
     return {"precision": precision[::-1], "recall": recall[::-1], "thresholds": thresholds[::-1]}
 
 

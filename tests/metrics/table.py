@@ -47,6 +47,7 @@ from tests.metrics.inputs import (
     values,
 )
 from tests.metrics.row import Row
+from tests.metrics.statistics.table import STATISTICS_TABLE
 from tests.metrics.vision.table import VISION_TABLE
 from xutils import metrics as M
 
@@ -307,6 +308,7 @@ TABLE = [
         samples=7,
     ),
     *VISION_TABLE,
+    *STATISTICS_TABLE,
     # Wrappers, and under Grouped each kind of state
     Row(
         "interval",

@@ -102,7 +102,7 @@ def test_narrow_and_unsigned_inputs_lose_nothing(lib, row, floats, integers):
 def test_no_samples_give_no_number(backend, row):
     result = flat(row.metric.compute(row.metric.init(backend.backend)))
     for key, value in result.items():
-        if isinstance(row.metric, M.ConfusionMatrix):
+        if isinstance(row.metric, M.ConfusionMatrix | M.ConfusionCounts):
             assert not to_numpy(value).any()
         elif key == "/undefined":
             assert value == row.metric.resamples

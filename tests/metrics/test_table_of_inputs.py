@@ -94,7 +94,8 @@ def test_data_frames_are_their_values(backend, row):
 
 def holds_squares(row):
     kinds = row.metric.fields().values()
-    return "mse" in row.name or any(isinstance(kind, Moments | Covariance) for kind in kinds)
+    has_moments = any(isinstance(getattr(k, "inner", k), Moments | Covariance) for k in kinds)
+    return has_moments or row.name in ("mse", "rmse", "minkowski_distance")
 
 
 @rows_that(lambda row: row.degree is not None)
@@ -129,7 +130,9 @@ OTHER_VALUES = {
     "absent": ["monai", "brats"],
     "average": ["micro", "macro", None],
     "beta": [3],
+    "bias_correction": [True],
     "bins": [2, 50],
+    "by": ["mean", "max"],
     "capacity": [1],
     "channel_axis": [-1],
     "class_axis": [0, 5],
@@ -137,8 +140,11 @@ OTHER_VALUES = {
     "correction": [0],
     "crop": [1],
     "data_range": [2.0],
+    "details": [True, False],
     "extended": [True],
+    "false_alarm_cost": [3],
     "filter_length": [3],
+    "fpr_range": [(0.1, 1)],
     "frame_length": [20],
     "from_logits": [True, False],
     "higher_is_better": [False],
@@ -147,16 +153,27 @@ OTHER_VALUES = {
     "keys": [("kl",)],
     "level": [0.5],
     "limits": [(0, 1)],
+    "log_target": [True],
     "luma": [True],
+    "method": ["pearson"],
+    "miss_cost": [9],
     "names": [("en", "de")],
     "norm": ["max"],
-    "num_classes": [9],
+    "num_classes": [9, 2],
+    "num_clusters": [2],
     "num_features": [2],
     "num_groups": [3],
     "num_outputs": [2],
+    "p": [3],
+    "p_target": [0.9],
     "per_case": [True, False],
     "pooled": [True],
+    "power": [1],
+    "precision": [0.1],
+    "q": [0.1],
     "quantize": [True],
+    "recall": [1],
+    "relative_error": [0.01],
     "resamples": [9],
     "retrieved_above": [0.5],
     "sample_rate": [16000],
@@ -164,23 +181,36 @@ OTHER_VALUES = {
     "score": ["snr"],
     "score_range": [(0, 2)],
     "seed": [1],
+    "sensitivity": [0.1],
     "spatial_dims": [1],
+    "specificity": [0.1],
+    "squared": [True],
     "threshold": [0.25],
     "ties": ["mean", "trec_eval"],
     "time_axis": [0],
     "top_k": [1, 2],
     "weighting": ["linear"],
+    "window": [0],
 }
 MAKES_NO_DIFFERENCE = {
-    # Absent classes are left out:
-    **dict.fromkeys(["iou", "dice-per_case", "generalized_dice"], frozenset({"num_classes"})),
     "average_precision": {"from_logits"},  # a sigmoid keeps the order
     "hit_rate": {"ties"},  # in the mean of these queries; test_retrieval.py has others
-    "explained_variance": {"pooled"},  # of one output
+    **dict.fromkeys(["explained_variance", "concordance"], frozenset({"pooled"})),  # of one output
+    "disparity": {"names"},  # which only spell the groups
     "ms_ssim": {"luma"},  # of grey images
     # Of one score a sample:
     "average_precision-capacity": {"average", "class_axis", "from_logits"},
     "auroc-bins": {"average", "class_axis"},
+    **dict.fromkeys(["eer", "min_dcf", "log_auc"], frozenset({"class_axis", "from_logits"})),
+    **dict.fromkeys(
+        [
+            "recall_at_precision",
+            "precision_at_recall",
+            "sensitivity_at_specificity",
+            "specificity_at_sensitivity",
+        ],
+        frozenset({"class_axis"}),
+    ),
     **dict.fromkeys(
         ["precision_recall_curve", "roc_curve", "reliability_curve"], frozenset({"class_axis"})
     ),

@@ -103,7 +103,7 @@ def test_a_quiet_clip_beside_a_loud_one_and_a_silent_one(lib):
     pred, target = np.float32(rng.normal(size=(2, 1, 100)))
     levels = np.float32([[1], [2.0**-40], [2.0**100], [0]])
     for score in (M.snr, M.si_sdr):
-        expected = np.append(np.repeat(score(pred, target), 3), 0)
+        expected = np.append(np.repeat(score(pred, target), 3), [0])
         assert_same(score(lib(levels * pred), lib(levels * target)), expected)
 
 

@@ -4,7 +4,7 @@ from xutils._engine import Batch, Collection, Metric, SampleMean, create, regist
 from xutils.metrics import kinds
 from xutils.metrics._pixels import PixelOptions as PixelOptions  # for compat
 from xutils.metrics._pixels import benchmark_options, luma
-from xutils.metrics.agreement import BalancedAccuracy, CohenKappa, MatthewsCorrelation
+from xutils.metrics.agreement import BalancedAccuracy, CohenKappa, FleissKappa, MatthewsCorrelation
 from xutils.metrics.audio import (
     SDR,
     SISDR,
@@ -24,13 +24,28 @@ from xutils.metrics.audio import (
 from xutils.metrics.basic import Max, Mean, Min, Std, Sum
 from xutils.metrics.bootstrap import Bootstrap
 from xutils.metrics.by_query import ByQuery
+from xutils.metrics.clustering import (
+    AdjustedMutualInfo,
+    AdjustedRand,
+    Association,
+    CalinskiHarabasz,
+    ClusterAccuracy,
+    DaviesBouldin,
+    DunnIndex,
+    FowlkesMallows,
+    MutualInfo,
+    NormalizedMutualInfo,
+    RandIndex,
+)
 from xutils.metrics.confusion import (
     F1,
+    ConfusionCounts,
     ConfusionMatrix,
     Dice,
     FBeta,
     GeneralizedDice,
     IoU,
+    NegativePredictiveValue,
     Precision,
     Recall,
     Specificity,
@@ -44,8 +59,19 @@ from xutils.metrics.curves import (
     average_precision,
 )
 from xutils.metrics.detection import BoxAP, MaskAP, box_iou, convert_boxes
+from xutils.metrics.deviations import (
+    MSLE,
+    SMAPE,
+    LogCosh,
+    MinkowskiDistance,
+    TweedieDeviance,
+    WeightedMAPE,
+)
+from xutils.metrics.disparity import Disparity
+from xutils.metrics.distributions import CRPS, JSDivergence, KLDivergence
 from xutils.metrics.functions import mean_of, mean_of_each
 from xutils.metrics.generative import FrechetDistance, InceptionScore, KernelDistance
+from xutils.metrics.hinge import HingeLoss
 from xutils.metrics.image import MSSSIM, PSNR, SSIM, ms_ssim, psnr, ssim
 from xutils.metrics.intelligibility import STOI, stoi
 from xutils.metrics.interval import Interval
@@ -55,7 +81,21 @@ from xutils.metrics.joint_ratios import (
     complex_si_snr,
     source_aggregated_sdr,
 )
+from xutils.metrics.label_ranking import (
+    CoverageError,
+    LabelRankingAveragePrecision,
+    LabelRankingLoss,
+)
 from xutils.metrics.loss import GradNorm, Loss
+from xutils.metrics.operating_points import (
+    EER,
+    LogAUC,
+    MinDCF,
+    PrecisionAtRecall,
+    RecallAtPrecision,
+    SensitivityAtSpecificity,
+    SpecificityAtSensitivity,
+)
 from xutils.metrics.probability import (
     BrierScore,
     CalibrationError,
@@ -64,6 +104,7 @@ from xutils.metrics.probability import (
     ReliabilityCurve,
     cross_entropy,
 )
+from xutils.metrics.quantile import Quantile
 from xutils.metrics.ranking import (
     MAP,
     MRR,
@@ -71,6 +112,7 @@ from xutils.metrics.ranking import (
     FallOut,
     HitRate,
     PrecisionAtK,
+    QueryAUROC,
     RecallAtK,
     RPrecision,
 )
@@ -80,27 +122,34 @@ from xutils.metrics.regression import (
     MSE,
     R2,
     RMSE,
+    Concordance,
     CosineSimilarity,
     ExplainedVariance,
+    Kendall,
+    NormalizedRMSE,
     Pearson,
     Spearman,
     cosine_similarity,
 )
+from xutils.metrics.running import Running
 from xutils.metrics.surfaces import SurfaceDistance
 from xutils.metrics.text import BLEU, CER, ROUGE, TER, WER, ChrF, EntityF1, SQuAD
-from xutils.metrics.top_k import Accuracy, accuracy
+from xutils.metrics.top_k import Accuracy, ExactMatch, accuracy
 from xutils.metrics.wrappers import Grouped, PerSample
 
 __all__ = [
     "AUROC",
     "BLEU",
     "CER",
+    "CRPS",
+    "EER",
     "F1",
     "MAE",
     "MAP",
     "MAPE",
     "MRR",
     "MSE",
+    "MSLE",
     "MSSSIM",
     "NDCG",
     "PSNR",
@@ -110,12 +159,16 @@ __all__ = [
     "SDR",
     "SISDR",
     "SISNR",
+    "SMAPE",
     "SNR",
     "SSIM",
     "STOI",
     "TER",
     "WER",
     "Accuracy",
+    "AdjustedMutualInfo",
+    "AdjustedRand",
+    "Association",
     "AveragePrecision",
     "BalancedAccuracy",
     "Batch",
@@ -124,27 +177,46 @@ __all__ = [
     "BrierScore",
     "ByQuery",
     "CalibrationError",
+    "CalinskiHarabasz",
     "ChrF",
+    "ClusterAccuracy",
     "CohenKappa",
     "Collection",
     "ComplexSISNR",
+    "Concordance",
+    "ConfusionCounts",
     "ConfusionMatrix",
     "CosineSimilarity",
+    "CoverageError",
     "CrossEntropy",
+    "DaviesBouldin",
     "Dice",
+    "Disparity",
+    "DunnIndex",
     "EntityF1",
+    "ExactMatch",
     "ExplainedVariance",
     "FBeta",
     "FallOut",
+    "FleissKappa",
+    "FowlkesMallows",
     "FrechetDistance",
     "GeneralizedDice",
     "GradNorm",
     "Grouped",
+    "HingeLoss",
     "HitRate",
     "InceptionScore",
     "Interval",
     "IoU",
+    "JSDivergence",
+    "KLDivergence",
+    "Kendall",
     "KernelDistance",
+    "LabelRankingAveragePrecision",
+    "LabelRankingLoss",
+    "LogAUC",
+    "LogCosh",
     "Loss",
     "MaskAP",
     "MatthewsCorrelation",
@@ -152,28 +224,44 @@ __all__ = [
     "Mean",
     "Metric",
     "Min",
+    "MinDCF",
+    "MinkowskiDistance",
+    "MutualInfo",
+    "NegativePredictiveValue",
+    "NormalizedMutualInfo",
+    "NormalizedRMSE",
     "Pearson",
     "PerSample",
     "PermutationInvariant",
     "Perplexity",
     "Precision",
     "PrecisionAtK",
+    "PrecisionAtRecall",
     "PrecisionRecallCurve",
+    "Quantile",
+    "QueryAUROC",
     "ROCCurve",
     "RPrecision",
+    "RandIndex",
     "Recall",
     "RecallAtK",
+    "RecallAtPrecision",
     "ReliabilityCurve",
+    "Running",
     "SQuAD",
     "STFTDistance",
     "SampleMean",
     "SegmentalSNR",
+    "SensitivityAtSpecificity",
     "SourceAggregatedSDR",
     "Spearman",
     "Specificity",
+    "SpecificityAtSensitivity",
     "Std",
     "Sum",
     "SurfaceDistance",
+    "TweedieDeviance",
+    "WeightedMAPE",
     "accuracy",
     "auroc",
     "average_precision",

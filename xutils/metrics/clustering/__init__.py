@@ -1,0 +1,24 @@
+"""Clustering and nominal association."""
+
+from xutils.metrics.clustering.association import Association
+from xutils.metrics.clustering.information import (
+    AdjustedMutualInfo,
+    MutualInfo,
+    NormalizedMutualInfo,
+)
+from xutils.metrics.clustering.pairs import AdjustedRand, ClusterAccuracy, FowlkesMallows, RandIndex
+from xutils.metrics.clustering.separation import CalinskiHarabasz, DaviesBouldin, DunnIndex
+
+__all__ = [
+    "AdjustedMutualInfo",
+    "AdjustedRand",
+    "Association",
+    "CalinskiHarabasz",
+    "ClusterAccuracy",
+    "DaviesBouldin",
+    "DunnIndex",
+    "FowlkesMallows",
+    "MutualInfo",
+    "NormalizedMutualInfo",
+    "RandIndex",
+]
