@@ -226,6 +226,7 @@ def accelerators(session, target):
 def bench(session):
     """The speed ratios. Run it while nothing else runs."""
     session.install(TORCH, "-e", ".[all]", *nox.project.dependency_groups(PROJECT, "bench"))
+    session.install(*ASSIGNMENT)
     session.run("python", "-m", "benchmarks", *session.posargs)
     if not session.posargs:
         session.run("python", "-m", "benchmarks.storage")
@@ -233,4 +234,5 @@ def bench(session):
         session.run("python", "-m", "benchmarks.bootstrap")
         session.run("python", "-m", "benchmarks.text_and_speech")
         session.run("python", "-m", "benchmarks.vision")
+        session.run("python", "-m", "benchmarks.every_peer")
         session.run("python", "-m", "benchmarks.memory")
