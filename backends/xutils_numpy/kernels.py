@@ -12,12 +12,25 @@ from xutils_numpy.arrays import NumpyArrays
 from xutils_numpy.threads import map_in_threads
 
 _SMALL = 2**10
+_WIDENED = 2**16  # values at once, which in float64 stay in the cache
 
 
 class NumpyKernels(NumpyArrays, Kernels):
     def segment_sum(self, values: Array, index: Array, size: int) -> Array:
         totals = np.zeros((size, *values.shape[1:]), values.dtype)
         np.add.at(totals, index, values)
+        return totals
+
+    def weighted_segment_sum(self, weights: Array, rows: Array, index: Array, size: int) -> Array:
+        if rows.size < _SMALL * size:  # too few for a call each
+            return super().weighted_segment_sum(weights, rows, index, size)
+        order = np.argsort(index.astype(np.min_scalar_type(size)), kind="stable")  # a radix sort
+        segments = np.split(order, np.cumsum(self.segment_count(index, size))[:-1])
+        totals, step = np.zeros((size, rows.shape[1]), weights.dtype), rows_in_cache(rows, _WIDENED)
+        for total, places in zip(totals, segments, strict=True):
+            for start in range(0, len(places), step):
+                block = places[start : start + step]
+                total += weights.take(block) @ rows.take(block, axis=0).astype(weights.dtype)
         return totals
 
     def segment_max(self, values: Array, index: Array, size: int) -> Array:
@@ -113,6 +126,15 @@ class NumpyKernels(NumpyArrays, Kernels):
         for key in keys[-2::-1]:
             order = order[_stable_order(key[order])]
         return order
+
+    def squared_distance_to(self, rows: Array, centres: Array, index: Array) -> Array:
+        squares, step = np.empty(len(rows), centres.dtype), rows_in_cache(rows, _WIDENED)
+        for start in range(0, len(rows), step):
+            block = slice(start, start + step)
+            gaps = centres.take(index[block], axis=0)
+            gaps -= rows[block]
+            np.vecdot(gaps, gaps, out=squares[block])
+        return squares
 
     def remembering_order(self) -> Kernels:
         return _Remembering(np)

@@ -60,14 +60,24 @@ def count_reaching(scores: Array, flags: Array) -> Array:
     return counts
 
 
-def log_chance(logits: Array, index: Array) -> Parts:
-    """The log-softmax at `index`, and where that is right: the chance must not underflow.
+def count_reaching_in_order(scores: Array, flags: Array) -> Array:
+    """By one sort, NumPy's vectorised one, and no search: a tie has the count of its first."""
+    order = torch.from_numpy(np.argsort(scores.numpy(force=True)))
+    ascending, weights = scores.gather(-1, order), flags.gather(-1, order).to(scores.dtype)
+    below = weights.cumsum(-1).sub_(weights)
+    below[..., 1:] *= ascending[..., 1:] != ascending[..., :-1]
+    counts = weights.sum(-1, keepdim=True) - below.cummax(-1).values
+    return weights.scatter_(-1, order, counts)
 
-    The fused softmax is quick, but its divisor is rough. Dividing by the sum again cancels that.
+
+def log_chance(logits: Array, index: Array) -> Parts:
+    """The log-softmax at `index`, and where that is right: the odds must not overflow.
+
+    Odds against the label need no pass for the largest logit, and exp2 is quicker than exp.
     """
-    chances = logits.softmax(-1)
-    own = chances.gather(-1, index.unsqueeze(-1)).squeeze(-1)
-    return (own / chances.sum(-1)).log(), own > 1e-30
+    gaps = logits - logits.gather(-1, index.unsqueeze(-1))
+    odds = gaps.mul_(1 / math.log(2)).exp2_().sum(-1)
+    return odds.log().neg_(), odds < math.inf
 
 
 def stored(fresh: Array) -> Array:

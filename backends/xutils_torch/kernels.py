@@ -66,6 +66,9 @@ class TorchKernels(TorchArrays, Kernels):
     def norm(self, arrays: Sequence[Array]) -> Array:
         return norms.of_all(arrays, super().norm)
 
+    def minus_product(self, values: Array, first: Array, second: Array) -> Array:
+        return torch.addcmul(values, first, second, value=-1)
+
     def weighted_sums(self, weights: Array, rows: Array) -> Array:
         if self._is_in_memory(weights, rows) and filtering.multiplies_in_full_precision():
             return weights @ rows
@@ -112,7 +115,7 @@ class TorchKernels(TorchArrays, Kernels):
 
     def any_outside(self, rows: Array, low: float, high: float) -> Array:
         def quick() -> Parts:  # a reduction of each short row is slow, and one of all is not
-            are_all_inside = (rows.amin() >= low) & (rows.amax() <= high)
+            are_all_inside = (rows.amin() >= low) & (high == math.inf or rows.amax() <= high)
             return rows.new_zeros(rows.shape[:-1], dtype=torch.bool), are_all_inside
 
         careful = functools.partial(super().any_outside, rows, low, high)
@@ -137,6 +140,8 @@ class TorchKernels(TorchArrays, Kernels):
     def count_reaching(self, scores: Array, flags: Array) -> Array:
         if self._is_in_memory(scores, flags) and cpu.has_many_short_rows(scores):
             return cpu.count_reaching(scores.detach(), flags)
+        if self._is_in_memory(scores, flags) and scores.shape[-1] >= cpu.FEW_CLASSES:
+            return cpu.count_reaching_in_order(scores.detach(), flags)
         return super().count_reaching(scores, flags)
 
     def best_matching(self, gains: Array) -> Array:

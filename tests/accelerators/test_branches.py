@@ -53,6 +53,16 @@ def test_a_confident_models_tail_is_not_rounded_away(backend):
     np.testing.assert_allclose(loss, np.log1p(128_255 * np.exp(-17)), rtol=0, atol=1e-5)
 
 
+@pytest.mark.parametrize("offset", [0, -100, 10_000])
+@pytest.mark.parametrize("behind", [0, 3, 87, 89, 200])
+def test_a_loss_is_as_exact_at_any_offset_and_however_wrong(backend, offset, behind):
+    logits = np.float32(RNG.normal(size=(3, 1001)) + offset)
+    logits[:, 0] -= behind
+    expected = logsumexp(np.float64(logits), -1) - logits[:, 0]
+    loss = to_numpy(M.cross_entropy(backend(logits), backend([0, 0, 0])))
+    np.testing.assert_allclose(loss, expected, rtol=1e-6)
+
+
 @pytest.mark.parametrize("classes", [2, 19])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_crowded_histograms_lose_no_sample(anywhere, classes, weighted):

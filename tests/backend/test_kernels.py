@@ -81,7 +81,7 @@ CASES = {
             lambda ops, scores, flags: ops.count_reaching(scores, flags > 0),
             [floats(*shape), floats(*shape)],
         )
-        for shape in [(6,), (3, 4, 9), (0, 5), (4, 40), (3, 400, 9)]
+        for shape in [(6,), (3, 4, 9), (0, 5), (4, 40), (0, 40), (70,), (3, 400, 9), (2, 30, 200)]
     },
     "top, with a NaN or nothing but -inf": (
         lambda ops, x: ops.top(x),
@@ -97,6 +97,24 @@ CASES = {
         [floats(25, 3, 171, 173), floats(25, 3, 171, 173)],
     ),
     "segment_sum": (lambda ops, *x: ops.segment_sum(*x, 7), [floats(30, 2), integers(5, 30)]),
+    **{
+        f"weighted_segment_sum, {shape}": (
+            lambda ops, *x: ops.weighted_segment_sum(*x, 4),
+            [floats(shape[0]), floats(*shape), integers(3, shape[0])],
+        )
+        for shape in [(0, 2), (30, 2), (3001, 100)]
+    },
+    **{
+        f"squared_distance_to, {shape}": (
+            lambda ops, *x: ops.squared_distance_to(*x),
+            [floats(*shape), floats(4, shape[1]), integers(3, shape[0])],
+        )
+        for shape in [(0, 2), (30, 2), (3001, 100)]
+    },
+    "minus_product": (
+        lambda ops, *x: ops.minus_product(*x),
+        [floats(3, 5), floats(3, 1), floats(3, 5)],
+    ),
     "segment_max": (
         lambda ops, *x: ops.segment_max(*x, 7),
         [floats(30, 2, nan=True), integers(5, 30)],

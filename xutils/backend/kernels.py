@@ -80,6 +80,10 @@ class Kernels(Arrays):
     def add_each(self, firsts: list[Array], seconds: list[Array]) -> Sequence[Array]:
         return [first + second for first, second in zip(firsts, seconds, strict=True)]
 
+    def minus_product(self, values: Array, first: Array, second: Array) -> Array:
+        """`values - first * second`, ideally in one pass."""
+        return values - first * second
+
     def weighted_sums(self, weights: Array, rows: Array) -> Array:
         """The product of two matrices, at the full precision of their dtype."""
         return weights @ rows
@@ -112,6 +116,11 @@ class Kernels(Arrays):
     def segment_sum(self, values: Array, index: Array, size: int) -> Array:
         rows = self._by_segment(values, index, size, filler=0)
         return self.xp.sum(rows, axis=0, dtype=values.dtype)
+
+    def weighted_segment_sum(self, weights: Array, rows: Array, index: Array, size: int) -> Array:
+        """Of a table's rows, each times its weight, in the dtype of the weights."""
+        weighted = self.xp.astype(rows, weights.dtype) * weights[:, None]
+        return self.segment_sum(weighted, index, size)
 
     def segment_max(self, values: Array, index: Array, size: int) -> Array:
         """The largest float in each segment: -inf for none, NaN if there is a NaN."""
@@ -258,6 +267,11 @@ class Kernels(Arrays):
         """The sum of `(first - second) ** 2` over the last `ndim` axes. No `second` means zeros."""
         difference = first if second is None else first - second
         return self.xp.sum(difference * difference, axis=tuple(range(-ndim, 0)))
+
+    def squared_distance_to(self, rows: Array, centres: Array, index: Array) -> Array:
+        """Of each row of a table to the centre at its `index`, in the dtype of the centres."""
+        own = self.xp.take(centres, index, axis=0)
+        return self.squared_distance(self.xp.astype(rows, centres.dtype), own)
 
     def join_last(self, array: Array, ndim: int) -> Array:
         """`array` with its last `ndim` axes as one."""
