@@ -33,7 +33,7 @@ from xutils._engine.kinds.covariance import Covariance, Gaussian
 from xutils._engine.kinds.ids import Ids, ids_in
 from xutils._engine.kinds.moments import Moments, Spread
 from xutils._engine.kinds.recent import Recent
-from xutils._engine.kinds.samples import Samples
+from xutils._engine.kinds.samples import Samples, Vectors
 from xutils._engine.kinds.totals import (
     Counts,
     Entries,
@@ -103,6 +103,7 @@ __all__ = [
     "Sum",
     "Traits",
     "UnitWeight",
+    "Vectors",
     "Weighted",
     "alike",
     "as_arrays",

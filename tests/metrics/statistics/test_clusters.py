@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics as sk
 
+import xutils as xu
 from tests.metrics.helpers import assert_same, reported, run
 from tests.metrics.statistics.table import cluster_accuracy, clustered, labellings
 from xutils import metrics as M
@@ -114,6 +115,21 @@ def test_empty_clusters_and_offsets_change_nothing_but_a_nan_does(metric):
     assert np.isnan(run(np.asarray, metric(3, 3), 0 * pred, features=features))
     features[0, 0] = np.nan
     assert np.isnan(run(np.asarray, metric(3, 3), pred, features=features))
+
+
+@pytest.mark.parametrize(
+    "metric,reference",
+    [(M.CalinskiHarabasz, sk.calinski_harabasz_score), (M.DaviesBouldin, sk.davies_bouldin_score)],
+)
+def test_wide_features_far_from_the_origin_with_padding_of_nan(backend, metric, reference):
+    rng = np.random.default_rng(0)
+    pred, mask = rng.integers(3, size=900), rng.random(900) < 0.9
+    features = np.float32(rng.normal(size=(900, 384)) + pred[:, None] + 1e4)
+    expected = reference(np.float64(features[mask]) - 1e4, pred[mask])
+    features[~mask] = np.nan
+    evaluator = xu.Evaluator({"score": metric(4, 384)})
+    evaluator.update(backend(pred), features=backend(features), mask=backend(mask))
+    assert evaluator.compute()["score"] == pytest.approx(expected, rel=1e-9)
 
 
 def test_fleiss_kappa_takes_items_with_different_numbers_of_raters():

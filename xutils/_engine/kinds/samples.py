@@ -96,7 +96,10 @@ class Samples(Kind):
     def merge_all(self, ops: Kernels, fields: list[Columns]) -> Any:
         if self.capacity is not None or len(fields) == 1:
             return super().merge_all(ops, fields)
-        return {part: ops.join_rows([field[part] for field in fields]) for part in self.parts}
+        return {part: self._join(ops, [field[part] for field in fields]) for part in self.parts}
+
+    def _join(self, ops: Kernels, chunks: list[Array]) -> Array:
+        return ops.join_rows(chunks)
 
     def of_group(self, ops: Kernels, total: Columns, group: Array) -> Columns:
         inside = total["group"] == ops.xp.astype(group, ops.xp.int32)
@@ -156,3 +159,11 @@ class Samples(Kind):
 
     def _shape_of(self, part: str, rows: int) -> Shape:
         return (rows, *self.shape) if part in self.columns else () if part == "seen" else (rows,)
+
+
+@dataclass(frozen=True)
+class Vectors(Samples):
+    """Samples that are read a row at a time, so joining them need not turn them into columns."""
+
+    def _join(self, ops: Kernels, chunks: list[Array]) -> Array:
+        return ops.xp.concat(chunks)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
-from xutils._engine import Batch, Traits, UnitWeight, alike, built_in
+from xutils._engine import Batch, Traits, UnitWeight, Vectors, alike, built_in
 from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
@@ -55,7 +55,7 @@ class _Separation(Clusters):
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         return {
-            "features": kinds.Samples((self.num_features,), capacity=self.capacity),
+            "features": Vectors((self.num_features,), capacity=self.capacity),
             "clusters": kinds.Samples(capacity=self.capacity),
             "unit": UnitWeight(),
         }
@@ -76,17 +76,13 @@ class _Separation(Clusters):
         cluster = xp.astype(totals["clusters"]["value"], ops.index_dtype(unit))
         sizes, counts = ops.segment_sum(weights, cluster, size), weights != 0
 
-        def of_feature(values: Array) -> tuple[Array, Array]:
-            values = xp.astype(xp.where(counts, values, 0.0), unit.dtype)
-            means = ratio(xp, ops.segment_sum(values * weights, cluster, size), sizes)
-            return means, xp.square(values - xp.take(means, cluster))
-
-        def of_features(block: Array) -> tuple[Array, Array]:
-            means, squares = ops.map_rows(of_feature, block)
-            return means, xp.sum(squares, axis=0, keepdims=True)
-
-        means, squares = ops.map_scores(of_features, totals["features"]["value"].T)
-        centroids, squares = means.T, xp.where(counts, xp.sum(squares, axis=0), 0.0)
+        given = totals["features"]["value"]  # whose padding may be NaN
+        features = ops.quick_or_careful(
+            lambda: (given, counts), lambda: xp.where(counts[:, None], given, 0.0), given
+        )
+        sums = ops.weighted_segment_sum(weights, features, cluster, size)
+        centroids = ratio(xp, sums, sizes[:, None])
+        squares = xp.where(counts, ops.squared_distance_to(features, centroids, cluster), 0.0)
         score = self._of_clusters(ops, _Clustered(cluster, weights, squares, sizes, centroids))
         return xp.where(occurring(xp, sizes) > 1, score, xp.nan)
 
