@@ -33,7 +33,8 @@ def _decibels(ops: Kernels, energy: Array, error: Array) -> Array:
 def _projected(ops: Kernels, pred: Array, target: Array) -> Parts:
     energy = ops.squared_distance(target)
     scale = (ops.xp.sum(pred * target, axis=-1) + TINY) / (energy + TINY)
-    kept, error = scale * (scale * energy), ops.squared_distance(scale[..., None] * target, pred)
+    kept = scale * (scale * energy)
+    error = ops.squared_distance(ops.minus_product(pred, scale[..., None], target))
     return _decibels(ops, kept, error), kept + error, energy
 
 

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 from xutils._engine import Batch, SampleMean, alike, built_in, difference
 from xutils._util import InputError, one_of
-from xutils.backend import Array
+from xutils.backend import Array, Kernels
 from xutils.metrics._entropies import relative_entropy
 from xutils.metrics._labels import SUM_TOLERANCE
 from xutils.metrics._vectors import rows_of_floats
@@ -77,12 +76,12 @@ class _Divergence(SampleMean):
                 "two or more entries: give a single probability p as (1 - p, p)"
             )
         return self._between(
-            batch.xp,
+            batch.ops,
             _distribution(batch, "bad_pred", pred, self.from_logits),
             _distribution(batch, "bad_target", target, self.log_target),
         )
 
-    def _between(self, xp: Any, pred: _Distribution, target: _Distribution) -> Array:
+    def _between(self, ops: Kernels, pred: _Distribution, target: _Distribution) -> Array:
         raise NotImplementedError
 
 
@@ -107,9 +106,9 @@ class KLDivergence(_Divergence):
     It is infinite if `pred` rules out what `target` does not.
     """
 
-    def _between(self, xp: Any, pred: _Distribution, target: _Distribution) -> Array:
-        divergence = relative_entropy(xp, target[0], target[1] - pred[1])
-        return xp.where(xp.isnan(pred[0][..., 0]), xp.nan, divergence)
+    def _between(self, ops: Kernels, pred: _Distribution, target: _Distribution) -> Array:
+        divergence = relative_entropy(ops, target[0], target[1] - pred[1])
+        return ops.xp.where(ops.xp.isnan(pred[0][..., 0]), math.nan, divergence)
 
 
 @built_in("js_divergence")
@@ -117,6 +116,6 @@ class KLDivergence(_Divergence):
 class JSDivergence(_Divergence):
     """The Jensen-Shannon divergence in nats, from 0 to log 2: the square of SciPy's distance."""
 
-    def _between(self, xp: Any, pred: _Distribution, target: _Distribution) -> Array:
-        middle = xp.log(pred[0] + target[0]) - math.log(2)  # half the least float would be 0
-        return sum(relative_entropy(xp, own, logs - middle) for own, logs in (pred, target)) / 2
+    def _between(self, ops: Kernels, pred: _Distribution, target: _Distribution) -> Array:
+        middle = ops.xp.log(pred[0] + target[0]) - math.log(2)  # half the least float would be 0
+        return sum(relative_entropy(ops, own, logs - middle) for own, logs in (pred, target)) / 2

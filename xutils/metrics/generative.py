@@ -206,16 +206,17 @@ class InceptionScore(Metric):
     def measure(self, batch: Batch, pred: Array) -> Mapping[str, Array]:
         xp, logits = batch.xp, batch.ops.floating(_vectors(batch, "pred", pred, self.num_classes))
         logits = batch.ops.by_column(logits)
-        chances = xp.exp(batch.ops.log_softmax(logits))
+        logs = batch.ops.log_softmax(logits)
+        chances = xp.exp(logs)
         sums_to_one = xp.abs(xp.sum(logits, axis=-1) - 1) <= SUM_TOLERANCE
         return {
             "chances": chances,
-            "entropy": entropy(xp, chances),
+            "entropy": entropy(batch.ops, chances, logs),
             "sums_to_one": sums_to_one & (xp.min(logits, axis=-1) >= 0),
         }
 
     def result(self, ops: Kernels, totals: Mapping[str, Array]) -> Array:
-        return ops.xp.exp(entropy(ops.xp, totals["chances"]) - totals["entropy"])
+        return ops.xp.exp(entropy(ops, totals["chances"]) - totals["entropy"])
 
     def _traits(self) -> Traits:
         return dataclasses.replace(super()._traits(), doubt_of_totals=_doubt_of_probabilities)

@@ -1,7 +1,6 @@
 """Scores of two labellings by the information that they share, in nats."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 from xutils._engine import built_in
 from xutils._util import one_of
@@ -12,10 +11,11 @@ from xutils.metrics.clustering._chance import expected_information
 from xutils.metrics.clustering._contingency import Contingency, margins, occurring
 
 
-def _information(xp: Any, table: Array) -> Array:
+def _information(ops: Kernels, table: Array) -> Array:
+    xp = ops.xp
     size, (rows, columns) = xp.sum(table), margins(xp, table)
     logs = xp.log(ratio(xp, table, rows) * ratio(xp, size, columns))
-    return relative_entropy(xp, xp.reshape(table / size, (-1,)), xp.reshape(logs, (-1,)))
+    return relative_entropy(ops, xp.reshape(table / size, (-1,)), xp.reshape(logs, (-1,)))
 
 
 @built_in("mutual_info")
@@ -24,7 +24,7 @@ class MutualInfo(Contingency):
     """The mutual information of two labellings, in nats."""
 
     def _of_table(self, ops: Kernels, table: Array) -> Array:
-        return _information(ops.xp, table)
+        return _information(ops, table)
 
 
 @built_in("normalized_mutual_info")
@@ -48,7 +48,7 @@ class NormalizedMutualInfo(Contingency):
     def _of_table(self, ops: Kernels, table: Array) -> Array:
         xp = ops.xp
         rows, columns = (xp.reshape(sums, (-1,)) for sums in margins(xp, table))
-        pred, target = (entropy(xp, sums / xp.sum(sums)) for sums in (rows, columns))
+        pred, target = (entropy(ops, sums / xp.sum(sums)) for sums in (rows, columns))
         most = {
             "arithmetic": (pred + target) / 2,
             "geometric": xp.sqrt(pred * target),
@@ -59,7 +59,7 @@ class NormalizedMutualInfo(Contingency):
         }[self.by]
         chance = self._by_chance(ops, rows, columns)
         has_no_room = most - chance <= 64 * xp.finfo(most.dtype).eps * most
-        score = xp.where(has_no_room, 0.0, (_information(xp, table) - chance) / (most - chance))
+        score = xp.where(has_no_room, 0.0, (_information(ops, table) - chance) / (most - chance))
 
         # A perfect score is told from the table's form, as it may be 0 / 0.
         is_pure, is_whole = (occurring(xp, table) == occurring(xp, x) for x in (rows, columns))
