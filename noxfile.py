@@ -235,4 +235,5 @@ def bench(session):
         session.run("python", "-m", "benchmarks.text_and_speech")
         session.run("python", "-m", "benchmarks.vision")
         session.run("python", "-m", "benchmarks.every_peer")
+        session.run("python", "-m", "benchmarks.every_peer", "--wide")
         session.run("python", "-m", "benchmarks.memory")

@@ -1,7 +1,7 @@
 """Times each row of docs/from-torchmetrics.md: `python -m benchmarks.every_peer [name ...]`."""
 
+import argparse
 import statistics
-import sys
 import warnings
 
 from benchmarks import harness
@@ -10,18 +10,27 @@ from tests.metrics.statistics import peers
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="torchmetrics' classes; all by default")
+    parser.add_argument("--wide", action="store_true", help="200 classes and 768 features")
+    options = parser.parse_args()
+    sizes = peers.WIDE if options.wide else peers.NARROW
     warnings.filterwarnings("ignore", module="torchmetrics")
     ratios = {}
     print(*harness.HEADER, sep="\n")
     for row in peers.listed():
-        if not row.ours or row.name not in (sys.argv[1:] or [row.name]):
+        if not row.ours or row.name not in (options.names or [row.name]):
             continue
         case = peers.CASES[row.name]
+        if options.wide and not case.takes(sizes):
+            continue
         if case.lacks_torchvision:
             print(f"| {row.name} | not run: torchmetrics needs torchvision |")
             continue
-        theirs, ours = peers.contenders(row, case.batches)
-        own = Contender("torch eager", ours, ours)
+        batches = min(case.batches, 20) if options.wide else case.batches
+        theirs, ours = peers.contenders(row, batches, sizes)
+        is_comparable = not (options.wide and row.name == "DaviesBouldinScore")  # see the page
+        own = Contender("torch eager", ours, ours if is_comparable else None)
         race = Race(row.name, Contender("torchmetrics", theirs, theirs), [own], case.rtol)
         race.run(rounds=7)
         print(*race.rows(), flush=True)

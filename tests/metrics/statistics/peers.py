@@ -5,6 +5,7 @@ The tests compare them, and the benchmark times them.
 
 import dataclasses
 import importlib
+import inspect
 import re
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +18,7 @@ import torch
 import xutils as xu
 
 PAGE = Path(__file__).parents[3] / "docs/from-torchmetrics.md"
-C, D = 10, 16
+NARROW, WIDE = {"C": 10, "D": 16}, {"C": 200, "D": 768}  # the page's classes and features
 FAMILIES = "aggregation audio classification clustering detection image multimodal nominal"
 FAMILIES += (
     " regression retrieval segmentation text functional.audio image.fid image.inception image.kid"
@@ -48,7 +49,7 @@ def values(rng):
     return {"values": rng.normal(1, 1, 1024)}
 
 
-def probabilities(rng):
+def probabilities(rng, C):
     target = rng.integers(C, size=1024)
     scores = np.exp(rng.normal(size=(1024, C)) + 2 * np.eye(C)[target])
     return {"pred": scores / scores.sum(1, keepdims=True), "target": target}
@@ -69,21 +70,21 @@ def in_groups(rng):
     return {**binary(rng), "group": rng.integers(2, size=1024)}
 
 
-def multilabel(rng):
+def multilabel(rng, C):
     return _scored(rng, (rng.random((1024, C)) < 0.3).astype(int))
 
 
-def labels(rng, shape=1024):
+def labels(rng, C, shape=1024):
     target = rng.integers(C, size=shape)
     return {"pred": np.where(rng.random(shape) < 0.4, target // 2, target), "target": target}
 
 
-def features(rng):
+def features(rng, C, D):
     pred = rng.integers(C, size=1024)
     return {"features": rng.normal(size=(1024, D)) + 3 * np.eye(D)[pred], "pred": pred}
 
 
-def votes(rng):
+def votes(rng, C):
     return {"values": rng.multinomial(6, rng.dirichlet(np.full(C, 0.2), 1024))}
 
 
@@ -96,7 +97,7 @@ def ensembles(rng):
     return {"pred": rng.normal(size=(1024, 20)), "target": rng.normal(size=1024)}
 
 
-def distributions(rng):
+def distributions(rng, C):
     return {side: rng.dirichlet(np.ones(C), 1024) for side in ("target", "pred")}
 
 
@@ -174,10 +175,6 @@ def as_real_and_generated(metric, batch):
         metric.update(batch[side], real=side == "target")
 
 
-class Network(torch.nn.Identity):
-    num_features = D
-
-
 def _same(result):
     return result
 
@@ -202,6 +199,12 @@ class Case:
     batches: int = 100
     """In the benchmark."""
     rtol: float = 1e-4
+
+    def takes(self, sizes):
+        """Those of the sizes that its inputs depend on."""
+        return {
+            name: sizes[name] for name in sizes.keys() & inspect.signature(self.make).parameters
+        }
 
     @property
     def lacks_torchvision(self):
@@ -313,14 +316,14 @@ CASES = {
     ),
     "TotalVariation": Case(lambda rng: {"values": images(rng)["pred"]}, batches=4),
     "LipVertexError": Case(partial(noisy, shape=(100, 5023, 3)), batches=10),
-    "FrechetInceptionDistance": Case(partial(amounts, shape=(256, D)), as_real_and_generated),
+    "FrechetInceptionDistance": Case(lambda rng, D: amounts(rng, (256, D)), as_real_and_generated),
     "KernelInceptionDistance": Case(
-        lambda rng: {"pred": rng.normal(1, 1, (256, D)), "target": rng.normal(0, 1, (256, D))},
+        lambda rng, D: {"pred": rng.normal(1, 1, (256, D)), "target": rng.normal(0, 1, (256, D))},
         as_real_and_generated,
         theirs=_first,
         batches=5,
     ),
-    "InceptionScore": Case(lambda rng: {"pred": rng.normal(size=(256, D))}, theirs=_first),
+    "InceptionScore": Case(lambda rng, D: {"pred": rng.normal(size=(256, D))}, theirs=_first),
     "Perplexity": Case(tokens, batches=4),
     **_cases(
         "CharErrorRate EditDistance MatchErrorRate WordErrorRate WordInfoLost WordInfoPreserved",
@@ -366,12 +369,14 @@ def _numbers(result):
     return np.array(result.tolist() if torch.is_tensor(result) else result, float).ravel()
 
 
-def contenders(row, batches):
+def contenders(row, batches, sizes=NARROW):
     """For torchmetrics and for xutils, a function that resets, updates and gives the numbers."""
     case, rng = CASES[row.name], np.random.default_rng(0)
-    data = [as_tensors(case.make(rng)) for _ in range(batches)]
+    data = [as_tensors(case.make(rng, **case.takes(sizes))) for _ in range(batches)]
     size = batches * len(next(iter(data[0].values())))
-    names = {"C": C, "D": D, "N": size, "network": Network(), "torch": torch}
+    network = torch.nn.Identity()
+    network.num_features = sizes["D"]
+    names = {**sizes, "N": size, "network": network, "torch": torch}
     modules = [importlib.import_module(f"torchmetrics.{name}") for name in FAMILIES.split()]
     peer = eval(row.theirs, {k: v for module in modules for k, v in vars(module).items()} | names)
     metrics, then = eval(row.ours, vars(xu.metrics) | names), compile(row.then, PAGE, "eval")

@@ -126,10 +126,17 @@ def test_rows_that_are_no_distributions_are_refused_where_they_would_be_scaled()
 
 
 def test_the_adjusted_rand_index_of_many_samples_does_not_overflow():
-    pred, target = peers.labels(np.random.default_rng(0), 100_000).values()
+    pred, target = peers.labels(np.random.default_rng(0), 10, 100_000).values()
     theirs, ours = both(clustering.AdjustedRandScore(), M.AdjustedRand(10, 10), pred, target)
     assert ours == pytest.approx(sk.adjusted_rand_score(target, pred))
     assert ours != pytest.approx(theirs.item(), rel=0.1)
+
+
+def test_davies_bouldin_of_many_clusters_compares_none_with_itself():
+    batch = peers.as_tensors(peers.features(np.random.default_rng(0), 50, 64))
+    ours = peers.our_result(M.DaviesBouldin(50, 64), [batch])
+    assert ours == pytest.approx(sk.davies_bouldin_score(batch["features"].double(), batch["pred"]))
+    assert clustering.DaviesBouldinScore()(*batch.values()) > 10 * ours
 
 
 def test_ssim_is_theirs_of_images_that_are_padded_as_they_pad():
