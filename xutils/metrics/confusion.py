@@ -66,30 +66,39 @@ class Recall(Tallied):
         return ratio(xp, tally.tp, tally.tp + tally.fn)
 
 
+@dataclass(frozen=True)
+class _OfNegatives(Tallied):
+    def _defined(self, tally: Tally) -> Array:
+        has_negatives = self._negatives(tally) > 0
+        return has_negatives & super()._defined(tally) if self.threshold is None else has_negatives
+
+    def _negatives(self, tally: Tally) -> Array:
+        """Those of which a class needs one to have a score."""
+        raise NotImplementedError
+
+
 @built_in("specificity")
 @dataclass(frozen=True)
-class Specificity(Tallied):
+class Specificity(_OfNegatives):
     """TN / (TN + FP)."""
 
     def _score(self, xp: Any, tally: Tally) -> Array:
         return ratio(xp, tally.tn, tally.tn + tally.fp)
 
-    def _defined(self, tally: Tally) -> Array:
-        has_negatives = tally.tn + tally.fp > 0
-        return has_negatives & super()._defined(tally) if self.threshold is None else has_negatives
+    def _negatives(self, tally: Tally) -> Array:
+        return tally.tn + tally.fp
 
 
 @built_in("negative_predictive_value")
 @dataclass(frozen=True)
-class NegativePredictiveValue(Tallied):
+class NegativePredictiveValue(_OfNegatives):
     """TN / (TN + FN)."""
 
     def _score(self, xp: Any, tally: Tally) -> Array:
         return ratio(xp, tally.tn, tally.tn + tally.fn)
 
-    def _defined(self, tally: Tally) -> Array:
-        has_negatives = tally.tn + tally.fp + tally.fn > 0
-        return has_negatives & super()._defined(tally) if self.threshold is None else has_negatives
+    def _negatives(self, tally: Tally) -> Array:
+        return tally.tn + tally.fp + tally.fn
 
 
 def _f_score(xp: Any, tally: Tally, beta: float) -> Array:
