@@ -128,6 +128,7 @@ class NumpyKernels(NumpyArrays, Kernels):
         return order
 
     def squared_distance_to(self, rows: Array, centres: Array, index: Array) -> Array:
+        # Not `_in_blocks`, whose threads made narrow rows slower.
         squares, step = np.empty(len(rows), centres.dtype), rows_in_cache(rows, _WIDENED)
         for start in range(0, len(rows), step):
             block = slice(start, start + step)

@@ -311,7 +311,7 @@ class Kernels(Arrays):
         return function(self, *arrays, *options)
 
     def map_scores(self, function: Callable[..., Any], scores: Array, *indices: Array) -> Any:
-        """`function(scores, *indices)`, joined from what it gives for any blocks of rows.
+        """`function(scores, *indices)`, for a primitive that treats each row of scores by itself.
 
         Without a compiler, it is fed blocks whose temporaries are small beside a model's logits.
         """

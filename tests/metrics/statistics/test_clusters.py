@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics as sk
 
-import xutils as xu
-from tests.metrics.helpers import assert_same, reported, run
+from tests.metrics.helpers import assert_same, on, reported, run
 from tests.metrics.statistics.table import cluster_accuracy, clustered, labellings
 from xutils import metrics as M
 
@@ -127,9 +126,8 @@ def test_wide_features_far_from_the_origin_with_padding_of_nan(backend, metric, 
     features = np.float32(rng.normal(size=(900, 384)) + pred[:, None] + 1e4)
     expected = reference(np.float64(features[mask]) - 1e4, pred[mask])
     features[~mask] = np.nan
-    evaluator = xu.Evaluator({"score": metric(4, 384)})
-    evaluator.update(backend(pred), features=backend(features), mask=backend(mask))
-    assert evaluator.compute()["score"] == pytest.approx(expected, rel=1e-9)
+    inputs = on(backend, {"pred": pred, "features": features, "mask": mask})
+    assert reported(metric(4, 384), inputs)[""] == pytest.approx(expected, rel=1e-9)
 
 
 def test_fleiss_kappa_takes_items_with_different_numbers_of_raters():
