@@ -55,6 +55,40 @@ def test_sequences_are_padded_with_their_lengths(lib):
     np.testing.assert_array_equal(to_numpy(batch), expected, strict=True)
 
 
+@pytest.mark.parametrize(
+    ("longest", "length", "expected"), [(1, None, 4), (4, None, 4), (5, None, 8), (3, 9, 12)]
+)
+def test_the_padded_length_is_rounded_up(lib, longest, length, expected):
+    sequences = [lib(np.ones((size, 2), np.float32)) for size in (longest, 1)]
+    batch, lengths = pad_sequences(sequences, length, multiple_of=4, axis=0, value=-1)
+    assert to_numpy(lengths).tolist() == [longest, 1]
+    assert to_numpy(batch)[0].tolist() == [[1, 1]] * longest + [[-1, -1]] * (expected - longest)
+
+
+@pytest.mark.parametrize(("multiple_of", "expected"), [(1, 7), (4, 2)])
+def test_rounding_up_bounds_the_compilations(framework, multiple_of, expected):
+    compiled = []
+
+    def total(batch, lengths):
+        return (batch * length_mask(lengths, batch.shape[-1])).sum()
+
+    if framework.backend == "jax":
+        import jax
+
+        step = jax.jit(lambda *given: compiled.append(1) or total(*given))
+    else:
+        import torch
+
+        torch.compiler.reset()
+        step = torch.compile(
+            total, backend=lambda graph, _: compiled.append(1) or graph, dynamic=False
+        )
+    for size in range(2, 9):
+        padded = pad_sequences([[1] * size, [1]], multiple_of=multiple_of, value=9)
+        assert step(*map(framework, padded)) == size + 1
+    assert len(compiled) == expected
+
+
 @pytest.mark.torch
 def test_padding_agrees_with_torchs_own():
     import torch
@@ -74,6 +108,9 @@ def test_an_empty_list_leaves_tokens_integers():
     [
         ([], {}, "no sequences"),
         ([[1, 2, 3]], {"length": 2}, "3 does not fit length=2"),
+        ([[1, 2, 3]], {"length": 2, "multiple_of": 4}, "3 does not fit length=2"),
+        ([[1]], {"multiple_of": 0}, "multiple_of must be a whole number of at least 1"),
+        ([[1]], {"multiple_of": 2.5}, "multiple_of must be a whole number"),
         ([np.ones((2, 4)), np.ones((3, 4))], {}, "axis="),
         ([[1], [1, 2]], {"value": np.nan}, "cannot hold value=nan"),
         ([np.uint8([1])], {"value": -100}, "uint8 cannot hold value=-100"),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from xutils._util import children, is_array, tree_leaves, tree_map, with_children
+from xutils._util import children, is_array, tree_leaves, tree_map, whole_number, with_children
 from xutils.backend import Array, Kernels, arrays_for, with_ndim
 from xutils.data._cropping import pad_end
 
@@ -56,13 +56,20 @@ def collate(samples: Sequence[Any], *, ragged: Collection[str | int] = ()) -> An
 
 
 def pad_sequences(
-    sequences: Sequence[Array], length: int | None = None, *, axis: int = -1, value: float = 0
+    sequences: Sequence[Array],
+    length: int | None = None,
+    *,
+    multiple_of: int = 1,
+    axis: int = -1,
+    value: float = 0,
 ) -> tuple[Array, Array]:
     """Stack sequences of differing lengths.
 
     Args:
         sequences: Arrays, or lists of numbers.
         length: What to pad them to, at their end; by default the longest.
+        multiple_of: What to round that length up to a multiple of, so that a compiled step
+            meets few shapes.
         axis: Their axis of time.
         value: What to pad with.
 
@@ -72,9 +79,12 @@ def pad_sequences(
     >>> batch, lengths = pad_sequences([[1, 2, 3], [4]])
     >>> batch.tolist(), lengths.tolist()
     ([[1, 2, 3], [4, 0, 0]], [3, 1])
+    >>> pad_sequences([[1, 2, 3], [4]], multiple_of=8)[0].shape
+    (2, 8)
     """
     if not len(sequences):
         raise ValueError("pad_sequences: there are no sequences")
+    whole_number("pad_sequences: multiple_of", multiple_of)
     ops, like = arrays_for(*sequences)
     arrays = [ops.asarray(sequence, like) for sequence in sequences]
     axis = normalize_axis_index(axis, arrays[0].ndim)
@@ -91,6 +101,7 @@ def pad_sequences(
             f"pad_sequences: a sequence of {max(lengths)} does not fit length={length}; "
             "raise the length, or shorten it with crop_or_pad"
         )
+    length += -length % int(multiple_of)
     # An empty list has no dtype of its own: it must not turn tokens into floats.
     filled = [array for array in arrays if array.shape[axis]] or arrays
     dtype = ops.xp.result_type(*{array.dtype for array in filled})
