@@ -72,6 +72,12 @@ def test_sharded_batches_work_without_jit(meshes):
         np.testing.assert_equal(dict(report), {"each": [0, 1, 2, 3], "sum": 6})
 
 
+def test_a_step_reports_its_batch_without_the_other_processes(meshes):
+    first, last = meshes(2)[programs.stepped]
+    assert first == [(5, 3), (5, 3), (110, 7)]
+    assert last == [(5, 3), (5, 3), (100, 1), (110, 7)]
+
+
 def test_the_pure_form_takes_explicitly_sharded_batches(meshes):
     scores, labels = programs.scores_and_labels()
     expected = sk.f1_score(labels[:20], scores[:20].argmax(-1), average="macro")

@@ -219,9 +219,9 @@ def _advanced(
 ) -> dict[str, State]:
     fields = for_each(stage.plans, lambda plan, own: plan.fields_on(ops, own, like), state)
     with ops.quiet():
-        merged, dynamic_deltas, doubts = stage.step(ops, length, fields, given)
-    stage.warn_of(doubts)
-    return for_each(stage.plans, _stored, fields, merged, dynamic_deltas)
+        advance = stage.step(ops, length, fields, given)
+    stage.warn_of(advance.doubts)
+    return for_each(stage.plans, _stored, fields, advance.merged, advance.dynamic_deltas)
 
 
 def _stored(plan: Plan, fields: Fields, merged: Fields, dynamic_deltas: Fields) -> State:

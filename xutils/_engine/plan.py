@@ -220,13 +220,23 @@ class Plan:
                 merged[name] = kind.merge_all(host(), parts or [kind.empty(host(), None)])
         return merged
 
-    def finish(self, saved: Fields) -> Any:
+    def finish(self, saved: Fields, may_doubt: bool = True) -> Any:
         """The result in NumPy."""
-        plan, totals = self.checked(saved)
+        plan, totals = self.checked(saved, may_doubt)
         with host().quiet():
             return tree_map(np.asarray, plan.conclude(host(), totals))
 
-    def checked(self, saved: Fields) -> tuple["Plan", Fields]:
+    def finish_batch(self, saved: Fields, name: str) -> Any:
+        """The result of a batch that also goes into a state, whose `finish` raises and doubts."""
+        try:
+            return self.finish(saved, may_doubt=False)
+        except InputError as error:
+            cause = error.args[0]
+        of_nothing = self.finish(self.schema_with(saved).empty(host(), None), may_doubt=False)
+        warn(f"{title(self.metric, name)}: {cause}. This batch gives NaN, and compute() will raise")
+        return _nan_if(host(), np.asarray(True), of_nothing)
+
+    def checked(self, saved: Fields, may_doubt: bool = True) -> tuple["Plan", Fields]:
         """The plan for the keys that were found, and its totals. Bad values are an error."""
         ops, plan = host(), self._including(saved)
         if any(
@@ -240,7 +250,8 @@ class Plan:
             for count, message in plan.problems(ops, totals):
                 if message is not None and np.any(count):
                     raise InputError(f"{int(np.sum(count))} {message}")
-            if self.traits.doubt_of_totals and (doubt := self.traits.doubt_of_totals(totals)):
+            doubt_of = self.traits.doubt_of_totals
+            if may_doubt and doubt_of and (doubt := doubt_of(totals)):
                 warn(f"{type(self.metric).__name__}: {doubt}")
         return plan, totals
 

@@ -23,6 +23,8 @@ class Advance(NamedTuple):
     dynamic_deltas: ByMetric
     """The deltas of all other fields, such as those that grow and those of newly found keys."""
     doubts: Doubts
+    alone: ByMetric
+    """If the step was also given a blank state: `merged` for that one."""
 
 
 class Stage:
@@ -44,22 +46,31 @@ class Stage:
         length: int | None,
         state: ByMetric,
         inputs: Inputs,
+        blank: ByMetric | None = None,
         is_routed: bool = False,
     ) -> Advance:
-        """`state` after a batch, given as the arguments of `update`, or as `route` made them."""
+        """`state` after a batch, given as the arguments of `update`, or as `route` made them.
 
-        def run(state: ByMetric, inputs: Inputs) -> Advance:
+        The same deltas also go into `blank`, a state of no samples.
+        """
+
+        def run(state: ByMetric, inputs: Inputs, blank: Any) -> Advance:  # Dynamo fails on `| None`
             if not is_routed:
                 like = None if self._on_host else state[next(iter(state))]["bad_weights"]
                 inputs = self.route(ops, inputs, like)
-            return self.merge(ops, state, *self.measure(ops, length, inputs, state))
+            return self.merge(ops, state, *self.measure(ops, length, inputs, state), blank)
 
-        return ops.compiler.on_mesh(run, state, inputs)
+        return ops.compiler.on_mesh(run, state, inputs, blank)
 
     def step_routed(
-        self, ops: Kernels, length: int | None, state: ByMetric, routed: Inputs
+        self,
+        ops: Kernels,
+        length: int | None,
+        state: ByMetric,
+        routed: Inputs,
+        blank: ByMetric | None = None,
     ) -> Advance:
-        return self.step(ops, length, state, routed, is_routed=True)
+        return self.step(ops, length, state, routed, blank, is_routed=True)
 
     def route(self, ops: Kernels, given: Inputs, like: Array) -> Inputs:
         """What the metrics read, each once, by the keys of their routes."""
@@ -95,7 +106,14 @@ class Stage:
                 doubts[name, option, message] = None
         return deltas, doubts
 
-    def merge(self, ops: Kernels, state: ByMetric, deltas: ByMetric, doubts: Doubts) -> Advance:
+    def merge(
+        self,
+        ops: Kernels,
+        state: ByMetric,
+        deltas: ByMetric,
+        doubts: Doubts,
+        blank: ByMetric | None = None,
+    ) -> Advance:
         merged: ByMetric = {}
         dynamic: ByMetric = {}
         places, totals, additions = [], [], []
@@ -112,7 +130,8 @@ class Stage:
                     merged[name][field] = plan.schema[field].merge(ops, held[field], delta)
         for (name, field), total in zip(places, add_each(ops, totals, additions), strict=True):
             merged[name][field] = total
-        return Advance(merged, dynamic, doubts)
+        alone = {} if blank is None else self.merge(ops, blank, deltas, doubts).merged
+        return Advance(merged, dynamic, doubts, alone)
 
     def warn_of(self, doubts: Doubts) -> None:
         """Outside the step, which equal metrics share whether they state an option or not."""

@@ -56,6 +56,33 @@ class Evaluator:
         with self._lock:
             self._updater.update(given)
 
+    @args_from(Collection.update)
+    def step(
+        self,
+        pred: Any = None,
+        target: Any = None,
+        *,
+        mask: Any = None,
+        weights: Any = None,
+        **extras: Any,
+    ) -> Report:
+        """Add a batch as `update` does, and give its own results. It is measured once.
+
+        This waits for the device, but for no other process. An error changes nothing. A metric
+        that finds bad values gives NaN and a warning, and keeps them for `compute` to raise.
+
+        Returns:
+            A `Report` of this batch alone.
+
+        >>> from xutils import metrics as M
+        >>> evaluator = Evaluator({"mae": M.MAE()})
+        >>> evaluator.step([1.0], [2.0]), evaluator.step([1.0], [4.0]), evaluator.compute()
+        ({'mae': 1.0}, {'mae': 3.0}, {'mae': 2.0})
+        """
+        given = {"pred": pred, "target": target, "mask": mask, "weights": weights, **extras}
+        with self._lock:
+            return self._updater.step(given)
+
     def compute(self, sync: bool = False, *, group: Any = None) -> Report:
         """The results so far. It changes nothing.
 
@@ -128,7 +155,7 @@ class Evaluator:
     def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
         raise TypeError(
             "an Evaluator is not called: write evaluator.update(pred, target) for each batch, and "
-            "then evaluator.compute()"
+            "then evaluator.compute(). evaluator.step(pred, target) also gives the batch's results"
         )
 
     def __repr__(self) -> str:

@@ -31,12 +31,17 @@ class StateStore:
     """
 
     def __init__(
-        self, plans: dict[str, Plan], own: ByMetric | None = None, replicas: ByMetric | None = None
+        self,
+        plans: dict[str, Plan],
+        own: ByMetric | None = None,
+        replicas: ByMetric | None = None,
+        *,
+        beside: "StateStore | None" = None,
     ) -> None:
         self._plans = plans
         self._ranks: tuple[int, ...] = ()
         self._aside: ByReplicas = {_ELSEWHERE: replicas} if replicas else {}
-        self._load(own or {}, host(), None)
+        self._load(own or {}, *((host(), None) if beside is None else (beside.ops, beside.like)))
 
     def follow(self, arrays: list[Any]) -> tuple[Kernels, Array]:
         """Move to the backend and device of a batch's `arrays`, and tell where that is."""
@@ -61,9 +66,12 @@ class StateStore:
             if advance.dynamic_deltas[name]:
                 self._record_dynamic(name, advance.dynamic_deltas[name])
 
+    def saved(self) -> ByMetric:
+        """Without what was set aside."""
+        return {**{name: self._saved(name) for name in self._plans}, COUNT: self.rows.saved()}
+
     def by_replicas(self) -> ByReplicas:
-        saved = {name: self._saved(name) for name in self._plans}
-        return {**self._aside, self._ranks: {**saved, COUNT: self.rows.saved()}}
+        return {**self._aside, self._ranks: self.saved()}
 
     def shares(self) -> tuple[list[ByMetric], list[ByMetric]]:
         """The states that this process counts, and its replicas of those that another counts."""

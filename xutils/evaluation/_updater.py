@@ -72,37 +72,34 @@ class Updater:
 
     def update(self, arguments: Mapping[str, Any], rows: int | None = None) -> None:
         """Add a batch, whole or not at all. `rows` is its length, if its arguments may not tell."""
-        collection, pool = self.collection, self._pool
+        pool = self._pool
         store = self.store if pool.is_full else self._store
         given = {name: value for name, value in arguments.items() if value is not None}
-        ops, like = store.ops, store.like
-        are_arrays = ops.are_in_place(given.values(), like)
-        if are_arrays and pool.takes(ops, given):
+        are_arrays = store.ops.are_in_place(given.values(), store.like)
+        if are_arrays and pool.takes(store.ops, given):
             return
-        given = given_to(collection, given)
-        store, length = self.store, batch_length(collection, given, rows)
-        pool.close()
-        if not are_arrays:
-            ops, like = store.follow(tree_leaves(given, is_listed_text))
-        stage, advance = collection.array_stage, None
-        with ops.quiet():  # the array metrics first, so that the device works while the host does
-            if stage.plans and not self.compiles(ops):
-                advance = stage.step(ops, length, store.fixed, given)
-            elif stage.plans:
-                advance = self._compiled(ops, like, length, given, are_arrays)
-        if advance is not None and advance.doubts:
-            stage.warn_of(advance.doubts)
-        if collection.host_stage.plans:
-            with host().quiet():
-                on_host = collection.host_stage.step(host(), length, store.on_host, given)
-            collection.host_stage.warn_of(on_host.doubts)
-            store.record(on_host)
+        given = given_to(self.collection, given)
+        ops, like = self._make_way(given, are_arrays)
+        advances = self._advances(ops, like, given, are_arrays, rows)
         rows = self._rows_of(given) if rows is None else rows
-        if advance is not None:
-            store.record(advance)
-            if are_arrays and not advance.doubts and not ops.compiler.compiles_each_operation:
-                pool.expect(ops, given, rows)
-        store.rows.add(rows, hiders_in(given))
+        _record(store, advances, rows, given)
+        if are_arrays and not advances[0].doubts and not ops.compiler.compiles_each_operation:
+            pool.expect(ops, given, rows)
+
+    def step(self, arguments: Mapping[str, Any]) -> Report:
+        """Add a batch, whole or not at all, and report on it alone."""
+        plans, store = self.collection.plans, self._store
+        given = given_to(self.collection, arguments)
+        are_arrays = store.ops.are_in_place(given.values(), store.like)
+        ops, like = self._make_way(given, are_arrays)
+        alone, rows = StateStore(plans, beside=store), self._rows_of(given)
+        advances = self._advances(ops, like, given, are_arrays, blank=alone)
+        _record(alone, [each._replace(merged=each.alone) for each in advances], rows, given)
+        saved = alone.saved()
+        results = for_each(plans, Plan.finish_batch, saved, {name: name for name in plans})
+        report = report_of(results, samples_in(saved))
+        _record(store, advances, rows, given)  # last, as all of the above may raise
+        return report
 
     def gathered(self, comm: Communicator | None) -> ByMetric:
         """The saved state of all batches, with their count: of this process, or of all."""
@@ -115,6 +112,41 @@ class Updater:
         saved = self.gathered(comm)
         return report_of(for_each(self.collection.plans, Plan.finish, saved), samples_in(saved))
 
+    def _make_way(self, given: Inputs, are_arrays: bool) -> tuple[Kernels, Array]:
+        """Empty the pool, and move the state to where the batch is."""
+        store = self.store
+        self._pool.close()
+        if are_arrays:
+            return store.ops, store.like
+        return store.follow(tree_leaves(given, is_listed_text))
+
+    def _advances(
+        self,
+        ops: Kernels,
+        like: Array,
+        given: Inputs,
+        are_arrays: bool,
+        rows: int | None = None,
+        blank: StateStore | None = None,
+    ) -> list[Advance]:
+        """That of each stage that has metrics. Nothing is changed yet."""
+        store, advances = self._store, []
+        length = batch_length(self.collection, given, rows)
+        fixed, on_host = (None, None) if blank is None else (blank.fixed, blank.on_host)
+        # The array metrics first, so that the device works while the host does.
+        if (stage := self.collection.array_stage).plans:
+            with ops.quiet():
+                if self.compiles(ops):
+                    advances.append(self._compiled(ops, like, length, given, are_arrays, fixed))
+                else:
+                    advances.append(stage.step(ops, length, store.fixed, given, fixed))
+            stage.warn_of(advances[-1].doubts)
+        if (stage := self.collection.host_stage).plans:
+            with host().quiet():
+                advances.append(stage.step(host(), length, store.on_host, given, on_host))
+            stage.warn_of(advances[-1].doubts)
+        return advances
+
     def _rows_of(self, given: Inputs) -> int | None:
         target: Any = given.get("target")
         if is_array(target) and target.ndim:  # as it mostly is
@@ -124,7 +156,13 @@ class Updater:
         return batch_rows(self.collection, given, ("target", "pred", *given))
 
     def _compiled(
-        self, ops: Kernels, like: Array, length: int | None, given: Inputs, are_arrays: bool
+        self,
+        ops: Kernels,
+        like: Array,
+        length: int | None,
+        given: Inputs,
+        are_arrays: bool,
+        blank: ByMetric | None,
     ) -> Advance:
         stage, state = self.collection.array_stage, self.store.fixed
         step: Callable[..., Advance]
@@ -144,9 +182,9 @@ class Updater:
 
         leaves = given.values() if inputs is given else tree_leaves(inputs)
         if compiled := self._steps.get(step, ops, length, leaves, may_decline):
-            return cast(Advance, compiled(state, inputs))
+            return cast(Advance, compiled(state, inputs, blank))
         if runs_eagerly:
-            return step(ops, length, state, inputs)
+            return step(ops, length, state, inputs, blank)
         with host().quiet():
             routed = tree_map(ops.to_numpy, stage.route(ops, given, like))
             held = {
@@ -158,7 +196,7 @@ class Updater:
         deltas = {
             n: p.schema_with(saved[n]).restore(ops, saved[n], like) for n, p in stage.plans.items()
         }
-        return stage.merge(ops, state, deltas, doubts)
+        return stage.merge(ops, state, deltas, doubts, blank)
 
 
 def report_of(results: Mapping[str, Any], samples: int | None) -> Report:
@@ -172,6 +210,12 @@ def communicator(sync: bool, group: Any) -> Communicator | None:
     if not sync and group is not None:
         raise ValueError("group chooses the processes to sync with: pass sync=True too")
     return Communicator("compute(sync=True)", group) if sync else None
+
+
+def _record(store: StateStore, advances: list[Advance], rows: int | None, given: Inputs) -> None:
+    for advance in advances:
+        store.record(advance)
+    store.rows.add(rows, hiders_in(given))
 
 
 def _runs_user_code(plan: Plan) -> bool:

@@ -131,6 +131,16 @@ def uncompiled(process):
     return evaluator.compute(sync=True)
 
 
+def stepped(process):
+    """A global batch, and then one that only the last process has."""
+    evaluator = xu.Evaluator({"each": M.PerSample(M.Mean()), "sum": M.Sum()})
+    batch = {"values": np.arange(4.0), "mask": np.arange(4) != 1}
+    reports = [evaluator.step(**spread(batch, mesh_of("explicit"))) for _ in range(2)]
+    if process.rank == process.size - 1:
+        reports.append(evaluator.step(jax.device_put(np.array([100.0]), jax.local_devices()[0])))
+    return [(report["sum"], report.samples) for report in (*reports, evaluator.compute(sync=True))]
+
+
 def pure_on_an_explicit_mesh(process):
     metric, batch = M.F1(4), spread(tuple(x[:20] for x in scores_and_labels()), mesh_of("explicit"))
     state = metric.update(jax.jit(metric.update)(metric.init("jax"), *batch), *batch)
@@ -249,7 +259,7 @@ PROGRAMS = {
     2: [
         *(on_a_mesh, short_batches, uncompiled, global_and_own, mesh_mistakes),
         *(along_an_axis, under_pmap, pure_on_an_explicit_mesh, batches_on_another_device),
-        *(mapped_model, host_metric_on_a_mesh, collection_in_a_scan_on_a_mesh),
+        *(mapped_model, host_metric_on_a_mesh, collection_in_a_scan_on_a_mesh, stepped),
     ],
     3: [two_axes],
 }
