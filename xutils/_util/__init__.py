@@ -34,7 +34,7 @@ from xutils._util.results import (
     shape_of,
 )
 from xutils._util.systems import Lineup, System, is_number, line_up
-from xutils._util.text import append_line, numbered_lines
+from xutils._util.text import append_line, as_csv, numbered_lines
 from xutils._util.tree import (
     KeyPath,
     by_flat_name,
@@ -59,6 +59,7 @@ __all__ = [
     "Unstated",
     "append_line",
     "args_from",
+    "as_csv",
     "atomic_write",
     "by_flat_name",
     "children",

@@ -1,8 +1,12 @@
-"""Line-based text files, whichever editor or shell saved them last."""
+"""Line-based text files, whichever editor or shell saved them last, and CSV."""
 
+import csv
+import io
 import json
 import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from xutils._util.files import PathLike, local_path, sync_to_disk
 
@@ -42,6 +46,20 @@ def append_line(path: Path, line: str, *, durable: bool = False) -> None:
         if durable:
             file.flush()
             sync_to_disk(file.fileno())
+
+
+def as_csv(rows: Iterable[Sequence[Any]]) -> str:
+    text = io.StringIO()
+    # Unless all text is quoted, older Pythons leave a lone carriage return bare.
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([map(_no_formula, row) for row in rows])
+    return text.getvalue()
+
+
+def _no_formula(cell: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    is_risky = isinstance(cell, str) and re.match(r"[\t\r\n]|\s*[-+=@]", cell)
+    return f"'{cell}" if is_risky else cell
 
 
 def _encoding_of(content: bytes) -> str:

@@ -1,10 +1,7 @@
-"""Writes cells as Markdown, LaTeX or CSV, so that a name is never taken for markup."""
+"""Writes cells as Markdown or LaTeX, so that a name is never taken for markup."""
 
-import csv
-import io
 import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from xutils.evaluation._printing import aligned
 
@@ -62,14 +59,6 @@ def as_latex(rows: Sequence[Sequence[str]], notes: Sequence[str], remark: str) -
     return "\n".join(lines) + "\n"
 
 
-def as_csv(rows: Iterable[Sequence[Any]]) -> str:
-    text = io.StringIO()
-    # Unless all text is quoted, older Pythons leave a lone carriage return bare.
-    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([map(_no_formula, row) for row in rows])
-    return text.getvalue()
-
-
 def _escaped(
     rows: Sequence[Sequence[str]], text: Callable[[str], str], numbers: Callable[[str], str]
 ) -> list[list[str]]:
@@ -96,9 +85,3 @@ def _latex_numbers(text: str) -> str:
 
     # Two formulas that touch would open a displayed one.
     return re.sub(r"(?<=\d)e([-+]\d+)|[-<±\[]|inf\b", as_math, text).replace("$$", "")
-
-
-def _no_formula(cell: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
-    is_risky = isinstance(cell, str) and re.match(r"[\t\r\n]|\s*[-+=@]", cell)
-    return f"'{cell}" if is_risky else cell

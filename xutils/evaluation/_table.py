@@ -3,9 +3,19 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from xutils._util import Lineup, Result, System, counted, is_number, line_up, one_of, whole_number
+from xutils._util import (
+    Lineup,
+    Result,
+    System,
+    as_csv,
+    counted,
+    is_number,
+    line_up,
+    one_of,
+    whole_number,
+)
 from xutils.evaluation._digits import Digits, p_value
-from xutils.evaluation._markup import Numbers, as_csv, as_latex, as_markdown
+from xutils.evaluation._markup import Numbers, as_latex, as_markdown
 from xutils.evaluation._printing import comparison_cells
 
 _CSV_PARTS = ("a", "b", "low", "high", "std_error", "p_value", "undefined")

@@ -2,10 +2,11 @@
 
 import json
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from xutils._util import atomic_write, numbered_lines
+from xutils._util import atomic_write, by_flat_name, numbered_lines
 
 
 def read_history(path: Path) -> list[dict[str, Any]]:
@@ -31,6 +32,18 @@ def drop_entries_after(path: Path, step: int) -> None:
     if kept != lines:
         with atomic_write(path) as file:
             file.writelines(f"{line}\n".encode() for line in kept)
+
+
+def cells_of(entry: Mapping[str, Any]) -> dict[str, float | str]:
+    """An entry's single numbers and texts, which are what a table or a plot takes."""
+    flat = by_flat_name({name: _series(value) for name, value in entry.items()})
+    return {name: value for name, value in flat.items() if isinstance(value, (int, float, str))}
+
+
+def _series(value: Any) -> Any:
+    """A curve for each class; a confusion matrix would make thousands."""
+    is_row = isinstance(value, list) and all(isinstance(item, (int, float)) for item in value)
+    return dict(enumerate(value)) if is_row else value
 
 
 def _parse(line: str) -> dict[str, Any] | None:

@@ -1,9 +1,11 @@
 """The folder that holds what a run reports."""
 
+import inspect
 import json
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,20 +22,25 @@ from xutils._util import (
     reason_to_keep,
     require,
     tree_map,
+    warn_caller,
 )
 from xutils.backend import to_numpy
 from xutils.training._counter import whole_number
-from xutils.training._history import drop_entries_after, read_history
+from xutils.training._csv_copy import CsvCopy
+from xutils.training._history import cells_of, drop_entries_after, read_history
 
 
 class RunFolder:
-    """A run's `log.txt`, its `history.jsonl` and, if asked for, its TensorBoard events.
+    """A run's `log.txt`, its `history.jsonl` and, if asked for, a CSV and TensorBoard's events.
 
     Every process may make the same calls: the main one alone prints and writes.
 
     Args:
         path: The folder. An existing one is continued.
         tensorboard: Whether to write TensorBoard's events too.
+        csv: Whether to keep a copy of the history in `history.csv`.
+        on_record: A function such as `wandb.log`. It gets each entry's numbers and text, as
+            `on_record(values, step=step)`. If it fails, that is a warning.
         clear: Whether to empty the folder first.
 
     >>> import tempfile
@@ -43,19 +50,32 @@ class RunFolder:
     [{'step': 100, 'valid/loss': 0.5}]
     """
 
-    def __init__(self, path: PathLike, *, tensorboard: bool = False, clear: bool = False) -> None:
+    def __init__(
+        self,
+        path: PathLike,
+        *,
+        tensorboard: bool = False,
+        csv: bool = False,
+        on_record: Callable[..., object] | None = None,
+        clear: bool = False,
+    ) -> None:
         self.path = local_path(path).absolute()
         self._history = self.path / "history.jsonl"
-        self._tensorboard = tensorboard
+        self._tensorboard, self._on_record = tensorboard, on_record
         self._writer: Any = None
         if tensorboard:
             require("tensorboardX", extra="tensorboard")
+        if not isinstance(csv, bool):
+            raise TypeError(f"csv is True or False, and the file is history.csv; got {csv!r}")
+        if on_record is not None:
+            _check_receiver(on_record)
         if clear and (reason := reason_to_keep(self.path)):
             raise ValueError(f"will not clear {self.path}: {reason}. Give the run its own folder")
         if distributed.is_main():
             self.path.mkdir(parents=True, exist_ok=True)
             if clear:
                 empty_folder(self.path)
+        self._csv = CsvCopy(self._history) if csv and distributed.is_main() else None
         # Not from getLogger, whose loggers are global and would mix two runs' lines.
         self.logger = logging.Logger(self.path.name, logging.INFO)
         """A logger whose lines go to `log`, for `LogProgress`."""
@@ -76,7 +96,7 @@ class RunFolder:
                 print(text.encode("ascii", "backslashreplace").decode(), flush=True)
 
     def record(self, values: Mapping[str, Any], step: int, *, prefix: str = "") -> None:
-        """Add an entry to the history and TensorBoard.
+        """Add an entry to the history, and then to the CSV, TensorBoard and `on_record`.
 
         Args:
             values: A `Report`, or any dict of numbers, arrays and text. Nested names are joined
@@ -90,10 +110,18 @@ class RunFolder:
         entry = dict(_flattened(values, prefix.rstrip("/")))
         if entry.pop("step", step) != step:
             raise ValueError("the history keeps the name 'step' for itself: rename that value")
-        tags = by_flat_name({n: _series(v) for n, v in entry.items()}) if self._tensorboard else {}
-        append_line(self._history, json.dumps({"step": step, **entry}), durable=True)
-        for tag, value in tags.items():
-            self._plot(tag, value, step)
+        is_passed_on = self._tensorboard or self._csv or self._on_record is not None
+        cells = cells_of(entry) if is_passed_on else {}
+        with self._csv.following({"step": step, **cells}) if self._csv else nullcontext():
+            append_line(self._history, json.dumps({"step": step, **entry}), durable=True)
+        if self._tensorboard:
+            for tag, value in cells.items():
+                self._plot(tag, value, step)
+        if self._on_record is not None:
+            try:
+                self._on_record(cells, step=step)
+            except Exception as error:  # a service that is down must not end this process alone
+                warn_caller(f"on_record failed at step {step}, which the history has: {error!r}")
 
     def history(self) -> list[dict[str, Any]]:
         """Read the history.
@@ -112,6 +140,8 @@ class RunFolder:
         step = whole_number(step, "step")
         if distributed.is_main():
             drop_entries_after(self._history, step)
+        if self._csv:
+            self._csv.rewrite()
         if self._tensorboard:
             # TensorBoard takes a run's first such marker for its start, and purges at the next.
             for _ in range(2):
@@ -128,7 +158,7 @@ class RunFolder:
         return self._writer
 
     def close(self) -> None:
-        """Finish writing TensorBoard's events. The log and the history are never behind."""
+        """Finish writing TensorBoard's events. The other files are never behind."""
         if self._writer is not None:
             self._writer.close()
             self._writer = None
@@ -139,10 +169,10 @@ class RunFolder:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _plot(self, tag: str, value: Any, step: int) -> None:
+    def _plot(self, tag: str, value: float | str, step: int) -> None:
         if isinstance(value, str):
             self.writer.add_text(tag, value, step)
-        elif isinstance(value, (int, float)):
+        else:
             # add_scalar would turn "a b" into "a_b", and so join two curves.
             summary = require("tensorboardX.summary", extra="tensorboard").scalar("", value)
             summary.value[0].tag = tag
@@ -163,10 +193,17 @@ class _Forwarder(logging.Handler):
         self._write(self.format(record))
 
 
-def _series(value: Any) -> Any:
-    """A curve for each class; a confusion matrix would make thousands."""
-    is_row = isinstance(value, list) and all(isinstance(item, (int, float)) for item in value)
-    return dict(enumerate(value)) if is_row else value
+def _check_receiver(function: Any) -> None:
+    """Now, since a failure at `record` is only a warning."""
+    try:
+        with suppress(ValueError):  # some builtins have no signature
+            # Where wandb.init has not run, wandb.log wraps a method that has no `self` yet.
+            inspect.signature(function, follow_wrapped=False).bind({}, step=0)
+    except TypeError as error:
+        raise TypeError(
+            f"on_record must be one function that takes (values, step=step), as wandb.log does: "
+            f"{error}"
+        ) from None
 
 
 def _flattened(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
