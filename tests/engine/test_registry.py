@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import pytest
 
 from xutils import metrics as M
-from xutils._engine import built_in, registry
+from xutils._engine import built_in, create_with, parameters_of, registry
+from xutils._util import value_of
 
 
 @pytest.mark.parametrize("users_first", [True, False])
@@ -23,3 +24,19 @@ def test_a_users_name_survives_a_later_built_in(monkeypatch, users_first):
     assert (M.create("wer"), M.registered()["wer"]) == (M.MAE(), M.MAE)
     with pytest.raises(ValueError, match="already names"):
         M.register("wer")(M.MSE)
+
+
+def test_no_flag_takes_a_word_of_refusal_for_true():
+    needed = {"sample_rate": 8000, "num_classes": 2, "num_clusters": 2}
+    needed |= dict.fromkeys(("precision", "recall", "specificity", "sensitivity"), 0.5)
+    flags = [
+        (name, option)
+        for name, factory in M.registered().items()
+        for option, default in parameters_of(factory).items()
+        if isinstance(value_of(default), bool) and factory.__module__.startswith("xutils.")
+    ]
+    assert len(flags) > 30
+    for name, option in flags:
+        with pytest.raises(ValueError, match=f"{option} must be"):
+            create_with(f"{name}({option}=no)", needed)
+    assert M.create("psnr(quantize=yes)").quantize

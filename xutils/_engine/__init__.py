@@ -46,7 +46,7 @@ from xutils._engine.kinds.totals import (
 )
 from xutils._engine.metric import Metric
 from xutils._engine.plan import Plan, Traits, for_each, not_a_weight, plan_of
-from xutils._engine.registry import built_in, create, register, registered
+from xutils._engine.registry import built_in, create, create_with, name_in, register, registered
 from xutils._engine.resampling import Resampling
 from xutils._engine.sample_mean import SampleMean, by_suffix, fields_by_key, result_by_key
 from xutils._engine.schema import ByMetric, Fields
@@ -114,6 +114,7 @@ __all__ = [
     "by_suffix",
     "counts_here",
     "create",
+    "create_with",
     "describe",
     "difference",
     "fields_by_key",
@@ -129,6 +130,7 @@ __all__ = [
     "listed_rows",
     "merge_each",
     "metric_function",
+    "name_in",
     "not_a_weight",
     "paired",
     "parameters_of",

@@ -1,6 +1,7 @@
 """The metric protocol."""
 
 import dataclasses
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
@@ -13,11 +14,13 @@ from xutils._engine.kinds.base import Kind
 from xutils._engine.plan import Plan, Traits, blaming, plan_of
 from xutils._engine.schema import State
 from xutils._engine.slips import ELSEWHERE, usage
-from xutils._util import InputError, Unstated, documented, value_of
+from xutils._util import InputError, Unstated, documented, one_of, value_of
 from xutils.backend import Array, Kernels
 
 # What follows from the options, and so is not pickled. Older pickles have the last three.
 _PLANNED = ("__plan__", "_alone", "_routes", "_faults", "_schema")
+# Any text is true, "no" as well. So a flag takes only that which means to be.
+_YES = ("1", "on", "true", "y", "yes")
 
 
 @documented
@@ -193,6 +196,7 @@ class Metric:
 
     _alone: ClassVar[Collection]
     _declared_inputs: ClassVar[dict[str, bool]] = {}
+    _flags: ClassVar[tuple[str, ...]] = ()
     _inputs_named_by: ClassVar[str] = "per_sample"
     _is_users: ClassVar[bool] = False
     _is_our_class: ClassVar[bool] = True
@@ -242,6 +246,9 @@ class Metric:
         cls._declared_inputs = inputs_of(measure, skip=2)
         cls._is_users = not measure.__module__.startswith("xutils.")
         cls._is_our_class = cls.__module__.startswith("xutils.")
+        if cls._is_our_class:
+            declared = [inspect.get_annotations(base) for base in cls.__mro__]
+            cls._flags = tuple(name for own in declared for name in own if own[name] is bool)
 
     def __post_init__(self) -> None:
         unstated = [option.name for option in dataclasses.fields(self) if self._is_unstated(option)]
@@ -253,7 +260,10 @@ class Metric:
                     f"equal metrics share compiled code, so {type(self).__name__} must compare all "
                     "its options: leave out eq=False and compare=False, and give arrays as tuples"
                 )
-            object.__setattr__(self, option.name, _frozen(value_of(getattr(self, option.name))))
+            value = _frozen(value_of(getattr(self, option.name)))
+            if option.name in self._flags and isinstance(value, str) and value.lower() not in _YES:
+                blaming(self, "", one_of, option.name, value, (False, True))
+            object.__setattr__(self, option.name, value)
         blaming(self, "", self.check_options)
         other = self._runs_as()
         plan = blaming(self, "", self._planned) if other is self else plan_of(other)

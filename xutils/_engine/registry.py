@@ -3,7 +3,7 @@
 import ast
 import difflib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from xutils._engine.inputs import parameters_of
@@ -85,22 +85,46 @@ def create(text: str) -> Metric:
     >>> M.create("accuracy(top_k=5, pred=logits)") == M.Accuracy(top_k=5).on(pred="logits")
     True
     """
+    return create_with(text, {})
+
+
+def create_with(text: str, defaults: Mapping[str, Any]) -> Metric:
+    """As `create`. The metric gets those `defaults` that it has and that `text` leaves open."""
+    return _metric(_parsed(text), defaults)
+
+
+def name_in(text: str, cure: str | None = None) -> str:
+    """The registered name that `text` has. `cure` is for one that is like none of them."""
+    return _name_of(_parsed(text), cure)
+
+
+def _parsed(text: str) -> ast.Call:
     try:
         node = ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, RecursionError, MemoryError):
-        raise ValueError(f"cannot read {text!r}: write a metric as name(option=value)") from None
-    return _metric(node if isinstance(node, ast.Call) else ast.Call(node, [], []))
+        raise ValueError(
+            f"cannot read {text!r}: write a metric as name(option=value), with quotes around text "
+            "that is not a plain word"
+        ) from None
+    return node if isinstance(node, ast.Call) else ast.Call(node, [], [])
 
 
-def _metric(call: ast.Call) -> Metric:
+def _name_of(call: ast.Call, cure: str | None = None) -> str:
     name, known = ast.unparse(call.func), registered()
     if name not in known:
         nearest = difflib.get_close_matches(name.lower(), known, n=1)
-        hint = f"did you mean {nearest[0]!r}?" if nearest else f"known: {', '.join(known)}"
+        cure = cure or f"known: {', '.join(known)}"
+        hint = f"did you mean {nearest[0]!r}?" if nearest else cure
         raise ValueError(f"unknown metric {name!r}; {hint}")
-    factory = known[name]
+    return name
+
+
+def _metric(call: ast.Call, defaults: Mapping[str, Any]) -> Metric:
+    name = _name_of(call)
+    factory = registered()[name]
     options = [option for option in parameters_of(factory) if not option.startswith("_")]
-    given = {str(keyword.arg): _value(keyword.value) for keyword in call.keywords}
+    given = {key: defaults[key] for key in options[len(call.args) :] if key in defaults}
+    given |= {str(keyword.arg): _value(keyword.value) for keyword in call.keywords}
     sources = {key: value for key, value in given.items() if key not in options}
     try:
         metric = factory(*map(_value, call.args), **{k: given[k] for k in given if k in options})
@@ -116,7 +140,7 @@ def _metric(call: ast.Call) -> Metric:
 
 def _value(node: ast.expr) -> Any:
     if isinstance(node, ast.Call):
-        return _metric(node)
+        return _metric(node, {})
     if isinstance(node, ast.Name):
         return _WORDS.get(node.id, node.id)
     if ast.unparse(node) == "-inf":
@@ -127,7 +151,7 @@ def _value(node: ast.expr) -> Any:
         return ast.literal_eval(node)
     except (ValueError, TypeError):
         raise ValueError(
-            f"cannot read {ast.unparse(node)!r}: give a number, a word, a string or a metric"
+            f"cannot read {ast.unparse(node)!r}: give a number, a word, a quoted string or a metric"
         ) from None
 
 
