@@ -9,6 +9,7 @@ import xxhash
 
 from xutils.backend import Array, Kernels, Parts, rows_in_cache
 from xutils_numpy.arrays import NumpyArrays
+from xutils_numpy.filtering import by_banded_products
 from xutils_numpy.threads import map_in_threads
 
 _SMALL = 2**10
@@ -136,6 +137,10 @@ class NumpyKernels(NumpyArrays, Kernels):
             gaps -= rows[block]
             np.vecdot(gaps, gaps, out=squares[block])
         return squares
+
+    def separable_filter(self, planes: Array, taps: Sequence[float]) -> Array:
+        with self.quiet():  # an infinite pixel meets the band's zeros
+            return by_banded_products(planes, taps)
 
     def remembering_order(self) -> Kernels:
         return _Remembering(np)
