@@ -1,6 +1,7 @@
 """Saving and loading trees, models and whole runs, as safetensors files with no pickle."""
 
 from xutils.serialization.checkpoint import Checkpointer
+from xutils.serialization.contents import contents_of as contents_of  # for the command alone
 from xutils.serialization.format import CheckpointError
 from xutils.serialization.tree import (
     capture_init,

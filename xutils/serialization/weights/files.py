@@ -34,6 +34,7 @@ _WEIGHTS_IN_A_FOLDER = (
     "*.msgpack",
     "*.pth",
     "*.pt",
+    "*.ckpt",
 )
 _MAX_INDEX_BYTES = 100_000_000
 

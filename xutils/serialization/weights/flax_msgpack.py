@@ -21,7 +21,7 @@ _ARRAY_CODE = b"\1"
 def unread_tree(file: BufferedReader, source: object) -> Any:
     tree = _value(file, source)
     if (end := file.tell()) != (size := file.seek(0, os.SEEK_END)):
-        raise ValueError(f"it has {size:,} bytes, not {end:,}")
+        raise ValueError(f"it is damaged, or no Flax msgpack: it has {size:,} bytes, not {end:,}")
     return tree
 
 
