@@ -1,0 +1,1 @@
+"""What the adapters in `xutils.integrations` must know of Lightning and of transformers."""

@@ -1,0 +1,252 @@
+"""The callback that resets, syncs, logs and saves metrics in Lightning's loops."""
+
+import inspect
+import sys
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from xutils._util import is_array, is_number, tree_leaves, tree_map, warn_caller
+from xutils_torch.trainers.repeats import without_repeats
+
+# Lightning is published under two names. Either's Trainer takes the other's callback.
+if TYPE_CHECKING or not (sys.modules.get("pytorch_lightning") or find_spec("lightning") is None):
+    from lightning.pytorch import Callback
+elif find_spec("pytorch_lightning"):
+    from pytorch_lightning import Callback
+else:
+    raise ImportError("LightningMetrics needs Lightning: pip install lightning")
+
+_IN_CHECKPOINT = "xutils"
+_STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step"}
+
+
+class Tally(Protocol):
+    """The state of one stage, by loader."""
+
+    def update(self, loader: str, arguments: Mapping[str, Any]) -> None: ...
+    def reports(self, sync: bool) -> Mapping[str, Any]: ...
+    def states(self, sync: bool) -> list[dict[str, Any]]: ...
+    def take_over(self, states: list[dict[str, Any]]) -> None: ...
+
+
+@dataclass
+class _Batch:
+    stage: str
+    index: int
+    loader: int | None = None  # unless there is only one, or the batch is of all
+    is_updated: bool = False
+    is_closed: bool = False
+
+
+class MetricsCallback(Callback):
+    """`key` tells these metrics from others in a checkpoint."""
+
+    def __init__(
+        self, new_tally: Callable[[], Tally], key: str, sharded: bool, prog_bar: bool
+    ) -> None:
+        self._new_tally, self._key = new_tally, key
+        self._sharded, self._prog_bar = sharded, prog_bar
+        self.reports: dict[str, Any] = {}
+        self._tallies = {stage: new_tally() for stage in _STEPS}
+        self._trainer: weakref.ref[Any] | None = None
+        self._batch: _Batch | None = None
+        self._has_failed = False
+        self._trained: int | None = 0  # the batches in the tally, or None if some are missing
+        self._resumed_at: int | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_trainer": None, "_batch": None}
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def update(self, arguments: Mapping[str, Any]) -> None:
+        trainer, batch = self._trainer() if self._trainer else None, self._batch
+        if trainer is not None and self not in trainer.callbacks:
+            return  # Lightning's tuner sets the callbacks aside for its trial steps
+        if trainer is None or batch is None:
+            raise RuntimeError(
+                "update belongs in training_step, validation_step or test_step, under a Trainer "
+                "that has the callback: return metrics.callback from configure_callbacks"
+            )
+        step = getattr(trainer.lightning_module, _STEPS[batch.stage])
+        if "dataloader_iter" in inspect.signature(step).parameters:
+            raise ValueError(
+                "a step that takes dataloader_iter hides which batch of which loader it is at: "
+                "let it take the batch, or use an Evaluator"
+            )
+        if batch.is_closed:
+            return
+        real = arguments if trainer.world_size == 1 else self._real(trainer, batch, arguments)
+        if real is not None:
+            suffix = "" if batch.loader is None else f"/dataloader_idx_{batch.loader}"
+            self._tallies[batch.stage].update(suffix, real)
+        batch.is_updated = True
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._trainer, self._batch, self._has_failed = weakref.ref(trainer), None, False
+        if stage == "fit":
+            self._start_training_epoch()
+        if trainer.world_size > 1:
+            _check_that_all_can_sync(trainer, pl_module)
+
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._trainer = None
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        if self._batch is not None and self._batch.stage == "train" and self._batch.is_updated:
+            self._trained = None  # Lightning will run this batch again
+        self._trainer, self._batch, self._has_failed = None, None, True
+
+    # Training. Which hooks of an epoch a resumed run calls varies, so the batches mark its start.
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        self._resumed_at = None
+
+    def on_train_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if batch_idx == 0:
+            self._start_training_epoch()
+        if batch_idx == 0 or self._resumed_at is None:
+            self._resumed_at = batch_idx
+        if batch_idx != self._trained:
+            self._trained = None
+        self._batch = _Batch("train", batch_idx)
+
+    def on_before_backward(self, trainer: Any, pl_module: Any, loss: Any) -> None:
+        # An optimizer such as LBFGS now runs the step again on the same batch.
+        if self._batch is not None and pl_module.automatic_optimization:
+            self._batch.is_closed = self._batch.is_updated
+
+    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        self._batch = None
+        if self._trained is not None:
+            self._trained += 1
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        reports = self._tallies["train"].reports(trainer.world_size > 1)
+        if self._trained is not None:
+            self._log(trainer, "train", reports)
+        elif reports:
+            warn_caller(
+                "this epoch's training metrics are not logged, since the checkpoint lacks its "
+                "first batches: it was saved after an exception, or with other metrics"
+            )
+        if trainer.is_last_batch:  # an epoch that max_steps cut short may yet be resumed
+            self._start_training_epoch()
+
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        sync = trainer.world_size > 1
+        # After an exception the others may never come, and the weights must still be written.
+        if not self._trained or (sync and (self._has_failed or not dist.is_initialized())):
+            return
+        if any(states := self._tallies["train"].states(sync)):
+            # Loading with weights_only takes tensors, but no NumPy arrays.
+            states = tree_map(lambda x: torch.tensor(np.array(x)) if is_array(x) else x, states)
+            saved = {"batches": self._trained, "processes": states}
+            checkpoint.setdefault(_IN_CHECKPOINT, {})[self._key] = saved
+
+    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        self._start_training_epoch()
+        if saved := checkpoint.get(_IN_CHECKPOINT, {}).get(self._key):
+            self._trained = saved["batches"]
+            own = saved["processes"][trainer.global_rank :: trainer.world_size]
+            self._tallies["train"].take_over(own)
+
+    # Validation and testing
+
+    def on_validation_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        self._tallies[_evaluated(trainer)] = self._new_tally()
+        progress = trainer.fit_loop.epoch_loop.val_loop.batch_progress.current
+        if trainer.state.fn == "fit" and trainer.validating and progress.ready:
+            warn_caller(
+                f"the checkpoint was saved within a validation, so Lightning runs {progress.ready} "
+                "batches fewer in this one: its results are of a part of the data"
+            )
+
+    def on_validation_batch_start(
+        self,
+        trainer: Any,
+        pl_module: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int | None = None,
+    ) -> None:
+        self._batch = _Batch(_evaluated(trainer), batch_idx, dataloader_idx)
+
+    def on_validation_batch_end(self, *_: Any, **__: Any) -> None:
+        self._batch = None
+
+    def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        stage = _evaluated(trainer)
+        if not trainer.sanity_checking:
+            self._log(trainer, stage, self._tallies[stage].reports(trainer.world_size > 1))
+        self._tallies[stage] = self._new_tally()
+
+    on_test_epoch_start = on_validation_epoch_start
+    on_test_batch_start = on_validation_batch_start
+    on_test_batch_end = on_validation_batch_end
+    on_test_epoch_end = on_validation_epoch_end
+
+    def _start_training_epoch(self) -> None:
+        self._tallies["train"], self._trained = self._new_tally(), 0
+
+    def _real(
+        self, trainer: Any, batch: _Batch, arguments: Mapping[str, Any]
+    ) -> Mapping[str, Any] | None:
+        is_training, position = batch.stage == "train", batch.index
+        name = "train_dataloader" if is_training else f"{batch.stage}_dataloaders"
+        loaders = tree_leaves(getattr(trainer, name))
+        if is_training and not all(hasattr(loader, "load_state_dict") for loader in loaders):
+            position -= self._resumed_at or 0  # the loader started anew, though Lightning counts on
+        own = loaders if batch.loader is None else [loaders[batch.loader]]
+        return without_repeats(arguments, own, position, self._sharded)
+
+    def _log(self, trainer: Any, stage: str, reports: Mapping[str, Any]) -> None:
+        module = trainer.lightning_module
+        dtype = torch.float32 if module.device.type == "mps" else torch.float64
+        for suffix, report in reports.items():
+            self.reports[stage + suffix] = report
+            for other in trainer.callbacks:
+                if other is not self and isinstance(other, MetricsCallback):
+                    _check_names_differ(stage, report, other.reports.get(stage + suffix, {}))
+            for name, value in report.items():
+                if is_number(value):
+                    module.log(
+                        f"{stage}/{name}{suffix}",
+                        torch.tensor(value, dtype=dtype, device=module.device),
+                        prog_bar=self._prog_bar,
+                        add_dataloader_idx=False,
+                        # Lightning warns unless it syncs. The largest of equal values is exact.
+                        sync_dist=True,
+                        reduce_fx="max",
+                    )
+
+
+def _evaluated(trainer: Any) -> str:
+    return "test" if trainer.testing else "val"
+
+
+def _check_names_differ(stage: str, ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> None:
+    if common := sorted(ours.keys() & theirs.keys()):
+        raise ValueError(f"two LightningMetrics log {stage}/{common[0]}: rename one's metrics")
+
+
+def _check_that_all_can_sync(trainer: Any, module: Any) -> None:
+    if not dist.is_initialized():
+        raise ValueError(
+            f"metrics are synced over torch.distributed, which {type(trainer.strategy).__name__} "
+            "does not start: use DDP or FSDP, or one device"
+        )
+    option = "allow_zero_length_dataloader_with_multiple_devices"
+    if any(getattr(owner, option, False) for owner in (module, trainer.datamodule)):
+        raise ValueError(
+            f"with {option}, a process with no batch skips the hooks in which the others wait for "
+            "it: turn that off, and let a DistributedSampler give each process a batch"
+        )

@@ -1,0 +1,111 @@
+"""Leaving out the samples that a DistributedSampler repeats to give all processes as many.
+
+It fills up the list of all samples and deals that out in turn. So, shuffled or not, a process gets
+at most one repeat, which is its last sample.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch.distributed as dist
+from torch.utils.data import DistributedSampler
+
+# The classes whose `__iter__` is known to keep that order.
+_SAMPLERS = {
+    "torch.utils.data.distributed.DistributedSampler",
+    "torchdata.stateful_dataloader.sampler.StatefulDistributedSampler",
+    "lightning.fabric.utilities.distributed.DistributedSamplerWrapper",
+    "lightning_fabric.utilities.distributed.DistributedSamplerWrapper",
+}
+_BATCH_SAMPLERS = {
+    "torch.utils.data.sampler.BatchSampler",
+    "torchdata.stateful_dataloader.sampler.BatchSampler",
+}
+
+
+def without_repeats(
+    arguments: Mapping[str, Any], loaders: list[Any], position: int, sharded: bool
+) -> Mapping[str, Any] | None:
+    """The `arguments` of the batch at `position` of `loaders`, or None if it is only a repeat.
+
+    What cannot be done is refused at the first batch and on all processes, not just where it hurts.
+    """
+    samplers = [_sampler_of(loader) for loader in loaders]
+    size = _batch_size_of(loaders[0]) if len(loaders) == 1 else None
+    if not sharded and (size is None or None in samplers):
+        raise ValueError(
+            "cannot tell whether several processes get the same sample, since this is not one "
+            "DataLoader with plain batches of a DistributedSampler: let Lightning add that, or if "
+            "each sample goes to one process only, pass sharded=True"
+        )
+    padding = [s for s in samplers if s is not None and s.total_size > _samples_of(s)]
+    if not padding:
+        return arguments
+    if size is None:
+        raise ValueError(
+            "the DistributedSampler repeats samples, which cannot be found in combined loaders, "
+            "your own batch sampler or batches out of order: use a plain DataLoader, or a dataset "
+            "whose length the number of processes divides"
+        )
+    return _real_rows(arguments, padding[0], size, position)
+
+
+def _real_rows(
+    arguments: Mapping[str, Any], sampler: DistributedSampler[Any], size: int, position: int
+) -> Mapping[str, Any] | None:
+    rows = min(size, sampler.num_samples - position * size)
+    real = len(range(sampler.rank, _samples_of(sampler), sampler.num_replicas)) - position * size
+    if real <= 0:
+        return None
+    if (sampler.num_samples - 1) % size == 0:  # a repeat is a batch of its own
+        return arguments
+    return {name: _first(name, value, real, rows) for name, value in arguments.items()}
+
+
+def _first(name: str, value: Any, count: int, rows: int) -> Any:
+    if value is None:
+        return None
+    if isinstance(value, Mapping):
+        return {key: _first(f"{name}[{key!r}]", part, count, rows) for key, part in value.items()}
+    shape = (len(value),) if isinstance(value, (list, tuple)) else getattr(value, "shape", ())
+    if tuple(shape[:1]) != (rows,):
+        raise ValueError(
+            f"{name} has shape {tuple(shape)}, but needs an entry for each of the {rows} samples, "
+            "so that those which the DistributedSampler repeats can be left out: do not average "
+            'or flatten it (a loss takes reduction="none"), and give several outputs as a dict'
+        )
+    return value[:count]
+
+
+def _sampler_of(loader: Any) -> DistributedSampler[Any] | None:
+    batches = getattr(loader, "batch_sampler", None)
+    sampler: Any = getattr(loader if batches is None else batches, "sampler", None)
+    if _iterated_as(sampler) not in _SAMPLERS:
+        return None
+    if (sampler.rank, sampler.num_replicas) != (dist.get_rank(), dist.get_world_size()):
+        raise ValueError(
+            f"process {dist.get_rank()} of {dist.get_world_size()} has the sampler of rank "
+            f"{sampler.rank} of {sampler.num_replicas}, so processes would count the same samples: "
+            "under tensor parallelism, use an Evaluator and compute(sync=True, group=...)"
+        )
+    found: DistributedSampler[Any] = sampler
+    return found
+
+
+def _batch_size_of(loader: Any) -> int | None:
+    """How many of the sampler's indices a batch takes, if it takes them in their order."""
+    if getattr(loader, "num_workers", 0) and not getattr(loader, "in_order", True):
+        return None
+    batches: Any = getattr(loader, "batch_sampler", None)
+    if batches is None:
+        return 1
+    return batches.batch_size if _iterated_as(batches) in _BATCH_SAMPLERS else None
+
+
+def _samples_of(sampler: Any) -> int:
+    return len(sampler.dataset)
+
+
+def _iterated_as(sampler: object) -> str | None:
+    owners = (cls for cls in type(sampler).__mro__ if "__iter__" in vars(cls))
+    return next((f"{cls.__module__}.{cls.__name__}" for cls in owners), None)
