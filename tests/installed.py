@@ -1,26 +1,29 @@
-"""The main job, for an installed xutils that has at most one framework: `installed.py BACKEND`."""
+"""The main job, for an installed xutils that has at most one extra: `installed.py [EXTRA]`."""
 
+import json
+import subprocess
 import sys
 import tempfile
 from importlib.resources import files
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 
 import xutils as xu
 from xutils import metrics as M
 
-backend = sys.argv[1]
-absent = {"torch", "jax"} - {backend}
+extras = set(sys.argv[1:])
+absent = {"torch", "jax"} - extras
 assert "site-packages" in xu.__file__
 assert not any(map(find_spec, absent))
 assert files("xutils").joinpath("py.typed").is_file()
 
-if backend == "torch":
+if "torch" in extras:
     import torch
 
     model = torch.nn.Sequential(torch.nn.Dropout(0.9), torch.nn.LayerNorm(3))
-elif backend == "jax":
+elif "jax" in extras:
     from flax import nnx
 
     model = nnx.Sequential(nnx.Dropout(0.9, rngs=nnx.Rngs(0)), nnx.LayerNorm(3, rngs=nnx.Rngs(0)))
@@ -45,5 +48,16 @@ for extra, use in forgotten.items():
     else:
         message = ""
     assert f"'{extra}' extra" in message, extra
+
+for name, value in (("pred.pgm", 0), ("target.pgm", 51)):
+    Path(name).write_bytes(b"P5 1 1 255\n" + bytes([value]))
+for command in ([Path(sys.executable).with_name("xutils")], [sys.executable, "-m", "xutils"]):
+    arguments = ["score", "pred.pgm", "target.pgm", "--metric", "psnr", "--json"]
+    done = subprocess.run([*command, *arguments], capture_output=True, text=True)
+    if "cli" in extras:
+        assert np.isclose(json.loads(done.stdout)["psnr"], 20 * np.log10(5))
+    else:
+        (line,) = done.stderr.splitlines()
+        assert done.returncode == 1 and "'cli' extra" in line
 
 print(report)

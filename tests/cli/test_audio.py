@@ -1,0 +1,84 @@
+"""Audio scores as in the standard tools, at each file's own rate."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from pystoi import stoi
+
+from tests.cli.command import refusal, rows_of, scores
+from tests.metrics.references import si_sdr
+
+
+def clips(seed, shape):
+    """On the grid of 16 bits, so that every format holds them."""
+    rng = np.random.default_rng(seed)
+    target = rng.integers(-8000, 8000, shape)
+    return (target + rng.integers(-3000, 3000 * (seed + 1), shape)) / 2**15, target / 2**15
+
+
+def write(path, samples, rate=16_000, subtype=None):
+    Path(path).parent.mkdir(exist_ok=True)
+    soundfile.write(path, samples, rate, subtype)
+
+
+def test_each_file_counts_once_whatever_its_rate_length_and_channels():
+    files = [("a", 16_000, (9000, 1), "PCM_24"), ("b", 8000, (5000, 2), "FLOAT")]
+    expected = []
+    for seed, (name, rate, shape, subtype) in enumerate(files):
+        pred, target = clips(seed, shape)
+        write(f"pred/{name}.WAV", pred, rate, subtype)
+        write(f"target/{name}.flac", target, rate)
+        channels = zip(pred.T, target.T, strict=True)
+        expected.append(np.mean([(si_sdr(p, t), stoi(t, p, rate)) for p, t in channels], axis=0))
+    found = scores("pred", "target", "-m", "si_sdr", "-m", "stoi", "--csv", "each.csv")
+    each = [[float(row["si_sdr"]), float(row["stoi"])] for row in rows_of("each.csv")]
+    np.testing.assert_allclose(each, expected, rtol=1e-6)
+    np.testing.assert_allclose(list(found.values()), np.mean(expected, axis=0), rtol=1e-6)
+
+
+def test_channels_are_the_sources_of_a_separation():
+    pred, target = clips(0, (4000, 2))
+    write("pred.wav", pred[:, ::-1])
+    write("target.wav", target)
+    found = scores("pred.wav", "target.wav", "-m", "permutation_invariant")
+    assert found["permutation_invariant"] == pytest.approx(np.mean(si_sdr(pred.T, target.T)))
+
+
+FAULTS = {
+    "8000 Hz, but target/a.wav has a sample rate of 16000": lambda x: write("pred/a.wav", x, 8000),
+    "8999 samples, but target/a.wav has 9000": lambda x: write("pred/a.wav", x[1:]),
+    "2 channels, but target/a.wav has 1": lambda x: write("pred/a.wav", np.c_[x, x]),
+    "damaged, or no audio": lambda x: Path("pred/a.wav").write_text("no sound"),
+    "no samples": lambda x: write("pred/a.wav", x[:0]),
+    "NaN or infinite": lambda x: write("pred/a.wav", x * np.nan, subtype="FLOAT"),
+    "0.41 seconds": lambda x: write("target/a.wav", np.r_[x[:1000], np.zeros(8000)]),
+}
+
+
+@pytest.mark.parametrize("cause", FAULTS)
+def test_a_bad_clip_is_named(cause):
+    pred, target = clips(0, 9000)
+    write("pred/a.wav", pred)
+    write("target/a.wav", target)
+    FAULTS[cause](pred)
+    line = refusal("score", "pred", "target", "-m", "stoi")
+    assert "pred/a.wav" in line and cause in line
+
+
+@pytest.mark.parametrize(
+    "metric,cause",
+    [("stoi(8000)", "sample_rate is 16000"), ("segmental_snr(9001)", "at least 9001")],
+)
+def test_options_must_fit_the_file(metric, cause):
+    write("a.wav", clips(0, 9000)[0])
+    assert cause in refusal("score", "a.wav", "a.wav", "-m", metric)
+
+
+def test_real_speech(data):
+    answers = json.loads((data / "speech/answers.json").read_text())
+    files = data / "speech/speech_bab_0dB.wav", data / "speech/speech.wav"
+    found = scores(*files, "-m", "sdr", "-m", "stoi", "-m", "stoi(extended=true)")
+    assert list(found.values()) == pytest.approx([answers[k] for k in ("sdr", "stoi", "estoi")])

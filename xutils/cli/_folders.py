@@ -1,0 +1,110 @@
+"""Folders of files, which threads read and score a pair at a time. A result is their mean."""
+
+import itertools
+import os
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
+
+from xutils._engine import Metric
+from xutils.cli._job import Batch, Job
+from xutils.cli._pairing import paired_files
+from xutils.metrics import Mean
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_THREADS = min(8, os.cpu_count() or 1)  # each holds a pair of files, and a metric's temporaries
+
+
+class Signal(NamedTuple):
+    values: np.ndarray[Any, Any]
+    """Channels first."""
+    form: Mapping[str, str]
+    """What its partner must have too, each with the cure if it has not."""
+    options: tuple[tuple[str, Any], ...]
+    """What the file tells a metric."""
+
+
+class FolderJob(Job):
+    unit = "file"
+    suffixes: ClassVar[tuple[str, ...]]
+
+    @abstractmethod
+    def read(self, path: str) -> Signal: ...
+
+    def check(self, path: str, target: Signal, metrics: Mapping[str, Metric]) -> None:
+        """Raise if these metrics would give this target a score that means nothing."""
+
+    def prepare(self) -> None:
+        self._scorers: dict[Any, dict[str, Metric]] = {}
+        self._columns = {name: f"score{i}" for i, name in enumerate(self.texts)}
+        self.metrics = {name: Mean().on(values=self._columns[name]) for name in self.texts}
+        self.files = paired_files([*self.systems, *self.targets], self.suffixes)
+        self.size = len(self.files)
+
+    def batches(self) -> Generator[Batch, None, None]:
+        with closing(_ahead(self._scored, self.files.values())) as results:
+            for name, inputs in zip(self.files, results, strict=True):
+                yield Batch([name], inputs)
+
+    def _scored(self, paths: list[str]) -> list[dict[str, list[float]]]:
+        *pred_paths, target_path = paths
+        target = self.signal_of(target_path)
+        self.check(target_path, target, self._scorers_for(target.options))
+        return [self._scores(path, target, target_path) for path in pred_paths]
+
+    def _scores(self, path: str, target: Signal, target_path: str) -> dict[str, list[float]]:
+        pred = self.signal_of(path)
+        for (own, cure), true in zip(pred.form.items(), target.form, strict=True):
+            if own != true:
+                raise ValueError(f"{path} has {own}, but {target_path} has {true}: {cure}")
+        scores, scorers = {}, self._scorers_for(target.options)
+        try:
+            for name, metric in scorers.items():
+                state = metric.update(metric.init(), pred.values[None], target.values[None])
+                if np.isnan(value := float(metric.compute(state))):
+                    raise ValueError(f"its {name} is undefined: check the values, or remove it")
+                scores[self._columns[name]] = [value]
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from error
+        return scores
+
+    def signal_of(self, path: str) -> Signal:
+        try:
+            signal = self.read(path)
+        except (ModuleNotFoundError, MemoryError):
+            raise
+        except Exception as error:  # a decoder raises what it likes
+            cause = getattr(error, "strerror", None) or error
+            raise ValueError(f"cannot read {path}: {cause}") from error
+        if signal.values.dtype.kind == "f" and not np.isfinite(signal.values).all():
+            raise ValueError(f"{path} holds NaN or infinite values: mend what wrote it")
+        return signal
+
+    def _scorers_for(self, options: tuple[tuple[str, Any], ...]) -> dict[str, Metric]:
+        if options not in self._scorers:
+            texts = self.texts.items()
+            self._scorers[options] = {n: self.create(text, **dict(options)) for n, text in texts}
+        return self._scorers[options]
+
+
+def _ahead(
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Generator[Result, None, None]:
+    """As `map`, in threads that keep a few items ahead."""
+    pool, pending, items = ThreadPoolExecutor(_THREADS), deque[Future[Result]](), iter(items)
+    try:
+        while True:
+            for item in itertools.islice(items, 2 * _THREADS - len(pending)):
+                pending.append(pool.submit(function, item))
+            if not pending:
+                return
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

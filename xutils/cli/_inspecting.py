@@ -1,0 +1,40 @@
+"""`xutils inspect`."""
+
+import math
+import reprlib
+from collections.abc import Callable
+from typing import Any
+
+from xutils._util import counted
+from xutils.backend import ArraySpec
+from xutils.cli._terminal import columns, one_line
+from xutils.serialization import CheckpointError, contents_of
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 100
+
+
+def inspection(path: str) -> str:
+    try:
+        contents = contents_of(path)
+    except CheckpointError as error:
+        raise ValueError(str(error)) from error
+    steps = [
+        [f"step {step}", *[f"{name} {value:.6g}" for name, value in metrics.items()]]
+        for step, metrics in contents.steps.items()
+    ]
+    facts = [[name, *_cells(value, str)] for name, value in contents.facts.items()]
+    entries = [[name, *_cells(value, _BRIEF.repr)] for name, value in contents.entries.items()]
+    entries += [[name, f"the same as {first}"] for name, first in contents.aliases.items()]
+    sizes = [math.prod(x.shape) for x in contents.entries.values() if isinstance(x, ArraySpec)]
+    blocks = [
+        columns(steps),
+        [one_line(contents.source), *columns(facts)],
+        columns(entries),
+        [f"{counted(len(sizes), 'array')} with {sum(sizes):,} values"],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in blocks if lines)
+
+
+def _cells(value: Any, show: Callable[[Any], str]) -> list[str]:
+    return [value.dtype, str(value.shape)] if isinstance(value, ArraySpec) else [show(value)]

@@ -1,0 +1,48 @@
+"""`xutils metrics`."""
+
+import inspect
+from collections.abc import Collection
+
+from xutils._engine import name_in, parameters_of, registered
+from xutils._util import value_of
+from xutils.cli._media import JOB_OF, JOBS
+from xutils.cli._terminal import columns
+
+
+def listing() -> str:
+    blocks = [_block(f"For {job.medium}", job.metric_names, job.fixed_options) for job in JOBS]
+    others = sorted(set(registered()) - set(JOB_OF))
+    blocks.append(_block("For arrays, by xutils.metrics.create in Python", others, ()))
+    hint = (
+        "Give options as in -m 'psnr(luma=rounded, crop=4)'. `xutils metrics NAME` explains them."
+    )
+    return "\n\n".join([*blocks, hint])
+
+
+def explanation(text: str) -> str:
+    name = name_in(text, "see `xutils metrics`")
+    fixed = JOB_OF[name].fixed_options if name in JOB_OF else ()
+    parts = [f"{name}({_options(name, fixed)})", f"In Python: {inspect.getdoc(registered()[name])}"]
+    if settled := [option for option in parameters_of(registered()[name]) if option in fixed]:
+        parts.append(f"`xutils score` sets these by itself: {', '.join(settled)}.")
+    return "\n\n".join(parts)
+
+
+def _block(title: str, names: Collection[str], fixed: Collection[str]) -> str:
+    rows = columns([[name, _options(name, fixed)] for name in names])
+    return "\n  ".join([f"{title}:", *rows])
+
+
+def _options(name: str, fixed: Collection[str]) -> str:
+    defaults = parameters_of(registered()[name])
+    return ", ".join(
+        option if default is inspect.Parameter.empty else f"{option}={_written(value_of(default))}"
+        for option, default in defaults.items()
+        if option not in fixed and not option.startswith("_")
+    )
+
+
+def _written(default: object) -> str:
+    if isinstance(default, tuple):
+        return f"({', '.join(map(_written, default))})"
+    return f"{default:g}" if isinstance(default, float) else repr(default)

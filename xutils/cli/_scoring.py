@@ -1,0 +1,93 @@
+"""The loop of `xutils score`, and what it writes."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from tqdm import tqdm
+
+from xutils._util import as_csv, atomic_write, counted, warn_caller
+from xutils.cli._job import Batch, Inputs, Job, report_on
+from xutils.cli._terminal import one_line
+from xutils.evaluation import Evaluator, Report, compare
+from xutils.metrics import Bootstrap
+
+_SYSTEMS = ("a", "b")  # as `compare` calls them
+
+
+def scored(job: Job, *, interval: bool, csv: Path | None) -> Report:
+    metrics = job.metrics
+    if interval or len(job.systems) > 1:
+        metrics = {name: Bootstrap(metric) for name, metric in metrics.items()}
+    evaluators = [Evaluator(metrics) for _ in job.systems]
+    with ExitStack() as stack:
+        write = stack.enter_context(_writing(csv, job)) if csv else None
+        progress = stack.enter_context(
+            tqdm(total=job.size, unit=f" {job.unit}s", disable=None, leave=False)
+        )
+        for batch in stack.enter_context(closing(job.batches())):
+            for evaluator, path, inputs in zip(evaluators, job.systems, batch.inputs, strict=True):
+                with _naming_the_sample(job, path, batch, inputs):
+                    evaluator.update(**inputs)
+            if write:
+                write(batch)
+            progress.update(len(batch.names))
+        report = compare(*evaluators) if evaluators[1:] else evaluators[0].compute()
+        if report.samples == 1 and metrics is not job.metrics:
+            warn_caller(f"one {job.unit} gives no interval: it takes several to resample")
+        return job.labelled(report)
+
+
+def as_flat_json(report: Report) -> str:
+    return Report(report.scalars()).to_json(indent=2)
+
+
+def as_table(report: Report, job: Job) -> str:
+    shown = Report({name: value for name, value in report.items() if not job.is_detail(name)})
+    notes = [counted(report.samples or 0, job.unit), *job.footnotes()]
+    if len(job.systems) > 1:
+        notes += [f"{name}: {path}" for name, path in zip(_SYSTEMS, job.systems, strict=True)]
+    return "\n".join([str(shown), "", *map(one_line, notes)])
+
+
+@contextmanager
+def _naming_the_sample(job: Job, path: Path, batch: Batch, inputs: Inputs) -> Iterator[None]:
+    """Where a batch is refused, its samples are tried in turn."""
+    try:
+        yield
+    except ValueError:
+        for row, name in enumerate(batch.names):
+            try:
+                report_on(job.metrics, {key: [values[row]] for key, values in inputs.items()})
+            except ValueError as error:
+                where = f"{path} against {job.targets[0]}, {job.unit} {name}"
+                raise ValueError(f"{where}: {error}") from error
+        raise
+
+
+@contextmanager
+def _writing(csv: Path, job: Job) -> Iterator[Callable[[Batch], None]]:
+    """The file appears only once it is whole."""
+    inputs = [*job.systems, *job.targets]
+    if csv.exists() and (not csv.is_file() or any(map(csv.samefile, inputs))):
+        raise ValueError(f"--csv {csv} would replace an input or a device: choose another name")
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(atomic_write(csv))
+        except OSError as error:  # which names a temporary file
+            raise ValueError(f"cannot write {csv}: {error.strerror}") from error
+
+        def write(batch: Batch) -> None:
+            scores = _side_by_side([job.scores_of_each(own) for own in batch.inputs])
+            header = [] if file.tell() else [[job.unit, *scores]]
+            text = as_csv([*header, *zip(batch.names, *scores.values(), strict=True)])
+            file.write(text.encode(errors="backslashreplace"))
+
+        yield write
+
+
+def _side_by_side(systems: list[Mapping[str, Sequence[float]]]) -> Mapping[str, Sequence[float]]:
+    if len(systems) == 1:
+        return systems[0]
+    named = list(zip(_SYSTEMS, systems, strict=True))
+    return {f"{name}/{system}": scores[name] for name in systems[0] for system, scores in named}
