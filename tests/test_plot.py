@@ -141,6 +141,7 @@ def test_the_spread_of_seeds_does_not_look_like_an_interval(ax):
     assert [lines.get_linestyle()[0][1] is None for lines in ax.collections] == [True, False]
     legend = [text.get_text() for text in ax.get_legend().texts]
     assert legend == ["old", "new (mean ± sample s.d. of 3 seeds)"]
+    assert ax.get_legend().get_window_extent().y0 >= ax.get_window_extent().y1  # it hides no bar
 
 
 def test_what_cannot_be_drawn_is_written(ax):

@@ -187,7 +187,8 @@ def error_bars(reports: Mapping[str, Any], *metrics: str, ax: "Axes | None" = No
     ax.set_yticks(range(len(names)), names, **_LITERAL)
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.grid(axis="x", alpha=0.3)
-    return _with_legend(ax)
+    # Above the axes, as matplotlib's search for a free place does not see the bars.
+    return _with_legend(ax, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
 
 
 def history(
@@ -312,13 +313,13 @@ def _unit_square(ax: "Axes | None", xlabel: str, ylabel: str, diagonal: bool = F
     return ax
 
 
-def _with_legend(ax: "Axes") -> "Axes":
+def _with_legend(ax: "Axes", **placement: Any) -> "Axes":
     """By itself, matplotlib would hide a label that starts with _, and read one with $ as math."""
     shown, _ = ax.get_legend_handles_labels()
     handles = [artist for artist in ax.get_children() if artist in _LABELLED or artist in shown]
     handles += [handle for handle in shown if handle not in handles]  # such as bars
     if 0 < len(handles) <= _MOST_LABELLED:
-        legend = ax.legend(handles, [""] * len(handles), fontsize="small")
+        legend = ax.legend(handles, [""] * len(handles), fontsize="small", **placement)
         for handle, text in zip(handles, legend.get_texts(), strict=True):
             text.set(text=handle.get_label(), **(_LITERAL if handle in _LABELLED else {}))
     return ax
