@@ -1,6 +1,7 @@
 """The checks; `nox --list` describes them. Arguments after `--` go to pytest or the benchmarks."""
 
 import os
+import shutil
 import tempfile
 import venv
 from pathlib import Path
@@ -132,8 +133,17 @@ def sweeps(session):
     run_tests(session, "slow and not unoptimised", shared_python(session))
 
 
+@nox.session(default=False, reuse_venv=True)
+def docs(session):
+    """The site, in build/docs/html, with no framework installed. Warnings are errors."""
+    session.install("-e", ".[plot]", *nox.project.dependency_groups(PROJECT, "docs"))
+    shutil.rmtree("build/docs", ignore_errors=True)  # Sphinx warns only of the pages that it reads
+    session.run("sphinx-build", "-M", "html", "docs", "build/docs", "--fail-on-warning", "--quiet")
+    session.log("Open build/docs/html/index.html")
+
+
 @nox.session(default=False)
-@nox.parametrize("extra", ["", "torch", "jax"], ids=["bare", "torch", "jax"])
+@nox.parametrize("extra", ["", "torch", "jax", "cli"], ids=["bare", "torch", "jax", "cli"])
 def wheel(session, extra):
     """The main job from a wheel, built from the sdist and installed away from the checkout."""
     script = Path("tests/installed.py").absolute()
@@ -144,14 +154,14 @@ def wheel(session, extra):
         pinned = [TORCH] if extra == "torch" else []
         session.install(f"{built}[{extra}]" if extra else built, *pinned)
         with session.chdir(folder):
-            session.run("python", "-I", script, extra or "numpy")
+            session.run("python", "-I", script, *filter(None, [extra]))
 
 
 @nox.session(python=NEWEST_PYTHON, default=False)
 def newest(session):
     """The newest Python, JAX, Flax and NumPy. Warnings are errors, as in every session."""
     session.install(
-        "--upgrade", "-e", ".[jax,equinox,orbax,urls,text,vision,examples]", *TEST_TOOLS
+        "--upgrade", "-e", ".[jax,equinox,orbax,urls,text,vision,cli,examples]", *TEST_TOOLS
     )
     run_tests(session, "not torch")
 
@@ -180,7 +190,7 @@ def oldest(session):
 def other_torch(session, build):
     """The quick torch tests at its lower bound and at the newest, in conda-forge's small builds."""
     session.conda_install(*CONDA_FORGE, build)
-    session.install("-e", ".[text,vision,examples]", "pytorch-msssim", *TEST_TOOLS)
+    session.install("-e", ".[text,vision,cli,examples]", "pytorch-msssim", *TEST_TOOLS)
     run_tests(session, "torch and not jax and not slow")
 
 
@@ -234,6 +244,7 @@ def bench(session):
         session.run("python", "-m", "benchmarks.bootstrap")
         session.run("python", "-m", "benchmarks.text_and_speech")
         session.run("python", "-m", "benchmarks.vision")
+        session.run("python", "-m", "benchmarks.command")
         session.run("python", "-m", "benchmarks.every_peer")
         session.run("python", "-m", "benchmarks.every_peer", "--wide")
         session.run("python", "-m", "benchmarks.memory")

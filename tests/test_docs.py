@@ -7,6 +7,7 @@ import pkgutil
 import re
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -14,13 +15,15 @@ import xutils
 from tests.libraries import ROOT, environment
 from xutils import metrics as M
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+PAGES = [README, *sorted(set((ROOT / "docs").glob("*.md")) - {ROOT / "docs/index.md"})]
 RECIPES = ROOT / "docs/resuming.md"  # separate programs, which seeding/test_recipes.py runs
+SHOW_THEIR_OUTPUT = [README, ROOT / "docs/reports.md"]
 MODULES = [module.name for module in pkgutil.walk_packages(xutils.__path__, "xutils.")]
 
 
-def code_of(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+def code_of(page, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.slow
@@ -43,6 +46,8 @@ def test_the_code_of_a_page_runs(page, tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stderr
+    if page in SHOW_THEIR_OUTPUT:
+        assert done.stdout.rstrip() == "".join(code_of(page, "text")).rstrip()
 
 
 def test_the_docstrings_examples_hold(tmp_path, monkeypatch):
@@ -81,9 +86,16 @@ def test_the_table_of_metrics_has_the_real_signatures():
 def test_links_lead_somewhere_and_the_readme_lists_every_page(page):
     for target in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text()):
         assert (page.parent / target).exists(), target
-    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+    assert page == README or f"(docs/{page.name}) |" in README.read_text()
+
+
+def test_the_readme_lists_every_extra():
+    table = README.read_text().partition("| extra |")[2].partition("\n\n")[0]
+    cells = "".join(re.findall(r"^\|[^|]*", table, re.MULTILINE))
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert set(re.findall(r"`(\w+)`", cells)) == project["optional-dependencies"].keys()
 
 
 def test_ci_runs_the_readmes_test_command():
-    (command,) = re.findall(r"^.*install nox.*$", PAGES[0].read_text(), re.MULTILINE)
+    (command,) = re.findall(r"^.*install nox.*$", README.read_text(), re.MULTILINE)
     assert command in (ROOT / ".ci/run").read_text()

@@ -16,7 +16,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: [lint, numpy, torch, jax, interop, sweeps, wheel, oldest, other_torch]
+        session: [lint, numpy, torch, jax, interop, sweeps, docs, wheel, oldest, other_torch]
         python: ["3.11"]
         include:
           - session: newest
