@@ -14,7 +14,10 @@ import xutils
 from tests.libraries import ROOT, environment
 
 PINNED = ROOT / "tests/public_api.txt"
-FRAMEWORKS = ["torch", "jax", "flax", "optax", "orbax", "matplotlib", "tensorboardX"]
+FRAMEWORKS = [
+    *("torch", "jax", "flax", "optax", "orbax"),
+    *("lightning", "transformers", "matplotlib", "tensorboardX"),
+]
 
 
 def signature(function):

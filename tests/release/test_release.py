@@ -44,8 +44,11 @@ def signatures_in(folder):
     return signatures
 
 
-def test_every_released_signature_is_still_there():
-    released, present = (signatures_in(folder) for folder in (FOLDER, ROOT / "tests"))
+@pytest.mark.parametrize(
+    "listing", sorted(FOLDER.parent.glob("*/public_api.txt")), ids=lambda path: path.parent.name
+)
+def test_every_released_signature_is_still_there(listing):
+    released, present = (signatures_in(folder) for folder in (listing.parent, ROOT / "tests"))
     for name, (positional, by_keyword) in released.items():
         for now, then in zip(present[name][0], positional, strict=True):
             assert then in (now, now.partition("=")[0]), name  # it may gain a default
