@@ -110,6 +110,7 @@ def test_a_fault_of_the_folders_is_one_line_and_keeps_an_older_csv(cause):
         (["-m", "psnr(quantize=no)"], "quantize must be one of False, True"),
         (["-m", "psnr,ssim"], "give -m once for each"),
         (["--csv", "pred/a.png/each.csv"], "cannot write pred/a.png/each.csv"),
+        (["--csv", "-"], "name a file"),
         (["-m", "psnr(crop=-1)"], "crop must be a whole number"),
         (["-m", "psnr(crop=a)"], "crop must be a whole number"),
         (["-m", "psnr(channel_axis=-1)"], "channel_axis is -3 for these files"),

@@ -68,6 +68,8 @@ def _naming_the_sample(job: Job, path: Path, batch: Batch, inputs: Inputs) -> It
 @contextmanager
 def _writing(csv: Path, job: Job) -> Iterator[Callable[[Batch], None]]:
     """The file appears only once it is whole."""
+    if csv == Path("-"):
+        raise ValueError("--csv cannot write to standard output, which has the result: name a file")
     inputs = [*job.systems, *job.targets]
     if csv.exists() and (not csv.is_file() or any(map(csv.samefile, inputs))):
         raise ValueError(f"--csv {csv} would replace an input or a device: choose another name")
