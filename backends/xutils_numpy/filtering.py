@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from xutils.backend import Array
+from xutils.backend import Array, band_of
 
 _STEP = 8  # outputs for each product with the band
 
@@ -18,7 +18,7 @@ def _down(planes: Array, taps: Sequence[float]) -> Array:
     *leading, height, width = planes.shape
     rows = height - len(taps) + 1
     step = min(_STEP, rows)
-    band = np.array([[*[0] * i, *taps, *[0] * (step - 1 - i)] for i in range(step)], planes.dtype)
+    band = np.array(band_of(taps, step), planes.dtype)
     windows = sliding_window_view(planes, band.shape[1], axis=-2).mT
     filtered, whole = np.empty((*leading, rows, width), planes.dtype), rows // step
     in_steps = filtered[..., : whole * step, :].reshape(*leading, whole, step, width)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from xutils.backend import Array
+from xutils.backend import Array, band_of
 from xutils_torch.arrays import has_gradient
 
 _STEP = 16  # outputs for each product with the band
@@ -114,6 +114,5 @@ def _without_copies(planes: Array, band: Array, reach: int) -> Array:
 
 @functools.cache
 def _band(taps: tuple[float, ...], dtype: torch.dtype) -> torch.Tensor:
-    rows = [(0,) * row + taps + (0,) * (_STEP - 1 - row) for row in range(_STEP)]
     with torch.inference_mode(False):  # it outlives the caller's mode
-        return torch.tensor(rows, dtype=dtype, device="cpu")
+        return torch.tensor(band_of(taps, _STEP), dtype=dtype, device="cpu")

@@ -13,7 +13,14 @@ from xutils.backend.arrays import (
 from xutils.backend.calls import called, whole_or_by_name
 from xutils.backend.collectives import Buffer, Collectives, Launch, Reduction
 from xutils.backend.compiler import Compiler, Function, first_with_key
-from xutils.backend.kernels import Kernels, Parts, best_matching, rows_in_cache, shifted_sum
+from xutils.backend.kernels import (
+    Kernels,
+    Parts,
+    band_of,
+    best_matching,
+    rows_in_cache,
+    shifted_sum,
+)
 from xutils.backend.lookup import (
     NAMES,
     Backend,
@@ -102,6 +109,7 @@ __all__ = [
     "arrays_for",
     "arrays_like",
     "backend_for",
+    "band_of",
     "best_matching",
     "called",
     "dotted",

@@ -362,6 +362,11 @@ def best_matching(gains: Array) -> Array:
     return np.asarray(gains[solve(np.nan_to_num(gains, posinf=0), maximize=True)].sum())
 
 
+def band_of(taps: Sequence[float], outputs: int) -> list[list[float]]:
+    """The matrix whose product with a signal is that many outputs of the filter."""
+    return [[*[0] * row, *taps, *[0] * (outputs - 1 - row)] for row in range(outputs)]
+
+
 def shifted_sum(planes: Array, taps: Sequence[float], axis: int) -> Array:
     """Correlate one axis, counted from the end, with `taps`."""
     size, later = planes.shape[axis] - len(taps) + 1, [slice(None)] * (-1 - axis)
