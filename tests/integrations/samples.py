@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from scipy.special import softmax
 from sklearn import metrics as reference
 
@@ -17,6 +18,14 @@ METRICS = {
     "ce": M.CrossEntropy(),
     "confusion": M.ConfusionMatrix(CLASSES),
 }
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __init__(self, items):
+        self.items = items
+
+    def __iter__(self):
+        return iter(self.items)
 
 
 def expected(indices, name="{}"):

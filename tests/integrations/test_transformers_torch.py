@@ -6,7 +6,7 @@ import weakref
 import pytest
 import torch
 
-from tests.integrations.samples import METRICS, confusion, expected
+from tests.integrations.samples import METRICS, Stream, confusion, expected
 from xutils import metrics as M
 from xutils.integrations import TransformersMetrics
 
@@ -14,14 +14,9 @@ pytest.importorskip("transformers")
 pytest.importorskip("accelerate")
 
 from tests.integrations import transformers_runs as runs
-from tests.integrations.transformers_runs import dataset, evaluated, trainer
+from tests.integrations.transformers_runs import MODES, dataset, evaluated, trainer
 
 FIRST, SECOND = range(22), range(22, 41)
-MODES = {
-    "streaming": {},
-    "at once": {"batch_eval_metrics": False},
-    "listed": {"batch_eval_metrics": False, "eval_do_concat_batches": False},
-}
 
 
 @pytest.fixture(params=MODES)
@@ -38,7 +33,7 @@ def test_each_dataset_and_call_has_its_own_results(mode, tmp_path):
     run.compute_metrics = metrics = TransformersMetrics(run, METRICS)
     results = run.evaluate({"a": dataset(FIRST), "b": dataset(SECOND)})
     assert holds(results, expected(FIRST, "eval_a_{}") | expected(SECOND, "eval_b_{}"))
-    assert holds(run.evaluate(runs.Stream(dataset(FIRST))), expected(FIRST, "eval_{}"))
+    assert holds(run.evaluate(Stream(dataset(FIRST))), expected(FIRST, "eval_{}"))
     assert holds(run.predict(dataset(SECOND)).metrics, expected(SECOND, "test_{}"))
     assert metrics.report["confusion"].tolist() == confusion(SECOND)
 

@@ -6,6 +6,12 @@ import transformers
 from tests.integrations.samples import LABELS, LOGITS, METRICS
 from xutils.integrations import TransformersMetrics
 
+MODES = {
+    "streaming": {},
+    "at once": {"batch_eval_metrics": False},
+    "listed": {"batch_eval_metrics": False, "eval_do_concat_batches": False},
+}
+
 
 class Lookup(torch.nn.Module):
     """Its inputs are indices of known logits."""
@@ -22,14 +28,6 @@ class Lookup(torch.nn.Module):
             raise OSError("interrupted")
         outputs = {"loss": self.weight.square(), "logits": torch.tensor(LOGITS)[index]}
         return outputs | {"hidden": index} if self.has_two_outputs else outputs
-
-
-class Stream(torch.utils.data.IterableDataset):
-    def __init__(self, items):
-        self.items = items
-
-    def __iter__(self):
-        return iter(self.items)
 
 
 def dataset(indices):

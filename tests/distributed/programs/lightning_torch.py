@@ -5,12 +5,12 @@ import warnings
 import pytest
 import torch
 from lightning.fabric.plugins.environments import LightningEnvironment
-from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, IterableDataset
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 
 from tests.distributed.jobs import attempt
 from tests.integrations import lightning_runs as runs
 from tests.integrations.lightning_runs import Module, Resumable, every_step, loader, logged
-from tests.integrations.samples import METRICS
+from tests.integrations.samples import METRICS, Stream
 from xutils import metrics as M
 
 TRAIN, VAL, OTHER = range(21), range(21, 38), range(38, 61)
@@ -26,14 +26,6 @@ def tested(loaders, module=None, **options):
     module = module or Module()
     trainer(**options).test(module, loaders, verbose=False)
     return module.metrics.reports["test"]
-
-
-class Stream(IterableDataset):
-    def __init__(self, indices):
-        self.indices = indices
-
-    def __iter__(self):
-        return iter(self.indices)
 
 
 class Reversed(BatchSampler):

@@ -7,14 +7,11 @@ import torch
 
 from tests.distributed.jobs import attempt
 from tests.integrations import transformers_runs as runs
-from tests.integrations.transformers_runs import Stream, dataset, evaluated
+from tests.integrations.samples import Stream
+from tests.integrations.transformers_runs import dataset, evaluated
 from xutils import metrics as M
 
-MODES = [
-    {},
-    {"batch_eval_metrics": False},
-    {"batch_eval_metrics": False, "eval_do_concat_batches": False},
-]
+MODES = list(runs.MODES.values())
 
 
 def trainer(process, *parts, **options):
