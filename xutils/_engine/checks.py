@@ -25,10 +25,15 @@ def as_arrays(**inputs: Any) -> tuple[Kernels, list[Array]]:
 def float_pair(pred: Array, target: Array, least_ndim: int = 0) -> tuple[Kernels, Array, Array]:
     """Both as floats of one shape."""
     ops, (pred, target) = as_arrays(pred=pred, target=target)
+    return ops, *as_floats(ops, pred, target, least_ndim)
+
+
+def as_floats(ops: Kernels, pred: Array, target: Array, least_ndim: int) -> tuple[Array, Array]:
+    """`float_pair` of what `as_arrays` gave."""
     same_shape(pred, target)
     if pred.ndim < least_ndim:
         raise InputError(f"pred has shape {tuple(pred.shape)}, but needs {least_ndim} or more axes")
-    return ops, *in_one_dtype(ops, as_float(ops, pred), as_float(ops, target))
+    return in_one_dtype(ops, as_float(ops, pred), as_float(ops, target))
 
 
 def in_one_dtype(ops: Kernels, first: Array, second: Array) -> tuple[Array, Array]:

@@ -104,9 +104,9 @@ class InPairs(Encoder):
     """Complex numbers as real pairs along a new last axis. All else is left as it is."""
 
     def __call__(self, name: str, value: Any, may_be_padding: bool) -> Any:
-        ops, _ = arrays_for(value)
         if not is_array(value) or "complex" not in str(value.dtype):
             return value
+        ops, _ = arrays_for(value)
         value = ops.asarray(value, value)
         return ops.xp.stack([ops.xp.real(value), ops.xp.imag(value)], axis=-1)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from xutils._engine import float_pair, paired
+from xutils._engine import as_floats, paired
 from xutils.backend import Array, Kernels, Parts, is_compiling
 
 # Between these peaks, squares and their sums keep all their digits, and `TINY` is nothing to them.
@@ -13,10 +13,10 @@ _QUIET, _LOUD = 2.0**-12, 2.0**30
 def rows_of_floats(
     ops: Kernels, pred: Array, target: Array, least_ndim: int = 1
 ) -> tuple[Array, Array]:
-    """As `float_pair`, without the axes of length 1 that only one of the arrays has."""
+    """As `as_floats`, without the axes of length 1 that only one of the arrays has."""
     if min(pred.ndim, target.ndim) > 1:  # (N, 1) beside (N,) could be one vector or N
         pred, target = paired(ops, pred, target)
-    return float_pair(pred, target, least_ndim)[1:]
+    return as_floats(ops, pred, target, least_ndim)
 
 
 def doubt_of_single_entries(pred: Array, row: str) -> str | None:

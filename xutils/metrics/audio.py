@@ -6,44 +6,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from xutils._engine import TINY, Batch, built_in, metric_function
+from xutils._engine import Batch, built_in, metric_function
 from xutils._util import InputError, args_from, one_of, whole_number
-from xutils.backend import Array, Kernels, Parts
+from xutils.backend import Array
 from xutils.data import stft_presets
 from xutils.metrics._clip_mean import ClipMean
 from xutils.metrics._clips import TIME_LAST, Clips, time_last
 from xutils.metrics._distortion import target_and_distortion
-from xutils.metrics._vectors import at_any_level, root
+from xutils.metrics._signal_ratios import decibels, si_sdr_of_rows, snr_of_rows
+from xutils.metrics._vectors import root
 
 _LEAST_POWER = 1e-7
 _MOST_SOURCES, _MOST_TAPS = 8, 4096
-
-
-def _plain(ops: Kernels, pred: Array, target: Array) -> Parts:
-    """The ratio in dB, and then the level of the two signals."""
-    energy, error = ops.energy_and_error(target, pred)
-    return _decibels(ops, energy, error), energy + error
-
-
-def _decibels(ops: Kernels, energy: Array, error: Array) -> Array:
-    # Scaled after subtracting, or a fused multiply-add would keep silence from exactly 0 dB.
-    return 10 / math.log(10) * (ops.xp.log(energy + TINY) - ops.xp.log(error + TINY))
-
-
-def _projected(ops: Kernels, pred: Array, target: Array) -> Parts:
-    energy = ops.squared_distance(target)
-    scale = (ops.xp.sum(pred * target, axis=-1) + TINY) / (energy + TINY)
-    kept = scale * (scale * energy)
-    error = ops.squared_distance(ops.minus_product(pred, scale[..., None], target))
-    return _decibels(ops, kept, error), kept + error, energy
-
-
-def _snr(ops: Kernels, pred: Array, target: Array) -> Array:
-    return at_any_level(ops, _plain, pred, target, each_by_itself=False)
-
-
-def _scale_invariant(ops: Kernels, pred: Array, target: Array) -> Array:
-    return at_any_level(ops, _projected, pred, target, each_by_itself=True)
 
 
 @metric_function
@@ -63,7 +37,7 @@ def snr(pred: Array, target: Array, *, lengths: Array = None, time_axis: int = T
     20.0
     """
     clips = Clips(pred, target, lengths, time_axis)
-    return clips.checked(_snr(clips.ops, clips.pred, clips.target))
+    return clips.checked(snr_of_rows(clips.ops, clips.pred, clips.target))
 
 
 @args_from(snr)
@@ -77,7 +51,7 @@ def si_sdr(
         Each clip's ratio in dB.
     """
     clips = Clips(pred, target, lengths, time_axis)
-    return clips.checked(_scale_invariant(clips.ops, clips.pred, clips.target))
+    return clips.checked(si_sdr_of_rows(clips.ops, clips.pred, clips.target))
 
 
 @args_from(snr)
@@ -92,7 +66,7 @@ def si_snr(
     """
     clips = Clips(pred, target, lengths, time_axis)
     pred, target = clips.centred(clips.pred), clips.centred(clips.target)
-    return clips.checked(_scale_invariant(clips.ops, pred, target))
+    return clips.checked(si_sdr_of_rows(clips.ops, pred, target))
 
 
 @args_from(snr)
@@ -120,7 +94,7 @@ def sdr(
     if 0 in clips.pred.shape:
         return clips.pred[..., 0]
     energies = clips.map(target_and_distortion, filter_length)
-    return clips.checked(_decibels(clips.ops, *energies))
+    return clips.checked(decibels(clips.ops, *energies))
 
 
 def _check_filter_length(taps: int) -> None:
@@ -158,7 +132,7 @@ def segmental_snr(
     ops, hop = clips.ops, hop_length or frame_length
     starts = hop * ops.arange(1 + (clips.size - frame_length) // hop, clips.pred)
     pred, target = clips.frames(starts, frame_length)
-    by_frame = ops.xp.clip(_snr(ops, pred, target), float(limits[0]), float(limits[1]))
+    by_frame = ops.xp.clip(snr_of_rows(ops, pred, target), float(limits[0]), float(limits[1]))
     return clips.checked(clips.mean_of_frames(by_frame, starts + frame_length))
 
 

@@ -9,8 +9,9 @@ from xutils._util import InputError, args_from
 from xutils.backend import Array
 from xutils.metrics._clip_mean import ClipMean, MeanWithLengths
 from xutils.metrics._clips import TIME_LAST, Clips, common_shape
+from xutils.metrics._signal_ratios import si_sdr_of_rows, snr_of_rows
 from xutils.metrics._vectors import rows_of_floats
-from xutils.metrics.audio import si_sdr, snr
+from xutils.metrics.audio import snr
 
 
 @args_from(snr)
@@ -36,7 +37,7 @@ def source_aggregated_sdr(
         raise InputError(
             f"pred has shape {tuple(clips.pred.shape)}, but must be (..., sources, time)"
         )
-    return _as_one(si_sdr if scale_invariant else snr, clips, ndim=2)
+    return _as_one(si_sdr_of_rows if scale_invariant else snr_of_rows, clips, ndim=2)
 
 
 @metric_function
@@ -60,12 +61,12 @@ def complex_si_snr(pred: Array, target: Array, *, lengths: Array = None) -> Arra
             f", but as real numbers it has shape {tuple(pred.shape)}. For waveforms, use si_snr"
         )
     time_axis = -1 if lengths is None else -2  # moving it costs a copy, and only padding needs it
-    return _as_one(si_sdr, Clips(pred, target, lengths, time_axis), ndim=3)
+    return _as_one(si_sdr_of_rows, Clips(pred, target, lengths, time_axis), ndim=3)
 
 
 def _as_one(score: Callable[..., Array], clips: Clips, ndim: int) -> Array:
     ops, xp = clips.ops, clips.ops.xp
-    values = score(*[ops.join_last(x, ndim) for x in (clips.pred, clips.target)], time_axis=-1)
+    values = score(ops, *[ops.join_last(x, ndim) for x in (clips.pred, clips.target)])
     if not clips.are_padded:
         return values
     zero_or_nan = clips.checked(xp.zeros_like(clips.pred[..., 0]))
