@@ -55,6 +55,11 @@ def test_a_loader_may_reuse_its_buffers_and_few_steps_run(eager, steps):
     assert len(steps) < 10
 
 
+def test_only_the_first_batch_is_measured_alone(eager, steps):
+    fed(eager, SUITE, 5).compute()
+    assert len(steps) == 2
+
+
 @pytest.mark.torch
 def test_batches_may_come_in_and_out_of_inference_mode():
     import torch

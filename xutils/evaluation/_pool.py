@@ -9,7 +9,7 @@ from typing import Any
 from xutils._engine import Collection, Inputs, Plan
 from xutils.backend import Array, Kernels
 
-MOST_BATCHES, _MOST_IN_A_BATCH, _MOST_IN_ALL = 128, 2**15, 2**18
+MOST_BATCHES, _MOST_IN_A_BATCH, _MOST_IN_ALL = 128, 2**15, 2**19
 
 
 class Pool:
@@ -42,11 +42,14 @@ class Pool:
 
     def expect(self, ops: Kernels, given: Inputs, rows: int | None) -> None:
         """From now on, take batches like `given`, if its `rows` are all that it has to join."""
-        if not self._may_open or not all(_joins(plan, ops, given) for plan in self._plans):
+        if not self._may_open or rows == 1:
             return
-        have_its_rows = all(array.shape[:1] == (rows,) for array in given.values())
-        size = max(math.prod(array.shape) for array in given.values())
-        if have_its_rows and rows != 1 and 0 < size <= _MOST_IN_A_BATCH:
+        size = max([math.prod(array.shape) for array in given.values()], default=0)
+        if (
+            0 < size <= _MOST_IN_A_BATCH
+            and all(array.shape[:1] == (rows,) for array in given.values())
+            and all(_joins(plan, ops, given) for plan in self._plans)
+        ):
             self._layout = {name: (array.shape, array.dtype) for name, array in given.items()}
             self._room = min(MOST_BATCHES, _MOST_IN_ALL // size)
 

@@ -41,6 +41,7 @@ class StateStore:
         self._plans = plans
         self._ranks: tuple[int, ...] = ()
         self._aside: ByReplicas = {_ELSEWHERE: replicas} if replicas else {}
+        self._is_blank = not own
         self._load(own or {}, *((host(), None) if beside is None else (beside.ops, beside.like)))
 
     def follow(self, arrays: list[Any]) -> tuple[Kernels, Array]:
@@ -55,11 +56,14 @@ class StateStore:
                 "step; there, use the pure form: state = collection.update(state, ...)"
             )
         if ops.xp is not self.ops.xp or (device is not None and device != self._device):
-            self._aside, self._ranks = self.by_replicas(), replicas_of(ops, like)
+            ranks = replicas_of(ops, like)
+            if not self._is_blank or ranks != self._ranks:
+                self._aside, self._ranks = self.by_replicas(), ranks
             self._load(self._aside.pop(self._ranks, {}), ops, like)
         return ops, like
 
     def record(self, advance: Advance) -> None:
+        self._is_blank = False
         for name, fields in advance.merged.items():
             if fields:
                 (self.fixed.get(name) or self.on_host[name]).update(fields)

@@ -83,7 +83,9 @@ class Updater:
         advances = self._advances(ops, like, given, are_arrays, rows)
         rows = self._rows_of(given) if rows is None else rows
         _record(store, advances, rows, given)
-        if are_arrays and not advances[0].doubts and not ops.compiler.compiles_each_operation:
+        if advances[0].doubts or ops.compiler.compiles_each_operation:
+            return
+        if are_arrays or ops.are_in_place(given.values(), store.like):  # as the state has moved
             pool.expect(ops, given, rows)
 
     def step(self, arguments: Mapping[str, Any]) -> Report:
@@ -149,8 +151,9 @@ class Updater:
 
     def _rows_of(self, given: Inputs) -> int | None:
         target: Any = given.get("target")
-        if is_array(target) and target.ndim:  # as it mostly is
-            return int(target.shape[0])
+        first = target if len(given) != 1 else next(iter(given.values()))
+        if is_array(first) and first.ndim:  # as it mostly is
+            return int(first.shape[0])
         if is_array(target) or isinstance(target, Real):
             return 1
         return batch_rows(self.collection, given, ("target", "pred", *given))
