@@ -13,7 +13,6 @@ from xutils_numpy.filtering import by_banded_products
 from xutils_numpy.threads import map_in_threads
 
 _SMALL = 2**10
-_WIDENED = 2**16  # values at once, which in float64 stay in the cache
 
 
 class NumpyKernels(NumpyArrays, Kernels):
@@ -22,17 +21,25 @@ class NumpyKernels(NumpyArrays, Kernels):
         np.add.at(totals, index, values)
         return totals
 
-    def weighted_segment_sum(self, weights: Array, rows: Array, index: Array, size: int) -> Array:
-        if rows.size < _SMALL * size:  # too few for a call each
-            return super().weighted_segment_sum(weights, rows, index, size)
+    def centroids(self, weights: Array, totals: Array, rows: Array, index: Array) -> Parts:
+        if rows.size < _SMALL * (size := len(totals)):  # too few for a call each
+            return super().centroids(weights, totals, rows, index)
         order = np.argsort(index.astype(np.min_scalar_type(size)), kind="stable")  # a radix sort
         segments = np.split(order, np.cumsum(self.segment_count(index, size))[:-1])
-        totals, step = np.zeros((size, rows.shape[1]), weights.dtype), rows_in_cache(rows, _WIDENED)
-        for total, places in zip(totals, segments, strict=True):
-            for start in range(0, len(places), step):
-                block = places[start : start + step]
-                total += weights.take(block) @ rows.take(block, axis=0).astype(weights.dtype)
-        return totals
+        centroids, squares = np.zeros((size, rows.shape[1]), weights.dtype), np.empty_like(weights)
+        step = rows_in_cache(rows)
+        for centroid, total, places in zip(centroids, totals, segments, strict=True):
+            blocks = np.split(places, range(step, len(places), step))
+            for block in blocks:
+                wide = rows.take(block, axis=0).astype(weights.dtype)
+                centroid += weights.take(block) @ wide
+            centroid /= total
+            for block in reversed(blocks):  # of which the last is still in the cache
+                if block is not blocks[-1]:
+                    wide = rows.take(block, axis=0).astype(weights.dtype)
+                wide -= centroid
+                squares[block] = np.vecdot(wide, wide)
+        return centroids, squares
 
     def segment_max(self, values: Array, index: Array, size: int) -> Array:
         largest = np.full((size, *values.shape[1:]), -np.inf, values.dtype)
@@ -128,15 +135,11 @@ class NumpyKernels(NumpyArrays, Kernels):
             order = order[_stable_order(key[order])]
         return order
 
-    def squared_distance_to(self, rows: Array, centres: Array, index: Array) -> Array:
-        # Not `_in_blocks`, whose threads made narrow rows slower.
-        squares, step = np.empty(len(rows), centres.dtype), rows_in_cache(rows, _WIDENED)
-        for start in range(0, len(rows), step):
-            block = slice(start, start + step)
-            gaps = centres.take(index[block], axis=0)
-            gaps -= rows[block]
-            np.vecdot(gaps, gaps, out=squares[block])
-        return squares
+    def squared_distance(self, first: Array, second: Array = None, ndim: int = 1) -> Array:
+        gaps = first if second is None else first - second
+        if ndim == 1 and gaps.dtype == np.float64:  # a narrower sum needs `sum`'s pairs
+            return np.vecdot(gaps, gaps)
+        return super().squared_distance(gaps, None, ndim)
 
     def separable_filter(self, planes: Array, taps: Sequence[float]) -> Array:
         with self.quiet():  # an infinite pixel meets the band's zeros

@@ -14,6 +14,7 @@ from xutils_numpy import KERNELS as NUMPY
 SCORES_AT_ONCE, SQUARES_AT_ONCE, HUGE = 2**20, 2**21, 2**25
 FEW_CLASSES, _MANY_ROWS = 32, 2**10
 SHORT_ROW, _PIECE = 4096, 256
+_BITS_IN_A_NAT = 1 / math.log(2)  # for exp2, which is up to four times as quick as exp
 
 
 def all_below(integers: Array, stop: int) -> bool:
@@ -23,14 +24,26 @@ def all_below(integers: Array, stop: int) -> bool:
     return bool(low.item() >= 0 and high.item() < stop)
 
 
+def all_within(floats: Array, low: float, high: float) -> bool:
+    """A reduction of each short row is slow, and one of all is not."""
+    if not floats.numel():
+        return True
+    return bool(floats.amin().item() >= low and (high == math.inf or floats.amax().item() <= high))
+
+
+def floats_in_cache() -> int:
+    """A megabyte for each thread."""
+    return 2**18 * torch.get_num_threads()
+
+
 def has_many_short_rows(rows: Array) -> bool:
     """Whether working `by_column` repays the copy."""
     return bool(math.prod(rows.shape[:-1]) >= _MANY_ROWS and rows.shape[-1] < FEW_CLASSES)
 
 
-def by_column(rows: Array) -> Array:
+def by_column(rows: Array, dtype: torch.dtype) -> Array:
     """Along a short last axis, torch vectorises a reduction only if that is outermost in memory."""
-    columns = rows.new_empty((rows.shape[-1], *rows.shape[:-1]))
+    columns = rows.new_empty((rows.shape[-1], *rows.shape[:-1]), dtype=dtype)
     return columns.movedim(0, -1).copy_(rows)  # a quarter of the time of `contiguous`
 
 
@@ -53,7 +66,7 @@ def label_rank(scores: Array, index: Array) -> Array:
 
 def count_reaching(scores: Array, flags: Array) -> Array:
     """A column at a time, where all pairs at once would leave the cache."""
-    scores, weights = by_column(scores), by_column(flags.to(scores.dtype))
+    scores, weights = by_column(scores, scores.dtype), by_column(flags, scores.dtype)
     counts, reaches = torch.zeros_like(scores), torch.empty_like(scores)
     for score, weight in zip(scores.unbind(-1), weights.unbind(-1), strict=True):
         counts.addcmul_(torch.ge(score.unsqueeze(-1), scores, out=reaches), weight.unsqueeze(-1))
@@ -70,14 +83,31 @@ def count_reaching_in_order(scores: Array, flags: Array) -> Array:
     return weights.scatter_(-1, order, counts)
 
 
-def log_chance(logits: Array, index: Array) -> Parts:
-    """The log-softmax at `index`, and where that is right: the odds must not overflow.
+def exp_(gaps: Array) -> Array:
+    """In place, of differences: scaling them rounds no more than subtracting did."""
+    return gaps.mul_(_BITS_IN_A_NAT).exp2_()
 
-    Odds against the label need no pass for the largest logit, and exp2 is quicker than exp.
+
+def softmax(logits: Array) -> tuple[Array, Array]:
+    """With its logarithm, from one pass of exp."""
+    below = logits - logits.amax(-1, keepdim=True)
+    terms = (below * _BITS_IN_A_NAT).exp2_()
+    total = terms.sum(-1, keepdim=True)
+    return terms.div_(total), below.sub_(total.log())
+
+
+def odds_against() -> Callable[[Array, Array], Array]:
+    """Of blocks of logits and a column of their `own`: one over its softmax, which may overflow.
+
+    That needs no pass for the largest logit. The blocks share a buffer, which stays in the cache.
     """
-    gaps = logits - logits.gather(-1, index.unsqueeze(-1))
-    odds = gaps.mul_(1 / math.log(2)).exp2_().sum(-1)
-    return odds.log().neg_(), odds < math.inf
+    buffers: dict[torch.Size, Array] = {}
+
+    def of_block(logits: Array, own: Array) -> Array:
+        gaps = buffers[logits.shape] = torch.sub(logits, own, out=buffers.get(logits.shape))
+        return exp_(gaps).sum(-1)
+
+    return of_block
 
 
 def stored(fresh: Array) -> Array:

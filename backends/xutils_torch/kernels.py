@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.checkpoint import checkpoint
 
@@ -39,11 +40,11 @@ class TorchKernels(TorchArrays, Kernels):
     def quick_or_careful(
         self, quick: Callable[[], Parts], careful: Callable[[], Array], like: Array
     ) -> Array:
-        if not self._is_in_memory(like):
-            return careful()
-        # make_fx and jit.trace record with real tensors, and could not follow a branch.
-        is_recorded = torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state()
-        return careful() if is_recorded else super().quick_or_careful(quick, careful, like)
+        if self._may_branch_on(like):
+            values, are_right = quick()
+            if are_right.all():
+                return values
+        return careful()
 
     def count_true(self, flags: Array, ndim: int = 1) -> Array:
         if self.on_host(flags):
@@ -113,13 +114,13 @@ class TorchKernels(TorchArrays, Kernels):
     def surely_below(self, integers: Array, stop: int) -> bool:
         return self._is_in_memory(integers) and cpu.all_below(integers, stop)
 
-    def any_outside(self, rows: Array, low: float, high: float) -> Array:
-        def quick() -> Parts:  # a reduction of each short row is slow, and one of all is not
-            are_all_inside = (rows.amin() >= low) & (high == math.inf or rows.amax() <= high)
-            return rows.new_zeros(rows.shape[:-1], dtype=torch.bool), are_all_inside
+    def surely_none(self, flags: Array) -> bool:
+        return self._may_branch_on(flags) and not np.count_nonzero(flags.numpy())
 
-        careful = functools.partial(super().any_outside, rows, low, high)
-        return careful() if 0 in rows.shape else self.quick_or_careful(quick, careful, rows)
+    def any_outside(self, rows: Array, low: float, high: float) -> Array:
+        if self._may_branch_on(rows) and cpu.all_within(rows, low, high):
+            return rows.new_zeros(rows.shape[:-1], dtype=torch.bool)
+        return super().any_outside(rows, low, high)
 
     def pick(self, values: Array, index: Array) -> Array:
         return namespace.gather(values, -1, index.unsqueeze(-1)).squeeze(-1)
@@ -131,8 +132,9 @@ class TorchKernels(TorchArrays, Kernels):
 
     def by_column(self, rows: Array) -> Array:
         if self._is_in_memory(rows) and cpu.has_many_short_rows(rows):
-            return cpu.by_column(rows)
-        return rows
+            is_wide = rows.dtype == torch.float64
+            return cpu.by_column(rows, torch.float64 if is_wide else torch.float32)
+        return self.floating(rows)
 
     def search_rows(self, ascending: Array, levels: Array, side: str) -> Array:
         return torch.searchsorted(ascending.contiguous(), levels.contiguous(), side=side)
@@ -167,20 +169,32 @@ class TorchKernels(TorchArrays, Kernels):
 
     def log_softmax(self, logits: Array, index: Array = None) -> Array:
         # On a CPU, torch's own adds up so long a chain that it loses a confident model's tail.
-        careful = functools.partial(super().log_softmax, logits, index)
-        # Narrow logits are widened into a copy, in which the careful form then works in place.
-        is_quicker = index is not None and logits.dtype == torch.float32
-        if is_quicker and self._is_in_memory(logits, index) and not has_gradient(logits):
-            quick = functools.partial(cpu.log_chance, logits, index)
-            return self.quick_or_careful(quick, careful, logits)
         if self.on_host(logits) or torch.compiler.is_compiling():
-            return careful()
+            return super().log_softmax(logits, index)
         of_all = self.floating(logits).log_softmax(-1)
         return of_all if index is None else self.pick(of_all, index)
 
+    def log_chance(self, logits: Array, index: Array) -> Array:
+        def quick() -> Parts:
+            own = logits.gather(-1, index.unsqueeze(-1))
+            odds = self._in_blocks_of(cpu.floats_in_cache(), cpu.odds_against(), logits, own)
+            return odds.log().neg_(), odds < math.inf
+
+        careful = functools.partial(super().log_chance, logits, index)
+        # Narrow logits are widened into a copy, in which the careful form then works in place.
+        if logits.dtype == torch.float32 and is_plain(logits, index) and not has_gradient(logits):
+            return self.quick_or_careful(quick, careful, logits)
+        return careful()
+
+    def softmax(self, logits: Array) -> tuple[Array, Array]:
+        if self._is_in_memory(logits) and not has_gradient(logits):
+            return cpu.softmax(self.floating(logits))
+        return super().softmax(logits)
+
     def _sum_of_exp(self, floats: Array, offset: Array, is_scratch: bool) -> Array:
         below = floats.sub_(offset) if is_scratch else floats - offset
-        return below.exp_().sum(-1, keepdim=True)
+        terms = cpu.exp_(below) if self._is_in_memory(below) else below.exp_()
+        return terms.sum(-1, keepdim=True)
 
     def squared_distance(self, first: Array, second: Array = None, ndim: int = 1) -> Array:
         arrays = (first,) if second is None else (first, second)
@@ -246,6 +260,12 @@ class TorchKernels(TorchArrays, Kernels):
     def _is_in_memory(self, *arrays: Array) -> bool:
         """Whether these are ordinary CPU tensors, whose values are there to be read."""
         return is_plain(*arrays) and all(map(self.on_host, arrays))
+
+    def _may_branch_on(self, array: Array) -> bool:
+        """make_fx and jit.trace record with real tensors, and could not follow a branch."""
+        return self._is_in_memory(array) and not (
+            torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state()
+        )
 
 
 def _squared_gaps(first: Array, second: Array) -> Array:

@@ -76,6 +76,7 @@ CASES = {
         [np.float32([[1, np.nan, np.nan]] + [[-np.inf, np.inf, np.inf]] * 5000)],
     ),
     "by_column": (lambda ops, x: ops.by_column(x), [floats(3, 400, 5, nan=True)]),
+    "by_column, of integers": (lambda ops, x: ops.by_column(x) / 2, [integers(9, 3, 400, 5)]),
     **{
         f"count_reaching, {shape}": (
             lambda ops, scores, flags: ops.count_reaching(scores, flags > 0),
@@ -92,24 +93,30 @@ CASES = {
         lambda ops, *x: ops.log_softmax(*x),
         [floats(3, 1401, 1001), integers(1001, 3, 1401)],
     ),
+    "softmax": (lambda ops, x: ops.softmax(x), [floats(3, 4, 50)]),
+    **{
+        f"log_chance, {shape}": (
+            lambda ops, *x: ops.log_chance(*x),
+            [floats(*shape), integers(shape[-1], *shape[:-1])],
+        )
+        for shape in [(7,), (0, 7), (3, 1401, 1001)]
+    },
     "squared_distance, of images": (
         lambda ops, *x: ops.squared_distance(*x, 3),
         [floats(25, 3, 171, 173), floats(25, 3, 171, 173)],
     ),
     "segment_sum": (lambda ops, *x: ops.segment_sum(*x, 7), [floats(30, 2), integers(5, 30)]),
     **{
-        f"weighted_segment_sum, {shape}": (
-            lambda ops, *x: ops.weighted_segment_sum(*x, 4),
-            [floats(shape[0]), floats(*shape), integers(3, shape[0])],
+        f"centroids, {shape}": (
+            lambda ops, *x: ops.centroids(*x),
+            [
+                floats(shape[0]),
+                np.float32([2, 1, 4, 1]) * 64,
+                floats(*shape),
+                integers(3, shape[0]),
+            ],
         )
-        for shape in [(0, 2), (30, 2), (3001, 100)]
-    },
-    **{
-        f"squared_distance_to, {shape}": (
-            lambda ops, *x: ops.squared_distance_to(*x),
-            [floats(*shape), floats(4, shape[1]), integers(3, shape[0])],
-        )
-        for shape in [(0, 2), (30, 2), (3001, 100)]
+        for shape in [(0, 2), (30, 2), (3001, 100), (1001, 2000)]
     },
     "minus_product": (
         lambda ops, *x: ops.minus_product(*x),
@@ -228,6 +235,11 @@ def test_a_nan_stays_in_its_plane_of_the_filter(lib, ops):
 def test_surely_below_never_vouches_for_a_bad_value(lib, ops, repeats):
     assert not ops.surely_below(lib([0, 3] * repeats), 3)
     assert not ops.surely_below(lib([-1, 2] * repeats), 3)
+
+
+def test_surely_none_never_vouches_for_a_set_flag(lib, ops):
+    assert not ops.surely_none(lib(True))
+    assert not ops.surely_none(lib([[False, False], [False, True]]))
 
 
 @pytest.mark.parametrize("other", [0.5, np.nan])

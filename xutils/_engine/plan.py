@@ -133,6 +133,8 @@ class Plan:
             kind = self.schema.get(name) or self.schema.get(name.partition("/")[0])
             if kind is None:
                 raise InputError(f"measure gave {name!r}, which fields() and faults() do not name")
+            if not kind.is_measured and weighting.is_even and ops.surely_none(values):
+                continue
             if self.traits.is_users and name in measured:
                 _check_not_reduced(name, values, kind, inputs)
             if buckets is not None and buckets.holds(kind):
@@ -210,7 +212,8 @@ class Plan:
     # Saved forms, which may have fields for keys that were found in the data
 
     def schema_with(self, fields: Iterable[str]) -> Schema:
-        return Schema({**self.schema, **self._including(fields).schema})
+        plan = self._including(fields)
+        return self.schema if plan is self else Schema({**self.schema, **plan.schema})
 
     def merge_saved(self, *each: Fields) -> Fields:
         merged: Fields = {}
@@ -261,9 +264,10 @@ class Plan:
         return (self, saved) if regroup is None else regroup(self.checked(saved)[1])
 
     def _including(self, fields: Iterable[str]) -> "Plan":
-        with_keys = self.traits.with_keys
+        if (with_keys := self.traits.with_keys) is None:
+            return self
         found = tuple(sorted({name.partition("/")[2] for name in fields if "/" in name}))
-        return plan_of(with_keys(found)) if with_keys and found else self
+        return plan_of(with_keys(found)) if found else self
 
 
 def plan_of(metric: "Metric") -> Plan:

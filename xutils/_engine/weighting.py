@@ -16,6 +16,11 @@ class Weighting:
         self.ops, self.masks, self.weights = ops, masks, weights
         self.group: Array = None
 
+    @property
+    def is_even(self) -> bool:
+        """Whether all samples count alike, so that no array has to match their shape."""
+        return not self.masks and self.weights is None and self.group is None
+
     def over(self, shape: Shape) -> tuple[Array, Array]:
         """Which of the values in `shape` count, and how much. Both broadcast to it, or are None."""
         kept = self.all_of(self.masks, shape) if self.masks else None

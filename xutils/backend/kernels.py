@@ -117,10 +117,15 @@ class Kernels(Arrays):
         rows = self._by_segment(values, index, size, filler=0)
         return self.xp.sum(rows, axis=0, dtype=values.dtype)
 
-    def weighted_segment_sum(self, weights: Array, rows: Array, index: Array, size: int) -> Array:
-        """Of a table's rows, each times its weight, in the dtype of the weights."""
-        weighted = self.xp.astype(rows, weights.dtype) * weights[:, None]
-        return self.segment_sum(weighted, index, size)
+    def centroids(self, weights: Array, totals: Array, rows: Array, index: Array) -> Parts:
+        """Each segment's weighted mean row, and each row's squared distance from its own.
+
+        `totals` is the weight of each segment, or 1 for none. All is in the dtype of the weights.
+        """
+        rows = self.xp.astype(rows, weights.dtype)
+        sums = self.segment_sum(rows * weights[:, None], index, totals.shape[0])
+        centroids = sums / totals[:, None]
+        return centroids, self.squared_distance(rows, self.xp.take(centroids, index, axis=0))
 
     def segment_max(self, values: Array, index: Array, size: int) -> Array:
         """The largest float in each segment: -inf for none, NaN if there is a NaN."""
@@ -139,6 +144,10 @@ class Kernels(Arrays):
 
     def surely_below(self, integers: Array, stop: int) -> bool:
         """True if all lie in [0, stop) and that can be seen without waiting for a device."""
+        return False
+
+    def surely_none(self, flags: Array) -> bool:
+        """True if none is set and that can be seen without waiting for a device."""
         return False
 
     def any_outside(self, rows: Array, low: float, high: float) -> Array:
@@ -161,8 +170,8 @@ class Kernels(Arrays):
         return self.xp.concat(chunks)
 
     def by_column(self, rows: Array) -> Array:
-        """The same values, laid out for several reductions along the last axis."""
-        return rows
+        """`floating`, laid out for several reductions along the last axis."""
+        return self.floating(rows)
 
     def keep_only(self, keep: Array, *tables: Array) -> Parts:
         """Tables of floats with zeros where not `keep`. A backend may drop those from the rows."""
@@ -258,6 +267,15 @@ class Kernels(Arrays):
         rest = self.xp.log(self._sum_of_exp(floats, largest, is_scratch=floats is not logits))
         return below - rest if index is None else (below - rest)[..., 0]
 
+    def log_chance(self, logits: Array, index: Array) -> Array:
+        """`log_softmax` at `index`, with temporaries that are small beside the logits."""
+        return self.map_scores(self.log_softmax, logits, index)
+
+    def softmax(self, logits: Array) -> tuple[Array, Array]:
+        """The probabilities, and their logarithms."""
+        logs = self.log_softmax(logits)
+        return self.xp.exp(logs), logs
+
     def _sum_of_exp(self, floats: Array, offset: Array, is_scratch: bool) -> Array:
         return self.xp.sum(self.xp.exp(floats - offset), axis=-1, keepdims=True)
 
@@ -267,11 +285,6 @@ class Kernels(Arrays):
         """The sum of `(first - second) ** 2` over the last `ndim` axes. No `second` means zeros."""
         difference = first if second is None else first - second
         return self.xp.sum(difference * difference, axis=tuple(range(-ndim, 0)))
-
-    def squared_distance_to(self, rows: Array, centres: Array, index: Array) -> Array:
-        """Of each row of a table to the centre at its `index`, in the dtype of the centres."""
-        own = self.xp.take(centres, index, axis=0)
-        return self.squared_distance(self.xp.astype(rows, centres.dtype), own)
 
     def join_last(self, array: Array, ndim: int) -> Array:
         """`array` with its last `ndim` axes as one."""
@@ -315,14 +328,17 @@ class Kernels(Arrays):
 
         Without a compiler, it is fed blocks whose temporaries are small beside a model's logits.
         """
-        most, inner = self._scores_at_once(scores), math.prod(scores.shape[1:])
+        return self._in_blocks_of(self._scores_at_once(scores), function, scores, *indices)
+
+    def _in_blocks_of(self, most: int | None, function: Callable[..., Any], *arrays: Array) -> Any:
+        """`map_scores` with at most that many scores at once, or else one row."""
+        scores, inner = arrays[0], math.prod(arrays[0].shape[1:])
         if most is None or scores.ndim < 2 or scores.shape[0] * inner <= most:
-            return function(scores, *indices)
-        arrays = (scores, *indices)
+            return function(*arrays)
         if inner <= most or scores.ndim == 2:
             return self._in_blocks(max(1, most // inner), lambda _, *x: function(*x), arrays)
         # An axis at a time, since joining those of a slice such as logits[:, :-1] would copy it.
-        each = [self.map_scores(function, *row) for row in zip(*arrays, strict=True)]
+        each = [self._in_blocks_of(most, function, *row) for row in zip(*arrays, strict=True)]
         return tree_map(lambda *rows: self.xp.stack(rows), *each)
 
     def _scores_at_once(self, scores: Array) -> int | None:

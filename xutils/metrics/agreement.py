@@ -144,13 +144,12 @@ class FleissKappa(Metric):
         return {"agreement": kinds.Mean(), "shares": kinds.Mean((self.num_classes,))}
 
     def measure(self, batch: Batch, values: Array) -> Mapping[str, Array]:
-        xp, votes = batch.xp, batch.ops.floating(values)
-        if votes.shape[-1:] != (self.num_classes,):
+        if values.shape[-1:] != (self.num_classes,):
             raise InputError(
-                f"values has shape {tuple(votes.shape)}, but its last axis must count the votes "
+                f"values has shape {tuple(values.shape)}, but its last axis must count the votes "
                 f"for each of num_classes={self.num_classes}"
             )
-        votes = batch.ops.by_column(votes)
+        xp, votes = batch.xp, batch.ops.by_column(values)
         raters = xp.sum(votes, axis=-1)
         batch.reject("bad_counts", batch.ops.any_outside(votes, 0, xp.inf) | (raters < 2))
         if batch.ops.kind(values) == "float":

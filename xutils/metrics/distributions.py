@@ -3,16 +3,22 @@
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
 
 from xutils._engine import Batch, SampleMean, alike, built_in, difference
 from xutils._util import InputError, one_of
-from xutils.backend import Array, Kernels
+from xutils.backend import Array, Kernels, Parts
 from xutils.metrics._entropies import relative_entropy
 from xutils.metrics._labels import SUM_TOLERANCE
 from xutils.metrics._vectors import rows_of_floats
 
-_Distribution = tuple[Array, Array]
-"""Probabilities, and their logarithms."""
+
+class _Distribution(NamedTuple):
+    chances: Array
+    given_logs: Array = None
+
+    def logs(self, ops: Kernels) -> Array:
+        return ops.xp.log(self.chances) if self.given_logs is None else self.given_logs
 
 
 @built_in("crps")
@@ -88,14 +94,13 @@ class _Divergence(SampleMean):
 def _distribution(batch: Batch, fault: str, rows: Array, are_logits: bool) -> _Distribution:
     xp, rows = batch.xp, batch.ops.by_column(rows)
     if are_logits:
-        logs = batch.ops.log_softmax(rows)
-        return xp.exp(logs), logs
+        return _Distribution(*batch.ops.softmax(rows))
     total = xp.sum(rows, axis=-1)
     batch.reject(
         fault, batch.ops.any_outside(rows, 0, xp.inf) | (xp.abs(total - 1) > SUM_TOLERANCE)
     )
-    chances = rows / total[..., None]  # rounding to bfloat16 may outweigh a small divergence
-    return chances, xp.log(chances)
+    # Rounding to bfloat16 may outweigh a small divergence.
+    return _Distribution(rows / total[..., None])
 
 
 @built_in("kl_divergence")
@@ -107,8 +112,19 @@ class KLDivergence(_Divergence):
     """
 
     def _between(self, ops: Kernels, pred: _Distribution, target: _Distribution) -> Array:
-        divergence = relative_entropy(ops, target[0], target[1] - pred[1])
-        return ops.xp.where(ops.xp.isnan(pred[0][..., 0]), math.nan, divergence)
+        xp, chances = ops.xp, target.chances
+
+        def quick() -> Parts:  # one logarithm, of a ratio that may overflow
+            divergence = relative_entropy(ops, chances, xp.log(chances / pred.chances))
+            return divergence, divergence < math.inf
+
+        def careful() -> Array:
+            divergence = relative_entropy(ops, chances, target.logs(ops) - pred.logs(ops))
+            return xp.where(xp.isnan(pred.chances[..., 0]), math.nan, divergence)
+
+        if self.from_logits or self.log_target:
+            return careful()
+        return ops.quick_or_careful(quick, careful, chances)
 
 
 @built_in("js_divergence")
@@ -117,5 +133,7 @@ class JSDivergence(_Divergence):
     """The Jensen-Shannon divergence in nats, from 0 to log 2: the square of SciPy's distance."""
 
     def _between(self, ops: Kernels, pred: _Distribution, target: _Distribution) -> Array:
-        middle = ops.xp.log(pred[0] + target[0]) - math.log(2)  # half the least float would be 0
-        return sum(relative_entropy(ops, own, logs - middle) for own, logs in (pred, target)) / 2
+        xp, sides = ops.xp, (pred.chances, target.chances)
+        both = sides[0] + sides[1]  # not halved, as half the least float would be 0
+        first, second = (relative_entropy(ops, own, xp.log((own + own) / both)) for own in sides)
+        return (first + second) / 2

@@ -129,6 +129,12 @@ def test_the_least_probability_leaves_js_finite(backend):
     assert run(backend, M.JSDivergence(from_logits=True, log_target=True), *logits) < 1e-7
 
 
+def test_kl_is_finite_where_the_ratio_of_probabilities_overflows():
+    pred, target = np.float32([[[1, 1e-42]], [[0.5, 0.5]]])
+    expected = special.rel_entr(np.float64(target), np.float64(pred)).sum()
+    assert_same(run(np.asarray, M.KLDivergence(), pred, target), expected)
+
+
 @pytest.mark.torch
 def test_kl_of_log_probabilities_is_torchs_loss():
     import torch

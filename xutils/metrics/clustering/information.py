@@ -14,7 +14,8 @@ from xutils.metrics.clustering._contingency import Contingency, margins, occurri
 def _information(ops: Kernels, table: Array) -> Array:
     xp = ops.xp
     size, (rows, columns) = xp.sum(table), margins(xp, table)
-    logs = xp.log(ratio(xp, table, rows) * ratio(xp, size, columns))
+    lifts = ratio(xp, table, rows) * ratio(xp, size, columns)
+    logs = xp.log(xp.where(table == 0, 1.0, lifts))
     return relative_entropy(ops, xp.reshape(table / size, (-1,)), xp.reshape(logs, (-1,)))
 
 
@@ -62,7 +63,8 @@ class NormalizedMutualInfo(Contingency):
         score = xp.where(has_no_room, 0.0, (_information(ops, table) - chance) / (most - chance))
 
         # A perfect score is told from the table's form, as it may be 0 / 0.
-        is_pure, is_whole = (occurring(xp, table) == occurring(xp, x) for x in (rows, columns))
+        cells = occurring(xp, table)
+        is_pure, is_whole = (cells == occurring(xp, x) for x in (rows, columns))
         is_perfect = {"target": is_pure, "pred": is_whole}.get(self.by, is_pure & is_whole)
         return xp.where(is_perfect & (xp.sum(rows) > 0), 1.0, xp.clip(score, max=1.0))
 

@@ -80,9 +80,9 @@ class _Separation(Clusters):
         features = ops.quick_or_careful(
             lambda: (given, counts), lambda: xp.where(counts[:, None], given, 0.0), given
         )
-        sums = ops.weighted_segment_sum(weights, features, cluster, size)
-        centroids = ratio(xp, sums, sizes[:, None])
-        squares = xp.where(counts, ops.squared_distance_to(features, centroids, cluster), 0.0)
+        divisors = xp.where(sizes > 0, sizes, 1.0)
+        centroids, squares = ops.centroids(weights, divisors, features, cluster)
+        squares = xp.where(counts, squares, 0.0)
         score = self._of_clusters(ops, _Clustered(cluster, weights, squares, sizes, centroids))
         return xp.where(occurring(xp, sizes) > 1, score, xp.nan)
 
