@@ -12,13 +12,12 @@ from xutils._engine import Batch, Covariance, Gaussian, Metric, Traits, built_in
 from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
+from xutils.metrics._cubic_kernel import squared_discrepancy
 from xutils.metrics._entropies import entropy
 from xutils.metrics._labels import SUM_TOLERANCE
-from xutils.metrics._tallies import ratio
 
 _SIDES = ("pred", "target")
 _MOST_FEATURES = 2**14  # whose covariances take 2 GiB each
-_BLOCK, _BLOCK_IN_CACHE = 2048, 384
 
 
 @dataclass(frozen=True)
@@ -132,53 +131,7 @@ class KernelDistance(_FeatureDistance):
         return {name: {"value": x} for name, x in super().measure(batch, pred, target).items()}
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
-        pred, target = _Side(ops, totals["pred"]), _Side(ops, totals["target"])
-        between = sum(_kernel_sum(ops, *a, *b) for a in pred.blocks for b in target.blocks)
-        return pred.mean_within() + target.mean_within() - 2 * between / pred.weight / target.weight
-
-
-class _Side:
-    """The generated or the real samples, in `blocks` of weights and features."""
-
-    def __init__(self, ops: Kernels, samples: Mapping[str, Array]) -> None:
-        xp, dtype = ops.xp, ops.widest_float(samples["weight"])
-        weights = xp.astype(samples["weight"], dtype)
-        features = xp.where(weights[:, None] != 0, samples["value"], 0.0)
-        # Scaled so that the product of two vectors is the mean that the kernel takes.
-        features = xp.astype(features, dtype) / math.sqrt(features.shape[-1])
-        self._ops, self.weight = ops, xp.sum(weights)
-        size = _BLOCK if ops.is_traced(weights) else _BLOCK_IN_CACHE  # a trace unrolls the loops
-        self.blocks = [
-            (weights[start:][:size], features[start:, :][:size, :])
-            for start in range(0, weights.shape[0], size)
-        ]
-        # Where a resample draws a sample twice, the copies are no independent pair.
-        own = xp.astype(samples.get("own_weight", weights), dtype)
-        self._with_itself = weights * ratio(xp, weights, own)
-        self._diagonal = _kernel(ops.squared_distance(features))
-
-    def mean_within(self) -> Array:
-        """Of the kernel over all pairs of two different samples."""
-        xp, blocks = self._ops.xp, self.blocks
-        total = sum(
-            _kernel_sum(self._ops, *blocks[row], *blocks[column]) * (1 if row == column else 2)
-            for row in range(len(blocks))
-            for column in range(row + 1)
-        )
-        pairs = self.weight**2 - xp.sum(self._with_itself)
-        total = total - xp.sum(self._with_itself * self._diagonal)
-        return total / xp.where(pairs > 1e-6 * self.weight**2, pairs, xp.nan)
-
-
-def _kernel_sum(ops: Kernels, weights: Array, rows: Array, others: Array, columns: Array) -> Array:
-    means = ops.weighted_sums(rows, ops.xp.matrix_transpose(columns))
-    by_column = ops.weighted_sums(weights[None, :], _kernel(means))
-    return ops.xp.sum(by_column[0, :] * others)
-
-
-def _kernel(mean: Array) -> Array:
-    """(mean(x y) + 1) ** 3, without the 1 that cancels in the distance and would cost digits."""
-    return mean * (3 + mean * (3 + mean))
+        return squared_discrepancy(ops, totals["pred"], totals["target"])
 
 
 @built_in("inception_score")
@@ -204,10 +157,8 @@ class InceptionScore(Metric):
         return {"chances": kinds.Mean((self.num_classes,)), **each}
 
     def measure(self, batch: Batch, pred: Array) -> Mapping[str, Array]:
-        xp, logits = batch.xp, batch.ops.floating(_vectors(batch, "pred", pred, self.num_classes))
-        logits = batch.ops.by_column(logits)
-        logs = batch.ops.log_softmax(logits)
-        chances = xp.exp(logs)
+        xp, logits = batch.xp, batch.ops.by_column(_vectors(batch, "pred", pred, self.num_classes))
+        chances, logs = batch.ops.softmax(logits)
         sums_to_one = xp.abs(xp.sum(logits, axis=-1) - 1) <= SUM_TOLERANCE
         return {
             "chances": chances,

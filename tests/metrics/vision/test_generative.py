@@ -11,7 +11,7 @@ from tests.metrics.adapters import bootstrapped
 from tests.metrics.helpers import assert_same, fed, flat, on, reported, take
 from tests.metrics.vision.table import frechet, inception_score, squared_mmd
 from xutils import metrics as M
-from xutils.metrics import generative
+from xutils.metrics import _cubic_kernel
 
 
 def features(generated, real, size, offset=0.0):
@@ -95,22 +95,24 @@ def test_each_side_needs_two_samples(metric):
         assert np.isnan(reported(metric, inputs)[""])
 
 
-def test_the_kernel_distance_of_sides_that_come_alone(backend, monkeypatch):
-    monkeypatch.setattr(generative, "_BLOCK", 16)
-    inputs = features(40, 60, 8, offset=30)
+@pytest.mark.parametrize("size", [6, 8], ids=["by moments", "by pairs"])
+def test_the_kernel_distance_of_sides_that_come_alone(backend, monkeypatch, size):
+    monkeypatch.setattr(_cubic_kernel, "_BLOCK_IN_CACHE", 16)
+    inputs = features(40, 60, size, offset=30)
     batches = in_turn(backend, {side: x[..., None, None] for side, x in inputs.items()}, 20)
     expected = squared_mmd(*map(np.float64, inputs.values()))
-    assert_same(reported(M.KernelDistance(8), *batches)[""], expected)
+    assert_same(reported(M.KernelDistance(size), *batches)[""], expected)
 
 
-def test_a_resample_never_pairs_a_sample_with_its_copy():
-    inputs, unit = features(20, 20, 8), np.arange(20)
+@pytest.mark.parametrize("size", [4, 8], ids=["by moments", "by pairs"])
+def test_a_resample_never_pairs_a_sample_with_its_copy(size):
+    inputs, unit = features(20, 20, size), np.arange(20)
 
     def of_drawn(pred, target, index):
         within = [polynomial_kernel(own)[index[:, None] != index].mean() for own in (pred, target)]
         return sum(within) - 2 * polynomial_kernel(pred, target).mean()
 
-    found = reported(M.Bootstrap(M.KernelDistance(8), 8), {**inputs, "unit": unit})
+    found = reported(M.Bootstrap(M.KernelDistance(size), 8), {**inputs, "unit": unit})
     assert_same(found, flat(bootstrapped(of_drawn, 8)(unit, **inputs, index=unit)))
 
 
