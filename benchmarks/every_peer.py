@@ -13,6 +13,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="torchmetrics' classes; all by default")
     parser.add_argument("--wide", action="store_true", help="200 classes and 768 features")
+    parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     sizes = peers.WIDE if options.wide else peers.NARROW
     warnings.filterwarnings("ignore", module="torchmetrics")
@@ -32,7 +33,7 @@ def main() -> None:
         is_comparable = not (options.wide and row.name == "DaviesBouldinScore")  # see the page
         own = Contender("torch eager", ours, ours if is_comparable else None)
         race = Race(row.name, Contender("torchmetrics", theirs, theirs), [own], case.rtol)
-        race.run(rounds=7)
+        race.run(rounds=options.rounds)
         print(*race.rows(), flush=True)
         ratios[row.name] = race.ratio(own)
     slower = [f"{name} {ratio:.2f}" for name, ratio in ratios.items() if ratio < 1]
