@@ -31,11 +31,6 @@ def all_within(floats: Array, low: float, high: float) -> bool:
     return bool(floats.amin().item() >= low and (high == math.inf or floats.amax().item() <= high))
 
 
-def floats_in_cache() -> int:
-    """A megabyte for each thread."""
-    return 2**18 * torch.get_num_threads()
-
-
 def has_many_short_rows(rows: Array) -> bool:
     """Whether working `by_column` repays the copy."""
     return bool(math.prod(rows.shape[:-1]) >= _MANY_ROWS and rows.shape[-1] < FEW_CLASSES)
@@ -96,18 +91,13 @@ def softmax(logits: Array) -> tuple[Array, Array]:
     return terms.div_(total), below.sub_(total.log())
 
 
-def odds_against() -> Callable[[Array, Array], Array]:
-    """Of blocks of logits and a column of their `own`: one over its softmax, which may overflow.
+def log_chance(logits: Array, index: Array) -> Parts:
+    """The log-softmax at `index`, and where that is right: the odds must not overflow.
 
-    That needs no pass for the largest logit. The blocks share a buffer, which stays in the cache.
+    Odds against the label need no pass for the largest logit.
     """
-    buffers: dict[torch.Size, Array] = {}
-
-    def of_block(logits: Array, own: Array) -> Array:
-        gaps = buffers[logits.shape] = torch.sub(logits, own, out=buffers.get(logits.shape))
-        return exp_(gaps).sum(-1)
-
-    return of_block
+    odds = exp_(logits - logits.gather(-1, index.unsqueeze(-1))).sum(-1)
+    return odds.log().neg_(), odds < math.inf
 
 
 def stored(fresh: Array) -> Array:

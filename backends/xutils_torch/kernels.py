@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.checkpoint import checkpoint
 
@@ -115,7 +114,8 @@ class TorchKernels(TorchArrays, Kernels):
         return self._is_in_memory(integers) and cpu.all_below(integers, stop)
 
     def surely_none(self, flags: Array) -> bool:
-        return self._may_branch_on(flags) and not np.count_nonzero(flags.numpy())
+        is_at_hand = self._may_branch_on(flags) and flags.dtype == torch.bool
+        return is_at_hand and not flags.numpy().any()
 
     def any_outside(self, rows: Array, low: float, high: float) -> Array:
         if self._may_branch_on(rows) and cpu.all_within(rows, low, high):
@@ -169,22 +169,16 @@ class TorchKernels(TorchArrays, Kernels):
 
     def log_softmax(self, logits: Array, index: Array = None) -> Array:
         # On a CPU, torch's own adds up so long a chain that it loses a confident model's tail.
+        careful = functools.partial(super().log_softmax, logits, index)
+        # Narrow logits are widened into a copy, in which the careful form then works in place.
+        is_quicker = index is not None and logits.dtype == torch.float32
+        if is_quicker and self._is_in_memory(logits, index) and not has_gradient(logits):
+            quick = functools.partial(cpu.log_chance, logits, index)
+            return self.quick_or_careful(quick, careful, logits)
         if self.on_host(logits) or torch.compiler.is_compiling():
-            return super().log_softmax(logits, index)
+            return careful()
         of_all = self.floating(logits).log_softmax(-1)
         return of_all if index is None else self.pick(of_all, index)
-
-    def log_chance(self, logits: Array, index: Array) -> Array:
-        def quick() -> Parts:
-            own = logits.gather(-1, index.unsqueeze(-1))
-            odds = self._in_blocks_of(cpu.floats_in_cache(), cpu.odds_against(), logits, own)
-            return odds.log().neg_(), odds < math.inf
-
-        careful = functools.partial(super().log_chance, logits, index)
-        # Narrow logits are widened into a copy, in which the careful form then works in place.
-        if logits.dtype == torch.float32 and is_plain(logits, index) and not has_gradient(logits):
-            return self.quick_or_careful(quick, careful, logits)
-        return careful()
 
     def softmax(self, logits: Array) -> tuple[Array, Array]:
         if self._is_in_memory(logits) and not has_gradient(logits):

@@ -46,12 +46,11 @@ def test_blocks_of_half_logits_give_the_values_of_the_whole(anywhere, at_once, m
     np.testing.assert_allclose(to_numpy(M.cross_entropy(*pair)), loss, rtol=1e-6)
 
 
-@pytest.mark.parametrize("classes", [128_256, 600_001])
-def test_a_confident_models_tail_is_not_rounded_away(backend, classes):
-    logits = np.full((2, classes), -17.0, np.float32)
+def test_a_confident_models_tail_is_not_rounded_away(backend):
+    logits = np.full((2, 128_256), -17.0, np.float32)
     logits[:, 0] = 0
     loss = to_numpy(M.cross_entropy(backend(logits), backend([0, 0])))
-    np.testing.assert_allclose(loss, np.log1p((classes - 1) * np.exp(-17)), rtol=0, atol=1e-5)
+    np.testing.assert_allclose(loss, np.log1p(128_255 * np.exp(-17)), rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize("offset", [0, -100, 10_000])

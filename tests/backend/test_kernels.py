@@ -94,13 +94,6 @@ CASES = {
         [floats(3, 1401, 1001), integers(1001, 3, 1401)],
     ),
     "softmax": (lambda ops, x: ops.softmax(x), [floats(3, 4, 50)]),
-    **{
-        f"log_chance, {shape}": (
-            lambda ops, *x: ops.log_chance(*x),
-            [floats(*shape), integers(shape[-1], *shape[:-1])],
-        )
-        for shape in [(7,), (0, 7), (3, 1401, 1001)]
-    },
     "squared_distance, of images": (
         lambda ops, *x: ops.squared_distance(*x, 3),
         [floats(25, 3, 171, 173), floats(25, 3, 171, 173)],

@@ -267,10 +267,6 @@ class Kernels(Arrays):
         rest = self.xp.log(self._sum_of_exp(floats, largest, is_scratch=floats is not logits))
         return below - rest if index is None else (below - rest)[..., 0]
 
-    def log_chance(self, logits: Array, index: Array) -> Array:
-        """`log_softmax` at `index`, with temporaries that are small beside the logits."""
-        return self.map_scores(self.log_softmax, logits, index)
-
     def softmax(self, logits: Array) -> tuple[Array, Array]:
         """The probabilities, and their logarithms."""
         logs = self.log_softmax(logits)
@@ -328,17 +324,14 @@ class Kernels(Arrays):
 
         Without a compiler, it is fed blocks whose temporaries are small beside a model's logits.
         """
-        return self._in_blocks_of(self._scores_at_once(scores), function, scores, *indices)
-
-    def _in_blocks_of(self, most: int | None, function: Callable[..., Any], *arrays: Array) -> Any:
-        """`map_scores` with at most that many scores at once, or else one row."""
-        scores, inner = arrays[0], math.prod(arrays[0].shape[1:])
+        most, inner = self._scores_at_once(scores), math.prod(scores.shape[1:])
         if most is None or scores.ndim < 2 or scores.shape[0] * inner <= most:
-            return function(*arrays)
+            return function(scores, *indices)
+        arrays = (scores, *indices)
         if inner <= most or scores.ndim == 2:
             return self._in_blocks(max(1, most // inner), lambda _, *x: function(*x), arrays)
         # An axis at a time, since joining those of a slice such as logits[:, :-1] would copy it.
-        each = [self._in_blocks_of(most, function, *row) for row in zip(*arrays, strict=True)]
+        each = [self.map_scores(function, *row) for row in zip(*arrays, strict=True)]
         return tree_map(lambda *rows: self.xp.stack(rows), *each)
 
     def _scores_at_once(self, scores: Array) -> int | None:

@@ -68,7 +68,7 @@ def _need_several_classes(labels: Labels, pred: Array, target: Array) -> None:
 
 @shared
 def _log_loss(ops: Kernels, logits: Array, indices: Array) -> Array:
-    return 0 - ops.log_chance(logits, indices)  # never -0.0
+    return 0 - ops.map_scores(ops.log_softmax, logits, indices)  # never -0.0
 
 
 @shared
