@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Self
 
 from xutils.backend import Array, Kernels
@@ -72,8 +72,8 @@ class _ByMoments(_Side):
 
     @cached_property
     def moments(self) -> list[Array]:
-        of_blocks = [_moments(self._ops, *block) for block in self.blocks]
-        return [sum(parts) for parts in zip(*of_blocks, strict=True)]
+        of_blocks = (_moments(self._ops, *block) for block in self.blocks)
+        return reduce(lambda total, own: [*self._ops.add_each(total, own)], of_blocks)
 
     def total_with(self, other: Self) -> Array:
         terms = zip(_COEFFICIENTS, self.moments, other.moments, strict=True)

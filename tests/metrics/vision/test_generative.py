@@ -89,6 +89,15 @@ def test_a_wide_state_takes_a_batch_in_little_memory():
     assert 2048**2 * 8 < peak < 150e6
 
 
+def test_the_moments_of_many_samples_take_little_memory():
+    evaluator = fed(M.KernelDistance(64), features(20_000, 4096, 64))
+    tracemalloc.start()
+    evaluator.compute()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 80e6
+
+
 @pytest.mark.parametrize("metric", [M.FrechetDistance(3), M.KernelDistance(3)], ids=type)
 def test_each_side_needs_two_samples(metric):
     for inputs in (features(5, 1, 3), features(0, 5, 3), {"pred": np.eye(3)}):
