@@ -39,11 +39,9 @@ class TorchKernels(TorchArrays, Kernels):
     def quick_or_careful(
         self, quick: Callable[[], Parts], careful: Callable[[], Array], like: Array
     ) -> Array:
-        if self._may_branch_on(like):
-            values, are_right = quick()
-            if are_right.all():
-                return values
-        return careful()
+        if not self._may_branch_on(like):
+            return careful()
+        return super().quick_or_careful(quick, careful, like)
 
     def count_true(self, flags: Array, ndim: int = 1) -> Array:
         if self.on_host(flags):

@@ -74,7 +74,7 @@ class _Reported(SampleMean):
         each = weighting.spread(each)
         if value.ndim and math.prod(each.shape) == 1:
             return value  # of a batch of one sample
-        if not weighting.masks and weighting.weights is None and weighting.group is None:
+        if weighting.is_even:
             return Weighted(each, None)
         return Weighted(scalar, weighting.total(each))
 
