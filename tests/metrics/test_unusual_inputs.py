@@ -99,6 +99,16 @@ def test_the_cosine_of_parallel_vectors_of_any_size(lib, sizes):
     assert_same(M.cosine_similarity(lib(pred), lib(target)), np.array([1, 0]))
 
 
+def test_the_cosine_refuses_a_last_axis_of_1_that_may_be_left_over(backend):
+    pred, target = np.float32([[[3], [4]]]), np.float32([[[4], [3]]])
+    with pytest.raises(ValueError, match=r"single entry.*pred\[\.\.\., 0\]"):
+        run(backend, M.CosineSimilarity(), pred, target)
+    with pytest.raises(ValueError, match=r"single entry.*pred\[\.\.\., 0\]"):
+        M.cosine_similarity(backend(pred), backend(target))
+    assert_same(run(backend, M.CosineSimilarity(), pred[..., 0], target[..., 0]), 0.96)
+    assert run(backend, M.CosineSimilarity(), pred.reshape(-1, 1), target.reshape(-1, 1)) == 1
+
+
 def test_a_quiet_clip_beside_a_loud_one_and_a_silent_one(lib):
     pred, target = np.float32(rng.normal(size=(2, 1, 100)))
     levels = np.float32([[1], [2.0**-40], [2.0**100], [0]])

@@ -17,7 +17,7 @@ from xutils._engine import (
     paired,
 )
 from xutils._util import InputError, one_of, whole_number
-from xutils.backend import Array, Kernels, Parts, warn
+from xutils.backend import Array, Kernels, Parts
 from xutils.metrics import kinds
 from xutils.metrics._averages import check_average
 from xutils.metrics._errors import absolute, error_of, floats_beside, squared
@@ -81,17 +81,14 @@ def cosine_similarity(pred: Array, target: Array) -> Array:
         A value for each pair; 0 beside a zero vector.
     """
     ops, (pred, target) = as_arrays(pred=pred, target=target)
-    values, doubt = _cosines(ops, pred, target)
-    if doubt:
-        warn(doubt)
-    return values
+    return _cosines(ops, pred, target)
 
 
-def _cosines(ops: Kernels, pred: Array, target: Array) -> tuple[Array, str | None]:
-    """A value for each pair, and any doubt of their layout."""
+def _cosines(ops: Kernels, pred: Array, target: Array) -> Array:
     pred, target = rows_of_floats(ops, pred, target)
-    values = at_any_level(ops, _cosine, pred, target, each_by_itself=True)
-    return values, doubt_of_single_entries(pred, "vector")
+    if doubt := doubt_of_single_entries(pred, "vector"):
+        raise InputError(doubt)
+    return at_any_level(ops, _cosine, pred, target, each_by_itself=True)
 
 
 def _cosine(ops: Kernels, pred: Array, target: Array) -> Parts:
@@ -108,10 +105,7 @@ class CosineSimilarity(SampleMean):
     _joins_from = 2
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        values, doubt = _cosines(batch.ops, pred, target)
-        if doubt:
-            batch.doubts.append(("", doubt))
-        return values
+        return _cosines(batch.ops, pred, target)
 
 
 @dataclass(frozen=True)
