@@ -26,7 +26,7 @@ from xutils._engine.collection import (
     listed_rows,
     row_counts,
 )
-from xutils._engine.description import describe
+from xutils._engine.description import READ_AS, describe
 from xutils._engine.encoders import Hashed, IfNumbers, Indexed, InPairs, Spelled
 from xutils._engine.inputs import Inputs, inputs_of, is_numeric, parameters_of, to_backend, to_host
 from xutils._engine.kinds.base import Kind
@@ -45,6 +45,7 @@ from xutils._engine.kinds.totals import (
     Sum,
     UnitWeight,
 )
+from xutils._engine.kinds.votes import Ambiguity
 from xutils._engine.metric import Metric
 from xutils._engine.plan import Plan, Traits, for_each, not_a_weight, plan_of
 from xutils._engine.registry import built_in, create, create_with, name_in, register, registered
@@ -66,9 +67,11 @@ from xutils._engine.wide import difference
 __all__ = [
     "CHECKSUM",
     "POSITIONS",
+    "READ_AS",
     "ROWS",
     "TINY",
     "Advance",
+    "Ambiguity",
     "Batch",
     "Buckets",
     "ByMetric",

@@ -52,6 +52,7 @@ class Batch:
         weights = None if weights is None else _as_floats(self, weights)
         self.weighting = Weighting(ops, [_as_bool(self, mask) for mask in masks], weights)
         self.rejected: dict[str, Array] = {}
+        self.votes: dict[str, tuple[Any, Any]] = {}
         self.doubts: list[Doubt] = []
 
     def skip(self, where: Array) -> None:
@@ -70,6 +71,16 @@ class Batch:
             where: True for each bad sample.
         """
         self.rejected[fault] = where | self.rejected[fault] if fault in self.rejected else where
+
+    def vote(self, name: str, ambiguous: Any, clear: Any) -> None:
+        """Count for and against an input with two readings. Only built-in metrics declare those.
+
+        Args:
+            name: The name of the question.
+            ambiguous: How much of the batch could be read either way.
+            clear: How much of it shows that the default reading is right.
+        """
+        self.votes[name] = ambiguous, clear
 
     def entry_mask(self, shape: Shape) -> Array:
         """Take over the mask of single entries. From then on the batch's mask is one of rows.

@@ -4,12 +4,18 @@ import dataclasses
 import functools
 from typing import Any
 
+READ_AS = "read_as"
+"""In the metadata of an option that chooses between two readings: the one that its default gets."""
+
 
 def describe(value: Any) -> str:
-    """Options at their defaults are left out, so that a new option changes no description."""
+    """Options at their defaults are left out, so that a new option changes no description.
+
+    So is an option that states the default's reading, which gives the same state.
+    """
     if hasattr(value, "__plan__"):
         options = [(option, getattr(value, option.name)) for option in dataclasses.fields(value)]
-        chosen = {option.name: own for option, own in options if own != option.default}
+        chosen = {option.name: own for option, own in options if not _is_usual(option, own)}
         chosen.pop("_unstated", None)
         sources = dict(chosen.pop("_sources", ()))
         text = f"{type(value).__name__}({_keywords(chosen)})"
@@ -21,6 +27,10 @@ def describe(value: Any) -> str:
     if callable(value):
         return str(getattr(value, "__name__", type(value).__name__))
     return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _is_usual(option: dataclasses.Field[Any], value: Any) -> bool:
+    return value in (option.default, option.metadata.get(READ_AS, option.default))
 
 
 def _keywords(options: dict[str, Any]) -> str:

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from xutils._engine.collection import Collection
+from xutils._engine.description import READ_AS
 from xutils._engine.inputs import Form, Source, inputs_of
 from xutils._engine.kinds.base import Kind
+from xutils._engine.kinds.votes import Ambiguity
 from xutils._engine.plan import Plan, Traits, blaming, plan_of
 from xutils._engine.schema import State
 from xutils._engine.slips import ELSEWHERE, usage
@@ -207,6 +209,10 @@ class Metric:
         """Wrappers, and metrics with unusual inputs, override this."""
         return self._traits_for(self._declared_inputs)
 
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        """The questions that `measure` may `batch.vote` on, by name."""
+        return {}
+
     def _runs_as(self) -> "Metric":
         """Itself, or an equivalent metric whose plan it takes."""
         return self
@@ -224,6 +230,7 @@ class Metric:
             is_built_in,
             self._unstated,
             self._joins,
+            self._ambiguities(),
         )
 
     def _joins(self, ops: Kernels, first: Array) -> bool:
@@ -285,6 +292,9 @@ class Metric:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({name: value for name, value in state.items() if name not in _PLANNED})
+        for option in dataclasses.fields(self):
+            if READ_AS in option.metadata:  # a pickle from before the option stated its reading
+                vars(self).setdefault(option.name, option.metadata[READ_AS])
         vars(self).setdefault("_unstated", tuple(state))  # an older pickle does not tell
         self.__post_init__()
 

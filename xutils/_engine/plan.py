@@ -14,6 +14,7 @@ from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.recent import Latest, Recent
 from xutils._engine.kinds.samples import Samples
 from xutils._engine.kinds.totals import Counts, Faults, Mean, Sum
+from xutils._engine.kinds.votes import Ambiguity, Votes
 from xutils._engine.resampling import Resampling
 from xutils._engine.schema import Fields, Schema, State, pack
 from xutils._engine.sharing import Memo, shared
@@ -51,10 +52,11 @@ class Traits:
     """The options that were left at their defaults, and so settle no doubt."""
     joins: Callable[[Kernels, Array], bool]
     """Of its first input: whether such batches, joined along the first axis, measure as one."""
+    ambiguities: Mapping[str, Ambiguity]
     is_ragged: bool = False
     """Whether the shape of the result depends on the data."""
     fault_groups: dict[str, int] = field(default_factory=dict)
-    """The faults that are counted for each group, with the number of groups."""
+    """The faults and votes that are counted for each group, with the number of groups."""
     with_keys: Callable[[tuple[str, ...]], "Metric"] | None = None
     """If it finds keys in the data: the same metric with fields for those keys."""
     doubt_of_totals: Callable[[Mapping[str, Any]], str | None] | None = None
@@ -85,7 +87,11 @@ class Plan:
         self.routes = plan_routes(traits.inputs, traits.forms, traits.sources, traits.encoders)
         self.faults = {**metric.faults(), **_BAD_WEIGHTS}
         counters = {name: Faults(groups=traits.fault_groups.get(name)) for name in self.faults}
-        self.schema = Schema({**metric.fields(), **counters})
+        votes = {
+            name: Votes(own.shape, own.by_sample, groups=traits.fault_groups.get(name))
+            for name, own in traits.ambiguities.items()
+        }
+        self.schema = Schema({**metric.fields(), **counters, **votes})
         self._aging = [name for name, kind in self.schema.items() if isinstance(kind, Recent)]
 
     def deltas(
@@ -141,6 +147,10 @@ class Plan:
                 deltas[name] = _delta(kind, buckets.batch_for(kind, batch, bucket), values)
             else:
                 deltas[name] = _delta(kind, batch, values)
+        for name, votes in batch.votes.items():
+            if name in self.schema:
+                like = None if self.traits.on_host else next(iter(inputs.values()))
+                deltas[name] = self.schema[name].delta(batch, (*votes, like))
         for name in self._aging:
             deltas[name] = Latest(deltas.get(name))
         return deltas, batch.doubts
@@ -187,15 +197,19 @@ class Plan:
         """The totals that the metric's `result` is given. A bootstrap reads its own."""
         if self.traits.resampling is None:
             return self.schema.read(ops, fields)
-        current = {name: kind.current(ops, fields[name]) for name, kind in self.schema.items()}
-        return {**current, **{n: self.schema[n].read(ops, fields[n]) for n in self.faults}}
+        return {
+            name: (kind.current if kind.is_measured else kind.read)(ops, fields[name])
+            for name, kind in self.schema.items()
+        }
 
     def conclude(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         """The result, NaN if there was a fault. One that is counted by group is the group's."""
         return self.unless_faulty(ops, totals, self.metric.result(ops, totals))
 
     def unless_faulty(self, ops: Kernels, totals: Mapping[str, Any], result: Any) -> Any:
-        occurred = [count > 0 for count, _ in self.problems(ops, totals) if count.ndim == 0]
+        flags = [count > 0 for count, _ in self.problems(ops, totals)]
+        flags += [flag for flag, _ in self.unsettled(ops, totals)]
+        occurred = [flag for flag in flags if flag.ndim == 0]
         return _nan_if(ops, ops.xp.any(ops.xp.stack(occurred)), result)
 
     def problems(self, ops: Kernels, totals: Mapping[str, Any]) -> list[tuple[Array, str | None]]:
@@ -208,6 +222,14 @@ class Plan:
         if self.traits.resampling is not None:
             problems.append(self.traits.resampling.buckets.problem(ops, totals))
         return problems
+
+    def unsettled(self, ops: Kernels, totals: Mapping[str, Any]) -> list[tuple[Array, str]]:
+        """Whether the inputs had two readings that no option chose between, beside the message."""
+        return [
+            (own.is_unsettled(ops, totals[name]), own.message)
+            for name, own in self.traits.ambiguities.items()
+            if own.message is not None
+        ]
 
     # Saved forms, which may have fields for keys that were found in the data
 
@@ -253,6 +275,9 @@ class Plan:
             for count, message in plan.problems(ops, totals):
                 if message is not None and np.any(count):
                     raise InputError(f"{int(np.sum(count))} {message}")
+            for is_unsettled, message in plan.unsettled(ops, totals):
+                if np.any(is_unsettled):
+                    raise InputError(message)
             doubt_of = self.traits.doubt_of_totals
             if may_doubt and doubt_of and (doubt := doubt_of(totals)):
                 warn(f"{type(self.metric).__name__}: {doubt}")

@@ -1,10 +1,11 @@
 """A metric's fields taken together."""
 
+from collections.abc import Collection
 from typing import Any
 
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.samples import Samples
-from xutils._util import InputError
+from xutils._util import InputError, migrated, settled_votes
 from xutils.backend import Array, Kernels
 
 State = dict[str, Array]
@@ -36,13 +37,24 @@ class Schema(dict[str, Kind]):
     def restore(self, ops: Kernels, saved: Fields, like: Array) -> Fields:
         return {name: self[name].restore(ops, field, like) for name, field in saved.items()}
 
+    def migrated(self, ops: Kernels, state: State, names: Collection[str]) -> State:
+        """A state that may be of version 1 as one with today's `names`."""
+
+        def settled(name: str) -> Array:
+            votes = settled_votes(self[name].saved_shape)
+            return self[name].restore(ops, votes, state["bad_weights"])
+
+        return dict(migrated(state, names, settled))
+
     def unpack(self, ops: Kernels, state: State) -> Fields:
         """The fields of a state that fits this schema."""
         keys = {
             name: {p: f"{name}.{p}" for p in kind.parts} if isinstance(kind, Samples) else name
             for name, kind in self.items()
         }
-        if set(state) == set(pack(keys)):
+        if set(state) != set(wanted := pack(keys)):
+            state = self.migrated(ops, state, wanted)
+        if set(state) == set(wanted):
             fields = {
                 name: {p: state[k] for p, k in key.items()} if isinstance(key, dict) else state[key]
                 for name, key in keys.items()

@@ -14,6 +14,7 @@ from xutils._util.files import (
     reason_to_keep,
     unfinished_name,
 )
+from xutils._util.migration import SETTLED, migrated, settled_votes
 from xutils._util.options import (
     InputError,
     names_its_errors,
@@ -50,6 +51,7 @@ from xutils._util.tree import (
 )
 
 __all__ = [
+    "SETTLED",
     "InputError",
     "KeyPath",
     "Lineup",
@@ -79,6 +81,7 @@ __all__ = [
     "local_path",
     "make_durable_folder",
     "map_plain",
+    "migrated",
     "names_its_errors",
     "number_within",
     "numbered_lines",
@@ -88,6 +91,7 @@ __all__ = [
     "repeated",
     "require",
     "results_of",
+    "settled_votes",
     "shape_of",
     "tree_items",
     "tree_leaves",

@@ -15,7 +15,7 @@ from xutils.evaluation._row_count import COUNT, as_share, samples_in, with_count
 from xutils.evaluation._store import StateStore
 from xutils.evaluation._updater import Updater, communicator
 
-_STATE_VERSION = 1
+_STATE_VERSION = 2
 # The stored names of what this process counts and of its replicas, each with that of its rows.
 _SHARES = {"fields": "samples", "echo": "echo_samples"}
 
@@ -187,7 +187,10 @@ class Evaluator:
             if key in state
         ]
         for name, plan in self._plans.items():
-            for fields in [share.get(name, {}) for share in shares]:
+            for share in shares:
+                fields = share.get(name, {})
+                if version == 1:
+                    fields = share[name] = plan.schema.migrated(host(), fields, plan.schema)
                 schema = plan.schema_with(fields)
                 fits = (schema[field].fits(host(), fields[field]) for field in fields)
                 if set(fields) != set(schema) or not all(fits):

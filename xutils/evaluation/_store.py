@@ -74,6 +74,11 @@ class StateStore:
         """Without what was set aside."""
         return {**{name: self._saved(name) for name in self._plans}, COUNT: self.rows.saved()}
 
+    def saved_field(self, name: str, field: str) -> Any:
+        """One metric's field of a fixed shape."""
+        plan, held = self._plans[name], self.fixed.get(name) or self.on_host[name]
+        return plan.schema[field].save(self._place_of(plan)[0], held[field])
+
     def by_replicas(self) -> ByReplicas:
         return {**self._aside, self._ranks: self.saved()}
 

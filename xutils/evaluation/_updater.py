@@ -98,6 +98,9 @@ class Updater:
         advances = self._advances(ops, like, given, are_arrays, blank=alone)
         _record(alone, [each._replace(merged=each.alone) for each in advances], rows, given)
         saved = alone.saved()
+        for name, plan in plans.items():  # earlier batches may have settled how this one is read
+            for votes in plan.traits.ambiguities:
+                saved[name][votes] = saved[name][votes] + store.saved_field(name, votes)
         results = for_each(plans, Plan.finish_batch, saved, {name: name for name in plans})
         report = report_of(results, samples_in(saved))
         _record(store, advances, rows, given)  # last, as all of the above may raise

@@ -117,8 +117,14 @@ class Grouped(Wrapper):
         schema, inner = plan_of(self).schema, plan_of(self.metric)
 
         if isinstance(ops, type(host())):
-            parts = {name: schema[name].of_each_group(totals[name]) for name in inner.schema}
-            each = [dict(zip(parts, own, strict=True)) for own in zip(*parts.values(), strict=True)]
+            parts = {
+                n: schema[n].of_each_group(totals[n]) for n in inner.schema if schema[n].groups
+            }
+            of_all = {name: totals[name] for name in inner.schema if name not in parts}
+            each = [
+                of_all | dict(zip(parts, own, strict=True))
+                for own in zip(*parts.values(), strict=True)
+            ]
             results = [inner.conclude(ops, own) for own in each]
             return tree_map(lambda *rows: ops.xp.stack(rows), *results)
 
@@ -130,7 +136,8 @@ class Grouped(Wrapper):
 
     def _traits(self) -> Traits:
         inner = super()._traits()
-        by_group = dict.fromkeys(plan_of(self.metric).faults, self.num_groups)
+        votes = [name for name, own in inner.ambiguities.items() if own.by_sample]
+        by_group = dict.fromkeys([*plan_of(self.metric).faults, *votes], self.num_groups)
         inputs = {**inner.inputs, "group": True}
         by_name = {} if self.names is None else {"group": Indexed(self.names)}
         encoders = {**inner.encoders, **by_name}

@@ -8,7 +8,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from xutils._util import KeyPath, children, is_not_plain, map_plain, tree_leaves
+from xutils._util import (
+    KeyPath,
+    children,
+    is_not_plain,
+    map_plain,
+    migrated,
+    settled_votes,
+    tree_leaves,
+)
 from xutils.backend import (
     Array,
     ArraySpec,
@@ -181,6 +189,8 @@ class _Fitting:
         if not alike or (len(saved) != len(template) and _is_log(template)):
             template, strict = type(saved)(), False
         wanted = dict(children(template) or ())
+        if type(saved) is dict:  # it may be a metric's state from an earlier release
+            saved = migrated(saved, wanted, lambda name: _settled_like(wanted[name]))
         own_keys = {plain_key(key): key for key in wanted}
         found = {own_keys.get(key, key): item for key, item in children(saved) or ()}
         if strict:
@@ -244,6 +254,11 @@ class _Fitting:
     def _note(self, kind: str, keys: KeyPath, detail: str = "") -> None:
         entry = f"{describe(keys)} ({detail})" if detail else describe(keys)
         self.misfits.setdefault(kind, []).append(entry)
+
+
+def _settled_like(votes: Array) -> Array:
+    spec = storage_of(votes).spec(votes)
+    return settled_votes(spec.shape).astype(spec.dtype)
 
 
 def _values(saved: Any, backend: Backend, spec: ArraySpec) -> Array:

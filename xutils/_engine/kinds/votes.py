@@ -1,0 +1,67 @@
+"""Inputs with two readings, where only the whole stream shows whether the default one is right."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from xutils._engine import wide
+from xutils._engine.batch import Batch
+from xutils._engine.checks import Shape
+from xutils._engine.kinds.base import Kind
+from xutils.backend import Array, Kernels
+
+
+@dataclass(frozen=True)
+class Ambiguity:
+    """A question that the batches vote on, with `Batch.vote`. Its name starts with "votes_".
+
+    Args:
+        message: What `compute` raises if too many votes were ambiguous. None if an option has
+            settled the question; the field stays, so that both forms load each other's states.
+        share: The least share of ambiguous votes that raises: 1 for all of them, 0 for any.
+        by_sample: Whether each sample votes, under the masks and for its group. Otherwise the
+            votes are of the whole batch.
+        shape: For samples that vote on several questions, such as one for each output.
+    """
+
+    message: str | None
+    share: float = 1.0
+    by_sample: bool = False
+    shape: Shape = ()
+
+    def is_unsettled(self, ops: Kernels, votes: Array) -> Array:
+        """A bool, or one for each group."""
+        ambiguous, clear = votes[..., 0], votes[..., 1]
+        is_unsettled = (ambiguous > 0) & ((1 - self.share) * ambiguous >= self.share * clear)
+        axes = tuple(range(-len(self.shape), 0))
+        return ops.xp.any(is_unsettled, axis=axes) if axes else is_unsettled
+
+
+@dataclass(frozen=True)
+class Votes(Kind):
+    """The counts of ambiguous and of clear votes on an `Ambiguity`."""
+
+    by_sample: bool = False
+
+    adds_up = True
+    is_measured = False
+
+    @property
+    def _held_as(self) -> Shape:
+        return (2,)
+
+    def delta(self, batch: Batch, values: tuple[Any, Any, Array]) -> Array:
+        ops, (ambiguous, clear, like) = batch.ops, values
+        counts = [self._counted(batch, votes, like) for votes in (ambiguous, clear)]
+        return ops.xp.stack(counts, axis=-1)
+
+    def _counted(self, batch: Batch, votes: Any, like: Array) -> Array:
+        if isinstance(votes, int):
+            return wide.full(batch.ops, (), int(votes), like)
+        if not self.by_sample:
+            return wide.widen(batch.ops, votes)
+        votes = batch.weighting.spread(votes)
+        rows = self._rows(batch, votes.shape)
+        return rows.unweighted_total(rows.of(votes))
+
+    def of_group(self, ops: Kernels, total: Array, group: Array) -> Array:
+        return total if self.groups is None else super().of_group(ops, total, group)
