@@ -22,6 +22,9 @@ class JaxKernels(JaxArrays, Kernels):
     def fuse(self, function: Function, options: int = 0) -> Function:
         return cast(Function, _fused(function, options))
 
+    def materialize(self, array: Array) -> Array:
+        return jax.lax.optimization_barrier(array) if self.is_traced(array) else array
+
     def quick_or_careful(
         self, quick: Callable[[], Parts], careful: Callable[[], Array], like: Array
     ) -> Array:

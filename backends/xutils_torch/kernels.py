@@ -36,6 +36,13 @@ class _Bits(torch.autograd.Function):
 class TorchKernels(TorchArrays, Kernels):
     compiler = COMPILER
 
+    def materialize(self, array: Array) -> Array:
+        if not torch.compiler.is_compiling():
+            return array
+        import xutils_torch.barrier  # which imports Inductor, so not before a compiler runs
+
+        return xutils_torch.barrier.materialize(array)
+
     def quick_or_careful(
         self, quick: Callable[[], Parts], careful: Callable[[], Array], like: Array
     ) -> Array:

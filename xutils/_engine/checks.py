@@ -17,9 +17,11 @@ def metric_function(function: Function) -> Function:
 
 
 def as_arrays(**inputs: Any) -> tuple[Kernels, list[Array]]:
-    """The inputs of a function as real arrays of one backend, on one device."""
+    """The inputs of a function as real arrays of one backend, on one device, and rounded."""
     ops, like = arrays_for(*inputs.values())
-    return ops, [real(ops, name, ops.asarray(value, like)) for name, value in inputs.items()]
+    return ops, [
+        ops.materialize(real(ops, name, ops.asarray(value, like))) for name, value in inputs.items()
+    ]
 
 
 def float_pair(pred: Array, target: Array, least_ndim: int = 0) -> tuple[Kernels, Array, Array]:

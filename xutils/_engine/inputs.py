@@ -78,7 +78,7 @@ class Route:
         """
         is_plain = self.is_direct and not on_host and self.encode is None
         if is_plain and _holds_numbers(given.get(self.name)):  # as most are
-            return real(ops, self.name, ops.detach(ops.asarray(given[self.name], like)))
+            return real(ops, self.name, _as_input(ops, given[self.name], like))
         value = self._find(given, _as_it_is if on_host else partial(self._converted, ops, like))
         value = to_host(value) if on_host else value
         if value is not None and self.encode is not None:
@@ -180,7 +180,7 @@ def plan_routes(
 def to_backend(ops: Kernels, value: Any, like: Array) -> Any:
     """The arrays, numbers and lists of numbers in `value`, on one device and without gradients."""
     if _holds_numbers(value) or isinstance(value, (int, float)) or hides_values(value):
-        return ops.detach(ops.asarray(value, like))
+        return _as_input(ops, value, like)
     branches = children(value)
     if branches is None:
         return value
@@ -189,6 +189,11 @@ def to_backend(ops: Kernels, value: Any, like: Array) -> Any:
     if all(isinstance(leaf, Real) for leaf in tree_leaves(value)):
         return ops.asarray(value, like)
     return with_children(value, [to_backend(ops, item, like) for _, item in branches])
+
+
+def _as_input(ops: Kernels, value: Any, like: Array) -> Array:
+    """In a step that is compiled with the model, metrics must see the outputs that it rounded."""
+    return ops.materialize(ops.detach(ops.asarray(value, like)))
 
 
 def is_numeric(tree: Any) -> bool:

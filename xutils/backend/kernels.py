@@ -26,6 +26,13 @@ class Kernels(Arrays):
         """A short `function(ops, *options, *arrays)` as one operation, where that is cheap."""
         return function
 
+    def materialize(self, array: Array) -> Array:
+        """The same values and gradient. Every later use sees them rounded to their dtype.
+
+        A compiler may otherwise compute them anew for each use, and keep extra digits in some.
+        """
+        return array
+
     def quick_or_careful(
         self, quick: Callable[[], Parts], careful: Callable[[], Array], like: Array
     ) -> Array:
