@@ -135,7 +135,7 @@ def test_ms_ssim_and_its_gradient_agree_with_pytorch_msssim():
         (M.ssim, [(2, 3, 16, 16)] * 2, {"channel_axis": -1}, "channel_axis=-3"),
         (M.ssim, [(2, 3, 16, 16)] * 2, {"channel_axis": 0}, "channel_axis must be -3 or -1"),
         (M.psnr, [(16, 16)] * 2, {}, "channel_axis=None"),
-        (M.psnr, [(4, 16, 16)] * 2, {"luma": True}, "1 or 3 channels"),
+        (M.psnr, [(1, 4, 16, 16)] * 2, {"luma": True}, "1 or 3 channels"),
         (M.psnr, [(3, 16, 16)] * 2, {"data_range": None}, "data_range is required"),
     ],
 )

@@ -1,18 +1,12 @@
 """The base of the metrics that are a mean over clips."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
-from xutils._engine import Batch, SampleMean, shared
+from xutils._engine import READ_AS, Batch, SampleMean, shared
 from xutils.backend import Array, Kernels
-from xutils.metrics._clips import (
-    TIME_LAST,
-    bad_lengths,
-    check_time_axis,
-    common_shape,
-    doubt_of_layout,
-)
+from xutils.metrics._clips import bad_lengths, check_time_axis, common_shape
 
 
 @shared
@@ -43,10 +37,11 @@ class ClipMean(MeanWithLengths):
 
     Args:
         time_axis: The axis of time: 0 for what soundfile reads. All others list the clips.
+            None is the last axis, and an error if that is short enough to hold channels.
     """
 
     _: KW_ONLY
-    time_axis: int = TIME_LAST
+    time_axis: int | None = field(default=None, metadata={READ_AS: -1})
 
     _score_options: ClassVar[tuple[str, ...]] = ()
 
@@ -60,8 +55,6 @@ class ClipMean(MeanWithLengths):
             [(name, getattr(self, name)) for name in ("time_axis", *self._score_options)]
         )
         values = _clip_scores(batch, score, options, pred, target, lengths)
-        shape = common_shape(pred, target)
-        if doubt := doubt_of_layout(shape):
-            batch.doubts.append(("time_axis", doubt))
-        self._check_lengths(batch, lengths, shape[self.time_axis])
+        axis = -1 if self.time_axis is None else self.time_axis
+        self._check_lengths(batch, lengths, common_shape(pred, target)[axis])
         return values

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from xutils._engine import Shape, as_arrays
-from xutils._util import InputError, Unstated, unstated, value_of
-from xutils.backend import Array, Kernels, Parts, warn, with_ndim
+from xutils._util import InputError
+from xutils.backend import Array, Kernels, Parts, with_ndim
 from xutils.metrics._vectors import at_peak_of_one, rows_of_floats
 
-TIME_LAST = unstated(-1)
 _MOST_CHANNELS, _LONGER = 64, 16
 
 
@@ -19,12 +18,12 @@ class Clips:
     """`pred` and `target` as floats with time last, and zeros past each clip's length."""
 
     def __init__(
-        self, pred: Array, target: Array, lengths: Array, time_axis: int, shortest: int = 1
+        self, pred: Array, target: Array, lengths: Array, time_axis: int | None, shortest: int = 1
     ) -> None:
         self.ops, pred, target = time_last(pred, target, time_axis)
         self.size, self._shortest = pred.shape[-1], shortest
         if self.size < max(shortest, 2):
-            axis = "the last axis" if value_of(time_axis) == -1 else f"axis {time_axis}"
+            axis = "the last axis" if time_axis in (None, -1) else f"axis {time_axis}"
             raise InputError(
                 f"clips have {self.size} samples, as time is {axis}, but need at least "
                 f"{max(shortest, 2)}: if time is on another axis, pass time_axis="
@@ -125,20 +124,20 @@ def _at_full_scale(
     return function(ops, at_peak_of_one(ops, pred), at_peak_of_one(ops, target), lengths, *options)
 
 
-def time_last(pred: Array, target: Array, time_axis: int) -> tuple[Kernels, Array, Array]:
+def time_last(pred: Array, target: Array, time_axis: int | None) -> tuple[Kernels, Array, Array]:
     """Both as floats of one shape."""
     check_time_axis(time_axis)
     ops, (pred, target) = as_arrays(pred=pred, target=target)
-    axis, ndim = value_of(time_axis), min(pred.ndim, target.ndim)
-    if axis != -1:
+    axis, ndim = time_axis, min(pred.ndim, target.ndim)
+    if axis is None:
+        _refuse_channels_last(common_shape(pred, target))
+    elif axis != -1:
         if not -ndim <= axis < ndim:
             shapes = f"{tuple(pred.shape)} and {tuple(target.shape)}"
             raise InputError(f"time_axis={axis} is no axis of the shapes {shapes}")
         pred, target = (ops.xp.moveaxis(signal, axis, -1) for signal in (pred, target))
         if ndim == 1 and math.prod(pred.shape) == math.prod(target.shape) == pred.shape[-1]:
             pred, target = (ops.xp.reshape(signal, (-1,)) for signal in (pred, target))
-    elif isinstance(time_axis, Unstated) and (doubt := doubt_of_layout(common_shape(pred, target))):
-        warn(doubt)
     return ops, *rows_of_floats(ops, pred, target)
 
 
@@ -147,20 +146,21 @@ def common_shape(pred: Array, target: Array) -> Shape:
 
 
 def check_time_axis(time_axis: object) -> None:
-    if isinstance(time_axis, bool) or not isinstance(value_of(time_axis), (int, np.integer)):
+    is_whole = isinstance(time_axis, (int, np.integer)) and not isinstance(time_axis, bool)
+    if not (is_whole or time_axis is None):
         raise InputError(f"time_axis must be a whole number, got {time_axis!r}")
 
 
-def doubt_of_layout(shape: Shape) -> str | None:
+def _refuse_channels_last(shape: Shape) -> None:
     """Readers such as soundfile give `(time, channels)`."""
     if len(shape) > 1 and 1 < shape[-1] <= _MOST_CHANNELS:
         for axis in range(len(shape) - 2, -1, -1):
             if shape[axis] >= _LONGER * shape[-1]:
-                return (
-                    f"the last axis is short beside axis {axis}, so it could be time or channels. "
-                    f"It is read as time: state time_axis=-1, or pass time_axis={axis}"
+                raise InputError(
+                    f"the last axis of shape {shape} is short beside axis {axis}, so it could be "
+                    f"channels or time: pass time_axis={axis} if it is channels, or time_axis=-1 "
+                    "if it is time"
                 )
-    return None
 
 
 def bad_lengths(ops: Kernels, lengths: Array, shortest: int, longest: int) -> Array:

@@ -4,7 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from xutils._engine import (
+    Shape,
     alike,
     as_arrays,
     as_float,
@@ -13,12 +16,12 @@ from xutils._engine import (
     paired,
     shaped_like,
 )
-from xutils._util import InputError, one_of, positive_number, unstated, whole_number
+from xutils._util import InputError, one_of, positive_number, whole_number
 from xutils.backend import Array, Kernels
 
 Luma = bool | Literal["rounded"]
+ChannelAxis = int | Literal["auto"] | None
 
-CHANNELS_FIRST: int | None = unstated(-3)
 _USUAL_CHANNELS = (1, 3, 4)
 _ORDINARY = (2.0**-20, 2.0**24)  # data ranges
 # For each data set: whether it is scored on luma, and its crop as (multiple of the scale, margin).
@@ -83,7 +86,7 @@ def _luma(xp: Any, image: Array, axis: int | None, data_range: float) -> Array:
 @dataclass(frozen=True)
 class PixelOptions:
     data_range: float | None
-    channel_axis: int | None
+    channel_axis: ChannelAxis
     luma: Luma = False
     crop: int = 0
     quantize: bool = False
@@ -92,6 +95,8 @@ class PixelOptions:
     def check(self) -> None:
         if self.data_range is not None:
             positive_number("data_range", self.data_range)
+        if not isinstance(self.channel_axis, (int, np.integer)):
+            one_of("channel_axis", self.channel_axis, ("auto", -3, -1, None))
         one_of("luma", self.luma, (False, True, "rounded"))
         if self.quantize and self.data_range == 2:
             raise InputError(
@@ -103,12 +108,16 @@ class PixelOptions:
         if self.crop and self.spatial_dims == 1:
             raise InputError("pixel samples (spatial_dims=1) have no border: leave out crop")
 
-    def prepare(self, pred: Array, target: Array) -> tuple[Kernels, list[Array], int | None, float]:
+    def prepare(
+        self, pred: Array, target: Array, has_windows: bool = False
+    ) -> tuple[Kernels, list[Array], int | None, float]:
         """Both images as they are scored, their channel axis (negative), and their range."""
         self.check()
         ops, images = as_arrays(pred=pred, target=target)
         images = self._paired(ops, *images)
         xp, axis, data_range = ops.xp, self.axis_of(images[0]), self.range_of(ops, *images)
+        if self.channel_axis == "auto":
+            self._refuse_other_layouts(tuple(images[0].shape), has_windows)
         images = [self._cropped(image, axis) for image in images]
         if _ORDINARY[0] <= data_range <= _ORDINARY[1]:
             images = [ops.floating(image) for image in images]
@@ -164,7 +173,7 @@ class PixelOptions:
             )
         if axis is None:
             return None
-        if axis == -3:  # the default stands for the usual layout: (Q, C), (C, H, W), (C, D, H, W)
+        if isinstance(axis, str) or axis == -3:  # the usual layout: (Q, C), (C, H, W), (C, D, H, W)
             axis = -1 if self.spatial_dims == 1 else first
         axis = axis - len(shape) if axis >= 0 else axis
         if axis not in (first, -1):
@@ -179,15 +188,31 @@ class PixelOptions:
             )
         return axis
 
-    def doubt(self, pred: Array, target: Array) -> str | None:
-        """A warning for when `channel_axis` is not stated."""
-        is_one_image = pred.ndim == target.ndim == self.spatial_dims + 1 > 2
-        if is_one_image and pred.shape[0] not in _USUAL_CHANNELS:
-            return (
-                "the first axis could hold one image's channels or a batch of grey images. It is "
-                "read as channels: state channel_axis=-3, or for a batch pass channel_axis=None"
+    def _refuse_other_layouts(self, shape: Shape, has_windows: bool) -> None:
+        """Raise if `shape` could well have another layout, which would score differently."""
+        dims, first = self.spatial_dims, -self.spatial_dims - 1
+        axis = -1 if dims == 1 else first
+        channels, stated = shape[axis], f"channel_axis={-1 if dims == 1 else -3}"
+        if len(shape) == dims + 1 and channels not in (1, 3):
+            raise InputError(
+                f"shape {shape} could be one image with {channels} channels, or a batch of grey "
+                f"images: pass {stated} for one image, or channel_axis=None for a batch"
             )
-        return None
+        if dims == 1 or channels <= max(_USUAL_CHANNELS):
+            return
+        if dims == 2 and len(shape) > 4 and shape[-4] in _USUAL_CHANNELS:
+            raise InputError(
+                f"shape {shape} could be images with {channels} channels, or have its channels on "
+                f"axis -4: pass {stated} for the first. For volumes, PSNR and SSIM take "
+                "spatial_dims=3; for the frames of videos, move the channels to axis -3"
+            )
+        # Without a crop or windows, all of an image's values are scored alike.
+        sides, last = shape[first:-1], shape[-1]
+        if (has_windows or self.crop) and (last < min(sides) or min(sides) == max(sides) != last):
+            raise InputError(
+                f"shape {shape} could have {channels} channels first, or {last} channels last: "
+                f"pass {stated} or channel_axis=-1"
+            )
 
     def _paired(self, ops: Kernels, pred: Array, target: Array) -> list[Array]:
         """An axis of length 1 that only one of them has is the channel's, if there is one."""

@@ -11,7 +11,7 @@ from xutils._util import InputError, args_from, one_of, whole_number
 from xutils.backend import Array
 from xutils.data import stft_presets
 from xutils.metrics._clip_mean import ClipMean
-from xutils.metrics._clips import TIME_LAST, Clips, time_last
+from xutils.metrics._clips import Clips, time_last
 from xutils.metrics._distortion import target_and_distortion
 from xutils.metrics._signal_ratios import decibels, si_sdr_of_rows, snr_of_rows
 from xutils.metrics._vectors import root
@@ -21,7 +21,9 @@ _MOST_SOURCES, _MOST_TAPS = 8, 4096
 
 
 @metric_function
-def snr(pred: Array, target: Array, *, lengths: Array = None, time_axis: int = TIME_LAST) -> Array:
+def snr(
+    pred: Array, target: Array, *, lengths: Array = None, time_axis: int | None = None
+) -> Array:
     """The signal-to-noise ratio: 10 log10(|target|^2 / |pred - target|^2).
 
     Args:
@@ -29,6 +31,7 @@ def snr(pred: Array, target: Array, *, lengths: Array = None, time_axis: int = T
         target: The clean signals.
         lengths: The true lengths of padded clips.
         time_axis: The axis of time: 0 for what soundfile reads. The result has all the others.
+            None is the last axis, and an error if that is short enough to hold channels.
 
     Returns:
         Each clip's ratio in dB.
@@ -43,7 +46,7 @@ def snr(pred: Array, target: Array, *, lengths: Array = None, time_axis: int = T
 @args_from(snr)
 @metric_function
 def si_sdr(
-    pred: Array, target: Array, *, lengths: Array = None, time_axis: int = TIME_LAST
+    pred: Array, target: Array, *, lengths: Array = None, time_axis: int | None = None
 ) -> Array:
     """`snr` against the multiple of `target` that is nearest to `pred` (Le Roux et al., 2019).
 
@@ -57,7 +60,7 @@ def si_sdr(
 @args_from(snr)
 @metric_function
 def si_snr(
-    pred: Array, target: Array, *, lengths: Array = None, time_axis: int = TIME_LAST
+    pred: Array, target: Array, *, lengths: Array = None, time_axis: int | None = None
 ) -> Array:
     """`si_sdr` after taking each clip's mean away.
 
@@ -77,7 +80,7 @@ def sdr(
     *,
     filter_length: int = 512,
     lengths: Array = None,
-    time_axis: int = TIME_LAST,
+    time_axis: int | None = None,
 ) -> Array:
     """BSS Eval's signal-to-distortion ratio: `snr` against the best filtered `target`.
 
@@ -115,7 +118,7 @@ def segmental_snr(
     hop_length: int | None = None,
     limits: tuple[float, float] = (-10.0, 35.0),
     lengths: Array = None,
-    time_axis: int = TIME_LAST,
+    time_axis: int | None = None,
 ) -> Array:
     """The mean `snr` of a clip's whole frames.
 
@@ -151,7 +154,7 @@ def stft_distance(
     *,
     sample_rate: int,
     lengths: Array = None,
-    time_axis: int = TIME_LAST,
+    time_axis: int | None = None,
 ) -> Array:
     """Spectral convergence plus the mean log-magnitude error (Yamamoto et al., 2020).
 
@@ -207,7 +210,7 @@ def permutation_invariant(
     score: str | Callable[..., Array] = "si_sdr",
     higher_is_better: bool = True,
     lengths: Array = None,
-    time_axis: int = TIME_LAST,
+    time_axis: int | None = None,
 ) -> Array:
     """The score of sources `(..., S, T)` under their best assignment to the targets.
 

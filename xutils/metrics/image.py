@@ -2,13 +2,22 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from xutils._engine import Batch, SampleMean, Traits, as_arrays, built_in, metric_function, shared
-from xutils._util import InputError, Unstated, args_from, one_of, value_of
-from xutils.backend import Array, Kernels, shifted_sum, warn
-from xutils.metrics._pixels import CHANNELS_FIRST, Luma, PixelOptions
+from xutils._engine import (
+    READ_AS,
+    Batch,
+    SampleMean,
+    Traits,
+    as_arrays,
+    built_in,
+    metric_function,
+    shared,
+)
+from xutils._util import InputError, args_from, one_of
+from xutils.backend import Array, Kernels, shifted_sum
+from xutils.metrics._pixels import ChannelAxis, Luma, PixelOptions
 
 _BELL = [math.exp(-0.5 * (offset / 1.5) ** 2) for offset in range(-5, 6)]
 _WINDOW = tuple(height / sum(_BELL) for height in _BELL)
@@ -25,7 +34,7 @@ def psnr(
     target: Array,
     *,
     data_range: float | None = None,
-    channel_axis: int | None = CHANNELS_FIRST,
+    channel_axis: ChannelAxis = "auto",
     luma: Luma = False,
     crop: int = 0,
     quantize: bool = False,
@@ -38,7 +47,8 @@ def psnr(
         pred: The images to score.
         target: The originals.
         data_range: The span of the values, such as 1.0. It is required, except for uint8.
-        channel_axis: Where the channels are, or None for images without.
+        channel_axis: Where the channels are, or None for images without. "auto" is -3, and an
+            error for a shape that could well mean something else.
         luma: Whether to score BT.601 Y alone; "rounded" rounds that to 8 bits.
         crop: The pixels to drop at each border.
         quantize: Whether to clamp and round the inputs to 8 bits.
@@ -58,21 +68,11 @@ def psnr(
 
 
 def _of_images(
-    score: Callable[..., Array],
-    pred: Array,
-    target: Array,
-    region: Array,
-    data_range: float | None,
-    channel_axis: int | None,
-    *others: Any,
+    score: Callable[..., Scores], pred: Array, target: Array, region: Array, *options: Any
 ) -> Array:
     regions = {} if region is None else {"region": region}
     _, arrays = as_arrays(pred=pred, target=target, **regions)
-    options = PixelOptions(data_range, value_of(channel_axis), *others)
-    values = score(options, *arrays)[0]
-    if isinstance(channel_axis, Unstated) and (doubt := options.doubt(*arrays[:2])):
-        warn(doubt)
-    return values
+    return score(PixelOptions(*options), *arrays)[0]
 
 
 def _psnr(options: PixelOptions, pred: Array, target: Array, region: Array = None) -> Scores:
@@ -109,7 +109,7 @@ def ssim(
     target: Array,
     *,
     data_range: float | None = None,
-    channel_axis: int | None = CHANNELS_FIRST,
+    channel_axis: ChannelAxis = "auto",
     luma: Luma = False,
     crop: int = 0,
     quantize: bool = False,
@@ -146,7 +146,7 @@ def ms_ssim(
     target: Array,
     *,
     data_range: float | None = None,
-    channel_axis: int | None = CHANNELS_FIRST,
+    channel_axis: ChannelAxis = "auto",
     luma: Luma = False,
     crop: int = 0,
     quantize: bool = False,
@@ -173,7 +173,7 @@ def _mean_over_planes(
     region: Array = None,
 ) -> Scores:
     """A plane is one channel of an image or of a volume."""
-    ops, images, axis, data_range = options.prepare(pred, target)
+    ops, images, axis, data_range = options.prepare(pred, target, has_windows=True)
     xp, dims = ops.xp, options.spatial_dims
     images += [] if region is None else [options.region_of(ops, region, pred, target)]
     images = [_channels_first(ops, image, axis, dims) for image in images]
@@ -279,7 +279,7 @@ def _halved(xp: Any, planes: Array) -> Array:
 @dataclass(frozen=True, kw_only=True)
 class _ImageMean(SampleMean):
     data_range: float | None = None
-    channel_axis: int | None = CHANNELS_FIRST
+    channel_axis: ChannelAxis = field(default="auto", metadata={READ_AS: -3})
     luma: Luma = False
     crop: int = 0
     quantize: bool = False
@@ -298,8 +298,6 @@ class _ImageMean(SampleMean):
         target: Array,
         region: Array = None,
     ) -> Array:
-        if doubt := PixelOptions(*self._options()).doubt(pred, target):
-            batch.doubts.append(("channel_axis", doubt))
         regions = () if region is None else (region,)
         scores, is_bad = _scores(batch, score, self._options(), pred, target, *regions)
         if is_bad is not None:

@@ -8,7 +8,7 @@ from xutils._engine import TINY, Batch, built_in, metric_function
 from xutils._util import InputError, args_from, whole_number
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics._clip_mean import ClipMean
-from xutils.metrics._clips import TIME_LAST, Clips
+from xutils.metrics._clips import Clips
 from xutils.metrics._resampling import in_lowest_terms, resampled, resampled_length
 from xutils.metrics._vectors import root
 from xutils.metrics.audio import snr
@@ -31,7 +31,7 @@ def stoi(
     sample_rate: int,
     extended: bool = False,
     lengths: Array = None,
-    time_axis: int = TIME_LAST,
+    time_axis: int | None = None,
 ) -> Array:
     """How intelligible `pred` is, as pystoi computes it. It is 1 for the clean speech itself.
 
@@ -46,7 +46,12 @@ def stoi(
 
 
 def _scores_and_shortness(
-    pred: Array, target: Array, sample_rate: int, extended: bool, lengths: Array, time_axis: int
+    pred: Array,
+    target: Array,
+    sample_rate: int,
+    extended: bool,
+    lengths: Array,
+    time_axis: int | None,
 ) -> Parts:
     up, down = _resampling(sample_rate)
     clips = Clips(pred, target, lengths, time_axis, shortest=(_SHORTEST - 1) * down // up + 1)

@@ -8,7 +8,7 @@ from xutils._engine import Batch, InPairs, Traits, as_arrays, built_in, metric_f
 from xutils._util import InputError, args_from
 from xutils.backend import Array
 from xutils.metrics._clip_mean import ClipMean, MeanWithLengths
-from xutils.metrics._clips import TIME_LAST, Clips, common_shape
+from xutils.metrics._clips import Clips, common_shape
 from xutils.metrics._signal_ratios import si_sdr_of_rows, snr_of_rows
 from xutils.metrics._vectors import rows_of_floats
 from xutils.metrics.audio import snr
@@ -22,7 +22,7 @@ def source_aggregated_sdr(
     *,
     scale_invariant: bool = True,
     lengths: Array = None,
-    time_axis: int = TIME_LAST,
+    time_axis: int | None = None,
 ) -> Array:
     """The energy of all sources `(..., S, T)` over that of all errors (von Neumann et al., 2022).
 
