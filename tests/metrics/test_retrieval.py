@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import tracemalloc
 from collections import defaultdict
 
@@ -9,10 +10,11 @@ import numpy as np
 import pytest
 
 import xutils as xu
+from tests.libraries import ROOT
 from tests.metrics.helpers import assert_same, flat, run, take
 from xutils import metrics as M
 
-AS_TREC_EVAL = {"ties": "trec_eval", "retrieved_above": -math.inf}
+AS_TREC_EVAL = {"ties": "trec_eval"}
 MEASURES = {
     "map": M.MAP(**AS_TREC_EVAL),
     "map_cut_10": M.MAP(10, **AS_TREC_EVAL),
@@ -95,6 +97,51 @@ def test_each_query_against_trec_eval(backend):
         expected = np.array([theirs[str(query)][name] for query in of_rows[f"{name}/id"]])
         assert_same(of_rows[f"{name}/value"], expected, rtol=1e-12)
         assert_same(of_table.compute()[name], expected)
+
+
+OF_ONE_FOUND_AND_ONE_MISSED = [
+    (M.PrecisionAtK(10), 0.1),
+    (M.RecallAtK(10), 0.5),
+    (M.HitRate(10), 1),
+    (M.MRR(), 0.5),
+    (M.NDCG(), 1 / (1 + math.log2(3))),
+    (M.MAP(), 0.25),
+    (M.RPrecision(), 0.5),
+    (M.FallOut(10), 0.5),
+    (M.QueryAUROC(), 0.25),
+]
+
+
+@pytest.mark.parametrize(("metric", "expected"), OF_ONE_FOUND_AND_ONE_MISSED, ids=str)
+def test_a_candidate_at_minus_infinity_was_not_retrieved(backend, metric, expected):
+    """The second query is not answered at all."""
+    scores = np.float32([[0.9, 0.5, -np.inf, -np.inf], [-np.inf] * 4])
+    relevance = np.array([[0, 1, 1, 0], [1, 1, 1, 0]])
+    assert_same(run(backend, M.PerSample(metric), scores, relevance), np.array([expected, 0]))
+    rows = {"pred": scores.ravel(), "target": relevance.ravel(), "query": np.arange(8) // 4}
+    assert_same(fed({"": M.ByQuery(metric)}, rows, convert=backend).compute()[""], expected / 2)
+
+
+def test_recall_of_a_document_that_was_not_retrieved(backend):
+    assert run(backend, M.RecallAtK(10), [[0.9, 0.5, -math.inf]], [[0, 0, 1]]) == 0
+
+
+def test_the_manuals_recipe_counts_a_query_that_the_run_does_not_answer():
+    recipe = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/retrieval.md").read_text(), re.DOTALL
+    )[1]
+    steps = recipe[recipe.index("evaluator = ") : recipe.index("assert ")]
+    given = {"run": {"q1": {"d1": 1.0}}, "qrels": {"q1": {"d1": 1}, "q2": {"d2": 1}}}
+    names = {"xu": xu, "M": M, "math": math, **given}
+    exec(steps, names)
+    assert names["evaluator"].compute() == {"map": 0.5, "ndcg": 0.5}
+
+
+def test_a_last_axis_of_1_that_may_be_left_over_is_refused(backend):
+    scores, relevance = np.float32([[[3], [4]]]), np.array([[[1], [0]]])
+    with pytest.raises(ValueError, match=r"single entry.*pred\[\.\.\., 0\]"):
+        run(backend, M.MRR(), scores, relevance)
+    assert run(backend, M.MRR(), scores[..., 0], relevance[..., 0]) == 0.5
 
 
 @pytest.mark.torch
@@ -218,4 +265,4 @@ def test_bad_options(options):
 
 def test_a_configuration_file_can_ask_for_trec_evals_numbers():
     made = M.create("by_query(map(ties=trec_eval, retrieved_above=-inf))")
-    assert made == M.ByQuery(MEASURES["map"])
+    assert made == M.ByQuery(M.MAP(ties="trec_eval", retrieved_above=-math.inf))

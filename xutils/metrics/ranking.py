@@ -1,7 +1,8 @@
 """Ranking metrics: `pred` is scores and `target` relevance, both (queries, candidates).
 
 A mask of that shape hides candidates. By default tied scores give the mean over all their orders,
-so the order of the candidates never matters. A query with nothing relevant scores 0.
+so the order of the candidates never matters. A query with nothing relevant scores 0. A candidate
+with the score -inf was not retrieved.
 """
 
 import dataclasses
@@ -34,6 +35,7 @@ class Ranked(NamedTuple):
     gains: Array
     """Of all candidates, unordered, retrieved or not."""
     present: Array
+    """None if no candidate is masked."""
 
     def gain(self, xp: Any) -> Array:
         """The expected gain at each place."""
@@ -52,7 +54,8 @@ class Ranked(NamedTuple):
         return xp.sum(xp.where(self.places <= k, by_place, 0.0), axis=-1)
 
     def irrelevant(self, xp: Any) -> Array:
-        return xp.sum(xp.where(self.present, 1 - self.gains, 0.0), axis=-1)
+        each = 1 - self.gains
+        return xp.sum(each if self.present is None else xp.where(self.present, each, 0.0), axis=-1)
 
     def per_relevant(self, xp: Any, total: Array) -> Array:
         return ratio(xp, total, xp.sum(self.gains, axis=-1))
@@ -66,8 +69,8 @@ class QueryMean(SampleMean):
         ties: "mean" gives the mean over all orders of tied scores. With "trec_eval", scores are
             compared in float32, and the later candidate of a tie comes first: under `ByQuery`, the
             one whose `document` is greater as text.
-        retrieved_above: Only candidates that score above this are ranked. With `-math.inf`, that
-            score marks a relevant document which was not retrieved.
+        retrieved_above: Only candidates that score above this are ranked. One at `-math.inf`
+            never is: that score marks a document which was not retrieved.
     """
 
     _: KW_ONLY
@@ -84,7 +87,7 @@ class QueryMean(SampleMean):
         least = self.retrieved_above
         is_number = isinstance(least, Real) and not isinstance(least, bool) and least < math.inf
         if least is not None and not is_number:
-            raise InputError(f"retrieved_above must be a score, such as -math.inf, got {least!r}")
+            raise InputError(f"retrieved_above must be a score, such as 0.5, got {least!r}")
 
     def faults(self) -> Mapping[str, str | None]:
         return {"bad_relevance": "queries have a negative or NaN relevance: hide padding by mask="}
@@ -93,16 +96,16 @@ class QueryMean(SampleMean):
         ops, xp = batch.ops, batch.xp
         scores, relevance = rows_of_floats(ops, pred, target, least_ndim=2)
         if doubt := doubt_of_single_entries(scores, "query"):
-            batch.doubts.append(("", doubt))
+            raise InputError(doubt)
         present = batch.entry_mask(scores.shape)
-        present = xp.ones_like(scores, dtype=xp.bool) if present is None else present
-        batch.reject("bad_relevance", xp.any(present & ~(relevance >= 0), axis=-1))
+        batch.reject("bad_relevance", xp.any(_among(present, ~(relevance >= 0)), axis=-1))
         gains = relevance if self._is_graded else xp.astype(relevance > 0, scores.dtype)
+        gains = gains if present is None else xp.where(present, gains, 0.0)
 
         top_k = self._top_k() or scores.shape[-1]
         depth = min(max(cutoffs(top_k)), scores.shape[-1])
-        ranked = self._rank(ops, scores, xp.where(present, gains, 0.0), present, depth)
-        unknown = xp.any(present & xp.isnan(scores), axis=-1)
+        ranked = self._rank(ops, scores, gains, present, depth)
+        unknown = xp.any(_among(present, xp.isnan(scores)), axis=-1)
         by_place = self._by_place(xp, ranked)
 
         def at(k: int) -> Array:
@@ -128,10 +131,9 @@ class QueryMean(SampleMean):
         if 0 in scores.shape:
             nothing = gains[..., :depth]
             return Ranked(places, nothing, nothing, nothing, nothing, gains, present)
-        retrieved, found = present, gains
-        if self.retrieved_above is not None:
-            retrieved = present & (scores > float(self.retrieved_above))
-            found = xp.where(retrieved, gains, 0.0)
+        least = -math.inf if self.retrieved_above is None else float(self.retrieved_above)
+        retrieved = _among(present, scores > least)
+        found = xp.where(retrieved, gains, 0.0)
         if self.ties == "trec_eval":
             order = xp.argsort(xp.astype(scores, xp.float32), axis=-1, stable=True)
             scores = xp.astype(xp.argsort(order, axis=-1), scores.dtype)
@@ -155,6 +157,10 @@ class QueryMean(SampleMean):
     def _of_total(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
         """The score, from what the first `k` places add up to."""
         return total
+
+
+def _among(present: Array, flags: Array) -> Array:
+    return flags if present is None else present & flags
 
 
 @dataclass(frozen=True)
@@ -247,7 +253,7 @@ class NDCG(_Ranking):
 class MAP(_Ranking):
     """The precision at each relevant candidate among the `top_k`, summed, over all relevant ones.
 
-    >>> metric = MAP(retrieved_above=-math.inf)
+    >>> metric = MAP()
     >>> state = metric.update(metric.init(), [[0.9, 0.4, -math.inf]], [[0, 1, 1]])
     >>> float(metric.compute(state))
     0.25
