@@ -9,12 +9,13 @@ import pytest
 import sacrebleu
 from seqeval.metrics import f1_score
 
-from tests.cli.command import printed, refusal, rows_of, run, scores
+from tests.cli.command import printed, refusal, rows_of, scores
 from tests.data.saved_forms import FORMS
 
 # Only a line feed or a carriage return ends a line.
 PRED = ["", "the cat\u2028sat on a mat", "", "", "caf\xe9 au\x0clait \u4e2d\x85x", "a b c d e"]
 TARGET = ["hello", "the cat sat on the mat", "", "a b", "caf\xe9 au lait \u4e2d", "a b c d f"]
+SPACED = [" ".join(line.split()) for line in PRED]
 SAVED = {name: saved for name, saved in FORMS.items() if name not in ("blank-lines", "spaces")}
 SAVED["doubled-cr"] = lambda text: text.replace("\n", "\r\r\n").encode()
 
@@ -27,7 +28,10 @@ def write(path, lines, saved=str.encode):
 def test_each_line_is_a_segment_however_it_was_saved(saved):
     write("pred", PRED, saved)
     write("target", TARGET)
-    expected = {"cer": jiwer.cer(TARGET, PRED), "bleu": sacrebleu.corpus_bleu(PRED, [TARGET]).score}
+    expected = {
+        "cer": jiwer.cer(TARGET, SPACED),
+        "bleu": sacrebleu.corpus_bleu(PRED, [TARGET]).score,
+    }
     assert scores("pred", "target", "-m", "cer", "-m", "bleu") == pytest.approx(expected)
 
 
@@ -63,7 +67,7 @@ def test_a_pipe_is_read():
         with os.fdopen(writing, "w", encoding="utf-8") as pipe:
             pipe.write("\n".join(PRED))
         found = scores(f"/dev/fd/{reading}", "target", "-m", "cer")
-    assert found["cer"] == pytest.approx(jiwer.cer(TARGET, PRED))
+    assert found["cer"] == pytest.approx(jiwer.cer(TARGET, SPACED))
 
 
 @pytest.mark.parametrize(
@@ -85,16 +89,43 @@ def test_a_bad_file_is_named(content, cause):
     assert cause in refusal("score", "pred", "target", "-m", "wer")
 
 
+@pytest.mark.parametrize("line", ["cafe\u0301 au lait", "caf\xe9\xa0au\tlait"])
+def test_text_that_looks_equal_has_no_errors(line):
+    write("pred", [line])
+    write("target", ["caf\xe9 au lait"])
+    assert scores("pred", "target", "-m", "wer", "-m", "cer") == {"wer": 0, "cer": 0}
+
+
 @pytest.mark.parametrize(
-    "line,cause", [("cafe\u0301 au lait", "accents apart"), ("caf\xe9\xa0au lait", "no-break")]
+    ("name", "tokenizer", "key", "expected"),
+    [
+        ("bleu", "zh", "bleu", pytest.approx(52.5, abs=0.05)),
+        ("bleu", "13a", "bleu", 0),
+        ("rouge", "unicode", "rouge/rouge1", 0.8),
+        ("squad", "unicode", "squad/f1", 80),
+        ("ter", "tercom", "ter", 100),
+        ("wer", "whitespace", "wer", 1),
+    ],
 )
-def test_lookalikes_count_as_in_jiwer_with_one_warning(line, cause):
-    write("pred", [line] * 1000)
-    write("target", ["caf\xe9 au lait"] * 1000)
-    result = run("score", "pred", "target", "-m", "wer", "--json")
-    (warning,) = result.stderr.splitlines()
-    assert warning.startswith("Warning: pred has") and cause in warning
-    assert json.loads(result.stdout)["wer"] == pytest.approx(jiwer.wer("caf\xe9 au lait", line))
+def test_a_tokenizer_is_stated_as_the_refusal_spells_it(name, tokenizer, key, expected):
+    write("pred", ["我今天想去北京看朋友"])
+    write("target", ["我今天想去上海看朋友"])
+    assert f'"{tokenizer}"' in refusal("score", "pred", "target", "-m", name, "--csv", "each.csv")
+    assert not Path("each.csv").exists()
+    assert scores("pred", "target", "-m", f'{name}(tokenize="{tokenizer}")')[key] == expected
+
+
+def test_a_last_block_of_foreign_lines_does_not_stop_the_csv():
+    write("text", ["the cat sat down"] * 500 + ["我今天想去北京看朋友"])
+    found = scores("text", "text", "-m", "rouge", "-m", "wer", "--csv", "each.csv")
+    assert found["rouge/rouge1"] == pytest.approx(500 / 501)
+    assert len(rows_of("each.csv")) == 501
+
+
+def test_the_bare_word_none_is_not_taken_for_the_default_tokenizer():
+    write("text", ["a b c d."])
+    assert 'tokenize="none"' in refusal("score", "text", "text", "-m", "bleu(tokenize=none)")
+    assert "tok:none" in printed("score", "text", "text", "-m", 'bleu(tokenize="none")')
 
 
 def test_the_csv_replaces_no_input():

@@ -1,22 +1,22 @@
 """Text files with a segment on each line."""
 
+import dataclasses
 import io
 import itertools
 import json
 import re
-import unicodedata
-from collections.abc import Generator
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NoReturn
 
-from xutils._engine import name_in
-from xutils._util import counted, warn_caller
-from xutils.cli._job import Batch, Job
+from xutils._engine import READ_AS, Metric, create_with, name_in
+from xutils._util import counted
+from xutils.cli._job import Batch, Inputs, Job, report_on
+from xutils.metrics import PerSample
 
 _WITH_REFERENCES = ("bleu", "chrf", "ter", "rouge", "squad")
 _LINES_A_BATCH = 500
-_ODD_SPACE = re.compile(r"\S[\t\xa0\u202f]\S")
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
@@ -33,6 +33,8 @@ class TextJob(Job):
         self.metrics = {}
         for name, text in self.texts.items():
             metric = self.create(text, num_references=len(self.targets))
+            if name_in(text) == "bleu":
+                _check_tokenizer_is_quoted(text)
             has_tags = name_in(text) == "entity_f1"
             self.metrics[name] = metric.on(pred=_tags, target=_tags) if has_tags else metric
 
@@ -44,7 +46,6 @@ class TextJob(Job):
                 if len(set(map(len, blocks))) > 1:
                     rests = [itertools.chain(*own) for own in zip(blocks, files, strict=True)]
                     _refuse_counts(paths, [done + sum(1 for _ in rest) for rest in rests])
-                self._warn_of_lookalikes(dict(zip(paths, map("\n".join, blocks), strict=True)))
                 targets = blocks[count:]
                 target = targets[0] if len(targets) == 1 else list(zip(*targets, strict=True))
                 numbers = range(done + 1, (done := done + len(target)) + 1)
@@ -52,20 +53,10 @@ class TextJob(Job):
         if not done:
             raise ValueError(f"{paths[0]} and {paths[-1]} are empty")
 
-    def _warn_of_lookalikes(self, texts: dict[Path, str]) -> None:
-        """They are scored as they are, so that the results stay those of the standard tools."""
-        apart = [path for path in texts if not unicodedata.is_normalized("NFC", texts[path])]
-        if 0 < len(apart) < len(texts):
-            warn_caller(
-                f"{apart[0]} has accents apart from their letters, which do not match composed "
-                "ones: normalise all files to NFC"
-            )
-        if {"wer", "cer"} & set(map(name_in, self.texts.values())):
-            for path in filter(lambda path: _ODD_SPACE.search(texts[path]), texts):
-                warn_caller(
-                    f"{path} has a tab or a no-break space, which WER and CER take for part of a "
-                    "word: replace it with a space"
-                )
+    def scores_of_each(self, inputs: Inputs) -> Mapping[str, Sequence[float]]:
+        """Only the whole corpus decides whether a default tokenizer is refused, not these lines."""
+        metrics = {name: PerSample(_with_tokenizer_stated(m)) for name, m in self.metrics.items()}
+        return {name: values.tolist() for name, values in report_on(metrics, inputs).items()}
 
     def footnotes(self) -> list[str]:
         signatures = {name: getattr(m, "signature", None) for name, m in self.metrics.items()}
@@ -111,3 +102,20 @@ def _refuse_counts(paths: list[Path], counts: list[int]) -> NoReturn:
 
 def _tags(lines: Any) -> list[list[str]]:
     return [line.split() for line in lines]
+
+
+def _check_tokenizer_is_quoted(text: str) -> None:
+    """The bare word none means None, which is BLEU's default and not sacrebleu's "none"."""
+    if vars(create_with(text, {"tokenize": "13a"}))["tokenize"] is None:
+        raise ValueError(
+            f'{text}: write tokenize="none" in quotes, or leave it out for the default'
+        )
+
+
+def _with_tokenizer_stated(metric: Metric) -> Metric:
+    stated = {
+        option.name: option.metadata[READ_AS]
+        for option in dataclasses.fields(metric)
+        if READ_AS in option.metadata and getattr(metric, option.name) is None
+    }
+    return dataclasses.replace(metric, **stated)

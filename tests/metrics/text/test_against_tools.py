@@ -1,9 +1,13 @@
 """Odd texts and every option, against each field's tool."""
 
+import re
+import unicodedata
+
 import numpy as np
 import pandas as pd
 import pytest
 import sacrebleu
+import seqeval.scheme
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -38,8 +42,11 @@ def assert_gives(metric, pred, target, expected):
 @example([("", "a b"), ("a\tb", "a b")])
 def test_error_rates(unit, pairs):
     pred, target = zip(*pairs, strict=True)
-    expected = tools.transcripts(pred, target, unit)
-    assert_gives(M.create(f"{unit}(details=true)"), pred, target, expected)
+    plain = [
+        [re.sub(r"\s", " ", unicodedata.normalize("NFC", x)) for x in own] for own in (pred, target)
+    ]
+    metric = M.WER(details=True, tokenize="whitespace") if unit == "wer" else M.CER(details=True)
+    assert_gives(metric, pred, target, tools.transcripts(*plain, unit))
 
 
 def test_normalize_takes_both_sides_and_must_give_a_string():
@@ -73,7 +80,8 @@ TRANSLATION_OPTIONS = [
 def test_translations(cls, options, pairs):
     pred, target = zip(*pairs, strict=True)
     expected = tools.translations(cls.__name__.upper(), pred, target, **options)
-    assert_gives(cls(**options), pred, target, expected)
+    stated = {"tokenize": {M.BLEU: "13a", M.ChrF: "whitespace", M.TER: "tercom"}[cls]}
+    assert_gives(cls(**stated | options), pred, target, expected)
 
 
 @pytest.mark.parametrize(("cls", "options"), TRANSLATION_OPTIONS, ids=str)
@@ -149,6 +157,8 @@ def test_bad_samples(metric, pred, target, message):
         ("rouge(rouge1)", "stem must be one of False, True"),
         ("entity_f1(IOB2)", "strict must be one of False, True"),
         ("chrf(-1)", "word_order"),
+        ("rouge(tokenize=zh)", '"unicode" or a function'),
+        *[(f"{name}(tokenize=zh)", "tokenize must be") for name in ("wer", "chrf", "ter", "squad")],
         ("entity_f1(scheme=BIO)", "must be one of None, 'IOB1'"),
         ("entity_f1(types=PER)", "distinct names"),
         ("entity_f1(types=['B-PER'])", "leave out"),
@@ -164,7 +174,7 @@ def test_bad_options(text, message):
 @given(corpora(REFERENCES))
 def test_rouge(stem, pairs):
     pred, target = zip(*pairs, strict=True)
-    assert_gives(M.ROUGE(stem), pred, target, tools.summaries(pred, target, stem))
+    assert_gives(M.ROUGE(stem, tokenize="ascii"), pred, target, tools.summaries(pred, target, stem))
 
 
 @pytest.mark.parametrize(("size", "vocabulary", "texts"), [(8, 4, 200), (1100, 40, 1)])
@@ -186,13 +196,14 @@ def test_squad_2_against_its_script_in_transformers(pred, answers):
     question = type("Question", (), {"qas_id": 0, "answers": [{"text": own} for own in answers]})
     exact, f1 = script.get_raw_scores([question], {0: pred})
     expected = {"exact_match": 100 * exact[0], "f1": 100 * f1[0]}
-    assert_gives(M.SQuAD(unanswerable=True), [pred], [answers], expected)
+    assert_gives(M.SQuAD(unanswerable=True, tokenize="ascii"), [pred], [answers], expected)
 
 
 def test_squad_1_gives_two_empty_answers_no_f1():
     assert_gives(M.SQuAD(), ["The."], ["a"], {"exact_match": 100, "f1": 0})
 
 
+SCORES = ("precision", "recall", "f1")
 PREFIXES = {
     "IOB1": "BI",
     "IOB2": "BI",
@@ -203,13 +214,45 @@ PREFIXES = {
 }
 
 
+def is_well_formed(tags, scheme):
+    (found,) = seqeval.scheme.Entities([tags], getattr(seqeval.scheme, scheme)).entities
+    return sum(entity.end - entity.start for entity in found) == len(tags) - tags.count("O")
+
+
+@pytest.mark.parametrize("scheme", PREFIXES)
+def test_strict_refuses_just_the_true_tags_that_seqeval_would_drop(scheme):
+    rng, metric = np.random.default_rng(0), M.EntityF1(strict=True, scheme=scheme)
+    tags = ["O", *[prefix + own for prefix in PREFIXES[scheme] for own in ("-PER", "-LOC")]]
+    for _ in range(200):
+        target = [["O"], rng.choice(tags, rng.integers(1, 6)).tolist()]
+        if is_well_formed(target[1], scheme):
+            score = float(set(target[1]) != {"O"})
+            assert_gives(metric, target, target, dict.fromkeys(SCORES, score))
+        else:
+            with pytest.raises(ValueError, match=f"true tags .* no well-formed {scheme} entity"):
+                metric.update(metric.init(), target, target)
+
+
+def test_an_unfinished_true_entity_is_not_forgiven():
+    pred, target = [["B-PER", "L-PER", "O", "B-ORG"]], [["B-PER", "L-PER", "O", "B-LOC"]]
+    strict = M.EntityF1(scheme="BILOU", strict=True)
+    with pytest.raises(ValueError, match=r"true tags 'L-PER O B-LOC' have a 'B-LOC'.*strict=False"):
+        strict.update(strict.init(), pred, target)
+    halves = dict.fromkeys(SCORES, 0.5)
+    assert_gives(M.EntityF1(scheme="BILOU"), pred, target, halves)
+
+
 @pytest.mark.parametrize("scheme", [None, *PREFIXES])
 @pytest.mark.parametrize("types", [("-PER", "-creative-work"), ("",)], ids=["typed", "untyped"])
 def test_entities_in_any_sequence_of_tags(scheme, types):
     rng = np.random.default_rng(0)
     tags = ["O", *[prefix + own for prefix in PREFIXES[scheme or "IOBES"] for own in types]]
-    target = [rng.choice(tags, rng.integers(8)).tolist() for _ in range(1500)]
+    target = [rng.choice(tags, rng.integers(8)).tolist() for _ in range(3000)]
     pred = [[str(rng.choice(tags)) if rng.random() < 0.2 else t for t in own] for own in target]
+    if scheme:  # the true tags must be well-formed, and the predicted ones need not be
+        pairs = [pair for pair in zip(pred, target, strict=True) if is_well_formed(pair[1], scheme)]
+        pred, target = zip(*pairs, strict=True)
+        assert sum(map(len, target)) > 200
     names = ("PER", "creative-work", "absent")
     metric = M.EntityF1(strict=scheme is not None, scheme=scheme, types=names)
     assert_gives(metric, pred, target, tools.entities(pred, target, scheme, names))

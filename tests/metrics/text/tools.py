@@ -1,5 +1,7 @@
 """The standard tools, made to take what our metrics take and to give what they give."""
 
+from types import SimpleNamespace
+
 import jiwer
 import numpy as np
 import sacrebleu
@@ -33,8 +35,9 @@ def translations(name, pred, target, **options):
     return getattr(sacrebleu, name)(**options).corpus_score(list(pred), streams).score
 
 
-def summaries(pred, target, stem=False):
-    scores = list(map(RougeScorer(ROUGES, stem).score_multi, listed(target), pred))
+def summaries(pred, target, stem=False, tokenize=None):
+    scorer = RougeScorer(ROUGES, stem, tokenizer=tokenize and SimpleNamespace(tokenize=tokenize))
+    scores = list(map(scorer.score_multi, listed(target), pred))
     return {key: np.mean([own[key].fmeasure for own in scores]) for key in ROUGES}
 
 

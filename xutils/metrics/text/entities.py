@@ -37,7 +37,7 @@ class EntityF1(CorpusMetric):
 
     Args:
         strict: Whether only well-formed entities count. By default, as in conlleval, an "I-PER"
-            after "O" starts one too.
+            after "O" starts one too. With True, true tags that are not well-formed are an error.
         scheme: "IOB1", "IOB2", "IOE1", "IOE2", "IOBES" or "BILOU". By default `strict` takes IOB2,
             and otherwise any but BILOU is read.
         types: The types that also get scores of their own, such as `PER/f1`.
@@ -100,13 +100,18 @@ class EntityF1(CorpusMetric):
             tags.append("O")
         letters, letter_of = ["O"] * len(tags), _speller(scheme)
         try:
-            for place in [place for place, tag in enumerate(tags) if tag != "O"]:
+            tagged = [place for place, tag in enumerate(tags) if tag != "O"]
+            for place in tagged:
                 letters[place] = letter_of(tags[place - 1], tags[place])
         except TypeError:
             odd = next(own for own in sentences if not all(isinstance(tag, str) for tag in own))
             raise _not_tags(name, odd) from None
         pattern = _SCHEMES[scheme][1] if self.strict else _LENIENT
-        spans = map(re.Match.span, pattern.finditer("".join(letters)))
+        spans = list(map(re.Match.span, pattern.finditer("".join(letters))))
+        # A true entity that is dropped would cost nothing to miss.
+        if name == "target" and self.strict and sum(b - a for a, b in spans) < len(tagged):
+            stray = min(set(tagged).difference(*itertools.starmap(range, spans)))
+            raise _not_well_formed(sentences, stray, scheme)
         return {(tags[start][2:], start, end) for start, end in spans}
 
     def _scores(self, xp: Any, statistics: Array, count: Array) -> dict[str, Array]:
@@ -143,6 +148,19 @@ def _sentences(name: str, samples: list[Any]) -> list[Any]:
     for sentence in itertools.filterfalse(is_list, sentences):
         raise _not_tags(name, sentence)
     return sentences
+
+
+def _not_well_formed(sentences: list[Any], place: int, scheme: str) -> InputError:
+    """`place` counts through all sentences, with one more after each."""
+    for tags in sentences:
+        if place < len(tags):
+            break
+        place -= len(tags) + 1
+    return InputError(
+        f"the true tags {' '.join(tags[max(place - 2, 0) : place + 3])!r} have a "
+        f"{str(tags[place])!r} that is part of no well-formed {scheme} entity: correct target, "
+        "pass the scheme= that it is in, or pass strict=False"
+    )
 
 
 def _not_tags(name: str, sentence: Any) -> InputError:

@@ -2,20 +2,30 @@
 
 import functools
 import string
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
 
-from xutils._engine import Batch, built_in
+from xutils._engine import READ_AS, Ambiguity, Batch, built_in
 from xutils._util import InputError, one_of, require, whole_number
 from xutils.backend import Array
 from xutils.metrics._corpus import CorpusMetric
 from xutils.metrics._tallies import ratio
 from xutils.metrics.text._ngrams import Grams, matches, ngrams, word_ngrams
 from xutils.metrics.text._reading import references_of, table_of, text_of
+from xutils.metrics.text._scripts import is_unspaced
 from xutils.metrics.text._shifts import edits_with_shifts
+from xutils.metrics.text._unreadable import (
+    SCRIPT,
+    SPELLING,
+    UNSPACED,
+    differs_in_spelling,
+    of_script,
+    of_spelling,
+    without_votes,
+)
 
 _WORD_ORDERS, _CHARACTER_ORDERS, _BETA = 4, 6, 2
 _TOKENIZERS = ("13a", "intl", "zh", "char", "none", "ja-mecab", "ko-mecab")
@@ -62,9 +72,11 @@ class _Translation(CorpusMetric):
                     f"num_references={self.num_references}, but a sample has {len(references)}: "
                     "correct it, or leave it out"
                 )
-            return self._of_segment(hypothesis, references)
+            votes = any(map(is_unspaced, references)), differs_in_spelling(hypothesis, references)
+            return *self._of_segment(hypothesis, references), *votes
 
-        return table_of(batch, pred, target, self._width(), of_pair)
+        table = table_of(batch, pred, target, self._width() + 2, of_pair)
+        return without_votes(batch, table, SCRIPT, SPELLING)
 
     def _of_segment(self, hypothesis: str, references: list[str]) -> Sequence[float]:
         raise NotImplementedError
@@ -77,7 +89,8 @@ class BLEU(_Translation):
 
     Args:
         tokenize: One of sacrebleu's tokenizers: "13a", "intl", "zh", "char", "none", and with its
-            own extras "ja-mecab" and "ko-mecab".
+            own extras "ja-mecab" and "ko-mecab". By default it is "13a", and a corpus that this
+            cannot read, such as a Chinese one, is an error.
         lowercase: Whether to ignore case.
 
     >>> metric = BLEU(num_references=2)
@@ -89,7 +102,7 @@ class BLEU(_Translation):
     'nrefs:2|case:mixed|eff:no|tok:13a|smooth:exp'
     """
 
-    tokenize: str = "13a"
+    tokenize: str | None = field(default=None, metadata={READ_AS: "13a"})
     _: KW_ONLY
     lowercase: bool = False
 
@@ -99,11 +112,19 @@ class BLEU(_Translation):
                 f"tokenize={self.tokenize!r} would download a model: split the text with "
                 'SentencePiece yourself, and pass tokenize="none"'
             )
-        one_of("tokenize", self.tokenize, _TOKENIZERS)
+        one_of("tokenize", self.tokenize, (*_TOKENIZERS, None))
         super().check_options()
 
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        cure = (
+            'Pass tokenize="zh" for Chinese, "ja-mecab" for Japanese, or "char" for any script; '
+            'or "13a" to split at spaces and ASCII punctuation all the same'
+        )
+        is_stated = self.tokenize is not None
+        return of_script(UNSPACED, cure, is_stated) | of_spelling("13a", is_stated)
+
     def _tool(self) -> Any:
-        return _sacrebleu("BLEU", tokenize=self.tokenize, lowercase=bool(self.lowercase))
+        return _sacrebleu("BLEU", tokenize=self.tokenize or "13a", lowercase=bool(self.lowercase))
 
     def _width(self) -> int:
         return 1 + 2 * _WORD_ORDERS
@@ -138,15 +159,28 @@ class ChrF(_Translation):
     Args:
         word_order: The longest word n-grams, beside those of 1 to 6 characters: 2 for chrF++.
         lowercase: Whether to ignore case.
+        tokenize: "whitespace" scores any corpus as sacrebleu does. By default, word n-grams of a
+            script without spaces are an error, as are accents in two Unicode forms.
     """
 
     word_order: int = 0
     _: KW_ONLY
     lowercase: bool = False
+    tokenize: str | None = field(default=None, metadata={READ_AS: "whitespace"})
 
     def check_options(self) -> None:
         whole_number("word_order", self.word_order, least=0)
+        one_of("tokenize", self.tokenize, (None, "whitespace"))
         super().check_options()
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        cure = (
+            "Pass word_order=0, which compares characters alone. To count all that lies between "
+            'two spaces as one word, as sacrebleu does, pass tokenize="whitespace"'
+        )
+        is_stated = self.tokenize is not None
+        of_words = of_script(UNSPACED, cure, is_stated or not self.word_order)
+        return of_words | of_spelling("whitespace", is_stated)
 
     def _tool(self) -> Any:
         return _sacrebleu("CHRF", word_order=self.word_order, lowercase=bool(self.lowercase))
@@ -196,13 +230,15 @@ def _mean_where(xp: Any, counts: Array, values: Array) -> Array:
 class TER(_Translation):
     """The translation edit rate of the corpus: lower is better, and it may pass 100.
 
-    Each target is a string, or a list of references. The options are sacrebleu's.
+    Each target is a string, or a list of references. The first four options are sacrebleu's.
 
     Args:
         normalized: Whether to split off punctuation, as Tercom's normalisation does.
         no_punct: Whether to drop punctuation.
         asian_support: Whether those two also treat Chinese and Japanese characters.
         case_sensitive: Whether case counts.
+        tokenize: "tercom" scores any corpus as sacrebleu does. By default, a corpus that those
+            options cannot read, such as a Chinese one, is an error.
     """
 
     _: KW_ONLY
@@ -210,10 +246,22 @@ class TER(_Translation):
     no_punct: bool = False
     asian_support: bool = False
     case_sensitive: bool = False
+    tokenize: str | None = field(default=None, metadata={READ_AS: "tercom"})
 
     def check_options(self) -> None:
         require("rapidfuzz", "text")
+        one_of("tokenize", self.tokenize, (None, "tercom"))
         super().check_options()
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        cure = (
+            "For Chinese and Japanese, pass both normalized=True and asian_support=True. In other "
+            "scripts, put spaces between the words first. To count all that lies between two "
+            'spaces as one word, pass tokenize="tercom"'
+        )
+        is_stated = self.tokenize is not None
+        splits_han = bool(self.normalized and self.asian_support)
+        return of_script(UNSPACED, cure, is_stated or splits_han) | of_spelling("tercom", is_stated)
 
     def _tool(self) -> Any:
         options = ("normalized", "no_punct", "asian_support", "case_sensitive")
