@@ -1,6 +1,7 @@
 """From what users pass to checked strings, a sample at a time."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -19,9 +20,13 @@ def table_of(
 ) -> Array:
     """A row of `width` numbers for each sample. Those that are masked are not read."""
     size, rows, pred, target = counted_pairs(batch, pred, target)
-    table = np.zeros((size, width))
-    if rows:
-        table[rows] = list(map(of_pair, pred, target))
+    return filled(size, width, rows, map(of_pair, pred, target))
+
+
+def filled(size: int, width: int, rows: list[int], values: Iterable[Sequence[float]]) -> Array:
+    """A table with `values` in `rows`, and zeros in the others."""
+    table, numbers = np.zeros((size, width)), itertools.chain.from_iterable(values)
+    table[rows] = np.fromiter(numbers, float).reshape(len(rows), width)
     return table
 
 

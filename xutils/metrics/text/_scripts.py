@@ -53,10 +53,12 @@ def is_not_latin(text: str) -> bool:
     return 2 * sum(1 for initial in initials if _LATIN.match(initial)) < len(initials)
 
 
-def needs_accents(text: str) -> bool:
+def needs_more_than_ascii(text: str) -> bool:
     """Whether its language has letters beyond a to z. English has them in names and loanwords."""
     if text.isascii() or not _BEYOND_ASCII.search(text):
         return False
+    if is_not_latin(text):
+        return True
     words = words_of(text)
     accented = [word for word in _without_names(words) if _LATIN.match(word) and not word.isascii()]
     english = sum(1 for word in words if _COMMON_ENGLISH.fullmatch(word.lower()))

@@ -12,7 +12,7 @@ from xutils._util import InputError, one_of, require
 from xutils.backend import Array
 from xutils.metrics.text._ngrams import f_measure, matches, word_ngrams
 from xutils.metrics.text._reading import references_of, table_of, text_of
-from xutils.metrics.text._scripts import is_not_latin, needs_accents, words_of
+from xutils.metrics.text._scripts import needs_more_than_ascii, words_of
 from xutils.metrics.text._subsequences import places_of_longest_common
 from xutils.metrics.text._unreadable import (
     SCRIPT,
@@ -84,7 +84,7 @@ class ROUGE(SampleMean):
             text, references = text_of("pred", pred), references_of(target)
             summary = self._sentences(text)
             each = [_f_measures(summary, self._sentences(own)) for own in references]
-            is_foreign = any(is_not_latin(own) or needs_accents(own) for own in references)
+            is_foreign = any(map(needs_more_than_ascii, references))
             votes = is_foreign, differs_in_spelling(text, references)
             return [*map(max, zip(*each, strict=True)), *votes]
 

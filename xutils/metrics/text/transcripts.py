@@ -1,7 +1,7 @@
 """Error rates of transcripts, as jiwer computes them."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
@@ -10,12 +10,13 @@ from xutils._util import InputError, one_of, require
 from xutils.backend import Array
 from xutils.metrics._corpus import CorpusMetric
 from xutils.metrics._tallies import ratio
-from xutils.metrics.text._reading import table_of, text_of
+from xutils.metrics.text._reading import counted_pairs, filled, text_of
 from xutils.metrics.text._scripts import composed, is_unspaced
 from xutils.metrics.text._unreadable import SCRIPT, UNSPACED, of_script, without_votes
 
 _COUNTS = ("hits", "substitutions", "deletions", "insertions")
 _WHITESPACE = re.compile(r"\s")
+_OTHER_ASCII_WHITESPACE = "\t\n\v\f\r\x1c\x1d\x1e\x1f"
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,14 @@ class _ErrorRate(CorpusMetric):
     def _width(self) -> int:
         return len(_COUNTS)
 
-    def _text(self, name: str, sample: Any) -> str:
-        text = composed(sample if type(sample) is str else text_of(name, sample))
-        if self.normalize is not None and not isinstance(text := self.normalize(text), str):
-            raise InputError(f"normalize must give a string, got {text!r:.60}: do not split it")
-        return text
+    def _texts(self, name: str, samples: list[Any]) -> list[str]:
+        texts = [composed(text_of(name, sample)) for sample in samples]
+        if self.normalize is None:
+            return texts
+        texts = list(map(self.normalize, texts))
+        if odd := [text for text in texts if not isinstance(text, str)]:
+            raise InputError(f"normalize must give a string, got {odd[0]!r:.60}: do not split it")
+        return texts
 
     def _scores(self, xp: Any, statistics: Array, count: Array) -> Any:
         hits, substitutions, deletions, insertions = counts = xp.unstack(statistics, axis=-1)
@@ -99,13 +103,11 @@ class WER(_ErrorRate):
         return of_script(UNSPACED, cure, is_stated=self.tokenize is not None)
 
     def _statistics(self, batch: Batch, pred: Any, target: Any) -> Array:
-        counts = _edit_counter()
-
-        def of_pair(pred: Any, target: Any) -> tuple[int, ...]:
-            heard, said = self._text("pred", pred), self._text("target", target)
-            return *counts(heard.split(), said.split()), is_unspaced(said)
-
-        table = table_of(batch, pred, target, self._width() + 1, of_pair)
+        size, rows, pred, target = counted_pairs(batch, pred, target)
+        heard, said = self._texts("pred", pred), self._texts("target", target)
+        counts = _edit_counts(map(str.split, heard), map(str.split, said))
+        values = ((*own, is_unspaced(text)) for own, text in zip(counts, said, strict=True))
+        table = filled(size, self._width() + 1, rows, values)
         return without_votes(batch, table, SCRIPT)
 
 
@@ -120,28 +122,30 @@ class CER(_ErrorRate):
     _name = "cer"
 
     def _statistics(self, batch: Batch, pred: Any, target: Any) -> Array:
-        counts = _edit_counter()
-
-        def of_pair(pred: Any, target: Any) -> tuple[int, ...]:
-            heard, said = self._text("pred", pred).strip(), self._text("target", target).strip()
-            if heard != said and not (heard + said).isprintable():  # as tabs and the like are not
-                heard, said = _WHITESPACE.sub(" ", heard), _WHITESPACE.sub(" ", said)
-            return counts(heard, said)
-
-        return table_of(batch, pred, target, self._width(), of_pair)
+        size, rows, pred, target = counted_pairs(batch, pred, target)
+        heard, said = self._texts("pred", pred), self._texts("target", target)
+        counts = _edit_counts(_with_plain_spaces(heard), _with_plain_spaces(said))
+        return filled(size, self._width(), rows, counts)
 
 
-def _edit_counter() -> Callable[[Sequence[str], Sequence[str]], tuple[int, ...]]:
-    """A function that gives one sample's `_COUNTS`. An import for each sample would be slow."""
+def _with_plain_spaces(texts: list[str]) -> Iterable[str]:
+    """Each stripped, and with a space for each whitespace character within it."""
+    stripped, joined = map(str.strip, texts), "".join(texts)
+    if joined.isascii() and not any(space in joined for space in _OTHER_ASCII_WHITESPACE):
+        return stripped
+    return (text if text.isprintable() else _WHITESPACE.sub(" ", text) for text in stripped)
+
+
+def _edit_counts(
+    pred: Iterable[Sequence[str]], target: Iterable[Sequence[str]]
+) -> Iterator[tuple[int, ...]]:
+    """Each sample's `_COUNTS`."""
     from rapidfuzz.distance.Levenshtein import editops
 
-    def counts(heard: Sequence[str], said: Sequence[str]) -> tuple[int, ...]:
+    for heard, said in zip(pred, target, strict=True):
         if heard == said:
-            return len(said), 0, 0, 0
+            yield len(said), 0, 0, 0
+            continue
         edits = [edit[0] for edit in editops(said, heard).as_list()]
-        deleted = edits.count("delete")
-        inserted = len(heard) - len(said) + deleted
-        substituted = len(edits) - deleted - inserted
-        return len(said) - substituted - deleted, substituted, deleted, inserted
-
-    return counts
+        substituted, deleted = edits.count("replace"), edits.count("delete")
+        yield len(said) - substituted - deleted, substituted, deleted, edits.count("insert")
