@@ -14,7 +14,7 @@ from xutils._util.files import (
     reason_to_keep,
     unfinished_name,
 )
-from xutils._util.migration import SETTLED, migrated, settled_votes
+from xutils._util.migration import SETTLED, migrated, migrated_description, settled_votes
 from xutils._util.options import (
     InputError,
     names_its_errors,
@@ -82,6 +82,7 @@ __all__ = [
     "make_durable_folder",
     "map_plain",
     "migrated",
+    "migrated_description",
     "names_its_errors",
     "number_within",
     "numbered_lines",

@@ -1,5 +1,6 @@
 """Metric states of version 1 as those of version 2, wherever they were stored."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -26,6 +27,11 @@ def migrated(
         return state
     kept = {name: x for name, x in state.items() if name in fields or name not in _RETIRED}
     return kept | {name: settled(name) for name in added}
+
+
+def migrated_description(text: str) -> str:
+    """Without the `average` of a binary metric, which had no effect and is no longer taken."""
+    return re.sub(r"(?<=\()average=[\w']+, (?![^()]*num_classes=)(?=[^()]*threshold=)", "", text)
 
 
 def settled_votes(shape: tuple[int, ...]) -> np.ndarray[Any, Any]:

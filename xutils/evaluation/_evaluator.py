@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from xutils._engine import ByMetric, Collection, Metric, Plan, describe, merge_each
-from xutils._util import args_from, tree_map
+from xutils._util import args_from, migrated_description, tree_map
 from xutils.backend import Array, host, to_numpy
 from xutils.evaluation._report import Report
 from xutils.evaluation._row_count import COUNT, as_share, samples_in, with_count
@@ -180,7 +180,10 @@ class Evaluator:
             raise ValueError("this is no Evaluator's state: pass what state_dict() returned")
         if (version := state["version"]) > _STATE_VERSION:
             raise ValueError(f"the state is of the newer version {version}: upgrade xutils")
-        check_same_metrics(self._descriptions(), state["metrics"])
+        own, stored = self._descriptions(), dict(state["metrics"])
+        if version == 1:
+            stored |= {n: migrated_description(x) for n, x in stored.items() if x != own.get(n)}
+        check_same_metrics(own, stored)
         shares = [
             tree_map(_widened, state[key]) | as_share(_widened(state.get(samples, math.nan)))
             for key, samples in _SHARES.items()
@@ -194,8 +197,9 @@ class Evaluator:
                 schema = plan.schema_with(fields)
                 fits = (schema[field].fits(host(), fields[field]) for field in fields)
                 if set(fields) != set(schema) or not all(fits):
-                    own = describe(plan.metric)
-                    raise ValueError(f"the fields of {name!r} in the state are not those of {own}")
+                    raise ValueError(
+                        f"the fields of {name!r} in the state are not those of {own[name]}"
+                    )
         return shares
 
     def _descriptions(self) -> dict[str, str]:

@@ -4,10 +4,8 @@ import numbers
 from collections.abc import Iterable
 from typing import Any
 
-from xutils._util import InputError, one_of, unstated
+from xutils._util import InputError, one_of
 from xutils.backend import Array, Kernels
-
-MACRO: str | None = unstated("macro")
 
 
 def check_average(

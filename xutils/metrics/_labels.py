@@ -3,17 +3,34 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 
-from xutils._engine import Batch, Metric, Shape, Traits, alike, as_float, shaped_like, shared
-from xutils._util import InputError, Unstated, unstated, value_of
-from xutils.backend import Array, Kernels, Parts, is_tracing, warn
+from xutils._engine import (
+    READ_AS,
+    Ambiguity,
+    Batch,
+    Metric,
+    Shape,
+    Traits,
+    alike,
+    as_float,
+    shaped_like,
+    shared,
+)
+from xutils._util import InputError
+from xutils.backend import Array, Kernels, Parts, is_tracing
 
-LAST_AXIS = unstated(-1)
 SUM_TOLERANCE = 0.02
 """How far from 1 a row of probabilities may sum, once it is rounded to bfloat16 or for print."""
+
+_LAYOUT = "votes_layout"
+_WHICH_AXIS = (
+    "the shape of pred does not tell which axis has the classes: pass class_axis=-1 if it is the "
+    "last, or if pred is a map of labels. For (N, C, ...) pass class_axis=1, and if those are "
+    "one-hot masks of integers, also threshold=0.5"
+)
 
 
 @dataclass(frozen=True)
@@ -22,12 +39,13 @@ class LabelMetric(Metric):
 
     Args:
         ignore_index: A label whose samples are left out, such as that of padding.
-        class_axis: The axis of `pred` that has a score for each class.
+        class_axis: The axis of `pred` that has a score for each class. By default the last, unless
+            the shapes would fit another axis as well, which is an error.
     """
 
     _: KW_ONLY
     ignore_index: int | None = None
-    class_axis: int = LAST_AXIS
+    class_axis: int | None = field(default=None, metadata={READ_AS: -1})
 
     def faults(self) -> Mapping[str, str | None]:
         return {
@@ -36,6 +54,9 @@ class LabelMetric(Metric):
             "and a binary label is 0 or 1. Check that the order is (pred, target), that a binary "
             "or multilabel metric has threshold=, and that ignore_index= or mask= hides any padding"
         }
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return {_LAYOUT: Ambiguity(_WHICH_AXIS if self.class_axis is None else None)}
 
     def _traits(self) -> Traits:
         return dataclasses.replace(super()._traits(), ignored_label=self.ignore_index)
@@ -50,11 +71,12 @@ class LabelMetric(Metric):
 class Labels:
     """Turns inputs into class indices and flags, skipping the ignored and rejecting the invalid."""
 
-    def __init__(self, batch: Batch, ignore_index: int | None, class_axis: int) -> None:
+    def __init__(self, batch: Batch, ignore_index: int | None, class_axis: int | None) -> None:
         if not (ignore_index is None or isinstance(ignore_index, (int, np.integer))):
             raise InputError(f"ignore_index must be one whole number, got {ignore_index!r}")
         self.batch, self.ops, self.xp = batch, batch.ops, batch.xp
-        self.ignore_index, self.class_axis = ignore_index, value_of(class_axis)
+        self.ignore_index, self._is_axis_stated = ignore_index, class_axis is not None
+        self.class_axis = -1 if class_axis is None else class_axis
 
     # Multiclass
 
@@ -83,8 +105,9 @@ class Labels:
         is_dense = not is_sparse and alike(target.shape, pred.shape)
         if not (is_sparse or is_dense) or num_classes not in (None, scores.shape[-1]):
             raise InputError(self._mismatch(pred, target, num_classes))
-        if pred.ndim > 2 and (is_dense or all(size == pred.shape[1] for size in pred.shape[2:])):
-            self.doubt_the_second_axis(pred)
+        # Sparse labels fit both readings only if every axis after the first has the same length.
+        both_fit = is_dense or all(size == pred.shape[1] for size in pred.shape[2:])
+        self.vote_on_layout(pred, both_fit and may_be_channels_first(pred))
         if is_dense:
             target = self.classes_last(self.beside(pred, target))
         elif target.ndim != len(samples):
@@ -121,7 +144,7 @@ class Labels:
             if is_multilabel:
                 raise InputError(f"{effect}. To leave a class out, list the others in classes=")
             cure = "if that is meant, hide them by mask=; to score the other class, leave it out"
-            self.batch.doubts.append(("", f"{effect}: {cure}"))
+            raise InputError(f"{effect}: {cure}")
         return self._checked("bad_labels", *_flags(self.batch, target, self.ignore_index))
 
     def decisions(
@@ -130,7 +153,7 @@ class Labels:
         """Which scores are NaN, which positive, and the truth."""
         target = self.beside(pred, target)
         if num_classes:
-            self.doubt_the_second_axis(pred)
+            self.vote_on_layout(pred, may_be_channels_first(pred))
         if self.class_axis != -1:
             self.mask_classes_last(pred)
             pred, target = self.classes_last(pred), self.classes_last(target)
@@ -143,12 +166,11 @@ class Labels:
     def score_and_flag(self, pred: Array, target: Array) -> tuple[Array, Array]:
         """Where there is one score a sample: that and the truth, with no class axis."""
         target = self.beside(pred, target)
-        if pred.ndim > 2 and self.class_axis == -1 and pred.shape[-2] > 1:
-            message = (
-                "the last axis of pred has length 1, so each entry is read as a binary problem: "
-                "state class_axis=-1, or if the classes are on another axis, drop the last"
+        if pred.ndim > 2 and not self._is_axis_stated and pred.shape[-2] > 1:
+            raise InputError(
+                f"pred has shape {tuple(pred.shape)}: if each entry is a binary problem, pass "
+                "class_axis=-1, and if the classes are on another axis, drop the last"
             )
-            self.batch.doubts.append(("class_axis", message))
         if pred.ndim > 1:
             pred, target = (self.classes_last(array)[..., 0] for array in (pred, target))
         return as_float(self.ops, pred), self.flags(target)
@@ -181,13 +203,11 @@ class Labels:
             )
         )
 
-    def doubt_the_second_axis(self, pred: Array) -> None:
-        if pred.ndim > 2 and pred.shape[1] == pred.shape[-1] > 1:
-            message = (
-                "axis 1 of pred is as long as the last, so the classes could be on either. The "
-                "last is used: state class_axis=-1, or pass class_axis=1"
-            )
-            self.batch.doubts.append(("class_axis", message))
+    def vote_on_layout(self, pred: Array, is_ambiguous: bool) -> None:
+        """One batch of a stream may be square by chance, so the others decide."""
+        if pred.ndim > 2 and not self._is_axis_stated:
+            rows = pred.shape[0]
+            self.batch.vote(_LAYOUT, *((rows, 0) if is_ambiguous else (0, rows)))
 
     def _checked(self, fault: str, labels: Array, ignored: Array, invalid: Array) -> Array:
         """The checks are shared, but each metric skips and counts for itself."""
@@ -287,6 +307,11 @@ def may_be_fractions(ops: Kernels, pred: Array, threshold: float | None) -> bool
     return threshold is None and ops.kind(pred) == "float" and is_column(pred)
 
 
+def may_be_channels_first(pred: Array) -> bool:
+    """Whether axis 1 is as long as the last, so that the classes could be on either."""
+    return bool(pred.ndim > 2 and pred.shape[1] == pred.shape[-1] > 1)
+
+
 def need_several_classes(pred: Array, target: Array, class_axis: int) -> None:
     """One score a sample ranks nothing: that is a binary problem."""
     one_column = -pred.ndim <= class_axis < pred.ndim and pred.shape[class_axis] == 1
@@ -308,11 +333,10 @@ def check_threshold(threshold: object) -> None:
         raise InputError(f"threshold must be a number, got {threshold!r}")
 
 
-def as_function_values(batch: Batch, values: Array, class_axis: int) -> Array:
+def as_function_values(batch: Batch, values: Array) -> Array:
     """What a function returns: 0 for an ignored sample, NaN for a rejected one."""
-    for option, message in batch.doubts:
-        if not option or isinstance(class_axis, Unstated):
-            warn(message)
+    if _LAYOUT in batch.votes and batch.votes[_LAYOUT][0]:
+        raise InputError(_WHICH_AXIS)
     xp = batch.xp
     values = batch.ops.floating(values)
     for rejected in batch.rejected.values():

@@ -1,13 +1,19 @@
-"""Logits as scores of one class against the rest."""
+"""Logits as scores of one class against the rest, and telling them from probabilities."""
 
-from collections.abc import Mapping
+import math
 from typing import Any
 
-import numpy as np
-
-from xutils._engine import shared
-from xutils.backend import Array, Kernels
+from xutils._engine import Ambiguity, Batch, shared, zero_padded
+from xutils._util import InputError, one_of
+from xutils.backend import Array, Kernels, Parts, is_tracing
 from xutils.metrics._labels import SUM_TOLERANCE
+
+LOGITS = "votes_logits"
+_FEW_ROWS = 8
+_ARE_PROBABILITIES = (
+    "the rows of pred sum to 1, but would be read as logits: pass from_logits=False for "
+    "probabilities, or from_logits=True if they are logits after all"
+)
 
 
 def sigmoid(xp: Any, logits: Array) -> Array:
@@ -29,28 +35,84 @@ def log_odds(ops: Kernels, logits: Array) -> Array:
     return below - xp.where(is_top, second + xp.log(total), beside_top)
 
 
-# On the host, with or without a leading axis of groups: whether every sample has exactly one class,
-# while the scores cannot be a softmax. Logits rank the samples otherwise than that does.
+def checked_from_logits(from_logits: object) -> bool | None:
+    """As a bool or None, also where it was given as 0 or 1."""
+    one_of("from_logits", from_logits, (None, False, True))
+    return None if from_logits is None else bool(from_logits)
 
 
-def samples_lack_softmax(samples: Mapping[str, Array], are_log_odds: bool) -> bool:
-    scores, labels, counted = samples["score"], samples["label"], samples["weight"] != 0
-    if not counted.all():
-        scores, labels = scores[counted], labels[counted]
-    if np.count_nonzero(labels) != len(labels) or not np.all(labels.max(axis=-1) == 1):
-        return False
-    chances = sigmoid(np, scores) if are_log_odds else scores
-    return bool(np.any(chances < 0) or np.any(np.abs(chances.sum(axis=-1) - 1) > SUM_TOLERANCE))
+def few_rows(batch: Batch, scores: Array, kept: Array) -> tuple[Array, Array]:
+    """Some rows of `scores` to judge the batch by, as floats, and which of them count, or None.
+
+    `kept` is None, or says which rows count. Reading all rows would double the cost of a metric.
+    """
+    ops, xp, samples = batch.ops, batch.xp, tuple(scores.shape[:-1])
+    scores, size = ops.detach(scores), math.prod(samples)
+    if kept is None or size <= _FEW_ROWS:
+        corner, wanted = [], _FEW_ROWS
+        for length in samples:
+            corner.append(slice(0, min(length, wanted)))
+            wanted = -(-wanted // max(length, 1))
+        return ops.floating(scores[(*corner, ...)]), kept
+    # The first row that counts in each of a few runs, since padding or a prompt may lie anywhere.
+    run = -(-size // _FEW_ROWS)
+    flags = xp.astype(xp.reshape(xp.broadcast_to(kept, samples), (size,)), xp.int8)
+    runs = xp.reshape(zero_padded(ops, flags, run * _FEW_ROWS), (_FEW_ROWS, run))
+    place = xp.clip(xp.argmax(runs, axis=-1) + run * ops.arange(_FEW_ROWS, runs), max=size - 1)
+    classes = ops.arange(scores.shape[-1], runs)[None, :]
+    index = [place // math.prod(samples[axis + 1 :]) % n for axis, n in enumerate(samples)]
+    return ops.floating(scores[(*[own[:, None] for own in index], classes)]), xp.max(
+        runs, axis=-1
+    ) != 0
 
 
-def bins_lack_softmax(histogram: Array, low: float, high: float) -> bool:
-    classes, bins, _ = histogram.shape[-3:]
-    counts = histogram.reshape(-1, bins, 2).sum(axis=0)
-    samples, scores = counts[:, 1].sum(), counts.sum(axis=-1)
-    if not np.isclose(samples * classes, scores.sum(), rtol=1e-6, atol=0):
-        return False
-    edges = np.linspace(low, high, bins + 1)
-    least, most = scores @ edges[:-1], scores @ edges[1:]
-    is_outside = np.any(scores[(edges[1:] < 0) | (edges[:-1] > 1)])
-    slack = samples * SUM_TOLERANCE
-    return bool(is_outside or not least - slack <= samples <= most + slack)
+def are_probabilities(ops: Kernels, rows: Array, tolerance: float = SUM_TOLERANCE) -> Array:
+    xp = ops.xp
+    return (xp.abs(xp.sum(rows, axis=-1) - 1) <= tolerance) & (xp.min(rows, axis=-1) >= 0)
+
+
+def count_of(ops: Kernels, flags: Array, kept: Array) -> Array:
+    flags = flags if kept is None else flags & kept
+    return ops.count_true(flags, flags.ndim)
+
+
+# For metrics that read logits unless `from_logits` is False
+
+
+def logits_ambiguity(from_logits: bool | None) -> Ambiguity:
+    """A few rows of logits may sum to 1 by chance, and a few of probabilities may be rounded off."""
+    if from_logits is False:
+        message = "the rows of pred are no probabilities: for logits, leave out from_logits=False"
+        return Ambiguity(message, share=0.5)
+    return Ambiguity(None if from_logits else _ARE_PROBABILITIES, share=0.9)
+
+
+def vote_on_logits(batch: Batch, scores: Array, from_logits: bool | None) -> None:
+    if not from_logits:
+        rows, kept = few_rows(batch, scores, batch.weighting.over(tuple(scores.shape[:-1]))[0])
+        chances, others = _census(batch.ops, rows, kept, SUM_TOLERANCE)
+        batch.vote(LOGITS, *((chances, others) if from_logits is None else (others, chances)))
+
+
+def unless_probabilities(batch: Batch, scores: Array, values: Array) -> Array:
+    """The `values` of a function of logits. Of probabilities they are an error, or else NaN.
+
+    A loss is called at every training step, so a small batch needs more proof than in a metric.
+    """
+    ops, size = batch.ops, math.prod(scores.shape[:-1])
+    if size < 2:
+        return values
+    rows, kept = few_rows(batch, scores, batch.weighting.over(tuple(scores.shape[:-1]))[0])
+    chances, others = _census(ops, rows, kept, SUM_TOLERANCE if size >= 4 else 1e-6)
+    is_mistake = (others == 0) & (chances >= min(size, 4))
+    if ops.surely_none(is_mistake):
+        return values
+    if ops.on_host(is_mistake) and not is_tracing(is_mistake) and is_mistake:
+        raise InputError(_ARE_PROBABILITIES)
+    return ops.xp.where(is_mistake, ops.xp.nan, values)
+
+
+def _census(ops: Kernels, rows: Array, kept: Array, tolerance: float) -> Parts:
+    """How many of the rows that count are probabilities, and how many are not."""
+    flags = are_probabilities(ops, rows, tolerance)
+    return count_of(ops, flags, kept), count_of(ops, ~flags, kept)

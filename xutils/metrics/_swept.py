@@ -1,21 +1,36 @@
 """What the metrics that sweep a threshold have in common: their state, and its sweeps."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from xutils._engine import Batch, Traits
-from xutils._util import InputError, one_of, unstated, whole_number
+from xutils._engine import READ_AS, Ambiguity, Batch
+from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics import kinds
 from xutils.metrics._averages import of_classes
 from xutils.metrics._labels import LabelMetric, widened
-from xutils.metrics._logits import bins_lack_softmax, log_odds, samples_lack_softmax, sigmoid
+from xutils.metrics._logits import (
+    LOGITS,
+    are_probabilities,
+    checked_from_logits,
+    count_of,
+    few_rows,
+    log_odds,
+    sigmoid,
+)
 from xutils.metrics._sweeps import Curve, bin_of, curve_of_bins, curve_of_samples
 
-AS_THEY_ARE = unstated(False)
+_NOT_PROBABILITIES = (
+    "each sample has one class, but the rows of pred are no probabilities: pass from_logits=True "
+    "to rank by their softmax, which gives the usual figure, or from_logits=False to rank them as "
+    "they are"
+)
+_ONE_HOT = (
+    "the targets are one-hot, which from_logits=True would read as multilabel, and take the "
+    "sigmoid: for the softmax pass integer labels, and for a multilabel problem from_logits=False"
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +44,8 @@ class Swept(LabelMetric):
         bins: Keep only a histogram of this many bins, in which the scores of one bin are ties.
         score_range: The (low, high) that the bins cover.
         from_logits: Whether to rank by the softmax of `pred`, or for binary and multi-hot targets
-            by its sigmoid. False ranks the scores as they are.
+            by its sigmoid. False ranks the scores as they are. So does the default, but there it
+            is an error if each sample has one class and the scores are no probabilities.
     """
 
     num_classes: int | None = None
@@ -37,10 +53,10 @@ class Swept(LabelMetric):
     capacity: int | None = None
     bins: int | None = None
     score_range: tuple[float, float] = (0.0, 1.0)
-    from_logits: bool = AS_THEY_ARE
+    from_logits: bool | None = field(default=None, metadata={READ_AS: False})
 
     def check_options(self) -> None:
-        one_of("from_logits", self.from_logits, (False, True))
+        object.__setattr__(self, "from_logits", checked_from_logits(self.from_logits))
         for name in ("num_classes", "capacity", "bins"):
             whole_number(name, getattr(self, name), optional=True)
         if self.bins is not None and self.capacity is not None:
@@ -108,37 +124,43 @@ class Swept(LabelMetric):
         scores = widened(batch, scores)
         if target.ndim == scores.ndim:
             labels.mask_classes_last(pred)
-            return scores, labels.flags(target, is_multilabel=True)
+            truth = labels.flags(target, is_multilabel=True)
+            if self.from_logits is not False:
+                self._vote_on_scores(batch, scores, truth)
+            return scores, truth
         labels.mask_by_sample(tuple(target.shape))
         truth = labels.indices(target, self.num_classes)[..., None]
         truth = truth == batch.ops.last_axis_index(scores)
+        if self.from_logits is None:
+            self._vote_on_scores(batch, scores, None)
         return log_odds(batch, scores) if self.from_logits else scores, truth
 
-    def _traits(self) -> Traits:
-        is_open = self.from_logits or "from_logits" in self._unstated
-        doubt = self._doubt if is_open and (self.num_classes or 1) > 1 else None
-        return dataclasses.replace(super()._traits(), doubt_of_totals=doubt)
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        if (self.num_classes or 1) == 1:
+            return super()._ambiguities()
+        message = {None: _NOT_PROBABILITIES, True: _ONE_HOT, False: None}[self.from_logits]
+        return {**super()._ambiguities(), LOGITS: Ambiguity(message)}
 
     def _joins(self, ops: Kernels, first: Array) -> bool:
         return super()._joins(ops, first) and (first.ndim > 1 or self.num_classes is None)
 
-    def _doubt(self, totals: Mapping[str, Any]) -> str | None:
-        if self.bins is None:
-            is_doubtful = samples_lack_softmax(totals["samples"], self.from_logits)
-        else:
-            is_doubtful = bins_lack_softmax(totals["histogram"], *self.score_range)
-        if is_doubtful and self.from_logits:
-            return (
-                "the targets are one-hot, and were read as multilabel, which takes the sigmoid: "
-                "for the softmax pass integer labels, or else state from_logits=False"
-            )
-        if is_doubtful:
-            return (
-                "each sample has one class, but the rows of pred are no probabilities, and were "
-                "ranked as they are: for their softmax, the usual figure, pass from_logits=True, "
-                "or else state from_logits=False"
-            )
-        return None
+    def _vote_on_scores(self, batch: Batch, scores: Array, multi_hot: Array) -> None:
+        """Logits rank the samples otherwise than their softmax, which multiclass problems mean.
+
+        A sample with no label or with several shows that the problem is multilabel.
+        """
+        ops, xp, multilabel = batch.ops, batch.xp, 0
+        entries, _ = batch.weighting.over(tuple(scores.shape))
+        whole = None if entries is None else xp.all(entries, axis=-1)
+        if multi_hot is not None:
+            is_odd = xp.count_nonzero(multi_hot, axis=-1) != 1
+            if entries is not None:  # a missing label, too, makes sense only with several labels
+                is_odd = xp.any(entries, axis=-1) & (is_odd | ~whole)
+            multilabel = count_of(ops, is_odd, None)
+        rows, kept = few_rows(batch, scores, whole)
+        rows = sigmoid(xp, rows) if self.from_logits else rows
+        is_other = ~are_probabilities(ops, rows) & ~xp.any(xp.isnan(rows), axis=-1)
+        batch.vote(LOGITS, count_of(ops, is_other, kept), multilabel)
 
     def _by_class(
         self,

@@ -1,14 +1,14 @@
 """From scores and labels to counts of right and wrong decisions."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, NamedTuple
 
-from xutils._engine import Batch, alike, shared
+from xutils._engine import READ_AS, Batch, alike, shared
 from xutils._util import InputError, whole_number
-from xutils.backend import Array, Kernels, warn
+from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
-from xutils.metrics._averages import MACRO, averaged, check_average, checked_classes, of_classes
+from xutils.metrics._averages import averaged, check_average, checked_classes, of_classes
 from xutils.metrics._labels import (
     LabelMetric,
     Labels,
@@ -40,7 +40,14 @@ class Decisions(LabelMetric):
         whole_number("num_classes", self.num_classes, optional=True)
 
     def faults(self) -> Mapping[str, str | None]:
-        return {**super().faults(), "nan_scores": None}
+        bad_labels = super().faults()["bad_labels"]
+        if self.threshold is None:
+            bad_labels = (
+                f"{bad_labels}. A predicted label must be a class too: so that no answer, such as "
+                f"-1, counts as a miss, give it the label {self._size}, pass num_classes="
+                f"{self._size + 1}, and for an average classes=range({self._size})"
+            )
+        return {"bad_labels": bad_labels, "nan_scores": None}
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         size = self._size
@@ -49,14 +56,13 @@ class Decisions(LabelMetric):
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Array]:
         if self.threshold is None:
             return {"matrix": matrix_cells(batch, *self._classes(batch, pred, target), self._size)}
-        is_nan, positive, truth = self._labels(batch).decisions(
-            pred, target, self.threshold, self.num_classes
-        )
+        labels = self._labels(batch)
+        is_nan, positive, truth = labels.decisions(pred, target, self.threshold, self.num_classes)
         batch.reject("nan_scores", is_nan)
         if self.num_classes and (positive.ndim < 2 or positive.shape[-1] != self.num_classes):
             raise InputError(
                 f"pred has shape {tuple(pred.shape)}, but multilabel scores have num_classes="
-                f"{self.num_classes} on axis {self.class_axis}; for binary, leave num_classes out"
+                f"{self.num_classes} on axis {labels.class_axis}; for binary, leave num_classes out"
             )
         return {"matrix": _decision_cells(batch, positive, truth, self.num_classes)}
 
@@ -72,7 +78,7 @@ class Decisions(LabelMetric):
         labels = self._labels(batch)
         if alike(pred.shape, target.shape) and self._holds_labels(labels, pred):
             return labels.predicted_and_true(pred, target, self._size)
-        need_several_classes(pred, target, self.class_axis)
+        need_several_classes(pred, target, labels.class_axis)
         scores, true = labels.scores_and_indices(pred, target, self._size)
         predicted, _, is_nan = top_class(batch, scores)
         batch.reject("nan_scores", is_nan)
@@ -89,14 +95,7 @@ class Decisions(LabelMetric):
                 f"pred and target are integers of shape {tuple(pred.shape)}, which could be "
                 "one-hot or labels: for the first pass threshold=0.5, for labels flatten both"
             )
-        for axis in range(1, pred.ndim - 1):
-            if pred.shape[axis] == self._size:
-                message = (
-                    f"axis {axis} of pred and target is as long as num_classes, so they could be "
-                    "one-hot masks or maps of labels. They are read as labels: state "
-                    f"class_axis=-1, or for one-hot masks pass class_axis={axis}, threshold=0.5"
-                )
-                labels.batch.doubts.append(("class_axis", message))
+        labels.vote_on_layout(pred, any([size == self._size for size in pred.shape[1:-1]]))
         return True
 
 
@@ -178,23 +177,35 @@ class Tallied(Tallying):
     """A score of each class's `Tally`, and an average of those.
 
     Args:
-        average: "macro", "micro", "weighted", or None for each class.
+        average: "macro", "micro", "weighted", or None for each class. "auto" is "macro", and for a
+            binary problem, which takes no other, the score of the positive class.
     """
 
-    average: str | None = MACRO
+    average: str | None = field(default="auto", metadata={READ_AS: "macro"})
+
+    _are_binary_scores_equal: ClassVar[bool] = False
+    """Whether both classes of a binary problem have the same score, so that any average is right."""
 
     def check_options(self) -> None:
         super().check_options()
-        check_average(self.average)
-        self._doubt_the_average()
-
-    def _doubt_the_average(self) -> None:
-        if self.num_classes is None and "average" not in self._unstated:
-            warn(
-                f"{type(self).__name__}: a binary problem has one score, that of the positive "
-                "class, so leave out average. To average over both classes, pass num_classes=2 in "
-                "place of threshold, and predicted labels"
+        if self._takes_an_average:
+            object.__setattr__(self, "average", "macro" if self.average == "auto" else self.average)
+            check_average(self.average)
+        elif self.average != "auto":
+            raise InputError(
+                "a binary problem has one score, that of the positive class, so leave out average. "
+                "To average over both classes, pass num_classes=2 in place of threshold, and "
+                "predicted labels"
             )
+
+    @property
+    def _takes_an_average(self) -> bool:
+        return self.num_classes is not None or self._are_binary_scores_equal
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A binary metric that a release pickled has an average, which it never used.
+        is_unused = state["num_classes"] is None and not self._are_binary_scores_equal
+        super().__setstate__({**state, "average": "auto"} if is_unused else state)
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         xp, tally = ops.xp, self._chosen(ops, self._tally(ops, totals))

@@ -23,14 +23,13 @@ class _Agreement(Tallied):
         classes: The labels that are averaged or listed; by default all.
     """
 
+    _are_binary_scores_equal = True
+
     def check_options(self) -> None:
         super().check_options()
         if self.threshold is None and (self.average != "macro" or self.classes is not None):
             option = "average" if self.classes is None else "classes"
             raise InputError(f"{option} is for multilabel problems; a multiclass one has one score")
-
-    def _doubt_the_average(self) -> None:
-        """Both classes of a binary problem have the same score."""
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         if self.threshold is not None:

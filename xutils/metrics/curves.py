@@ -11,7 +11,7 @@ from xutils._util import args_from
 from xutils.backend import Array, Kernels, however_sharded
 from xutils.metrics._averages import averaged, check_average, checked_classes
 from xutils.metrics._sweeps import Curve, Sweep, sweep_bins, sweep_positives
-from xutils.metrics._swept import AS_THEY_ARE, Swept
+from xutils.metrics._swept import Swept
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ def average_precision(
     *,
     num_classes: int | None = None,
     average: str | None = "macro",
-    from_logits: bool = AS_THEY_ARE,
+    from_logits: bool | None = None,
 ) -> Array:
     """`AveragePrecision` of one whole set of samples.
 
@@ -141,7 +141,8 @@ def average_precision(
         target: Multi-hot or integer labels.
         num_classes: The number of classes or labels. Without it, the problem is binary.
         average: "macro", "micro", "weighted", or None for each class.
-        from_logits: Whether to rank by the softmax, or for binary and multi-hot the sigmoid.
+        from_logits: Whether to rank by the softmax, or for binary and multi-hot the sigmoid. It
+            must be stated for multiclass scores that are no probabilities.
 
     Returns:
         A scalar array, or with `average=None` a value for each class.
@@ -158,7 +159,7 @@ def auroc(
     *,
     num_classes: int | None = None,
     average: str | None = "macro",
-    from_logits: bool = AS_THEY_ARE,
+    from_logits: bool | None = None,
 ) -> Array:
     """`AUROC` of one whole set of samples.
 

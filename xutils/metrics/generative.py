@@ -1,20 +1,17 @@
 """Scores of generated samples, from the features or logits that a network of the user's gives."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-import numpy as np
-
-from xutils._engine import Batch, Covariance, Gaussian, Metric, Traits, built_in
+from xutils._engine import READ_AS, Ambiguity, Batch, Covariance, Gaussian, Metric, built_in
 from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._cubic_kernel import squared_discrepancy
 from xutils.metrics._entropies import entropy
-from xutils.metrics._labels import SUM_TOLERANCE
+from xutils.metrics._logits import LOGITS, checked_from_logits, logits_ambiguity, vote_on_logits
 
 _SIDES = ("pred", "target")
 _MOST_FEATURES = 2**14  # whose covariances take 2 GiB each
@@ -143,36 +140,31 @@ class InceptionScore(Metric):
 
     Args:
         num_classes: The number of logits a sample.
+        from_logits: Whether `pred` is logits in place of probabilities. By default it is, and rows
+            that are probabilities are an error.
     """
 
     num_classes: int
+    _: KW_ONLY
+    from_logits: bool | None = field(default=None, metadata={READ_AS: True})
 
     _joins_from = 2
 
     def check_options(self) -> None:
         whole_number("num_classes", self.num_classes, least=2)
+        object.__setattr__(self, "from_logits", checked_from_logits(self.from_logits))
 
     def fields(self) -> Mapping[str, kinds.Kind]:
-        each = {"entropy": kinds.Mean(), "sums_to_one": kinds.Mean()}
-        return {"chances": kinds.Mean((self.num_classes,)), **each}
+        return {"chances": kinds.Mean((self.num_classes,)), "entropy": kinds.Mean()}
 
     def measure(self, batch: Batch, pred: Array) -> Mapping[str, Array]:
-        xp, logits = batch.xp, batch.ops.by_column(_vectors(batch, "pred", pred, self.num_classes))
-        chances, logs = batch.ops.softmax(logits)
-        sums_to_one = xp.abs(xp.sum(logits, axis=-1) - 1) <= SUM_TOLERANCE
-        return {
-            "chances": chances,
-            "entropy": entropy(batch.ops, chances, logs),
-            "sums_to_one": sums_to_one & (xp.min(logits, axis=-1) >= 0),
-        }
+        scores = batch.ops.by_column(_vectors(batch, "pred", pred, self.num_classes))
+        vote_on_logits(batch, scores, self.from_logits)
+        chances, logs = (scores, None) if self.from_logits is False else batch.ops.softmax(scores)
+        return {"chances": chances, "entropy": entropy(batch.ops, chances, logs)}
 
     def result(self, ops: Kernels, totals: Mapping[str, Array]) -> Array:
         return ops.xp.exp(entropy(ops, totals["chances"]) - totals["entropy"])
 
-    def _traits(self) -> Traits:
-        return dataclasses.replace(super()._traits(), doubt_of_totals=_doubt_of_probabilities)
-
-
-def _doubt_of_probabilities(totals: Mapping[str, Array]) -> str | None:
-    message = "every row of pred sums to 1, but it is read as logits: pass those, or the logarithm"
-    return message if np.any(totals["sums_to_one"] > 1 - 1e-6) else None
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return {LOGITS: logits_ambiguity(self.from_logits)}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from xutils._engine import Batch, SampleMean, built_in
 from xutils._util import InputError
 from xutils.backend import Array, Kernels
-from xutils.metrics._labels import LabelMetric, widened
+from xutils.metrics._labels import LabelMetric, may_be_channels_first, widened
 from xutils.metrics._tallies import ratio
 
 
@@ -18,7 +18,7 @@ class _LabelRanking(LabelMetric, SampleMean):
                 f"pred has shape {tuple(pred.shape)}, but must have a row for each sample, with a "
                 "score for each of two or more labels"
             )
-        labels.doubt_the_second_axis(pred)
+        labels.vote_on_layout(pred, may_be_channels_first(pred))
         labels.mask_classes_last(pred)
         scores = widened(batch, labels.classes_last(pred))
         true = labels.flags(labels.classes_last(labels.beside(pred, target)), is_multilabel=True)

@@ -1,15 +1,23 @@
 """Metrics of predicted probabilities: likelihood and calibration."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from xutils._engine import Batch, SampleMean, as_arrays, built_in, metric_function, shared
+from xutils._engine import (
+    READ_AS,
+    Ambiguity,
+    Batch,
+    SampleMean,
+    as_arrays,
+    built_in,
+    metric_function,
+    shared,
+)
 from xutils._util import InputError, one_of, whole_number
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics import kinds
 from xutils.metrics._labels import (
-    LAST_AXIS,
     SUM_TOLERANCE,
     LabelMetric,
     Labels,
@@ -17,45 +25,71 @@ from xutils.metrics._labels import (
     top_class,
     widened,
 )
-from xutils.metrics._logits import sigmoid
+from xutils.metrics._logits import (
+    LOGITS,
+    checked_from_logits,
+    logits_ambiguity,
+    sigmoid,
+    unless_probabilities,
+    vote_on_logits,
+)
 from xutils.metrics._sweeps import bin_of
+
+_BAD_SCORES = {
+    "bad_scores": "samples have probabilities outside [0, 1]: for logits, pass from_logits=True"
+}
 
 
 @metric_function
 def cross_entropy(
-    pred: Array, target: Array, *, ignore_index: int | None = None, class_axis: int = LAST_AXIS
+    pred: Array,
+    target: Array,
+    *,
+    ignore_index: int | None = None,
+    class_axis: int | None = None,
+    from_logits: bool | None = None,
 ) -> Array:
     """The negative log-likelihood of each label.
 
     Args:
-        pred: Logits of shape (..., C).
+        pred: Logits of shape (..., C), or with `from_logits=False` probabilities.
         target: Integer labels, or a probability for each class, as one-hot labels are.
         ignore_index: A label whose samples are left out, such as that of padding.
-        class_axis: The axis of `pred` that has a score for each class.
+        class_axis: The axis of `pred` that has a score for each class. By default the last, unless
+            the shapes would fit another axis as well, which is an error.
+        from_logits: Whether `pred` is logits. By default it is, and rows that are probabilities
+            are an error, or NaN where looking at them would wait for a device.
 
     Returns:
         Each sample's value in nats; 0 for an ignored sample, and NaN for a bad label.
     """
+    from_logits = checked_from_logits(from_logits)
     ops, (pred, target) = as_arrays(pred=pred, target=target)
     batch = Batch(ops)
     with ops.quiet():
-        values = _surprise(Labels(batch, ignore_index, class_axis), pred, target)
-    return as_function_values(batch, values, class_axis)
+        labels = Labels(batch, ignore_index, class_axis)
+        scores, values = _surprise(labels, pred, target, from_logits is not False)
+        values = as_function_values(batch, values)
+        return unless_probabilities(batch, scores, values) if from_logits is None else values
 
 
-def _surprise(labels: Labels, pred: Array, target: Array) -> Array:
+def _surprise(labels: Labels, pred: Array, target: Array, are_logits: bool) -> Parts:
+    """The scores with the classes last, and each sample's negative log-likelihood."""
     batch = labels.batch
     _need_several_classes(labels, pred, target)
-    logits, target = labels.scores_and_target(pred, target, None)
-    if target.ndim < logits.ndim:
-        return _log_loss(batch, logits, labels.indices(target, logits.shape[-1]))
+    scores, target = labels.scores_and_target(pred, target, None)
+    if not are_logits:
+        batch.reject("bad_scores", _not_probabilities(batch, widened(batch, scores)))
+    if target.ndim < scores.ndim:
+        indices = labels.indices(target, scores.shape[-1])
+        return scores, _log_loss(batch, scores, indices, are_logits)
     ignored = labels.ignore_index
-    ignored = ignored if ignored is not None and 0 <= ignored < logits.shape[-1] else None
-    loss, is_ignored, is_invalid = _soft_log_loss(batch, logits, target, ignored)
+    ignored = ignored if ignored is not None and 0 <= ignored < scores.shape[-1] else None
+    loss, is_ignored, is_invalid = _soft_log_loss(batch, scores, target, ignored, are_logits)
     if is_ignored is not None:
         batch.skip(is_ignored)
     batch.reject("bad_labels", is_invalid)
-    return loss
+    return scores, loss
 
 
 def _need_several_classes(labels: Labels, pred: Array, target: Array) -> None:
@@ -67,14 +101,22 @@ def _need_several_classes(labels: Labels, pred: Array, target: Array) -> None:
 
 
 @shared
-def _log_loss(ops: Kernels, logits: Array, indices: Array) -> Array:
-    return 0 - ops.map_scores(ops.log_softmax, logits, indices)  # never -0.0
+def _log_loss(ops: Kernels, scores: Array, indices: Array, are_logits: bool) -> Array:
+    if are_logits:
+        return 0 - ops.map_scores(ops.log_softmax, scores, indices)  # never -0.0
+    return 0 - ops.xp.log(ops.floating(ops.pick(scores, indices)))
 
 
 @shared
-def _soft_log_loss(ops: Kernels, logits: Array, target: Array, ignored: int | None) -> Parts:
+def _soft_log_loss(
+    ops: Kernels, scores: Array, target: Array, ignored: int | None, are_logits: bool
+) -> Parts:
     """The loss of rows of probabilities; which are the ignored class's; and which are invalid."""
-    xp, surprise = ops.xp, 0 - ops.log_softmax(logits)
+    xp = ops.xp
+    if are_logits:
+        surprise = 0 - ops.log_softmax(scores)
+    else:
+        surprise = 0 - xp.log(xp.where(ops.floating(target) == 0, 1.0, ops.floating(scores)))
     shares = xp.astype(target, surprise.dtype, copy=False)
     # A class that is ruled out on both sides adds nothing, where 0 * inf would be NaN.
     loss = xp.sum(shares * xp.where((shares == 0) & xp.isinf(surprise), 0.0, surprise), axis=-1)
@@ -97,10 +139,29 @@ def _not_probabilities(ops: Kernels, chances: Array) -> Array:
 @built_in("cross_entropy")
 @dataclass(frozen=True)
 class CrossEntropy(LabelMetric, SampleMean):
-    """The mean negative log-likelihood, in nats, of all unmasked samples or tokens, from logits."""
+    """The mean negative log-likelihood, in nats, of all unmasked samples or tokens.
+
+    Args:
+        from_logits: Whether `pred` is logits in place of probabilities. By default it is, and rows
+            that are probabilities are an error.
+    """
+
+    _: KW_ONLY
+    from_logits: bool | None = field(default=None, metadata={READ_AS: True})
+
+    def check_options(self) -> None:
+        object.__setattr__(self, "from_logits", checked_from_logits(self.from_logits))
+
+    def faults(self) -> Mapping[str, str | None]:
+        return {**super().faults(), **(_BAD_SCORES if self.from_logits is False else {})}
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return {**super()._ambiguities(), LOGITS: logits_ambiguity(self.from_logits)}
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        return _surprise(self._labels(batch), pred, target)
+        scores, values = _surprise(self._labels(batch), pred, target, self.from_logits is not False)
+        vote_on_logits(batch, scores, self.from_logits)
+        return values
 
 
 @built_in("perplexity")
@@ -127,8 +188,7 @@ class _Probabilities(LabelMetric):
         one_of("from_logits", self.from_logits, (False, True))
 
     def faults(self) -> Mapping[str, str | None]:
-        outside = "samples have probabilities outside [0, 1]: for logits, pass from_logits=True"
-        return {**super().faults(), "bad_scores": outside}
+        return {**super().faults(), **_BAD_SCORES}
 
     def _binary(self, batch: Batch, pred: Array, target: Array) -> tuple[Array, Array]:
         chance, truth = self._labels(batch).score_and_flag(pred, target)

@@ -2,12 +2,13 @@
 
 import math
 import numbers
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
-from xutils._engine import Batch, SampleMean, built_in
+from xutils._engine import Ambiguity, Batch, SampleMean, built_in
 from xutils._util import InputError, require, whole_number
 from xutils.backend import Array, in_numpy
 from xutils.metrics._averages import checked_classes
@@ -15,6 +16,8 @@ from xutils.metrics._listed import check_listed, counted_rows
 
 _KEYS = ("hausdorff", "hd95", "assd", "surface_dice")
 _VOXELS_A_QUERY = 32  # of a distance transform, which take as long as one slow query of a tree
+_MOST_CHANNELS = 4
+_CHANNELS = "votes_channels"
 
 
 @built_in("surface_distance")
@@ -66,6 +69,14 @@ class SurfaceDistance(SampleMean):
     def result_keys(self) -> tuple[str, ...]:
         return _KEYS
 
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        message = (
+            "each case has an axis that could be of space or of classes. For one-hot masks pass "
+            "their argmax, and for a mask a class, one of them at a time. If the cases are "
+            "volumes, pass spacing= with three numbers"
+        )
+        return {_CHANNELS: Ambiguity(message)}
+
     def per_sample(self, batch: Batch, pred: Any, target: Any, spacing: Any = None) -> Any:
         for name, cases in (("pred", pred), ("target", target)):
             if not getattr(cases, "ndim", 0):
@@ -78,11 +89,14 @@ class SurfaceDistance(SampleMean):
                 )
         size, rows = counted_rows(batch, {"pred": pred, "target": target})
         spacings, table = _spacings(spacing, size), np.zeros((len(_KEYS), size))
+        ambiguous = 0
         for row in rows:
             try:
-                table[:, row] = self._of_case(batch, pred[row], target[row], spacings[row])
+                table[:, row] = self._of_case(pred[row], target[row], spacings[row])
             except InputError as error:
                 raise InputError(f"case {row} of the batch: {error.args[0]}") from None
+            ambiguous += spacing is None and self._may_have_channels(in_numpy(target[row]))
+        batch.vote(_CHANNELS, int(ambiguous), len(rows) - int(ambiguous))
         return dict(zip(_KEYS, table, strict=True))
 
     @property
@@ -94,16 +108,22 @@ class SurfaceDistance(SampleMean):
         given = self.tolerance
         return given if isinstance(given, tuple) else (given,) * len(self._scored)
 
-    def _of_case(self, batch: Batch, pred: Any, target: Any, spacing: Array) -> Array:
+    def _may_have_channels(self, case: Array) -> bool:
+        """Whether the first or last axis of a volume is as short as classes are few, or one-hot."""
+        case = case[0] if case.ndim > 2 and len(case) == 1 else case
+        if case.ndim != 3:
+            return False
+        for axis in (0, 2):
+            size, line = case.shape[axis], np.moveaxis(case, axis, 0)[:, :4, :4]
+            is_short = 1 < size <= _MOST_CHANNELS or size == self.num_classes
+            if is_short or (size > 1 and np.all(line.sum(axis=0) == 1)):
+                return True
+        return False
+
+    def _of_case(self, pred: Any, target: Any, spacing: Array) -> Array:
         pred, target = self._labels("pred", pred, spacing), self._labels("target", target, spacing)
         if pred.shape != target.shape:
             raise InputError(f"pred has shape {pred.shape} and target {target.shape}: resample one")
-        if spacing is None and pred.ndim == 3 and pred.shape[0] == self.num_classes:
-            doubt = (
-                "axis 1 is as long as num_classes, but is read as one of space: pass spacing= if "
-                "so, and for one-hot masks, their argmax"
-            )
-            batch.doubts.append(("", doubt))
         spacing = np.ones(pred.ndim) if spacing is None else spacing
         if not np.all((spacing > 0) & (spacing < math.inf)):
             raise InputError(f"spacing must be positive and finite, got {spacing.tolist()}")

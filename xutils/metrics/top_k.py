@@ -10,7 +10,6 @@ from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._cutoffs import by_cutoff, cutoff_keys, cutoffs
 from xutils.metrics._labels import (
-    LAST_AXIS,
     LabelMetric,
     Labels,
     as_function_values,
@@ -32,7 +31,7 @@ def accuracy(
     top_k: int = 1,
     threshold: float | None = None,
     ignore_index: int | None = None,
-    class_axis: int = LAST_AXIS,
+    class_axis: int | None = None,
 ) -> Array:
     """Whether each sample is classified rightly.
 
@@ -42,7 +41,8 @@ def accuracy(
         top_k: The label must be among this many highest scores.
         threshold: Makes each score a decision of its own (binary or multilabel), positive above it.
         ignore_index: A label whose samples are left out, such as that of padding.
-        class_axis: The axis of `pred` that has a score for each class.
+        class_axis: The axis of `pred` that has a score for each class. By default the last, unless
+            the shapes would fit another axis as well, which is an error.
 
     Returns:
         1.0 for each hit and 0.0 for each miss or ignored sample; NaN for a bad label.
@@ -56,7 +56,7 @@ def accuracy(
     batch = Batch(ops)
     with ops.quiet():
         ranks = _ranks(Labels(batch, ignore_index, class_axis), pred, target, top_k, threshold)
-    return as_function_values(batch, ranks < top_k, class_axis)
+    return as_function_values(batch, ranks < top_k)
 
 
 @built_in("accuracy")
@@ -86,6 +86,10 @@ class Accuracy(LabelMetric, SampleMean):
 
     def check_options(self) -> None:
         _check(self.top_k, self.threshold)
+
+    def faults(self) -> Mapping[str, str | None]:
+        cure = "If pred holds predicted labels of several axes, flatten both pred and target"
+        return {"bad_labels": f"{super().faults()['bad_labels']}. {cure}"}
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Any:
         ranks = _ranks(self._labels(batch), pred, target, self._depth, self.threshold)

@@ -1,6 +1,5 @@
 """COCO's average precision and recall, of boxes and of masks."""
 
-import dataclasses
 import numbers
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xutils._engine import Batch, Ids, Metric, Ragged, Spelled, Traits, built_in, ids_in
+from xutils._engine import Ambiguity, Batch, Ids, Metric, Ragged, Spelled, built_in, ids_in
 from xutils._util import InputError, one_of, whole_number
 from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
@@ -21,6 +20,7 @@ from xutils.metrics.detection.boxes import FORMATS, Boxes
 # As pycocotools rounds them, which decides a recall or an IoU that is exactly on one.
 _THRESHOLDS = tuple(np.linspace(0.5, 0.95, 10).tolist())
 _RECALLS = np.linspace(0, 1, 101)
+_REPEATS = "votes_repeats"
 
 
 class _Geometry(NamedTuple):
@@ -109,6 +109,7 @@ class _InstanceAP(Metric):
         raise NotImplementedError
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> dict[str, Array]:
+        _refuse_repeats(totals)
         objects, thresholds = totals["objects"], np.array(self.iou_thresholds)
         precision, recalls = self._by_class(ops, totals)
 
@@ -150,8 +151,9 @@ class _InstanceAP(Metric):
                 recall[label] = hits[detections["rank"][own[hitting]] < limit].sum(axis=0) / sought
         return precision, recalls
 
-    def _traits(self) -> Traits:
-        return dataclasses.replace(super()._traits(), doubt_of_totals=_doubt_of_repeats)
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        """Nothing votes. Only a state of version 1, which took repeats, counts as settled."""
+        return {_REPEATS: Ambiguity(None)}
 
 
 def _interpolated_precision(hits: Array, tries: Array, objects: Array) -> Array:
@@ -172,17 +174,16 @@ def _places_by_id(totals: Mapping[str, Any]) -> Array:
     return np.argsort(np.lexsort((_ids(totals), totals["images"]["has_id"] == 0)))
 
 
-def _doubt_of_repeats(totals: Mapping[str, Any]) -> str | None:
+def _refuse_repeats(totals: Mapping[str, Any]) -> None:
     images = totals["images"]
     counted = _ids(totals)[(images["has_id"] != 0) & (images["weight"] != 0)]
     ids, counts = np.unique(counted, return_counts=True)
-    if len(ids) == len(counted):
-        return None
-    return (
-        f"{np.count_nonzero(counts > 1)} images came more than once, such as image_id "
-        f"{ids[counts > 1][0].item()!r}, and count each time. If a sampler repeats some to fill "
-        "its batches, hide those by mask="
-    )
+    if len(ids) < len(counted) and not totals[_REPEATS].any():
+        raise InputError(
+            f"{np.count_nonzero(counts > 1)} images came more than once, such as image_id "
+            f"{ids[counts > 1][0].item()!r}. If a sampler repeats some to fill its batches, hide "
+            "those by mask=; if they are other images, give each an id of its own"
+        )
 
 
 @built_in("box_ap")
