@@ -134,7 +134,9 @@ def test_common_work_is_done_once(calls, extras):
     suite = M.Collection({name: metric for name, metric in CLASSIFYING.items() if name != "ece"})
     suite.update(suite.init(), **BATCH, **extras)
     # Two histograms of ranks, and one each of the true and of the predicted classes.
-    assert calls == {"argmax": 1, "label_rank": 1, "surely_below": 1, "exp": 1, "segment_count": 4}
+    # Under a mask, one more argmax finds the rows that tell logits from probabilities.
+    assert calls.pop("argmax") == 1 + bool(extras)
+    assert calls == {"label_rank": 1, "surely_below": 1, "exp": 1, "segment_count": 4}
 
 
 def test_errors_and_wrapped_scores_are_shared_too(calls):

@@ -108,7 +108,7 @@ def test_state_is_float64_and_loads_only_into_the_same_metrics(backend):
     with pytest.raises(ValueError, match="configured alike"):
         other.merge(evaluator)
     with pytest.raises(ValueError, match="upgrade xutils"):
-        evaluator.load_state_dict({**state, "version": 2})
+        evaluator.load_state_dict({**state, "version": 3})
     state["fields"]["acc"]["ranks"] = np.zeros(5)
     with pytest.raises(ValueError, match="fields of 'acc'"):
         evaluator.load_state_dict(state)

@@ -1,6 +1,10 @@
 """A report knows how many samples it is of."""
 
+import csv
+import pickle
+
 import numpy as np
+import pytest
 
 import xutils as xu
 from xutils import metrics as M
@@ -46,3 +50,38 @@ def test_a_count_that_cannot_be_known_is_none():
     older.load_state_dict({k: x for k, x in older.state_dict().items() if k != "samples"})
     older.update(ONES, ONES)
     assert older.compute().samples is None
+
+
+def by_language(backend, metric):
+    """50 of 2,143 samples are German, and 3 more are hidden."""
+    evaluator, group = xu.Evaluator({"m": metric, "all": M.MAE()}), np.arange(2146) < 53
+    pred, mask = np.ones((2146, 3), np.float32), np.tile(np.arange(2146)[:, None] >= 3, 3)
+    for rows in (slice(40), slice(40, None)):
+        inputs = {"pred": pred, "target": 0 * pred, "group": 1 * group, "mask": mask}
+        evaluator.update(**{name: backend(array[rows]) for name, array in inputs.items()})
+    return evaluator
+
+
+@pytest.mark.parametrize("wrap", [lambda metric: metric, lambda metric: M.Bootstrap(metric, 8)])
+def test_a_table_of_a_slice_counts_that_slices_samples(backend, wrap):
+    evaluator = by_language(backend, wrap(M.Grouped(M.MAE(), names=("en", "de", "fr"))))
+    report = evaluator.compute()
+    for own in (report, pickle.loads(pickle.dumps(report)), xu.compare(evaluator, evaluator)):
+        assert "\n50 samples" in xu.table(own, "m/de").replace(". ", "\n")
+    assert xu.table({"a": report.with_prefix("val")}, "val/m/de").splitlines()[2].endswith(" 50 |")
+    for names in (["m"], ["m/de", "all"], ["m/de", "m/en"], []):
+        assert "2143 samples" in xu.table(report, *names)
+    rows = csv.DictReader(xu.table(report, format="csv").splitlines())
+    assert [row["samples"] for row in rows] == ["2093", "50", "0", "2143"]
+
+
+def test_slices_by_index_keep_their_samples_when_they_are_named():
+    report = by_language(np.asarray, M.Grouped(M.MAE(), 2)).compute()
+    assert "\n50 samples" in xu.table(report, "m/1")
+    assert "\n50 samples" in xu.table(report.with_class_names(["en", "de"], "m"), "m/de")
+
+    evaluator = xu.Evaluator({"m": M.Grouped(M.Recall(2, None), 2)})
+    evaluator.update([0, 1, 1], [0, 1, 0], group=1)
+    assert evaluator.step([0, 1], [0, 1], group=[0, 1]).samples == 2
+    report = evaluator.compute().with_class_names(["cat", "dog"], "m", axis=-1)
+    assert "\n4 samples" in xu.table(report, "m/cat/1")

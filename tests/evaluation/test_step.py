@@ -200,11 +200,12 @@ def test_what_a_batch_does_not_define_spoils_nothing(backend):
     assert evaluator.compute() == {"auroc": 0.75}
 
 
-def test_doubts_of_values_wait_for_compute():
-    evaluator = xu.Evaluator({"auroc": M.AUROC(3)})
-    evaluator.step(SCORES[0], LABELS[0])
-    with pytest.warns(UserWarning, match="from_logits"):
-        evaluator.compute()
+def test_a_batch_with_two_readings_has_a_result_once_another_has_settled_them(backend):
+    evaluator, tokens = xu.Evaluator({"acc": M.Accuracy()}), np.arange(6).reshape(2, 3) % 3
+    square, short = ((backend(np.eye(3)[x]), backend(x)) for x in (tokens, tokens[:, :2]))
+    with pytest.warns(UserWarning, match="class_axis"):
+        assert np.isnan(evaluator.step(*square)["acc"])
+    assert evaluator.step(*short) == evaluator.step(*square) == evaluator.compute() == {"acc": 1}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -133,9 +133,9 @@ def test_every_mode_and_average_agrees_with_scikit_learn(backend, metric, refere
     assert_same(result, reference(CLASSES["target"], CLASSES["pred"].argmax(-1), average=average))
     result = run(backend, metric(4, average, threshold=0.5), **MULTILABEL)
     assert_same(result, reference(MULTILABEL["target"], MULTILABEL["pred"] > 0.5, average=average))
-    with pytest.warns(UserWarning, match="that of the positive class, so leave out average"):
-        binary = metric(None, average, threshold=0.5)
-    result = run(backend, binary, **BINARY)
+    with pytest.raises(ValueError, match="that of the positive class, so leave out average"):
+        metric(None, average, threshold=0.5)
+    result = run(backend, metric(threshold=0.5), **BINARY)
     assert_same(result, reference(BINARY["target"], BINARY["pred"] > 0.5))
 
 
@@ -249,7 +249,7 @@ def test_the_functions(lib):
     scores = lib(np.eye(3))
     assert_same(M.accuracy(scores, lib([0, -100, 7]), ignore_index=-100), np.array([1, 0, np.nan]))
     assert_same(
-        M.cross_entropy(scores, lib([0, 0, 0])),
+        M.cross_entropy(scores, lib([0, 0, 0]), from_logits=True),
         references.cross_entropy(np.eye(3), np.zeros(3, int)),
     )
     pred, target = BINARY["pred"], BINARY["target"]
@@ -267,3 +267,11 @@ def test_ranking_hides_masked_candidates_and_keeps_nan(lib):
     )
     assert run(lib, M.MRR(), scores, relevance, mask=[[0, 1, 1], [0, 0, 0]]) == 0.5
     assert np.isnan(run(lib, M.MRR(), scores, relevance))
+
+
+def test_the_advice_for_a_prediction_of_no_class_works(backend):
+    pred, target = np.array([0, -1, 2, 1, -1]), [0, 1, 2, 2, 0]
+    with pytest.raises(ValueError, match=r"the label 3, pass num_classes=4.*classes=range\(3\)"):
+        run(backend, M.F1(3), pred, target)
+    result = run(backend, M.F1(4, classes=range(3)), np.where(pred < 0, 3, pred), target)
+    assert_same(result, sk.f1_score(target, pred, labels=range(3), average="macro"))

@@ -24,7 +24,7 @@ METRICS = {"acc": METRIC}
         (lambda: M.Accuracy(num_classes=3), "leave it out.*It has .*top_k"),
         (lambda: M.F1(3, average="none"), "average=None"),
         (lambda: M.CohenKappa(4, "quadratic"), r"CohenKappa\(4, weighting='quadratic'\)"),
-        (lambda: M.AUROC(3, from_logits="no"), "from_logits must be one of False, True"),
+        (lambda: M.AUROC(3, from_logits="no"), "from_logits must be one of None, False, True"),
         (lambda: M.Collection(METRICS)(PRED, TARGET), r"suite\.update\(suite\.init\(\)"),
         (lambda: xu.Evaluator(METRICS)(PRED, TARGET), r"evaluator\.update\(pred, target\)"),
         (lambda: xu.Evaluator(METRICS).compute(METRIC.init()), r"write evaluator\.compute\(\)"),

@@ -1,9 +1,10 @@
-"""Where an input has two readings, the user hears of both, and an option chooses."""
+"""Where an input has two readings, an error names both, and an option chooses."""
 
 import copy
 import dataclasses
 import pickle
 
+import ml_dtypes
 import numpy as np
 import pytest
 from scipy import special
@@ -11,7 +12,7 @@ from sklearn import metrics as sk
 
 import xutils as xu
 from tests.conftest import library_fixture
-from tests.libraries import TORCH_COMPILERS
+from tests.libraries import TORCH_COMPILERS, to_numpy
 from tests.metrics import references as ref
 from tests.metrics.helpers import assert_same, run
 from xutils import metrics as M
@@ -36,11 +37,12 @@ def one_hot_masks(labels):
 MASKS = one_hot_masks([1, 2, 0, 1]), one_hot_masks([0, 1, 2, 0])  # every pixel is wrong
 CUBES = rng.normal(size=(2, 3, 3)), rng.integers(0, 3, (2, 3))
 GREYS = rng.random((2, 6, 12, 12))
+CHANCES = np.float32([[0.7, 0.2, 0.1], [0.1, 0.8, 0.1], [0.3, 0.1, 0.6], [0.05, 0.05, 0.9]])
 
 # A maker of a metric, its inputs, the option that says what the default does, and the other one.
-DOUBTS = {
+AMBIGUOUS = {
     "stereo": (M.SISNR, (NOISY, CLEAN), {"time_axis": -1}, "time_axis=0"),
-    "masks": (lambda **o: M.Dice(3, **o), MASKS, {"class_axis": -1}, "class_axis=1, threshold"),
+    "masks": (lambda **o: M.Dice(3, **o), MASKS, {"class_axis": -1}, "class_axis=1.*threshold=0.5"),
     "tokens": (M.CrossEntropy, CUBES, {"class_axis": -1}, "class_axis=1"),
     "units": (
         M.BrierScore,
@@ -56,6 +58,20 @@ DOUBTS = {
     ),
     "greys": (lambda **o: M.PSNR(data_range=1, **o), GREYS, {"channel_axis": -3}, "axis=None"),
     "logits": (lambda **o: M.AUROC(3, **o), (LOGITS, CLASS), {"from_logits": False}, "=True"),
+    "chances": (M.CrossEntropy, (SOFTMAX, CLASS), {"from_logits": True}, "=False"),
+    "perplexity": (M.Perplexity, (SOFTMAX, CLASS), {"from_logits": True}, "=False"),
+    "one-hot": (
+        lambda **o: M.AUROC(3, **o),
+        (LOGITS, np.eye(3)[CLASS]),
+        {"from_logits": False},
+        "=True",
+    ),
+    "operating point": (
+        lambda **o: M.EER(num_classes=3, **o),
+        (LOGITS, CLASS),
+        {"from_logits": False},
+        "=True",
+    ),
     "bins": (
         lambda **o: M.AUROC(3, bins=64, score_range=(-32, 32), **o),
         (LOGITS, CLASS),
@@ -77,58 +93,80 @@ def evaluated(lib, metric, inputs, **options):
     return evaluator
 
 
-@pytest.mark.parametrize("name", DOUBTS)
-def test_the_warning_names_both_and_stating_the_default_silences_it(backend, name):
-    make, inputs, default, other = DOUBTS[name]
+@pytest.mark.parametrize("name", AMBIGUOUS)
+def test_the_error_names_both_readings_and_stating_one_settles_it(backend, name):
+    make, inputs, default, other = AMBIGUOUS[name]
     ((option, value),) = default.items()
-    stated = evaluated(backend, make(**default), inputs)
     for metric in (make(), dataclasses.replace(make()), pickle.loads(pickle.dumps(make()))):
-        with pytest.warns(
-            UserWarning, match=f"(?=.*state {option}={value})(?=.*{other})"
-        ) as caught:
-            assert evaluated(backend, metric, inputs).compute() == stated.compute()
-        assert [warning.filename for warning in caught] == [__file__]
+        with pytest.raises(ValueError, match=f"(?=.*{option}={value})(?=.*{other})"):
+            evaluated(backend, metric, inputs).compute()
+    stated = evaluated(backend, make(**default), inputs).compute()
+    assert np.isfinite(stated[""]).all()
     for metric in (make(**default).on(weights=None), copy.deepcopy(make(**default))):
-        assert evaluated(backend, metric, inputs).compute() == stated.compute()
+        assert_same(evaluated(backend, metric, inputs).compute()[""], stated[""])
 
 
-@pytest.mark.parametrize("name", DOUBTS)
-def test_stating_the_default_is_no_difference(name):
-    make, inputs, default, _ = DOUBTS[name]
-    with pytest.warns(UserWarning, match="state"):
-        (unstated := evaluated(np.asarray, make(), inputs)).compute()
+@pytest.mark.parametrize("name", ["tokens", "masks", "logits", "chances"])
+def test_a_refused_state_is_not_lost(name):
+    make, inputs, default, _ = AMBIGUOUS[name]
     stated = xu.Evaluator({"": make(**default)})
-    stated.load_state_dict(unstated.state_dict())
-    stated.merge(unstated)
-    assert stated.compute() == pytest.approx(
-        evaluated(np.asarray, make(**default), inputs).compute()
-    )
-    assert make(**default) == make()
+    stated.load_state_dict(evaluated(np.asarray, make(), inputs).state_dict())
+    assert stated.compute() == evaluated(np.asarray, make(**default), inputs).compute()
 
 
-def test_a_step_that_was_compiled_before_warns_as_well(compiling):
-    evaluated(compiling, M.SISNR(time_axis=-1), (NOISY, CLEAN), jit=True)
-    for _ in range(2):
-        with pytest.warns(UserWarning, match="time_axis=0"):
-            evaluated(compiling, M.SISNR(), (NOISY, CLEAN), jit=True)
-        with pytest.warns(UserWarning, match="Interval 'snr': .*time_axis=0"):
-            metrics, weight = {"snr": M.Interval(M.SNR())}, compiling(1.0)
-            xu.evaluate(lambda w, x: w * x, [(NOISY, CLEAN)], metrics, variables=weight, jit=True)
+WRAPPERS = {
+    "grouped": lambda metric: M.Grouped(metric, 2).on(group=lambda target: 0 * target[:, 0]),
+    "bootstrap": lambda metric: M.Bootstrap(metric, 8),
+    "interval": M.Interval,
+    "running": lambda metric: M.Running(metric, 1),
+    "per_sample": M.PerSample,
+}
 
 
-def test_a_warning_does_not_stop_the_users_own_compilation(compiling):
-    pred, target, metric = compiling(NOISY), compiling(CLEAN), M.SNR()
-    jit, expected = arrays_for(pred)[0].compiler.jit, M.snr(pred, target, time_axis=-1)
-    with pytest.warns(UserWarning, match="time_axis=0"):
-        assert_same(jit(M.snr)(pred, target), expected, rtol=1e-4)
-    with pytest.warns(UserWarning, match="SNR: .*time_axis=0"):
-        state = jit(metric.update)(metric.init(pred), pred, target)
-    assert_same(metric.compute(state), expected.mean())
+@pytest.mark.parametrize(
+    "wrap", [lambda metric: metric, *WRAPPERS.values()], ids=["plain", *WRAPPERS]
+)
+def test_one_batch_that_is_square_by_chance_is_settled_by_the_others(backend, wrap):
+    oblong = CUBES[0][:, :2], CUBES[1][:, :2]
+    evaluators = [
+        evaluated(backend, wrap(M.Accuracy(class_axis=axis)), CUBES) for axis in (None, -1)
+    ]
+    with pytest.raises(ValueError, match="class_axis=-1"):
+        evaluators[0].compute()
+    for evaluator, axis in zip(evaluators, (None, -1), strict=True):
+        evaluator.merge(evaluated(backend, wrap(M.Accuracy(class_axis=axis)), oblong))
+    np.testing.assert_equal(*[dict(evaluator.compute()) for evaluator in evaluators])
 
 
-def test_a_warning_that_is_an_error_changes_nothing(backend):
+def test_a_step_that_was_compiled_for_a_stated_option_does_not_serve_the_default(compiling):
+    evaluated(compiling, M.Accuracy(class_axis=-1), CUBES, jit=True).compute()
+    with pytest.raises(ValueError, match="class_axis=1"):
+        evaluated(compiling, M.Accuracy(), CUBES, jit=True).compute()
+    with pytest.raises(ValueError, match=r"Interval 'snr': .*time_axis=0"):
+        metrics, weight = {"snr": M.Interval(M.SNR())}, compiling(1.0)
+        xu.evaluate(lambda w, x: w * x, [(NOISY, CLEAN)], metrics, variables=weight, jit=True)
+
+
+def test_values_are_judged_in_the_users_own_compiled_step(compiling):
+    pred, target, metric = compiling(np.float32(SOFTMAX)), compiling(CLASS), M.CrossEntropy()
+    jit, mask = arrays_for(pred)[0].compiler.jit, compiling(CLASS == 1)
+    state = jit(lambda *x: metric.update(*x, mask=mask))(metric.init(pred), pred, target)
+    with pytest.raises(ValueError, match="from_logits=False"):
+        metric.compute(state)
+    assert np.isnan(to_numpy(jit(M.cross_entropy)(pred, target))).all()
+    assert_same(jit(M.cross_entropy)(compiling(LOGITS), target), ref.cross_entropy(LOGITS, CLASS))
+
+
+@pytest.mark.jax
+def test_a_result_under_a_trace_is_nan():
+    import jax
+
+    assert np.isnan(jax.jit(lambda *x: M.auroc(*x, num_classes=3))(LOGITS, CLASS))
+
+
+def test_an_error_changes_nothing(backend):
     evaluator = xu.Evaluator({"snr": M.SNR(), "each": M.mean_of_each(lambda pred, target: 1)})
-    with pytest.raises(UserWarning):
+    with pytest.raises(ValueError, match="time_axis"):
         evaluator.update(backend(NOISY), backend(CLEAN))
     assert np.isnan(list(evaluator.compute().values())).all()
 
@@ -138,16 +176,67 @@ def test_a_warning_that_is_an_error_changes_nothing(backend):
     [
         (M.si_snr, "stereo"),
         (M.cross_entropy, "tokens"),
+        (M.cross_entropy, "chances"),
         (M.accuracy, "tokens"),
         (lambda *images, **o: M.ssim(*images, data_range=1, **o), "greys"),
         (lambda *inputs, **o: M.auroc(*inputs, num_classes=3, **o), "logits"),
     ],
 )
-def test_the_functions_warn_alike(backend, function, name):
-    _, inputs, default, other = DOUBTS[name]
-    with pytest.warns(UserWarning, match=other):
-        result = function(*map(backend, inputs))
-    assert_same(result, function(*map(backend, inputs), **default))
+def test_the_functions_raise_at_once(backend, function, name):
+    _, inputs, default, other = AMBIGUOUS[name]
+    with pytest.raises(ValueError, match=other):
+        function(*map(backend, inputs))
+    assert np.isfinite(to_numpy(function(*map(backend, inputs), **default))).all()
+
+
+def test_the_log_loss_of_probabilities(lib):
+    labels, soft = [0, 1, 2, 2], CHANCES[::-1].copy()
+    expected, stated = sk.log_loss(labels, CHANCES), {"from_logits": False}
+    assert_same(run(lib, M.CrossEntropy(**stated), CHANCES, labels), expected)
+    assert_same(run(lib, M.Perplexity(**stated), CHANCES, np.eye(3)[labels]), np.exp(expected))
+    each = M.cross_entropy(lib(CHANCES), lib(soft), **stated)
+    assert_same(each, -(soft * np.log(CHANCES)).sum(-1))
+    assert run(lib, M.CrossEntropy(**stated), [[1.0, 0], [1, 0]], [[1.0, 0], [0, 1]]) == np.inf
+    for not_chances in (LOGITS, special.expit(LOGITS)):
+        with pytest.raises(ValueError, match=r"for logits.*from_logits"):
+            run(lib, M.CrossEntropy(**stated), not_chances, CLASS)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("place", [0, 11, 22])
+def test_only_the_rows_that_count_are_judged(backend, dtype, place):
+    """Each sequence has one token that counts, and the others look like the other kind."""
+    logits = 3 * np.random.default_rng(1).normal(size=(5, 23, 50))
+    chances, counts = special.softmax(logits, -1), np.arange(23)[:, None] == place
+    labels, metric = (
+        np.tile(np.where(counts[:, 0], 7, -100), (5, 1)),
+        M.Perplexity(ignore_index=-100),
+    )
+    with pytest.raises(ValueError, match="from_logits=False"):
+        run(backend, metric, np.where(counts, chances, logits).astype(dtype), labels)
+    mixed = np.where(counts, logits, chances).astype(dtype)
+    expected = np.exp(ref.cross_entropy(np.float64(mixed[:, place]), np.full(5, 7)).mean())
+    assert_same(run(backend, metric, mixed, labels), expected)
+
+
+def test_a_few_logits_that_sum_to_1_are_no_error(lib):
+    logits = np.float32([[0.5, 0.5], [0.7, 0.3], [2, -1], [0.3, 0.1]])
+    expected = ref.cross_entropy(logits, np.zeros(4, int))
+    assert_same(run(lib, M.CrossEntropy(), logits, [0] * 4), expected.mean())
+    assert_same(M.cross_entropy(lib(logits), lib([0] * 4)), expected)
+    assert_same(M.cross_entropy(lib(logits[0]), lib(0)), expected[0])
+
+
+@pytest.mark.parametrize("axis", [1, -1])
+@pytest.mark.parametrize("classes", [2, 7])
+def test_one_hot_masks_are_no_volumes(backend, axis, classes):
+    discs = [np.hypot(*np.ogrid[-32:32, -32:32])[None] <= radius for radius in (20, 23)]
+    one_hot = [np.moveaxis(np.eye(classes, dtype=bool)[1 * disc], -1, axis) for disc in discs]
+    with pytest.raises(ValueError, match=r"their argmax.*spacing="):
+        run(backend, M.SurfaceDistance(), *one_hot)
+    maps = [masks.argmax(axis) for masks in one_hot]
+    assert run(backend, M.SurfaceDistance(), *maps)["hd95"] == pytest.approx(10**0.5)
+    assert run(backend, M.SurfaceDistance(), *one_hot, spacing=[1, 1, 1])["hd95"] < 3
 
 
 def test_stereo_as_soundfile_reads_it(lib):
@@ -169,7 +258,7 @@ def test_one_hot_masks(lib):
         run(lib, M.Dice(5, class_axis=1), *[1.0 * mask for mask in MASKS])
 
 
-def test_a_batch_as_long_as_the_classes_are_many_is_no_doubt(lib):
+def test_a_batch_as_long_as_the_classes_are_many_is_no_error(lib):
     maps = rng.integers(0, 2, (2, 2, 4, 5))
     assert_same(run(lib, M.Dice(2), *maps), sk.f1_score(*maps.reshape(2, -1), average="macro"))
 
@@ -184,8 +273,8 @@ def test_leaving_out_the_background_of_one_hot_masks(lib):
     ):
         with pytest.raises(ValueError, match=r"all negatives.*classes="):
             run(lib, metric, *masks)
-    with pytest.warns(UserWarning, match="all negatives.*mask="):
-        assert run(lib, M.Accuracy(threshold=0.5, ignore_index=0), [0.9, 0.9], [1, 0]) == 1
+    with pytest.raises(ValueError, match=r"all negatives.*mask="):
+        run(lib, M.Accuracy(threshold=0.5, ignore_index=0), [0.9, 0.9], [1, 0])
 
 
 @pytest.mark.parametrize("average", ["macro", "micro", "weighted", None])
@@ -240,12 +329,13 @@ def test_confident_logits_make_no_ties(lib):
 
 
 def test_one_hot_targets_beside_logits_could_be_multilabel(backend):
-    with pytest.warns(UserWarning, match="one-hot.*integer labels"):
-        result = run(backend, M.AUROC(3, from_logits=True), LOGITS, np.eye(3)[CLASS])
+    with pytest.raises(ValueError, match=r"one-hot.*integer labels"):
+        run(backend, M.AUROC(3, from_logits=True), LOGITS, np.eye(3)[CLASS])
+    result = run(backend, M.AUROC(3, from_logits=False), LOGITS, np.eye(3)[CLASS])
     assert_same(result, sk.roc_auc_score(np.eye(3)[CLASS], LOGITS))
 
 
-def test_probabilities_and_multilabel_scores_are_no_doubt(backend):
+def test_probabilities_and_multilabel_scores_are_no_error(backend):
     padded = np.where(np.arange(200)[:, None] < 190, np.float16(SOFTMAX), 9)
     for bins in (None, 4096):
         metric = M.Grouped(M.AUROC(3, bins=bins), 1)
@@ -259,5 +349,5 @@ def test_probabilities_and_multilabel_scores_are_no_doubt(backend):
 
 @pytest.mark.parametrize("metric", [M.CosineSimilarity(), M.MRR()])
 def test_a_last_axis_of_1_on_both_sides_may_be_left_over(backend, metric):
-    with pytest.warns(UserWarning, match=r"single entry.*pred\[\.\.\., 0\]"):
-        assert run(backend, metric, np.ones((2, 3, 1)), np.ones((2, 3, 1))) == 1
+    with pytest.raises(ValueError, match=r"single entry.*pred\[\.\.\., 0\]"):
+        run(backend, metric, np.ones((2, 3, 1)), np.ones((2, 3, 1)))

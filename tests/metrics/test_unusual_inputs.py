@@ -87,7 +87,8 @@ def test_soft_labels(lib):
         np.log(2)
     )
     one_hot = np.eye(3)[[0, 1]]
-    assert_same(run(lib, M.CrossEntropy(ignore_index=0), logits, one_hot), np.log(2 + np.e) - 1)
+    metric = M.CrossEntropy(ignore_index=0, from_logits=True)
+    assert_same(run(lib, metric, logits, one_hot), np.log(2 + np.e) - 1)
     for bad, options in [([1, 1, 0], {}), ([2, -1, 0], {}), (target[0], {"ignore_index": 0})]:
         with pytest.raises(ValueError, match="1 labels are not valid"):
             run(lib, M.CrossEntropy(**options), logits[:1], [bad])

@@ -100,3 +100,39 @@ def test_a_nan_score_spoils_only_its_own_group(lib):
 def test_a_small_group_keeps_its_precision_beside_a_huge_one(lib):
     result = run(lib, M.Grouped(M.Mean(), 2), np.float32([1e20, 1e-20, 3e-20]), group=[0, 1, 1])
     np.testing.assert_allclose(result, [1e20, 2e-20], rtol=1e-6)
+
+
+@pytest.mark.parametrize("names", [("1", "2", "3"), ("True", "False", "?"), ("1.0", "2.0", "9.0")])
+def test_numbers_that_could_be_names_or_indices_are_refused(backend, names):
+    metric = M.Grouped(M.Mean(), names=names)
+    with pytest.raises(ValueError, match="pass the names as strings"):
+        run(backend, metric, [5.0, 7.0], group=[1, 2])
+    result = metric.compute(metric.update(metric.init(), backend([5.0, 7.0]), group=names[:2]))
+    assert [result[name] for name in names[:2]] == [5, 7]
+
+
+@pytest.mark.parametrize("names", [("0", "1"), ("2019", "2020")])
+def test_names_that_are_numbers_may_leave_no_doubt(backend, names):
+    result = run(backend, M.Grouped(M.Mean(), names=names), [5.0, 7.0], group=[1, 0])
+    assert [result[name] for name in names] == [7, 5]
+
+
+@pytest.mark.parametrize("wrap", [lambda metric: metric, lambda metric: M.Running(metric, 2)])
+def test_an_interval_does_not_pass_over_the_units_of_a_bootstrap(backend, wrap):
+    values, unit = backend(np.arange(360.0) // 30), np.arange(360) // 30
+    suite = {"bootstrap": M.Bootstrap(M.Mean(), 8), "interval": wrap(M.Interval(M.Mean()))}
+    with pytest.raises(ValueError, match=r"'interval'.*use Bootstrap.*\.on\(unit=None\)"):
+        xu.Evaluator(suite).update(values, unit=unit)
+    with pytest.raises(ValueError, match="use Bootstrap"):
+        suite["interval"].on(unit="speaker")
+    evaluator = xu.Evaluator({**suite, "interval": suite["interval"].on(unit=None)})
+    evaluator.update(values, unit=np.arange(360))
+    assert evaluator.compute()["interval/mean"] == 5.5
+
+
+@pytest.mark.parametrize("metric", [M.Bootstrap(M.Mean(), 8), M.Grouped(M.Mean(), 2)], ids=repr)
+@pytest.mark.parametrize("name", ["mask", "weights"])
+def test_a_mask_of_more_rows_than_there_are_is_refused(backend, metric, name):
+    extras = {name: backend([1, 1, 0, 1])} | ({"group": [0]} if hasattr(metric, "names") else {})
+    with pytest.raises(ValueError, match=rf"{name} has shape \(4,\).*reshape it"):
+        xu.Evaluator({"": metric}).update(backend([1.0]), **extras)

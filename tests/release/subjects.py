@@ -13,6 +13,14 @@ SCORES = np.float32([[3, 2, 1], [3, 2, 1], [1, 2, 3], [1, 3, 2]])
 LABELS = np.array([0, 1, 2, 1])
 
 
+def as_in_version_1(fields):
+    """By metric, the fields that both versions of a state have."""
+    return {
+        name: {k: x for k, x in own.items() if not k.startswith("votes_") and k != "sums_to_one"}
+        for name, own in fields.items()
+    }
+
+
 def counted(target):
     return target != 2
 

@@ -1,5 +1,6 @@
 """What users stored with the releases after the first opens, whole, and goes on."""
 
+import dataclasses
 import gzip
 import pickle
 import shutil
@@ -12,7 +13,9 @@ from tests.libraries import to_numpy
 from tests.metrics.helpers import assert_same, flat, on
 from tests.release import additions
 from tests.release.additions import FOLDER, SUBJECTS
+from tests.release.subjects import as_in_version_1
 from xutils import metrics as M
+from xutils._engine import describe
 
 STORED = additions.stored_metrics()
 EXPECTED = xu.serialization.load(FOLDER / "expected.safetensors")
@@ -44,9 +47,12 @@ def test_every_registered_metric_has_a_stored_state():
 def test_a_state_opens_and_goes_on_as_a_run_in_one_go(name):
     subject, evaluator = SUBJECTS[name], loaded(name)
     first, second = subject.halves()
-    np.testing.assert_equal(evaluator.state_dict(), STORED[name]["state"])
+    state, stored = evaluator.state_dict(), dict(STORED[name]["state"])
+    fields = as_in_version_1(stored.pop("fields"))
+    np.testing.assert_equal(as_in_version_1(state.pop("fields")), fields)
+    np.testing.assert_equal(state, {**stored, "version": 2})
     assert_reports(evaluator.compute(), STORED[name]["report"])
-    assert_same(subject.evaluator(first).state_dict()["fields"], STORED[name]["state"]["fields"])
+    assert_same(as_in_version_1(subject.evaluator(first).state_dict()["fields"]), fields)
     evaluator.update(**second)
     in_one_go = subject.evaluator(first, second).compute()
     assert_reports(evaluator.compute(), STORED[name]["final"])
@@ -74,7 +80,8 @@ def test_the_pure_states_open(backend, subtests):
 @pytest.mark.parametrize("name", STORED)
 def test_a_pickled_metric_measures(name):
     metric, subject = pickle.loads(STORED[name]["pickle"].tobytes()), SUBJECTS[name]
-    assert (metric, hash(metric)) == (subject.metric, hash(subject.metric))
+    assert describe(metric) == describe(subject.metric)
+    assert {metric} == {dataclasses.replace(metric)}
     evaluator = xu.Evaluator({"m": metric})
     evaluator.update(**subject.halves()[0])
     assert_reports(evaluator.compute(), STORED[name]["report"])
@@ -83,7 +90,7 @@ def test_a_pickled_metric_measures(name):
 def test_other_pickled_objects_open():
     pickled = pickle.loads(gzip.decompress((FOLDER / "objects.pickle.gz").read_bytes()))
     a, b = additions.system(0), additions.system(1)
-    assert pickled["collection"] == M.Collection(additions.suite())
+    assert repr(pickled["collection"]) == repr(M.Collection(additions.suite()))
     report = a.compute().with_prefix("val").with_class_names(list("wxyz"), "val/f1")
     for found, expected in [
         (pickled["report"], report),

@@ -1,5 +1,6 @@
 """What users stored with a release opens, whole. The fixtures are never rewritten."""
 
+import dataclasses
 import gzip
 import importlib
 import pickle
@@ -18,11 +19,20 @@ from tests.metrics.table import TABLE
 from tests.release import subjects
 from tests.release.subjects import FOLDER
 from xutils import metrics as M
+from xutils._engine import describe
 from xutils._moved import MOVED
 
 ROWS = {row.name: row for row in (*TABLE, *HOST_TABLE)}
 STATES = xu.serialization.load(FOLDER / "states.safetensors")
 EXPECTED = xu.serialization.load(FOLDER / "expected.safetensors")
+# Today's defaults that refuse an input with two readings, each with the reading that it had.
+READINGS = {
+    "class_axis=None": "class_axis=-1",
+    "time_axis=None": "time_axis=-1",
+    "from_logits=None": "from_logits=False",
+    "channel_axis='auto'": "channel_axis=-3",
+    "average='auto'": "average='macro'",
+}
 MARKS = {"numpy": (), "torch": pytest.mark.torch}
 
 
@@ -51,8 +61,8 @@ def test_every_released_signature_is_still_there(listing):
     released, present = (signatures_in(folder) for folder in (listing.parent, ROOT / "tests"))
     for name, (positional, by_keyword) in released.items():
         for now, then in zip(present[name][0], positional, strict=True):
-            assert then in (now, now.partition("=")[0]), name  # it may gain a default
-        assert by_keyword <= present[name][1], name
+            assert then in (now, now.partition("=")[0], READINGS.get(now)), name
+        assert by_keyword <= present[name][1] | set(map(READINGS.get, present[name][1])), name
         assert all("=" in added for added in present[name][1] - by_keyword), name
 
 
@@ -62,7 +72,8 @@ def test_an_evaluators_state_opens_and_is_what_is_stored_today(name):
     loaded.load_state_dict(STATES[name]["evaluator"])
     assert_same(dict(loaded.compute()), STATES[name]["reference"])
     fresh.update(**ROWS[name].inputs())
-    assert_same(fresh.state_dict()["fields"], STATES[name]["evaluator"]["fields"])
+    fields = subjects.as_in_version_1(fresh.state_dict()["fields"])
+    assert_same(fields, STATES[name]["evaluator"]["fields"])
 
 
 def test_the_pure_states_open(backend, subtests):
@@ -116,23 +127,21 @@ def test_a_run_folder_is_continued(tmp_path):
 
 
 @pytest.mark.parametrize("name", STATES)
-@pytest.mark.filterwarnings("ignore:AUROC.*from_logits")  # which it could not state
 def test_a_pickled_metric_measures(pickled, name):
     metric, row = pickled["metrics"][name], ROWS[name]
-    assert (metric, hash(metric)) == (row.metric, hash(row.metric))
+    assert describe(metric) == describe(row.metric)
+    assert {metric} == {dataclasses.replace(metric)}
     result = metric.compute(metric.update(metric.init(), **row.inputs()))
     assert_same(flat(result), STATES[name]["reference"])
 
 
 def test_a_pickled_evaluator_goes_on(pickled):
-    assert pickled["suite"] == subjects.suite()
+    assert repr(M.Collection(pickled["suite"])) == repr(M.Collection(subjects.suite()))
     assert type(pickled["report"]) is xu.Report
     assert_same(dict(pickled["report"]), EXPECTED["report"])
-    with pytest.warns(UserWarning, match="from_logits"):  # which it could not state
-        assert_same(dict(pickled["evaluator"].compute()), EXPECTED["report"])
+    assert_same(dict(pickled["evaluator"].compute()), EXPECTED["report"])
     twice = subjects.feed(subjects.feed(xu.Evaluator(subjects.suite())))
-    with pytest.warns(UserWarning, match="from_logits"):
-        assert_same(dict(subjects.feed(pickled["evaluator"]).compute()), dict(twice.compute()))
+    assert_same(dict(subjects.feed(pickled["evaluator"]).compute()), dict(twice.compute()))
 
 
 def test_other_pickled_objects_open(pickled):

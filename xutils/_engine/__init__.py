@@ -45,7 +45,7 @@ from xutils._engine.kinds.totals import (
     Sum,
     UnitWeight,
 )
-from xutils._engine.kinds.votes import Ambiguity
+from xutils._engine.kinds.votes import SLICE_SIZES, Ambiguity
 from xutils._engine.metric import Metric
 from xutils._engine.plan import Plan, Traits, for_each, not_a_weight, plan_of
 from xutils._engine.registry import built_in, create, create_with, name_in, register, registered
@@ -69,6 +69,7 @@ __all__ = [
     "POSITIONS",
     "READ_AS",
     "ROWS",
+    "SLICE_SIZES",
     "TINY",
     "Advance",
     "Ambiguity",

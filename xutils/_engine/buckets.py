@@ -76,7 +76,7 @@ class Buckets:
         ops, xp = batch.ops, batch.xp
         like, unit = _per_sample(measured), inputs.get("unit")
         shape = _shape_of_units(like.shape[0], unit)
-        kept, deltas = _any_counts(batch.weighting, shape, like), {}
+        kept, deltas = batch.weighting.any_within(shape, like), {}
         if unit is not None:
             unit = xp.astype(unit, ops.index_dtype(like), copy=False)
             unit = xp.broadcast_to(xp.reshape(unit, unit.shape[: len(shape)]), shape)
@@ -198,15 +198,3 @@ def _shape_of_units(rows: int, unit: Array) -> Shape:
             "row, or a single one for all"
         )
     return shape or (rows,)
-
-
-def _any_counts(weighting: Weighting, shape: Shape, like: Array) -> Array:
-    """For each entry of `shape`, whether anything within it counts. None if all do."""
-    if not weighting.masks and weighting.weights is None:
-        return None
-    ops, xp = weighting.ops, weighting.ops.xp
-    whole = weighting.spread(xp.zeros(shape, dtype=xp.bool, device=ops.device(like))).shape
-    kept, _ = weighting.over(tuple(whole))
-    if kept.ndim > len(shape):
-        kept = xp.any(kept, axis=tuple(range(len(shape), kept.ndim)))
-    return xp.broadcast_to(kept, shape)

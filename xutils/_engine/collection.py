@@ -48,6 +48,7 @@ class Collection(Mapping[str, "Metric"]):
         self.array_stage = Stage({n: p for n, p in plans.items() if not p.traits.on_host}, False)
         self.host_stage = Stage({n: p for n, p in plans.items() if p.traits.on_host}, True)
         self.routes = [route for plan in plans.values() for route in plan.routes]
+        self.refusing = {name: plan for name, plan in plans.items() if plan.refused}
         self.needs_length = any(route.form == "array or dict" for route in self.routes)
         self.encodes = any(route.encode is not None for route in self.routes)
 
@@ -166,6 +167,7 @@ def given_to(collection: Collection, arguments: Mapping[str, Any]) -> Inputs:
     """The `arguments` that are not None. A misspelt or misplaced one must not be dropped."""
     given = {name: value for name, value in arguments.items() if value is not None}
     if len(given) > ("pred" in given) + ("target" in given):
+        for_each(collection.refusing, partial(Plan.refuse, given=given))
         read = {"pred", "target", "mask", *[n for route in collection.routes for n in route.reads]}
         read.update([route.name for route in collection.routes if route.reads_its_own_input(given)])
         if unread := [name for name in given if name not in read]:

@@ -75,6 +75,7 @@ class Indexed(Encoder):
     def _encoded(self, name: str, value: Any, may_be_padding: bool) -> Array:
         _, array, is_text = _opened(name, value)
         if not is_text:
+            self._check_no_name_is_another_place(name)
             return array
         places = {own: place for place, own in enumerate(self.names)}
         indices = _each(lambda text: places.get(text, -1), array)
@@ -84,6 +85,15 @@ class Indexed(Encoder):
                 f"{self.names!r:.200}: add it, or hide those samples with mask="
             )
         return indices
+
+    def _check_no_name_is_another_place(self, name: str) -> None:
+        for place, own in enumerate(self.names):
+            digits = {"false": "0", "true": "1"}.get(own.lower(), own.removesuffix(".0"))
+            if digits.isdecimal() and place != int(digits) < len(self.names):
+                raise InputError(
+                    f"{name} holds numbers, and {own!r} could be that name or the slice at that "
+                    "index: pass the names as strings, or give the slices names that are no numbers"
+                )
 
 
 @dataclass(frozen=True)

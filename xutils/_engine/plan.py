@@ -77,6 +77,10 @@ class Traits:
     """If its rows are only parts of samples: from its totals, the metric of those and its state."""
     stays_outermost: bool = False
     """Whether it is a wrapper that takes any other one within itself."""
+    slices: tuple[str, ...] | None = None
+    """If its results are by slice of the data: their names, or () for a leading axis."""
+    refused: dict[str, str] = field(default_factory=dict)
+    """Extras that it cannot honour, each with the error. `.on(name=None)` lets one pass by."""
     reads_extremes: bool = False
     """Whether its result is that of the most extreme samples, which no bootstrap can vary."""
 
@@ -84,7 +88,11 @@ class Traits:
 class Plan:
     def __init__(self, metric: "Metric", traits: Traits) -> None:
         self.metric, self.traits = metric, traits
-        self.routes = plan_routes(traits.inputs, traits.forms, traits.sources, traits.encoders)
+        dropped = [name for name in traits.refused if traits.sources.get(name, name) is None]
+        self.refused = {n: error for n, error in traits.refused.items() if n not in dropped}
+        self.refuse(traits.sources)
+        sources = {name: own for name, own in traits.sources.items() if name not in dropped}
+        self.routes = plan_routes(traits.inputs, traits.forms, sources, traits.encoders)
         self.faults = {**metric.faults(), **_BAD_WEIGHTS}
         counters = {name: Faults(groups=traits.fault_groups.get(name)) for name in self.faults}
         votes = {
@@ -93,6 +101,12 @@ class Plan:
         }
         self.schema = Schema({**metric.fields(), **counters, **votes})
         self._aging = [name for name, kind in self.schema.items() if isinstance(kind, Recent)]
+
+    def refuse(self, given: Mapping[str, Any]) -> None:
+        """Raise for an input that this metric would be wrong to pass over."""
+        for name, error in self.refused.items():
+            if name in given:
+                raise InputError(error)
 
     def deltas(
         self,

@@ -33,6 +33,17 @@ class Weighting:
         """The summed weight of samples that have the shape of `entries`."""
         return wide.narrow(self.ops, Rows(self, entries.shape, 0, None).weight(entries))
 
+    def any_within(self, shape: Shape, like: Array) -> Array:
+        """For each entry of `shape`, whether anything within it counts. None if all do."""
+        if not self.masks and self.weights is None:
+            return None
+        ops, xp = self.ops, self.ops.xp
+        whole = self.spread(xp.zeros(shape, dtype=xp.bool, device=ops.device(like))).shape
+        kept, _ = self.over((*shape, *whole[len(shape) :]))
+        if kept.ndim > len(shape):
+            kept = xp.any(kept, axis=tuple(range(len(shape), kept.ndim)))
+        return xp.broadcast_to(kept, shape)
+
     def rearrange(self, change: Callable[[Array], Array]) -> None:
         self.masks = [change(mask) for mask in self.masks]
         self.weights = None if self.weights is None else change(self.weights)

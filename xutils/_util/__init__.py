@@ -34,6 +34,7 @@ from xutils._util.results import (
     results_of,
     shape_of,
 )
+from xutils._util.slices import Slices
 from xutils._util.systems import Lineup, System, is_number, line_up
 from xutils._util.text import append_line, as_csv, numbered_lines
 from xutils._util.tree import (
@@ -57,6 +58,7 @@ __all__ = [
     "Lineup",
     "PathLike",
     "Result",
+    "Slices",
     "System",
     "Unstated",
     "append_line",

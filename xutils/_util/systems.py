@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xutils._util.results import Result, fitting, is_under, joined, results_of
+from xutils._util.slices import samples_of
 from xutils._util.tree import by_flat_name
 
 _MOST_ELEMENTS = 32
@@ -18,12 +19,16 @@ class System:
 
     name: str
     results: dict[str, Result]
-    samples: list[int | None]
+    reports: list[Any]
     """Of each seed."""
 
     @property
     def seeds(self) -> int:
-        return len(self.samples)
+        return len(self.reports)
+
+    def samples(self, *names: str) -> list[int | None]:
+        """For each seed, how many samples these results are of, or else all of its results."""
+        return [samples_of(report, names or self.results) for report in self.reports]
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,7 @@ def line_up(reports: Mapping[Any, Any], metrics: Sequence[str]) -> Lineup:
         System(
             str(name),
             _over_seeds(name, [_by_name(results, is_mixed) for results in each]),
-            [getattr(report, "samples", None) for report in seeds],
+            seeds,
         )
         for (name, seeds), each in zip(seeds_of.items(), chosen, strict=True)
     ]

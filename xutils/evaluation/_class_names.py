@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from xutils._util import Result, is_under, joined, repeated, results_of, shape_of
+from xutils._util import Result, Slices, is_under, joined, repeated, results_of, shape_of
 
 
 def by_class_name(
     report: Mapping[str, Any],
+    slices: Slices,
     class_names: Iterable[object],
     metrics: Sequence[str],
     axis: int | None,
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], Slices]:
+    """The new entries, and the slices that they are of."""
     names, results = _checked(class_names), results_of(report)
     arrays = [result.name for result in results if result.shape]
     if not metrics:
@@ -31,6 +33,7 @@ def by_class_name(
     for result in results:
         is_chosen = result.shape and any(is_under(result.name, metric) for metric in metrics)
         named += _split(result, names, axis) if is_chosen else [result]
+        slices = slices | _slices_of(result, slices, names, axis) if is_chosen else slices
     entries = [entry for result in named for entry in result.entries().items()]
     if twice := repeated(name for name, _ in entries):
         raise ValueError(f"two values would be named {twice[0]!r}: rename the class or the metric")
@@ -42,7 +45,16 @@ def by_class_name(
                 f"{list(result.entries())} would be read as {kind}: rename one of these classes, "
                 "for example with a capital"
             )
-    return dict(entries)
+    return dict(entries), slices
+
+
+def _slices_of(result: Result, slices: Slices, names: list[str], axis: int | None) -> Slices:
+    """Where an array's first axis lists slices: those, under the names that `_split` gives."""
+    indices = [str(index) for index in range(result.shape[0])]
+    own = [slices[key] for index in indices if (key := joined(result.name, index)) in slices]
+    if (axis or 0) % len(result.shape) == 0:
+        return {joined(result.name, name): x for name, x in zip(names, own, strict=False)}
+    return {joined(result.name, name, str(i)): x for name in names for i, x in enumerate(own)}
 
 
 def _checked(class_names: Iterable[object]) -> list[str]:

@@ -54,7 +54,9 @@ def compare(a: Evaluator, b: Evaluator, *, sync: bool = False, group: Any = None
         raise ValueError(
             f"a has seen {counts[0]} samples and b {counts[1]}: evaluate both on the same ones"
         )
-    return report_of(for_each(plans, _compared, first, second), counts[0] or counts[1])
+    report = report_of(for_each(plans, _compared, first, second), plans, first)
+    report.samples = counts[0] or counts[1]
+    return report
 
 
 def _compared(plan: Plan, first: Fields, second: Fields) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils._util import by_flat_name, tree_map
+from xutils._util import Slices, by_flat_name, tree_map
 from xutils.evaluation._class_names import by_class_name
 from xutils.evaluation._printing import printed
 
@@ -25,6 +25,8 @@ class Report(dict[str, Any]):
 
     samples: int | None = None
     """How many samples the results are of, if that is known."""
+
+    __slices__: Slices = {}  # noqa: RUF012 - an empty default, which is replaced and never changed
 
     def scalars(self) -> dict[str, float]:
         """Numbers alone: what loggers take.
@@ -48,7 +50,10 @@ class Report(dict[str, Any]):
         {'val/acc': 0.5}
         """
         prefix += "/" if prefix[-1:].isalnum() else ""
-        return self._with({prefix + name: value for name, value in self.items()})
+        entries, slices = (
+            {prefix + n: x for n, x in own.items()} for own in (self, self.__slices__)
+        )
+        return self._with(entries, slices)
 
     def with_class_names(
         self, names: Iterable[object], *metrics: str, axis: int | None = None
@@ -67,7 +72,8 @@ class Report(dict[str, Any]):
         >>> Report({"f1": np.array([0.5, 1.0])}).with_class_names(["cat", "dog"], "f1")
         {'f1/cat': 0.5, 'f1/dog': 1.0}
         """
-        return self._with(by_class_name(self, names, metrics, axis))
+        entries, slices = by_class_name(self, self.__slices__, names, metrics, axis)
+        return self._with(entries, slices)
 
     def to_json(self, *, indent: int | None = None) -> str:
         """The report as standard JSON.
@@ -84,9 +90,9 @@ class Report(dict[str, Any]):
     def __str__(self) -> str:
         return printed(self, self.samples)
 
-    def _with(self, entries: Mapping[str, Any]) -> "Report":
+    def _with(self, entries: Mapping[str, Any], slices: Slices) -> "Report":
         report = Report(entries)
-        vars(report).update(vars(self))
+        vars(report).update(vars(self), __slices__=slices)
         return report
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from xutils._engine import Batch, ByMetric, Fields, Kind, Metric, Plan, Sum, plan_of
-from xutils._util import is_array, tree_leaves
+from xutils._engine import SLICE_SIZES, Batch, ByMetric, Fields, Kind, Metric, Plan, Sum, plan_of
+from xutils._util import SETTLED, Slices, is_array, joined, results_of, tree_leaves
 from xutils.backend import Array, Kernels, arrays_for, host
 
 COUNT = "\0samples"
@@ -38,6 +38,19 @@ def as_share(rows: float) -> ByMetric:
 def samples_in(saved: ByMetric) -> int | None:
     rows = saved[COUNT]["rows"]
     return None if np.isnan(rows) else int(rows)
+
+
+def slices_in(metric: str, plan: Plan, results: Mapping[str, Any], saved: Fields) -> Slices:
+    """Of a metric whose flat `results` are by slice. One that regroups its rows counts none."""
+    counts = saved[SLICE_SIZES][:, 1].tolist()
+    counts = [None if n >= SETTLED or plan.traits.regroup else int(n) for n in counts]
+    labels = plan.traits.slices or tuple(map(str, range(len(counts))))
+    stems = [metric] if plan.traits.slices else [result.name for result in results_of(results)]
+    return {
+        joined(stem, label): (metric, index, count)
+        for stem in stems
+        for index, (label, count) in enumerate(zip(labels, counts, strict=True))
+    }
 
 
 def hiders_in(given: Mapping[str, Any]) -> list[Any]:

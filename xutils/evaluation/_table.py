@@ -113,7 +113,7 @@ def _is_numeric(result: Result) -> bool:
 
 def _samples(system: System) -> str:
     """Each different count among the seeds."""
-    counts = dict.fromkeys("?" if count is None else str(count) for count in system.samples)
+    counts = dict.fromkeys("?" if count is None else str(count) for count in system.samples())
     return "" if list(counts) == ["?"] else ", ".join(counts)
 
 
@@ -126,7 +126,7 @@ def _notes(lineup: Lineup) -> list[str]:
         notes.append("Mean ± sample standard deviation over seeds.")
     if any(result.has_interval for result in results):
         notes.append("Brackets hold a confidence interval.")
-    if not lineup.is_named and (samples := lineup.systems[0].samples[0]) is not None:
+    if not lineup.is_named and (samples := lineup.systems[0].samples()[0]) is not None:
         notes.append(f"{counted(samples, 'sample')}.")
     return notes
 
@@ -141,7 +141,7 @@ def _records(lineup: Lineup) -> list[list[Any]]:
     records = []
     for system in lineup.systems:
         for name in filter(system.results.__contains__, lineup.names):
-            result = system.results[name]
+            result, samples = system.results[name], system.samples(name)
             value, is_text = result.value, not is_number(result.value)
             records.append(
                 {
@@ -152,7 +152,7 @@ def _records(lineup: Lineup) -> list[list[Any]]:
                     **{key: result.parts.get(key) for key in _CSV_PARTS},
                     "std_over_seeds": result.parts.get("std"),
                     "seeds": system.seeds if any(s.seeds > 1 for s in lineup.systems) else None,
-                    "samples": system.samples[0] if len(set(system.samples)) == 1 else None,
+                    "samples": samples[0] if len(set(samples)) == 1 else None,
                     "text": str(value) if is_text and value is not None else None,
                 }
             )

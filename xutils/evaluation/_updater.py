@@ -9,6 +9,7 @@ import numpy as np
 from xutils._comm import Communicator
 from xutils._engine import (
     POSITIONS,
+    SLICE_SIZES,
     Advance,
     ByMetric,
     Collection,
@@ -29,7 +30,7 @@ from xutils.backend import Array, Kernels, host
 from xutils.evaluation._compiling import CompiledSteps
 from xutils.evaluation._pool import Pool
 from xutils.evaluation._report import Report
-from xutils.evaluation._row_count import hiders_in, samples_in, with_count
+from xutils.evaluation._row_count import hiders_in, samples_in, slices_in, with_count
 from xutils.evaluation._store import StateStore
 
 
@@ -99,10 +100,10 @@ class Updater:
         _record(alone, [each._replace(merged=each.alone) for each in advances], rows, given)
         saved = alone.saved()
         for name, plan in plans.items():  # earlier batches may have settled how this one is read
-            for votes in plan.traits.ambiguities:
+            for votes in plan.traits.ambiguities.keys() - {SLICE_SIZES}:
                 saved[name][votes] = saved[name][votes] + store.saved_field(name, votes)
         results = for_each(plans, Plan.finish_batch, saved, {name: name for name in plans})
-        report = report_of(results, samples_in(saved))
+        report = report_of(results, plans, saved)
         _record(store, advances, rows, given)  # last, as all of the above may raise
         return report
 
@@ -114,8 +115,8 @@ class Updater:
         return sync_saved(comm, plans, self.store.by_replicas)
 
     def report(self, comm: Communicator | None) -> Report:
-        saved = self.gathered(comm)
-        return report_of(for_each(self.collection.plans, Plan.finish, saved), samples_in(saved))
+        plans, saved = self.collection.plans, self.gathered(comm)
+        return report_of(for_each(plans, Plan.finish, saved), plans, saved)
 
     def _make_way(self, given: Inputs, are_arrays: bool) -> tuple[Kernels, Array]:
         """Empty the pool, and move the state to where the batch is."""
@@ -205,10 +206,14 @@ class Updater:
         return stage.merge(ops, state, deltas, doubts, blank)
 
 
-def report_of(results: Mapping[str, Any], samples: int | None) -> Report:
+def report_of(results: Mapping[str, Any], plans: Mapping[str, Plan], saved: ByMetric) -> Report:
     arrays = {name: np.asarray(result) for name, result in by_flat_name(results).items()}
     report = Report({name: x.item() if x.ndim == 0 else x.copy() for name, x in arrays.items()})
-    report.samples = samples
+    report.samples = samples_in(saved)
+    for name, plan in plans.items():
+        if plan.traits.slices is not None:
+            own = by_flat_name({name: results[name]})
+            report.__slices__ = report.__slices__ | slices_in(name, plan, own, saved[name])
     return report
 
 

@@ -41,12 +41,12 @@ def checked_from_logits(from_logits: object) -> bool | None:
     return None if from_logits is None else bool(from_logits)
 
 
-def few_rows(batch: Batch, scores: Array, kept: Array) -> tuple[Array, Array]:
+def few_rows(ops: Kernels, scores: Array, kept: Array) -> tuple[Array, Array]:
     """Some rows of `scores` to judge the batch by, as floats, and which of them count, or None.
 
     `kept` is None, or says which rows count. Reading all rows would double the cost of a metric.
     """
-    ops, xp, samples = batch.ops, batch.xp, tuple(scores.shape[:-1])
+    xp, samples = ops.xp, tuple(scores.shape[:-1])
     scores, size = ops.detach(scores), math.prod(samples)
     if kept is None or size <= _FEW_ROWS:
         corner, wanted = [], _FEW_ROWS
@@ -59,11 +59,9 @@ def few_rows(batch: Batch, scores: Array, kept: Array) -> tuple[Array, Array]:
     flags = xp.astype(xp.reshape(xp.broadcast_to(kept, samples), (size,)), xp.int8)
     runs = xp.reshape(zero_padded(ops, flags, run * _FEW_ROWS), (_FEW_ROWS, run))
     place = xp.clip(xp.argmax(runs, axis=-1) + run * ops.arange(_FEW_ROWS, runs), max=size - 1)
-    classes = ops.arange(scores.shape[-1], runs)[None, :]
-    index = [place // math.prod(samples[axis + 1 :]) % n for axis, n in enumerate(samples)]
-    return ops.floating(scores[(*[own[:, None] for own in index], classes)]), xp.max(
-        runs, axis=-1
-    ) != 0
+    index = [place[:, None] // math.prod(samples[i + 1 :]) % n for i, n in enumerate(samples)]
+    rows = scores[(*index, ops.arange(scores.shape[-1], runs)[None, :])]
+    return ops.floating(rows), xp.max(runs, axis=-1) != 0
 
 
 def are_probabilities(ops: Kernels, rows: Array, tolerance: float = SUM_TOLERANCE) -> Array:
@@ -80,7 +78,7 @@ def count_of(ops: Kernels, flags: Array, kept: Array) -> Array:
 
 
 def logits_ambiguity(from_logits: bool | None) -> Ambiguity:
-    """A few rows of logits may sum to 1 by chance, and a few of probabilities may be rounded off."""
+    """Some rows of logits sum to 1 by chance, and some of rounded probabilities do not."""
     if from_logits is False:
         message = "the rows of pred are no probabilities: for logits, leave out from_logits=False"
         return Ambiguity(message, share=0.5)
@@ -89,8 +87,8 @@ def logits_ambiguity(from_logits: bool | None) -> Ambiguity:
 
 def vote_on_logits(batch: Batch, scores: Array, from_logits: bool | None) -> None:
     if not from_logits:
-        rows, kept = few_rows(batch, scores, batch.weighting.over(tuple(scores.shape[:-1]))[0])
-        chances, others = _census(batch.ops, rows, kept, SUM_TOLERANCE)
+        weighting = batch.weighting
+        chances, others = _census(batch, scores, SUM_TOLERANCE, weighting.weights, *weighting.masks)
         batch.vote(LOGITS, *((chances, others) if from_logits is None else (others, chances)))
 
 
@@ -102,8 +100,8 @@ def unless_probabilities(batch: Batch, scores: Array, values: Array) -> Array:
     ops, size = batch.ops, math.prod(scores.shape[:-1])
     if size < 2:
         return values
-    rows, kept = few_rows(batch, scores, batch.weighting.over(tuple(scores.shape[:-1]))[0])
-    chances, others = _census(ops, rows, kept, SUM_TOLERANCE if size >= 4 else 1e-6)
+    tolerance = SUM_TOLERANCE if size >= 4 else 1e-6
+    chances, others = _census(batch, scores, tolerance, None, *batch.weighting.masks)
     is_mistake = (others == 0) & (chances >= min(size, 4))
     if ops.surely_none(is_mistake):
         return values
@@ -112,7 +110,10 @@ def unless_probabilities(batch: Batch, scores: Array, values: Array) -> Array:
     return ops.xp.where(is_mistake, ops.xp.nan, values)
 
 
-def _census(ops: Kernels, rows: Array, kept: Array, tolerance: float) -> Parts:
-    """How many of the rows that count are probabilities, and how many are not."""
+@shared
+def _census(ops: Kernels, scores: Array, tolerance: float, weights: Array, *masks: Array) -> Parts:
+    """Of a few rows that count: how many are probabilities, and how many are not."""
+    kept, _ = Batch(ops, masks, weights).weighting.over(tuple(scores.shape[:-1]))
+    rows, kept = few_rows(ops, scores, kept)
     flags = are_probabilities(ops, rows, tolerance)
     return count_of(ops, flags, kept), count_of(ops, ~flags, kept)

@@ -157,7 +157,7 @@ class Swept(LabelMetric):
             if entries is not None:  # a missing label, too, makes sense only with several labels
                 is_odd = xp.any(entries, axis=-1) & (is_odd | ~whole)
             multilabel = count_of(ops, is_odd, None)
-        rows, kept = few_rows(batch, scores, whole)
+        rows, kept = few_rows(ops, scores, whole)
         rows = sigmoid(xp, rows) if self.from_logits else rows
         is_other = ~are_probabilities(ops, rows) & ~xp.any(xp.isnan(rows), axis=-1)
         batch.vote(LOGITS, count_of(ops, is_other, kept), multilabel)

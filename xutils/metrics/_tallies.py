@@ -95,7 +95,7 @@ class Decisions(LabelMetric):
                 f"pred and target are integers of shape {tuple(pred.shape)}, which could be "
                 "one-hot or labels: for the first pass threshold=0.5, for labels flatten both"
             )
-        labels.vote_on_layout(pred, any([size == self._size for size in pred.shape[1:-1]]))
+        labels.vote_on_layout(pred, self._size in tuple(pred.shape[1:-1]))
         return True
 
 
@@ -184,7 +184,7 @@ class Tallied(Tallying):
     average: str | None = field(default="auto", metadata={READ_AS: "macro"})
 
     _are_binary_scores_equal: ClassVar[bool] = False
-    """Whether both classes of a binary problem have the same score, so that any average is right."""
+    """Whether both classes of a binary problem have the same score, under any average."""
 
     def check_options(self) -> None:
         super().check_options()

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from xutils._engine import (
@@ -17,7 +16,7 @@ from xutils._engine import (
     plan_of,
 )
 from xutils._util import InputError, tree_map, whole_number
-from xutils.backend import Array, Kernels, host
+from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._wrapper import Wrapper, check_level
 
@@ -94,15 +93,6 @@ class Bootstrap(Wrapper):
         inputs, encoders = {**inner.inputs, "unit": False}, {**inner.encoders, "unit": Hashed()}
         if "target" not in inputs:  # for the checksum alone
             inputs["target"], encoders["target"] = False, IfNumbers()
-        doubt = inner.doubt_of_totals
         return dataclasses.replace(
-            inner,
-            inputs=inputs,
-            encoders=encoders,
-            resampling=resampling,
-            doubt_of_totals=doubt and partial(_doubt_of_pooled, doubt, resampling),
+            inner, inputs=inputs, encoders=encoders, resampling=resampling, refused={}
         )
-
-
-def _doubt_of_pooled(doubt: Any, resampling: Resampling, totals: Mapping[str, Any]) -> Any:
-    return doubt(resampling.pooled(host(), totals))

@@ -25,6 +25,8 @@ class Disparity(Grouped):
     {'ratio': 0.5, 'gap': 0.5}
     """
 
+    _lists_slices = False
+
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         def compared(by_group: Array) -> dict[str, Array]:
             by_group = ops.xp.astype(by_group, ops.widest_float(by_group))

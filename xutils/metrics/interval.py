@@ -1,5 +1,6 @@
 """Confidence intervals for means over samples."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from functools import partial
 from statistics import NormalDist
 from typing import Any
 
-from xutils._engine import Batch, Weighted, built_in, fields_by_key, result_by_key
+from xutils._engine import Batch, Traits, Weighted, built_in, fields_by_key, result_by_key
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._wrapper import check_level
@@ -42,6 +43,15 @@ class Interval(ByRow):
         super().check_options()
         check_level(self.level)
         vars(self)["_normal_quantile"] = NormalDist().inv_cdf((1 + self.level) / 2)
+
+    def _traits(self) -> Traits:
+        inner = super()._traits()
+        error = (
+            "takes each row as independent, so with unit= it would be too narrow: use Bootstrap "
+            "in its place, or if each unit is a single row, write Interval(...).on(unit=None)"
+        )
+        refused = {} if "unit" in inner.inputs else {"unit": error}
+        return dataclasses.replace(inner, refused=refused)
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         declare = partial(fields_by_key, self._mean)

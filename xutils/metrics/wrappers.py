@@ -8,6 +8,8 @@ from operator import itemgetter
 from typing import Any, ClassVar, cast
 
 from xutils._engine import (
+    SLICE_SIZES,
+    Ambiguity,
     Batch,
     Ids,
     Indexed,
@@ -24,7 +26,7 @@ from xutils._engine import (
     plan_of,
     result_by_key,
 )
-from xutils._util import InputError, repeated, results_of, tree_map, whole_number
+from xutils._util import InputError, repeated, results_of, tree_leaves, tree_map, whole_number
 from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
 from xutils.metrics._corpus import CorpusMetric
@@ -54,6 +56,8 @@ class Grouped(Wrapper):
     num_groups: int = None  # type: ignore[assignment]  # check_options takes it from the names
     _: KW_ONLY
     names: tuple[str, ...] | None = None
+
+    _lists_slices: ClassVar[bool] = True
 
     def check_options(self) -> None:
         super().check_options()
@@ -102,7 +106,26 @@ class Grouped(Wrapper):
     def measure(self, batch: Batch, group: Array, **inputs: Any) -> Mapping[str, Any]:
         labels = Labels(batch, None, -1)
         batch.weighting.group = labels.indices(group, self.num_groups, fault="bad_groups")
-        return self.metric.measure(batch, **inputs)
+        measured = self.metric.measure(batch, **inputs)
+        if self._lists_slices and measured:
+            batch.vote(SLICE_SIZES, 0, self._sizes(batch, measured))
+        return measured
+
+    def _sizes(self, batch: Batch, measured: Mapping[str, Any]) -> Array:
+        """How many rows each slice has that count, or entries if `group` has several a row."""
+        ops, weighting, size = batch.ops, batch.weighting, self.num_groups
+        group = weighting.group
+        rows = group.shape[0] if group.ndim and group.shape[0] != 1 else self._rows(batch, measured)
+        shape = (rows, *group.shape[1:]) if math.prod(group.shape[1:]) > 1 else (rows,)
+        cells = ops.xp.broadcast_to(weighting.aligned("group", group, shape), shape)
+        if (kept := weighting.any_within(shape, cells)) is not None:
+            cells = ops.xp.where(kept, cells, size)
+        return ops.segment_count(ops.join_first(cells, len(shape)), size + 1)[:size]
+
+    def _rows(self, batch: Batch, measured: Mapping[str, Any]) -> int:
+        on_host = plan_of(self).traits.on_host  # where a list holds a value for each row
+        first = tree_leaves(dict(measured), is_leaf=lambda x: on_host and isinstance(x, list))[0]
+        return len(first) if isinstance(first, list) else (*first.shape, batch.length or 1)[0]
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         stacked = self._of_each_group(ops, totals)
@@ -141,7 +164,11 @@ class Grouped(Wrapper):
         inputs = {**inner.inputs, "group": True}
         by_name = {} if self.names is None else {"group": Indexed(self.names)}
         encoders = {**inner.encoders, **by_name}
-        return dataclasses.replace(inner, inputs=inputs, encoders=encoders, fault_groups=by_group)
+        traits = dataclasses.replace(inner, inputs=inputs, encoders=encoders, fault_groups=by_group)
+        if not self._lists_slices:
+            return traits
+        counters = {**inner.ambiguities, SLICE_SIZES: Ambiguity(None, shape=(self.num_groups,))}
+        return dataclasses.replace(traits, ambiguities=counters, slices=self.names or ())
 
 
 @dataclass(frozen=True)

@@ -123,9 +123,9 @@ def test_ties_go_by_image_id_or_else_by_arrival():
     assert abs(scored(M.BoxAP(3), **inputs)["ap"] - expected["ap"]) > 1e-4
 
 
-def test_an_image_that_comes_twice_is_told():
+def test_an_image_that_comes_twice_is_refused():
     inputs = some()
-    with pytest.warns(UserWarning, match="2 images came more than once.*mask="):
+    with pytest.raises(ValueError, match=r"2 images came more than once.*mask="):
         fed(M.BoxAP(3), inputs, take(inputs, slice(2))).compute()
 
 

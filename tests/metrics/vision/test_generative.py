@@ -153,7 +153,9 @@ def test_the_inception_score_of_sure_logits_and_of_probabilities():
     assert reported(metric, {"pred": np.where(np.eye(3), 1e4, -np.inf)})[""] == pytest.approx(3)
     chances = special.softmax(logits, -1)
     assert_same(reported(metric, {"pred": np.log(chances)})[""], inception_score(logits))
-    with pytest.warns(UserWarning, match="read as logits"):
+    stated = M.InceptionScore(3, from_logits=False)
+    assert_same(reported(stated, {"pred": chances})[""], inception_score(logits))
+    with pytest.raises(ValueError, match="read as logits: pass from_logits=False"):
         reported(metric, {"pred": chances})
 
 

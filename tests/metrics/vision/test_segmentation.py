@@ -169,8 +169,8 @@ def surfaces(shape=(2, 4, 4), value=1, num_classes=None, **extras):
     return reported(M.SurfaceDistance(num_classes=num_classes), inputs)
 
 
-def test_one_hot_masks_are_doubted():
-    with pytest.warns(UserWarning, match="their argmax"):
+def test_one_hot_masks_are_refused():
+    with pytest.raises(ValueError, match="their argmax"):
         surfaces((2, 3, 4, 4), num_classes=3)
 
 

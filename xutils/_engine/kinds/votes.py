@@ -9,6 +9,9 @@ from xutils._engine.checks import Shape
 from xutils._engine.kinds.base import Kind
 from xutils.backend import Array, Kernels
 
+SLICE_SIZES = "votes_samples"
+"""Each sample votes for its slice, which counts them. A state of version 1 has no such counts."""
+
 
 @dataclass(frozen=True)
 class Ambiguity:
@@ -20,7 +23,7 @@ class Ambiguity:
         share: The least share of ambiguous votes that raises: 1 for all of them, 0 for any.
         by_sample: Whether each sample votes, under the masks and for its group. Otherwise the
             votes are of the whole batch.
-        shape: For samples that vote on several questions, such as one for each output.
+        shape: For votes on several questions, such as one for each output.
     """
 
     message: str | None
@@ -56,7 +59,7 @@ class Votes(Kind):
 
     def _counted(self, batch: Batch, votes: Any, like: Array) -> Array:
         if isinstance(votes, int):
-            return wide.full(batch.ops, (), int(votes), like)
+            return wide.full(batch.ops, self.shape, int(votes), like)
         if not self.by_sample:
             return wide.widen(batch.ops, votes)
         votes = batch.weighting.spread(votes)

@@ -1,0 +1,82 @@
+"""A state of version 1 counts as having stated the reading that it got, wherever it was stored."""
+
+import gzip
+import pickle
+
+import numpy as np
+import pytest
+
+import xutils as xu
+from tests.metrics.helpers import assert_same, flat
+from tests.release import two_readings
+from tests.release.two_readings import BINARY, FOLDER, OF_ARRAYS, SUBJECTS
+from xutils import metrics as M
+
+PICKLES = pickle.loads(gzip.decompress((FOLDER / "evaluators.pickle.gz").read_bytes()))
+TODAY = {**SUBJECTS, "binary": (lambda: M.F1(threshold=0.5), BINARY)}
+
+
+@pytest.mark.parametrize("name", SUBJECTS)
+def test_each_subject_is_refused_today(name):
+    make, batch = SUBJECTS[name]
+    evaluator = xu.Evaluator({"m": make()})
+    with pytest.raises(ValueError, match=r"pass |hide "):
+        evaluator.update(**batch)
+        evaluator.compute()
+
+
+@pytest.mark.parametrize("name", TODAY)
+def test_a_state_and_a_pickled_evaluator_compute_what_they_did(name):
+    stored, loaded = pickle.loads(PICKLES[name]), xu.Evaluator({"m": TODAY[name][0]()})
+    loaded.load_state_dict(stored["state"])
+    for evaluator in (loaded, stored["evaluator"], pickle.loads(pickle.dumps(loaded))):
+        assert_same(dict(evaluator.compute()), dict(stored["report"]))
+        assert evaluator.compute().samples == stored["report"].samples
+    assert (stored["state"]["version"], loaded.state_dict()["version"]) == (1, 2)
+
+
+@pytest.mark.parametrize("name", [*OF_ARRAYS, "binary", "hindi"])
+def test_a_pickled_metric_reads_new_batches_as_it_did(name):
+    stored = pickle.loads(PICKLES[name])
+    evaluator = xu.Evaluator({"m": stored["metric"]})
+    evaluator.update(**TODAY[name][1])
+    assert_same(dict(evaluator.compute()), dict(stored["report"]))
+
+
+def test_pure_states_in_a_checkpoint_fit_those_of_today(backend):
+    parts = {"metrics": two_readings.pure_states(backend.name)}
+    shapes = {name: {k: x.shape for k, x in own.items()} for name, own in parts["metrics"].items()}
+    assert xu.serialization.Checkpointer(FOLDER / backend.name).restore(parts) == 7
+    for name, state in parts["metrics"].items():
+        assert {key: array.shape for key, array in state.items()} == shapes[name]
+        result = OF_ARRAYS[name][0]().compute(state)
+        assert_same(flat(result, "m"), dict(pickle.loads(PICKLES[name])["report"]))
+
+
+def test_a_state_of_version_2_must_have_its_counters():
+    evaluator = xu.Evaluator({"m": M.Accuracy()})
+    with pytest.raises(ValueError, match="fields of 'm'"):
+        evaluator.load_state_dict({**pickle.loads(PICKLES["square"])["state"], "version": 2})
+
+
+def test_the_samples_of_a_slice_are_unknown():
+    report = pickle.loads(PICKLES["wrapped"])["evaluator"].compute()
+    assert "4 samples" in xu.table(report)
+    assert "sample" not in xu.table(report, "m/0")
+
+
+@pytest.mark.torch
+@pytest.mark.filterwarnings("ignore::UserWarning:lightning.*", "ignore:.*LeafSpec")
+def test_lightning_resumes_an_epoch():
+    pytest.importorskip("lightning")
+    from sklearn.metrics import roc_auc_score
+
+    from tests.integrations.lightning_runs import Resumable, loader, logged, trainer
+    from tests.integrations.samples import LABELS, LOGITS
+
+    run, path = trainer(max_steps=6, max_epochs=None), FOLDER / "lightning.ckpt"
+    module = two_readings.lightning_module()
+    run.fit(module, loader(range(22), 4, Resumable), ckpt_path=path, weights_only=True)
+    assert module.trained == list(range(8, 22))
+    expected = roc_auc_score(np.eye(3)[LABELS[:22]], LOGITS[:22])
+    assert logged(run) == {"train/auroc": pytest.approx(expected)}
