@@ -163,8 +163,7 @@ class Plan:
                 deltas[name] = _delta(kind, batch, values)
         for name, votes in batch.votes.items():
             if name in self.schema:
-                like = None if self.traits.on_host else next(iter(inputs.values()))
-                deltas[name] = self.schema[name].delta(batch, (*votes, like))
+                deltas[name] = self.schema[name].delta(batch, (*votes, held.get(name)))
         for name in self._aging:
             deltas[name] = Latest(deltas.get(name))
         return deltas, batch.doubts
