@@ -34,7 +34,7 @@ def front_page() -> str:
     """The README, and a sidebar that follows its table of pages."""
     text = (ROOT / "README.md").read_text(encoding="utf-8")
     text = re.sub(r"\]\((?!#|\w+:)", "](../", text).replace("](../docs/", "](")
-    text = with_links_to_examples(text)
+    text = with_links_to_examples(text).replace("](../CHANGELOG.md", "](generated/changelog.md")
     groups: dict[str, list[str]] = {}
     for group, title, page in _GROUP_OR_PAGE.findall(text.partition("\n## Manual\n")[2]):
         if group:
@@ -63,6 +63,11 @@ def write_examples(app: Sphinx) -> None:
     write("examples/index.md", f"# Examples\n\n{intro}\n\n{table}{tree}")
 
 
+def write_changelog(app: Sphinx) -> None:
+    text = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+    write("changelog.md", text.replace("](docs/", "](../"))
+
+
 def read_page(app: Sphinx, name: str, source: list[str]) -> None:
     if name == app.config.root_doc:
         app.env.note_dependency(ROOT / "README.md")
@@ -84,5 +89,6 @@ def let_tables_wrap(app: Sphinx, name: str, template: str, context: Any, doctree
 def setup(app: Sphinx) -> None:
     shutil.rmtree(GENERATED, ignore_errors=True)
     app.connect("builder-inited", write_examples)
+    app.connect("builder-inited", write_changelog)
     app.connect("source-read", read_page)
     app.connect("html-page-context", let_tables_wrap)

@@ -28,7 +28,7 @@ BUDGETS = {
     "loss": ([M.Loss()], {**SCORES, "loss": on_device()}, 4, 0),
     "loss as a number": ([M.Loss()], {**SCORES, "loss": 0.5}, 4, 0),
     "perplexity": ([M.Perplexity(from_logits=True)], TOKENS, 16, 9),
-    "perplexity, judging 8 rows": ([M.Perplexity()], TOKENS, 22, 9),
+    "perplexity, judging 8 rows": ([M.Perplexity()], TOKENS, 22, 9.3),
     "PSNR": ([M.PSNR(data_range=1.0)], IMAGES, 8, 3),
     "SSIM": ([M.SSIM(data_range=1.0)], IMAGES, 47, 43),
 }

@@ -23,6 +23,7 @@ from xutils._engine.collection import (
     batch_rows,
     given_to,
     is_list_of_values,
+    is_one_sample,
     listed_rows,
     row_counts,
 )
@@ -133,6 +134,7 @@ __all__ = [
     "inputs_of",
     "is_list_of_values",
     "is_numeric",
+    "is_one_sample",
     "listed_rows",
     "merge_each",
     "metric_function",

@@ -49,6 +49,11 @@ class Collection(Mapping[str, "Metric"]):
         self.host_stage = Stage({n: p for n, p in plans.items() if p.traits.on_host}, True)
         self.routes = [route for plan in plans.values() for route in plan.routes]
         self.refusing = {name: plan for name, plan in plans.items() if plan.refused}
+        self.sample_tests = [
+            plan.traits.is_one_sample
+            for plan in plans.values()
+            if plan.traits.is_one_sample is not None and "target" not in plan.traits.sources
+        ]
         self.needs_length = any(route.form == "array or dict" for route in self.routes)
         self.encodes = any(route.encode is not None for route in self.routes)
 
@@ -188,10 +193,20 @@ def batch_length(collection: Collection, given: Inputs, default: int | None = No
 
 def batch_rows(collection: Collection, given: Inputs, names: Iterable[str]) -> int | None:
     """The rows of the first of these inputs that has any."""
+    if is_one_sample(collection, given):
+        return 1
     for name in names:
         if lengths := listed_rows(collection, given, name) or row_counts(given.get(name)):
             return lengths[0]
     return None
+
+
+def is_one_sample(collection: Collection, given: Inputs) -> bool:
+    """Whether a metric reads the batch as a single image, say, whose first axis is its height."""
+    if not collection.sample_tests:
+        return False
+    ndims = [given[name].ndim for name in ("pred", "target") if is_array(given.get(name))]
+    return bool(ndims) and any([test(max(ndims)) for test in collection.sample_tests])  # noqa: C419
 
 
 def listed_rows(collection: Collection, given: Inputs, *names: str) -> list[int]:

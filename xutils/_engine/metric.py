@@ -231,6 +231,7 @@ class Metric:
             self._unstated,
             self._joins,
             self._ambiguities(),
+            getattr(self, "_is_one_sample", None),
         )
 
     def _joins(self, ops: Kernels, first: Array) -> bool:

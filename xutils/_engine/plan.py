@@ -53,6 +53,8 @@ class Traits:
     joins: Callable[[Kernels, Array], bool]
     """Of its first input: whether such batches, joined along the first axis, measure as one."""
     ambiguities: Mapping[str, Ambiguity]
+    is_one_sample: Callable[[int], bool] | None
+    """If it can tell: whether a target of that many axes is one sample, with no batch axis."""
     is_ragged: bool = False
     """Whether the shape of the result depends on the data."""
     fault_groups: dict[str, int] = field(default_factory=dict)

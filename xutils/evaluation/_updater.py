@@ -21,6 +21,7 @@ from xutils._engine import (
     for_each,
     given_to,
     is_numeric,
+    is_one_sample,
     merge_each,
     sync_saved,
     to_backend,
@@ -82,7 +83,7 @@ class Updater:
         given = given_to(self.collection, given)
         ops, like = self._make_way(given, are_arrays)
         advances = self._advances(ops, like, given, are_arrays, rows)
-        rows = self._rows_of(given) if rows is None else rows
+        rows = self._rows_of(given, rows)
         _record(store, advances, rows, given)
         if advances[0].doubts or ops.compiler.compiles_each_operation:
             return
@@ -153,7 +154,11 @@ class Updater:
             stage.warn_of(advances[-1].doubts)
         return advances
 
-    def _rows_of(self, given: Inputs) -> int | None:
+    def _rows_of(self, given: Inputs, known: int | None = None) -> int | None:
+        if is_one_sample(self.collection, given):
+            return 1
+        if known is not None:
+            return known
         target: Any = given.get("target")
         first = target if len(given) != 1 else next(iter(given.values()))
         if is_array(first) and first.ndim:  # as it mostly is
