@@ -345,9 +345,3 @@ def test_probabilities_and_multilabel_scores_are_no_error(backend):
         )
     several = rng.integers(0, 2, (200, 3))
     assert_same(run(backend, M.AUROC(3), LOGITS, several), sk.roc_auc_score(several, LOGITS))
-
-
-@pytest.mark.parametrize("metric", [M.CosineSimilarity(), M.MRR()])
-def test_a_last_axis_of_1_on_both_sides_may_be_left_over(backend, metric):
-    with pytest.raises(ValueError, match=r"single entry.*pred\[\.\.\., 0\]"):
-        run(backend, metric, np.ones((2, 3, 1)), np.ones((2, 3, 1)))

@@ -25,10 +25,6 @@ class Ragged(NamedTuple):
     values: Any
 
 
-Doubt = tuple[str, str]
-"""The option that chooses between two readings of the shapes, or "" if none does; and a warning."""
-
-
 class Batch:
     """The first argument of `Metric.measure`. `batch.xp` is the array API namespace.
 
@@ -53,7 +49,6 @@ class Batch:
         self.weighting = Weighting(ops, [_as_bool(self, mask) for mask in masks], weights)
         self.rejected: dict[str, Array] = {}
         self.votes: dict[str, tuple[Any, Any]] = {}
-        self.doubts: list[Doubt] = []
 
     def skip(self, where: Array) -> None:
         """Leave samples out, as if they were masked.

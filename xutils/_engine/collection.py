@@ -237,7 +237,6 @@ def _advanced(
     fields = for_each(stage.plans, lambda plan, own: plan.fields_on(ops, own, like), state)
     with ops.quiet():
         advance = stage.step(ops, length, fields, given)
-    stage.warn_of(advance.doubts)
     return for_each(stage.plans, _stored, fields, advance.merged, advance.dynamic_deltas)
 
 

@@ -16,7 +16,6 @@ def describe(value: Any) -> str:
     if hasattr(value, "__plan__"):
         options = [(option, getattr(value, option.name)) for option in dataclasses.fields(value)]
         chosen = {option.name: own for option, own in options if not _is_usual(option, own)}
-        chosen.pop("_unstated", None)
         sources = dict(chosen.pop("_sources", ()))
         text = f"{type(value).__name__}({_keywords(chosen)})"
         return f"{text}.on({_keywords(sources)})" if sources else text

@@ -16,11 +16,11 @@ from xutils._engine.kinds.votes import Ambiguity
 from xutils._engine.plan import Plan, Traits, blaming, plan_of
 from xutils._engine.schema import State
 from xutils._engine.slips import ELSEWHERE, usage
-from xutils._util import InputError, Unstated, documented, one_of, value_of
+from xutils._util import InputError, documented, one_of
 from xutils.backend import Array, Kernels
 
-# What follows from the options, and so is not pickled. Older pickles have the last three.
-_PLANNED = ("__plan__", "_alone", "_routes", "_faults", "_schema")
+# What follows from the options, and so is not pickled. Older pickles have the last four.
+_PLANNED = ("__plan__", "_alone", "_routes", "_faults", "_schema", "_unstated")
 # Any text is true, "no" as well. So a flag takes only that which means to be.
 _YES = ("1", "on", "true", "y", "yes")
 
@@ -50,8 +50,6 @@ class Metric:
     """
 
     _sources: tuple[tuple[str, Source], ...] = field(default=(), kw_only=True, repr=False)
-    _unstated: tuple[str, ...] = field(default=(), kw_only=True, repr=False, compare=False)
-    """The options that settle no doubt. A field, so that `dataclasses.replace` keeps them so."""
 
     measures_on_host: ClassVar[bool] = False
     """Whether `measure` takes its inputs as they are, such as strings, and runs in NumPy."""
@@ -228,7 +226,6 @@ class Metric:
             on_host,
             self._is_users,
             is_built_in,
-            self._unstated,
             self._joins,
             self._ambiguities(),
             getattr(self, "_is_one_sample", None),
@@ -259,16 +256,13 @@ class Metric:
             cls._flags = tuple(name for own in declared for name in own if own[name] is bool)
 
     def __post_init__(self) -> None:
-        unstated = [option.name for option in dataclasses.fields(self) if self._is_unstated(option)]
-        object.__setattr__(self, "_unstated", tuple(unstated))
         for option in dataclasses.fields(self):
-            is_compared = option.compare or option.name == "_unstated"
-            if not (is_compared and self.__dataclass_params__.eq):  # type: ignore[attr-defined]
+            if not (option.compare and self.__dataclass_params__.eq):  # type: ignore[attr-defined]
                 raise TypeError(
                     f"equal metrics share compiled code, so {type(self).__name__} must compare all "
                     "its options: leave out eq=False and compare=False, and give arrays as tuples"
                 )
-            value = _frozen(value_of(getattr(self, option.name)))
+            value = _frozen(getattr(self, option.name))
             if option.name in self._flags and isinstance(value, str) and value.lower() not in _YES:
                 blaming(self, "", one_of, option.name, value, (False, True))
             object.__setattr__(self, option.name, value)
@@ -281,13 +275,6 @@ class Metric:
     def _planned(self) -> Plan:
         return Plan(self, self._traits())
 
-    def _is_unstated(self, option: dataclasses.Field[Any]) -> bool:
-        value = getattr(self, option.name)
-        if isinstance(value, Unstated):
-            return True
-        is_copied = option.name in self._unstated and isinstance(option.default, Unstated)
-        return is_copied and value == value_of(option.default)
-
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _PLANNED}
 
@@ -296,7 +283,6 @@ class Metric:
         for option in dataclasses.fields(self):
             if READ_AS in option.metadata:  # a pickle from before the option stated its reading
                 vars(self).setdefault(option.name, option.metadata[READ_AS])
-        vars(self).setdefault("_unstated", tuple(state))  # an older pickle does not tell
         self.__post_init__()
 
 

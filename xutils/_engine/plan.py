@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from xutils._engine.batch import Batch, Doubt, Ragged, Weighted
+from xutils._engine.batch import Batch, Ragged, Weighted
 from xutils._engine.encoders import Encoder
 from xutils._engine.inputs import Form, Inputs, Source, plan_routes, to_host
 from xutils._engine.kinds.base import Kind
@@ -19,8 +19,8 @@ from xutils._engine.resampling import Resampling
 from xutils._engine.schema import Fields, Schema, State, pack
 from xutils._engine.sharing import Memo, shared
 from xutils._engine.weighting import Weighting
-from xutils._util import InputError, is_array, tree_leaves, tree_map
-from xutils.backend import Array, Kernels, arrays_for, host, refuse_hidden_values, warn
+from xutils._util import InputError, is_array, tree_leaves, tree_map, warn_caller
+from xutils.backend import Array, Kernels, arrays_for, host, refuse_hidden_values
 
 if TYPE_CHECKING:
     from xutils._engine.metric import Metric
@@ -48,8 +48,6 @@ class Traits:
     """Whether its `measure` was written outside this library."""
     is_built_in: bool
     """Whether it measures with none of a user's code, which might change shared arrays in place."""
-    unstated: tuple[str, ...]
-    """The options that were left at their defaults, and so settle no doubt."""
     joins: Callable[[Kernels, Array], bool]
     """Of its first input: whether such batches, joined along the first axis, measure as one."""
     ambiguities: Mapping[str, Ambiguity]
@@ -61,8 +59,6 @@ class Traits:
     """The faults and votes that are counted for each group, with the number of groups."""
     with_keys: Callable[[tuple[str, ...]], "Metric"] | None = None
     """If it finds keys in the data: the same metric with fields for those keys."""
-    doubt_of_totals: Callable[[Mapping[str, Any]], str | None] | None = None
-    """A warning, if the values that were gathered have two readings."""
     ignored_label: int | None = None
     """The value of `target` that never counts."""
     window: int = 0
@@ -117,7 +113,7 @@ class Plan:
         length: int | None,
         results: dict[Hashable, Any] | None,
         held: Fields,
-    ) -> tuple[Fields, list[Doubt]]:
+    ) -> Fields:
         """What one batch adds to the `held` fields. `results` is what others computed from it."""
         inputs, masks, origins, shares = {}, [], [], self.traits.is_built_in
         for route in self.routes:
@@ -168,7 +164,7 @@ class Plan:
                 deltas[name] = self.schema[name].delta(batch, (*votes, held.get(name)))
         for name in self._aging:
             deltas[name] = Latest(deltas.get(name))
-        return deltas, batch.doubts
+        return deltas
 
     def check_hidden(self, key: str, array: Array, routed: Inputs) -> None:
         """Refuse a masked array on the route `key`, if this metric would count what it hides."""
@@ -260,23 +256,25 @@ class Plan:
                 merged[name] = kind.merge_all(host(), parts or [kind.empty(host(), None)])
         return merged
 
-    def finish(self, saved: Fields, may_doubt: bool = True) -> Any:
+    def finish(self, saved: Fields) -> Any:
         """The result in NumPy."""
-        plan, totals = self.checked(saved, may_doubt)
+        plan, totals = self.checked(saved)
         with host().quiet():
             return tree_map(np.asarray, plan.conclude(host(), totals))
 
     def finish_batch(self, saved: Fields, name: str) -> Any:
-        """The result of a batch that also goes into a state, whose `finish` raises and doubts."""
+        """The result of a batch that also goes into a state, whose `finish` raises."""
         try:
-            return self.finish(saved, may_doubt=False)
+            return self.finish(saved)
         except InputError as error:
             cause = error.args[0]
-        of_nothing = self.finish(self.schema_with(saved).empty(host(), None), may_doubt=False)
-        warn(f"{title(self.metric, name)}: {cause}. This batch gives NaN, and compute() will raise")
+        of_nothing = self.finish(self.schema_with(saved).empty(host(), None))
+        warn_caller(
+            f"{title(self.metric, name)}: {cause}. This batch gives NaN, and compute() would raise"
+        )
         return _nan_if(host(), np.asarray(True), of_nothing)
 
-    def checked(self, saved: Fields, may_doubt: bool = True) -> tuple["Plan", Fields]:
+    def checked(self, saved: Fields) -> tuple["Plan", Fields]:
         """The plan for the keys that were found, and its totals. Bad values are an error."""
         ops, plan = host(), self._including(saved)
         if any(
@@ -293,9 +291,6 @@ class Plan:
             for is_unsettled, message in plan.unsettled(ops, totals):
                 if np.any(is_unsettled):
                     raise InputError(message)
-            doubt_of = self.traits.doubt_of_totals
-            if may_doubt and doubt_of and (doubt := doubt_of(totals)):
-                warn(f"{type(self.metric).__name__}: {doubt}")
         return plan, totals
 
     def regrouped(self, saved: Fields) -> tuple["Plan", Fields]:

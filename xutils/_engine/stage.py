@@ -6,13 +6,10 @@ from typing import Any, NamedTuple
 
 from xutils._engine.checks import real
 from xutils._engine.inputs import Inputs, Route
-from xutils._engine.plan import Plan, blaming, for_each, title
+from xutils._engine.plan import Plan, blaming, for_each
 from xutils._engine.schema import ByMetric, Fields
 from xutils._engine.wide import add_each
-from xutils.backend import Array, Kernels, hides_values, host, warn
-
-Doubts = dict[tuple[str, str, str], None]
-"""A metric's name and its `Doubt`. As keys, they come out of a compiled step at every call."""
+from xutils.backend import Array, Kernels, hides_values, host
 
 
 class Advance(NamedTuple):
@@ -22,7 +19,6 @@ class Advance(NamedTuple):
     """The new values of the fields that it was given and that the batch touched."""
     dynamic_deltas: ByMetric
     """The deltas of all other fields, such as those that grow and those of newly found keys."""
-    doubts: Doubts
     alone: ByMetric
     """If the step was also given a blank state: `merged` for that one."""
 
@@ -58,7 +54,7 @@ class Stage:
             if not is_routed:
                 like = None if self._on_host else state[next(iter(state))]["bad_weights"]
                 inputs = self.route(ops, inputs, like)
-            return self.merge(ops, state, *self.measure(ops, length, inputs, state), blank)
+            return self.merge(ops, state, self.measure(ops, length, inputs, state), blank)
 
         return ops.compiler.on_mesh(run, state, inputs, blank)
 
@@ -94,25 +90,17 @@ class Stage:
 
     def measure(
         self, ops: Kernels, length: int | None, routed: Inputs, state: ByMetric
-    ) -> tuple[ByMetric, Doubts]:
-        deltas: ByMetric = {}
-        doubts: Doubts = {}
+    ) -> ByMetric:
         results: dict[Hashable, Any] | None = {} if len(self.plans) > 1 else None
-        for name, plan in self.plans.items():
-            deltas[name], own = blaming(
+        return {
+            name: blaming(
                 plan.metric, name, plan.deltas, ops, routed, length, results, state.get(name, {})
             )
-            for option, message in own:
-                doubts[name, option, message] = None
-        return deltas, doubts
+            for name, plan in self.plans.items()
+        }
 
     def merge(
-        self,
-        ops: Kernels,
-        state: ByMetric,
-        deltas: ByMetric,
-        doubts: Doubts,
-        blank: ByMetric | None = None,
+        self, ops: Kernels, state: ByMetric, deltas: ByMetric, blank: ByMetric | None = None
     ) -> Advance:
         merged: ByMetric = {}
         dynamic: ByMetric = {}
@@ -130,15 +118,8 @@ class Stage:
                     merged[name][field] = plan.schema[field].merge(ops, held[field], delta)
         for (name, field), total in zip(places, add_each(ops, totals, additions), strict=True):
             merged[name][field] = total
-        alone = {} if blank is None else self.merge(ops, blank, deltas, doubts).merged
-        return Advance(merged, dynamic, doubts, alone)
-
-    def warn_of(self, doubts: Doubts) -> None:
-        """Outside the step, which equal metrics share whether they state an option or not."""
-        for name, option, message in doubts:
-            plan = self.plans[name]
-            if not option or option in plan.traits.unstated:
-                warn(f"{title(plan.metric, name)}: {message}")
+        alone = {} if blank is None else self.merge(ops, blank, deltas).merged
+        return Advance(merged, dynamic, alone)
 
 
 def gathered_on_host(plan: Plan, batches: Iterable[Inputs]) -> Fields:

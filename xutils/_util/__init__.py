@@ -1,7 +1,7 @@
 """Plumbing that knows no array library: trees, files, text, options and results."""
 
+from xutils._util.caller import warn_caller
 from xutils._util.docstrings import args_from, documented
-from xutils._util.doubts import Unstated, unstated, value_of, warn_caller
 from xutils._util.extras import require
 from xutils._util.files import (
     PathLike,
@@ -60,7 +60,6 @@ __all__ = [
     "Result",
     "Slices",
     "System",
-    "Unstated",
     "append_line",
     "args_from",
     "as_csv",
@@ -100,8 +99,6 @@ __all__ = [
     "tree_leaves",
     "tree_map",
     "unfinished_name",
-    "unstated",
-    "value_of",
     "warn_caller",
     "whole_number",
     "with_children",

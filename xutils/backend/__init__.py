@@ -34,7 +34,6 @@ from xutils.backend.lookup import (
     is_compiling,
     is_tracing,
     to_numpy,
-    warn,
 )
 from xutils.backend.models import ModelAdapter, Parameter, SplitModel, named_arrays
 from xutils.backend.modes import Undo, switched
@@ -131,7 +130,6 @@ __all__ = [
     "shifted_sum",
     "switched",
     "to_numpy",
-    "warn",
     "whole_or_by_name",
     "with_ndim",
     "without_collections",

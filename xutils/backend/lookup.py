@@ -116,11 +116,6 @@ def is_tracing(*values: Any) -> bool:
     return is_compiling() or any(arrays_for(value)[0].is_traced(value) for value in values)
 
 
-def warn(message: str) -> None:
-    """A `UserWarning` at the user's line, which does not stop torch.compile from tracing."""
-    _kernels_of("torch" if is_compiling() else "numpy").compiler.warn(message)
-
-
 def host() -> Kernels:
     """NumPy's operations."""
     return _kernels_of("numpy")

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from xutils._engine import Metric, create_with, name_in, parameters_of, registered
-from xutils._util import value_of
 from xutils.evaluation import Evaluator, Report
 from xutils.metrics import PerSample
 
@@ -74,7 +73,7 @@ class Job(ABC):
         """The metric, with `options` where `text` states none. It may not change a fixed one."""
         metric = create_with(text, options)
         for option, default in parameters_of(registered()[name_in(text)]).items():
-            found, right = getattr(metric, option, None), options.get(option, value_of(default))
+            found, right = getattr(metric, option, None), options.get(option, default)
             if option in self.fixed_options and found != right:
                 raise ValueError(f"{text}: {option} is {right!r} for these files, so leave it out")
         return metric

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Collection
 
 from xutils._engine import name_in, parameters_of, registered
-from xutils._util import value_of
 from xutils.cli._media import JOB_OF, JOBS
 from xutils.cli._terminal import columns
 
@@ -36,7 +35,7 @@ def _block(title: str, names: Collection[str], fixed: Collection[str]) -> str:
 def _options(name: str, fixed: Collection[str]) -> str:
     defaults = parameters_of(registered()[name])
     return ", ".join(
-        option if default is inspect.Parameter.empty else f"{option}={_written(value_of(default))}"
+        option if default is inspect.Parameter.empty else f"{option}={_written(default)}"
         for option, default in defaults.items()
         if option not in fixed and not option.startswith("_")
     )

@@ -13,7 +13,7 @@ MOST_BATCHES, _MOST_IN_A_BATCH, _MOST_IN_ALL = 128, 2**15, 2**19
 
 
 class Pool:
-    """Holds copies of batches that have the very layout of one whose step went without a word.
+    """Holds copies of batches that have the very layout of one whose step raised no error.
 
     A step can then raise nothing new. Whole counts add exactly, so when it runs shows only in how
     other sums are rounded, as with another batch size.

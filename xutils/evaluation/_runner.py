@@ -76,7 +76,6 @@ class Runner:
             store.follow(tree_leaves([batch, self._beside_weights]))
             if outcome := self._compiled(self._forward.with_metrics, batch, rows, store.fixed):
                 advance, hiders, self._model.carried = outcome
-                self._updater.collection.array_stage.warn_of(advance.doubts)
                 store.record(advance)
                 store.rows.add(rows, hiders)
                 return

@@ -85,7 +85,7 @@ class Updater:
         advances = self._advances(ops, like, given, are_arrays, rows)
         rows = self._rows_of(given, rows)
         _record(store, advances, rows, given)
-        if advances[0].doubts or ops.compiler.compiles_each_operation:
+        if ops.compiler.compiles_each_operation:
             return
         if are_arrays or ops.are_in_place(given.values(), store.like):  # as the state has moved
             pool.expect(ops, given, rows)
@@ -147,11 +147,9 @@ class Updater:
                     advances.append(self._compiled(ops, like, length, given, are_arrays, fixed))
                 else:
                     advances.append(stage.step(ops, length, store.fixed, given, fixed))
-            stage.warn_of(advances[-1].doubts)
         if (stage := self.collection.host_stage).plans:
             with host().quiet():
                 advances.append(stage.step(host(), length, store.on_host, given, on_host))
-            stage.warn_of(advances[-1].doubts)
         return advances
 
     def _rows_of(self, given: Inputs, known: int | None = None) -> int | None:
@@ -204,11 +202,11 @@ class Updater:
                 for name, fields in state.items()
                 if POSITIONS in fields
             }
-            saved, doubts = stage.measure(host(), length, routed, held)
+            saved = stage.measure(host(), length, routed, held)
         deltas = {
             n: p.schema_with(saved[n]).restore(ops, saved[n], like) for n, p in stage.plans.items()
         }
-        return stage.merge(ops, state, deltas, doubts, blank)
+        return stage.merge(ops, state, deltas, blank)
 
 
 def report_of(results: Mapping[str, Any], plans: Mapping[str, Plan], saved: ByMetric) -> Report:
