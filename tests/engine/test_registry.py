@@ -40,3 +40,9 @@ def test_no_flag_takes_a_word_of_refusal_for_true():
         with pytest.raises(ValueError, match=f"{option} must be"):
             create_with(f"{name}({option}=no)", needed)
     assert M.create("psnr(quantize=yes)").quantize
+
+
+@pytest.mark.parametrize("text", ["bleu(none)", "bleu(tokenize=none)"])
+def test_a_tokenizer_named_none_is_not_taken_for_the_default(text):
+    with pytest.raises(ValueError, match='tokenize="none" in quotes'):
+        M.create(text)

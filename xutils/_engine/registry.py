@@ -125,6 +125,11 @@ def _metric(call: ast.Call, defaults: Mapping[str, Any]) -> Metric:
     options = [option for option in parameters_of(factory) if not option.startswith("_")]
     given = {key: defaults[key] for key in options[len(call.args) :] if key in defaults}
     given |= {str(keyword.arg): _value(keyword.value) for keyword in call.keywords}
+    stated = dict(zip(options, map(_value, call.args), strict=False)) | given
+    if stated.get("tokenize", "") is None:  # sacrebleu has a tokenizer that is named "none"
+        raise ValueError(
+            f'{name}: write tokenize="none" in quotes, or leave it out for the default'
+        )
     sources = {key: value for key, value in given.items() if key not in options}
     try:
         metric = factory(*map(_value, call.args), **{k: given[k] for k in given if k in options})

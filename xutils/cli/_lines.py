@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NoReturn
 
-from xutils._engine import READ_AS, Metric, create_with, name_in
+from xutils._engine import READ_AS, Metric, name_in
 from xutils._util import counted
 from xutils.cli._job import Batch, Inputs, Job, report_on
 from xutils.metrics import PerSample
@@ -33,8 +33,6 @@ class TextJob(Job):
         self.metrics = {}
         for name, text in self.texts.items():
             metric = self.create(text, num_references=len(self.targets))
-            if name_in(text) == "bleu":
-                _check_tokenizer_is_quoted(text)
             has_tags = name_in(text) == "entity_f1"
             self.metrics[name] = metric.on(pred=_tags, target=_tags) if has_tags else metric
 
@@ -102,14 +100,6 @@ def _refuse_counts(paths: list[Path], counts: list[int]) -> NoReturn:
 
 def _tags(lines: Any) -> list[list[str]]:
     return [line.split() for line in lines]
-
-
-def _check_tokenizer_is_quoted(text: str) -> None:
-    """The bare word none means None, which is BLEU's default and not sacrebleu's "none"."""
-    if vars(create_with(text, {"tokenize": "13a"}))["tokenize"] is None:
-        raise ValueError(
-            f'{text}: write tokenize="none" in quotes, or leave it out for the default'
-        )
 
 
 def _with_tokenizer_stated(metric: Metric) -> Metric:
