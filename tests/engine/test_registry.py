@@ -6,7 +6,6 @@ import pytest
 
 from xutils import metrics as M
 from xutils._engine import built_in, create_with, parameters_of, registry
-from xutils._util import value_of
 
 
 @pytest.mark.parametrize("users_first", [True, False])
@@ -33,7 +32,8 @@ def test_no_flag_takes_a_word_of_refusal_for_true():
         (name, option)
         for name, factory in M.registered().items()
         for option, default in parameters_of(factory).items()
-        if isinstance(value_of(default), bool) and factory.__module__.startswith("xutils.")
+        if isinstance(default, bool) or option == "from_logits"
+        if factory.__module__.startswith("xutils.")
     ]
     assert len(flags) > 30
     for name, option in flags:

@@ -30,6 +30,7 @@ READINGS = {
     "class_axis=None": "class_axis=-1",
     "time_axis=None": "time_axis=-1",
     "from_logits=None": "from_logits=False",
+    "tokenize=None": "tokenize='13a'",
     "channel_axis='auto'": "channel_axis=-3",
     "average='auto'": "average='macro'",
 }

@@ -20,7 +20,7 @@ TODAY = {**SUBJECTS, "binary": (lambda: M.F1(threshold=0.5), BINARY)}
 def test_each_subject_is_refused_today(name):
     make, batch = SUBJECTS[name]
     evaluator = xu.Evaluator({"m": make()})
-    with pytest.raises(ValueError, match=r"pass |hide "):
+    with pytest.raises(ValueError, match=r"[Pp]ass |hide "):
         evaluator.update(**batch)
         evaluator.compute()
 

@@ -3,7 +3,8 @@
 import json
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from types import MappingProxyType
+from typing import Any, cast
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class Report(dict[str, Any]):
     samples: int | None = None
     """How many samples the results are of, if that is known."""
 
-    __slices__: Slices = {}  # noqa: RUF012 - an empty default, which is replaced and never changed
+    __slices__ = cast(Slices, MappingProxyType({}))
 
     def scalars(self) -> dict[str, float]:
         """Numbers alone: what loggers take.
