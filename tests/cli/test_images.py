@@ -124,9 +124,29 @@ def test_floats_need_a_stated_range():
     assert found["psnr"] == close(scikit_image(*pair, data_range=1)["psnr"])
 
 
+def test_the_range_may_be_a_pair():
+    pair = noisy_pair(0, (24, 32))
+    save_pair("a.tif", [np.float32(x / 127.5 - 1) for x in pair])
+    found = scores(
+        "pred", "target", "-m", "psnr(data_range=(-1, 1))", "-m", "ssim(data_range=[-1, 1])"
+    )
+    assert found == pytest.approx(scikit_image(*pair), rel=1e-5)
+    assert "pass data_range=(-1, 1)" in refusal(
+        "score", "pred", "target", "-m", "ssim(data_range=2)"
+    )
+
+
+def test_floats_far_outside_the_stated_range_are_refused():
+    save_pair("a.tif", [np.float32(x) for x in noisy_pair(0, (24, 32))])
+    assert "far outside data_range=1" in refusal(
+        "score", "pred", "target", "-m", "psnr(data_range=1)"
+    )
+
+
 def test_a_score_that_is_undefined_names_its_file():
-    save_pair("a.tif", [np.float32(x) * 1e30 for x in noisy_pair(0, (24, 32))])
-    result = run("score", "pred", "target", "-m", "ssim(data_range=1)")
+    pred, target = (np.float32(x) for x in noisy_pair(0, (24, 32)))
+    save_pair("a.tif", [1e30 * pred, target])
+    result = run("score", "pred", "target", "-m", "ssim(data_range=255)")
     assert result.exit_code == 1 and "pred/a.tif: its ssim is undefined" in result.stderr
 
 

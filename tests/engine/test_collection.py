@@ -60,7 +60,7 @@ NEAR_TWINS = {
         f"psnr of {top}": M.PSNR(data_range=top, channel_axis=None, spatial_dims=1).on(
             target="other"
         )
-        for top in (1, 2)
+        for top in (10, 20)
     },
 }
 EXTRAS = {

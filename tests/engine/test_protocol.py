@@ -149,7 +149,7 @@ def test_bad_shapes_are_refused_at_once(backend, metric, inputs, message):
         ("f1(3, average=mean)", "average must be one of 'macro'"),
         ("auroc(bins=4, capacity=4)", "leave out capacity"),
         ("psnr(data_range=0)", "data_range must be a positive"),
-        ("psnr(data_range=2, quantize=true)", r"images in \[-1, 1\]"),
+        ("psnr(data_range=2, quantize=true)", r"data_range=\(-1, 1\)"),
         ("stft_distance(44100)", "STFTDistance: .*16000"),
         ("interval(f1(3))", "not a mean over samples"),
         ("interval(accuracy)", r"such as Accuracy\(\)"),

@@ -122,6 +122,9 @@ def test_every_integer_dtype_gives_the_same(backend, row, dtype):
             inputs[name] = array = np.round(16 * array) + 63
         fits = np.array_equal(array, np.abs(array) // 1) and int(array.max()) <= np.iinfo(dtype).max
         given[name] = array.astype(dtype) if fits else array
+    if hasattr(row.metric, "data_range"):
+        row = with_options(row, data_range=(63, 79))
+        inputs = {name: (array - 63) / 16 for name, array in inputs.items()}
     assert_same(result_of(backend, row, given), row.expected(inputs))
 
 

@@ -51,7 +51,7 @@ class ImageJob(FolderJob):
                         f"{path} has {pixels.dtype} values and {first_path} {dtype}, so {name} "
                         "would be a mean of different units: score each depth by itself"
                     )
-            elif pixels.dtype.kind == "u" and pixels.max() > (metric.data_range or np.inf):
+            elif pixels.dtype.kind == "u" and pixels.max() > np.max(metric.data_range or np.inf):
                 raise ValueError(
                     f"{path} has values up to {pixels.max()}, beyond the data_range of {name}: "
                     "state that in the file's own units, or leave it out"

@@ -55,7 +55,15 @@ def calc_psnr(
                 f"{options.crop} on each side, got shape {tuple(sr.shape)}"
             ) from None
     sr, hr = (ops.xp.reshape(image, (-1,)) for image in (sr, hr))
-    return M.psnr(sr, hr, data_range=rgb_range, channel_axis=None, spatial_dims=1)
+    try:
+        return M.psnr(sr, hr, data_range=rgb_range, channel_axis=None, spatial_dims=1)
+    except InputError as error:
+        if "far outside" not in error.args[0]:
+            raise
+        raise InputError(  # as psnr's cure is a pair, which calc_psnr does not take
+            f"hr has values far outside rgb_range={rgb_range}: undo its normalisation, or pass "
+            "the span of its values, such as rgb_range=255"
+        ) from None
 
 
 def accuracy(output: Array, target: Array, topk: Sequence[int] = (1,)) -> list[Array]:

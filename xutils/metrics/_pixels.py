@@ -1,6 +1,7 @@
 """The options that all image metrics share: range, layout, luma, crop and quantisation."""
 
 import math
+import numbers
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -20,6 +21,7 @@ from xutils._util import InputError, one_of, positive_number, whole_number
 from xutils.backend import Array, Kernels
 
 Luma = bool | Literal["rounded"]
+DataRange = float | tuple[float, float] | None
 ChannelAxis = int | Literal["auto"] | None
 
 _USUAL_CHANNELS = (1, 3, 4)
@@ -53,12 +55,12 @@ def benchmark_options(name: str, scale: float) -> dict[str, Any]:
 
 
 @metric_function
-def luma(image: Array, *, data_range: float | None = None, channel_axis: int = -3) -> Array:
+def luma(image: Array, *, data_range: DataRange = None, channel_axis: int = -3) -> Array:
     """BT.601 Y, as in MATLAB's `rgb2ycbcr`.
 
     Args:
         image: RGB or grey images.
-        data_range: The value of white. It is required, except for uint8.
+        data_range: The value of white, or (black, white). It is required, except for uint8.
         channel_axis: Where the channels are.
 
     Returns:
@@ -66,10 +68,13 @@ def luma(image: Array, *, data_range: float | None = None, channel_axis: int = -
     """
     ops, (image,) = as_arrays(image=image)
     options = PixelOptions(data_range, channel_axis, luma=True)
-    return _luma(ops.xp, ops.floating(image), options.axis_of(image), options.range_of(ops, image))
+    options.check()
+    options.refuse_span_of_two()
+    axis, span = options.axis_of(image), options.range_of(ops, image)
+    return _luma(ops.xp, ops.floating(image), axis, span, options.low)
 
 
-def _luma(xp: Any, image: Array, axis: int | None, data_range: float) -> Array:
+def _luma(xp: Any, image: Array, axis: int | None, span: float, low: float = 0.0) -> Array:
     if axis is None or image.shape[axis] == 1:
         return image
     if image.shape[axis] != 3:
@@ -80,12 +85,14 @@ def _luma(xp: Any, image: Array, axis: int | None, data_range: float) -> Array:
     red, green, blue = xp.unstack(image, axis=axis)
     # In whole numbers the sum is exact for 8-bit inputs, so every backend rounds it alike.
     mixed = 299 * red + 587 * green + 114 * blue
-    return xp.expand_dims(mixed * (219 / 255_000) + 16 / 255 * data_range, axis=axis)
+    return xp.expand_dims(
+        mixed * (219 / 255_000) + (16 * span + (255 - 219) * low) / 255, axis=axis
+    )
 
 
 @dataclass(frozen=True)
 class PixelOptions:
-    data_range: float | None
+    data_range: DataRange
     channel_axis: ChannelAxis
     luma: Luma = False
     crop: int = 0
@@ -93,37 +100,69 @@ class PixelOptions:
     spatial_dims: int = 2
 
     def check(self) -> None:
-        if self.data_range is not None:
+        if self.has_bounds:
+            _check_bounds(self.data_range)
+        elif self.data_range is not None:
             positive_number("data_range", self.data_range)
         if not isinstance(self.channel_axis, (int, np.integer)):
             one_of("channel_axis", self.channel_axis, ("auto", -3, -1, None))
         one_of("luma", self.luma, (False, True, "rounded"))
-        if self.quantize and self.data_range == 2:
-            raise InputError(
-                "quantize clamps to [0, data_range], so images in [-1, 1] must be moved there "
-                "first: pass (image + 1) / 2 with data_range=1.0"
-            )
+        if self.quantize:
+            self.refuse_span_of_two()
         whole_number("crop", self.crop, least=0)
         one_of("spatial_dims", self.spatial_dims, (1, 2, 3))
         if self.crop and self.spatial_dims == 1:
             raise InputError("pixel samples (spatial_dims=1) have no border: leave out crop")
 
+    @property
+    def has_bounds(self) -> bool:
+        """Whether `data_range` is a pair."""
+        return isinstance(self.data_range, (tuple, list))
+
+    @property
+    def low(self) -> float:
+        """The value of black."""
+        return float(self.data_range[0]) if isinstance(self.data_range, (tuple, list)) else 0.0
+
+    @property
+    def span(self) -> float:
+        if isinstance(self.data_range, (tuple, list)):
+            return float(self.data_range[1]) - self.low
+        return 255 if self.data_range is None else self.data_range
+
+    @property
+    def is_ordinary(self) -> bool:
+        return _ORDINARY[0] <= self.span <= _ORDINARY[1]
+
+    def needs_black(self, has_windows: bool) -> bool:
+        """Whether a score depends on where the range starts. A plain difference does not."""
+        return has_windows or self.quantize or self.luma == "rounded"
+
+    def refuse_span_of_two(self) -> None:
+        """Where `needs_black`. A span of 2 mostly means [-1, 1], but would be read as [0, 2]."""
+        if not self.has_bounds and self.data_range == 2:
+            raise InputError(
+                "data_range=2 does not say which value is black, and the result depends on that: "
+                "pass data_range=(-1, 1) for images in [-1, 1], or data_range=(0, 2)"
+            )
+
     def prepare(
         self, pred: Array, target: Array, has_windows: bool = False
     ) -> tuple[Kernels, list[Array], int | None, float]:
-        """Both images as they are scored, their channel axis (negative), and their range."""
+        """Both images as they are scored, their channel axis (negative), and their span."""
         self.check()
         ops, images = as_arrays(pred=pred, target=target)
-        images = self._paired(ops, *images)
+        images = self.paired(ops, *images)
         xp, axis, data_range = ops.xp, self.axis_of(images[0]), self.range_of(ops, *images)
         if self.channel_axis == "auto":
             self._refuse_other_layouts(tuple(images[0].shape), has_windows)
-        images = [self._cropped(image, axis) for image in images]
-        if _ORDINARY[0] <= data_range <= _ORDINARY[1]:
-            images = [ops.floating(image) for image in images]
-        else:  # whose squares would leave the range of float32, or whose integers its digits
-            images = [as_float(ops, image) / float(data_range) for image in images]
-            data_range = 1
+        images = [self.cropped(image, axis) for image in images]
+        images = [ops.floating(x) if self.is_ordinary else as_float(ops, x) for x in images]
+        if self.needs_black(has_windows):
+            self.refuse_span_of_two()
+            images = [image - self.low for image in images] if self.low else images
+        if not self.is_ordinary:  # its squares would leave the range of float32
+            images, data_range = [image / float(data_range) for image in images], 1
         images = list(in_one_dtype(ops, *images))
         if self.quantize or self.luma == "rounded":
             images, data_range = [image * (255 / data_range) for image in images], 255
@@ -136,7 +175,7 @@ class PixelOptions:
 
     def region_of(self, ops: Kernels, region: Array, pred: Array, target: Array) -> Array:
         """`region` as floats, cropped and with the axes of the prepared images."""
-        image, xp = self._paired(ops, pred, target)[0], ops.xp
+        image, xp = self.paired(ops, pred, target)[0], ops.xp
         axis, shape = self.axis_of(image), list(image.shape)
         if axis is not None:
             shape[axis] = 1
@@ -146,22 +185,22 @@ class PixelOptions:
                 f"region has shape {tuple(region.shape)}, but needs a bool for each pixel, "
                 f"without the channel axis: {pixels}. Nothing is broadcast"
             )
-        return self._cropped(xp.reshape(ops.floating(region), tuple(shape)), axis)
+        return self.cropped(xp.reshape(ops.floating(region), tuple(shape)), axis)
 
     def range_of(self, ops: Kernels, *images: Array) -> float:
         are_bytes = [image.dtype == ops.xp.uint8 for image in images]
         if self.data_range is not None:
-            if self.data_range <= 2 and any(are_bytes) and not all(are_bytes):
+            if self.span <= 2 and any(are_bytes) and not all(are_bytes):
                 raise InputError(
                     f"one image is uint8 and the other is not, under data_range={self.data_range}: "
                     "divide the uint8 one by 255"
                 )
-            return self.data_range
+            return self.span
         if all(are_bytes):
             return 255
         raise InputError(
             "data_range is required unless the images are uint8: pass 1.0 for values in [0, 1], "
-            "255 for [0, 255], or 2.0 for [-1, 1]"
+            "255 for [0, 255], or (-1, 1) for [-1, 1]"
         )
 
     def axis_of(self, image: Array) -> int | None:
@@ -214,7 +253,7 @@ class PixelOptions:
                 f"pass {stated} or channel_axis=-1"
             )
 
-    def _paired(self, ops: Kernels, pred: Array, target: Array) -> list[Array]:
+    def paired(self, ops: Kernels, pred: Array, target: Array) -> list[Array]:
         """An axis of length 1 that only one of them has is the channel's, if there is one."""
         if self.channel_axis is None:
             return list(paired(ops, pred, target))
@@ -222,7 +261,7 @@ class PixelOptions:
             return [shaped_like(ops, target, pred), target]
         return [pred, shaped_like(ops, pred, target)]
 
-    def _cropped(self, image: Array, axis: int | None) -> Array:
+    def cropped(self, image: Array, axis: int | None) -> Array:
         channels = (slice(None),) if axis == -1 else ()
         sizes = tuple(image.shape[: image.ndim - len(channels)][-self.spatial_dims :])
         if min(sizes) <= 2 * self.crop:
@@ -232,6 +271,12 @@ class PixelOptions:
             )
         inner = [slice(self.crop, size - self.crop) for size in sizes]
         return image[(..., *inner, *channels)] if self.crop else image
+
+
+def _check_bounds(bounds: Any) -> None:
+    are_numbers = all(isinstance(x, numbers.Real) and not isinstance(x, bool) for x in bounds)
+    if not (len(bounds) == 2 and are_numbers and -math.inf < bounds[0] < bounds[1] < math.inf):
+        raise InputError(f"data_range must be a positive number or (low, high), got {bounds!r}")
 
 
 def _round(xp: Any, values: Array) -> Array:

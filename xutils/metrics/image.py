@@ -7,6 +7,7 @@ from typing import Any
 
 from xutils._engine import (
     READ_AS,
+    Ambiguity,
     Batch,
     SampleMean,
     Traits,
@@ -17,7 +18,8 @@ from xutils._engine import (
 )
 from xutils._util import InputError, args_from, one_of
 from xutils.backend import Array, Kernels, shifted_sum
-from xutils.metrics._pixels import ChannelAxis, Luma, PixelOptions
+from xutils.metrics._pixel_range import RangeCheck, ambiguities
+from xutils.metrics._pixels import ChannelAxis, DataRange, Luma, PixelOptions
 
 _BELL = [math.exp(-0.5 * (offset / 1.5) ** 2) for offset in range(-5, 6)]
 _WINDOW = tuple(height / sum(_BELL) for height in _BELL)
@@ -33,7 +35,7 @@ def psnr(
     pred: Array,
     target: Array,
     *,
-    data_range: float | None = None,
+    data_range: DataRange = None,
     channel_axis: ChannelAxis = "auto",
     luma: Luma = False,
     crop: int = 0,
@@ -46,7 +48,9 @@ def psnr(
     Args:
         pred: The images to score.
         target: The originals.
-        data_range: The span of the values, such as 1.0. It is required, except for uint8.
+        data_range: The value of white if black is 0, such as 1.0; or both, such as (-1, 1). It is
+            required, except for uint8. A target far outside a plain number is an error; under a
+            trace or on an accelerator, a function gives NaN instead.
         channel_axis: Where the channels are, or None for images without. "auto" is -3, and an
             error for a shape that could well mean something else.
         luma: Whether to score BT.601 Y alone; "rounded" rounds that to 8 bits.
@@ -71,8 +75,15 @@ def _of_images(
     score: Callable[..., Scores], pred: Array, target: Array, region: Array, *options: Any
 ) -> Array:
     regions = {} if region is None else {"region": region}
-    _, arrays = as_arrays(pred=pred, target=target, **regions)
-    return score(PixelOptions(*options), *arrays)[0]
+    ops, arrays = as_arrays(pred=pred, target=target, **regions)
+    values = score(PixelOptions(*options), *arrays)[0]
+    is_outside = _range_check(score, options).flags(ops, *arrays)
+    return _unless(ops.xp, is_outside, values, math.nan)
+
+
+def _range_check(score: Callable[..., Scores], options: tuple[Any, ...]) -> RangeCheck:
+    pixels = PixelOptions(*options)
+    return RangeCheck(pixels, pixels.needs_black(has_windows=score is not _psnr))
 
 
 def _psnr(options: PixelOptions, pred: Array, target: Array, region: Array = None) -> Scores:
@@ -108,7 +119,7 @@ def ssim(
     pred: Array,
     target: Array,
     *,
-    data_range: float | None = None,
+    data_range: DataRange = None,
     channel_axis: ChannelAxis = "auto",
     luma: Luma = False,
     crop: int = 0,
@@ -145,7 +156,7 @@ def ms_ssim(
     pred: Array,
     target: Array,
     *,
-    data_range: float | None = None,
+    data_range: DataRange = None,
     channel_axis: ChannelAxis = "auto",
     luma: Luma = False,
     crop: int = 0,
@@ -278,7 +289,7 @@ def _halved(xp: Any, planes: Array) -> Array:
 
 @dataclass(frozen=True, kw_only=True)
 class _ImageMean(SampleMean):
-    data_range: float | None = None
+    data_range: DataRange = None
     channel_axis: ChannelAxis = field(default="auto", metadata={READ_AS: -3})
     luma: Luma = False
     crop: int = 0
@@ -286,6 +297,9 @@ class _ImageMean(SampleMean):
 
     def check_options(self) -> None:
         PixelOptions(*self._options()).check()
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return ambiguities(self.data_range)
 
     def _options(self) -> tuple[Any, ...]:
         return self.data_range, self.channel_axis, self.luma, self.crop, self.quantize
@@ -302,6 +316,7 @@ class _ImageMean(SampleMean):
         scores, is_bad = _scores(batch, score, self._options(), pred, target, *regions)
         if is_bad is not None:
             batch.reject("bad_regions", is_bad)
+        _range_check(score, self._options()).vote(batch, pred, target, region)
         return scores
 
 

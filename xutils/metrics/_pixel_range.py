@@ -1,0 +1,111 @@
+"""Whether a few pixels of each target show that `data_range` is a mistake.
+
+Only a plain number is judged: a pair is taken at its word. Predictions are never judged, as a model
+may overshoot.
+"""
+
+from dataclasses import dataclass
+
+from xutils._engine import Ambiguity, Batch, as_float
+from xutils._util import InputError
+from xutils.backend import Array, Kernels
+from xutils.metrics._pixels import DataRange, PixelOptions
+
+# All are in spans of the range, and leave room for targets that were resized or are noisy.
+_LEAST, _MOST = -0.25, 1.5
+_MOST_DEVIATION = 0.6  # values within the range cannot exceed 0.5
+_MOST_PIXELS = 256
+_EIGHT_BITS = 255
+
+
+def ambiguities(stated: DataRange) -> dict[str, Ambiguity]:
+    dark = (
+        f"the targets seem to lie in [0, 1], but data_range={stated}: pass data_range=1.0, or "
+        f"data_range=(0, {stated}) if they are that dark"
+    )
+    return {
+        "votes_outside_range": Ambiguity(_far_outside(stated), share=0.0, by_sample=True),
+        "votes_dark": Ambiguity(dark, by_sample=True),
+    }
+
+
+def _far_outside(stated: DataRange) -> str:
+    return (
+        f"targets have values far outside data_range={stated}: undo their normalisation, or "
+        "state black and white, as in data_range=(-1, 1) or data_range=(0, 255)"
+    )
+
+
+@dataclass(frozen=True)
+class RangeCheck:
+    options: PixelOptions
+    needs_black: bool
+    """Whether the score depends on where the range starts, and not only on its span."""
+
+    def vote(self, batch: Batch, pred: Array, target: Array, region: Array) -> None:
+        if not self._judges(target):
+            return
+        ops, rows = batch.ops, self._middle_rows(batch.ops, pred, target, region)
+        if not ops.surely_none(is_outside := self._are_outside(ops, rows)):
+            batch.vote("votes_outside_range", is_outside, ~is_outside)
+        if self.options.span >= _EIGHT_BITS and ops.kind(target) == "float":
+            # One dark image shows nothing, so only a stream without any bright one is refused.
+            brightest = ops.xp.max(rows, axis=(-2, -1))
+            batch.vote("votes_dark", (brightest > 0) & (brightest < 1), brightest > 1)
+
+    def flags(self, ops: Kernels, pred: Array, target: Array, region: Array = None) -> Array:
+        """For a function: raise if that waits for no device, or else say which images are bad.
+
+        None means that no image is.
+        """
+        if not self._judges(target):
+            return None
+        is_outside = self._are_outside(ops, self._middle_rows(ops, pred, target, region))
+        if ops.is_traced(is_outside):
+            return is_outside
+
+        def refuse() -> tuple[Array, Array]:
+            if ops.xp.any(is_outside):
+                raise InputError(_far_outside(self.options.data_range))
+            return is_outside, ~is_outside
+
+        return ops.quick_or_careful(refuse, lambda: is_outside, is_outside)
+
+    def _judges(self, target: Array) -> bool:
+        return not (self.options.data_range is None or self.options.has_bounds or 0 in target.shape)
+
+    def _are_outside(self, ops: Kernels, rows: Array) -> Array:
+        xp, span = ops.xp, self.options.span
+        if not self.options.is_ordinary:
+            rows, span = rows / float(span), 1.0
+        with ops.quiet():
+            if not self.needs_black:
+                return xp.std(rows, axis=(-2, -1)) > _MOST_DEVIATION * span
+            least, most = _LEAST * span, _MOST * span
+            distance = xp.max(xp.abs(rows - (least + most) / 2), axis=(-2, -1))
+            return distance > (most - least) / 2
+
+    def _middle_rows(self, ops: Kernels, pred: Array, target: Array, region: Array) -> Array:
+        """The middle of each target's middle row, as `(..., C, W)` or `(..., W, C)`."""
+        xp, options = ops.xp, self.options
+        image = options.paired(ops, pred, target)[1]
+        axis = options.axis_of(image)
+        rows = as_float(ops, ops.detach(self._middle(options.cropped(image, axis), axis)))
+        if region is None:
+            return rows
+        # Pixels outside the region may hold anything, so they are replaced by the others' mean.
+        inside = self._middle(options.region_of(ops, region, pred, target), axis) != 0
+        inside = xp.broadcast_to(inside, rows.shape)
+        total, count = (
+            xp.sum(x, axis=(-2, -1), keepdims=True)
+            for x in (xp.where(inside, rows, 0.0), xp.astype(inside, rows.dtype))
+        )
+        return xp.where(inside, rows, total / xp.clip(count, min=1.0))
+
+    def _middle(self, image: Array, axis: int | None) -> Array:
+        channels = (slice(None),) if axis == -1 else ()
+        *outer, width = image.shape[: image.ndim - len(channels)][-self.options.spatial_dims :]
+        start = max(0, (width - _MOST_PIXELS) // 2)
+        across = slice(start, min(width, start + _MOST_PIXELS))
+        missing = (None,) if axis is None else ()
+        return image[(..., *missing, *[size // 2 for size in outer], across, *channels)]
