@@ -233,7 +233,7 @@ def test_a_float_beside_a_negative_integer_keeps_its_digits(lib):
 
 def test_silence_scores_as_it_is_at_any_level(lib):
     noise = np.float32(rng.normal(size=1000))
-    assert to_numpy(M.si_snr(lib(np.full(1000, 0.1)), lib(noise))) == 0
+    assert_same(M.si_snr(lib(np.full(1000, 0.1)), lib(noise)), 10 * np.log10(2.0**-52))
     expected = -10 * np.log10(1 + np.sum((1e-9 * noise) ** 2) * 2.0**52)
     assert_same(M.snr(lib(1e-9 * noise), lib(0 * noise)), expected)
 

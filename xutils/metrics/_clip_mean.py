@@ -4,9 +4,23 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
-from xutils._engine import READ_AS, Batch, SampleMean, shared
-from xutils.backend import Array, Kernels
+from xutils._engine import READ_AS, Ambiguity, Batch, SampleMean, shared
+from xutils.backend import Array, Kernels, Parts
 from xutils.metrics._clips import bad_lengths, check_time_axis, common_shape
+from xutils.metrics._signal_ratios import any_is_silent
+
+Scored = tuple[Array, Parts]
+"""Each clip's score, and the signals whose silence would make that score misleading."""
+
+SILENT_TARGETS = (
+    "some targets are silent, and no estimate has a meaningful score for those: hide them with "
+    "mask=. For mixtures that have a silent source, use SourceAggregatedSDR"
+)
+SILENT_CLIPS = (
+    "some targets or estimates are silent. Hide silent targets with mask=. A silent estimate would "
+    "score better here than a poor one: use SISDR, which counts it as the worst, or for this "
+    "formula's own value, give its function to mean_of"
+)
 
 
 @shared
@@ -29,6 +43,22 @@ class MeanWithLengths(SampleMean):
     def _check_lengths(self, batch: Batch, lengths: Array, longest: int) -> None:
         if lengths is not None:
             batch.reject("bad_lengths", bad_lengths(batch.ops, lengths, 1, longest))
+
+
+def silence(message: str) -> Mapping[str, Ambiguity]:
+    """The `_ambiguities` of a metric that calls `refusing_silence`."""
+    return {"votes_silence": Ambiguity(message, share=0.0, by_sample=True)}
+
+
+def refusing_silence(batch: Batch, scores: Array, signals: Parts) -> Array:
+    """The scores. The clips that are silent in one of `signals` are counted for an error."""
+    if signals:
+        is_silent = any_is_silent(batch.ops, signals)
+        if is_silent.ndim > scores.ndim:  # it has the sources of each mixture
+            is_silent = batch.xp.any(is_silent, axis=tuple(range(scores.ndim, is_silent.ndim)))
+        if not batch.ops.surely_none(is_silent):
+            batch.vote("votes_silence", is_silent, ~is_silent)
+    return scores
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,10 @@ _LOADING, _REFINEMENTS = 16, 3
 def target_and_distortion(
     ops: Kernels, pred: Array, target: Array, lengths: Array, taps: int
 ) -> Parts:
-    """Their energies. To first order the filter changes neither, so it needs no gradient."""
+    """Their energies, and the target's own.
+
+    To first order the filter changes neither, so it needs no gradient.
+    """
     xp, size = ops.xp, _fft_size(pred.shape[-1] + taps - 1)
     best = ops.in_float64(_best_filter, (pred, target), taps)
     estimate, source, response = (xp.fft.rfft(x, n=size, axis=-1) for x in (pred, target, best))
@@ -20,7 +23,11 @@ def target_and_distortion(
 
     distortion = estimate - filtered
     kept = inner_product(filtered, estimate + distortion)
-    return xp.clip(kept, min=0.0), inner_product(distortion, distortion)
+    return (
+        xp.clip(kept, min=0.0),
+        inner_product(distortion, distortion),
+        ops.squared_distance(target),
+    )
 
 
 def _best_filter(ops: Kernels, pred: Array, target: Array, taps: int) -> Array:

@@ -6,6 +6,9 @@ from xutils._engine import TINY
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics._vectors import at_any_level
 
+_WORST = 10 * math.log10(TINY)  # -156.5 dB
+_PROBES = 16
+
 
 def _plain(ops: Kernels, pred: Array, target: Array) -> Parts:
     """The ratio in dB, and then the level of the two signals."""
@@ -18,12 +21,20 @@ def decibels(ops: Kernels, energy: Array, error: Array) -> Array:
     return 10 / math.log(10) * (ops.xp.log(energy + TINY) - ops.xp.log(error + TINY))
 
 
+def projected_decibels(ops: Kernels, kept: Array, error: Array, target_energy: Array) -> Array:
+    """The ratio of what an estimate keeps of the target to the rest. Keeping nothing is worst."""
+    xp, ratio = ops.xp, decibels(ops, kept, error)
+    floored = xp.where(kept == 0, _WORST, xp.clip(ratio, min=_WORST))
+    # For a silent target, silence is the right estimate, and a loss should lead there.
+    return xp.where(target_energy == 0, ratio, floored)
+
+
 def _projected(ops: Kernels, pred: Array, target: Array) -> Parts:
     energy = ops.squared_distance(target)
-    scale = (ops.xp.sum(pred * target, axis=-1) + TINY) / (energy + TINY)
+    scale = ops.xp.sum(pred * target, axis=-1) / (energy + TINY)
     kept = scale * (scale * energy)
     error = ops.squared_distance(ops.minus_product(pred, scale[..., None], target))
-    return decibels(ops, kept, error), kept + error, energy
+    return projected_decibels(ops, kept, error, energy), kept + error, energy
 
 
 def snr_of_rows(ops: Kernels, pred: Array, target: Array) -> Array:
@@ -32,3 +43,24 @@ def snr_of_rows(ops: Kernels, pred: Array, target: Array) -> Array:
 
 def si_sdr_of_rows(ops: Kernels, pred: Array, target: Array) -> Array:
     return at_any_level(ops, _projected, pred, target, each_by_itself=True)
+
+
+def any_is_silent(ops: Kernels, signals: Parts) -> Array:
+    """For each row, whether it is all zeros in one of `signals`."""
+    xp, step = ops.xp, max(1, signals[0].shape[-1] // _PROBES)
+
+    def quick() -> Parts:
+        probes = signals[0][..., ::step]
+        for signal in signals[1:]:
+            probes = probes * signal[..., ::step]
+        sounds = xp.any(probes, axis=-1)
+        return ~sounds, sounds
+
+    def careful() -> Array:
+        sounds = xp.any(signals[0], axis=-1)
+        for signal in signals[1:]:
+            sounds = sounds & xp.any(signal, axis=-1)
+        return ~sounds
+
+    with ops.quiet():
+        return ops.quick_or_careful(quick, careful, signals[0])

@@ -6,14 +6,21 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from xutils._engine import Batch, built_in, metric_function
+from xutils._engine import Ambiguity, Batch, built_in, metric_function
 from xutils._util import InputError, args_from, one_of, whole_number
-from xutils.backend import Array
+from xutils.backend import Array, Parts
 from xutils.data import stft_presets
-from xutils.metrics._clip_mean import ClipMean
+from xutils.metrics._clip_mean import (
+    SILENT_CLIPS,
+    SILENT_TARGETS,
+    ClipMean,
+    Scored,
+    refusing_silence,
+    silence,
+)
 from xutils.metrics._clips import Clips, time_last
 from xutils.metrics._distortion import target_and_distortion
-from xutils.metrics._signal_ratios import decibels, si_sdr_of_rows, snr_of_rows
+from xutils.metrics._signal_ratios import projected_decibels, si_sdr_of_rows, snr_of_rows
 from xutils.metrics._vectors import root
 
 _LEAST_POWER = 1e-7
@@ -39,8 +46,13 @@ def snr(
     >>> round(float(snr([1.1, -0.9], [1.0, -1.0])), 6)
     20.0
     """
+    return _snr(pred, target, lengths, time_axis)[0]
+
+
+def _snr(pred: Array, target: Array, lengths: Array, time_axis: int | None) -> Scored:
     clips = Clips(pred, target, lengths, time_axis)
-    return clips.checked(snr_of_rows(clips.ops, clips.pred, clips.target))
+    both = clips.pred, clips.target
+    return clips.checked(snr_of_rows(clips.ops, *both)), both
 
 
 @args_from(snr)
@@ -51,10 +63,14 @@ def si_sdr(
     """`snr` against the multiple of `target` that is nearest to `pred` (Le Roux et al., 2019).
 
     Returns:
-        Each clip's ratio in dB.
+        Each clip's ratio in dB. A silent estimate gets -156.5, the lowest that there is.
     """
+    return _si_sdr(pred, target, lengths, time_axis)[0]
+
+
+def _si_sdr(pred: Array, target: Array, lengths: Array, time_axis: int | None) -> Scored:
     clips = Clips(pred, target, lengths, time_axis)
-    return clips.checked(si_sdr_of_rows(clips.ops, clips.pred, clips.target))
+    return clips.checked(si_sdr_of_rows(clips.ops, clips.pred, clips.target)), (clips.target,)
 
 
 @args_from(snr)
@@ -67,9 +83,13 @@ def si_snr(
     Returns:
         Each clip's ratio in dB.
     """
+    return _si_snr(pred, target, lengths, time_axis)[0]
+
+
+def _si_snr(pred: Array, target: Array, lengths: Array, time_axis: int | None) -> Scored:
     clips = Clips(pred, target, lengths, time_axis)
     pred, target = clips.centred(clips.pred), clips.centred(clips.target)
-    return clips.checked(si_sdr_of_rows(clips.ops, pred, target))
+    return clips.checked(si_sdr_of_rows(clips.ops, pred, target)), (target,)
 
 
 @args_from(snr)
@@ -92,12 +112,18 @@ def sdr(
     Returns:
         Each clip's ratio in dB.
     """
+    return _sdr(pred, target, lengths, time_axis, filter_length)[0]
+
+
+def _sdr(
+    pred: Array, target: Array, lengths: Array, time_axis: int | None, filter_length: int = 512
+) -> Scored:
     _check_filter_length(filter_length)
     clips = Clips(pred, target, lengths, time_axis, shortest=filter_length)
     if 0 in clips.pred.shape:
-        return clips.pred[..., 0]
+        return clips.pred[..., 0], ()
     energies = clips.map(target_and_distortion, filter_length)
-    return clips.checked(decibels(clips.ops, *energies))
+    return clips.checked(projected_decibels(clips.ops, *energies)), (clips.target,)
 
 
 def _check_filter_length(taps: int) -> None:
@@ -130,13 +156,26 @@ def segmental_snr(
     Returns:
         Each clip's mean in dB.
     """
+    return _segmental_snr(pred, target, lengths, time_axis, frame_length, hop_length, limits)[0]
+
+
+def _segmental_snr(
+    pred: Array,
+    target: Array,
+    lengths: Array,
+    time_axis: int | None,
+    frame_length: int,
+    hop_length: int | None,
+    limits: tuple[float, float],
+) -> Scored:
     _check_framing(frame_length, hop_length, limits)
     clips = Clips(pred, target, lengths, time_axis, shortest=frame_length)
     ops, hop = clips.ops, hop_length or frame_length
     starts = hop * ops.arange(1 + (clips.size - frame_length) // hop, clips.pred)
     pred, target = clips.frames(starts, frame_length)
     by_frame = ops.xp.clip(snr_of_rows(ops, pred, target), float(limits[0]), float(limits[1]))
-    return clips.checked(clips.mean_of_frames(by_frame, starts + frame_length))
+    mean = clips.mean_of_frames(by_frame, starts + frame_length)
+    return clips.checked(mean), (clips.pred, clips.target)
 
 
 def _check_framing(frame_length: int, hop_length: int | None, limits: tuple[float, float]) -> None:
@@ -167,12 +206,18 @@ def stft_distance(
     Returns:
         Each clip's distance.
     """
+    return _stft_distance(pred, target, lengths, time_axis, sample_rate)[0]
+
+
+def _stft_distance(
+    pred: Array, target: Array, lengths: Array, time_axis: int | None, sample_rate: int
+) -> Scored:
     presets = _presets(sample_rate)
     clips = Clips(pred, target, lengths, time_axis, shortest=max(p.n_fft for p in presets) // 2 + 1)
     if 0 in clips.pred.shape:  # torch's FFT refuses an empty batch
-        return clips.pred[..., 0]
+        return clips.pred[..., 0], ()
     distances = [_at_resolution(clips, preset.n_fft, preset.hop_length) for preset in presets]
-    return clips.checked(sum(distances) / len(distances))
+    return clips.checked(sum(distances) / len(distances)), (clips.pred, clips.target)
 
 
 def _presets(sample_rate: int) -> Any:
@@ -199,6 +244,12 @@ def _at_resolution(clips: Clips, size: int, hop: int) -> Array:
 
 
 _SCORES = {"snr": snr, "si_sdr": si_sdr, "si_snr": si_snr, "sdr": sdr}
+_WITH_SIGNALS: dict[str, Callable[..., Scored]] = {
+    "snr": _snr,
+    "si_sdr": _si_sdr,
+    "si_snr": _si_snr,
+    "sdr": _sdr,
+}
 
 
 @args_from(snr)
@@ -221,7 +272,18 @@ def permutation_invariant(
     Returns:
         Each mixture's mean over its sources.
     """
-    function = _score_function(score)
+    return _permutation_invariant(pred, target, lengths, time_axis, score, higher_is_better)[0]
+
+
+def _permutation_invariant(
+    pred: Array,
+    target: Array,
+    lengths: Array,
+    time_axis: int | None,
+    score: str | Callable[..., Array],
+    higher_is_better: bool,
+) -> Scored:
+    score = _by_name(score)
     ops, pred, target = time_last(pred, target, time_axis)
     xp, sources = ops.xp, range(pred.shape[-2] if pred.ndim > 1 else 0)
     if not 1 <= len(sources) <= _MOST_SOURCES:
@@ -230,10 +292,11 @@ def permutation_invariant(
             f"{_MOST_SOURCES} sources; for (..., time, sources), pass time_axis=-2"
         )
     every_pair = xp.broadcast_arrays(pred[..., :, None, :], target[..., None, :, :])
-    options = {} if lengths is None else {"lengths": lengths}
-    if function in tuple(_SCORES.values()):
-        options["time_axis"] = -1
-    scores = function(*every_pair, **options)
+    signals: Parts = ()
+    if isinstance(score, str):
+        scores, signals = _WITH_SIGNALS[score](*every_pair, lengths, -1)
+    else:
+        scores = score(*every_pair, **({} if lengths is None else {"lengths": lengths}))
 
     # best[used] is the best total of the first len(used) estimates on the targets in `used`.
     better = xp.maximum if higher_is_better else xp.minimum
@@ -243,14 +306,15 @@ def permutation_invariant(
             for place, last in enumerate(used):
                 total = best[used[:place] + used[place + 1 :]] + scores[..., estimate, last]
                 best[used] = better(best[used], total) if place else total
-    return best[tuple(sources)] / len(sources)
+    return best[tuple(sources)] / len(sources), signals
 
 
-def _score_function(score: str | Callable[..., Array]) -> Callable[..., Array]:
-    if callable(score):
-        return score
-    one_of("score", score, tuple(_SCORES))
-    return _SCORES[score]
+def _by_name(score: str | Callable[..., Array]) -> str | Callable[..., Array]:
+    """The name of a score that has one, or else the user's function."""
+    if not callable(score):
+        one_of("score", score, tuple(_SCORES))
+    names = [name for name, function in _SCORES.items() if function is score]
+    return names[0] if names else score
 
 
 @built_in("snr")
@@ -259,7 +323,10 @@ class SNR(ClipMean):
     """The mean `snr` of the clips. It reads the extra `lengths`, if given."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
-        return self._scores(batch, snr, pred, target, lengths)
+        return refusing_silence(batch, *self._scores(batch, _snr, pred, target, lengths))
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return silence(SILENT_CLIPS)
 
 
 @built_in("si_sdr")
@@ -268,7 +335,10 @@ class SISDR(ClipMean):
     """The mean `si_sdr` of the clips. It reads the extra `lengths`, if given."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
-        return self._scores(batch, si_sdr, pred, target, lengths)
+        return refusing_silence(batch, *self._scores(batch, _si_sdr, pred, target, lengths))
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return silence(SILENT_TARGETS)
 
 
 @built_in("si_snr")
@@ -277,7 +347,10 @@ class SISNR(ClipMean):
     """The mean `si_snr` of the clips. It reads the extra `lengths`, if given."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
-        return self._scores(batch, si_snr, pred, target, lengths)
+        return refusing_silence(batch, *self._scores(batch, _si_snr, pred, target, lengths))
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return silence(SILENT_TARGETS)
 
 
 @args_from(sdr)
@@ -301,7 +374,10 @@ class SDR(ClipMean):
     def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
         if lengths is not None:
             batch.reject("too_short", batch.ops.floating(lengths) < self.filter_length)
-        return self._scores(batch, sdr, pred, target, lengths)
+        return refusing_silence(batch, *self._scores(batch, _sdr, pred, target, lengths))
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return silence(SILENT_TARGETS)
 
 
 @args_from(segmental_snr)
@@ -321,7 +397,10 @@ class SegmentalSNR(ClipMean):
         _check_framing(self.frame_length, self.hop_length, self.limits)
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
-        return self._scores(batch, segmental_snr, pred, target, lengths)
+        return refusing_silence(batch, *self._scores(batch, _segmental_snr, pred, target, lengths))
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return silence(SILENT_CLIPS)
 
 
 @args_from(stft_distance)
@@ -339,7 +418,10 @@ class STFTDistance(ClipMean):
         _presets(self.sample_rate)
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
-        return self._scores(batch, stft_distance, pred, target, lengths)
+        return refusing_silence(batch, *self._scores(batch, _stft_distance, pred, target, lengths))
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return silence(SILENT_CLIPS)
 
 
 @args_from(permutation_invariant)
@@ -356,7 +438,12 @@ class PermutationInvariant(ClipMean):
 
     def check_options(self) -> None:
         super().check_options()
-        _score_function(self.score)
+        _by_name(self.score)
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
-        return self._scores(batch, permutation_invariant, pred, target, lengths)
+        return refusing_silence(
+            batch, *self._scores(batch, _permutation_invariant, pred, target, lengths)
+        )
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return silence(SILENT_CLIPS if _by_name(self.score) == "snr" else SILENT_TARGETS)

@@ -109,7 +109,7 @@ def _without_silence(ops: Kernels, halves: Array, lengths: Array) -> Parts:
     energy = sum([ops.squared_distance(ops.detach(half[:, 1, ...])) for half in (first, second)])
     is_inside = (ops.last_axis_index(energy) + 2) * _HOP < lengths
     loudest = xp.max(xp.where(is_inside, energy, 0.0), axis=-1, keepdims=True)
-    is_dropped = ~is_inside | (energy < _SILENT * loudest)
+    is_dropped = ~is_inside | (energy <= _SILENT * loudest)
     dropped = xp.astype(is_dropped, lengths.dtype)
 
     (rows, _, frames, _), order = first.shape, xp.argsort(dropped, axis=-1, stable=True)

@@ -1,13 +1,21 @@
 """Ratios of several signals taken as one: the sources of a mixture, or a spectrogram's bands."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 
-from xutils._engine import Batch, InPairs, Traits, as_arrays, built_in, metric_function
+from xutils._engine import Ambiguity, Batch, InPairs, Traits, as_arrays, built_in, metric_function
 from xutils._util import InputError, args_from
 from xutils.backend import Array
-from xutils.metrics._clip_mean import ClipMean, MeanWithLengths
+from xutils.metrics._clip_mean import (
+    SILENT_CLIPS,
+    SILENT_TARGETS,
+    ClipMean,
+    MeanWithLengths,
+    Scored,
+    refusing_silence,
+    silence,
+)
 from xutils.metrics._clips import Clips, common_shape
 from xutils.metrics._signal_ratios import si_sdr_of_rows, snr_of_rows
 from xutils.metrics._vectors import rows_of_floats
@@ -32,12 +40,18 @@ def source_aggregated_sdr(
     Returns:
         Each mixture's ratio in dB. A silent source does it no harm.
     """
+    return _source_aggregated_sdr(pred, target, lengths, time_axis, scale_invariant)[0]
+
+
+def _source_aggregated_sdr(
+    pred: Array, target: Array, lengths: Array, time_axis: int | None, scale_invariant: bool
+) -> Scored:
     clips = Clips(pred, target, lengths, time_axis)
     if clips.pred.ndim < 2:
         raise InputError(
             f"pred has shape {tuple(clips.pred.shape)}, but must be (..., sources, time)"
         )
-    return _as_one(si_sdr_of_rows if scale_invariant else snr_of_rows, clips, ndim=2)
+    return _as_one(clips, 2, scale_invariant)
 
 
 @metric_function
@@ -52,6 +66,10 @@ def complex_si_snr(pred: Array, target: Array, *, lengths: Array = None) -> Arra
     Returns:
         Each spectrogram's ratio in dB.
     """
+    return _complex_si_snr(pred, target, lengths)[0]
+
+
+def _complex_si_snr(pred: Array, target: Array, lengths: Array) -> Scored:
     pred, target = (InPairs()("", spectrogram, False) for spectrogram in (pred, target))
     ops, (pred, target) = as_arrays(pred=pred, target=target)
     pred, target = rows_of_floats(ops, pred, target)
@@ -61,16 +79,17 @@ def complex_si_snr(pred: Array, target: Array, *, lengths: Array = None) -> Arra
             f", but as real numbers it has shape {tuple(pred.shape)}. For waveforms, use si_snr"
         )
     time_axis = -1 if lengths is None else -2  # moving it costs a copy, and only padding needs it
-    return _as_one(si_sdr_of_rows, Clips(pred, target, lengths, time_axis), ndim=3)
+    return _as_one(Clips(pred, target, lengths, time_axis), 3, scale_invariant=True)
 
 
-def _as_one(score: Callable[..., Array], clips: Clips, ndim: int) -> Array:
+def _as_one(clips: Clips, ndim: int, scale_invariant: bool) -> Scored:
     ops, xp = clips.ops, clips.ops.xp
-    values = score(ops, *[ops.join_last(x, ndim) for x in (clips.pred, clips.target)])
-    if not clips.are_padded:
-        return values
-    zero_or_nan = clips.checked(xp.zeros_like(clips.pred[..., 0]))
-    return values + xp.sum(zero_or_nan, axis=tuple(range(1 - ndim, 0)))
+    pred, target = (ops.join_last(x, ndim) for x in (clips.pred, clips.target))
+    values = (si_sdr_of_rows if scale_invariant else snr_of_rows)(ops, pred, target)
+    if clips.are_padded:
+        zero_or_nan = clips.checked(xp.zeros_like(clips.pred[..., 0]))
+        values = values + xp.sum(zero_or_nan, axis=tuple(range(1 - ndim, 0)))
+    return values, (target,) if scale_invariant else (pred, target)
 
 
 @args_from(source_aggregated_sdr)
@@ -85,7 +104,12 @@ class SourceAggregatedSDR(ClipMean):
     _score_options = ("scale_invariant",)
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
-        return self._scores(batch, source_aggregated_sdr, pred, target, lengths)
+        return refusing_silence(
+            batch, *self._scores(batch, _source_aggregated_sdr, pred, target, lengths)
+        )
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return silence(SILENT_TARGETS if self.scale_invariant else SILENT_CLIPS)
 
 
 @built_in("complex_si_snr")
@@ -94,9 +118,12 @@ class ComplexSISNR(MeanWithLengths):
     """The mean `complex_si_snr` of the spectrograms. It reads the extra `lengths`, if given."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
-        values = complex_si_snr(pred, target, lengths=lengths)
+        values = refusing_silence(batch, *_complex_si_snr(pred, target, lengths))
         self._check_lengths(batch, lengths, common_shape(pred, target)[-2])
         return values
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return silence(SILENT_TARGETS)
 
     def _traits(self) -> Traits:
         pairs = InPairs()
