@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,6 +9,7 @@ import pytest
 from flax import linen, nnx
 from flax.training.train_state import TrainState
 
+from tests.libraries import environment
 from xutils.training import count_parameters, global_norm, make_optimizer, weight_decay_groups
 
 DECAY_ONLY = {"name": "sgd", "args": {"lr": 1.0}}
@@ -102,3 +106,17 @@ def test_the_state_of_another_optimizer_is_refused():
     state = nnx.state(make_optimizer(Net(), {"name": "sgd", "args": {"momentum": 0.9}}))
     with pytest.raises(ValueError, match="not that of this optimizer and model"):
         make_optimizer(Net(), {"name": "adam"}, state=state)
+
+
+def test_of_gradients_on_two_devices_only_the_norms_are_moved():
+    code = """
+import jax, numpy as np
+from xutils.training import global_norm
+jax.config.update("jax_num_cpu_devices", 2)
+gradients = [jax.device_put(np.full(100, 3.0 + i), own) for i, own in enumerate(jax.devices("cpu"))]
+put = jax.device_put
+jax.device_put = lambda array, device: print(array.size) or put(array, device)
+print(round(float(global_norm(gradients)), 3))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], env=environment(), text=True)
+    assert printed.split() == ["1", "50.0"]

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from xutils.training import count_parameters, global_norm, make_optimizer, weight_decay_groups
 
@@ -61,3 +62,19 @@ def test_a_spec_from_yaml_gives_torchs_own_optimizer(model):
 def test_the_defaults_are_torchs(model, name):
     expected = getattr(torch.optim, name)(model.parameters()).defaults
     assert make_optimizer(model, {"name": name}).defaults == expected
+
+
+def test_of_gradients_on_two_devices_only_the_norms_are_moved():
+    moved = []
+
+    class Recording(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            if function is torch.ops.aten._to_copy.default and result.device != args[0].device:
+                moved.append(result.numel())
+            return result
+
+    gradients = [torch.ones(100), torch.ones(100, device="meta"), torch.ones(100)]
+    with Recording():
+        norm = global_norm(gradients)
+    assert (moved, norm.shape, norm.is_meta) == ([1], (), True)

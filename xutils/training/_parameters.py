@@ -49,8 +49,16 @@ def global_norm(gradients: Any) -> Array:
     """
     arrays = [array for leaf in tree_leaves(gradients) for array in _gradients_in(leaf)]
     ops, like = arrays_for(*arrays)
-    arrays = [ops.asarray(array, like) for array in arrays if math.prod(array.shape)]
-    return ops.norm(arrays) if arrays else ops.floating(ops.asarray(0, like))
+    arrays = [ops.asarray(array) for array in arrays if math.prod(array.shape)]
+    # Each device takes the norm of its own gradients, so that only those norms are moved.
+    norms = []
+    while arrays:
+        device = ops.device(arrays[0])
+        norms.append(ops.norm([array for array in arrays if ops.device(array) == device]))
+        arrays = [array for array in arrays if ops.device(array) != device]
+    if len(norms) > 1:
+        return ops.norm([ops.asarray(norm, like) for norm in norms])
+    return norms[0] if norms else ops.floating(ops.asarray(0, like))
 
 
 def _gradients_in(leaf: Any) -> list[Array]:
