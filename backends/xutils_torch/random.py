@@ -39,14 +39,15 @@ class TorchRandom(Random):
         return state
 
     def set_state(self, state: Any) -> None:
-        torch.set_rng_state(torch.tensor(state["cpu"]))
+        # A generator's state is a CPU tensor, whatever the default device is.
+        torch.set_rng_state(torch.tensor(state["cpu"], device="cpu"))
         for kind, module in _accelerators().items():
             states = state.get(kind, [])[: module.device_count()]
             if states and _is_yet_to_start(module):
                 # Until it starts torch queues calls, and then runs an earlier seed after them all.
                 module.init()
             for device, saved in enumerate(states):
-                module.set_rng_state(torch.tensor(saved), device)
+                module.set_rng_state(torch.tensor(saved, device="cpu"), device)
 
     def make_deterministic(self) -> None:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")

@@ -3,7 +3,9 @@
 import pytest
 import torch
 
+from xutils import seeding
 from xutils.seeding import get_state, set_seed, set_state
+from xutils.serialization import Checkpointer
 
 
 @pytest.fixture
@@ -69,3 +71,15 @@ def test_a_forked_worker_does_not_try_to_start_cuda(generators, monkeypatch):
     state, first = state_with_gpus(7, 8), torch.rand(())
     set_state(state)
     assert torch.rand(()) == first
+
+
+def test_a_checkpoint_restores_under_another_default_device(generators, tmp_path):
+    set_state(state_with_gpus(7, 8))
+    checkpoints = Checkpointer(tmp_path)
+    checkpoints.save(1, {"random": seeding})
+    first = torch.rand(3)
+    set_seed(1, backends=["torch"])
+    with torch.device("meta"):  # as set_default_device does
+        checkpoints.restore({"random": seeding})
+    assert torch.equal(torch.rand(3), first)
+    assert seeds_once_started(generators) == [7, 8]
