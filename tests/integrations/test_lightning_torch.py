@@ -10,6 +10,7 @@ import torch
 from tests.integrations.samples import METRICS, confusion, expected
 from tests.libraries import ROOT
 from xutils import metrics as M
+from xutils.backend import backend_for
 from xutils.integrations import LightningMetrics
 
 pl = pytest.importorskip("lightning.pytorch")
@@ -144,16 +145,16 @@ def test_an_interrupted_validation_leaves_nothing_behind():
     assert trainer().validate(module, loader(OTHER), verbose=False) == [expected(OTHER, "val/{}")]
 
 
-def test_a_validation_that_lightning_resumes_in_part_warns(tmp_path):
+@pytest.mark.parametrize("sample", [VAL[8], VAL[16]])
+def test_an_interrupted_validation_is_run_whole_on_resuming(sample, tmp_path):
     module, run = Failing(), trainer(num_sanity_val_steps=0)
-    module.fails_at = VAL[8]
+    module.fails_at = sample
     with pytest.raises(OSError, match="interrupted"):
         run.fit(module, loader(TRAIN), loader(VAL))
     run.save_checkpoint(tmp_path / "last.ckpt")
     module, run = Module(), trainer()
-    with pytest.warns(UserWarning, match="2 batches fewer"):
-        run.fit(module, loader(TRAIN), loader(VAL), ckpt_path=tmp_path / "last.ckpt")
-    assert logged(run) == expected(TRAIN, "train/{}") | expected(VAL[:12], "val/{}")
+    run.fit(module, loader(TRAIN), loader(VAL), ckpt_path=tmp_path / "last.ckpt")
+    assert logged(run) == expected(TRAIN, "train/{}") | expected(VAL, "val/{}")
 
 
 def test_a_step_that_the_optimizer_repeats_counts_once():
@@ -216,6 +217,41 @@ def test_two_of_them_need_different_names(name):
     else:
         wanted = expected(VAL, "test/{}") | {"test/top2": 1}
         assert trainer().test(Two(), loader(VAL), verbose=False) == [wanted]
+
+
+def test_one_given_to_the_trainer_logs_beside_the_modules_own():
+    second = LightningMetrics({"top2": M.Accuracy(top_k=2)})
+
+    class Two(Module):
+        def measure(self, batch):
+            super().measure(batch)
+            second.update(torch.tensor([[2.0, 1, 0]]), [1])
+
+    module, wanted = Two(), expected(VAL, "test/{}") | {"test/top2": 1}
+    run = trainer(callbacks=[second.callback, module.metrics.callback], enable_checkpointing=False)
+    for tested in (module, module, Two()):  # the Trainer keeps the earlier module's callback
+        assert run.test(tested, loader(VAL), verbose=False) == [wanted]
+
+
+@pytest.mark.parametrize("kind", ["ModelCheckpoint", "EarlyStopping"])
+def test_a_monitor_that_would_prefer_the_worst_model_is_refused(kind, tmp_path):
+    def fit(monitor, **mode):
+        callback = getattr(pl.callbacks, kind)(monitor=monitor, **mode)
+        run = trainer(callbacks=[callback], default_root_dir=tmp_path)
+        run.fit(Module(), loader(TRAIN), loader(VAL))
+
+    with pytest.raises(ValueError, match=f'higher .val/acc. is better.*{kind}.*mode="max"'):
+        fit("val/acc")
+    with pytest.raises(ValueError, match='mode="min"'):
+        fit("val/ce/dataloader_idx_1", mode="max")
+    fit("val/acc", mode="max")
+
+
+def test_a_device_without_float64_logs_float32(monkeypatch):
+    run, module = trainer(), Module({"acc": M.Accuracy()})
+    monkeypatch.setattr(type(backend_for("torch").ops), "widest_float", lambda *_: torch.float32)
+    run.test(module, loader(VAL), verbose=False)
+    assert run.callback_metrics["test/acc"].dtype == torch.float32
 
 
 def test_a_forgotten_callback_is_an_error():

@@ -126,3 +126,72 @@ def test_streaming_needs_the_trainers_own_prepared_loader(tmp_path):
     run.get_eval_dataloader = lambda samples: torch.utils.data.DataLoader(samples, batch_size=4)
     with pytest.raises(ValueError, match="that accelerate prepared"):
         evaluated(run, dataset(FIRST))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_predicted_tokens_give_their_accuracy(mode, weighted, tmp_path):
+    def step(pred, target):
+        return {"pred": pred, "target": target, "weights": torch.full((len(pred),), 2.0)}
+
+    run = trainer(tmp_path, runs.language_model(), collator=runs.padded, **mode)
+    run.preprocess_logits_for_metrics = lambda logits, _: logits.argmax(-1)
+    metrics = {"acc": M.Accuracy(), "f1": M.F1(11, average="micro")}
+    report = evaluated(run, runs.texts(), metrics, shift=True, step=step if weighted else None)
+    wanted = runs.next_token_scores()["acc"]
+    assert (report, report.samples) == (pytest.approx({"acc": wanted, "f1": wanted}), 11)
+
+
+@pytest.fixture
+def generating(mode, tmp_path):
+    """A function that makes a Seq2SeqTrainer whose model copies its input."""
+
+    def new(pad=0):
+        options = {"predict_with_generate": True, "per_device_eval_batch_size": 2}
+        model = runs.Copying(pad)
+        return trainer(tmp_path, model, "Seq2SeqTrainer", runs.pairs(pad), **options, **mode)
+
+    return new
+
+
+def flattening(pred, target):
+    return {"pred": pred.flatten(), "target": target.flatten()}
+
+
+@pytest.mark.parametrize("step", [None, flattening])
+def test_the_pad_tokens_of_generated_batches_do_not_count(generating, step):
+    wrong = [([3, 4], [5, 6]), ([3], [7])]
+    assert evaluated(generating(), wrong, {"acc": M.Accuracy()}, step=step) == {"acc": 0}
+
+
+@pytest.mark.parametrize("pad", [0, runs.END])
+def test_generated_tokens_are_compared_with_their_own_labels(generating, pad):
+    texts = [([3, 4, 5], [3, 4, 5]), ([3], [3]), ([6] * 14, [6, 7]), ([4], [4])]
+    samples = [([*source, runs.END], [*labels, runs.END]) for source, labels in texts]
+    metrics = {"acc": M.Accuracy(), "exact": M.ExactMatch()}
+    assert evaluated(generating(pad), samples, metrics) == {"acc": 9 / 11, "exact": 3 / 4}
+    with pytest.raises(ValueError, match="drop shift=True"):
+        evaluated(generating(pad), samples, metrics, shift=True)
+
+
+def test_a_step_can_decode_generated_tokens_and_inputs(generating):
+    def step(pred, target, inputs):
+        texts = ["".join(" abcdefgh"[token] for token in row).strip() for row in [*pred, *inputs]]
+        return {"values": [len(text) for text in texts[: len(pred)]], "lengths": (pred != 0).sum(1)}
+
+    run = generating()
+    run.args.include_for_metrics = ["inputs"]
+    samples = [([3] * length, [3]) for length in (2, 4, 14, 18)]
+    metrics = {"text": M.Mean(), "tokens": M.Mean().on(values="lengths")}
+    assert evaluated(run, samples, metrics, step=step) == {"text": 9.5, "tokens": 9.5}
+
+
+@pytest.mark.parametrize(
+    ("name", "cure"), [("ce", False), ("eval_dev_ci/value", False), ("acc_loss", True)]
+)
+def test_a_trainer_that_would_keep_the_worst_checkpoint_is_refused(name, cure, tmp_path):
+    metrics = METRICS | {"ci": M.Bootstrap(M.CrossEntropy()), "acc_loss": M.Accuracy()}
+    options = {"metric_for_best_model": name, "eval_dataset": {"dev": dataset(FIRST)}}
+    with pytest.raises(ValueError, match=f"greater_is_better={cure}"):
+        TransformersMetrics(trainer(tmp_path, **options), metrics)
+    run = trainer(tmp_path, **options, greater_is_better=cure)
+    assert holds(evaluated(run, dataset(FIRST), metrics), expected(FIRST))

@@ -6,6 +6,7 @@ import transformers
 from tests.integrations.samples import LABELS, LOGITS, METRICS
 from xutils.integrations import TransformersMetrics
 
+END = 1  # the token that ends a text
 MODES = {
     "streaming": {},
     "at once": {"batch_eval_metrics": False},
@@ -76,3 +77,28 @@ def next_token_scores():
     tokens = torch.cat([text[1:] for text in texts()])
     perplexity = torch.e ** log_loss(tokens, scores.numpy(), labels=range(11))
     return {"acc": accuracy_score(tokens, scores.argmax(1)), "perplexity": perplexity}
+
+
+class Copying(transformers.T5ForConditionalGeneration):
+    """Generates the start token, 0, and then its input."""
+
+    def __init__(self, pad):
+        sizes = {"d_model": 4, "d_kv": 4, "d_ff": 4, "num_layers": 1, "num_heads": 1}
+        tokens = {"pad_token_id": pad, "eos_token_id": END, "decoder_start_token_id": 0}
+        super().__init__(transformers.T5Config(vocab_size=9, **sizes, **tokens))
+        self.generation_config.max_length = 12
+
+    def generate(self, input_ids, **_):
+        return torch.nn.functional.pad(input_ids, (1, 0))
+
+
+def pairs(pad):
+    """A collator for samples of (source, labels)."""
+
+    def collate(samples):
+        sources, labels = (
+            padded(list(map(torch.tensor, x)))["labels"] for x in zip(*samples, strict=True)
+        )
+        return {"input_ids": sources.where(sources >= 0, pad), "labels": labels}
+
+    return collate

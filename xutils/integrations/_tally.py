@@ -8,6 +8,7 @@ from typing import Any
 from xutils._comm import Communicator
 from xutils._engine import Collection
 from xutils.evaluation import Evaluator, Report
+from xutils.integrations._directions import higher_is_better
 
 
 class Tally:
@@ -19,6 +20,9 @@ class Tally:
 
     def update(self, loader: str, arguments: Mapping[str, Any]) -> None:
         self._evaluators[loader].update(**arguments)
+
+    def higher_is_better(self, result: str) -> bool | None:
+        return higher_is_better(self._collection, result)
 
     def reports(self, sync: bool) -> dict[str, Report]:
         """By loader, also of those that gave only other processes a batch."""

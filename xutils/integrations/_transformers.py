@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from xutils._engine import Metric
+from xutils._engine import Collection, Metric
 from xutils._util import is_number
 from xutils.evaluation import Evaluator, Report
+from xutils.integrations._directions import higher_is_better
+from xutils.integrations._token_accuracy import by_token
 
 
 class TransformersMetrics:
@@ -18,7 +20,8 @@ class TransformersMetrics:
         trainer: The `Trainer` or `Seq2SeqTrainer`, whose loader tells which samples are repeats.
         metrics: The metrics by name, as a dict or a `Collection`.
         shift: True if each position predicts the next label, as in a causal language model, and
-            False if it predicts its own. Labels that are sequences need one or the other.
+            False if it predicts its own. Labels that are sequences need one or the other, unless
+            the predictions are generated.
         step: A function of the predictions and the labels, as torch tensors, that returns the
             arguments of `Evaluator.update` as a dict. If `include_for_metrics` has "inputs", it
             also gets the model's main input, as `inputs=`.
@@ -38,9 +41,11 @@ class TransformersMetrics:
                 "first, and then set trainer.compute_metrics = TransformersMetrics(trainer, ...)"
             )
         self._trainer, self._shift, self._step = trainer, shift, step
-        self._evaluator = Evaluator(metrics)
+        self._metrics = Collection(metrics)
+        self._evaluator: Evaluator | None = None
         self._unfinished: object = None
         self._report: Report | None = None
+        _check_direction(trainer, self._metrics)
 
     @property
     def report(self) -> Report | None:
@@ -50,16 +55,48 @@ class TransformersMetrics:
     def __call__(self, prediction: Any, compute_result: bool = True) -> dict[str, float]:
         """Add an `EvalPrediction`, and after the last, give the results that are single numbers."""
         from xutils_torch.trainers.transformers_batches import batches_in, running_pass
-        from xutils_torch.trainers.transformers_labels import arguments_of
+        from xutils_torch.trainers.transformers_labels import are_tokens
 
         running = running_pass(self._trainer)
         if running is None or running != self._unfinished:
-            self._evaluator.reset()
+            self._evaluator = None
         self._unfinished = None if compute_result else running
         for batch in batches_in(self._trainer, prediction, is_last=compute_result):
-            self._evaluator.update(**arguments_of(batch, self._shift, self._step))
+            arguments = self._arguments_of(batch)
+            if self._evaluator is None:
+                metrics = self._metrics
+                self._evaluator = Evaluator(
+                    by_token(metrics, arguments) if are_tokens(arguments) else metrics
+                )
+            self._evaluator.update(**arguments)
         if not compute_result:
             return {}
-        self._report = self._evaluator.compute()  # each process was given the samples of all
-        self._evaluator.reset()
+        evaluator, self._evaluator = self._evaluator or Evaluator(self._metrics), None
+        self._report = evaluator.compute()  # each process was given the samples of all
         return {name: value for name, value in self._report.items() if is_number(value)}
+
+    def _arguments_of(self, batch: dict[str, Any]) -> dict[str, Any]:
+        from xutils_torch.trainers import transformers_tokens as tokens
+        from xutils_torch.trainers.transformers_labels import arguments_of
+
+        trainer, shift = self._trainer, self._shift
+        batch = tokens.with_usual_padding(trainer, batch)
+        # A step, or a function that gives a metric its predictions, aligns them itself.
+        is_routed = any(r.name == "pred" and callable(r.source) for r in self._metrics.routes)
+        if tokens.generates(trainer) and self._step is None and not is_routed:
+            batch, shift = tokens.aligned(trainer, batch, shift), False
+        return arguments_of(batch, shift, self._step)
+
+
+def _check_direction(trainer: Any, metrics: Collection) -> None:
+    """The Trainer takes every result for a score to maximise, unless its name ends in "loss"."""
+    args, datasets = trainer.args, trainer.eval_dataset
+    name = (args.metric_for_best_model or "").removeprefix("eval_")
+    for dataset in datasets if isinstance(datasets, dict) else ():
+        name = name.removeprefix(f"{dataset}_")
+    is_higher = higher_is_better(metrics, name)
+    if is_higher is not None and is_higher != bool(args.greater_is_better):
+        raise ValueError(
+            f"a {'higher' if is_higher else 'lower'} {name!r} is better, so the Trainer would keep "
+            f"the worst checkpoint: pass greater_is_better={is_higher} to its arguments"
+        )

@@ -1,6 +1,7 @@
 """The callback that resets, syncs, logs and saves metrics in Lightning's loops."""
 
 import inspect
+import re
 import sys
 import weakref
 from collections.abc import Callable, Mapping
@@ -13,6 +14,7 @@ import torch
 import torch.distributed as dist
 
 from xutils._util import is_array, is_number, tree_leaves, tree_map, warn_caller
+from xutils_torch.kernels import KERNELS
 from xutils_torch.trainers.repeats import without_repeats
 
 # Lightning is published under two names. Either's Trainer takes the other's callback.
@@ -25,12 +27,14 @@ else:
 
 _IN_CHECKPOINT = "xutils"
 _STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step"}
+_LOGGED_NAME = re.compile(r"(?:train|val)/(.+?)(?:/dataloader_idx_\d+)?")
 
 
 class Tally(Protocol):
     """The state of one stage, by loader."""
 
     def update(self, loader: str, arguments: Mapping[str, Any]) -> None: ...
+    def higher_is_better(self, result: str) -> bool | None: ...
     def reports(self, sync: bool) -> Mapping[str, Any]: ...
     def states(self, sync: bool) -> list[dict[str, Any]]: ...
     def take_over(self, states: list[dict[str, Any]]) -> None: ...
@@ -48,6 +52,16 @@ class _Batch:
 class MetricsCallback(Callback):
     """`key` tells these metrics from others in a checkpoint."""
 
+    _logged: dict[str, Any]
+    """The reports of the present run. A Trainer keeps the callbacks of its earlier modules too."""
+
+    def __new__(cls, *_: Any) -> "MetricsCallback":
+        # A module's callback replaces the Trainer's callbacks of its class. So each has its own.
+        own = type(cls.__name__, (MetricsCallback,), {"__module__": __name__})
+        callback: MetricsCallback = super().__new__(own)
+        callback._logged = {}
+        return callback
+
     def __init__(
         self, new_tally: Callable[[], Tally], key: str, sharded: bool, prog_bar: bool
     ) -> None:
@@ -61,8 +75,9 @@ class MetricsCallback(Callback):
         self._trained: int | None = 0  # the batches in the tally, or None if some are missing
         self._resumed_at: int | None = None
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_trainer": None, "_batch": None}
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {**vars(self), "_trainer": None, "_batch": None}
+        return MetricsCallback.__new__, (MetricsCallback,), state
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def update(self, arguments: Mapping[str, Any]) -> None:
@@ -90,8 +105,10 @@ class MetricsCallback(Callback):
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._trainer, self._batch, self._has_failed = weakref.ref(trainer), None, False
+        self._logged = {}
         if stage == "fit":
             self._start_training_epoch()
+            self._check_monitors(trainer)
         if trainer.world_size > 1:
             _check_that_all_can_sync(trainer, pl_module)
 
@@ -163,12 +180,8 @@ class MetricsCallback(Callback):
 
     def on_validation_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         self._tallies[_evaluated(trainer)] = self._new_tally()
-        progress = trainer.fit_loop.epoch_loop.val_loop.batch_progress.current
-        if trainer.state.fn == "fit" and trainer.validating and progress.ready:
-            warn_caller(
-                f"the checkpoint was saved within a validation, so Lightning runs {progress.ready} "
-                "batches fewer in this one: its results are of a part of the data"
-            )
+        if trainer.state.fn == "fit" and trainer.validating:
+            _run_whole(trainer.fit_loop.epoch_loop.val_loop)
 
     def on_validation_batch_start(
         self,
@@ -197,6 +210,21 @@ class MetricsCallback(Callback):
     def _start_training_epoch(self) -> None:
         self._tallies["train"], self._trained = self._new_tally(), 0
 
+    def _check_monitors(self, trainer: Any) -> None:
+        """`ModelCheckpoint` and `EarlyStopping` minimise by default, an accuracy too."""
+        for other in trainer.callbacks:
+            monitor, mode = getattr(other, "monitor", None), getattr(other, "mode", None)
+            logged = _LOGGED_NAME.fullmatch(monitor) if isinstance(monitor, str) else None
+            if logged is None or mode not in ("min", "max"):
+                continue
+            is_higher = self._tallies["val"].higher_is_better(logged[1])
+            if is_higher is not None and is_higher != (mode == "max"):
+                raise ValueError(
+                    f"a {'higher' if is_higher else 'lower'} {monitor!r} is better, so "
+                    f"{type(other).__name__} would take the worst model for the best: give it "
+                    f'mode="{"max" if is_higher else "min"}"'
+                )
+
     def _real(
         self, trainer: Any, batch: _Batch, arguments: Mapping[str, Any]
     ) -> Mapping[str, Any] | None:
@@ -210,12 +238,12 @@ class MetricsCallback(Callback):
 
     def _log(self, trainer: Any, stage: str, reports: Mapping[str, Any]) -> None:
         module = trainer.lightning_module
-        dtype = torch.float32 if module.device.type == "mps" else torch.float64
+        dtype = KERNELS.widest_float(torch.empty(0, device=module.device))
         for suffix, report in reports.items():
-            self.reports[stage + suffix] = report
+            self.reports[stage + suffix] = self._logged[stage + suffix] = report
             for other in trainer.callbacks:
                 if other is not self and isinstance(other, MetricsCallback):
-                    _check_names_differ(stage, report, other.reports.get(stage + suffix, {}))
+                    _check_names_differ(stage, report, other._logged.get(stage + suffix, {}))  # noqa: SLF001
             for name, value in report.items():
                 if is_number(value):
                     module.log(
@@ -231,6 +259,13 @@ class MetricsCallback(Callback):
 
 def _evaluated(trainer: Any) -> str:
     return "test" if trainer.testing else "val"
+
+
+def _run_whole(loop: Any) -> None:
+    """Lightning starts an interrupted validation anew, but would stop short by the batches done."""
+    if done := loop.batch_progress.current.ready:
+        loop._data_fetcher.fetched -= done  # noqa: SLF001
+        loop.batch_progress.reset_on_run()
 
 
 def _check_names_differ(stage: str, ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> None:

@@ -20,17 +20,27 @@ def arguments_of(
             f'step must return a dict, as in {{"pred": ..., "target": ...}}, got a '
             f"{type(given).__name__}"
         )
-    if shift is None and any(map(_are_sequences, tree_leaves(given.get("target")))):
+    if shift is None and any(map(are_sequences, tree_leaves(given.get("target")))):
         raise ValueError(
             "the labels are sequences, which have two readings: pass shift=True if each position "
             "predicts the next label, as in a causal language model, or else shift=False"
         )
-    return dict(given) if "mask" in given else {**given, "mask": _unpadded(given.get("target"))}
+    given = dict(given) if "mask" in given else {**given, "mask": _unpadded(given.get("target"))}
+    if given["mask"] is None and are_tokens(given):  # so that all batches have the same arguments
+        given["mask"] = torch.ones_like(given["target"], dtype=torch.bool)
+    return given
+
+
+def are_tokens(arguments: Mapping[str, Any]) -> bool:
+    """Whether the predictions are a label for each position, as an argmax of the logits is."""
+    pred: Any = arguments.get("pred")
+    target: Any = arguments.get("target")
+    return are_sequences(pred) and are_sequences(target) and pred.shape == target.shape
 
 
 def _shifted(labels: Any) -> torch.Tensor:
     """The labels move, so that the logits need no copy."""
-    if not _are_sequences(labels):
+    if not are_sequences(labels):
         raise ValueError("shift=True is for labels that are integers of shape (batch, length)")
     return torch.nn.functional.pad(labels[:, 1:], (0, 1), value=PADDING)
 
@@ -51,5 +61,5 @@ def _may_be_padded(labels: Any) -> bool:
     return is_signed and (labels.ndim > 1 or not labels.is_floating_point())
 
 
-def _are_sequences(labels: Any) -> bool:
+def are_sequences(labels: Any) -> bool:
     return _may_be_padded(labels) and labels.ndim == 2 and not labels.is_floating_point()
