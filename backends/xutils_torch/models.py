@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from xutils._util import is_array, tree_map
+from xutils._util import is_array, map_plain, tree_map
 from xutils.backend import (
     Array,
     Holder,
@@ -28,11 +28,14 @@ from xutils_torch.state import ModuleHolder
 from xutils_torch.weights import ModuleWeights
 
 _NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
+_WITH_MODES = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd)  # noqa: SLF001
 _LINEAR_MAPS = (nn.modules.conv._ConvNd, nn.Linear)
 _HAS_ITS_OWN = "a torch module holds its own weights: leave out variables="
 
 
 class TorchModels(ModelAdapter):
+    module_type = nn.Module
+
     def owns(self, value: Any) -> bool:
         return isinstance(value, nn.Module)
 
@@ -42,8 +45,7 @@ class TorchModels(ModelAdapter):
         if variables is not None:
             raise ValueError(_HAS_ITS_OWN)
         # torch.compile takes a module as an argument, and reads its weights at each call.
-        like = next(itertools.chain(model.parameters(), model.buffers()), None)
-        return SplitModel.whole(model, like)
+        return SplitModel.whole(model, _like(model))
 
     @contextmanager
     def evaluating(self, model: Any) -> Iterator[None]:
@@ -56,6 +58,17 @@ class TorchModels(ModelAdapter):
                 yield
         finally:
             torch.clear_autocast_cache()
+
+    def is_training(self, module: Any) -> bool:
+        return any(each.training and isinstance(each, _WITH_MODES) for each in module.modules())
+
+    @contextmanager
+    def narrowing_inputs(self, model: Any) -> Iterator[None]:
+        with ExitStack() as hooks:
+            for module in _modules_of(model):
+                if not isinstance(module, torch.jit.ScriptModule):  # which takes no hooks
+                    hooks.enter_context(module.register_forward_pre_hook(_narrow, with_kwargs=True))
+            yield
 
     def align_replicas(self, model: Any, group: Any) -> None:
         for module in _modules_of(model):
@@ -108,6 +121,28 @@ class TorchModels(ModelAdapter):
         if self.owns(model) and variables is not None:
             raise ValueError(_HAS_ITS_OWN)
         return ModuleWeights(model) if self.owns(model) else None
+
+
+def _like(model: nn.Module) -> Array:
+    """A tensor on the device where the model runs. Offloaded weights are on `meta` until then."""
+    first = next(itertools.chain(model.parameters(), model.buffers()), None)
+    if first is None or not first.is_meta:
+        return first
+    for module in model.modules():
+        hook = getattr(module, "_hf_hook", None)  # accelerate's, which may be a sequence of them
+        for each in getattr(hook, "hooks", [hook]):
+            if (device := getattr(each, "execution_device", None)) is not None:
+                return torch.empty(0, dtype=first.dtype, device=device)
+    tensors = itertools.chain(model.parameters(), model.buffers())
+    return next((tensor for tensor in tensors if not tensor.is_meta), first)
+
+
+def _narrow(module: nn.Module, args: Any, kwargs: Any) -> Any:
+    def narrowed(value: Any) -> Any:
+        is_wide = isinstance(value, torch.Tensor) and value.dtype == torch.float64
+        return value.float() if is_wide else value
+
+    return map_plain(narrowed, (args, kwargs))
 
 
 def _modules_of(model: Any) -> list[Any]:

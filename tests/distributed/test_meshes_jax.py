@@ -48,11 +48,10 @@ def test_short_last_batches_run_as_they_are_even_if_the_devices_do_not_divide_th
             assert compilations <= 3
 
 
-def test_a_shard_map_in_the_model_gets_a_padded_batch_and_a_warning(meshes):
+def test_a_shard_map_in_the_model_gets_a_padded_batch(meshes):
     scores, labels = programs.scores_and_labels()
-    for matrix, (warning,) in meshes(2)[programs.mapped_model]:
+    for matrix in meshes(2)[programs.mapped_model]:
         np.testing.assert_array_equal(matrix, sk.confusion_matrix(labels, scores.argmax(-1)))
-        assert "padded to 20" in warning
 
 
 def test_a_host_metric_counts_a_global_batch_once(meshes):

@@ -84,9 +84,12 @@ def test_batches_of_ever_new_shapes(framework):
     )
 
 
-def test_no_batches_give_nan_and_a_warning(caplog):
-    assert np.isnan(xu.evaluate(np.abs, [], {"acc": M.Accuracy()})["acc"])
-    assert "used up" in caplog.text
+@pytest.mark.parametrize("sync", [None, True])
+def test_a_used_up_iterator_is_an_error(sync):
+    batches, metrics = iter(BATCHES), {"acc": M.Accuracy()}
+    assert xu.evaluate(np.abs, batches, metrics, sync=sync).samples == 22
+    with pytest.raises(ValueError, match="gives its batches only once"):
+        xu.evaluate(np.abs, batches, metrics, sync=sync)
 
 
 @pytest.mark.parametrize(

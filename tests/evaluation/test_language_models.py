@@ -73,3 +73,17 @@ def test_a_mean_loss_of_tokens_weighs_by_their_count(framework):
     metrics = {"loss": M.Loss(), "ce": M.CrossEntropy(ignore_index=-100)}
     report = xu.evaluate(model_of(framework), batches, metrics, step=step, jit=True)
     assert report == pytest.approx({"loss": EXPECTED, "ce": EXPECTED})
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_a_mean_loss_of_tokens_without_their_count_is_refused(framework, jit):
+    def step(model, batch):
+        return {"loss": model(batch["ids"], batch["ones"])["logits"].mean()}
+
+    def loss_with(labels):
+        batches = [{"ids": IDS, "ones": np.ones((6, 5)), "labels": own} for own in (labels, IDS)]
+        return xu.evaluate(model_of(framework), batches, {"": M.Loss()}, step=step, jit=jit)[""]
+
+    assert loss_with(IDS) == pytest.approx(TABLE[IDS].mean(), rel=1e-5)
+    with pytest.raises(ValueError, match=r'"count": \(labels != -100\).sum\(\)'):
+        loss_with(LABELS)

@@ -6,6 +6,7 @@ import optax
 import pytest
 from flax import linen, nnx
 from flax.errors import FlaxError
+from flax.training.train_state import TrainState
 
 import xutils as xu
 from tests.evaluation.test_evaluate import BATCHES, X, Y
@@ -133,3 +134,40 @@ def test_a_linen_module_may_have_an_array_among_its_fields(framework):
     for by in (1, 2):
         report = xu.evaluate(Shift(np.full(5, by)), [(X, X)], {"mae": M.MAE()}, variables={})
         assert report["mae"] == pytest.approx(by)
+
+
+class Sampler(linen.Module):
+    @linen.compact
+    def __call__(self, inputs, train=True):
+        noise = jax.random.normal(self.make_rng("noise"), inputs.shape)
+        return Classifier([8, 3])(inputs + noise, train)
+
+
+@pytest.mark.parametrize("jit", [True, False])
+def test_a_step_may_give_a_linen_module_random_keys(framework, jit):
+    model, rngs = Sampler(), {"noise": jax.random.key(1)}
+    variables = model.init(jax.random.key(0), X, train=False)
+
+    def step(model, batch):
+        return {"pred": model(batch[0], rngs=rngs), "target": batch[1]}
+
+    report = xu.evaluate(model, [(X, Y)], METRICS, variables=variables, step=step, jit=jit)
+    expected = loss_of(model.apply(variables, X, train=False, rngs=rngs))
+    assert report["ce"] == pytest.approx(expected, rel=1e-5)
+    with pytest.raises(FlaxError, match=r"model\(inputs, rngs="):
+        xu.evaluate(model, [(X, Y)], METRICS, variables=variables, jit=jit)
+
+
+def test_the_variables_may_be_a_train_state(framework):
+    class WithStatistics(TrainState):
+        batch_stats: dict
+
+    model = Classifier([8, 3])
+    variables = model.init(jax.random.key(0), X, train=False)
+    expected = pytest.approx(loss_of(model.apply(variables, X, train=False)), rel=1e-5)
+    usual = {"apply_fn": model.apply, "tx": optax.adam(0.1)}
+    whole = TrainState.create(params=variables, **usual)
+    for state in (WithStatistics.create(**variables, **usual), whole):
+        for called in (model, state.apply_fn):
+            assert xu.evaluate(called, [(X, Y)], METRICS, variables=state)["ce"] == expected
+    assert xu.training.measure_inference_time(model, X, variables=whole, repetitions=1).mean > 0

@@ -86,3 +86,14 @@ def test_a_model_with_a_graph_break_still_runs_and_says_so(framework):
             jit=True,
         )
     assert report == {"mean": 1}
+
+
+@pytest.mark.parametrize("buffers", [False, True])
+def test_a_model_whose_weights_accelerate_has_offloaded(setting, framework, buffers):
+    accelerate = pytest.importorskip("accelerate")
+    model, loader = setting
+    expected = loss_of(model.eval(), loader).item()
+    accelerate.cpu_offload(model, torch.device(framework.device), offload_buffers=buffers)
+    assert model[0].weight.is_meta
+    assert xu.evaluate(model, loader, METRICS)["ce"] == pytest.approx(expected, rel=1e-5)
+    assert xu.training.measure_inference_time(model, torch.ones(2, 5), repetitions=1).mean > 0

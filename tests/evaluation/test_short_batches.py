@@ -102,14 +102,10 @@ def only_of_eight(variables, inputs):
     return linear(variables, inputs.reshape(8, 5))
 
 
-def test_a_step_that_needs_the_full_length_is_padded_with_a_warning(framework):
+def test_a_step_that_needs_the_full_length_is_padded(framework):
     metrics = {"acc": M.Accuracy(), "each": M.PerSample(M.Accuracy())}
-    with pytest.warns(UserWarning, match="batch of 6 .* padded to 8") as caught:
-        report = xu.evaluate(
-            only_of_eight, BATCHES, metrics, variables={"w": framework(W)}, jit=True
-        )
+    report = xu.evaluate(only_of_eight, BATCHES, metrics, variables={"w": framework(W)}, jit=True)
     assert (report["acc"], len(report["each"])) == (pytest.approx(ACCURACY), 22)
-    assert [warning.filename for warning in caught] == [__file__]
 
 
 @pytest.mark.parametrize("framework", params("jax"), indirect=True)
@@ -135,9 +131,36 @@ def test_pad_batch_gives_one_compilation(framework, compilations):
 def test_padding_takes_no_other_axis_of_the_same_length_for_the_rows(framework):
     values = np.float32(np.random.default_rng(0).normal(size=(7, 4)))
     batches = [values[:4], values[4:]]
-    with pytest.warns(UserWarning, match="padded"):
-        assert compiled_mean(framework, batches, lambda x: x.reshape(4, 4)) == pytest.approx(
-            values.mean()
-        )
+    assert compiled_mean(framework, batches, lambda x: x.reshape(4, 4)) == pytest.approx(
+        values.mean()
+    )
     with pytest.raises(TypeError, match="rows are the first axis"):
         compiled_mean(framework, batches, lambda x: x.reshape(4, 4).T)
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_rows_that_affect_one_another_are_not_padded(framework, rows):
+    values = np.float32(np.random.default_rng(0).normal(size=(4 + rows, 2)))
+    with pytest.raises((TypeError, RuntimeError), match="real rows change with the padding"):
+        compiled_mean(framework, [values[:4], values[4:]], lambda x: x - x.reshape(4, 2).mean(0))
+
+
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_a_mean_loss_over_a_batch_with_padding_is_refused(framework, as_dict):
+    def loss_with(reduced):
+        def step(model, batch):
+            inputs, mask = batch.values() if as_dict else batch
+            return {"mask": mask, **reduced(model(inputs).sum(-1), mask)}
+
+        batches = [xu.data.pad_batch(x, 8) for x, _ in BATCHES]
+        batches = [{"inputs": x, "mask": mask} if as_dict else (x, mask) for x, mask in batches]
+        variables = {"w": framework(W)}
+        return xu.evaluate(linear, batches, {"": M.Loss()}, step=step, variables=variables)[""]
+
+    with pytest.raises(ValueError, match="a loss for each row"):
+        loss_with(lambda each, mask: {"loss": each.mean()})
+    expected = pytest.approx((X @ W).sum(-1).mean(), rel=1e-5)
+    assert loss_with(lambda each, mask: {"loss": each}) == expected
+    assert (
+        loss_with(lambda x, mask: {"loss": x.sum() / mask.sum(), "count": mask.sum()}) == expected
+    )

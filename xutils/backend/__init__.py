@@ -13,6 +13,7 @@ from xutils.backend.arrays import (
 from xutils.backend.calls import called, whole_or_by_name
 from xutils.backend.collectives import Buffer, Collectives, Launch, Reduction
 from xutils.backend.compiler import Compiler, Function, first_with_key
+from xutils.backend.evaluating import eval_mode
 from xutils.backend.kernels import (
     Kernels,
     Parts,
@@ -112,6 +113,7 @@ __all__ = [
     "best_matching",
     "called",
     "dotted",
+    "eval_mode",
     "first_with_key",
     "hides_values",
     "host",

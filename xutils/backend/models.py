@@ -1,6 +1,6 @@
 """The interface to a model library. The defaults treat a model as a plain tree of arrays."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -48,6 +48,9 @@ class SplitModel:
 class ModelAdapter(ObjectStorage):
     """What xutils needs of one library's models."""
 
+    module_type: type | None = None
+    """The base class of the library's modules."""
+
     def owns(self, value: Any) -> bool:
         """Whether `value` is one of this library's models, or of its containers of weights."""
         return False
@@ -66,6 +69,22 @@ class ModelAdapter(ObjectStorage):
 
         It covers the model that `split` describes, and puts every mode back on leaving.
         """
+        return nullcontext()
+
+    def evaluating_held(self, module: Any, names: Set[str]) -> AbstractContextManager[Any]:
+        """As `evaluating`, for a module that the user's code holds. That code uses `names`."""
+        return self.evaluating(module)
+
+    def is_training(self, module: Any) -> bool:
+        """Whether `module` has a dropout or a batch normalisation that is in training mode."""
+        return False
+
+    def callables_in(self, module: Any) -> list[Any]:
+        """The plain functions that `module` wraps, which may hold further modules."""
+        return []
+
+    def narrowing_inputs(self, model: Any) -> AbstractContextManager[Any]:
+        """A context in which `model` takes float64 arguments, and rounds them to float32."""
         return nullcontext()
 
     def align_replicas(self, model: Any, group: Any) -> None:

@@ -1,14 +1,12 @@
 """The whole evaluation loop."""
 
-import logging
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
 from typing import Any
 
 from xutils import distributed
 from xutils._engine import Collection, Metric
 from xutils._util import is_array
-from xutils.backend import imported_adapters
+from xutils.backend import adapter_for, eval_mode
 from xutils.evaluation._forward import Step
 from xutils.evaluation._report import Report
 from xutils.evaluation._runner import Runner
@@ -32,7 +30,8 @@ def evaluate(
     Args:
         model: A torch, NNX or Equinox module or another callable pytree; or with `variables`, a
             Linen module or a function of `(variables, inputs)`. These compile together with the
-            metrics. Any other callable is called as it is.
+            metrics. Any other callable is called as it is, with the modules that it holds in eval
+            mode.
         batches: Each `(inputs, target)` or `(inputs, target, mask)`, or with `step` any tree. A
             dict of inputs that the model does not take whole is passed by name.
         metrics: The metrics by name, as a dict or a `Collection`.
@@ -62,20 +61,25 @@ def evaluate(
             "evaluate(model, batches, metrics)"
         )
     _check_sync(sync, group)
-    with ExitStack() as stack:
-        for adapter in imported_adapters():
-            stack.enter_context(adapter.evaluating(model))
-            if sync:
-                adapter.align_replicas(model, group)
+    with eval_mode(model, step, variables) as modules, _progress_bar(batches, progress) as bar:
+        for module in modules if sync else ():
+            adapter_for(module).align_replicas(module, group)
         runner = Runner(model, variables, step, updater)
-        for batch in stack.enter_context(_progress_bar(batches, progress)):
+        for batch in bar:
             if step is None:
                 _check_plain(batch)
             runner.feed(batch)
         runner.finish()
-    if not runner.has_run and not sync:
-        logging.getLogger("xutils").warning("evaluate got no batches: is the iterator used up?")
-    return updater.report(communicator(bool(sync), group))
+    report = updater.report(communicator(bool(sync), group))
+    # Under several processes, one may have no batch. These errors come after the exchange, so that
+    # no process is left waiting.
+    if not runner.has_run and (report.samples == 0 if sync else distributed.world_size() == 1):
+        raise ValueError(
+            "evaluate got no batches. An iterator or a generator gives its batches only once: make "
+            "a new one for each call, or pass a list or a DataLoader"
+        )
+    runner.mean_loss.check()
+    return report
 
 
 def _check_sync(sync: bool | None, group: Any) -> None:

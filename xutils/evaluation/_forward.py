@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from xutils._engine import Advance, ByMetric, Collection, Inputs, batch_length, given_to
-from xutils._util import is_array
+from xutils._util import KeyPath, is_array
 from xutils.backend import Array, Kernels, arrays_for, called
+from xutils.evaluation._mean_loss import has_ignored_labels, lacks_count
+from xutils.evaluation._precision import call_narrowed
 from xutils.evaluation._row_count import hiders_in
 
 Step = Callable[[Any, Any], Mapping[str, Any]]
@@ -22,14 +25,18 @@ class Forward:
     collection: Collection
     by_name: bool = False
     """Whether a batch's inputs are a dict of the model's keyword arguments."""
+    narrowed: tuple[KeyPath, ...] = ()
+    """The places in a batch whose float64 the step gets as float32."""
 
     def outputs(
         self, ops: Kernels | None, rows: int, weights: Any, carried: Any, batch: Any
-    ) -> tuple[Inputs, Any]:
-        """The arguments for `update`, and the state that the model carries on from the call."""
+    ) -> tuple[Inputs, Array, Any]:
+        """The arguments for `update`, a flag for `MeanLossCheck`, and the model's carried state."""
         model = self.build(weights, carried)
         if self.step is None:
             given: Any = {"pred": called(model, self.by_name, batch[0]), **labels_of(batch)}
+        elif self.narrowed:
+            given = call_narrowed(partial(self.step, model), batch, self.narrowed)
         else:
             given = self.step(model, batch)
         if not isinstance(given, Mapping):
@@ -42,21 +49,39 @@ class Forward:
                 'the batch has a "mask" of its rows, which may hide padding, but step returned '
                 'none: return it too, or "mask": None to count every row'
             )
-        return dict(given), self.carried_by(model, weights, carried) if self.carried_by else None
+        given, ignores_labels = dict(given), None
+        if lacks_count(self.collection, given):
+            if _hands_on_a_row_mask(batch, given.get("mask")):
+                raise ValueError(
+                    "the batch has a mask of its rows, but the loss is one number, which may "
+                    'have the padding in it: return a loss for each row (reduction="none"), or if '
+                    'it is the mean of the unmasked rows, also "count": mask.sum()'
+                )
+            ignores_labels = has_ignored_labels(batch, given)
+        carried = self.carried_by(model, weights, carried) if self.carried_by else None
+        return given, ignores_labels, carried
 
     def with_metrics(
         self, ops: Kernels, rows: int, weights: Any, carried: Any, batch: Any, state: ByMetric
-    ) -> tuple[Advance, list[Any], Any]:
-        arguments, carried = self.outputs(ops, rows, weights, carried, batch)
+    ) -> tuple[Advance, list[Any], Array, Any]:
+        arguments, ignores_labels, carried = self.outputs(ops, rows, weights, carried, batch)
         given = given_to(self.collection, arguments)
         length = batch_length(self.collection, given, rows)
         advance = self.collection.array_stage.step(ops, length, state, given)
-        return advance, hiders_in(given), carried
+        return advance, hiders_in(given), ignores_labels, carried
 
 
 def labels_of(batch: Any) -> Inputs:
     """What follows the inputs in a batch that needs no `step`."""
     return dict(zip(("target", "mask"), batch[1:]))
+
+
+def _hands_on_a_row_mask(batch: Any, mask: Array) -> bool:
+    """Whether a step's `mask` is of the padding that `shard_indices` or `pad_batch` adds."""
+    if mask is None or isinstance(batch, Mapping):
+        return mask is not None and _has_a_row_mask(batch)
+    is_last = isinstance(batch, (tuple, list)) and mask is batch[-1]
+    return is_last and _has_a_row_mask({"mask": mask})
 
 
 def _has_a_row_mask(batch: Any) -> bool:

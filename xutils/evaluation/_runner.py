@@ -3,12 +3,21 @@
 import dataclasses
 import logging
 from collections import Counter
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-from xutils._engine import ByMetric, Inputs, is_list_of_values, is_numeric, listed_rows, row_counts
-from xutils._util import InputError, children, is_array, tree_leaves, tree_map
+from xutils._engine import (
+    ByMetric,
+    Inputs,
+    is_list_of_values,
+    is_numeric,
+    listed_rows,
+    row_counts,
+    to_backend,
+)
+from xutils._util import InputError, KeyPath, children, is_array, tree_items, tree_leaves, tree_map
 from xutils.backend import (
     Kernels,
     SplitModel,
@@ -20,7 +29,9 @@ from xutils.backend import (
 )
 from xutils.evaluation._compiling import CompiledSteps
 from xutils.evaluation._forward import Forward, Step, labels_of
-from xutils.evaluation._short_batches import onto_mesh_of, padded, padding_after, unpadded
+from xutils.evaluation._mean_loss import MeanLossCheck
+from xutils.evaluation._precision import is_numpy_float64, needs_64_bits
+from xutils.evaluation._short_batches import onto_mesh_of, outputs_with_padding, padding_after
 from xutils.evaluation._updater import Updater
 
 
@@ -30,7 +41,8 @@ class Runner:
     def __init__(self, model: Any, variables: Any, step: Step | None, updater: Updater) -> None:
         owner = getattr(model, "__self__", model)  # of a method, such as model.encode
         owner = variables if backend_for(owner).name == "numpy" else owner
-        split, backend = adapter_for(owner).split(model, variables), backend_for(owner)
+        self._adapter, backend = adapter_for(owner), backend_for(owner)
+        split = self._adapter.split(model, variables)
         self._model = parts = split or SplitModel.whole(model)
         self._ops = None if backend.name == "numpy" else backend.ops  # or the outputs will tell
         self._beside_weights = self._ops and self._ops.asarray(np.zeros(()), parts.like)
@@ -44,11 +56,14 @@ class Runner:
         self._untraceable: dict[int, str] = {}
         """The lengths at which the step failed to compile, each with the reason."""
         self._longest: tuple[Any, int] = (None, -1)
+        self._wide: set[KeyPath] = set()
+        """The places in a batch that the step gets in 64 bits, as 32 would blur their values."""
+        self.mean_loss = MeanLossCheck()
         self.has_run = False
 
     def feed(self, batch: Any) -> None:
         past_model: Inputs = {}
-        if self._forward.step is None and (self._has_host_metrics or not _are_arrays(batch[1:])):
+        if self._forward.step is None and not self._takes_into_step(batch[1:]):
             batch, past_model = batch[:1], labels_of(batch)
         batch, rows = self._moved(batch), _rows_in(batch)
         if self._compiles and rows >= self._longest[1]:
@@ -61,8 +76,14 @@ class Runner:
             if rows >= full_rows or (isinstance(error, InputError) and rows > 1):
                 raise
             with padding_after(error, rows, full_rows):
-                given = self._outputs(padded(batch, full), full_rows)
-                self._update(unpadded(given, rows, full_rows), past_model, batch, rows)
+                carried = self._model.carried
+
+                def outputs_of(padded: Any) -> Inputs:
+                    self._model.carried = carried  # each padding starts from the same state
+                    return self._outputs(padded, full_rows)
+
+                given = outputs_with_padding(outputs_of, batch, rows, full, full_rows)
+                self._update(given, past_model, batch, rows)
         self.has_run = True
 
     def finish(self) -> None:
@@ -75,7 +96,8 @@ class Runner:
             store = self._updater.store
             store.follow(tree_leaves([batch, self._beside_weights]))
             if outcome := self._compiled(self._forward.with_metrics, batch, rows, store.fixed):
-                advance, hiders, self._model.carried = outcome
+                advance, hiders, ignores_labels, self._model.carried = outcome
+                self.mean_loss.add(ignores_labels)
                 store.record(advance)
                 store.rows.add(rows, hiders)
                 return
@@ -95,13 +117,25 @@ class Runner:
                 self._untraceable.clear()
             model, outputs = self._model, self._forward.outputs
             outcome = self._compiled(outputs, batch, rows) if self._compiles else None
-            given, model.carried = outcome or outputs(
-                None, rows, model.weights, model.carried, batch
-            )
+            given, ignores_labels, model.carried = outcome or self._uncompiled(batch, rows)
+            self.mean_loss.add(ignores_labels)
             return given
 
         may_choose = self._forward.step is None and not self.has_run
         return whole_or_by_name(run, batch[0]) if may_choose else run(False)
+
+    def _uncompiled(self, batch: Any, rows: int) -> tuple[Inputs, Any, Any]:
+        model = self._model
+        try:
+            with self._adapter.narrowing_inputs(model.weights) if self._wide else nullcontext():
+                return self._forward.outputs(None, rows, model.weights, model.carried, batch)
+        except Exception as error:
+            if self._wide:
+                error.add_note(
+                    f"The step got {_places(self._wide)} in 64 bits, since 32 would blur the "
+                    "values. Subtract their offset, or cast them to float32 in the batch"
+                )
+            raise
 
     def _compiled(self, step: Any, batch: Any, rows: int, *state: ByMetric) -> Any:
         """What `step` gives, or None if it must run uncompiled, where its own errors recur."""
@@ -128,21 +162,67 @@ class Runner:
         listed = listed_rows(self._updater.collection, given, "target", "pred")
         self._updater.update(given, listed[0] if listed else rows)
 
+    def _takes_into_step(self, labels: Any) -> bool:
+        """Whether a batch's labels can go to the device. If not, the metrics convert them."""
+        if self._has_host_metrics or not _are_arrays(labels):
+            return False
+        ops, like = self._ops, self._model.like
+        if ops is None or ops.widest_float(like) == ops.xp.float64:
+            return True
+        return not any(needs_64_bits(ops, like, _across(ops, x)) for x in tree_leaves(labels))
+
     def _moved(self, batch: Any) -> Any:
         """On the model's backend and device."""
         ops, like = self._ops, self._model.like
         if ops is None:
             return batch
-        has_float64 = like is not None and like.dtype == ops.xp.float64
+        batch = tree_map(lambda leaf: _across(ops, leaf), batch)
+        narrows = like is None or like.dtype != ops.xp.float64
+        if self._forward.step is not None:
+            return self._moved_for_step(ops, batch, narrows)
+
+        def move_input(leaf: Any) -> Any:
+            if narrows and is_numpy_float64(leaf):
+                leaf = leaf.astype(np.float32)  # NumPy's default, which a float32 model refuses
+            return ops.asarray(leaf, like) if _is_real(leaf) else leaf
+
+        def move_label(leaf: Any) -> Any:
+            return to_backend(ops, leaf, like) if _is_real(leaf) else leaf
+
+        return [tree_map(move_input, batch[0]), *tree_map(move_label, batch[1:])]
+
+    def _moved_for_step(self, ops: Kernels, batch: Any, narrows: bool) -> Any:
+        """Only the step knows which arrays are targets, so none loses digits before it runs."""
+        like, forward = self._model.like, self._forward
+        items = tree_items(batch) if narrows else []
+        self._wide.update(path for path, leaf in items if needs_64_bits(ops, like, leaf))
+        if self._wide and self._compiles:
+            self._compiles = False
+            logging.getLogger("xutils").warning(
+                "evaluate runs the step uncompiled, as %s needs 64 bits", _places(self._wide)
+            )
+        on_host = set()
+        if ops.widest_float(like) == ops.xp.float64:
+            paths = {*forward.narrowed, *[path for path, leaf in items if is_numpy_float64(leaf)]}
+            if paths - self._wide != set(forward.narrowed):
+                narrowed = tuple(sorted(paths - self._wide, key=repr))
+                self._forward = dataclasses.replace(forward, narrowed=narrowed)
+                self._steps.clear()
+        else:
+            on_host = {id(leaf) for path, leaf in items if path in self._wide}
 
         def move(leaf: Any) -> Any:
-            leaf = _across(ops, leaf)
-            if isinstance(leaf, np.ndarray) and leaf.dtype == np.float64 and not has_float64:
-                leaf = leaf.astype(np.float32)  # NumPy's default, which a float32 model refuses
-            is_real = is_array(leaf) and arrays_for(leaf)[0].kind(leaf) != "other"
-            return ops.asarray(leaf, like) if is_real else leaf
+            return ops.asarray(leaf, like) if _is_real(leaf) and id(leaf) not in on_host else leaf
 
         return tree_map(move, batch)
+
+
+def _places(paths: set[KeyPath]) -> str:
+    return ", ".join(sorted("batch" + "".join(f"[{key!r}]" for key in path) for path in paths))
+
+
+def _is_real(leaf: Any) -> bool:
+    return is_array(leaf) and arrays_for(leaf)[0].kind(leaf) != "other"
 
 
 def _are_arrays(labels: Any) -> bool:

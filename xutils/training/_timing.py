@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from xutils.backend import (
     arrays_for,
     backend_for,
     called,
-    imported_adapters,
+    eval_mode,
     imported_backends,
     whole_or_by_name,
 )
@@ -150,10 +150,7 @@ def measure_inference_time(
     """
     repetitions = whole_number(repetitions, "repetitions", least=1)
     warmup = whole_number(warmup, "warmup", least=1)
-    with ExitStack() as modes:
-        # A plain callable does not show which framework it uses.
-        for adapter in imported_adapters():
-            modes.enter_context(adapter.evaluating(model))
+    with eval_mode(model, variables):
 
         def start(by_name: bool) -> tuple[Callable[[], Any], Array, Any, float]:
             call, like = _prepare(model, by_name, inputs, variables, jit)

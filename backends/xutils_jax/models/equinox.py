@@ -1,7 +1,7 @@
 """The adapter for Equinox, whose modules are pytrees that may have functions among their leaves."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Set
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import equinox as eqx
@@ -16,6 +16,8 @@ _JITTED: Any = type(eqx.filter_jit(abs))
 
 
 class EquinoxModels(PytreeModels):
+    module_type = eqx.Module
+
     def owns(self, value: Any) -> bool:
         return isinstance(value, eqx.Module)
 
@@ -33,6 +35,21 @@ class EquinoxModels(PytreeModels):
                     "layers do, pass equinox.filter_vmap(model)"
                 )
             raise
+
+    def evaluating_held(self, module: Any, names: Set[str]) -> AbstractContextManager[Any]:
+        """The module is immutable, and another thread may be training from it: so only check."""
+        if not names & {"inference", "inference_mode"} and _is_training(_without_jit(module)):
+            raise ValueError(
+                f"an Equinox {type(module).__name__} that the model or the step holds is in "
+                "training mode, which cannot be changed from outside: use "
+                "equinox.nn.inference_mode(module) there, or pass the module itself as the model"
+            )
+        return nullcontext()
+
+    def callables_in(self, module: Any) -> list[Any]:
+        leaves = jax.tree.leaves(_without_jit(module), lambda node: type(node) is _JITTED)
+        leaves = [leaf.__wrapped__ if type(leaf) is _JITTED else leaf for leaf in leaves]
+        return [leaf for leaf in leaves if callable(leaf)]
 
     def parameters(self, model: Any) -> list[Parameter]:
         def is_state(node: Any) -> bool:
@@ -60,6 +77,17 @@ class EquinoxModels(PytreeModels):
         if variables is not None and not self.is_state(variables):
             raise ValueError("beside an Equinox model, variables= takes only its State")
         return EquinoxWeights(model, variables)
+
+
+def _is_training(model: Any) -> bool:
+    """Whether it has a switch that is off, and that matters: a dropout of 0 does nothing."""
+
+    def is_idle(node: Any) -> bool:
+        return isinstance(node, eqx.nn.Dropout) and isinstance(node.p, (int, float)) and not node.p
+
+    leaves = jax.tree.leaves_with_path(model, is_idle)
+    switch = jax.tree_util.GetAttrKey("inference")
+    return any(path[-1:] == (switch,) and leaf is False for path, leaf in leaves)
 
 
 def _without_jit(model: Any) -> Any:

@@ -1,7 +1,8 @@
 """The adapter for Flax Linen: a module beside its variables, and `TrainState`."""
 
+import dataclasses
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -14,12 +15,16 @@ from xutils_jax.models.pytrees import PytreeModels, first_array, on_accelerator,
 
 
 class LinenModels(PytreeModels):
+    module_type = linen.Module
+
     def owns(self, value: Any) -> bool:
         return isinstance(value, linen.Module) or _is_train_state(value)
 
     def split(self, model: Any, variables: Any) -> SplitModel | None:
-        if variables is None and isinstance(getattr(model, "__self__", model), linen.Module):
-            raise ValueError("a Linen module needs its weights: pass variables=")
+        if isinstance(getattr(model, "__self__", model), linen.Module):
+            if variables is None:
+                raise ValueError("a Linen module needs its weights: pass variables=")
+            variables = _collections_of(variables) if _is_train_state(variables) else variables
         if not isinstance(model, linen.Module):
             return super().split(model, variables)
         return SplitModel(lambda weights, _: model.bind(weights), variables, first_array(variables))
@@ -38,6 +43,9 @@ class LinenModels(PytreeModels):
                 'variables= takes every collection, as init gives them: {"params": params}, with '
                 '"batch_stats" beside it if the model has those'
             )
+            raise
+        except errors.InvalidRngError as error:
+            error.add_note('Give it a key in a step: model(inputs, rngs={"name": key})')
             raise
 
     def accelerated(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
@@ -69,6 +77,15 @@ class LinenModels(PytreeModels):
         weights.library = "flax"
         weights.layers = layers_of(model, weights.arrays, example)
         return weights
+
+
+def _collections_of(state: Any) -> Any:
+    """The variables in a `TrainState`: its parameters, and fields such as `batch_stats`."""
+    fields = {field.name: getattr(state, field.name) for field in dataclasses.fields(state)}
+    del fields["opt_state"]
+    collections = {name: value for name, value in fields.items() if isinstance(value, Mapping)}
+    # Many programs keep all that `init` gave in `params`.
+    return {**collections, **state.params} if "params" in state.params else collections
 
 
 def _is_train_state(value: Any) -> bool:

@@ -11,12 +11,25 @@ EVAL_ARGUMENTS = {
     "deterministic": True,
     "use_running_average": True,
 }
+_OPTIONS_OF_APPLY = {"rngs", "mutable"}
 
 
 def in_eval_mode(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
-    """Gives a top-level Linen module the eval-mode arguments that it takes and was not given."""
-    if context.module.scope is not None and not context.module.path:
-        signature = inspect.signature(context.orig_method)
-        missing = signature.parameters.keys() - signature.bind_partial(*args, **kwargs).arguments
-        kwargs = {k: v for k, v in EVAL_ARGUMENTS.items() if k in missing} | kwargs
+    """Gives a top-level Linen module the eval-mode arguments that it takes and was not given.
+
+    A step gets the module bound, and may still call it with the options of `apply`.
+    """
+    module = context.module
+    if module.scope is None or module.path:
+        return method(*args, **kwargs)
+    signature = inspect.signature(context.orig_method)
+    if _OPTIONS_OF_APPLY & (kwargs.keys() - signature.parameters.keys()):
+        unbound, variables = module.unbind()
+        return unbound.apply(variables, *args, method=context.method_name, **kwargs)
+    missing = signature.parameters.keys() - signature.bind_partial(*args, **kwargs).arguments
+    for name in missing & EVAL_ARGUMENTS.keys():
+        # Linen refuses a mode that is given both to the constructor and to the call.
+        is_stated = getattr(module, name, None) is EVAL_ARGUMENTS[name]
+        if not (is_stated and signature.parameters[name].default is None):
+            kwargs = {**kwargs, name: EVAL_ARGUMENTS[name]}
     return method(*args, **kwargs)

@@ -33,6 +33,8 @@ _LINEAR_MAPS = (nnx.Conv, nnx.ConvTranspose, nnx.Einsum, nnx.Linear, nnx.LinearG
 
 
 class NNXModels(PytreeModels):
+    module_type = nnx.Module
+
     def owns(self, value: Any) -> bool:
         return isinstance(value, (nnx.Pytree, nnx.State))
 
@@ -49,6 +51,13 @@ class NNXModels(PytreeModels):
             return nullcontext()
         modules = [module for _, module in nnx.iter_modules(model)]
         return switched(modules, functools.partial(_to_eval_mode, model, modules))
+
+    def is_training(self, module: Any) -> bool:
+        return any(
+            getattr(each, switch, None) is False
+            for _, each in nnx.iter_modules(module)
+            for switch in ("deterministic", "use_running_average")
+        )
 
     def accelerated(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
         graph, state = nnx.split(model)

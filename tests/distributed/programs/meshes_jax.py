@@ -1,5 +1,4 @@
 import itertools
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -95,12 +94,8 @@ def mapped_model(process):
     batches = [spread(tuple(x[:20] for x in data), mesh), tuple(x[20:] for x in data)]
     model = jax.shard_map(jnp.multiply, mesh=mesh, in_specs=(P(), P("data")), out_specs=P("data"))
     weight = spread(np.ones(4, np.float32), mesh, ())
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        report = xu.evaluate(
-            model, batches, {"seen": M.ConfusionMatrix(4)}, variables=weight, sync=True
-        )
-    return report["seen"], [str(warning.message) for warning in caught]
+    metrics = {"seen": M.ConfusionMatrix(4)}
+    return xu.evaluate(model, batches, metrics, variables=weight, sync=True)["seen"]
 
 
 def host_metric_on_a_mesh(process):

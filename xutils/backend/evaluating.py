@@ -1,0 +1,40 @@
+"""Eval mode for a model, and for the modules that the user's code calls."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from xutils.backend.closures import ModuleSearch
+from xutils.backend.lookup import adapter_for, imported_adapters
+
+
+@contextmanager
+def eval_mode(model: Any, *others: Any) -> Iterator[list[Any]]:
+    """No gradients, and eval mode for `model` and for the modules that it or `others` hold.
+
+    It gives `model` and those modules, and puts their modes back on leaving.
+    """
+    before = _search(model, others)
+    with ExitStack() as stack:
+        # A plain callable does not show which framework it uses.
+        for adapter in imported_adapters():
+            stack.enter_context(adapter.evaluating(model))
+        for module in before.modules:
+            stack.enter_context(adapter_for(module).evaluating_held(module, before.names))
+        yield [model, *[module for module in before.modules if module is not model]]
+        known = {id(module) for module in before.modules}
+        for module in _search(model, others).modules:
+            if id(module) not in known and adapter_for(module).is_training(module):
+                raise ValueError(
+                    f"a {type(module).__name__} was made or loaded during the run, and is in "
+                    "training mode: put it in eval mode there, or make it beforehand"
+                )
+
+
+def _search(model: Any, others: tuple[Any, ...]) -> ModuleSearch:
+    adapters = imported_adapters()
+    search = ModuleSearch({a.module_type: a.callables_in for a in adapters if a.module_type})
+    search.add_inside(model)
+    for other in others:
+        search.add(other)
+    return search
