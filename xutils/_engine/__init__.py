@@ -48,6 +48,7 @@ from xutils._engine.kinds.totals import (
 )
 from xutils._engine.kinds.votes import SLICE_SIZES, Ambiguity
 from xutils._engine.metric import Metric
+from xutils._engine.narrowing import USE_FLOAT64
 from xutils._engine.plan import Plan, Traits, for_each, not_a_weight, plan_of
 from xutils._engine.registry import built_in, create, create_with, name_in, register, registered
 from xutils._engine.resampling import Resampling
@@ -72,6 +73,7 @@ __all__ = [
     "ROWS",
     "SLICE_SIZES",
     "TINY",
+    "USE_FLOAT64",
     "Advance",
     "Ambiguity",
     "Batch",

@@ -2,6 +2,7 @@
 
 from typing import Any, cast
 
+from xutils._engine.narrowing import to_device
 from xutils._util import InputError, names_its_errors
 from xutils.backend import Array, Function, Kernels, arrays_for, however_sharded
 
@@ -20,7 +21,8 @@ def as_arrays(**inputs: Any) -> tuple[Kernels, list[Array]]:
     """The inputs of a function as real arrays of one backend, on one device, and rounded."""
     ops, like = arrays_for(*inputs.values())
     return ops, [
-        ops.materialize(real(ops, name, ops.asarray(value, like))) for name, value in inputs.items()
+        ops.materialize(real(ops, name, to_device(ops, value, like, name)))
+        for name, value in inputs.items()
     ]
 
 

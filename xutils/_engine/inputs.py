@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from xutils._engine.checks import real
+from xutils._engine.narrowing import check_narrowing, to_device
 from xutils._util import (
     InputError,
     children,
@@ -78,18 +79,21 @@ class Route:
         """
         is_plain = self.is_direct and not on_host and self.encode is None
         if is_plain and _holds_numbers(given.get(self.name)):  # as most are
-            return real(ops, self.name, _as_input(ops, given[self.name], like))
+            return real(ops, self.name, _as_input(ops, given[self.name], like, self.name))
         value = self._find(given, _as_it_is if on_host else partial(self._converted, ops, like))
         value = to_host(value) if on_host else value
         if value is not None and self.encode is not None:
             may_be_padding = self._has_own_mask or "mask" in given or "weights" in given
             value = self.encode(self.name, value, may_be_padding)
-        if value is None or self.form == "anything" or hides_values(value):
+        if value is None or self.form == "anything":
+            return value
+        if hides_values(value):
+            if value.dtype == np.float64 and not ops.keeps_float64(like):
+                check_narrowing(value.compressed(), self.name)
             return value
         is_array_like = isinstance(value, range) or hasattr(value, "__array__")  # as a table is
-        value = to_backend(
-            ops, in_numpy(value) if is_array_like and not is_array(value) else value, like
-        )
+        value = in_numpy(value) if is_array_like and not is_array(value) else value
+        value = to_backend(ops, value, like, self.name)
         if _holds_numbers(value):
             return real(ops, self.name, value)
         if not (isinstance(value, dict) and self.form == "array or dict"):
@@ -109,7 +113,7 @@ class Route:
     def _converted(self, ops: Kernels, like: Array, value: Any) -> Any:
         """An argument of the source. A function that gives a mask may see what is hidden."""
         may_see = self.name in ("mask", "weights") and hides_values(value)
-        return to_backend(ops, value.data if may_see else value, like)
+        return to_backend(ops, value.data if may_see else value, like, self.name)
 
     def _find(self, given: Inputs, convert: Callable[[Any], Any]) -> Any:
         if not self.is_direct and not callable(self.source):
@@ -177,23 +181,28 @@ def plan_routes(
     return [*routes, BatchMask(sources)] if "mask" in sources else routes
 
 
-def to_backend(ops: Kernels, value: Any, like: Array) -> Any:
-    """The arrays, numbers and lists of numbers in `value`, on one device and without gradients."""
+def to_backend(ops: Kernels, value: Any, like: Array, name: str | None = None) -> Any:
+    """The arrays, numbers and lists of numbers in `value`, on one device and without gradients.
+
+    `name` is that of the metric's input, if it is known.
+    """
     if _holds_numbers(value) or isinstance(value, (int, float)) or hides_values(value):
-        return _as_input(ops, value, like)
+        return _as_input(ops, value, like, name)
     branches = children(value)
     if branches is None:
         return value
     if isinstance(value, Mapping):
-        return {key: to_backend(ops, item, like) for key, item in branches if item is not None}
+        return {
+            key: to_backend(ops, item, like, name) for key, item in branches if item is not None
+        }
     if all(isinstance(leaf, Real) for leaf in tree_leaves(value)):
-        return ops.asarray(value, like)
-    return with_children(value, [to_backend(ops, item, like) for _, item in branches])
+        return to_device(ops, value, like, name)
+    return with_children(value, [to_backend(ops, item, like, name) for _, item in branches])
 
 
-def _as_input(ops: Kernels, value: Any, like: Array) -> Array:
+def _as_input(ops: Kernels, value: Any, like: Array, name: str | None) -> Array:
     """In a step that is compiled with the model, metrics must see the outputs that it rounded."""
-    return ops.materialize(ops.detach(ops.asarray(value, like)))
+    return ops.materialize(ops.detach(to_device(ops, value, like, name)))
 
 
 def is_numeric(tree: Any) -> bool:

@@ -1,8 +1,9 @@
 """Converting arrays, and asking where and what they are."""
 
+import copy
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -22,6 +23,7 @@ class Arrays:
 
     def __init__(self, xp: Any) -> None:
         self.xp = xp
+        self.is_narrowed_later = False
 
     def asarray(self, value: Any, like: Array = None) -> Array:
         """This library's array on the device of `like`, from its own, NumPy's or a Python value."""
@@ -73,6 +75,16 @@ class Arrays:
         """float64 where the device of `like` has it, else float32."""
         has_float64 = "float64" in self._info().dtypes(device=self.device(like))
         return self.xp.float64 if has_float64 else self.xp.float32
+
+    def keeps_float64(self, like: Array) -> bool:
+        """Whether what is measured beside `like` goes into a state of float64."""
+        return not self.is_narrowed_later and self.widest_float(like) == self.xp.float64
+
+    def standing_in_for(self, other: "Arrays", like: Array) -> Self:
+        """These operations, to measure a batch for a state that `other` holds beside `like`."""
+        own = copy.copy(self)
+        own.is_narrowed_later = not other.keeps_float64(like)
+        return own
 
     def index_dtype(self, like: Array) -> Any:
         return self._info().default_dtypes(device=self.device(like))["indexing"]
