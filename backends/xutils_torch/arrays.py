@@ -91,7 +91,7 @@ class TorchArrays(Arrays):
         return "bool" if dtype == torch.bool else "other" if dtype.is_complex else "integer"
 
     def widest_float(self, like: Array) -> Any:
-        return torch.float32 if like is not None and like.is_mps else torch.float64
+        return torch.float64 if like is None or has_float64(like) else torch.float32
 
     def index_dtype(self, like: Array) -> Any:
         return torch.int64
@@ -118,6 +118,17 @@ class TorchArrays(Arrays):
                 # Waiting for a GPU that is not in use would take memory on it.
                 if torch._C._cuda_hasPrimaryContext(index):  # type: ignore[attr-defined]
                     torch.cuda.synchronize(index)
+
+
+def has_float64(tensor: Array) -> bool:
+    """Whether its device does. Apple's GPUs do not, and only some of Intel's do."""
+    if not tensor.is_xpu:
+        return not tensor.is_mps
+    if torch.compiler.is_compiling():
+        import xutils_torch.xpu  # which imports Dynamo, so not before that runs
+
+        return bool(xutils_torch.xpu.has_float64(tensor.device.index))
+    return bool(torch.xpu.get_device_properties(tensor.device.index).has_fp64)
 
 
 def is_plain(*tensors: Array) -> bool:
