@@ -4,10 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from xutils._engine import Batch, Metric, SampleMean, built_in
+from xutils._engine import Ambiguity, Batch, Metric, SampleMean, built_in
 from xutils._util import whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
+from xutils.metrics._float_range import (
+    check_moments,
+    check_weighted,
+    limits_of_moments,
+    limits_of_weights,
+)
 
 
 @built_in("mean")
@@ -18,7 +24,11 @@ class Mean(SampleMean):
     _joins_from = 1
 
     def per_sample(self, batch: Batch, values: Array) -> Array:
+        check_weighted(batch, values)
         return values
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return limits_of_weights()
 
 
 @dataclass(frozen=True)
@@ -48,7 +58,11 @@ class Sum(Metric):
         return {"sum": kinds.Sum(), "samples": kinds.Sum()}
 
     def measure(self, batch: Batch, values: Array) -> Mapping[str, Array]:
+        check_weighted(batch, values)
         return {"sum": values, "samples": batch.xp.ones_like(values, dtype=batch.xp.bool)}
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return limits_of_weights()
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         return ops.xp.where(totals["samples"] > 0, totals["sum"], ops.xp.nan)
@@ -90,7 +104,11 @@ class Std(Metric):
         return {"moments": kinds.Moments()}
 
     def measure(self, batch: Batch, values: Array) -> Mapping[str, Array]:
+        check_moments(batch, "values", values)
         return {"moments": values[..., None]}
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return limits_of_moments("values")
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         xp, (weight, _, covariance) = ops.xp, totals["moments"]

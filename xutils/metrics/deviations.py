@@ -5,11 +5,17 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
-from xutils._engine import Batch, Metric, SampleMean, built_in
+from xutils._engine import Ambiguity, Batch, Metric, SampleMean, built_in
 from xutils._util import InputError, number_within
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._errors import absolute, error_of, floats_beside, squared
+from xutils.metrics._float_range import (
+    check_powers,
+    check_weighted,
+    limits_of_powers,
+    limits_of_weights,
+)
 from xutils.metrics._tallies import ratio
 from xutils.metrics.basic import Sum
 
@@ -33,7 +39,12 @@ class MSLE(SampleMean):
         gap = absolute(batch, error_of(batch, pred, target))
         smaller = 1 + batch.xp.minimum(*floats_beside(batch, gap, pred, target))
         batch.reject("bad_values", smaller <= 0)
-        return batch.xp.square(_log_ratio(batch.xp, gap, smaller))
+        error = _log_ratio(batch.xp, gap, smaller)
+        check_powers(batch, error)
+        return batch.xp.square(error)
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return limits_of_powers("errors")
 
 
 @built_in("smape")
@@ -61,7 +72,11 @@ class WeightedMAPE(Metric):
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Array]:
         gap = absolute(batch, error_of(batch, pred, target))
+        check_weighted(batch, gap)
         return {"error": gap, "size": batch.xp.abs(*floats_beside(batch, gap, target))}
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return limits_of_weights()
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         return totals["error"] / totals["size"]
@@ -77,8 +92,12 @@ class LogCosh(SampleMean):
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
         xp, gap = batch.xp, absolute(batch, error_of(batch, pred, target))
         curved = xp.clip(gap, max=20.0)  # beyond, the slope is 1 to the last digit
+        check_powers(batch, curved)
         grown = xp.expm1(curved)
         return xp.log1p(grown * grown / (2 * grown + 2)) + (gap - curved)
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return limits_of_powers("errors")
 
 
 @built_in("minkowski_distance")
@@ -97,7 +116,11 @@ class MinkowskiDistance(Sum):
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Array]:  # type: ignore[override]
         gap = absolute(batch, error_of(batch, pred, target))
+        check_powers(batch, gap, self.p)
         return super().measure(batch, batch.xp.astype(gap, batch.ops.widest_float(gap)) ** self.p)
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return limits_of_powers("errors", self.p)
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         return super().result(ops, totals) ** (1 / self.p)
@@ -131,8 +154,11 @@ class TweedieDeviance(SampleMean):
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
         xp, power, error = batch.xp, self.power, error_of(batch, pred, target)
         if power == 0:
+            check_powers(batch, error)
             return squared(batch, error)
         pred, target = floats_beside(batch, error, pred, target)
+        if power < 0:
+            check_powers(batch, pred, 2 - power)
         smaller = xp.minimum(pred, target)
         batch.reject("bad_values", (smaller if power >= 2 else pred) <= 0)
         if 1 <= power < 2:
@@ -145,3 +171,8 @@ class TweedieDeviance(SampleMean):
             return -2 * (error / pred + log)
         grown = xp.expm1((2 - power) * log) / (2 - power)
         return 2 / (1 - power) * pred ** (2 - power) * (grown + error / pred)
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        if self.power > 0:
+            return {}
+        return limits_of_powers("predictions" if self.power else "errors", 2 - self.power)

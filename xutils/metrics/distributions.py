@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
-from xutils._engine import Batch, SampleMean, alike, built_in, difference
+from xutils._engine import Ambiguity, Batch, SampleMean, alike, built_in, difference
 from xutils._util import InputError, one_of
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics._entropies import relative_entropy
+from xutils.metrics._float_range import check_weighted, limits_of_weights
 from xutils.metrics._labels import SUM_TOLERANCE
 from xutils.metrics._vectors import rows_of_floats
 
@@ -42,7 +43,12 @@ class CRPS(SampleMean):
         errors, members = xp.sort(errors, axis=-1, stable=False), pred.shape[-1]
         levels = (xp.astype(ops.last_axis_index(errors), errors.dtype) + 0.5) / members
         # Twice the mean pinball loss of the members as quantiles: n log n, and nothing cancels.
-        return 2 * xp.mean(errors * xp.where(errors > 0, 1 - levels, -levels), axis=-1)
+        scores = 2 * xp.mean(errors * xp.where(errors > 0, 1 - levels, -levels), axis=-1)
+        check_weighted(batch, scores)
+        return scores
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return limits_of_weights()
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 from xutils._engine import (
     TINY,
+    Ambiguity,
     Batch,
     Metric,
     SampleMean,
@@ -21,6 +22,16 @@ from xutils.backend import Array, Kernels, Parts
 from xutils.metrics import kinds
 from xutils.metrics._averages import check_average
 from xutils.metrics._errors import absolute, error_of, floats_beside, squared
+from xutils.metrics._float_range import (
+    check_moments,
+    check_order,
+    check_powers,
+    check_weighted,
+    limits_of_moments,
+    limits_of_order,
+    limits_of_powers,
+    limits_of_weights,
+)
 from xutils.metrics._pairs import tau_b
 from xutils.metrics._vectors import at_any_level, doubt_of_single_entries, rows_of_floats
 
@@ -33,7 +44,12 @@ class MAE(SampleMean):
     _joins_from = 1
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        return absolute(batch, error_of(batch, pred, target))
+        gap = absolute(batch, error_of(batch, pred, target))
+        check_weighted(batch, gap)
+        return gap
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return limits_of_weights()
 
 
 @built_in("mse")
@@ -44,7 +60,12 @@ class MSE(SampleMean):
     _joins_from = 1
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        return squared(batch, error_of(batch, pred, target))
+        error = error_of(batch, pred, target)
+        check_powers(batch, error)
+        return squared(batch, error)
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return limits_of_powers("errors")
 
 
 @built_in("rmse")
@@ -161,7 +182,14 @@ class ExplainedVariance(_PerOutput):
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
         pred, target = self._pair(batch.ops, pred, target)
-        return {"moments": [difference(batch.ops, pred, target), target]}
+        error, outputs = difference(batch.ops, pred, target), len(self._outputs)
+        check_powers(batch, error, outputs=outputs)
+        check_moments(batch, "targets", target, outputs)
+        return {"moments": [error, target]}
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        shape = self._outputs
+        return limits_of_powers("errors", shape=shape) | limits_of_moments("targets", shape)
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         xp, spread = ops.xp, totals["moments"]
@@ -223,7 +251,14 @@ class Pearson(_PerOutput):
     """The linear correlation; NaN if either side is constant."""
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
-        return {"moments": list(self._pair(batch.ops, pred, target))}
+        pred, target = self._pair(batch.ops, pred, target)
+        check_moments(batch, "predictions", pred, len(self._outputs))
+        check_moments(batch, "targets", target, len(self._outputs))
+        return {"moments": [pred, target]}
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        shape = self._outputs
+        return limits_of_moments("predictions", shape) | limits_of_moments("targets", shape)
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         return self._averaged(ops.xp, _correlation(ops.xp, totals["moments"]))
@@ -260,7 +295,12 @@ class _OfRanks(_PerOutput):
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
         pred, target = self._pair(batch.ops, pred, target)
+        check_order(batch, pred)
+        check_order(batch, target)
         return {"samples": {"pred": pred, "target": target}}
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return limits_of_order("predictions or targets")
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         xp, samples = ops.xp, totals["samples"]

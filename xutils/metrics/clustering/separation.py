@@ -10,6 +10,7 @@ from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._tallies import ratio
+from xutils.metrics._vectors import at_peak_of_one
 from xutils.metrics.clustering._contingency import Clusters, occurring
 
 
@@ -80,6 +81,9 @@ class _Separation(Clusters):
         features = ops.quick_or_careful(
             lambda: (given, counts), lambda: xp.where(counts[:, None], given, 0.0), given
         )
+        if unit.dtype != xp.float64 and 0 not in features.shape:  # no score depends on the scale
+            flat = at_peak_of_one(ops, xp.reshape(features, (-1,)))  # so its squares stay in range
+            features = xp.reshape(flat, tuple(features.shape))
         divisors = xp.where(sizes > 0, sizes, 1.0)
         centroids, squares = ops.centroids(weights, divisors, features, cluster)
         squares = xp.where(counts, squares, 0.0)
