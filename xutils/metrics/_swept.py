@@ -155,7 +155,7 @@ class Swept(LabelMetric):
         if multi_hot is not None:
             is_odd = xp.count_nonzero(multi_hot, axis=-1) != 1
             if entries is not None:  # a missing label, too, makes sense only with several labels
-                is_odd = xp.any(entries, axis=-1) & (is_odd | ~whole)
+                is_odd = xp.any(entries, axis=-1) & (is_odd | xp.logical_not(whole))
             multilabel = count_of(ops, is_odd, None)
         rows, kept = few_rows(ops, scores, whole)
         rows = sigmoid(xp, rows) if self.from_logits else rows
