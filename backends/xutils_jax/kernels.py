@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from xutils.backend import Array, Function, Kernels, Parts, best_matching, rows_in_cache
-from xutils_jax import cpu
+from xutils_jax import barrier, cpu
 from xutils_jax.arrays import JaxArrays
 from xutils_jax.compiler import COMPILER
 
@@ -23,7 +23,7 @@ class JaxKernels(JaxArrays, Kernels):
         return cast(Function, _fused(function, options))
 
     def materialize(self, array: Array) -> Array:
-        return jax.lax.optimization_barrier(array) if self.is_traced(array) else array
+        return barrier.materialize(array) if self.is_traced(array) else array
 
     def quick_or_careful(
         self, quick: Callable[[], Parts], careful: Callable[[], Array], like: Array

@@ -19,6 +19,17 @@ UPDATES = {
     "confusion": (M.ConfusionMatrix(19), [((8, 512, 1024), jnp.int32)] * 2),
 }
 
+# Ways in which a language model's step hands its logits and labels to the metrics.
+HAND_OVERS = {
+    "as they are": lambda logits, labels: (logits, labels),
+    "shifted": lambda logits, labels: (logits[:, :-1], labels[:, 1:]),
+    "in float32": lambda logits, labels: (logits.astype(jnp.float32), labels),
+}
+
+
+def specs_of(tree, sharding):
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), tree)
+
 
 def update_of(name, sharding=None):
     metric, inputs = UPDATES[name]

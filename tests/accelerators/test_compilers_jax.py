@@ -6,11 +6,16 @@ import re
 import socket
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from tests.accelerators.programs_jax import update_of
+from tests.accelerators.programs_jax import HAND_OVERS, specs_of, update_of
+from xutils import metrics as M
+from xutils._engine import wide
+from xutils_jax.kernels import KERNELS
 
 TARGET = os.environ.get("XUTILS_TEST_COMPILER")
 H100 = {  # SXM5
@@ -33,6 +38,7 @@ H100 = {  # SXM5
 
 pytestmark = pytest.mark.skipif(TARGET is None, reason="run by nox -s accelerators")
 for_tpu = pytest.mark.skipif(TARGET != "tpu", reason="only the TPU's compiler estimates cycles")
+for_h100 = pytest.mark.skipif(TARGET != "h100", reason="it reads the H100's program")
 
 
 @functools.cache
@@ -90,3 +96,103 @@ def test_top_1_costs_little_more_than_argmax():
     logits = update_of("top-1", one_device())[1][1]
     bare = jax.jit(lambda scores: scores.argmax(-1)).lower(logits).compile()
     assert megacycles(compiled("top-1")) <= 1.2 * megacycles(bare)
+
+
+# Formulas that rely on a rounding, which a compiler may remove.
+
+
+def spec(shape, dtype=jnp.float32):
+    return jax.ShapeDtypeStruct(shape, dtype, sharding=one_device())
+
+
+def program(function, *arguments):
+    return jax.jit(function).lower(*specs_of(arguments, one_device())).compile()
+
+
+def operands_of(operation, dtype, text):
+    """For each such operation in the compiled text, the names of its operands."""
+    found = re.findall(rf"= {dtype}\[[^ ]* {operation}\(([^)]*)\)", text)
+    return [operands.split(", ") for operands in found]
+
+
+@for_h100
+@pytest.mark.parametrize("way", HAND_OVERS)
+def test_a_language_models_logits_are_not_copied(way):
+    suite = M.Collection({"accuracy": M.Accuracy((1, 5)), "perplexity": M.Perplexity()})
+
+    def step(state, hidden, table, labels):
+        return suite.update(state, *HAND_OVERS[way](hidden @ table.T, labels))
+
+    arrays = spec((8, 1024, 64), jnp.bfloat16), spec((32_000, 64), jnp.bfloat16)
+    memory = program(step, suite.init("jax"), *arrays, spec((8, 1024), jnp.int32)).memory_analysis()
+    assert memory.temp_size_in_bytes <= 1.05 * (8 * 1024 * 32_000 * 2)
+
+
+@for_h100
+@pytest.mark.parametrize("rows", [256, 2**17], ids=["small", "huge"])
+def test_each_use_of_the_logits_reads_them_rounded(rows):
+    metric = M.Accuracy((1, 5))
+
+    def step(state, hidden, scale, labels):
+        return metric.update(state, hidden * scale, labels)
+
+    arrays = spec((rows, 1000), jnp.bfloat16), spec((rows, 1000), jnp.bfloat16)
+    text = program(step, metric.init("jax"), *arrays, spec((rows,), jnp.int32)).as_text()
+    fusions = [part for part in text.split("\n\n") if re.search(r"multiply\(.*/mul\"", part)]
+    assert fusions
+    for fusion in fusions:  # which either stores the product, or takes its bits
+        assert re.search(r"ROOT \S+ = bf16|= u16\S+ xor\(", fusion), fusion
+
+
+@for_h100  # a TPU has no float64
+def test_a_covariance_keeps_what_float32_lacks():
+    metric = M.FrechetDistance(16)
+    text = program(metric.update, metric.init("jax"), spec((32, 16))).as_text()
+    ((products, rounded),) = operands_of("subtract", "f64", text)
+    assert products != rounded
+    assert re.search(rf"{rounded} = f64\S+ convert\(", text)
+
+
+SUMS = {
+    "add": lambda pairs: wide.add(KERNELS, pairs, pairs[:, ::-1]),
+    "add a count": lambda pairs: wide.add(KERNELS, pairs, wide.widen(KERNELS, jnp.full(512, 999))),
+    "add to a constant": lambda pairs: wide.add(KERNELS, np.float32([1e6, 0]), pairs[:, 0]),
+    "total": lambda pairs: wide.total(KERNELS, pairs, 2),
+}
+
+
+@pytest.mark.parametrize("name", SUMS)
+def test_a_compensated_sum_keeps_its_subtractions(name):
+    subtractions = operands_of("subtract", "f32", program(SUMS[name], spec((2, 512))).as_text())
+    assert len(subtractions) >= 5  # of six: subtracting a constant becomes an addition
+    assert all(first != second for first, second in subtractions)
+
+
+def test_an_integer_is_split_before_it_is_rounded():
+    text = program(functools.partial(wide.split, KERNELS), spec((8,), jnp.int32)).as_text()
+    assert operands_of("subtract", "s32", text)
+    assert not operands_of("subtract", "f32", text)
+
+
+def test_a_sum_by_segment_rounds_each_digit():
+    def total(values, index):
+        return wide.segment_total(KERNELS, values, index, 4)
+
+    text = program(total, spec((4096,)), spec((4096,), jnp.int32)).as_text()
+    assert len(operands_of("round-nearest-even", "f32", text)) >= 3
+    assert operands_of("scatter", "s32", text)
+
+
+@for_h100
+def test_ties_are_those_of_float32_for_trec_eval():
+    metric = M.MAP(ties="trec_eval")
+    with jax.enable_x64(True):
+        arguments = metric.init("jax"), spec((4, 8), jnp.float64), spec((4, 8), jnp.int32)
+        assert re.search(r"= \(f32\[4,8\].* sort\(", program(metric.update, *arguments).as_text())
+
+
+def test_half_precision_images_are_quantised_in_float32():
+    images = [spec((2, 3, 8, 8), jnp.bfloat16)] * 2
+    text = program(functools.partial(M.psnr, data_range=1.0, quantize=True), *images).as_text()
+    assert len(operands_of("floor", "f32", text)) == 2
+    assert not operands_of("multiply", "bf16", text)

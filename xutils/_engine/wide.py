@@ -133,10 +133,12 @@ def _as_pair(ops: Kernels, values: Array) -> Pair:
 def _add_pairs(xp: Any, first: Pair, second: Pair) -> Pair:
     # Knuth's two-sum recovers what the rounded sum of the high parts lost.
     rounded = first[0] + second[0]
-    from_second = rounded - first[0]
+    is_finite = xp.isfinite(rounded)
+    # Where `first` is a constant, XLA would simplify a plain `(first + second) - first`.
+    from_second = xp.where(is_finite, rounded, 0.0) - first[0]
     lost = (first[0] - (rounded - from_second)) + (second[0] - from_second)
     # Beside an infinity that gives NaN, which must not replace it.
-    low = xp.where(xp.isfinite(rounded), lost + (first[1] + second[1]), 0.0)
+    low = xp.where(is_finite, lost + (first[1] + second[1]), 0.0)
     high = rounded + low
     return high, xp.where(xp.isfinite(high), low - (high - rounded), 0.0)
 

@@ -27,7 +27,7 @@ def fourier_features(coord: Array, frequencies: int | Array) -> Array:
     [0.707, 1.0, 0.707, 0.0]
     """
     ops, like = arrays_for(coord, frequencies)
-    coord = ops.asarray(coord, like)
+    coord = ops.materialize(ops.asarray(coord, like))
     check_real("fourier_features", "coord", ops, coord)
     if coord.ndim == 0:
         raise ValueError("fourier_features: coord must be (..., N): give a number the shape (1,)")
@@ -37,7 +37,7 @@ def fourier_features(coord: Array, frequencies: int | Array) -> Array:
                 f"fourier_features: takes octaves from 1 to {_MOST_OCTAVES}, got {frequencies}"
             )
         return ops.fuse(_of_octaves, options=1)(ops, int(frequencies), ops.floating(coord))
-    matrix = ops.asarray(frequencies, like)
+    matrix = ops.materialize(ops.asarray(frequencies, like))
     check_real("fourier_features", "frequencies", ops, matrix)
     if matrix.ndim != 2 or matrix.shape[1] != coord.shape[-1]:
         raise ValueError(

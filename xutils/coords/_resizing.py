@@ -44,7 +44,7 @@ def resize(
     """
     check_choice("resize", "edge", edge, ("symmetric", "replicate"))
     ops, like = arrays_for(image)
-    image = ops.asarray(image, like)
+    image = ops.materialize(ops.asarray(image, like))
     check_real("resize", "the image", ops, image)
     rows = row_axis("resize", image, channel_axis)
     sizes, scales = _target(image.shape[rows : rows + 2], size, scale)

@@ -86,7 +86,7 @@ def _prepare(
 ) -> tuple[Kernels, Array, Array]:
     """The operations, the image as (*batch, *sides, C), and floating (*batch, ..., N) points."""
     ops, like = arrays_for(image, coord)
-    image, coord = ops.asarray(image, like), ops.asarray(coord, like)
+    image, coord = (ops.materialize(ops.asarray(array, like)) for array in (image, coord))
     check_real(caller, "the image", ops, image)
     check_real(caller, "coord", ops, coord)
     given = tuple(coord.shape)

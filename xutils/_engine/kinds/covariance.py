@@ -128,5 +128,6 @@ def _products(ops: Kernels, rows: Array) -> Array:
 
 def _products_in_two_parts(ops: Kernels, rows: Array) -> Array:
     xp, products = ops.xp, _products(ops, rows)
-    high = xp.astype(products, xp.float32)
+    # A compiler may skip a round trip through float32, which would make the low part zero.
+    high = ops.materialize(xp.astype(products, xp.float32))
     return xp.stack([high, xp.astype(products - xp.astype(high, rows.dtype), xp.float32)], axis=-2)

@@ -1,0 +1,49 @@
+"""Making XLA round an array once, for all of its uses.
+
+XLA may skip the rounding to half precision in one use and not in another, and may join a product
+with a later sum into one multiply-add.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from xutils.backend import Array
+
+HUGE = 2**26
+"""Entries from which an accelerator has no room for a copy, as of a language model's logits."""
+
+
+def materialize(array: Array) -> Array:
+    if not jnp.issubdtype(array.dtype, jnp.floating):
+        return jax.lax.optimization_barrier(array)
+    return _of_floats(array)
+
+
+@jax.custom_jvp
+def _of_floats(array: Array) -> Array:
+    on_cpu = _through_a_call if array.dtype.itemsize >= 4 else jax.lax.optimization_barrier
+    elsewhere = _through_its_bits if array.size >= HUGE else jax.lax.optimization_barrier
+    if on_cpu is elsewhere:
+        return on_cpu(array)
+    return jax.lax.platform_dependent(cpu=lambda: on_cpu(array), default=lambda: elsewhere(array))
+
+
+_of_floats.defjvps(lambda tangent, result, array: tangent)
+
+
+def _through_a_call(array: Array) -> Array:
+    """On a CPU, XLA drops a plain barrier before it fuses. A call stays, and copies nothing."""
+    return set_xla_metadata(_barrier(array), inlineable="false")
+
+
+@jax.jit
+def _barrier(array: Array) -> Array:
+    return jax.lax.optimization_barrier(array)
+
+
+def _through_its_bits(array: Array) -> Array:
+    """Rounds inside each fusion. A barrier would write out even a slice, or a cast to float32."""
+    bits = jax.lax.bitcast_convert_type(array, f"uint{jnp.finfo(array.dtype).bits}")
+    hidden_zero = jax.lax.optimization_barrier(jnp.zeros((), bits.dtype))
+    return jax.lax.bitcast_convert_type(bits ^ hidden_zero, array.dtype)
