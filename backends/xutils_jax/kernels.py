@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from xutils._util import is_listed_text, tree_leaves
 from xutils.backend import Array, Function, Kernels, Parts, best_matching, rows_in_cache
-from xutils_jax import barrier, cpu
+from xutils_jax import barrier, cpu, gradients
 from xutils_jax.arrays import JaxArrays
 from xutils_jax.compiler import COMPILER
 
@@ -24,6 +25,9 @@ class JaxKernels(JaxArrays, Kernels):
 
     def materialize(self, array: Array) -> Array:
         return barrier.materialize(array) if self.is_traced(array) else array
+
+    def depending_on(self, value: Array, sources: Any, refusal: str | None = None) -> Array:
+        return gradients.depending_on(value, tree_leaves(sources, is_listed_text), refusal)
 
     def quick_or_careful(
         self, quick: Callable[[], Parts], careful: Callable[[], Array], like: Array

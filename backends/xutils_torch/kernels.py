@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch.utils.checkpoint import checkpoint
 
+from xutils._util import tree_leaves
 from xutils.backend import Array, Kernels, Parts, rows_in_cache
-from xutils_torch import cpu, filtering, histograms, matching, namespace, norms
+from xutils_torch import cpu, filtering, gradients, histograms, matching, namespace, norms
 from xutils_torch.arrays import TorchArrays, has_gradient, is_plain
 from xutils_torch.compiler import COMPILER
 
@@ -42,6 +43,17 @@ class TorchKernels(TorchArrays, Kernels):
         import xutils_torch.barrier  # which imports Inductor, so not before a compiler runs
 
         return xutils_torch.barrier.materialize(array)
+
+    def to_numpy(self, array: Array) -> Any:
+        if not gradients.is_differentiating():
+            return super().to_numpy(array)
+        with torch._C._DisableFuncTorch():  # noqa: SLF001
+            return super().to_numpy(gradients.unwrapped(array))
+
+    def depending_on(self, value: Array, sources: Any, refusal: str | None = None) -> Array:
+        if not gradients.is_differentiating():
+            return value
+        return gradients.depending_on(value, tree_leaves(sources), refusal)
 
     def quick_or_careful(
         self, quick: Callable[[], Parts], careful: Callable[[], Array], like: Array

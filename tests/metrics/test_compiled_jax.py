@@ -73,15 +73,6 @@ def test_a_state_from_another_backend_is_converted_or_refused():
         jax.jit(metric.update)(metric.init("numpy"), jnp.ones(2))
 
 
-def test_update_passes_no_gradient_on():
-    metric = M.MSE()
-
-    def loss(pred):
-        return metric.compute(metric.update(metric.init("jax"), pred, jnp.zeros(2))) + pred.sum()
-
-    np.testing.assert_array_equal(jax.grad(loss)(jnp.ones(2)), [1, 1])
-
-
 def test_integers_past_32_bits_do_not_wrap():
     metric = M.Mean()
     assert metric.compute(metric.update(metric.init("jax"), np.array([2**33]))) == 2.0**33

@@ -237,7 +237,10 @@ def _advanced(
     fields = for_each(stage.plans, lambda plan, own: plan.fields_on(ops, own, like), state)
     with ops.quiet():
         advance = stage.step(ops, length, fields, given)
-    return for_each(stage.plans, _stored, fields, advance.merged, advance.dynamic_deltas)
+    states = for_each(stage.plans, _stored, fields, advance.merged, advance.dynamic_deltas)
+    for own in states.values():  # so that `compute` notices if it is being differentiated
+        own["bad_weights"] = ops.depending_on(own["bad_weights"], given)
+    return states
 
 
 def _stored(plan: Plan, fields: Fields, merged: Fields, dynamic_deltas: Fields) -> State:

@@ -31,6 +31,11 @@ _BAD_WEIGHTS = {
     "bad_weights": "weights are negative, infinite or NaN, or samples have a mask that is neither "
     "0 nor 1 (a mask is true for what counts: compare yours to make it so)"
 }
+_NO_GRADIENT = (
+    "a metric's state carries no gradient. For a loss, write out its formula, or call one of the "
+    "differentiable functions of xutils.metrics, such as cross_entropy, cosine_similarity, psnr, "
+    "ssim or si_sdr. To use this result as a constant, stop its gradient or detach it"
+)
 _SHARED_KINDS = (Counts, Faults, Mean, Sum)  # which have no options but a shape and groups
 
 
@@ -198,11 +203,14 @@ class Plan:
 
     def compute(self, state: State) -> Any:
         ops, like = arrays_for(*arrays_of(state))
-        fields = self.fields_on(ops, state, like)
-        if any(ops.is_traced(array) for array in state.values()):
-            return self.conclude(ops, self.read(ops, fields))
-        result = self.finish(self.schema.save(ops, fields))
-        return tree_map(lambda x: x if _is_text(x) else ops.asarray(x, like), result)
+        fields = tree_map(ops.detach, self.fields_on(ops, state, like))
+        if any(map(ops.is_traced, tree_leaves(fields))):
+            result = self.conclude(ops, self.read(ops, fields))
+        else:
+            result = self.finish(self.schema.save(ops, fields))
+            result = tree_map(lambda x: x if _is_text(x) else ops.asarray(x, like), result)
+        refusal = f"{type(self.metric).__name__}: {_NO_GRADIENT}"
+        return tree_map(lambda x: ops.depending_on(x, state, refusal), result)
 
     def read(self, ops: Kernels, fields: Fields) -> Fields:
         """The totals that the metric's `result` is given. A bootstrap reads its own."""

@@ -33,6 +33,13 @@ class Kernels(Arrays):
         """
         return array
 
+    def depending_on(self, value: Array, sources: Any, refusal: str | None = None) -> Array:
+        """`value`, which counts as a function of the tree `sources` but passes them no gradient.
+
+        With a `refusal`, asking for that gradient raises it, or in forward mode gives NaN.
+        """
+        return value
+
     def quick_or_careful(
         self, quick: Callable[[], Parts], careful: Callable[[], Array], like: Array
     ) -> Array:
