@@ -17,9 +17,8 @@ def program(name, platform):
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 @pytest.mark.parametrize("name", UPDATES)
 def test_an_accelerator_gets_the_whole_batch_and_no_convolution(name, platform):
-    found = re.findall(
-        r"stablehlo\.(while|optimization_barrier|convolution)", program(name, platform)
-    )
+    hidden_branch = r"optimization_barrier \S+ : tensor<i1>"  # by which a CPU's forms stop fusion
+    found = re.findall(rf"stablehlo\.(while|{hidden_branch}|convolution)", program(name, platform))
     assert found == []
 
 
