@@ -34,7 +34,7 @@ _HAS_ITS_OWN = "a torch module holds its own weights: leave out variables="
 
 
 class TorchModels(ModelAdapter):
-    module_type = nn.Module
+    module_types = (nn.Module,)
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, nn.Module)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import xutils as xu
+from tests.libraries import params
 from xutils import metrics as M
 
 X = np.float32(np.random.default_rng(0).normal(size=(64, 4)))
@@ -180,6 +181,26 @@ def test_a_closure_may_switch_its_equinox_module_itself():
     model = eqx.nn.Dropout(0.5)
     for predict in (lambda x: model(x, inference=True), lambda x: eqx.nn.inference_mode(model)(x)):
         assert xu.evaluate(predict, [(X, X.argmax(-1))], METRICS) == {"acc": 1}
+
+
+@pytest.mark.parametrize("framework", params("jax"), indirect=True)
+def test_the_graph_of_a_split_nnx_module_must_be_in_eval_mode(framework):
+    from flax import nnx
+
+    def accuracy(model):
+        graph, state = nnx.split(model)
+
+        def predict(state, inputs):
+            return nnx.merge(graph, state, copy=True)(inputs)
+
+        return xu.evaluate(predict, [(X, X.argmax(-1))], METRICS, variables=state)["acc"]
+
+    model, _ = network(framework)
+    for training in (model, *model.layers):
+        with pytest.raises(ValueError, match=r"call eval\(\) on the module before nnx.split"):
+            accuracy(training)
+    model.eval()
+    assert accuracy(model) == accuracy(nnx.Dropout(0.0, rngs=nnx.Rngs(0))) == 1
 
 
 @pytest.mark.jax

@@ -5,7 +5,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from xutils.backend.closures import ModuleSearch
-from xutils.backend.lookup import adapter_for, imported_adapters
+from xutils.backend.lookup import imported_adapters
+from xutils.backend.models import ModelAdapter
 
 
 @contextmanager
@@ -20,20 +21,24 @@ def eval_mode(model: Any, *others: Any) -> Iterator[list[Any]]:
         for adapter in imported_adapters():
             stack.enter_context(adapter.evaluating(model))
         for module in before.modules:
-            stack.enter_context(adapter_for(module).evaluating_held(module, before.names))
+            stack.enter_context(_adapter_of(module).evaluating_held(module, before.names))
         yield [model, *[module for module in before.modules if module is not model]]
         known = {id(module) for module in before.modules}
         for module in _search(model, others).modules:
-            if id(module) not in known and adapter_for(module).is_training(module):
+            if id(module) not in known and _adapter_of(module).is_training(module):
                 raise ValueError(
                     f"a {type(module).__name__} was made or loaded during the run, and is in "
                     "training mode: put it in eval mode there, or make it beforehand"
                 )
 
 
+def _adapter_of(module: Any) -> ModelAdapter:
+    return next(a for a in imported_adapters() if isinstance(module, a.module_types))
+
+
 def _search(model: Any, others: tuple[Any, ...]) -> ModuleSearch:
     adapters = imported_adapters()
-    search = ModuleSearch({a.module_type: a.callables_in for a in adapters if a.module_type})
+    search = ModuleSearch({kind: a.callables_in for a in adapters for kind in a.module_types})
     search.add_inside(model)
     for other in others:
         search.add(other)

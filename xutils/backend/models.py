@@ -48,8 +48,8 @@ class SplitModel:
 class ModelAdapter(ObjectStorage):
     """What xutils needs of one library's models."""
 
-    module_type: type | None = None
-    """The base class of the library's modules."""
+    module_types: tuple[type, ...] = ()
+    """The classes of the library's objects that have a training mode."""
 
     def owns(self, value: Any) -> bool:
         """Whether `value` is one of this library's models, or of its containers of weights."""

@@ -16,7 +16,7 @@ _JITTED: Any = type(eqx.filter_jit(abs))
 
 
 class EquinoxModels(PytreeModels):
-    module_type = eqx.Module
+    module_types = (eqx.Module,)
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, eqx.Module)

@@ -15,7 +15,7 @@ from xutils_jax.models.pytrees import PytreeModels, first_array, on_accelerator,
 
 
 class LinenModels(PytreeModels):
-    module_type = linen.Module
+    module_types = (linen.Module,)
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, linen.Module) or _is_train_state(value)

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -30,10 +30,11 @@ from xutils_jax.storage import key_impl
 
 _NORMS = (nnx.BatchNorm, nnx.GroupNorm, nnx.InstanceNorm, nnx.LayerNorm, nnx.RMSNorm)
 _LINEAR_MAPS = (nnx.Conv, nnx.ConvTranspose, nnx.Einsum, nnx.Linear, nnx.LinearGeneral)
+_SWITCHES = ("deterministic", "use_running_average")
 
 
 class NNXModels(PytreeModels):
-    module_type = nnx.Module
+    module_types = (nnx.Module, nnx.GraphDef)
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, (nnx.Pytree, nnx.State))
@@ -52,12 +53,18 @@ class NNXModels(PytreeModels):
         modules = [module for _, module in nnx.iter_modules(model)]
         return switched(modules, functools.partial(_to_eval_mode, model, modules))
 
+    def evaluating_held(self, module: Any, names: Set[str]) -> AbstractContextManager[Any]:
+        """A `GraphDef` is immutable, so its mode can only be checked."""
+        is_switched = names & {"eval", "train", "view", *_SWITCHES}
+        if isinstance(module, nnx.GraphDef) and not is_switched and _has_training_mode(module):
+            raise ValueError(
+                "a GraphDef that the model or the step holds is in training mode: call eval() on "
+                "the module before nnx.split, or after nnx.merge"
+            )
+        return self.evaluating(module)
+
     def is_training(self, module: Any) -> bool:
-        return any(
-            getattr(each, switch, None) is False
-            for _, each in nnx.iter_modules(module)
-            for switch in ("deterministic", "use_running_average")
-        )
+        return isinstance(module, nnx.Module) and _has_training_mode(nnx.graphdef(module))
 
     def accelerated(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
         graph, state = nnx.split(model)
@@ -173,6 +180,15 @@ class InitRecord(Sequence[Any]):
 
     def __repr__(self) -> str:
         return repr(self._pair)
+
+
+def _has_training_mode(graph: Any) -> bool:
+    settings = [(name, getattr(held, "value", None)) for name, held in graph.attributes]
+    # The attributes of each layer are sorted, so a dropout's rate follows its switch.
+    return any(
+        name in _SWITCHES and value is False and after != ("rate", 0)
+        for (name, value), after in zip(settings, [*settings[1:], None], strict=False)
+    )
 
 
 def _to_eval_mode(model: nnx.Module, modules: list[nnx.Module]) -> Undo:
