@@ -79,20 +79,22 @@ def test_a_step_gets_ordinary_targets_in_float32_and_may_change_them(wide):
 
 @pytest.mark.parametrize("framework", params("jax"), indirect=True)
 @pytest.mark.parametrize("step", [None, handing_on])
-@pytest.mark.parametrize("times", [TIMES, 1_700_000_000_000 + np.arange(100)])
-def test_without_float64_the_metrics_convert_the_targets_as_in_an_evaluator(framework, step, times):
-    def outcome(run):
-        try:
-            return run()["mae"]
-        except ValueError as error:
-            return str(error)
-
+@pytest.mark.parametrize("times", [TIMES, 1_700_000_000_000 + np.arange(100), 3 + TIMES * 1e-10])
+def test_without_float64_targets_that_need_it_are_refused(framework, step, times):
     model = scaling(framework, times[0])
-    pred = model(framework(ONES))
-    expected = outcome(lambda: xu.Evaluator(MAE).step(pred, times))
-    assert outcome(lambda: xu.evaluate(model, [(ONES, times)], MAE, step=step)) == expected
-    kept = {"kept": M.mean_of_each(lambda pred, target: float(target - times[0]))}
-    assert xu.evaluate(model, [(ONES, times)], kept, step=step) == {"kept": 49.5}
+    with pytest.raises(ValueError, match=r"agree in 7 digits.*subtract a common offset"):
+        xu.evaluate(model, [(ONES, times)], MAE, step=step)
+    on_host = {"": M.mean_of_each(lambda pred, target: float(target - times[0]))}
+    report = xu.evaluate(model, [(ONES, times)], on_host, step=step)
+    assert report[""] == pytest.approx(np.mean(times - times[0]), rel=1e-9, abs=0)
+
+
+@pytest.mark.parametrize("framework", params("jax"), indirect=True)
+def test_without_float64_a_step_can_subtract_the_offset(framework):
+    def step(model, batch):
+        return {"pred": model(batch[0]), "target": batch[1] - 1.7e9}
+
+    assert xu.evaluate(scaling(framework, 0), [(ONES, TIMES)], MAE, step=step) == {"mae": 49.5}
 
 
 @pytest.mark.parametrize("step", [None, handing_on])

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from collections import Counter
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -186,35 +187,44 @@ class Runner:
                 leaf = leaf.astype(np.float32)  # NumPy's default, which a float32 model refuses
             return ops.asarray(leaf, like) if _is_real(leaf) else leaf
 
-        def move_label(leaf: Any) -> Any:
-            return to_backend(ops, leaf, like) if _is_real(leaf) else leaf
+        def move_label(name: str, leaf: Any) -> Any:
+            return to_backend(ops, leaf, like, name) if _is_real(leaf) else leaf
 
-        return [tree_map(move_input, batch[0]), *tree_map(move_label, batch[1:])]
+        labels = [tree_map(partial(move_label, name), x) for name, x in labels_of(batch).items()]
+        return [tree_map(move_input, batch[0]), *labels]
 
     def _moved_for_step(self, ops: Kernels, batch: Any, narrows: bool) -> Any:
         """Only the step knows which arrays are targets, so none loses digits before it runs."""
-        like, forward = self._model.like, self._forward
-        items = tree_items(batch) if narrows else []
-        self._wide.update(path for path, leaf in items if needs_64_bits(ops, like, leaf))
+        like, items = self._model.like, tree_items(batch)
+        has_float64 = ops.widest_float(like) == ops.xp.float64
+        moved = {}
+        for path, leaf in items:
+            if narrows and needs_64_bits(ops, like, leaf):
+                self._wide.add(path)
+            if not _is_real(leaf) or (path in self._wide and not has_float64):
+                continue
+            if has_float64 or type(leaf) is not np.ndarray:
+                moved[id(leaf)] = ops.asarray(leaf, like)
+                continue
+            try:
+                moved[id(leaf)] = to_backend(ops, leaf, like)
+            except InputError:  # a metric would refuse to narrow it, if one reads it
+                self._wide.add(path)
         if self._wide and self._compiles:
             self._compiles = False
             logging.getLogger("xutils").warning(
                 "evaluate runs the step uncompiled, as %s needs 64 bits", _places(self._wide)
             )
-        on_host = set()
-        if ops.widest_float(like) == ops.xp.float64:
-            paths = {*forward.narrowed, *[path for path, leaf in items if is_numpy_float64(leaf)]}
-            if paths - self._wide != set(forward.narrowed):
-                narrowed = tuple(sorted(paths - self._wide, key=repr))
-                self._forward = dataclasses.replace(forward, narrowed=narrowed)
-                self._steps.clear()
-        else:
-            on_host = {id(leaf) for path, leaf in items if path in self._wide}
+        if narrows and has_float64:
+            self._narrow_at({path for path, leaf in items if is_numpy_float64(leaf)})
+        return tree_map(lambda leaf: moved.get(id(leaf), leaf), batch)
 
-        def move(leaf: Any) -> Any:
-            return ops.asarray(leaf, like) if _is_real(leaf) and id(leaf) not in on_host else leaf
-
-        return tree_map(move, batch)
+    def _narrow_at(self, paths: set[KeyPath]) -> None:
+        paths = (paths | set(self._forward.narrowed)) - self._wide
+        if paths != set(self._forward.narrowed):
+            narrowed = tuple(sorted(paths, key=repr))
+            self._forward = dataclasses.replace(self._forward, narrowed=narrowed)
+            self._steps.clear()
 
 
 def _places(paths: set[KeyPath]) -> str:
