@@ -31,7 +31,8 @@ def reported(row, **inputs):
 
 def axis_option(row):
     """The name of the option that says where an axis is, if the row's inputs have that axis."""
-    names = [n for n in ("class_axis", "channel_axis", "time_axis") if getattr(row.metric, n, None)]
+    names = [n for n in ("class_axis", "time_axis") if hasattr(row.metric, n)]
+    names += ["channel_axis"] if getattr(row.metric, "channel_axis", None) else []
     return (
         names[0]
         if names and row.inputs()["pred"].ndim > 1 and "maps" not in row.make.__name__
