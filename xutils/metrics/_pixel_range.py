@@ -14,7 +14,7 @@ from xutils.metrics._pixels import DataRange, PixelOptions
 # All are in spans of the range, and leave room for targets that were resized or are noisy.
 _LEAST, _MOST = -0.25, 1.5
 _MOST_DEVIATION = 0.6  # values within the range cannot exceed 0.5
-_MOST_PIXELS = 256
+_FEW_PIXELS, _MANY_PIXELS = 16, 256  # the first for PSNR, which is too quick to hide more
 _EIGHT_BITS = 255
 
 
@@ -86,7 +86,7 @@ class RangeCheck:
             return distance > (most - least) / 2
 
     def _middle_rows(self, ops: Kernels, pred: Array, target: Array, region: Array) -> Array:
-        """The middle of each target's middle row, as `(..., C, W)` or `(..., W, C)`."""
+        """Some pixels of each target's middle row, as `(..., C, W)` or `(..., W, C)`."""
         xp, options = ops.xp, self.options
         image = options.paired(ops, pred, target)[1]
         axis = options.axis_of(image)
@@ -105,7 +105,7 @@ class RangeCheck:
     def _middle(self, image: Array, axis: int | None) -> Array:
         channels = (slice(None),) if axis == -1 else ()
         *outer, width = image.shape[: image.ndim - len(channels)][-self.options.spatial_dims :]
-        start = max(0, (width - _MOST_PIXELS) // 2)
-        across = slice(start, min(width, start + _MOST_PIXELS))
+        step = max(1, width // (_MANY_PIXELS if self.needs_black else _FEW_PIXELS))
+        across = slice(step // 2, None, step)
         missing = (None,) if axis is None else ()
         return image[(..., *missing, *[size // 2 for size in outer], across, *channels)]

@@ -3,11 +3,11 @@
 import math
 
 from xutils._engine import TINY
-from xutils.backend import Array, Kernels, Parts
+from xutils.backend import Array, Kernels, Parts, is_compiling
 from xutils.metrics._vectors import at_any_level
 
 _WORST = 10 * math.log10(TINY)  # -156.5 dB
-_PROBES = 16
+_PROBES = 4
 
 
 def _plain(ops: Kernels, pred: Array, target: Array) -> Parts:
@@ -49,7 +49,7 @@ def any_is_silent(ops: Kernels, signals: Parts) -> Array:
     """For each row, whether it is all zeros in one of `signals`."""
     xp, step = ops.xp, max(1, signals[0].shape[-1] // _PROBES)
 
-    def quick() -> Parts:
+    def quick() -> Parts:  # one sample that is not 0 settles it
         probes = signals[0][..., ::step]
         for signal in signals[1:]:
             probes = probes * signal[..., ::step]
@@ -57,10 +57,17 @@ def any_is_silent(ops: Kernels, signals: Parts) -> Array:
         return ~sounds, sounds
 
     def careful() -> Array:
-        sounds = xp.any(signals[0], axis=-1)
+        sounds = _sounds(ops, signals[0])
         for signal in signals[1:]:
-            sounds = sounds & xp.any(signal, axis=-1)
+            sounds = sounds & _sounds(ops, signal)
         return ~sounds
 
     with ops.quiet():
         return ops.quick_or_careful(quick, careful, signals[0])
+
+
+def _sounds(ops: Kernels, signal: Array) -> Array:
+    xp = ops.xp
+    if is_compiling():  # torch.compile reuses the peak that `at_any_level` takes
+        return xp.max(xp.abs(signal), axis=-1, keepdims=True)[..., 0] != 0
+    return xp.any(signal, axis=-1)
