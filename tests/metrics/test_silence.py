@@ -100,6 +100,17 @@ def test_silence_is_judged_from_every_sample_within_the_length(framework, on_acc
             snr(301)
 
 
+@pytest.mark.torch
+def test_metrics_that_look_for_silence_compile_as_one_graph():
+    import torch
+
+    metrics = M.Collection({name: ALL[name] for name in ("snr", "si_sdr", "permutation_invariant")})
+    update = torch.compile(metrics.update, fullgraph=True, backend="eager")
+    state = update(metrics.init("torch"), torch.tensor(POOR), torch.tensor(silenced(TARGET)))
+    with pytest.raises(ValueError, match="are silent"):
+        metrics.compute(state)
+
+
 def test_a_constant_is_silent_once_its_mean_is_gone(backend):
     with pytest.raises(ValueError, match="targets are silent"):
         run(backend, M.SISNR(), POOR, np.full_like(POOR, 0.1))

@@ -9,8 +9,8 @@ from xutils.backend import Array, Kernels, Parts
 from xutils.metrics._clips import bad_lengths, check_time_axis, common_shape
 from xutils.metrics._signal_ratios import any_is_silent
 
-Scored = tuple[Array, Parts]
-"""Each clip's score, and the signals whose silence would make that score misleading."""
+Scored = Parts
+"""Each clip's score, and then the signals whose silence would make that score misleading."""
 
 SILENT_TARGETS = (
     "some targets are silent, and no estimate has a meaningful score for those: hide them with "
@@ -50,7 +50,7 @@ def silence(message: str) -> Mapping[str, Ambiguity]:
     return {"votes_silence": Ambiguity(message, share=0.0, by_sample=True)}
 
 
-def refusing_silence(batch: Batch, scores: Array, signals: Parts) -> Array:
+def refusing_silence(batch: Batch, scores: Array, *signals: Array) -> Array:
     """The scores. The clips that are silent in one of `signals` are counted for an error."""
     if signals:
         is_silent = any_is_silent(batch.ops, signals)

@@ -8,7 +8,7 @@ from typing import Any
 
 from xutils._engine import Ambiguity, Batch, built_in, metric_function
 from xutils._util import InputError, args_from, one_of, whole_number
-from xutils.backend import Array, Parts
+from xutils.backend import Array
 from xutils.data import stft_presets
 from xutils.metrics._clip_mean import (
     SILENT_CLIPS,
@@ -52,7 +52,7 @@ def snr(
 def _snr(pred: Array, target: Array, lengths: Array, time_axis: int | None) -> Scored:
     clips = Clips(pred, target, lengths, time_axis)
     both = clips.pred, clips.target
-    return clips.checked(snr_of_rows(clips.ops, *both)), both
+    return clips.checked(snr_of_rows(clips.ops, *both)), *both
 
 
 @args_from(snr)
@@ -70,7 +70,7 @@ def si_sdr(
 
 def _si_sdr(pred: Array, target: Array, lengths: Array, time_axis: int | None) -> Scored:
     clips = Clips(pred, target, lengths, time_axis)
-    return clips.checked(si_sdr_of_rows(clips.ops, clips.pred, clips.target)), (clips.target,)
+    return clips.checked(si_sdr_of_rows(clips.ops, clips.pred, clips.target)), clips.target
 
 
 @args_from(snr)
@@ -89,7 +89,7 @@ def si_snr(
 def _si_snr(pred: Array, target: Array, lengths: Array, time_axis: int | None) -> Scored:
     clips = Clips(pred, target, lengths, time_axis)
     pred, target = clips.centred(clips.pred), clips.centred(clips.target)
-    return clips.checked(si_sdr_of_rows(clips.ops, pred, target)), (target,)
+    return clips.checked(si_sdr_of_rows(clips.ops, pred, target)), target
 
 
 @args_from(snr)
@@ -121,9 +121,9 @@ def _sdr(
     _check_filter_length(filter_length)
     clips = Clips(pred, target, lengths, time_axis, shortest=filter_length)
     if 0 in clips.pred.shape:
-        return clips.pred[..., 0], ()
+        return (clips.pred[..., 0],)
     energies = clips.map(target_and_distortion, filter_length)
-    return clips.checked(projected_decibels(clips.ops, *energies)), (clips.target,)
+    return clips.checked(projected_decibels(clips.ops, *energies)), clips.target
 
 
 def _check_filter_length(taps: int) -> None:
@@ -175,7 +175,7 @@ def _segmental_snr(
     pred, target = clips.frames(starts, frame_length)
     by_frame = ops.xp.clip(snr_of_rows(ops, pred, target), float(limits[0]), float(limits[1]))
     mean = clips.mean_of_frames(by_frame, starts + frame_length)
-    return clips.checked(mean), (clips.pred, clips.target)
+    return clips.checked(mean), clips.pred, clips.target
 
 
 def _check_framing(frame_length: int, hop_length: int | None, limits: tuple[float, float]) -> None:
@@ -215,9 +215,9 @@ def _stft_distance(
     presets = _presets(sample_rate)
     clips = Clips(pred, target, lengths, time_axis, shortest=max(p.n_fft for p in presets) // 2 + 1)
     if 0 in clips.pred.shape:  # torch's FFT refuses an empty batch
-        return clips.pred[..., 0], ()
+        return (clips.pred[..., 0],)
     distances = [_at_resolution(clips, preset.n_fft, preset.hop_length) for preset in presets]
-    return clips.checked(sum(distances) / len(distances)), (clips.pred, clips.target)
+    return clips.checked(sum(distances) / len(distances)), clips.pred, clips.target
 
 
 def _presets(sample_rate: int) -> Any:
@@ -292,9 +292,9 @@ def _permutation_invariant(
             f"{_MOST_SOURCES} sources; for (..., time, sources), pass time_axis=-2"
         )
     every_pair = xp.broadcast_arrays(pred[..., :, None, :], target[..., None, :, :])
-    signals: Parts = ()
+    signals: list[Array] = []
     if isinstance(score, str):
-        scores, signals = _WITH_SIGNALS[score](*every_pair, lengths, -1)
+        scores, *signals = _WITH_SIGNALS[score](*every_pair, lengths, -1)
     else:
         scores = score(*every_pair, **({} if lengths is None else {"lengths": lengths}))
 
@@ -306,7 +306,7 @@ def _permutation_invariant(
             for place, last in enumerate(used):
                 total = best[used[:place] + used[place + 1 :]] + scores[..., estimate, last]
                 best[used] = better(best[used], total) if place else total
-    return best[tuple(sources)] / len(sources), signals
+    return best[tuple(sources)] / len(sources), *signals
 
 
 def _by_name(score: str | Callable[..., Array]) -> str | Callable[..., Array]:

@@ -89,7 +89,7 @@ def _as_one(clips: Clips, ndim: int, scale_invariant: bool) -> Scored:
     if clips.are_padded:
         zero_or_nan = clips.checked(xp.zeros_like(clips.pred[..., 0]))
         values = values + xp.sum(zero_or_nan, axis=tuple(range(1 - ndim, 0)))
-    return values, (target,) if scale_invariant else (pred, target)
+    return (values, target) if scale_invariant else (values, pred, target)
 
 
 @args_from(source_aggregated_sdr)
