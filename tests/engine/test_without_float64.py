@@ -153,6 +153,52 @@ def test_integers_are_not_ranked_as_ties(narrow, metric, reference):
     assert_same(run(narrow, metric, seconds, TARGET), reference(seconds, TARGET)[0])
 
 
+def test_integer_scores_are_not_ranked_as_ties(narrow):
+    seconds, labels = np.arange(12, dtype=np.int32), np.int32(np.arange(12) == 11)
+    for metric, shape in ((M.AUROC(), (12,)), (M.MRR(), (1, 12))):
+        pred, target = seconds.reshape(shape), labels.reshape(shape)
+        with pytest.raises(ValueError, match=r"ties in float32.*subtract a common offset"):
+            streamed(narrow, metric, 12, pred=1_700_000_000 + pred, target=target)
+        assert streamed(narrow, metric, 12, pred=pred, target=target) == 1
+
+
+def test_an_interval_of_squares_holds_their_squares(narrow):
+    with pytest.raises(ValueError, match=OUT_OF_RANGE):
+        streamed(narrow, M.Interval(M.MSE()), 12, pred=1e-10 * PRED, target=1e-10 * TARGET)
+
+
+@pytest.mark.jax
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_batches_that_numpy_measures_for_jax_vote_too(scale):
+    lib, evaluator = Library("jax"), xu.Evaluator({"m": M.RMSE()})
+    for size in range(1, 40):  # too many shapes to compile each
+        evaluator.update(lib(np.zeros(size)), lib(np.zeros(size)))
+    evaluator.update(lib(np.full(41, scale)), lib(np.zeros(41)))
+    with pytest.raises(ValueError, match=OUT_OF_RANGE):
+        evaluator.compute()
+
+
+@pytest.mark.jax
+def test_only_inputs_that_need_their_digits_are_refused():
+    metrics = {"mae": M.MAE().on(target="y"), "bytes": M.Mean().on(values="size")}
+    evaluator, pred = xu.Evaluator(metrics), Library("jax")(np.zeros(100))
+    evaluator.update(pred, {"y": np.ones(100), "time": TIMES}, size=3_000_000_001)
+    assert evaluator.compute() == pytest.approx({"mae": 1, "bytes": 3e9})
+
+
+@pytest.mark.jax
+def test_evaluate_refuses_timestamps_beside_a_float32_model():
+    import jax
+
+    def model(weights, x):
+        return weights + 0 * x
+
+    for size in (1, 100):
+        batches = [(np.zeros(size), TIMES[i : i + size]) for i in range(0, 100, size)]
+        with pytest.raises(ValueError, match=NARROWED):
+            xu.evaluate(model, batches, {"m": M.MAE()}, variables=jax.numpy.float32(1.7e9))
+
+
 @pytest.mark.jax
 @pytest.mark.parametrize("scale", [1e-25, 1e25])
 def test_a_compiled_compute_is_right_or_nan(scale):

@@ -103,13 +103,21 @@ def holds_squares(row):
 @pytest.mark.sweep("jax", "jax-x64")
 @pytest.mark.parametrize("exponent", [-90, 90])
 def test_very_small_and_very_large_values_lose_nothing(lib, row, exponent):
-    # Without float64, a state of squares has half the range: docs/metrics.md states the limit.
-    factor = 2.0 ** (exponent if lib.has_float64 or not holds_squares(row) else exponent // 2)
     inputs = row.inputs()
-    scaled = {k: v * np.float32(factor) if v.dtype.kind == "f" else v for k, v in inputs.items()}
-    fitted = with_options(row, data_range=factor) if hasattr(row.metric, "data_range") else row
-    result = tree_map(to_numpy, result_of(lib, fitted, scaled))
-    assert_same(tree_map(lambda x: x / factor**row.degree, result), row.expected(inputs))
+
+    def unscaled_result(factor):
+        scaled = {
+            k: v * np.float32(factor) if v.dtype.kind == "f" else v for k, v in inputs.items()
+        }
+        fitted = with_options(row, data_range=factor) if hasattr(row.metric, "data_range") else row
+        result = tree_map(to_numpy, result_of(lib, fitted, scaled))
+        return tree_map(lambda x: x / factor**row.degree, result)
+
+    if not lib.has_float64 and holds_squares(row):  # which have half the range
+        with pytest.raises(ValueError, match=r"no float64: rescale"):
+            unscaled_result(2.0**exponent)
+        exponent //= 2
+    assert_same(unscaled_result(2.0**exponent), row.expected(inputs))
 
 
 @rows_that()

@@ -1,6 +1,7 @@
 """A collection's steps, compiled where that pays, on a state that is held for the user."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from numbers import Real
 from typing import Any, cast
 
@@ -26,7 +27,7 @@ from xutils._engine import (
     sync_saved,
     to_backend,
 )
-from xutils._util import by_flat_name, is_array, is_listed_text, tree_leaves, tree_map
+from xutils._util import InputError, by_flat_name, is_array, is_listed_text, tree_leaves, tree_map
 from xutils.backend import Array, Kernels, host
 from xutils.evaluation._compiling import CompiledSteps
 from xutils.evaluation._pool import Pool
@@ -177,10 +178,12 @@ class Updater:
         stage, state = self.collection.array_stage, self.store.fixed
         step: Callable[..., Advance]
         is_plain = are_arrays or (is_numeric(given) and not self.collection.encodes)
-        if self.collection.host_stage.plans or not is_plain:
+        step, inputs = stage.step, None
+        if is_plain and not self.collection.host_stage.plans:
+            with suppress(InputError):  # only the routes know whether a refused array matters
+                inputs = given if are_arrays else to_backend(ops, given, like)
+        if inputs is None:
             step, inputs = stage.step_routed, stage.route(ops, given, like)  # which leaves arrays
-        else:
-            step, inputs = stage.step, given if are_arrays else to_backend(ops, given, like)
         runs_eagerly = not ops.compiler.compiles_each_operation
         # A user's code may be written for one framework, so it never leaves that.
         may_use_numpy = not self._steps.runs_user_code
@@ -202,7 +205,7 @@ class Updater:
                 for name, fields in state.items()
                 if POSITIONS in fields
             }
-            saved = stage.measure(host(), length, routed, held)
+            saved = stage.measure(host().standing_in_for(ops, like), length, routed, held)
         deltas = {
             n: p.schema_with(saved[n]).restore(ops, saved[n], like) for n, p in stage.plans.items()
         }

@@ -10,6 +10,7 @@ from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics import kinds
 from xutils.metrics._averages import of_classes
+from xutils.metrics._float_range import check_order, limits_of_order
 from xutils.metrics._labels import LabelMetric, widened
 from xutils.metrics._logits import (
     LOGITS,
@@ -100,6 +101,7 @@ class Swept(LabelMetric):
             cells = self.bins * ops.last_axis_index(scores)
             cells = cells + bin_of(ops, scores, self.bins, low, high)
             return {"histogram": 2 * cells + xp.astype(truth, cells.dtype)}
+        check_order(batch, pred, scores)
         label = xp.astype(truth, xp.int8)
         known = batch.entry_mask(scores.shape)
         return {
@@ -136,10 +138,11 @@ class Swept(LabelMetric):
         return log_odds(batch, scores) if self.from_logits else scores, truth
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        own = {**super()._ambiguities(), **(limits_of_order("scores") if self.bins is None else {})}
         if (self.num_classes or 1) == 1:
-            return super()._ambiguities()
+            return own
         message = {None: _NOT_PROBABILITIES, True: _ONE_HOT, False: None}[self.from_logits]
-        return {**super()._ambiguities(), LOGITS: Ambiguity(message)}
+        return {**own, LOGITS: Ambiguity(message)}
 
     def _joins(self, ops: Kernels, first: Array) -> bool:
         return super()._joins(ops, first) and (first.ndim > 1 or self.num_classes is None)

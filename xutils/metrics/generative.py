@@ -11,6 +11,7 @@ from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._cubic_kernel import squared_discrepancy
 from xutils.metrics._entropies import entropy
+from xutils.metrics._float_range import check_moments, limits_of_moments
 from xutils.metrics._logits import LOGITS, checked_from_logits, logits_ambiguity, vote_on_logits
 
 _SIDES = ("pred", "target")
@@ -72,6 +73,15 @@ class FrechetDistance(_FeatureDistance):
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         return dict.fromkeys(_SIDES, Covariance(variables=self.num_features))
+
+    def measure(self, batch: Batch, pred: Array = None, target: Array = None) -> Mapping[str, Any]:
+        sides = super().measure(batch, pred, target)
+        for features in sides.values():
+            check_moments(batch, "features", features)
+        return sides
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return limits_of_moments("features")
 
     def result(self, ops: Kernels, totals: Mapping[str, Gaussian]) -> Array:
         xp, pred, target = ops.xp, totals["pred"], totals["target"]

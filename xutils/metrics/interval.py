@@ -8,9 +8,18 @@ from functools import partial
 from statistics import NormalDist
 from typing import Any
 
-from xutils._engine import Batch, Traits, Weighted, built_in, fields_by_key, result_by_key
+from xutils._engine import (
+    Ambiguity,
+    Batch,
+    Traits,
+    Weighted,
+    built_in,
+    fields_by_key,
+    result_by_key,
+)
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
+from xutils.metrics._float_range import check_moments, limits_of_moments
 from xutils.metrics._wrapper import check_level
 from xutils.metrics.wrappers import ByRow
 
@@ -51,7 +60,11 @@ class Interval(ByRow):
             "in its place, or if each unit is a single row, write Interval(...).on(unit=None)"
         )
         refused = {} if "unit" in inner.inputs else {"unit": error}
-        return dataclasses.replace(inner, refused=refused)
+        ambiguities = {**inner.ambiguities, **self._ambiguities()}
+        return dataclasses.replace(inner, refused=refused, ambiguities=ambiguities)
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return {} if self._mean.is_fraction else limits_of_moments("means")
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         declare = partial(fields_by_key, self._mean)
@@ -66,6 +79,8 @@ class Interval(ByRow):
         for suffix, (means, sizes, weights) in self._rows(batch, inputs).items():
             measured[f"mean{suffix}"] = Weighted(means, weights * sizes)
             measured[f"spread{suffix}"] = Weighted(means[:, None], weights * sizes * sizes)
+            if not self._mean.is_fraction:
+                check_moments(batch, "means", means, weights=weights * sizes * sizes)
             rows = xp.astype(sizes != 0, sizes.dtype)
             measured[f"sizes{suffix}"] = Weighted(xp.stack([rows, sizes], axis=-1), weights)
         return measured

@@ -12,10 +12,11 @@ from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
-from xutils._engine import Batch, SampleMean, Traits, built_in
+from xutils._engine import Ambiguity, Batch, SampleMean, Traits, built_in
 from xutils._util import InputError, one_of
 from xutils.backend import Array, Kernels, with_ndim
 from xutils.metrics._cutoffs import by_cutoff, cutoff_keys, cutoffs
+from xutils.metrics._float_range import check_order, limits_of_order
 from xutils.metrics._tallies import ratio
 from xutils.metrics._vectors import doubt_of_single_entries, rows_of_floats
 
@@ -92,11 +93,15 @@ class QueryMean(SampleMean):
     def faults(self) -> Mapping[str, str | None]:
         return {"bad_relevance": "queries have a negative or NaN relevance: hide padding by mask="}
 
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return limits_of_order("scores")
+
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Any:
         ops, xp = batch.ops, batch.xp
         scores, relevance = rows_of_floats(ops, pred, target, least_ndim=2)
         if doubt := doubt_of_single_entries(scores, "query"):
             raise InputError(doubt)
+        check_order(batch, pred, scores)
         present = batch.entry_mask(scores.shape)
         batch.reject("bad_relevance", xp.any(_among(present, ~(relevance >= 0)), axis=-1))
         gains = relevance if self._is_graded else xp.astype(relevance > 0, scores.dtype)
