@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from xutils._engine import as_floats, paired
+from xutils._util import InputError
 from xutils.backend import Array, Kernels, Parts, is_compiling
 
 # Between these peaks, squares and their sums keep all their digits, and `TINY` is nothing to them.
@@ -19,13 +20,13 @@ def rows_of_floats(
     return as_floats(ops, pred, target, least_ndim)
 
 
-def doubt_of_single_entries(pred: Array, row: str) -> str | None:
+def refuse_single_entries(pred: Array, row: str) -> None:
+    """A last axis of length 1 may be left over from a model's head."""
     if pred.ndim > 2 and pred.shape[-1] == 1 and pred.shape[-2] > 1:
-        return (
+        raise InputError(
             f"the last axis has length 1, so each {row} has a single entry. If the axis before it "
             "is meant, pass pred[..., 0] and target[..., 0]; if not, reshape both to (-1, 1)"
         )
-    return None
 
 
 def at_any_level(

@@ -18,7 +18,7 @@ from xutils.backend import Array, Kernels, with_ndim
 from xutils.metrics._cutoffs import by_cutoff, cutoff_keys, cutoffs
 from xutils.metrics._float_range import check_order, limits_of_order
 from xutils.metrics._tallies import ratio
-from xutils.metrics._vectors import doubt_of_single_entries, rows_of_floats
+from xutils.metrics._vectors import refuse_single_entries, rows_of_floats
 
 
 class Ranked(NamedTuple):
@@ -99,8 +99,7 @@ class QueryMean(SampleMean):
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Any:
         ops, xp = batch.ops, batch.xp
         scores, relevance = rows_of_floats(ops, pred, target, least_ndim=2)
-        if doubt := doubt_of_single_entries(scores, "query"):
-            raise InputError(doubt)
+        refuse_single_entries(scores, "query")
         check_order(batch, pred, scores)
         present = batch.entry_mask(scores.shape)
         batch.reject("bad_relevance", xp.any(_among(present, ~(relevance >= 0)), axis=-1))

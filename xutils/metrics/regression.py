@@ -33,7 +33,7 @@ from xutils.metrics._float_range import (
     limits_of_weights,
 )
 from xutils.metrics._pairs import tau_b
-from xutils.metrics._vectors import at_any_level, doubt_of_single_entries, rows_of_floats
+from xutils.metrics._vectors import at_any_level, refuse_single_entries, rows_of_floats
 
 
 @built_in("mae")
@@ -107,8 +107,7 @@ def cosine_similarity(pred: Array, target: Array) -> Array:
 
 def _cosines(ops: Kernels, pred: Array, target: Array) -> Array:
     pred, target = rows_of_floats(ops, pred, target)
-    if doubt := doubt_of_single_entries(pred, "vector"):
-        raise InputError(doubt)
+    refuse_single_entries(pred, "vector")
     return at_any_level(ops, _cosine, pred, target, each_by_itself=True)
 
 
