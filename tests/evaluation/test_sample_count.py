@@ -85,3 +85,28 @@ def test_slices_by_index_keep_their_samples_when_they_are_named():
     assert evaluator.step([0, 1], [0, 1], group=[0, 1]).samples == 2
     report = evaluator.compute().with_class_names(["cat", "dog"], "m", axis=-1)
     assert "\n4 samples" in xu.table(report, "m/cat/1")
+
+
+@pytest.mark.parametrize(
+    ("metric", "rest"),
+    [
+        (M.PSNR(data_range=1, channel_axis=-1), (16, 3)),
+        (M.Running(M.SSIM(data_range=1, channel_axis=None), 2), (16,)),
+        (M.SNR(), ()),
+        (M.SISDR(time_axis=0), (2,)),
+        (M.CosineSimilarity(), ()),
+    ],
+    ids=repr,
+)
+def test_a_lone_image_or_clip_is_one_sample(backend, metric, rest):
+    rng, metrics = np.random.default_rng(0), {"m": metric, "loss": M.Loss(), "mae": M.MAE()}
+    evaluator, batches = xu.Evaluator(metrics), []
+    for size, loss in ((512, 0), (128, 1)):
+        pred, target = np.float32(rng.random((2, size, *rest)))
+        batches.append(
+            {"pred": backend(pred), "target": backend(target), "loss": backend(1.0 * loss)}
+        )
+        evaluator.update(**batches[-1])
+    options = {"variables": backend(1.0), "step": lambda model, batch: batch}
+    for report in (evaluator.compute(), xu.evaluate(np.multiply, batches, metrics, **options)):
+        assert (report["loss"], report.samples) == (0.5, 2)

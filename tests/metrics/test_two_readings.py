@@ -345,3 +345,20 @@ def test_probabilities_and_multilabel_scores_are_no_error(backend):
         )
     several = rng.integers(0, 2, (200, 3))
     assert_same(run(backend, M.AUROC(3), LOGITS, several), sk.roc_auc_score(several, LOGITS))
+
+
+@pytest.mark.parametrize(("classes", "shape"), [(2, (6, 5)), (9, (6, 5)), (3, (2, 3, 4, 5))])
+def test_accuracy_takes_maps_of_labels(lib, classes, shape):
+    pred, target = np.random.default_rng(2).integers(classes, size=(2, *shape))
+    target[0, ..., -1] = -100
+    expected = sk.accuracy_score(target[target >= 0], pred[target >= 0])
+    assert_same(run(lib, M.Accuracy(ignore_index=-100), pred, target), expected)
+    assert np.isnan(run(lib, M.Accuracy(), pred, target, mask=np.zeros(len(pred), bool)))
+
+
+def test_accuracy_takes_no_one_hot_integers_for_labels(lib):
+    for axis in (1, -1):
+        masks = [np.moveaxis(mask, 1, axis) for mask in MASKS]
+        with pytest.raises(ValueError, match=f"one-hot targets.*class_axis={axis}"):
+            run(lib, M.Accuracy(), *masks)
+        assert run(lib, M.Accuracy(class_axis=axis), *masks) == 0

@@ -5,7 +5,7 @@ torch.compile traces the array look-ups, so they keep no cache and import with p
 
 import importlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -177,7 +177,8 @@ def _owner_of(value: object) -> str | None:
     packages = [cls.__module__.partition(".")[0] for cls in type(value).__mro__]
     owner = next((_BACKEND_OF_PACKAGE[p] for p in packages if p in _BACKEND_OF_PACKAGE), None)
     jax = sys.modules.get("jax")
-    if not owner and jax and children(value) is None:  # it may be a pytree of another library's
+    may_be_pytree = not owner and children(value) is None and not isinstance(value, Iterator)
+    if jax and may_be_pytree:  # of another library's
         return "jax" if any(isinstance(x, jax.Array) for x in jax.tree.leaves(value)) else None
     return owner
 

@@ -5,7 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from xutils._engine import Advance, ByMetric, Collection, Inputs, batch_length, given_to
+from xutils._engine import (
+    Advance,
+    ByMetric,
+    Collection,
+    Inputs,
+    batch_length,
+    given_to,
+    is_one_sample,
+)
 from xutils._util import KeyPath, is_array
 from xutils.backend import Array, Kernels, arrays_for, called
 from xutils.evaluation._mean_loss import has_ignored_labels, lacks_count
@@ -63,12 +71,14 @@ class Forward:
 
     def with_metrics(
         self, ops: Kernels, rows: int, weights: Any, carried: Any, batch: Any, state: ByMetric
-    ) -> tuple[Advance, list[Any], Array, Any]:
+    ) -> tuple[Advance, dict[int, list[Any]], Array, Any]:
+        """The masks come back under the number of samples, as a key leaves a compiled step."""
         arguments, ignores_labels, carried = self.outputs(ops, rows, weights, carried, batch)
         given = given_to(self.collection, arguments)
         length = batch_length(self.collection, given, rows)
         advance = self.collection.array_stage.step(ops, length, state, given)
-        return advance, hiders_in(given), ignores_labels, carried
+        samples = 1 if is_one_sample(self.collection, given) else rows
+        return advance, {samples: hiders_in(given)}, ignores_labels, carried
 
 
 def labels_of(batch: Any) -> Inputs:

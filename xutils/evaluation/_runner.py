@@ -100,7 +100,7 @@ class Runner:
                 advance, hiders, ignores_labels, self._model.carried = outcome
                 self.mean_loss.add(ignores_labels)
                 store.record(advance)
-                store.rows.add(rows, hiders)
+                store.rows.add(*next(iter(hiders.items())))
                 return
         self._update(self._outputs(batch, rows), past_model, batch, rows)
         if was_traceable and rows in self._untraceable:

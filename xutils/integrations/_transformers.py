@@ -7,7 +7,6 @@ from xutils._engine import Collection, Metric
 from xutils._util import is_number
 from xutils.evaluation import Evaluator, Report
 from xutils.integrations._directions import higher_is_better
-from xutils.integrations._token_accuracy import by_token
 
 
 class TransformersMetrics:
@@ -42,7 +41,7 @@ class TransformersMetrics:
             )
         self._trainer, self._shift, self._step = trainer, shift, step
         self._metrics = Collection(metrics)
-        self._evaluator: Evaluator | None = None
+        self._evaluator = Evaluator(self._metrics)
         self._unfinished: object = None
         self._report: Report | None = None
         _check_direction(trainer, self._metrics)
@@ -55,24 +54,16 @@ class TransformersMetrics:
     def __call__(self, prediction: Any, compute_result: bool = True) -> dict[str, float]:
         """Add an `EvalPrediction`, and after the last, give the results that are single numbers."""
         from xutils_torch.trainers.transformers_batches import batches_in, running_pass
-        from xutils_torch.trainers.transformers_labels import are_tokens
 
         running = running_pass(self._trainer)
         if running is None or running != self._unfinished:
-            self._evaluator = None
+            self._evaluator.reset()
         self._unfinished = None if compute_result else running
         for batch in batches_in(self._trainer, prediction, is_last=compute_result):
-            arguments = self._arguments_of(batch)
-            if self._evaluator is None:
-                metrics = self._metrics
-                self._evaluator = Evaluator(
-                    by_token(metrics, arguments) if are_tokens(arguments) else metrics
-                )
-            self._evaluator.update(**arguments)
+            self._evaluator.update(**self._arguments_of(batch))
         if not compute_result:
             return {}
-        evaluator, self._evaluator = self._evaluator or Evaluator(self._metrics), None
-        self._report = evaluator.compute()  # each process was given the samples of all
+        self._report = self._evaluator.compute()  # each process was given the samples of all
         return {name: value for name, value in self._report.items() if is_number(value)}
 
     def _arguments_of(self, batch: dict[str, Any]) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from xutils.backend import Array, Kernels, Parts, is_tracing
 SUM_TOLERANCE = 0.02
 """How far from 1 a row of probabilities may sum, once it is rounded to bfloat16 or for print."""
 
-_LAYOUT = "votes_layout"
+LAYOUT = "votes_layout"
 _WHICH_AXIS = (
     "the shape of pred does not tell which axis has the classes: pass class_axis=-1 if it is the "
     "last, or if pred is a map of labels. For (N, C, ...) pass class_axis=1, and if those are "
@@ -56,7 +56,7 @@ class LabelMetric(Metric):
         }
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
-        return {_LAYOUT: Ambiguity(_WHICH_AXIS if self.class_axis is None else None)}
+        return {LAYOUT: Ambiguity(_WHICH_AXIS if self.class_axis is None else None)}
 
     def _traits(self) -> Traits:
         return dataclasses.replace(super()._traits(), ignored_label=self.ignore_index)
@@ -207,7 +207,7 @@ class Labels:
         """One batch of a stream may be square by chance, so the others decide."""
         if pred.ndim > 2 and not self._is_axis_stated:
             rows = pred.shape[0]
-            self.batch.vote(_LAYOUT, *((rows, 0) if is_ambiguous else (0, rows)))
+            self.batch.vote(LAYOUT, *((rows, 0) if is_ambiguous else (0, rows)))
 
     def _checked(self, fault: str, labels: Array, ignored: Array, invalid: Array) -> Array:
         """The checks are shared, but each metric skips and counts for itself."""
@@ -335,7 +335,7 @@ def check_threshold(threshold: object) -> None:
 
 def as_function_values(batch: Batch, values: Array) -> Array:
     """What a function returns: 0 for an ignored sample, NaN for a rejected one."""
-    if _LAYOUT in batch.votes and batch.votes[_LAYOUT][0]:
+    if LAYOUT in batch.votes and batch.votes[LAYOUT][0]:
         raise InputError(_WHICH_AXIS)
     xp = batch.xp
     values = batch.ops.floating(values)

@@ -4,12 +4,22 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from xutils._engine import Batch, SampleMean, alike, as_arrays, built_in, metric_function, shared
+from xutils._engine import (
+    Ambiguity,
+    Batch,
+    SampleMean,
+    alike,
+    as_arrays,
+    built_in,
+    metric_function,
+    shared,
+)
 from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._cutoffs import by_cutoff, cutoff_keys, cutoffs
 from xutils.metrics._labels import (
+    LAYOUT,
     LabelMetric,
     Labels,
     as_function_values,
@@ -65,8 +75,8 @@ class Accuracy(LabelMetric, SampleMean):
     """The fraction of samples whose label is among the `top_k` highest scores.
 
     `pred` is scores `(..., C)` and `target` integer or one-hot labels. On a tie the lower index
-    wins, as in argmax, and a NaN score counts against the sample. A `pred` with one entry a row
-    holds predicted labels.
+    wins, as in argmax, and a NaN score counts against the sample. A `pred` with one entry a row,
+    or of integers in the shape of `target`, holds predicted labels.
 
     Args:
         top_k: How many scores count. Several numbers give a dict.
@@ -87,12 +97,16 @@ class Accuracy(LabelMetric, SampleMean):
     def check_options(self) -> None:
         _check(self.top_k, self.threshold)
 
-    def faults(self) -> Mapping[str, str | None]:
-        cure = "If pred holds predicted labels of several axes, flatten both pred and target"
-        return {"bad_labels": f"{super().faults()['bad_labels']}. {cure}"}
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        message = (
+            "the shapes do not tell which axis of pred has the classes. For scores, or beside "
+            "one-hot targets, pass class_axis=-1 for the last, or class_axis=1 for (N, C, ...). If "
+            "pred and target are binary labels, pass threshold=0.5"
+        )
+        return {LAYOUT: Ambiguity(message if self.class_axis is None else None)}
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Any:
-        ranks = _ranks(self._labels(batch), pred, target, self._depth, self.threshold)
+        ranks = self._ranks(batch, pred, target)
         return by_cutoff(self.top_k, lambda k: ranks < k)
 
     # One histogram of the ranks serves every k, at a fraction of the cost of a mean for each.
@@ -101,7 +115,17 @@ class Accuracy(LabelMetric, SampleMean):
         return {"ranks": kinds.Counts((self._depth + 1,))}
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Array]:
-        return {"ranks": _ranks(self._labels(batch), pred, target, self._depth, self.threshold)}
+        return {"ranks": self._ranks(batch, pred, target)}
+
+    def _ranks(self, batch: Batch, pred: Array, target: Array) -> Array:
+        labels, depth = self._labels(batch), self._depth
+        is_map = batch.ops.kind(pred) == "integer" and pred.ndim > 1 and not is_column(pred)
+        is_plain = self.threshold is None and self.class_axis is None and depth == 1
+        if not (is_map and is_plain and pred.shape == target.shape):
+            return _ranks(labels, pred, target, depth, self.threshold)
+        misses = _label_misses(labels, pred, target)
+        _vote_on_one_hot(batch, target)
+        return misses
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         counts = totals["ranks"]
@@ -188,6 +212,18 @@ def _label_misses(labels: Labels, pred: Array, target: Array) -> Array:
     else:
         predicted, true = labels.predicted_and_true(pred, target, _MOST_CLASSES)
     return xp.astype(predicted != true, true.dtype)
+
+
+def _vote_on_one_hot(batch: Batch, target: Array) -> None:
+    """Integers of one shape are read as labels, unless every target could be one-hot."""
+    xp, labels = batch.xp, batch.ops.floating(target)
+    if 0 in labels.shape:
+        return
+    kept, _ = batch.weighting.over(tuple(labels.shape))
+    labels = labels if kept is None else xp.where(kept, labels, 0.0)
+    axes = [axis for axis in range(1, labels.ndim) if labels.shape[axis] > 1]
+    is_clear = xp.all(xp.stack([xp.any(xp.sum(labels, axis=axis) > 1) for axis in axes]))
+    batch.vote(LAYOUT, ~is_clear if kept is None else ~is_clear & xp.any(kept), is_clear)
 
 
 @shared

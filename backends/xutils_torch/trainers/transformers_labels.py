@@ -26,16 +26,7 @@ def arguments_of(
             "predicts the next label, as in a causal language model, or else shift=False"
         )
     given = dict(given) if "mask" in given else {**given, "mask": _unpadded(given.get("target"))}
-    if given["mask"] is None and are_tokens(given):  # so that all batches have the same arguments
-        given["mask"] = torch.ones_like(given["target"], dtype=torch.bool)
     return given
-
-
-def are_tokens(arguments: Mapping[str, Any]) -> bool:
-    """Whether the predictions are a label for each position, as an argmax of the logits is."""
-    pred: Any = arguments.get("pred")
-    target: Any = arguments.get("target")
-    return are_sequences(pred) and are_sequences(target) and pred.shape == target.shape
 
 
 def _shifted(labels: Any) -> torch.Tensor:
