@@ -93,6 +93,9 @@ class JaxKernels(JaxArrays, Kernels):
             default=lambda: _with_x64(self, function, options)(*arrays),
         )
 
+    def repeat(self, step: Callable[..., Parts], times: int, arrays: Parts) -> Parts:
+        return cast(Parts, jax.lax.fori_loop(0, times, lambda _, held: step(self, *held), arrays))
+
     def bits_of(self, floats: Array) -> Array:
         return jax.lax.bitcast_convert_type(floats, jnp.int32)
 

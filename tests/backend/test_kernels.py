@@ -185,6 +185,10 @@ CASES = {
         )
         for shape in [(2, 2, 261, 263), (1, 259, 256), (5, 20_000), (20_000, 4), (0, 300, 300)]
     },
+    "repeat": (
+        lambda ops, *x: ops.repeat(lambda _, first, second: (second, first + second), 5, x),
+        [floats(3, 4), floats(3, 4)],
+    ),
     "map_rows": (
         lambda ops, x: ops.map_rows(lambda row: {"top": ops.xp.max(row)}, x),
         [floats(3, 9000)],

@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from unittest import mock
 
 import mir_eval
 import numpy as np
@@ -167,9 +168,48 @@ def test_sdr_with_no_float64_at_all():
         for pair, within in [
             ((noisy, clean), 1e-4),
             ((filtered, clean), 1e-4),
-            (band_limited(), 0.1),
+            (band_limited(), 1e-4),
         ]:
             assert call(lib, M.sdr, *pair) == pytest.approx(bss_eval(*pair)[0], abs=within)
+
+
+def faded_tones():
+    """In 16 bits. Without that noise, mir_eval's equations are singular and rounding decides."""
+    time, noise = np.arange(4000), np.random.default_rng(0).normal(size=4000)
+    tone = np.sin(0.345 * time)
+    faded = np.round(16_000 * tone * np.hanning(4000)) / 2**15
+    pred = [faded + 0.01 * noise, faded + 1e-4 * noise, tone / 2, np.clip(faded, -0.3, 0.3)]
+    return np.float32(pred), np.float32([faded] * 4)
+
+
+def test_sdr_of_faded_tones_on_a_device_without_float64(lib):
+    pred, target = faded_tones()
+    expected = [bss_eval(*np.float64(pair))[0] for pair in zip(pred, target, strict=True)]
+    kernels = type(arrays_for(lib(0.0))[0])
+    with (
+        as_on_an_accelerator(lib, lib.backend == "jax"),
+        mock.patch.object(kernels, "widest_float", lambda ops, _: ops.xp.float32),
+    ):
+        np.testing.assert_allclose(call(lib, M.sdr, pred, target), expected, rtol=0, atol=0.01)
+
+
+@pytest.mark.jax
+def test_the_gradient_of_sdr_with_no_float64_at_all():
+    import jax
+
+    lib, (noisy, clean) = Library("jax"), babble(0.2, 8000)
+    pairs = [(noisy, clean), (0 * noisy, clean), (noisy, 0 * clean), (clean, clean)]
+
+    def gradients():
+        total = jax.grad(lambda *x: M.sdr(*x, filter_length=32).sum(), argnums=(0, 1))
+        return np.array(jax.jit(total)(*map(lib, zip(*pairs, strict=True))))
+
+    with lib.active():
+        expected = gradients()[:, 0]
+        with as_on_an_accelerator(lib):
+            found = gradients()
+    assert np.isfinite(found).all()
+    np.testing.assert_allclose(found[:, 0], expected, rtol=0, atol=1e-4 * abs(expected).max())
 
 
 def test_sdr_of_a_faded_tone_is_the_same_on_every_backend(backend):

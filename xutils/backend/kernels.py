@@ -117,6 +117,12 @@ class Kernels(Arrays):
         wide = [xp.astype(self.detach(array), dtype, copy=False) for array in arrays]
         return xp.astype(function(self, *wide, *options), arrays[0].dtype, copy=False)
 
+    def repeat(self, step: Callable[..., Parts], times: int, arrays: Parts) -> Parts:
+        """`arrays = step(self, *arrays)`, that many times, ideally compiled only once."""
+        for _ in range(times):
+            arrays = step(self, *arrays)
+        return arrays
+
     def bits_of(self, floats: Array) -> Array:
         """The bits of float32 as int32."""
         return self.asarray(self.to_numpy(floats).view(np.int32), floats)

@@ -1,6 +1,7 @@
 """BSS Eval's split of an estimate into a filtered target and distortion (Vincent et al., 2006)."""
 
 from xutils.backend import Array, Kernels, Parts
+from xutils.metrics._lattice import without_delayed_copies
 
 _LOADING, _REFINEMENTS = 16, 3
 
@@ -13,7 +14,8 @@ def target_and_distortion(
     To first order the filter changes neither, so it needs no gradient.
     """
     xp, size = ops.xp, _fft_size(pred.shape[-1] + taps - 1)
-    best = ops.in_float64(_best_filter, (pred, target), taps)
+    fit = ops.in_float64(_best_filter, (pred, target), taps)
+    best, share = fit[..., :taps], fit[..., taps]
     estimate, source, response = (xp.fft.rfft(x, n=size, axis=-1) for x in (pred, target, best))
     filtered = source * response
 
@@ -23,15 +25,17 @@ def target_and_distortion(
 
     distortion = estimate - filtered
     kept = inner_product(filtered, estimate + distortion)
-    return (
-        xp.clip(kept, min=0.0),
-        inner_product(distortion, distortion),
-        ops.squared_distance(target),
-    )
+    error = inner_product(distortion, distortion)
+    kept = xp.clip(kept + (1 - share) * error, min=0.0)
+    return kept, share * error, ops.squared_distance(target)
 
 
 def _best_filter(ops: Kernels, pred: Array, target: Array, taps: int) -> Array:
-    """By least squares. The equations of band-limited sound are ill-conditioned for float32."""
+    """The taps, by least squares; and then the share of their error that no filter removes.
+
+    That share is 1 in float64. In float32, the equations of band-limited sound are too
+    ill-conditioned to give the best taps, and a lattice finds what they missed.
+    """
     xp, size = ops.xp, _fft_size(pred.shape[-1] + taps - 1)
     estimate, source = (xp.fft.rfft(x, n=size, axis=-1) for x in (pred, target))
 
@@ -44,10 +48,19 @@ def _best_filter(ops: Kernels, pred: Array, target: Array, taps: int) -> Array:
     diagonal = row[..., :1] + xp.where(rounding == 0, 1.0, _LOADING * rounding)
     row = xp.concat([diagonal, row[..., 1:]], axis=-1)
     best = _solve_toeplitz(ops, row, with_source(estimate))
-    for _ in range(0 if row.dtype == xp.float64 else _REFINEMENTS):
-        rest = estimate - source * xp.fft.rfft(best, n=size, axis=-1)
-        best = best + _solve_toeplitz(ops, row, with_source(rest))
-    return best
+    if row.dtype == xp.float64:
+        return xp.concat([best, xp.ones_like(diagonal)], axis=-1)
+
+    def missed_by(response: Array) -> Array:
+        return estimate - source * xp.fft.rfft(response, n=size, axis=-1)
+
+    for _ in range(_REFINEMENTS):
+        best = best + _solve_toeplitz(ops, row, with_source(missed_by(best)))
+    missed = xp.fft.irfft(missed_by(best), n=size, axis=-1)[..., : pred.shape[-1] + taps - 1]
+    error = ops.squared_distance(missed)
+    least = ops.squared_distance(without_delayed_copies(ops, missed, target, taps))
+    share = least / xp.where(error == 0, 1.0, error)
+    return xp.concat([best, share[..., None]], axis=-1)
 
 
 def _solve_toeplitz(ops: Kernels, row: Array, wanted: Array) -> Array:
