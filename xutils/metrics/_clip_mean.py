@@ -78,6 +78,10 @@ class ClipMean(MeanWithLengths):
     def check_options(self) -> None:
         check_time_axis(self.time_axis)
 
+    def _is_one_sample(self, ndim: int) -> bool:
+        """Whether the first axis is time."""
+        return (-1 if self.time_axis is None else self.time_axis) in (0, -ndim)
+
     def _scores(
         self, batch: Batch, score: Callable[..., Array], pred: Array, target: Array, lengths: Array
     ) -> Array:

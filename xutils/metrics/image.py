@@ -301,6 +301,9 @@ class _ImageMean(SampleMean):
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         return ambiguities(self.data_range)
 
+    def _is_one_sample(self, ndim: int) -> bool:
+        return ndim == getattr(self, "spatial_dims", 2) + (self.channel_axis is not None)
+
     def _options(self) -> tuple[Any, ...]:
         return self.data_range, self.channel_axis, self.luma, self.crop, self.quantize
 

@@ -127,6 +127,9 @@ class CosineSimilarity(SampleMean):
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
         return _cosines(batch.ops, pred, target)
 
+    def _is_one_sample(self, ndim: int) -> bool:
+        return ndim == 1
+
 
 @dataclass(frozen=True)
 class _PerOutput(Metric):

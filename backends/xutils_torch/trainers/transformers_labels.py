@@ -25,8 +25,7 @@ def arguments_of(
             "the labels are sequences, which have two readings: pass shift=True if each position "
             "predicts the next label, as in a causal language model, or else shift=False"
         )
-    given = dict(given) if "mask" in given else {**given, "mask": _unpadded(given.get("target"))}
-    return given
+    return dict(given) if "mask" in given else {**given, "mask": _unpadded(given.get("target"))}
 
 
 def _shifted(labels: Any) -> torch.Tensor:
