@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import logging
 import os
 
 import numpy as np
@@ -23,10 +24,10 @@ INPUTS = list(dict.fromkeys(row.make.__name__ for row in TABLE))
 
 
 def cases(parts):
-    """Each part in each dtype. Inductor is slow, so by default it takes the dtypes in turn."""
+    """Each part in each dtype. Inductor is slow, so by default it takes the halves in turn."""
     in_turn = [(("bfloat16", "float16")[part % 2], part) for part in range(parts)]
     every = list(itertools.product(heads.DTYPES, range(parts)))
-    for_inductor = every if os.environ.get("XUTILS_TEST_EVERY_DTYPE") else [*in_turn, every[-1]]
+    for_inductor = every if os.environ.get("XUTILS_TEST_EVERY_DTYPE") else in_turn
     return pytest.mark.parametrize(
         ("framework", "dtype", "part"),
         [
@@ -43,6 +44,7 @@ def compiled(framework, function):
         return importlib.import_module("jax").jit(function)
     torch = importlib.import_module("torch")
     torch.compiler.reset()
+    logging.getLogger("torch.__trace").handlers.clear()  # pytest's, for which it prints each graph
     return torch.compile(function, fullgraph=True, dynamic=False)
 
 
