@@ -44,6 +44,6 @@ def _barrier(array: Array) -> Array:
 
 def _through_its_bits(array: Array) -> Array:
     """Rounds inside each fusion. A barrier would write out even a slice, or a cast to float32."""
-    bits = jax.lax.bitcast_convert_type(array, f"uint{jnp.finfo(array.dtype).bits}")
+    bits = jax.lax.bitcast_convert_type(array, f"uint{8 * array.dtype.itemsize}")
     hidden_zero = jax.lax.optimization_barrier(jnp.zeros((), bits.dtype))
     return jax.lax.bitcast_convert_type(bits ^ hidden_zero, array.dtype)

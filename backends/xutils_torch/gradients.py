@@ -47,14 +47,14 @@ class _DependingOn(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Array) -> None:
-        ctx.refusal, ctx.count = inputs[0], len(inputs)
+        ctx.refusal = inputs[0]
         ctx.save_for_forward(inputs[1])
 
     @staticmethod
     def backward(ctx: Any, gradient: Array) -> tuple[None, ...]:
         if ctx.refusal is not None:
             raise InputError(ctx.refusal)
-        return (None,) * ctx.count
+        return (None,) * len(ctx.needs_input_grad)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Array) -> Array:

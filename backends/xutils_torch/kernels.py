@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.checkpoint import checkpoint
 
@@ -44,7 +45,7 @@ class TorchKernels(TorchArrays, Kernels):
 
         return xutils_torch.barrier.materialize(array)
 
-    def to_numpy(self, array: Array) -> Any:
+    def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
         if not gradients.is_differentiating():
             return super().to_numpy(array)
         with torch._C._DisableFuncTorch():  # noqa: SLF001
