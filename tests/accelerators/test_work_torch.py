@@ -30,7 +30,7 @@ BUDGETS = {
     "perplexity": ([M.Perplexity(from_logits=True)], TOKENS, 16, 9),
     "perplexity, judging 8 rows": ([M.Perplexity()], TOKENS, 22, 9.3),
     "PSNR": ([M.PSNR(data_range=(0, 1))], IMAGES, 8, 3),
-    "PSNR, judging the range": ([M.PSNR(data_range=1.0)], IMAGES, 14, 3),
+    "PSNR, judging the range": ([M.PSNR(data_range=1.0)], IMAGES, 19, 3),
     "SSIM": ([M.SSIM(data_range=(0, 1))], IMAGES, 47, 43),
     "SSIM, judging the range": ([M.SSIM(data_range=1.0)], IMAGES, 52, 43),
 }

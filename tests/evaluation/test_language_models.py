@@ -85,5 +85,23 @@ def test_a_mean_loss_of_tokens_without_their_count_is_refused(framework, jit):
         return xu.evaluate(model_of(framework), batches, {"": M.Loss()}, step=step, jit=jit)[""]
 
     assert loss_with(IDS) == pytest.approx(TABLE[IDS].mean(), rel=1e-5)
-    with pytest.raises(ValueError, match=r'"count": \(labels != -100\).sum\(\)'):
+    with pytest.raises(ValueError, match=r"count=\(labels != -100\).sum\(\)"):
         loss_with(LABELS)
+
+
+@pytest.mark.parametrize("wrap", [lambda loss: loss, lambda loss: M.Running(loss, 2)])
+@pytest.mark.parametrize("by_token", [False, True])
+def test_a_loss_beside_padded_labels_needs_a_count_or_a_mask(backend, wrap, by_token):
+    def loss_with(extras_of):
+        evaluator = xu.Evaluator({"": wrap(M.Loss())})
+        for rows in (slice(3), slice(3, None)):
+            kept = LABELS[rows] != -100
+            each = np.where(kept, SURPRISE[rows, :, 0], 0)
+            loss = each if by_token else each.sum() / kept.sum()
+            evaluator.update(target=backend(LABELS[rows]), loss=backend(loss), **extras_of(kept))
+        return evaluator.compute()[""]
+
+    with pytest.raises(ValueError, match=r"hold -100.*count=.*mask="):
+        loss_with(lambda kept: {})
+    cure = loss_with(lambda kept: {"mask": kept} if by_token else {"count": kept.sum()})
+    assert cure == pytest.approx(EXPECTED)

@@ -154,3 +154,16 @@ def test_a_stream_from_0_to_1_under_a_range_of_255_is_refused(backend):
     evaluator.update(*map(backend, in_bytes(*SMALL)))
     assert_same(evaluator.compute()[""], (ref.psnr(*dark, 255) + ref.psnr(*SMALL))[0] / 2)
     assert_same(run(backend, M.PSNR(data_range=(0, 255)), *dark), ref.psnr(*dark, 255)[0])
+
+
+def test_a_small_bright_object_shows_that_images_are_not_dark(backend):
+    target = np.full((2, 1, 32, 32), 0.5, np.float32)
+    target[..., 2:4, 2:4] = 255
+    expected = ref.psnr(0.9 * target, target, 255).mean()
+    assert_same(run(backend, M.PSNR(data_range=255), 0.9 * target, target), expected)
+
+
+def test_psnr_refuses_images_of_little_contrast_below_the_range(backend):
+    target = np.broadcast_to(np.linspace(-0.9, 0, 32), (1, 1, 32, 32)).copy()
+    with pytest.raises(ValueError, match=r"data_range=\(-1, 1\)"):
+        run(backend, M.PSNR(data_range=1.0), target + 0.05, target)

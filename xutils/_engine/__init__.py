@@ -28,7 +28,7 @@ from xutils._engine.collection import (
     row_counts,
 )
 from xutils._engine.description import READ_AS, describe
-from xutils._engine.encoders import Hashed, IfNumbers, Indexed, InPairs, Spelled
+from xutils._engine.encoders import Hashed, IfNumbers, IfTokens, Indexed, InPairs, Spelled
 from xutils._engine.inputs import Inputs, inputs_of, is_numeric, parameters_of, to_backend, to_host
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.covariance import Covariance, Gaussian
@@ -89,6 +89,7 @@ __all__ = [
     "Hashed",
     "Ids",
     "IfNumbers",
+    "IfTokens",
     "InPairs",
     "Indexed",
     "Inputs",

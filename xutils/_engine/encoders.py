@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from xutils.backend import Array, Kernels, arrays_for, hides_values, host, in_nu
 @dataclass(frozen=True)
 class Encoder:
     """Gives a `Route` an array, or None for no input. With a mask, some of it `may_be_padding`."""
+
+    needs_host: ClassVar[bool] = True
+    """Whether it may have to read a value before that goes into a compiled step."""
 
     @property
     def key(self) -> str:
@@ -107,6 +110,20 @@ class IfNumbers(Encoder):
         if is_plain and not is_compiling() and arrays_for(value)[0] is host():
             value = np.asarray(value)
         return value if is_plain and arrays_for(value)[0].kind(value) != "other" else None
+
+
+@dataclass(frozen=True)
+class IfTokens(IfNumbers):
+    """As `IfNumbers`, for integers with two or more axes."""
+
+    needs_host = False
+
+    def __call__(self, name: str, value: Any, may_be_padding: bool) -> Any:
+        if not is_array(value) or value.ndim < 2:
+            return None
+        value = super().__call__(name, value, may_be_padding)
+        is_tokens = value is not None and arrays_for(value)[0].kind(value) == "integer"
+        return value if is_tokens else None
 
 
 @dataclass(frozen=True)

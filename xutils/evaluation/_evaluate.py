@@ -78,7 +78,6 @@ def evaluate(
             "evaluate got no batches. An iterator or a generator gives its batches only once: make "
             "a new one for each call, or pass a list or a DataLoader"
         )
-    runner.mean_loss.check()
     return report
 
 

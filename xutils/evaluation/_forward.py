@@ -16,7 +16,7 @@ from xutils._engine import (
 )
 from xutils._util import KeyPath, is_array
 from xutils.backend import Array, Kernels, arrays_for, called
-from xutils.evaluation._mean_loss import has_ignored_labels, lacks_count
+from xutils.evaluation._mean_loss import lacks_count, with_labels
 from xutils.evaluation._precision import call_narrowed
 from xutils.evaluation._row_count import hiders_in
 
@@ -38,8 +38,8 @@ class Forward:
 
     def outputs(
         self, ops: Kernels | None, rows: int, weights: Any, carried: Any, batch: Any
-    ) -> tuple[Inputs, Array, Any]:
-        """The arguments for `update`, a flag for `MeanLossCheck`, and the model's carried state."""
+    ) -> tuple[Inputs, Any]:
+        """The arguments for `update`, and the state that the model carries on from the call."""
         model = self.build(weights, carried)
         if self.step is None:
             given: Any = {"pred": called(model, self.by_name, batch[0]), **labels_of(batch)}
@@ -57,7 +57,7 @@ class Forward:
                 'the batch has a "mask" of its rows, which may hide padding, but step returned '
                 'none: return it too, or "mask": None to count every row'
             )
-        given, ignores_labels = dict(given), None
+        given = dict(given)
         if lacks_count(self.collection, given):
             if _hands_on_a_row_mask(batch, given.get("mask")):
                 raise ValueError(
@@ -65,20 +65,20 @@ class Forward:
                     'have the padding in it: return a loss for each row (reduction="none"), or if '
                     'it is the mean of the unmasked rows, also "count": mask.sum()'
                 )
-            ignores_labels = has_ignored_labels(batch, given)
+            given = with_labels(batch, given)
         carried = self.carried_by(model, weights, carried) if self.carried_by else None
-        return given, ignores_labels, carried
+        return given, carried
 
     def with_metrics(
         self, ops: Kernels, rows: int, weights: Any, carried: Any, batch: Any, state: ByMetric
-    ) -> tuple[Advance, dict[int, list[Any]], Array, Any]:
+    ) -> tuple[Advance, dict[int, list[Any]], Any]:
         """The masks come back under the number of samples, as a key leaves a compiled step."""
-        arguments, ignores_labels, carried = self.outputs(ops, rows, weights, carried, batch)
+        arguments, carried = self.outputs(ops, rows, weights, carried, batch)
         given = given_to(self.collection, arguments)
         length = batch_length(self.collection, given, rows)
         advance = self.collection.array_stage.step(ops, length, state, given)
         samples = 1 if is_one_sample(self.collection, given) else rows
-        return advance, {samples: hiders_in(given)}, ignores_labels, carried
+        return advance, {samples: hiders_in(given)}, carried
 
 
 def labels_of(batch: Any) -> Inputs:

@@ -3,13 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
+from xutils._engine import Collection, Inputs
+from xutils._util import is_array
 
-from xutils._engine import Collection, Inputs, to_host
-from xutils._util import InputError, is_array
-from xutils.backend import Array, arrays_for
-
-_IGNORED_LABEL = -100  # torch's and Hugging Face's
 _WEIGHING = ("loss", "count", "mask", "weights")
 
 
@@ -32,32 +28,8 @@ def _losses(loss: Any) -> list[Any]:
     return [entry for entry in entries if is_array(entry) or isinstance(entry, float)]
 
 
-def has_ignored_labels(batch: Any, given: Inputs) -> Array:
-    """A 0-d bool for whether the batch's labels hold -100, or None if it has no such labels."""
+def with_labels(batch: Any, given: Inputs) -> Inputs:
+    """A loss that a step returns by itself gets the batch's labels, which show any padding."""
     labels = batch.get("labels") if isinstance(batch, Mapping) else None
-    array: Array
-    for array in (given.get("target"), labels):
-        ops, like = arrays_for(array)
-        is_array_of_rows = (like is not None or type(array) is np.ndarray) and array.ndim > 1
-        if is_array_of_rows and array.dtype in (ops.xp.int16, ops.xp.int32, ops.xp.int64):
-            return ops.xp.any(array == _IGNORED_LABEL)
-    return None
-
-
-class MeanLossCheck:
-    """Gathers `has_ignored_labels` on the device, so that no batch waits for it."""
-
-    def __init__(self) -> None:
-        self._found: Array = None
-
-    def add(self, found: Array) -> None:
-        if found is not None:
-            self._found = found if self._found is None else self._found | found
-
-    def check(self) -> None:
-        if self._found is not None and to_host(self._found):
-            raise InputError(
-                f"the labels hold {_IGNORED_LABEL}, so the step's loss is a mean over more tokens "
-                'in some batches than in others: also return their number, as in "count": '
-                f"(labels != {_IGNORED_LABEL}).sum(), or for a mean over rows, that of the rows"
-            )
+    is_alone = given.get("pred") is None and given.get("target") is None
+    return {**given, "target": labels} if is_alone and is_array(labels) else given

@@ -30,7 +30,6 @@ from xutils.backend import (
 )
 from xutils.evaluation._compiling import CompiledSteps
 from xutils.evaluation._forward import Forward, Step, labels_of
-from xutils.evaluation._mean_loss import MeanLossCheck
 from xutils.evaluation._precision import is_numpy_float64, needs_64_bits
 from xutils.evaluation._short_batches import onto_mesh_of, outputs_with_padding, padding_after
 from xutils.evaluation._updater import Updater
@@ -59,7 +58,6 @@ class Runner:
         self._longest: tuple[Any, int] = (None, -1)
         self._wide: set[KeyPath] = set()
         """The places in a batch that the step gets in 64 bits, as 32 would blur their values."""
-        self.mean_loss = MeanLossCheck()
         self.has_run = False
 
     def feed(self, batch: Any) -> None:
@@ -97,8 +95,7 @@ class Runner:
             store = self._updater.store
             store.follow(tree_leaves([batch, self._beside_weights]))
             if outcome := self._compiled(self._forward.with_metrics, batch, rows, store.fixed):
-                advance, hiders, ignores_labels, self._model.carried = outcome
-                self.mean_loss.add(ignores_labels)
+                advance, hiders, self._model.carried = outcome
                 store.record(advance)
                 store.rows.add(*next(iter(hiders.items())))
                 return
@@ -118,14 +115,13 @@ class Runner:
                 self._untraceable.clear()
             model, outputs = self._model, self._forward.outputs
             outcome = self._compiled(outputs, batch, rows) if self._compiles else None
-            given, ignores_labels, model.carried = outcome or self._uncompiled(batch, rows)
-            self.mean_loss.add(ignores_labels)
+            given, model.carried = outcome or self._uncompiled(batch, rows)
             return given
 
         may_choose = self._forward.step is None and not self.has_run
         return whole_or_by_name(run, batch[0]) if may_choose else run(False)
 
-    def _uncompiled(self, batch: Any, rows: int) -> tuple[Inputs, Any, Any]:
+    def _uncompiled(self, batch: Any, rows: int) -> tuple[Inputs, Any]:
         model = self._model
         try:
             with self._adapter.narrowing_inputs(model.weights) if self._wide else nullcontext():

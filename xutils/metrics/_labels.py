@@ -28,8 +28,8 @@ SUM_TOLERANCE = 0.02
 LAYOUT = "votes_layout"
 _WHICH_AXIS = (
     "the shape of pred does not tell which axis has the classes: pass class_axis=-1 if it is the "
-    "last, or if pred is a map of labels. For (N, C, ...) pass class_axis=1, and if those are "
-    "one-hot masks of integers, also threshold=0.5"
+    "last, or if pred is a map of labels. For (N, C, ...) pass class_axis=1; Dice and its kin take "
+    "one-hot masks of integers with threshold=0.5 too"
 )
 
 
@@ -52,7 +52,8 @@ class LabelMetric(Metric):
             "bad_labels": "labels are not valid: a class label is a whole number from 0 to the "
             "last class, a one-hot row has a single 1 (cross-entropy also takes probabilities), "
             "and a binary label is 0 or 1. Check that the order is (pred, target), that a binary "
-            "or multilabel metric has threshold=, and that ignore_index= or mask= hides any padding"
+            "or multilabel metric has threshold=, that scores (N, C, ...) have class_axis=1, and "
+            "that ignore_index= or mask= hides any padding"
         }
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:

@@ -107,7 +107,7 @@ def unless_probabilities(batch: Batch, scores: Array, values: Array) -> Array:
         return values
     if ops.on_host(is_mistake) and not is_tracing(is_mistake) and is_mistake:
         raise InputError(_ARE_PROBABILITIES)
-    return ops.xp.where(is_mistake, ops.xp.nan, values)
+    return values * ops.xp.where(is_mistake, ops.xp.nan, ops.xp.ones_like(values))  # and gradients
 
 
 @shared

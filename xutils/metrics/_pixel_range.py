@@ -13,7 +13,9 @@ from xutils.metrics._pixels import DataRange, PixelOptions
 
 # All are in spans of the range, and leave room for targets that were resized or are noisy.
 _LEAST, _MOST = -0.25, 1.5
+# A score that needs only the span takes any offset, but not these signs of images in [-1, 1].
 _MOST_DEVIATION = 0.6  # values within the range cannot exceed 0.5
+_DARKEST_OF_SIGNED = (-1.05, -0.55)
 _FEW_PIXELS, _MANY_PIXELS = 16, 256  # the first for PSNR, which is too quick to hide more
 _EIGHT_BITS = 255
 
@@ -50,7 +52,7 @@ class RangeCheck:
             batch.vote("votes_outside_range", is_outside, ~is_outside)
         if self.options.span >= _EIGHT_BITS and ops.kind(target) == "float":
             # One dark image shows nothing, so only a stream without any bright one is refused.
-            brightest = ops.xp.max(rows, axis=(-2, -1))
+            brightest = self._brightest(ops, rows, pred, target)
             batch.vote("votes_dark", (brightest > 0) & (brightest < 1), brightest > 1)
 
     def flags(self, ops: Kernels, pred: Array, target: Array, region: Array = None) -> Array:
@@ -71,6 +73,16 @@ class RangeCheck:
 
         return ops.quick_or_careful(refuse, lambda: is_outside, is_outside)
 
+    def _brightest(self, ops: Kernels, rows: Array, pred: Array, target: Array) -> Array:
+        """Of each whole target, unless its few pixels are bright: they may miss a small object."""
+        few = ops.xp.max(rows, axis=(-2, -1))
+
+        def of_all_pixels() -> Array:
+            image = self.options.paired(ops, pred, target)[1]
+            return ops.floating(ops.xp.max(image, axis=tuple(range(few.ndim, image.ndim))))
+
+        return ops.quick_or_careful(lambda: (few, few > 1), of_all_pixels, few)
+
     def _judges(self, target: Array) -> bool:
         return not (self.options.data_range is None or self.options.has_bounds or 0 in target.shape)
 
@@ -80,7 +92,9 @@ class RangeCheck:
             rows, span = rows / float(span), 1.0
         with ops.quiet():
             if not self.needs_black:
-                return xp.std(rows, axis=(-2, -1)) > _MOST_DEVIATION * span
+                darkest, (low, high) = xp.min(rows, axis=(-2, -1)), _DARKEST_OF_SIGNED
+                is_signed = (darkest > low * span) & (darkest < high * span)
+                return is_signed | (xp.std(rows, axis=(-2, -1)) > _MOST_DEVIATION * span)
             least, most = _LEAST * span, _MOST * span
             distance = xp.max(xp.abs(rows - (least + most) / 2), axis=(-2, -1))
             return distance > (most - least) / 2

@@ -120,7 +120,8 @@ class Swept(LabelMetric):
         if self.num_classes is None:
             raise InputError(
                 f"pred has shape {tuple(pred.shape)}, but without num_classes the problem is "
-                "binary and takes 1-d scores: pass num_classes=, or flatten pred and target"
+                "binary and takes 1-d scores: pass num_classes=, or flatten pred and target; or of "
+                "two columns, pass the positive class's probability, pred[:, 1]"
             )
         scores, target = labels.scores_and_target(pred, target, self.num_classes)
         scores = widened(batch, scores)

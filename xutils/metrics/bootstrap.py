@@ -91,7 +91,9 @@ class Bootstrap(Wrapper):
     def _traits(self) -> Traits:
         inner, resampling = super()._traits(), self._resampling()
         inputs, encoders = {**inner.inputs, "unit": False}, {**inner.encoders, "unit": Hashed()}
-        if "target" not in inputs:  # for the checksum alone
+        if "target" not in inputs or isinstance(
+            encoders.get("target"), IfNumbers
+        ):  # for the checksum
             inputs["target"], encoders["target"] = False, IfNumbers()
         return dataclasses.replace(
             inner, inputs=inputs, encoders=encoders, resampling=resampling, refused={}

@@ -6,9 +6,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from xutils._engine import Batch, Metric, SampleMean, Traits, Weighted, built_in, not_a_weight
+from xutils._engine import (
+    Ambiguity,
+    Batch,
+    IfTokens,
+    Metric,
+    SampleMean,
+    Traits,
+    Weighted,
+    built_in,
+    not_a_weight,
+)
 from xutils._util import InputError, is_array, tree_leaves
 from xutils.backend import Array
+
+_IGNORED_LABEL = -100  # torch's and Hugging Face's
+_PADDING = "votes_padding"
 
 
 @dataclass(frozen=True)
@@ -85,7 +98,8 @@ class Loss(_Reported):
     """The mean of the extra `loss`: a number, an array of per-sample values, or a dict of them.
 
     A batch-level scalar weighs as much as the extra `count` (tokens, say), else the unmasked
-    entries, else the batch's length. An `Evaluator` finds a dict's keys; `update` needs `keys`.
+    entries, else the batch's length. Beside a `target` of tokens that holds -100, it needs `count`
+    or a mask. An `Evaluator` finds a dict's keys; `update` needs `keys`.
 
     >>> import xutils as xu
     >>> evaluator = xu.Evaluator({"loss": xu.metrics.Loss()})
@@ -95,8 +109,41 @@ class Loss(_Reported):
     0.75
     """
 
-    def per_sample(self, batch: Batch, loss: Any, count: Array = None) -> Any:
+    def per_sample(self, batch: Batch, loss: Any, count: Array = None, target: Array = None) -> Any:
+        if count is None and target is not None and target.ndim > 1:
+            _vote_on_padding(batch, loss, target)
         return self._weigh(batch, loss, count)
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        kept = f"labels != {_IGNORED_LABEL}"
+        message = (
+            f"the labels hold {_IGNORED_LABEL}, which the loss must not count. Beside a mean over "
+            f"tokens pass count=({kept}).sum(), beside a loss for each token mask={kept}, and "
+            "beside a mean over rows their number as count (in evaluate, return it from step=)"
+        )
+        return {_PADDING: Ambiguity(message, share=0.0)}
+
+    def _traits(self) -> Traits:
+        traits = super()._traits()
+        is_only_looked_at = traits.inputs.get("target") is False and not self._is_users
+        return (
+            dataclasses.replace(traits, encoders={"target": IfTokens()})
+            if is_only_looked_at
+            else traits
+        )
+
+
+def _vote_on_padding(batch: Batch, loss: Any, target: Array) -> None:
+    """Batches with more padding would weigh too much, unless a mask or weights say what counts."""
+    weighting, rows = batch.weighting, target.shape[0]
+    sizes = [math.prod(leaf.shape) for leaf in tree_leaves(loss) if is_array(leaf)]
+    is_by_row = all([size == rows > 1 for size in sizes])  # noqa: C419
+    has_own_shares = any([math.prod(mask.shape) != rows for mask in weighting.masks])  # noqa: C419
+    if is_by_row or has_own_shares or weighting.weights is not None:
+        return
+    kept, _ = weighting.over(tuple(target.shape))
+    is_ignored = batch.xp.astype(target, batch.xp.int32, copy=False) == _IGNORED_LABEL
+    batch.vote(_PADDING, batch.xp.any(is_ignored if kept is None else is_ignored & kept), 0)
 
 
 @built_in("grad_norm")
