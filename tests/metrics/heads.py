@@ -14,12 +14,12 @@ _WIDEST = 32
 
 
 def dense(hidden, weights, bias):
-    return hidden @ weights + bias
+    return (hidden @ weights).reshape(bias.shape) + bias
 
 
 def tied_embedding(hidden, table, bias):
     """With a scale for the logits, as in T5."""
-    return (hidden @ table.T) * 0.9
+    return (hidden @ table.T).reshape(bias.shape) * 0.9
 
 
 def softmax(hidden, weights, bias):
@@ -42,7 +42,7 @@ def head_for(wanted, linear_head):
 
 
 def arguments_for(head, wanted, dtype):
-    """Those for which `head` gives about `wanted`, but for the shape. [0, 1] stays within that."""
+    """Those for which `head` gives about `wanted`, or flat labels. [0, 1] stays within that."""
     rng = np.random.default_rng(0)
     if head is argmax:
         outputs = np.eye(wanted.max() + 1)[wanted.ravel()]
@@ -53,5 +53,7 @@ def arguments_for(head, wanted, dtype):
         outputs = wanted.reshape(-1, width) * (0.9 if head is dense else 1)
     permutation = rng.permutation(np.eye(outputs.shape[-1]))
     weights = permutation.T if head is tied_embedding else permutation
-    bias = rng.uniform(0.01, 0.05, outputs.shape[-1])
+    # The bias gives the shape: a reshape after the last operation would make XLA round there.
+    shape = outputs.shape if head is argmax else wanted.shape
+    bias = np.broadcast_to(rng.uniform(0.01, 0.05, shape[-1]), shape)
     return [array.astype(DTYPES[dtype]) for array in (outputs @ permutation.T, weights, bias)]
