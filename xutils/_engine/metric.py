@@ -219,6 +219,7 @@ class Metric:
         on_host = self.measures_on_host
         forms: dict[str, Form] = dict.fromkeys(inputs, "anything") if on_host else {}
         sources, is_built_in = dict(self._sources), self._is_built_in()
+        has_own = hasattr(type(self), "_is_one_sample")  # Dynamo cannot follow `__getattr__`
         return Traits(
             inputs,
             forms,
@@ -228,7 +229,7 @@ class Metric:
             is_built_in,
             self._joins,
             self._ambiguities(),
-            getattr(self, "_is_one_sample", None),
+            self._is_one_sample if has_own else None,  # type: ignore[attr-defined]
         )
 
     def _joins(self, ops: Kernels, first: Array) -> bool:
