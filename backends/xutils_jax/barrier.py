@@ -4,6 +4,8 @@ XLA may skip the rounding to half precision in one use and not in another, and m
 with a later sum into one multiply-add.
 """
 
+from weakref import WeakValueDictionary
+
 import jax
 import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
@@ -13,8 +15,13 @@ from xutils.backend import Array
 HUGE = 2**26
 """Entries from which an accelerator has no room for a copy, as of a language model's logits."""
 
+EXEMPT: WeakValueDictionary[int, Array] = WeakValueDictionary()
+"""By their ids, the traced views of arrays that have passed a barrier already."""
+
 
 def materialize(array: Array) -> Array:
+    if id(array) in EXEMPT:
+        return array
     if not jnp.issubdtype(array.dtype, jnp.floating):
         return jax.lax.optimization_barrier(array)
     return _of_floats(array)

@@ -26,6 +26,11 @@ class JaxKernels(JaxArrays, Kernels):
     def materialize(self, array: Array) -> Array:
         return barrier.materialize(array) if self.is_traced(array) else array
 
+    def broadcast_materialized(self, *arrays: Array) -> Sequence[Array]:
+        views = super().broadcast_materialized(*arrays)
+        barrier.EXEMPT.update({id(view): view for view in views if self.is_traced(view)})
+        return views
+
     def depending_on(self, value: Array, sources: Any, refusal: str | None = None) -> Array:
         return gradients.depending_on(value, tree_leaves(sources, is_listed_text), refusal)
 

@@ -129,6 +129,13 @@ def test_a_language_models_logits_are_not_copied(way):
 
 
 @for_h100
+def test_the_pairs_of_sources_are_not_written_out():
+    metric, clips = M.PermutationInvariant(), [spec((16, 4, 64_000))] * 2
+    memory = program(metric.update, metric.init("jax"), *clips).memory_analysis()
+    assert memory.temp_size_in_bytes < 16 * 4 * 64_000 * 4
+
+
+@for_h100
 @pytest.mark.parametrize("rows", [256, 2**17], ids=["small", "huge"])
 def test_each_use_of_the_logits_reads_them_rounded(rows):
     metric = M.Accuracy((1, 5))

@@ -33,6 +33,10 @@ class Kernels(Arrays):
         """
         return array
 
+    def broadcast_materialized(self, *arrays: Array) -> Sequence[Array]:
+        """`broadcast_arrays` of what `materialize` gave. A second call of that will copy none."""
+        return tuple(self.xp.broadcast_arrays(*arrays))
+
     def depending_on(self, value: Array, sources: Any, refusal: str | None = None) -> Array:
         """`value`, which counts as a function of the tree `sources` but passes them no gradient.
 

@@ -291,7 +291,7 @@ def _permutation_invariant(
             f"pred has shape {tuple(pred.shape)}, but must be (..., sources, time) with at most "
             f"{_MOST_SOURCES} sources; for (..., time, sources), pass time_axis=-2"
         )
-    every_pair = xp.broadcast_arrays(pred[..., :, None, :], target[..., None, :, :])
+    every_pair = ops.broadcast_materialized(pred[..., :, None, :], target[..., None, :, :])
     signals: list[Array] = []
     if isinstance(score, str):
         scores, *signals = _WITH_SIGNALS[score](*every_pair, lengths, -1)
