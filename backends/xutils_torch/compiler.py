@@ -24,11 +24,6 @@ class TorchCompiler(Compiler):
         call = partial(first_with_key((key, hooks), Compiled()), step)
         return cast(Function, torch._dynamo.config.patch(skip_nnmodule_hook_guards=False)(call))
 
-    def warn(self, message: str) -> None:
-        import xutils_torch.tracing  # which imports Dynamo, so not before that runs
-
-        xutils_torch.tracing.warn(message)
-
 
 class Compiled:
     """Calls a function compiled whole, once for each set of shapes. Its own errors come through.

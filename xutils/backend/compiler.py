@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
-from xutils._util import warn_caller
 from xutils.backend.arrays import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -30,10 +29,6 @@ class Compiler:
         read anything. Then the step is as that code is now, and its arguments may hold text.
         """
         return step
-
-    def warn(self, message: str) -> None:
-        """Warn the user; in a compiled function, when that is traced."""
-        warn_caller(message)
 
     def has_explicit_axes(self, values: Iterable[Any]) -> bool:
         """Whether any of `values` lies on a mesh that refuses code that knows no sharding."""
