@@ -72,6 +72,9 @@ class NumpyKernels(NumpyArrays, Kernels):
     def surely_below(self, integers: Array, stop: int) -> bool:
         return bool(integers.size and integers.min() >= 0 and integers.max() < stop)
 
+    def surely_within(self, floats: Array, low: float, high: float) -> bool:
+        return bool(floats.size and floats.min() >= low and floats.max() <= high)
+
     def keep_only(self, keep: Array, *tables: Array) -> Parts:
         if keep.all():
             return tables

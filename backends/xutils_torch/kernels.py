@@ -119,6 +119,9 @@ class TorchKernels(TorchArrays, Kernels):
 
     def segment_count(self, index: Array, size: int) -> Array:
         if self._is_in_memory(index):  # elsewhere bincount waits for the device
+            if size == 2 and index.shape[0] > 2**13:  # bincount stalls on a cell that repeats
+                ones = index.sum()
+                return torch.stack([index.shape[0] - ones, ones])
             return torch.bincount(index, minlength=size)
         if torch.compiler.is_compiling() and self.on_host(index) and index.shape[0] > 2**16:
             return cpu.count_opaquely(index, size)
@@ -131,12 +134,15 @@ class TorchKernels(TorchArrays, Kernels):
     def surely_below(self, integers: Array, stop: int) -> bool:
         return self._is_in_memory(integers) and cpu.all_below(integers, stop)
 
+    def surely_within(self, floats: Array, low: float, high: float) -> bool:
+        return self._may_branch_on(floats) and cpu.all_within(floats, low, high)
+
     def surely_none(self, flags: Array) -> bool:
         is_at_hand = self._may_branch_on(flags) and flags.dtype == torch.bool
         return is_at_hand and not flags.numpy().any()
 
     def any_outside(self, rows: Array, low: float, high: float) -> Array:
-        if self._may_branch_on(rows) and cpu.all_within(rows, low, high):
+        if self.surely_within(rows, low, high):
             return rows.new_zeros(rows.shape[:-1], dtype=torch.bool)
         return super().any_outside(rows, low, high)
 

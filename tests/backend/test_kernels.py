@@ -120,6 +120,7 @@ CASES = {
         [floats(30, 2, nan=True), integers(5, 30)],
     ),
     "segment_count": (lambda ops, x: ops.segment_count(x, 7), [integers(5, 70_001)]),
+    "segment_count, of two": (lambda ops, x: ops.segment_count(x, 2), [integers(2, 70_001)]),
     "segment_count, short": (lambda ops, x: ops.segment_count(x, 7), [integers(5, 30)]),
     "pick, of a table": (lambda ops, *x: ops.pick(*x), [floats(4, 5), integers(5, 4)]),
     "pick": (lambda ops, *x: ops.pick(*x), [floats(3, 4, 5), integers(5, 3, 4)]),
@@ -232,6 +233,11 @@ def test_a_nan_stays_in_its_plane_of_the_filter(lib, ops):
 def test_surely_below_never_vouches_for_a_bad_value(lib, ops, repeats):
     assert not ops.surely_below(lib([0, 3] * repeats), 3)
     assert not ops.surely_below(lib([-1, 2] * repeats), 3)
+
+
+@pytest.mark.parametrize("bad", [-0.5, 1.5, np.nan])
+def test_surely_within_never_vouches_for_a_bad_value(lib, ops, bad):
+    assert not ops.surely_within(lib([[0.5, bad]]), 0, 1)
 
 
 def test_surely_none_never_vouches_for_a_set_flag(lib, ops):

@@ -170,6 +170,10 @@ class Kernels(Arrays):
         """True if all lie in [0, stop) and that can be seen without waiting for a device."""
         return False
 
+    def surely_within(self, floats: Array, low: float, high: float) -> bool:
+        """True if all lie in [low, high] and that can be seen without waiting for a device."""
+        return False
+
     def surely_none(self, flags: Array) -> bool:
         """True if none is set and that can be seen without waiting for a device."""
         return False

@@ -48,7 +48,7 @@ class RangeCheck:
         if not self._judges(target):
             return
         ops, rows = batch.ops, self._middle_rows(batch.ops, pred, target, region)
-        if not ops.surely_none(is_outside := self._are_outside(ops, rows)):
+        if (is_outside := self._are_outside(ops, rows)) is not None:
             batch.vote("votes_outside_range", is_outside, ~is_outside)
         if self.options.span >= _EIGHT_BITS and ops.kind(target) == "float":
             # One dark image shows nothing, so only a stream without any bright one is refused.
@@ -63,7 +63,7 @@ class RangeCheck:
         if not self._judges(target):
             return None
         is_outside = self._are_outside(ops, self._middle_rows(ops, pred, target, region))
-        if ops.is_traced(is_outside):
+        if is_outside is None or ops.is_traced(is_outside):
             return is_outside
 
         def refuse() -> tuple[Array, Array]:
@@ -87,7 +87,10 @@ class RangeCheck:
         return not (self.options.data_range is None or self.options.has_bounds or 0 in target.shape)
 
     def _are_outside(self, ops: Kernels, rows: Array) -> Array:
+        """For each image, or None if it is quickly seen that none is."""
         xp, span = ops.xp, self.options.span
+        if ops.surely_within(rows, 0, span):
+            return None
         if not self.options.is_ordinary:
             rows, span = rows / float(span), 1.0
         with ops.quiet():

@@ -118,9 +118,10 @@ class Grouped(Wrapper):
         rows = group.shape[0] if group.ndim and group.shape[0] != 1 else self._rows(batch, measured)
         shape = (rows, *group.shape[1:]) if math.prod(group.shape[1:]) > 1 else (rows,)
         cells = ops.xp.broadcast_to(weighting.aligned("group", group, shape), shape)
-        if (kept := weighting.any_within(shape, cells)) is not None:
-            cells = ops.xp.where(kept, cells, size)
-        return ops.segment_count(ops.join_first(cells, len(shape)), size + 1)[:size]
+        if (kept := weighting.any_within(shape, cells)) is None:
+            return ops.segment_count(ops.join_first(cells, len(shape)), size)
+        cells = ops.join_first(ops.xp.where(kept, cells, size), len(shape))
+        return ops.segment_count(cells, size + 1)[:size]
 
     def _rows(self, batch: Batch, measured: Mapping[str, Any]) -> int:
         on_host = plan_of(self).traits.on_host  # where a list holds a value for each row

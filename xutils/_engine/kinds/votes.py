@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from xutils._engine import wide
 from xutils._engine.batch import Batch
 from xutils._engine.checks import Shape
 from xutils._engine.kinds.base import Kind
-from xutils.backend import Array, Kernels
+from xutils.backend import Array, Kernels, host
 
 SLICE_SIZES = "votes_samples"
 """Each sample votes for its slice, which counts them. A state of version 1 has no such counts."""
@@ -54,6 +56,8 @@ class Votes(Kind):
 
     def delta(self, batch: Batch, values: tuple[Any, Any, Array]) -> Array:
         ops, (ambiguous, clear, like) = batch.ops, values
+        if ops.xp is host().xp and isinstance(ambiguous, int) and isinstance(clear, int):
+            return np.array([ambiguous, clear], np.float64)  # the same, in far less time
         counts = [self._counted(batch, votes, like) for votes in (ambiguous, clear)]
         return ops.xp.stack(counts, axis=-1)
 

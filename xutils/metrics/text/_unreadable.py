@@ -35,6 +35,8 @@ def differs_in_spelling(pred: str, references: list[str]) -> bool:
 def without_votes(batch: Batch, table: Array, *questions: str) -> Array:
     """Cast the votes in a table's last columns, which are 1 where a sample cannot be read."""
     width = table.shape[1] - len(questions)
+    are_all_clear = batch.weighting.is_even and not table[:, width:].any()  # as is usual
     for column, question in enumerate(questions, width):
-        batch.vote(question, table[:, column], 1 - table[:, column])
+        votes = (0, len(table)) if are_all_clear else (table[:, column], 1 - table[:, column])
+        batch.vote(question, *votes)
     return table[:, :width]

@@ -77,12 +77,16 @@ class SQuAD(SampleMean):
         if has_none and not self.unanswerable:
             raise InputError("a question has no answer: for SQuAD 2.0, pass unanswerable=True")
         answers = [] if has_none else references_of(target)
-        votes = any(map(is_not_latin, answers)), differs_in_spelling(text, answers)
+        votes = False, False
+        if not (text.isascii() and all(map(str.isascii, answers))):
+            votes = any(map(is_not_latin, answers)), differs_in_spelling(text, answers)
         return *self._scores(self._words(text), list(map(self._words, answers))), *votes
 
     def _scores(self, words: list[str], answers: list[list[str]]) -> tuple[float, float]:
         if self.unanswerable and not (answers := [answer for answer in answers if answer]):
             return not words, not words
+        if words and words in answers:
+            return True, 1.0
         scores = [f_measure(matches(words, answer), len(words), len(answer)) for answer in answers]
         return words in answers, max(scores)
 
