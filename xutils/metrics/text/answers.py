@@ -23,7 +23,8 @@ from xutils.metrics.text._unreadable import (
 )
 
 _KEYS = ("exact_match", "f1")
-_ARTICLE = re.compile(r"\b(?:a|an|the)\b")
+_ARTICLES = ("a", "an", "the")
+_ARTICLE = re.compile(rf"\b(?:{'|'.join(_ARTICLES)})\b")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ZERO_WIDTH_SPACE = "\u200b"  # which may part the words of Khmer and Thai
 
@@ -91,9 +92,12 @@ class SQuAD(SampleMean):
         return words in answers, max(scores)
 
     def _words(self, text: str) -> list[str]:
-        text = text.lower().translate(_NO_PUNCTUATION)
+        text = text.lower()
+        if text.isascii() and text.replace(" ", "").isalnum():  # as most answers are
+            return [word for word in text.split() if word not in _ARTICLES]
+        text = text.translate(_NO_PUNCTUATION)
         if self.tokenize != "unicode":
             return _ARTICLE.sub(" ", text).split()
         kept = "".join(c for c in composed(text) if not unicodedata.category(c).startswith("P"))
         words = spaced_out(kept.replace(_ZERO_WIDTH_SPACE, " ")).split()
-        return [word for word in words if not _ARTICLE.fullmatch(word)]
+        return [word for word in words if word not in _ARTICLES]
