@@ -135,6 +135,9 @@ class JaxKernels(JaxArrays, Kernels):
             return gathered()
         return jax.lax.platform_dependent(tpu=selected, default=gathered)
 
+    def rows_at(self, values: Array, index: Sequence[Array]) -> Array:
+        return values[tuple(index)]
+
     def put_rows(self, buffer: Array, index: Array, rows: Array) -> Array:
         return buffer.at[index].set(rows, mode="drop")
 

@@ -149,6 +149,9 @@ class TorchKernels(TorchArrays, Kernels):
     def pick(self, values: Array, index: Array) -> Array:
         return namespace.gather(values, -1, index.unsqueeze(-1)).squeeze(-1)
 
+    def rows_at(self, values: Array, index: Sequence[Array]) -> Array:
+        return values[tuple(index)]
+
     def put_rows(self, buffer: Array, index: Array, rows: Array) -> Array:
         with_spare_row = torch.cat([buffer, buffer[:1]])
         put = with_spare_row.index_put_ if is_plain(buffer, rows) else with_spare_row.index_put

@@ -124,6 +124,10 @@ CASES = {
     "segment_count, short": (lambda ops, x: ops.segment_count(x, 7), [integers(5, 30)]),
     "pick, of a table": (lambda ops, *x: ops.pick(*x), [floats(4, 5), integers(5, 4)]),
     "pick": (lambda ops, *x: ops.pick(*x), [floats(3, 4, 5), integers(5, 3, 4)]),
+    "rows_at": (
+        lambda ops, x, *index: ops.rows_at(x, index),
+        [floats(3, 4, 5), integers(3, 6), integers(4, 6)],
+    ),
     "put_rows": (
         lambda ops, *x: ops.put_rows(*x),
         [floats(4, 2), np.array([2, 4, 0, 4]), floats(4, 2)],

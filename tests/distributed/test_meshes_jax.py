@@ -1,5 +1,8 @@
 """JAX in one program over the devices of one or several processes, which have two each."""
 
+import math
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -33,6 +36,13 @@ def test_sharded_batches_count_once_and_compile_once(meshes, size, kind, subtest
                 assert_reports(synced, row)
             assert_reports(outcomes[-1][1], row)  # computed by the last process alone
     assert [compilations for *_, compilations in outcomes] == [1] * size
+
+
+def test_judging_a_few_rows_moves_only_those_between_devices(meshes):
+    moves = r"= \w+\[([\d,]+)\]\S* (?:all-gather|all-reduce|all-to-all|collective-permute)\("
+    for text in meshes(1)[programs.programs_of_sharded_logits][0]:
+        sizes = [math.prod(map(int, shape.split(","))) for shape in re.findall(moves, text)]
+        assert 0 < max(sizes) <= 8 * 1000
 
 
 def test_short_last_batches_run_as_they_are_even_if_the_devices_do_not_divide_them(meshes):

@@ -186,6 +186,11 @@ class Kernels(Arrays):
         """From each row along the last axis, the entry at `index`, which is in range."""
         return self.xp.take_along_axis(values, index[..., None], axis=-1)[..., 0]
 
+    def rows_at(self, values: Array, index: Sequence[Array]) -> Array:
+        """Rows along the last axis. `index` has a 1-d array for each of the other axes."""
+        columns = self.arange(values.shape[-1], values)[None, :]
+        return values[(*[own[:, None] for own in index], columns)]
+
     def put_rows(self, buffer: Array, index: Array, rows: Array) -> Array:
         """A copy of `buffer` with `rows` at `index`. A row at `len(buffer)` is dropped."""
         xp, size = self.xp, buffer.shape[0]

@@ -48,20 +48,23 @@ def few_rows(ops: Kernels, scores: Array, kept: Array) -> tuple[Array, Array]:
     """
     xp, samples = ops.xp, tuple(scores.shape[:-1])
     scores, size = ops.detach(scores), math.prod(samples)
-    if kept is None or size <= _FEW_ROWS:
+    # A slice is free, but on a mesh XLA would move whole shards for it, and not for a gather.
+    if size <= _FEW_ROWS or (kept is None and not ops.is_traced(scores)):
         corner, wanted = [], _FEW_ROWS
         for length in samples:
             corner.append(slice(0, min(length, wanted)))
             wanted = -(-wanted // max(length, 1))
         return ops.floating(scores[(*corner, ...)]), kept
-    # The first row that counts in each of a few runs, since padding or a prompt may lie anywhere.
-    run = -(-size // _FEW_ROWS)
-    flags = xp.astype(xp.reshape(xp.broadcast_to(kept, samples), (size,)), xp.int8)
-    runs = xp.reshape(zero_padded(ops, flags, run * _FEW_ROWS), (_FEW_ROWS, run))
-    place = xp.clip(xp.argmax(runs, axis=-1) + run * ops.arange(_FEW_ROWS, runs), max=size - 1)
-    index = [place[:, None] // math.prod(samples[i + 1 :]) % n for i, n in enumerate(samples)]
-    rows = scores[(*index, ops.arange(scores.shape[-1], runs)[None, :])]
-    return ops.floating(rows), xp.max(runs, axis=-1) != 0
+    if kept is None:
+        place = ops.arange(_FEW_ROWS, scores) * (size // _FEW_ROWS)
+    else:  # the first row that counts in each of a few runs, as padding may lie anywhere
+        run = -(-size // _FEW_ROWS)
+        flags = xp.astype(xp.reshape(xp.broadcast_to(kept, samples), (size,)), xp.int8)
+        runs = xp.reshape(zero_padded(ops, flags, run * _FEW_ROWS), (_FEW_ROWS, run))
+        place = xp.argmax(runs, axis=-1) + run * ops.arange(_FEW_ROWS, runs)
+        place, kept = xp.clip(place, max=size - 1), xp.max(runs, axis=-1) != 0
+    index = [place // math.prod(samples[i + 1 :]) % n for i, n in enumerate(samples)]
+    return ops.floating(ops.rows_at(scores, index)), kept
 
 
 def are_probabilities(ops: Kernels, rows: Array, tolerance: float = SUM_TOLERANCE) -> Array:

@@ -249,8 +249,21 @@ def functions_on_explicit_axes(process):
     return outcomes, on_host(slopes)
 
 
+def programs_of_sharded_logits(process):
+    """The compiled text of a perplexity's update, without a mask and with one."""
+    batch = np.zeros((16, 64, 1000), np.float32), np.zeros((16, 64), np.int32)
+    logits, labels = spread(batch, mesh_of("auto"))
+    return [
+        jax.jit(metric.update).lower(metric.init(logits), logits, labels).compile().as_text()
+        for metric in (M.Perplexity(), M.Perplexity(ignore_index=-100))
+    ]
+
+
 PROGRAMS = {
-    1: [on_a_mesh, clips_on_a_mesh, along_an_axis, functions_on_explicit_axes],
+    1: [
+        *(on_a_mesh, clips_on_a_mesh, along_an_axis, functions_on_explicit_axes),
+        programs_of_sharded_logits,
+    ],
     2: [
         *(on_a_mesh, short_batches, uncompiled, global_and_own, mesh_mistakes),
         *(along_an_axis, under_pmap, pure_on_an_explicit_mesh, batches_on_another_device),
