@@ -136,7 +136,23 @@ class JaxKernels(JaxArrays, Kernels):
         return jax.lax.platform_dependent(tpu=selected, default=gathered)
 
     def rows_at(self, values: Array, index: Sequence[Array]) -> Array:
-        return values[tuple(index)]
+        def selected() -> Array:  # as in `pick`, a TPU is spared the gather
+            is_chosen = jnp.ones(index[0].shape, bool)
+            for own, size in zip(index, values.shape, strict=False):
+                is_chosen = is_chosen[..., None] & jnp.expand_dims(
+                    own[:, None] == jnp.arange(size, dtype=own.dtype)[None, :],
+                    tuple(range(1, is_chosen.ndim)),
+                )
+            finite = jnp.where(jnp.isfinite(values), values, -1)  # or 0 * inf would spoil every row
+            shares, axes = is_chosen.astype(values.dtype), len(index)
+            return jnp.tensordot(shares, finite, axes, precision="highest")
+
+        def gathered() -> Array:
+            return values[tuple(index)]
+
+        if not self.is_traced(values):
+            return gathered()
+        return jax.lax.platform_dependent(tpu=selected, default=gathered)
 
     def put_rows(self, buffer: Array, index: Array, rows: Array) -> Array:
         return buffer.at[index].set(rows, mode="drop")

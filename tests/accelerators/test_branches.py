@@ -83,3 +83,24 @@ def test_the_convolutions_ignore_autocast(request):
     expected = M.ssim(*pair.double(), data_range=1.0).float()
     with as_on_an_accelerator(Library("torch")), torch.autocast(device, torch.bfloat16):
         torch.testing.assert_close(M.ssim(*pair, data_range=1.0), expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_compiled_step_tells_probabilities_from_logits(anywhere, masked):
+    logits, labels = np.float32(RNG.normal(size=(3, 7, 50))), RNG.integers(1, 50, (3, 7))
+    logits[..., 0] = -np.inf
+    mask = np.broadcast_to(np.arange(7) > 3 * masked - 1, (3, 7))
+    chances = np.where(
+        mask[..., None], np.exp(logits - logsumexp(logits, -1, keepdims=True)), np.nan
+    )
+
+    def result_of(scores):
+        evaluator = xu.Evaluator({"": M.CrossEntropy().on(pred=lambda pred: pred)})
+        extras = {"mask": mask.copy()} if masked else {}
+        evaluator.update(anywhere(np.float32(scores)), anywhere(labels), **extras)
+        return evaluator.compute()[""]
+
+    own = np.take_along_axis(logits, labels[..., None], -1)[..., 0]
+    assert result_of(logits) == pytest.approx((logsumexp(logits, -1) - own)[mask].mean(), 1e-5)
+    with pytest.raises(ValueError, match="from_logits=False"):
+        result_of(chances)

@@ -187,7 +187,10 @@ class Kernels(Arrays):
         return self.xp.take_along_axis(values, index[..., None], axis=-1)[..., 0]
 
     def rows_at(self, values: Array, index: Sequence[Array]) -> Array:
-        """Rows along the last axis. `index` has a 1-d array for each of the other axes."""
+        """Rows of floats along the last axis. `index` has a 1-d array for each of the other axes.
+
+        An entry that is not finite may come back as -1.
+        """
         columns = self.arange(values.shape[-1], values)[None, :]
         return values[(*[own[:, None] for own in index], columns)]
 
