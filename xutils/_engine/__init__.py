@@ -49,7 +49,7 @@ from xutils._engine.kinds.totals import (
 from xutils._engine.kinds.votes import SLICE_SIZES, Ambiguity
 from xutils._engine.metric import Metric
 from xutils._engine.narrowing import USE_FLOAT64
-from xutils._engine.plan import Plan, Traits, for_each, not_a_weight, plan_of
+from xutils._engine.plan import Plan, for_each, not_a_weight, plan_of
 from xutils._engine.registry import built_in, create, create_with, name_in, register, registered
 from xutils._engine.resampling import Resampling
 from xutils._engine.sample_mean import SampleMean, by_suffix, fields_by_key, result_by_key
@@ -64,6 +64,7 @@ from xutils._engine.syncing import (
     sync,
     sync_saved,
 )
+from xutils._engine.traits import Traits
 from xutils._engine.wide import difference
 
 __all__ = [

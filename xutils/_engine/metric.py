@@ -13,9 +13,10 @@ from xutils._engine.description import READ_AS
 from xutils._engine.inputs import Form, Source, inputs_of
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.votes import Ambiguity
-from xutils._engine.plan import Plan, Traits, blaming, plan_of
+from xutils._engine.plan import Plan, blaming, plan_of
 from xutils._engine.schema import State
 from xutils._engine.slips import ELSEWHERE, usage
+from xutils._engine.traits import Traits
 from xutils._util import InputError, documented, one_of
 from xutils.backend import Array, Kernels
 
