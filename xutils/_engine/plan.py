@@ -48,7 +48,9 @@ class Plan:
         self.faults = {**metric.faults(), **_BAD_WEIGHTS}
         counters = {name: Faults(groups=traits.fault_groups.get(name)) for name in self.faults}
         votes = {
-            name: Votes(own.shape, own.by_sample, groups=traits.fault_groups.get(name))
+            name: Votes(
+                shape=own.shape, by_sample=own.by_sample, groups=traits.fault_groups.get(name)
+            )
             for name, own in traits.ambiguities.items()
         }
         self.schema = Schema({**metric.fields(), **counters, **votes})
