@@ -157,7 +157,7 @@ class Swept(LabelMetric):
         entries, _ = batch.weighting.over(tuple(scores.shape))
         whole = None if entries is None else xp.all(entries, axis=-1)
         if multi_hot is not None:
-            is_odd = xp.sum(xp.astype(multi_hot, xp.int8), axis=-1, dtype=xp.int32) != 1
+            is_odd = ops.count_true(xp.moveaxis(multi_hot, -1, 0)) != 1
             if entries is not None:  # a missing label, too, makes sense only with several labels
                 is_odd = xp.any(entries, axis=-1) & (is_odd | xp.logical_not(whole))
             multilabel = count_of(ops, is_odd, None)
