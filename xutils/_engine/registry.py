@@ -125,14 +125,15 @@ def _metric(call: ast.Call, defaults: Mapping[str, Any]) -> Metric:
     options = [option for option in parameters_of(factory) if not option.startswith("_")]
     given = {key: defaults[key] for key in options[len(call.args) :] if key in defaults}
     given |= {str(keyword.arg): _value(keyword.value) for keyword in call.keywords}
-    stated = dict(zip(options, map(_value, call.args), strict=False)) | given
+    arguments = [_value(argument) for argument in call.args]
+    stated = dict(zip(options, arguments, strict=False)) | given
     if stated.get("tokenize", "") is None:  # sacrebleu has a tokenizer that is named "none"
         raise ValueError(
             f'{name}: write tokenize="none" in quotes, or leave it out for the default'
         )
     sources = {key: value for key, value in given.items() if key not in options}
     try:
-        metric = factory(*map(_value, call.args), **{k: given[k] for k in given if k in options})
+        metric = factory(*arguments, **{k: given[k] for k in given if k in options})
     except TypeError as error:
         raise ValueError(f"{name}: {error}; its options are {', '.join(options)}") from None
     unknown = sorted(set(sources) - {route.name for route in plan_of(metric).routes})

@@ -18,7 +18,6 @@ from xutils._util import InputError, one_of, whole_number
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics import kinds
 from xutils.metrics._labels import (
-    SUM_TOLERANCE,
     LabelMetric,
     Labels,
     as_function_values,
@@ -27,6 +26,7 @@ from xutils.metrics._labels import (
 )
 from xutils.metrics._logits import (
     LOGITS,
+    are_probabilities,
     checked_from_logits,
     logits_ambiguity,
     sigmoid,
@@ -120,7 +120,7 @@ def _soft_log_loss(
     shares = xp.astype(target, surprise.dtype, copy=False)
     # A class that is ruled out on both sides adds nothing, where 0 * inf would be NaN.
     loss = xp.sum(shares * xp.where((shares == 0) & xp.isinf(surprise), 0.0, surprise), axis=-1)
-    is_valid = xp.all(shares >= 0, axis=-1) & (xp.abs(xp.sum(shares, axis=-1) - 1) <= SUM_TOLERANCE)
+    is_valid = are_probabilities(ops, shares)
     if ignored is None:
         return loss, None, ~is_valid
     return loss, shares[..., ignored] == 1, ~is_valid | (shares[..., ignored] != 0)
