@@ -84,6 +84,9 @@ class TorchKernels(TorchArrays, Kernels):
     def norm(self, arrays: Sequence[Array]) -> Array:
         return norms.of_all(arrays, super().norm)
 
+    def or_not(self, first: Array, second: Array) -> Array:
+        return first >= second
+
     def minus_product(self, values: Array, first: Array, second: Array) -> Array:
         return torch.addcmul(values, first, second, value=-1)
 

@@ -275,3 +275,13 @@ def test_the_advice_for_a_prediction_of_no_class_works(backend):
         run(backend, M.F1(3), pred, target)
     result = run(backend, M.F1(4, classes=range(3)), np.where(pred < 0, 3, pred), target)
     assert_same(result, sk.f1_score(target, pred, labels=range(3), average="macro"))
+
+
+def test_a_label_that_is_ruled_out_is_a_miss(lib):
+    scores = np.float32([[0.9, -np.inf, -np.inf], [-np.inf] * 3, [0.9, 0.5, -np.inf]])
+    labels = [1, 0, 1]
+    assert_same(run(lib, M.Accuracy(), scores, labels), 0)
+    expected = {"top1": 0, "top2": 1 / 3, "top3": 1 / 3}
+    assert_same(run(lib, M.Accuracy((1, 2, 3)), scores, labels), expected)
+    assert_same(M.accuracy(lib(scores), lib(labels), top_k=2), [0, 0, 1])
+    assert np.isnan(run(lib, M.F1(3), scores, labels))  # as for a row of NaN

@@ -1,6 +1,6 @@
 """What every metric stands on: the protocol, and the one path from a batch to a state."""
 
-from xutils._engine.batch import Batch, Ragged, Weighted
+from xutils._engine.batch import Batch, Ragged, Weighted, negated
 from xutils._engine.buckets import CHECKSUM, POSITIONS, ROWS, Buckets
 from xutils._engine.checks import (
     TINY,
@@ -46,7 +46,7 @@ from xutils._engine.kinds.totals import (
     Sum,
     UnitWeight,
 )
-from xutils._engine.kinds.votes import SLICE_SIZES, Ambiguity
+from xutils._engine.kinds.votes import SLICE_SIZES, Ambiguity, only_clear
 from xutils._engine.metric import Metric
 from xutils._engine.narrowing import USE_FLOAT64
 from xutils._engine.plan import Plan, for_each, not_a_weight, plan_of
@@ -143,7 +143,9 @@ __all__ = [
     "merge_each",
     "metric_function",
     "name_in",
+    "negated",
     "not_a_weight",
+    "only_clear",
     "paired",
     "parameters_of",
     "plan_of",

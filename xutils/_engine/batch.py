@@ -49,6 +49,7 @@ class Batch:
         self.weighting = Weighting(ops, [_as_bool(self, mask) for mask in masks], weights)
         self.rejected: dict[str, Array] = {}
         self.votes: dict[str, tuple[Any, Any]] = {}
+        self.has_result_by_row = False
 
     def skip(self, where: Array) -> None:
         """Leave samples out, as if they were masked.
@@ -56,7 +57,7 @@ class Batch:
         Args:
             where: True for each sample to leave out.
         """
-        self.weighting.masks.append(_negated(self, where))
+        self.weighting.masks.append(negated(self, where))
 
     def reject(self, fault: str, where: Array) -> None:
         """Count the unmasked samples that are bad, for `compute` to report.
@@ -109,5 +110,5 @@ def _as_bool(ops: Kernels, mask: Array) -> Array:
 
 
 @shared
-def _negated(ops: Kernels, flags: Array) -> Array:
+def negated(ops: Kernels, flags: Array) -> Array:
     return ~flags

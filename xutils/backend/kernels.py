@@ -98,6 +98,10 @@ class Kernels(Arrays):
     def add_each(self, firsts: list[Array], seconds: list[Array]) -> Sequence[Array]:
         return [first + second for first, second in zip(firsts, seconds, strict=True)]
 
+    def or_not(self, first: Array, second: Array) -> Array:
+        """`first | ~second` of bools, ideally in one pass."""
+        return first | ~second
+
     def minus_product(self, values: Array, first: Array, second: Array) -> Array:
         """`values - first * second`, ideally in one pass."""
         return values - first * second

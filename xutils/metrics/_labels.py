@@ -293,9 +293,12 @@ def _above(ops: Kernels, pred: Array, threshold: float) -> tuple[Array, Array]:
 
 @shared
 def top_class(ops: Kernels, scores: Array) -> tuple[Array, Array, Array]:
-    """The class with the highest score, that score, and whether it is NaN, as it is if any is."""
+    """The class with the highest score, that score, and whether the row gives an answer.
+
+    It gives none if a score is NaN, or if all are -inf, which rules a class out.
+    """
     top, score = ops.map_scores(ops.top, scores)
-    return top, score, ops.xp.isnan(score)
+    return top, score, score > -math.inf
 
 
 def is_column(array: Array) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
-from xutils._engine import READ_AS, Batch, alike, shared
+from xutils._engine import READ_AS, Batch, alike, negated, shared
 from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
@@ -80,8 +80,8 @@ class Decisions(LabelMetric):
             return labels.predicted_and_true(pred, target, self._size)
         need_several_classes(pred, target, labels.class_axis)
         scores, true = labels.scores_and_indices(pred, target, self._size)
-        predicted, _, is_nan = top_class(batch, scores)
-        batch.reject("nan_scores", is_nan)
+        predicted, _, has_answer = top_class(batch, scores)
+        batch.reject("nan_scores", negated(batch, has_answer))
         return predicted, true
 
     def _holds_labels(self, labels: Labels, pred: Array) -> bool:

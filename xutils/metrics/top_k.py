@@ -1,5 +1,6 @@
 """Top-k, binary and multilabel accuracy, and that of whole sequences or sets of labels."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -75,8 +76,8 @@ class Accuracy(LabelMetric, SampleMean):
     """The fraction of samples whose label is among the `top_k` highest scores.
 
     `pred` is scores `(..., C)` and `target` integer or one-hot labels. On a tie the lower index
-    wins, as in argmax, and a NaN score counts against the sample. A `pred` with one entry a row,
-    or of integers in the shape of `target`, holds predicted labels.
+    wins, as in argmax. A NaN score counts against the sample, and a label at -inf is a miss. A
+    `pred` with one entry a row, or of integers in the shape of `target`, holds predicted labels.
 
     Args:
         top_k: How many scores count. Several numbers give a dict.
@@ -199,8 +200,8 @@ def _ranks(
     if depth > scores.shape[-1]:
         raise InputError(f"top_k={depth} exceeds the {scores.shape[-1]} classes of pred: lower it")
     if depth == 1:
-        predicted, _, is_nan = top_class(labels.batch, scores)
-        return _misses(labels.batch, predicted, indices, is_nan)
+        predicted, _, has_answer = top_class(labels.batch, scores)
+        return _misses(labels.batch, predicted, indices, has_answer)
     return xp.clip(_label_rank(labels.batch, scores, indices), max=depth)
 
 
@@ -227,10 +228,13 @@ def _vote_on_one_hot(batch: Batch, target: Array) -> None:
 
 
 @shared
-def _misses(ops: Kernels, predicted: Array, true: Array, is_nan: Array) -> Array:
-    return ops.xp.astype((predicted != true) | is_nan, true.dtype)
+def _misses(ops: Kernels, predicted: Array, true: Array, has_answer: Array) -> Array:
+    return ops.xp.astype(ops.or_not(predicted != true, has_answer), true.dtype)
 
 
 @shared
 def _label_rank(ops: Kernels, scores: Array, indices: Array) -> Array:
-    return ops.map_scores(ops.label_rank, scores, indices)
+    """A label at -inf comes last, where the order of ties would let it pass others at -inf."""
+    is_possible = ops.floating(ops.map_scores(ops.pick, scores, indices)) > -math.inf
+    ranks = ops.map_scores(ops.label_rank, scores, indices)
+    return ops.xp.where(is_possible, ranks, scores.shape[-1])

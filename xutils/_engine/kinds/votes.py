@@ -26,12 +26,15 @@ class Ambiguity:
         by_sample: Whether each sample votes, under the masks and for its group. Otherwise the
             votes are of the whole batch.
         shape: For votes on several questions, such as one for each output.
+        is_local: Whether only the samples that a result is of may settle it. Those that have left
+            a window then have no say, and neither have the other rows of a `PerSample`.
     """
 
     message: str | None
     share: float = 1.0
     by_sample: bool = False
     shape: Shape = ()
+    is_local: bool = False
 
     def is_unsettled(self, ops: Kernels, votes: Array) -> Array:
         """A bool, or one for each group."""
@@ -39,6 +42,11 @@ class Ambiguity:
         is_unsettled = (ambiguous > 0) & ((1 - self.share) * ambiguous >= self.share * clear)
         axes = tuple(range(-len(self.shape), 0))
         return ops.xp.any(is_unsettled, axis=axes) if axes else is_unsettled
+
+
+def only_clear(saved: Array) -> Array:
+    """Saved `Votes` without the ambiguous ones."""
+    return saved * np.array([0, 1])
 
 
 @dataclass(frozen=True)
