@@ -110,3 +110,25 @@ def test_a_lone_image_or_clip_is_one_sample(backend, metric, rest):
     options = {"variables": backend(1.0), "step": lambda model, batch: batch}
     for report in (evaluator.compute(), xu.evaluate(np.multiply, batches, metrics, **options)):
         assert (report["loss"], report.samples) == (0.5, 2)
+
+
+@pytest.mark.parametrize(
+    "metric",
+    [
+        M.Running(M.MAE(), 1),
+        M.Running(M.Grouped(M.MAE(), names=("en", "de")), 1),
+        M.ByQuery(M.MRR()),
+        M.Bootstrap(M.ByQuery(M.MRR()), 8),
+    ],
+    ids=repr,
+)
+def test_rows_are_not_shown_as_the_samples_of_a_window_or_of_queries(metric):
+    extras = {"group": [0, 0, 1, 1], "query": ["a", "a", "b", "b"]}
+    extras = {name: x for name, x in extras.items() if name in repr(metric).lower()}
+    evaluator = xu.Evaluator({"m": metric, "all": M.MAE()})
+    for _ in range(3):
+        evaluator.update([0.1, 0.2, 0.3, 0.4], [0, 1, 1, 0], **extras)
+    report = evaluator.compute()
+    assert "12 samples" in xu.table(report, "all")
+    assert "12" not in xu.table(report, "m")
+    assert "12" not in xu.table(report.with_prefix("val"), "val/m")

@@ -238,3 +238,13 @@ def test_a_loaded_state_is_not_in_the_batchs_report(backend):
     evaluator.load_state_dict(fed(M.Mean(), {"values": [7.0]}).state_dict())
     assert evaluator.step(backend(VALUES)) == {"": 3}
     assert evaluator.compute() == {"": 4}
+
+
+def test_a_refused_batch_does_not_spoil_the_report_of_the_next(backend):
+    evaluator = xu.Evaluator({"snr": M.SNR()})
+    clean = backend(np.ones((1, 100), np.float32))
+    with pytest.warns(UserWarning, match="silent"):
+        assert np.isnan(evaluator.step(clean, 0 * clean)["snr"])
+    assert evaluator.step(1.1 * clean, clean)["snr"] == pytest.approx(20)
+    with pytest.raises(ValueError, match="silent"):
+        evaluator.compute()

@@ -34,7 +34,7 @@ from xutils._util.results import (
     results_of,
     shape_of,
 )
-from xutils._util.slices import Slices
+from xutils._util.slices import UNCOUNTED, Slices, samples_of
 from xutils._util.systems import Lineup, System, is_number, line_up
 from xutils._util.text import append_line, as_csv, numbered_lines
 from xutils._util.tree import (
@@ -53,6 +53,7 @@ from xutils._util.tree import (
 
 __all__ = [
     "SETTLED",
+    "UNCOUNTED",
     "InputError",
     "KeyPath",
     "Lineup",
@@ -93,6 +94,7 @@ __all__ = [
     "repeated",
     "require",
     "results_of",
+    "samples_of",
     "settled_votes",
     "shape_of",
     "tree_items",

@@ -7,6 +7,9 @@ from typing import Any
 Slices = dict[str, tuple[str, int, int | None]]
 """By the name that a slice's results lie under: its metric, its index, and its samples if known."""
 
+UNCOUNTED = -1
+"""In place of an index, for a result of a window of updates, or of samples made of several rows."""
+
 
 def samples_of(report: Any, names: Iterable[str]) -> int | None:
     """None if that is unknown, or if the results of several metrics are of different slices."""
@@ -24,7 +27,10 @@ def samples_of(report: Any, names: Iterable[str]) -> int | None:
     left_out = {
         metric for metric, index, _ in slices.values() if index not in chosen.get(metric, ())
     }
-    counts = {_sum(own.values()) if metric in left_out else total for metric, own in chosen.items()}
+    counts = {
+        _sum(own.values()) if metric in left_out or UNCOUNTED in own else total
+        for metric, own in chosen.items()
+    }
     return counts.pop() if len(counts) == 1 else None
 
 

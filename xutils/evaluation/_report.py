@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from xutils._util import Slices, by_flat_name, tree_map
+from xutils._util import Slices, by_flat_name, samples_of, tree_map
 from xutils.evaluation._class_names import by_class_name
 from xutils.evaluation._printing import printed
 
@@ -89,7 +89,7 @@ class Report(dict[str, Any]):
         return json.dumps(tree_map(_json_number, plain), indent=indent, allow_nan=False)
 
     def __str__(self) -> str:
-        return printed(self, self.samples)
+        return printed(self, samples_of(self, self))
 
     def _with(self, entries: Mapping[str, Any], slices: Slices) -> "Report":
         report = Report(entries)

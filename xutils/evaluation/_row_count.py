@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 
 from xutils._engine import SLICE_SIZES, Batch, ByMetric, Fields, Kind, Metric, Plan, Sum, plan_of
-from xutils._util import SETTLED, Slices, is_array, joined, results_of, tree_leaves
+from xutils._util import (
+    SETTLED,
+    UNCOUNTED,
+    Slices,
+    by_flat_name,
+    is_array,
+    joined,
+    results_of,
+    tree_leaves,
+)
 from xutils.backend import Array, Kernels, arrays_for, host
 
 COUNT = "\0samples"
@@ -40,12 +49,17 @@ def samples_in(saved: ByMetric) -> int | None:
     return None if np.isnan(rows) else int(rows)
 
 
-def slices_in(metric: str, plan: Plan, results: Mapping[str, Any], saved: Fields) -> Slices:
-    """Of a metric whose flat `results` are by slice. One that regroups its rows counts none."""
-    counts = saved[SLICE_SIZES][:, 1].tolist()
-    counts = [None if n >= SETTLED or plan.traits.regroup else int(n) for n in counts]
+def slices_in(metric: str, plan: Plan, results: Any, saved: Fields) -> Slices:
+    """For those of a metric's results that are not of all the rows."""
+    is_uncounted = plan.traits.window or plan.traits.regroup
+    if plan.traits.slices is None and not is_uncounted:
+        return {}
+    stems = [result.name for result in results_of(by_flat_name({metric: results}))]
+    if is_uncounted:
+        return dict.fromkeys(stems, (metric, UNCOUNTED, None))
+    counts = [None if n >= SETTLED else int(n) for n in saved[SLICE_SIZES][:, 1].tolist()]
     labels = plan.traits.slices or tuple(map(str, range(len(counts))))
-    stems = [metric] if plan.traits.slices else [result.name for result in results_of(results)]
+    stems = [metric] if plan.traits.slices else stems
     return {
         joined(stem, label): (metric, index, count)
         for stem in stems

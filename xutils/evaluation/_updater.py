@@ -24,6 +24,7 @@ from xutils._engine import (
     is_numeric,
     is_one_sample,
     merge_each,
+    only_clear,
     sync_saved,
     to_backend,
 )
@@ -101,9 +102,10 @@ class Updater:
         advances = self._advances(ops, like, given, are_arrays, blank=alone)
         _record(alone, [each._replace(merged=each.alone) for each in advances], rows, given)
         saved = alone.saved()
-        for name, plan in plans.items():  # earlier batches may have settled how this one is read
+        # Earlier batches may have settled how this one is read, but their doubts are not its own.
+        for name, plan in plans.items():
             for votes in plan.traits.ambiguities.keys() - {SLICE_SIZES}:
-                saved[name][votes] = saved[name][votes] + store.saved_field(name, votes)
+                saved[name][votes] = saved[name][votes] + only_clear(store.saved_field(name, votes))
         results = for_each(plans, Plan.finish_batch, saved, {name: name for name in plans})
         report = report_of(results, plans, saved)
         _record(store, advances, rows, given)  # last, as all of the above may raise
@@ -177,7 +179,8 @@ class Updater:
     ) -> Advance:
         stage, state = self.collection.array_stage, self.store.fixed
         step: Callable[..., Advance]
-        is_plain = are_arrays or (is_numeric(given) and not self.collection.encodes)
+        needs_routes = self.collection.encodes or self.collection.ranks  # to see the host's values
+        is_plain = are_arrays or (is_numeric(given) and not needs_routes)
         step, inputs = stage.step, None
         if is_plain and not self.collection.host_stage.plans:
             with suppress(InputError):  # only the routes know whether a refused array matters
@@ -217,9 +220,8 @@ def report_of(results: Mapping[str, Any], plans: Mapping[str, Plan], saved: ByMe
     report = Report({name: x.item() if x.ndim == 0 else x.copy() for name, x in arrays.items()})
     report.samples = samples_in(saved)
     for name, plan in plans.items():
-        if plan.traits.slices is not None:
-            own = by_flat_name({name: results[name]})
-            report.__slices__ = report.__slices__ | slices_in(name, plan, own, saved[name])
+        if own := slices_in(name, plan, results[name], saved[name]):
+            report.__slices__ = report.__slices__ | own
     return report
 
 
