@@ -116,6 +116,24 @@ def test_each_group_and_each_output_is_judged_by_itself(narrow):
     assert_same(result, np.array([rms(errors[group == own]) for own in (0, 1)]))
 
 
+@pytest.mark.parametrize("wrap", [lambda metric: metric, lambda metric: M.Bootstrap(metric, 8)])
+def test_a_window_is_judged_by_itself(narrow, wrap):
+    metric, errors = M.Running(wrap(M.MinkowskiDistance(10)), 2), np.float32([1, 1e-5, 1e-5, 1, 1])
+    with pytest.raises(ValueError, match=OUT_OF_RANGE):
+        streamed(narrow, metric, 1, pred=errors[:3], target=0 * errors[:3])
+    evaluator = xu.Evaluator({"": metric})
+    for error in errors[[1, 2, 3], None]:
+        evaluator.update(narrow(error), narrow(0 * error))
+    assert next(iter(evaluator.compute().values())) == pytest.approx(1)
+
+
+def test_each_row_of_per_sample_is_judged_by_itself(narrow):
+    metric, errors = M.PerSample(M.RMSE()), np.float32([[1, 1e-20], [1e-20, 1e-20]])
+    with pytest.raises(ValueError, match=OUT_OF_RANGE):
+        run(narrow, metric, errors, 0 * errors)
+    assert_same(run(narrow, metric, errors, 0 * errors, mask=[True, False]), [0.5**0.5])
+
+
 def test_small_values_that_differ_by_too_little_to_square(narrow):
     with pytest.raises(ValueError, match=OUT_OF_RANGE):
         run(narrow, M.Std(), 1e-14 + 1e-20 * PRED)
@@ -271,6 +289,27 @@ def test_close_scores_do_not_become_ties(narrow, scores):
     labels = narrow(np.int32(np.arange(len(scores)) >= 2))
     with pytest.raises(ValueError, match=f"pred .*{NARROWED}"):
         M.AUROC().update(M.AUROC().init(labels), scores, labels)
+
+
+@pytest.mark.parametrize(
+    "metric", [M.AUROC(), M.AveragePrecision(), M.Spearman(), M.MAP(), M.CoverageError()], ids=repr
+)
+def test_some_confident_probabilities_do_not_become_ties(narrow, metric):
+    logits, labels = 15 * np.random.default_rng(0).normal(size=120), np.int32(np.arange(120) % 2)
+    if isinstance(metric, (M.MAP, M.CoverageError)):
+        logits, labels = logits.reshape(2, 60), labels.reshape(2, 60)
+    beside_it = {"mae": M.MAE(), "m": metric}
+    with pytest.raises(ValueError, match=f"'m': pred .*{NARROWED}"):
+        xu.Evaluator(beside_it).update(special.expit(logits), narrow(labels))
+    expected = run(Library("numpy"), metric, logits, labels)
+    evaluator = xu.Evaluator(beside_it)
+    evaluator.update(logits, narrow(labels))
+    assert_same(evaluator.compute()["m"], expected)
+
+
+def test_fractional_timestamps_are_refused_one_at_a_time(narrow):
+    with pytest.raises(ValueError, match=NARROWED):
+        beside(narrow, M.MAE(), np.full(100, 1.7e9, np.float32), TIMES + 0.25, 1)
 
 
 def test_a_function_checks_its_inputs_too(narrow):

@@ -128,3 +128,12 @@ def test_silence_is_not_intelligible(backend, extended):
     assert to_numpy(run(backend, metric, 0 * speech, speech)) == 0
     with pytest.raises(ValueError, match="seconds that are not silent"):
         run(backend, metric, speech, 0 * speech)
+
+
+@pytest.mark.parametrize(
+    ("options", "named"), [({"names": ("en", "de")}, "'de'"), ({"num_groups": 2}, "1")]
+)
+def test_a_refusal_names_its_slice(backend, options, named):
+    target = np.float32([[1], [0]]) * np.ones(100, np.float32)
+    with pytest.raises(ValueError, match=f"in slice {named}, some targets are silent"):
+        run(backend, M.Grouped(M.SISDR(), **options), target + 1, target, group=[0, 1])

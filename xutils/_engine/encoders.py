@@ -5,7 +5,7 @@ No device holds text, and JAX may not hold 64-bit integers.
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -70,6 +70,11 @@ class Indexed(Encoder):
     """The place of each string among `names`. Numbers are taken to be places already."""
 
     names: tuple[str, ...]
+    _misleading: tuple[str, ...] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        names = [n for i, n in enumerate(self.names) if _reads_as_another_place(self.names, i)]
+        object.__setattr__(self, "_misleading", tuple(names))
 
     @property
     def key(self) -> str:
@@ -78,7 +83,12 @@ class Indexed(Encoder):
     def _encoded(self, name: str, value: Any, may_be_padding: bool) -> Array:
         _, array, is_text = _opened(name, value)
         if not is_text:
-            self._check_no_name_is_another_place(name)
+            if self._misleading:
+                raise InputError(
+                    f"{name} holds numbers, and {self._misleading[0]!r} could be that name or the "
+                    "slice at that index: pass the names as strings, or give the slices names that "
+                    "are no numbers"
+                )
             return array
         places = {own: place for place, own in enumerate(self.names)}
         indices = _each(lambda text: places.get(text, -1), array)
@@ -89,14 +99,11 @@ class Indexed(Encoder):
             )
         return indices
 
-    def _check_no_name_is_another_place(self, name: str) -> None:
-        for place, own in enumerate(self.names):
-            digits = {"false": "0", "true": "1"}.get(own.lower(), own.removesuffix(".0"))
-            if digits.isdecimal() and place != int(digits) < len(self.names):
-                raise InputError(
-                    f"{name} holds numbers, and {own!r} could be that name or the slice at that "
-                    "index: pass the names as strings, or give the slices names that are no numbers"
-                )
+
+def _reads_as_another_place(names: tuple[str, ...], place: int) -> bool:
+    own = names[place]
+    digits = {"false": "0", "true": "1"}.get(own.lower(), own.removesuffix(".0"))
+    return digits.isdecimal() and place != int(digits) < len(names)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from xutils._engine.checks import real
-from xutils._engine.narrowing import check_narrowing, to_device
+from xutils._engine.narrowing import check_narrowing, check_no_ties, to_device
 from xutils._util import (
     InputError,
     children,
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 Source = str | Callable[..., Any] | None
 Inputs = dict[str, Any]
-Form = Literal["array", "array or dict", "anything"]
+Form = Literal["array", "ranked array", "array or dict", "anything"]
 
 _NUMPY = (np.ndarray, np.generic)
 
@@ -70,7 +70,8 @@ class Route:
         else:
             self.reads = [source or name]  # dropping an input on purpose counts as reading it
         way = id(source) if callable(source) else "" if self.is_direct else f"'{source}'"
-        self.key = f"{name} {required} {form} {way}" + ("" if encode is None else encode.key)
+        gives = "array" if form == "ranked array" else form  # that one is only checked more closely
+        self.key = f"{name} {required} {gives} {way}" + ("" if encode is None else encode.key)
 
     def follow(self, ops: Kernels, given: Inputs, like: Array, on_host: bool) -> Any:
         """The input as the metric takes it, or None if there is none.
@@ -79,6 +80,7 @@ class Route:
         """
         is_plain = self.is_direct and not on_host and self.encode is None
         if is_plain and _holds_numbers(given.get(self.name)):  # as most are
+            self._check_order(ops, given[self.name], like)
             return real(ops, self.name, _as_input(ops, given[self.name], like, self.name))
         value = self._find(given, _as_it_is if on_host else partial(self._converted, ops, like))
         value = to_host(value) if on_host else value
@@ -93,8 +95,9 @@ class Route:
             return value
         is_array_like = isinstance(value, range) or hasattr(value, "__array__")  # as a table is
         value = in_numpy(value) if is_array_like and not is_array(value) else value
-        value = to_backend(ops, value, like, self.name)
+        value, unrounded = to_backend(ops, value, like, self.name), value
         if _holds_numbers(value):
+            self._check_order(ops, unrounded, like)
             return real(ops, self.name, value)
         if not (isinstance(value, dict) and self.form == "array or dict"):
             raise InputError(_not_an_array(self.name, value))
@@ -109,6 +112,10 @@ class Route:
         if callable(self.source):
             return not self._is_called_by_name(given)
         return isinstance(given.get(self.name), Mapping)
+
+    def _check_order(self, ops: Kernels, value: Any, like: Array) -> None:
+        if self.form == "ranked array":
+            check_no_ties(ops, value, like, self.name)
 
     def _converted(self, ops: Kernels, like: Array, value: Any) -> Any:
         """An argument of the source. A function that gives a mask may see what is hidden."""

@@ -212,13 +212,18 @@ class Metric:
         """The questions that `measure` may `batch.vote` on, by name."""
         return {}
 
+    def _ranked_inputs(self) -> tuple[str, ...]:
+        """The inputs of which only the order counts, so that rounding them must make no ties."""
+        return ()
+
     def _runs_as(self) -> "Metric":
         """Itself, or an equivalent metric whose plan it takes."""
         return self
 
     def _traits_for(self, inputs: dict[str, bool]) -> Traits:
         on_host = self.measures_on_host
-        forms: dict[str, Form] = dict.fromkeys(inputs, "anything") if on_host else {}
+        forms: dict[str, Form] = dict.fromkeys(self._ranked_inputs(), "ranked array")
+        forms = dict.fromkeys(inputs, "anything") if on_host else forms
         sources, is_built_in = dict(self._sources), self._is_built_in()
         has_own = hasattr(type(self), "_is_one_sample")  # Dynamo cannot follow `__getattr__`
         return Traits(

@@ -15,7 +15,7 @@ USE_FLOAT64 = 'give all inputs as NumPy arrays, or call jax.config.update("jax_e
 
 _FLOAT32 = np.finfo(np.float32)
 _ROWS, _COLUMNS = 256, 32  # the most that are looked at
-_ENOUGH_TIES = 16
+_ENOUGH_TIES, _TIES_BY_CHANCE = 16, 2
 
 
 def to_device(ops: Kernels, value: Any, like: Array, name: str | None) -> Array:
@@ -49,10 +49,19 @@ def check_narrowing(wide: np.ndarray[Any, Any], name: str | None) -> np.ndarray[
             raise _refusal(name, "has values that agree in 7 digits", "subtract a common offset")
         # These two are subtracted from each other, so even a single row needs its last digits.
         if name in (None, "pred", "target") and peak > 2**24 and any(map(_are_stamps, columns.T)):
-            raise _refusal(
-                name, "has whole numbers of 8 or more digits", "subtract a common offset"
-            )
+            raise _refusal(name, "has numbers of 8 or more digits", "subtract a common offset")
     return narrow
+
+
+def check_no_ties(ops: Kernels, value: Any, like: Array, name: str) -> None:
+    """For scores that are ranked, where even a few ties change the result."""
+    if ops.keeps_float64(like) or (wide := _in_64_bits(ops, value)) is None or not wide.size:
+        return
+    with np.errstate(all="ignore"):
+        merged, _ = _merged(np.sort(_sample(wide), axis=0))
+    if np.max(np.sum(merged, axis=0)) > _TIES_BY_CHANCE:
+        fault = "has scores that differ only after 7 digits"
+        raise _refusal(name, fault, "for confident probabilities pass their logits")
 
 
 def _in_64_bits(ops: Kernels, value: Any) -> np.ndarray[Any, Any] | None:
@@ -102,12 +111,12 @@ def _merged(ascending: np.ndarray[Any, Any]) -> tuple[np.ndarray[Any, Any], np.n
 
 
 def _are_stamps(ascending: np.ndarray[Any, Any]) -> bool:
-    """Whether these are whole numbers near one offset, which float32 would round."""
+    """Whether these are large numbers near one offset, which float32 would round."""
     values = ascending[np.isfinite(ascending) & (ascending != 0)]  # without any padding
     if not len(values):
         return False
     least, most = values[0].item(), values[-1].item()
-    if values.dtype.kind == "f" and (abs(most) > 2**53 or np.any(values % 1)):
+    if values.dtype.kind == "f" and abs(most) > 2**53:
         return False
     if least == most and float(f"{most:.7g}") == most:  # a round constant, such as 1e12
         return False

@@ -47,12 +47,7 @@ class Plan:
         self.routes = plan_routes(traits.inputs, traits.forms, sources, traits.encoders)
         self.faults = {**metric.faults(), **_BAD_WEIGHTS}
         counters = {name: Faults(groups=traits.fault_groups.get(name)) for name in self.faults}
-        votes = {
-            name: Votes(
-                shape=own.shape, by_sample=own.by_sample, groups=traits.fault_groups.get(name)
-            )
-            for name, own in traits.ambiguities.items()
-        }
+        votes = {name: _votes_on(name, traits) for name in traits.ambiguities}
         self.schema = Schema({**metric.fields(), **counters, **votes})
         self._aging = [name for name, kind in self.schema.items() if isinstance(kind, Recent)]
 
@@ -249,8 +244,15 @@ class Plan:
                     raise InputError(f"{int(np.sum(count))} {message}")
             for is_unsettled, message in plan.unsettled(ops, totals):
                 if np.any(is_unsettled):
-                    raise InputError(message)
+                    raise InputError(self._in_slice(is_unsettled) + message)
         return plan, totals
+
+    def _in_slice(self, flags: Array) -> str:
+        """For an error: the first slice that is flagged, if the flags are by slice."""
+        if self.traits.slices is None or not np.ndim(flags):
+            return ""
+        index = int(np.argmax(flags))
+        return f"in slice {self.traits.slices[index] if self.traits.slices else index!r}, "
 
     def regrouped(self, saved: Fields) -> tuple["Plan", Fields]:
         """The plan and the saved state that are of whole samples."""
@@ -262,6 +264,12 @@ class Plan:
             return self
         found = tuple(sorted({name.partition("/")[2] for name in fields if "/" in name}))
         return plan_of(with_keys(found)) if found else self
+
+
+def _votes_on(name: str, traits: Traits) -> Kind:
+    own, groups = traits.ambiguities[name], traits.fault_groups.get(name)
+    votes = Votes(shape=own.shape, by_sample=own.by_sample, groups=groups)
+    return Recent.of(votes, traits.window) if own.is_local and traits.window else votes
 
 
 def plan_of(metric: "Metric") -> Plan:

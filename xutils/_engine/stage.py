@@ -34,7 +34,8 @@ class Stage:
         self._routes: dict[str, tuple[Route, str]] = {}
         for name, plan in plans.items():
             for route in plan.routes:
-                self._routes.setdefault(route.key, (route, name))
+                if route.key not in self._routes or route.form == "ranked array":
+                    self._routes[route.key] = route, name
 
     def step(
         self,

@@ -48,6 +48,7 @@ def _limits(field: str, small: str, power: float, shape: tuple[int, ...]) -> dic
             f"{small}, or have tiny weights. {powers} may vanish {cure}",
             by_sample=True,
             shape=shape,
+            is_local=True,
         ),
         _TOO_LARGE: Ambiguity(f"{large}. {powers} may overflow {cure}", share=0.0),
     }
@@ -142,14 +143,14 @@ def _sizes(
 
 
 def _axes_that_count_alike(batch: Batch, values: Array, outputs: int) -> tuple[int, ...]:
-    """The axes of samples along which neither the weight nor the group changes."""
+    """The axes of samples along which the weight stays the same, and the result that they join."""
     weighting, samples = batch.weighting, tuple(values.shape[: values.ndim - outputs])
     group = weighting.group
     others = [
         weighting.over(values.shape)[1],
         None if group is None else weighting.aligned("group", group, samples),
     ]
-    axes = range(len(samples))
+    axes = range(int(batch.has_result_by_row), len(samples))
     return tuple(axis for axis in axes if all(x is None or x.shape[axis] == 1 for x in others))
 
 

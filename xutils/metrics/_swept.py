@@ -145,6 +145,9 @@ class Swept(LabelMetric):
         message = {None: _NOT_PROBABILITIES, True: _ONE_HOT, False: None}[self.from_logits]
         return {**own, LOGITS: Ambiguity(message)}
 
+    def _ranked_inputs(self) -> tuple[str, ...]:
+        return ("pred",) if self.bins is None else ()
+
     def _joins(self, ops: Kernels, first: Array) -> bool:
         return super()._joins(ops, first) and (first.ndim > 1 or self.num_classes is None)
 

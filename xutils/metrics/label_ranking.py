@@ -28,6 +28,9 @@ class _LabelRanking(LabelMetric, SampleMean):
         values = self._of_rows(batch.ops, scores, true, false)
         return xp.where(xp.any(is_nan, axis=-1), xp.nan, values)
 
+    def _ranked_inputs(self) -> tuple[str, ...]:
+        return ("pred",)
+
     def _of_rows(self, ops: Kernels, scores: Array, true: Array, false: Array) -> Array:
         """A label that is masked is neither `true` nor `false`."""
         raise NotImplementedError

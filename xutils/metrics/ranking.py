@@ -96,6 +96,9 @@ class QueryMean(SampleMean):
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         return limits_of_order("scores")
 
+    def _ranked_inputs(self) -> tuple[str, ...]:
+        return () if self.ties == "trec_eval" else ("pred",)  # which compares in float32 anyway
+
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Any:
         ops, xp = batch.ops, batch.xp
         scores, relevance = rows_of_floats(ops, pred, target, least_ndim=2)

@@ -304,6 +304,9 @@ class _OfRanks(_PerOutput):
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         return limits_of_order("predictions or targets")
 
+    def _ranked_inputs(self) -> tuple[str, ...]:
+        return "pred", "target"
+
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         xp, samples = ops.xp, totals["samples"]
         weights = xp.astype(samples["weight"], ops.widest_float(samples["weight"]))

@@ -63,11 +63,10 @@ class Running(Wrapper):
         return self._inner.faults()
 
     def fields(self) -> Mapping[str, kinds.Kind]:
-        def recent(kind: kinds.Kind) -> Recent:
-            return Recent(kind.shape, groups=kind.groups, inner=kind, window=self.window)
-
-        fields = self._inner.fields()
-        return {name: kind if name == POSITIONS else recent(kind) for name, kind in fields.items()}
+        return {
+            name: kind if name == POSITIONS else Recent.of(kind, self.window)
+            for name, kind in self._inner.fields().items()
+        }
 
     def measure(self, batch: Batch, **inputs: Any) -> Mapping[str, Any]:
         measured, schema = self._inner.measure(batch, **inputs), plan_of(self.metric).schema

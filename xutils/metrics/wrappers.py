@@ -250,7 +250,12 @@ class PerSample(ByRow):
     _takes = (SampleMean, CorpusMetric)
 
     def _traits(self) -> Traits:
-        traits = dataclasses.replace(super()._traits(), is_ragged=True)
+        traits = super()._traits()
+        questions = {
+            name: dataclasses.replace(own, share=0.0) if own.is_local else own
+            for name, own in traits.ambiguities.items()
+        }
+        traits = dataclasses.replace(traits, is_ragged=True, ambiguities=questions)
         if not self._has_ids:
             return traits
         inputs, encoders = {**traits.inputs, "id": True}, {**traits.encoders, "id": Spelled()}
@@ -267,6 +272,7 @@ class PerSample(ByRow):
 
     def measure(self, batch: Batch, **inputs: Any) -> Mapping[str, Any]:
         ids, measured = inputs.pop("id") if self._has_ids else None, {}
+        batch.has_result_by_row = True
         for suffix, (means, _, weights) in self._rows(batch, inputs).items():
             measured[f"samples{suffix}"] = Weighted({"value": means}, weights)
             if ids is None:

@@ -33,6 +33,11 @@ class Recent(Kind):
     def __post_init__(self) -> None:
         slots = dataclasses.replace(self.inner, groups=self.window * self._rows_of_a_slot)
         object.__setattr__(self, "_slots", slots)
+        object.__setattr__(self, "is_measured", self.inner.is_measured)
+
+    @staticmethod
+    def of(inner: Kind, window: int) -> "Recent":
+        return Recent(inner.shape, groups=inner.groups, inner=inner, window=window)
 
     @property
     def slots(self) -> Kind:
