@@ -1,5 +1,7 @@
 """Clips and images whose shape fits two layouts are refused until an option chooses."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -101,3 +103,48 @@ def test_a_state_loads_whether_or_not_the_default_reading_is_stated(unstated, st
     first.update(*inputs)
     second.load_state_dict(first.state_dict())
     assert second.compute() == first.compute()
+
+
+STEMS, HISS = np.random.default_rng(1).normal(size=(2, 5, 3, 2, 400))  # (B, S, C, T)
+
+
+@pytest.mark.parametrize(
+    ("metric", "function"),
+    [
+        (M.PermutationInvariant, M.permutation_invariant),
+        (M.SourceAggregatedSDR, M.source_aggregated_sdr),
+    ],
+)
+def test_sources_that_may_have_channels_are_refused_at_once(backend, metric, function):
+    pred, target = backend(STEMS + HISS), backend(STEMS)
+    with pytest.raises(ValueError, match=r"multichannel=True .* multichannel=False"):
+        function(pred, target)
+    with pytest.raises(ValueError, match=r"multichannel=True .* multichannel=False"):
+        xu.Evaluator({"": metric()}).update(pred[:, :, :1], target[:, :, :1])
+    with pytest.raises(ValueError, match=r"must be \(..., sources, channels, time\)"):
+        function(pred[0, 0], target[0, 0], multichannel=True)
+    as_mixtures = function(*[backend(x.reshape(15, 2, -1)) for x in (STEMS + HISS, STEMS)])
+    assert_same(run(backend, metric(multichannel=False), STEMS + HISS, STEMS), as_mixtures.mean())
+
+
+def test_all_channels_of_a_source_share_its_assignment(lib):
+    pred, lengths = (STEMS + 0.3 * HISS)[:, [2, 0, 1]], np.array([400, 300, 200, 400, 100])
+    pred[0, :, 1] = pred[0, ::-1, 1]  # one channel would prefer another order
+    expected = [
+        max(
+            ref.si_sdr(estimates[[*order], :, :length], sources[..., :length]).mean()
+            for order in itertools.permutations(range(3))
+        )
+        for estimates, sources, length in zip(pred, STEMS, lengths, strict=True)
+    ]
+    found = M.permutation_invariant(lib(pred), lib(STEMS), lengths=lib(lengths), multichannel=True)
+    assert_same(found, expected, rtol=1e-4)
+    metric = M.PermutationInvariant(time_axis=-2, multichannel=True)
+    time_first = [x.swapaxes(-1, -2) for x in (pred, STEMS)]
+    assert_same(run(lib, metric, *time_first, lengths=lengths), np.mean(expected), rtol=1e-4)
+
+
+def test_sources_with_channels_are_aggregated_whole(lib):
+    expected = ref.si_sdr((STEMS + 0.3 * HISS).reshape(5, -1), STEMS.reshape(5, -1)).mean()
+    metric = M.SourceAggregatedSDR(multichannel=True)
+    assert_same(run(lib, metric, STEMS + 0.3 * HISS, STEMS), expected)

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
 from xutils._engine import READ_AS, Ambiguity, Batch, SampleMean, shared
+from xutils._util import one_of
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics._clips import bad_lengths, check_time_axis, common_shape
 from xutils.metrics._signal_ratios import any_is_silent
@@ -92,3 +93,20 @@ class ClipMean(MeanWithLengths):
         axis = -1 if self.time_axis is None else self.time_axis
         self._check_lengths(batch, lengths, common_shape(pred, target)[axis])
         return values
+
+
+@dataclass(frozen=True)
+class MixtureMean(ClipMean):
+    """A mean over mixtures of sources.
+
+    Args:
+        multichannel: True for sources with channels, `(..., S, C, T)`. None is `(..., S, T)`, and
+            an error for 4 or more axes that could be either.
+    """
+
+    _: KW_ONLY
+    multichannel: bool | None = field(default=None, metadata={READ_AS: False})
+
+    def check_options(self) -> None:
+        super().check_options()
+        one_of("multichannel", self.multichannel, (None, False, True))

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from xutils._engine import Shape, as_arrays
-from xutils._util import InputError
+from xutils._util import InputError, one_of
 from xutils.backend import Array, Kernels, Parts, with_ndim
 from xutils.metrics._vectors import at_peak_of_one, rows_of_floats
 
 _MOST_CHANNELS, _LONGER = 64, 16
+MOST_SOURCES = 8
 
 
 class Clips:
@@ -139,6 +140,22 @@ def time_last(pred: Array, target: Array, time_axis: int | None) -> tuple[Kernel
         if ndim == 1 and math.prod(pred.shape) == math.prod(target.shape) == pred.shape[-1]:
             pred, target = (ops.xp.reshape(signal, (-1,)) for signal in (pred, target))
     return ops, *rows_of_floats(ops, pred, target)
+
+
+def has_channels(signal: Array, multichannel: bool | None) -> bool:
+    """Whether mixtures with time last are `(..., S, C, T)`, and not `(..., S, T)`."""
+    one_of("multichannel", multichannel, (None, False, True))
+    shape = tuple(signal.shape)
+    if multichannel is None and len(shape) > 3 and 1 < shape[-3] <= MOST_SOURCES:
+        raise InputError(
+            f"shape {shape} could have {shape[-3]} sources with their channels after them, or "
+            f"{shape[-2]} sources: pass multichannel=True for (..., sources, channels, time), or "
+            "multichannel=False for (..., sources, time)"
+        )
+    if len(shape) < 2 + bool(multichannel):
+        axes = "sources, channels" if multichannel else "sources"
+        raise InputError(f"pred has shape {shape}, but must be (..., {axes}, time)")
+    return bool(multichannel)
 
 
 def common_shape(pred: Array, target: Array) -> Shape:

@@ -14,17 +14,18 @@ from xutils.metrics._clip_mean import (
     SILENT_CLIPS,
     SILENT_TARGETS,
     ClipMean,
+    MixtureMean,
     Scored,
     refusing_silence,
     silence,
 )
-from xutils.metrics._clips import Clips, time_last
+from xutils.metrics._clips import MOST_SOURCES, Clips, has_channels, time_last
 from xutils.metrics._distortion import target_and_distortion
 from xutils.metrics._signal_ratios import projected_decibels, si_sdr_of_rows, snr_of_rows
 from xutils.metrics._vectors import root
 
 _LEAST_POWER = 1e-7
-_MOST_SOURCES, _MOST_TAPS = 8, 4096
+_MOST_TAPS = 4096
 
 
 @metric_function
@@ -262,17 +263,21 @@ def permutation_invariant(
     higher_is_better: bool = True,
     lengths: Array = None,
     time_axis: int | None = None,
+    multichannel: bool | None = None,
 ) -> Array:
     """The score of sources `(..., S, T)` under their best assignment to the targets.
 
     Args:
         score: "snr", "si_sdr", "si_snr", "sdr", or a function like them.
         higher_is_better: False for a score that is a distance.
+        multichannel: True for sources with channels, `(..., S, C, T)`. None is `(..., S, T)`, and
+            an error for 4 or more axes that could be either.
 
     Returns:
         Each mixture's mean over its sources.
     """
-    return _permutation_invariant(pred, target, lengths, time_axis, score, higher_is_better)[0]
+    options = score, higher_is_better, multichannel
+    return _permutation_invariant(pred, target, lengths, time_axis, *options)[0]
 
 
 def _permutation_invariant(
@@ -282,14 +287,18 @@ def _permutation_invariant(
     time_axis: int | None,
     score: str | Callable[..., Array],
     higher_is_better: bool,
+    multichannel: bool | None,
 ) -> Scored:
     score = _by_name(score)
     ops, pred, target = time_last(pred, target, time_axis)
-    xp, sources = ops.xp, range(pred.shape[-2] if pred.ndim > 1 else 0)
-    if not 1 <= len(sources) <= _MOST_SOURCES:
+    xp, with_channels = ops.xp, has_channels(pred, multichannel)
+    if with_channels:
+        pred, target = (xp.moveaxis(signal, -2, -3) for signal in (pred, target))
+    sources = range(pred.shape[-2])
+    if not 1 <= len(sources) <= MOST_SOURCES:
         raise InputError(
-            f"pred has shape {tuple(pred.shape)}, but must be (..., sources, time) with at most "
-            f"{_MOST_SOURCES} sources; for (..., time, sources), pass time_axis=-2"
+            f"pred has {len(sources)} sources, but may have at most {MOST_SOURCES}; for "
+            "(..., time, sources), pass time_axis=-2"
         )
     every_pair = ops.broadcast_materialized(pred[..., :, None, :], target[..., None, :, :])
     signals: list[Array] = []
@@ -297,6 +306,7 @@ def _permutation_invariant(
         scores, *signals = _WITH_SIGNALS[score](*every_pair, lengths, -1)
     else:
         scores = score(*every_pair, **({} if lengths is None else {"lengths": lengths}))
+    scores = xp.mean(scores, axis=-3) if with_channels else scores  # which share one assignment
 
     # best[used] is the best total of the first len(used) estimates on the targets in `used`.
     better = xp.maximum if higher_is_better else xp.minimum
@@ -427,14 +437,14 @@ class STFTDistance(ClipMean):
 @args_from(permutation_invariant)
 @built_in("permutation_invariant")
 @dataclass(frozen=True)
-class PermutationInvariant(ClipMean):
+class PermutationInvariant(MixtureMean):
     """The mean `permutation_invariant` score. It reads the extra `lengths`, if given."""
 
     score: str | Callable[..., Array] = "si_sdr"
     _: KW_ONLY
     higher_is_better: bool = True
 
-    _score_options = ("score", "higher_is_better")
+    _score_options = ("score", "higher_is_better", "multichannel")
 
     def check_options(self) -> None:
         super().check_options()

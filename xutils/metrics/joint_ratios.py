@@ -10,19 +10,19 @@ from xutils.backend import Array
 from xutils.metrics._clip_mean import (
     SILENT_CLIPS,
     SILENT_TARGETS,
-    ClipMean,
     MeanWithLengths,
+    MixtureMean,
     Scored,
     refusing_silence,
     silence,
 )
-from xutils.metrics._clips import Clips, common_shape
+from xutils.metrics._clips import Clips, common_shape, has_channels
 from xutils.metrics._signal_ratios import si_sdr_of_rows, snr_of_rows
 from xutils.metrics._vectors import rows_of_floats
-from xutils.metrics.audio import snr
+from xutils.metrics.audio import permutation_invariant
 
 
-@args_from(snr)
+@args_from(permutation_invariant)
 @metric_function
 def source_aggregated_sdr(
     pred: Array,
@@ -31,6 +31,7 @@ def source_aggregated_sdr(
     scale_invariant: bool = True,
     lengths: Array = None,
     time_axis: int | None = None,
+    multichannel: bool | None = None,
 ) -> Array:
     """The energy of all sources `(..., S, T)` over that of all errors (von Neumann et al., 2022).
 
@@ -40,18 +41,21 @@ def source_aggregated_sdr(
     Returns:
         Each mixture's ratio in dB. A silent source does it no harm.
     """
-    return _source_aggregated_sdr(pred, target, lengths, time_axis, scale_invariant)[0]
+    return _source_aggregated_sdr(pred, target, lengths, time_axis, scale_invariant, multichannel)[
+        0
+    ]
 
 
 def _source_aggregated_sdr(
-    pred: Array, target: Array, lengths: Array, time_axis: int | None, scale_invariant: bool
+    pred: Array,
+    target: Array,
+    lengths: Array,
+    time_axis: int | None,
+    scale_invariant: bool,
+    multichannel: bool | None,
 ) -> Scored:
     clips = Clips(pred, target, lengths, time_axis)
-    if clips.pred.ndim < 2:
-        raise InputError(
-            f"pred has shape {tuple(clips.pred.shape)}, but must be (..., sources, time)"
-        )
-    return _as_one(clips, 2, scale_invariant)
+    return _as_one(clips, 2 + has_channels(clips.pred, multichannel), scale_invariant)
 
 
 @metric_function
@@ -95,13 +99,13 @@ def _as_one(clips: Clips, ndim: int, scale_invariant: bool) -> Scored:
 @args_from(source_aggregated_sdr)
 @built_in("source_aggregated_sdr")
 @dataclass(frozen=True)
-class SourceAggregatedSDR(ClipMean):
+class SourceAggregatedSDR(MixtureMean):
     """The mean `source_aggregated_sdr` of the mixtures. It reads the extra `lengths`, if given."""
 
     _: KW_ONLY
     scale_invariant: bool = True
 
-    _score_options = ("scale_invariant",)
+    _score_options = ("scale_invariant", "multichannel")
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
         return refusing_silence(
