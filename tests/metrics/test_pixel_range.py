@@ -167,3 +167,20 @@ def test_psnr_refuses_images_of_little_contrast_below_the_range(backend):
     target = np.broadcast_to(np.linspace(-0.9, 0, 32), (1, 1, 32, 32)).copy()
     with pytest.raises(ValueError, match=r"data_range=\(-1, 1\)"):
         run(backend, M.PSNR(data_range=1.0), target + 0.05, target)
+
+
+@pytest.mark.parametrize(("metric", "function"), [(M.PSNR, M.psnr), (M.SSIM, M.ssim)])
+@pytest.mark.parametrize("white", [0.9, 1.0])
+def test_images_from_0_to_1_under_255_are_refused_in_both_forms(backend, metric, function, white):
+    dark = [white * x / x.max() for x in SMALL]
+    with pytest.raises(ValueError, match=r"pass data_range=1\.0"):
+        function(*map(backend, dark), data_range=255)
+    with pytest.raises(ValueError, match=r"pass data_range=1\.0"):
+        run(backend, metric(data_range=255), *dark)
+
+
+def test_a_black_frame_and_a_dark_one_beside_a_bright_one_are_no_mistake(backend):
+    black = np.round(SMALL[1] / SMALL[1].max())
+    for target in (black, np.concatenate([0.9 * SMALL[1], 255 * SMALL[1]])):
+        found = M.psnr(backend(target + 1), backend(target), data_range=255)
+        assert_same(found, ref.psnr(target + 1, target, 255))

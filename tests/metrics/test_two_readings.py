@@ -362,3 +362,24 @@ def test_accuracy_takes_no_one_hot_integers_for_labels(lib):
         with pytest.raises(ValueError, match=f"one-hot targets.*class_axis={axis}"):
             run(lib, M.Accuracy(), *masks)
         assert run(lib, M.Accuracy(class_axis=axis), *masks) == 0
+
+
+@pytest.mark.parametrize(("classes", "dtype"), [(10, np.float32), (1000, ml_dtypes.bfloat16)])
+def test_a_single_row_of_many_probabilities_is_refused(backend, classes, dtype):
+    logits = np.random.default_rng(0).normal(size=classes)
+    with pytest.raises(ValueError, match="from_logits=False"):
+        M.cross_entropy(backend(special.softmax(logits).astype(dtype)), backend(3))
+    rectified = np.eye(classes)[:1].astype(dtype)
+    expected = ref.cross_entropy(np.float64(rectified), np.array([3]))
+    assert_same(M.cross_entropy(backend(rectified), backend([3])), expected)
+
+
+def test_probabilities_under_vmap_give_nan(framework):
+    logits = np.float32(np.random.default_rng(0).normal(size=(4, 10)))
+    labels, ops = np.arange(4), xu.backend.backend_for(framework.backend).ops
+    of_logits, of_chances = (
+        to_numpy(ops.map_rows(M.cross_entropy, framework(scores), framework(labels)))
+        for scores in (logits, special.softmax(logits, -1))
+    )
+    assert_same(of_logits, ref.cross_entropy(logits, labels))
+    assert np.isnan(of_chances).all()

@@ -10,6 +10,8 @@ from xutils.metrics._labels import SUM_TOLERANCE
 
 LOGITS = "votes_logits"
 _FEW_ROWS = 8
+# So many logits are almost never all positive and sum to 1: exactly, or roughly.
+_ENOUGH_CLASSES, _MANY_CLASSES = 10, 32
 _ARE_PROBABILITIES = (
     "the rows of pred sum to 1, but would be read as logits: pass from_logits=False for "
     "probabilities, or from_logits=True if they are logits after all"
@@ -100,17 +102,19 @@ def unless_probabilities(batch: Batch, scores: Array, values: Array) -> Array:
 
     A loss is called at every training step, so a small batch needs more proof than in a metric.
     """
-    ops, size = batch.ops, math.prod(scores.shape[:-1])
-    if size < 2:
+    ops, xp, size, classes = batch.ops, batch.xp, math.prod(scores.shape[:-1]), scores.shape[-1]
+    if size == 0 or (size == 1 and classes < _ENOUGH_CLASSES):
         return values
-    tolerance = SUM_TOLERANCE if size >= 4 else 1e-6
+    tolerance = SUM_TOLERANCE if size >= 4 or classes >= _MANY_CLASSES else 1e-6
     chances, others = _census(batch, scores, tolerance, None, *batch.weighting.masks)
     is_mistake = (others == 0) & (chances >= min(size, 4))
+    if size == 1 or (size < 4 and classes >= _MANY_CLASSES):  # a ReLU's outputs may sum to 1 too
+        is_mistake = is_mistake & xp.all(ops.floating(scores) > 0)
     if ops.surely_none(is_mistake):
         return values
     if ops.on_host(is_mistake) and not is_tracing(is_mistake) and is_mistake:
         raise InputError(_ARE_PROBABILITIES)
-    return values * ops.xp.where(is_mistake, ops.xp.nan, ops.xp.ones_like(values))  # and gradients
+    return values * xp.where(is_mistake, xp.nan, xp.ones_like(values))  # and gradients
 
 
 @shared

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from xutils._engine import Ambiguity, Batch, as_float
 from xutils._util import InputError
-from xutils.backend import Array, Kernels
+from xutils.backend import Array, Kernels, Parts
 from xutils.metrics._pixels import DataRange, PixelOptions
 
 # All are in spans of the range, and leave room for targets that were resized or are noisy.
@@ -21,14 +21,17 @@ _EIGHT_BITS = 255
 
 
 def ambiguities(stated: DataRange) -> dict[str, Ambiguity]:
-    dark = (
+    return {
+        "votes_outside_range": Ambiguity(_far_outside(stated), share=0.0, by_sample=True),
+        "votes_dark": Ambiguity(_too_dark(stated), by_sample=True),
+    }
+
+
+def _too_dark(stated: DataRange) -> str:
+    return (
         f"the targets seem to lie in [0, 1], but data_range={stated}: pass data_range=1.0, or "
         f"data_range=(0, {stated}) if they are that dark"
     )
-    return {
-        "votes_outside_range": Ambiguity(_far_outside(stated), share=0.0, by_sample=True),
-        "votes_dark": Ambiguity(dark, by_sample=True),
-    }
 
 
 def _far_outside(stated: DataRange) -> str:
@@ -36,6 +39,19 @@ def _far_outside(stated: DataRange) -> str:
         f"targets have values far outside data_range={stated}: undo their normalisation, or "
         "state black and white, as in data_range=(-1, 1) or data_range=(0, 255)"
     )
+
+
+def _refused(ops: Kernels, is_bad: Array, message: str) -> Array:
+    """The flags, if any. Where looking waits for no device, one that is set is an error."""
+    if is_bad is None or ops.is_traced(is_bad):
+        return is_bad
+
+    def refuse() -> Parts:
+        if ops.xp.any(is_bad):
+            raise InputError(message)
+        return is_bad, ~is_bad
+
+    return ops.quick_or_careful(refuse, lambda: is_bad, is_bad)
 
 
 @dataclass(frozen=True)
@@ -50,10 +66,9 @@ class RangeCheck:
         ops, rows = batch.ops, self._middle_rows(batch.ops, pred, target, region)
         if (is_outside := self._are_outside(ops, rows)) is not None:
             batch.vote("votes_outside_range", is_outside, ~is_outside)
-        if self.options.span >= _EIGHT_BITS and ops.kind(target) == "float":
-            # One dark image shows nothing, so only a stream without any bright one is refused.
-            brightest = self._brightest(ops, rows, pred, target)
-            batch.vote("votes_dark", (brightest > 0) & (brightest < 1), brightest > 1)
+        # One dark image shows nothing, so only a stream without any bright one is refused.
+        if shades := self._dark_and_bright(ops, rows, pred, target):
+            batch.vote("votes_dark", *shades)
 
     def flags(self, ops: Kernels, pred: Array, target: Array, region: Array = None) -> Array:
         """For a function: raise if that waits for no device, or else say which images are bad.
@@ -62,16 +77,24 @@ class RangeCheck:
         """
         if not self._judges(target):
             return None
-        is_outside = self._are_outside(ops, self._middle_rows(ops, pred, target, region))
-        if is_outside is None or ops.is_traced(is_outside):
-            return is_outside
+        rows, stated = self._middle_rows(ops, pred, target, region), self.options.data_range
+        is_bad = _refused(ops, self._are_outside(ops, rows), _far_outside(stated))
+        if shades := self._dark_and_bright(ops, rows, pred, target):
+            is_dark = _refused(ops, shades[0] & ~ops.xp.any(shades[1]), _too_dark(stated))
+            return is_dark if is_bad is None else is_bad | is_dark
+        return is_bad
 
-        def refuse() -> tuple[Array, Array]:
-            if ops.xp.any(is_outside):
-                raise InputError(_far_outside(self.options.data_range))
-            return is_outside, ~is_outside
+    def _dark_and_bright(self, ops: Kernels, rows: Array, pred: Array, target: Array) -> Parts:
+        """Which images lie in [0, 1] and which do not, or nothing if the range rules that out.
 
-        return ops.quick_or_careful(refuse, lambda: is_outside, is_outside)
+        An image of nothing but 0 and 1 is neither: it may be a black frame of 8 bits.
+        """
+        if self.options.span < _EIGHT_BITS or ops.kind(target) != "float":
+            return ()
+        brightest = self._brightest(ops, rows, pred, target)
+        has_fractions = ops.xp.any((rows > 0) & (rows < 1), axis=(-2, -1))
+        is_dark = (brightest > 0) & ((brightest < 1) | ((brightest == 1) & has_fractions))
+        return is_dark, brightest > 1
 
     def _brightest(self, ops: Kernels, rows: Array, pred: Array, target: Array) -> Array:
         """Of each whole target, unless its few pixels are bright: they may miss a small object."""
