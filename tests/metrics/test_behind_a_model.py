@@ -3,7 +3,6 @@
 import importlib
 import itertools
 import logging
-import os
 
 import numpy as np
 import pytest
@@ -24,16 +23,12 @@ INPUTS = list(dict.fromkeys(row.make.__name__ for row in TABLE))
 
 
 def cases(parts):
-    """Each part in each dtype. Inductor is slow, so by default it takes the halves in turn."""
-    in_turn = [(("bfloat16", "float16")[part % 2], part) for part in range(parts)]
-    every = list(itertools.product(heads.DTYPES, range(parts)))
-    for_inductor = every if os.environ.get("XUTILS_TEST_EVERY_DTYPE") else in_turn
+    """Each part in each dtype, on both frameworks."""
     return pytest.mark.parametrize(
         ("framework", "dtype", "part"),
         [
             pytest.param(name, *case, marks=[getattr(pytest.mark, name), pytest.mark.slow])
-            for name, own in {"jax": every, "torch": for_inductor}.items()
-            for case in own
+            for name, *case in itertools.product(("jax", "torch"), heads.DTYPES, range(parts))
         ],
         indirect=["framework"],
     )
