@@ -101,6 +101,7 @@ class NumpyKernels(NumpyArrays, Kernels):
         scores = self.floating(scores)
         # Comparing with a broadcast column is slow, so it is written out once for both uses.
         own = self.pick(scores, index)[..., None]
+        own = np.where(own == -np.inf, np.nan, own)
         own = own.repeat(scores.shape[-1], -1) if scores.size <= _SMALL else own
         higher = scores > own
         if np.count_nonzero(higher) + np.count_nonzero(scores < own) + index.size < scores.size:

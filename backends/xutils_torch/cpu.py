@@ -52,6 +52,7 @@ def label_rank(scores: Array, index: Array) -> Array:
     # Summing bools is slow; comparing into a float buffer and summing that is not.
     column = index.unsqueeze(-1)
     own, flags = scores.gather(-1, column), torch.empty_like(scores)
+    own.nan_to_num_(nan=math.nan, posinf=math.inf, neginf=math.nan)
     behind = torch.le(scores, own, out=flags).sum(-1)
     equal = torch.eq(scores, own, out=flags).sum(-1)
     if equal.numel() and equal.max().item() > 1:

@@ -164,6 +164,10 @@ CASES = {
         lambda ops, *x: ops.label_rank(*x),
         [floats(1) + np.float32([1, 3, 2]), integers(3)],
     ),
+    "label_rank at -inf": (
+        lambda ops, *x: ops.label_rank(*x),
+        [np.float32([[1, -np.inf, 0], [np.inf, -np.inf, 0]]), np.array([1, 0])],
+    ),
     "label_rank, a tie beside a NaN": (
         lambda ops, *x: ops.label_rank(*x),
         [np.float32([[np.nan, 1], [2, 2]]), np.array([0, 1])],

@@ -36,16 +36,21 @@ class Memo:
             self._origins.append((part, f"{number}.{place}"))
         return result
 
-    def _key_of(self, value: Any) -> Hashable:
-        if value is None or isinstance(value, (str, int, float, FunctionType)):
-            return ("option", value)
-        for known, origin in self._origins:
-            if known is value:
-                return origin
-        if not isinstance(value, tuple):
-            return None
-        keys = tuple([self._key_of(part) for part in value])
-        return None if None in keys else keys
+    def _key_of(self, recipe: tuple[Any, ...]) -> Hashable:
+        keys: list[Hashable] = []
+        for part in recipe:
+            if part is None or isinstance(part, (str, int, float, FunctionType)):
+                keys.append(("option", part))
+                continue
+            for known, origin in self._origins:
+                if known is part:
+                    keys.append(origin)
+                    break
+            else:
+                if not isinstance(part, tuple) or (key := self._key_of(part)) is None:
+                    return None
+                keys.append(key)
+        return tuple(keys)
 
 
 def shared(function: Callable[Concatenate[Kernels, P], R]) -> Callable[Concatenate["Batch", P], R]:

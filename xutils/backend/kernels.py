@@ -279,14 +279,16 @@ class Kernels(Arrays):
     def label_rank(self, scores: Array, index: Array) -> Array:
         """How many scores rank ahead of the one at `index`.
 
-        On a tie the lower index is ahead. A NaN is ahead of everything, and behind it too.
+        On a tie the lower index is ahead. A NaN is ahead of everything, and behind it too. A
+        score of -inf at `index` counts as NaN, since it rules that class out.
         """
         xp, classes = self.xp, scores.shape[-1]
         own = self.floating(self.pick(scores, index))[..., None]
         behind = self._behind(self.floating(scores), own, index)
         # Compilers vectorise float32 best, and it counts exactly this far.
         counter = xp.float32 if classes <= 2**24 else index.dtype
-        return classes - xp.astype(xp.sum(xp.astype(behind, counter), axis=-1), index.dtype)
+        count = xp.where(own[..., 0] == -np.inf, 0, xp.sum(xp.astype(behind, counter), axis=-1))
+        return classes - xp.astype(count, index.dtype)
 
     def _behind(self, scores: Array, own: Array, index: Array) -> Array:
         """Flags for `own`, the score at `index`, and for those that rank behind it."""

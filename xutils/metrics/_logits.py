@@ -9,7 +9,7 @@ from xutils.backend import Array, Kernels, Parts, is_tracing
 from xutils.metrics._labels import SUM_TOLERANCE
 
 LOGITS = "votes_logits"
-_FEW_ROWS = 8
+FEW_ROWS = 8
 # So many logits are almost never all positive and sum to 1: exactly, or roughly.
 _ENOUGH_CLASSES, _MANY_CLASSES = 10, 32
 _ARE_PROBABILITIES = (
@@ -51,19 +51,19 @@ def few_rows(ops: Kernels, scores: Array, kept: Array) -> tuple[Array, Array]:
     xp, samples = ops.xp, tuple(scores.shape[:-1])
     scores, size = ops.detach(scores), math.prod(samples)
     # A slice is free, but on a mesh XLA would move whole shards for it, and not for a gather.
-    if size <= _FEW_ROWS or (kept is None and not ops.is_traced(scores)):
-        corner, wanted = [], _FEW_ROWS
+    if size <= FEW_ROWS or (kept is None and not ops.is_traced(scores)):
+        corner, wanted = [], FEW_ROWS
         for length in samples:
             corner.append(slice(0, min(length, wanted)))
             wanted = -(-wanted // max(length, 1))
         return ops.floating(scores[(*corner, ...)]), kept
     if kept is None:
-        place = ops.arange(_FEW_ROWS, scores) * (size // _FEW_ROWS)
+        place = ops.arange(FEW_ROWS, scores) * (size // FEW_ROWS)
     else:  # the first row that counts in each of a few runs, as padding may lie anywhere
-        run = -(-size // _FEW_ROWS)
+        run = -(-size // FEW_ROWS)
         flags = xp.astype(xp.reshape(xp.broadcast_to(kept, samples), (size,)), xp.int8)
-        runs = xp.reshape(zero_padded(ops, flags, run * _FEW_ROWS), (_FEW_ROWS, run))
-        place = xp.argmax(runs, axis=-1) + run * ops.arange(_FEW_ROWS, runs)
+        runs = xp.reshape(zero_padded(ops, flags, run * FEW_ROWS), (FEW_ROWS, run))
+        place = xp.argmax(runs, axis=-1) + run * ops.arange(FEW_ROWS, runs)
         place, kept = xp.clip(place, max=size - 1), xp.max(runs, axis=-1) != 0
     index = [place // math.prod(samples[i + 1 :]) % n for i, n in enumerate(samples)]
     return ops.floating(ops.rows_at(scores, index)), kept

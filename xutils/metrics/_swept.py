@@ -13,6 +13,7 @@ from xutils.metrics._averages import of_classes
 from xutils.metrics._float_range import check_order, limits_of_order
 from xutils.metrics._labels import LabelMetric, widened
 from xutils.metrics._logits import (
+    FEW_ROWS,
     LOGITS,
     are_probabilities,
     checked_from_logits,
@@ -102,14 +103,9 @@ class Swept(LabelMetric):
             cells = cells + bin_of(ops, scores, self.bins, low, high)
             return {"histogram": 2 * cells + xp.astype(truth, cells.dtype)}
         check_order(batch, pred, scores)
-        label = xp.astype(truth, xp.int8)
         known = batch.entry_mask(scores.shape)
-        return {
-            "samples": {
-                "score": scores,
-                "label": label if known is None else xp.where(known, label, -1),
-            }
-        }
+        label = truth if known is None else xp.where(known, xp.astype(truth, xp.int8), -1)
+        return {"samples": {"score": scores, "label": label}}
 
     def _scores_and_truth(self, batch: Batch, pred: Array, target: Array) -> tuple[Array, Array]:
         """Both of shape (..., classes). With `from_logits`, the scores are log-odds."""
@@ -156,14 +152,13 @@ class Swept(LabelMetric):
 
         A sample with no label or with several shows that the problem is multilabel.
         """
-        ops, xp, multilabel = batch.ops, batch.xp, 0
+        ops, xp = batch.ops, batch.xp
         entries, _ = batch.weighting.over(tuple(scores.shape))
+        multilabel = 0 if multi_hot is None else _is_multilabel(ops, multi_hot, entries)
+        if multilabel is True:
+            batch.vote(LOGITS, 0, 1)
+            return
         whole = None if entries is None else xp.all(entries, axis=-1)
-        if multi_hot is not None:
-            is_odd = ops.count_true(xp.moveaxis(multi_hot, -1, 0)) != 1
-            if entries is not None:  # a missing label, too, makes sense only with several labels
-                is_odd = xp.any(entries, axis=-1) & (is_odd | xp.logical_not(whole))
-            multilabel = count_of(ops, is_odd, None)
         rows, kept = few_rows(ops, scores, whole)
         rows = sigmoid(xp, rows) if self.from_logits else rows
         is_other = ~are_probabilities(ops, rows) & ~xp.any(xp.isnan(rows), axis=-1)
@@ -206,3 +201,22 @@ class Swept(LabelMetric):
             levels = xp.concat([start + xp.inf, levels])
             curves.append(curve._replace(levels=levels, true=true, false=false))
         return curves
+
+
+def _is_multilabel(ops: Kernels, multi_hot: Array, entries: Array) -> Array:
+    """Whether a sample has no label or several: a bool array, or True if that is seen at once."""
+    xp = ops.xp
+
+    def of_all() -> Array:
+        is_odd = ops.count_true(xp.moveaxis(multi_hot, -1, 0)) != 1
+        if entries is not None:  # a missing label, too, makes sense only with several labels
+            is_odd = xp.any(entries, axis=-1) & (is_odd | ~xp.all(entries, axis=-1))
+        return xp.any(is_odd)
+
+    if entries is not None or multi_hot.ndim < 2:
+        return of_all()
+    first = multi_hot[: min(FEW_ROWS, multi_hot.shape[0]), ...]  # which mostly settle it
+    has_one_each = xp.count_nonzero(first) == math.prod(first.shape[:-1])
+    if ops.surely_none(has_one_each):
+        return True
+    return ops.quick_or_careful(lambda: (~has_one_each, ~has_one_each), of_all, multi_hot)

@@ -1,6 +1,5 @@
 """Top-k, binary and multilabel accuracy, and that of whole sequences or sets of labels."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -234,7 +233,4 @@ def _misses(ops: Kernels, predicted: Array, true: Array, has_answer: Array) -> A
 
 @shared
 def _label_rank(ops: Kernels, scores: Array, indices: Array) -> Array:
-    """A label at -inf comes last, where the order of ties would let it pass others at -inf."""
-    is_possible = ops.floating(ops.map_scores(ops.pick, scores, indices)) > -math.inf
-    ranks = ops.map_scores(ops.label_rank, scores, indices)
-    return ops.xp.where(is_possible, ranks, scores.shape[-1])
+    return ops.map_scores(ops.label_rank, scores, indices)
