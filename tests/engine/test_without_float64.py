@@ -307,6 +307,20 @@ def test_some_confident_probabilities_do_not_become_ties(narrow, metric):
     assert_same(evaluator.compute()["m"], expected)
 
 
+@pytest.mark.parametrize("function", [M.auroc, M.average_precision])
+def test_the_functions_of_ranks_make_no_ties_either(narrow, function):
+    scores = special.expit(15 * np.random.default_rng(0).normal(size=120))
+    labels = np.int32(np.arange(120) % 2)
+    with pytest.raises(ValueError, match=NARROWED):
+        function(scores, narrow(labels))
+
+
+def test_large_measurements_that_are_well_apart_pass(narrow):
+    target = 1e8 + 1e6 * np.random.default_rng(0).normal(size=96)
+    pred = np.float32(target + 1e5)
+    assert_same(beside(narrow, M.MAE(), pred, target, 32), np.abs(pred - target).mean())
+
+
 def test_fractional_timestamps_are_refused_one_at_a_time(narrow):
     with pytest.raises(ValueError, match=NARROWED):
         beside(narrow, M.MAE(), np.full(100, 1.7e9, np.float32), TIMES + 0.25, 1)

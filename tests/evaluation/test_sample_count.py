@@ -131,4 +131,5 @@ def test_rows_are_not_shown_as_the_samples_of_a_window_or_of_queries(metric):
     report = evaluator.compute()
     assert "12 samples" in xu.table(report, "all")
     assert "12" not in xu.table(report, "m")
+    assert "samples" not in xu.table(report) + str(report)
     assert "12" not in xu.table(report.with_prefix("val"), "val/m")

@@ -170,7 +170,7 @@ def test_psnr_refuses_images_of_little_contrast_below_the_range(backend):
 
 
 @pytest.mark.parametrize(("metric", "function"), [(M.PSNR, M.psnr), (M.SSIM, M.ssim)])
-@pytest.mark.parametrize("white", [0.9, 1.0])
+@pytest.mark.parametrize("white", [0.9, 1.0, 1.04])
 def test_images_from_0_to_1_under_255_are_refused_in_both_forms(backend, metric, function, white):
     dark = [white * x / x.max() for x in SMALL]
     with pytest.raises(ValueError, match=r"pass data_range=1\.0"):
@@ -184,3 +184,12 @@ def test_a_black_frame_and_a_dark_one_beside_a_bright_one_are_no_mistake(backend
     for target in (black, np.concatenate([0.9 * SMALL[1], 255 * SMALL[1]])):
         found = M.psnr(backend(target + 1), backend(target), data_range=255)
         assert_same(found, ref.psnr(target + 1, target, 255))
+
+
+@pytest.mark.jax
+def test_a_loss_that_is_nan_has_no_gradient_of_zeros():
+    import jax
+
+    pred, target = (np.float32(x) for x in in_bytes(*SMALL))
+    loss = jax.jit(jax.grad(lambda *pair: M.psnr(*pair, data_range=1.0).mean()))
+    assert np.isnan(loss(pred, target)).all()

@@ -121,8 +121,8 @@ def test_sources_that_may_have_channels_are_refused_at_once(backend, metric, fun
         function(pred, target)
     with pytest.raises(ValueError, match=r"multichannel=True .* multichannel=False"):
         xu.Evaluator({"": metric()}).update(pred[:, :, :1], target[:, :, :1])
-    with pytest.raises(ValueError, match=r"must be \(..., sources, channels, time\)"):
-        function(pred[0, 0], target[0, 0], multichannel=True)
+    with pytest.raises(ValueError, match="for mono sources leave out multichannel"):
+        function(pred[:, :, 0], target[:, :, 0], multichannel=True)
     as_mixtures = function(*[backend(x.reshape(15, 2, -1)) for x in (STEMS + HISS, STEMS)])
     assert_same(run(backend, metric(multichannel=False), STEMS + HISS, STEMS), as_mixtures.mean())
 

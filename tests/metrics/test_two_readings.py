@@ -367,8 +367,9 @@ def test_accuracy_takes_no_one_hot_integers_for_labels(lib):
 @pytest.mark.parametrize(("classes", "dtype"), [(10, np.float32), (1000, ml_dtypes.bfloat16)])
 def test_a_single_row_of_many_probabilities_is_refused(backend, classes, dtype):
     logits = np.random.default_rng(0).normal(size=classes)
-    with pytest.raises(ValueError, match="from_logits=False"):
-        M.cross_entropy(backend(special.softmax(logits).astype(dtype)), backend(3))
+    for allowed in (logits, np.where(np.arange(classes) < 20, logits, -np.inf)):
+        with pytest.raises(ValueError, match="from_logits=False"):
+            M.cross_entropy(backend(special.softmax(allowed).astype(dtype)), backend(3))
     rectified = np.eye(classes)[:1].astype(dtype)
     expected = ref.cross_entropy(np.float64(rectified), np.array([3]))
     assert_same(M.cross_entropy(backend(rectified), backend([3])), expected)

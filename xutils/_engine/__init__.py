@@ -15,6 +15,7 @@ from xutils._engine.checks import (
     paired,
     same_shape,
     shaped_like,
+    spoiled,
     zero_padded,
 )
 from xutils._engine.collection import (
@@ -157,6 +158,7 @@ __all__ = [
     "same_shape",
     "shaped_like",
     "shared",
+    "spoiled",
     "sync",
     "sync_saved",
     "to_backend",

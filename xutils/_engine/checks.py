@@ -63,6 +63,11 @@ def zero_padded(ops: Kernels, array: Array, size: int, before: int = 0) -> Array
     return ops.xp.concat([start, array, end], axis=-1)
 
 
+def spoiled(xp: Any, is_bad: Array, values: Array) -> Array:
+    """NaN where `is_bad`, in the gradients too: `where` alone would make those 0."""
+    return values * xp.where(is_bad, xp.nan, xp.ones_like(values))
+
+
 def real(ops: Kernels, name: str, array: Array) -> Array:
     if ops.kind(array) == "other":
         raise InputError(f"{name} has dtype {array.dtype}; it must be real, integer or bool")

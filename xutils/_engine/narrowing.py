@@ -11,7 +11,9 @@ import numpy as np
 from xutils._util import InputError, tree_leaves
 from xutils.backend import Array, Kernels, arrays_for, host, in_numpy, is_compiling
 
-USE_FLOAT64 = 'give all inputs as NumPy arrays, or call jax.config.update("jax_enable_x64", True)'
+USE_FLOAT64 = (
+    'update an Evaluator with NumPy arrays alone, or call jax.config.update("jax_enable_x64", True)'
+)
 
 _FLOAT32 = np.finfo(np.float32)
 _ROWS, _COLUMNS = 256, 32  # the most that are looked at
@@ -61,7 +63,7 @@ def check_no_ties(ops: Kernels, value: Any, like: Array, name: str) -> None:
         merged, _ = _merged(np.sort(_sample(wide), axis=0))
     if np.max(np.sum(merged, axis=0)) > _TIES_BY_CHANCE:
         fault = "has scores that differ only after 7 digits"
-        raise _refusal(name, fault, "for confident probabilities pass their logits")
+        raise _refusal(name, fault, "for a binary classifier pass its logits")
 
 
 def _in_64_bits(ops: Kernels, value: Any) -> np.ndarray[Any, Any] | None:
@@ -121,7 +123,9 @@ def _are_stamps(ascending: np.ndarray[Any, Any]) -> bool:
     if least == most and float(f"{most:.7g}") == most:  # a round constant, such as 1e12
         return False
     is_rounded = values.astype(np.float32).astype(np.longdouble) != values
-    return bool(most - least < abs(most) / 16 and is_rounded.any())
+    # Fractions are mostly measurements, whose last digits matter only if they lie very close.
+    widest = 2.0**-13 if np.any(values % 1) else 1 / 16
+    return bool(most - least < abs(most) * widest and is_rounded.any())
 
 
 def _refusal(name: str | None, fault: str, cure: str) -> InputError:

@@ -15,22 +15,23 @@ def samples_of(report: Any, names: Iterable[str]) -> int | None:
     """None if that is unknown, or if the results of several metrics are of different slices."""
     total, slices = getattr(report, "samples", None), getattr(report, "__slices__", {})
     chosen: dict[str, dict[int, int | None]] = defaultdict(dict)
+    has_whole = False
     for name in names:
         while name and name not in slices:
             name = name.rpartition("/")[0]
         if name not in slices:  # a result of all samples
-            return total
+            has_whole = True
+            continue
         metric, index, count = slices[name]
+        if index == UNCOUNTED:
+            return None
         chosen[metric][index] = count
-    if not chosen:
+    if has_whole or not chosen:
         return total
     left_out = {
         metric for metric, index, _ in slices.values() if index not in chosen.get(metric, ())
     }
-    counts = {
-        _sum(own.values()) if metric in left_out or UNCOUNTED in own else total
-        for metric, own in chosen.items()
-    }
+    counts = {_sum(own.values()) if metric in left_out else total for metric, own in chosen.items()}
     return counts.pop() if len(counts) == 1 else None
 
 

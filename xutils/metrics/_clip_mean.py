@@ -15,7 +15,8 @@ Scored = Parts
 
 SILENT_TARGETS = (
     "some targets are silent, and no estimate has a meaningful score for those: hide them with "
-    "mask=. For mixtures that have a silent source, use SourceAggregatedSDR"
+    "mask=. For mixtures that have a silent source or channel, use SourceAggregatedSDR, which "
+    "takes the sources in the order given"
 )
 SILENT_CLIPS = (
     "some targets or estimates are silent. Hide silent targets with mask=. A silent estimate would "
@@ -100,7 +101,7 @@ class MixtureMean(ClipMean):
     """A mean over mixtures of sources.
 
     Args:
-        multichannel: True for sources with channels, `(..., S, C, T)`. None is `(..., S, T)`, and
+        multichannel: True for sources with channels, `(B, S, C, T)`. None is `(..., S, T)`, and
             an error for 4 or more axes that could be either.
     """
 

@@ -148,13 +148,16 @@ def has_channels(signal: Array, multichannel: bool | None) -> bool:
     shape = tuple(signal.shape)
     if multichannel is None and len(shape) > 3 and 1 < shape[-3] <= MOST_SOURCES:
         raise InputError(
-            f"shape {shape} could have {shape[-3]} sources with their channels after them, or "
-            f"{shape[-2]} sources: pass multichannel=True for (..., sources, channels, time), or "
-            "multichannel=False for (..., sources, time)"
+            f"shape {shape} has two axes that could list the sources: pass multichannel=True for "
+            "(..., sources, channels, time), or multichannel=False for (..., sources, time)"
         )
-    if len(shape) < 2 + bool(multichannel):
-        axes = "sources, channels" if multichannel else "sources"
-        raise InputError(f"pred has shape {shape}, but must be (..., {axes}, time)")
+    if multichannel and len(shape) < 4:  # or a batch of mono mixtures would pass for one mixture
+        raise InputError(
+            f"pred has shape {shape}, but must be (batch, sources, channels, time): give a single "
+            "mixture a batch axis, or for mono sources leave out multichannel"
+        )
+    if len(shape) < 2:
+        raise InputError(f"pred has shape {shape}, but must be (..., sources, time)")
     return bool(multichannel)
 
 

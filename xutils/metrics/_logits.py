@@ -3,15 +3,15 @@
 import math
 from typing import Any
 
-from xutils._engine import Ambiguity, Batch, shared, zero_padded
+from xutils._engine import Ambiguity, Batch, shared, spoiled, zero_padded
 from xutils._util import InputError, one_of
 from xutils.backend import Array, Kernels, Parts, is_tracing
 from xutils.metrics._labels import SUM_TOLERANCE
 
 LOGITS = "votes_logits"
 FEW_ROWS = 8
-# So many logits are almost never all positive and sum to 1: exactly, or roughly.
-_ENOUGH_CLASSES, _MANY_CLASSES = 10, 32
+# So many logits almost never look like probabilities: exactly, or roughly.
+_ENOUGH_CLASSES, _MANY_CLASSES = 10, 100
 _ARE_PROBABILITIES = (
     "the rows of pred sum to 1, but would be read as logits: pass from_logits=False for "
     "probabilities, or from_logits=True if they are logits after all"
@@ -108,13 +108,14 @@ def unless_probabilities(batch: Batch, scores: Array, values: Array) -> Array:
     tolerance = SUM_TOLERANCE if size >= 4 or classes >= _MANY_CLASSES else 1e-6
     chances, others = _census(batch, scores, tolerance, None, *batch.weighting.masks)
     is_mistake = (others == 0) & (chances >= min(size, 4))
-    if size == 1 or (size < 4 and classes >= _MANY_CLASSES):  # a ReLU's outputs may sum to 1 too
-        is_mistake = is_mistake & xp.all(ops.floating(scores) > 0)
+    if size == 1 or (size < 4 and classes >= _MANY_CLASSES):  # (0, 0, 1) may well be logits
+        positives = xp.sum(xp.astype(ops.floating(scores) > 0, xp.int32))
+        is_mistake = is_mistake & (positives >= _ENOUGH_CLASSES)
     if ops.surely_none(is_mistake):
         return values
     if ops.on_host(is_mistake) and not is_tracing(is_mistake) and is_mistake:
         raise InputError(_ARE_PROBABILITIES)
-    return values * xp.where(is_mistake, xp.nan, xp.ones_like(values))  # and gradients
+    return spoiled(xp, is_mistake, values)
 
 
 @shared

@@ -85,7 +85,7 @@ class RangeCheck:
         return is_bad
 
     def _dark_and_bright(self, ops: Kernels, rows: Array, pred: Array, target: Array) -> Parts:
-        """Which images lie in [0, 1] and which do not, or nothing if the range rules that out.
+        """Which images lie about in [0, 1] and which do not; nothing unless that is a mistake.
 
         An image of nothing but 0 and 1 is neither: it may be a black frame of 8 bits.
         """
@@ -93,8 +93,8 @@ class RangeCheck:
             return ()
         brightest = self._brightest(ops, rows, pred, target)
         has_fractions = ops.xp.any((rows > 0) & (rows < 1), axis=(-2, -1))
-        is_dark = (brightest > 0) & ((brightest < 1) | ((brightest == 1) & has_fractions))
-        return is_dark, brightest > 1
+        is_dark = (brightest > 0) & (brightest <= _MOST) & ((brightest != 1) | has_fractions)
+        return is_dark, brightest > _MOST
 
     def _brightest(self, ops: Kernels, rows: Array, pred: Array, target: Array) -> Array:
         """Of each whole target, unless its few pixels are bright: they may miss a small object."""
@@ -104,7 +104,7 @@ class RangeCheck:
             image = self.options.paired(ops, pred, target)[1]
             return ops.floating(ops.xp.max(image, axis=tuple(range(few.ndim, image.ndim))))
 
-        return ops.quick_or_careful(lambda: (few, few > 1), of_all_pixels, few)
+        return ops.quick_or_careful(lambda: (few, few > _MOST), of_all_pixels, few)
 
     def _judges(self, target: Array) -> bool:
         return not (self.options.data_range is None or self.options.has_bounds or 0 in target.shape)

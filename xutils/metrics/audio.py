@@ -270,7 +270,7 @@ def permutation_invariant(
     Args:
         score: "snr", "si_sdr", "si_snr", "sdr", or a function like them.
         higher_is_better: False for a score that is a distance.
-        multichannel: True for sources with channels, `(..., S, C, T)`. None is `(..., S, T)`, and
+        multichannel: True for sources with channels, `(B, S, C, T)`. None is `(..., S, T)`, and
             an error for 4 or more axes that could be either.
 
     Returns:

@@ -171,7 +171,9 @@ def auroc(
 
 
 def _at_once(metric: _Area, pred: Array, target: Array) -> Array:
-    ops, (pred, target) = as_arrays(pred=pred, target=target)
-    if ops.is_traced(pred) or ops.is_traced(target):
-        metric = dataclasses.replace(metric, capacity=math.prod(pred.shape[:-1] or pred.shape))
-    return metric.compute(metric.update(metric.init(pred), pred, target))
+    ops, (scores, target) = as_arrays(pred=pred, target=target)
+    if ops.is_traced(scores) or ops.is_traced(target):
+        capacity = math.prod(scores.shape[:-1] or scores.shape)
+        metric = dataclasses.replace(metric, capacity=capacity)
+    # The metric gets `pred` as it was given, to see whether float32 would make ties of it.
+    return metric.compute(metric.update(metric.init(scores), pred, target))

@@ -15,6 +15,7 @@ from xutils._engine import (
     built_in,
     metric_function,
     shared,
+    spoiled,
 )
 from xutils._util import InputError, args_from, one_of
 from xutils.backend import Array, Kernels, shifted_sum
@@ -78,7 +79,7 @@ def _of_images(
     ops, arrays = as_arrays(pred=pred, target=target, **regions)
     values = score(PixelOptions(*options), *arrays)[0]
     is_outside = _range_check(score, options).flags(ops, *arrays)
-    return _unless(ops.xp, is_outside, values, math.nan)
+    return values if is_outside is None else spoiled(ops.xp, is_outside, values)
 
 
 def _range_check(score: Callable[..., Scores], options: tuple[Any, ...]) -> RangeCheck:
