@@ -90,10 +90,11 @@ def test_every_metric_gives_its_uncompiled_result(framework, dtype, part):
             (others if place else wanted)[keys[name]] = inputs[name]
     suite, model = M.Collection(metrics), Model(framework, dtype, wanted)
 
-    def step(state, arguments, others):
-        return suite.update(state, **model(arguments), **others)
+    def step(stacked, arguments, others):
+        return suite.update(tree_map(lambda x: x[0], stacked), **model(arguments), **others)
 
-    state = suite.init(framework(0.0))
+    # torch traces a function twice if an argument is a float64 scalar, so the state gets an axis.
+    state = tree_map(lambda x: x[None], suite.init(framework(0.0)))
     state = compiled(framework, step)(state, model.arguments, tree_map(framework, others))
     uncompiled = suite.update(suite.init(), **model.outputs(), **others)
     found, expected = (

@@ -1,6 +1,7 @@
 """Every metric and function under the switches with which JAX finds mistakes."""
 
 import contextlib
+import gc
 
 import jax
 import numpy as np
@@ -14,6 +15,14 @@ from tests.metrics.table import TABLE
 
 pytestmark = pytest.mark.unoptimised
 lib = library_fixture("jax", "jax-x64")
+
+
+@pytest.fixture(autouse=True)
+def quick_collections():
+    """The leak check collects garbage after each trace. It need not search the older objects."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @contextlib.contextmanager
@@ -59,3 +68,9 @@ def test_huge_vectors_make_no_nan_on_the_way(lib):
     vector = lib(np.float32([1e20, 2e20]))
     with strictly():
         assert_same(xu.metrics.cosine_similarity(vector, vector), 1.0)
+
+
+def test_a_leak_is_found():
+    kept = []
+    with strictly(), pytest.raises(Exception, match="Leaked trace"):
+        jax.jit(kept.append)(np.ones(2, np.float32))
