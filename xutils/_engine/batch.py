@@ -49,7 +49,7 @@ class Batch:
         self.weighting = Weighting(ops, [_as_bool(self, mask) for mask in masks], weights)
         self.rejected: dict[str, Array] = {}
         self.votes: dict[str, tuple[Any, Any]] = {}
-        self.has_result_by_row = False
+        self.has_result_by_row = False  # as under PerSample
 
     def skip(self, where: Array) -> None:
         """Leave samples out, as if they were masked.

@@ -55,7 +55,7 @@ class Collection(Mapping[str, "Metric"]):
             if plan.traits.is_one_sample is not None and "target" not in plan.traits.sources
         ]
         self.needs_length = any(route.form == "array or dict" for route in self.routes)
-        self.ranks = any(route.form == "ranked array" for route in self.routes)
+        self.checks_order = any(route.form == "ranked array" for route in self.routes)
         self.encodes = any(route.encode and route.encode.needs_host for route in self.routes)
 
     def init(self, like: Any = None) -> dict[str, State]:

@@ -179,7 +179,8 @@ class Updater:
     ) -> Advance:
         stage, state = self.collection.array_stage, self.store.fixed
         step: Callable[..., Advance]
-        needs_routes = self.collection.encodes or self.collection.ranks  # to see the host's values
+        # Some routes must see the host's values before those go to the device.
+        needs_routes = self.collection.encodes or self.collection.checks_order
         is_plain = are_arrays or (is_numeric(given) and not needs_routes)
         step, inputs = stage.step, None
         if is_plain and not self.collection.host_stage.plans:

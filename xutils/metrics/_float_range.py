@@ -143,7 +143,7 @@ def _sizes(
 
 
 def _axes_that_count_alike(batch: Batch, values: Array, outputs: int) -> tuple[int, ...]:
-    """The axes of samples along which the weight stays the same, and the result that they join."""
+    """The axes of samples along which all have one weight, and go into one result."""
     weighting, samples = batch.weighting, tuple(values.shape[: values.ndim - outputs])
     group = weighting.group
     others = [

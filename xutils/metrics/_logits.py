@@ -10,7 +10,7 @@ from xutils.metrics._labels import SUM_TOLERANCE
 
 LOGITS = "votes_logits"
 FEW_ROWS = 8
-# So many logits almost never look like probabilities: exactly, or roughly.
+# A row of 10 logits is almost never exactly a row of probabilities, and one of 100 not even nearly.
 _ENOUGH_CLASSES, _MANY_CLASSES = 10, 100
 _ARE_PROBABILITIES = (
     "the rows of pred sum to 1, but would be read as logits: pass from_logits=False for "

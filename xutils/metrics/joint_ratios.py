@@ -41,9 +41,8 @@ def source_aggregated_sdr(
     Returns:
         Each mixture's ratio in dB. A silent source does it no harm.
     """
-    return _source_aggregated_sdr(pred, target, lengths, time_axis, scale_invariant, multichannel)[
-        0
-    ]
+    options = scale_invariant, multichannel
+    return _source_aggregated_sdr(pred, target, lengths, time_axis, *options)[0]
 
 
 def _source_aggregated_sdr(
