@@ -169,6 +169,7 @@ OTHER_VALUES = {
     "luma": [True],
     "method": ["pearson"],
     "miss_cost": [9],
+    "multichannel": [True],
     "names": [("en", "de")],
     "norm": ["max"],
     "num_classes": [9, 2],

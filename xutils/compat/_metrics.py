@@ -1,12 +1,13 @@
 """The old metric functions: their argument orders, units and conventions."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from xutils import metrics as M
 from xutils._engine import as_arrays, float_pair
-from xutils._util import InputError, names_its_errors
+from xutils._util import InputError, names_its_errors, positive_number
 from xutils.backend import Array, to_numpy
 from xutils.metrics import PixelOptions
 
@@ -43,6 +44,7 @@ def calc_psnr(
     Returns:
         A scalar array, in dB.
     """
+    positive_number("rgb_range", rgb_range)
     ops, sr, hr = float_pair(sr, hr)
     if dataset is not None:
         options = PixelOptions(rgb_range, -3, **M.benchmark_options(dataset, scale))
@@ -54,9 +56,11 @@ def calc_psnr(
                 f"{dataset} needs NCHW images of 1 or 3 channels that outlast a crop of "
                 f"{options.crop} on each side, got shape {tuple(sr.shape)}"
             ) from None
-    sr, hr = (ops.xp.reshape(image, (-1,)) for image in (sr, hr))
+    # As in the original, dark images pass under any range. Dividing by a power of 2 loses no digit.
+    unit = 2.0 ** math.frexp(rgb_range)[1]
+    sr, hr = (ops.xp.reshape(image, (-1,)) / unit for image in (sr, hr))
     try:
-        return M.psnr(sr, hr, data_range=rgb_range, channel_axis=None, spatial_dims=1)
+        return M.psnr(sr, hr, data_range=rgb_range / unit, channel_axis=None, spatial_dims=1)
     except InputError as error:
         if "far outside" not in error.args[0]:
             raise
