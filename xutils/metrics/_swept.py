@@ -216,7 +216,7 @@ def _is_multilabel(ops: Kernels, multi_hot: Array, entries: Array) -> Array:
     if entries is not None or multi_hot.ndim < 2:
         return of_all()
     first = multi_hot[: min(FEW_ROWS, multi_hot.shape[0]), ...]  # which mostly settle it
-    has_one_each = xp.count_nonzero(first) == math.prod(first.shape[:-1])
+    has_one_each = ops.count_true(first, first.ndim) == math.prod(first.shape[:-1])
     if ops.surely_none(has_one_each):
         return True
     return ops.quick_or_careful(lambda: (~has_one_each, ~has_one_each), of_all, multi_hot)
