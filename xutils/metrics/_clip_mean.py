@@ -5,9 +5,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
 from xutils._engine import READ_AS, Ambiguity, Batch, SampleMean, shared
-from xutils._util import one_of
 from xutils.backend import Array, Kernels, Parts
-from xutils.metrics._clips import bad_lengths, check_time_axis, common_shape
+from xutils.metrics._clips import bad_lengths, check_multichannel, check_time_axis, common_shape
 from xutils.metrics._signal_ratios import any_is_silent
 
 Scored = Parts
@@ -98,16 +97,11 @@ class ClipMean(MeanWithLengths):
 
 @dataclass(frozen=True)
 class MixtureMean(ClipMean):
-    """A mean over mixtures of sources.
-
-    Args:
-        multichannel: True for sources with channels, `(B, S, C, T)`. None is `(..., S, T)`, and
-            an error for 4 or more axes that could be either.
-    """
+    """A mean over mixtures of sources. The functions describe `multichannel`."""
 
     _: KW_ONLY
     multichannel: bool | None = field(default=None, metadata={READ_AS: False})
 
     def check_options(self) -> None:
         super().check_options()
-        one_of("multichannel", self.multichannel, (None, False, True))
+        check_multichannel(self.multichannel)

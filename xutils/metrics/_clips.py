@@ -144,7 +144,7 @@ def time_last(pred: Array, target: Array, time_axis: int | None) -> tuple[Kernel
 
 def has_channels(signal: Array, multichannel: bool | None) -> bool:
     """Whether mixtures with time last are `(..., S, C, T)`, and not `(..., S, T)`."""
-    one_of("multichannel", multichannel, (None, False, True))
+    check_multichannel(multichannel)
     shape = tuple(signal.shape)
     if multichannel is None and len(shape) > 3 and 1 < shape[-3] <= MOST_SOURCES:
         raise InputError(
@@ -169,6 +169,10 @@ def check_time_axis(time_axis: object) -> None:
     is_whole = isinstance(time_axis, (int, np.integer)) and not isinstance(time_axis, bool)
     if not (is_whole or time_axis is None):
         raise InputError(f"time_axis must be a whole number, got {time_axis!r}")
+
+
+def check_multichannel(multichannel: object) -> None:
+    one_of("multichannel", multichannel, (None, False, True))
 
 
 def _refuse_channels_last(shape: Shape) -> None:
