@@ -5,6 +5,8 @@ system does on it. Correlating or ordering them leaves their distributions, and 
 """
 
 import argparse
+import itertools
+import multiprocessing
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -23,28 +25,12 @@ Inputs = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Means(M.Metric):
-    """`Mean` of each column, with weights of its own."""
-
-    columns: int
-
-    def fields(self):
-        return {"total": M.kinds.Sum((self.columns,)), "size": M.kinds.Sum((self.columns,))}
-
-    def measure(self, batch, values, sizes):
-        return {"total": values * sizes, "size": sizes}
-
-    def result(self, ops, totals):
-        return totals["total"] / totals["size"]
-
-
-@dataclass(frozen=True)
 class Model:
     metric: M.Metric
     truth: float
     inputs: Callable[..., Inputs]
     """From a generator, `case` and `luck`. Each array has a column for each run."""
-    plain: Callable[[np.ndarray, Inputs], np.ndarray]
+    plain: Callable[[np.ndarray, Inputs], np.ndarray] | None = None
     """The metric of one run, for each row of counts of its samples. It uses no xutils."""
     columns: Callable[[int], M.Metric] | None = None
     """The same metric of each column: one pass over the resamples then serves many runs."""
@@ -57,7 +43,7 @@ def mean_of(truth: float, values: Callable[..., Any], weights: Any = np.ones_lik
     def plain(counts, run):
         return counts @ (run["values"] * run["weights"]) / (counts @ run["weights"])
 
-    return Model(M.Mean(), truth, inputs, plain, Means)
+    return Model(M.Mean(), truth, inputs, plain)
 
 
 def accuracy(rate: float) -> Model:
@@ -99,6 +85,50 @@ def auroc(gap: float = 1.2, positives: float = 0.3) -> Model:
     return Model(M.AUROC(), ndtr(gap / np.sqrt(2)), inputs, plain, partial(M.AUROC, average=None))
 
 
+def quantile(q: float) -> Model:
+    return Model(M.Quantile(q), ndtri(q), lambda rng, case, luck: {"values": luck})
+
+
+def pearson(rho: float) -> Model:
+    def inputs(rng, case, luck):
+        return {"pred": _blend(case, luck, rho**2), "target": case}
+
+    return Model(M.Pearson(), rho, inputs)
+
+
+def mutual_information(classes: int = 10, rate: float = 0.25) -> Model:
+    """A cluster is the class at `rate`, and else any other alike."""
+    shares = np.array([rate, *[(1 - rate) / (classes - 1)] * (classes - 1)])
+    truth = 1 + np.sum(shares * np.log(shares)) / np.log(classes)
+    inputs = macro_f1(np.ones(classes), rate).inputs
+    return Model(M.NormalizedMutualInfo(classes, classes), truth, inputs)
+
+
+def of_sentences(metric: M.Metric, truth: float = 0.0) -> Model:
+    """Sentences of about 15 words, of which a system gets a fifth wrong."""
+
+    def inputs(rng, case, luck):
+        pred, target = np.empty((2, *case.shape), object)
+        for index in np.ndindex(case.shape):
+            words = np.arange(4 + int(np.exp(2.2 + 0.6 * case[index]))).astype(str)
+            is_wrong = rng.random(len(words)) < ndtr(-1 - 0.6 * luck[index])
+            pred[index], target[index] = " ".join(np.where(is_wrong, "x", words)), " ".join(words)
+        return {"pred": pred, "target": target}
+
+    return Model(metric, truth, inputs)
+
+
+def on_another_scale(model: Model) -> Model:
+    """The second of two systems that are drawn in turn gives its scores 100 times as large."""
+    scales = itertools.cycle([1, 100])
+
+    def inputs(rng, case, luck):
+        own = model.inputs(rng, case, luck)
+        return {**own, "pred": next(scales) * own["pred"]}
+
+    return replace(model, inputs=inputs)
+
+
 MEAN = mean_of(0, lambda case, luck: luck)
 SKEWED = mean_of(np.exp(0.5), lambda case, luck: np.exp(luck))
 # Long samples have lower rates. Weighting by exp(0.8 case) moves the mean of `case` to 0.8.
@@ -109,8 +139,18 @@ RATIO = mean_of(
 )
 ACCURACY, F1, AUROC = accuracy(0.8), macro_f1(np.ones(5)), auroc()
 RARE_F1 = macro_f1(1 / np.arange(1, 21) ** 1.5)  # the rarest of 20 classes has 0.5%
+WER = of_sentences(M.WER(), ndtr(-1 / np.sqrt(1 + 0.6**2)))
 MODELS = {"mean": MEAN, "ratio": RATIO, "macro F1": F1, "AUROC": AUROC}
-COMPARED = {"accuracy": ACCURACY, "macro F1": F1, "AUROC": AUROC, "mean": MEAN}
+COMPARED = {
+    "mean": MEAN,
+    "accuracy": ACCURACY,
+    "WER": WER,
+    "BLEU": of_sentences(M.BLEU()),
+    "macro F1": F1,
+    "AUROC": AUROC,
+    "AUROC, on two scales": on_another_scale(AUROC),
+    "median": quantile(0.5),
+}
 
 
 @dataclass(frozen=True)
@@ -174,7 +214,6 @@ def evaluated(model: Model, inputs: Inputs, extras: Inputs, seed: int, shards: i
     """An evaluator that has seen all the runs in `inputs`."""
     if model.columns:
         metric = model.columns(next(iter(inputs.values())).shape[1])
-        inputs = {"sizes" if name == "weights" else name: x for name, x in inputs.items()}
     else:
         metric, inputs = model.metric, run_of(inputs, 0)
     parts = [
@@ -200,26 +239,27 @@ def _by_plain_bootstrap(model: Model, inputs: Inputs, unit: np.ndarray, seed: in
     return np.nanquantile(each, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=1).T
 
 
-def _by_interval(inputs: Inputs, column: int) -> np.ndarray:
-    evaluator = xu.Evaluator({"m": M.Interval(M.Mean(), LEVEL)})
+def _by_interval(model: Model, inputs: Inputs, column: int) -> np.ndarray:
+    evaluator = xu.Evaluator({"m": M.Interval(model.metric, LEVEL)})
     evaluator.update(**run_of(inputs, column))
     return ends(evaluator.compute())
 
 
-def intervals(model: Model, design: Design, runs: int, *peers: str) -> Inputs:
-    """Each run's low and high end, by "Bootstrap" and by the `peers`: "plain" or "Interval"."""
-    found: dict[str, list[np.ndarray]] = {name: [] for name in ("Bootstrap", *peers)}
+def intervals(model: Model, design: Design, runs: int, *methods: str) -> Inputs:
+    """Each run's low and high end, by each of "Bootstrap", "Interval" and "plain"."""
+    found: dict[str, list[np.ndarray]] = {name: [] for name in methods}
     for rng, block, seed in _blocks(model, design, runs):
         unit = design.unit_of_each(rng)
         case, luck = design.trait(rng, unit, block), design.trait(rng, unit, block)
         inputs, extras = model.inputs(rng, case, design.ordered(luck)), design.extras(rng, unit)
-        evaluator = evaluated(model, inputs, extras, seed, design.shards)
-        found["Bootstrap"].append(ends(evaluator.compute()))
-        if "plain" in peers:
+        if "Bootstrap" in methods:
+            evaluator = evaluated(model, inputs, extras, seed, design.shards)
+            found["Bootstrap"].append(ends(evaluator.compute()))
+        if "plain" in methods:
             known = unit if design.ids else np.arange(len(unit))
             found["plain"].append(_by_plain_bootstrap(model, inputs, known, seed))
-        if "Interval" in peers:
-            found["Interval"] += [_by_interval(inputs, run) for run in range(block)]
+        if "Interval" in methods:
+            found["Interval"] += [_by_interval(model, inputs, run) for run in range(block)]
     return {name: np.concatenate(parts) for name, parts in found.items()}
 
 
@@ -248,102 +288,158 @@ def comparisons(
         lucks = [_blend(shared, own[0], BETWEEN_SYSTEMS), _blend(shared, own[1], BETWEEN_SYSTEMS)]
         extras = design.extras(rng, unit)
         pair = [
-            evaluated(model, model.inputs(rng, case, luck + more), extras, seed, design.shards)
+            evaluated(model, model.inputs(rng, case, luck + more), extras, seed).compute()
             for luck, more in zip(lucks, (0, gain), strict=True)
         ]
         report = xu.compare(*pair)
         results = {key: report[f"m/{key}"] for key in ("p_value", "low", "high")}
         if separately:
-            a, b = (ends(evaluator.compute()) for evaluator in pair)
+            a, b = (ends(own) for own in pair)
             results["apart"] = (a[:, 1] < b[:, 0]) | (b[:, 1] < a[:, 0])
         for key, values in results.items():
             found.setdefault(key, []).append(np.atleast_1d(values))
     return {key: np.concatenate(parts) for key, parts in found.items()}
 
 
-def _coverage_table(cells: list[tuple[str, str, Model, Design]], runs: int) -> Iterator[str]:
-    yield "| metric | data | `Bootstrap` | plain | Student | width over plain's | 5% to 95% |"
-    yield "|---|---|--:|--:|--:|--:|---|"
-    for name, data, model, design in cells:
-        peers = ["plain", "Interval"] if model.columns is Means else ["plain"]
-        found = intervals(model, design, runs, *peers)
-        covered = [f"{coverage(model, each):.1%}" for each in found.values()]
-        low, median, high = np.quantile(width_ratios(found), [0.05, 0.5, 0.95])
-        row = [name, data, *[*covered, ""][:3], f"{median:.2f}", f"{low:.2f} to {high:.2f}"]
-        yield f"| {' | '.join(row)} |"
+Row = Callable[[int], list[str]]
+"""The cells of a table's row, from the number of runs."""
 
 
-def main_table(runs: int) -> Iterator[str]:
+def _covered(name: str, data: str, model: Model, design: Design, runs: int) -> list[str]:
+    has_interval = isinstance(model.metric, M.SampleMean) and design.ids is None
+    methods = ["Bootstrap", *["Interval"] * has_interval, *["plain"] * bool(model.plain)]
+    found = intervals(model, design, runs, *methods)
+    shares = {method: f"{coverage(model, own):.1%}" for method, own in found.items()}
+    width = f"{np.nanmedian(width_ratios(found)):.2f}" if model.plain else ""
+    return [name, data, *[shares.get(x, "") for x in ("Bootstrap", "Interval", "plain")], width]
+
+
+def _coverage_table(cells: list[tuple[str, str, Model, Design]]) -> tuple[list[str], list[Row]]:
+    header = ["metric", "data", "`Bootstrap`", "`Interval`", "plain", "width over plain's"]
+    return header, [partial(_covered, *cell) for cell in cells]
+
+
+def _samples(name: str, model: Model, *sizes: int) -> list[tuple[str, str, Model, Design]]:
+    return [(name, f"{n:,} samples", model, Design(n)) for n in sizes]
+
+
+def _units(name: str, model: Model, *sizes: int) -> list[tuple[str, str, Model, Design]]:
+    return [(name, f"{n} units", model, replace(WITH_UNIT, units=n)) for n in sizes]
+
+
+def main_table() -> tuple[list[str], list[Row]]:
     """500 independent samples, or 100 units of 1 to 9 correlated ones."""
-    cells = [(name, data, m, d) for name, m in MODELS.items() for data, d in DESIGNS.items()]
-    return _coverage_table(cells, runs)
+    return _coverage_table(
+        [(name, data, m, d) for name, m in MODELS.items() for data, d in DESIGNS.items()]
+    )
 
 
-def shortfall_table(runs: int) -> Iterator[str]:
-    """Where a percentile bootstrap falls short, with or without buckets."""
-    cells = [("mean", f"{n} samples", MEAN, Design(n)) for n in (10, 20, 30)]
-    cells += [("ratio", f"{n} units", RATIO, replace(WITH_UNIT, units=n)) for n in (10, 20, 30)]
-    cells += [("lognormal mean", f"{n:,} samples", SKEWED, Design(n)) for n in (30, 200, 2000)]
-    cells += [("accuracy of 99%", f"{n:,} samples", accuracy(0.99), Design(n)) for n in (100, 500)]
-    cells += [("accuracy of 99.9%", "1,000 samples", accuracy(0.999), Design(1000))]
-    cells += [("AUROC", "30 samples", AUROC, Design(30))]
-    cells += [("macro F1, rare classes", f"{n} samples", RARE_F1, Design(n)) for n in (100, 500)]
-    return _coverage_table(cells, runs)
+def hard_table() -> tuple[list[str], list[Row]]:
+    """Few units, rare errors, rare classes, skew and bias."""
+    return _coverage_table(
+        _samples("accuracy of 99%", accuracy(0.99), 100)
+        + _samples("accuracy of 99.9%", accuracy(0.999), 1000)
+        + _units("accuracy of 99%", accuracy(0.99), 20)
+        + _samples("macro F1, rare classes", RARE_F1, 100, 500)
+        + _samples("AUROC of 0.96", auroc(np.sqrt(2) * ndtri(0.96)), 30)
+        + _samples("mean", MEAN, 2, 5, 10, 30)
+        + _samples("ratio", RATIO, 5, 10, 30)
+        + _units("mean", MEAN, 5, 10, 30)
+        + _units("ratio", RATIO, 5, 10, 20, 30)
+        + _samples("WER", WER, 5, 10, 30)
+        + _samples("lognormal mean", SKEWED, 30, 200)
+        + _samples("Pearson of 0.9", pearson(0.9), 10, 30)
+        + _samples("NMI of 10 classes", mutual_information(), 200)
+        + _samples("median", quantile(0.5), 10, 100)
+        + _samples("95th percentile", quantile(0.95), 30, 100)
+    )
 
 
-def buckets_table(runs: int) -> Iterator[str]:
+def buckets_table() -> tuple[list[str], list[Row]]:
     """What could upset the buckets: collisions, the samples' order, and merging."""
-    designs = {
-        f"{n:,} units, {ids}": Design(n, 5, ids)
-        for n in (10, 30, 100, 2000)
-        for ids in ("0 to n-1", "strings")
-    }
-    designs |= {f"{n:,} sorted": Design(n, period=n) for n in (100, 200, 500, 5000)}
-    designs |= {f"4,096 of period {n:,}": Design(4096, period=n) for n in (2, 128, 1024)}
-    for n, shards in ((40, 4), (400, 8), (4000, 8)):
+    designs = {f"{n:,} units, strings": Design(n, 5, "strings") for n in (10, 100, 2000)}
+    designs |= {f"{n:,} sorted": Design(n, period=n) for n in (100, 200, 5000)}
+    designs |= {f"4,096 of period {n:,}": Design(4096, period=n) for n in (2, 1024)}
+    for n, shards in ((40, 4), (400, 8)):
         designs[f"{n:,} sorted, from {shards} shards"] = Design(n, period=n, shards=shards)
-    return _coverage_table([("mean", data, MEAN, design) for data, design in designs.items()], runs)
+    cells = [("mean", data, MEAN, design) for data, design in designs.items()]
+    return _coverage_table(cells)
 
 
-def null_table(runs: int) -> Iterator[str]:
-    """How often `compare` gives p < 0.05 for two systems that are equally good."""
-    yield from ("| metric | data | p < 0.05 | p < 0.01 |", "|---|---|--:|--:|")
-    cells = [(name, data, DESIGNS[data]) for name in COMPARED for data in [*DESIGNS][:2]]
-    cells += [(name, *[*DESIGNS.items()][2]) for name in ("accuracy", "mean")]
-    cells += [("mean", f"{n} samples", Design(n)) for n in (10, 20, 30)]
-    cells += [("accuracy", f"{n} samples", Design(n)) for n in (30, 100)]
-    for name, data, design in cells:
-        p_values = comparisons(COMPARED[name], design, runs)["p_value"]
-        shares = [f"{np.mean(p_values < alpha):.1%}" for alpha in (0.05, 0.01)]
-        yield f"| {name} | {data} | {' | '.join(shares)} |"
+def _rejected(name: str, data: str, design: Design, runs: int) -> list[str]:
+    found = comparisons(COMPARED[name], design, runs)
+    is_significant, has_ends = found["p_value"] < 1 - LEVEL, ~np.isnan(found["low"])
+    excludes_zero = (found["low"] > 0) | (found["high"] < 0)
+    shares = [f"{np.mean(found['p_value'] < alpha):.1%}" for alpha in (0.05, 0.001)]
+    return [name, data, *shares, str(np.sum((is_significant != excludes_zero) & has_ends))]
 
 
-def power_table(runs: int) -> Iterator[str]:
-    """How often a true gain is found in 500 independent samples."""
-    yield from ("| metric | gain | p < 0.05 | separate intervals apart |", "|---|--:|--:|--:|")
-    for name, luck, gain in [
-        ("mean", 0.06, 0.06),
-        *[("accuracy", luck, ndtr(ndtri(0.8) + luck) - 0.8) for luck in (0.08, 0.16)],
-        ("AUROC", 0.06, auroc(1.2 + 2 * 0.06).truth - AUROC.truth),
-    ]:
-        found = comparisons(COMPARED[name], INDEPENDENT, runs, luck, separately=True)
-        shares = np.mean(found["p_value"] < 0.05), np.mean(found["apart"])
-        yield f"| {name} | {gain:.3f} | {shares[0]:.1%} | {shares[1]:.1%} |"
+def _null_table(cells: list[tuple[str, str, Design]]) -> tuple[list[str], list[Row]]:
+    header = ["metric", "data", "p < 0.05", "p < 0.001", "intervals that contradict p"]
+    return header, [partial(_rejected, *cell) for cell in cells]
+
+
+def few_table() -> tuple[list[str], list[Row]]:
+    """How often `compare` calls two equally good systems different, on few units."""
+    sizes = (2, 3, 5, 6, 10, 30)
+    cells = [(name, f"{n} samples", Design(n)) for name in COMPARED for n in sizes]
+    cells = [cell for cell in cells if cell[0] != "median" or cell[2].units in (5, 30)]
+    for name in ("mean", "accuracy", "macro F1", "AUROC"):
+        cells += [(name, f"{n} units", replace(WITH_UNIT, units=n)) for n in sizes]
+    return _null_table(cells)
+
+
+def null_table() -> tuple[list[str], list[Row]]:
+    """The same for the sets of the main table."""
+    names = ("mean", "accuracy", "macro F1", "AUROC")
+    cells = [(name, data, DESIGNS[data]) for name in names for data in [*DESIGNS][:2]]
+    return _null_table([*cells, ("mean", *[*DESIGNS.items()][2])])
+
+
+def _found(name: str, model: Model, size: int, luck: float, gain: float, runs: int) -> list[str]:
+    found = comparisons(model, Design(size), runs, luck, separately=True)
+    is_covered = (found["low"] <= gain) & (gain <= found["high"])
+    shares = [f"{np.mean(x):.1%}" for x in (found["p_value"] < 0.05, found["apart"], is_covered)]
+    return [name, str(size), f"{gain:.3f}", *shares]
+
+
+def power_table() -> tuple[list[str], list[Row]]:
+    """How often a true gain is found in independent samples, and held by its interval."""
+
+    def of_accuracy(rate: float, size: int, luck: float) -> tuple[Any, ...]:
+        return (
+            f"accuracy of {rate:.0%}",
+            accuracy(rate),
+            size,
+            luck,
+            ndtr(ndtri(rate) + luck) - rate,
+        )
+
+    cells = [("mean", MEAN, 500, 0.06, 0.06), ("mean", MEAN, 5, 0.5, 0.5)]
+    cells += [of_accuracy(0.8, 500, 0.16), of_accuracy(0.8, 30, 0.16), of_accuracy(0.99, 200, 0.16)]
+    cells += [("AUROC", AUROC, 500, 0.06, auroc(1.2 + 2 * 0.06).truth - AUROC.truth)]
+    header = ["metric", "samples", "gain", "p < 0.05", "separate intervals apart", "covered"]
+    return header, [partial(_found, *cell) for cell in cells]
 
 
 TABLES = {
     "main": main_table,
-    "shortfalls": shortfall_table,
+    "hard": hard_table,
     "buckets": buckets_table,
+    "few": few_table,
     "null": null_table,
     "power": power_table,
 }
 
 
+def _line(table: str, runs: int, row: int) -> str:
+    return f"| {' | '.join(TABLES[table]()[1][row](runs))} |"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.coverage", description=__doc__)
     parser.add_argument("tables", nargs="*", help=f"any of {', '.join(TABLES)}; all by default")
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=2000)
     options = parser.parse_args()
     if unknown := set(options.tables) - set(TABLES):
         parser.error(f"unknown tables {sorted(unknown)}: choose from {', '.join(TABLES)}")
@@ -351,11 +447,12 @@ def main() -> None:
     print(f"{options.runs:,} runs a row, of {RESAMPLES:,} resamples each, at a level of {LEVEL}.")
     print(f"A share near 95% or 5% has a standard error of {100 * error:.1f} points.")
     print('"plain" is a percentile bootstrap of the same data and units, without buckets.')
-    print('"Student" is `Interval(Mean())`.')
-    for name in options.tables or TABLES:
-        print(f"\n{TABLES[name].__doc__}\n")
-        for line in TABLES[name](options.runs):
-            print(line, flush=True)
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        for name in options.tables or TABLES:
+            header, rows = TABLES[name]()
+            print(f"\n{TABLES[name].__doc__}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+            for line in pool.imap(partial(_line, name, options.runs), range(len(rows))):
+                print(line, flush=True)
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from scipy import stats
 
-from tests.metrics import references
 from tests.metrics.helpers import assert_same
 from xutils import metrics as M
 from xutils._util import tree_map
@@ -47,7 +47,8 @@ def test_masks_weights_and_groups_come_from_any_backend(backend):
 def test_the_wrappers_of_a_mean_take_it():
     assert result(M.PerSample(EXACT), PRED, TARGET, mask=[1, 0, 1, 1]).tolist() == [1, 0, 1]
     interval = result(M.Interval(EXACT), PRED * 9, TARGET * 9)
-    assert_same(interval, references.student_interval(np.tile(HITS, 9)))
+    low, high = stats.binomtest(9 * int(sum(HITS)), 36).proportion_ci()
+    assert_same(interval, {"mean": np.mean(HITS), "low": low, "high": high})
 
 
 def test_masked_samples_are_never_read():

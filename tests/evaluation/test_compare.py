@@ -37,7 +37,7 @@ def test_a_small_consistent_gain_shows_though_the_intervals_overlap():
     assert (found["loss/a"], found["loss/b"]) == (a["loss/value"], b["loss/value"])
     assert found["loss/difference"] == b["loss/value"] - a["loss/value"]
     assert found["loss/low"] < found["loss/difference"] < found["loss/high"] < 0
-    assert found["loss/p_value"] == 1 / 201
+    assert found["loss/p_value"] == 2 / 512  # the least of its sign flips
     assert found.samples == SIZE
 
 
@@ -48,10 +48,11 @@ def test_a_metric_without_a_bootstrap_gets_its_values_and_difference():
     assert plain == pytest.approx({"acc/a": a, "acc/b": b, "acc/difference": b - a})
 
 
-def test_the_ends_of_an_interval_are_not_compared():
-    metrics = {"acc": M.Interval(M.Accuracy())}
-    found = xu.compare(seen(OLD, metrics=metrics), seen(NEW, metrics=metrics))
-    assert list(found) == ["acc/mean/a", "acc/mean/b", "acc/mean/difference"]
+@pytest.mark.parametrize("wrap", [lambda metric: metric, lambda metric: M.Running(metric, 2)])
+def test_an_interval_is_refused_as_it_has_no_test(wrap):
+    metrics = {"acc": wrap(M.Interval(M.Accuracy()))}
+    with pytest.raises(ValueError, match=r"'acc'.*has no test: use Bootstrap"):
+        xu.compare(seen(OLD, metrics=metrics), seen(NEW, metrics=metrics))
 
 
 def test_a_system_does_not_differ_from_itself_on_another_backend(backend):
@@ -59,7 +60,8 @@ def test_a_system_does_not_differ_from_itself_on_another_backend(backend):
     found = xu.compare(
         seen(OLD, metrics=metrics), seen(OLD, metrics=metrics, convert=backend, batch=64)
     )
-    assert [found[f"f1/{key}"] for key in ("difference", "low", "high", "p_value")] == [0, 0, 0, 1]
+    assert [found[f"f1/{key}"] for key in ("difference", "std_error", "p_value")] == [0, 0, 1]
+    assert -0.02 < found["f1/low"] == -found["f1/high"] < 0  # other samples might tell them apart
 
 
 def test_swapping_the_systems_mirrors_the_result():
@@ -138,5 +140,52 @@ def test_other_metrics_counts_or_objects_are_errors():
         xu.compare(old, seen(NEW, metrics=fewer))
     with pytest.raises(ValueError, match="a has seen 400 samples and b 399"):
         xu.compare(old, seen(NEW, ROWS[1:]))
-    with pytest.raises(TypeError, match="two Evaluators, got a Report"):
-        xu.compare(old, old.compute())
+    with pytest.raises(TypeError, match="two Evaluators or their Reports, got a dict"):
+        xu.compare(old, old.state_dict())
+    for numbers in (xu.Report(old.compute()), seen(OLD).step(OLD, LABELS)):
+        with pytest.raises(ValueError, match="has only numbers"):
+            xu.compare(old, numbers)
+    with pytest.raises(ValueError, match="resamples"):
+        xu.compare(old, old, resamples=0)
+    with pytest.raises(ValueError, match="ask for at most"):
+        xu.compare(old, seen(NEW), resamples=10**12)
+
+
+def test_reports_compare_as_their_evaluators_do(backend):
+    metrics = SUITE | {"median": M.Bootstrap(M.Quantile(0.5).on(values="pred"), 50)}
+    old, new = (seen(logits, metrics=metrics, convert=backend) for logits in (OLD, NEW))
+    expected = xu.compare(old, new, resamples=5000)
+    reports = [
+        xu.evaluate(lambda x: x, [(backend(x), backend(LABELS))], metrics) for x in (OLD, NEW)
+    ]
+    computed = old.compute()
+    pairs = [reports, (old, reports[1]), (computed, pickle.loads(pickle.dumps(reports[1])))]
+    for pair in [*pairs, [report.with_prefix("val") for report in reports]]:
+        found = xu.compare(*pair, resamples=5000)
+        assert_same(dict(found), dict(expected))
+        assert found.samples == SIZE
+    old.update(NEW, LABELS)
+    assert xu.compare(computed, new, resamples=5000) == expected
+
+
+def test_a_report_keeps_neither_the_samples_nor_the_metric():
+    metrics = {"auroc": M.Bootstrap(M.AUROC().on(pred=lambda pred: -pred), 50)}
+    evaluator = xu.Evaluator(metrics)
+    evaluator.update(RNG.random(50_000), np.arange(50_000) % 2)
+    assert len(pickle.dumps(evaluator.compute())) < 32_000
+
+
+def test_more_resamples_give_a_lower_p_value_from_the_same_state():
+    assert xu.compare(seen(OLD), seen(NEW), resamples=100_000)["loss/p_value"] < 1e-5
+
+
+def test_the_percentile_method_draws_as_many_resamples_as_are_asked_for():
+    metrics = {"loss": M.Bootstrap(M.CrossEntropy(), 200, method="percentile"), "acc": SUITE["acc"]}
+    old, new = seen(OLD, metrics=metrics), seen(NEW, metrics=metrics)
+    assert xu.compare(old, new)["loss/p_value"] == 1 / 201
+    assert xu.compare(old, new, resamples=500)["loss/p_value"] == 1 / 501
+    assert xu.compare(old.compute(), new, resamples=99)["loss/p_value"] == 1 / 100
+    with pytest.raises(ValueError, match="keeps only its 200 resamples"):
+        xu.compare(old.compute(), new, resamples=500)
+    with pytest.raises(ValueError, match="give both the same method"):
+        xu.compare(old, seen(NEW))

@@ -69,7 +69,7 @@ def _mix(word):
 
 
 def bootstrapped(reference, resamples):
-    """Draws whole units, of ids under 128, as `Bootstrap` does with its default seed."""
+    """Draws whole units, of ids under 128, as a percentile `Bootstrap` does at seed 0."""
 
     def of_resamples(unit, **inputs):
         members = [np.flatnonzero(unit == own) for own in np.unique(unit)]

@@ -161,6 +161,12 @@ def over_all_tie_orders(score):
     )
 
 
-def student_interval(values, level=0.95):
-    low, high = stats.t.interval(level, len(values) - 1, values.mean(), stats.sem(values))
-    return {"mean": values.mean(), "low": low, "high": high}
+def student_interval(values, weights=None, level=0.95):
+    """With weights, of the ratio estimator, with Kish's effective number of samples."""
+    if weights is None:
+        low, high = stats.t.interval(level, len(values) - 1, values.mean(), stats.sem(values))
+        return {"mean": values.mean(), "low": low, "high": high}
+    mean, freedom = np.average(values, weights=weights), weights.sum() ** 2 / (weights**2).sum() - 1
+    error = np.sqrt(np.average((values - mean) ** 2, weights=weights**2) / freedom)
+    low, high = stats.t.interval(level, freedom, mean, error)
+    return {"mean": mean, "low": low, "high": high}

@@ -314,7 +314,9 @@ TABLE = [
         "interval",
         M.Interval(M.MAE()),
         noisy((3,)),
-        lambda pred, target: ref.student_interval(np.abs(pred - target).mean(1)),
+        lambda pred, target, weights=None: ref.student_interval(
+            np.abs(pred - target).mean(1), weights
+        ),
         degree=1,
     ),
     Row("per_sample", M.PerSample(M.SNR()), noisy((40,)), ref.snr, ordered=True),
@@ -349,19 +351,19 @@ TABLE = [
     ),
     Row(
         "bootstrap",
-        M.Bootstrap(M.F1(CLASSES), 8),
+        M.Bootstrap(M.F1(CLASSES), 8, method="percentile"),
         in_units(classes),
         bootstrapped(of_top_class(sk.f1_score, average="macro"), 8),
     ),
     Row(
         "bootstrap-moments",
-        M.Bootstrap(M.R2(), 8),
+        M.Bootstrap(M.R2(), 8, method="percentile"),
         in_units(noisy(())),
         bootstrapped(sklearn(sk.r2_score), 8),
     ),
     Row(
         "bootstrap-samples",
-        M.Bootstrap(M.AUROC(), 8),
+        M.Bootstrap(M.AUROC(), 8, method="percentile"),
         in_units(binary),
         bootstrapped(sklearn(sk.roc_auc_score), 8),
     ),

@@ -1,4 +1,4 @@
-"""How a bootstrap keeps its units. `test_bootstrap_coverage` has what its intervals are worth."""
+"""How a bootstrap keeps its units. `test_intervals` has what it makes of them."""
 
 import math
 import pickle
@@ -31,8 +31,8 @@ def fed(inputs, batch_size=SIZE, convert=np.asarray, metrics=SUITE):
     return evaluator
 
 
-def of(metric, *inputs, resamples=200, **named):
-    evaluator = xu.Evaluator({"": M.Bootstrap(metric, resamples)})
+def of(metric, *inputs, resamples=200, method="auto", **named):
+    evaluator = xu.Evaluator({"": M.Bootstrap(metric, resamples, method=method)})
     evaluator.update(*inputs, **named)
     return {name.lstrip("/"): value for name, value in evaluator.compute().items()}
 
@@ -55,11 +55,28 @@ AS_IF_DRAWN = [
 def test_each_resample_is_the_metric_of_the_drawn_samples_with_their_weights(row):
     inputs = {**row.inputs(), "weights": np.linspace(0.1, 3, row.samples)}
     unit = np.arange(row.samples)
-    found = flat(run(np.asarray, M.Bootstrap(row.metric, 8), **inputs, unit=unit))
+    found = flat(
+        run(np.asarray, M.Bootstrap(row.metric, 8, method="percentile"), **inputs, unit=unit)
+    )
     for key in flat(run(np.asarray, row.metric, **inputs)):
         bare = bootstrapped(lambda k=key, **drawn: flat(run(np.asarray, row.metric, **drawn))[k], 8)
         expected = bare(unit, **inputs)
         assert_same({part: found[f"{key}/{part}"] for part in expected}, expected)
+
+
+@pytest.mark.parametrize("row", AS_IF_DRAWN, ids=lambda row: row.name)
+def test_an_interval_holds_its_value_within_the_bounds_and_has_a_width(row):
+    inputs = {**row.inputs(), "unit": np.arange(row.samples)}
+    found = flat(run(np.asarray, M.Bootstrap(row.metric, 8), **inputs))
+    for key, bare in flat(run(np.asarray, row.metric, **row.inputs())).items():
+        value, low, high = (found[f"{key}/{part}"] for part in ("value", "low", "high"))
+        assert_same(value, bare)
+        bounds = row.metric.result_bounds
+        if isinstance(bounds, dict):
+            bounds = bounds.get(key.rpartition("/")[2], (-np.inf, np.inf))
+        assert not np.any((value < bounds[0] - 1e-9) | (value > bounds[1] + 1e-9))
+        is_sound = (bounds[0] <= low) & (low <= value) & (value <= high) & (high <= bounds[1])
+        assert np.all((is_sound & (low < high)) | (np.isnan(low) & np.isnan(high)))
 
 
 @pytest.mark.parametrize("units", [{}, {"unit": UNITS}], ids=["positions", "units"])
@@ -202,7 +219,11 @@ def test_slices_are_resampled_alike_inside_or_outside(backend):
 
 def test_resamples_without_a_result_are_counted():
     target = np.arange(20) == 0
-    found = of(M.AUROC(), np.linspace(0.1, 0.9, 20)[::-1], target, resamples=2000)
+    scores = np.linspace(0.1, 0.9, 20)[::-1]
+    found = of(M.AUROC(), scores, target)
+    assert found["undefined"] == 1
+    assert np.isnan([found["low"], found["high"]]).all()  # one positive shows no spread
+    found = of(M.AUROC(), scores, target, resamples=2000, method="percentile")
     assert found["undefined"] / 2000 == pytest.approx((1 - 1 / 20) ** 20, abs=0.03)
     assert (found["low"], found["high"]) == (1, 1)
 
@@ -213,9 +234,11 @@ def test_one_unit_has_no_interval():
     assert np.isnan([found["low"], found["high"], found["std_error"]]).all()
 
 
-def test_the_seed_and_the_level_do_what_they_say():
+@pytest.mark.parametrize("method", ["auto", "percentile"])
+def test_the_seed_and_the_level_do_what_they_say(method):
     def interval(**options):
-        result = run(np.asarray, M.Bootstrap(M.Mean(), **options), VALUES, unit=np.arange(SIZE))
+        metric = M.Bootstrap(M.Mean(), method=method, **options)
+        result = run(np.asarray, metric, VALUES, unit=np.arange(SIZE))
         return result["high"] - result["low"]
 
     assert interval(seed=1) != interval() == pytest.approx(interval(seed=1), rel=0.15)
@@ -273,7 +296,7 @@ def test_a_batch_that_has_no_units_is_refused(metric, inputs, phrase):
 
 def test_results_too_many_to_hold_are_refused():
     with pytest.raises(ValueError, match="ask for at most 13,421"):
-        of(M.ConfusionMatrix(100), LABELS, LABELS, resamples=20_000)
+        of(M.ConfusionMatrix(100), LABELS, LABELS, resamples=20_000, method="percentile")
 
 
 def test_the_pure_form_needs_units():

@@ -1,4 +1,6 @@
-"""A bootstrap's intervals are SciPy's, and hold the truth about as often as they say."""
+"""A bootstrap's intervals are about SciPy's, and hold the truth about as often as they say."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,14 +9,14 @@ from sklearn import metrics as sk
 
 import xutils as xu
 from benchmarks import coverage as simulation
-from benchmarks.coverage import DESIGNS, INDEPENDENT, MODELS, RATIO, Design, coverage, intervals
+from benchmarks.coverage import DESIGNS, MODELS, RATIO, WITH_UNIT, Design, coverage, intervals
 from xutils import metrics as M
 
 RESAMPLES = 4000  # so that the two widths differ by the buckets more than by the draws
 
 
-def widths(metric, statistic, *inputs):
-    evaluator = xu.Evaluator({"m": M.Bootstrap(metric, RESAMPLES)})
+def widths(metric, statistic, *inputs, method="auto"):
+    evaluator = xu.Evaluator({"m": M.Bootstrap(metric, RESAMPLES, method=method)})
     evaluator.update(*inputs)
     report = evaluator.compute()
     options = {"paired": True, "method": "percentile", "n_resamples": RESAMPLES, "batch": 200}
@@ -46,7 +48,7 @@ def auroc(pred, target, axis):
 def test_each_kind_of_state_has_scipys_width(metric, statistic, size):
     target = np.arange(size) % 2
     pred = 1 / (1 + np.exp(np.random.default_rng(size).normal(0.5 - target)))
-    ours, theirs = widths(metric, statistic, pred, target)
+    ours, theirs = widths(metric, statistic, pred, target, method="percentile")
     assert ours == pytest.approx(theirs, rel=0.1)
 
 
@@ -58,34 +60,38 @@ def test_cifar10_has_scipys_width(data):
     assert ours == pytest.approx(theirs, rel=0.1)
 
 
-@pytest.mark.parametrize("data", [*DESIGNS][:2])
+def at_least(goal, runs):
+    return goal - 2 * np.sqrt(goal * (1 - goal) / runs)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_an_ordinary_interval_covers_and_is_about_as_wide_as_a_plain_bootstraps(name):
+    found = intervals(MODELS[name], WITH_UNIT, 150, "Bootstrap", "plain")
+    assert coverage(MODELS[name], found["Bootstrap"]) > at_least(0.935, 150)
+    assert 1 < np.median(simulation.width_ratios(found)) < 1.12
+
+
 @pytest.mark.parametrize(
-    ("name", "runs"),
+    ("model", "design", "goal", "runs"),
     [
-        ("mean", 1000),
-        ("ratio", 1000),
-        pytest.param("AUROC", 200, marks=pytest.mark.slow),
-        pytest.param("macro F1", 100, marks=pytest.mark.slow),
+        (simulation.accuracy(0.99), Design(100), 0.93, 100),
+        (simulation.accuracy(0.99), replace(WITH_UNIT, units=20), 0.92, 100),
+        (simulation.RARE_F1, Design(100), 0.91, 200),
+        (simulation.auroc(2.476), Design(30), 0.92, 200),
+        (RATIO, Design(5), 0.92, 300),
+        (simulation.SKEWED, Design(30), 0.91, 600),
+        (simulation.mutual_information(), Design(200), 0.92, 50),
     ],
+    ids=["99%", "99% in units", "rare classes", "AUROC", "ratio", "skewed", "biased"],
 )
-def test_an_interval_covers_as_a_plain_bootstraps_does(name, runs, data):
-    found = intervals(MODELS[name], DESIGNS[data], runs, "plain")
-    shortfall = 0.01 if data == "independent" else 0.02  # a percentile interval's, at these sizes
-    three_sigma = 3 * np.sqrt(0.95 * 0.05 / runs)
-    assert coverage(MODELS[name], found["Bootstrap"]) == pytest.approx(
-        0.95 - shortfall, abs=three_sigma
-    )
-    assert np.median(simulation.width_ratios(found)) == pytest.approx(1, abs=0.03)
+def test_an_interval_covers_where_percentiles_fall_short(model, design, goal, runs):
+    found = intervals(model, design, runs, "Bootstrap")
+    assert coverage(model, found["Bootstrap"]) > at_least(goal, runs)
 
 
 def test_correlated_samples_need_their_units():
-    found = intervals(MODELS["mean"], DESIGNS["correlated, no `unit=`"], 300)
+    found = intervals(MODELS["mean"], DESIGNS["correlated, no `unit=`"], 100, "Bootstrap")
     assert coverage(MODELS["mean"], found["Bootstrap"]) < 0.8
-
-
-def test_weights_that_are_lengths_need_a_bootstrap():
-    found = intervals(RATIO, INDEPENDENT, 300, "Interval")
-    assert coverage(RATIO, found["Interval"]) < 0.4 < 0.9 < coverage(RATIO, found["Bootstrap"])
 
 
 @pytest.mark.parametrize(
@@ -99,5 +105,12 @@ def test_weights_that_are_lengths_need_a_bootstrap():
     ids=["few strings", "sorted", "periodic", "sorted shards"],
 )
 def test_the_buckets_keep_the_spread(design):
-    ratios = simulation.width_ratios(intervals(MODELS["mean"], design, 200, "plain"))
+    rng, ratios = np.random.default_rng(0), []
+    for seed in range(20):
+        unit = design.unit_of_each(rng)
+        values = design.ordered(design.trait(rng, unit, 1))
+        inputs, extras = {"values": values}, design.extras(rng, unit)
+        report = simulation.evaluated(MODELS["mean"], inputs, extras, seed, design.shards).compute()
+        parts = np.bincount(unit, values[:, 0] - values.mean()) / len(unit)
+        ratios.append(report["m/std_error"] / np.linalg.norm(parts))
     assert np.median(ratios) == pytest.approx(1, abs=0.06)

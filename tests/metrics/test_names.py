@@ -34,7 +34,8 @@ def test_named_slices_have_their_own_intervals():
     batch = {"values": [1.0, 2.0] * 10 + [7.0] * 20, "group": ["low"] * 20 + ["high"] * 20}
     report = report_of(metric, batch)
     assert 1 < report["m/low/low"] < report["m/low/value"] == 1.5 < report["m/low/high"] < 2
-    assert (report["m/high/low"], report["m/high/high"]) == pytest.approx((7, 7))
+    assert report["m/high/value"] == 7
+    assert np.isnan([report["m/high/low"], report["m/high/high"]]).all()
 
 
 def test_an_unknown_name_is_an_error_only_where_it_counts(backend):

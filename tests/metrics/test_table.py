@@ -82,8 +82,12 @@ def test_masking_equals_leaving_out_and_weights_equal_repeating(lib, row):
 
     result = result_of(lib, row, {**ruined, "mask": kept, "weights": weights.astype(float)})
 
-    repeats = kept * (weights > 0 if row.ordered else weights)
-    assert_same(result, row.expected(take(inputs, np.repeat(index, repeats))))
+    if isinstance(row.metric, M.Interval):  # to which a weight is no number of independent samples
+        expected = row.expected({**inputs, "weights": kept * weights})
+    else:
+        repeats = kept * (weights > 0 if row.ordered else weights)
+        expected = row.expected(take(inputs, np.repeat(index, repeats)))
+    assert_same(result, expected)
 
 
 @pytest.mark.sweep("jax", "jax-x64")

@@ -167,7 +167,7 @@ OTHER_VALUES = {
     "limits": [(0, 1)],
     "log_target": [True],
     "luma": [True],
-    "method": ["pearson"],
+    "method": ["pearson", "auto"],
     "miss_cost": [9],
     "multichannel": [True],
     "names": [("en", "de")],

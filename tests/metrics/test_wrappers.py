@@ -30,12 +30,16 @@ def test_the_interval_of_a_mean_covers(size, level):
     assert coverage(M.Interval(M.Mean(), level), 5, values=values) == three_sigma(level)
 
 
-@pytest.mark.parametrize(("size", "rate"), [(200, 0.7), (100, 0.97)])
+@pytest.mark.parametrize(("size", "rate"), [(200, 0.7), (100, 0.97), (100, 0.99)])
 def test_the_interval_of_an_accuracy_covers(size, rate):
     hits = np.random.default_rng(0).random((TRIALS, size)) < rate
     # The count of hits is discrete, so no interval can cover at exactly the stated rate.
     covered = coverage(M.Interval(M.Accuracy(threshold=0.5)), rate, pred=hits, target=hits | True)
-    assert 0.94 < covered < 0.975
+    ends = np.array([stats.binomtest(k, size).proportion_ci() for k in range(size + 1)])
+    chances = stats.binom.pmf(np.arange(size + 1), size, rate)
+    exact = chances[(ends[:, 0] <= rate) & (rate <= ends[:, 1])].sum()
+    assert exact > 0.95
+    assert covered == three_sigma(exact)
 
 
 def test_the_interval_covers_when_the_tokens_of_a_sequence_are_correlated():
@@ -53,13 +57,22 @@ def test_small_samples_get_students_interval(size, error):
     )
 
 
-def test_an_accuracy_gets_wilsons_interval(lib):
+def test_an_accuracy_gets_the_exact_interval(lib):
     hits = np.arange(2000) < 1990
     result = run(lib, M.Interval(M.Accuracy(threshold=0.5)), hits, hits | True)
-    low, high = stats.binomtest(1990, 2000).proportion_ci(method="wilson")
+    low, high = stats.binomtest(1990, 2000).proportion_ci(method="exact")
     assert_same(result, {"mean": 0.995, "low": low, "high": high})
     perfect = run(lib, M.Interval(M.Accuracy(threshold=0.5)), hits, hits)
     assert 0.99 < perfect["low"] < perfect["high"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-3])
+def test_weights_may_be_lengths_at_any_scale(scale):
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(1, 100, (TRIALS, 50))
+    rates = rng.normal(0.2, 0.1, lengths.shape)
+    covered = coverage(M.Interval(M.Mean()), 0.2, values=rates, weights=scale * lengths)
+    assert covered == three_sigma(0.95)
 
 
 def test_one_sample_has_no_interval(lib):
@@ -76,16 +89,16 @@ def test_wrappers_keep_keys_sources_and_the_final_function(backend):
     )
     logits, target = backend([[3.0, 2, 1], [3, 2, 1], [3, 2, 1]]), backend([0, 1, 2])
     evaluator.update(
-        None, target, logits=logits, guess=[3, 4, 5], loss={"kl": [1, 2, 4]}, speaker=[0, 1, 1]
+        None, target, logits=logits, guess=[3, 4, 6], loss={"kl": [1, 2, 4]}, speaker=[0, 1, 1]
     )
     expected = {
         "acc/top1": np.array([1, 0, 0]),
         "acc/top2": np.array([1, 1, 0]),
         "loss/kl": np.array([1, 3]),
     }
-    assert_same(
-        dict(evaluator.compute()), expected | {"rmse/mean": 3, "rmse/low": 3, "rmse/high": 3}
-    )
+    of_squares = references.student_interval(np.array([9.0, 9.0, 16.0]))
+    expected |= {f"rmse/{key}": np.sqrt(square) for key, square in of_squares.items()}
+    assert_same(dict(evaluator.compute()), expected)
 
 
 def test_a_batch_of_one_loss_is_one_sample():

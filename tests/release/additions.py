@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import gzip
 import importlib
 import tempfile
@@ -46,14 +47,15 @@ def same_length(pred, target):
     return float(len(pred) == len(target))
 
 
+_percentile = functools.partial(M.Bootstrap, method="percentile")  # which the stored reports have
 _NAMES = ["ana", "bo", "çelik", "a name that needs a wider row than the others do"]
 SUBJECTS = {name: Subject(row.metric, name) for name, row in _TABLES.items()} | {
     "grouped-names": Subject(M.Grouped(M.MAE(), names=tuple(_NAMES)), "mae", {"group": _NAMES}),
     "grouped-text": Subject(M.Grouped(M.WER(), names=("en", "de")), "wer", {"group": ["en", "de"]}),
-    "bootstrap-positions": Subject(M.Bootstrap(M.MAE(), 8, seed=3), "mae"),
-    "bootstrap-named_units": Subject(M.Bootstrap(M.WER(), 8), "wer", {"unit": _NAMES}),
-    "bootstrap-by_query": Subject(M.Bootstrap(M.ByQuery(M.NDCG()), 8), "by_query"),
-    "running-bootstrap": Subject(M.Running(M.Bootstrap(M.MAE(), 8), 2), "mae"),
+    "bootstrap-positions": Subject(_percentile(M.MAE(), 8, seed=3), "mae"),
+    "bootstrap-named_units": Subject(_percentile(M.WER(), 8), "wer", {"unit": _NAMES}),
+    "bootstrap-by_query": Subject(_percentile(M.ByQuery(M.NDCG()), 8), "by_query"),
+    "running-bootstrap": Subject(M.Running(_percentile(M.MAE(), 8), 2), "mae"),
     "running-counts": Subject(M.Running(M.F1(4), 3), "f1-classes"),
     "per_sample-named": Subject(M.PerSample(M.WER()).on(id="id"), "wer", {"id": _NAMES}),
     "quantile-capacity": Subject(M.Quantile(0.5, capacity=32), "quantile"),
@@ -77,7 +79,7 @@ def first_states():
 
 
 def suite():
-    return {"f1": M.Bootstrap(M.F1(4, average=None), 8), "acc": M.Accuracy()}
+    return {"f1": _percentile(M.F1(4, average=None), 8), "acc": M.Accuracy()}
 
 
 def system(shift):

@@ -28,6 +28,12 @@ def assert_reports(report, expected):
         (np.testing.assert_equal if name in texts else assert_same)(report[name], expected[name])
 
 
+def with_state_of(other, metrics):
+    evaluator = xu.Evaluator(metrics)
+    evaluator.load_state_dict(other.state_dict())
+    return evaluator
+
+
 def loaded(name):
     evaluator = SUBJECTS[name].evaluator()
     evaluator.load_state_dict(STORED[name]["state"])
@@ -84,7 +90,29 @@ def test_a_pickled_metric_measures(name):
     assert {metric} == {dataclasses.replace(metric)}
     evaluator = xu.Evaluator({"m": metric})
     evaluator.update(**subject.halves()[0])
+    if "bootstrap" in name:
+        evaluator = with_state_of(evaluator, {"m": subject.metric})
     assert_reports(evaluator.compute(), STORED[name]["report"])
+
+
+@pytest.mark.parametrize("name", [name for name in STORED if "bootstrap" in name])
+def test_a_stored_bootstrap_computes_by_todays_method(name):
+    metrics = {"m": pickle.loads(STORED[name]["pickle"].tobytes())}
+    assert "method='auto'" in repr(metrics)
+    stored, fresh = with_state_of(loaded(name), metrics).compute(), xu.Evaluator(metrics)
+    fresh.update(**SUBJECTS[name].halves()[0])
+    assert_reports(stored, fresh.compute())
+    assert stored["m/value"] == pytest.approx(STORED[name]["report"]["m/value"])
+    assert stored["m/high"] != pytest.approx(STORED[name]["report"]["m/high"])
+
+
+def test_a_mean_that_never_counted_its_values_is_taken_for_no_proportion():
+    metrics = {"m": M.Bootstrap(M.Mean()), "i": M.Interval(M.Mean())}
+    evaluator = xu.Evaluator(metrics)
+    evaluator.update(np.zeros(25))
+    state = evaluator.state_dict()
+    evaluator.load_state_dict({**state, "version": 1, "fields": as_in_version_1(state["fields"])})
+    assert np.isnan([evaluator.compute()[key] for key in ("m/high", "i/high")]).all()
 
 
 def test_other_pickled_objects_open():
@@ -92,10 +120,13 @@ def test_other_pickled_objects_open():
     a, b = additions.system(0), additions.system(1)
     assert repr(pickled["collection"]) == repr(M.Collection(additions.suite()))
     report = a.compute().with_prefix("val").with_class_names(list("wxyz"), "val/f1")
+    first = with_state_of(pickled["evaluator"], additions.suite())
+    comparisons = [xu.compare(own, b) for own in (a, first)]
+    for comparison in comparisons:
+        del comparison["f1/std_error"]  # which a comparison of that release lacks
     for found, expected in [
         (pickled["report"], report),
-        (pickled["comparison"], xu.compare(a, b)),
-        (xu.compare(pickled["evaluator"], b), pickled["comparison"]),
+        *[(pickled["comparison"], comparison) for comparison in comparisons],
     ]:
         assert (type(found), found.samples) == (xu.Report, 20)
         assert_reports(found, expected)

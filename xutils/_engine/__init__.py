@@ -28,7 +28,7 @@ from xutils._engine.collection import (
     listed_rows,
     row_counts,
 )
-from xutils._engine.description import READ_AS, describe
+from xutils._engine.description import ONLY_COMPUTES, READ_AS, describe
 from xutils._engine.encoders import Hashed, IfNumbers, IfTokens, Indexed, InPairs, Spelled
 from xutils._engine.inputs import Inputs, inputs_of, is_numeric, parameters_of, to_backend, to_host
 from xutils._engine.kinds.base import Kind
@@ -70,6 +70,7 @@ from xutils._engine.wide import difference
 
 __all__ = [
     "CHECKSUM",
+    "ONLY_COMPUTES",
     "POSITIONS",
     "READ_AS",
     "ROWS",

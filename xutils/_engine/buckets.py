@@ -89,7 +89,7 @@ class Buckets:
             deltas[POSITIONS] = wide.widen(ops, before[-1])
 
         hashed = mix(unit ^ mix((self.seed + 1) & BITS))
-        bucket = xp.where(unit < self._dealt_out, unit, hashed & (self.count - 1))
+        bucket = xp.where(unit < self.dealt_out, unit, hashed & (self.count - 1))
         target = self._hash_of_target(ops, inputs.get("target"), masks, shape)
         checks = (hashed if target is None else mix(hashed ^ target)) & _CHECKSUM_BITS
         cells = ops.join_first(
@@ -130,7 +130,7 @@ class Buckets:
         return hash_rows(ops, target, len(shape))
 
     @property
-    def _dealt_out(self) -> int:
+    def dealt_out(self) -> int:
         """How many units have a bucket of their own. An eighth, so as to lose little spread."""
         return self.count // 8
 
@@ -138,11 +138,11 @@ class Buckets:
 
     def after(self, schema: Mapping[str, Kind], saved: Fields, positions: int) -> Fields:
         """`saved` in other buckets, to be merged with a state that has that many `positions`."""
-        return self._moved(schema, saved, positions, positions, self._dealt_out)
+        return self._moved(schema, saved, positions, positions, self.dealt_out)
 
     def of_rank(self, schema: Mapping[str, Kind], saved: Fields, rank: int, size: int) -> Fields:
         """`saved` in other buckets, to be merged with those of the other processes."""
-        room = self._dealt_out // size
+        room = self.dealt_out // size
         return self._moved(schema, saved, rank, rank * room, (rank + 1) * room)
 
     def _moved(

@@ -7,11 +7,14 @@ from typing import Any
 READ_AS = "read_as"
 """In the metadata of an option that chooses between two readings: the one that its default gets."""
 
+ONLY_COMPUTES = "only_computes"
+"""In the metadata of an option that leaves the state as it is."""
+
 
 def describe(value: Any) -> str:
     """Options at their defaults are left out, so that a new option changes no description.
 
-    So is an option that states the default's reading, which gives the same state.
+    So is an option that states the default's reading, or only computes: those give the same state.
     """
     if hasattr(value, "__plan__"):
         options = [(option, getattr(value, option.name)) for option in dataclasses.fields(value)]
@@ -29,6 +32,8 @@ def describe(value: Any) -> str:
 
 
 def _is_usual(option: dataclasses.Field[Any], value: Any) -> bool:
+    if ONLY_COMPUTES in option.metadata:
+        return True
     return value in (option.default, option.metadata.get(READ_AS, option.default))
 
 

@@ -1,7 +1,9 @@
 """The metric protocol."""
 
+import copy
 import dataclasses
 import inspect
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
@@ -12,11 +14,14 @@ from xutils._engine.collection import Collection
 from xutils._engine.description import READ_AS
 from xutils._engine.inputs import Form, Source, inputs_of
 from xutils._engine.kinds.base import Kind
+from xutils._engine.kinds.samples import Samples
+from xutils._engine.kinds.totals import Counts
 from xutils._engine.kinds.votes import Ambiguity
 from xutils._engine.plan import Plan, blaming, plan_of
 from xutils._engine.schema import State
 from xutils._engine.slips import ELSEWHERE, usage
 from xutils._engine.traits import Traits
+from xutils._statistics import UNBOUNDED
 from xutils._util import InputError, documented, one_of
 from xutils.backend import Array, Kernels
 
@@ -56,6 +61,14 @@ class Metric:
     """Whether `measure` takes its inputs as they are, such as strings, and runs in NumPy."""
 
     # What a metric defines
+
+    @property
+    def result_bounds(self) -> tuple[float, float] | Mapping[str, tuple[float, float]]:
+        """The least and the most that the result can be, or a dict of those by its keys.
+
+        An interval keeps to them. To declare them, write `result_bounds = (0, 1)` in the class.
+        """
+        return UNBOUNDED
 
     def check_options(self) -> None:
         """Raise ValueError for bad options. Called on construction."""
@@ -201,8 +214,14 @@ class Metric:
     _inputs_named_by: ClassVar[str] = "per_sample"
     _is_users: ClassVar[bool] = False
     _is_our_class: ClassVar[bool] = True
+    _is_our_result: ClassVar[bool] = True
     _joins_from: ClassVar[int | None] = None
     """The fewest axes of its first input with which the first axis is sure to list samples."""
+    _is_smooth: ClassVar[bool] = True
+    _takes_any_values: ClassVar[bool | None] = None
+    """See `Traits`. By default, a metric does if a user wrote its `measure`."""
+    _score_of_nothing: ClassVar[float | None] = None
+    """What a convention makes of 0 / 0, if the metric has one."""
 
     def _traits(self) -> Traits:
         """Wrappers, and metrics with unusual inputs, override this."""
@@ -215,6 +234,14 @@ class Metric:
     def _ranked_inputs(self) -> tuple[str, ...]:
         """The inputs of which only the order counts, so that rounding them must make no ties."""
         return ()
+
+    def __strict__(self) -> "Metric":
+        """For `Resampling.strict`."""
+        if self._score_of_nothing is None:
+            return self
+        strict = copy.copy(self)
+        object.__setattr__(strict, "_score_of_nothing", math.nan)
+        return strict
 
     def _runs_as(self) -> "Metric":
         """Itself, or an equivalent metric whose plan it takes."""
@@ -236,7 +263,16 @@ class Metric:
             self._joins,
             self._ambiguities(),
             self._is_one_sample if has_own else None,  # type: ignore[attr-defined]
+            is_smooth=self._is_smooth and (self._is_our_result or not self._may_rank()),
+            takes_any_values=self._is_users
+            if self._takes_any_values is None
+            else self._takes_any_values,
         )
+
+    def _may_rank(self) -> bool:
+        """Whether its state would allow a quantile."""
+        kinds = self.fields().values()
+        return any([isinstance(kind, (Counts, Samples)) for kind in kinds])  # noqa: C419
 
     def _joins(self, ops: Kernels, first: Array) -> bool:
         """See `Traits.joins`. No value of such a batch may make `measure` raise."""
@@ -258,6 +294,7 @@ class Metric:
         cls._declared_inputs = inputs_of(measure, skip=2)
         cls._is_users = not measure.__module__.startswith("xutils.")
         cls._is_our_class = cls.__module__.startswith("xutils.")
+        cls._is_our_result = cls.result.__module__.startswith("xutils.")
         if cls._is_our_class:
             declared = [inspect.get_annotations(base) for base in cls.__mro__]
             cls._flags = tuple(name for own in declared for name in own if own[name] is bool)

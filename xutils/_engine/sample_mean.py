@@ -4,9 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.totals import Mean
 from xutils._engine.metric import Metric
+from xutils._statistics import UNBOUNDED
 from xutils._util import documented
 from xutils.backend import Array, Kernels
 
@@ -26,7 +29,14 @@ class SampleMean(Metric):
     """
 
     is_fraction: ClassVar[bool] = False
-    """Whether the values lie in [0, 1], as an `Interval` of them then does."""
+    """Whether the values lie in [0, 1], from which `result_bounds` then follow."""
+
+    @property
+    def result_bounds(self) -> tuple[float, float] | Mapping[str, tuple[float, float]]:
+        if not self.is_fraction:
+            return UNBOUNDED
+        low, high = self.from_mean(np, np.array([0.0, 1.0])).tolist()
+        return low, high
 
     def per_sample(self, *arguments: Any, **inputs: Any) -> Any:
         """Measure one batch. Define it as `per_sample(self, batch, pred, target)`, or the like.

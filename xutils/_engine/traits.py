@@ -63,3 +63,9 @@ class Traits:
     """Extras that it cannot honour, each with the error. `.on(name=None)` lets one pass by."""
     reads_extremes: bool = False
     """Whether its result is that of the most extreme samples, which no bootstrap can vary."""
+    is_smooth: bool = True
+    """Whether each sample moves the result a little, as a jackknife needs. A quantile's jumps."""
+    takes_any_values: bool = False
+    """Whether it is the mean of a user's values, which may all be 0 or 1."""
+    not_compared: str | None = None
+    """If `compare` must refuse it: the cause and the cure."""

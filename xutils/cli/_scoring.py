@@ -32,7 +32,8 @@ def scored(job: Job, *, interval: bool, csv: Path | None) -> Report:
             if write:
                 write(batch)
             progress.update(len(batch.names))
-        report = compare(*evaluators) if evaluators[1:] else evaluators[0].compute()
+        first, *others = evaluators
+        report = compare(first, others[0]) if others else first.compute()
         if report.samples == 1 and metrics is not job.metrics:
             warn_caller(f"one {job.unit} gives no interval: it takes several to resample")
         return job.labelled(report)

@@ -1,34 +1,42 @@
 """Whether one system is better than another, on the same samples."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from xutils._engine import CHECKSUM, POSITIONS, ROWS, Fields, Plan, Resampling, describe, for_each
-from xutils._util import InputError, tree_map
+from xutils._statistics import Replicates, paired_percentiles, paired_test
+from xutils._util import InputError, whole_number
 from xutils.backend import Array, host
 from xutils.evaluation._evaluator import Evaluator, check_same_metrics
+from xutils.evaluation._outcome import Outcome, Pairing
 from xutils.evaluation._report import Report
-from xutils.evaluation._row_count import samples_in
 from xutils.evaluation._updater import report_of
 
-_TIE = 1e-12  # relative: what rounding leaves of a difference of zero
 
-
-def compare(a: Evaluator, b: Evaluator, *, sync: bool = False, group: Any = None) -> Report:
-    """Compare two systems by a paired bootstrap. Print the result for a table.
+def compare(
+    a: Evaluator | Report,
+    b: Evaluator | Report,
+    resamples: int | None = None,
+    *,
+    sync: bool = False,
+    group: Any = None,
+) -> Report:
+    """Compare two systems by a paired test. Print the result for a table.
 
     Args:
-        a: The baseline's evaluator, updated in this process or loaded from its state.
-        b: An evaluator of the same metrics that saw the same samples. Without `unit=`, it must
+        a: The baseline: its `Evaluator`, or the `Report` of `evaluate`, `compute` or a trainer.
+        b: The same of a system that had the same metrics and samples. Without `unit=`, it must
             have seen them in the same order, and split alike among processes.
-        sync: Whether to compare the results of all processes together. Then each must call it.
+        resamples: A p-value can be as low as one over this. By default it is each `Bootstrap`'s.
+        sync: Whether to compare the evaluators of all processes together. Then each must call it.
         group: A torch subgroup to sync with, in place of all processes.
 
     Returns:
         A `Report` with `a`, `b` and their `difference`, b - a, under each result's name. A
-        `Bootstrap` adds the difference's interval, `low` and `high`, and a two-sided `p_value`;
-        and `undefined`, if some resamples had no difference.
+        `Bootstrap` adds the difference's interval, `low` and `high`, its `std_error`, and a
+        two-sided `p_value`; and `undefined`, if some resamples had no difference.
 
     >>> from xutils import metrics as M
     >>> old, new = (Evaluator({"mae": M.Bootstrap(M.MAE())}) for _ in range(2))
@@ -39,87 +47,107 @@ def compare(a: Evaluator, b: Evaluator, *, sync: bool = False, group: Any = None
     >>> round(comparison["mae/difference"], 2), comparison["mae/p_value"] < 0.001
     (-0.51, True)
     """
-    for evaluator in (a, b):
-        if not isinstance(evaluator, Evaluator):
-            raise TypeError(
-                f"compare takes two Evaluators, got a {type(evaluator).__name__}: a report has no "
-                "samples left to pair, and a state goes into one by load_state_dict"
-            )
-    (plans, first), (others, second) = a.__gathered__(sync, group), b.__gathered__(sync, group)
-    check_same_metrics(*[{n: describe(p.metric) for n, p in x.items()} for x in (plans, others)])
-    counts = samples_in(first), samples_in(second)
-    if any(plan.traits.regroup for plan in plans.values()):
-        counts = None, None  # those are of rows, of which each system may have its own
+    whole_number("resamples", resamples, least=2, optional=True)
+    for system in (a, b):
+        _check_system(system)
+    (first, second), counts = zip(
+        *[
+            x.__finished__(sync, group, resamples)
+            if isinstance(x, Evaluator)
+            else (x.__outcomes__, x.samples)
+            for x in (a, b)
+        ],
+        strict=True,
+    )
+    check_same_metrics(
+        *[{name: x.description for name, x in own.items()} for own in (first, second)]
+    )
+    if any(outcome.has_own_rows for outcome in first.values()):
+        counts = None, None
     if None not in counts and counts[0] != counts[1]:
         raise ValueError(
             f"a has seen {counts[0]} samples and b {counts[1]}: evaluate both on the same ones"
         )
-    report = report_of(for_each(plans, _compared, first, second), plans, first)
-    report.samples = counts[0] or counts[1]
-    return report
+    results = {}
+    for name, outcome in first.items():
+        try:
+            with host().quiet():
+                results[name] = _compared(outcome, second[name], resamples)
+        except InputError as error:
+            title = outcome.description.partition("(")[0]
+            raise InputError(error.args[0], f"{title} {name!r}" if name else title) from None
+    slicings = {name: own.slicing for name, own in first.items()}
+    return report_of(results, slicings, counts[0] or counts[1])
 
 
-def _compared(plan: Plan, first: Fields, second: Fields) -> Any:
-    (_, first), (plan, second) = plan.regrouped(first), plan.regrouped(second)
-    resampling = plan.traits.resampling
-    if resampling is None:
-        return _in_pairs(_plain, plan.finish(first), plan.finish(second))
-    results = _resampled(plan, first), _resampled(plan, second)
-    _check_paired(first, second)
-    return _in_pairs(lambda a, b: _paired(resampling, *a, *b), *results)
+def _check_system(system: Any) -> None:
+    if not isinstance(system, (Evaluator, Report)):
+        raise TypeError(
+            f"compare takes two Evaluators or their Reports, got a {type(system).__name__}: a "
+            "state goes into an Evaluator by load_state_dict, and plain numbers cannot be paired"
+        )
+    if isinstance(system, Report) and not system.__outcomes__:
+        raise ValueError(
+            "this Report has only numbers, which cannot be paired: pass one that evaluate, compute "
+            "or a trainer's adapter gave, and no copy of its entries"
+        )
 
 
-def _in_pairs(of_pair: Any, a: Any, b: Any) -> Any:
+def _compared(a: Outcome, b: Outcome, resamples: int | None) -> Any:
+    if a.not_compared is not None:
+        raise InputError(a.not_compared)
+    if a.pairing is None or b.pairing is None:
+        return _in_pairs(_plain, a.result, b.result)
+    _check_paired(a.pairing, b.pairing)
+    if a.pairing.is_percentile != b.pairing.is_percentile:
+        raise InputError('one of a and b has method="percentile": give both the same method')
+    resamples = resamples or a.pairing.resamples
+    if not a.pairing.is_percentile:
+        are_alike = np.isclose(a.pairing.contents, b.pairing.contents, rtol=1e-14, atol=0)
+        test = partial(paired_test, are_alike=are_alike)
+    elif resamples <= (kept := min(a.pairing.resamples, b.pairing.resamples)):
+        test = partial(paired_percentiles)
+    else:
+        raise InputError(
+            f"a report keeps only its {kept:,} resamples of a percentile bootstrap: compare the "
+            "Evaluators, or give Bootstrap more"
+        )
+    test = partial(test, resamples=resamples, level=a.pairing.level)
+    return _in_pairs(partial(_tested, test), a.result, b.result)
+
+
+def _in_pairs(of_pair: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     if not isinstance(a, dict) and not isinstance(b, dict):
         return of_pair(a, b)
     keys = [list(own) if isinstance(own, dict) else [] for own in (a, b)]
     if set(keys[0]) != set(keys[1]):
         raise InputError(f"a has the keys {keys[0]} and b {keys[1]}: give both the same")
-    compared = ["mean"] if set(a) == {"mean", "low", "high"} else a  # not an Interval's ends
-    return {key: _in_pairs(of_pair, a[key], b[key]) for key in compared}
+    return {key: _in_pairs(of_pair, a[key], b[key]) for key in a}
 
 
 def _plain(a: Array, b: Array) -> dict[str, Array]:
     if a.shape != b.shape or "U" in (a.dtype.kind, b.dtype.kind):  # as of curves, or of ids
-        return {"a": a, "b": b}
-    with host().quiet():
-        return {"a": a, "b": b, "difference": np.subtract(b, a, dtype=np.float64)}
+        return {"a": a.copy(), "b": b.copy()}
+    return {"a": a.copy(), "b": b.copy(), "difference": np.subtract(b, a, dtype=np.float64)}
 
 
-def _resampled(plan: Plan, saved: Fields) -> Any:
-    """Each result beside those of the resamples."""
-    plan, totals = plan.checked(saved)
-    assert plan.traits.resampling is not None
-    with host().quiet():
-        results = plan.unless_faulty(host(), totals, plan.traits.resampling.results(host(), totals))
-    return tree_map(lambda value, each: (np.asarray(value), each), *results)
-
-
-def _paired(resampling: Resampling, a: Array, each_a: Array, b: Array, each_b: Array) -> Any:
-    with host().quiet():
-        each = each_b - each_a
-        each[np.abs(each) < _TIE * np.abs(each_a)] = 0
-        interval = resampling.interval(host(), each)
-        # The level at which the interval would reach zero, with the result itself as one resample.
-        beyond = np.minimum(np.sum(each <= 0, axis=0), np.sum(each >= 0, axis=0))
-        p_value = np.minimum(1, (2 * beyond + 1) / (len(each) - interval["undefined"] + 1))
-    result = {**_plain(a, b), "low": interval["low"], "high": interval["high"]}
-    result["p_value"] = np.where(np.isnan(interval["low"]), np.nan, p_value)
-    if np.any(interval["undefined"]):
-        result["undefined"] = interval["undefined"]
+def _tested(test: Callable[..., dict[str, Array]], a: Replicates, b: Replicates) -> Any:
+    result = {**_plain(a.value, b.value), **test(a, b)}
+    if not np.any(result["undefined"]):
+        del result["undefined"]
     return result
 
 
-def _check_paired(first: Fields, second: Fields) -> None:
-    if all(np.array_equal(first[name], second[name]) for name in (ROWS, CHECKSUM)):
+def _check_paired(a: Pairing, b: Pairing) -> None:
+    if np.array_equal(a.rows, b.rows) and np.array_equal(a.checksum, b.checksum):
         return
-    counts = [int(saved[ROWS].sum()) for saved in (first, second)]
+    counts = [int(own.rows.sum()) for own in (a, b)]
     if counts[0] != counts[1]:
         raise InputError(
             f"counted {counts[0]} samples in a and {counts[1]} in b: give both the same samples, "
             "masks and weights"
         )
-    if first[POSITIONS] or second[POSITIONS]:
+    if a.has_positions or b.has_positions:
         raise InputError(
             "the samples of a and b do not pair up, as they were shuffled or sharded differently, "
             "or have other targets: pass unit= to both, such as each sample's index in the dataset"

@@ -7,9 +7,10 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from xutils._engine import ByMetric, Collection, Metric, Plan, describe, merge_each
+from xutils._engine import ByMetric, Collection, Metric, describe, merge_each
 from xutils._util import args_from, migrated_description, tree_map
 from xutils.backend import Array, host, to_numpy
+from xutils.evaluation._outcome import Outcome
 from xutils.evaluation._report import Report
 from xutils.evaluation._row_count import COUNT, as_share, samples_in, with_count
 from xutils.evaluation._store import StateStore
@@ -147,10 +148,12 @@ class Evaluator:
         merged._hold(self._merged([self._shares_in(state)[0] for state in states]))
         return merged.state_dict()
 
-    def __gathered__(self, sync: bool, group: Any) -> tuple[dict[str, Plan], ByMetric]:
-        """For `compare`: the metrics, and the saved state that `compute` would finish."""
+    def __finished__(
+        self, sync: bool, group: Any, resamples: int | None
+    ) -> tuple[dict[str, Outcome], int | None]:
+        """For `compare`: what the report of `compute` would keep."""
         with self._lock:
-            return self._plans, self._updater.gathered(communicator(sync, group))
+            return self._updater.outcomes(communicator(sync, group), resamples)
 
     def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
         raise TypeError(

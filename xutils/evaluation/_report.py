@@ -10,11 +10,15 @@ import numpy as np
 
 from xutils._util import Slices, by_flat_name, samples_of, tree_map
 from xutils.evaluation._class_names import by_class_name
+from xutils.evaluation._outcome import Outcome
 from xutils.evaluation._printing import printed
 
 
 class Report(dict[str, Any]):
     """A dict of flat names to Python numbers, or to NumPy arrays for per-class results.
+
+    One of a whole evaluation also keeps what `compare` needs: for each number under `Bootstrap`,
+    up to 8 KB. It keeps no samples.
 
     >>> report = Report({"acc/top1": 0.8125, "f1": np.array([0.5, 1.0])})
     >>> print(report)
@@ -28,6 +32,7 @@ class Report(dict[str, Any]):
     """How many samples the results are of, if that is known."""
 
     __slices__ = cast(Slices, MappingProxyType({}))
+    __outcomes__ = cast(Mapping[str, Outcome], MappingProxyType({}))
 
     def scalars(self) -> dict[str, float]:
         """Numbers alone: what loggers take.

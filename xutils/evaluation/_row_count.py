@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,17 +49,31 @@ def samples_in(saved: ByMetric) -> int | None:
     return None if np.isnan(rows) else int(rows)
 
 
-def slices_in(metric: str, plan: Plan, results: Any, saved: Fields) -> Slices:
+class Slicing(NamedTuple):
+    """Which rows a metric's results are of, if not of all."""
+
+    is_uncounted: bool
+    names: tuple[str, ...] | None
+    """As `Traits.slices`."""
+    counts: list[int | None]
+
+
+def slicing_of(plan: Plan, saved: Fields) -> Slicing:
+    is_uncounted, names = bool(plan.traits.window or plan.traits.regroup), plan.traits.slices
+    sizes = [] if is_uncounted or names is None else saved[SLICE_SIZES][:, 1].tolist()
+    return Slicing(is_uncounted, names, [None if n >= SETTLED else int(n) for n in sizes])
+
+
+def slices_in(metric: str, slicing: Slicing, results: Any) -> Slices:
     """For those of a metric's results that are not of all the rows."""
-    is_uncounted = plan.traits.window or plan.traits.regroup
-    if plan.traits.slices is None and not is_uncounted:
+    is_uncounted, names, counts = slicing
+    if names is None and not is_uncounted:
         return {}
     stems = [result.name for result in results_of(by_flat_name({metric: results}))]
     if is_uncounted:
         return dict.fromkeys(stems, (metric, UNCOUNTED, None))
-    counts = [None if n >= SETTLED else int(n) for n in saved[SLICE_SIZES][:, 1].tolist()]
-    labels = plan.traits.slices or tuple(map(str, range(len(counts))))
-    stems = [metric] if plan.traits.slices else stems
+    labels = names or tuple(map(str, range(len(counts))))
+    stems = [metric] if names else stems
     return {
         joined(stem, label): (metric, index, count)
         for stem in stems

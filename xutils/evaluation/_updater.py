@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from numbers import Real
 from typing import Any, cast
 
@@ -31,9 +32,17 @@ from xutils._engine import (
 from xutils._util import InputError, by_flat_name, is_array, is_listed_text, tree_leaves, tree_map
 from xutils.backend import Array, Kernels, host
 from xutils.evaluation._compiling import CompiledSteps
+from xutils.evaluation._outcome import Outcome, outcome_of, reported
 from xutils.evaluation._pool import Pool
 from xutils.evaluation._report import Report
-from xutils.evaluation._row_count import hiders_in, samples_in, slices_in, with_count
+from xutils.evaluation._row_count import (
+    Slicing,
+    hiders_in,
+    samples_in,
+    slices_in,
+    slicing_of,
+    with_count,
+)
 from xutils.evaluation._store import StateStore
 
 
@@ -107,20 +116,28 @@ class Updater:
             for votes in plan.traits.ambiguities.keys() - {SLICE_SIZES}:
                 saved[name][votes] = saved[name][votes] + only_clear(store.saved_field(name, votes))
         results = for_each(plans, Plan.finish_batch, saved, {name: name for name in plans})
-        report = report_of(results, plans, saved)
+        slicings = for_each(plans, slicing_of, saved)
+        report = report_of(tree_map(np.array, results), slicings, samples_in(saved))
         _record(store, advances, rows, given)  # last, as all of the above may raise
         return report
 
-    def gathered(self, comm: Communicator | None) -> ByMetric:
-        """The saved state of all batches, with their count: of this process, or of all."""
-        plans = with_count(self.collection.plans)
+    def outcomes(
+        self, comm: Communicator | None, resamples: int | None = None
+    ) -> tuple[dict[str, Outcome], int | None]:
+        """Those of all batches, of this process or of all; and how many samples they had."""
+        plans = self.collection.plans
         if comm is None:
-            return merge_each(plans, list(self.store.by_replicas().values()))
-        return sync_saved(comm, plans, self.store.by_replicas)
+            saved = merge_each(with_count(plans), list(self.store.by_replicas().values()))
+        else:
+            saved = sync_saved(comm, with_count(plans), self.store.by_replicas)
+        return for_each(plans, partial(outcome_of, resamples=resamples), saved), samples_in(saved)
 
     def report(self, comm: Communicator | None) -> Report:
-        plans, saved = self.collection.plans, self.gathered(comm)
-        return report_of(for_each(plans, Plan.finish, saved), plans, saved)
+        outcomes, samples = self.outcomes(comm)
+        results = {name: reported(own) for name, own in outcomes.items()}
+        report = report_of(results, {name: own.slicing for name, own in outcomes.items()}, samples)
+        report.__outcomes__ = outcomes
+        return report
 
     def _make_way(self, given: Inputs, are_arrays: bool) -> tuple[Kernels, Array]:
         """Empty the pool, and move the state to where the batch is."""
@@ -216,12 +233,14 @@ class Updater:
         return stage.merge(ops, state, deltas, blank)
 
 
-def report_of(results: Mapping[str, Any], plans: Mapping[str, Plan], saved: ByMetric) -> Report:
+def report_of(
+    results: Mapping[str, Any], slicings: Mapping[str, Slicing], samples: int | None
+) -> Report:
     arrays = {name: np.asarray(result) for name, result in by_flat_name(results).items()}
-    report = Report({name: x.item() if x.ndim == 0 else x.copy() for name, x in arrays.items()})
-    report.samples = samples_in(saved)
-    for name, plan in plans.items():
-        if own := slices_in(name, plan, results[name], saved[name]):
+    report = Report({name: x.item() if x.ndim == 0 else x for name, x in arrays.items()})
+    report.samples = samples
+    for name, slicing in slicings.items():
+        if own := slices_in(name, slicing, results[name]):
             report.__slices__ = report.__slices__ | own
     return report
 

@@ -9,6 +9,7 @@ from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._averages import averaged, check_average, checked_classes, of_classes
+from xutils.metrics._bounds import FRACTION, Declared
 from xutils.metrics._labels import (
     LabelMetric,
     Labels,
@@ -186,6 +187,10 @@ class Tallied(Tallying):
     _are_binary_scores_equal: ClassVar[bool] = False
     """Whether both classes of a binary problem have the same score, under any average."""
 
+    @property
+    def result_bounds(self) -> Declared:
+        return FRACTION
+
     def check_options(self) -> None:
         super().check_options()
         if self._takes_an_average:
@@ -229,6 +234,7 @@ class Tallied(Tallying):
         return tally.tp + tally.fp + tally.fn > 0
 
 
-def ratio(xp: Any, part: Array, whole: Array) -> Array:
+def ratio(xp: Any, part: Array, whole: Array, of_nothing: float | None = None) -> Array:
     """0 where `whole` is, as in scikit-learn: a class that is never predicted gets no credit."""
-    return part / xp.where(whole > 0, whole, 1.0)
+    quotient = part / xp.where(whole > 0, whole, 1.0)
+    return xp.where(whole > 0, quotient, of_nothing) if of_nothing else quotient

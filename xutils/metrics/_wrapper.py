@@ -1,5 +1,6 @@
 """What the metrics that are made of another have in common."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import cast
 
 from xutils._engine import Metric, Traits, plan_of
 from xutils._util import InputError
+from xutils.metrics._bounds import Declared
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,18 @@ class Wrapper(Metric):
         """The metric that it will wrap when it runs."""
         inner = plan_of(self.metric)
         return cast(Wrapper, inner.metric).metric if inner.traits.stays_outermost else self.metric
+
+    @property
+    def result_bounds(self) -> Declared:
+        return self.metric.result_bounds
+
+    def __strict__(self) -> Metric:
+        strict = self.metric.__strict__()
+        if strict is self.metric:
+            return self
+        own = copy.copy(self)
+        object.__setattr__(own, "metric", strict)
+        return own
 
     def faults(self) -> Mapping[str, str | None]:
         return self.metric.faults()

@@ -11,6 +11,7 @@ from xutils._engine import Batch, Metric, built_in
 from xutils._util import InputError, one_of, whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
+from xutils.metrics._bounds import CORRELATION
 from xutils.metrics._tallies import Tallied, Tally, ratio
 
 
@@ -72,6 +73,8 @@ class BalancedAccuracy(_Agreement):
 class MatthewsCorrelation(_Agreement):
     """The Matthews correlation coefficient; 0 where either side has a single class."""
 
+    result_bounds = CORRELATION
+
     def _of_shares(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
         covariance = _unlike(xp, true, predicted) - xp.sum(true - hits, axis=-1)
         spread = xp.sqrt(_unlike(xp, true, true) * _unlike(xp, predicted, predicted))
@@ -89,6 +92,8 @@ class CohenKappa(_Agreement):
 
     _: KW_ONLY
     weighting: str | None = None
+
+    result_bounds = CORRELATION
 
     def check_options(self) -> None:
         if self.average in ("linear", "quadratic"):
@@ -131,6 +136,7 @@ class FleissKappa(Metric):
     num_classes: int
 
     _joins_from = 2
+    result_bounds = CORRELATION
 
     def check_options(self) -> None:
         whole_number("num_classes", self.num_classes, least=2)

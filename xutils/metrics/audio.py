@@ -10,6 +10,7 @@ from xutils._engine import Ambiguity, Batch, built_in, metric_function
 from xutils._util import InputError, args_from, one_of, whole_number
 from xutils.backend import Array
 from xutils.data import stft_presets
+from xutils.metrics._bounds import NOT_NEGATIVE
 from xutils.metrics._clip_mean import (
     SILENT_CLIPS,
     SILENT_TARGETS,
@@ -422,6 +423,7 @@ class STFTDistance(ClipMean):
     sample_rate: int
 
     _score_options = ("sample_rate",)
+    result_bounds = NOT_NEGATIVE
 
     def check_options(self) -> None:
         super().check_options()

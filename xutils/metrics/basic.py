@@ -8,6 +8,7 @@ from xutils._engine import Ambiguity, Batch, Metric, SampleMean, built_in
 from xutils._util import whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
+from xutils.metrics._bounds import NOT_NEGATIVE
 from xutils.metrics._float_range import (
     check_moments,
     check_weighted,
@@ -22,6 +23,7 @@ class Mean(SampleMean):
     """The weighted mean of `values`."""
 
     _joins_from = 1
+    _takes_any_values = True
 
     def per_sample(self, batch: Batch, values: Array) -> Array:
         check_weighted(batch, values)
@@ -96,6 +98,7 @@ class Std(Metric):
     correction: int = 0
 
     _joins_from = 1
+    result_bounds = NOT_NEGATIVE
 
     def check_options(self) -> None:
         whole_number("correction", self.correction, least=0)

@@ -2,56 +2,67 @@
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, cast
 
 from xutils._engine import (
+    ONLY_COMPUTES,
     Batch,
     Buckets,
     Hashed,
     IfNumbers,
+    Metric,
     Resampling,
+    SampleMean,
     Traits,
     built_in,
     plan_of,
 )
-from xutils._util import InputError, tree_map, whole_number
-from xutils.backend import Array, Kernels
+from xutils._statistics import Bounds, with_intervals
+from xutils._util import InputError, one_of, whole_number
+from xutils.backend import Kernels
 from xutils.metrics import kinds
+from xutils.metrics._bounds import Proportions, check_bounds, declared_bounds
 from xutils.metrics._wrapper import Wrapper, check_level
 
 
 @built_in("bootstrap")
 @dataclass(frozen=True)
 class Bootstrap(Wrapper):
-    """`value`, with its percentile interval from `low` to `high`, and its `std_error`.
+    """`value`, with its confidence interval from `low` to `high`, and its `std_error`.
 
     The samples that share the extra `unit`, an integer or a string such as a speaker, are
     resampled together. Without it each row of the first axis is a unit, known by its position,
     which only an `Evaluator` keeps. A weight stays with its sample. `undefined` counts the
-    resamples in which the metric had no result; the interval is of the others.
+    resamples in which the metric had no result.
 
     Args:
-        resamples: How many resamples to draw.
+        resamples: About how many resamples to compute.
         level: The confidence, between 0 and 1.
         seed: Chooses the resamples.
+        method: "auto" holds its level on few samples and near a bound too. "percentile" is the
+            plain bootstrap, as in sacrebleu, which there is too narrow. Both have the same state.
 
     >>> import xutils as xu
     >>> evaluator = xu.Evaluator({"acc": Bootstrap(xu.metrics.Accuracy(threshold=0.5))})
     >>> evaluator.update([0.9] * 80 + [0.1] * 20, [1] * 100)
     >>> [round(evaluator.compute()[f"acc/{key}"], 2) for key in ("low", "value", "high")]
-    [0.72, 0.8, 0.88]
+    [0.71, 0.8, 0.87]
     """
 
     resamples: int = 1000
     level: float = 0.95
     seed: int = 0
+    _: KW_ONLY
+    method: str = field(default="auto", metadata={ONLY_COMPUTES: True})
 
     def check_options(self) -> None:
         super().check_options()
         whole_number("resamples", self.resamples, least=2)
         whole_number("seed", self.seed, least=0)
         check_level(self.level)
+        check_bounds(self.metric)
+        one_of("method", self.method, ("auto", "percentile"))
         inner, name = plan_of(self.metric), type(self.metric).__name__
         if inner.traits.resampling is not None:
             raise InputError("the metric is bootstrapped already: wrap it once")
@@ -68,33 +79,63 @@ class Bootstrap(Wrapper):
                 )
 
     def fields(self) -> Mapping[str, kinds.Kind]:
-        return self._resampling().buckets.fields(self.metric.fields())
+        return self._buckets().fields(self.metric.fields())
 
     def measure(self, batch: Batch, **inputs: Any) -> Mapping[str, Any]:
         own = plan_of(self.metric).traits.inputs
-        return self.metric.measure(batch, **{n: x for n, x in inputs.items() if n in own})
+        measured = self.metric.measure(batch, **{n: x for n, x in inputs.items() if n in own})
+        Proportions(self._unsliced).count(batch, measured)
+        return measured
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
-        resampling = self._resampling()
+        resampling = cast(Resampling, plan_of(self).traits.resampling)
+        replicates = resampling.replicates(ops, totals)
+        return with_intervals(ops, replicates, self.level, resampling.is_percentile)
 
-        def with_interval(value: Array, each: Array) -> dict[str, Array]:
-            return {"value": value, **resampling.interval(ops, each)}
-
-        return tree_map(with_interval, *resampling.results(ops, totals))
-
-    def _resampling(self) -> Resampling:
-        inner = plan_of(self.metric)
+    def _buckets(self) -> Buckets:
         count = Buckets.count_for(self.metric.fields())
-        buckets = Buckets(count, self.seed, inner.traits.ignored_label)
-        return Resampling(inner, buckets, self.resamples, self.level)
+        return Buckets(count, self.seed, plan_of(self.metric).traits.ignored_label)
+
+    @property
+    def _unsliced(self) -> Metric:
+        is_sliced = plan_of(self.metric).traits.slices is not None
+        return cast(Wrapper, self.metric).metric if is_sliced else self.metric
+
+    def _bounds(self, ops: Kernels, totals: Mapping[str, Any], key: Any) -> Bounds:
+        metric, declared = self._unsliced, declared_bounds(self.metric, key)
+        from_mean = metric.from_mean if isinstance(metric, SampleMean) else None
+        return Proportions(metric).bounds(ops, totals, key, declared, from_mean)
 
     def _traits(self) -> Traits:
-        inner, resampling = super()._traits(), self._resampling()
+        inner = super()._traits()
+        resampling = Resampling(
+            inner=plan_of(self.metric),
+            buckets=self._buckets(),
+            resamples=self.resamples,
+            level=self.level,
+            is_percentile=self.method == "percentile",
+            strict=self.metric.__strict__(),
+            mean_field=_mean_field(self.metric),
+            bounds=self._bounds,
+        )
         inputs, encoders = {**inner.inputs, "unit": False}, {**inner.encoders, "unit": Hashed()}
         if "target" not in inputs or isinstance(
             encoders.get("target"), IfNumbers
         ):  # for the checksum
             inputs["target"], encoders["target"] = False, IfNumbers()
         return dataclasses.replace(
-            inner, inputs=inputs, encoders=encoders, resampling=resampling, refused={}
+            inner,
+            inputs=inputs,
+            encoders=encoders,
+            ambiguities={**inner.ambiguities, **Proportions(self._unsliced).counters()},
+            resampling=resampling,
+            refused={},
+            not_compared=None,
         )
+
+
+def _mean_field(metric: Metric) -> str | None:
+    if not isinstance(metric, SampleMean) or plan_of(metric).traits.not_by_row:
+        return None
+    name, kind = next(iter(metric.fields().items()))
+    return name if kind == kinds.Mean() or type(kind) is kinds.Counts else None

@@ -11,6 +11,7 @@ from typing import Any
 from xutils._engine import built_in
 from xutils._util import positive_number
 from xutils.backend import Array, Kernels
+from xutils.metrics._bounds import NOT_NEGATIVE
 from xutils.metrics._cases import ByCase, Overlap
 from xutils.metrics._tallies import Decisions, Tallied, Tally, Tallying, ratio
 
@@ -23,6 +24,8 @@ class ConfusionMatrix(Decisions):
     Outside a trace they are integers, unless weights made fractions.
     """
 
+    result_bounds = NOT_NEGATIVE
+
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         return _as_counts(ops, totals["matrix"], self.num_classes)
 
@@ -34,6 +37,8 @@ class ConfusionCounts(Tallying):
 
     Outside a trace they are integers, unless weights made fractions.
     """
+
+    result_bounds = NOT_NEGATIVE
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> dict[str, Array]:
         tally = ops.xp.stack(list(self._chosen(ops, self._tally(ops, totals))), axis=-1)
@@ -53,8 +58,10 @@ def _as_counts(ops: Kernels, by_class: Array, num_classes: int | None) -> Array:
 class Precision(Tallied):
     """TP / (TP + FP)."""
 
+    _score_of_nothing = 0.0
+
     def _score(self, xp: Any, tally: Tally) -> Array:
-        return ratio(xp, tally.tp, tally.tp + tally.fp)
+        return ratio(xp, tally.tp, tally.tp + tally.fp, self._score_of_nothing)
 
 
 @built_in("recall")
@@ -62,8 +69,10 @@ class Precision(Tallied):
 class Recall(Tallied):
     """TP / (TP + FN)."""
 
+    _score_of_nothing = 0.0
+
     def _score(self, xp: Any, tally: Tally) -> Array:
-        return ratio(xp, tally.tp, tally.tp + tally.fn)
+        return ratio(xp, tally.tp, tally.tp + tally.fn, self._score_of_nothing)
 
 
 @dataclass(frozen=True)
@@ -94,8 +103,10 @@ class Specificity(_OfNegatives):
 class NegativePredictiveValue(_OfNegatives):
     """TN / (TN + FN)."""
 
+    _score_of_nothing = 0.0
+
     def _score(self, xp: Any, tally: Tally) -> Array:
-        return ratio(xp, tally.tn, tally.tn + tally.fn)
+        return ratio(xp, tally.tn, tally.tn + tally.fn, self._score_of_nothing)
 
     def _negatives(self, tally: Tally) -> Array:
         return tally.tn + tally.fp + tally.fn

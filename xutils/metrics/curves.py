@@ -10,6 +10,7 @@ from xutils._engine import Traits, as_arrays, built_in
 from xutils._util import args_from
 from xutils.backend import Array, Kernels, however_sharded
 from xutils.metrics._averages import averaged, check_average, checked_classes
+from xutils.metrics._bounds import FRACTION
 from xutils.metrics._sweeps import Curve, Sweep, sweep_bins, sweep_positives
 from xutils.metrics._swept import Swept
 
@@ -26,6 +27,8 @@ class _Area(Swept):
     average: str | None = "macro"
     _: KW_ONLY
     classes: tuple[int, ...] | None = None
+
+    result_bounds = FRACTION
 
     def check_options(self) -> None:
         super().check_options()
@@ -89,6 +92,8 @@ class AUROC(_Area):
 
 @dataclass(frozen=True)
 class _Curve(Swept):
+    result_bounds = dict.fromkeys(("precision", "recall", "fpr", "tpr"), FRACTION)
+
     def _points(self, xp: Any, curve: Curve) -> dict[str, Array]:
         raise NotImplementedError
 

@@ -9,6 +9,7 @@ from xutils._engine import Ambiguity, Batch, Metric, SampleMean, built_in
 from xutils._util import InputError, number_within
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
+from xutils.metrics._bounds import NOT_NEGATIVE
 from xutils.metrics._errors import absolute, error_of, floats_beside, squared
 from xutils.metrics._float_range import (
     check_powers,
@@ -31,6 +32,7 @@ class MSLE(SampleMean):
     """The mean squared error of log(1 + x). Values must be above -1."""
 
     _joins_from = 1
+    result_bounds = NOT_NEGATIVE
 
     def faults(self) -> Mapping[str, str | None]:
         return {"bad_values": "values of pred or target are -1 or less: clip or mask them"}
@@ -53,6 +55,7 @@ class SMAPE(SampleMean):
     """The mean of 2 |pred - target| / (|pred| + |target|), from 0 to 2. Two zeros score 0."""
 
     _joins_from = 1
+    result_bounds = (0.0, 2.0)
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
         xp, gap = batch.xp, absolute(batch, error_of(batch, pred, target))
@@ -66,6 +69,7 @@ class WeightedMAPE(Metric):
     """The sum of |pred - target| over that of |target|, a fraction."""
 
     _joins_from = 1
+    result_bounds = NOT_NEGATIVE
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         return {"error": kinds.Sum(), "size": kinds.Sum()}
@@ -88,6 +92,7 @@ class LogCosh(SampleMean):
     """The mean of log(cosh(pred - target)): half the square of a small error, linear if large."""
 
     _joins_from = 1
+    result_bounds = NOT_NEGATIVE
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
         xp, gap = batch.xp, absolute(batch, error_of(batch, pred, target))
@@ -110,6 +115,8 @@ class MinkowskiDistance(Sum):
     """
 
     p: float
+
+    result_bounds = NOT_NEGATIVE
 
     def check_options(self) -> None:
         number_within("p", self.p, 1, inf)
@@ -140,6 +147,7 @@ class TweedieDeviance(SampleMean):
     power: float
 
     _joins_from = 1
+    result_bounds = NOT_NEGATIVE
 
     def check_options(self) -> None:
         number_within("power", self.power, -inf, inf)

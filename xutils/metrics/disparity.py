@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from xutils._engine import built_in
+from xutils._statistics import UNBOUNDED
 from xutils._util import tree_map
 from xutils.backend import Array, Kernels
+from xutils.metrics._bounds import FRACTION, Declared
 from xutils.metrics.wrappers import Grouped
 
 
@@ -26,6 +28,12 @@ class Disparity(Grouped):
     """
 
     _lists_slices = False
+
+    @property
+    def result_bounds(self) -> Declared:
+        bounds = self.metric.result_bounds
+        least, most = UNBOUNDED if isinstance(bounds, Mapping) else bounds
+        return {"ratio": FRACTION if least >= 0 else UNBOUNDED, "gap": (0.0, most - least)}
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         def compared(by_group: Array) -> dict[str, Array]:

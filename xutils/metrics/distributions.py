@@ -8,6 +8,7 @@ from typing import NamedTuple
 from xutils._engine import Ambiguity, Batch, SampleMean, alike, built_in, difference
 from xutils._util import InputError, one_of
 from xutils.backend import Array, Kernels, Parts
+from xutils.metrics._bounds import NOT_NEGATIVE
 from xutils.metrics._entropies import relative_entropy
 from xutils.metrics._float_range import check_weighted, limits_of_weights
 from xutils.metrics._labels import SUM_TOLERANCE
@@ -31,6 +32,7 @@ class CRPS(SampleMean):
     """
 
     _joins_from = 2
+    result_bounds = NOT_NEGATIVE
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
         ops, xp = batch.ops, batch.xp
@@ -117,6 +119,8 @@ class KLDivergence(_Divergence):
     It is infinite if `pred` rules out what `target` does not.
     """
 
+    result_bounds = NOT_NEGATIVE
+
     def _between(self, ops: Kernels, pred: _Distribution, target: _Distribution) -> Array:
         xp, chances = ops.xp, target.chances
 
@@ -137,6 +141,8 @@ class KLDivergence(_Divergence):
 @dataclass(frozen=True)
 class JSDivergence(_Divergence):
     """The Jensen-Shannon divergence in nats, from 0 to log 2: the square of SciPy's distance."""
+
+    result_bounds = (0.0, math.log(2))
 
     def _between(self, ops: Kernels, pred: _Distribution, target: _Distribution) -> Array:
         xp, sides = ops.xp, (pred.chances, target.chances)

@@ -20,6 +20,8 @@ class _OfFunction(SampleMean):
     function: Callable[..., Any]
     options: tuple[tuple[str, Any], ...] = ()
 
+    _takes_any_values = True
+
     def check_options(self) -> None:
         if isinstance(self.function, Metric):
             raise InputError("takes a function; a metric is used as it is")

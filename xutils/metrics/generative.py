@@ -9,6 +9,7 @@ from xutils._engine import READ_AS, Ambiguity, Batch, Covariance, Gaussian, Metr
 from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
+from xutils.metrics._bounds import AT_LEAST_ONE, NOT_NEGATIVE
 from xutils.metrics._cubic_kernel import squared_discrepancy
 from xutils.metrics._entropies import entropy
 from xutils.metrics._float_range import check_moments, limits_of_moments
@@ -62,6 +63,8 @@ class FrechetDistance(_FeatureDistance):
     >>> round(float(metric.compute(metric.update(state, pred=[[1.0], [3.0], [5.0]]))), 6)
     10.0
     """
+
+    result_bounds = NOT_NEGATIVE
 
     def check_options(self) -> None:
         super().check_options()
@@ -159,6 +162,7 @@ class InceptionScore(Metric):
     from_logits: bool | None = field(default=None, metadata={READ_AS: True})
 
     _joins_from = 2
+    result_bounds = AT_LEAST_ONE
 
     def check_options(self) -> None:
         whole_number("num_classes", self.num_classes, least=2)

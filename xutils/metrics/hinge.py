@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from xutils._engine import Batch, SampleMean, built_in
 from xutils._util import one_of
 from xutils.backend import Array
+from xutils.metrics._bounds import NOT_NEGATIVE
 from xutils.metrics._labels import LabelMetric, widened
 
 
@@ -22,6 +23,8 @@ class HingeLoss(LabelMetric, SampleMean):
 
     _: KW_ONLY
     squared: bool = False
+
+    result_bounds = NOT_NEGATIVE
 
     def check_options(self) -> None:
         one_of("squared", self.squared, (False, True))

@@ -19,6 +19,7 @@ from xutils._engine import (
 )
 from xutils._util import InputError, args_from, one_of
 from xutils.backend import Array, Kernels, shifted_sum
+from xutils.metrics._bounds import CORRELATION, FRACTION
 from xutils.metrics._pixel_range import RangeCheck, ambiguities
 from xutils.metrics._pixels import ChannelAxis, DataRange, Luma, PixelOptions
 
@@ -371,6 +372,8 @@ class PSNR(_RegionMean):
 class SSIM(_RegionMean):
     """The mean `ssim` of the images. With `.on(region="key")`, only those pixels count."""
 
+    result_bounds = CORRELATION
+
     def check_options(self) -> None:
         one_of("spatial_dims", self.spatial_dims, _WINDOW_DIMS)
         super().check_options()
@@ -384,6 +387,8 @@ class SSIM(_RegionMean):
 @dataclass(frozen=True)
 class MSSSIM(_ImageMean):
     """The mean `ms_ssim` of the images."""
+
+    result_bounds = FRACTION
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
         return self._scores(batch, _ms_ssim, pred, target)

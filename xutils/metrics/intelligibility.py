@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from xutils._engine import TINY, Batch, built_in, metric_function
 from xutils._util import InputError, args_from, whole_number
 from xutils.backend import Array, Kernels, Parts
+from xutils.metrics._bounds import CORRELATION
 from xutils.metrics._clip_mean import ClipMean
 from xutils.metrics._clips import Clips
 from xutils.metrics._resampling import in_lowest_terms, resampled, resampled_length
@@ -176,6 +177,7 @@ class STOI(ClipMean):
     extended: bool = False
 
     _score_options = ("sample_rate", "extended")
+    result_bounds = CORRELATION
 
     def check_options(self) -> None:
         super().check_options()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from xutils._engine import Batch, SampleMean, built_in
 from xutils._util import InputError
 from xutils.backend import Array, Kernels
+from xutils.metrics._bounds import NOT_NEGATIVE
 from xutils.metrics._labels import LabelMetric, may_be_channels_first, widened
 from xutils.metrics._tallies import ratio
 
@@ -44,6 +45,8 @@ def _count(ops: Kernels, flags: Array, like: Array) -> Array:
 @dataclass(frozen=True)
 class CoverageError(_LabelRanking):
     """How many of the highest scores `(..., C)` it takes to cover a sample's multi-hot labels."""
+
+    result_bounds = NOT_NEGATIVE
 
     def _of_rows(self, ops: Kernels, scores: Array, true: Array, false: Array) -> Array:
         xp = ops.xp

@@ -19,6 +19,7 @@ from xutils._engine import (
 )
 from xutils._util import InputError, is_array, tree_leaves
 from xutils.backend import Array
+from xutils.metrics._bounds import NOT_NEGATIVE
 
 _IGNORED_LABEL = -100  # torch's and Hugging Face's
 _PADDING = "votes_padding"
@@ -33,6 +34,8 @@ class _Reported(SampleMean):
     """
 
     keys: tuple[str, ...] | None = None
+
+    _takes_any_values = False  # as its keys may be found only in the data
 
     def check_options(self) -> None:
         keys = () if self.keys is None else self.keys
@@ -150,6 +153,8 @@ def _vote_on_padding(batch: Batch, loss: Any, target: Array) -> None:
 @dataclass(frozen=True)
 class GradNorm(_Reported):
     """The mean of the extra `grad_norm`, weighed as `Loss` weighs its own."""
+
+    result_bounds = NOT_NEGATIVE
 
     def per_sample(self, batch: Batch, grad_norm: Any, count: Array = None) -> Any:
         return self._weigh(batch, grad_norm, count)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from xutils._engine import built_in
 from xutils._util import InputError, number_within, one_of, positive_number, tree_map
 from xutils.backend import Array, Kernels
+from xutils.metrics._bounds import FRACTION, Declared
 from xutils.metrics._sweeps import Curve
 from xutils.metrics._swept import Swept
 from xutils.metrics._tallies import ratio
@@ -50,9 +51,15 @@ class _Point(_OfCurve):
 
     _name: ClassVar[str]
 
+    _is_smooth = False
+
     def check_options(self) -> None:
         super().check_options()
         one_of("details", self.details, (False, True))
+
+    @property
+    def result_bounds(self) -> Declared:
+        return {self._name: FRACTION} if self.details else FRACTION
 
     def _of_curve(self, ops: Kernels, curve: Curve) -> Any:
         value, place = self._point(ops, curve)
@@ -216,6 +223,8 @@ class LogAUC(_OfCurve):
     """
 
     fpr_range: tuple[float, float] = (0.001, 0.1)
+
+    result_bounds = FRACTION
 
     def check_options(self) -> None:
         super().check_options()

@@ -17,6 +17,7 @@ from xutils._engine import (
 from xutils._util import InputError, one_of, whole_number
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics import kinds
+from xutils.metrics._bounds import AT_LEAST_ONE, FRACTION, NOT_NEGATIVE
 from xutils.metrics._labels import (
     LabelMetric,
     Labels,
@@ -149,6 +150,8 @@ class CrossEntropy(LabelMetric, SampleMean):
     _: KW_ONLY
     from_logits: bool | None = field(default=None, metadata={READ_AS: True})
 
+    result_bounds = NOT_NEGATIVE
+
     def check_options(self) -> None:
         object.__setattr__(self, "from_logits", checked_from_logits(self.from_logits))
 
@@ -168,6 +171,8 @@ class CrossEntropy(LabelMetric, SampleMean):
 @dataclass(frozen=True)
 class Perplexity(CrossEntropy):
     """The exponential of `CrossEntropy`. Logits and labels must already be aligned."""
+
+    result_bounds = AT_LEAST_ONE
 
     def from_mean(self, xp: Any, mean: Array) -> Array:
         return xp.exp(mean)
@@ -216,6 +221,8 @@ class BrierScore(_Probabilities, SampleMean):
     the positive class.
     """
 
+    result_bounds = (0.0, 2.0)
+
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
         if self._labels(batch).has_one_score(pred):
             chance, truth = self._binary(batch, pred, target)
@@ -239,6 +246,8 @@ class ReliabilityCurve(_Probabilities):
     """
 
     bins: int = 15
+
+    result_bounds = FRACTION
 
     def check_options(self) -> None:
         super().check_options()

@@ -37,6 +37,7 @@ class Quantile(Metric):
     relative_error: float | None = None
 
     _joins_from = 1
+    _is_smooth = False
 
     def check_options(self) -> None:
         for q in self._each:

@@ -21,6 +21,7 @@ from xutils._util import InputError, one_of, whole_number
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics import kinds
 from xutils.metrics._averages import check_average
+from xutils.metrics._bounds import AT_MOST_ONE, CORRELATION, NOT_NEGATIVE
 from xutils.metrics._errors import absolute, error_of, floats_beside, squared
 from xutils.metrics._float_range import (
     check_moments,
@@ -42,6 +43,7 @@ class MAE(SampleMean):
     """The mean absolute error of all unmasked elements."""
 
     _joins_from = 1
+    result_bounds = NOT_NEGATIVE
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
         gap = absolute(batch, error_of(batch, pred, target))
@@ -58,6 +60,7 @@ class MSE(SampleMean):
     """The mean squared error of all unmasked elements."""
 
     _joins_from = 1
+    result_bounds = NOT_NEGATIVE
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
         error = error_of(batch, pred, target)
@@ -83,6 +86,7 @@ class MAPE(SampleMean):
     """The mean of |pred - target| / |target|, a fraction. A target of 0 makes it huge."""
 
     _joins_from = 1
+    result_bounds = NOT_NEGATIVE
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
         xp, error = batch.xp, absolute(batch, error_of(batch, pred, target))
@@ -123,6 +127,7 @@ class CosineSimilarity(SampleMean):
     """The mean `cosine_similarity` of vectors along the last axis."""
 
     _joins_from = 2
+    result_bounds = CORRELATION
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
         return _cosines(batch.ops, pred, target)
@@ -182,6 +187,8 @@ class _PerOutput(Metric):
 class ExplainedVariance(_PerOutput):
     """1 - Var(error) / Var(target); NaN for a constant target."""
 
+    result_bounds = AT_MOST_ONE
+
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
         pred, target = self._pair(batch.ops, pred, target)
         error, outputs = difference(batch.ops, pred, target), len(self._outputs)
@@ -225,6 +232,8 @@ class NormalizedRMSE(R2):
     _: KW_ONLY
     by: str = "mean"
 
+    result_bounds = NOT_NEGATIVE
+
     def check_options(self) -> None:
         super().check_options()
         one_of("by", self.by, ("mean", "range", "std", "l2"))
@@ -251,6 +260,8 @@ class NormalizedRMSE(R2):
 @dataclass(frozen=True)
 class Pearson(_PerOutput):
     """The linear correlation; NaN if either side is constant."""
+
+    result_bounds = CORRELATION
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
         pred, target = self._pair(batch.ops, pred, target)
@@ -287,6 +298,8 @@ class _OfRanks(_PerOutput):
 
     _: KW_ONLY
     capacity: int | None = None
+
+    result_bounds = CORRELATION
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         return {

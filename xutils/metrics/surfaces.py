@@ -12,6 +12,7 @@ from xutils._engine import Ambiguity, Batch, SampleMean, built_in
 from xutils._util import InputError, require, whole_number
 from xutils.backend import Array, in_numpy
 from xutils.metrics._averages import checked_classes
+from xutils.metrics._bounds import FRACTION, NOT_NEGATIVE
 from xutils.metrics._listed import check_listed, counted_rows
 
 _KEYS = ("hausdorff", "hd95", "assd", "surface_dice")
@@ -52,6 +53,7 @@ class SurfaceDistance(SampleMean):
     penalty: float = math.inf
 
     measures_on_host = True
+    result_bounds = dict.fromkeys(_KEYS, NOT_NEGATIVE) | {"surface_dice": FRACTION}
 
     def check_options(self) -> None:
         whole_number("num_classes", self.num_classes, least=2, optional=True)

@@ -197,13 +197,9 @@ class ByRow(Wrapper):
     def _mean(self) -> SampleMean:
         return cast(SampleMean, self.metric)
 
-    def _rows(self, batch: Batch, inputs: dict[str, Any]) -> dict[str, tuple[Array, Array, Array]]:
-        """By suffix: each row's mean, how many values that is of, and the row's weight."""
-        measured = by_suffix(self._mean.per_sample(batch, **inputs))
-        return {suffix: _row_means(batch, values) for suffix, values in measured.items()}
 
-
-def _row_means(batch: Batch, values: Any) -> tuple[Array, Array, Array]:
+def row_means(batch: Batch, values: Any) -> tuple[Array, Array, Array]:
+    """Each row's mean, how many values that is of, and the row's weight."""
     ops, xp = batch.ops, batch.xp
     values = ops.asarray(values) if isinstance(values, list) else values  # of a host metric
     if isinstance(values, Weighted) and values.has_score is not None:
@@ -273,7 +269,8 @@ class PerSample(ByRow):
     def measure(self, batch: Batch, **inputs: Any) -> Mapping[str, Any]:
         ids, measured = inputs.pop("id") if self._has_ids else None, {}
         batch.has_result_by_row = True
-        for suffix, (means, _, weights) in self._rows(batch, inputs).items():
+        for suffix, values in by_suffix(self._mean.per_sample(batch, **inputs)).items():
+            means, _, weights = row_means(batch, values)
             measured[f"samples{suffix}"] = Weighted({"value": means}, weights)
             if ids is None:
                 continue

@@ -58,9 +58,11 @@ def test_wmt(data, system, references):
         assert metric.signature.startswith(answers[name]["signature"].partition("version")[0])
 
 
-def test_compare_agrees_with_sacrebleus_paired_bootstrap(data):
+@pytest.mark.parametrize("method", ["auto", "percentile"])
+def test_compare_agrees_with_sacrebleus_paired_bootstrap(data, method):
     answers = loaded(data / "mt/answers.json")["paired_bootstrap"]
-    metrics, systems = {"bleu": M.Bootstrap(M.BLEU(), 4000)}, ("Online-B.txt", "Online-W.txt")
+    metrics = {"bleu": M.Bootstrap(M.BLEU(), 4000, method=method)}
+    systems = ("Online-B.txt", "Online-W.txt")
     a, b = (fed(metrics, lines(data / "mt" / s), lines(data / "mt/ref.A.txt")) for s in systems)
     for evaluator, system in zip((a, b), systems, strict=True):
         report = evaluator.compute()

@@ -60,7 +60,7 @@ def test_each_sample_has_the_tools_number(row):
 
 def test_each_resample_has_the_tools_number(row):
     inputs, unit = row.inputs(), np.arange(row.samples)
-    found = reported(M.Bootstrap(row.metric, 4), {**inputs, "unit": unit})
+    found = reported(M.Bootstrap(row.metric, 4, method="percentile"), {**inputs, "unit": unit})
     for key in flat(row.expected(inputs)):
         expected = bootstrapped(lambda k=key, **drawn: flat(row.expected(drawn))[k], 4)
         expected = expected(unit, **inputs)

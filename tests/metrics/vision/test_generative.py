@@ -121,7 +121,9 @@ def test_a_resample_never_pairs_a_sample_with_its_copy(size):
         within = [polynomial_kernel(own)[index[:, None] != index].mean() for own in (pred, target)]
         return sum(within) - 2 * polynomial_kernel(pred, target).mean()
 
-    found = reported(M.Bootstrap(M.KernelDistance(size), 8), {**inputs, "unit": unit})
+    found = reported(
+        M.Bootstrap(M.KernelDistance(size), 8, method="percentile"), {**inputs, "unit": unit}
+    )
     assert_same(found, flat(bootstrapped(of_drawn, 8)(unit, **inputs, index=unit)))
 
 

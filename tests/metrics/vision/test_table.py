@@ -57,7 +57,7 @@ def test_each_resample_is_one_of_whole_images(row):
     for pred in inputs["pred"] if inputs["pred"].dtype == object else ():
         pred["scores"] = pred["scores"] + np.arange(len(pred["scores"])) / 256
     key = "hd95" if row.name == "surface_distance" else "ap"
-    found = reported(M.Bootstrap(row.metric, 4), {**inputs, "unit": unit})
+    found = reported(M.Bootstrap(row.metric, 4, method="percentile"), {**inputs, "unit": unit})
     expected = bootstrapped(lambda **drawn: row.expected(drawn)[key], 4)(unit, **inputs)
     assert_same({part: found[f"/{key}/{part}"] for part in expected}, expected)
 

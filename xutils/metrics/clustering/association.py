@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from xutils._engine import built_in
 from xutils._util import InputError, one_of
 from xutils.backend import Array, Kernels
+from xutils.metrics._bounds import FRACTION
 from xutils.metrics._tallies import ratio
 from xutils.metrics.clustering._contingency import Contingency, margins, occurring
 
@@ -25,6 +26,8 @@ class Association(Contingency):
     method: str = "cramer"
     _: KW_ONLY
     bias_correction: bool = False
+
+    result_bounds = FRACTION
 
     def check_options(self) -> None:
         super().check_options()

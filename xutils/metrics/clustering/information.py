@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from xutils._engine import built_in
 from xutils._util import one_of
 from xutils.backend import Array, Kernels
+from xutils.metrics._bounds import CORRELATION, FRACTION, NOT_NEGATIVE
 from xutils.metrics._entropies import entropy, relative_entropy
 from xutils.metrics._tallies import ratio
 from xutils.metrics.clustering._chance import expected_information
@@ -24,6 +25,8 @@ def _information(ops: Kernels, table: Array) -> Array:
 class MutualInfo(Contingency):
     """The mutual information of two labellings, in nats."""
 
+    result_bounds = NOT_NEGATIVE
+
     def _of_table(self, ops: Kernels, table: Array) -> Array:
         return _information(ops, table)
 
@@ -41,6 +44,8 @@ class NormalizedMutualInfo(Contingency):
 
     _: KW_ONLY
     by: str = "arithmetic"
+
+    result_bounds = FRACTION
 
     def check_options(self) -> None:
         super().check_options()
@@ -76,6 +81,8 @@ class NormalizedMutualInfo(Contingency):
 @dataclass(frozen=True)
 class AdjustedMutualInfo(NormalizedMutualInfo):
     """`NormalizedMutualInfo` beyond that of shuffled labels: about 0 for a random partition."""
+
+    result_bounds = CORRELATION
 
     def _by_chance(self, ops: Kernels, rows: Array, columns: Array) -> Array:
         return expected_information(ops, rows, columns)

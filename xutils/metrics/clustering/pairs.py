@@ -6,6 +6,7 @@ from typing import Any
 from xutils._engine import built_in
 from xutils._util import require
 from xutils.backend import Array, Kernels
+from xutils.metrics._bounds import CORRELATION, FRACTION
 from xutils.metrics._tallies import Tally, ratio
 from xutils.metrics.clustering._contingency import Contingency, margins
 
@@ -23,6 +24,8 @@ def _pairs(xp: Any, table: Array) -> Tally:
 class RandIndex(Contingency):
     """The share of the pairs of samples that both labellings put together, or both apart."""
 
+    result_bounds = FRACTION
+
     def _of_table(self, ops: Kernels, table: Array) -> Array:
         tp, fp, fn, tn = _pairs(ops.xp, table)
         return 1 - ratio(ops.xp, fp + fn, tp + fp + fn + tn)
@@ -38,6 +41,8 @@ class AdjustedRand(Contingency):
     1.0
     """
 
+    result_bounds = CORRELATION
+
     def _of_table(self, ops: Kernels, table: Array) -> Array:
         tp, fp, fn, tn = _pairs(ops.xp, table)
         most = (tp + fn) * (fn + tn) + (tp + fp) * (fp + tn)
@@ -49,6 +54,8 @@ class AdjustedRand(Contingency):
 class FowlkesMallows(Contingency):
     """The geometric mean of the precision and the recall of the pairs that share a class."""
 
+    result_bounds = FRACTION
+
     def _of_table(self, ops: Kernels, table: Array) -> Array:
         xp, (tp, fp, fn, _) = ops.xp, _pairs(ops.xp, table)
         return xp.sqrt(ratio(xp, tp, tp + fp) * ratio(xp, tp, tp + fn))
@@ -58,6 +65,8 @@ class FowlkesMallows(Contingency):
 @dataclass(frozen=True)
 class ClusterAccuracy(Contingency):
     """The accuracy under the best one-to-one matching of clusters to classes."""
+
+    result_bounds = FRACTION
 
     def check_options(self) -> None:
         super().check_options()

@@ -9,6 +9,7 @@ from xutils._engine import Batch, Traits, UnitWeight, Vectors, alike, built_in
 from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
+from xutils.metrics._bounds import NOT_NEGATIVE
 from xutils.metrics._tallies import ratio
 from xutils.metrics._vectors import at_peak_of_one
 from xutils.metrics.clustering._contingency import Clusters, occurring
@@ -49,6 +50,8 @@ class _Separation(Clusters):
     num_features: int
     _: KW_ONLY
     capacity: int | None = None
+
+    result_bounds = NOT_NEGATIVE
 
     def check_options(self) -> None:
         super().check_options()

@@ -11,6 +11,7 @@ from xutils._engine import Ambiguity, Batch, Ids, Metric, Ragged, Spelled, built
 from xutils._util import InputError, one_of, whole_number
 from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
+from xutils.metrics._bounds import FRACTION
 from xutils.metrics._tallies import ratio
 from xutils.metrics.detection import _masks, _matching
 from xutils.metrics.detection._images import Images, Instances
@@ -46,6 +47,8 @@ class _InstanceAP(Metric):
     max_detections: tuple[int, ...] = (1, 10, 100)
 
     measures_on_host = True
+    result_bounds = FRACTION
+    _is_smooth = False
 
     def check_options(self) -> None:
         whole_number("num_classes", self.num_classes)

@@ -11,6 +11,7 @@ import numpy as np
 from xutils._engine import Batch, built_in
 from xutils._util import InputError, one_of, repeated
 from xutils.backend import Array
+from xutils.metrics._bounds import FRACTION
 from xutils.metrics._corpus import CorpusMetric
 from xutils.metrics._tallies import ratio
 from xutils.metrics.text._reading import as_list, counted_pairs, is_list
@@ -55,6 +56,8 @@ class EntityF1(CorpusMetric):
     types: tuple[str, ...] = ()
 
     measures_on_host = True
+    result_bounds = FRACTION
+    _score_of_nothing = 0.0
 
     def check_options(self) -> None:
         one_of("strict", self.strict, (False, True))
@@ -120,7 +123,8 @@ class EntityF1(CorpusMetric):
             right, predicted, true = xp.unstack(statistics[..., start : start + 3], axis=-1)
             is_absent = (predicted + true == 0) & (start > 0)
             wholes = predicted, true, (predicted + true) / 2
-            scores += [xp.where(is_absent, xp.nan, ratio(xp, right, whole)) for whole in wholes]
+            ratios = [ratio(xp, right, whole, self._score_of_nothing) for whole in wholes]
+            scores += [xp.where(is_absent, xp.nan, own) for own in ratios]
         return dict(zip(self.result_keys(), scores, strict=True))
 
 

@@ -8,12 +8,14 @@ from typing import Any, ClassVar
 from xutils._engine import READ_AS, Ambiguity, Batch, built_in
 from xutils._util import InputError, one_of, require
 from xutils.backend import Array
+from xutils.metrics._bounds import FRACTION, NOT_NEGATIVE, Declared
 from xutils.metrics._corpus import CorpusMetric
 from xutils.metrics._tallies import ratio
 from xutils.metrics.text._reading import counted_pairs, filled, text_of
 from xutils.metrics.text._scripts import composed, is_unspaced
 from xutils.metrics.text._unreadable import SCRIPT, UNSPACED, of_script, without_votes
 
+_SHARES = ("mer", "wil", "wip")
 _COUNTS = ("hits", "substitutions", "deletions", "insertions")
 _WHITESPACE = re.compile(r"\s")
 _OTHER_ASCII_WHITESPACE = "\t\n\v\f\r\x1c\x1d\x1e\x1f"
@@ -43,8 +45,16 @@ class _ErrorRate(CorpusMetric):
         if self.normalize is not None and not callable(self.normalize):
             raise InputError(f"normalize must be a function, as str.lower is: {self.normalize!r}")
 
+    @property
+    def result_bounds(self) -> Declared:
+        if not self.details:
+            return NOT_NEGATIVE
+        return {
+            key: FRACTION if key in _SHARES else NOT_NEGATIVE for key in self.result_keys() or ()
+        }
+
     def result_keys(self) -> tuple[str, ...] | None:
-        keys = (self._name, "mer", "wil", "wip", "edit_distance", *_COUNTS)
+        keys = (self._name, *_SHARES, "edit_distance", *_COUNTS)
         return keys if self.details else None
 
     def _width(self) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 from xutils._engine import READ_AS, Ambiguity, Batch, built_in
 from xutils._util import InputError, one_of, require, whole_number
 from xutils.backend import Array
+from xutils.metrics._bounds import NOT_NEGATIVE, PERCENTAGE
 from xutils.metrics._corpus import CorpusMetric
 from xutils.metrics._tallies import ratio
 from xutils.metrics.text._ngrams import Grams, matches, ngrams, word_ngrams
@@ -106,6 +107,8 @@ class BLEU(_Translation):
     _: KW_ONLY
     lowercase: bool = False
 
+    result_bounds = PERCENTAGE
+
     def check_options(self) -> None:
         if str(self.tokenize).startswith(("sp", "flores")):
             raise InputError(
@@ -167,6 +170,8 @@ class ChrF(_Translation):
     _: KW_ONLY
     lowercase: bool = False
     tokenize: str | None = field(default=None, metadata={READ_AS: "whitespace"})
+
+    result_bounds = PERCENTAGE
 
     def check_options(self) -> None:
         whole_number("word_order", self.word_order, least=0)
@@ -247,6 +252,8 @@ class TER(_Translation):
     asian_support: bool = False
     case_sensitive: bool = False
     tokenize: str | None = field(default=None, metadata={READ_AS: "tercom"})
+
+    result_bounds = NOT_NEGATIVE
 
     def check_options(self) -> None:
         require("rapidfuzz", "text")

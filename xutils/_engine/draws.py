@@ -1,0 +1,63 @@
+"""Other versions of a bucketed set: each is a row of how much every bucket counts in it."""
+
+from xutils._engine.hashing import BITS, mix
+from xutils.backend import Array, Kernels
+
+
+class Draws:
+    """Of buckets that have that many `rows`. All backends draw the same."""
+
+    def __init__(self, ops: Kernels, rows: Array, seed: int) -> None:
+        xp = ops.xp
+        self._ops, self._rows, self._salt = ops, rows, mix(~seed & BITS)
+        self._is_occupied = rows > 0
+        self._ones = xp.astype(self._is_occupied, ops.index_dtype(rows))
+        self.occupied = xp.sum(self._ones)
+        self.width = rows.shape[0] if ops.is_traced(rows) else max(int(self.occupied), 1)
+        """The occupied buckets; or under a trace, where shapes are fixed, all of them."""
+
+    def with_replacement(self, start: int, resamples: int) -> Array:
+        ops, xp, rows, width = self._ops, self._ops.xp, self._rows, self.width
+        ranks, occupied = xp.cumulative_sum(self._ones), xp.clip(self.occupied, min=1)
+        resample, draw = ops.arange(resamples, rows)[:, None], ops.arange(width, rows)[None, :]
+
+        drawn = self._hashed(resample + (start + 1), draw) % occupied
+        cells = resample * (width + 1) + xp.where(draw < occupied, drawn, width)
+        by_rank = ops.segment_count(xp.reshape(cells, (-1,)), resamples * (width + 1))
+        by_rank = xp.reshape(by_rank, (resamples, width + 1))
+        return self._as_counts(xp.take(by_rank, xp.clip(ranks - 1, min=0), axis=1))
+
+    def blocks(self, count: int) -> Array:
+        """The buckets dealt out into that many blocks, shuffled, for the first may be in order."""
+        ops, xp = self._ops, self._ops.xp
+        order = xp.argsort(self._hashed(0, ops.arange(self._rows.shape[0], self._rows)))
+        ranks = xp.take(xp.cumulative_sum(xp.take(self._ones, order)), xp.argsort(order)) - 1
+        block = xp.where(self._is_occupied, ranks % count, count)
+        return xp.astype(block[None, :] == ops.arange(count, block)[:, None], self._rows.dtype)
+
+    def halves(self, count: int) -> Array:
+        half, ranks = self._ops.arange(count, self._rows), self._ops.xp.cumulative_sum(self._ones)
+        return self._as_counts(self._hashed(half[:, None] + 1, ranks[None, :]) % 2)
+
+    def rest(self, counts: Array) -> Array:
+        """The buckets that blocks or halves lack."""
+        return self._as_counts(1 - counts)
+
+    def rows_in(self, counts: Array) -> Array:
+        return self._ops.weighted_sums(counts, self._rows[:, None])[:, 0]
+
+    def at_full_size(self, counts: Array) -> Array:
+        """Or a total would vary with the size of the buckets."""
+        return counts * self.factors(self.rows_in(counts))[:, None]
+
+    def factors(self, rows: Array) -> Array:
+        """From that many rows to all. They have few digits, so that whole counts add exactly."""
+        xp = self._ops.xp
+        return xp.round(xp.sum(self._rows) / xp.clip(rows, min=1.0) * 2.0**30) / 2.0**30
+
+    def _hashed(self, row: Array, column: Array) -> Array:
+        return mix(mix(mix(row) ^ self._salt) ^ mix(column + 2**30))
+
+    def _as_counts(self, table: Array) -> Array:
+        xp, dtype = self._ops.xp, self._rows.dtype
+        return xp.astype(table, dtype, copy=False) * xp.astype(self._is_occupied, dtype)[None, :]

@@ -1,0 +1,25 @@
+"""Confidence intervals and paired tests, from a result and its replicates. It knows no metric."""
+
+from xutils._statistics.intervals import (
+    UNBOUNDED,
+    Bounds,
+    Uncertainty,
+    confidence_interval,
+    within,
+)
+from xutils._statistics.paired import paired_percentiles, paired_test
+from xutils._statistics.replicates import Jackknife, Replicates, rounding, with_intervals
+
+__all__ = [
+    "UNBOUNDED",
+    "Bounds",
+    "Jackknife",
+    "Replicates",
+    "Uncertainty",
+    "confidence_interval",
+    "paired_percentiles",
+    "paired_test",
+    "rounding",
+    "with_intervals",
+    "within",
+]

@@ -1,0 +1,86 @@
+"""What is kept of a finished evaluation: its results, and what `compare` needs beside them."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xutils._engine import CHECKSUM, POSITIONS, ROWS, Fields, Plan, describe
+from xutils._statistics import Replicates, with_intervals
+from xutils._util import tree_map
+from xutils.backend import Array, host
+from xutils.evaluation._row_count import Slicing, slicing_of
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """How the units of a bootstrap were kept, and how it is to be read."""
+
+    contents: Array
+    """See `Resampling.contents`."""
+    rows: Array
+    checksum: Array
+    has_positions: bool
+    resamples: int
+    level: float
+    is_percentile: bool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of one metric. It holds neither the samples nor the metric, so it is small and pickles."""
+
+    description: str
+    result: Any
+    """Under a bootstrap, that of the inner metric, with `Replicates` in place of each array."""
+    pairing: Pairing | None
+    slicing: Slicing
+    has_own_rows: bool
+    """Whether each system may have other rows, as of the documents that it retrieved."""
+    not_compared: str | None
+
+
+def outcome_of(plan: Plan, saved: Fields, resamples: int | None = None) -> Outcome:
+    """`resamples` stands in for those of a percentile bootstrap."""
+    description, has_own_rows = describe(plan.metric), plan.traits.regroup is not None
+    slicing = slicing_of(plan, saved)
+    plan, saved = plan.regrouped(saved)
+    if plan.traits.resampling is None:
+        # A copy, as the result may be a view of the state.
+        result, pairing = tree_map(np.array, plan.finish(saved)), None
+    else:
+        result, pairing = _resampled(plan, saved, resamples)
+    return Outcome(description, result, pairing, slicing, has_own_rows, plan.traits.not_compared)
+
+
+def reported(outcome: Outcome) -> Any:
+    """The metric's result, which under a bootstrap has intervals."""
+    if (pairing := outcome.pairing) is None:
+        return outcome.result
+    with host().quiet():
+        result = with_intervals(host(), outcome.result, pairing.level, pairing.is_percentile)
+    return tree_map(np.array, result)
+
+
+def _resampled(plan: Plan, saved: Fields, resamples: int | None) -> tuple[Any, Pairing]:
+    ops, (plan, totals) = host(), plan.checked(saved)
+    resampling = plan.traits.resampling
+    assert resampling is not None
+    if resamples is not None and resampling.is_percentile:
+        resampling = dataclasses.replace(resampling, resamples=resamples)
+
+    def unless_faulty(own: Replicates) -> Replicates:
+        value, resampled = plan.unless_faulty(ops, totals, (own.value, own.resampled))
+        return dataclasses.replace(own, value=np.array(value), resampled=resampled)
+
+    with ops.quiet():
+        return tree_map(unless_faulty, resampling.replicates(ops, totals)), Pairing(
+            resampling.contents(totals),
+            saved[ROWS],
+            saved[CHECKSUM],
+            bool(saved[POSITIONS]),
+            resampling.resamples,
+            resampling.level,
+            resampling.is_percentile,
+        )
