@@ -21,7 +21,7 @@ def evaluated(classifier, images, labels):
     for start in range(0, len(images), BATCH_SIZE):
         batch = slice(start, start + BATCH_SIZE)
         evaluator.update(classifier.predict_proba(images[batch]), labels[batch])
-    return evaluator
+    return evaluator.compute()
 
 
 def main():
@@ -33,14 +33,14 @@ def main():
         "linear": LogisticRegression(solver="newton-cg"),
         "MLP": MLPClassifier(learning_rate_init=0.01, random_state=0),
     }
-    evaluators = {
+    reports = {
         name: evaluated(classifier.fit(x_train, y_train), x_test, y_test)
         for name, classifier in classifiers.items()
     }
 
-    print(xu.table({name: evaluator.compute() for name, evaluator in evaluators.items()}))
+    print(xu.table(reports))
     print("\na is linear, and b the MLP:")
-    print(xu.compare(*evaluators.values()))
+    print(xu.compare(*reports.values()))
 
 
 if __name__ == "__main__":

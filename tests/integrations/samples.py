@@ -6,6 +6,7 @@ import torch
 from scipy.special import softmax
 from sklearn import metrics as reference
 
+import xutils as xu
 from xutils import metrics as M
 
 CLASSES = 3
@@ -42,3 +43,11 @@ def expected(indices, name="{}"):
 def confusion(indices):
     labels, logits = LABELS[list(indices)], LOGITS[list(indices)]
     return reference.confusion_matrix(labels, logits.argmax(1), labels=range(CLASSES)).tolist()
+
+
+def assert_compares_with_a_perfect_system(report, metrics, indices):
+    labels, perfect = np.asarray(LABELS)[list(indices)], xu.Evaluator(metrics)
+    perfect.update(labels, labels)
+    errors = round(len(labels) * (1 - report["acc/value"]))
+    assert 0 < errors < 12
+    assert xu.compare(report, perfect)["acc/p_value"] == 2 / 2**errors

@@ -7,7 +7,12 @@ import pickle
 import pytest
 import torch
 
-from tests.integrations.samples import METRICS, confusion, expected
+from tests.integrations.samples import (
+    METRICS,
+    assert_compares_with_a_perfect_system,
+    confusion,
+    expected,
+)
 from tests.libraries import ROOT
 from xutils import metrics as M
 from xutils.backend import backend_for
@@ -60,6 +65,12 @@ def test_each_stage_and_loader_has_its_own_results_in_float64(name):
         "val/dataloader_idx_1": confusion(OTHER),
         "test": confusion(OTHER),
     }
+
+
+def test_its_report_compares_with_an_evaluator():
+    metrics = {"acc": M.Bootstrap(M.Accuracy())}
+    trainer(pl).test(module := Module(metrics), loader(VAL), verbose=False)
+    assert_compares_with_a_perfect_system(module.metrics.reports["test"], metrics, VAL)
 
 
 @pytest.mark.parametrize("stage", ["train", "val"])

@@ -6,7 +6,13 @@ import weakref
 import pytest
 import torch
 
-from tests.integrations.samples import METRICS, Stream, confusion, expected
+from tests.integrations.samples import (
+    METRICS,
+    Stream,
+    assert_compares_with_a_perfect_system,
+    confusion,
+    expected,
+)
 from xutils import metrics as M
 from xutils.integrations import TransformersMetrics
 
@@ -36,6 +42,12 @@ def test_each_dataset_and_call_has_its_own_results(mode, tmp_path):
     assert holds(run.evaluate(Stream(dataset(FIRST))), expected(FIRST, "eval_{}"))
     assert holds(run.predict(dataset(SECOND)).metrics, expected(SECOND, "test_{}"))
     assert metrics.report["confusion"].tolist() == confusion(SECOND)
+
+
+def test_its_report_compares_with_an_evaluator(tmp_path):
+    metrics = {"acc": M.Bootstrap(M.Accuracy())}
+    report = evaluated(trainer(tmp_path), dataset(FIRST), metrics)
+    assert_compares_with_a_perfect_system(report, metrics, FIRST)
 
 
 def test_training_keeps_the_best_model_and_writes_its_log(tmp_path):

@@ -55,7 +55,7 @@ def xutils() -> None:
     "other",
     type=_INPUT,
     metavar="OTHER",
-    help="Score a second system too, and test OTHER minus PRED by a paired bootstrap.",
+    help="Score a second system too, and test OTHER minus PRED by a paired test.",
 )
 @click.option(
     "--csv",
