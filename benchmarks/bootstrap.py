@@ -23,6 +23,13 @@ RNG = np.random.default_rng(0)
 LABELS = RNG.integers(CLASSES, size=SAMPLES)
 SCORES = np.float32(RNG.normal(size=(SAMPLES, CLASSES)) + 3 * np.eye(CLASSES)[LABELS])
 F1 = M.F1(CLASSES)
+ONE_CLASS = {"pred": lambda x: x[:, 0], "target": lambda y: y == 0}
+METRICS = {
+    "`Accuracy()`": M.Accuracy(),
+    "`F1(90)`": F1,
+    "`ConfusionMatrix(90)`": M.ConfusionMatrix(CLASSES),
+    "`AUROC()` of one class": M.AUROC().on(**ONE_CLASS),
+}
 
 
 def batches_of(backend: str, size: int, **extras: np.ndarray) -> list[dict[str, Any]]:
@@ -110,16 +117,30 @@ def update_costs(rounds: int) -> Iterator[str]:
         yield f"| {form}, {label} | {' | '.join(ratios)} |"
 
 
+def method_costs(rounds: int) -> Iterator[str]:
+    """The time of the default method, over that of the percentile bootstrap."""
+    yield from ("| metric | `compute` | `compare` |", "|---|--:|--:|")
+    other = np.float32(SCORES + RNG.normal(size=SCORES.shape))
+    for name, metric in {**METRICS, "`EER()` of one class": M.EER().on(**ONE_CLASS)}.items():
+        pairs = []
+        for method in ("auto", "percentile"):
+            pairs.append([xu.Evaluator({"": M.Bootstrap(metric, method=method)}) for _ in "ab"])
+            for evaluator, scores in zip(pairs[-1], (SCORES, other), strict=True):
+                evaluator.update(scores, LABELS)
+        ratios = []
+        for call in (lambda a, b: a.compute(), xu.compare):
+            default, plain = (Contender("", partial(call, *pair)) for pair in pairs)
+            default.result = lambda: None
+            race = Race("", default, [plain])
+            race.run(rounds)
+            ratios.append(f"{race.ratio(plain):.2f}")
+        yield f"| {name} | {' | '.join(ratios)} |"
+
+
 def memory() -> Iterator[str]:
     """In NumPy: the saved state, and the most that `compute` allocates."""
     yield from ("| metric | state, MB | `compute`, MB |", "|---|--:|--:|")
-    metrics: dict[str, Any] = {
-        "`Accuracy()`": M.Accuracy(),
-        "`F1(90)`": F1,
-        "`ConfusionMatrix(90)`": M.ConfusionMatrix(CLASSES),
-        "`AUROC()` of one class": M.AUROC().on(pred=lambda x: x[:, 0], target=lambda y: y == 0),
-    }
-    for name, metric in metrics.items():
+    for name, metric in METRICS.items():
         evaluator = feeder(M.Bootstrap(metric), "numpy", 1000)()
         state = sum(array.nbytes for array in tree_leaves(evaluator.state_dict()["fields"]))
         tracemalloc.start()
@@ -135,7 +156,7 @@ def main() -> None:
     rounds = parser.parse_args().rounds
     print(f"{SAMPLES:,} samples, {CLASSES} classes, {RESAMPLES:,} resamples\n")
     print(*HEADER, *against_scipy(rounds), "", sep="\n", flush=True)
-    print(*update_costs(rounds), "", *memory(), sep="\n")
+    print(*update_costs(rounds), "", *method_costs(rounds), "", *memory(), sep="\n")
 
 
 if __name__ == "__main__":

@@ -341,17 +341,20 @@ def hard_table() -> tuple[list[str], list[Row]]:
         + _samples("accuracy of 99.9%", accuracy(0.999), 1000)
         + _units("accuracy of 99%", accuracy(0.99), 20)
         + _samples("macro F1, rare classes", RARE_F1, 100, 500)
+        + _samples("macro F1, 100 classes", macro_f1(1 / np.arange(1, 101)), 500)
         + _samples("AUROC of 0.96", auroc(np.sqrt(2) * ndtri(0.96)), 30)
         + _samples("mean", MEAN, 2, 5, 10, 30)
         + _samples("ratio", RATIO, 5, 10, 30)
         + _units("mean", MEAN, 5, 10, 30)
         + _units("ratio", RATIO, 5, 10, 20, 30)
         + _samples("WER", WER, 5, 10, 30)
+        + _samples("macro F1, 5% in one class", macro_f1(np.array([19.0, 1.0]), 0.9), 200)
         + _samples("lognormal mean", SKEWED, 30, 200)
         + _samples("Pearson of 0.9", pearson(0.9), 10, 30)
         + _samples("NMI of 10 classes", mutual_information(), 200)
-        + _samples("median", quantile(0.5), 10, 100)
-        + _samples("95th percentile", quantile(0.95), 30, 100)
+        + _samples("median", quantile(0.5), 10)
+        + _samples("95th percentile", quantile(0.95), 60)
+        + _samples("AUROC, 2.5% positives", auroc(positives=0.025), 400)
     )
 
 
@@ -383,7 +386,7 @@ def few_table() -> tuple[list[str], list[Row]]:
     """How often `compare` calls two equally good systems different, on few units."""
     sizes = (2, 3, 5, 6, 10, 30)
     cells = [(name, f"{n} samples", Design(n)) for name in COMPARED for n in sizes]
-    cells = [cell for cell in cells if cell[0] != "median" or cell[2].units in (5, 30)]
+    cells = [cell for cell in cells if cell[0] != "median" or cell[2].units == 10]
     for name in ("mean", "accuracy", "macro F1", "AUROC"):
         cells += [(name, f"{n} units", replace(WITH_UNIT, units=n)) for n in sizes]
     return _null_table(cells)

@@ -154,6 +154,13 @@ def test_intervals_and_comparisons_are_the_librarys():
     assert table[2:] == ["", "12 files", "a: pred", "b: new"]
 
 
+def test_an_error_keeps_to_its_bounds_and_is_no_proportion():
+    for seed, noise in enumerate([0.001, 0.002, 0.3]):
+        save_pair(f"{seed}.png", noisy_pair(seed, noise=noise))
+    assert scores("pred", "target", "-m", "mae", "--interval")["mae/low"] == 0
+    assert scores("target", "target", "-m", "mae", "--interval")["mae/high"] is None
+
+
 def test_one_file_has_no_interval():
     save_pair("a.png", noisy_pair(0))
     assert "one file gives no interval" in run("score", *PSNR, "--interval").stderr

@@ -105,6 +105,18 @@ def test_shared_answers_count_where_they_weigh_more_for_one_system():
     )
 
 
+def test_two_positives_are_no_proof_however_many_negatives_there_are():
+    target, negatives = np.arange(102) < 2, np.linspace(0, 1, 100)
+    a, b = np.r_[0.6, 0.7, negatives], np.r_[0.8, 0.9, negatives]
+    assert compared(M.AUROC(), a, b, "pred", target=target)["p_value"] > 0.05
+    a, b = (1.0 * np.isin(np.arange(102), rows) for rows in (range(10), range(2, 12)))
+    assert compared(M.F1(threshold=0.5), a, b, "pred", target=target)["p_value"] > 0.05
+
+
+def test_a_tail_that_few_samples_reach_has_no_test():
+    assert np.isnan(compared(M.Quantile(0.99), *RNG.lognormal(size=(2, 50)))["p_value"])
+
+
 def test_a_constant_difference_has_the_sign_test_and_no_interval():
     values = RNG.normal(size=5)
     found = compared(M.Mean(), values, values + 1)

@@ -94,6 +94,10 @@ def test_a_window_forgets_the_values_that_were_no_proportion():
         (M.Bootstrap(M.Quantile(0.5)), {"values": np.ones(30)}),
         (M.Bootstrap(M.MAE()), {"pred": np.zeros(30), "target": np.zeros(30)}),
         (M.Bootstrap(M.WER()), {"pred": ["a b"] * 30, "target": ["a b"] * 30}),
+        (M.Bootstrap(M.Pearson()), {"pred": [1.0, 2, 4], "target": [1.0, 3, 4]}),
+        (M.Bootstrap(M.Quantile(0.99)), {"values": SCORES}),
+        (M.Bootstrap(M.MinDCF()), {"pred": SCORES, "target": LABELS}),
+        (M.Bootstrap(M.SensitivityAtSpecificity(0.9)), {"pred": SCORES, "target": LABELS}),
         (M.Bootstrap(M.Mean()), {"values": [1.0]}),
         (M.Bootstrap(M.Mean()), {"values": np.zeros(0)}),
     ],
@@ -101,6 +105,21 @@ def test_a_window_forgets_the_values_that_were_no_proportion():
 )
 def test_where_nothing_can_be_said_the_ends_are_nan(metric, batch):
     assert np.isnan(ends(metric, **batch)).all()
+
+
+@pytest.mark.parametrize("weight", [1, 1e-3])
+def test_a_tail_that_three_samples_reach_has_an_interval(weight):
+    weights = np.full(40, weight)
+    assert np.ptp(ends(M.Bootstrap(M.Quantile(0.925)), values=SCORES, weights=weights)) > 0
+    for metric in (M.SensitivityAtSpecificity(0.85), M.EER()):
+        assert np.ptp(ends(M.Bootstrap(metric), pred=SCORES, target=LABELS, weights=weights)) > 0
+
+
+def test_a_calibrated_model_is_not_found_to_be_off():
+    lows = []
+    for chances, luck in np.random.default_rng(0).random((20, 2, 300)):
+        lows.append(ends(M.Bootstrap(M.CalibrationError()), pred=chances, target=luck < chances)[0])
+    assert np.count_nonzero(lows) <= 3
 
 
 def test_a_perfect_or_nil_score_rests_on_the_samples_that_it_is_of():
@@ -116,6 +135,13 @@ def test_a_perfect_or_nil_score_rests_on_the_samples_that_it_is_of():
     assert sliced[:, 0] == exact(3, 3)
     low, high = ends(M.Bootstrap(M.AUROC()), pred=-np.arange(1000.0), target=1 - labels)
     assert (low, high) == exact(3, 3)
+
+
+@pytest.mark.parametrize("metric", [M.BalancedAccuracy(2), M.Recall(2), M.F1(2)], ids=repr)
+def test_a_rare_class_without_an_error_still_widens_an_average(metric):
+    target = 1 * (np.arange(1000) < 5)
+    report = reported(M.Bootstrap(metric), {"pred": target, "target": target})
+    assert 0.7 < report["/low"] < 0.9  # a recall of 0.8 gives 5 of 5 in a third of all sets
 
 
 def test_a_small_slice_is_as_unsure_as_it_is_alone():

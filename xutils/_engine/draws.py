@@ -13,6 +13,9 @@ class Draws:
         self._is_occupied = rows > 0
         self._ones = xp.astype(self._is_occupied, ops.index_dtype(rows))
         self.occupied = xp.sum(self._ones)
+        order = xp.argsort(self._hashed(0, ops.arange(rows.shape[0], rows)))
+        ranks = xp.cumulative_sum(xp.take(self._ones, order)) - 1
+        self._shuffled_ranks = xp.take(ranks, xp.argsort(order))
         self.width = rows.shape[0] if ops.is_traced(rows) else max(int(self.occupied), 1)
         """The occupied buckets; or under a trace, where shapes are fixed, all of them."""
 
@@ -30,9 +33,7 @@ class Draws:
     def blocks(self, count: int) -> Array:
         """The buckets dealt out into that many blocks, shuffled, for the first may be in order."""
         ops, xp = self._ops, self._ops.xp
-        order = xp.argsort(self._hashed(0, ops.arange(self._rows.shape[0], self._rows)))
-        ranks = xp.take(xp.cumulative_sum(xp.take(self._ones, order)), xp.argsort(order)) - 1
-        block = xp.where(self._is_occupied, ranks % count, count)
+        block = xp.where(self._is_occupied, self._shuffled_ranks % count, count)
         return xp.astype(block[None, :] == ops.arange(count, block)[:, None], self._rows.dtype)
 
     def halves(self, count: int) -> Array:

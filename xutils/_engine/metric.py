@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import inspect
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
@@ -218,10 +217,11 @@ class Metric:
     _joins_from: ClassVar[int | None] = None
     """The fewest axes of its first input with which the first axis is sure to list samples."""
     _is_smooth: ClassVar[bool] = True
+    _is_size_of_noise: ClassVar[bool] = False
     _takes_any_values: ClassVar[bool | None] = None
     """See `Traits`. By default, a metric does if a user wrote its `measure`."""
-    _score_of_nothing: ClassVar[float | None] = None
-    """What a convention makes of 0 / 0, if the metric has one."""
+    _is_strict: ClassVar[bool | None] = None
+    """False in a metric that has a strict form, and True in that. See `Resampling.strict`."""
 
     def _traits(self) -> Traits:
         """Wrappers, and metrics with unusual inputs, override this."""
@@ -237,10 +237,10 @@ class Metric:
 
     def __strict__(self) -> "Metric":
         """For `Resampling.strict`."""
-        if self._score_of_nothing is None:
+        if self._is_strict is None:
             return self
         strict = copy.copy(self)
-        object.__setattr__(strict, "_score_of_nothing", math.nan)
+        object.__setattr__(strict, "_is_strict", True)
         return strict
 
     def _runs_as(self) -> "Metric":
@@ -264,6 +264,7 @@ class Metric:
             self._ambiguities(),
             self._is_one_sample if has_own else None,  # type: ignore[attr-defined]
             is_smooth=self._is_smooth and (self._is_our_result or not self._may_rank()),
+            is_size_of_noise=self._is_size_of_noise,
             takes_any_values=self._is_users
             if self._takes_any_values is None
             else self._takes_any_values,

@@ -65,6 +65,8 @@ class Traits:
     """Whether its result is that of the most extreme samples, which no bootstrap can vary."""
     is_smooth: bool = True
     """Whether each sample moves the result a little, as a jackknife needs. A quantile's jumps."""
+    is_size_of_noise: bool = False
+    """Whether noise alone raises it, as it does a distance. That bias falls only as 1 / √n."""
     takes_any_values: bool = False
     """Whether it is the mean of a user's values, which may all be 0 or 1."""
     not_compared: str | None = None

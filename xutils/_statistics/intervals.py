@@ -54,7 +54,8 @@ def confidence_interval(
             xp.where(trials > 0, own, other) for own, other in zip(ends, (low, high), strict=True)
         ]
 
-    low, high = xp.minimum(low, low - error.bias), xp.maximum(high, high - error.bias)
+    bias = xp.where(low < high, error.bias + xp.zeros_like(low), 0.0)
+    low, high = xp.minimum(low, low - bias), xp.maximum(high, high - bias)
     return within(ops, value, xp.where(error.units > 1, low, xp.nan), high, bounds)
 
 

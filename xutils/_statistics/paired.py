@@ -72,10 +72,11 @@ def _tested(
     else:
         each = _beyond(b.jackknife.pulls - a.jackknife.pulls, noise)
         shares = _shares(a.jackknife, b.jackknife)
-        error = by_jackknife(ops, each, shares)
+        error = by_jackknife(ops, each, shares, support)
         parts = _without_ties(influences(ops, each, shares) + shares * difference, are_alike)
         verdict = _of_parts(difference, error, parts, shares, flips, level)
         if not a.jackknife.all_count:
+            verdict = _weaker(verdict, _student(difference, error, level))
             support = np.where(error.units > 0, error.units, support)
 
     span = max(a.bounds[1], b.bounds[1]) - min(a.bounds[0], b.bounds[0])
@@ -157,6 +158,12 @@ def _of_parts(
     low = np.where((flipped.low > 0) & (low <= 0), flipped.low, np.minimum(low, flipped.low))
     high = np.where((flipped.high < 0) & (high >= 0), flipped.high, np.maximum(high, flipped.high))
     return Verdict(*np.where(are_flipped, (low, high, flipped.p_value), verdict))
+
+
+def _weaker(flipped: Verdict, student: Verdict) -> Verdict:
+    """Only a mean is exactly the sum of its parts. Of other metrics, both tests must agree."""
+    low, high = np.minimum(flipped.low, student.low), np.maximum(flipped.high, student.high)
+    return Verdict(low, high, np.maximum(flipped.p_value, student.p_value))
 
 
 def _student(difference: Array, error: Uncertainty, level: float) -> Verdict:

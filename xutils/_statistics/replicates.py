@@ -14,6 +14,8 @@ from xutils._statistics.intervals import (
 from xutils._util import tree_map
 from xutils.backend import Array, Kernels
 
+_RARE = 16
+
 
 @dataclass(frozen=True)
 class Jackknife:
@@ -45,7 +47,7 @@ class Replicates:
     resampled: Array
     bias: Array
     support: Array
-    """How many units each number rests on, for where the jackknife does not tell."""
+    """How many units each number rests on, at least. NaN if too few samples bear it out."""
 
     def undefined(self, ops: Kernels) -> Array:
         each = self.resampled if self.jackknife is None else self.jackknife.pulls
@@ -68,14 +70,14 @@ def _interval(ops: Kernels, own: Replicates, level: float) -> dict[str, Array]:
     if own.jackknife is None:
         error = by_resamples(ops, own.resampled, value, own.support)
     else:
-        error = by_jackknife(ops, own.jackknife.pulls, own.jackknife.shares(ops))
+        error = by_jackknife(ops, own.jackknife.pulls, own.jackknife.shares(ops), own.support)
     is_told = own.jackknife is not None and not own.jackknife.all_count
     error = Uncertainty(
         std_error=xp.where(xp.isfinite(value), error.std_error, xp.nan),
         freedom=error.freedom,
         units=xp.where((error.units > 0) & is_told, error.units, own.support),
         skewness=_skewness(ops, value, error, own.bounds),
-        bias=xp.where(error.std_error > 0, own.bias, 0.0),
+        bias=own.bias,
         is_of_mean=own.jackknife is not None and own.jackknife.all_count,
     )
     low, high = confidence_interval(ops, value, error, own.bounds, level)
@@ -95,10 +97,13 @@ def influences(ops: Kernels, pulls: Array, shares: Array) -> Array:
     return parts - shares * ops.xp.sum(parts, axis=0, keepdims=True)
 
 
-def by_jackknife(ops: Kernels, pulls: Array, shares: Array) -> Uncertainty:
+def by_jackknife(ops: Kernels, pulls: Array, shares: Array, support: Array) -> Uncertainty:
     xp, parts = ops.xp, influences(ops, pulls, shares)
     blocks = xp.sum(xp.astype(shares > 0, pulls.dtype), axis=0)
     std_error, parts = normalized(ops, parts / xp.sqrt(1 - shares))
+    # If all blocks pull alike, only rounding is left.
+    is_rounding = std_error < 1000 * xp.finfo(pulls.dtype).eps * ops.largest(xp.abs(pulls), axis=0)
+    std_error = xp.where(is_rounding, 0.0, std_error)
     squares = parts * parts
     skewness = xp.sum(squares * parts, axis=0)
     # Satterthwaite's rule: a variance that a few blocks make is unsure. What goes with the skewness
@@ -106,6 +111,9 @@ def by_jackknife(ops: Kernels, pulls: Array, shares: Array) -> Uncertainty:
     doubt = xp.sum(squares * squares, axis=0) - skewness**2 - 1 / blocks
     most = 1 / xp.sum(shares * shares, axis=0) - 1  # as blocks of unequal size count for fewer
     freedom = xp.where(doubt * most > 2, 2 / doubt, most)
+    # A few positives among many negatives may agree by chance, which their pulls would hide.
+    is_rare = (support < _RARE) & (6 * support < blocks)
+    freedom = xp.where(is_rare, xp.minimum(freedom, support - 1), freedom)
     std_error = xp.where(blocks == 1, xp.nan, std_error)
     return Uncertainty(std_error=std_error, freedom=freedom, units=blocks, skewness=skewness)
 

@@ -1,20 +1,21 @@
 """Folders of files, which threads read and score a pair at a time. A result is their mean."""
 
 import itertools
+import math
 import os
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from xutils._engine import Metric
+from xutils._engine import Metric, SampleMean, name_in, registered
 from xutils.cli._job import Batch, Job
 from xutils.cli._pairing import paired_files
-from xutils.metrics import Mean
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,6 +32,23 @@ class Signal(NamedTuple):
     """What the file tells a metric."""
 
 
+@dataclass(frozen=True)
+class _MeanScore(SampleMean):
+    """The mean of the scores that a registered metric gave. Its intervals keep to their bounds."""
+
+    name: str
+
+    _joins_from = 1
+
+    @property
+    def result_bounds(self) -> tuple[float, float]:
+        bounds = getattr(registered()[self.name], "result_bounds", None)
+        return bounds if isinstance(bounds, tuple) else (-math.inf, math.inf)
+
+    def per_sample(self, batch: Any, values: Any) -> Any:
+        return values
+
+
 class FolderJob(Job):
     unit = "file"
     suffixes: ClassVar[tuple[str, ...]]
@@ -44,7 +62,10 @@ class FolderJob(Job):
     def prepare(self) -> None:
         self._scorers: dict[Any, dict[str, Metric]] = {}
         self._columns = {name: f"score{i}" for i, name in enumerate(self.texts)}
-        self.metrics = {name: Mean().on(values=self._columns[name]) for name in self.texts}
+        self.metrics = {
+            name: _MeanScore(name_in(text)).on(values=self._columns[name])
+            for name, text in self.texts.items()
+        }
         self.files = paired_files([*self.systems, *self.targets], self.suffixes)
         self.size = len(self.files)
 

@@ -19,6 +19,9 @@ NOT_NEGATIVE = (0.0, math.inf)
 AT_MOST_ONE = (-math.inf, 1.0)
 AT_LEAST_ONE = (1.0, math.inf)
 
+FEWEST_IN_A_TAIL = 3
+"""With fewer samples expected in a tail, there are none in over 5% of sets, and so no interval."""
+
 _COUNTER = "votes_not_binary"
 
 

@@ -118,6 +118,10 @@ def _hit_cells(ops: Kernels, predicted: Array, true: Array) -> Array:
     return 2 * true + ops.xp.astype(predicted == true, true.dtype)
 
 
+UNSEEN = 2
+"""The other outcomes that a class with only hits, or only misses, is given in a strict average."""
+
+
 class Tally(NamedTuple):
     """True and false positives and negatives, each with one entry a class."""
 
@@ -184,6 +188,7 @@ class Tallied(Tallying):
 
     average: str | None = field(default="auto", metadata={READ_AS: "macro"})
 
+    _is_strict = False
     _are_binary_scores_equal: ClassVar[bool] = False
     """Whether both classes of a binary problem have the same score, under any average."""
 
@@ -215,7 +220,13 @@ class Tallied(Tallying):
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         xp, tally = ops.xp, self._chosen(ops, self._tally(ops, totals))
         tally = self._pooled(xp, tally)
-        return self._averaged(xp, tally, self._score(xp, tally), self._defined(tally))
+        scores = self._score(xp, tally)
+        if self._is_strict and self.num_classes and self.average in ("macro", "weighted"):
+            tp, fp, fn, tn = tally
+            worse = self._score(xp, Tally(tp, fp + UNSEEN, fn + UNSEEN, tn))
+            better = self._score(xp, Tally(tp + UNSEEN, fp, fn, tn + UNSEEN))
+            scores = xp.where(scores == 1, worse, xp.where(scores == 0, better, scores))
+        return self._averaged(xp, tally, scores, self._defined(tally))
 
     def _pooled(self, xp: Any, tally: Tally) -> Tally:
         if self.average != "micro":
@@ -234,7 +245,6 @@ class Tallied(Tallying):
         return tally.tp + tally.fp + tally.fn > 0
 
 
-def ratio(xp: Any, part: Array, whole: Array, of_nothing: float | None = None) -> Array:
+def ratio(xp: Any, part: Array, whole: Array, is_strict: bool | None = None) -> Array:
     """0 where `whole` is, as in scikit-learn: a class that is never predicted gets no credit."""
-    quotient = part / xp.where(whole > 0, whole, 1.0)
-    return xp.where(whole > 0, quotient, of_nothing) if of_nothing else quotient
+    return part / xp.where(whole > 0, whole, xp.nan if is_strict else 1.0)

@@ -12,7 +12,7 @@ from xutils._util import InputError, one_of, whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._bounds import CORRELATION
-from xutils.metrics._tallies import Tallied, Tally, ratio
+from xutils.metrics._tallies import UNSEEN, Tallied, Tally, ratio
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,13 @@ def _unlike(xp: Any, first: Array, second: Array) -> Array:
 @dataclass(frozen=True)
 class BalancedAccuracy(_Agreement):
     """The mean recall of the classes that are present."""
+
+    def _of_counts(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
+        if self._is_strict:
+            is_even = (true > 0) & ((hits == true) | (hits == 0))
+            hits = xp.where(is_even & (hits == 0), hits + UNSEEN, hits)
+            true = xp.where(is_even, true + UNSEEN, true)
+        return super()._of_counts(xp, hits, true, predicted)
 
     def _of_shares(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
         present = xp.sum(xp.astype(true > 0, true.dtype), axis=-1)

@@ -58,10 +58,8 @@ def _as_counts(ops: Kernels, by_class: Array, num_classes: int | None) -> Array:
 class Precision(Tallied):
     """TP / (TP + FP)."""
 
-    _score_of_nothing = 0.0
-
     def _score(self, xp: Any, tally: Tally) -> Array:
-        return ratio(xp, tally.tp, tally.tp + tally.fp, self._score_of_nothing)
+        return ratio(xp, tally.tp, tally.tp + tally.fp, self._is_strict)
 
 
 @built_in("recall")
@@ -69,10 +67,8 @@ class Precision(Tallied):
 class Recall(Tallied):
     """TP / (TP + FN)."""
 
-    _score_of_nothing = 0.0
-
     def _score(self, xp: Any, tally: Tally) -> Array:
-        return ratio(xp, tally.tp, tally.tp + tally.fn, self._score_of_nothing)
+        return ratio(xp, tally.tp, tally.tp + tally.fn, self._is_strict)
 
 
 @dataclass(frozen=True)
@@ -103,10 +99,8 @@ class Specificity(_OfNegatives):
 class NegativePredictiveValue(_OfNegatives):
     """TN / (TN + FN)."""
 
-    _score_of_nothing = 0.0
-
     def _score(self, xp: Any, tally: Tally) -> Array:
-        return ratio(xp, tally.tn, tally.tn + tally.fn, self._score_of_nothing)
+        return ratio(xp, tally.tn, tally.tn + tally.fn, self._is_strict)
 
     def _negatives(self, tally: Tally) -> Array:
         return tally.tn + tally.fp + tally.fn

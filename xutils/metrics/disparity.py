@@ -1,10 +1,10 @@
 """Group fairness: how far a metric differs between the slices of the data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from xutils._engine import built_in
+from xutils._engine import Traits, built_in
 from xutils._statistics import UNBOUNDED
 from xutils._util import tree_map
 from xutils.backend import Array, Kernels
@@ -34,6 +34,9 @@ class Disparity(Grouped):
         bounds = self.metric.result_bounds
         least, most = UNBOUNDED if isinstance(bounds, Mapping) else bounds
         return {"ratio": FRACTION if least >= 0 else UNBOUNDED, "gap": (0.0, most - least)}
+
+    def _traits(self) -> Traits:
+        return replace(super()._traits(), is_size_of_noise=True)
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         def compared(by_group: Array) -> dict[str, Array]:

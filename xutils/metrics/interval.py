@@ -30,8 +30,8 @@ _BY_UNIT = (
     "place, or if each unit is a single row, write Interval(...).on(unit=None)"
 )
 _NOT_PAIRED = (
-    "keeps too little to pair the samples of two systems, so it has no test: use Bootstrap in its "
-    "place, or for the difference alone, the metric without a wrapper"
+    "an Interval keeps too little to pair two systems' samples, so it has no test: use Bootstrap "
+    "in its place, or for the difference alone, the metric without a wrapper"
 )
 
 

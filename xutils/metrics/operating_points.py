@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from xutils._engine import built_in
 from xutils._util import InputError, number_within, one_of, positive_number, tree_map
 from xutils.backend import Array, Kernels
-from xutils.metrics._bounds import FRACTION, Declared
+from xutils.metrics._bounds import FEWEST_IN_A_TAIL, FRACTION, Declared
 from xutils.metrics._sweeps import Curve
 from xutils.metrics._swept import Swept
 from xutils.metrics._tallies import ratio
@@ -29,6 +29,9 @@ class _OfCurve(Swept):
             is_defined = curve.true[-1] > 0  # which it is not after a NaN score
             if self._needs_negatives:
                 is_defined = is_defined & (curve.negatives[0] > 0)
+            if self._is_strict:
+                in_tail = self._in_tail(xp, curve)[0] / _mean_weight(xp, totals)
+                is_defined = is_defined & (in_tail > FEWEST_IN_A_TAIL - 1e-3)
             return tree_map(lambda x: xp.where(is_defined, x, xp.nan), self._of_curve(ops, curve))
 
         each = [of_class(curve) for curve in self._curves(ops, totals)]
@@ -36,6 +39,17 @@ class _OfCurve(Swept):
 
     def _of_curve(self, ops: Kernels, curve: Curve) -> Any:
         raise NotImplementedError
+
+    def _in_tail(self, xp: Any, curve: Curve) -> Array:
+        """For the strict form: the weight of the rare errors that decide the result."""
+        raise NotImplementedError
+
+
+def _mean_weight(xp: Any, totals: Mapping[str, Any]) -> Any:
+    if "samples" not in totals:
+        return 1.0
+    weights = totals["samples"]["weight"]
+    return xp.sum(weights) / xp.sum(xp.astype(weights != 0, weights.dtype))
 
 
 @dataclass(frozen=True)
@@ -113,6 +127,7 @@ class MinDCF(_Point):
     false_alarm_cost: float = 1.0
 
     _name = "min_dcf"
+    _is_strict = False
 
     def check_options(self) -> None:
         super().check_options()
@@ -121,8 +136,17 @@ class MinDCF(_Point):
         if self.p_target >= 1:
             raise InputError(f"p_target must lie between 0 and 1, got {self.p_target!r}")
 
+    @property
+    def _costs(self) -> tuple[float, float]:
+        return self.miss_cost * self.p_target, self.false_alarm_cost * (1 - self.p_target)
+
+    def _in_tail(self, xp: Any, curve: Curve) -> Array:
+        """At the best threshold, errors of the dearer kind make about a tenth of the worst cost."""
+        miss, alarm = self._costs
+        return xp.minimum(curve.positives / miss, curve.negatives / alarm) * min(miss, alarm) / 10
+
     def _point(self, ops: Kernels, curve: Curve) -> tuple[Array, Array]:
-        miss, alarm = self.miss_cost * self.p_target, self.false_alarm_cost * (1 - self.p_target)
+        miss, alarm = self._costs
         costs = (miss * curve.miss_rate() + alarm * curve.false_positive_rate()) / min(miss, alarm)
         return ops.xp.min(costs), ops.xp.argmin(costs)
 
@@ -132,11 +156,16 @@ class _Constrained(_Point):
     """The most of one rate where another reaches the option of its name."""
 
     _constraint: ClassVar[str]
+    _is_strict = False
 
     def check_options(self) -> None:
         super().check_options()
         positive_number(self._constraint, getattr(self, self._constraint))
         number_within(self._constraint, getattr(self, self._constraint), 0, 1)
+
+    def _in_tail(self, xp: Any, curve: Curve) -> Array:
+        size = curve.negatives if self._constraint == "specificity" else curve.positives
+        return size * (1 - getattr(self, self._constraint))
 
     def _point(self, ops: Kernels, curve: Curve) -> tuple[Array, Array]:
         xp = ops.xp

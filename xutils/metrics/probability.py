@@ -294,6 +294,8 @@ class CalibrationError(ReliabilityCurve):
 
     norm: str = "l1"
 
+    _is_size_of_noise = True
+
     def check_options(self) -> None:
         super().check_options()
         one_of("norm", self.norm, ("l1", "l2", "max"))

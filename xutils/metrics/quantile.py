@@ -10,6 +10,7 @@ from xutils._engine import Batch, Metric, SparseCounts, Traits, UnitWeight, as_f
 from xutils._util import InputError, number_within
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
+from xutils.metrics._bounds import FEWEST_IN_A_TAIL
 
 _EXPONENTS, _BIAS, _FRACTION_BITS = 256, 127, 23  # of a float32
 
@@ -37,7 +38,7 @@ class Quantile(Metric):
     relative_error: float | None = None
 
     _joins_from = 1
-    _is_smooth = False
+    _is_smooth = _is_strict = False
 
     def check_options(self) -> None:
         for q in self._each:
@@ -89,7 +90,10 @@ class Quantile(Metric):
             covered = xp.clip(edges - q * edges[-1] + q, 0.0, 1.0)
             shares = xp.where(weights == 0, 0.0, covered[1:] - covered[:-1])
             total = xp.sum(shares * xp.where(shares == 0, 0.0, ascending))
-            return xp.where(xp.any(xp.isnan(ascending)), xp.nan, total / xp.sum(shares))
+            has_none = xp.any(xp.isnan(ascending))
+            if self._is_strict:
+                has_none = has_none | (edges[-1] * min(q, 1 - q) < FEWEST_IN_A_TAIL - 1e-3)
+            return xp.where(has_none, xp.nan, total / xp.sum(shares))
 
         return {_key(q): at(q) for q in self.q} if isinstance(self.q, tuple) else at(self.q)
 

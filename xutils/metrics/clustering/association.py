@@ -28,6 +28,7 @@ class Association(Contingency):
     bias_correction: bool = False
 
     result_bounds = FRACTION
+    _is_size_of_noise = True
 
     def check_options(self) -> None:
         super().check_options()

@@ -57,7 +57,7 @@ class EntityF1(CorpusMetric):
 
     measures_on_host = True
     result_bounds = FRACTION
-    _score_of_nothing = 0.0
+    _is_strict = False
 
     def check_options(self) -> None:
         one_of("strict", self.strict, (False, True))
@@ -123,7 +123,7 @@ class EntityF1(CorpusMetric):
             right, predicted, true = xp.unstack(statistics[..., start : start + 3], axis=-1)
             is_absent = (predicted + true == 0) & (start > 0)
             wholes = predicted, true, (predicted + true) / 2
-            ratios = [ratio(xp, right, whole, self._score_of_nothing) for whole in wholes]
+            ratios = [ratio(xp, right, whole, self._is_strict) for whole in wholes]
             scores += [xp.where(is_absent, xp.nan, own) for own in ratios]
         return dict(zip(self.result_keys(), scores, strict=True))
 
