@@ -72,31 +72,30 @@ def f1_by_bincount(target: np.ndarray, pred: np.ndarray) -> float:
     return float(np.mean(2 * hits / sum(sizes)))
 
 
-def width_by_scipy(statistic: Callable[..., float]) -> float:
+def error_by_scipy(statistic: Callable[..., float]) -> float:
     options = {"n_resamples": RESAMPLES, "batch": 20, "method": "percentile", "rng": 0}
     found = stats.bootstrap((LABELS, SCORES.argmax(1)), statistic, paired=True, **options)
-    return float(np.ptp(found.confidence_interval))
+    return float(found.standard_error)
 
 
-def width_of(fed: Callable[[], xu.Evaluator]) -> float:
-    report = fed().compute()
-    return float(report["f1/high"] - report["f1/low"])
+def error_of(fed: Callable[[], xu.Evaluator]) -> float:
+    return float(fed().compute()["f1/std_error"])
 
 
 def against_scipy(rounds: int) -> Iterator[str]:
-    """From the scores to the interval. The widths must agree within 10%."""
+    """From the scores to the interval. The standard errors must agree within 10%."""
     statistics = {"f1_score": partial(f1_score, average="macro"), "bincount": f1_by_bincount}
     for name, statistic in statistics.items():
-        peer = partial(width_by_scipy, statistic)
+        peer = partial(error_by_scipy, statistic)
         ours = {
-            label: partial(width_of, feeder(M.Bootstrap(F1, RESAMPLES), backend, 1000))
+            label: partial(error_of, feeder(M.Bootstrap(F1, RESAMPLES), backend, 1000))
             for label, backend in BACKENDS.items()
         }
         others = [Contender(label, run, run) for label, run in ours.items()]
         race = Race("interval of macro F1", Contender(f"SciPy, {name}", peer, peer), others, 0.1)
         race.run(rounds)
         yield from race.rows()
-    yield f"\nOur width is {ours['NumPy']() / peer():.2f} of SciPy's."
+    yield f"\nOur standard error is {ours['NumPy']() / peer():.2f} of SciPy's."
 
 
 def update_costs(rounds: int) -> Iterator[str]:
