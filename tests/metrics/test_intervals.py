@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics as sk
 
+import xutils as xu
 from tests.conftest import library_fixture
 from tests.libraries import to_numpy
 from tests.metrics.helpers import assert_same, fed, flat, on, reported, run
@@ -213,6 +214,18 @@ def test_inherited_bounds_that_a_result_leaves_are_dropped():
 
     low, high = ends(M.Bootstrap(InPercent()), pred=SCORES, target=LABELS)
     assert 30 < low < 100 * sk.roc_auc_score(LABELS, SCORES) < high
+    pair = [
+        fed(M.Bootstrap(InPercent()), {"pred": x, "target": LABELS}) for x in (SCORES, SCORES[::-1])
+    ]
+    found = xu.compare(*pair)
+    assert found["/high"] - found["/low"] > 3 * found["/std_error"] > 10
+
+
+def test_each_of_a_dict_of_losses_rests_on_its_own_samples():
+    few, many = RNG.normal(size=4), RNG.normal(size=60)
+    report = reported(M.Bootstrap(M.Loss()), {"loss": {"a": few}}, {"loss": {"b": many}})
+    for key, values in {"a": few, "b": many}.items():
+        assert report[f"/{key}/std_error"] == pytest.approx(stats.sem(values))
 
 
 def test_either_method_reads_the_others_state():

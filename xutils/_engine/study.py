@@ -30,12 +30,8 @@ class Study:
 
     def __init__(self, resampling: "Resampling", ops: Kernels, totals: Mapping[str, Any]) -> None:
         xp, inner = ops.xp, resampling.inner
-        self._resampling, self._ops, self._totals, self._schema = (
-            resampling,
-            ops,
-            totals,
-            inner.schema,
-        )
+        self._resampling, self._schema = resampling, inner.schema
+        self._ops, self._totals = ops, totals
         self.rows = wide.narrow(ops, totals[ROWS])
         self._draws = Draws(ops, self.rows, resampling.buckets.seed)
         # A user's formula might sort other scores each time, which would all be remembered.
@@ -160,9 +156,8 @@ class Study:
         if (field := self._resampling.mean_field) is None:
             return self.rows
         held = wide.narrow(self._ops, self._totals[field])
-        return (
-            held[:, 1] if isinstance(self._schema[field], Mean) else self._ops.xp.sum(held, axis=1)
-        )
+        is_histogram = not isinstance(self._schema[field], Mean)
+        return self._ops.xp.sum(held, axis=1) if is_histogram else held[:, 1]
 
     def _units(self) -> Array:
         """Kish's effective number of units, from how unevenly they fill the buckets."""

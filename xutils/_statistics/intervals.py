@@ -38,7 +38,7 @@ def confidence_interval(
     Either reaches further by the bias, on the side where the truth then lies.
     """
     xp = ops.xp
-    least, most = _kept_by(ops, value, bounds)
+    least, most = kept_by(ops, value, bounds)
     t = student_quantile(ops, xp.clip(error.freedom, min=1.0), level)
     z = normal_quantile(ops, t, level)
     low, high = skewed_student(ops, value, error, t, z)
@@ -63,7 +63,7 @@ def within(
     ops: Kernels, value: Array, low: Array, high: Array, bounds: Bounds
 ) -> tuple[Array, Array]:
     """The ends, around `value` and inside `bounds`. They are NaN if that leaves no finite width."""
-    xp, (least, most) = ops.xp, _kept_by(ops, value, bounds)
+    xp, (least, most) = ops.xp, kept_by(ops, value, bounds)
     low = xp.minimum(value, xp.maximum(least, low))
     high = xp.maximum(value, xp.minimum(most, high))
     has_width = (low < high) & (high - low < math.inf)
@@ -152,7 +152,7 @@ def _trials(ops: Kernels, rate: Array, span: Array, error: Uncertainty, trust: A
     return xp.where((trials < math.inf) & (span < math.inf), trials, 0.0)
 
 
-def _kept_by(ops: Kernels, value: Array, bounds: Bounds) -> Bounds:
+def kept_by(ops: Kernels, value: Array, bounds: Bounds) -> Bounds:
     """A subclass may inherit bounds that its own result does not keep. Those are dropped."""
     xp, slack = ops.xp, 1e-4 * ops.xp.abs(value)
     least, most = [xp.zeros_like(value) + bound for bound in bounds]

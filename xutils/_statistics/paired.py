@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from xutils._statistics.distributions import normal_quantile, student_p_value, student_quantile
-from xutils._statistics.intervals import Uncertainty, percentile_interval, skewed_student
+from xutils._statistics.intervals import Uncertainty, kept_by, percentile_interval, skewed_student
 from xutils._statistics.replicates import (
     Jackknife,
     Replicates,
@@ -79,7 +79,8 @@ def _tested(
             verdict = _weaker(verdict, _student(difference, error, level))
             support = np.where(error.units > 0, error.units, support)
 
-    span = max(a.bounds[1], b.bounds[1]) - min(a.bounds[0], b.bounds[0])
+    least, most = zip(*[kept_by(ops, own.value, own.bounds) for own in (a, b)], strict=True)
+    span = np.maximum(*most) - np.minimum(*least)
     constant = _of_constant(difference, support, span, flips, level)
     low, high, p_value = np.where(error.std_error == 0, constant, verdict)
     low, high = np.maximum(low, -span), np.minimum(high, span)
@@ -173,7 +174,7 @@ def _student(difference: Array, error: Uncertainty, level: float) -> Verdict:
     return Verdict(difference - reach, difference + reach, p_value)
 
 
-def _of_constant(difference: Array, units: Array, span: float, flips: int, level: float) -> Verdict:
+def _of_constant(difference: Array, units: Array, span: Array, flips: int, level: float) -> Verdict:
     """The sign test, for a difference that is the same in every unit.
 
     It has an interval only if it is none, or all that the bounds allow: that of a rate of 0.

@@ -1,6 +1,6 @@
 """Whether one system is better than another, on the same samples."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -50,24 +50,20 @@ def compare(
     whole_number("resamples", resamples, least=2, optional=True)
     for system in (a, b):
         _check_system(system)
-    (first, second), counts = zip(
-        *[
-            x.__finished__(sync, group, resamples)
-            if isinstance(x, Evaluator)
-            else (x.__outcomes__, x.samples)
-            for x in (a, b)
-        ],
-        strict=True,
-    )
+
+    def finished(system: Evaluator | Report) -> tuple[Mapping[str, Outcome], int | None]:
+        if isinstance(system, Evaluator):
+            return system.__finished__(sync, group, resamples)
+        return system.__outcomes__, system.samples
+
+    (first, in_a), (second, in_b) = finished(a), finished(b)
     check_same_metrics(
         *[{name: x.description for name, x in own.items()} for own in (first, second)]
     )
     if any(outcome.has_own_rows for outcome in first.values()):
-        counts = None, None
-    if None not in counts and counts[0] != counts[1]:
-        raise ValueError(
-            f"a has seen {counts[0]} samples and b {counts[1]}: evaluate both on the same ones"
-        )
+        in_a = in_b = None
+    if None not in (in_a, in_b) and in_a != in_b:
+        raise ValueError(f"a has seen {in_a} samples and b {in_b}: evaluate both on the same ones")
     results = {}
     for name, outcome in first.items():
         try:
@@ -77,7 +73,7 @@ def compare(
             title = outcome.description.partition("(")[0]
             raise InputError(error.args[0], f"{title} {name!r}" if name else title) from None
     slicings = {name: own.slicing for name, own in first.items()}
-    return report_of(results, slicings, counts[0] or counts[1])
+    return report_of(results, slicings, in_a or in_b)
 
 
 def _check_system(system: Any) -> None:
@@ -102,11 +98,12 @@ def _compared(a: Outcome, b: Outcome, resamples: int | None) -> Any:
     if a.pairing.is_percentile != b.pairing.is_percentile:
         raise InputError('one of a and b has method="percentile": give both the same method')
     resamples = resamples or a.pairing.resamples
+    test: Callable[..., dict[str, Array]]
     if not a.pairing.is_percentile:
         are_alike = np.isclose(a.pairing.contents, b.pairing.contents, rtol=1e-14, atol=0)
         test = partial(paired_test, are_alike=are_alike)
     elif resamples <= (kept := min(a.pairing.resamples, b.pairing.resamples)):
-        test = partial(paired_percentiles)
+        test = paired_percentiles
     else:
         raise InputError(
             f"a report keeps only its {kept:,} resamples of a percentile bootstrap: compare the "

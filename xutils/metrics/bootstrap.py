@@ -135,7 +135,10 @@ class Bootstrap(Wrapper):
 
 
 def _mean_field(metric: Metric) -> str | None:
-    if not isinstance(metric, SampleMean) or plan_of(metric).traits.not_by_row:
+    traits = plan_of(metric).traits
+    if not isinstance(metric, SampleMean) or traits.not_by_row:
         return None
-    name, kind = next(iter(metric.fields().items()))
+    (name, kind), *others = metric.fields().items()
+    if others and not (metric.is_fraction or traits.takes_any_values):
+        return None  # as each of a dict of losses may be of other samples
     return name if kind == kinds.Mean() or type(kind) is kinds.Counts else None
