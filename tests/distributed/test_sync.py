@@ -103,8 +103,9 @@ def test_samples_keep_their_ids(pair):
 
 def test_the_positions_of_two_processes_are_different_units(pair):
     first, second = pair[programs.by_position]
-    assert first == second
+    np.testing.assert_equal(first, second)
     for (report, comparison), samples in zip(first, (10, 3000), strict=True):
         assert report.samples == comparison.samples == samples
         assert report["mean/std_error"] == pytest.approx(0.5 / math.sqrt(samples), rel=0.1)
-        assert (comparison["mean/low"], comparison["mean/high"]) == pytest.approx((1, 1))
+        assert (comparison["mean/difference"], comparison["mean/std_error"]) == (1, 0)
+        assert comparison["mean/p_value"] == pytest.approx(2 / min(2**samples, 2048))

@@ -10,6 +10,7 @@ import shutil
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
+from scipy import stats
 
 import xutils as xu
 from tests.libraries import ROOT
@@ -42,6 +43,12 @@ def pickled():
     return pickle.loads(gzip.decompress((FOLDER / "objects.pickle.gz").read_bytes()))
 
 
+def todays_report():
+    """The release gave Wilson's intervals of the slices' 2 and 1 right answers in 2."""
+    low, high = np.transpose([stats.binomtest(hits, 2).proportion_ci(0.9) for hits in (2, 1)])
+    return EXPECTED["report"] | {"by_group/low": low, "by_group/high": high}
+
+
 def signatures_in(folder):
     """By name: the parameters as they are written, apart from the set of the keyword-only ones."""
     signatures = {}
@@ -61,7 +68,8 @@ def signatures_in(folder):
 def test_every_released_signature_is_still_there(listing):
     released, present = (signatures_in(folder) for folder in (listing.parent, ROOT / "tests"))
     for name, (positional, by_keyword) in released.items():
-        for now, then in zip(present[name][0], positional, strict=True):
+        assert all("=" in added for added in present[name][0][len(positional) :]), name
+        for now, then in zip(present[name][0][: len(positional)], positional, strict=True):
             assert then in (now, now.partition("=")[0], READINGS.get(now)), name
         assert by_keyword <= present[name][1] | set(map(READINGS.get, present[name][1])), name
         assert all("=" in added for added in present[name][1] - by_keyword), name
@@ -99,7 +107,7 @@ def test_a_run_resumes_from_its_checkpoint(library):
         found, expected = found - found.mean(0), expected - expected.mean(0)
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
     assert parts["counter"].samples == 32
-    assert_same(dict(parts["evaluator"].compute()), EXPECTED["report"])
+    assert_same(dict(parts["evaluator"].compute()), todays_report())
 
 
 @pytest.mark.torch
@@ -140,7 +148,7 @@ def test_a_pickled_evaluator_goes_on(pickled):
     assert repr(M.Collection(pickled["suite"])) == repr(M.Collection(subjects.suite()))
     assert type(pickled["report"]) is xu.Report
     assert_same(dict(pickled["report"]), EXPECTED["report"])
-    assert_same(dict(pickled["evaluator"].compute()), EXPECTED["report"])
+    assert_same(dict(pickled["evaluator"].compute()), todays_report())
     twice = subjects.feed(subjects.feed(xu.Evaluator(subjects.suite())))
     assert_same(dict(subjects.feed(pickled["evaluator"]).compute()), dict(twice.compute()))
 

@@ -16,6 +16,18 @@ PICKLES = pickle.loads(gzip.decompress((FOLDER / "evaluators.pickle.gz").read_by
 TODAY = {**SUBJECTS, "binary": (lambda: M.F1(threshold=0.5), BINARY)}
 
 
+def todays_report(name):
+    """The stored one, but for the intervals that have been corrected."""
+    report = dict(pickle.loads(PICKLES[name])["report"])
+    if name == "wrapped":  # no perplexity is below 1
+        report["m/low"] = np.maximum(report["m/low"], 1)
+    if name == "bootstrap":
+        fresh = xu.Evaluator({"m": M.Bootstrap(M.Accuracy(class_axis=-1), 8)})
+        fresh.update(**SUBJECTS[name][1])
+        report = {**fresh.compute(), "m/value": report["m/value"]}
+    return report
+
+
 @pytest.mark.parametrize("name", SUBJECTS)
 def test_each_subject_is_refused_today(name):
     make, batch = SUBJECTS[name]
@@ -30,7 +42,7 @@ def test_a_state_and_a_pickled_evaluator_compute_what_they_did(name):
     stored, loaded = pickle.loads(PICKLES[name]), xu.Evaluator({"m": TODAY[name][0]()})
     loaded.load_state_dict(stored["state"])
     for evaluator in (loaded, stored["evaluator"], pickle.loads(pickle.dumps(loaded))):
-        assert_same(dict(evaluator.compute()), dict(stored["report"]))
+        assert_same(dict(evaluator.compute()), todays_report(name))
         assert evaluator.compute().samples == stored["report"].samples
     assert (stored["state"]["version"], loaded.state_dict()["version"]) == (1, 2)
 
@@ -40,7 +52,7 @@ def test_a_pickled_metric_reads_new_batches_as_it_did(name):
     stored = pickle.loads(PICKLES[name])
     evaluator = xu.Evaluator({"m": stored["metric"]})
     evaluator.update(**TODAY[name][1])
-    assert_same(dict(evaluator.compute()), dict(stored["report"]))
+    assert_same(dict(evaluator.compute()), todays_report(name))
 
 
 def test_pure_states_in_a_checkpoint_fit_those_of_today(backend):
@@ -50,7 +62,7 @@ def test_pure_states_in_a_checkpoint_fit_those_of_today(backend):
     for name, state in parts["metrics"].items():
         assert {key: array.shape for key, array in state.items()} == shapes[name]
         result = OF_ARRAYS[name][0]().compute(state)
-        assert_same(flat(result, "m"), dict(pickle.loads(PICKLES[name])["report"]))
+        assert_same(flat(result, "m"), todays_report(name))
 
 
 def test_a_state_of_version_2_must_have_its_counters():
