@@ -197,6 +197,8 @@ class Grades(M.SampleMean):
 def test_a_users_bounds_are_kept(wrap):
     low, high = ends(wrap(Grades()), values=np.full(25, 5.0))
     assert [(low - 1) / 4, (high - 1) / 4] == exact(25, 25)
+    low, high = ends(wrap(Grades()), values=np.ones(25))
+    assert [(low - 1) / 4, (high - 1) / 4] == exact(0, 25)
     assert 1 < ends(wrap(Grades()), values=[5.0, 5.0, 4.0])[1] <= 5
 
 

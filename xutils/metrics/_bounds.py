@@ -85,7 +85,9 @@ class Proportions:
         from_mean: Callable[[Any, Array], Array] | None = None,
     ) -> Bounds:
         """Those of a proportion if the result of this last key is one, and else `otherwise`."""
-        if (counter := self._counters.get(key, self._counters.get(None))) is None:
+        counter, (least, most) = self._counters.get(key, self._counters.get(None)), otherwise
+        # Grades from 1 to 5 that are all 1, or percentages that are all 0, are no proportion.
+        if counter is None or least > 0 or most < math.inf:
             return otherwise
         xp, others = ops.xp, totals[counter][1]
         ends = [xp.full_like(others, end) for end in (0.0, 1.0)]
