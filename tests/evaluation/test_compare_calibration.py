@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import xutils as xu
-from benchmarks.coverage import COMPARED, WITH_UNIT, Design, comparisons
+from benchmarks.simulation import COMPARED, WITH_UNIT, Design, comparisons
 from tests.metrics.helpers import fed
 from xutils import metrics as M
 

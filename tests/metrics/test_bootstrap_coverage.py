@@ -8,8 +8,8 @@ from scipy import stats
 from sklearn import metrics as sk
 
 import xutils as xu
-from benchmarks import coverage as simulation
-from benchmarks.coverage import DESIGNS, MODELS, RATIO, WITH_UNIT, Design, coverage, intervals
+from benchmarks import simulation
+from benchmarks.simulation import DESIGNS, MODELS, RATIO, WITH_UNIT, Design, coverage, intervals
 from xutils import metrics as M
 
 RESAMPLES = 4000  # so that the two widths differ by the buckets more than by the draws

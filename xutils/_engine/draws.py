@@ -11,17 +11,17 @@ class Draws:
         xp = ops.xp
         self._ops, self._rows, self._salt = ops, rows, mix(~seed & BITS)
         self._is_occupied = rows > 0
-        self._ones = xp.astype(self._is_occupied, ops.index_dtype(rows))
-        self.occupied = xp.sum(self._ones)
+        ones = xp.astype(self._is_occupied, ops.index_dtype(rows))
+        self.occupied, self._ranks = xp.sum(ones), xp.cumulative_sum(ones)
         order = xp.argsort(self._hashed(0, ops.arange(rows.shape[0], rows)))
-        ranks = xp.cumulative_sum(xp.take(self._ones, order)) - 1
+        ranks = xp.cumulative_sum(xp.take(ones, order)) - 1
         self._shuffled_ranks = xp.take(ranks, xp.argsort(order))
         self.width = rows.shape[0] if ops.is_traced(rows) else max(int(self.occupied), 1)
         """The occupied buckets; or under a trace, where shapes are fixed, all of them."""
 
     def with_replacement(self, start: int, resamples: int) -> Array:
         ops, xp, rows, width = self._ops, self._ops.xp, self._rows, self.width
-        ranks, occupied = xp.cumulative_sum(self._ones), xp.clip(self.occupied, min=1)
+        ranks, occupied = self._ranks, xp.clip(self.occupied, min=1)
         resample, draw = ops.arange(resamples, rows)[:, None], ops.arange(width, rows)[None, :]
 
         drawn = self._hashed(resample + (start + 1), draw) % occupied
@@ -37,8 +37,8 @@ class Draws:
         return xp.astype(block[None, :] == ops.arange(count, block)[:, None], self._rows.dtype)
 
     def halves(self, count: int) -> Array:
-        half, ranks = self._ops.arange(count, self._rows), self._ops.xp.cumulative_sum(self._ones)
-        return self._as_counts(self._hashed(half[:, None] + 1, ranks[None, :]) % 2)
+        half = self._ops.arange(count, self._rows)
+        return self._as_counts(self._hashed(half[:, None] + 1, self._ranks[None, :]) % 2)
 
     def rest(self, counts: Array) -> Array:
         """The buckets that blocks or halves lack."""

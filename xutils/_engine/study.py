@@ -111,7 +111,8 @@ class Study:
         return biases
 
     def all_units(self) -> list[Array]:
-        return [self._ops.xp.zeros_like(value) + self._units() for value in self.values]
+        units = self._units()
+        return [self._ops.xp.zeros_like(value) + units for value in self.values]
 
     def support_in_tails(self) -> list[Array]:
         """As `_support`, but NaN for a number that too few samples reach."""

@@ -1,7 +1,6 @@
 """Folders of files, which threads read and score a pair at a time. A result is their mean."""
 
 import itertools
-import math
 import os
 from abc import abstractmethod
 from collections import deque
@@ -14,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 
 from xutils._engine import Metric, SampleMean, name_in, registered
+from xutils._statistics import UNBOUNDED
 from xutils.cli._job import Batch, Job
 from xutils.cli._pairing import paired_files
 
@@ -43,7 +43,7 @@ class _MeanScore(SampleMean):
     @property
     def result_bounds(self) -> tuple[float, float]:
         bounds = getattr(registered()[self.name], "result_bounds", None)
-        return bounds if isinstance(bounds, tuple) else (-math.inf, math.inf)
+        return bounds if isinstance(bounds, tuple) else UNBOUNDED
 
     def per_sample(self, batch: Any, values: Any) -> Any:
         return values

@@ -18,7 +18,7 @@ class Report(dict[str, Any]):
     """A dict of flat names to Python numbers, or to NumPy arrays for per-class results.
 
     One of a whole evaluation also keeps what `compare` needs: for each number under `Bootstrap`,
-    up to 8 KB. It keeps no samples.
+    by default up to 8 KB. It keeps no samples.
 
     >>> report = Report({"acc/top1": 0.8125, "f1": np.array([0.5, 1.0])})
     >>> print(report)
