@@ -8,23 +8,13 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from xutils.backend import Layer, Role, Weights, dotted
+from xutils.backend import Weights, dotted
 from xutils_torch.collectives import is_dtensor
 from xutils_torch.kernels import KERNELS
+from xutils_torch.layers import layer_of
 from xutils_torch.state import ON_META, ModuleHolder, loads_in_its_own_way, tie_of
 from xutils_torch.storage import STORAGE, is_dense
 
-_ROLES: dict[Any, Role] = {
-    (nn.Linear, nn.MultiheadAttention): Role.LINEAR,
-    (nn.Conv1d, nn.Conv2d, nn.Conv3d): Role.CONVOLUTION,
-    (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d): Role.TRANSPOSED_CONVOLUTION,
-    (nn.Embedding, nn.EmbeddingBag): Role.EMBEDDING,
-    nn.modules.batchnorm._BatchNorm: Role.BATCH_NORM,  # noqa: SLF001
-    nn.modules.instancenorm._InstanceNorm: Role.INSTANCE_NORM,  # noqa: SLF001
-    nn.GroupNorm: Role.GROUP_NORM,
-    nn.LayerNorm: Role.LAYER_NORM,
-    nn.RMSNorm: Role.RMS_NORM,
-}
 # These wrappers take their own names out of a state dict.
 _UNSPOKEN = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
@@ -39,7 +29,7 @@ class ModuleWeights(Weights):
             for path, module in model.named_modules(remove_duplicate=False)
         }
         layers = {
-            path: _layer(module)
+            path: layer_of(module)
             for path, module in self._modules.items()
             if not isinstance(module, (nn.ParameterList, nn.ParameterDict))
         }
@@ -119,10 +109,3 @@ class ModuleWeights(Weights):
 
     def _resizes(self, name: str, shape: tuple[int, ...]) -> bool:
         return not self._takes_a_copy(name) and self._holder.resizes(name, shape)
-
-
-def _layer(module: Any) -> Layer:
-    role = next((role for kinds, role in _ROLES.items() if isinstance(module, kinds)), None)
-    if isinstance(module, nn.MultiheadAttention):
-        return Layer(type(module).__name__, role, heads=module.num_heads)
-    return Layer(type(module).__name__, role, groups=getattr(module, "groups", 1) if role else 1)

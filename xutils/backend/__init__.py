@@ -22,6 +22,7 @@ from xutils.backend.kernels import (
     rows_in_cache,
     shifted_sum,
 )
+from xutils.backend.layers import MAPS, UNSEEN, Layer, Role
 from xutils.backend.lookup import (
     NAMES,
     Backend,
@@ -53,10 +54,6 @@ from xutils.backend.storage import (
 )
 from xutils.backend.training import SGD, Adam, AdamW, DecayGroups, Training, UpdateRule
 from xutils.backend.weights import (
-    MAPS,
-    UNSEEN,
-    Layer,
-    Role,
     TreeWeights,
     Weights,
     dotted,
