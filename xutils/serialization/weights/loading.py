@@ -73,6 +73,7 @@ def load_weights(
             of `torch.save`, Flax msgpack or an Orbax checkpoint.
         rename: A function from the source's dotted name to the model's, or to None to leave the
             tensor out. Or a dict that does so for prefixes; one that becomes "" picks that subtree.
+            In a prefix, `*` is any text within one key, as in {"layer*.conv": "stage*.conv"}.
             The words for a layer's parts, such as `weight` and `kernel`, need no renaming.
         convert: Lays out tensors in place of the layer's role. A dict from patterns such as
             "*.c_attn.weight" to functions of a NumPy array, or one function of the source's name

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TypeAlias
 
 from xutils.backend import dotted, leaf_of, path_of, without_collections
+from xutils.serialization.weights.prefixes import Prefix, Prefixes
 from xutils.serialization.weights.tensors import Tensors
 
 Rename: TypeAlias = Callable[[str], str | None] | Mapping[str, str | None] | None
@@ -73,20 +74,21 @@ def renamed(tensors: Tensors, rename: Rename, own: Collection[str], is_model: bo
     readings = [tensors]
     for step in steps:
         readings.append(step(readings[-1], own))
-    reading = _with_prefixes(readings, rename if isinstance(rename, Mapping) else {})
+    new_name = Prefixes(rename) if isinstance(rename, Mapping) else rename
+    reading = _with_prefixes(readings, new_name.entries if isinstance(new_name, Prefixes) else [])
     named = {name: tensor.called(name) for name, tensor in reading.items()}
-    if rename is None:
+    if new_name is None:
         return named
-    mapped = _mapped(named, lambda name: _new_name(name, rename))
+    mapped = _mapped(named, partial(_checked, new_name))
     return mapped if is_model else _without_collections(_without_boxes(mapped, own), own)
 
 
-def _with_prefixes(readings: list[Tensors], prefixes: Collection[str]) -> Tensors:
+def _with_prefixes(readings: list[Tensors], prefixes: list[Prefix]) -> Tensors:
     """The barest reading that has them all: they may be written with wrappers or without."""
     for reading in reversed(readings):
-        if all(_has(reading, prefix) for prefix in prefixes):
+        if all(prefix.starts_any(reading) for prefix in prefixes):
             return reading
-    lacking = next(prefix for prefix in prefixes if not _has(readings[-1], prefix))
+    lacking = next(prefix.old for prefix in prefixes if not prefix.starts_any(readings[-1]))
     starts = ", ".join(sorted(_tops(readings[-1]))[:10])
     raise ValueError(f"no name starts with {lacking!r} of rename=; they start with {starts}")
 
@@ -150,25 +152,7 @@ def _below(key: str, name: str) -> str:
     return name.removeprefix(f"{key}.")
 
 
-def _has(names: Collection[str], prefix: str) -> bool:
-    return any(_starts(name, prefix) for name in names)
-
-
-def _starts(name: str, prefix: str) -> bool:
-    """In whole keys, so that `layer1` is no prefix of `layer10`."""
-    return not prefix or f"{name}.".startswith(f"{prefix.rstrip('.')}.")
-
-
-def _new_name(
-    name: str, rename: Callable[[str], str | None] | Mapping[str, str | None]
-) -> str | None:
-    if not isinstance(rename, Mapping):
-        if not isinstance(new := rename(name), str | None):
-            raise TypeError(f"rename must give a name or None, and gave {new!r} for {name}")
-        return new
-    prefix = max([prefix for prefix in rename if _starts(name, prefix)], key=len, default=None)
-    if prefix is None:
-        return None if "" in rename.values() else name
-    if (start := rename[prefix]) is None:
-        return None
-    return dotted([start.rstrip("."), name.removeprefix(prefix.rstrip(".")).lstrip(".")])
+def _checked(rename: Callable[[str], str | None], name: str) -> str | None:
+    if not isinstance(new := rename(name), str | None):
+        raise TypeError(f"rename must give a name or None, and gave {new!r} for {name}")
+    return new
