@@ -1,10 +1,13 @@
-"""The roles of torch's layers."""
+"""The roles and the settings of torch's layers."""
 
+import re
 from typing import Any
 
+import torch
 from torch import nn
 
-from xutils.backend import Layer, Role
+from xutils.backend import CONVOLUTIONS, Layer, Role, dotted, settings
+from xutils_torch.state import ModuleHolder
 
 _ROLES: dict[Any, Role] = {
     (nn.Linear, nn.MultiheadAttention): Role.LINEAR,
@@ -17,10 +20,109 @@ _ROLES: dict[Any, Role] = {
     nn.LayerNorm: Role.LAYER_NORM,
     nn.RMSNorm: Role.RMS_NORM,
 }
+_POOLS = {
+    getattr(nn, f"{name}Pool{axes}d"): (kind, axes)
+    for name, kind in (("Max", "max"), ("Avg", "average"))
+    for axes in (1, 2, 3)
+}
+# A softmax's axis can be counted from either end, and a PReLU is all in its weights.
+_NOT_TOLD_BY_THEIR_TEXT = (nn.Softmax, nn.Softmin, nn.LogSoftmax, nn.PReLU)
+# These wrappers take their own names out of a state dict.
+_UNSPOKEN = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+
+
+def modules_by_path(model: nn.Module) -> dict[str, Any]:
+    """The modules under the paths that their weights have without wrappers."""
+    plain_key = ModuleHolder(model).plain_key
+    return {
+        dotted(key for key in plain_key(path).split(".") if key not in _UNSPOKEN): module
+        for path, module in model.named_modules(remove_duplicate=False)
+    }
+
+
+def layers_of(model: nn.Module) -> dict[str, Layer]:
+    return {
+        path: layer_of(module)
+        for path, module in modules_by_path(model).items()
+        if not isinstance(module, (nn.ParameterList, nn.ParameterDict))
+    }
 
 
 def layer_of(module: Any) -> Layer:
+    kind = type(module).__name__
+    if _is_conv1d_of_transformers(module):
+        return Layer(kind, Role.LINEAR, inputs_first=True)
     role = next((role for kinds, role in _ROLES.items() if isinstance(module, kinds)), None)
+    return Layer(
+        kind,
+        role,
+        groups=getattr(module, "groups", 1) if role else 1,
+        heads=module.num_heads if isinstance(module, nn.MultiheadAttention) else None,
+        is_sequential=isinstance(module, nn.Sequential),
+        settings=_settings(module, role) if role else _other_settings(module),
+    )
+
+
+def _is_conv1d_of_transformers(module: Any) -> bool:
+    return any(
+        cls.__name__ == "Conv1D" and cls.__module__.startswith("transformers.")
+        for cls in type(module).__mro__
+    )
+
+
+def _settings(module: Any, role: Role) -> settings.Settings:
+    if role in CONVOLUTIONS:
+        return _convolution_settings(module, role) | {"groups": str(module.groups)}
     if isinstance(module, nn.MultiheadAttention):
-        return Layer(type(module).__name__, role, heads=module.num_heads)
-    return Layer(type(module).__name__, role, groups=getattr(module, "groups", 1) if role else 1)
+        return {"add_zero_attn": str(module.add_zero_attn)}
+    if role is Role.EMBEDDING:
+        return {"max_norm": str(module.max_norm), "bag": getattr(module, "mode", "None")}
+    stated = settings.epsilon_settings(module)
+    if role is Role.GROUP_NORM:
+        stated["groups"] = str(module.num_groups)
+    if role in (Role.LAYER_NORM, Role.RMS_NORM):
+        stated["normalized axes"] = str(len(module.normalized_shape))
+    if role is Role.RMS_NORM and module.eps is None:  # then torch takes that of its arithmetic
+        is_double = getattr(module.weight, "dtype", None) == torch.float64
+        stated["epsilon"] = f"{torch.finfo(torch.float64 if is_double else torch.float32).eps:.4g}"
+    return stated
+
+
+def _convolution_settings(module: Any, role: Role) -> settings.Settings:
+    sizes = module.kernel_size, module.stride, module.dilation
+    if role is Role.TRANSPOSED_CONVOLUTION:
+        sides = zip(module.padding, module.output_padding, strict=True)
+        return settings.transposed_settings(*sizes, [(pad, pad - extra) for pad, extra in sides])
+    stated = settings.window_settings(*sizes, module.padding, module.padding_mode)
+    # A subclass with its own forward may pad there, as timm's convolutions for "SAME" do.
+    if type(module).forward not in (nn.Conv1d.forward, nn.Conv2d.forward, nn.Conv3d.forward):
+        return {name: value for name, value in stated.items() if "padding" not in name}
+    return stated | {"input dilation": "1"}
+
+
+def _other_settings(module: Any) -> settings.Settings:
+    if type(module) in _POOLS:
+        return _pool_settings(module, *_POOLS[type(module)])
+    if isinstance(module, (nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)):
+        return {"norm_first": str(module.norm_first)} | _function_settings(module.activation)
+    if isinstance(module, nn.Upsample):
+        return {"interpolation": module.mode, "align_corners": str(bool(module.align_corners))}
+    is_activation = type(module).__module__ == nn.ReLU.__module__
+    if is_activation and not isinstance(module, _NOT_TOLD_BY_THEIR_TEXT):
+        return _function_settings(module)
+    return settings.epsilon_settings(module)
+
+
+def _function_settings(activation: Any) -> settings.Settings:
+    as_modules = {nn.functional.relu: nn.ReLU, nn.functional.gelu: nn.GELU}
+    module = as_modules[activation]() if activation in as_modules else activation
+    if not isinstance(module, nn.Module):
+        return {}
+    return {"activation": re.sub(r"(, )?inplace=True", "", repr(module))}
+
+
+def _pool_settings(module: Any, kind: str, axes: int) -> settings.Settings:
+    window = settings.per_axis(module.kernel_size, axes)
+    sizes = window, module.stride, getattr(module, "dilation", 1), module.padding
+    counts_padding = getattr(module, "count_include_pad", True)
+    return settings.pool_settings(kind, *sizes, module.ceil_mode, counts_padding)

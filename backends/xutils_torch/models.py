@@ -15,8 +15,10 @@ from xutils._util import is_array, map_plain, tree_map
 from xutils.backend import (
     Array,
     Holder,
+    Layer,
     ModelAdapter,
     Parameter,
+    Runner,
     SplitModel,
     Undo,
     Weights,
@@ -24,6 +26,8 @@ from xutils.backend import (
     switched,
 )
 from xutils_torch.kernels import KERNELS
+from xutils_torch.layers import layers_of
+from xutils_torch.running import TorchRunner
 from xutils_torch.state import ModuleHolder
 from xutils_torch.weights import ModuleWeights
 
@@ -116,6 +120,14 @@ class TorchModels(ModelAdapter):
 
     def holder(self, value: Any) -> Holder | None:
         return ModuleHolder(value) if self.owns(value) else None
+
+    def layers(self, model: Any) -> dict[str, Layer]:
+        return layers_of(model) if self.owns(model) else {}
+
+    def runner(self, model: Any, variables: Any) -> Runner | None:
+        if not self.owns(model):
+            return None
+        return TorchRunner(model, _like(model), partial(self.evaluating, model))
 
     def weights(self, model: Any, variables: Any, example: Any) -> Weights | None:
         if self.owns(model) and variables is not None:

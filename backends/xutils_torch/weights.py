@@ -8,15 +8,12 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from xutils.backend import Weights, dotted
+from xutils.backend import Weights
 from xutils_torch.collectives import is_dtensor
 from xutils_torch.kernels import KERNELS
-from xutils_torch.layers import layer_of
+from xutils_torch.layers import layers_of, modules_by_path
 from xutils_torch.state import ON_META, ModuleHolder, loads_in_its_own_way, tie_of
 from xutils_torch.storage import STORAGE, is_dense
-
-# These wrappers take their own names out of a state dict.
-_UNSPOKEN = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
 
 class ModuleWeights(Weights):
@@ -24,15 +21,7 @@ class ModuleWeights(Weights):
 
     def __init__(self, model: Any) -> None:
         self._holder = holder = ModuleHolder(model)
-        self._modules = {
-            dotted(key for key in holder.plain_key(path).split(".") if key not in _UNSPOKEN): module
-            for path, module in model.named_modules(remove_duplicate=False)
-        }
-        layers = {
-            path: layer_of(module)
-            for path, module in self._modules.items()
-            if not isinstance(module, (nn.ParameterList, nn.ParameterDict))
-        }
+        self._modules, layers = modules_by_path(model), layers_of(model)
         state = model.state_dict(keep_vars=True)
         super().__init__({holder.plain_key(key): value for key, value in state.items()}, layers)
         self._ties = {name: tie_of(t) for name, t in self.arrays.items() if is_dense(t)}

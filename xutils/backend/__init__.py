@@ -1,5 +1,6 @@
 """What a framework must provide, the portable defaults, and how a backend is found."""
 
+from xutils.backend import settings
 from xutils.backend.arrays import (
     Array,
     Arrays,
@@ -22,7 +23,7 @@ from xutils.backend.kernels import (
     rows_in_cache,
     shifted_sum,
 )
-from xutils.backend.layers import MAPS, UNSEEN, Layer, Role
+from xutils.backend.layers import CONVOLUTIONS, MAPS, UNSEEN, Layer, Role
 from xutils.backend.lookup import (
     NAMES,
     Backend,
@@ -40,6 +41,7 @@ from xutils.backend.lookup import (
 from xutils.backend.models import ModelAdapter, Parameter, SplitModel, named_arrays
 from xutils.backend.modes import Undo, switched
 from xutils.backend.random import Random
+from xutils.backend.running import Call, OnHost, Runner, Tap
 from xutils.backend.sharded import however_sharded
 from xutils.backend.shards import Shards
 from xutils.backend.storage import (
@@ -63,6 +65,7 @@ from xutils.backend.weights import (
 )
 
 __all__ = [
+    "CONVOLUTIONS",
     "MAPS",
     "NAMES",
     "SGD",
@@ -74,6 +77,7 @@ __all__ = [
     "Arrays",
     "Backend",
     "Buffer",
+    "Call",
     "Collectives",
     "Compiler",
     "Composite",
@@ -87,15 +91,18 @@ __all__ = [
     "ModelAdapter",
     "Node",
     "ObjectStorage",
+    "OnHost",
     "Parameter",
     "Parts",
     "Placeholder",
     "Random",
     "Reduction",
     "Role",
+    "Runner",
     "Shards",
     "SplitModel",
     "Storage",
+    "Tap",
     "Training",
     "TreeWeights",
     "Undo",
@@ -126,6 +133,7 @@ __all__ = [
     "path_of",
     "refuse_hidden_values",
     "rows_in_cache",
+    "settings",
     "shifted_sum",
     "switched",
     "to_numpy",

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from xutils._util import is_array, tree_items, tree_leaves
 from xutils.backend.arrays import Array
+from xutils.backend.layers import Layer
+from xutils.backend.running import Runner
 from xutils.backend.storage import ObjectStorage
 from xutils.backend.weights import Weights
 
@@ -132,6 +134,14 @@ class ModelAdapter(ObjectStorage):
     def is_state(self, value: Any) -> bool:
         """Whether `value` is what one of this library's models keeps beside itself."""
         return False
+
+    def layers(self, model: Any) -> dict[str, Layer]:
+        """The layers of `model` by their paths, as far as they show without a call or a read."""
+        return {}
+
+    def runner(self, model: Any, variables: Any) -> Runner | None:
+        """What runs `model` with its layers tapped, or None if it is no model of this library."""
+        return None
 
     def weights(self, model: Any, variables: Any, example: Any) -> Weights | None:
         """The weights of `model`, or None if it is no model of this library.

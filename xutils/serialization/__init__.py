@@ -1,6 +1,7 @@
 """Saving and loading trees, models and whole runs, as safetensors files with no pickle."""
 
 from xutils.serialization.checkpoint import Checkpointer
+from xutils.serialization.comparison import LayerComparison, compare_layers
 from xutils.serialization.contents import contents_of as contents_of  # for the command alone
 from xutils.serialization.format import CheckpointError
 from xutils.serialization.tree import (
@@ -14,13 +15,15 @@ from xutils.serialization.tree import (
     serialize_model,
     swap_state,
 )
-from xutils.serialization.weights import LoadedWeights, load_weights
+from xutils.serialization.weights import LoadedWeights, load_weights, save_weights
 
 __all__ = [
     "CheckpointError",
     "Checkpointer",
+    "LayerComparison",
     "LoadedWeights",
     "capture_init",
+    "compare_layers",
     "copy_state",
     "deserialize_model",
     "load",
@@ -28,6 +31,7 @@ __all__ = [
     "load_weights",
     "save",
     "save_model",
+    "save_weights",
     "serialize_model",
     "swap_state",
 ]

@@ -7,8 +7,9 @@ from typing import Any
 import equinox as eqx
 import jax
 
-from xutils.backend import Node, Parameter, SplitModel, Weights
-from xutils_jax.models.equinox_weights import EquinoxWeights
+from xutils.backend import Layer, Node, Parameter, Runner, SplitModel, Weights
+from xutils_jax.models.equinox_running import EquinoxRunner
+from xutils_jax.models.equinox_weights import EquinoxWeights, layers_of
 from xutils_jax.models.pytrees import PytreeModels
 from xutils_jax.storage import pytree_node
 
@@ -72,6 +73,12 @@ class EquinoxModels(PytreeModels):
 
     def is_state(self, value: Any) -> bool:
         return isinstance(value, eqx.nn.State)
+
+    def layers(self, model: Any) -> dict[str, Layer]:
+        return layers_of(model)
+
+    def runner(self, model: Any, variables: Any) -> Runner | None:
+        return EquinoxRunner(model, variables)
 
     def weights(self, model: Any, variables: Any, example: Any) -> Weights | None:
         if variables is not None and not self.is_state(variables):

@@ -9,20 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from xutils._util import KeyPath
-from xutils.backend import MAPS, Array, Layer, Role, TreeWeights, Weights, dotted
+from xutils.backend import Array, Layer, TreeWeights, Weights, dotted, path_of
+from xutils_jax.models.equinox_layers import layer_of
 from xutils_jax.models.pytrees import is_weight, placed_like, pytree_weights
 from xutils_jax.storage import pytree_node
 
-_ROLES: dict[Any, Role] = {
-    eqx.nn.Linear: Role.LINEAR,
-    eqx.nn.Conv: Role.CONVOLUTION,
-    eqx.nn.ConvTranspose: Role.TRANSPOSED_CONVOLUTION,
-    eqx.nn.Embedding: Role.EMBEDDING,
-    eqx.nn.BatchNorm: Role.BATCH_NORM,
-    eqx.nn.GroupNorm: Role.GROUP_NORM,
-    eqx.nn.LayerNorm: Role.LAYER_NORM,
-    eqx.nn.RMSNorm: Role.RMS_NORM,
-}
 _STATISTICS = ("running_mean", "running_var")
 _SETTLED = 1 << 30  # a count of batches after which the correction for a short run is nothing
 
@@ -37,23 +28,18 @@ class EquinoxWeights(TreeWeights):
         self._norms: dict[str, Any] = {}
         self._other_state: dict[KeyPath, Any] = {}
         arrays: dict[str, Array] = {}
-        layers: dict[str, Layer] = {}
         for keys, node in _walk(model, ()):
             path = dotted(keys)
             if is_weight(node):
                 arrays[path] = node
-            elif isinstance(node, eqx.nn.StateIndex):
-                if dotted(keys[:-1]) not in self._norms:
-                    self._other_state[keys] = node
-                    inner = _walk(self._get(node), keys)
-                    arrays |= {dotted(at): leaf for at, leaf in inner if is_weight(leaf)}
-            elif isinstance(node, eqx.Module):
-                outer = layers.get(dotted(keys[:-1])) if keys else None
-                layers[path] = _layer(node, outer)
+            elif isinstance(node, eqx.nn.StateIndex) and dotted(keys[:-1]) not in self._norms:
+                self._other_state[keys] = node
+                inner = _walk(self._get(node), keys)
+                arrays |= {dotted(at): leaf for at, leaf in inner if is_weight(leaf)}
             if isinstance(node, eqx.nn.BatchNorm):
                 self._norms[path] = node
                 arrays |= zip(_statistics_at(path), self._statistics(node), strict=True)
-        super().__init__(arrays, layers, placed_like, self._rebuilt)
+        super().__init__(arrays, layers_of(model), placed_like, self._rebuilt)
 
     def as_saved(self) -> Weights | None:
         whole = self._model if self._state is None else (self._model, self._state)
@@ -104,6 +90,19 @@ class EquinoxWeights(TreeWeights):
         return _with(self._model, (), new, {}), state
 
 
+def modules_by_path(model: Any) -> dict[str, Any]:
+    return {
+        dotted(keys): node
+        for keys, node in _walk(model, ())
+        if isinstance(node, eqx.Module) and not isinstance(node, eqx.nn.StateIndex)
+    }
+
+
+def layers_of(model: Any) -> dict[str, Layer]:
+    modules = modules_by_path(model)
+    return {path: layer_of(module, modules.get(path_of(path))) for path, module in modules.items()}
+
+
 def _branches(node: Any, keys: KeyPath) -> dict[Any, tuple[KeyPath, Any]]:
     if jax.tree_util.all_leaves([node]) or isinstance(node, eqx.nn.StateIndex):
         return {}
@@ -125,20 +124,6 @@ def _with(node: Any, keys: KeyPath, new: dict[str, Array], updates: dict[Any, An
         content = {key: _with(item, at, new, updates) for key, (at, item) in branches.items()}
         return pytree_node(node).rebuild(content)
     return new.get(dotted(keys), node) if is_weight(node) else node
-
-
-def _layer(module: Any, outer: Layer | None) -> Layer:
-    kind = type(module).__name__
-    role = next((role for cls, role in _ROLES.items() if isinstance(module, cls)), None)
-    if isinstance(module, eqx.nn.MultiheadAttention):
-        return Layer(kind, heads=module.num_heads)
-    if role not in MAPS:
-        return Layer(kind, role)
-    axes = 2 + getattr(module, "num_spatial_dims", 0)
-    if is_weight(module.weight) and module.weight.ndim != axes:
-        return Layer(f"stack of {kind} layers")
-    groups, heads = getattr(module, "groups", 1), outer.heads if outer else None
-    return Layer(kind, role, groups, heads, flipped=role is Role.TRANSPOSED_CONVOLUTION)
 
 
 def _statistics_at(path: str) -> list[str]:

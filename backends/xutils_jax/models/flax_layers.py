@@ -1,10 +1,10 @@
-"""The roles of Flax's layers, which NNX and Linen name and lay out alike."""
+"""The roles and the settings of Flax's layers, which NNX and Linen name and lay out alike."""
 
 from typing import Any
 
 import numpy as np
 
-from xutils.backend import Layer, Role
+from xutils.backend import CONVOLUTIONS, Layer, Role, settings
 
 _ROLES = {
     **dict.fromkeys(("Dense", "DenseGeneral", "Linear", "LinearGeneral"), Role.LINEAR),
@@ -17,21 +17,77 @@ _ROLES = {
     "LayerNorm": Role.LAYER_NORM,
     "RMSNorm": Role.RMS_NORM,
 }
+_ATTENTIONS = {"MultiHeadAttention", "MultiHeadDotProductAttention"}
 
 
-def layer_of(module: Any, kernel: Any) -> Layer:
-    """`kernel` is its weight of that name, or None."""
+def layer_of(module: Any, weight: Any) -> Layer:
+    """`weight` is the module's kernel or scale, or None."""
     kind = type(module).__name__
     own = [cls.__name__ for cls in type(module).__mro__ if cls.__module__.startswith("flax.")]
     role = next((_ROLES[name] for name in own if name in _ROLES), None)
+    if _ATTENTIONS.intersection(own):
+        return Layer(kind, heads=module.num_heads, settings={"add_zero_attn": "False"})
     if role is Role.LINEAR:
         inputs = int(np.size(getattr(module, "axis", -1)))
         outputs = int(np.size(getattr(module, "out_features", None) or module.features))
         layer, axes = Layer(kind, role, input_axes=inputs), inputs + outputs
-    elif role in (Role.CONVOLUTION, Role.TRANSPOSED_CONVOLUTION):
+    elif role in CONVOLUTIONS:
+        window = np.ravel(module.kernel_size).tolist()
+        stated = (_convolution if role is Role.CONVOLUTION else _transposed)(module, window)
         flipped = not getattr(module, "transpose_kernel", True)
-        layer, axes = Layer(kind, role, flipped=flipped), int(np.size(module.kernel_size)) + 2
+        layer, axes = Layer(kind, role, flipped=flipped, settings=stated), len(window) + 2
     else:
-        return Layer(kind, role)
+        stated = _others(module, role, weight)
+        return Layer(kind, role, is_sequential="Sequential" in own, settings=stated)
     # vmap and scan give a layer's weights one more axis.
-    return layer if kernel is None or kernel.ndim == axes else Layer(f"stack of {kind} layers")
+    return layer if weight is None or weight.ndim == axes else Layer(f"stack of {kind} layers")
+
+
+def _convolution(module: Any, window: list[int]) -> settings.Settings:
+    padding: Any = module.padding
+    mode = "zeros"
+    if padding in ("CIRCULAR", "REFLECT"):  # unlike "SAME", these do not depend on the stride
+        extents = settings.extents(window, module.kernel_dilation)
+        mode, padding = module.padding, [((extent - 1) // 2, extent // 2) for extent in extents]
+    stated = settings.window_settings(window, module.strides, module.kernel_dilation, padding, mode)
+    return stated | {
+        "groups": str(module.feature_group_count),
+        "input dilation": settings.spelled(settings.per_axis(module.input_dilation, len(window))),
+    }
+
+
+def _transposed(module: Any, window: list[int]) -> settings.Settings:
+    """Flax's padding is that of the plain convolution which the layer amounts to."""
+    extents = settings.extents(window, module.kernel_dilation)
+    if isinstance(module.padding, str):
+        strides = settings.per_axis(module.strides, len(window))
+        crop = [_crop(module.padding, *axis) for axis in zip(extents, strides, strict=True)]
+    else:
+        sides = zip(extents, settings.pairs(module.padding, len(window)), strict=True)
+        crop = [(extent - 1 - before, extent - 1 - after) for extent, (before, after) in sides]
+    mode = "circular" if module.padding == "CIRCULAR" else "zeros"
+    stated = settings.transposed_settings(
+        window, module.strides, module.kernel_dilation, crop, mode
+    )
+    return stated | {"groups": "1"}
+
+
+def _crop(padding: str, extent: int, stride: int) -> tuple[int, int]:
+    """What a named padding cuts off each side. A negative amount adds zeros."""
+    overlap = extent - stride
+    if overlap < 0:
+        return 0, overlap
+    return (0, 0) if padding == "VALID" else (overlap // 2, overlap - overlap // 2)
+
+
+def _others(module: Any, role: Role | None, scale: Any) -> settings.Settings:
+    if role is Role.EMBEDDING:
+        return {"max_norm": "None", "bag": "None"}
+    stated = settings.epsilon_settings(module)
+    if role is Role.GROUP_NORM and module.num_groups:
+        stated["groups"] = str(module.num_groups)
+    elif role is Role.GROUP_NORM and module.group_size and scale is not None:
+        stated["groups"] = str(scale.shape[-1] // module.group_size)
+    if role in (Role.LAYER_NORM, Role.RMS_NORM):
+        stated["normalized axes"] = str(np.size(module.reduction_axes))
+    return stated

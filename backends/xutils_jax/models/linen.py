@@ -8,8 +8,9 @@ from typing import Any
 
 from flax import errors, linen
 
-from xutils.backend import Parameter, SplitModel, Weights, adapter_for
+from xutils.backend import Parameter, Runner, SplitModel, Weights, adapter_for
 from xutils_jax.models.linen_modes import in_eval_mode
+from xutils_jax.models.linen_running import LinenRunner
 from xutils_jax.models.linen_weights import layers_of
 from xutils_jax.models.pytrees import PytreeModels, first_array, on_accelerator, pytree_weights
 
@@ -62,21 +63,33 @@ class LinenModels(PytreeModels):
     def is_box(self, value: Any) -> bool:
         return isinstance(value, linen.meta.AxisMetadata)
 
+    def runner(self, model: Any, variables: Any) -> Runner | None:
+        if not isinstance(model, linen.Module):
+            return None
+        model, variables = _unbound(model, variables)
+        variables = _collections_of(variables) if _is_train_state(variables) else variables
+        return LinenRunner(model, variables)
+
     def weights(self, model: Any, variables: Any, example: Any) -> Weights | None:
         if not isinstance(model, linen.Module):
             return super().weights(model, variables, example)
-        if model.scope is not None:
-            model, own = model.unbind()
-            variables = own if variables is None else variables
-        if variables is None:
-            raise ValueError(
-                "a Linen module holds no weights: for the model to fill, pass variables=, and as "
-                "the source, pass module.bind(variables)"
-            )
+        model, variables = _unbound(model, variables)
         weights = pytree_weights(variables)
         weights.library = "flax"
         weights.layers = layers_of(model, weights.arrays, example)
         return weights
+
+
+def _unbound(model: linen.Module, variables: Any) -> tuple[linen.Module, Any]:
+    if model.scope is not None:
+        model, own = model.unbind()
+        variables = own if variables is None else variables
+    if variables is None:
+        raise ValueError(
+            "a Linen module holds no weights: for the model, pass variables=, and as the source or "
+            "the reference, pass module.bind(variables)"
+        )
+    return model, variables
 
 
 def _collections_of(state: Any) -> Any:

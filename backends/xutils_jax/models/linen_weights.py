@@ -2,8 +2,9 @@
 
 import inspect
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -59,12 +60,18 @@ def layers_of(model: linen.Module, arrays: dict[str, Array], example: Any) -> di
                 lambda key: note(model.bind({}, rngs={"params": key}, mutable=True)),
                 jax.random.key(0),
             )
-    custom = [path_of(name) for name in arrays if leaf_of(name) not in _FLAX_WORDS]
-    return (
-        dict.fromkeys(owners, UNSEEN)
-        | dict.fromkeys(custom, Layer("module"))
-        | {path: layer_of(m, arrays.get(dotted([path, "kernel"]))) for path, m in seen.items()}
-    )
+    unseen = {path: UNSEEN for path in map(path_of, arrays) if path not in seen}
+    custom = {path_of(name) for name in arrays if leaf_of(name) not in _FLAX_WORDS} & unseen.keys()
+    layers = {path: _layer(path, seen, arrays) for path in seen}  # in the order of the call
+    return layers | unseen | dict.fromkeys(custom, Layer("module"))
+
+
+def _layer(path: str, seen: dict[str, linen.Module], arrays: dict[str, Array]) -> Layer:
+    weight = arrays.get(dotted([path, "kernel"]), arrays.get(dotted([path, "scale"])))
+    attribute, _, index = leaf_of(path).rpartition("_")
+    parent = vars(seen.get(path_of(path), seen[path]))
+    is_listed = index.isdigit() and isinstance(parent.get(attribute), Sequence)
+    return replace(layer_of(seen[path], weight), is_listed=is_listed)
 
 
 def _made_up_inputs(model: Any, arrays: dict[str, Array]) -> Iterator[list[Array]]:

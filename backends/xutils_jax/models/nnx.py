@@ -14,17 +14,20 @@ from xutils._util import is_array, map_plain
 from xutils.backend import (
     Array,
     Holder,
+    Layer,
     ModelAdapter,
     Node,
     Parameter,
     Placeholder,
+    Runner,
     SplitModel,
     Undo,
     Weights,
     switched,
 )
+from xutils_jax.models.nnx_running import NNXRunner
 from xutils_jax.models.nnx_split import split_module
-from xutils_jax.models.nnx_weights import NNXWeights, with_bare_value
+from xutils_jax.models.nnx_weights import NNXWeights, layers_of, with_bare_value
 from xutils_jax.models.pytrees import PytreeModels, fitted, is_box, on_accelerator
 from xutils_jax.storage import key_impl
 
@@ -123,6 +126,12 @@ class NNXModels(PytreeModels):
 
     def init_record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
         return InitRecord(args, kwargs)
+
+    def layers(self, model: Any) -> dict[str, Layer]:
+        return layers_of(model) if isinstance(model, nnx.Module) else {}
+
+    def runner(self, model: Any, variables: Any) -> Runner | None:
+        return NNXRunner(model) if isinstance(model, nnx.Module) else None
 
     def weights(self, model: Any, variables: Any, example: Any) -> Weights | None:
         if isinstance(model, nnx.Module) and variables is None:

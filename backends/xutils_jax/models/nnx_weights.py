@@ -22,15 +22,12 @@ class NNXWeights(Weights):
         self._model = model
         self._places: dict[str, tuple[KeyPath, Any]] = {}
         arrays: dict[str, Any] = {}
-        layers: dict[str, Layer] = {}
         for keys, node in _walk(model, (), ()):
             variable = node if isinstance(node, nnx.Variable) else None
             value = node if variable is None else variable.get_raw_value()
             if is_weight(value) and not isinstance(node, _NO_WEIGHTS):
                 arrays[dotted(keys)], self._places[dotted(keys)] = value, (keys, variable)
-            elif isinstance(node, nnx.Module) and children(node) is None and not _is_list(node):
-                layers[dotted(keys)] = layer_of(node, getattr(node, "kernel", None))
-        super().__init__(arrays, layers)
+        super().__init__(arrays, layers_of(model))
         self._names_by_tie: dict[object, list[str]] = {}
         for name in arrays:
             self._names_by_tie.setdefault(self.tie(name), []).append(name)
@@ -50,6 +47,22 @@ class NNXWeights(Weights):
 
     def filled(self) -> Any:
         return self._model
+
+
+def modules_by_path(model: nnx.Module) -> dict[str, Any]:
+    """The modules that are layers, which plain lists and dicts of layers are not."""
+    return {
+        dotted(keys): node
+        for keys, node in _walk(model, (), ())
+        if isinstance(node, nnx.Module) and children(node) is None and not _is_list(node)
+    }
+
+
+def layers_of(model: nnx.Module) -> dict[str, Layer]:
+    return {
+        path: layer_of(module, getattr(module, "kernel", None))
+        for path, module in modules_by_path(model).items()
+    }
 
 
 def with_bare_value(container: Any, path: Sequence[Any], value: Any) -> Any:

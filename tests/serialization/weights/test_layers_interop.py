@@ -60,8 +60,13 @@ def test_a_layer_computes_the_same_and_comes_back_bit_for_bit(name, library, tmp
         else model,
     )
     assert_same_bits(filled("torch", layer, filled(library, layer, path)), original)
-    if layer.is_default and not has_state:
-        assert_same_bits(filled("torch", layer, path), original)
+    if is_linen and name.startswith("transpose"):  # variables do not say how they are used
+        with pytest.raises(CheckpointError, match="transpose_kernel"):
+            filled("torch", layer, path)
+    if not has_state and (layer.is_default or not is_linen):
+        ignored = ["transpose_kernel"] if is_linen else False
+        back = load_weights(random_torch(layer), path, ignore_settings=ignored).model
+        assert_same_bits(back, original)
 
 
 def test_equinox_statistics_are_read_with_their_correction_and_survive_a_step():

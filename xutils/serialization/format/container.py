@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, BinaryIO
 
 import ml_dtypes
@@ -67,16 +68,24 @@ class Entry:
 
 
 def write_container(
-    path: Location, entries: Mapping[str, Entry], fields: Mapping[str, str], version: int
+    path: Location,
+    entries: Mapping[str, Entry],
+    fields: Mapping[str, str],
+    version: int,
+    for_others: Mapping[str, str] | None = None,
 ) -> None:
-    """Replace `path`, atomically, with these arrays and `fields` of text in that `version`."""
+    """Replace `path`, atomically, with these arrays and `fields` of text in that `version`.
+
+    `for_others` is metadata that other tools look for.
+    """
     if any(CODES[entry.dtype.name] in _DTYPES_OF_VERSION_2 for entry in entries.values()):
         version = max(version, 2)
     fields = {"checksum": BLANK, "version": str(version), "arrays": "", **fields}
     # The widest come first, so that each array starts at a multiple of its item size.
     entries = dict(sorted(entries.items(), key=lambda item: -item[1].dtype.itemsize))
     checksums = dict.fromkeys(entries, BLANK)
-    header_bytes = len(_header(entries, checksums, fields))
+    header = partial(_header, entries, checksums, fields, for_others or {})
+    header_bytes = len(header())
     if header_bytes > MAX_HEADER_BYTES:
         raise CheckpointError(
             f"cannot save {path}: its header would take {header_bytes:,} bytes, and the limit is "
@@ -92,14 +101,18 @@ def write_container(
                 flushed = _keep_disk_busy(file, flushed)
             checksums[name] = checksum.hexdigest()
         file.seek(0)
-        file.write(header_bytes.to_bytes(8, "little") + _header(entries, checksums, fields))
+        file.write(header_bytes.to_bytes(8, "little") + header())
 
 
 def _header(
-    entries: Mapping[str, Entry], checksums: Mapping[str, str], fields: Mapping[str, str]
+    entries: Mapping[str, Entry],
+    checksums: Mapping[str, str],
+    fields: Mapping[str, str],
+    for_others: Mapping[str, str],
 ) -> bytes:
     fields = {**fields, "arrays": to_json(checksums)}
-    header: dict[str, Any] = {"__metadata__": {PREFIX + k: text for k, text in fields.items()}}
+    metadata = {PREFIX + key: text for key, text in fields.items()}
+    header: dict[str, Any] = {"__metadata__": {**metadata, **for_others}}
     start = 0
     for name, entry in entries.items():
         offsets = [start, start := start + entry.nbytes]

@@ -4,6 +4,7 @@ from xutils.serialization.tree.copies import copy_state
 from xutils.serialization.tree.decoding import Sharded, Stored, decode, decode_tree, unread_tree
 from xutils.serialization.tree.encoding import Draft
 from xutils.serialization.tree.files import load, save
+from xutils.serialization.tree.layers import layers_field, recorded_layers
 from xutils.serialization.tree.models import (
     capture_init,
     deserialize_model,
@@ -20,6 +21,7 @@ from xutils.serialization.tree.structure import (
     is_array,
     load_in_place,
     node_of,
+    plain,
     storage_of,
 )
 
@@ -36,11 +38,14 @@ __all__ = [
     "deserialize_model",
     "holder_of",
     "is_array",
+    "layers_field",
     "load",
     "load_in_place",
     "load_model",
     "materialize",
     "node_of",
+    "plain",
+    "recorded_layers",
     "restore",
     "save",
     "save_model",

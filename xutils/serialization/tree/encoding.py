@@ -14,7 +14,7 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from xutils._util import KeyPath, tree_leaves
-from xutils.backend import Array, ArraySpec, backend_for
+from xutils.backend import Array, ArraySpec, Layer, backend_for
 from xutils.serialization.format import (
     CODES,
     DTYPES,
@@ -24,6 +24,7 @@ from xutils.serialization.format import (
     write_container,
 )
 from xutils.serialization.location import Location
+from xutils.serialization.tree.layers import layers_field, layers_in
 from xutils.serialization.tree.structure import (
     describe,
     holder_of,
@@ -48,11 +49,15 @@ class Draft:
         self._fields: dict[str, str] = {}
         self._entries: dict[str, Entry] = {}
         self._forms: dict[object, Any] = {}
+        self._layers: dict[str, Layer] = {}
+        self._in_a_model = False
         self._version = 1
 
     def add(self, field: str, tree: Any, *, exact: bool = False) -> None:
         """Store `tree` as `field`. With `exact`, refuse what would need a template to load."""
         self._fields[field] = to_json(self._encode(tree, (), exact))
+        if field == "tree" and self._layers:
+            self._fields["layers"] = layers_field(self._layers)
 
     def snapshot(self) -> None:
         """Copy the arrays, so that they may change before `write` is done."""
@@ -102,6 +107,8 @@ class Draft:
             return {"dict": pairs}
         if placeholder := placeholder_of(value):
             return {"placeholder": placeholder.kind, "detail": placeholder.detail}
+        if not exact and not self._in_a_model and (layers := layers_in(value, keys)):
+            return self._encode_model(value, keys, layers)
         if not exact and (holder := holder_of(value)):
             return self._encode(holder.state(), keys, exact)
         node = node_of(value)
@@ -118,6 +125,13 @@ class Draft:
             else "use arrays and plain values, or give it state_dict and load_state_dict methods"
         )
         raise self._refusal(keys, f"its type, {type(value).__name__}, cannot be stored; {cure}")
+
+    def _encode_model(self, model: Any, keys: KeyPath, layers: dict[str, Layer]) -> Any:
+        self._layers |= layers
+        self._in_a_model = True  # an Equinox model's parts are models too
+        form = self._encode(model, keys, exact=False)
+        self._in_a_model = False
+        return form
 
     def _encode_key(self, key: Any, keys: KeyPath) -> Any:
         if type(key) is tuple:

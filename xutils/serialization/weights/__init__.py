@@ -1,6 +1,34 @@
-"""Filling a model with the weights of another, or of another tool's file."""
+"""Moving weights between models of any two libraries, and other tools' files."""
 
+from xutils.serialization.weights.converting import Convert, converted
+from xutils.serialization.weights.exporting import save_weights
 from xutils.serialization.weights.files import tensors_at
+from xutils.serialization.weights.layer_pairs import LayerPair, paired_layers
 from xutils.serialization.weights.loading import LoadedWeights, load_weights
+from xutils.serialization.weights.matching import Plan, Transfer, plan_for
+from xutils.serialization.weights.models import model_and_variables
+from xutils.serialization.weights.names import Rename, renamed
+from xutils.serialization.weights.tensors import WITHOUT_VALUES, above, tensor_of, tensors_of_model
+from xutils.serialization.weights.wording import listed
 
-__all__ = ["LoadedWeights", "load_weights", "tensors_at"]
+__all__ = [
+    "WITHOUT_VALUES",
+    "Convert",
+    "LayerPair",
+    "LoadedWeights",
+    "Plan",
+    "Rename",
+    "Transfer",
+    "above",
+    "converted",
+    "listed",
+    "load_weights",
+    "model_and_variables",
+    "paired_layers",
+    "plan_for",
+    "renamed",
+    "save_weights",
+    "tensor_of",
+    "tensors_at",
+    "tensors_of_model",
+]

@@ -47,6 +47,10 @@ class Layout:
         return np.flip(array, self.flipped) if self.flipped else array
 
 
+def is_vector(shape: Shape) -> bool:
+    return sum(size != 1 for size in shape) <= 1
+
+
 def bias_layout(shape: Shape) -> Layout:
     """Equinox's convolutions and Flax's attention give a bias further axes."""
     flat = (math.prod(shape),)
@@ -58,7 +62,7 @@ def weight_layout(layer: Layer, shape: Shape, is_kernel: bool) -> Layout:
     last = len(shape) - 1
     if last < 1:
         return Layout.plain(shape)
-    if is_kernel and layer.role is Role.LINEAR:
+    if (is_kernel or layer.inputs_first) and layer.role is Role.LINEAR:
         inputs, outputs = math.prod(shape[: layer.input_axes]), math.prod(shape[layer.input_axes :])
         return Layout(shape, (inputs, outputs), (1, 0), (outputs, inputs))
     if is_kernel and layer.flipped:

@@ -1,34 +1,24 @@
 """`load_weights`."""
 
 import os
+from collections.abc import Collection
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from xutils._util import children, tree_items, tree_map
 from xutils.backend import (
-    Array,
-    TreeWeights,
     Weights,
-    adapter_for,
-    backend_for,
-    dotted,
-    imported_adapters,
-    without_collections,
 )
 from xutils.serialization.format import CheckpointError
 from xutils.serialization.location import StorageOptions, locate
-from xutils.serialization.tree import is_array
 from xutils.serialization.weights.converting import Convert, converted
 from xutils.serialization.weights.files import tensors_at, understanding
 from xutils.serialization.weights.filling import check_sums, fill
-from xutils.serialization.weights.matching import Plan, plan_for
+from xutils.serialization.weights.matching import plan_for
+from xutils.serialization.weights.models import weights_of, weights_of_tree
 from xutils.serialization.weights.names import Rename, renamed
+from xutils.serialization.weights.objections import ignored_by, objections
 from xutils.serialization.weights.tensors import Tensors, tensors_of_model, tensors_of_tree
-
-_REFUSALS = 5  # in one message; they come in dozens that are alike
 
 
 @dataclass(frozen=True)
@@ -58,6 +48,7 @@ def load_weights(
     strict: bool = True,
     variables: Any = None,
     *,
+    ignore_settings: bool | Collection[str] = False,
     example: Any = None,
     storage_options: StorageOptions = None,
 ) -> LoadedWeights:
@@ -81,6 +72,8 @@ def load_weights(
             the model's names, or None to leave it to the role. It may be called more than once.
         strict: Whether a missing or unused tensor is an error, which leaves the model untouched.
         variables: A Linen module's variables, which may be abstract, from `jax.eval_shape`.
+        ignore_settings: Differences between the layers to accept, by the names that the error
+            gives them, such as `["epsilon"]`. True accepts all.
         example: An input of a compact Linen module, or a tuple or dict of its arguments. It is
             asked for if the module's convolutions cannot be found without.
         storage_options: What fsspec needs for a URL, such as an endpoint and keys.
@@ -94,24 +87,26 @@ def load_weights(
     >>> loaded.model["fc"]["kernel"].tolist(), loaded.unused
     ([[1.0, 3.0], [2.0, 4.0]], ['head.bias'])
     """
-    weights = _weights_of(model, variables, example) or _weights_of_tree(model, variables)
+    weights = weights_of(model, variables, example) or weights_of_tree(model, variables)
     weights.check_fillable()
     is_path = isinstance(source, (str, os.PathLike))
     label = source if is_path else f"the {type(source).__name__}"
     with ExitStack() as files:
         if is_path:
-            tensors, library = tensors_at(locate(source, storage_options), files), None
+            tensors, theirs = tensors_at(locate(source, storage_options), files), None
         else:
-            tensors, library = _tensors_in_memory(source, example)
+            tensors, theirs = _tensors_in_memory(source, example)
         if not tensors:
             raise CheckpointError(f"{label} holds no tensors")
+        as_it_came, library = tensors, theirs and theirs.library
         tensors = renamed(tensors, rename, weights.arrays, is_model=library is not None)
         if (as_saved := weights.as_saved()) and as_saved.arrays.keys() == tensors.keys():
             weights = as_saved
         tensors = converted(tensors, convert)
         across = None not in (library, weights.library) and library != weights.library
         plan = plan_for(weights, tensors, across)
-        if lines := _objections(plan, strict):
+        layers, ignored = theirs.layers if theirs else None, ignored_by(ignore_settings)
+        if lines := objections(weights, plan, as_it_came, layers, strict, ignored):
             raise CheckpointError(
                 "\n".join([f"{label} does not fit, so nothing was loaded", *lines])
             )
@@ -125,48 +120,10 @@ def load_weights(
     return LoadedWeights(weights.filled(), plan.missing, plan.unused)
 
 
-def _weights_of(model: Any, variables: Any, example: Any) -> Weights | None:
-    is_pair = type(model) is tuple and len(model) == 2 and variables is None
-    if is_pair and any(adapter.is_state(model[1]) for adapter in imported_adapters()):
-        model, variables = model
-    return adapter_for(model).weights(model, variables, example)
-
-
-def _weights_of_tree(tree: Any, variables: Any) -> Weights:
-    if children(tree) is None or variables is not None:
-        raise TypeError(
-            "expected a torch, NNX, Linen or Equinox model to fill, or a tree of arrays without "
-            f"variables=, got {type(tree).__name__}"
-        )
-    items = [(dotted(keys), leaf) for keys, leaf in tree_items(tree)]
-    leaves = dict(items)
-    names = without_collections(leaves)
-    arrays = {new: leaves[old] for old, new in names.items() if is_array(leaves[old])}
-
-    def place(values: np.ndarray[Any, Any], old: Array) -> Array:
-        return backend_for(old).storage.place(values, {}, old)
-
-    def rebuild(new: dict[str, Array]) -> Any:
-        values = iter([new.get(names.get(name, ""), leaf) for name, leaf in items])
-        return tree_map(lambda _: next(values), tree)
-
-    return TreeWeights(arrays, {}, place, rebuild)
-
-
-def _tensors_in_memory(source: Any, example: Any) -> tuple[Tensors, str | None]:
-    """And the library, if it is a model."""
+def _tensors_in_memory(source: Any, example: Any) -> tuple[Tensors, Weights | None]:
+    """And its weights, if it is a model."""
     is_plain = isinstance(source, dict)
-    weights = None if is_plain else _weights_of(source, None, example)
+    weights = None if is_plain else weights_of(source, None, example)
     if weights is not None and weights.library:
-        return tensors_of_model(weights), weights.library
+        return tensors_of_model(weights), weights
     return tensors_of_tree(source), None
-
-
-def _objections(plan: Plan, strict: bool) -> list[str]:
-    misfits = [f"{name} ({why})" for name, why in plan.misfits.items() if name in plan.missing]
-    found = {"missing": plan.absent, "misshapen": misfits, "unused": plan.unused} if strict else {}
-    lines = [f"  {refusal}" for refusal in plan.refusals[:_REFUSALS]]
-    lines += [f"  {kind}: {', '.join(entries)}" for kind, entries in found.items() if entries]
-    if lines and not plan.refusals:
-        lines.append("Map names with rename=, or load what fits with strict=False")
-    return lines

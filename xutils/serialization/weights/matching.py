@@ -2,22 +2,24 @@
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from xutils.backend import Weights
+from xutils.backend import Weights, path_of
 from xutils.serialization.weights.layouts import Layout, Shape
 from xutils.serialization.weights.names import (
     count_of_parts,
     in_common_words,
     in_loose_words,
     is_bookkeeping,
+    part_of,
 )
 from xutils.serialization.weights.pairing import (
     Misfit,
     Side,
+    Turned,
     Unconvertible,
     layouts,
     side_of,
@@ -64,8 +66,19 @@ class Transfer:
         return self.layout.from_torch(parts[0] if len(parts) == 1 else np.concatenate(parts))
 
 
+@dataclass(frozen=True)
+class Pair:
+    """A weight and a tensor that their names bring together, whether or not they fit."""
+
+    name: str
+    tensor: Tensor
+    """As the source has it."""
+    is_converted: bool
+
+
 @dataclass
 class Plan:
+    pairs: list[Pair] = field(default_factory=list)
     transfers: list[Transfer] = field(default_factory=list)
     """One for each weight, however many names it has."""
     absent: list[str] = field(default_factory=list)
@@ -75,16 +88,24 @@ class Plan:
     unused: list[str] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
     """What would be silently wrong, and so stops a load that is not strict too."""
+    turned: dict[str, str] = field(default_factory=dict)
+    """The weights whose tensors fit only the other way round, with both shapes."""
 
 
 def plan_for(weights: Weights, tensors: Tensors, across: bool) -> Plan:
     """`across` says that the tensors are those of a model of another library."""
     plan, owners, sources = Plan(), Owners(weights), _sources(weights, tensors)
+    sources |= _lone_scales(weights, owners, tensors, sources)
     by_tie: dict[object, Transfer] = {}
+    converted = {path_of(n) for (n, _), (source, _) in sources.items() if tensors[source].made_from}
     for name in [name for name in weights.arrays if _is_met(name, sources)]:
         shares = [sources[share] for share in _shares(name)]
+        for tensor in dict.fromkeys(tensors[source] for source, _ in shares):
+            plan.pairs.append(Pair(name, tensor.made_from or tensor, tensor.is_converted))
+        side = Side(name, (), owners.layer(name), owners.is_container(name))
+        side = replace(side, is_partly_converted=path_of(name) in converted)
         try:
-            transfer = _transfer(name, shares, weights, owners, tensors, across)
+            transfer = _transfer(side, shares, weights, tensors, across)
             if not _agree(first := by_tie.setdefault(weights.tie(name), transfer), transfer):
                 raise Unconvertible(
                     f"{first.name} and {name} are tied, but the source's values differ: drop one "
@@ -92,6 +113,8 @@ def plan_for(weights: Weights, tensors: Tensors, across: bool) -> Plan:
                 )
         except Misfit as misfit:
             plan.misfits[name] = str(misfit)
+        except Turned as shapes:
+            plan.turned[name] = str(shapes)
         except Unconvertible as refusal:
             plan.refusals.append(str(refusal))
     plan.transfers = list(by_tie.values())
@@ -129,6 +152,27 @@ def _sources(weights: Weights, tensors: Tensors) -> dict[Share, Share]:
     return found
 
 
+def _lone_scales(
+    weights: Weights, owners: Owners, tensors: Tensors, found: dict[Share, Share]
+) -> dict[Share, Share]:
+    """A layer of one vector pairs by its path alone, be the vector a `gamma` or a `lambda1`."""
+
+    def by_path(names: Iterable[str]) -> dict[str, Share]:
+        alone = _by_words(names, lambda name: [*map(path_of, in_loose_words(name))], but=())
+        return {path: each for path, each in alone.items() if part_of(each[0]) in (None, "weight")}
+
+    left = [name for name in weights.arrays if (name, 0) not in found]
+    scales = {name for name in left if (layer := owners.layer(name)) and layer.is_elementwise}
+    if not scales:
+        return {}
+    ours, theirs, taken = by_path(weights.arrays), by_path(tensors), set(found.values())
+    return {
+        share: theirs[path]
+        for path, share in ours.items()
+        if share[0] in scales and path in theirs and theirs[path] not in taken
+    }
+
+
 def _by_words(
     names: Iterable[str], words: Callable[[str], list[str]], but: Container[Share]
 ) -> dict[str, Share]:
@@ -152,8 +196,9 @@ def _is_met(name: str, shares: Container[Share]) -> bool:
 
 
 def _transfer(
-    name: str, shares: list[Share], weights: Weights, owners: Owners, tensors: Tensors, across: bool
+    side: Side, shares: list[Share], weights: Weights, tensors: Tensors, across: bool
 ) -> Transfer:
+    name = side.name
     if (dtype := weights.dtype_of(name)) is None:
         raise Misfit("the model's is no dense array: use load with like=, or load_state_dict")
     is_whole = len({source for source, _ in shares}) == 1 and len(shares) > 1
@@ -162,11 +207,12 @@ def _transfer(
         tensor = tensors[source]
         _check_dtype(tensor, dtype)
         shape = weights.shape_for(name, tensor.shape)
-        ours = Side(name, shape, owners.layer(name), owners.is_container(name))
         if tensor.is_converted:
             layout, theirs = Layout.plain(shape), Layout.plain(tensor.shape)
         else:
-            layout, theirs = layouts(ours, side_of(tensor, source), across)
+            layout, theirs = layouts(
+                replace(side, shape=shape), side_of(tensor, source, side), across
+            )
         pieces.append(Piece(tensor, theirs, index, 1 if is_whole else count_of_parts(source)))
     if (shape := weights.shape_for(name, pieces[0].torch_shape)) != layout.shape:  # a lazy layer's
         layout = Layout.plain(shape)
@@ -200,10 +246,7 @@ def _check_shapes(name: str, layout: Layout, pieces: list[Piece]) -> None:
         source = "the source" if piece.tensor.name == name else piece.tensor.name
         shapes = f"{layout.shape} in the model, {stored} in {source}"
         if _fits_turned(piece, layout):
-            raise Unconvertible(
-                f"{name} would fit only the other way round ({shapes}), so a square one beside it "
-                "may be wrong too: lay out these layers' tensors with convert="
-            )
+            raise Turned(shapes)
         raise Misfit(shapes)
 
 
@@ -230,6 +273,7 @@ def _unknown_layers(ours: list[Side], theirs: list[Side]) -> list[str]:
         places = [in_loose_words(other.name)[0] for other in others]
         for side in sides:
             path = "".join(in_loose_words(side.name)[0].rpartition(".")[:2])
-            if not side.is_loose and side.is_unknown and any(p.startswith(path) for p in places):
+            is_laid_out = side.is_unknown and not (side.is_loose or side.is_elementwise)
+            if is_laid_out and any(place.startswith(path) for place in places):
                 found.append(unknown_layer(side))
     return found

@@ -3,7 +3,13 @@
 from dataclasses import dataclass
 
 from xutils.backend import MAPS, UNSEEN, Layer, Role, dotted, leaf_of, path_of
-from xutils.serialization.weights.layouts import Layout, Shape, bias_layout, weight_layout
+from xutils.serialization.weights.layouts import (
+    Layout,
+    Shape,
+    bias_layout,
+    is_vector,
+    weight_layout,
+)
 from xutils.serialization.weights.names import part_of, projection_of
 from xutils.serialization.weights.tensors import Tensor
 
@@ -23,6 +29,10 @@ class Unconvertible(Exception):
     """The tensor is for this weight, in a layout that cannot be told."""
 
 
+class Turned(Unconvertible):
+    """The tensor would fit with its axes the other way round."""
+
+
 @dataclass(frozen=True)
 class Side:
     """A weight of the model, or a tensor of the source."""
@@ -32,6 +42,8 @@ class Side:
     layer: Layer | None
     in_container: bool
     is_equinox: bool = False
+    is_partly_converted: bool = False
+    """Whether `convert=` lays out another tensor of its layer."""
 
     @property
     def word(self) -> str:
@@ -50,23 +62,35 @@ class Side:
         """Whether it is a parameter beside layers, as a class token is, and not in one."""
         return self.role is None and (self.in_container or not self.is_unknown)
 
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether it is a vector that no known layer gives a meaning, as a LayerScale's is."""
+        is_free = self.is_loose or bool(self.layer and self.layer.is_elementwise)
+        return is_free and is_vector(self.shape)
+
     def __str__(self) -> str:
         kind = self.layer.kind if self.layer else "layer"
         return f"the {kind} at {path_of(self.name) or 'the root'}"
 
 
-def side_of(tensor: Tensor, new_name: str) -> Side:
+def side_of(tensor: Tensor, new_name: str, ours: Side | None = None) -> Side:
     """The word that it came with tells its layout, unless that is no library's."""
     path, leaf = path_of(new_name), leaf_of(tensor.name)
     name = (
         dotted([path, leaf]) if part_of(leaf) and part_of(leaf) == part_of(new_name) else new_name
     )
-    return Side(name, tensor.shape, tensor.layer, tensor.in_container, tensor.is_equinox)
+    # A weight with no known layer may be the very one that was saved, so a record is no use.
+    is_twin = tensor.layer_path is None and ours and not ours.role and ours.word == leaf_of(name)
+    layer = None if is_twin else tensor.layer
+    return Side(name, tensor.shape, layer, tensor.in_container, tensor.is_equinox)
 
 
 def layouts(ours: Side, theirs: Side, across: bool) -> tuple[Layout, Layout]:
     """`across` says that the source is a model of another library."""
     as_they_are = Layout.plain(ours.shape), Layout.plain(theirs.shape)
+    is_bias = part_of(ours.name) == part_of(theirs.name) == "bias"
+    if _are_elementwise(ours, theirs) or (is_bias and ours.is_partly_converted):
+        return bias_layout(ours.shape), bias_layout(theirs.shape)
     if ours.is_unknown or theirs.is_unknown:
         _check_copyable(ours, theirs, across)
         return as_they_are
@@ -84,12 +108,18 @@ def layouts(ours: Side, theirs: Side, across: bool) -> tuple[Layout, Layout]:
     unclear += [theirs] if theirs.layer is UNSEEN else []
     unclear = [side for side in unclear if _is_kernel(side) and not _is_plain(side, role)]
     if unclear or role is None:
-        raise Unconvertible(_ask_for_example([*unclear, ours][0]))
+        raise Unconvertible(unseen_layer([*unclear, ours][0]))
     return _layout(ours, role, theirs), _layout(theirs, role, ours)
 
 
 def unknown_layer(side: Side) -> str:
     return f"{side} is not a layer whose layout is known: lay out its tensors with convert="
+
+
+def _are_elementwise(ours: Side, theirs: Side) -> bool:
+    """A known norm does not pair so: a model's own may scale by 1 + weight, as Gemma's does."""
+    has_such_a_layer = any(side.layer and side.layer.is_elementwise for side in (ours, theirs))
+    return has_such_a_layer and ours.is_elementwise and theirs.is_elementwise
 
 
 def _check_copyable(ours: Side, theirs: Side, across: bool) -> None:
@@ -105,7 +135,9 @@ def _are_twins(ours: Side, theirs: Side, role: Role | None) -> bool:
     """Whether one is a bare tensor with the other's word, and so has the other's layout."""
     if ours.word != theirs.word:
         return False
-    return role is None or (_is_kernel(ours) and None in (ours.layer, theirs.layer))
+    layers = ours.layer, theirs.layer
+    is_conv1d = any(layer and layer.inputs_first for layer in layers)
+    return role is None or ((_is_kernel(ours) or is_conv1d) and None in layers)
 
 
 def _is_plain(side: Side, role: Role | None) -> bool:
@@ -115,7 +147,7 @@ def _is_plain(side: Side, role: Role | None) -> bool:
     return role is Role.CONVOLUTION
 
 
-def _ask_for_example(side: Side) -> str:
+def unseen_layer(side: Side) -> str:
     return (
         f"nothing tells what kind of layer {side.name} is in: for Linen, pass the module with its "
         "variables, and an input for it as example="

@@ -12,10 +12,10 @@ import numpy as np
 
 from xutils._util import KeyPath, children
 from xutils._util import is_array as has_shape_and_dtype
-from xutils.backend import Composite, Layer, Unread, Weights, backend_for, dotted, path_of
+from xutils.backend import UNSEEN, Composite, Layer, Unread, Weights, backend_for, dotted, path_of
 from xutils.serialization.format import CHUNK_BYTES, DamagedError, Reader, read_at
-from xutils.serialization.tree import Sharded, Stored, is_array, node_of
-from xutils.serialization.weights.layouts import Shape
+from xutils.serialization.tree import Sharded, Stored, is_array, node_of, recorded_layers
+from xutils.serialization.weights.layouts import Shape, is_vector
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class Span:
         return np.ndarray(shape, dtype, pages, lead)
 
 
+WITHOUT_VALUES = "a shape without values"
 _MOST_BYTES_A_CALL = 1024 * CHUNK_BYTES
 
 
@@ -60,7 +61,9 @@ class Tensor:
     checked_in: tuple[Reader, str] | None = None
     """The file that has its checksum, and its name there."""
     layer: Layer | None = None
-    """A file has none."""
+    """Its layer in a live model, or what a file of `save` has recorded of that."""
+    layer_path: str | None = None
+    """Where that layer is in a live model."""
     nested_in: object = None
     """The key of the outermost container, where that is one and not a part of a flat name."""
     is_equinox: bool = False
@@ -68,6 +71,8 @@ class Tensor:
     in_container: bool = False
     """Whether it is a loose parameter of a module that has layers."""
     is_converted: bool = False
+    made_from: "Tensor | None" = None
+    """The source's own tensor, if `convert=` made this one of it."""
     unusable: str | None = None
     """Why its values cannot be had, if so."""
 
@@ -85,6 +90,7 @@ def tensors_of_model(weights: Weights) -> Tensors:
             tensor_of(name, array),
             tie=weights.tie(name),
             layer=owners.layer(name),
+            layer_path=path_of(name),
             in_container=owners.is_container(name),
         )
         for name, array in weights.arrays.items()
@@ -106,6 +112,8 @@ def tensors_of_tree(tree: Any, reader: Reader | None = None) -> Tensors:
     tensors |= {
         name: replace(t, nested_in=nests[name]) for name, t in tensors.items() if nests[name]
     }
+    if layers := recorded_layers(reader) if reader else {}:
+        tensors = {name: replace(t, layer=layers.get(path_of(name))) for name, t in tensors.items()}
     for name, tensor in tensors.items():
         # Only Equinox has a bias that is None, or has axes for space, beside a `weight`.
         bias = name.removesuffix("weight") + "bias"
@@ -132,7 +140,7 @@ def tensor_of(name: str, leaf: Any, reader: Reader | None = None) -> Tensor:
     if backend.shards.is_split(leaf):
         return _unusable(name, "sharded across processes: gather it, or use a Checkpointer")
     if not hasattr(leaf, "__array__") or backend.ops.is_traced(leaf):
-        return _unusable(name, "a shape without values")
+        return _unusable(name, WITHOUT_VALUES)
     spec, tie = backend.storage.spec(leaf), backend.storage.identity(leaf)
     return Tensor(name, spec.dtype, spec.shape, partial(backend.storage.read, leaf), tie)
 
@@ -141,8 +149,15 @@ class Owners:
     """The layer that each of a model's weights belongs to."""
 
     def __init__(self, weights: Weights) -> None:
-        self._layers = weights.layers
-        self._with_layers = {outer for name in weights.arrays for outer in _above(path_of(name))}
+        self._with_layers = {outer for name in weights.arrays for outer in above(path_of(name))}
+        laid_out = {path_of(name) for name in weights.arrays if not _is_vector(weights, name)}
+        laid_out |= self._with_layers
+        self._layers = {
+            path: layer
+            if layer.role or layer is UNSEEN or path in laid_out
+            else replace(layer, is_elementwise=True)
+            for path, layer in weights.layers.items()
+        }
 
     def layer(self, name: str) -> Layer | None:
         return self._layers.get(path_of(name))
@@ -151,7 +166,12 @@ class Owners:
         return path_of(name) in self._with_layers
 
 
-def _above(path: str) -> list[str]:
+def _is_vector(weights: Weights, name: str) -> bool:
+    return weights.dtype_of(name) is not None and is_vector(weights.shape_for(name, (1,)))
+
+
+def above(path: str) -> list[str]:
+    """The paths of the modules that hold the one at `path`, from the root down."""
     keys = path.split(".") if path else []
     return [".".join(keys[:end]) for end in range(len(keys))]
 

@@ -1,0 +1,67 @@
+"""The roles and the settings of Equinox's layers."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+
+from xutils.backend import MAPS, Layer, Role, settings
+from xutils_jax.models.pytrees import is_weight
+
+_ROLES: dict[Any, Role] = {
+    eqx.nn.Linear: Role.LINEAR,
+    eqx.nn.Conv: Role.CONVOLUTION,
+    eqx.nn.ConvTranspose: Role.TRANSPOSED_CONVOLUTION,
+    eqx.nn.Embedding: Role.EMBEDDING,
+    eqx.nn.BatchNorm: Role.BATCH_NORM,
+    eqx.nn.GroupNorm: Role.GROUP_NORM,
+    eqx.nn.LayerNorm: Role.LAYER_NORM,
+    eqx.nn.RMSNorm: Role.RMS_NORM,
+}
+
+
+def layer_of(module: Any, parent: Any) -> Layer:
+    kind = type(module).__name__
+    role = next((role for cls, role in _ROLES.items() if isinstance(module, cls)), None)
+    if isinstance(module, eqx.nn.MultiheadAttention):
+        return Layer(kind, heads=module.num_heads, settings={"add_zero_attn": "False"})
+    if role not in MAPS:
+        is_sequential = isinstance(module, eqx.nn.Sequential)
+        return Layer(kind, role, is_sequential=is_sequential, settings=_others(module, role))
+    axes = 2 + getattr(module, "num_spatial_dims", 0)
+    if is_weight(module.weight) and module.weight.ndim != axes:
+        return Layer(f"stack of {kind} layers")
+    return Layer(
+        kind,
+        role,
+        groups=getattr(module, "groups", 1),
+        heads=parent.num_heads if isinstance(parent, eqx.nn.MultiheadAttention) else None,
+        flipped=role is Role.TRANSPOSED_CONVOLUTION,
+        settings={} if role is Role.LINEAR else _convolution(module, role),
+    )
+
+
+def _convolution(module: Any, role: Role) -> settings.Settings:
+    sizes, groups = (module.kernel_size, module.stride, module.dilation), str(module.groups)
+    if role is Role.CONVOLUTION:
+        stated = settings.window_settings(*sizes, module.padding, module.padding_mode)
+        return stated | {"groups": groups, "input dilation": "1"}
+    extents = settings.extents(module.kernel_size, module.dilation)
+    sides = zip(extents, module._padding_transpose(), strict=True)  # noqa: SLF001
+    crop = [(extent - 1 - before, extent - 1 - after) for extent, (before, after) in sides]
+    return settings.transposed_settings(*sizes, crop, module.padding_mode) | {"groups": groups}
+
+
+def _others(module: Any, role: Role | None) -> settings.Settings:
+    if role is Role.EMBEDDING:
+        return {"max_norm": "None", "bag": "None"}
+    if isinstance(module, eqx.nn.Pool) and module.operation in (jax.lax.max, jax.lax.add):
+        kind = "max" if module.operation is jax.lax.max else "average"
+        sizes = module.kernel_size, module.stride, 1, module.padding
+        return settings.pool_settings(kind, *sizes, module.use_ceil, counts_padding=True)
+    stated = settings.epsilon_settings(module)
+    if role is Role.GROUP_NORM:
+        stated["groups"] = str(module.groups)
+    if role in (Role.LAYER_NORM, Role.RMS_NORM):
+        stated["normalized axes"] = str(len(module.shape))
+    return stated

@@ -1,0 +1,172 @@
+"""Right ports and planted mistakes, between each two libraries."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from flax import linen, nnx
+from torch import nn
+
+from tests.serialization.comparison.networks import IMAGES, network
+from tests.serialization.weights.test_doubts_interop import channels_last, classifiers
+from tests.serialization.weights.twins import LIBRARIES
+from xutils.serialization import compare_layers, load_weights
+
+RNGS = nnx.Rngs(0)
+LAYERS = ["conv", "bn", "norm", "attention", "fc1", "fc2", "head", "<output>"]
+MISTAKES = {
+    "epsilon": ("norm", "layer", "epsilon: 1e-06 in the model, 1e-05 in the reference"),
+    "padding": ("conv", "layer", "padding"),
+    "gelu": ("fc2", "code", "the tanh GELU in the model, the exact GELU in the reference"),
+    "flatten": ("head", "code", "the order of a flatten"),
+    "transposed": ("fc1", "layer", "transposed square weight: fc1."),
+    "unloaded": ("bn", "layer", "unloaded tensor: bn."),
+}
+
+
+def marked(*case):
+    """Equinox's layers are tapped by callbacks, each of which is compiled."""
+    return pytest.param(
+        *case, marks=[pytest.mark.slow] * ("equinox" in case and "torch" not in case)
+    )
+
+
+@pytest.mark.parametrize(
+    "ours, theirs", [marked(*p) for p in itertools.product(LIBRARIES, repeat=2)]
+)
+def test_a_right_port_has_no_finding(ours, theirs):
+    result = compare_layers(network(ours), network(theirs), IMAGES)
+    assert result.first is None and result.notes == []
+    if "torch" in (ours, theirs):  # else the projections of attention are compared one by one
+        assert [layer.name for layer in result.layers] == LAYERS
+    assert max(layer.error for layer in result.layers) < 1e-5
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+@pytest.mark.parametrize("library", [marked(library) for library in LIBRARIES])
+def test_a_mistake_is_the_only_finding(library, mistake, capsys):
+    result = compare_layers(network(library, mistake), network("torch"), IMAGES)
+    (finding,), (name, verdict, cause) = result.findings, MISTAKES[mistake]
+    assert (result.first, finding.verdict) == (name, verdict) and cause in result.cause
+    assert cause in capsys.readouterr().out.splitlines()[-1]
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_a_mistake_in_torch_against_flax(mistake):
+    images = jnp.asarray(IMAGES.transpose(0, 2, 3, 1))
+    result = compare_layers(network("torch", mistake), network("nnx"), images)
+    assert result.first == MISTAKES[mistake][0] and MISTAKES[mistake][2] in result.cause
+
+
+def test_two_mistakes_are_found_in_one_run():
+    model = network("nnx", "gelu")
+    model.conv.bias[...] += 1
+    result = compare_layers(model, network("torch"), IMAGES)
+    assert [each.name for each in result.findings] == ["conv", "fc2"]
+    assert result.layers[1].verdict == "inherited" and result.layers[1].error > 0.1
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_the_tolerance_follows_the_dtype(dtype):
+    result = compare_layers(network("nnx"), network("torch").to(dtype), IMAGES)
+    assert result.first is None and result.layers[-1].error > 1e-4
+    assert result.dtype == str(dtype).removeprefix("torch.")
+    for mistake in ("epsilon", "padding", "flatten", "transposed", "unloaded"):
+        result = compare_layers(network("nnx", mistake), network("torch").to(dtype), IMAGES)
+        assert result.first == MISTAKES[mistake][0] and MISTAKES[mistake][2] in result.cause
+
+
+@pytest.mark.parametrize("convert", [None, {"2.weight": channels_last}])
+def test_a_flatten_whose_weight_was_reordered_is_right(convert):
+    (model, reference), images = classifiers(), torch.randn(2, 3, 4, 4)
+    load_weights(model, reference, convert={"2.weight": channels_last})
+    assert compare_layers(model, reference, images, convert=convert).first is None
+    load_weights(model, reference, ignore_settings=True)
+    result = compare_layers(model, reference, images)
+    assert result.first == "layers.2" and "order of a flatten" in result.cause
+
+
+def test_a_reshape_before_a_convolution():
+    reference = nn.Sequential(nn.Linear(2, 64), nn.Unflatten(1, (4, 4, 4)), nn.Conv2d(4, 4, 1))
+    layers = nnx.Linear(2, 64, rngs=RNGS), nnx.Conv(4, 4, (1, 1), rngs=RNGS)
+    model, x = (
+        nnx.Sequential(layers[0], lambda x: x.reshape(-1, 4, 4, 4), layers[1]),
+        torch.randn(3, 2),
+    )
+    result = compare_layers(
+        load_weights(model, reference, ignore_settings=True).model, reference, x
+    )
+    assert result.first == "layers.2" and "where a transpose is needed" in result.cause
+    convert = {
+        "0.weight": lambda weight: weight.reshape(4, 16, 2).T.reshape(2, 64),
+        "0.bias": lambda bias: bias.reshape(4, 16).T.ravel(),
+    }
+    load_weights(model, reference, convert=convert)
+    assert compare_layers(model, reference, x).first is None
+
+
+def test_a_shape_that_breaks_a_later_layer_is_named_in_the_error():
+    model, reference = classifiers()
+    model.layers[0].padding = "SAME"
+    with pytest.raises(TypeError) as error:
+        compare_layers(model, reference, torch.randn(2, 3, 4, 4))
+    assert "layers.0 differed" in error.value.__notes__[-1]
+    assert "padding: 1 in the model, 0 in the reference" in error.value.__notes__[-1]
+
+
+class Transformed(nnx.Module):
+    def __init__(self, transform, function):
+        self.a, self.b = nnx.Linear(4, 4, rngs=RNGS), nnx.Linear(4, 4, rngs=RNGS)
+        self.transform, self.function = transform, function
+
+    def __call__(self, x):
+        return self.transform(lambda model, x: model.b(model.function(model.a(x))))(self, x)
+
+
+class Pair(linen.Module):
+    function: object
+
+    @linen.compact
+    def __call__(self, x):
+        return linen.Dense(4, name="b")(self.function(linen.Dense(4, name="a")(x)))
+
+
+@pytest.mark.parametrize("transform", ["jit", "remat", "vmap"])
+@pytest.mark.parametrize("library", ["nnx", "linen"])
+def test_layers_under_a_transform(library, transform):
+    reference = nn.Sequential(nn.Linear(4, 4), nn.SiLU(), nn.Linear(4, 4))
+    x, rename = np.ones((3, 4), np.float32).cumsum(0), {"0": "a", "2": "b"}
+    for function, first in ((nnx.silu, None), (nnx.relu, "b")):
+        if library == "nnx":
+            lifted = {"jit": nnx.jit, "remat": nnx.remat, "vmap": nnx.vmap(in_axes=(None, 0))}
+            model, variables = Transformed(lifted[transform], function), None
+            load_weights(model, reference, rename)
+        else:
+            shared = {"variable_axes": {"params": None}, "split_rngs": {"params": False}}
+            model = getattr(linen, transform)(Pair, **shared if transform == "vmap" else {})(
+                function
+            )
+            variables = model.init(jax.random.key(0), x)
+            variables = load_weights(model, reference, rename, variables=variables).model
+        result = compare_layers(model, reference, x, rename=rename, variables=variables)
+        assert result.first == first and len(result.layers) == 3
+    assert result.cause == "the activation: ReLU in the model, SiLU in the reference"
+
+
+def test_an_nnx_model_is_left_as_it_was():
+    model = network("nnx")
+    before = nnx.graphdef(model), jax.tree.map(np.array, nnx.state(model))
+    compare_layers(model, network("torch"), IMAGES)
+    with pytest.raises(TypeError):
+        compare_layers(network("torch"), model, IMAGES, torch.ones(1), reference_inputs=IMAGES)
+    assert nnx.graphdef(model) == before[0] and type(model.conv) is nnx.Conv
+    assert jax.tree.all(jax.tree.map(np.array_equal, nnx.state(model), before[1]))
+
+
+def test_a_model_without_values_is_refused():
+    with pytest.raises(ValueError, match="has no values: fill it with load_weights"):
+        abstract = nnx.eval_shape(lambda: nnx.Linear(2, 2, rngs=nnx.Rngs(0)))
+        compare_layers(abstract, nn.Linear(2, 2), torch.ones(1, 2))

@@ -1,0 +1,111 @@
+"""A layer's settings as text, so that each library's spelling of one setting comes out equal.
+
+Only settings that change a layer's output in eval mode are stated.
+"""
+
+import numbers
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+Settings: TypeAlias = dict[str, str]
+
+
+def epsilon_settings(layer: object) -> Settings:
+    """The epsilon of a norm, under the names that the libraries and users' own norms give it."""
+    stated = [getattr(layer, name, None) for name in ("eps", "epsilon", "variance_epsilon")]
+    epsilon = next((each for each in stated if isinstance(each, numbers.Real)), None)
+    return {} if epsilon is None else {"epsilon": f"{float(epsilon):.4g}"}
+
+
+def window_settings(
+    window: Sequence[int], stride: Any, dilation: Any, padding: Any, mode: str = "zeros"
+) -> Settings:
+    """The settings of a convolution.
+
+    `padding` is a number, a number or a pair for each axis, or a name such as "SAME".
+    """
+    strides, dilations = per_axis(stride, len(window)), _dilations(window, dilation)
+    spans = [extent - 1 for extent in extents(window, dilation)]
+    name = padding.upper() if isinstance(padding, str) else None
+    # With a stride, "SAME" depends on the input's size, and equals no fixed padding.
+    depends_on_size = any(span and step > 1 for span, step in zip(spans, strides, strict=True))
+    if name is None or name == "VALID":
+        sides = pairs(0 if name else padding, len(window))
+    elif name == "CAUSAL":
+        sides = [(span, 0) for span in spans]
+    else:
+        extra = name == "SAME_LOWER"
+        sides = [((span + extra) // 2, (span + 1 - extra) // 2) for span in spans]
+    is_fixed = not (name in ("SAME", "SAME_LOWER") and depends_on_size)
+    settings = {
+        "stride": spelled(strides),
+        "dilation": spelled(dilations),
+        "padding": spelled(sides) if is_fixed else repr(name),
+    }
+    if any(map(any, sides)):
+        settings["padding mode"] = mode.lower()
+    return settings
+
+
+def pool_settings(
+    kind: str,
+    window: Sequence[int],
+    stride: Any,
+    dilation: Any,
+    padding: Any,
+    ceil_mode: bool,
+    counts_padding: bool,
+) -> Settings:
+    """The settings of a pooling, whose `kind` is "max" or "average"."""
+    settings = window_settings(window, stride, dilation, padding)
+    if settings.pop("padding mode", None) and kind == "average":
+        settings["count_include_pad"] = str(counts_padding)
+    return settings | {"pooling": kind, "window": spelled(window), "ceil_mode": str(ceil_mode)}
+
+
+def transposed_settings(
+    window: Sequence[int], stride: Any, dilation: Any, crop: Any, mode: str = "zeros"
+) -> Settings:
+    """The settings of a transposed convolution that cuts `crop` off each side of its full output.
+
+    The libraries mean different things by this layer's padding, and torch's is the crop.
+    """
+    return {
+        "stride": spelled(per_axis(stride, len(window))),
+        "dilation": spelled(_dilations(window, dilation)),
+        "padding": f"a crop of {spelled(pairs(crop, len(window)))}",
+        "padding mode": mode.lower(),
+    }
+
+
+def extents(window: Sequence[int], dilation: Any) -> list[int]:
+    """How many positions a dilated window spans on each axis."""
+    steps = per_axis(dilation, len(window))
+    return [(size - 1) * step + 1 for size, step in zip(window, steps, strict=True)]
+
+
+def per_axis(value: Any, axes: int) -> list[int]:
+    return [1 if each is None else int(each) for each in _for_each_axis(value, axes)]
+
+
+def pairs(padding: Any, axes: int) -> list[tuple[int, int]]:
+    """The padding before and after each axis."""
+    sides = [per_axis(each, 2) for each in _for_each_axis(padding, axes)]
+    return [(before, after) for before, after in sides]
+
+
+def spelled(values: Sequence[Any]) -> str:
+    """Values for each axis, as briefly as they can be written: `[(3, 3), (3, 3)]` is "3"."""
+    distinct = {number for value in values for number in _for_each_axis(value, 1)}
+    return str(distinct.pop() if len(distinct) == 1 else tuple(values))
+
+
+def _for_each_axis(value: Any, axes: int) -> list[Any]:
+    values = list(value) if isinstance(value, Iterable) else [value]
+    return values * axes if len(values) == 1 else values
+
+
+def _dilations(window: Sequence[int], dilation: Any) -> list[int]:
+    """A window of one position has nothing to spread out."""
+    steps = per_axis(dilation, len(window))
+    return [step if size > 1 else 1 for size, step in zip(window, steps, strict=True)]

@@ -1,0 +1,46 @@
+"""The ways in which a model may take the user's inputs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from xutils._util import is_array, map_plain, tree_leaves
+from xutils.backend import Call, Runner, to_numpy
+from xutils.serialization.comparison.errors import TO_FIRST, TO_LAST, Move, is_float
+
+
+def calls_for(runner: Runner, inputs: tuple[Any, ...]) -> dict[str, Call]:
+    """The calls to try in turn, each under its description."""
+    is_named = len(inputs) == 1 and isinstance(inputs[0], Mapping)
+    inputs = map_plain(_on_host, (dict(inputs[0]),) if is_named else inputs)
+    layouts = {"as given": inputs}
+    if images := [each for each in tree_leaves(inputs) if _may_have_channels(each)]:
+        ndim = max(each.ndim for each in images)
+        layouts["with channels last"] = _moved(inputs, ndim, TO_LAST)
+        layouts["with channels first"] = _moved(inputs, ndim, TO_FIRST)
+    calls = {}
+    # A layer for one sample may take a square batch, and multiply it the wrong way round.
+    for per_sample in [True, False] if runner.may_take_one_sample else [False]:
+        for layout, args in layouts.items():
+            words = f"{layout}, a sample at a time" if per_sample else layout
+            if is_named:
+                calls[f"{words}, by name"] = Call((), args[0], per_sample)
+            calls[words] = Call(args, {}, per_sample)
+    return calls
+
+
+def _on_host(value: Any) -> Any:
+    return to_numpy(value) if is_array(value) else value
+
+
+def _may_have_channels(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim >= (3 if is_float(value.dtype) else 4)
+
+
+def _moved(inputs: tuple[Any, ...], ndim: int, move: Move) -> Any:
+    def moved(value: Any) -> Any:
+        is_image = _may_have_channels(value) and value.ndim == ndim
+        return np.moveaxis(value, *move) if is_image else value
+
+    return map_plain(moved, inputs)

@@ -1,0 +1,113 @@
+"""Telling common porting mistakes by the values that they leave."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from itertools import permutations
+
+import numpy as np
+
+from xutils.serialization.comparison.errors import Values, error_of, widened
+
+_SAMPLE = 20_000  # values, which are enough to tell two functions apart
+_FLATTEN = (
+    "the order of a flatten: Flax has features as (height, width, channels) and the other "
+    "libraries as (channels, height, width)"
+)
+
+
+def _sigmoid(x: Values) -> Values:
+    return np.asarray((1 + np.tanh(x / 2)) / 2)
+
+
+_ACTIVATIONS: dict[str, Callable[[Values], Values]] = {
+    "the exact GELU": lambda x: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2,
+    "the tanh GELU": lambda x: x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
+    "the sigmoid GELU": lambda x: x * _sigmoid(1.702 * x),
+    "ReLU": lambda x: np.maximum(x, 0),
+    "SiLU": lambda x: x * _sigmoid(x),
+}
+
+
+def weight_cause(name: str, ours: Values, theirs: Values, tolerance: float) -> tuple[str, bool]:
+    """Why a weight differs, given both in torch's layout, and whether only its order does."""
+
+    def is_ours(values: Values) -> bool:
+        return values.shape == ours.shape and error_of(ours, values) <= tolerance
+
+    if not ours.ndim or error_of(_sorted(ours), _sorted(theirs)) > tolerance:
+        return f"unloaded tensor: {name} does not have the reference's values", False
+    space = tuple(range(2, ours.ndim))
+    flips = [theirs, np.flip(theirs, space)] if space else [theirs]
+    if ours.ndim > 1 and any(is_ours(each.swapaxes(0, 1)) for each in flips):
+        return f"transposed square weight: {name} has its inputs and outputs swapped", True
+    if len(space) > 1 and is_ours(theirs.swapaxes(-1, -2)):
+        return f"transposed square weight: {name} has its height and width swapped", True
+    if space and is_ours(flips[1]):
+        return f"{name} is flipped in space", True
+    if ours.ndim == 2 and any(
+        _is_regrouped(*pair, tolerance) for pair in ((ours, theirs), (ours.T, theirs.T))
+    ):
+        return f"{_FLATTEN}, and {name} is reordered", True
+    return f"{name} has the reference's values in another order", True
+
+
+def input_cause(
+    ours: Values, theirs: Values, as_stored: Values, earlier: Iterable[Values], tolerance: float
+) -> str | None:
+    """Why a layer's input differs, if its values show that.
+
+    `theirs` is `as_stored` in the model's layout, and `earlier` are the last layers' outputs.
+    """
+    if ours.ndim and _is_regrouped(ours, theirs, tolerance):
+        return f"{_FLATTEN}. Transpose before it, or reorder this layer's weight with convert="
+    if ours.size == as_stored.size and error_of(ours, as_stored) <= tolerance:
+        return f"{_FLATTEN}. A reshape stands here where a transpose is needed"
+    if not np.isfinite(widened(ours)).all():
+        return "its input has NaN or infinite values"
+    first, second = _sample(ours), _sample(theirs)
+    for before in earlier:
+        if before.shape == ours.shape and (cause := _activation(first, second, _sample(before))):
+            return cause
+    factor = np.vdot(second, first).real / (np.vdot(second, second).real or 1)
+    if factor and error_of(first, factor * second) <= tolerance:
+        return f"its input is {factor:.4g} times the reference's"
+    return None
+
+
+def _activation(ours: Values, theirs: Values, before: Values) -> str | None:
+    """Two activations f and g of `before` give ours * g = theirs * f, also under a gate."""
+    values = {name: function(before.real) for name, function in _ACTIVATIONS.items()}
+    errors = {
+        (f, g): error_of(ours * values[g], theirs * values[f]) for f, g in permutations(values, 2)
+    }
+    f, g = min(errors, key=errors.__getitem__)
+    if errors[f, g] >= error_of(ours * values[g], theirs * values[g]) / 4:
+        return None
+    topic = "the form of GELU" if "GELU" in f and "GELU" in g else "the activation"
+    return f"{topic}: {f} in the model, {g} in the reference"
+
+
+def _is_regrouped(ours: Values, theirs: Values, tolerance: float) -> bool:
+    """Whether the last axis of one is (a, b) flattened, and that of the other (b, a)."""
+    width = ours.shape[-1]
+    rows = [each.reshape(-1, width)[: max(1, _SAMPLE // width)] for each in (ours, theirs)]
+    if error_of(*rows) <= tolerance:
+        return False
+    regrouped = (
+        rows[1].reshape(-1, size, width // size).swapaxes(1, 2) for size in _factors(width)
+    )
+    return any(error_of(rows[0], each) <= tolerance for each in regrouped)
+
+
+def _factors(number: int) -> Iterator[int]:
+    return (size for size in range(2, number // 2 + 1) if not number % size)
+
+
+def _sample(values: Values) -> Values:
+    places = np.random.default_rng(0).integers(values.size, size=min(_SAMPLE, 4 * values.size))
+    sample = widened(values[np.unravel_index(places, values.shape)] if values.ndim else values)
+    return sample.astype(np.result_type(sample, float))
+
+
+def _sorted(values: Values) -> Values:
+    return np.sort(widened(values), axis=None)

@@ -1,0 +1,191 @@
+"""`compare_layers`."""
+
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, cast
+
+from xutils.backend import Call, ModelAdapter, Runner, Weights, adapter_for
+from xutils.serialization.comparison.calls import calls_for
+from xutils.serialization.comparison.errors import coarsest, tolerance_of
+from xutils.serialization.comparison.pairs import Pairs, setting_causes
+from xutils.serialization.comparison.passes import FreePass, GuidedPass
+from xutils.serialization.comparison.recording import Recording
+from xutils.serialization.comparison.results import LayerComparison
+from xutils.serialization.comparison.verdicts import Judge, meant_differences
+from xutils.serialization.weights import (
+    WITHOUT_VALUES,
+    Convert,
+    Rename,
+    listed,
+    model_and_variables,
+    tensor_of,
+)
+
+_PLAINLY_OTHER = 0.1  # a relative error that no dtype's rounding explains
+
+
+def compare_layers(
+    model: Any,
+    reference: Any,
+    *inputs: Any,
+    rename: Rename = None,
+    convert: Convert = None,
+    variables: Any = None,
+    reference_inputs: Any = None,
+    verbose: bool = True,
+) -> LayerComparison:
+    """Run a model and its reference in eval mode, and find the first layer that differs.
+
+    Layers are paired as by `load_weights(model, reference)`. Both models are left as they were.
+
+    Args:
+        model: A torch, NNX, Linen or Equinox model. An Equinox model with batch norms is the pair
+            `(model, state)`.
+        reference: Such a model, of any library. A Linen module is bound to its variables.
+        *inputs: A small batch, as arrays of any library, with channels first or last. One dict
+            stands for keyword arguments.
+        rename: From the reference's names to the model's, as for `load_weights`.
+        convert: What `load_weights` was given, so that those weights are checked too.
+        variables: The variables of `model`, if it is a Linen module that is not bound.
+        reference_inputs: The reference's arguments, as a tuple or a dict, if they are others.
+        verbose: Whether to print the table.
+
+    Returns:
+        The comparison, whose `first` is the layer's dotted name in `model`, or None.
+    """
+    if not inputs:
+        raise TypeError("compare_layers runs both models: pass a batch of inputs after them")
+    if reference_inputs is None:
+        reference_inputs = inputs
+    elif not isinstance(reference_inputs, tuple):
+        reference_inputs = (reference_inputs,)
+    runner, calls, ours = _opened("model", model, variables, inputs)
+    its_runner, its_calls, theirs = _opened("reference", reference, None, reference_inputs)
+    pairs = Pairs(ours, theirs, rename, convert)
+    with tempfile.TemporaryDirectory(prefix="xutils-layers-") as folder:
+        recording = _recording(its_runner, its_calls, pairs, Path(folder))
+        call, free = _free_pass(runner, calls, pairs, recording)
+        dtype = coarsest(pairs.dtypes | recording.dtypes | free.dtypes)
+        tolerance = tolerance_of(dtype)
+        meant = meant_differences(pairs, free, tolerance)
+
+        def guided(noise: float = 0) -> FreePass:
+            run = GuidedPass(runner, pairs, recording, tolerance, meant, noise)
+            run.run(call)
+            return run
+
+        judge = Judge(pairs, guided(), lambda: guided(noise=tolerance / 4), tolerance)
+        results = judge.results(free, meant)
+    notes = [f"Also: {remark.text}." for remark in judge.remarks] + _not_compared(pairs, free)
+    comparison = LayerComparison(results, tolerance, dtype.name, notes)
+    if verbose:
+        print(comparison)
+    return comparison
+
+
+def _opened(
+    label: str, model: Any, variables: Any, inputs: tuple[Any, ...]
+) -> tuple[Runner, dict[str, Call], Weights]:
+    model, variables = model_and_variables(model, variables)
+    adapter = adapter_for(model)
+    if (runner := adapter.runner(model, variables)) is None:
+        raise TypeError(
+            f"the {label} must be a torch, NNX, Linen or Equinox model that can be run, and is a "
+            f"{type(model).__name__}: load weights into a model first, and wrap a function in one"
+        )
+    calls = calls_for(runner, inputs)
+    weights = _weights(adapter, model, variables, calls)
+    for name, array in weights.arrays.items():
+        if tensor_of(name, array).unusable == WITHOUT_VALUES:
+            raise ValueError(f"the {label}'s {name} has no values: fill it with load_weights first")
+    return runner, calls, weights
+
+
+def _weights(adapter: ModelAdapter, model: Any, variables: Any, calls: dict[str, Call]) -> Weights:
+    """Linen shows its layers only for inputs that the module takes."""
+    for call in calls.values():
+        with suppress(Exception):
+            return cast(Weights, adapter.weights(model, variables, call.kwargs or call.args))
+    return cast(Weights, adapter.weights(model, variables, None))
+
+
+def _recording(runner: Runner, calls: dict[str, Call], pairs: Pairs, folder: Path) -> Recording:
+    paths = [layer.pair.source_path for layer in pairs.layers.values()]
+    failures: dict[str, Exception] = {}
+    for words, call in calls.items():
+        try:
+            return Recording(runner, call, paths, folder)
+        except OSError as error:
+            error.add_note(f"The reference's activations go to {folder}: pass a smaller batch")
+            raise
+        except Exception as error:
+            failures[words] = error
+    raise _with_the_others("reference", next(iter(failures)), failures)
+
+
+def _free_pass(
+    runner: Runner, calls: dict[str, Call], pairs: Pairs, recording: Recording
+) -> tuple[Call, FreePass]:
+    """The first call that gives the first layer the reference's input, or else that runs."""
+    runs = {words: FreePass(runner, pairs, recording) for words in calls}
+    failures: dict[str, Exception] = {}
+    for words, run in runs.items():
+        try:
+            run.run(calls[words])
+        except Exception as error:
+            failures[words] = error
+            continue
+        if not run.measured:
+            raise ValueError(
+                "neither model calls a layer that pairs with one of the other's: check rename=, "
+                "and pass modules of Python, since TorchScript hides its layers' calls"
+            )
+        if _starts_alike(run):
+            return calls[words], run
+    furthest = max(
+        runs,
+        key=lambda words: (
+            _starts_alike(runs[words]),
+            words not in failures,
+            len(runs[words].measured),
+        ),
+    )
+    if furthest not in failures:
+        return calls[furthest], runs[furthest]
+    raised = _with_the_others("model", furthest, failures)
+    if note := _before_the_failure(pairs, runs[furthest]):
+        raised.add_note(note)
+    raise raised
+
+
+def _starts_alike(run: FreePass) -> bool:
+    return any(each.input < _PLAINLY_OTHER for each in list(run.measured.values())[:1])
+
+
+def _with_the_others(label: str, words: str, failures: dict[str, Exception]) -> Exception:
+    error = failures.pop(words)
+    error.add_note(f"The {label} raised this for the inputs {words}")
+    for other, failure in failures.items():
+        error.add_note(f"For the inputs {other}, it raised {failure!r:.160}")
+    return error
+
+
+def _before_the_failure(pairs: Pairs, run: FreePass) -> str | None:
+    """A wrong padding, for one, changes a shape and makes a later layer fail."""
+    for (path, _), each in run.measured.items():
+        if each.misfit or each.output > _PLAINLY_OTHER:
+            layer = pairs.layers[path]
+            causes = [each.misfit, *setting_causes(layer.pair).values(), *layer.weight_causes]
+            return "; ".join(filter(None, [f"Before that, {path} differed", *causes]))
+    return f"Up to {list(run.measured)[-1][0]}, the layers agreed" if run.measured else None
+
+
+def _not_compared(pairs: Pairs, free: FreePass) -> list[str]:
+    called = {path for path, _ in free.measured}
+    found = {
+        "Not called in both models": [path for path in pairs.layers if path not in called],
+        "Only in the model": pairs.unpaired,
+        "Only in the reference": pairs.unused,
+    }
+    return [f"{words}: {listed(names)}." for words, names in found.items() if names]

@@ -1,0 +1,91 @@
+"""The reference's activations, which wait in temporary files so that few are in memory at once."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from xutils._util import is_array, tree_leaves, tree_map
+from xutils.backend import Array, Call, Runner, to_numpy
+from xutils.serialization.comparison.errors import Values
+from xutils.serialization.tree import plain
+
+
+@dataclass(frozen=True)
+class Spilled:
+    path: Path
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    def read(self) -> Values:
+        return np.fromfile(self.path, np.uint8).view(self.dtype).reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One call of a layer."""
+
+    input: Spilled
+    output: Spilled
+
+
+class Recording:
+    """One run of the reference, with each call of the layers at `paths`."""
+
+    def __init__(self, runner: Runner, call: Call, paths: list[str], folder: Path) -> None:
+        self._runner, self._folder = runner, folder
+        self.steps: dict[str, list[Step]] = defaultdict(list)
+        self.dtypes: set[np.dtype[Any]] = set()
+        self.outputs = [
+            self._spilled(each) for each in arrays_in(runner.run(call, paths, self._tap))
+        ]
+
+    def _tap(self, path: str, layer: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if (given := first_array((args, kwargs))) is None:
+            return layer(*args, **kwargs)
+        inputs: list[Spilled] = []
+
+        def keep_input(values: Values) -> None:
+            inputs.append(self._spilled(values))
+
+        def keep_output(values: Values) -> None:
+            self.steps[path].append(Step(inputs[-1], self._spilled(values)))
+
+        # The input is kept before the call, which may write into it.
+        args, kwargs = with_array((args, kwargs), given, self._runner.on_host(keep_input, given))
+        result = layer(*args, **kwargs)
+        if (output := first_array(result)) is None:
+            return result
+        return with_array(result, output, self._runner.on_host(keep_output, output))
+
+    def _spilled(self, values: Values) -> Spilled:
+        """A layer's input is often the output of the one before, and is then stored once."""
+        data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+        if not (path := self._folder / xxh3_128_hexdigest(data.data)).exists():
+            data.tofile(path)
+        self.dtypes.add(values.dtype)
+        return Spilled(path, values.dtype, values.shape)
+
+
+def arrays_in(output: Any) -> list[Values]:
+    return [to_numpy(leaf) for leaf in tree_leaves(plain(output)) if is_array(leaf)]
+
+
+def first_array(tree: Any) -> Array:
+    """A layer is compared by its first input and its first output."""
+    return next(filter(is_array, tree_leaves(tree, _is_opaque)), None)
+
+
+def with_array(tree: Any, old: Array, new: Array) -> Any:
+    return (
+        tree if new is old else tree_map(lambda x: new if x is old else x, tree, is_leaf=_is_opaque)
+    )
+
+
+def _is_opaque(value: Any) -> bool:
+    """A mapping of another class could not be made again around a new array."""
+    return not isinstance(value, (tuple, list)) and type(value) is not dict

@@ -1,0 +1,92 @@
+"""`save_weights`."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from xutils._util import PathLike, one_of
+from xutils.backend import path_of
+from xutils.serialization.format import CODES, CheckpointError, Entry, to_json, write_container
+from xutils.serialization.location import StorageOptions, locate
+from xutils.serialization.tree import layers_field
+from xutils.serialization.weights.converting import Convert, converted
+from xutils.serialization.weights.doubts import doubts
+from xutils.serialization.weights.matching import Transfer, plan_for
+from xutils.serialization.weights.models import weights_of
+from xutils.serialization.weights.names import Rename, renamed
+from xutils.serialization.weights.objections import ignored_by
+from xutils.serialization.weights.tensors import tensor_of, tensors_of_model
+from xutils.serialization.weights.twin import Twin
+
+_FORMATS = {"torch": "pt", "flax": "flax"}  # which transformers looks for in the metadata
+_REFUSALS = 5
+
+
+def save_weights(
+    path: PathLike,
+    model: Any,
+    layout: str = "torch",
+    rename: Rename = None,
+    *,
+    convert: Convert = None,
+    variables: Any = None,
+    ignore_settings: bool | Collection[str] = False,
+    example: Any = None,
+    storage_options: StorageOptions = None,
+) -> None:
+    """Write a model's weights as safetensors with torch's or Flax's names and layouts, atomically.
+
+    The file needs no xutils: torch's `load_state_dict` takes what `safetensors` reads from it.
+
+    Args:
+        path: The file, or its URL.
+        model: A torch, NNX, Linen or Equinox model, as for `load_weights`.
+        layout: "torch", or "flax" for the dotted paths of an NNX module's state.
+        rename: From the names that the file would have to those that it is to have: a function,
+            or a dict of prefixes as for `load_weights`.
+        convert: Lays out tensors, by the model's names, in place of the layer's role. As for
+            `load_weights`, but each function gives the array as the file keeps it.
+        variables: The variables of a Linen module that is not bound.
+        ignore_settings: `["flatten"]` if a linear layer beside a flatten needs no reordering.
+        example: An input of a compact Linen module, as for `load_weights`.
+        storage_options: What fsspec needs for a URL, such as an endpoint and keys.
+    """
+    one_of("layout", layout, tuple(_FORMATS))
+    location, weights = locate(path, storage_options), weights_of(model, variables, example)
+    if weights is None or weights.library is None:
+        raise TypeError(
+            "expected a torch, NNX, Linen or Equinox model, whose layers tell how to lay out its "
+            f"weights, got {type(model).__name__}; for a tree of arrays as it is, use save"
+        )
+    source = tensors_of_model(weights)
+    twin = Twin(weights, converted(source, convert), layout)
+    plan = plan_for(twin, twin.tensors, across=layout != weights.library)
+    refusals = [*twin.refusals, *plan.refusals, *plan.misfits.values()]
+    if refusals := refusals[:_REFUSALS] or doubts(twin, plan, source, ignored_by(ignore_settings)):
+        raise CheckpointError(
+            "\n  ".join([f"cannot save {path}, so nothing was written", *refusals])
+        )
+
+    transfers = {transfer.name: transfer for transfer in plan.transfers}
+    specs = {name: replace(tensor_of(name, np.empty(0)), tie=name) for name in transfers}
+    names = {new: str(spec.tie) for new, spec in renamed(specs, rename, specs, True).items()}
+    entries = {new: _entry(transfers[old], path) for new, old in names.items()}
+    forms = [[name, {"array": name, "backend": "numpy"}] for name in entries]
+    layers = {
+        path_of(new): twin.layers[path_of(old)]
+        for new, old in names.items()
+        if path_of(old) in twin.layers and not transfers[old].pieces[0].tensor.is_converted
+    }
+    fields = {"tree": to_json({"dict": forms}), "layers": layers_field(layers)}
+    write_container(location, entries, fields, 1, {"format": _FORMATS[layout]})
+
+
+def _entry(transfer: Transfer, path: PathLike) -> Entry:
+    if transfer.dtype.name not in CODES:
+        raise CheckpointError(
+            f"cannot save {path}: safetensors has no {transfer.dtype}, the dtype of "
+            f"{transfer.name}; cast it by convert="
+        )
+    return Entry(transfer.dtype, transfer.layout.shape, transfer.values)

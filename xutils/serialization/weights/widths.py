@@ -1,0 +1,56 @@
+"""The layers that a plan fills, with their widths and in their likely order."""
+
+from dataclasses import dataclass
+
+from xutils.backend import CONVOLUTIONS, Role, Weights, leaf_of, path_of
+from xutils.serialization.weights.matching import Pair, Plan
+from xutils.serialization.weights.names import part_of
+from xutils.serialization.weights.tensors import Tensors
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A layer's weight on its way in, with its widths."""
+
+    pair: Pair
+    role: Role
+    inputs: int
+    outputs: int
+    space: int
+
+    @property
+    def name(self) -> str:
+        return self.pair.tensor.name
+
+    @property
+    def changes_channel_axis(self) -> bool:
+        """Flax has channels last, and the other libraries have them first."""
+        words = {leaf_of(self.name), leaf_of(self.pair.name)}
+        return self.role in CONVOLUTIONS and "kernel" in words and len(words) == 2
+
+
+def loaded_layers(weights: Weights, plan: Plan, source: Tensors) -> list[Loaded]:
+    """In the order in which the layers were made, which a live model of torch's keeps best."""
+    pairs = {pair.name: pair for pair in plan.pairs}
+    found = []
+    for transfer in plan.transfers:
+        pair, shape = pairs[transfer.name], transfer.layout.torch_shape
+        layer = weights.layers.get(path_of(pair.name))
+        role = (layer and layer.role) or (pair.tensor.layer and pair.tensor.layer.role)
+        if not role or part_of(pair.name) != "weight" or not shape:
+            continue
+        first, second = (*shape, shape[0])[:2]
+        if pair.is_converted and leaf_of(pair.name) == "kernel" and len(shape) > 1:
+            inputs, outputs = shape[-2:]
+        elif role in (Role.TRANSPOSED_CONVOLUTION, Role.EMBEDDING):
+            inputs, outputs = first, second * (layer.groups if layer else 1)
+        else:
+            inputs, outputs = second * (layer.groups if layer else 1), first
+        if "BatchNorm1d" in [each.kind for each in (layer, pair.tensor.layer) if each]:
+            role = Role.LAYER_NORM  # like a layer norm, it may take flattened features
+        found.append(Loaded(pair, role, inputs, outputs, len(shape) - 2))
+    if any(leaf_of(each.name) == "weight" and each.pair.tensor.layer for each in found):
+        order = {tensor.tie: index for index, tensor in enumerate(source.values())}
+        return sorted(found, key=lambda each: order.get(each.pair.tensor.tie, 0))
+    places = {path: index for index, path in enumerate(weights.layers)}
+    return sorted(found, key=lambda each: places.get(path_of(each.pair.name), 0))
