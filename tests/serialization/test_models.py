@@ -136,3 +136,13 @@ def test_load_model_needs_a_model_file(path):
     save(path, Scale(2))
     with pytest.raises(CheckpointError, match="like=model"):
         load_model(path, Scale)
+
+
+def test_a_model_at_a_url_with_storage_options(tmp_path):
+    """This file system finds its folder only through the options."""
+    options = {"path": str(tmp_path), "fs": pytest.importorskip("fsspec").filesystem("file")}
+    (model := Scale(2, 3.0)).weight += 1
+    save_model(url := "dir://model.safetensors", model, storage_options=options)
+    loaded = load_model(url, storage_options=options, gain=4.0)
+    assert (loaded.weight.tolist(), loaded.gain) == ([1, 1], 4.0)
+    assert (tmp_path / "model.safetensors").is_file()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -98,6 +98,28 @@ class Unread:
     read: Callable[[], np.ndarray[Any, Any]]
 
 
+class ImmutableModels(Protocol):
+    """What `capture_init` and `save_model` need for models that are made anew by every change.
+
+    Where a method takes `saved`, that is a model, or the pair of a model and its state.
+    """
+
+    def keep_call(self, model: Any, init: Callable[..., None], args: Any, kwargs: Any) -> None:
+        """Note the arguments of `init` on `model`, unless a subclass has, for all its copies."""
+
+    def kept_call(self, model: Any) -> tuple[Any, Any] | None:
+        """Those `(args, kwargs)`."""
+
+    def with_state(self, model: Any) -> tuple[Any, Any]:
+        """A new model as the pair of itself and the state that it keeps beside itself."""
+
+    def difference(self, saved: Any, build: Callable[[], Any]) -> str | None:
+        """Why `saved` could not be loaded into what `build` gives, if so."""
+
+    def overridden(self, saved: Any, new: Any, build_old: Callable[[], Any]) -> Any:
+        """`saved` with the settings in which `new` differs from what `build_old` gives."""
+
+
 class ObjectStorage:
     """How one library's objects are stored. Each method gives None for what is not its own."""
 
@@ -116,6 +138,10 @@ class ObjectStorage:
 
     def assemble(self, composite: Composite) -> Any:
         """The value whose `Node` had that kind and content."""
+        return None
+
+    def immutable_models(self, model: Any) -> "ImmutableModels | None":
+        """How `model` is built again, if it is a model that is a tree and has no `Holder`."""
         return None
 
 
@@ -148,6 +174,9 @@ class Storage(ObjectStorage):
         """A hashable value that tied arrays share, for as long as they are alive."""
         return id(array)
 
-    def read_native(self, path: Path) -> Any:
-        """The tree that the framework's own saver wrote. No code in it is run."""
+    def read_native(self, path: Path, trusted: bool = False) -> Any:
+        """The tree that the framework's own saver wrote.
+
+        A file that the framework cannot keep from running code is refused, unless it is `trusted`.
+        """
         raise NotImplementedError

@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 
 from xutils.backend import Node, Parameter, SplitModel, Weights
+from xutils_jax.models.equinox_calls import EquinoxCalls
 from xutils_jax.models.equinox_weights import EquinoxWeights
 from xutils_jax.models.pytrees import PytreeModels
 from xutils_jax.storage import pytree_node
@@ -69,6 +70,9 @@ class EquinoxModels(PytreeModels):
             return pytree_node(value)
         node = pytree_node(rest)
         return Node(node.content, lambda content: eqx.combine(node.rebuild(content), functions))
+
+    def immutable_models(self, model: Any) -> EquinoxCalls | None:
+        return EquinoxCalls() if self.owns(model) else None
 
     def is_state(self, value: Any) -> bool:
         return isinstance(value, eqx.nn.State)

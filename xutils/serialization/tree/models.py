@@ -2,16 +2,22 @@
 
 import copy
 import functools
-import inspect
-import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast, overload
 
 from xutils._util import PathLike, map_plain
-from xutils.backend import Holder, Placeholder, adapter_for
+from xutils.backend import Holder, Placeholder, adapter_for, imported_adapters
 from xutils.serialization.format import CheckpointError
-from xutils.serialization.location import locate
+from xutils.serialization.location import StorageOptions, locate
+from xutils.serialization.tree.constructors import (
+    accepted,
+    captures_init,
+    find_class,
+    positional_names,
+    saved_arguments,
+    with_overrides,
+)
 from xutils.serialization.tree.copies import copy_state
 from xutils.serialization.tree.decoding import decode, decode_tree
 from xutils.serialization.tree.encoding import Draft
@@ -22,11 +28,13 @@ from xutils.serialization.tree.structure import filled, holder_of, is_array, pla
 Init = TypeVar("Init", bound=Callable[..., None])
 Model = TypeVar("Model")
 
-logger = logging.getLogger("xutils.serialization")
+_WEIGHTS_ALONE = "store the weights alone, with save(path, model) and load(path, like=model)"
 
 
 def capture_init(init: Init) -> Init:
     """Keep a constructor's `(args, kwargs)` on the model, in `_init_args_kwargs`.
+
+    An Equinox module keeps them in its tree structure, so they last through `jit` and updates.
 
     Args:
         init: The model's `__init__`.
@@ -45,10 +53,12 @@ def capture_init(init: Init) -> Init:
 
     @functools.wraps(init)
     def capturing(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        if "_init_args_kwargs" not in vars(self):  # else a subclass is calling its parent
-            # Lists and dicts are copied, because constructors change them.
-            arguments = map_plain(lambda value: value, (args, kwargs))
-            vars(self)["_init_args_kwargs"] = adapter_for(self).init_record(*arguments)
+        # Lists and dicts are copied, because constructors change them.
+        adapter, arguments = adapter_for(self), map_plain(lambda value: value, (args, kwargs))
+        if immutable := adapter.immutable_models(self):
+            immutable.keep_call(self, init, *arguments)
+        elif "_init_args_kwargs" not in vars(self):  # else a subclass is calling its parent
+            vars(self)["_init_args_kwargs"] = adapter.init_record(*arguments)
         init(self, *args, **kwargs)
 
     vars(capturing)["_captures_init"] = True
@@ -59,7 +69,8 @@ def serialize_model(model: Any) -> dict[str, Any]:
     """Describe a model, for `deserialize_model`.
 
     Args:
-        model: A model whose `__init__` has `capture_init`.
+        model: A model whose `__init__` has `capture_init`. An Equinox model with a `State` is the
+            pair `(model, state)`.
 
     Returns:
         A dict of its `class`, its `args` and `kwargs`, and a host copy of its `state`.
@@ -81,8 +92,9 @@ def deserialize_model(package: Mapping[str, Any], strict: bool = False) -> Any:
     """
     cls = package["class"]
     args, kwargs = map_plain(_fresh, (package["args"], dict(package["kwargs"])))
-    model = cls(*args, **(kwargs if strict else _accepted(cls, kwargs)))
-    return restore(plain(package["state"]), model, "the package's state", dtypes="cast")
+    state = plain(package["state"])
+    model = _built(cls, args, kwargs if strict else accepted(cls, kwargs), like=state)
+    return restore(state, model, "the package's state", dtypes="cast")
 
 
 @contextmanager
@@ -96,7 +108,11 @@ def swap_state(model: Any, state: Any) -> Iterator[None]:
     Returns:
         A context manager.
     """
-    holder = _holder(model)
+    holder = _holder(
+        model,
+        "Equinox models and Linen variables cannot change in place, and need no swap: keep the "
+        "other model or variables, as in best = model, and call best(x) or module.apply(best, x)",
+    )
     original = copy_state(model) if holder.overwrites else holder.state()
     restore(plain(state), model, "the state", dtypes="cast")
     try:
@@ -108,16 +124,18 @@ def swap_state(model: Any, state: Any) -> Iterator[None]:
             restore(plain(original), model, "the original state")
 
 
-def save_model(path: PathLike, model: Any) -> None:
+def save_model(path: PathLike, model: Any, *, storage_options: StorageOptions = None) -> None:
     """Write a model's state and its constructor's arguments, for `load_model`.
 
     Args:
         path: The file, or its URL.
-        model: A model whose `__init__` has `capture_init`.
+        model: A model whose `__init__` has `capture_init`. An Equinox model with a `State` is the
+            pair `(model, state)`.
+        storage_options: What fsspec needs for a URL, such as an endpoint and keys.
     """
     cls, args, kwargs = _constructor_call(model)
-    names = _positional_names(cls)
-    draft = Draft(locate(path))
+    names = positional_names(cls)
+    draft = Draft(locate(path, storage_options))
     draft.add("tree", model)
     draft.add("class", {"module": cls.__module__, "name": cls.__qualname__})
     # Positional arguments go under their names, so that an error can name them.
@@ -127,21 +145,32 @@ def save_model(path: PathLike, model: Any) -> None:
 
 
 @overload
-def load_model(path: PathLike, cls: type[Model], **overrides: Any) -> Model: ...
+def load_model(
+    path: PathLike, cls: type[Model], *, storage_options: StorageOptions = None, **overrides: Any
+) -> Model: ...
 @overload
-def load_model(path: PathLike, cls: None = None, **overrides: Any) -> Any: ...
-def load_model(path: PathLike, cls: type | None = None, **overrides: Any) -> Any:
+def load_model(
+    path: PathLike, cls: None = None, *, storage_options: StorageOptions = None, **overrides: Any
+) -> Any: ...
+def load_model(
+    path: PathLike,
+    cls: type | None = None,
+    *,
+    storage_options: StorageOptions = None,
+    **overrides: Any,
+) -> Any:
     """Build the model that `save_model` wrote.
 
     Args:
         path: The file, or its URL.
         cls: Its class. By default that of the saved name, which the program must have defined.
+        storage_options: What fsspec needs for a URL, such as an endpoint and keys.
         **overrides: Arguments in place of the saved ones.
 
     Returns:
-        The model, with its saved state.
+        The model, with its saved state. For a saved pair `(model, state)`, that pair.
     """
-    with reading_own(locate(path)) as reader:
+    with reading_own(locate(path, storage_options)) as reader:
         if "init" not in reader.fields:
             raise CheckpointError(
                 f"cannot load {path}: save_model did not write it; "
@@ -151,38 +180,75 @@ def load_model(path: PathLike, cls: type | None = None, **overrides: Any) -> Any
             named, call = decode(reader, "class"), decode(reader, "init")
             module, name = str(named["module"]), str(named["name"])
             positional, keywords = dict(call["args"]), dict(call["kwargs"])
-        cls = cls or _find_class(module, name, path)
-        args, kwargs = _arguments(cls, *restore((positional, keywords), None, path))
-        for index, parameter in enumerate(_positional_names(cls)[: len(args)]):
-            args[index] = overrides.pop(parameter, args[index])
-        model = cls(*args, **_accepted(cls, kwargs) | overrides)
-        return restore(decode_tree(reader), model, path, dtypes="keep")
+        cls = cls or find_class(module, name, path)
+        args, kwargs = saved_arguments(cls, *restore((positional, keywords), None, path))
+        kwargs, saved = accepted(cls, kwargs), decode_tree(reader)
+        model = _built(cls, *with_overrides(cls, args, kwargs, overrides), like=saved)
+        loaded = restore(saved, model, path, dtypes="keep")
+    # Equinox's settings, such as a dropout's rate, are leaves, so the file has put them back.
+    if overrides and (immutable := _immutable(_without_state(model))):
+        return immutable.overridden(loaded, model, lambda: _built(cls, args, kwargs, like=saved))
+    return loaded
 
 
-def _holder(model: Any) -> Holder:
+def _built(cls: type, args: Any, kwargs: dict[str, Any], like: Any) -> Any:
+    """A new model, which is paired with its state if `like` is such a pair."""
+    model = cls(*args, **kwargs)
+    immutable = _immutable(model)
+    return immutable.with_state(model) if immutable and type(like) is tuple else model
+
+
+def _immutable(model: Any) -> Any:
+    answers = (adapter.immutable_models(model) for adapter in imported_adapters())
+    return next(filter(None, answers), None)
+
+
+def _without_state(model: Any) -> Any:
+    is_pair = type(model) is tuple and len(model) == 2
+    has_state = is_pair and any(adapter.is_state(model[1]) for adapter in imported_adapters())
+    return model[0] if has_state else model
+
+
+def _holder(model: Any, cure: str) -> Holder:
     if holder := holder_of(model):
         return holder
     raise TypeError(
         "expected a torch or NNX module, or an object with state_dict and load_state_dict, got "
-        f"{type(model).__name__}; Linen variables and Equinox models are trees, for save, load "
-        "and copy_state"
+        f"{type(model).__name__}. {cure}"
     )
 
 
-def _constructor_call(model: Any) -> tuple[type, tuple[Any, ...], dict[str, Any]]:
-    model = _holder(model).unwrapped()
+def _constructor_call(saved: Any) -> tuple[type, tuple[Any, ...], dict[str, Any]]:
+    model = _without_state(saved)
+    if not (immutable := _immutable(model)):
+        model = _holder(
+            model,
+            "An Equinox model, or its pair (model, state), works too. Linen keeps its weights "
+            "apart from the module: use save(path, variables) and load(path, like=variables), "
+            "or in memory, copy_state(variables)",
+        ).unwrapped()
     cls = type(model)
+    call = immutable.kept_call(model) if immutable else vars(model).get("_init_args_kwargs")
     # A parent's arguments would not build the subclass.
-    if not _captures_init(cls):
+    if not captures_init(cls) or call is None:
         raise TypeError(
-            f"decorate {cls.__name__}.__init__ with capture_init, to keep its arguments"
+            f"decorate {cls.__name__}.__init__ with capture_init, to keep its arguments, or "
+            f"{_WEIGHTS_ALONE}"
         )
-    args, kwargs = map_plain(lambda value: value, tuple(vars(model)["_init_args_kwargs"]))
-    return cls, args, kwargs
 
+    def arguments() -> tuple[tuple[Any, ...], dict[str, Any]]:
+        args, kwargs = map_plain(lambda value: value, tuple(call))
+        return args, kwargs
 
-def _captures_init(cls: Any) -> bool:
-    return hasattr(cls.__init__, "_captures_init")
+    def build() -> Any:
+        return _built(cls, *arguments(), saved)
+
+    if immutable and (why := immutable.difference(saved, build)):
+        raise ValueError(
+            f"the arguments of {cls.__name__} would not build this model again: {why}, or "
+            f"{_WEIGHTS_ALONE}"
+        )
+    return cls, *arguments()
 
 
 def _fresh(argument: Any) -> Any:
@@ -190,59 +256,3 @@ def _fresh(argument: Any) -> Any:
     if isinstance(argument, Placeholder):
         return filled(argument)
     return copy.deepcopy(argument) if holder_of(argument) or is_array(argument) else argument
-
-
-def _parameters(cls: Any) -> list[inspect.Parameter]:
-    # The signature of an NNX class is that of its metaclass.
-    return list(inspect.signature(cls.__init__).parameters.values())[1:]
-
-
-def _positional_names(cls: type) -> list[str]:
-    return [p.name for p in _parameters(cls) if p.kind <= p.POSITIONAL_OR_KEYWORD]
-
-
-def _keyword_names(cls: type) -> set[str]:
-    return {p.name for p in _parameters(cls) if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-
-
-def _arguments(
-    cls: type, positional: dict[Any, Any], kwargs: dict[str, Any]
-) -> tuple[list[Any], dict[str, Any]]:
-    """The saved call, with positional arguments by name if the class has since moved them."""
-    present = dict(enumerate(_positional_names(cls)))
-    keywords = _keyword_names(cls)
-    if any(name in keywords and present.get(i) != name for i, name in enumerate(positional)):
-        return [], positional | kwargs
-    return list(positional.values()), kwargs
-
-
-def _accepted(cls: type, kwargs: dict[str, Any]) -> dict[str, Any]:
-    if any(p.kind is p.VAR_KEYWORD for p in _parameters(cls)):
-        return kwargs
-    names = _keyword_names(cls)
-    for name in kwargs:
-        if name not in names:
-            logger.warning("%s no longer takes the argument %r: dropping it", cls.__name__, name)
-    return {name: value for name, value in kwargs.items() if name in names}
-
-
-def _find_class(module: str, name: str, path: PathLike) -> type:
-    """The decorated class of that name among those that exist. Nothing is imported."""
-    classes: list[type] = [object]
-    seen = {id(object)}
-    for cls in classes:
-        subclasses: list[type] = type.__subclasses__(cls)
-        unseen = [child for child in subclasses if id(child) not in seen]
-        seen.update(map(id, unseen))
-        classes += unseen
-    # Of several definitions, as in a notebook, the last one stands.
-    found = {c.__module__: c for c in classes if c.__qualname__ == name and _captures_init(c)}
-    if module in found:
-        return found[module]
-    # A script's classes are in `__main__` while it runs, and elsewhere once it is imported.
-    if len(found) == 1 and "__main__" in (module, *found):
-        return next(iter(found.values()))
-    raise CheckpointError(
-        f"cannot load {path}: no class {module}.{name} with capture_init has been defined; "
-        "import its module first, or pass the class as cls"
-    )
