@@ -57,7 +57,7 @@ class JaxStorage(Storage):
             values = weak.at[...].set(values) if weak.dtype == values.dtype else values
         return from_host(values, self._sharding(like, values.shape))
 
-    def read_native(self, path: Path) -> Any:
+    def read_native(self, path: Path, trusted: bool = False) -> Any:
         return unread_tree(path)
 
     def _sharding(self, like: Any, shape: tuple[int, ...]) -> Any:

@@ -108,8 +108,8 @@ class TorchStorage(Storage):
         view = (array.dtype, array.shape, array.stride(), array.is_conj(), array.is_neg())
         return (array.device, array.data_ptr(), *view)
 
-    def read_native(self, path: Path) -> Any:
-        return read_pickle(path)
+    def read_native(self, path: Path, trusted: bool = False) -> Any:
+        return read_pickle(path, trusted)
 
 
 def is_dense(value: Any) -> bool:

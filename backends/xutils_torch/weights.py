@@ -8,10 +8,12 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from xutils.backend import Weights, dotted
+from xutils.backend import Unread, Weights, dotted
 from xutils_torch.collectives import is_dtensor
 from xutils_torch.kernels import KERNELS
 from xutils_torch.layers import layer_of
+from xutils_torch.parametrizations import names_in_the_models_form
+from xutils_torch.pretrained import as_the_model_keeps, has_conversion_tables
 from xutils_torch.state import ON_META, ModuleHolder, loads_in_its_own_way, tie_of
 from xutils_torch.storage import STORAGE, is_dense
 
@@ -53,6 +55,31 @@ class ModuleWeights(Weights):
             for pattern in getattr(module, "_keys_to_ignore_on_load_unexpected", None) or ()
             if name.startswith(path)
         )
+
+    def is_never_saved(self, name: str) -> bool:
+        # Hugging Face's models list these, such as sinusoidal embeddings of positions.
+        return any(
+            name == dotted([path, key])
+            for path, module in self._modules.items()
+            if name.startswith(path)
+            for key in getattr(module, "_keys_to_ignore_on_save", None) or ()
+        )
+
+    def modernized(self, tensors: dict[str, Unread]) -> dict[str, Unread]:
+        names = names_in_the_models_form(tensors, self.arrays)
+        tensors = {names.get(name, name): tensor for name, tensor in tensors.items()}
+        models = {
+            f"{path}." if path else "": module
+            for path, module in self._modules.items()
+            if has_conversion_tables(module)
+        }
+        for start, model in models.items():
+            # The outermost model's tables include those of the models inside it.
+            if not any(start.startswith(outer) for outer in models.keys() - {start}):
+                new = as_the_model_keeps(_below(start, tensors), model, _below(start, self.arrays))
+                tensors = {name: t for name, t in tensors.items() if not name.startswith(start)}
+                tensors |= {start + name: tensor for name, tensor in new.items()}
+        return tensors
 
     def dtype_of(self, name: str) -> str | None:
         tensor = self.arrays[name]
@@ -109,3 +136,7 @@ class ModuleWeights(Weights):
 
     def _resizes(self, name: str, shape: tuple[int, ...]) -> bool:
         return not self._takes_a_copy(name) and self._holder.resizes(name, shape)
+
+
+def _below(start: str, named: dict[str, Any]) -> dict[str, Any]:
+    return {name.removeprefix(start): x for name, x in named.items() if name.startswith(start)}

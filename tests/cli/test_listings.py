@@ -77,9 +77,13 @@ def test_a_file_of_torch():
     import torch
 
     torch.save({"state_dict": torch.nn.Linear(3, 2).half().state_dict()}, "model.pth")
-    assert cells("inspect", "model.pth")[1] == ["state_dict.weight", "float16", "(2, 3)"]
+    assert cells("inspect", "--trust-pickle", "model.pth")[1] == [
+        "state_dict.weight",
+        "float16",
+        "(2, 3)",
+    ]
     Path("model.pth").rename("last.ckpt")
-    assert cells("inspect", ".")[1][0] == "state_dict.weight"
+    assert cells("inspect", "--trust-pickle", ".")[1][0] == "state_dict.weight"
 
 
 @pytest.mark.jax

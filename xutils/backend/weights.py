@@ -7,6 +7,7 @@ import numpy as np
 
 from xutils.backend.arrays import Array
 from xutils.backend.layers import Layer
+from xutils.backend.storage import Unread
 
 
 class Weights:
@@ -28,6 +29,17 @@ class Weights:
     def has_no_use_for(self, name: str) -> bool:
         """Whether the model makes this tensor itself, though some files have it."""
         return False
+
+    def is_never_saved(self, name: str) -> bool:
+        """Whether the model computes this weight, and leaves it out of its own files."""
+        return False
+
+    def modernized(self, tensors: dict[str, Unread]) -> dict[str, Unread]:
+        """The tensors, with those of an earlier form of the model's layers in today's form.
+
+        One that only gets a new name stays the same object.
+        """
+        return tensors
 
     def dtype_of(self, name: str) -> str | None:
         """None for what is no dense array."""

@@ -102,12 +102,17 @@ def metrics(name: str | None) -> None:
 
 @xutils.command()
 @click.argument("path")
-def inspect(path: str) -> None:
+@click.option(
+    "--trust-pickle",
+    is_flag=True,
+    help="Read a file of torch.save with a torch below 2.10, where it could run code.",
+)
+def inspect(path: str, trust_pickle: bool) -> None:
     """Show what a checkpoint or weights file holds, without loading it.
 
-    PATH is a run's folder or one of its steps, a safetensors, torch or Flax msgpack file, an Orbax
-    checkpoint, or a Hugging Face model's folder.
+    PATH is a run's folder or one of its steps, a safetensors, torch, .npz or Flax msgpack file, an
+    Orbax checkpoint, or a Hugging Face model's folder.
     """
     from xutils.cli._inspecting import inspection
 
-    click.echo(inspection(path))
+    click.echo(inspection(path, trust_pickle))

@@ -14,9 +14,9 @@ _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 100
 
 
-def inspection(path: str) -> str:
+def inspection(path: str, trust_pickle: bool) -> str:
     try:
-        contents = contents_of(path)
+        contents = contents_of(path, trust_pickle)
     except CheckpointError as error:
         raise ValueError(str(error)) from error
     steps = [

@@ -27,7 +27,7 @@ class Contents:
     """Of a run: the metrics of each step. All else is then of the last one."""
 
 
-def contents_of(path: PathLike) -> Contents:
+def contents_of(path: PathLike, trust_pickle: bool = False) -> Contents:
     location = locate(path)
     with failing_to("load", location):
         if location.is_folder():
@@ -39,7 +39,7 @@ def contents_of(path: PathLike) -> Contents:
         elif kind_of(location) is FileKind.SAFETENSORS:
             return _of_safetensors(location)
     with ExitStack() as files:
-        tensors = tensors_at(location, files).items()
+        tensors = tensors_at(location, files, trust_pickle).items()
     specs = {name: x.unusable or ArraySpec(x.dtype, x.shape) for name, x in tensors}
     return _untied(location, specs, {name: x.tie for name, x in tensors})
 

@@ -10,6 +10,8 @@ class FileKind(enum.Enum):
     SAFETENSORS = "a safetensors file"
     TORCH = "a pickle, such as torch.save writes"
     MSGPACK = "a Flax msgpack file"
+    NPY = "an .npy file, of one array with no name: read it with numpy.load"
+    ZIP = "a zip archive, such as torch.save and numpy.savez write"
     INDEX = "JSON, such as the index of a sharded model"
     LFS_POINTER = "a Git LFS pointer, and not the file itself: fetch that with git lfs pull"
     OTHER = "damaged, or of no known kind"
@@ -18,13 +20,19 @@ class FileKind(enum.Enum):
 def kind_of(location: Location) -> FileKind:
     with location.open() as file:
         start = file.read(256)
-    if start[4:8] == bytes(4):  # the high half of the header's length
+    # A pickle of protocol 4 or 5 starts with a frame's length, as safetensors with a header's.
+    is_frame = start.startswith((b"\x80\4\x95", b"\x80\5\x95")) and start[8:9] != b"{"
+    if start[4:8] == bytes(4) and not is_frame:  # the high half of the header's length
         return FileKind.SAFETENSORS
-    if start.startswith((b"PK\3\4", b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5")):
+    if start.startswith(b"PK\3\4"):
+        return FileKind.ZIP
+    if start.startswith(b"\x93NUMPY"):
+        return FileKind.NPY
+    if start.startswith((b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5")):
         return FileKind.TORCH
     if start.decode(json.detect_encoding(start), "replace").lstrip().startswith("{"):
         return FileKind.INDEX
     if start.startswith(b"version https://git-lfs"):
         return FileKind.LFS_POINTER
-    is_map = start and (0x81 <= start[0] <= 0x8F or start[0] in (0xDE, 0xDF))
-    return FileKind.MSGPACK if is_map else FileKind.OTHER
+    is_map_or_list = start and (0x81 <= start[0] <= 0x9F or 0xDC <= start[0] <= 0xDF)
+    return FileKind.MSGPACK if is_map_or_list else FileKind.OTHER

@@ -13,6 +13,8 @@ from xutils.serialization.tree.encoding import Draft
 from xutils.serialization.tree.restoring import materialize, restore
 from xutils.serialization.tree.structure import is_array
 
+_FOR_LOAD_WEIGHTS = (FileKind.TORCH, FileKind.MSGPACK, FileKind.ZIP, FileKind.INDEX)
+
 
 def save(path: PathLike, tree: Any, *, storage_options: StorageOptions = None) -> None:
     """Write a tree to one safetensors file, atomically.
@@ -77,5 +79,5 @@ def _what_it_is(path: Location) -> str | None:
         if path.is_folder():
             return f"a directory, {cure}, or for a run, a Checkpointer"
         if (kind := kind_of(path)) not in (FileKind.SAFETENSORS, FileKind.OTHER):
-            return kind.value if kind is FileKind.LFS_POINTER else f"{kind.value}, {cure}"
+            return f"{kind.value}, {cure}" if kind in _FOR_LOAD_WEIGHTS else kind.value
     return None

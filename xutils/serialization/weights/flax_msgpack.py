@@ -12,6 +12,7 @@ from xutils._util import require
 from xutils.serialization.weights.tensors import Span, Tensor
 
 _MAP_TAGS = {*range(0x80, 0x90), 0xDE, 0xDF}
+_LIST_TAGS = {*range(0x90, 0xA0), 0xDC, 0xDD}
 # For each tag of an extension: the bytes that tell its length, or else that length.
 _LENGTH_BYTES = {0xC7: 1, 0xC8: 2, 0xC9: 4}
 _FIXED_LENGTHS = {0xD4 + power: 1 << power for power in range(5)}
@@ -37,6 +38,10 @@ def _value(file: BufferedReader, source: object) -> Any:
         return tensor
     file.seek(start)
     unpacker = _unpacker(file)
+    if tag[0] in _LIST_TAGS:
+        length = unpacker.read_array_header()
+        file.seek(start + unpacker.tell())
+        return [_value(file, source) for _ in range(length)]
     value = unpacker.read_map_header() if tag[0] in _MAP_TAGS else unpacker.unpack()
     file.seek(start + unpacker.tell())
     if tag[0] not in _MAP_TAGS:

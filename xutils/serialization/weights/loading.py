@@ -24,6 +24,7 @@ from xutils.serialization.tree import is_array
 from xutils.serialization.weights.converting import Convert, converted
 from xutils.serialization.weights.files import tensors_at, understanding
 from xutils.serialization.weights.filling import check_sums, fill
+from xutils.serialization.weights.legacy import modernized, without_unsaved
 from xutils.serialization.weights.matching import Plan, plan_for
 from xutils.serialization.weights.names import Rename, renamed
 from xutils.serialization.weights.tensors import Tensors, tensors_of_model, tensors_of_tree
@@ -60,17 +61,18 @@ def load_weights(
     *,
     example: Any = None,
     storage_options: StorageOptions = None,
+    trust_pickle: bool = False,
 ) -> LoadedWeights:
     """Fill a model from another or from a file, converting each layer's layout by its role.
 
-    Values take on the model's dtypes, devices and sharding. No code in a file is run.
+    Values take on the model's dtypes, devices and sharding.
 
     Args:
         model: A torch, NNX, Linen or Equinox model, or a tree of arrays. An Equinox model with
             batch norms is the pair `(model, state)`.
         source: Such a model, with a Linen module bound to its variables. Or a path or URL: a file
             of `save`, a step's folder, safetensors or their index, a Hugging Face folder, a file
-            of `torch.save`, Flax msgpack or an Orbax checkpoint.
+            of `torch.save`, an `.npz`, Flax msgpack or an Orbax checkpoint.
         rename: A function from the source's dotted name to the model's, or to None to leave the
             tensor out. Or a dict that does so for prefixes; one that becomes "" picks that subtree.
             In a prefix, `*` is any text within one key, as in {"layer*.conv": "stage*.conv"}.
@@ -84,6 +86,8 @@ def load_weights(
         example: An input of a compact Linen module, or a tuple or dict of its arguments. It is
             asked for if the module's convolutions cannot be found without.
         storage_options: What fsspec needs for a URL, such as an endpoint and keys.
+        trust_pickle: Whether to read a file of `torch.save` with a torch below 2.10, which cannot
+            keep such a file from running code.
 
     Returns:
         The filled `model`, with the dotted names of what is `missing` and `unused`.
@@ -94,13 +98,16 @@ def load_weights(
     >>> loaded.model["fc"]["kernel"].tolist(), loaded.unused
     ([[1.0, 3.0], [2.0, 4.0]], ['head.bias'])
     """
+    if not isinstance(trust_pickle, bool):  # "no" would be truthy
+        raise TypeError(f"trust_pickle must be True or False, got {trust_pickle!r}")
     weights = _weights_of(model, variables, example) or _weights_of_tree(model, variables)
     weights.check_fillable()
     is_path = isinstance(source, (str, os.PathLike))
     label = source if is_path else f"the {type(source).__name__}"
     with ExitStack() as files:
         if is_path:
-            tensors, library = tensors_at(locate(source, storage_options), files), None
+            location = locate(source, storage_options)
+            tensors, library = tensors_at(location, files, trust_pickle), None
         else:
             tensors, library = _tensors_in_memory(source, example)
         if not tensors:
@@ -108,9 +115,9 @@ def load_weights(
         tensors = renamed(tensors, rename, weights.arrays, is_model=library is not None)
         if (as_saved := weights.as_saved()) and as_saved.arrays.keys() == tensors.keys():
             weights = as_saved
-        tensors = converted(tensors, convert)
+        tensors = modernized(converted(tensors, convert), weights)
         across = None not in (library, weights.library) and library != weights.library
-        plan = plan_for(weights, tensors, across)
+        plan = without_unsaved(plan_for(weights, tensors, across), weights)
         if lines := _objections(plan, strict):
             raise CheckpointError(
                 "\n".join([f"{label} does not fit, so nothing was loaded", *lines])
@@ -168,5 +175,21 @@ def _objections(plan: Plan, strict: bool) -> list[str]:
     lines = [f"  {refusal}" for refusal in plan.refusals[:_REFUSALS]]
     lines += [f"  {kind}: {', '.join(entries)}" for kind, entries in found.items() if entries]
     if lines and not plan.refusals:
-        lines.append("Map names with rename=, or load what fits with strict=False")
+        lines.append(_advice(plan))
     return lines
+
+
+def _advice(plan: Plan) -> str:
+    """`strict=False` is no cure for names that differ: it would leave those layers untrained."""
+    if not plan.missing:
+        return "Every weight of the model was found. To pass over the rest, use strict=False"
+    if plan.absent and plan.unused:
+        return (
+            "The unused tensors may be the missing ones under other names: map them with rename=, "
+            "and split or join them with convert=. In rename=, None drops a tensor"
+        )
+    return (
+        f"The source has nothing that fits {len(plan.missing)} of the model's weights: check that "
+        "the model is built as the source's was. Only if those are new layers that you will "
+        "train, such as a head, leave them untrained with strict=False"
+    )
