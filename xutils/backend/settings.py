@@ -27,8 +27,7 @@ def window_settings(
     strides, dilations = per_axis(stride, len(window)), _dilations(window, dilation)
     spans = [extent - 1 for extent in extents(window, dilation)]
     name = padding.upper() if isinstance(padding, str) else None
-    # With a stride, "SAME" depends on the input's size, and equals no fixed padding.
-    depends_on_size = any(span and step > 1 for span, step in zip(spans, strides, strict=True))
+    is_fixed = True
     if name is None or name == "VALID":
         sides = pairs(0 if name else padding, len(window))
     elif name == "CAUSAL":
@@ -36,7 +35,9 @@ def window_settings(
     else:
         extra = name == "SAME_LOWER"
         sides = [((span + extra) // 2, (span + 1 - extra) // 2) for span in spans]
-    is_fixed = not (name in ("SAME", "SAME_LOWER") and depends_on_size)
+        # With a stride, the input's size takes up to stride - 1 off the total, which may shift it.
+        least = [max(span - step + 1, 0) for span, step in zip(spans, strides, strict=True)]
+        is_fixed = [(total + extra) // 2 for total in least] == [before for before, _ in sides]
     settings = {
         "stride": spelled(strides),
         "dilation": spelled(dilations),

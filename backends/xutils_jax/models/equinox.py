@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 
 from xutils.backend import Layer, Node, Parameter, Runner, SplitModel, Weights
+from xutils_jax.models.equinox_calls import EquinoxCalls
 from xutils_jax.models.equinox_running import EquinoxRunner
 from xutils_jax.models.equinox_weights import EquinoxWeights, layers_of
 from xutils_jax.models.pytrees import PytreeModels
@@ -70,6 +71,9 @@ class EquinoxModels(PytreeModels):
             return pytree_node(value)
         node = pytree_node(rest)
         return Node(node.content, lambda content: eqx.combine(node.rebuild(content), functions))
+
+    def immutable_models(self, model: Any) -> EquinoxCalls | None:
+        return EquinoxCalls() if self.owns(model) else None
 
     def is_state(self, value: Any) -> bool:
         return isinstance(value, eqx.nn.State)

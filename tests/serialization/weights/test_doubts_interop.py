@@ -150,6 +150,8 @@ def test_a_square_conv1d_in_a_file_is_named_until_it_is_converted(bias):
     for convert in (None, turned):
         with pytest.raises(CheckpointError, match=r"square attn\.c_proj\.weight.*convert="):
             load_weights(ours, file, convert=convert, strict=False)
+        with pytest.raises(CheckpointError, match=r"square attn\.c_proj\.weight.*convert="):
+            load_weights(nnx.to_pure_dict(nnx.state(ours)), file, convert=convert)
     load_weights(ours, file, convert=turned | {"attn.c_proj.weight": lambda weight: weight})
     np.testing.assert_array_equal(ours["attn"]["c_proj"].kernel[...], file["attn.c_proj.weight"])
 

@@ -60,7 +60,7 @@ def test_files(saver, tmp_path):
     source, model = Net(), Net()
     SAVERS[saver](source, tmp_path / "weights")
     parameters = list(model.parameters())
-    assert load_weights(model, tmp_path / "weights").model is model
+    assert load_weights(model, tmp_path / "weights", trust_pickle=True).model is model
     assert_same(model, source)
     assert all(old is new for old, new in zip(parameters, model.parameters(), strict=True))
     assert model.conv.weight.is_contiguous(memory_format=torch.channels_last)
@@ -111,7 +111,7 @@ def test_a_pickle_runs_no_code(tmp_path, zipped, monkeypatch):
     content = {"model": Net().state_dict(), "extra": Payload(tmp_path / "ran")}
     torch.save(content, tmp_path / "a.pth", _use_new_zipfile_serialization=zipped)
     with pytest.raises(CheckpointError, match=r"holds a _?io\.open.*could run code"):
-        load_weights(Net(), tmp_path / "a.pth")
+        load_weights(Net(), tmp_path / "a.pth", trust_pickle=True)
     assert not (tmp_path / "ran").exists()
 
 
@@ -119,7 +119,7 @@ def test_a_truncated_pth(tmp_path):
     torch.save(Net().state_dict(), path := tmp_path / "a.pth")
     path.write_bytes(path.read_bytes()[:-200])
     with pytest.raises(CheckpointError, match=r"cannot load .*a\.pth"):
-        load_weights(Net(), path)
+        load_weights(Net(), path, trust_pickle=True)
 
 
 def test_layers_that_load_in_their_own_way():

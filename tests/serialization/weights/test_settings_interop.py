@@ -25,8 +25,8 @@ def output(layer, x):
 
 
 def check_that_only_other_outputs_are_refused(layers):
-    """A padding may agree at some lengths only, so two are tried."""
-    inputs = [np.random.default_rng(0).normal(size=(1, 2, n)).astype(np.float32) for n in (8, 9)]
+    """A padding may agree at some lengths only, so three are tried."""
+    inputs = [np.random.default_rng(0).normal(size=(1, 2, n)).astype(np.float32) for n in (7, 8, 9)]
     filled = [load_weights(each, layers[0], ignore_settings=True).model for each in layers]
     outputs = [[output(layer, x) for x in inputs] for layer in filled]
     verdicts = set()
@@ -45,7 +45,7 @@ def check_that_only_other_outputs_are_refused(layers):
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
-@pytest.mark.parametrize("size, stride", [(1, 2), (3, 1), (3, 2), (4, 1), (2, 2)])
+@pytest.mark.parametrize("size, stride", [(1, 2), (3, 1), (3, 2), (4, 1), (2, 2), (4, 2), (3, 3)])
 def test_convolutions_are_refused_exactly_if_their_outputs_differ(size, stride):
     of_torch = partial(nn.Conv1d, 2, 2, size, stride)
     of_flax = partial(nnx.Conv, 2, 2, size, stride, rngs=RNGS)
@@ -54,7 +54,7 @@ def test_convolutions_are_refused_exactly_if_their_outputs_differ(size, stride):
     check_that_only_other_outputs_are_refused(
         [of_torch(padding) for padding in (0, 1, "valid", *["same"] * (stride == 1))]
         + [of_torch(1, padding_mode=mode) for mode in ("circular", "reflect", "replicate")]
-        + [of_torch(dilation=2), nn.Conv1d(2, 2, size, 3), of_torch(padding_mode="reflect")]
+        + [of_torch(dilation=2), nn.Conv1d(2, 2, size, 9), of_torch(padding_mode="reflect")]
         + [of_flax(padding=padding) for padding in paddings]
         + [of_flax(padding=0, kernel_dilation=2), of_flax(padding=0, input_dilation=2)]
         + [of_equinox(padding) for padding in ("SAME", "SAME_LOWER", 0, [(1, 2)])]
@@ -72,7 +72,7 @@ def test_transposed_convolutions_are_refused_exactly_if_their_outputs_differ(siz
         [of_torch(padding, extra) for padding in (0, 1) for extra in extras]
         + [of_flax(padding=padding) for padding in ("SAME", "VALID", 1, 2, [(1, 2)])]
         + [of_flax(padding="SAME", transpose_kernel=True), of_torch(dilation=2)]
-        + [of_equinox(padding) for padding in ("SAME", "SAME_LOWER", "VALID", 1)]
+        + [of_equinox(padding=padding) for padding in ("SAME", "SAME_LOWER", "VALID", 1)]
     )
 
 

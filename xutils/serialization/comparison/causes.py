@@ -69,7 +69,7 @@ def input_cause(
         if before.shape == ours.shape and (cause := _activation(first, second, _sample(before))):
             return cause
     factor = np.vdot(second, first).real / (np.vdot(second, second).real or 1)
-    if factor and error_of(first, factor * second) <= tolerance:
+    if abs(factor - 1) > tolerance and error_of(ours, factor * widened(theirs)) <= tolerance:
         return f"its input is {factor:.4g} times the reference's"
     return None
 

@@ -75,7 +75,7 @@ def compare_layers(
             run.run(call)
             return run
 
-        judge = Judge(pairs, guided(), lambda: guided(noise=tolerance / 4), tolerance)
+        judge = Judge(pairs, guided(), lambda: guided(noise=tolerance), tolerance)
         results = judge.results(free, meant)
     notes = [f"Also: {remark.text}." for remark in judge.remarks] + _not_compared(pairs, free)
     comparison = LayerComparison(results, tolerance, dtype.name, notes)

@@ -24,6 +24,7 @@ from xutils.serialization.weights import (
     Transfer,
     above,
     converted,
+    modernized,
     paired_layers,
     plan_for,
     renamed,
@@ -54,7 +55,8 @@ class Remark:
 class Pairs:
     def __init__(self, ours: Weights, theirs: Weights, rename: Rename, convert: Convert) -> None:
         tensors = renamed(tensors_of_model(theirs), rename, ours.arrays, is_model=True)
-        plan = plan_for(ours, converted(tensors, convert), across=ours.library != theirs.library)
+        tensors = modernized(converted(tensors, convert), ours)
+        plan = plan_for(ours, tensors, across=ours.library != theirs.library)
         paired = paired_layers(plan.pairs, ours.layers, theirs.layers)
         is_last = ours.library == "flax", theirs.library == "flax"
         self.move = {(True, False): TO_LAST, (False, True): TO_FIRST}.get(is_last, STAY)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 OUTPUT = "<output>"
+_FINE = 1e-4  # a tolerance below the gap between the forms of GELU
 Verdict = Literal["equal", "rounding", "inherited", "layer", "code", "skipped"]
 
 _VERDICTS = {
@@ -88,9 +89,10 @@ class LayerComparison:
     def _summary(self) -> str:
         if not self.findings:
             error = _number(self.layers[-1].error)
+            finer = " Compare in float32 to find smaller faults." * (self.tolerance > _FINE)
             return (
                 f"No layer differs by more than {self.tolerance:.1e}, the tolerance of "
-                f"{self.dtype}." + (f" The outputs differ by {error}." if error else "")
+                f"{self.dtype}." + (f" The outputs differ by {error}." if error else "") + finer
             )
         first, others = self.findings[0], len(self.findings) - 1
         place = f"the layer {first.name or '<root>'} itself"

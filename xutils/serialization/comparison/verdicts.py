@@ -28,7 +28,7 @@ def meant_differences(pairs: Pairs, free: FreePass, tolerance: float) -> set[Key
 
 
 class Judge:
-    """`noisy` makes a guided pass with noise of the size of rounding, if that is needed."""
+    """`noisy` makes a guided pass with noise of the size of the tolerance, if that is needed."""
 
     def __init__(
         self, pairs: Pairs, guided: FreePass, noisy: Callable[[], FreePass], tolerance: float

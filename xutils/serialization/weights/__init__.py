@@ -4,6 +4,7 @@ from xutils.serialization.weights.converting import Convert, converted
 from xutils.serialization.weights.exporting import save_weights
 from xutils.serialization.weights.files import tensors_at
 from xutils.serialization.weights.layer_pairs import LayerPair, paired_layers
+from xutils.serialization.weights.legacy import modernized
 from xutils.serialization.weights.loading import LoadedWeights, load_weights
 from xutils.serialization.weights.matching import Plan, Transfer, plan_for
 from xutils.serialization.weights.models import model_and_variables
@@ -24,6 +25,7 @@ __all__ = [
     "listed",
     "load_weights",
     "model_and_variables",
+    "modernized",
     "paired_layers",
     "plan_for",
     "renamed",

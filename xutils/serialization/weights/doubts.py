@@ -37,7 +37,7 @@ def _turned(weights: Weights, plan: Plan, loaded: list[Loaded], source: Tensors)
     """
     names = [pair.tensor.name for pair in plan.pairs if pair.name in plan.turned]
     bare = [each for each in loaded if each.role is Role.LINEAR and not each.pair.tensor.layer]
-    bare = [each for each in bare if not _is_conv1d(weights, each.pair)]
+    bare = [each for each in bare if not _is_copied(weights, each.pair)]
     known = [*names, *_turned_by_their_biases(source), *[e.name for e in bare if _was_turned(e)]]
     kin = {(leaf_of(name), *_kinship(name)) for name in known}
     squares = [
@@ -57,9 +57,11 @@ def _turned(weights: Weights, plan: Plan, loaded: list[Loaded], source: Tensors)
     return []
 
 
-def _is_conv1d(weights: Weights, pair: Pair) -> bool:
+def _is_copied(weights: Weights, pair: Pair) -> bool:
+    """Whether the model keeps the matrix as its own files do, whichever way round that is."""
     layer = weights.layers.get(path_of(pair.name))
-    return bool(layer and layer.inputs_first and leaf_of(pair.tensor.name) == "weight")
+    is_linear = layer and layer.role and not layer.inputs_first
+    return not is_linear and leaf_of(pair.name) == leaf_of(pair.tensor.name)
 
 
 def _turned_by_their_biases(source: Tensors) -> Iterable[str]:

@@ -39,7 +39,7 @@ def objections(
     if strict and (misfits := _misfits(plan)):
         lines += misfits
         if not refusals:
-            lines.append("Map names with rename=, or load what fits with strict=False")
+            lines.append(_advice(plan))
     return lines + _differences(weights, plan, source_layers, strict, ignored)
 
 
@@ -47,6 +47,22 @@ def _misfits(plan: Plan) -> list[str]:
     misfits = [f"{name} ({why})" for name, why in plan.misfits.items() if name in plan.missing]
     found = {"missing": plan.absent, "misshapen": misfits, "unused": plan.unused}
     return [f"  {kind}: {', '.join(entries)}" for kind, entries in found.items() if entries]
+
+
+def _advice(plan: Plan) -> str:
+    """`strict=False` is no cure for names that differ: it would leave those layers untrained."""
+    if not plan.missing:
+        return "Every weight of the model was found. To pass over the rest, use strict=False"
+    if plan.absent and plan.unused:
+        return (
+            "The unused tensors may be the missing ones under other names: map them with rename=, "
+            "and split or join them with convert=. In rename=, None drops a tensor"
+        )
+    return (
+        f"The source has nothing that fits {len(plan.missing)} of the model's weights: check that "
+        "the model is built as the source's was. Only if those are new layers that you will "
+        "train, such as a head, leave them untrained with strict=False"
+    )
 
 
 def _differences(

@@ -150,7 +150,10 @@ class Owners:
 
     def __init__(self, weights: Weights) -> None:
         self._with_layers = {outer for name in weights.arrays for outer in above(path_of(name))}
-        laid_out = {path_of(name) for name in weights.arrays if not _is_vector(weights, name)}
+        shapes = {name: weights.shape_of(name) for name in weights.arrays}
+        laid_out = {
+            path_of(n) for n, shape in shapes.items() if shape is None or not is_vector(shape)
+        }
         laid_out |= self._with_layers
         self._layers = {
             path: layer
@@ -164,10 +167,6 @@ class Owners:
 
     def is_container(self, name: str) -> bool:
         return path_of(name) in self._with_layers
-
-
-def _is_vector(weights: Weights, name: str) -> bool:
-    return weights.dtype_of(name) is not None and is_vector(weights.shape_for(name, (1,)))
 
 
 def above(path: str) -> list[str]:

@@ -37,6 +37,12 @@ def loaded_layers(weights: Weights, plan: Plan, source: Tensors) -> list[Loaded]
         pair, shape = pairs[transfer.name], transfer.layout.torch_shape
         layer = weights.layers.get(path_of(pair.name))
         role = (layer and layer.role) or (pair.tensor.layer and pair.tensor.layer.role)
+        if (
+            not role
+            and len(shape) == 2
+            and "kernel" in (leaf_of(pair.name), leaf_of(pair.tensor.name))
+        ):
+            role = Role.LINEAR  # as in Linen's variables without their module
         if not role or part_of(pair.name) != "weight" or not shape:
             continue
         first, second = (*shape, shape[0])[:2]
