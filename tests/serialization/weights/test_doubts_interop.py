@@ -67,6 +67,7 @@ def twins(*layers):
     "layers, named",
     [
         ([("head", 48, 2), ("conv", 3, 8)], "head.weight"),
+        ([("conv1", 3, 32), ("conv2", 32, 8), ("fc", 32, 2)], "fc.weight"),
         ([("conv", 3, 8), ("mean", 32, 8), ("spread", 32, 8)], "mean.weight, spread.weight"),
         ([("up", 5, 32), ("conv", 8, 3)], "up.weight, up.bias"),
         (
@@ -85,11 +86,15 @@ def test_other_places_of_a_flatten(layers, named):
     [
         [("conv", 3, 8), ("conv2", 8, 32), ("pooled", 32, 10)],
         [("conv", 3, 8), ("mean_and_max", 16, 10)],
+        [("conv", 3, 8), ("z", 8, 8), ("conv_b", 8, 32), ("conv_a", 32, 8), ("fc", 32, 64)],
+        [("conv_patches", 3, 8), ("up", 8, 32), ("down", 32, 8)],
         [("conv_patches", 3, 8), ("qkv", 8, 24), ("fc1", 8, 32), ("fc2", 32, 8), ("head", 8, 12)],
     ],
 )
 def test_networks_without_a_flatten_load(layers):
     assert load_weights(*twins(*layers)).missing == []
+    ours, theirs = twins(*sorted(layers))  # as JAX leaves a model, whose file has no order either
+    assert load_weights(ours, theirs.state_dict()).missing == []
 
 
 @pytest.mark.parametrize("transpose_kernel", [False, True])

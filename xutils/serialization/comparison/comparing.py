@@ -70,12 +70,12 @@ def compare_layers(
         tolerance = tolerance_of(dtype)
         meant = meant_differences(pairs, free, tolerance)
 
-        def guided(noise: float = 0) -> FreePass:
-            run = GuidedPass(runner, pairs, recording, tolerance, meant, noise)
+        def guided(seed: int | None) -> FreePass:
+            run = GuidedPass(runner, pairs, recording, tolerance, meant, seed)
             run.run(call)
             return run
 
-        judge = Judge(pairs, guided(), lambda: guided(noise=tolerance), tolerance)
+        judge = Judge(pairs, guided, tolerance)
         results = judge.results(free, meant)
     notes = [f"Also: {remark.text}." for remark in judge.remarks] + _not_compared(pairs, free)
     comparison = LayerComparison(results, tolerance, dtype.name, notes)

@@ -137,9 +137,9 @@ class FreePass:
 
 
 class GuidedPass(FreePass):
-    """`noise` is a relative error that is put on all that the model gets from the reference.
+    """The calls in `unguided` hand on their own output.
 
-    The calls in `unguided` hand on their own output.
+    With a `seed`, all that the model gets from the reference has noise of the tolerance's size.
     """
 
     def __init__(
@@ -149,11 +149,12 @@ class GuidedPass(FreePass):
         recording: Recording,
         tolerance: float,
         unguided: Collection[Key],
-        noise: float = 0,
+        seed: int | None = None,
     ) -> None:
         super().__init__(runner, pairs, recording)
-        self._tolerance, self._unguided, self._noise = tolerance, unguided, noise
-        self._random = np.random.default_rng(0)
+        self._tolerance, self._unguided = tolerance, unguided
+        self._noise = 0 if seed is None else tolerance
+        self._random = np.random.default_rng(seed)
         self._last_outputs: deque[Values] = deque(maxlen=2)  # a gated activation takes two
 
     def _results(self, path: str, layer: Any, given: Any, args: Any, kwargs: Any) -> list[Any]:

@@ -11,6 +11,7 @@ from xutils.serialization.weights import above
 
 _LAST: Key = (OUTPUT, 0)
 _MOST_CAUSES = 2
+_NOISY_PASSES = 3  # since the noise on a few huge values may happen to cancel
 
 
 def meant_differences(pairs: Pairs, free: FreePass, tolerance: float) -> set[Key]:
@@ -28,13 +29,13 @@ def meant_differences(pairs: Pairs, free: FreePass, tolerance: float) -> set[Key
 
 
 class Judge:
-    """`noisy` makes a guided pass with noise of the size of the tolerance, if that is needed."""
+    """`guided` makes a guided pass: with noise from a seed, or for None without."""
 
     def __init__(
-        self, pairs: Pairs, guided: FreePass, noisy: Callable[[], FreePass], tolerance: float
+        self, pairs: Pairs, guided: Callable[[int | None], FreePass], tolerance: float
     ) -> None:
-        self._pairs, self._guided, self._tolerance = pairs, guided, tolerance
-        self._noisy = cache(noisy)
+        self._pairs, self._guided, self._tolerance = pairs, guided(None), tolerance
+        self._noisy = cache(guided)
         self.remarks = list(pairs.remarks)
         """Those that have explained no finding."""
 
@@ -86,8 +87,8 @@ class Judge:
     def _is_real(self, key: Key, which: str) -> bool:
         """Where rounding is magnified, as by a cancellation, noise makes the error far larger."""
         error = getattr(_with_output(self._guided)[key], which)
-        noisy = None if math.isinf(error) else _with_output(self._noisy()).get(key)
-        return noisy is None or bool(error > getattr(noisy, which) / 2)
+        noisy = (_with_output(self._noisy(seed)).get(key) for seed in range(_NOISY_PASSES))
+        return math.isinf(error) or all(error > getattr(each, which, 0) / 2 for each in noisy)
 
     def _remark(self, *paths: str) -> str | None:
         """A known difference in a module that holds one of these layers, the innermost first."""

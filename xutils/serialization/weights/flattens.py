@@ -4,11 +4,12 @@ No layer states a flatten, so it is told by a width that is a convolution's chan
 of positions.
 """
 
+import re
 from dataclasses import replace
 
 from xutils.backend import Role, path_of
 from xutils.serialization.weights.matching import Pair
-from xutils.serialization.weights.widths import Loaded
+from xutils.serialization.weights.widths import Loaded, keeps_its_order
 
 _NORMS_OF_CHANNELS = (Role.BATCH_NORM, Role.GROUP_NORM, Role.INSTANCE_NORM)
 _NORMS_OF_FEATURES = (Role.LAYER_NORM, Role.RMS_NORM)
@@ -19,10 +20,21 @@ def beside_a_flatten(loaded: list[Loaded], pairs: list[Pair]) -> list[str]:
     """The source's names of the tensors that would need reordering, and that `convert=` leaves."""
     if not any(each.changes_channel_axis for each in loaded):
         return []
-    after = _after_a_convolution(loaded) + _fed_by_no_layer(loaded)
     backwards = [replace(each, inputs=each.outputs, outputs=each.inputs) for each in loaded[::-1]]
-    channels = {each.outputs for each in loaded if each.changes_channel_axis}
-    before = [each for each in _after_a_convolution(backwards) if each.inputs not in channels]
+    after, before = _after_a_convolution(loaded), _after_a_convolution(backwards)
+    convolutions = [each for each in loaded if each.changes_channel_axis]
+    pooled = _last_widths(convolutions)
+    channels = {each.outputs for each in convolutions}
+    after = [each for each in after if each.inputs not in pooled]
+    before = [each for each in before if each.inputs not in channels]
+    if not keeps_its_order(loaded) and _is_alphabetical(loaded):
+        # Neighbours tell little, so a layer that the convolutions can feed is left out.
+        linear = [each for each in loaded if each.role is Role.LINEAR]
+        fed = _reached(channels, linear)
+        given = {each.outputs for each in linear if each.inputs in fed}
+        after = [each for each in after if each.inputs not in given]
+        before = [each for each in before if each.outputs not in fed]
+    after += _fed_by_no_layer(loaded)
     # A bias follows a layer's outputs, which only a linear layer after a flatten keeps in order.
     weights = {each.pair.name for each in after}
     whole = [*before, *[each for each in after if each.role is not Role.LINEAR]]
@@ -32,6 +44,26 @@ def beside_a_flatten(loaded: list[Loaded], pairs: list[Pair]) -> list[str]:
         for pair in pairs
         if (pair.name in weights or path_of(pair.name) in layers) and not pair.is_converted
     ]
+
+
+def _is_alphabetical(loaded: list[Loaded]) -> bool:
+    """Whether the order may be JAX's sorting. In one sequence, that is the order of the call."""
+    names = [re.sub(r"\d+", "", path_of(each.pair.name)) for each in loaded]
+    tops = [name.partition(".")[0] for name in names]
+    return tops == sorted(tops) and len(set(names)) > 1
+
+
+def _last_widths(convolutions: list[Loaded]) -> set[int]:
+    """The channels that the convolutions may end on: every way on from them leads back."""
+    widths = {each.outputs for each in convolutions}
+    onward = {width: _reached({width}, convolutions) for width in widths}
+    return {width for width in widths if all(width in onward[other] for other in onward[width])}
+
+
+def _reached(widths: set[int], layers: list[Loaded]) -> set[int]:
+    while new := {each.outputs for each in layers if each.inputs in widths} - widths:
+        widths = widths | new
+    return widths
 
 
 def _after_a_convolution(loaded: list[Loaded]) -> list[Loaded]:
