@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import numpy as np
@@ -162,3 +163,120 @@ def test_a_loader_that_cannot_resume_exactly_is_refused(option, value):
 def test_an_iterator_is_refused():
     with pytest.raises(ValueError, match="pass the loader itself"):
         ResumableLoader(iter(DataLoader(Draws())))
+
+
+OWN = torch.Generator()
+DRAWS = {
+    "python": lambda bound: random.randrange(bound),
+    "numpy": lambda bound: int(abs(np.random.randn()) * 1000) % bound,
+    "torch": lambda bound: int(torch.randint(bound, ())),
+    "own": lambda bound: int(torch.randint(bound, (), generator=OWN)),
+}
+
+
+class Buffered:
+    """A shuffle buffer, which serves as a sampler too."""
+
+    def __init__(self, draw, count=24):
+        self.draw, self.count = draw, count
+
+    def __iter__(self):
+        buffer = []
+        for index in range(self.count):
+            buffer.append(index)
+            if len(buffer) == 8:
+                yield buffer.pop(self.draw(8))
+        while buffer:
+            yield buffer.pop(self.draw(len(buffer)))
+
+
+class BufferedStream(Buffered, torch.utils.data.IterableDataset):
+    pass
+
+
+SHUFFLERS = {
+    "stream": lambda draw: DataLoader(BufferedStream(draw), 2, generator=OWN),
+    "sampler": lambda draw: DataLoader(range(24), 2, sampler=Buffered(draw), generator=OWN),
+    "sampler, workers": lambda draw: DataLoader(
+        range(24), 2, sampler=Buffered(draw), num_workers=1
+    ),
+    "stateful stream": lambda draw: stateful(BufferedStream(draw)),
+    "stateful sampler": lambda draw: stateful(range(24), sampler=Buffered(draw)),
+    "iterable": Buffered,
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "source"),
+    [*(("stream", source) for source in DRAWS), *((kind, "torch") for kind in list(SHUFFLERS)[1:])],
+)
+def test_a_shuffle_buffer_that_shares_a_generator_with_the_step_resumes_exactly(
+    tmp_path, kind, source
+):
+    draw, checkpoints = DRAWS[source], Checkpointer(tmp_path)
+
+    def new_loader(seed):
+        seeding.set_seed(seed, backends=["torch"])
+        OWN.manual_seed(seed)
+        return SHUFFLERS[kind](draw)
+
+    def steps(batches):
+        return ((np.ravel(np.asarray(batch)).tolist(), draw(100)) for batch in batches)
+
+    expected, found = list(steps(new_loader(0))), []
+    for run, count in enumerate([3, 1, 5, None]):
+        parts = {"batches": ResumableLoader(new_loader(run)), "random": seeding}
+        if run:
+            checkpoints.restore(parts)
+        found += itertools.islice(steps(parts["batches"]), count)
+        checkpoints.save(run, parts)
+    assert sorted(sample for batch, _ in found for sample in batch) == list(range(24))
+    assert found == expected
+
+
+def test_a_buffer_that_draws_other_numbers_is_an_error():
+    batches = ResumableLoader(Buffered(DRAWS["python"]))
+    for _ in range(3):
+        next(batches), random.random()
+    resumed = ResumableLoader(Buffered(lambda _: 0))
+    resumed.load_state_dict(batches.state_dict())
+    with pytest.raises(ValueError, match=r"other random numbers.*same data"):
+        next(resumed)
+
+
+@pytest.mark.parametrize(("step", "most"), [("torch", 0), ("python", 200)])
+def test_the_record_of_the_draws_is_short(step, most):
+    batches = ResumableLoader(Buffered(DRAWS["python"], 500))
+    for _ in range(500):
+        next(batches), DRAWS[step](9)
+    assert batches.state_dict()["draws"]["records"].nbytes <= 500 * most
+
+
+def test_a_stream_whose_iterator_has_state_goes_straight_to_its_place():
+    class Reader:
+        def __init__(self, first):
+            self.first, self.index = first, 0
+
+        def __next__(self):
+            assert self.index >= self.first
+            self.index += 1
+            return self.index + random.random()
+
+        def state_dict(self):
+            return {"index": self.index}
+
+        def load_state_dict(self, state):
+            self.index = state["index"]
+
+    class Source(torch.utils.data.IterableDataset):
+        def __init__(self, first):
+            self.first = first
+
+        def __iter__(self):
+            return Reader(self.first)
+
+    batches, resumed = (ResumableLoader(stateful(Source(first))) for first in (0, 4))
+    for _ in range(2):
+        next(batches), random.random()
+    resumed.load_state_dict(batches.state_dict())
+    assert next(resumed).int().tolist() == [5, 6]

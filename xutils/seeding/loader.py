@@ -1,10 +1,18 @@
 """A data loader that resumes in mid-epoch."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from contextlib import nullcontext
 from typing import Any, Generic, TypeVar, cast
 
+from xutils.backend import backend_for
+from xutils.seeding.draws import DrawLog
 from xutils.seeding.generators import get_state, set_state
+from xutils.seeding.loader_kinds import (
+    generators_of,
+    iterator_has_state,
+    keeps_own_place,
+    may_draw_its_order,
+)
 
 Item = TypeVar("Item")
 
@@ -14,8 +22,9 @@ class ResumableLoader(Generic[Item]):
 
     A loop over it gives the rest of the current epoch: the batches that the loader itself gives.
     To find its place again it starts the epoch from the random state that it first started from,
-    and passes over the batches already given. A loader with a `state_dict` goes straight there,
-    if it has no workers or if its dataset has a `state_dict` too, for the workers' random state.
+    and passes over the batches already given, each with the random numbers that it first had.
+    A loader with a `state_dict` goes straight there, if it has no workers or if its dataset has a
+    `state_dict` too, for the workers' random state.
 
     Args:
         loader: A torch `DataLoader`, a torchdata `StatefulDataLoader`, or another iterable that
@@ -48,15 +57,23 @@ class ResumableLoader(Generic[Item]):
         self._batches: Iterator[Item] | None = None
         self._random_at_start: dict[str, Any] | None = None
         self._loader_state: Any = None  # loaded, and kept until the next batch is asked for
+        self._draws = DrawLog(self._host_states)
+        self._logs_draws = may_draw_its_order(loader)
 
     def __iter__(self) -> Iterator[Item]:
         return self
 
     def __next__(self) -> Item:
-        if self._batches is None:
-            self._batches = self._resumed() if self._given else self._started()
+        if self._batches is None and self._given:
+            self._batches = self._resumed()
+        elif self._batches is None:
+            self._random_at_start = self._get_random()
+            self._draws.start()
         try:
-            batch = next(self._batches)
+            with self._draws.recording(self._given) if self._logs_draws else nullcontext():
+                if self._batches is None:
+                    self._batches = iter(self._loader)
+                batch = next(self._batches)
         except StopIteration:
             self.epoch, self._given = self.epoch + 1, 0
             self._batches = self._random_at_start = self._loader_state = None
@@ -71,13 +88,14 @@ class ResumableLoader(Generic[Item]):
             A tree that `save` takes.
         """
         loader: Any = self._loader
-        is_asked = self._batches is not None and _keeps_own_place(loader)
+        is_asked = self._batches is not None and keeps_own_place(loader)
         return {
             "epoch": self.epoch,
             "given": self._given,
             "random_at_start": self._random_at_start,
-            "generators": [each.get_state() for each in _generators_of(self._loader)],
+            "generators": [each.get_state() for each in generators_of(self._loader)],
             "loader": loader.state_dict() if is_asked else self._loader_state,
+            "draws": self._draws.state_dict() if self._logs_draws and self._given else None,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -90,10 +108,9 @@ class ResumableLoader(Generic[Item]):
         self.epoch, self._given = state["epoch"], state["given"]
         self._random_at_start, self._loader_state = state["random_at_start"], state["loader"]
         self._batches = None
-
-    def _started(self) -> Iterator[Item]:
-        self._random_at_start = self._get_random()
-        return iter(self._loader)
+        self._draws = DrawLog(self._host_states)
+        if state.get("draws"):
+            self._draws.load_state_dict(state["draws"])
 
     def _resumed(self) -> Iterator[Item]:
         assert self._random_at_start is not None
@@ -101,11 +118,12 @@ class ResumableLoader(Generic[Item]):
         now = self._get_random()
         self._set_random(self._random_at_start)
         try:
-            if self._loader_state is not None and _keeps_own_place(self._loader):
+            if self._loader_state is not None and self._can_jump():
                 cast(Any, self._loader).load_state_dict(self._loader_state)
                 return iter(self._loader)
             batches = iter(self._loader)
-            found = sum(1 for _ in islice(batches, self._given))
+            replay = self._draws.replay(self._given, self._set_host_state)
+            found = sum(1 for _ in zip(replay, batches, strict=False))
         finally:
             self._set_random(now)
         if found < self._given:
@@ -115,16 +133,40 @@ class ResumableLoader(Generic[Item]):
             )
         return batches
 
+    def _can_jump(self) -> bool:
+        """A loader with state only skips through a stream or a sampler that has none."""
+        return keeps_own_place(self._loader) and (
+            self._draws.is_empty or iterator_has_state(self._loader, self._loader_state)
+        )
+
     def _get_random(self) -> dict[str, Any]:
-        own = [each.get_state() for each in _generators_of(self._loader)]
+        own = [each.get_state() for each in generators_of(self._loader)]
         return {"global": get_state(), "generators": own}
 
     def _set_random(self, state: Mapping[str, Any]) -> None:
         set_state(state["global"])
         self._set_generators(state["generators"])
 
+    def _host_states(self) -> dict[str, Any]:
+        """The generators that a loader may draw from. An accelerator's are left out."""
+        random = self._get_random()
+        states = {str(index): state for index, state in enumerate(random["generators"])}
+        for name, state in random["global"].items():
+            states[name] = (
+                {"cpu": state["cpu"]} if isinstance(state, dict) and "cpu" in state else state
+            )
+        return states
+
+    def _set_host_state(self, name: str, state: Any) -> None:
+        if name.isdigit():
+            own = generators_of(self._loader)[int(name)]
+            like = own.get_state()
+            own.set_state(backend_for(like).ops.asarray(state, like=like))
+        else:
+            set_state({**get_state(), name: state})
+
     def _set_generators(self, states: list[Any]) -> None:
-        generators = _generators_of(self._loader)
+        generators = generators_of(self._loader)
         if len(generators) != len(states):
             raise ValueError(
                 f"the saved loader and its samplers had {len(states)} generators of their own, "
@@ -132,21 +174,3 @@ class ResumableLoader(Generic[Item]):
             )
         for each, state in zip(generators, states, strict=True):
             each.set_state(state)
-
-
-def _keeps_own_place(loader: Any) -> bool:
-    """Whether the loader has state that is enough. That of its workers comes from the dataset."""
-    has_workers = getattr(loader, "num_workers", 0) > 0
-    return hasattr(loader, "state_dict") and (
-        not has_workers or hasattr(loader.dataset, "state_dict")
-    )
-
-
-def _generators_of(source: Any) -> list[Any]:
-    """The generators that a loader and its samplers use in place of the global one, each once."""
-    if source is None:
-        return []
-    found = [getattr(source, "generator", None)]
-    for name in ("sampler", "batch_sampler"):
-        found += _generators_of(getattr(source, name, None))
-    return list({id(each): each for each in found if hasattr(each, "get_state")}.values())
