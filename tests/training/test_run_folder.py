@@ -173,3 +173,47 @@ def test_no_value_takes_the_place_of_another(tmp_path):
         run.record(values, 1)
     assert run.history() == [{"step": 1, **values}]
     assert curves(tmp_path) == {name: [(1, value)] for name, value in values.items()}
+
+
+def record_steps(run, steps, value):
+    for step in steps:
+        run.record({"loss": value}, step, prefix="train")
+        if step % 2:
+            run.record({"loss": value}, step, prefix="valid")
+
+
+@pytest.mark.parametrize("in_a_new_run", [True, False])
+def test_a_resume_without_a_rewind_gives_the_history_of_a_run_that_never_stopped(
+    tmp_path, in_a_new_run
+):
+    options = {"tensorboard": True, "csv": True}
+    with RunFolder(tmp_path / "whole", **options) as whole:
+        record_steps(whole, [1], 10)
+        record_steps(whole, [2, 3], 20)
+    with RunFolder(tmp_path / "run", **options) as run:
+        record_steps(run, [1, 2, 3, 4, 5], 10)
+    with RunFolder(run.path, **options) if in_a_new_run else run as run:
+        record_steps(run, [2, 3], 20)
+    assert (run.history(), curves(run.path)) == (whole.history(), curves(whole.path))
+    assert (run.path / "history.csv").read_text() == (whole.path / "history.csv").read_text()
+    lines = (run.path / "history.replaced.jsonl").read_text().splitlines()
+    assert [json.loads(line) for line in lines] == [
+        *({"step": step, "train/loss": 10} for step in (2, 3, 4, 5)),
+        *({"step": step, "valid/loss": 10} for step in (3, 5)),
+    ]
+
+
+def test_a_repeated_name_leaves_the_other_names_of_its_entry(tmp_path):
+    RunFolder(tmp_path).record({"loss": 1, "acc": 2}, 1)
+    RunFolder(tmp_path).record({"acc": 3}, 1)
+    assert RunFolder(tmp_path).history() == [{"step": 1, "loss": 1}, {"step": 1, "acc": 3}]
+
+
+def test_what_repeats_nothing_of_an_earlier_run_replaces_nothing(tmp_path):
+    entries = [(3, "loss"), (1, "test"), (2, "loss")]
+    for step, name in entries:
+        RunFolder(tmp_path).record({name: 0}, step)
+    run = RunFolder(tmp_path)
+    for _ in range(2):
+        run.record({"loss": 0}, 4)
+    assert run.history() == [{"step": s, name: 0} for s, name in entries + [(4, "loss")] * 2]

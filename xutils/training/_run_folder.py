@@ -27,7 +27,7 @@ from xutils._util import (
 from xutils.backend import to_numpy
 from xutils.training._counter import whole_number
 from xutils.training._csv_copy import CsvCopy
-from xutils.training._history import cells_of, drop_entries_after, read_history
+from xutils.training._history import Repeats, cells_of, drop_entries_after, read_history
 
 
 class RunFolder:
@@ -63,6 +63,8 @@ class RunFolder:
         self._history = self.path / "history.jsonl"
         self._tensorboard, self._on_record = tensorboard, on_record
         self._writer: Any = None
+        self._repeats: Repeats | None = None
+        self._purge: tuple[int, set[str]] | None = None  # its step, and the names repeated since
         if tensorboard:
             require("tensorboardX", extra="tensorboard")
         if not isinstance(csv, bool):
@@ -98,6 +100,9 @@ class RunFolder:
     def record(self, values: Mapping[str, Any], step: int, *, prefix: str = "") -> None:
         """Add an entry to the history, and then to the CSV, TensorBoard and `on_record`.
 
+        If the history has one of its names at this step, as after a resume, that name's values
+        from this step on move to `history.replaced.jsonl`.
+
         Args:
             values: A `Report`, or any dict of numbers, arrays and text. Nested names are joined
                 with a slash.
@@ -112,6 +117,9 @@ class RunFolder:
             raise ValueError("the history keeps the name 'step' for itself: rename that value")
         is_passed_on = self._tensorboard or self._csv or self._on_record is not None
         cells = cells_of(entry) if is_passed_on else {}
+        self._repeats = self._repeats or Repeats(self._history)
+        if (repeated := self._repeats.make_way(entry, step)) and self._tensorboard:
+            self._purge_once(repeated, step)
         with self._csv.following({"step": step, **cells}) if self._csv else nullcontext():
             append_line(self._history, json.dumps({"step": step, **entry}), durable=True)
         if self._tensorboard:
@@ -132,7 +140,7 @@ class RunFolder:
         return read_history(self._history)
 
     def rewind(self, step: int) -> None:
-        """Forget the entries that a resumed run will record again.
+        """Forget all entries after a step, also those that a resumed run will not record again.
 
         Args:
             step: The last step to keep.
@@ -140,13 +148,11 @@ class RunFolder:
         step = whole_number(step, "step")
         if distributed.is_main():
             drop_entries_after(self._history, step)
+        self._repeats = None
         if self._csv:
             self._csv.rewrite()
         if self._tensorboard:
-            # TensorBoard takes a run's first such marker for its start, and purges at the next.
-            for _ in range(2):
-                self.close()
-                self._writer = _open_writer(self.path, purge_step=step + 1)
+            self._purge_events(step + 1)
 
     @property
     def writer(self) -> Any:
@@ -168,6 +174,20 @@ class RunFolder:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _purge_once(self, repeated: set[str], step: int) -> None:
+        """A purge takes all tags, so the names that repeat later in the same resume need none."""
+        if self._purge is None or step < self._purge[0] or repeated & self._purge[1]:
+            self._purge_events(step)
+        assert self._purge is not None
+        self._purge[1].update(repeated)
+
+    def _purge_events(self, first_step: int) -> None:
+        # TensorBoard takes a run's first such marker for its start, and purges at the next.
+        for _ in range(2):
+            self.close()
+            self._writer = _open_writer(self.path, purge_step=first_step)
+        self._purge = first_step, set()
 
     def _plot(self, tag: str, value: float | str, step: int) -> None:
         if isinstance(value, str):
