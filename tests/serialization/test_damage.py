@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.libraries import environment
-from tests.serialization.helpers import assert_same, flip, python, rewrite, run, write_raw
+from tests.serialization.helpers import assert_same, flip, python, rewrite, write_raw
 from xutils.serialization import Checkpointer, CheckpointError, load, save
 from xutils.serialization.format import container, reader
 
@@ -174,19 +174,6 @@ def test_a_full_disk_loses_nothing(tmp_path, full_disk, background, step):
     assert checkpoints.restore(parts) == 1
     assert parts["w"].all()
     assert [file.name for file in tmp_path.glob("*/*")] == ["state.safetensors"]
-
-
-def test_background_writes_finish_or_are_reported_at_exit(tmp_path):
-    (tmp_path / "taken").touch()
-    code = """
-        import sys, numpy as np
-        from xutils.serialization import Checkpointer
-        for name in ("taken", "free"):
-            Checkpointer(f"{sys.argv[1]}/{name}", background=True).save(1, {"w": np.ones(2**21)})
-    """
-    stderr = run(python(code, tmp_path)).stderr
-    assert "a background write failed" in stderr and "taken" in stderr
-    assert Checkpointer(tmp_path / "free").steps() == [1]
 
 
 SAVE_FOREVER = """

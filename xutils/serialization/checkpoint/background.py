@@ -2,22 +2,18 @@
 
 import atexit
 import concurrent.futures.thread  # noqa: F401 (its exit hook must be older than ours)
+import ctypes
+import multiprocessing
+import os
+import sys
 import threading
+import traceback
 from collections.abc import Callable, Sequence
 
 from xutils.serialization.format import CheckpointError
 
 _THREAD = "xutils checkpoint"
-
-
-def _finish_writes() -> None:
-    for thread in threading.enumerate():
-        if thread.name == _THREAD:
-            thread.join()
-
-
-# Uploads need thread pools, which Python closes before it waits for threads or calls `atexit`.
-getattr(threading, "_register_atexit", atexit.register)(_finish_writes)
+_unawaited: dict["Background", int] = {}  # each with the id of the process that started its write
 
 
 class Background:
@@ -34,7 +30,7 @@ class Background:
                 self._error = error
 
         self.wait()
-        atexit.register(self.wait)
+        _unawaited[self] = os.getpid()
         self._thread = threading.Thread(target=run, name=_THREAD, daemon=False)
         self._thread.start()
 
@@ -42,7 +38,46 @@ class Background:
         if self._thread is None:
             return
         self._thread.join()
-        atexit.unregister(self.wait)
+        _unawaited.pop(self, None)
         error, self._error, self._thread = self._error, None, None
         if error is not None:
             raise CheckpointError(f"a background write failed: {error}") from error
+
+
+def _report_failures() -> bool:
+    """Print the failures that no call has raised, and say whether there were any."""
+    has_failed = False
+    for background in [each for each, pid in _unawaited.items() if pid == os.getpid()]:
+        try:
+            background.wait()
+        except CheckpointError:
+            traceback.print_exc()
+            has_failed = True
+    return has_failed
+
+
+def _finish_writes() -> None:
+    for thread in threading.enumerate():
+        if thread.name == _THREAD:
+            thread.join()
+    # A child of multiprocessing may never run `atexit`, but takes its status from this hook.
+    if multiprocessing.parent_process() is not None and _report_failures():
+        raise SystemExit(1)
+
+
+def _fail_at_exit() -> None:
+    """Python has chosen its exit status by now, and ignores what an `atexit` function raises."""
+    if not _report_failures():
+        return
+    if os.name == "posix":
+        # The C library calls `_exit(1)` after Python has run its other hooks and closed its files.
+        libc = ctypes.CDLL(None)
+        libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(1), None)
+    else:
+        sys.stdout.flush()
+        os._exit(1)
+
+
+# Uploads need thread pools, which Python closes before it waits for threads or calls `atexit`.
+getattr(threading, "_register_atexit", atexit.register)(_finish_writes)
+atexit.register(_fail_at_exit)
