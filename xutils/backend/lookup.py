@@ -14,6 +14,7 @@ import numpy as np
 from xutils._util import children, is_array, require, tree_leaves
 from xutils.backend.collectives import Collectives
 from xutils.backend.kernels import Kernels
+from xutils.backend.live import Live
 from xutils.backend.models import ModelAdapter
 from xutils.backend.random import Random
 from xutils.backend.shards import Shards
@@ -69,6 +70,10 @@ class Backend:
     @property
     def shards(self) -> Shards:
         return cast(Shards, self._part("shards"))
+
+    @property
+    def live(self) -> Live:
+        return cast(Live, self._part("live"))
 
     def _part(self, part: str) -> object:
         """The instance `xutils_<name>.<part>.<PART>`."""

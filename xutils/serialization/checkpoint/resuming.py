@@ -13,6 +13,7 @@ from xutils._comm import Communicator
 from xutils._util import children
 from xutils.backend import Array, backend_for
 from xutils.serialization.checkpoint.agreement import together
+from xutils.serialization.checkpoint.live import live_holders
 from xutils.serialization.checkpoint.saving import checksum_of, file_of
 from xutils.serialization.format import CheckpointError, DamagedError, MissingError, Reader, reading
 from xutils.serialization.location import Local, Location
@@ -38,13 +39,13 @@ def resume(comm: Communicator, path: Location, parts: dict[str, Any]) -> dict[st
         with together(comm):
             checkpoint = _Checkpoint(files, path, comm)
             parts = checkpoint.without_new_generators(parts)
-            saved = checkpoint.own_tree(parts)
+            saved, holders = checkpoint.own_tree(parts), live_holders(parts)
             requests = sharded_requests(saved, parts, path) if checkpoint.checksums else {}
             if requests:
                 checkpoint.verify_share_of_shards()
         with together(comm):
             checkpoint.load_shards(requests)
-        restored = restore(saved, parts, path, stage=partial(together, comm))
+        restored = restore(saved, parts, path, stage=partial(together, comm), holders=holders)
     checkpoint.warn_of_other_count()
     return dict(restored)
 

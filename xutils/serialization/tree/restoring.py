@@ -56,13 +56,16 @@ def restore(
     source: object,
     dtypes: DTypes = "match",
     stage: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    holders: Mapping[KeyPath, Holder] | None = None,
 ) -> Any:
     """`saved` in the shape of `template`, whose objects are loaded in place.
 
     The arrays in `saved` are `Stored` or in memory. `source` names it in errors. Each step runs in
-    a `stage`, which fails if that step does on another process.
+    a `stage`, which fails if that step does on another process. `holders` load the values at
+    their places in the template, which would otherwise be replaced.
     """
     fitting = _Fitting(dtypes)
+    fitting.holders.update(holders or {})
     with stage():
         result = fitting.fit_all(saved, template, source)
     # Generators go after the parts that may draw from them as they load, as a data loader does.
@@ -121,6 +124,7 @@ class _Fitting:
         self.dtypes, self.requests = dtypes, requests
         self.misfits: dict[str, list[str]] = {}
         self.loads: list[tuple[KeyPath, Holder, Any]] = []
+        self.holders: dict[KeyPath, Holder] = {}
         self._on_host = False  # for what is copied into place, and so needs no room on a device
         self._placed: dict[object, tuple[Array, Any]] = {}
 
@@ -137,7 +141,7 @@ class _Fitting:
         return result
 
     def fit(self, saved: Any, template: Any, keys: KeyPath, strict: bool) -> Any:
-        if holder := holder_of(template):
+        if holder := self.holders.pop(keys, None) or holder_of(template):
             outer, self._on_host = self._on_host, holder.fixed and holder.overwrites
             saved = holder.renamed(saved)
             state = self.fit(saved, holder.template(saved), keys, holder.fixed)

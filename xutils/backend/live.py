@@ -1,0 +1,25 @@
+"""The interface to live objects whose state a user has taken out, as with `state_dict()`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+from xutils._util import KeyPath
+from xutils.backend.storage import Holder
+
+
+class Live(Protocol):
+    def holders(
+        self,
+        values: Mapping[KeyPath, Any],
+        loaded: Sequence[Holder],
+        instances_of: Callable[[type], list[Any]],
+    ) -> dict[KeyPath, Holder]:
+        """A holder for each of the `values` that belongs to a live model or optimizer.
+
+        The holder loads into that object, or objects if it cannot.
+
+        Args:
+            values: The containers and leaves of a template, parents first.
+            loaded: The template's own holders. What they load needs no other.
+            instances_of: Finds the program's live objects of a class.
+        """
