@@ -68,6 +68,7 @@ def test_the_best_stays_the_best_when_it_is_saved_again(tmp_path, background, me
     if resumed:
         checkpoints.wait()
         checkpoints = Checkpointer(tmp_path, **options)
+        restored(checkpoints)
     checkpoints.save(2, {"w": np.full(4, 2), "more": 1}, metrics=metrics)
     checkpoints.save(3, {"w": np.full(4, 3)}, metrics={"loss": 9})
     assert (checkpoints.steps(), restored(checkpoints, "best")) == ([2, 3], 2)
@@ -84,10 +85,11 @@ def test_a_best_that_cannot_be_read_just_now_is_neither_pruned_nor_replaced(tmp_
 
     with monkeypatch.context() as patch:
         patch.setattr(Local, "open", flaky)
+        with pytest.raises(CheckpointError, match="stale handle"):
+            checkpoints.save(0, {"w": 0})
         checkpoints.save(1, {"w": 0}, metrics={"loss": 9})
-        for call in (checkpoints.best_step, lambda: checkpoints.save(0, {"w": 0})):
-            with pytest.raises(CheckpointError, match="stale handle"):
-                call()
+        with pytest.raises(CheckpointError, match="stale handle"):
+            checkpoints.best_step()
     assert restored(checkpoints, "best") == 0
 
 
@@ -110,7 +112,7 @@ def test_the_best_step_and_the_metrics_are_told_without_loading(tmp_path):
     with pytest.raises(CheckpointError, match="no step 7"):
         checkpoints.metrics(7)
     with pytest.raises(ValueError, match="best="):
-        Checkpointer(tmp_path).best_step()
+        fill(tmp_path / "unranked", [1]).best_step()
 
 
 def test_a_step_that_is_listed_but_never_opens_is_an_error(tmp_path, monkeypatch):
@@ -280,7 +282,7 @@ def test_mistakes(tmp_path):
     for error, cause, call in [
         (CheckpointError, r"no step 7 .* \[0\]", lambda: restored(checkpoints, 7)),
         (CheckpointError, "value for 'loss'", lambda: restored(checkpoints, "best")),
-        (ValueError, "best=", lambda: restored(Checkpointer(tmp_path), "best")),
+        (ValueError, "best=", lambda: restored(fill(tmp_path / "unranked", [1]), "best")),
         (ValueError, "'last'", lambda: restored(checkpoints, "last")),
         (ValueError, "step must", lambda: checkpoints.save(1.5, {"w": 0})),
         (ValueError, "parts must", lambda: checkpoints.save(1, Tally())),

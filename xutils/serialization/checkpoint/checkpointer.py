@@ -16,6 +16,14 @@ from xutils.serialization.checkpoint.background import Background
 from xutils.serialization.checkpoint.claim import Claim
 from xutils.serialization.checkpoint.folder import StepFolder
 from xutils.serialization.checkpoint.resuming import resume
+from xutils.serialization.checkpoint.retention import (
+    Ranking,
+    Retention,
+    read_metrics,
+    remembered,
+    retention_for,
+    unread,
+)
 from xutils.serialization.checkpoint.saving import Saving
 from xutils.serialization.format import CheckpointError, DamagedError, MissingError
 from xutils.serialization.location import Location, StorageOptions, locate
@@ -32,7 +40,8 @@ class Checkpointer:
     Args:
         folder: Where the checkpoints are: a path or a URL.
         keep: How many of the last ones to keep; by default all.
-        best: A metric whose best checkpoint is kept too.
+        best: A metric whose best checkpoint is kept too. By default, the one that the folder was
+            last saved with. If it had another, the best by that one stays as well.
         mode: Whether its "min" or its "max" is best.
         background: Whether `save` returns once it has a snapshot, and writes in a thread.
         local: Whether this process works as if it were the only one.
@@ -48,6 +57,9 @@ class Checkpointer:
     ...     checkpoints.steps(), checkpoints.restore(run, step="best"), run["history"]
     ([1, 3], 1, [0.5, 0.2])
     """
+
+    _held_step: int | None = None  # the step that this run saved or restored last
+    _retention = Retention()  # that of the save under way
 
     def __init__(
         self,
@@ -90,7 +102,7 @@ class Checkpointer:
             step: Its number, from 0.
             parts: A dict of anything that `save` takes.
             metrics: Numbers by name, such as a `Report`. Only with them can it be the best.
-                A step that is saved again without them keeps those that it has.
+                The step that was last saved or restored keeps its own, if saved again without.
         """
         comm = Communicator("Checkpointer.save", alone=self._local)
         with together(comm):
@@ -109,7 +121,6 @@ class Checkpointer:
                     begin()
                 later = self._later_steps(step)
         comm.meet({"step": str(step), "background": str(self._background is not None)})
-        self._folder.expect_leftovers(step)
         saving = Saving(comm, draft, in_background=self._background is not None)
         write = partial(self._write, saving, step, is_main=comm.rank == 0)
         if self._background is None:
@@ -130,6 +141,7 @@ class Checkpointer:
         Args:
             parts: Some or all of the saved parts. Objects, lists and dicts are loaded in place.
                 Arrays, numbers and immutable trees, such as an optax state, are replaced in it.
+                A live module's `state_dict()` or NNX state is loaded into that module.
             step: A number, "latest" or "best".
 
         Returns:
@@ -155,6 +167,7 @@ class Checkpointer:
         if failures:
             causes = "; ".join(map(str, failures.values()))
             warn_caller(f"restored the older step {chosen}: {causes}")
+        self._held_step = chosen
         if step != "best":  # which a run looks at on its way
             self._claim.release()
         return chosen
@@ -177,17 +190,16 @@ class Checkpointer:
         Returns:
             Its step, or None if none has a value for the metric `best`.
         """
-        if self._best is None:
-            raise ValueError("to find the best, give the Checkpointer best= and mode=")
         steps, before = self.steps(), None
+        ranking = self._ranking()
         while steps != before:  # a job that is running may delete one, and save a better
-            scores, errors = self._scores(steps)
+            metrics, errors = read_metrics(self._folder, steps)
             before, steps = steps, self.steps() if errors else steps
         for step, error in errors.items():
             if not isinstance(error, DamagedError):
                 raise error
             warn_caller(f"step {step} may have been the best: {error}")
-        return self._best_of(scores)
+        return ranking.best_of(metrics)
 
     def metrics(self, step: int | Literal["latest", "best"] = "latest") -> dict[str, float]:
         """Read the metrics that a checkpoint was saved with, without loading it.
@@ -220,10 +232,25 @@ class Checkpointer:
     # Writing
 
     def _begin(self, draft: Draft, step: int, scores: dict[str, float]) -> None:
-        self._claim.take_or_check()
-        with suppress(DamagedError, MissingError):
-            scores = scores or self._folder.metrics(step)
+        took_over = self._claim.take_or_check()
+        if not scores and step == self._held_step:  # else they describe other weights
+            with suppress(DamagedError, MissingError):
+                scores = self._folder.metrics(step)
+        self._retention = retention_for(self._folder, step, self._given_ranking())
         draft.add("metrics", scores)
+        draft.add("retention", self._retention.as_record())
+        with suppress(OSError, CheckpointError):  # `_tidy` tries again, and warns
+            self._make_room(step, took_over)
+        self._folder.expect_leftovers(step)
+
+    def _make_room(self, step: int, took_over: bool) -> None:
+        """Do the tidying that a killed job left undone, or the disk may be too full to save."""
+        if not took_over:
+            self._folder.sweep(up_to=step)
+            return
+        self._folder.sweep_all()
+        if self._held_step is not None and self._held_step <= step:  # it is known to be intact
+            self._prune(self._held_step)
 
     def _later_steps(self, step: int) -> list[int]:
         moved_on = self._last_saved is not None and step >= self._last_saved
@@ -241,29 +268,41 @@ class Checkpointer:
     def _tidy(self, step: int, subfolder: Location | None) -> None:
         """Delete what is no longer needed, up to the step that has just become durable."""
         self._damaged.discard(step)
+        self._held_step = step
         self._claim.check()
         try:
             self._folder.remove_subfolders(step, but=subfolder)
-            for expired in self._expired(step):
-                self._folder.delete(expired)
+            self._prune(step)
             self._folder.sweep(up_to=step)
         except (OSError, CheckpointError) as error:
             warn_caller(
                 f"step {step} is saved, but an old checkpoint could not be deleted: {error}"
             )
 
-    def _expired(self, newest: int) -> list[int]:
+    def _prune(self, newest: int) -> None:
         if self._keep is None:
-            return []
+            return
         steps = [step for step in self._folder.steps() if step <= newest]
-        scores, errors = self._scores(steps)
-        kept = {*[step for step in steps if step not in self._damaged][-self._keep :]}
-        # One that cannot be read just now may be the best.
-        kept |= {step for step, error in errors.items() if not isinstance(error, DamagedError)}
-        best = self._best_of({s: score for s, score in scores.items() if s not in self._damaged})
-        return [step for step in steps if step not in kept and step != best]
+        intact = [step for step in steps if step not in self._damaged]
+        kept: set[int | None] = {*intact[-self._keep :], *self._retention.pinned.values()}
+        if ranking := self._retention.ranking:
+            metrics, errors = read_metrics(self._folder, intact)
+            kept |= {ranking.best_of(metrics), *unread(errors)}
+        for step in steps:
+            if step not in kept:
+                self._folder.delete(step)
 
     # Reading
+
+    def _given_ranking(self) -> Ranking | None:
+        return None if self._best is None else Ranking(self._best, str(self._mode))
+
+    def _ranking(self) -> Ranking:
+        if ranking := self._given_ranking() or remembered(self._folder)[0].ranking:
+            return ranking
+        raise ValueError(
+            f"no step in {self._folder} records what is best: give the Checkpointer best= and mode="
+        )
 
     def _steps_of_all(self, comm: Communicator, wanted: object) -> list[int]:
         for _ in range(_LOOKS):
@@ -288,7 +327,8 @@ class Checkpointer:
         if wanted == "best":
             if (best := self.best_step()) is not None:
                 return best
-            raise MissingError(f"no checkpoint in {self._folder} has a value for {self._best!r}")
+            metric = self._ranking().metric
+            raise MissingError(f"no checkpoint in {self._folder} has a value for {metric!r}")
         if (step := _step_number(wanted)) not in steps:
             raise MissingError(f"there is no step {step} in {self._folder}, only {steps}")
         return step
@@ -303,21 +343,6 @@ class Checkpointer:
                 refilled.add(id(old))
             else:
                 parts[name] = new
-
-    def _scores(self, steps: list[int]) -> tuple[dict[int, float], dict[int, CheckpointError]]:
-        """The value of the metric `best` where there is one, and why a step could not be read."""
-        scores, errors = {}, {}
-        for step in steps if self._best is not None else []:
-            try:
-                scores[step] = self._folder.metrics(step).get(str(self._best), math.nan)
-            except CheckpointError as error:
-                errors[step] = error
-        return {step: score for step, score in scores.items() if not math.isnan(score)}, errors
-
-    def _best_of(self, scores: dict[int, float]) -> int | None:
-        """On a tie, the earliest."""
-        sign = 1 if self._mode == "min" else -1
-        return min(scores, key=lambda step: (sign * scores[step], step), default=None)
 
 
 def _step_number(step: Any) -> int:

@@ -22,7 +22,8 @@ class Claim:
         self._held_by: str | None = None
         self._taken_from = ""
 
-    def take_or_check(self) -> None:
+    def take_or_check(self) -> bool:
+        """Say whether this call took the folder over."""
         job = _job(os.getpid())
         owner = self._owner()
         if self._held_by == job:
@@ -33,6 +34,7 @@ class Claim:
                 self._file.parent.make_folder()
                 self._file.mark(job)
         self._held_by = job
+        return owner != job
 
     def check(self) -> None:
         self._refuse_if_other(self._owner())

@@ -1,11 +1,16 @@
 """The layout of a run's folder. Another job may change it at any time."""
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from xutils._util import warn_caller
 from xutils.serialization.format import CheckpointError, failing_to, last_numbered, reading
 from xutils.serialization.location import Location
 from xutils.serialization.tree import decode
+
+Parsed = TypeVar("Parsed")
 
 # A step has a folder, with room for other processes' files. It counts once this file is there.
 MAIN_FILE = "state.safetensors"
@@ -36,17 +41,22 @@ class StepFolder:
     def steps(self, above: int = -1) -> list[int]:
         """Those that are complete."""
         with failing_to("list", self.location):
-            started, before = self._started(), None
+            started, before = self.started(), None
             # While we look, another job may save a step and delete the one that we have listed.
             while started != before:
                 asked = [step for step in started if step > above]
                 complete = [step for step in asked if self.file(step).is_file()]
-                before, started = started, started if complete == asked else self._started()
+                before, started = started, started if complete == asked else self.started()
             return complete
 
     def metrics(self, step: int) -> dict[str, float]:
         with reading(self.file(step), header_only=True) as reader, reader.parsing():
             return {name: float(value) for name, value in decode(reader, "metrics").items()}
+
+    def retention(self, step: int, parse: Callable[[Any], Parsed]) -> Parsed | None:
+        """What the step says is to be kept. Steps of earlier releases say nothing."""
+        with reading(self.file(step), header_only=True) as reader, reader.parsing():
+            return parse(decode(reader, "retention")) if "retention" in reader.fields else None
 
     def delete(self, step: int) -> None:
         folder = self.file(step).parent
@@ -65,13 +75,14 @@ class StepFolder:
 
     def sweep(self, up_to: int) -> None:
         """Delete what failed and killed saves left. Each look at a bucket is a request."""
-        for step in self._started():
+        for step in self.started():
             if step <= up_to and step not in self._swept:
-                self.file(step).parent.remove_unfinished()
-                if not self.file(step).is_file():
-                    self.remove_subfolders(step)
-                    self.file(step).parent.remove_if_empty()
-                self._swept.add(step)
+                self._sweep(step)
+
+    def sweep_all(self) -> None:
+        """After another job, which may have been killed at any step."""
+        for step in self.started():
+            self._sweep(step)
 
     def tell_of_other_tools(self) -> None:
         """Where there is no step of ours: a run with another tool's must not start again."""
@@ -96,6 +107,25 @@ class StepFolder:
                 f"{self} has no step, but the torch or Flax files {last_numbered(found, 3)}, {cure}"
             )
 
-    def _started(self) -> list[int]:
-        matches = map(_STEP_FOLDER.fullmatch, self.location.names())
+    def started(self) -> list[int]:
+        """The steps that have a folder, complete or not."""
+        with failing_to("list", self.location):
+            matches = map(_STEP_FOLDER.fullmatch, self.location.names())
         return sorted(int(match[1]) for match in matches if match)
+
+    def _sweep(self, step: int) -> None:
+        folder = self.file(step).parent
+        folder.remove_unfinished()
+        if not self.file(step).is_file():
+            self.remove_subfolders(step)
+            folder.remove_if_empty()
+        elif any(map(_SUBFOLDER.fullmatch, folder.names())):
+            with suppress(CheckpointError):  # then any of them may be the step's own
+                self.remove_subfolders(step, but=self._subfolder_of(step))
+        self._swept.add(step)
+
+    def _subfolder_of(self, step: int) -> Location | None:
+        with reading(self.file(step), header_only=True) as reader, reader.parsing():
+            if "processes" not in reader.fields:
+                return None
+            return self.file(step).parent / str(decode(reader, "processes")["folder"])

@@ -1,14 +1,24 @@
 """A path on a disk."""
 
+import errno
+import os
 import shutil
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from xutils._util import atomic_write, make_durable_folder
+from xutils._util import atomic_write, make_durable_folder, unfinished_name
 from xutils.serialization.location.base import Location
+from xutils.serialization.location.leftovers import (
+    MINUTE,
+    MOMENT,
+    hold,
+    is_abandoned,
+    unfinished_in,
+)
 
 
 @dataclass(frozen=True)
@@ -53,8 +63,18 @@ class Local(Location):
     def fetched(self) -> AbstractContextManager[Path]:
         return nullcontext(self.path)
 
-    def writing(self) -> AbstractContextManager[BinaryIO]:
-        return atomic_write(self.path)
+    @contextmanager
+    def writing(self) -> Iterator[BinaryIO]:
+        target = type(self)(Path(os.path.realpath(self.path)))
+        _remove_abandoned(target, idle=MINUTE)
+        try:
+            with atomic_write(self.path) as file:
+                hold(file)
+                yield file
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                _remove_abandoned(target, idle=MOMENT)
+            raise
 
     def mark(self, text: str = "") -> None:
         self.remove_file()  # it may be another user's
@@ -73,3 +93,16 @@ class Local(Location):
     def remove_if_empty(self) -> None:
         with suppress(OSError):
             self.path.rmdir()
+
+
+def _remove_abandoned(target: Local, idle: float) -> None:
+    """Delete what killed writers left beside `target`.
+
+    Some shared disks keep a lock from other hosts, so another file's leftover must be `idle` too.
+    """
+    for name in unfinished_in(str(target.parent), target.parent.names):
+        path = target.path.with_name(name)
+        is_ours = name.rsplit(".", 2)[0] == unfinished_name(target.name).rsplit(".", 2)[0]
+        with suppress(OSError):  # it is another user's, or has just gone
+            if is_abandoned(path, MOMENT if is_ours else idle):
+                path.unlink()

@@ -1,13 +1,14 @@
 """A key in one of fsspec's file systems.
 
-Of fsspec's methods, `exists`, `isfile` and `find` take a failure for an absence, and `rm`, `copy`
-and `get` take brackets in a name for a pattern. None of them is used here.
+Of fsspec's methods, `exists`, `isfile` and `find` take a failure for an absence, and `rm`, `copy`,
+`get`, `put` and `cat` take brackets in a name for a pattern. None of them is used here. `mv` is
+used only where it is a rename.
 """
 
 import io
 import os
 import posixpath
-import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,8 +18,16 @@ from typing import Any, BinaryIO, Self
 
 from xutils._util import require, unfinished_name
 from xutils.serialization.location.base import Location
+from xutils.serialization.location.leftovers import (
+    HOUR,
+    killed_uploads,
+    scratch_folder,
+    unfinished_in,
+)
 
 _BYTES_A_REQUEST = 1 << 16
+# The `mv` of these is a plain rename, while their `cp_file` would stream the whole file.
+_RENAMING = {f"fsspec.implementations.{name}" for name in ("local", "arrow", "webhdfs")}
 
 
 @dataclass(frozen=True)
@@ -58,21 +67,22 @@ class Remote(Location):
 
     @contextmanager
     def fetched(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(prefix="xutils-") as folder:
-            self._download(copy := Path(folder, "download"))
+        with scratch_folder() as folder:
+            self._download(copy := folder / "download")
             yield copy
 
     @contextmanager
     def writing(self) -> Iterator[BinaryIO]:
         # An upload cannot seek, and one that fails may still be committed, in part.
         upload = self.parent / unfinished_name(self.name)
-        with tempfile.TemporaryDirectory(prefix="xutils-") as folder:
-            with (spool := Path(folder, "upload")).open("xb") as file:
+        with scratch_folder() as folder:
+            self.parent._remove_abandoned()  # noqa: SLF001
+            with (spool := folder / upload.name).open("xb") as file:
                 yield file
             try:
                 upload.create(partial(self.filesystem.put_file, str(spool), upload.key))
                 upload.check_size(spool)
-                upload.call(self._way_to_commit(), self.key)
+                upload.move_to(self)
             finally:
                 with suppress(OSError):
                     upload.remove_file()
@@ -121,6 +131,26 @@ class Remote(Location):
         if sizes[0] not in (None, sizes[1]):
             raise OSError("the transfer was cut short: {:,} bytes there, {:,} here".format(*sizes))
 
+    def move_to(self, target: Self) -> None:
+        """Give `target` this file's content, whole. The file itself may stay."""
+        method = _way_to_move(self.filesystem)
+        self.call(method, target.key)
+        if method == "mv" and self.is_file():
+            raise OSError(
+                f"{type(self.filesystem).__name__} did not rename {self}: if it takes the name "
+                "for a pattern, use one without *, ? and ["
+            )
+
+    def _remove_abandoned(self) -> None:
+        """A store has no locks, so an upload from another machine gets an hour to be committed."""
+        for upload in [self / name for name in unfinished_in(str(self), self.names)]:
+            with suppress(OSError):
+                if (
+                    upload.name in killed_uploads
+                    or time.time() - upload.call("modified").timestamp() > HOUR
+                ):
+                    upload.remove_file()
+
     def _type(self) -> str | None:
         try:
             return str(self.call("info")["type"])
@@ -136,10 +166,15 @@ class Remote(Location):
             self.call("get_file", str(copy))
             self.check_size(copy)
 
-    def _way_to_commit(self) -> str:
-        """A rename where there is one. Else a copy within the store, which appears whole."""
-        renames = type(self.filesystem).mv is not require("fsspec", "urls").AbstractFileSystem.mv
-        return "mv" if renames else "cp_file"
+
+def _way_to_move(filesystem: Any) -> str:
+    """The method that moves or copies one file within the store, and expands no pattern."""
+    if hasattr(type(filesystem), "mv_file"):
+        return "mv_file"
+    while isinstance(filesystem, require("fsspec.implementations.dirfs", "urls").DirFileSystem):
+        filesystem = filesystem.fs
+    cannot_copy = filesystem.cp_file.__qualname__ == "AbstractFileSystem.cp_file"  # as over SFTP
+    return "mv" if cannot_copy or type(filesystem).mv.__module__ in _RENAMING else "cp_file"
 
 
 class _Ranges(io.RawIOBase):
