@@ -1,5 +1,6 @@
 """Arrays that are sharded across processes, through Orbax."""
 
+import glob
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
@@ -30,7 +31,11 @@ class JaxShards(Shards):
     def save(self, folder: Path, arrays: Mapping[str, Array]) -> None:
         ocp = orbax()
         tree = {_key(name): _without_key_type(array) for name, array in arrays.items()}
-        with closing(ocp.Checkpointer(ocp.PyTreeCheckpointHandler())) as checkpointer:
+        # Orbax finds the processes' OCDBT files by a pattern that starts with the whole path. Under
+        # a folder such as lr[0.1] it finds none, and reports success.
+        is_literal = glob.escape(str(folder)) == str(folder)
+        handler = ocp.PyTreeCheckpointHandler(use_ocdbt=is_literal)
+        with closing(ocp.Checkpointer(handler)) as checkpointer:
             checkpointer.save(folder, args=ocp.args.PyTreeSave(tree))
 
     def load(self, folder: Path, wanted: Mapping[str, tuple[ArraySpec, Array]]) -> dict[str, Array]:

@@ -102,10 +102,11 @@ def test_sharded_state_restores_onto_any_number_of_processes_and_trains_on(job, 
                 np.testing.assert_allclose(value, expected, rtol=1e-5, atol=1e-6)
 
 
-def test_sharded_state_restores_into_a_plain_model_with_no_set_up(pair):
+@pytest.mark.parametrize("name", ["sharded", "lr[0.1]"])
+def test_sharded_state_restores_into_a_plain_model_with_no_set_up(pair, name):
     sharded = programs.sharded_for(pair.backend)
     parts = sharded.make(1, sharded=False)
-    assert Checkpointer(pair.folder / "sharded").restore(parts) == 2
+    assert Checkpointer(pair.folder / name).restore(parts) == 2
     saved = pair.result(programs.saving_shards, 0)["sharded"][1]
     np.testing.assert_equal(sharded.values(parts), saved)
 

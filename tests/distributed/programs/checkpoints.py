@@ -144,6 +144,7 @@ def saving_shards(process):
             sharded.train(parts)
             checkpoints.save(step, parts)
             values.append(sharded.values(parts))
+    Checkpointer(process.folder / "lr[0.1]").save(2, parts)
     whole = sharded.make(0, sharded=False)
     sharded.train(whole)
     Checkpointer(process.folder / "whole").save(1, whole)
