@@ -58,9 +58,6 @@ class Checkpointer:
     ([1, 3], 1, [0.5, 0.2])
     """
 
-    _held_step: int | None = None  # the step that this run saved or restored last
-    _retention = Retention()  # that of the save under way
-
     def __init__(
         self,
         folder: PathLike,
@@ -86,9 +83,11 @@ class Checkpointer:
         self._local = local
         self._damaged: set[int] = set()
         self._last_saved: int | None = None
+        self._held_step: int | None = None  # the step that this run saved or restored last
+        self._retention = Retention()  # that of the save under way
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update({"_held_step": None, **state})
         if not isinstance(self._folder, StepFolder):  # older pickles have a path there
             self._folder = StepFolder(locate(state["_folder"]))
             self._claim = Claim(self._folder.location)
