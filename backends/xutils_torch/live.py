@@ -67,8 +67,11 @@ def _of_modules(
 
     Such a view may stand for the module, or be the start of weights that are to part from it.
     """
-    buffers = [b for m in instances_of(nn.Module) for b in vars(m).get("_buffers", {}).values()]
-    own = {id(tensor): tensor for tensor in (*instances_of(nn.Parameter), *buffers)}
+    # A sharded parameter is no subclass of Parameter, so only its module leads to it.
+    attributes = [vars(module) for module in instances_of(nn.Module)]
+    held = [each.get(kind, {}) for each in attributes for kind in ("_parameters", "_buffers")]
+    tensors = [tensor for named in held for _, tensor in named.items()]
+    own = {id(tensor): tensor for tensor in (*instances_of(nn.Parameter), *tensors)}
     live = _addresses(own.values())
     if not live & _addresses(values.values()):
         return {}

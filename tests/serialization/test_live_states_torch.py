@@ -1,11 +1,13 @@
 """Restoring what was taken from a live model fills that model, or is an error."""
 
 import copy
+import sys
 
 import pytest
 import torch
 from torch import nn
 
+from tests.serialization.helpers import python, run
 from xutils.serialization import Checkpointer, CheckpointError, load, save
 
 
@@ -39,6 +41,32 @@ def test_a_state_dict_fills_its_module_and_goes_on_following_it(checkpoints, kee
     assert_state(model.state_dict(), 1)
     model.load_state_dict(new_model(3).state_dict())
     assert_state(parts["nested"]["all"][0] if nested else parts["model"], 3)
+
+
+SHARDED = """
+    import sys, torch, torch.distributed as dist
+    from torch.distributed.fsdp import fully_shard
+    from xutils.serialization import Checkpointer
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    mesh = dist.init_device_mesh("cpu", (1,))
+    saved, model = (fully_shard(torch.nn.Linear(4, 4), mesh=mesh) for _ in range(2))
+    Checkpointer(sys.argv[1]).save(1, {"model": saved})
+    Checkpointer(sys.argv[1]).restore({"model": model.state_dict()})
+    assert torch.equal(model.weight.full_tensor(), saved.weight.full_tensor())
+    dist.destroy_process_group()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+def test_a_sharded_state_dict_fills_its_module(tmp_path):
+    run(python(SHARDED, tmp_path), GLOO_SOCKET_IFNAME="lo", PYTHONWARNINGS="")
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_module_s_state_dict_fills_it(checkpoints):
+    model = torch.jit.script(new_model(0))
+    checkpoints.restore({"model": model.state_dict()})
+    assert_state(model.state_dict(), 1)
 
 
 def test_a_module_s_own_tensors_are_filled(checkpoints):
