@@ -6,7 +6,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from xutils.backend import CONVOLUTIONS, Layer, Role, dotted, settings
+from xutils.backend import (
+    CONVOLUTIONS,
+    Layer,
+    Role,
+    Settings,
+    dotted,
+    epsilon_settings,
+    per_axis,
+    pool_settings,
+    transposed_settings,
+    window_settings,
+)
 from xutils_torch.state import ModuleHolder
 
 _ROLES: dict[Any, Role] = {
@@ -70,14 +81,14 @@ def _is_conv1d_of_transformers(module: Any) -> bool:
     )
 
 
-def _settings(module: Any, role: Role) -> settings.Settings:
+def _settings(module: Any, role: Role) -> Settings:
     if role in CONVOLUTIONS:
         return _convolution_settings(module, role) | {"groups": str(module.groups)}
     if isinstance(module, nn.MultiheadAttention):
         return {"add_zero_attn": str(module.add_zero_attn)}
     if role is Role.EMBEDDING:
         return {"max_norm": str(module.max_norm), "bag": getattr(module, "mode", "None")}
-    stated = settings.epsilon_settings(module)
+    stated = epsilon_settings(module)
     if role is Role.GROUP_NORM:
         stated["groups"] = str(module.num_groups)
     if role in (Role.LAYER_NORM, Role.RMS_NORM):
@@ -88,19 +99,19 @@ def _settings(module: Any, role: Role) -> settings.Settings:
     return stated
 
 
-def _convolution_settings(module: Any, role: Role) -> settings.Settings:
+def _convolution_settings(module: Any, role: Role) -> Settings:
     sizes = module.kernel_size, module.stride, module.dilation
     if role is Role.TRANSPOSED_CONVOLUTION:
         sides = zip(module.padding, module.output_padding, strict=True)
-        return settings.transposed_settings(*sizes, [(pad, pad - extra) for pad, extra in sides])
-    stated = settings.window_settings(*sizes, module.padding, module.padding_mode)
+        return transposed_settings(*sizes, [(pad, pad - extra) for pad, extra in sides])
+    stated = window_settings(*sizes, module.padding, module.padding_mode)
     # A subclass with its own forward may pad there, as timm's convolutions for "SAME" do.
     if type(module).forward not in (nn.Conv1d.forward, nn.Conv2d.forward, nn.Conv3d.forward):
         return {name: value for name, value in stated.items() if "padding" not in name}
     return stated | {"input dilation": "1"}
 
 
-def _other_settings(module: Any) -> settings.Settings:
+def _other_settings(module: Any) -> Settings:
     if type(module) in _POOLS:
         return _pool_settings(module, *_POOLS[type(module)])
     if isinstance(module, (nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)):
@@ -110,10 +121,10 @@ def _other_settings(module: Any) -> settings.Settings:
     is_activation = type(module).__module__ == nn.ReLU.__module__
     if is_activation and not isinstance(module, _NOT_TOLD_BY_THEIR_TEXT):
         return _function_settings(module)
-    return settings.epsilon_settings(module)
+    return epsilon_settings(module)
 
 
-def _function_settings(activation: Any) -> settings.Settings:
+def _function_settings(activation: Any) -> Settings:
     as_modules = {nn.functional.relu: nn.ReLU, nn.functional.gelu: nn.GELU}
     module = as_modules[activation]() if activation in as_modules else activation
     if not isinstance(module, nn.Module):
@@ -121,8 +132,8 @@ def _function_settings(activation: Any) -> settings.Settings:
     return {"activation": re.sub(r"(, )?inplace=True", "", repr(module))}
 
 
-def _pool_settings(module: Any, kind: str, axes: int) -> settings.Settings:
-    window = settings.per_axis(module.kernel_size, axes)
+def _pool_settings(module: Any, kind: str, axes: int) -> Settings:
+    window = per_axis(module.kernel_size, axes)
     sizes = window, module.stride, getattr(module, "dilation", 1), module.padding
     counts_padding = getattr(module, "count_include_pad", True)
-    return settings.pool_settings(kind, *sizes, module.ceil_mode, counts_padding)
+    return pool_settings(kind, *sizes, module.ceil_mode, counts_padding)

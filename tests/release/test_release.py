@@ -57,6 +57,10 @@ def signatures_in(folder):
         parameters = (
             re.split(r", (?=\*|/|\w+(?:=|,|$))", rest.removesuffix(")")) if rest[1:] else []
         )
+        if parameters and parameters[-1].startswith("**"):  # which is not positional either
+            parameters = (
+                parameters if "*" in parameters else [*parameters[:-1], "*", parameters[-1]]
+            )
         star = parameters.index("*") if "*" in parameters else len(parameters)
         signatures[name] = parameters[:star], set(parameters[star + 1 :])
     return signatures

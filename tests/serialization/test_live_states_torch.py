@@ -1,7 +1,9 @@
 """Restoring what was taken from a live model fills that model, or is an error."""
 
 import copy
+import gc
 import sys
+import weakref
 
 import pytest
 import torch
@@ -139,3 +141,16 @@ def test_load_returns_a_new_tree_and_takes_a_state_dict_only_for_its_layout(path
     model = new_model(0)
     assert_state(load(path, like=model.state_dict()), 1)
     assert_state(model.state_dict(), 0)
+
+
+def test_the_search_for_live_objects_keeps_none_of_them(tmp_path):
+    model, checkpoints, activation = torch.nn.Linear(2, 2), Checkpointer(tmp_path), torch.ones(2)
+    checkpoints.save(1, {"model": model})
+    reference = weakref.ref(activation)
+    gc.disable()
+    try:
+        checkpoints.restore({"model": model.state_dict()})
+        del activation
+        assert reference() is None
+    finally:
+        gc.enable()

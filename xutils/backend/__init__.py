@@ -1,6 +1,5 @@
 """What a framework must provide, the portable defaults, and how a backend is found."""
 
-from xutils.backend import settings
 from xutils.backend.arrays import (
     Array,
     Arrays,
@@ -42,6 +41,17 @@ from xutils.backend.models import ModelAdapter, Parameter, SplitModel, named_arr
 from xutils.backend.modes import Undo, switched
 from xutils.backend.random import Random
 from xutils.backend.running import Call, OnHost, Runner, Tap
+from xutils.backend.settings import (
+    Settings,
+    epsilon_settings,
+    extents,
+    padding_pairs,
+    per_axis,
+    pool_settings,
+    spelled,
+    transposed_settings,
+    window_settings,
+)
 from xutils.backend.sharded import however_sharded
 from xutils.backend.shards import Shards
 from xutils.backend.storage import (
@@ -99,6 +109,7 @@ __all__ = [
     "Reduction",
     "Role",
     "Runner",
+    "Settings",
     "Shards",
     "SplitModel",
     "Storage",
@@ -117,7 +128,9 @@ __all__ = [
     "best_matching",
     "called",
     "dotted",
+    "epsilon_settings",
     "eval_mode",
+    "extents",
     "first_with_key",
     "hides_values",
     "host",
@@ -130,14 +143,19 @@ __all__ = [
     "leaf_of",
     "named_arrays",
     "of_numbers",
+    "padding_pairs",
     "path_of",
+    "per_axis",
+    "pool_settings",
     "refuse_hidden_values",
     "rows_in_cache",
-    "settings",
     "shifted_sum",
+    "spelled",
     "switched",
     "to_numpy",
+    "transposed_settings",
     "whole_or_by_name",
+    "window_settings",
     "with_ndim",
     "without_collections",
 ]

@@ -29,7 +29,7 @@ def window_settings(
     name = padding.upper() if isinstance(padding, str) else None
     is_fixed = True
     if name is None or name == "VALID":
-        sides = pairs(0 if name else padding, len(window))
+        sides = padding_pairs(0 if name else padding, len(window))
     elif name == "CAUSAL":
         sides = [(span, 0) for span in spans]
     else:
@@ -74,7 +74,7 @@ def transposed_settings(
     return {
         "stride": spelled(per_axis(stride, len(window))),
         "dilation": spelled(_dilations(window, dilation)),
-        "padding": f"a crop of {spelled(pairs(crop, len(window)))}",
+        "padding": f"a crop of {spelled(padding_pairs(crop, len(window)))}",
         "padding mode": mode.lower(),
     }
 
@@ -89,7 +89,7 @@ def per_axis(value: Any, axes: int) -> list[int]:
     return [1 if each is None else int(each) for each in _for_each_axis(value, axes)]
 
 
-def pairs(padding: Any, axes: int) -> list[tuple[int, int]]:
+def padding_pairs(padding: Any, axes: int) -> list[tuple[int, int]]:
     """The padding before and after each axis."""
     sides = [per_axis(each, 2) for each in _for_each_axis(padding, axes)]
     return [(before, after) for before, after in sides]

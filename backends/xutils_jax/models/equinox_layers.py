@@ -5,7 +5,17 @@ from typing import Any
 import equinox as eqx
 import jax
 
-from xutils.backend import MAPS, Layer, Role, settings
+from xutils.backend import (
+    MAPS,
+    Layer,
+    Role,
+    Settings,
+    epsilon_settings,
+    extents,
+    pool_settings,
+    transposed_settings,
+    window_settings,
+)
 from xutils_jax.models.pytrees import is_weight
 
 _ROLES: dict[Any, Role] = {
@@ -41,25 +51,25 @@ def layer_of(module: Any, parent: Any) -> Layer:
     )
 
 
-def _convolution(module: Any, role: Role) -> settings.Settings:
+def _convolution(module: Any, role: Role) -> Settings:
     sizes, groups = (module.kernel_size, module.stride, module.dilation), str(module.groups)
     if role is Role.CONVOLUTION:
-        stated = settings.window_settings(*sizes, module.padding, module.padding_mode)
+        stated = window_settings(*sizes, module.padding, module.padding_mode)
         return stated | {"groups": groups, "input dilation": "1"}
-    extents = settings.extents(module.kernel_size, module.dilation)
-    sides = zip(extents, module._padding_transpose(), strict=True)  # noqa: SLF001
+    spans = extents(module.kernel_size, module.dilation)
+    sides = zip(spans, module._padding_transpose(), strict=True)  # noqa: SLF001
     crop = [(extent - 1 - before, extent - 1 - after) for extent, (before, after) in sides]
-    return settings.transposed_settings(*sizes, crop, module.padding_mode) | {"groups": groups}
+    return transposed_settings(*sizes, crop, module.padding_mode) | {"groups": groups}
 
 
-def _others(module: Any, role: Role | None) -> settings.Settings:
+def _others(module: Any, role: Role | None) -> Settings:
     if role is Role.EMBEDDING:
         return {"max_norm": "None", "bag": "None"}
     if isinstance(module, eqx.nn.Pool) and module.operation in (jax.lax.max, jax.lax.add):
         kind = "max" if module.operation is jax.lax.max else "average"
         sizes = module.kernel_size, module.stride, 1, module.padding
-        return settings.pool_settings(kind, *sizes, module.use_ceil, counts_padding=True)
-    stated = settings.epsilon_settings(module)
+        return pool_settings(kind, *sizes, module.use_ceil, counts_padding=True)
+    stated = epsilon_settings(module)
     if role is Role.GROUP_NORM:
         stated["groups"] = str(module.groups)
     if role in (Role.LAYER_NORM, Role.RMS_NORM):

@@ -4,7 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from xutils.backend import CONVOLUTIONS, Layer, Role, settings
+from xutils.backend import (
+    CONVOLUTIONS,
+    Layer,
+    Role,
+    Settings,
+    epsilon_settings,
+    extents,
+    padding_pairs,
+    per_axis,
+    spelled,
+    transposed_settings,
+    window_settings,
+)
 
 _ROLES = {
     **dict.fromkeys(("Dense", "DenseGeneral", "Linear", "LinearGeneral"), Role.LINEAR),
@@ -43,32 +55,30 @@ def layer_of(module: Any, weight: Any) -> Layer:
     return layer if weight is None or weight.ndim == axes else Layer(f"stack of {kind} layers")
 
 
-def _convolution(module: Any, window: list[int]) -> settings.Settings:
+def _convolution(module: Any, window: list[int]) -> Settings:
     padding: Any = module.padding
     mode = "zeros"
     if padding in ("CIRCULAR", "REFLECT"):  # unlike "SAME", these do not depend on the stride
-        extents = settings.extents(window, module.kernel_dilation)
-        mode, padding = module.padding, [((extent - 1) // 2, extent // 2) for extent in extents]
-    stated = settings.window_settings(window, module.strides, module.kernel_dilation, padding, mode)
+        spans = extents(window, module.kernel_dilation)
+        mode, padding = module.padding, [((extent - 1) // 2, extent // 2) for extent in spans]
+    stated = window_settings(window, module.strides, module.kernel_dilation, padding, mode)
     return stated | {
         "groups": str(module.feature_group_count),
-        "input dilation": settings.spelled(settings.per_axis(module.input_dilation, len(window))),
+        "input dilation": spelled(per_axis(module.input_dilation, len(window))),
     }
 
 
-def _transposed(module: Any, window: list[int]) -> settings.Settings:
+def _transposed(module: Any, window: list[int]) -> Settings:
     """Flax's padding is that of the plain convolution which the layer amounts to."""
-    extents = settings.extents(window, module.kernel_dilation)
+    spans = extents(window, module.kernel_dilation)
     if isinstance(module.padding, str):
-        strides = settings.per_axis(module.strides, len(window))
-        crop = [_crop(module.padding, *axis) for axis in zip(extents, strides, strict=True)]
+        strides = per_axis(module.strides, len(window))
+        crop = [_crop(module.padding, *axis) for axis in zip(spans, strides, strict=True)]
     else:
-        sides = zip(extents, settings.pairs(module.padding, len(window)), strict=True)
+        sides = zip(spans, padding_pairs(module.padding, len(window)), strict=True)
         crop = [(extent - 1 - before, extent - 1 - after) for extent, (before, after) in sides]
     mode = "circular" if module.padding == "CIRCULAR" else "zeros"
-    stated = settings.transposed_settings(
-        window, module.strides, module.kernel_dilation, crop, mode
-    )
+    stated = transposed_settings(window, module.strides, module.kernel_dilation, crop, mode)
     return stated | {"groups": "1"}
 
 
@@ -80,10 +90,10 @@ def _crop(padding: str, extent: int, stride: int) -> tuple[int, int]:
     return (0, 0) if padding == "VALID" else (overlap // 2, overlap - overlap // 2)
 
 
-def _others(module: Any, role: Role | None, scale: Any) -> settings.Settings:
+def _others(module: Any, role: Role | None, scale: Any) -> Settings:
     if role is Role.EMBEDDING:
         return {"max_norm": "None", "bag": "None"}
-    stated = settings.epsilon_settings(module)
+    stated = epsilon_settings(module)
     if role is Role.GROUP_NORM and module.num_groups:
         stated["groups"] = str(module.num_groups)
     elif role is Role.GROUP_NORM and module.group_size and scale is not None:

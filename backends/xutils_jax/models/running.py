@@ -1,6 +1,7 @@
 """What running a model with tapped layers takes in any library of JAX."""
 
 import functools
+import itertools
 from collections.abc import Collection, Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -13,6 +14,7 @@ from xutils._util import map_plain
 from xutils.backend import Array, Call, OnHost, Runner, Tap
 
 _TAP: ContextVar[Tap] = ContextVar("tap")
+_RUNS = itertools.count()
 
 
 class JaxRunner(Runner):
@@ -44,11 +46,15 @@ class JaxRunner(Runner):
 
 def tap_modules(modules: Mapping[str, Any], paths: Collection[str]) -> None:
     """Tap these modules of a model's copy. A class, unlike an identity, survives a transform."""
+    run = next(_RUNS)
     for path in paths:
         module = modules[path]
         cls: Any = type(module)
         if callable(module) and not hasattr(cls, "_tapped_at"):
             object.__setattr__(module, "__class__", _tapped(cls, path))
+            # remat keeps a trace, with its run's callbacks, for modules of one structure. NNX and
+            # Equinox both count this attribute as structure.
+            vars(module)["__qualname__"] = f"{cls.__name__} in run {run}"
 
 
 @functools.cache  # JAX keeps each class of pytree for good

@@ -2,6 +2,7 @@
 
 import itertools
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -105,7 +106,17 @@ def test_a_reshape_before_a_convolution():
         "0.bias": lambda bias: bias.reshape(4, 16).T.ravel(),
     }
     load_weights(model, reference, convert=convert)
-    assert compare_layers(model, reference, x).first is None
+    for given in (None, convert):
+        assert compare_layers(model, reference, x, convert=given).first is None
+        result = compare_layers(model, reference + nn.Sequential(nn.Sigmoid()), x, convert=given)
+        assert [each.name for each in result.findings] == ["<output>"]
+
+
+def test_one_image_without_a_batch():
+    model, reference = nnx.Conv(3, 4, (1, 1), rngs=RNGS), nn.Conv2d(3, 4, 1)
+    load_weights(model, reference)
+    assert compare_layers(model, reference, torch.randn(3, 4, 4)).first is None
+    assert compare_layers(reference, model, torch.randn(3, 4, 4)).first is None
 
 
 def test_a_shape_that_breaks_a_later_layer_is_named_in_the_error():
@@ -123,7 +134,29 @@ class Transformed(nnx.Module):
         self.transform, self.function = transform, function
 
     def __call__(self, x):
-        return self.transform(lambda model, x: model.b(model.function(model.a(x))))(self, x)
+        return self.transform(self, x)
+
+
+def through_both(model, x):
+    return model.b(model.function(model.a(x)))
+
+
+class Remat(eqx.Module):
+    a: eqx.Module
+    b: eqx.Module
+    function: object
+
+    @eqx.filter_checkpoint
+    def __call__(self, x):
+        return through_both(self, x)
+
+
+def test_equinox_layers_under_a_checkpoint():
+    reference = nn.Sequential(nn.Linear(4, 4), nn.SiLU(), nn.Linear(4, 4))
+    layer, rename = eqx.nn.Linear(4, 4, key=jax.random.key(0)), {"0": "a", "2": "b"}
+    model = load_weights(Remat(layer, layer, jnp.tanh), reference, rename).model
+    result = compare_layers(model, reference, torch.randn(4, 4), rename=rename)
+    assert result.first == "b" and "tanh in the model" in result.cause
 
 
 class Pair(linen.Module):
@@ -142,7 +175,7 @@ def test_layers_under_a_transform(library, transform):
     for function, first in ((nnx.silu, None), (nnx.relu, "b")):
         if library == "nnx":
             lifted = {"jit": nnx.jit, "remat": nnx.remat, "vmap": nnx.vmap(in_axes=(None, 0))}
-            model, variables = Transformed(lifted[transform], function), None
+            model, variables = Transformed(lifted[transform](through_both), function), None
             load_weights(model, reference, rename)
         else:
             shared = {"variable_axes": {"params": None}, "split_rngs": {"params": False}}

@@ -3,6 +3,7 @@
 import copy
 import tempfile
 import tracemalloc
+from functools import partial
 
 import pytest
 import torch
@@ -162,3 +163,45 @@ def test_what_cannot_be_compared_is_an_error():
         compare_layers(model, model.state_dict(), x)
     with pytest.raises(TypeError, match="pass a batch"):
         compare_layers(model, model)
+
+
+class Two(nn.Module):
+    def __init__(self, code):
+        super().__init__()
+        torch.default_generator.manual_seed(0)
+        self.a, self.b, self.code = nn.Linear(16, 16), nn.Linear(16, 16), code
+
+    def forward(self, x):
+        return self.code(self.a, self.b, x)
+
+
+@pytest.mark.parametrize("pack", [lambda *xs: xs, lambda x, y: {"mean": x, "spread": y}])
+def test_swapped_outputs_are_a_finding(pack):
+    reference, x = Two(lambda a, b, x: pack(a(x), b(x))), torch.randn(3, 16)
+    assert compare_layers(Two(lambda a, b, x: pack(b(x), a(x))), reference, x).first == "<output>"
+    assert compare_layers(Two(lambda a, b, x: (a(x), b(x))[1]), reference, x).first is None
+
+
+def test_a_shared_layer_may_be_called_in_another_order():
+    model, reference = Two(lambda a, b, x: a(-x) * a(x)), Two(lambda a, b, x: a(x) * a(-x))
+    result = compare_layers(model, reference, torch.randn(3, 16))
+    assert result.first is None and "a (call 2)" in str(result)
+
+
+def test_a_fault_in_a_residual_stream_is_one_finding():
+    def stream(a, b, x, shift, further=0):
+        x = x + shift
+        x = x + a(x)
+        return x + b(x) + further
+
+    reference, x = Two(partial(stream, shift=1)), torch.randn(3, 16)
+    for further, names in ((0, ["a"]), (3, ["a", "<output>"])):
+        result = compare_layers(Two(partial(stream, shift=0, further=further)), reference, x)
+        assert [each.name for each in result.findings] == names
+
+
+def test_a_flipped_kernel_is_not_excused_by_a_small_effect():
+    reference = nn.Sequential(nn.Conv1d(2, 2, 3), Function(lambda x: 1 + x / 100)).bfloat16()
+    model = copy.deepcopy(reference)
+    model[0].weight.data = model[0].weight.flip(-1)
+    assert "flipped" in compare_layers(model, reference, torch.randn(3, 2, 8)).cause

@@ -69,6 +69,8 @@ def twins(*layers):
         ([("head", 48, 2), ("conv", 3, 8)], "head.weight"),
         ([("conv1", 3, 32), ("conv2", 32, 8), ("fc", 32, 2)], "fc.weight"),
         ([("conv", 3, 8), ("mean", 32, 8), ("spread", 32, 8)], "mean.weight, spread.weight"),
+        ([("conv", 3, 8), ("with_a_state", 32 + 3, 2)], "with_a_state.weight"),
+        ([("conv", 3, 8), ("hidden", 32, 32), ("out", 32, 2)], "hidden.weight"),
         ([("up", 5, 32), ("conv", 8, 3)], "up.weight, up.bias"),
         (
             [("conv", 3, 8), ("down", 32, 8), ("up", 8, 32), ("conv_out", 8, 3)],

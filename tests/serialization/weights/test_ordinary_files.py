@@ -80,4 +80,4 @@ def advice(model, source):
 def test_no_advice_leaves_layers_untrained_unawares():
     assert "rename=" in advice("ab", "ac") and "strict" not in advice("ab", "ac")
     assert "leave them untrained with strict=False" in advice("ab", "a")
-    assert "Every weight of the model was found" in advice("a", "ab")
+    assert "Every weight was found" in advice("a", "ab")

@@ -112,6 +112,16 @@ def test_rename_dtypes_ties_and_metadata(tmp_path):
         assert file.metadata()["format"] == "flax"
 
 
+def test_dropping_a_prefix_drops_no_weight(tmp_path):
+    model = nn.ModuleDict({"body": nn.Sequential(nn.Embedding(2, 2)), "head": nn.Embedding(2, 2)})
+    save_weights(tmp_path / "file", model, rename={"body.": ""})
+    assert safetensors.numpy.load_file(tmp_path / "file").keys() == {"0.weight", "head.weight"}
+    flat = nn.ModuleDict({"0": nn.Embedding(2, 2), "head": nn.Embedding(2, 2)})
+    with pytest.raises(CheckpointError, match='add the entry "": ""'):
+        load_weights(flat, model, {"body.": ""})
+    assert load_weights(flat, model, {"body.": "", "": ""}).missing == []
+
+
 def test_conv1d_becomes_a_kernel(tmp_path):
     ours, theirs = gpt2_block()
     save_weights(tmp_path / "file", theirs, "flax")

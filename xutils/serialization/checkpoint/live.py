@@ -5,7 +5,7 @@ Restoring such a part as a plain tree would succeed and leave the object as it w
 
 import functools
 import gc
-from itertools import chain, compress, tee
+from itertools import chain, compress
 from typing import Any
 
 from xutils._util import KeyPath, children
@@ -39,10 +39,14 @@ def live_holders(parts: dict[str, Any]) -> dict[KeyPath, Holder]:
 def _instances_of(cls: type) -> list[Any]:
     """A state has no reference to its owner, so the garbage collector's list is searched."""
     kinds = {id(kind) for kind in _with_subclasses(cls)}
-    # No Python code runs while the list exists, so no other thread does. A reference to a tuple
-    # that a thread is still building would make that thread fail.
-    objects, again = tee(chain.from_iterable(map(gc.get_objects, [None])))
-    return list(compress(objects, map(kinds.__contains__, map(id, map(type, again)))))
+    # These lazy steps run within one call of `list`, so no other thread runs between them. A
+    # reference to a tuple that a thread is still building would make that thread fail.
+    objects: list[Any] = []
+    fill = map(objects.extend, map(gc.get_objects, [None]))
+    found = compress(objects, map(kinds.__contains__, map(id, map(type, objects))))
+    # The list holds itself, and would keep every object of the program until a collection.
+    empty = map(list.clear, [objects])
+    return list(chain(filter(None, fill), found, filter(None, empty)))
 
 
 def _with_subclasses(cls: type) -> list[type]:

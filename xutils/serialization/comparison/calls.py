@@ -19,6 +19,9 @@ def calls_for(runner: Runner, inputs: tuple[Any, ...]) -> dict[str, Call]:
         ndim = max(each.ndim for each in images)
         layouts["with channels last"] = _moved(inputs, ndim, TO_LAST)
         layouts["with channels first"] = _moved(inputs, ndim, TO_FIRST)
+        if ndim == 3:
+            layouts["as one image with channels last"] = _moved(inputs, ndim, (0, -1))
+            layouts["as one image with channels first"] = _moved(inputs, ndim, (-1, 0))
     calls = {}
     # A layer for one sample may take a square batch, and multiply it the wrong way round.
     for per_sample in [True, False] if runner.may_take_one_sample else [False]:

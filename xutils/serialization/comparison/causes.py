@@ -24,6 +24,9 @@ _ACTIVATIONS: dict[str, Callable[[Values], Values]] = {
     "the tanh GELU": lambda x: x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
     "the sigmoid GELU": lambda x: x * _sigmoid(1.702 * x),
     "ReLU": lambda x: np.maximum(x, 0),
+    "a leaky ReLU of 0.01": lambda x: np.maximum(x, 0.01 * x),
+    "a leaky ReLU of 0.2": lambda x: np.maximum(x, 0.2 * x),
+    "tanh": np.tanh,
     "SiLU": lambda x: x * _sigmoid(x),
 }
 
@@ -62,29 +65,31 @@ def input_cause(
         return f"{_FLATTEN}. Transpose before it, or reorder this layer's weight with convert="
     if ours.size == as_stored.size and error_of(ours, as_stored) <= tolerance:
         return f"{_FLATTEN}. A reshape stands here where a transpose is needed"
-    if not np.isfinite(widened(ours)).all():
-        return "its input has NaN or infinite values"
     first, second = _sample(ours), _sample(theirs)
     for before in earlier:
-        if before.shape == ours.shape and (cause := _activation(first, second, _sample(before))):
+        if before.shape == ours.shape and (
+            cause := _activation(first, second, _sample(before), tolerance)
+        ):
             return cause
     factor = np.vdot(second, first).real / (np.vdot(second, second).real or 1)
     if abs(factor - 1) > tolerance and error_of(ours, factor * widened(theirs)) <= tolerance:
-        return f"its input is {factor:.4g} times the reference's"
+        return f"the values are {factor:.4g} times the reference's"
     return None
 
 
-def _activation(ours: Values, theirs: Values, before: Values) -> str | None:
+def _activation(ours: Values, theirs: Values, before: Values, tolerance: float) -> str | None:
     """Two activations f and g of `before` give ours * g = theirs * f, also under a gate."""
     values = {name: function(before.real) for name, function in _ACTIVATIONS.items()}
     errors = {
         (f, g): error_of(ours * values[g], theirs * values[f]) for f, g in permutations(values, 2)
     }
     f, g = min(errors, key=errors.__getitem__)
-    if errors[f, g] >= error_of(ours * values[g], theirs * values[g]) / 4:
+    if not errors[f, g] < min(error_of(ours * values[g], theirs * values[g]) / 4, 2 * tolerance):
         return None
-    topic = "the form of GELU" if "GELU" in f and "GELU" in g else "the activation"
-    return f"{topic}: {f} in the model, {g} in the reference"
+    if "GELU" in f and "GELU" in g:
+        return f"the form of GELU: {f} in the model, {g} in the reference"
+    f, g = ("GELU" if "GELU" in name else name for name in (f, g))  # whose form may not show
+    return f"the activation: {f} in the model, {g} in the reference"
 
 
 def _is_regrouped(ours: Values, theirs: Values, tolerance: float) -> bool:

@@ -8,8 +8,9 @@ from typing import Any, cast
 from xutils.backend import Call, ModelAdapter, Runner, Weights, adapter_for
 from xutils.serialization.comparison.calls import calls_for
 from xutils.serialization.comparison.errors import coarsest, tolerance_of
+from xutils.serialization.comparison.guiding import GuidedPass
 from xutils.serialization.comparison.pairs import Pairs, setting_causes
-from xutils.serialization.comparison.passes import FreePass, GuidedPass
+from xutils.serialization.comparison.passes import FreePass
 from xutils.serialization.comparison.recording import Recording
 from xutils.serialization.comparison.results import LayerComparison
 from xutils.serialization.comparison.verdicts import Judge, meant_differences
@@ -184,7 +185,9 @@ def _before_the_failure(pairs: Pairs, run: FreePass) -> str | None:
 def _not_compared(pairs: Pairs, free: FreePass) -> list[str]:
     called = {path for path, _ in free.measured}
     found = {
-        "Not called in both models": [path for path in pairs.layers if path not in called],
+        "Not compared, since no call pairs with the reference's": [
+            path for path in pairs.layers if path not in called
+        ],
         "Only in the model": pairs.unpaired,
         "Only in the reference": pairs.unused,
     }

@@ -13,6 +13,7 @@ Move: TypeAlias = tuple[int, int]
 """An axis of the reference's array, and its place in the model's."""
 
 STAY, TO_LAST, TO_FIRST, SWAP = (0, 0), (1, -1), (-1, 1), (0, 1)
+_WITHOUT_A_BATCH = {STAY: STAY, TO_LAST: (0, -1), TO_FIRST: (-1, 0)}
 _WITH_CHANNELS = (*CONVOLUTIONS, Role.BATCH_NORM, Role.GROUP_NORM, Role.INSTANCE_NORM)
 
 
@@ -70,23 +71,26 @@ def moves_for(role: Role | None, between_libraries: Move) -> list[Move]:
     `between_libraries` takes channels from their place in the reference's library to the model's.
     """
     if role in CONVOLUTIONS:
-        return [between_libraries]
+        return [between_libraries, _WITHOUT_A_BATCH[between_libraries]]
     if role in (Role.LINEAR, Role.EMBEDDING):
         return [STAY, SWAP]
     first = between_libraries if role in _WITH_CHANNELS else STAY
-    return list(dict.fromkeys([first, STAY, TO_LAST, TO_FIRST, SWAP]))
+    return list(
+        dict.fromkeys([first, STAY, TO_LAST, TO_FIRST, SWAP, _WITHOUT_A_BATCH[between_libraries]])
+    )
 
 
 def aligned(reference: Values | None, like: Values, moves: list[Move]) -> Values | None:
-    """The reference's array in the layout of the model's, or None if their shapes do not allow it.
-
-    Where several layouts have the shape, a later one must agree far better to be taken.
-    """
+    """The reference's array in the layout of the model's, or None if their shapes differ."""
     layouts = [] if reference is None else _layouts(reference, like.shape, moves)
     if len(layouts) < 2:
         return next(iter(layouts), None)
-    errors = [error_of(like, layout) for layout in layouts]
-    return next(each for each, e in zip(layouts, errors, strict=True) if e <= 10 * min(errors))
+    return layouts[first_of_the_least([error_of(like, layout) for layout in layouts])]
+
+
+def first_of_the_least(errors: list[float]) -> int:
+    """The index of the likeliest choice, unless a later one agrees far better."""
+    return next(index for index, error in enumerate(errors) if error <= 10 * min(errors))
 
 
 def _layouts(reference: Values, shape: tuple[int, ...], moves: list[Move]) -> list[Values]:

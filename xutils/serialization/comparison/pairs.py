@@ -42,6 +42,7 @@ class Compared:
     weight_causes: list[str] = field(default_factory=list)
     is_rearranged: bool = False
     """Whether its weights are the reference's in another order, which may be meant."""
+    is_converted: bool = False
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ class Pairs:
                 self._note(name, f"unloaded tensor: the reference has nothing for {name}")
         for pair in plan.pairs:
             if pair.is_converted and (layer := self._layer_above(pair.name)):
-                layer.is_rearranged = True
+                layer.is_rearranged = layer.is_converted = True
 
     def _check_weight(self, transfer: Transfer) -> None:
         name, layout = transfer.name, transfer.layout

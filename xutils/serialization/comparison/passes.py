@@ -1,26 +1,22 @@
-"""Runs of the model beside the reference's recording.
+"""A run of the model, with each layer measured against the reference's recording."""
 
-In a free pass the model runs as it always does. In a guided pass each layer also gets the
-reference's input, and hands on the reference's output, so that no error reaches the next layer.
-"""
-
-from collections import Counter, deque
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from xutils._util import KeyPath
 from xutils.backend import Call, Runner
-from xutils.serialization.comparison.causes import input_cause
 from xutils.serialization.comparison.errors import (
+    Move,
     Values,
     aligned,
     error_of,
-    is_float,
+    first_of_the_least,
     moves_for,
-    widened,
 )
 from xutils.serialization.comparison.pairs import Pairs
 from xutils.serialization.comparison.recording import (
@@ -35,6 +31,8 @@ from xutils.serialization.comparison.recording import (
 Key = tuple[str, int]
 """A layer's path, and which of its calls it is."""
 
+_NEARBY_CALLS = 4
+
 
 @dataclass
 class Measured:
@@ -48,6 +46,12 @@ class Measured:
     """Both shapes, if its input or else its output has no layout in common with the reference's."""
     input_fits: bool = True
     input_cause: str | None = None
+    is_carried: bool = False
+    """Whether its input differs exactly as an earlier one did."""
+    is_reordered: bool = False
+    """Whether its weights and its output's features are the reference's in another order."""
+    is_required: bool = False
+    """Whether it is an output of the model that the reference has under the same key."""
 
 
 class FreePass:
@@ -58,20 +62,23 @@ class FreePass:
         self.output = Measured(np.nan, np.nan)
         """What the model returns, as the input of a last layer."""
         self._calls: Counter[str] = Counter()
+        self._left = {path: list(steps) for path, steps in recording.steps.items()}
 
     def run(self, call: Call) -> None:
         outputs = arrays_in(self._runner.run(call, list(self._pairs.layers), self._tap))
-        # A model may return more than its reference, or less, and in another order.
-        measured = [
-            min(
-                (self._input(ours, theirs, moves_for(None, self._pairs.move)) for theirs in others),
-                key=lambda each: (not each.input_fits, each.input),
-            )
-            for ours in outputs
-            if (others := self._recording.outputs)
-        ]
-        fitting = [each for each in measured if each.input_fits] or measured
+        measured = [self._returned(keys, outputs) for keys in outputs if self._recording.outputs]
+        fitting = [each for each in measured if each.input_fits or each.is_required] or measured
         self.output = max(fitting, key=lambda each: each.input, default=self.output)
+
+    def _returned(self, keys: KeyPath, outputs: dict[KeyPath, Values]) -> Measured:
+        """An output pairs by its name, or by its place among as many. Else the nearest will do."""
+        theirs, moves = self._recording.outputs, moves_for(None, self._pairs.move)
+        is_named = any(isinstance(key, str) for key in keys)
+        is_required = keys in theirs and (is_named or outputs.keys() == theirs.keys())
+        candidates = [theirs[keys]] if is_required else theirs.values()
+        measured = [self._input(outputs[keys], each, moves, "output") for each in candidates]
+        nearest = min(measured, key=lambda each: (not each.input_fits, each.input))
+        return replace(nearest, is_required=is_required)
 
     def _tap(self, path: str, layer: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if (given := first_array((args, kwargs))) is None:
@@ -91,98 +98,46 @@ class FreePass:
         return [layer(*args, **kwargs)]
 
     def _before(self, path: str, measured: list[Measured], given: Values) -> None:
-        if step := self._step(path):
-            measured.append(self._input(given, step.input, self._pairs.layers[path].moves))
+        if not (steps := self._steps_left(path)):
+            return
+        moves = self._pairs.layers[path].moves
+        if len(steps) > 1:  # the models may call a shared layer in different orders
+            nearby = steps[:_NEARBY_CALLS]
+            errors = [error_of(given, aligned(each.input.read(), given, moves)) for each in nearby]
+            steps.insert(0, steps.pop(first_of_the_least(errors)))
+        measured.append(self._input(given, steps[0].input, moves, "input"))
 
     def _after(self, path: str, measured: list[Measured], *outputs: Values) -> Values | None:
-        if not (step := self._step(path)):
+        if not (steps := self._steps_left(path)):
             return None
-        key, result = (path, self._next_call(path)), measured[-1]
-        self._calls[self._source_path(path)] += 1
+        key, result, step = (path, self._calls[path]), measured[-1], steps.pop(0)
+        self._calls[path] += 1
         self.measured[key] = result
         self.dtypes.add(outputs[0].dtype)
         expected = aligned(step.output.read(), outputs[-1], self._pairs.layers[path].moves)
-        result.output, result.alone = (
-            error_of(outputs[0], expected),
-            error_of(outputs[-1], expected),
-        )
+        result.output = error_of(outputs[0], expected)
+        result.alone = error_of(outputs[-1], expected)
         if expected is None and result.input_fits:
             result.misfit = _shapes("output", outputs[0], step.output)
-        return self._handed_on(key, expected)
+        return None if expected is None else self._handed_on(key, expected, outputs[-1])
 
-    def _handed_on(self, key: Key, expected: Values | None) -> Values | None:
+    def _handed_on(self, key: Key, expected: Values, alone: Values) -> Values | None:
         return None
 
-    def _input(self, ours: Values, stored: Spilled, moves: Any) -> Measured:
+    def _input(self, ours: Values, stored: Spilled, moves: list[Move], what: str) -> Measured:
         self.dtypes.add(ours.dtype)
         as_stored = stored.read()
         if (theirs := aligned(as_stored, ours, moves)) is None:
-            return Measured(np.inf, np.inf, misfit=_shapes("input", ours, stored), input_fits=False)
-        error = error_of(ours, theirs)
-        return Measured(error, np.nan, input_cause=self._cause(error, ours, theirs, as_stored))
+            return Measured(np.inf, np.inf, misfit=_shapes(what, ours, stored), input_fits=False)
+        self._explain(measured := Measured(error_of(ours, theirs), np.nan), ours, theirs, as_stored)
+        return measured
 
-    def _cause(self, error: float, ours: Values, theirs: Values, as_stored: Values) -> str | None:
-        return None
+    def _explain(self, measured: Measured, ours: Values, theirs: Values, as_stored: Values) -> None:
+        """Note why an input differs."""
 
-    def _step(self, path: str) -> Step | None:
-        """The reference's call that the layer's next call stands for."""
-        steps, index = self._recording.steps[self._source_path(path)], self._next_call(path)
-        return steps[index] if index < len(steps) else None
-
-    def _next_call(self, path: str) -> int:
-        return self._calls[self._source_path(path)]
-
-    def _source_path(self, path: str) -> str:
-        return self._pairs.layers[path].pair.source_path
-
-
-class GuidedPass(FreePass):
-    """The calls in `unguided` hand on their own output.
-
-    With a `seed`, all that the model gets from the reference has noise of the tolerance's size.
-    """
-
-    def __init__(
-        self,
-        runner: Runner,
-        pairs: Pairs,
-        recording: Recording,
-        tolerance: float,
-        unguided: Collection[Key],
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(runner, pairs, recording)
-        self._tolerance, self._unguided = tolerance, unguided
-        self._noise = 0 if seed is None else tolerance
-        self._random = np.random.default_rng(seed)
-        self._last_outputs: deque[Values] = deque(maxlen=2)  # a gated activation takes two
-
-    def _results(self, path: str, layer: Any, given: Any, args: Any, kwargs: Any) -> list[Any]:
-        guide = self._runner.on_host(partial(self._reference_input, path), given)
-        other_args, other_kwargs = with_array((args, kwargs), given, guide)
-        return [layer(*args, **kwargs), layer(*other_args, **other_kwargs)]
-
-    def _reference_input(self, path: str, given: Values) -> Values:
-        step, moves = self._step(path), self._pairs.layers[path].moves
-        theirs = aligned(step.input.read(), given, moves) if step else None
-        return np.array(given) if theirs is None else self._noisy(theirs)
-
-    def _handed_on(self, key: Key, expected: Values | None) -> Values | None:
-        if expected is None or key in self._unguided:
-            return None
-        self._last_outputs.appendleft(expected)
-        return self._noisy(expected)
-
-    def _cause(self, error: float, ours: Values, theirs: Values, as_stored: Values) -> str | None:
-        if error <= self._tolerance or self._noise:
-            return None
-        return input_cause(ours, theirs, as_stored, self._last_outputs, self._tolerance)
-
-    def _noisy(self, values: Values) -> Values:
-        if not self._noise or not is_float(values.dtype):
-            return values
-        wide = widened(values)
-        return wide + wide * (self._noise * self._random.standard_normal(wide.shape, np.float32))
+    def _steps_left(self, path: str) -> list[Step]:
+        """The reference's calls that no call of the layer has stood for yet."""
+        return self._left.get(self._pairs.layers[path].pair.source_path, [])
 
 
 def _shapes(what: str, ours: Values, theirs: Spilled) -> str:

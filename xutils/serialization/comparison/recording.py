@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from xutils._util import is_array, tree_leaves, tree_map
+from xutils._util import KeyPath, is_array, tree_items, tree_leaves, tree_map
 from xutils.backend import Array, Call, Runner, to_numpy
 from xutils.serialization.comparison.errors import Values
 from xutils.serialization.tree import plain
@@ -40,9 +40,8 @@ class Recording:
         self._runner, self._folder = runner, folder
         self.steps: dict[str, list[Step]] = defaultdict(list)
         self.dtypes: set[np.dtype[Any]] = set()
-        self.outputs = [
-            self._spilled(each) for each in arrays_in(runner.run(call, paths, self._tap))
-        ]
+        outputs = arrays_in(runner.run(call, paths, self._tap))
+        self.outputs = {keys: self._spilled(values) for keys, values in outputs.items()}
 
     def _tap(self, path: str, layer: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if (given := first_array((args, kwargs))) is None:
@@ -71,8 +70,8 @@ class Recording:
         return Spilled(path, values.dtype, values.shape)
 
 
-def arrays_in(output: Any) -> list[Values]:
-    return [to_numpy(leaf) for leaf in tree_leaves(plain(output)) if is_array(leaf)]
+def arrays_in(output: Any) -> dict[KeyPath, Values]:
+    return {keys: to_numpy(leaf) for keys, leaf in tree_items(plain(output)) if is_array(leaf)}
 
 
 def first_array(tree: Any) -> Array:

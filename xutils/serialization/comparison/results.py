@@ -1,6 +1,7 @@
 """What `compare_layers` found, and its table."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
@@ -78,10 +79,13 @@ class LayerComparison:
 
     def __str__(self) -> str:
         rows = [("layer", "kind", "error", "alone", "before", "")]
+        calls = Counter[str]()
         for each in self.layers:
+            calls[each.name] += 1
+            name = (each.name or "<root>") + f" (call {calls[each.name]})" * (calls[each.name] > 1)
             errors = [_number(error) for error in (each.error, each.alone, each.before)]
             verdict = ": ".join(filter(None, [_VERDICTS[each.verdict], each.cause]))
-            rows.append((each.name or "<root>", each.kind, *errors, verdict))  # type: ignore[arg-type]
+            rows.append((name, each.kind, *errors, verdict))  # type: ignore[arg-type]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         return "\n".join([*lines, "", *self.notes, self._summary()])

@@ -11,20 +11,22 @@ from xutils.serialization.weights import above
 
 _LAST: Key = (OUTPUT, 0)
 _MOST_CAUSES = 2
+_RIGHT = 0.03  # the largest error of an output that excuses anything, in any dtype
 _NOISY_PASSES = 3  # since the noise on a few huge values may happen to cancel
 
 
 def meant_differences(pairs: Pairs, free: FreePass, tolerance: float) -> set[Key]:
-    """Calls that differ in their order or their shape, in a model whose output is right.
+    """Calls that differ by their shapes or by `convert=`, in a model whose output is right.
 
-    A port may permute features, or drop positions earlier than its reference.
+    A port may fold a scale into a weight, or drop positions earlier than its reference.
     """
-    if not free.output.input <= 10 * tolerance:
+    if not free.output.input <= min(10 * tolerance, _RIGHT):
         return set()
     return {
         key
         for key, each in free.measured.items()
-        if each.misfit or (each.output > tolerance and pairs.layers[key[0]].is_rearranged)
+        if not (layer := pairs.layers[key[0]]).weight_causes
+        if each.misfit or (each.output > tolerance and layer.is_converted)
     }
 
 
@@ -36,6 +38,7 @@ class Judge:
     ) -> None:
         self._pairs, self._guided, self._tolerance = pairs, guided(None), tolerance
         self._noisy = cache(guided)
+        self._has_code_fault = False
         self.remarks = list(pairs.remarks)
         """Those that have explained no finding."""
 
@@ -47,8 +50,9 @@ class Judge:
             unguided = _with_output(free).get(key)
             error = math.nan if not unguided else unguided.output if layer else unguided.input
             verdict: Verdict | None
+            cause: str | None
             if key in meant or (has_misfit and not measured.input_fits):
-                verdict, cause = "skipped", None
+                verdict, cause = "skipped", measured.misfit or "convert= has changed its weights"
             else:
                 previous = results[-1].name if results else ""
                 verdict, cause = self._fault(key, measured, layer, previous)
@@ -69,11 +73,16 @@ class Judge:
         # An input may differ and do no harm, as after a flatten whose order the weight follows.
         input_differs = measured.input > self._tolerance
         is_harmless = bool(layer) and measured.output <= self._tolerance
-        is_proved = bool(measured.input_cause)
-        if input_differs and not is_harmless and (is_proved or self._is_real(key, "input")):
+        is_new = input_differs and not (
+            is_harmless or (measured.is_carried and self._has_code_fault)
+        )
+        if is_new and (measured.input_cause or self._is_real(key, "input")):
+            self._has_code_fault = True
             return "code", measured.input_cause or self._remark(key[0], previous)
         if layer is None:
             return None, None
+        if measured.is_reordered:  # the code after it shows whether the order is right
+            return "skipped", "its features are the reference's in another order"
         is_made_up_for = input_differs and is_harmless
         differs = measured.alone > self._tolerance and not is_made_up_for
         settings = setting_causes(layer.pair)
@@ -108,4 +117,6 @@ def _hint(layer: Compared) -> str | None:
     is_attention = layer.pair.layer.heads and not (
         layer.pair.layer.role and layer.pair.source_layer.role
     )
-    return "or its further inputs do, such as a mask" if is_attention else None
+    return (
+        "the attention differs, or its further inputs do, such as a mask" if is_attention else None
+    )

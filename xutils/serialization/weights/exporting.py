@@ -1,6 +1,6 @@
 """`save_weights`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -63,12 +63,14 @@ def save_weights(
     source = tensors_of_model(weights)
     twin = Twin(weights, converted(source, convert), layout)
     plan = plan_for(twin, twin.tensors, across=layout != weights.library)
-    refusals = [*twin.refusals, *plan.refusals, *plan.misfits.values()]
+    refusals = list(dict.fromkeys([*twin.refusals, *plan.refusals, *plan.misfits.values()]))
     if refusals := refusals[:_REFUSALS] or doubts(twin, plan, source, ignored_by(ignore_settings)):
         raise CheckpointError(
             "\n  ".join([f"cannot save {path}, so nothing was written", *refusals])
         )
 
+    if isinstance(rename, Mapping):  # a prefix that becomes "" must not drop the other weights
+        rename = {"": "", **rename}
     transfers = {transfer.name: transfer for transfer in plan.transfers}
     specs = {name: replace(tensor_of(name, np.empty(0)), tie=name) for name in transfers}
     names = {new: str(spec.tie) for new, spec in renamed(specs, rename, specs, True).items()}

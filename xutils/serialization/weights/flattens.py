@@ -5,6 +5,7 @@ of positions.
 """
 
 import re
+from collections.abc import Container
 from dataclasses import replace
 
 from xutils.backend import Role, path_of
@@ -21,7 +22,8 @@ def beside_a_flatten(loaded: list[Loaded], pairs: list[Pair]) -> list[str]:
     if not any(each.changes_channel_axis for each in loaded):
         return []
     backwards = [replace(each, inputs=each.outputs, outputs=each.inputs) for each in loaded[::-1]]
-    after, before = _after_a_convolution(loaded), _after_a_convolution(backwards)
+    unexplained = {each.inputs for each in loaded} - {each.outputs for each in loaded}
+    after, before = _after_a_convolution(loaded, unexplained), _after_a_convolution(backwards)
     convolutions = [each for each in loaded if each.changes_channel_axis]
     pooled = _last_widths(convolutions)
     channels = {each.outputs for each in convolutions}
@@ -66,7 +68,8 @@ def _reached(widths: set[int], layers: list[Loaded]) -> set[int]:
     return widths
 
 
-def _after_a_convolution(loaded: list[Loaded]) -> list[Loaded]:
+def _after_a_convolution(loaded: list[Loaded], unexplained: Container[int] = ()) -> list[Loaded]:
+    """A width that no layer gives may also be a flatten with further features joined to it."""
     found: list[Loaded] = []
     last: Loaded | None = None
     for each in loaded:
@@ -74,8 +77,10 @@ def _after_a_convolution(loaded: list[Loaded]) -> list[Loaded]:
             last = each if each.outputs > _MOST_CHANNELS_OF_AN_IMAGE else None
         elif last and each.role in _NORMS_OF_CHANNELS:  # which may follow a concatenation
             last = replace(last, outputs=each.outputs)
-        elif last and _is_flattened(each.inputs, last) and each.role is not Role.EMBEDDING:
-            found.append(each)
+        elif last and _is_flattened(each.inputs, last, each.inputs in unexplained):
+            found += [] if each.role is Role.EMBEDDING else [each]
+            if each.role is Role.LINEAR and each.outputs == each.inputs:
+                last = None  # the next layer of this width takes its outputs
         elif each.role is Role.LINEAR:
             last = None
     return found if any(each.role is Role.LINEAR for each in found) else []
@@ -93,7 +98,11 @@ def _fed_by_no_layer(loaded: list[Loaded]) -> list[Loaded]:
     ]
 
 
-def _is_flattened(width: int, convolution: Loaded) -> bool:
+def _is_flattened(width: int, convolution: Loaded, may_have_more: bool = False) -> bool:
     """Fewer positions than two on each axis are more likely pooled features, side by side."""
     positions, rest = divmod(width, convolution.outputs)
-    return not rest and convolution.outputs > 1 and positions >= 2**convolution.space
+    return (
+        (may_have_more or not rest)
+        and convolution.outputs > 1
+        and positions >= 2**convolution.space
+    )

@@ -1,7 +1,7 @@
 """`load_weights`."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +20,11 @@ from xutils.serialization.weights.models import weights_of, weights_of_tree
 from xutils.serialization.weights.names import Rename, renamed
 from xutils.serialization.weights.objections import ignored_by, objections
 from xutils.serialization.weights.tensors import Tensors, tensors_of_model, tensors_of_tree
+
+_ONLY_A_SUBTREE = (
+    'A prefix that becomes "" picks that subtree, so rename= left out the names that match no '
+    'entry. To keep them, add the entry "": ""'
+)
 
 
 @dataclass(frozen=True)
@@ -114,6 +119,8 @@ def load_weights(
         plan = without_unsaved(plan_for(weights, tensors, across), weights)
         layers, ignored = theirs.layers if theirs else None, ignored_by(ignore_settings)
         if lines := objections(weights, plan, as_it_came, layers, strict, ignored):
+            if plan.absent and isinstance(rename, Mapping) and "" in rename.values():
+                lines.append(_ONLY_A_SUBTREE)
             raise CheckpointError(
                 "\n".join([f"{label} does not fit, so nothing was loaded", *lines])
             )

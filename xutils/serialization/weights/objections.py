@@ -52,16 +52,16 @@ def _misfits(plan: Plan) -> list[str]:
 def _advice(plan: Plan) -> str:
     """`strict=False` is no cure for names that differ: it would leave those layers untrained."""
     if not plan.missing:
-        return "Every weight of the model was found. To pass over the rest, use strict=False"
+        return "Every weight was found. Drop the rest with None in rename=, or pass strict=False"
     if plan.absent and plan.unused:
         return (
             "The unused tensors may be the missing ones under other names: map them with rename=, "
-            "and split or join them with convert=. In rename=, None drops a tensor"
+            "and split them with convert=. In rename=, None drops a tensor"
         )
     return (
         f"The source has nothing that fits {len(plan.missing)} of the model's weights: check that "
-        "the model is built as the source's was. Only if those are new layers that you will "
-        "train, such as a head, leave them untrained with strict=False"
+        "the model is built as the source's was, or reshape tensors with convert=. Only if those "
+        "are new layers that you will train, such as a head, leave them untrained with strict=False"
     )
 
 
