@@ -122,6 +122,7 @@ def test_a_folder_of_orbax_is_read(tmp_path, name, neighbour):
     "library", [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("torch", "jax")]
 )
 @every_name
+@pytest.mark.filterwarnings("ignore:TypedStorage is deprecated")  # torch 2.7 uses it itself
 def test_the_frameworks_write_and_read_shards_there(tmp_path, library, name, neighbour):
     if library == "jax":
         pytest.importorskip("orbax.checkpoint")

@@ -12,6 +12,9 @@ from xutils.serialization.weights.wording import listed
 
 def doubts(weights: Weights, plan: Plan, source: Tensors, ignored: Container[str]) -> list[str]:
     """`source` has all the source's tensors, before any was renamed, left out or converted."""
+    is_copy = all(p.name == p.tensor.name and not p.is_converted for p in plan.pairs)
+    if is_copy and not plan.turned and not any(_turned_by_their_biases(source)):
+        return []  # the common case, of a model's own file
     loaded = loaded_layers(weights, plan, source)
     found = _turned(weights, plan, loaded, source)
     if "flatten" not in ignored and (names := beside_a_flatten(loaded, plan.pairs)):

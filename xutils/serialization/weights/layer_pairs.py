@@ -36,6 +36,8 @@ def paired_layers(pairs: list[Pair], ours: Layers, theirs: Layers | None) -> lis
 
     Layers without weights, such as a pooling, pair by their keys in modules that are a pair.
     """
+    if theirs is None and not any(pair.tensor.layer for pair in pairs):
+        return []
     our_paths, their_paths = [path_of(pair.name) for pair in pairs], [*map(source_path, pairs)]
     if theirs is None:
         recorded = zip(their_paths, (pair.tensor.layer for pair in pairs), strict=True)
