@@ -7,7 +7,7 @@ import optax
 import pytest
 from flax import nnx
 
-from xutils.serialization import Checkpointer
+from xutils.serialization import Checkpointer, CheckpointError
 
 
 def new_model(seed):
@@ -23,6 +23,13 @@ def assert_state(state, seed):
 
 @pytest.fixture
 def checkpoints(tmp_path):
+    checkpoints = Checkpointer(tmp_path)
+    checkpoints.save(1, {"model": new_model(1)})
+    return checkpoints
+
+
+@pytest.fixture
+def with_average(tmp_path):
     checkpoints = Checkpointer(tmp_path)
     checkpoints.save(1, {"model": new_model(1), "average": new_model(2)})
     return checkpoints
@@ -48,18 +55,26 @@ def test_a_state_fills_its_optimizer(tmp_path):
 
 
 @pytest.mark.parametrize("first", [lambda model: model, nnx.state])
-def test_an_average_that_starts_as_the_state_leaves_the_model_alone(checkpoints, first):
+def test_an_average_that_starts_as_the_state_leaves_the_model_alone(with_average, first):
     model = new_model(0)
     parts = {"model": first(model), "average": nnx.state(model)}
-    checkpoints.restore(parts)
+    with_average.restore(parts)
     assert_state(nnx.state(model), 1)
     assert_state(parts["average"], 2)
 
 
-def test_an_abstract_state_is_the_template_of_many_restores(checkpoints):
+def test_an_abstract_state_is_the_template_of_many_restores(with_average):
     abstract = nnx.eval_shape(lambda: new_model(0))
     first, second = {"model": nnx.state(abstract)}, {"average": nnx.state(abstract)}
-    checkpoints.restore(first)
-    checkpoints.restore(second)
+    with_average.restore(first)
+    with_average.restore(second)
     assert_state(first["model"], 1)
     assert_state(second["average"], 2)
+
+
+def test_a_template_for_an_average_does_not_overwrite_the_model(tmp_path):
+    model, average = (nnx.Linear(2, 2, rngs=nnx.Rngs(seed)) for seed in (0, 1))
+    checkpoints = Checkpointer(tmp_path)
+    checkpoints.save(1, {"model": model, "ema": nnx.state(average, nnx.Param)})
+    with pytest.raises(CheckpointError, match="'model' fits that model too"):
+        checkpoints.restore({"ema": nnx.state(model, nnx.Param)})

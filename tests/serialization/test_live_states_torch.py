@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from tests.serialization.helpers import python, run
-from xutils.serialization import Checkpointer, CheckpointError, load, save
+from xutils.serialization import Checkpointer, CheckpointError, copy_state, load, save
 
 
 def new_model(seed):
@@ -29,7 +29,14 @@ def assert_state(state, seed):
 @pytest.fixture
 def checkpoints(tmp_path):
     checkpoints, model = Checkpointer(tmp_path), new_model(1)
-    checkpoints.save(1, {"model": model, "average": new_model(2), "nested": {"all": [model]}})
+    checkpoints.save(1, {"model": model, "nested": {"all": [model]}})
+    return checkpoints
+
+
+@pytest.fixture
+def with_average(tmp_path):
+    checkpoints = Checkpointer(tmp_path)
+    checkpoints.save(1, {"model": new_model(1), "average": new_model(2)})
     return checkpoints
 
 
@@ -78,10 +85,10 @@ def test_a_module_s_own_tensors_are_filled(checkpoints):
 
 
 @pytest.mark.parametrize("first", [lambda model: model, nn.Module.state_dict])
-def test_an_average_that_starts_as_the_state_dict_leaves_the_module_alone(checkpoints, first):
+def test_an_average_that_starts_as_the_state_dict_leaves_the_module_alone(with_average, first):
     model = new_model(0)
     parts = {"model": first(model), "average": model.state_dict()}
-    checkpoints.restore(parts)
+    with_average.restore(parts)
     assert_state(model.state_dict(), 1)
     assert_state(parts["average"], 2)
 
@@ -154,3 +161,17 @@ def test_the_search_for_live_objects_keeps_none_of_them(tmp_path):
         assert reference() is None
     finally:
         gc.enable()
+
+
+def test_a_template_for_an_average_does_not_overwrite_the_model(tmp_path):
+    model, average, checkpoints = (
+        torch.nn.Linear(2, 2),
+        torch.nn.Linear(2, 2),
+        Checkpointer(tmp_path),
+    )
+    checkpoints.save(1, {"model": model, "ema": average.state_dict()})
+    before = model.weight.detach().clone()
+    with pytest.raises(CheckpointError, match=r"'model' fits that model too.*copy_state"):
+        checkpoints.restore({"ema": model.state_dict()})
+    checkpoints.restore(parts := {"ema": copy_state(model)})
+    assert torch.equal(model.weight, before) and torch.equal(parts["ema"]["weight"], average.weight)

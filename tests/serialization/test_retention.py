@@ -141,3 +141,13 @@ def test_a_failed_save_does_not_make_the_step_this_run_s(tmp_path):
         checkpoints.save(1, {"w": object()})
     checkpoints.save(1, {"w": 0})
     assert checkpoints.metrics(1) == {}
+
+
+@pytest.mark.parametrize("value, kept", [(2.0, [2, 3]), (9.0, [3])])
+def test_a_step_that_is_saved_again_keeps_its_score_with_its_arrays(tmp_path, value, kept):
+    options = {"keep": 1, "best": "loss", "mode": "min"}
+    Checkpointer(tmp_path, **options).save(2, {"w": np.full(2, 2.0)}, metrics={"loss": 0.1})
+    again = Checkpointer(tmp_path, **options)
+    again.save(2, {"w": np.full(2, value)})
+    again.save(3, {"w": np.ones(2)}, metrics={"loss": 0.5})
+    assert again.steps() == kept

@@ -194,13 +194,24 @@ def test_a_resume_without_a_rewind_gives_the_history_of_a_run_that_never_stopped
         record_steps(run, [1, 2, 3, 4, 5], 10)
     with RunFolder(run.path, **options) if in_a_new_run else run as run:
         record_steps(run, [2, 3], 20)
-    assert (run.history(), curves(run.path)) == (whole.history(), curves(whole.path))
+    assert run.history() == whole.history()
+    shown = [{name: dict(each) for name, each in curves(r.path).items()} for r in (run, whole)]
+    assert shown[0] == shown[1]
     assert (run.path / "history.csv").read_text() == (whole.path / "history.csv").read_text()
     lines = (run.path / "history.replaced.jsonl").read_text().splitlines()
     assert [json.loads(line) for line in lines] == [
         *({"step": step, "train/loss": 10} for step in (2, 3, 4, 5)),
         *({"step": step, "valid/loss": 10} for step in (3, 5)),
     ]
+
+
+@pytest.mark.parametrize("again, steps", [([0, 4], range(5)), ([0, 2], range(3)), ([1], range(4))])
+def test_one_value_at_an_earlier_step_leaves_the_curve(tmp_path, again, steps):
+    for recorded in (range(4), again):
+        run = RunFolder(tmp_path)
+        for step in recorded:
+            run.record({"loss": step}, step)
+    assert sorted(entry["step"] for entry in run.history()) == list(steps)
 
 
 def test_a_repeated_name_leaves_the_other_names_of_its_entry(tmp_path):

@@ -13,6 +13,7 @@ from xutils.seeding.loader_kinds import (
     keeps_own_place,
     may_draw_its_order,
 )
+from xutils.seeding.own_generators import own_states, set_own_states
 
 Item = TypeVar("Item")
 
@@ -94,6 +95,7 @@ class ResumableLoader(Generic[Item]):
             "given": self._given,
             "random_at_start": self._random_at_start,
             "generators": [each.get_state() for each in generators_of(self._loader)],
+            "own": own_states(loader),
             "loader": loader.state_dict() if is_asked else self._loader_state,
             "draws": self._draws.state_dict() if self._logs_draws and self._given else None,
         }
@@ -105,6 +107,7 @@ class ResumableLoader(Generic[Item]):
             state: What `state_dict` gave, for a loader that was made in the same way.
         """
         self._set_generators(state["generators"])
+        set_own_states(self._loader, state.get("own", {}))
         self.epoch, self._given = state["epoch"], state["given"]
         self._random_at_start, self._loader_state = state["random_at_start"], state["loader"]
         self._batches = None
@@ -141,10 +144,11 @@ class ResumableLoader(Generic[Item]):
 
     def _get_random(self) -> dict[str, Any]:
         own = [each.get_state() for each in generators_of(self._loader)]
-        return {"global": get_state(), "generators": own}
+        return {"global": get_state(), "generators": own, "own": own_states(self._loader)}
 
     def _set_random(self, state: Mapping[str, Any]) -> None:
         set_state(state["global"])
+        set_own_states(self._loader, state.get("own", {}))
         self._set_generators(state["generators"])
 
     def _host_states(self) -> dict[str, Any]:

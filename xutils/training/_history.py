@@ -1,6 +1,7 @@
 """A history of metrics as JSON Lines, which only ever loses the line being written."""
 
 import json
+import math
 import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -40,38 +41,46 @@ class Repeats:
         self._path = path
         self._steps: dict[str, set[int]] = {}
         self._last: dict[str, int] = {}
+        self._repeated: set[str] = set()  # the names whose last value replaced one
+        self._behind: dict[str, int] = {}  # those not recorded since the run went back to a step
         for entry in filter(None, map(_parse, _lines(path))):
             if isinstance(step := entry.pop("step", None), int):
                 for name in entry:
                     self._steps.setdefault(name, set()).add(step)
 
     def make_way(self, names: Collection[str], step: int) -> set[str]:
-        """Set aside the values from `step` on of those `names` that repeat, and return those.
+        """Set aside the earlier values of those `names` that repeat at `step`.
 
-        Other names stay, as when a script adds test results to a finished run. So do several
-        values that one run records at a step in a row.
+        One repeat may be a baseline that each start records, so it replaces one value. A second in
+        a row shows that the run has gone back: then the later values go too, and the names for
+        which they do are returned. Several values that one run records at a step in a row all stay.
         """
         repeated = {
             name
             for name in names
             if step in self._steps.get(name, ()) and self._last.get(name) != step
         }
-        if repeated:
-            _set_aside(self._path, repeated, step)
-        for name in repeated:
+        if any(name in self._repeated and self._last[name] < step for name in repeated):
+            self._behind = dict.fromkeys(self._steps, step)
+        gone_back = {name for name in repeated if self._behind.get(name, math.inf) <= step}
+        _set_aside(self._path, repeated - gone_back, step, step)
+        _set_aside(self._path, gone_back, step, math.inf)
+        for name in gone_back:
             self._steps[name] = {each for each in self._steps[name] if each < step}
         for name in names:
             self._steps.setdefault(name, set()).add(step)
             self._last[name] = step
-        return repeated
+            self._behind.pop(name, None)
+        self._repeated = (self._repeated - set(names)) | (repeated - gone_back)
+        return gone_back
 
 
-def _set_aside(path: Path, names: set[str], first_step: int) -> None:
+def _set_aside(path: Path, names: set[str], first_step: int, last_step: float) -> None:
     kept, replaced = [], []
-    for line in _lines(path):
+    for line in _lines(path) if names else ():
         entry = _parse(line) or {}
         step = entry.get("step")
-        if not (isinstance(step, int) and step >= first_step and names & entry.keys()):
+        if not (isinstance(step, int) and first_step <= step <= last_step and names & entry.keys()):
             kept.append(line)
             continue
         gone = {name: entry.pop(name) for name in list(entry) if name in names}

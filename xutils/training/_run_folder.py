@@ -100,8 +100,8 @@ class RunFolder:
     def record(self, values: Mapping[str, Any], step: int, *, prefix: str = "") -> None:
         """Add an entry to the history, and then to the CSV, TensorBoard and `on_record`.
 
-        If the history has one of its names at this step, as after a resume, that name's values
-        from this step on move to `history.replaced.jsonl`.
+        If the history has one of its names at this step, as after a resume, that value moves to
+        `history.replaced.jsonl`. At a second such step in a row, the later values move too.
 
         Args:
             values: A `Report`, or any dict of numbers, arrays and text. Nested names are joined

@@ -101,7 +101,8 @@ class Checkpointer:
             step: Its number, from 0.
             parts: A dict of anything that `save` takes.
             metrics: Numbers by name, such as a `Report`. Only with them can it be the best.
-                The step that was last saved or restored keeps its own, if saved again without.
+                A step keeps its own if it is saved again without them, with the same content or by
+                the run that last saved or restored it.
         """
         comm = Communicator("Checkpointer.save", alone=self._local)
         with together(comm):
@@ -232,8 +233,9 @@ class Checkpointer:
 
     def _begin(self, draft: Draft, step: int, scores: dict[str, float]) -> None:
         took_over = self._claim.take_or_check()
-        if not scores and step == self._held_step:  # else they describe other weights
-            with suppress(DamagedError, MissingError):
+        with suppress(DamagedError, MissingError):
+            # Another run's metrics describe other weights.
+            if not scores and (step == self._held_step or draft.repeats_the_file()):
                 scores = self._folder.metrics(step)
         self._retention = retention_for(self._folder, step, self._given_ranking())
         draft.add("metrics", scores)

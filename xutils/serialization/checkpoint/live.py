@@ -5,11 +5,13 @@ Restoring such a part as a plain tree would succeed and leave the object as it w
 
 import functools
 import gc
+from collections.abc import Container, Mapping
 from itertools import chain, compress
 from typing import Any
 
-from xutils._util import KeyPath, children
+from xutils._util import KeyPath, children, tree_items
 from xutils.backend import Holder, imported_backends
+from xutils.serialization.format import CheckpointError
 from xutils.serialization.tree import CONTAINERS, holder_of, node_of
 
 
@@ -34,6 +36,26 @@ def live_holders(parts: dict[str, Any]) -> dict[KeyPath, Holder]:
     instances_of = functools.cache(_instances_of)
     found = [backend.live.holders(values, loaded, instances_of) for backend in imported_backends()]
     return {keys: holder for holders in found for keys, holder in holders.items()}
+
+
+def refuse_ambiguous(
+    holders: Mapping[KeyPath, Holder], parts: Container[str], saved: Any, path: object
+) -> None:
+    """A model's state may also be the template for an average of its weights, or a best copy."""
+    filling = {keys[0] for keys, holder in holders.items() if holder.state() is not None}
+    for name in filling & saved.keys():
+        own = _shapes(saved[name])
+        for other in (other for other in saved if other not in parts):
+            if own and (theirs := _shapes(saved[other])) and (own <= theirs or theirs <= own):
+                raise CheckpointError(
+                    f"cannot load {path}: the part {name!r} is the state of a live model, and the "
+                    f"saved {other!r} fits that model too. To load {name!r} into it, pass the "
+                    "model itself; for weights that stand alone, pass copy_state(model)"
+                )
+
+
+def _shapes(part: Any) -> set[tuple[KeyPath, Any]]:
+    return {(keys, leaf.shape) for keys, leaf in tree_items(part) if hasattr(leaf, "shape")}
 
 
 def _instances_of(cls: type) -> list[Any]:

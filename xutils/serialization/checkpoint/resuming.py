@@ -13,7 +13,7 @@ from xutils._comm import Communicator
 from xutils._util import children
 from xutils.backend import Array, backend_for
 from xutils.serialization.checkpoint.agreement import together
-from xutils.serialization.checkpoint.live import live_holders
+from xutils.serialization.checkpoint.live import live_holders, refuse_ambiguous
 from xutils.serialization.checkpoint.saving import checksum_of, file_of
 from xutils.serialization.format import CheckpointError, DamagedError, MissingError, Reader, reading
 from xutils.serialization.location import Local, Location
@@ -30,6 +30,7 @@ from xutils.serialization.tree import (
     restore,
     sharded_requests,
     storage_of,
+    unread_tree,
 )
 
 
@@ -40,6 +41,8 @@ def resume(comm: Communicator, path: Location, parts: dict[str, Any]) -> dict[st
             checkpoint = _Checkpoint(files, path, comm)
             parts = checkpoint.without_new_generators(parts)
             saved, holders = checkpoint.own_tree(parts), live_holders(parts)
+            if holders:
+                refuse_ambiguous(holders, parts, checkpoint.whole_tree(), path)
             requests = sharded_requests(saved, parts, path) if checkpoint.checksums else {}
             if requests:
                 checkpoint.verify_share_of_shards()
@@ -76,6 +79,10 @@ class _Checkpoint:
             for name, part in parts.items()
             if name not in self._own or not _is_generator(part)
         }
+
+    def whole_tree(self) -> Any:
+        """All of process 0's parts, of which no array is read."""
+        return unread_tree(self._main)
 
     def own_tree(self, parts: dict[str, Any]) -> Any:
         rank, size = self._comm.rank, self._comm.size

@@ -20,6 +20,7 @@ from xutils.serialization.format import (
     DTYPES,
     CheckpointError,
     Entry,
+    reading,
     to_json,
     write_container,
 )
@@ -66,6 +67,13 @@ class Draft:
 
     def write(self) -> None:
         write_container(self.path, self._entries, self._fields, self._version)
+
+    def repeats_the_file(self) -> bool:
+        """Whether the file at `path` has the draft's tree already. It may read every array."""
+        with reading(self.path, header_only=True) as reader, reader.parsing():
+            tree, checksums = reader.fields["tree"], json.loads(reader.fields["arrays"])
+        is_same = (checksums.get(name) == each.checksum() for name, each in self._entries.items())
+        return tree == self._fields["tree"] and not self.sharded and all(is_same)
 
     def summary(self) -> Any:
         """Enough to tell which parts and arrays another process's draft has too. It reads all."""
