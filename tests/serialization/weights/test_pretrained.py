@@ -2,6 +2,7 @@
 
 import re
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -77,12 +78,29 @@ def test_distilgpt2_from_its_folder(transformers):
     assert model.lm_head.weight is model.transformer.wte.weight
     torch.testing.assert_close(model.state_dict(), reference.state_dict(), rtol=0, atol=0)
 
-    rngs, rename = nnx.Rngs(0), {"transformer.h.0.mlp": ""}
-    mlp = nnx.Dict(c_fc=nnx.Linear(768, 3072, rngs=rngs), c_proj=nnx.Linear(3072, 768, rngs=rngs))
-    for source, cause in ((folder, "other way round"), (model, "Conv1D at c_fc")):
-        with pytest.raises(CheckpointError, match=f"{cause}.*convert="):
-            load_weights(mlp, source, rename, strict=False)
-    load_weights(mlp, folder, rename, convert={"*.c_*.weight": lambda weight: weight})
-    x = torch.randn(2, 768, generator=torch.Generator().manual_seed(0))
-    got = mlp["c_proj"](nnx.gelu(mlp["c_fc"](x.numpy())))
-    np.testing.assert_allclose(got, model.transformer.h[0].mlp(x).detach(), rtol=1e-4, atol=1e-3)
+    def block():
+        linear = partial(nnx.Linear, rngs=nnx.Rngs(0))
+        attn = nnx.Dict(c_attn=linear(768, 2304), c_proj=linear(768, 768))
+        return nnx.Dict(attn=attn, mlp=nnx.Dict(c_fc=linear(768, 3072), c_proj=linear(3072, 768)))
+
+    rename = {
+        "transformer.h.0": "",
+        "transformer.h.0.ln_*": None,
+        "transformer.h.0.attn.bias": None,
+    }
+    not_square = dict.fromkeys(["*.c_attn.weight", "*.mlp.*.weight"], lambda weight: weight)
+    for convert in (None, not_square):
+        with pytest.raises(CheckpointError, match=r"square \S+attn\.c_proj\.weight.*convert="):
+            load_weights(block(), folder, rename, convert, strict=False)
+    from_file = load_weights(block(), folder, rename, {"*.c_*.weight": lambda weight: weight})
+    from_model = load_weights(block(), model.transformer.h[0], {"ln_*": None})
+    x, theirs = (
+        torch.randn(2, 768, generator=torch.Generator().manual_seed(0)),
+        model.transformer.h[0],
+    )
+    for ours in (from_file.model, from_model.model):
+        got = ours["mlp"]["c_proj"](
+            nnx.gelu(ours["mlp"]["c_fc"](ours["attn"]["c_proj"](x.numpy())))
+        )
+        expected = theirs.mlp(theirs.attn.c_proj(x)).detach()
+        np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-3)
