@@ -43,6 +43,7 @@ from xutils.backend.random import Random
 from xutils.backend.running import Call, OnHost, Runner, Tap
 from xutils.backend.settings import (
     Settings,
+    crop_of,
     epsilon_settings,
     extents,
     padding_pairs,
@@ -127,6 +128,7 @@ __all__ = [
     "band_of",
     "best_matching",
     "called",
+    "crop_of",
     "dotted",
     "epsilon_settings",
     "eval_mode",

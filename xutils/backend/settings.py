@@ -79,6 +79,12 @@ def transposed_settings(
     }
 
 
+def crop_of(window: Sequence[int], dilation: Any, padding: Any) -> list[tuple[int, int]]:
+    """A transposed convolution's crop, from the padding of the plain one that it amounts to."""
+    sides = zip(extents(window, dilation), padding_pairs(padding, len(window)), strict=True)
+    return [(extent - 1 - before, extent - 1 - after) for extent, (before, after) in sides]
+
+
 def extents(window: Sequence[int], dilation: Any) -> list[int]:
     """How many positions a dilated window spans on each axis."""
     steps = per_axis(dilation, len(window))

@@ -153,9 +153,9 @@ class ResumableLoader(Generic[Item]):
 
     def _host_states(self) -> dict[str, Any]:
         """The generators that a loader may draw from. An accelerator's are left out."""
-        random = self._get_random()
-        states = {str(index): state for index, state in enumerate(random["generators"])}
-        for name, state in random["global"].items():
+        generators = enumerate(generators_of(self._loader))
+        states = {str(index): generator.get_state() for index, generator in generators}
+        for name, state in get_state().items():
             states[name] = (
                 {"cpu": state["cpu"]} if isinstance(state, dict) and "cpu" in state else state
             )

@@ -10,8 +10,8 @@ from xutils.backend import (
     Layer,
     Role,
     Settings,
+    crop_of,
     epsilon_settings,
-    extents,
     pool_settings,
     transposed_settings,
     window_settings,
@@ -56,9 +56,7 @@ def _convolution(module: Any, role: Role) -> Settings:
     if role is Role.CONVOLUTION:
         stated = window_settings(*sizes, module.padding, module.padding_mode)
         return stated | {"groups": groups, "input dilation": "1"}
-    spans = extents(module.kernel_size, module.dilation)
-    sides = zip(spans, module._padding_transpose(), strict=True)  # noqa: SLF001
-    crop = [(extent - 1 - before, extent - 1 - after) for extent, (before, after) in sides]
+    crop = crop_of(module.kernel_size, module.dilation, module._padding_transpose())  # noqa: SLF001
     return transposed_settings(*sizes, crop, module.padding_mode) | {"groups": groups}
 
 

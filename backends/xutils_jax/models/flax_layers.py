@@ -9,9 +9,9 @@ from xutils.backend import (
     Layer,
     Role,
     Settings,
+    crop_of,
     epsilon_settings,
     extents,
-    padding_pairs,
     per_axis,
     spelled,
     transposed_settings,
@@ -70,13 +70,12 @@ def _convolution(module: Any, window: list[int]) -> Settings:
 
 def _transposed(module: Any, window: list[int]) -> Settings:
     """Flax's padding is that of the plain convolution which the layer amounts to."""
-    spans = extents(window, module.kernel_dilation)
     if isinstance(module.padding, str):
+        spans = extents(window, module.kernel_dilation)
         strides = per_axis(module.strides, len(window))
         crop = [_crop(module.padding, *axis) for axis in zip(spans, strides, strict=True)]
     else:
-        sides = zip(spans, padding_pairs(module.padding, len(window)), strict=True)
-        crop = [(extent - 1 - before, extent - 1 - after) for extent, (before, after) in sides]
+        crop = crop_of(window, module.kernel_dilation, module.padding)
     mode = "circular" if module.padding == "CIRCULAR" else "zeros"
     stated = transposed_settings(window, module.strides, module.kernel_dilation, crop, mode)
     return stated | {"groups": "1"}

@@ -1,6 +1,5 @@
 """`compare_layers`."""
 
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
@@ -14,12 +13,13 @@ from xutils.serialization.comparison.passes import FreePass
 from xutils.serialization.comparison.recording import Recording
 from xutils.serialization.comparison.results import LayerComparison
 from xutils.serialization.comparison.verdicts import Judge, meant_differences
+from xutils.serialization.location import scratch_folder
+from xutils.serialization.tree import model_and_variables
 from xutils.serialization.weights import (
     WITHOUT_VALUES,
     Convert,
     Rename,
     listed,
-    model_and_variables,
     tensor_of,
 )
 
@@ -64,8 +64,8 @@ def compare_layers(
     runner, calls, ours = _opened("model", model, variables, inputs)
     its_runner, its_calls, theirs = _opened("reference", reference, None, reference_inputs)
     pairs = Pairs(ours, theirs, rename, convert)
-    with tempfile.TemporaryDirectory(prefix="xutils-layers-") as folder:
-        recording = _recording(its_runner, its_calls, pairs, Path(folder))
+    with scratch_folder() as folder:
+        recording = _recording(its_runner, its_calls, pairs, folder)
         call, free = _free_pass(runner, calls, pairs, recording)
         dtype = coarsest(pairs.dtypes | recording.dtypes | free.dtypes)
         tolerance = tolerance_of(dtype)

@@ -62,7 +62,7 @@ class Pairs:
         is_last = ours.library == "flax", theirs.library == "flax"
         self.move = {(True, False): TO_LAST, (False, True): TO_FIRST}.get(is_last, STAY)
         """It takes channels from their place in the reference's library to the model's."""
-        self._ours, self._theirs = ours, theirs
+        self._ours = ours
         self._owners = {path_of(name) for name in ours.arrays}
         self._containers = {outer for path in self._owners for outer in above(path)}
         self.layers = self._outermost([pair for pair in paired if self._is_compared(pair)])

@@ -6,10 +6,11 @@ from typing import Any, TypeAlias
 
 from xutils._util import PathLike, is_url, local_path, require
 from xutils.serialization.location.base import Location
+from xutils.serialization.location.leftovers import scratch_folder
 from xutils.serialization.location.local import Local
 from xutils.serialization.location.remote import Remote
 
-__all__ = ["Local", "Location", "StorageOptions", "locate"]
+__all__ = ["Local", "Location", "StorageOptions", "locate", "scratch_folder"]
 
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 

@@ -23,7 +23,13 @@ from xutils.serialization.tree.decoding import decode, decode_tree
 from xutils.serialization.tree.encoding import Draft
 from xutils.serialization.tree.files import reading_own
 from xutils.serialization.tree.restoring import restore
-from xutils.serialization.tree.structure import filled, holder_of, is_array, plain
+from xutils.serialization.tree.structure import (
+    filled,
+    holder_of,
+    is_array,
+    model_and_variables,
+    plain,
+)
 
 Init = TypeVar("Init", bound=Callable[..., None])
 Model = TypeVar("Model")
@@ -186,7 +192,7 @@ def load_model(
         model = _built(cls, *with_overrides(cls, args, kwargs, overrides), like=saved)
         loaded = restore(saved, model, path, dtypes="keep")
     # Equinox's settings, such as a dropout's rate, are leaves, so the file has put them back.
-    if overrides and (immutable := _immutable(_without_state(model))):
+    if overrides and (immutable := _immutable(model_and_variables(model, None)[0])):
         return immutable.overridden(loaded, model, lambda: _built(cls, args, kwargs, like=saved))
     return loaded
 
@@ -203,12 +209,6 @@ def _immutable(model: Any) -> Any:
     return next(filter(None, answers), None)
 
 
-def _without_state(model: Any) -> Any:
-    is_pair = type(model) is tuple and len(model) == 2
-    has_state = is_pair and any(adapter.is_state(model[1]) for adapter in imported_adapters())
-    return model[0] if has_state else model
-
-
 def _holder(model: Any, cure: str) -> Holder:
     if holder := holder_of(model):
         return holder
@@ -219,7 +219,7 @@ def _holder(model: Any, cure: str) -> Holder:
 
 
 def _constructor_call(saved: Any) -> tuple[type, tuple[Any, ...], dict[str, Any]]:
-    model = _without_state(saved)
+    model, _ = model_and_variables(saved, None)
     if not (immutable := _immutable(model)):
         model = _holder(
             model,

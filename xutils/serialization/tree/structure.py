@@ -161,6 +161,14 @@ def plain_key(key: Any) -> Any:
     return plain_key(node.content) if type(key) not in SCALARS and (node := node_of(key)) else key
 
 
+def model_and_variables(model: Any, variables: Any) -> tuple[Any, Any]:
+    """An Equinox model and its state may come as a pair."""
+    is_pair = type(model) is tuple and len(model) == 2 and variables is None
+    if is_pair and any(adapter.is_state(model[1]) for adapter in imported_adapters()):
+        return model[0], model[1]
+    return model, variables
+
+
 def storage_of(value: Array) -> Storage:
     return backend_for(value).storage
 

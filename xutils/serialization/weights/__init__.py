@@ -7,7 +7,6 @@ from xutils.serialization.weights.layer_pairs import LayerPair, paired_layers
 from xutils.serialization.weights.legacy import modernized
 from xutils.serialization.weights.loading import LoadedWeights, load_weights
 from xutils.serialization.weights.matching import Plan, Transfer, plan_for
-from xutils.serialization.weights.models import model_and_variables
 from xutils.serialization.weights.names import Rename, renamed
 from xutils.serialization.weights.tensors import WITHOUT_VALUES, above, tensor_of, tensors_of_model
 from xutils.serialization.weights.wording import listed
@@ -24,7 +23,6 @@ __all__ = [
     "converted",
     "listed",
     "load_weights",
-    "model_and_variables",
     "modernized",
     "paired_layers",
     "plan_for",

@@ -1,7 +1,6 @@
 """Tensors that the user's `convert` lays out for the model."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, TypeAlias
@@ -35,8 +34,8 @@ def converted(tensors: Tensors, convert: Convert) -> Tensors:
             if new in made:
                 raise ValueError(f"convert gave {new} for both {made[new].name} and {tensor.name}")
             read = partial(_result, new, name, tensor, convert)
-            laid_out = Tensor(tensor.name, array.dtype.name, array.shape, read, object())
-            made[new] = replace(laid_out, is_converted=True, made_from=tensor)
+            dtype = array.dtype.name
+            made[new] = Tensor(tensor.name, dtype, array.shape, read, object(), made_from=tensor)
     if twice := sorted(made.keys() & result.keys()):
         raise ValueError(f"convert gave {twice[0]}, which the source has too: drop it by rename=")
     return result | made

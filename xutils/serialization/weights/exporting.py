@@ -16,12 +16,11 @@ from xutils.serialization.weights.doubts import doubts
 from xutils.serialization.weights.matching import Transfer, plan_for
 from xutils.serialization.weights.models import weights_of
 from xutils.serialization.weights.names import Rename, renamed
-from xutils.serialization.weights.objections import ignored_by
+from xutils.serialization.weights.objections import MOST_REFUSALS, ignored_by
 from xutils.serialization.weights.tensors import tensor_of, tensors_of_model
 from xutils.serialization.weights.twin import Twin
 
 _FORMATS = {"torch": "pt", "flax": "flax"}  # which transformers looks for in the metadata
-_REFUSALS = 5
 
 
 def save_weights(
@@ -64,7 +63,9 @@ def save_weights(
     twin = Twin(weights, converted(source, convert), layout)
     plan = plan_for(twin, twin.tensors, across=layout != weights.library)
     refusals = list(dict.fromkeys([*twin.refusals, *plan.refusals, *plan.misfits.values()]))
-    if refusals := refusals[:_REFUSALS] or doubts(twin, plan, source, ignored_by(ignore_settings)):
+    if refusals := refusals[:MOST_REFUSALS] or doubts(
+        twin, plan, source, ignored_by(ignore_settings)
+    ):
         raise CheckpointError(
             "\n  ".join([f"cannot save {path}, so nothing was written", *refusals])
         )

@@ -12,18 +12,9 @@ from xutils.backend import (
     adapter_for,
     backend_for,
     dotted,
-    imported_adapters,
     without_collections,
 )
-from xutils.serialization.tree import is_array
-
-
-def model_and_variables(model: Any, variables: Any) -> tuple[Any, Any]:
-    """An Equinox model and its state may come as a pair."""
-    is_pair = type(model) is tuple and len(model) == 2 and variables is None
-    if is_pair and any(adapter.is_state(model[1]) for adapter in imported_adapters()):
-        return model[0], model[1]
-    return model, variables
+from xutils.serialization.tree import is_array, model_and_variables
 
 
 def weights_of(model: Any, variables: Any, example: Any) -> Weights | None:

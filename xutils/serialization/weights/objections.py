@@ -9,7 +9,7 @@ from xutils.serialization.weights.matching import Plan
 from xutils.serialization.weights.tensors import Tensors
 from xutils.serialization.weights.wording import listed
 
-_REFUSALS = 5  # in one message; they come in dozens that are alike
+MOST_REFUSALS = 5  # in one message; they come in dozens that are alike
 _VALUES = 4  # pairs of them, for one setting
 
 
@@ -34,7 +34,7 @@ def objections(
     ignored: Container[str],
 ) -> list[str]:
     """`source` has the tensors as they came, and `source_layers` is None for a file."""
-    refusals = [*plan.refusals[:_REFUSALS], *doubts(weights, plan, source, ignored)]
+    refusals = [*plan.refusals[:MOST_REFUSALS], *doubts(weights, plan, source, ignored)]
     lines = [f"  {refusal}" for refusal in refusals]
     if strict and (misfits := _misfits(plan)):
         lines += misfits

@@ -70,11 +70,14 @@ class Tensor:
     """Whether a file shows it to be laid out as Equinox does."""
     in_container: bool = False
     """Whether it is a loose parameter of a module that has layers."""
-    is_converted: bool = False
     made_from: "Tensor | None" = None
     """The source's own tensor, if `convert=` made this one of it."""
     unusable: str | None = None
     """Why its values cannot be had, if so."""
+
+    @property
+    def is_converted(self) -> bool:
+        return self.made_from is not None
 
     def called(self, name: str) -> "Tensor":
         return self if name == self.name else replace(self, name=name)
