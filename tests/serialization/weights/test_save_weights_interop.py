@@ -122,6 +122,15 @@ def test_dropping_a_prefix_drops_no_weight(tmp_path):
     assert load_weights(flat, model, {"body.": "", "": ""}).missing == []
 
 
+def test_two_tensors_that_would_share_a_name_are_refused(tmp_path):
+    model = nn.Linear(4, 3)
+    model.scale = nn.Parameter(torch.ones(3))
+    with pytest.raises(CheckpointError, match=r"weight, scale would not each get a name.*convert="):
+        save_weights(tmp_path / "file", model, "flax")
+    save_weights(tmp_path / "file", model, "flax", convert={"scale": lambda array: {"gain": array}})
+    assert safetensors.numpy.load_file(tmp_path / "file").keys() == {"kernel", "bias", "gain"}
+
+
 def test_conv1d_becomes_a_kernel(tmp_path):
     ours, theirs = gpt2_block()
     save_weights(tmp_path / "file", theirs, "flax")

@@ -19,6 +19,7 @@ from xutils.serialization.weights.names import Rename, renamed
 from xutils.serialization.weights.objections import MOST_REFUSALS, ignored_by
 from xutils.serialization.weights.tensors import tensor_of, tensors_of_model
 from xutils.serialization.weights.twin import Twin
+from xutils.serialization.weights.wording import listed
 
 _FORMATS = {"torch": "pt", "flax": "flax"}  # which transformers looks for in the metadata
 
@@ -63,9 +64,13 @@ def save_weights(
     twin = Twin(weights, converted(source, convert), layout)
     plan = plan_for(twin, twin.tensors, across=layout != weights.library)
     refusals = list(dict.fromkeys([*twin.refusals, *plan.refusals, *plan.misfits.values()]))
-    if refusals := refusals[:MOST_REFUSALS] or doubts(
-        twin, plan, source, ignored_by(ignore_settings)
-    ):
+    if not refusals and (left_out := plan.unused or plan.absent):
+        refusals.append(
+            f"{listed(left_out)} would not each get a name of their own in the layout of {layout}: "
+            "have convert= return one of them in a dict, under another name"
+        )
+    ignored = ignored_by(ignore_settings)
+    if refusals := refusals[:MOST_REFUSALS] or doubts(twin, plan, source, ignored):
         raise CheckpointError(
             "\n  ".join([f"cannot save {path}, so nothing was written", *refusals])
         )
