@@ -22,6 +22,8 @@ class _Commands(click.Group):
                 raise
             except OSError as error:
                 cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+            except MemoryError:
+                cause = "out of memory: score fewer or smaller files, or use a machine with more"
             except (ValueError, ModuleNotFoundError) as error:
                 cause = str(error)
             raise click.ClickException(one_line(cause))
@@ -49,6 +51,10 @@ def xutils() -> None:
     metavar="METRIC",
     help="Such as psnr or 'psnr(crop=4)'. Repeat it for more; `xutils metrics` lists them.",
 )
+@click.option(
+    "--pred-suffix", metavar="TEXT", help="Drop this from PRED's file names to pair them."
+)
+@click.option("--target-suffix", metavar="TEXT", help="The same for TARGET.")
 @click.option("--interval", is_flag=True, help="Add 95% bootstrap intervals.")
 @click.option(
     "--compare",
@@ -71,6 +77,7 @@ def score(
     other: Path | None,
     csv: Path | None,
     as_json: bool,
+    **flags: Any,
 ) -> None:
     """Score a system's output, PRED, against the truth, TARGET.
 
@@ -82,11 +89,12 @@ def score(
       xutils score restored/ originals/ -m psnr -m ssim
       xutils score old.txt truth.txt -m wer --compare new.txt
     """
+    from xutils.cli._job import Request
     from xutils.cli._media import job_for
     from xutils.cli._scoring import as_flat_json, as_table, scored
 
     systems = [pred] if other is None else [pred, other]
-    job = job_for(metrics, systems, targets)
+    job = job_for(metrics, Request(systems, targets, **flags))
     report = scored(job, interval=interval, csv=csv)
     click.echo(as_flat_json(report) if as_json else as_table(report, job))
 

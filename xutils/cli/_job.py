@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -19,6 +20,16 @@ class Batch(NamedTuple):
     """One for each system."""
 
 
+@dataclass(frozen=True)
+class Request:
+    """The files that `xutils score` was given, and the flags that say how to read them."""
+
+    systems: Sequence[Path]
+    targets: Sequence[Path]
+    pred_suffix: str | None = None
+    target_suffix: str | None = None
+
+
 class Job(ABC):
     """The scoring of one or two systems' files. `texts` describe the metrics, by result name."""
 
@@ -32,10 +43,9 @@ class Job(ABC):
     size: int | None = None
     """The number of samples, if it is known before they are read."""
 
-    def __init__(
-        self, texts: Mapping[str, str], systems: Sequence[Path], targets: Sequence[Path]
-    ) -> None:
-        self.texts, self.systems, self.targets = texts, systems, targets
+    def __init__(self, texts: Mapping[str, str], request: Request) -> None:
+        self.texts, self.request = texts, request
+        self.systems, self.targets = request.systems, (targets := request.targets)
         for text in texts.values():
             if len(targets) > 1 and not self.takes_several_targets(name_in(text)):
                 raise ValueError(

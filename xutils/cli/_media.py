@@ -1,20 +1,19 @@
 """The kinds of file. The metrics choose one, so that nothing is guessed from the files."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from xutils._engine import name_in
 from xutils.cli._audio import AudioJob
 from xutils.cli._coco import CocoJob
 from xutils.cli._images import ImageJob
-from xutils.cli._job import Job
+from xutils.cli._job import Job, Request
 from xutils.cli._lines import TextJob
 
 JOBS: tuple[type[Job], ...] = (ImageJob, AudioJob, TextJob, CocoJob)
 JOB_OF = {name: job for job in JOBS for name in job.metric_names}
 
 
-def job_for(texts: Sequence[str], systems: Sequence[Path], targets: Sequence[Path]) -> Job:
+def job_for(texts: Sequence[str], request: Request) -> Job:
     """A result has its metric's name, or where two share that, the whole text."""
     texts = list(dict.fromkeys(text.strip() for text in texts))
     names = [name_in(text, "give -m once for each that `xutils metrics` lists") for text in texts]
@@ -28,4 +27,4 @@ def job_for(texts: Sequence[str], systems: Sequence[Path], targets: Sequence[Pat
             )
     pairs = zip(names, texts, strict=True)
     by_result = {name if names.count(name) == 1 else text: text for name, text in pairs}
-    return JOB_OF[names[0]](by_result, systems, targets)
+    return JOB_OF[names[0]](by_result, request)
