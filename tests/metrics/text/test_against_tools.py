@@ -3,6 +3,7 @@
 import re
 import unicodedata
 
+import jiwer
 import numpy as np
 import pandas as pd
 import pytest
@@ -49,9 +50,39 @@ def test_error_rates(unit, pairs):
     assert_gives(metric, pred, target, tools.transcripts(*plain, unit))
 
 
-def test_normalize_takes_both_sides_and_must_give_a_string():
-    import jiwer
+@pytest.mark.parametrize("unit", ["wer", "cer"])
+@pytest.mark.parametrize(("lowercase", "no_punct"), [(True, False), (False, True), (True, True)])
+@settings(max_examples=40)
+@given(corpora(TEXTS))
+@example([("Well - it's «$5», a_b!", "well its $5  ab"), ("...", "¿Qué? —")])
+def test_error_rates_without_case_or_punctuation(unit, lowercase, no_punct, pairs):
+    steps = [jiwer.SubstituteRegexes({r"\s": " "}), *[jiwer.ToLowerCase()] * lowercase]
+    steps += [jiwer.RemovePunctuation(), jiwer.RemoveMultipleSpaces()] * no_punct
+    pred, target = zip(*pairs, strict=True)
+    plain = [
+        jiwer.Compose(steps)([unicodedata.normalize("NFC", x) for x in own])
+        for own in (pred, target)
+    ]
+    stated = ", tokenize=whitespace" if unit == "wer" else ""
+    metric = M.create(f"{unit}(lowercase={lowercase}, no_punct={no_punct}, details=true{stated})")
+    assert_gives(metric, pred, target, tools.transcripts(*plain, unit))
 
+
+def test_no_punct_drops_the_characters_that_jiwer_drops():
+    punctuation = set(jiwer.RemovePunctuation().tokens_to_remove)
+    text = unicodedata.normalize("NFC", "x".join(map(chr, range(0x21, 0x1F000))))
+    text = "".join(text.split())
+    metric = M.CER(no_punct=True, details=True)
+    kept = sum(character not in punctuation for character in text)
+    assert metric.compute(metric.update(metric.init(), [text], [text]))["hits"] == kept
+
+
+def test_normalize_sees_the_text_with_its_case_and_punctuation():
+    metric = M.WER(normalize=lambda x: x.replace("[NOISE]", ""), lowercase=True, no_punct=True)
+    assert_gives(metric, ["Hello, [NOISE] world"], ["[NOISE] hello big world!"], 1 / 3)
+
+
+def test_normalize_takes_both_sides_and_must_give_a_string():
     plain = jiwer.Compose([jiwer.ToLowerCase(), jiwer.RemovePunctuation()])
     assert_gives(M.WER(normalize=plain), ["Hello, world"], ["hello big world!"], 1 / 3)
     with pytest.raises(ValueError, match="normalize must give a string"):

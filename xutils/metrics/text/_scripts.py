@@ -15,6 +15,7 @@ _UNSPACED_CHARACTER = re.compile(f"[{_UNSPACED}]")
 _UNSPACED_LETTER = re.compile(rf"(?=\w)(?:([{_HAN_AND_KANA}])|[{_THAI_AND_OTHERS}])")
 _LATIN = re.compile("[\0-\u036f\u1e00-\u1eff\ufb00-\ufb06]")
 _BEYOND_ASCII = re.compile(r"[^\0-\x7f](?<=[\w\u0300-\u036f])")  # a letter or an accent
+_MAY_BE_PUNCTUATION = re.compile(r"[^\w\s]|_")
 _COMMON_ENGLISH = re.compile(
     "a|the|of|and|to|in|on|at|for|with|from|that|this|it|is|are|was|were|has|have|had|his|her"
 )
@@ -32,6 +33,15 @@ def words_of(text: str) -> list[str]:
 def spaced_out(text: str) -> str:
     """With spaces around each letter of a script that is written without them."""
     return re.sub(f"[{_UNSPACED}]{_marks()}*", r" \g<0> ", text)
+
+
+def without_punctuation(text: str) -> str:
+    """Without the characters of Unicode's P categories. Symbols, such as $ and +, stay."""
+    return _MAY_BE_PUNCTUATION.sub(_unless_punctuation, text)
+
+
+def _unless_punctuation(match: re.Match[str]) -> str:
+    return "" if unicodedata.category(match[0]).startswith("P") else match[0]
 
 
 def is_unspaced(text: str) -> bool:

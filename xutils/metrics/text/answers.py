@@ -2,7 +2,6 @@
 
 import re
 import string
-import unicodedata
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -12,7 +11,7 @@ from xutils._util import InputError, one_of
 from xutils.backend import Array
 from xutils.metrics.text._ngrams import f_measure, matches
 from xutils.metrics.text._reading import as_list, references_of, table_of, text_of
-from xutils.metrics.text._scripts import composed, is_not_latin, spaced_out
+from xutils.metrics.text._scripts import composed, is_not_latin, spaced_out, without_punctuation
 from xutils.metrics.text._unreadable import (
     SCRIPT,
     SPELLING,
@@ -98,6 +97,6 @@ class SQuAD(SampleMean):
         text = text.translate(_NO_PUNCTUATION)
         if self.tokenize != "unicode":
             return _ARTICLE.sub(" ", text).split()
-        kept = "".join(c for c in composed(text) if not unicodedata.category(c).startswith("P"))
+        kept = without_punctuation(composed(text))
         words = spaced_out(kept.replace(_ZERO_WIDTH_SPACE, " ")).split()
         return [word for word in words if word not in _ARTICLES]

@@ -12,7 +12,7 @@ from xutils.metrics._bounds import FRACTION, NOT_NEGATIVE, Declared
 from xutils.metrics._corpus import CorpusMetric
 from xutils.metrics._tallies import ratio
 from xutils.metrics.text._reading import counted_pairs, filled, text_of
-from xutils.metrics.text._scripts import composed, is_unspaced
+from xutils.metrics.text._scripts import composed, is_unspaced, without_punctuation
 from xutils.metrics.text._unreadable import SCRIPT, UNSPACED, of_script, without_votes
 
 _SHARES = ("mer", "wil", "wip")
@@ -29,12 +29,17 @@ class _ErrorRate(CorpusMetric):
 
     Args:
         normalize: A function from a string to a string, which both sides go through first.
+        lowercase: Whether to ignore case.
+        no_punct: Whether to drop all of Unicode's punctuation. Runs of whitespace then count as one
+            space, since a dash between two words leaves two.
         details: Gives a dict that adds `mer`, `wil`, `wip`, the mean `edit_distance` of a sample,
             and the counts of `hits`, `substitutions`, `deletions` and `insertions`.
     """
 
     _: KW_ONLY
     normalize: Callable[[str], str] | None = None
+    lowercase: bool = False
+    no_punct: bool = False
     details: bool = False
 
     measures_on_host = True
@@ -62,11 +67,16 @@ class _ErrorRate(CorpusMetric):
 
     def _texts(self, name: str, samples: list[Any]) -> list[str]:
         texts = [composed(text_of(name, sample)) for sample in samples]
-        if self.normalize is None:
-            return texts
-        texts = list(map(self.normalize, texts))
-        if odd := [text for text in texts if not isinstance(text, str)]:
-            raise InputError(f"normalize must give a string, got {odd[0]!r:.60}: do not split it")
+        if self.normalize is not None:
+            texts = list(map(self.normalize, texts))
+            if odd := [text for text in texts if not isinstance(text, str)]:
+                raise InputError(
+                    f"normalize must give a string, got {odd[0]!r:.60}: do not split it"
+                )
+        if self.lowercase:
+            texts = list(map(str.lower, texts))
+        if self.no_punct:
+            texts = [" ".join(without_punctuation(text).split()) for text in texts]
         return texts
 
     def _scores(self, xp: Any, statistics: Array, count: Array) -> Any:
@@ -90,7 +100,7 @@ class WER(_ErrorRate):
         tokenize: Words are split at any whitespace. By default, a corpus in a script without
             spaces is an error; "whitespace" scores it all the same.
 
-    >>> metric = WER(normalize=str.lower)
+    >>> metric = WER(lowercase=True)
     >>> state = metric.update(metric.init(), ["The cat sat", "dog"], ["the cat sat", "a dog"])
     >>> float(metric.compute(state))
     0.2
