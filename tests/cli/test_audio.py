@@ -1,5 +1,6 @@
 """Audio scores as in the standard tools, at each file's own rate."""
 
+import base64
 import json
 from pathlib import Path
 
@@ -45,6 +46,56 @@ def test_channels_are_the_sources_of_a_separation():
     write("target.wav", target)
     found = scores("pred.wav", "target.wav", "-m", "permutation_invariant")
     assert found["permutation_invariant"] == pytest.approx(np.mean(si_sdr(pred.T, target.T)))
+
+
+@pytest.mark.parametrize("metric", ["permutation_invariant", "source_aggregated_sdr"])
+def test_a_mono_file_is_no_mixture(metric):
+    pred, target = clips(0, (4000, 2))
+    for source in range(2):
+        write(f"pred/s{source}.wav", pred[:, 1 - source])
+        write(f"target/s{source}.wav", target[:, source])
+    line = refusal("score", "pred", "target", "-m", "si_sdr", "-m", metric)
+    assert "target/s0.wav has one channel" in line and "sources in one file" in line
+
+
+def claim_length(path, samples):
+    """Set the 36 bits of a FLAC's header that count its samples. 0 means unknown."""
+    content = bytearray(Path(path).read_bytes())
+    content[21:26] = ((content[21] >> 4 << 36) + samples).to_bytes(5)
+    Path(path).write_bytes(content)
+
+
+@pytest.mark.parametrize("length", [4000, 2**17, 300_000])
+def test_a_flac_of_unknown_length_is_read_to_its_end(length):
+    pred, target = clips(0, (length, 2))
+    write("pred.flac", pred)
+    write("target.wav", target)
+    claim_length("pred.flac", 0)
+    found = scores("pred.flac", "target.wav", "-m", "si_sdr")
+    assert found["si_sdr"] == pytest.approx(np.mean(si_sdr(pred.T, target.T)))
+
+
+def test_a_flac_that_lacks_samples_is_refused():
+    write("a.flac", clips(0, 9000)[0])
+    claim_length("a.flac", 9001)
+    assert "cut short, with 9,000 of its 9,001" in refusal("score", "a.flac", "a.flac", "-m", "snr")
+    claim_length("a.flac", 0)
+    Path("a.flac").write_bytes(Path("a.flac").read_bytes()[:-3000])
+    assert "damaged" in refusal("score", "a.flac", "a.flac", "-m", "snr")
+
+
+# 16 constant samples in stereo, from the reference encoder.
+ODD_DEPTHS = {
+    12: "ZkxhQ4AAACIQABAAAAAAAAAAA+gCsAAAABAAAAAAAAAAAAAAAAAAAAAA//hlFAAPgAAAUAAFX58=",
+    20: "ZkxhQ4AAACIQABAAAAAAAAAAA+gDMAAAABAAAAAAAAAAAAAAAAAAAAAA//hlGgAPrAAAAFAAAAWN4g==",
+}
+
+
+@pytest.mark.parametrize("bits", ODD_DEPTHS)
+def test_a_flac_of_a_depth_that_libsndfile_lacks_is_not_called_damaged(bits):
+    Path("a.flac").write_bytes(base64.b64decode(ODD_DEPTHS[bits]))
+    line = refusal("score", "a.flac", "a.flac", "-m", "snr")
+    assert "other than 8, 16 or 24 bits: convert it to WAV" in line and "damaged" not in line
 
 
 FAULTS = {

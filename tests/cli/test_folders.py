@@ -1,6 +1,7 @@
 """Pairing files, and what `xutils score` makes of their scores."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -50,6 +51,56 @@ def test_files_pair_by_their_path_without_the_extension(names):
         save(f"pred/{own}", pred)
         save(f"target/{true}", target)
     assert scores(*PSNR)["psnr"] == mean_psnr(pairs)
+
+
+@pytest.mark.parametrize(
+    "pred,target,flags",
+    [
+        ("{}x4.png", "{}.png", "--pred-suffix x4"),
+        ("{}_x4_SR.png", "{}.bmp", "--pred-suffix _x4_SR"),
+        ("{}.png", "{}-gt.png", "--target-suffix -gt"),
+        ("{}_gen.png", "{}_gt.png", "--pred-suffix _gen --target-suffix _gt"),
+        ("{}/out.png", "{}/truth.png", "--pred-suffix out --target-suffix truth"),
+        ("{} (1).png", "{}.png", "--pred-suffix ' (1)'"),
+    ],
+)
+@pytest.mark.parametrize("stems", [["0001"], ["0001", "0011", "baby"]])
+def test_the_suffixes_that_the_error_proposes_pair_the_files(stems, pred, target, flags):
+    pairs = [noisy_pair(seed, noise=0.02 * (seed + 1)) for seed in range(len(stems))]
+    for stem, pair in zip(stems, pairs, strict=True):
+        save(f"pred/{pred.format(stem)}", pair[0])
+        save(f"target/{target.format(stem)}", pair[1])
+    assert refusal("score", *PSNR).endswith(f"pair them with {flags}")
+    assert scores(*PSNR, *shlex.split(flags))["psnr"] == mean_psnr(pairs)
+
+
+@pytest.mark.parametrize("suffix", ["x4", "X4", "x4.png"])
+@pytest.mark.parametrize("other", ["{}x4.png", "{}.png"])
+def test_the_pred_suffix_is_dropped_from_each_system_that_has_it(suffix, other):
+    old, new = ([noisy_pair(seed, noise=noise) for seed in range(3)] for noise in (0.05, 0.02))
+    for number in range(3):
+        save(f"pred/{number}x4.png", old[number][0])
+        save(f"new/{other.format(number)}", new[number][0])
+        save(f"target/{number}.png", old[number][1])
+    found = scores(*PSNR, "--compare", "new", "--pred-suffix", suffix, "--csv", "each.csv")
+    assert (found["psnr/a"], found["psnr/b"]) == (mean_psnr(old), mean_psnr(new))
+    assert rows_of("each.csv")[0]["file"] == "0x4.png"
+
+
+def test_a_suffix_drops_no_file():
+    for name in ("pred/1x4.png", "target/1.png", "target/2.png"):
+        save(name, noisy_pair(0)[0])
+    assert refusal("score", *PSNR, "--pred-suffix", "x2").endswith("with --pred-suffix x4")
+    assert "target/2.png has no partner" in refusal("score", *PSNR, "--pred-suffix", "x4")
+    save("pred/1.png", noisy_pair(0)[0])
+    assert "would have the same partner" in refusal("score", *PSNR, "--pred-suffix", "x4")
+
+
+@pytest.mark.parametrize("pred,target", [("cat", "dog"), ("img1", "img2"), ("10", "1")])
+def test_no_suffix_is_proposed_for_other_files(pred, target):
+    save(f"pred/{pred}.png", noisy_pair(0)[0])
+    save(f"target/{target}.png", noisy_pair(0)[1])
+    assert "partners have the same path" in refusal("score", *PSNR)
 
 
 def test_hidden_files_are_skipped_and_links_are_followed():
@@ -167,7 +218,7 @@ def test_one_file_has_no_interval():
 
 
 def test_memory_does_not_grow_with_the_files(monkeypatch):
-    monkeypatch.setattr("xutils.cli._folders._THREADS", 2)
+    monkeypatch.setattr("xutils.cli._threads._THREADS", 2)
     pair = noisy_pair(0, (200, 200, 3))
     for number in range(100):
         save_pair(f"{number}.bmp", pair)

@@ -1,6 +1,8 @@
 """Images score as in scikit-image, however they are stored."""
 
 import csv
+import struct
+import zlib
 from pathlib import Path
 
 import imagecodecs
@@ -8,6 +10,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
+from skimage.color import rgb2ycbcr
 
 from tests.cli.command import (
     noisy_pair,
@@ -96,6 +99,76 @@ def test_a_palette_of_greys_and_black_and_white_are_grey():
     save("target.png", target > 100)
     expected = scikit_image(pred, np.uint8(255 * (target > 100)))
     assert scores("pred.png", "target.png", *BOTH) == close(expected)
+
+
+def png(width, height, bits, colour_type, rows, **chunks):
+    header = struct.pack(">IIBB3x", width, height, bits, colour_type)
+    pixels = zlib.compress(b"".join(b"\0" + row for row in rows))
+    content = b"\x89PNG\r\n\x1a\n"
+    for name, body in {"IHDR": header, **chunks, "IDAT": pixels, "IEND": b""}.items():
+        chunk = name.encode() + body
+        content += struct.pack(">I", len(body)) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    return content
+
+
+@pytest.mark.parametrize(
+    "bits,channels", [(1, 1), (2, 1), (4, 1), (8, 1), (16, 1), (8, 3), (16, 3)]
+)
+def test_a_colour_key_makes_the_pixels_that_have_it_transparent(bits, channels, caplog):
+    row = np.packbits(np.tile(np.arange(bits) == bits - 1, 8 * channels)).tobytes()  # all are 1
+    image = (8, 1, bits, 2 if channels == 3 else 0)
+    Path("black.png").write_bytes(png(*image, [bytes(len(row))]))
+    arguments = ("keyed.png", "black.png", "-m", "psnr")
+    Path("keyed.png").write_bytes(png(*image, [row], tRNS=b"\0\1" * channels))
+    assert "keyed.png: it has transparent pixels" in refusal("score", *arguments)
+    unused = b"\0\1" * (channels - 1) + b"\0\0"
+    Path("keyed.png").write_bytes(png(*image, [row], gAMA=bytes(4), tRNS=unused))
+    assert scores(*arguments)["psnr"] == pytest.approx(20 * np.log10(2**bits - 1))
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.gif"])
+@pytest.mark.parametrize("palette", ["ramp", "greys", "colours"])
+def test_a_transparent_entry_of_a_palette_counts_if_a_pixel_has_it(name, palette):
+    indices, colours = noisy_pair(0, (24, 32))[0] // 2, np.arange(256, dtype=np.uint8)
+    colours = colours if palette == "ramp" else colours[::-1]
+    colours = np.c_[colours, colours, colours // (2 if palette == "colours" else 1)]
+    image = Image.fromarray(indices)
+    image.putpalette(colours.tobytes())
+    save("target.png", colours[indices] if palette == "colours" else colours[indices, 0])
+    image.save(name, transparency=200, optimize=False)
+    assert scores(name, "target.png", "-m", "mae") == {"mae": 0}
+    image.save(name, transparency=int(indices[0, 0]), optimize=False)
+    assert "transparent pixels" in refusal("score", name, "target.png", "-m", "mae")
+
+
+LUMA = ("pred", "target", "-m", "psnr(luma=true)", "-m", "ssim(luma=true)")
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("contrast", [1, 2])
+def test_under_luma_a_grey_target_is_three_equal_channels(dtype, contrast):
+    white = np.iinfo(dtype).max
+    grey = noisy_pair(0, (24, 32), dtype)[1] // contrast + white // 4 * (contrast - 1)
+    rgb = np.dstack([grey] * 3)
+    pred = rgb ^ (noisy_pair(1, dtype=dtype)[0] // 16)
+    save("target/a.png", grey)
+    Path("pred").mkdir()
+    imagecodecs.imwrite("pred/a.png", rgb)
+    assert scores(*LUMA) == {"psnr": "Infinity", "ssim": 1.0}
+    imagecodecs.imwrite("pred/a.png", pred)
+    expected = scikit_image(rgb2ycbcr(pred)[..., 0], rgb2ycbcr(rgb)[..., 0], 255)
+    assert scores(*LUMA) == pytest.approx(expected, rel=1e-5)
+
+
+def test_grey_pairs_with_colour_only_where_its_meaning_is_plain():
+    pred, target = noisy_pair(0)
+    save_pair("a.png", [pred, target[..., 0]])
+    assert "if all -m have luma" in refusal("score", *LUMA, "-m", "mae")
+    save_pair("a.png", [pred[..., 0], target])
+    assert "pred/a.png has grey pixels, but" in refusal("score", *LUMA)
+    save_pair("a.png", [pred, rgb2ycbcr(target)[..., 0].round().astype(np.uint8)])
+    assert "target/a.png: the grey target seems to be the Y channel" in refusal("score", *LUMA)
 
 
 def test_a_stated_range_is_in_the_files_units():

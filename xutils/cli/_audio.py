@@ -1,39 +1,100 @@
 """Audio files. A file's score is the mean over its channels."""
 
+import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from xutils._engine import Metric, name_in
 from xutils._util import counted, require
 from xutils.cli._folders import FolderJob, Signal
+from xutils.cli._memory import Reserve
+
+_MOST_SAMPLES = 1_000_000_000  # of all channels together: almost 3 hours of stereo at 48 kHz
+_SAMPLES_A_BLOCK = 2**18
+_OF_MIXTURES = ("permutation_invariant", "source_aggregated_sdr")
+_UNKNOWN_LENGTH, _UNIMPLEMENTED = 2**63 - 1, 18  # libsndfile's SF_COUNT_MAX, and its error code
+
+Samples = np.ndarray[Any, Any]
 
 
 class AudioJob(FolderJob):
     medium = "audio"
     metric_names = (
         *("snr", "si_sdr", "si_snr", "sdr", "segmental_snr", "stoi", "stft_distance"),
-        *("permutation_invariant", "source_aggregated_sdr"),
+        *_OF_MIXTURES,
     )
     fixed_options = ("sample_rate", "time_axis")
-    suffixes = (
+    extensions = (
         *(".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3"),
         *(".aif", ".aiff", ".au", ".caf", ".sph", ".w64", ".rf64"),
     )
 
-    def read(self, path: str) -> Signal:
-        soundfile = require("soundfile", "cli")
-        # Opened here, as libsndfile has one message for all that the system refuses.
-        with Path(path).open("rb") as file:
-            try:
-                samples, rate = soundfile.read(file.fileno(), always_2d=True, closefd=False)
-            except soundfile.LibsndfileError as error:
-                raise ValueError(f"it is damaged, or no audio ({error.error_string})") from None
-        if not len(samples):
-            raise ValueError("it has no samples")
+    def read(self, path: str, reserve: Reserve) -> Signal:
+        samples, rate = _decoded(path, reserve)
+        channels, length = samples.shape
         form = {
             f"a sample rate of {rate} Hz": "resample one",
-            counted(samples.shape[1], "channel"): "mix one down",
-            counted(len(samples), "sample"): "trim or pad one, so that they line up",
+            counted(channels, "channel"): "mix one down",
+            counted(length, "sample"): "trim or pad one, so that they line up",
         }
-        options = (("sample_rate", rate), ("time_axis", -1))
-        return Signal(np.ascontiguousarray(samples.T), form, options)
+        return Signal(samples, form, (("sample_rate", rate), ("time_axis", -1)))
+
+    def check(self, path: str, target: Signal, metrics: Mapping[str, Metric]) -> None:
+        for name in map(name_in, self.texts.values()):
+            if name in _OF_MIXTURES and len(target.values) == 1:
+                raise ValueError(
+                    f"{path} has one channel, but {name} takes a file's channels as the sources "
+                    "of a mixture: join each mixture's sources in one file, as `sox -M s1.wav "
+                    "s2.wav both.wav` does, or score each file against its partner with si_sdr"
+                )
+
+
+def _decoded(path: str, reserve: Reserve) -> tuple[Samples, int]:
+    """The samples, as (channels, time), and their rate."""
+    soundfile = require("soundfile", "cli")
+    # Opened here, as libsndfile has one message for all that the system refuses.
+    with Path(path).open("rb") as file:
+        try:
+            with soundfile.SoundFile(file.fileno(), closefd=False) as sound:
+                if file.seekable() and sound.frames != _UNKNOWN_LENGTH:
+                    _check_length(sound.frames * sound.channels, "its header claims")
+                    reserve(sound.frames * sound.channels)
+                else:
+                    reserve(os.fstat(file.fileno()).st_size)  # FLAC takes about a byte a sample
+                return _samples_of(sound), sound.samplerate
+        except soundfile.LibsndfileError as error:
+            if error.code == _UNIMPLEMENTED:
+                raise ValueError(
+                    "libsndfile cannot decode its samples, as with FLAC of other than 8, 16 or 24 "
+                    "bits: convert it to WAV, for which FLAC has `flac -d`"
+                ) from None
+            raise ValueError(f"it is damaged, or no audio ({error.error_string})") from None
+
+
+def _samples_of(sound: Any) -> Samples:
+    """Read in blocks to the end, as a streaming encoder leaves the length out of the header."""
+    # Otherwise soundfile seeks after each read, which fails at the end of such a file.
+    sound.seekable = lambda: False
+    blocks, length = [], 0
+    while len(block := sound.read(_SAMPLES_A_BLOCK // sound.channels, always_2d=True)):
+        blocks.append(np.ascontiguousarray(block.T))
+        length += len(block)
+        _check_length(length * sound.channels, "it has at least")
+    if not length:
+        raise ValueError("it has no samples")
+    if sound.format == "FLAC" and length < sound.frames < _UNKNOWN_LENGTH:
+        raise ValueError(
+            f"it is cut short, with {length:,} of its {sound.frames:,} samples: write it again"
+        )
+    return np.concatenate(blocks, axis=1)
+
+
+def _check_length(samples: int, source: str) -> None:
+    if samples > _MOST_SAMPLES:
+        raise ValueError(
+            f"{source} {samples:,} samples over all channels, and the limit is "
+            f"{_MOST_SAMPLES:,}: split it into shorter files"
+        )

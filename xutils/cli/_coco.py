@@ -7,11 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from xutils._engine import name_in
-from xutils._util import repeated, require
+from xutils._util import repeated
 from xutils.cli._job import Batch, Inputs, Job, report_on
+from xutils.cli._memory import naming_out_of_memory
+from xutils.cli._segmentations import run_length_code
 from xutils.evaluation import Report
 
 _IMAGES_A_BATCH = 100
+_MOST_BYTES = 4 * 2**30
+_BYTES_A_READ = 2**20
 _PER_CLASS = "ap_per_class"
 
 Record = dict[str, Any]
@@ -98,39 +102,44 @@ class CocoJob(Job):
         if "box_ap" in self._asked:
             entry["boxes"] = [own["bbox"] for own in records]
         if "mask_ap" in self._asked:
-            entry["masks"] = [_code(own["segmentation"], self._images[image]) for own in records]
+            try:
+                entry["masks"] = [
+                    run_length_code(own["segmentation"], self._images[image]) for own in records
+                ]
+            except (ValueError, TypeError, OverflowError) as error:
+                raise ValueError(f"image {image!r}: {error}") from None
         return entry
 
 
-def _code(segmentation: Any, image: Record) -> Any:
-    """A run-length code, which polygons become as in pycocotools."""
-    if isinstance(segmentation, dict):
-        return segmentation
-    # pycocotools reads the first polygon as a box if it has four numbers. One of fewer than three
-    # points has no area.
-    polygons = [polygon for polygon in segmentation if len(polygon) >= 6]
-    if not polygons:
-        raise ValueError(f"an object in image {image['id']!r} has no polygon: use box_ap")
-    masks = require("pycocotools.mask", "vision")
-    return masks.merge(masks.frPyObjects(polygons, image["height"], image["width"]))
-
-
 def _parsed(path: Path) -> Any:
-    content = path.read_bytes()
-    try:
-        return json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not JSON: {error}") from None
+    with naming_out_of_memory(path), path.open("rb") as file:
+        content, size = bytearray(), path.stat().st_size
+        # A pipe has no size until it is read.
+        while size <= _MOST_BYTES and (block := file.read(_BYTES_A_READ)):
+            content += block
+            size = len(content)
+        if size > _MOST_BYTES:
+            raise ValueError(
+                f"{path} is larger than the limit of {_MOST_BYTES / 2**30:g} GiB: keep only the "
+                "best detections of each image, or score it in batches in Python"
+            )
+        try:
+            return json.loads(content)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{path} is not JSON: {error}") from None
 
 
 @contextmanager
 def _records_of(path: Path) -> Iterator[None]:
     """A context for code that takes the file's structure on trust."""
-    try:
-        yield
-    except KeyError as error:
-        raise ValueError(f"{path} lacks a key {error}, which COCO's format has for this") from None
-    except (TypeError, AttributeError) as error:
-        raise ValueError(f"{path} is not in COCO's format: {error}") from None
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+    with naming_out_of_memory(path):
+        try:
+            yield
+        except KeyError as error:
+            raise ValueError(
+                f"{path} lacks a key {error}, which COCO's format has for this"
+            ) from None
+        except (TypeError, AttributeError) as error:
+            raise ValueError(f"{path} is not in COCO's format: {error}") from None
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None

@@ -1,26 +1,19 @@
 """Folders of files, which threads read and score a pair at a time. A result is their mean."""
 
-import itertools
-import os
 from abc import abstractmethod
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from xutils._engine import Metric, SampleMean, name_in, registered
 from xutils._statistics import UNBOUNDED
 from xutils.cli._job import Batch, Job
+from xutils.cli._memory import Budget, Reserve, naming_out_of_memory
 from xutils.cli._pairing import paired_files
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-_THREADS = min(8, os.cpu_count() or 1)  # each holds a pair of files, and a metric's temporaries
+from xutils.cli._threads import map_ahead
 
 
 class Signal(NamedTuple):
@@ -51,41 +44,57 @@ class _MeanScore(SampleMean):
 
 class FolderJob(Job):
     unit = "file"
-    suffixes: ClassVar[tuple[str, ...]]
+    extensions: ClassVar[tuple[str, ...]]
 
     @abstractmethod
-    def read(self, path: str) -> Signal: ...
+    def read(self, path: str, reserve: Reserve) -> Signal:
+        """Check the size that the file's header gives, `reserve` that size, and then decode."""
 
     def check(self, path: str, target: Signal, metrics: Mapping[str, Metric]) -> None:
         """Raise if these metrics would give this target a score that means nothing."""
 
+    def target_for(self, pred: Signal, target: Signal, metrics: Mapping[str, Metric]) -> Signal:
+        """The target as it is compared with this prediction."""
+        return target
+
     def prepare(self) -> None:
+        self._budget = Budget()
         self._scorers: dict[Any, dict[str, Metric]] = {}
         self._columns = {name: f"score{i}" for i, name in enumerate(self.texts)}
         self.metrics = {
             name: _MeanScore(name_in(text)).on(values=self._columns[name])
             for name, text in self.texts.items()
         }
-        self.files = paired_files([*self.systems, *self.targets], self.suffixes)
+        self.files = paired_files(self.request, self.extensions)
         self.size = len(self.files)
 
     def batches(self) -> Generator[Batch, None, None]:
-        with closing(_ahead(self._scored, self.files.values())) as results:
+        with closing(map_ahead(self._scored, self.files.values())) as results:
             for name, inputs in zip(self.files, results, strict=True):
                 yield Batch([name], inputs)
 
     def _scored(self, paths: list[str]) -> list[dict[str, list[float]]]:
         *pred_paths, target_path = paths
-        target = self.signal_of(target_path)
-        self.check(target_path, target, self._scorers_for(target.options))
-        return [self._scores(path, target, target_path) for path in pred_paths]
+        with self._budget.reservation() as reserve:
+            with naming_out_of_memory(target_path):
+                target = self.signal_of(target_path, reserve)
+                self.check(target_path, target, self._scorers_for(target.options))
+            scores = []
+            for path in pred_paths:
+                with naming_out_of_memory(path):
+                    scores.append(self._scores(path, target, target_path))
+            return scores
 
     def _scores(self, path: str, target: Signal, target_path: str) -> dict[str, list[float]]:
-        pred = self.signal_of(path)
+        pred, scorers = self.signal_of(path), self._scorers_for(target.options)
+        try:
+            target = self.target_for(pred, target, scorers)
+        except ValueError as error:
+            raise ValueError(f"{path} against {target_path}: {error}") from error
         for (own, cure), true in zip(pred.form.items(), target.form, strict=True):
             if own != true:
                 raise ValueError(f"{path} has {own}, but {target_path} has {true}: {cure}")
-        scores, scorers = {}, self._scorers_for(target.options)
+        scores = {}
         try:
             for name, metric in scorers.items():
                 state = metric.update(metric.init(), pred.values[None], target.values[None])
@@ -96,9 +105,9 @@ class FolderJob(Job):
             raise ValueError(f"{path}: {error}") from error
         return scores
 
-    def signal_of(self, path: str) -> Signal:
+    def signal_of(self, path: str, reserve: Reserve = lambda _: None) -> Signal:
         try:
-            signal = self.read(path)
+            signal = self.read(path, reserve)
         except (ModuleNotFoundError, MemoryError):
             raise
         except Exception as error:  # a decoder raises what it likes
@@ -113,19 +122,3 @@ class FolderJob(Job):
             texts = self.texts.items()
             self._scorers[options] = {n: self.create(text, **dict(options)) for n, text in texts}
         return self._scorers[options]
-
-
-def _ahead(
-    function: Callable[[Item], Result], items: Iterable[Item]
-) -> Generator[Result, None, None]:
-    """As `map`, in threads that keep a few items ahead."""
-    pool, pending, items = ThreadPoolExecutor(_THREADS), deque[Future[Result]](), iter(items)
-    try:
-        while True:
-            for item in itertools.islice(items, 2 * _THREADS - len(pending)):
-                pending.append(pool.submit(function, item))
-            if not pending:
-                return
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -1,126 +1,127 @@
-"""Image files, with all the bits that they store."""
+"""Folders of images: what partners must share, and the range that they are scored in."""
 
 import functools
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from xutils._engine import Metric
-from xutils._util import require
 from xutils.cli._folders import FolderJob, Signal
+from xutils.cli._image_files import configure_decoders, read_image
+from xutils.cli._memory import Reserve
+from xutils.cli._raster import Pixels
+from xutils.metrics import luma
 
-# Pillow opens more, but of those it may keep only 8 bits, and says nothing.
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
-_BITS_PER_SAMPLE, _ORIENTATION, _PLANAR_CONFIGURATION = 258, 274, 284  # TIFF's and EXIF's tags
-_RANGES = {"uint8": 255, "uint16": 65535}
-
-Pixels = np.ndarray[Any, Any]
+# In spans of a plain data_range. They leave room for noise, and for [-1, 1] under a span of 2.
+_LEAST, _MOST = -0.55, 2.0
 
 
 class ImageJob(FolderJob):
     medium = "images"
     metric_names = ("psnr", "ssim", "ms_ssim", "mae", "mse", "rmse")
     fixed_options = ("channel_axis", "spatial_dims")
-    suffixes = (
+    extensions = (
         *(".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff"),
         *(".bmp", ".webp", ".gif", ".ppm", ".pgm", ".pnm"),
     )
 
-    def read(self, path: str) -> Signal:
-        pixels, orientation = _decoded(path)
-        height, width, channels = pixels.shape
+    def prepare(self) -> None:
+        super().prepare()
+        configure_decoders()
+
+    def read(self, path: str, reserve: Reserve) -> Signal:
+        pixels, white, orientation = read_image(path, reserve)
+        height, width, bands = pixels.shape
         form = {
             f"{width} x {height} pixels": "crop or resize one",
-            "grey pixels" if channels == 1 else "colour": "convert one",
-            f"{pixels.dtype} values": "save both with the same depth",
+            _bands(bands): "convert one; a grey target takes a colour output if all -m have luma",
+            f"{_depth(pixels.dtype, white)} values": "save both with the same depth",
             # Programs differ on whether they turn an image before a model sees it.
             f"the EXIF orientation {orientation}": "save both upright, without that tag",
         }
-        options = (("data_range", _RANGES.get(pixels.dtype.name)), ("channel_axis", -3))
+        options = (("data_range", white), ("channel_axis", -3))
         return Signal(np.ascontiguousarray(np.moveaxis(pixels, -1, 0)), form, options)
 
     def check(self, path: str, target: Signal, metrics: Mapping[str, Metric]) -> None:
-        pixels = target.values
         for name, metric in metrics.items():
             if not hasattr(metric, "data_range"):
-                first_path, dtype = self._first_target
-                if pixels.dtype != dtype:
+                first_path, depth = self._first_target
+                if _depth_of(target) != depth:
                     raise ValueError(
-                        f"{path} has {pixels.dtype} values and {first_path} {dtype}, so {name} "
-                        "would be a mean of different units: score each depth by itself"
+                        f"{path} has {_depth_of(target)} values and {first_path} {depth}, so "
+                        f"{name} would be a mean of different units: score each depth by itself"
                     )
-            elif pixels.dtype.kind == "u" and pixels.max() > np.max(metric.data_range or np.inf):
-                raise ValueError(
-                    f"{path} has values up to {pixels.max()}, beyond the data_range of {name}: "
-                    "state that in the file's own units, or leave it out"
-                )
+            elif metric.data_range is not None:
+                _check_range(path, target.values, name, metric.data_range)
+
+    def target_for(self, pred: Signal, target: Signal, metrics: Mapping[str, Metric]) -> Signal:
+        """Under luma, a grey target counts as three equal channels beside a colour output.
+
+        Y runs from 16 to 235, so the grey values themselves are on another scale than the output's.
+        """
+        bands, height, width = target.values.shape
+        is_grey_and_colour = bands == 1 and pred.values.shape == (3, height, width)
+        if not (is_grey_and_colour and all(getattr(m, "luma", False) for m in metrics.values())):
+            return target
+        first: Any = next(iter(metrics.values()))
+        if _depth_of(pred) == _depth_of(target):
+            _refuse_y_plane(pred.values, target.values, first.data_range)
+        form = {_bands(3) if own == _bands(1) else own: cure for own, cure in target.form.items()}
+        return target._replace(values=np.repeat(target.values, 3, axis=0), form=form)
 
     @functools.cached_property
-    def _first_target(self) -> tuple[str, np.dtype[Any]]:
+    def _first_target(self) -> tuple[str, str]:
         path = next(iter(self.files.values()))[-1]
-        return path, self.signal_of(path).values.dtype
+        return path, _depth_of(self.signal_of(path))
 
 
-def _decoded(path: str) -> tuple[Pixels, int]:
-    """The pixels, as (H, W, 1) or (H, W, 3), and their orientation."""
-    pillow = require("PIL.Image", "cli")
-    try:
-        image = pillow.open(path, formats=_FORMATS)
-    except pillow.UnidentifiedImageError:
+def _bands(count: int) -> str:
+    return {1: "grey pixels", 3: "colour"}.get(count, f"{count} bands")
+
+
+def _depth(dtype: np.dtype[Any], white: int | None) -> str:
+    """Floats of any width are in the same units."""
+    if dtype.kind == "f":
+        return "float"
+    return f"uint{white.bit_length()}" if white else dtype.name
+
+
+def _depth_of(image: Signal) -> str:
+    return _depth(image.values.dtype, dict(image.options)["data_range"])
+
+
+def _check_range(path: str, pixels: Pixels, name: str, data_range: Any) -> None:
+    """The metrics look at a few pixels only, to be quick in a training step. This looks at all."""
+    if pixels.dtype.kind == "u":
+        if pixels.max() > np.max(data_range):
+            raise ValueError(
+                f"{path} has values up to {pixels.max()}, beyond the data_range of {name}: "
+                "state that in the file's own units, or leave it out"
+            )
+    elif np.ndim(data_range) == 0:  # a pair is taken at its word
+        least, most = float(pixels.min()), float(pixels.max())
+        if least < _LEAST * data_range or most > _MOST * data_range:
+            raise ValueError(
+                f"{path} has values from {least:g} to {most:g}, far outside data_range="
+                f"{data_range} of {name}: state black and white, as in data_range=(-1, 1) or "
+                "data_range=(0, 255)"
+            )
+
+
+def _refuse_y_plane(pred: Pixels, grey: Pixels, data_range: Any) -> None:
+    """Raise if the grey target is the Y of a colour original, which would be converted twice."""
+    if data_range is None:  # the metric asks for it
+        return
+    black, white = data_range if np.ndim(data_range) else (0, data_range)
+    level = (white - black) / 255
+    if grey.min() < black + 15 * level or grey.max() > black + 236 * level:
+        return
+    output, converted = (
+        luma(image, data_range=(black, white)) for image in (pred, np.repeat(grey, 3, axis=0))
+    )
+    if np.mean((output - grey) ** 2) < np.mean((output - converted) ** 2):
         raise ValueError(
-            f"it is damaged, or none of {', '.join(_FORMATS)}, or a TIFF of floats that are not "
-            "grey float32"
-        ) from None
-    with image:
-        # The further frames of a camera's JPEG are previews and depth maps.
-        if image.format != "MPO" and getattr(image, "is_animated", False):
-            raise ValueError("it has several frames: save each as a file")
-        pixels = _deep_colour(image, path) if _has_deep_colour(image) else _pixels_of(image)
-        orientation = image.getexif().get(_ORIENTATION) or 1
-    return _without_alpha(np.atleast_3d(pixels)), orientation
-
-
-def _pixels_of(image: Any) -> Pixels:
-    if image.format == "PPM" and image.mode != "1":
-        codec, *_, arguments = image.tile[0]
-        if codec != "raw" and arguments[-1] != (65535 if image.mode == "I" else 255):
-            raise ValueError(f"Pillow would rescale its values up to {arguments[-1]}: use PNG")
-    if image.mode in ("1", "P", "PA"):
-        is_grey = image.mode == "1" or len(set(map(tuple, _palette(image).T))) == 1
-        image = image.convert("LA" if is_grey else "RGBA")
-    if image.mode not in ("L", "LA", "RGB", "RGBA", "I", "I;16", "I;16L", "I;16B", "F"):
-        raise ValueError(f"its colours are {image.mode}: convert it to RGB")
-    pixels = np.asarray(image)
-    is_16_bit = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
-    return pixels.astype(np.uint16) if is_16_bit else pixels
-
-
-def _palette(image: Any) -> Pixels:
-    return np.reshape(image.getpalette("RGB"), (-1, 3))
-
-
-def _has_deep_colour(image: Any) -> bool:
-    """Whether it has several channels of 16 bits, of which Pillow drops the low 8."""
-    if image.mode not in ("RGB", "RGBA"):
-        return False
-    if image.format == "TIFF":
-        return bool(max(image.tag_v2[_BITS_PER_SAMPLE]) > 8)
-    return bool(image.format == "PNG" and image.tile[0].args.endswith(";16B"))
-
-
-def _deep_colour(image: Any, path: str) -> Pixels:
-    codecs, content = require("imagecodecs", "cli"), Path(path).read_bytes()
-    if image.format == "PNG":
-        return np.asarray(codecs.png_decode(content))
-    pixels, is_planar = codecs.tiff_decode(content), image.tag_v2.get(_PLANAR_CONFIGURATION) == 2
-    return np.moveaxis(pixels, 0, -1) if is_planar else np.asarray(pixels)
-
-
-def _without_alpha(pixels: Pixels) -> Pixels:
-    if pixels.shape[-1] in (1, 3):
-        return pixels
-    if pixels[..., -1].min() < _RANGES[pixels.dtype.name]:
-        raise ValueError("it has transparent pixels: put it on the background that you mean")
-    return pixels[..., :-1]
+            "the grey target seems to be the Y channel of a colour image: give the colour "
+            "original, or if the original is grey, save it as RGB"
+        )
