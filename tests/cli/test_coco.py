@@ -44,6 +44,13 @@ def test_boxes_with_any_category_ids(scene, files):
     assert printed("score", *BOXES).splitlines()[12:] == ["", "120 images"]
 
 
+def test_whole_numbers_may_have_a_point(files):
+    write(*files)
+    expected = scores(*BOXES)
+    write(*[json.loads(json.dumps(own), parse_int=float) for own in files])
+    assert list(scores(*BOXES).values()) == list(expected.values())
+
+
 def test_a_system_without_detections_is_compared(files):
     write(*files)
     Path("none.json").write_text("[]")

@@ -46,8 +46,8 @@ def tiff_that_claims(shape=(16, 16), options=None, **tags):
     retag("a.tif", **tags)
 
 
-def jpeg_that_claims(side):
-    save("a.jpg", noisy_pair(0)[0])
+def jpeg_that_claims(side, **options):
+    save("a.jpg", noisy_pair(0)[0], **options)
     content = Path("a.jpg").read_bytes()
     Path("a.jpg").write_bytes(content.replace(b"\0\x18\0\x20", struct.pack(">HH", side, side), 1))
 
@@ -170,6 +170,7 @@ def large_json():
 TOO_LARGE = {
     "png": ("a.png", "psnr", lambda: large_png(8)),
     "16-bit png": ("a.png", "ssim", lambda: large_png(16)),
+    "jpeg": ("a.jpg", "psnr", lambda: jpeg_that_claims(15_000, progressive=True)),
     "tiff": ("a.tif", "mae", large_tiff),
     "wav": ("a.wav", "snr", long_wav),
     "json": ("found.json", "mask_ap", large_json),

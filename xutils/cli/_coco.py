@@ -33,7 +33,7 @@ class CocoJob(Job):
         if not isinstance(dataset, dict):
             raise ValueError(f"{path} is no dataset of annotations: give the detections first")
         with _records_of(path):
-            self._images = {image["id"]: image for image in dataset["images"]}
+            self._images = {_plain_id(image["id"]): image for image in dataset["images"]}
             names = {own["id"]: str(own.get("name", own["id"])) for own in dataset["categories"]}
             if not self._images or not names:
                 raise ValueError("it has no images, or no categories")
@@ -109,6 +109,11 @@ class CocoJob(Job):
             except (ValueError, TypeError, OverflowError) as error:
                 raise ValueError(f"image {image!r}: {error}") from None
         return entry
+
+
+def _plain_id(value: Any) -> Any:
+    """A table of floats writes the id 1 as 1.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _parsed(path: Path) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from xutils._engine import Metric, SampleMean, name_in, registered
 from xutils._statistics import UNBOUNDED
 from xutils.cli._job import Batch, Job
-from xutils.cli._memory import Budget, Reserve, naming_out_of_memory
+from xutils.cli._memory import Budget, Reserve, check_room, naming_out_of_memory
 from xutils.cli._pairing import paired_files
 from xutils.cli._threads import map_ahead
 
@@ -105,7 +105,7 @@ class FolderJob(Job):
             raise ValueError(f"{path}: {error}") from error
         return scores
 
-    def signal_of(self, path: str, reserve: Reserve = lambda _: None) -> Signal:
+    def signal_of(self, path: str, reserve: Reserve = check_room) -> Signal:
         try:
             signal = self.read(path, reserve)
         except (ModuleNotFoundError, MemoryError):

@@ -49,6 +49,8 @@ def _read_with_pillow(file: IO[bytes], reserve: Reserve) -> Raster:
         raise ValueError(f"it is damaged, or none of {', '.join(_FORMATS)}, TIFF") from None
     except pillow.DecompressionBombError:
         raise too_many_pixels("too many") from None
+    except OSError as error:  # WebP's decoder allocates as it opens, and has one message for both
+        raise ValueError(f"it is damaged, or too large for the memory ({error})") from None
     with image:
         # The further frames of a camera's JPEG are previews and depth maps.
         if image.format != "MPO" and getattr(image, "is_animated", False):

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
 _VALUES_AT_ONCE = 2**28  # ten 4K photos in colour, or 47 minutes of stereo at 48 kHz
 
 Reserve = Callable[[int], None]
@@ -28,6 +30,7 @@ class Budget:
                 while self._held and self._held + values > _VALUES_AT_ONCE:
                     self._released.wait()
                 own, self._held = values, self._held + values
+            check_room(values)
 
         try:
             yield reserve
@@ -35,6 +38,15 @@ class Budget:
             with self._released:
                 self._held -= own
                 self._released.notify_all()
+
+
+def check_room(values: int) -> None:
+    """Raise a MemoryError unless these values fit in memory as float64, in which they are scored.
+
+    A decoder that runs out of memory may call its file broken. The array is never filled, so this
+    check takes no time.
+    """
+    np.empty(values, np.float64)
 
 
 @contextmanager
