@@ -38,7 +38,7 @@ def test_no_flag_takes_a_word_of_refusal_for_true():
     assert len(flags) > 30
     for name, option in flags:
         with pytest.raises(ValueError, match=f"{option} must be"):
-            create_with(f"{name}({option}=no)", needed)
+            create_with(f"{name}({option}=no)", needed, {})
     assert M.create("psnr(quantize=yes)").quantize
 
 

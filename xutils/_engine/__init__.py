@@ -51,7 +51,15 @@ from xutils._engine.kinds.votes import SLICE_SIZES, Ambiguity, only_clear
 from xutils._engine.metric import Metric
 from xutils._engine.narrowing import USE_FLOAT64
 from xutils._engine.plan import Plan, for_each, not_a_weight, plan_of
-from xutils._engine.registry import built_in, create, create_with, name_in, register, registered
+from xutils._engine.registry import (
+    built_in,
+    create,
+    create_with,
+    name_in,
+    options_in,
+    register,
+    registered,
+)
 from xutils._engine.resampling import Resampling
 from xutils._engine.sample_mean import SampleMean, by_suffix, fields_by_key, result_by_key
 from xutils._engine.schema import ByMetric, Fields
@@ -148,6 +156,7 @@ __all__ = [
     "negated",
     "not_a_weight",
     "only_clear",
+    "options_in",
     "paired",
     "parameters_of",
     "plan_of",

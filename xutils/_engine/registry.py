@@ -85,12 +85,20 @@ def create(text: str) -> Metric:
     >>> M.create("accuracy(top_k=5, pred=logits)") == M.Accuracy(top_k=5).on(pred="logits")
     True
     """
-    return create_with(text, {})
+    return create_with(text, {}, {})
 
 
-def create_with(text: str, defaults: Mapping[str, Any]) -> Metric:
-    """As `create`. The metric gets those `defaults` that it has and that `text` leaves open."""
-    return _metric(_parsed(text), defaults)
+def create_with(text: str, defaults: Mapping[str, Any], changed: Mapping[str, Any]) -> Metric:
+    """As `create`, with `defaults` for options that `text` leaves open, and `changed` in any case.
+
+    Those that the metric does not have are passed over.
+    """
+    return _metric(_parsed(text), defaults, changed)
+
+
+def options_in(text: str) -> dict[str, Any]:
+    """The options that `text` states, by name."""
+    return _stated(_parsed(text))
 
 
 def name_in(text: str, cure: str | None = None) -> str:
@@ -119,15 +127,24 @@ def _name_of(call: ast.Call, cure: str | None = None) -> str:
     return name
 
 
-def _metric(call: ast.Call, defaults: Mapping[str, Any]) -> Metric:
-    name = _name_of(call)
+def _options_of(call: ast.Call) -> list[str]:
+    factory = registered()[_name_of(call)]
+    return [option for option in parameters_of(factory) if not option.startswith("_")]
+
+
+def _stated(call: ast.Call) -> dict[str, Any]:
+    stated = dict(zip(_options_of(call), map(_value, call.args), strict=False))
+    return stated | {str(keyword.arg): _value(keyword.value) for keyword in call.keywords}
+
+
+def _metric(call: ast.Call, defaults: Mapping[str, Any], changed: Mapping[str, Any]) -> Metric:
+    name, options = _name_of(call), _options_of(call)
     factory = registered()[name]
-    options = [option for option in parameters_of(factory) if not option.startswith("_")]
     given = {key: defaults[key] for key in options[len(call.args) :] if key in defaults}
     given |= {str(keyword.arg): _value(keyword.value) for keyword in call.keywords}
+    given |= {key: changed[key] for key in options[len(call.args) :] if key in changed}
     arguments = [_value(argument) for argument in call.args]
-    stated = dict(zip(options, arguments, strict=False)) | given
-    if stated.get("tokenize", "") is None:  # sacrebleu has a tokenizer that is named "none"
+    if _stated(call).get("tokenize", "") is None:  # sacrebleu has a tokenizer that is named "none"
         raise ValueError(
             f'{name}: write tokenize="none" in quotes, or leave it out for the default'
         )
@@ -146,7 +163,7 @@ def _metric(call: ast.Call, defaults: Mapping[str, Any]) -> Metric:
 
 def _value(node: ast.expr) -> Any:
     if isinstance(node, ast.Call):
-        return _metric(node, {})
+        return _metric(node, {}, {})
     if isinstance(node, ast.Name):
         return _WORDS.get(node.id, node.id)
     if ast.unparse(node) == "-inf":

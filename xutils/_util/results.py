@@ -123,7 +123,8 @@ def repeated(names: Iterable[str]) -> list[str]:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:.0f} {noun}{'' if count == 1 else 's'}"
+    plural = f"{noun[:-1]}ies" if noun.endswith("ry") else f"{noun}s"
+    return f"{count:.0f} {noun if count == 1 else plural}"
 
 
 def _split(name: str) -> tuple[str, str]:

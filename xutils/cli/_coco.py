@@ -8,7 +8,7 @@ from typing import Any
 
 from xutils._engine import name_in
 from xutils._util import repeated
-from xutils.cli._job import Batch, Inputs, Job, report_on
+from xutils.cli._job import SUFFIX_FLAGS, TABLE_FLAGS, Batch, Inputs, Job, report_on
 from xutils.cli._memory import naming_out_of_memory
 from xutils.cli._segmentations import run_length_code
 from xutils.evaluation import Report
@@ -25,6 +25,7 @@ class CocoJob(Job):
     medium = "COCO JSON"
     unit = "image"
     metric_names = ("box_ap", "mask_ap")
+    unused_flags = (*TABLE_FLAGS, *SUFFIX_FLAGS)
     fixed_options = ("num_classes", "box_format")
 
     def prepare(self) -> None:

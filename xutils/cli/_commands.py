@@ -9,6 +9,7 @@ import click
 from xutils.cli._terminal import one_line
 
 _INPUT = click.Path(path_type=Path, readable=False)
+_FORMATS = ("lines", "kaldi", "conll", "trec", "csv", "tsv", "unquoted", "jsonl", "json", "parquet")
 
 
 class _Commands(click.Group):
@@ -41,7 +42,7 @@ def xutils() -> None:
 
 @xutils.command()
 @click.argument("pred", type=_INPUT)
-@click.argument("targets", metavar="TARGET...", type=_INPUT, nargs=-1, required=True)
+@click.argument("targets", metavar="[TARGET]...", type=_INPUT, nargs=-1)
 @click.option(
     "-m",
     "--metric",
@@ -52,14 +53,43 @@ def xutils() -> None:
     help="Such as psnr or 'psnr(crop=4)'. Repeat it for more; `xutils metrics` lists them.",
 )
 @click.option(
-    "--pred-suffix", metavar="TEXT", help="Drop this from PRED's file names to pair them."
+    "--pred-column",
+    "pred_columns",
+    multiple=True,
+    metavar="NAME",
+    help="The column or JSON field of the predictions. For several, write a,b or 'p_*'.",
 )
+@click.option(
+    "--target-column",
+    "target_columns",
+    multiple=True,
+    metavar="NAME",
+    help="That of the targets. Without TARGET, it is in PRED too.",
+)
+@click.option(
+    "--id",
+    "ids",
+    multiple=True,
+    metavar="NAME",
+    help="The column that joins the files. By default their rows pair in order.",
+)
+@click.option("--unit", metavar="NAME", help="The column of the bootstrap's units, as of speakers.")
+@click.option("--group", metavar="NAME", help="Score each value of this column by itself.")
+@click.option(
+    "--format",
+    "formats",
+    multiple=True,
+    type=click.Choice(_FORMATS),
+    help="Where the extension does not tell. Give it twice if PRED's and TARGET's differ.",
+)
+@click.option("--pred-suffix", metavar="TEXT", help="Drop this from PRED's file names to pair.")
 @click.option("--target-suffix", metavar="TEXT", help="The same for TARGET.")
 @click.option("--interval", is_flag=True, help="Add 95% bootstrap intervals.")
 @click.option(
     "--compare",
-    "other",
+    "others",
     type=_INPUT,
+    multiple=True,
     metavar="OTHER",
     help="Score a second system too, and test OTHER minus PRED by a paired test.",
 )
@@ -74,29 +104,32 @@ def score(
     targets: tuple[Path, ...],
     metrics: tuple[str, ...],
     interval: bool,
-    other: Path | None,
+    others: tuple[Path, ...],
     csv: Path | None,
     as_json: bool,
     **flags: Any,
 ) -> None:
     """Score a system's output, PRED, against the truth, TARGET.
 
-    Both are folders of images or of audio, single such files, text files with a segment on each
-    line, or COCO's JSON. The metrics say which. Translations, summaries and answers may have
-    several TARGETs.
+    They are tables, .npy arrays, text files, TREC's or COCO's files, or folders of images, audio
+    or transcripts. Translations, summaries and answers may have several TARGETs.
 
     \b
-      xutils score restored/ originals/ -m psnr -m ssim
+      xutils score results.csv --pred-column guess --target-column label -m accuracy
       xutils score old.txt truth.txt -m wer --compare new.txt
+      xutils score restored/ originals/ -m psnr -m ssim
     """
     from xutils.cli._job import Request
     from xutils.cli._media import job_for
     from xutils.cli._scoring import as_flat_json, as_table, scored
 
-    systems = [pred] if other is None else [pred, other]
-    job = job_for(metrics, Request(systems, targets, **flags))
-    report = scored(job, interval=interval, csv=csv)
-    click.echo(as_flat_json(report) if as_json else as_table(report, job))
+    if len(others) > 1:
+        raise ValueError("--compare takes one system: run a command for each")
+    if len(flags["formats"]) > 2:
+        raise ValueError("give --format once for all files, or twice: for PRED and for TARGET")
+    with job_for(metrics, Request([pred, *others], targets, **flags)) as job:
+        report = scored(job, interval=interval, csv=csv)
+        click.echo(as_flat_json(report) if as_json else as_table(report, job))
 
 
 @xutils.command()

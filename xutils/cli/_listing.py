@@ -4,13 +4,13 @@ import inspect
 from collections.abc import Collection
 
 from xutils._engine import name_in, parameters_of, registered
-from xutils.cli._media import JOB_OF, JOBS
+from xutils.cli._media import JOBS, jobs_of
 from xutils.cli._terminal import columns
 
 
 def listing() -> str:
     blocks = [_block(f"For {job.medium}", job.metric_names, job.fixed_options) for job in JOBS]
-    others = sorted(set(registered()) - set(JOB_OF))
+    others = sorted(name for name in registered() if not jobs_of(name))
     blocks.append(_block("For arrays, by xutils.metrics.create in Python", others, ()))
     hint = (
         "Give options as in -m 'psnr(luma=rounded, crop=4)'. `xutils metrics NAME` explains them."
@@ -20,7 +20,7 @@ def listing() -> str:
 
 def explanation(text: str) -> str:
     name = name_in(text, "see `xutils metrics`")
-    fixed = JOB_OF[name].fixed_options if name in JOB_OF else ()
+    fixed = [option for job in jobs_of(name) for option in job.fixed_options]
     parts = [f"{name}({_options(name, fixed)})", f"In Python: {inspect.getdoc(registered()[name])}"]
     if settled := [option for option in parameters_of(registered()[name]) if option in fixed]:
         parts.append(f"`xutils score` sets these by itself: {', '.join(settled)}.")

@@ -20,7 +20,7 @@ _PARTNERS = (
 
 
 def paired_files(request: Request, extensions: Collection[str]) -> dict[str, list[str]]:
-    """For each file of the first system, by its name: each system's path, and then the target's.
+    """For each file of the first system, by its name: each system's path, and then each target's.
 
     Single files pair whatever their names are.
     """
@@ -32,7 +32,8 @@ def paired_files(request: Request, extensions: Collection[str]) -> dict[str, lis
     if files := [root for root in roots if not root.is_dir()]:
         raise ValueError(f"{files[0]} is a file beside a folder: give folders alone, or files")
     listed = [_names_in(root, extensions) for root in roots]
-    suffixes = [request.pred_suffix] * len(request.systems) + [request.target_suffix]
+    suffixes = [request.pred_suffix] * len(request.systems)
+    suffixes += [request.target_suffix] * len(request.targets)
     stems = [
         _stems(names, _without_extension(suffix or "", extensions))
         for names, suffix in zip(listed, suffixes, strict=True)

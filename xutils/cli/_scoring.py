@@ -1,13 +1,15 @@
 """The loop of `xutils score`, and what it writes."""
 
+import bisect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
 from xutils._util import as_csv, atomic_write, counted, warn_caller
-from xutils.cli._job import Batch, Inputs, Job, report_on
+from xutils.cli._job import Batch, Job, read_by
 from xutils.cli._terminal import one_line
 from xutils.evaluation import Evaluator, Report, compare
 from xutils.metrics import Bootstrap
@@ -26,9 +28,9 @@ def scored(job: Job, *, interval: bool, csv: Path | None) -> Report:
             tqdm(total=job.size, unit=f" {job.unit}s", disable=None, leave=False)
         )
         for batch in stack.enter_context(closing(job.batches())):
-            for evaluator, path, inputs in zip(evaluators, job.systems, batch.inputs, strict=True):
-                with _naming_the_sample(job, path, batch, inputs):
-                    evaluator.update(**inputs)
+            for system, evaluator in enumerate(evaluators):
+                with _naming_the_sample(job, system, batch):
+                    evaluator.update(**read_by(metrics, batch.inputs[system]))
             if write:
                 write(batch)
             progress.update(len(batch.names))
@@ -45,24 +47,31 @@ def as_flat_json(report: Report) -> str:
 
 def as_table(report: Report, job: Job) -> str:
     shown = Report({name: value for name, value in report.items() if not job.is_detail(name)})
-    notes = [counted(report.samples or 0, job.unit), *job.footnotes()]
+    notes = [counted(job.size or 0, job.unit), *job.footnotes()]
     if len(job.systems) > 1:
         notes += [f"{name}: {path}" for name, path in zip(_SYSTEMS, job.systems, strict=True)]
     return "\n".join([str(shown), "", *map(one_line, notes)])
 
 
 @contextmanager
-def _naming_the_sample(job: Job, path: Path, batch: Batch, inputs: Inputs) -> Iterator[None]:
-    """Where a batch is refused, its samples are tried in turn."""
+def _naming_the_sample(job: Job, system: int, batch: Batch) -> Iterator[None]:
+    """Where a batch is refused, it is halved until one sample is left."""
+
+    def error_of(start: int, stop: int) -> ValueError | None:
+        inputs = {key: values[start:stop] for key, values in batch.inputs[system].items()}
+        try:
+            Evaluator(job.metrics).update(**read_by(job.metrics, inputs))
+        except ValueError as error:
+            return error
+        return None
+
     try:
         yield
     except ValueError:
-        for row, name in enumerate(batch.names):
-            try:
-                report_on(job.metrics, {key: [values[row]] for key, values in inputs.items()})
-            except ValueError as error:
-                where = f"{path} against {job.targets[0]}, {job.unit} {name}"
-                raise ValueError(f"{where}: {error}") from error
+        rows = range(len(batch.names))
+        row = bisect.bisect(rows, False, key=lambda last: bool(error_of(0, last + 1)))
+        if row in rows and (error := error_of(row, row + 1)):
+            raise ValueError(f"{job.place(system, batch.names[row])}: {error}") from error
         raise
 
 
@@ -82,14 +91,15 @@ def _writing(csv: Path, job: Job) -> Iterator[Callable[[Batch], None]]:
 
         def write(batch: Batch) -> None:
             scores = _side_by_side([job.scores_of_each(own) for own in batch.inputs])
-            header = [] if file.tell() else [[job.unit, *scores]]
-            text = as_csv([*header, *zip(batch.names, *scores.values(), strict=True)])
+            facts = job.facts_of_each(batch)
+            header = [] if file.tell() else [[*facts, *scores]]
+            text = as_csv([*header, *zip(*facts.values(), *scores.values(), strict=True)])
             file.write(text.encode(errors="backslashreplace"))
 
         yield write
 
 
-def _side_by_side(systems: list[Mapping[str, Sequence[float]]]) -> Mapping[str, Sequence[float]]:
+def _side_by_side(systems: list[Mapping[str, Sequence[Any]]]) -> Mapping[str, Sequence[Any]]:
     if len(systems) == 1:
         return systems[0]
     named = list(zip(_SYSTEMS, systems, strict=True))

@@ -1,0 +1,285 @@
+"""Metrics of classes. The files give the classes, unless the metric states them."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from xutils._engine import name_in, options_in, parameters_of, registered
+from xutils._util import repeated
+from xutils.cli._job import created
+from xutils.cli._readings.columns import classes_in, in_order_of
+from xutils.cli._readings.reading import (
+    MOST_LABELS,
+    Reading,
+    Side,
+    Sides,
+    View,
+    as_label,
+    is_number,
+)
+
+_MOST_PAIRS = 10_000**2
+_FLAGS = {"false": "0", "true": "1"}
+_SAME_FOR_BOTH_CLASSES = ("auroc", "balanced_accuracy", "matthews_correlation", "cohen_kappa")
+
+
+def reading(text: str, sides: Sides) -> Reading:
+    problem = _Problem(text, sides)
+    if problem.target.width is not None:
+        return _of_columns(problem)
+    has_scores = problem.pred.width is not None
+    is_binary = "threshold" not in problem.options or problem.stated.get("threshold") is not None
+    return _of_scores(problem) if has_scores or is_binary else _of_labels(problem)
+
+
+def clusters(text: str, sides: Sides) -> Reading:
+    """Each side's labels are its own, so they need not be spelled alike."""
+    name = name_in(text)
+    target, has_features = sides.target(name), "num_features" in parameters_of(registered()[name])
+    counts, views = [], []
+    for side in [*sides.preds, *([] if has_features else [target])]:
+        side.need_one_value(name)
+        index = _index(_in_order(set(side.labels.values())))
+        counts.append(max(2, len(index)))
+        views.append(side.indices({cell: index[label] for cell, label in side.labels.items()}))
+    if has_features:
+        metric = created(text, {"num_clusters": max(counts), "num_features": target.width or 1})
+        return Reading(metric, views, {"features": lambda rows: np.c_[target.numbers(rows)]})
+    _check_pairs(name, max(counts[:-1]) * counts[-1])
+    metric = created(text, {"num_clusters": max(counts[:-1]), "num_classes": counts[-1]})
+    return Reading(metric, views[:-1], {"target": views[-1]})
+
+
+class _Problem:
+    """A metric as the user wrote it, and the sides that it is to score."""
+
+    def __init__(self, text: str, sides: Sides) -> None:
+        self.text, self.name, self.stated = text, name_in(text), options_in(text)
+        self.options = parameters_of(registered()[self.name])
+        self.preds, self.pred, self.target = sides.preds, sides.preds[0], sides.target(self.name)
+        self.names = _labels_in(self.stated.get("names"))
+        if self.names and (len(self.names) < 2 or repeated(self.names)):
+            raise ValueError(f"{text}: names must list each class once, as in names=(no, yes)")
+        for side in self.preds:
+            if side.width != self.pred.width:
+                raise ValueError(f"{side.cells.path} has other columns than {self.pred.cells.path}")
+
+    def reading(
+        self, classes: Sequence[str], preds: Sequence[View], target: View, **defaults: Any
+    ) -> Reading:
+        """Options that name labels are given their indices."""
+        index, changed = _index(classes), dict[str, Any](names=None)
+        chosen = [self.spelled(own, classes) for own in _labels_in(self.stated.get("classes"))]
+        for label in set(chosen) - set(index):
+            raise ValueError(f"{self.text}: {label!r} is none of the classes, {_some(classes)}")
+        if chosen:
+            changed["classes"] = tuple(index[label] for label in chosen)
+        if self.ignored(classes) is not None and self.target.width is None:
+            is_binary = defaults.get("num_classes") is None and len(classes) == 2
+            changed["ignore_index"] = -1 if is_binary else index.get(self.ignored(classes), -1)
+        if self.stated.get("num_classes") not in (None, len(classes)):
+            raise ValueError(
+                f"{self.text}: the classes are {_some(classes)}: leave out num_classes"
+            )
+        metric = created(self.text, defaults, changed, fixed=("class_axis",))
+        found = Reading(metric, preds, {"target": target}, classes=classes)
+        if self.name.startswith("confusion") or self.stated.get("average", "") is None:
+            axis = 0 if self.name == "confusion_matrix" else -1
+            if axis == 0 or getattr(metric, "num_classes", None):
+                return found._replace(named_axis=axis, listed=chosen or classes)
+        return found
+
+    def ignored(self, classes: Sequence[str]) -> Any:
+        label = self.stated.get("ignore_index")
+        return None if label is None else self.spelled(str(label), classes)
+
+    def spelled(self, label: str, classes: Collection[str]) -> str:
+        """A label as `classes` has it, where a truth value may be true, TRUE or 1."""
+        if label in classes:
+            return label
+        flag = _FLAGS.get(label.lower(), label)
+        return next((own for own in classes if _FLAGS.get(own.lower(), own) == flag), label)
+
+    def indices(self, side: Side, classes: Sequence[str], cure: str) -> View:
+        index, ignored = _index(classes), self.ignored(classes)
+        by_cell = {}
+        for cell, label in side.labels.items():
+            own = label if label in index else self.spelled(label, classes)
+            if own not in index and not (own == ignored and side is self.target):
+                raise ValueError(
+                    f"{side.cells.place_of(cell)}: the label {label!r} is none of "
+                    f"{_some(classes)}. {cure}"
+                )
+            by_cell[cell] = index.get(own, -1)
+        return side.indices(by_cell)
+
+    def refuse_two_readings(self, classes: Sequence[str]) -> None:
+        """Of two classes, papers report the positive one's score as often as the mean of both."""
+        says = {"average", "classes", "names", "num_classes"} & set(self.stated)
+        differs = "average" in self.options and self.name not in _SAME_FOR_BOTH_CLASSES
+        if len(classes) == 2 and differs and not says:
+            raise ValueError(
+                f"{self.name} of two classes has two readings: write "
+                f"'{self.name}(classes={_written(classes[1])})' for that class as the positive "
+                f"one, or '{self.name}(average=macro)' for the mean of both"
+            )
+
+
+def _of_labels(problem: _Problem) -> Reading:
+    """Both sides have a label a row."""
+    name, stated, sides = problem.name, problem.stated, [problem.target, *problem.preds]
+    problem.target.refuse_twins()
+    true, *predicted = found = [set(side.labels.values()) for side in sides]
+    labels = set[str]().union(*found)
+    if all(_is_whole(label) or label.lower() in _FLAGS for label in labels):
+        labels = {_FLAGS.get(label.lower(), label) for label in labels}
+    elif not problem.names:
+        for side, own in zip(problem.preds, predicted, strict=True):
+            _refuse_strangers(name, side, own, true)
+    classes = problem.names or _in_order(labels | {"0", "1"} if labels <= {"0", "1"} else labels)
+    if not problem.names and (stated.get("num_classes") or stated.get("weighting")):
+        classes = _numbered(problem, labels - {problem.ignored(classes)})
+    if name == "confusion_matrix" or stated.get("weighting"):
+        _check_pairs(name, len(classes) ** 2)
+    problem.refuse_two_readings([own for own in classes if own != problem.ignored(classes)])
+    views = [problem.indices(side, classes, "List every label in names=") for side in sides]
+    if name == "exact_match":
+        views = [_as_column(view) for view in views]
+    return problem.reading(classes, views[1:], views[0], num_classes=len(classes))
+
+
+def _of_scores(problem: _Problem) -> Reading:
+    """The target has a label a row, and pred a score for each class, or for the positive one."""
+    name, width = problem.name, problem.pred.width
+    preds: list[View] = [side.numbers for side in problem.preds]
+    labels = set(problem.target.labels.values()) - {problem.ignored(())}
+    columns = [classes_in(side.cells.names, problem.names or labels) for side in problem.preds]
+    named = columns[0] if all(columns) else None
+    if named and all(map(_is_whole, named)):
+        named = _in_order(named)
+    classes = problem.names or named or [str(index) for index in range(width or 2)]
+    if len(classes) != (width or 2):
+        raise ValueError(f"{problem.text}: names must list {width or 2} classes, for these scores")
+    for place, own in enumerate(columns):
+        if own and sorted(own) == sorted(classes):
+            preds[place] = _reordered(preds[place], [own.index(label) for label in classes])
+    cure = (
+        f"List the classes in the order of the scores, as in '{name}(names=(cat, dog, fox))'"
+        if width
+        else f"Name the negative class and then the positive one, as in '{name}(names=(no, yes))'"
+    )
+    target = problem.indices(problem.target, classes, cure)
+    if width:
+        problem.refuse_two_readings(classes)
+    elif name in ("cross_entropy", "perplexity"):
+        preds = [_for_both_classes(problem, view) for view in preds]
+    elif name == "exact_match":
+        *preds, target = map(_as_column, [*preds, target])
+    return problem.reading(classes, preds, target, num_classes=width)
+
+
+def _of_columns(problem: _Problem) -> Reading:
+    """The target has a column for each class: it is multilabel, or one-hot."""
+    target, defaults = problem.target, dict[str, Any](num_classes=problem.target.width)
+    preds = [in_order_of(target, side) for side in problem.preds]
+    names = target.cells.names if len(target.cells.names) > 1 else range(target.width or 0)
+    if "threshold" in problem.options and "threshold" not in problem.stated:
+        are_decisions = all(side.all_rows(lambda x: (x == 0) | (x == 1)) for side in problem.preds)
+        sides = [target, *problem.preds] if are_decisions else [target]
+        is_one_hot = all(side.all_rows(lambda x: x.sum(axis=1) == 1) for side in sides)
+        if not is_one_hot and problem.name == "accuracy":
+            raise ValueError(
+                "accuracy of several labels a row has two readings: write exact_match for the "
+                "share of wholly right rows, or 'accuracy(threshold=0.5)' for that of right labels"
+            )
+        if not is_one_hot and not are_decisions:
+            raise ValueError(
+                f"{problem.name} of several labels a row needs decisions: write "
+                f"'{problem.name}(threshold=0.5)' for probabilities, or 0 for logits"
+            )
+        if not is_one_hot or (are_decisions and problem.name == "exact_match"):
+            defaults["threshold"] = 0.5
+    return problem.reading(
+        problem.names or list(map(str, names)), preds, target.numbers, **defaults
+    )
+
+
+def _numbered(problem: _Problem, labels: set[str]) -> list[str]:
+    """For options that depend on the labels' order or number, absent labels count too."""
+    count, is_whole = problem.stated.get("num_classes"), all(map(_is_whole, labels))
+    if not is_whole and problem.stated.get("weighting"):
+        raise ValueError(f"{problem.text} needs the labels' order: list them in names=")
+    if not is_whole or not isinstance(count, int | None):
+        return _in_order(labels)
+    numbers = range(count) if count else range(min(map(int, labels)), max(map(int, labels)) + 1)
+    if numbers.stop - numbers.start > MOST_LABELS:
+        raise ValueError(f"{problem.text} is past the limit of {MOST_LABELS:,} classes")
+    return list(map(str, numbers))
+
+
+def _refuse_strangers(name: str, pred: Side, predicted: set[str], true: set[str]) -> None:
+    """Labels of another kind than the true ones would score 0, with no sign of why."""
+    for cell, label in pred.labels.items() if all(map(is_number, predicted)) else ():
+        if label not in true and not _is_whole(label):
+            raise ValueError(
+                f"{pred.cells.place_of(cell)}: {label} is a score, and no label. Give a "
+                f"threshold, as in '{name}(threshold=0.5)'"
+            )
+    if not predicted & true:
+        raise ValueError(
+            f"no label of {pred.cells.path}, {_some(_in_order(predicted))}, is among the true "
+            f"ones, {_some(_in_order(true))}: spell them alike"
+        )
+
+
+def _for_both_classes(problem: _Problem, view: View) -> View:
+    from_logits = problem.stated.get("from_logits")
+    if from_logits is None:
+        raise ValueError(
+            f"one score a row has two readings: write '{problem.name}(from_logits=false)' for "
+            "probabilities, or true for logits"
+        )
+    return lambda rows: np.c_[np.zeros(len(rows)) if from_logits else 1 - view(rows), view(rows)]
+
+
+def _check_pairs(name: str, pairs: int) -> None:
+    if pairs > _MOST_PAIRS:
+        raise ValueError(
+            f"{name} counts each pair of labels, and these are past the limit of 10,000 by "
+            "10,000: check the columns"
+        )
+
+
+def _labels_in(option: Any) -> list[str]:
+    values = () if option is None else option if isinstance(option, tuple) else (option,)
+    return [own if isinstance(own, str) else as_label(str(own)) for own in values]
+
+
+def _in_order(labels: Collection[str]) -> list[str]:
+    return sorted(labels, key=int if all(map(_is_whole, labels)) else str)
+
+
+def _index(classes: Sequence[str]) -> Mapping[str, int]:
+    return {label: index for index, label in enumerate(classes)}
+
+
+def _is_whole(label: str) -> bool:
+    return bool(re.fullmatch(r"-?(0|[1-9][0-9]*)", label))
+
+
+def _as_column(view: View) -> View:
+    return lambda rows: view(rows)[:, None]
+
+
+def _reordered(view: View, order: list[int]) -> View:
+    return lambda rows: view(rows)[:, order]
+
+
+def _some(labels: Sequence[str]) -> str:
+    return ", ".join(f"{label!r:.30}" for label in labels[:6]) + ", ..." * (len(labels) > 6)
+
+
+def _written(label: str) -> str:
+    return label if _is_whole(label) else f'"{label}"'

@@ -1,0 +1,117 @@
+"""What one side has for each sample: a value, or a list of them. It is read in blocks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xutils._util import counted
+from xutils.cli._tables.text import check_size
+
+_CELLS_A_BLOCK = 2**17
+
+Numbers = np.ndarray[Any, np.dtype[np.float64]]
+
+
+class Cells(ABC):
+    path: Path
+    size: int
+    names: Sequence[str]
+    """Of the columns."""
+    width: int | None
+    """The length of the longest list, or None if each row has one value."""
+    is_ragged: bool = False
+
+    @abstractmethod
+    def texts(self, rows: range) -> list[Any]:
+        """A string for each row, or a list of strings."""
+
+    @abstractmethod
+    def place(self, position: int) -> str:
+        """Where a row is, for an error message."""
+
+    @abstractmethod
+    def _floats(self, rows: range) -> Numbers:
+        """With NaN for what is no number."""
+
+    def numbers(self, rows: range) -> Numbers:
+        """Of shape (rows,) or (rows, width)."""
+        if self.is_ragged:
+            position, values = self._first(lambda own: len(own) != self.width)
+            raise ValueError(
+                f"{self.place(position)}: it has {counted(len(values), 'value')}, and another row "
+                f"{self.width}: give every row as many"
+            )
+        numbers = self._floats(rows)
+        for row, *column in np.argwhere(np.isnan(numbers))[:1].tolist():
+            (text,) = self.texts(rows[row : row + 1])
+            text = text[column[0]] if column else text
+            raise ValueError(
+                f"{self.place(rows[row])}: {text!r:.60} is no number. Write one as in 1234.5, "
+                "or check the column and the metric"
+            )
+        return numbers
+
+    def place_of(self, text: str) -> str:
+        """Where a value first occurs."""
+        return self.place(self._first(lambda own: own == text)[0])
+
+    def _first(self, test: Callable[[Any], bool]) -> tuple[int, Any]:
+        return next(
+            (position, own)
+            for rows in blocks(self.size, self.width)
+            for position, own in zip(rows, self.texts(rows), strict=True)
+            if test(own)
+        )
+
+
+class ArrayCells(Cells):
+    """A .npy file."""
+
+    names = ()
+
+    def __init__(self, path: Path) -> None:
+        check_size(path, path.stat().st_size)
+        self.path = path
+        try:
+            array = self._mapped()
+        except ValueError as error:
+            cure = "; save text with .astype(str)" if "objects" in str(error) else ""
+            raise ValueError(
+                f"{path} is no whole .npy file of numbers or text: {error}{cure}"
+            ) from None
+        if array.ndim not in (1, 2) or not array.size or array.dtype.kind not in "biufSU":
+            raise ValueError(
+                f"{path} holds {array.dtype} of shape {array.shape}: save numbers or text, with a "
+                "value or a row of values for each sample"
+            )
+        self.size = len(array)
+        self.width = array.shape[1] if array.size > len(array) else None
+
+    def texts(self, rows: range) -> list[Any]:
+        block = self._block(rows)
+        return list(
+            (np.char.decode(block) if block.dtype.kind == "S" else block.astype(str)).tolist()
+        )
+
+    def place(self, position: int) -> str:
+        return f"{self.path}, row {position + 1}"
+
+    def _floats(self, rows: range) -> Numbers:
+        block = self._block(rows)
+        return block.astype(float) if block.dtype.kind in "biuf" else np.full(block.shape, np.nan)
+
+    def _block(self, rows: range) -> np.ndarray[Any, Any]:
+        block = np.array(self._mapped()[rows.start : rows.stop])
+        return block if self.width else block.reshape(len(rows))
+
+    def _mapped(self) -> np.ndarray[Any, Any]:
+        """Mapped anew for each block, so that the pages of earlier ones are let go."""
+        return np.asarray(np.lib.format.open_memmap(self.path, "r"))
+
+
+def blocks(size: int, width: int | None = None, most: int | None = None) -> Iterator[range]:
+    step = max(1, min(_CELLS_A_BLOCK // (width or 1), most or size))
+    return (range(start, min(start + step, size)) for start in range(0, size, step))

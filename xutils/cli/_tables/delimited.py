@@ -1,0 +1,106 @@
+"""CSV and TSV. The header is the first row that holds the named columns."""
+
+import csv
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from xutils.cli._tables.scratch import CSV_OPTIONS, Scratch, literal
+from xutils.cli._tables.source import Column, Source, matching
+from xutils.cli._tables.text import LONGEST_ROW, too_long
+
+_LINES_SEARCHED = 50
+_MOST_COLUMNS = 50_000
+
+
+class _Header(NamedTuple):
+    line: int
+    separator: str
+    columns: list[Column]
+
+
+def delimited(scratch: Scratch, path: Path, names: Sequence[str], format_name: str) -> Source:
+    """`format_name` is csv, tsv or unquoted. `names` are columns that the file must have."""
+    copy, quote = scratch.copy_of_text(path), "" if format_name == "unquoted" else '"'
+    csv.field_size_limit(LONGEST_ROW)
+    line, separator, columns = _header(path, copy, names, "," if format_name == "csv" else "\t")
+    if len(columns) > _MOST_COLUMNS:
+        raise ValueError(f"{path} is past the limit of {_MOST_COLUMNS:,} columns: save it as .npy")
+    cells = [own.sql for own in columns]
+    # Told the header's layout, the reader refuses a row that does not fit. Left to detect one,
+    # it would change its mind about the whole file instead, and take ' for a quote.
+    reader = f"""read_csv(
+        {literal(copy)}, auto_detect = false, header = false, skip = {line},
+        columns = {dict.fromkeys(cells, "VARCHAR")}, delim = {literal(separator)},
+        quote = '{quote}', escape = '{quote}', allow_quoted_nulls = false, null_padding = true,
+        {CSV_OPTIONS}
+    )"""
+    row, heading = f"concat({', '.join(cells)})", "".join(own.name for own in columns)
+    # The first test is the quick one: only blank characters sort before "!".
+    is_filled = f"CASE WHEN {cells[0]} >= '!' THEN true ELSE trim({row}, ' \t') <> '' END"
+    if len(cells) == 1:  # here "" is how pandas writes a missing value, and no blank row
+        is_filled = f"{cells[0]} IS NOT NULL"
+    flaws = {"it repeats the header: remove it": f"{row} = {literal(heading)}"}
+    if format_name == "tsv":
+        cause = "a quote joins it to later lines. If quotes are part of the text, pass --format"
+        flaws[f"{cause} unquoted, and otherwise --format csv"] = (
+            f"contains({row}, chr(10)) AND contains({row}, chr(9))"
+        )
+
+    def lines() -> Iterator[int]:
+        with copy.open(encoding="utf-8") as file:
+            quoting: Any = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
+            rows = csv.reader(
+                itertools.islice(file, line, None), delimiter=separator, quoting=quoting
+            )
+            for own in rows:
+                if "".join(own).strip() or len(own) == len(cells) == 1:
+                    yield line + rows.line_num
+
+    relation = f"(FROM {reader} WHERE {is_filled})"
+    return Source(path, "CSV", relation, columns, lines=lines, flaws=flaws, separator=separator)
+
+
+def _header(path: Path, copy: Path, names: Sequence[str], usual_separator: str) -> _Header:
+    """If no row holds the names: the likeliest one, whose columns the error then lists."""
+    with copy.open(encoding="utf-8") as file:
+        texts = itertools.islice(iter(lambda: file.readline(LONGEST_ROW), ""), _LINES_SEARCHED)
+        rows = []
+        for line, text in enumerate(texts, 1):
+            if len(text) == LONGEST_ROW:
+                raise ValueError(too_long(f"{path}, line {line}"))
+            rows.append(row := _row(line, text, usual_separator))
+            if names and all("*" not in name and matching(name, row.columns) for name in names):
+                return row
+    rows = [row for row in rows if _reach(row)]
+    if not rows:
+        raise ValueError(f"{path} is empty")
+    # A pattern may fit a title too, but a title does not reach the last column.
+    fitting = [row for row in rows if all(matching(name, row.columns) for name in names)]
+    row = max(fitting or rows, key=_reach)
+    if fitting and names and _is_data([own.name for own in row.columns if own.name]):
+        raise ValueError(f"{path} has no header: add a first row with the names of its columns")
+    return row
+
+
+def _row(line: int, text: str, usual_separator: str) -> _Header:
+    try:
+        separator = csv.Sniffer().sniff(text[:1000], ",;\t|").delimiter
+    except csv.Error:  # it has one cell
+        separator = usual_separator
+    names = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
+    return _Header(line, separator, [Column(own.strip(), f"c{i}") for i, own in enumerate(names)])
+
+
+def _reach(row: _Header) -> int:
+    return max((place for place, own in enumerate(row.columns, 1) if own.name), default=0)
+
+
+def _is_data(names: list[str]) -> bool:
+    """Numbers are no names, unless they count the columns."""
+    try:
+        numbers = [float(name.replace(",", ".")) for name in names]
+    except ValueError:
+        return False
+    return len(names) < 2 or any(b - a != 1 for a, b in itertools.pairwise(numbers))

@@ -1,0 +1,93 @@
+"""Putting a file's rows beside those of the targets: by id, or else by position."""
+
+from collections.abc import Sequence
+
+from xutils._util import counted, warn_caller
+from xutils.cli._tables.cells import Cells
+from xutils.cli._tables.table import Table
+
+
+def check_ids(table: Table) -> None:
+    repeat = table.scratch.first(
+        f"""SELECT min(rowid), max(rowid), {table.key} AS key FROM {table.name}
+        GROUP BY key HAVING count(*) > 1 ORDER BY 2"""
+    )
+    if repeat:
+        first, last, key = repeat
+        raise ValueError(
+            f"{table.where(last)}: the id {key!r} is also that of row {first + 1}. Keep one, or "
+            "if several columns make an id, repeat --id"
+        )
+
+
+def join_by_id(table: Table, base: Table, may_be_unanswered: bool) -> None:
+    """Give `table` the order of `base`."""
+    if len(table.ids) != len(base.ids):
+        raise ValueError(
+            f"{table.path} and {base.path} have other kinds of id: name theirs by --id"
+        )
+    joined = table.scratch.table(
+        f"""SELECT own.* EXCLUDE (key, {", ".join(table.ids)})
+        FROM (SELECT rowid AS place, {base.key} AS key FROM {base.name}) base
+        LEFT JOIN (SELECT rowid AS row, {table.key} AS key, * FROM {table.name}) own USING (key)
+        ORDER BY base.place"""
+    )
+    ((paired,),) = table.scratch.rows(f"SELECT count(row) FROM {joined}")
+    missing, extra = base.size - paired, table.size - paired
+    if not (may_be_unanswered and paired):
+        _refuse_lone(base, table, missing)
+        _refuse_lone(table, base, extra)
+    if missing:
+        warn_caller(f"{table.path} does not answer {counted(missing, 'question')}: each scores 0")
+    if extra:
+        warn_caller(f"left out {counted(extra, 'answer')} of {table.path} to other questions")
+    table.name, table.row = joined, "row"
+    for cells in table.cells.values():
+        cells.size = base.size
+
+
+def check_counts(cells: Cells, base: Cells, row_name: str) -> None:
+    if cells.size != base.size:
+        cure = "An empty line counts, also at the end" if row_name == "line" else "Or pass --id"
+        raise ValueError(
+            f"{cells.path} has {counted(cells.size, row_name)}, but {base.path} has {base.size}: "
+            f"give both a {row_name} for each sample. {cure}"
+        )
+
+
+def check_order(table: Table, base: Table, shared: Sequence[str], known: set[str]) -> None:
+    """Refuse to join by position if a column that both files have shows another order.
+
+    The `known` columns describe the sample. Another one with few values may be each system's own,
+    such as whether it was right, and hold the same values by chance.
+    """
+    for name in shared:
+        values, order, distinct = _checksums(base, base.hashes[name])
+        own_values, own_order, _ = _checksums(table, table.hashes[name])
+        is_shuffled = values == own_values and (name in known or 2 * distinct > base.size)
+        if order != own_order and (is_shuffled or name == "id"):
+            raise ValueError(
+                f"the rows of {table.path} and {base.path} are in different orders, as their "
+                f"column {name!r} shows: name the column that joins them by --id"
+            )
+
+
+def _checksums(table: Table, column: str) -> tuple[int, ...]:
+    """Of a column's values, and of their order; and about how many of them differ."""
+    sums = f"sum({column}), sum(hash(xor({column}, hash(rowid)))), approx_count_distinct({column})"
+    return table.scratch.rows(f"SELECT {sums} FROM {table.name}")[0]
+
+
+def _refuse_lone(table: Table, other: Table, count: int) -> None:
+    """`count` is how many of the table's ids `other` lacks."""
+    if count:
+        ((row, key),) = table.scratch.rows(
+            f"""SELECT min(place), arg_min(key, place)
+            FROM (SELECT rowid AS place, {table.key} AS key FROM {table.name})
+            ANTI JOIN (SELECT {other.key} AS key FROM {other.name}) USING (key)"""
+        )
+        more = f", nor are {count - 1:,} more" if count > 1 else ""
+        raise ValueError(
+            f"{table.where(row)}: the id {key!r} is not in {other.path}{more}. Give both files the "
+            "same ids"
+        )

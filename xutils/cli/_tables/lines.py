@@ -1,0 +1,127 @@
+"""Plain text: a sample on each line, Kaldi's `id text` lines, and CoNLL's columns."""
+
+import dataclasses
+import itertools
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from xutils.cli._tables.records import by_id, written
+from xutils.cli._tables.scratch import Scratch
+from xutils.cli._tables.source import Source
+from xutils.cli._tables.text import lines_of
+
+_LINES_CHECKED = 1000
+_TAG = re.compile(r"O|[BIESLU](-.+)?")
+_CONLL_NOTE = re.compile(r"-DOCSTART-|# \S+ = ")
+_HEADER = re.compile(r'[\w."-]*([,;|])[\w."-][\w.,;|"-]*')
+_MARKUP = re.compile(r"<(\?xml|!DOCTYPE|html|(ref|src|tst)set|DOC)\b|WEBVTT|[\d:,.]+ --> ")
+
+
+def plain_lines(scratch: Scratch, path: Path, is_stated: bool, has_tags: bool) -> Source:
+    """Unless the user has stated this format, a file that shows another is refused."""
+    lines = lines_of(path)
+    head = list(itertools.islice(lines, _LINES_CHECKED))
+    if not is_stated:
+        _refuse_structure(path, head, has_tags)
+    return written(scratch, path, itertools.chain(head, lines), "line")
+
+
+def kaldi(scratch: Scratch, path: Path) -> Source:
+    numbers: list[int] = []
+
+    def utterances() -> Iterator[tuple[str, str]]:
+        for number, line in enumerate(lines_of(path), 1):
+            if words := line.split(maxsplit=1):
+                numbers.append(number)
+                yield words[0], "".join(words[1:]).rstrip()
+
+    return dataclasses.replace(by_id(scratch, path, utterances()), lines=lambda: numbers)
+
+
+def transcripts(
+    scratch: Scratch, folder: Path, files: Mapping[str, str], is_stated: bool
+) -> Source:
+    """A sample for each file, by its name."""
+
+    def text_of(path: Path) -> str:
+        lines = list(lines_of(path))
+        if not is_stated:
+            _refuse_structure(path, lines[:_LINES_CHECKED], has_tags=False)
+        return "\n".join(filter(None, map(str.strip, lines)))
+
+    pairs = ((name, text_of(Path(path))) for name, path in files.items())
+    return dataclasses.replace(by_id(scratch, folder, pairs), row_name="file")
+
+
+def conll(scratch: Scratch, path: Path, names: Sequence[str]) -> Source:
+    """A row for each sentence. Columns are named by number: 1 is the first, and -1 the last."""
+    places = sorted({name for name in names if re.fullmatch(r"-?[1-9]\d*", name)} | {"-1"})
+    if unknown := set(names) - set(places):
+        raise ValueError(
+            f"CoNLL's columns have numbers, from 1 or back from -1: not {min(unknown)}"
+        )
+
+    def sentences() -> Iterator[dict[str, list[str]]]:
+        rows = ((number, _cells(line)) for number, line in enumerate(lines_of(path), 1))
+        for is_sentence, group in itertools.groupby(rows, lambda row: bool(row[1])):
+            if is_sentence:
+                tokens = list(group)
+                yield {place: [cell(place, *token) for token in tokens] for place in places}
+
+    def cell(place: str, number: int, cells: list[str]) -> str:
+        if abs(index := int(place)) > len(cells):
+            raise ValueError(f"{path}, line {number}: it has no column {place}")
+        return cells[index - (index > 0)]
+
+    source = written(scratch, path, sentences(), "sentence")
+    return dataclasses.replace(source, values=source.find(["-1"]))
+
+
+def _cells(line: str) -> list[str]:
+    return [] if _CONLL_NOTE.match(line) or line.isspace() else re.findall(r"[^ \t]+", line)
+
+
+def _refuse_structure(path: Path, head: list[str], has_tags: bool) -> None:
+    lines = [line for line in map(str.strip, head) if line]
+    if lines and (found := _structure(lines, has_tags)):
+        raise ValueError(f"{path} {found}. To score each whole line, pass --format lines")
+
+
+def _structure(lines: list[str], has_tags: bool) -> str | None:
+    """What the first lines of a file show, if that is not plain text, and the cure."""
+    first, words = lines[0], [line.split() for line in lines]
+    several = len(lines) > 1
+    if _is_json(first) or first in ("{", "[") or first.startswith(('{"', '[{"')):
+        return "holds JSON: pass --format json or --format jsonl"
+    if any(map(_MARKUP.match, lines[:3])):
+        return "holds markup or subtitles: save the text alone"
+    if has_tags:
+        is_column = several and max(map(len, words)) == 1
+        has_words = several and not any(_TAG.fullmatch(own[0]) for own in words[:2])
+        return "has a token on each line: pass --format conll" if is_column or has_words else None
+    if _are_ids([own[0] for own in words]) and max(map(len, words)) > 1:
+        return (
+            "starts each line with an id: pass --format kaldi, or if it is a table, name its column"
+        )
+    if all(own[-1].startswith("(") for own in words) and _are_ids([own[-1] for own in words]):
+        return "ends each line with an id: move that to the start, and pass --format kaldi"
+    header = _HEADER.fullmatch(first[:200])
+    separator = header[1] if header else "\t"
+    if several and all(separator in line for line in lines):
+        return "is a table: name its column by --pred-column or --target-column"
+    return None
+
+
+def _is_json(line: str) -> bool:
+    try:
+        return isinstance(json.loads(line), (dict, list))
+    except (ValueError, RecursionError):
+        return False
+
+
+def _are_ids(words: list[str]) -> bool:
+    """A lone number may well be a word, so one line needs more than digits to show an id."""
+    mark = r"[\d_]" if len(words) > 1 else r"[^\W\d]-?[\d_]|\d-\d+-\d"
+    return len(set(words)) == len(words) and all(re.search(mark, word) for word in words)

@@ -1,0 +1,183 @@
+"""From the command's files and flags to the cells of each side, in one order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from xutils.cli._job import Request
+from xutils.cli._pairing import paired_files
+from xutils.cli._tables import joining
+from xutils.cli._tables.cells import ArrayCells, Cells
+from xutils.cli._tables.formats import format_of, source_of
+from xutils.cli._tables.lines import transcripts
+from xutils.cli._tables.scratch import Scratch
+from xutils.cli._tables.source import Column, Source, data_columns, is_index, listed, plain
+from xutils.cli._tables.table import Table
+
+_TRANSCRIPTS = (".txt", ".lab", ".ref", ".hyp")
+_MOST_SHARED = 8
+
+
+@dataclass(frozen=True)
+class Samples:
+    preds: Sequence[Cells]
+    """One for each system."""
+    targets: Sequence[Cells]
+    """One for each file of references."""
+    ids: Sequence[Cells]
+    unit: Cells | None
+    group: Cells | None
+    row_name: str
+
+
+@dataclass(eq=False)
+class _File:
+    path: Path
+    names: dict[str, Sequence[str]]
+    """The columns that the flags name, by role: pred, target or both."""
+    source: Source | None = None
+    """None for a .npy file, which needs no table either."""
+    roles: dict[str, Sequence[Column]] = field(default_factory=dict)
+    table: Table | None = None
+
+    def cells(self, role: str) -> Cells:
+        return self.table.cells[role] if self.table else ArrayCells(self.path)
+
+
+def read_samples(scratch: Scratch, request: Request, metrics: Sequence[str]) -> Samples:
+    """`metrics` are the names of those that will be given the samples."""
+    files = _opened(scratch, request, has_tags="entity_f1" in metrics)
+    base = files[len(request.systems)] if request.targets else files[0]
+    by_id = bool(request.ids) or any(file.source and file.source.ids for file in files)
+    for file in files:
+        _choose_columns(file, request, by_id)
+    extras = {
+        role: _owner([base, files[0]], role, name)
+        for role, name in (("unit", request.unit), ("group", request.group))
+        if name is not None
+    }
+    shared = {file: [] if by_id else _shared(file, base) for file in files if file is not base}
+    for file in files:
+        _store(scratch, file, shared.get(file, [name for own in shared.values() for name in own]))
+    for file, names in shared.items():
+        # SQuAD's script, unlike any other, gives a number where a question has no answer.
+        is_mapping = file.source and file.source.format_name == "JSON" and file.source.ids
+        _join(
+            file, base, names, bool(is_mapping and "pred" in file.names and {*metrics} == {"squad"})
+        )
+    unit, group = (
+        extras[role].cells(role) if role in extras else None for role in ("unit", "group")
+    )
+    return Samples(
+        preds=[file.cells("pred") for file in files if "pred" in file.names],
+        targets=[file.cells("target") for file in files if "target" in file.names],
+        ids=[base.cells(role) for role in base.table.ids] if base.table else [],
+        unit=unit,
+        group=group,
+        row_name=base.source.row_name if base.source else "row",
+    )
+
+
+def _opened(scratch: Scratch, request: Request, has_tags: bool) -> list[_File]:
+    files = [_File(path, {"pred": request.pred_columns}) for path in request.systems]
+    files += [_File(path, {"target": request.target_columns}) for path in request.targets]
+    if request.target_columns and not request.targets:
+        files[0].names["target"] = request.target_columns
+    if any(file.path.is_dir() for file in files):
+        request.refuse("these are folders", "pred_columns", "target_columns", "ids")
+        pairs = paired_files(request, _TRANSCRIPTS)
+        for place, file in enumerate(files):
+            own = {name: paths[place] for name, paths in pairs.items()}
+            file.source = transcripts(scratch, file.path, own, bool(request.formats))
+        return files
+    request.refuse("these are no folders", "pred_suffix", "target_suffix")
+    for file in files:
+        stated = request.formats[0 if "pred" in file.names else -1] if request.formats else None
+        names = [name for own in file.names.values() for name in own]
+        format_name = format_of(file.path, stated, bool(names or request.ids))
+        if format_name == "conll" and not request.targets and file is files[0]:
+            file.names.setdefault("target", ["-2"])  # as conlleval reads one file
+            names += file.names["target"]
+        if format_name != "npy":
+            file.source = source_of(
+                scratch, file.path, format_name, [*names, *request.ids], has_tags
+            )
+    return files
+
+
+def _choose_columns(file: _File, request: Request, by_id: bool) -> None:
+    source, spared = file.source, [*request.ids, request.unit or "", request.group or ""]
+    has_names = source is not None and bool(source.columns)
+    if by_id and not (has_names or (source and source.ids)):
+        raise ValueError(f"{file.path} has no ids to be joined by: give every file ids, or none")
+    for role, names in file.names.items():
+        if names and not has_names:
+            raise ValueError(f"{file.path} has no named columns: leave out --{role}-column")
+        if source is not None:
+            file.roles[role] = source.named(names, spared) or _only_column(source, role, request)
+    if source is None:
+        return
+    if len(file.names) > 1 and (
+        both := [x for x in file.roles["pred"] if x in file.roles["target"]]
+    ):
+        raise ValueError(f"the column {both[0].name!r} is both PRED's and TARGET's: name it once")
+    if source.slices and plain(request.group or "") != source.slices:
+        raise ValueError(
+            f"{file.path} has each sample once for each {source.slices}: pass --group "
+            f"{source.slices}"
+        )
+    if by_id:
+        ids = source.find(request.ids) or source.ids or source.named(request.ids)
+        if not ids:
+            raise ValueError(f"name the ids of {file.path} by --id: {listed(source.columns)}")
+        file.roles |= {f"id{place}": [column] for place, column in enumerate(ids)}
+
+
+def _only_column(source: Source, role: str, request: Request) -> Sequence[Column]:
+    """With no name to look for, the first row of a CSV file may be a header or a sample."""
+    others = data_columns(source.columns, [*request.ids, request.unit or "", request.group or ""])
+    if source.values or (len(others) == 1 and (request.ids or source.separator is None)):
+        return source.values or others
+    hint = ". If it has no header, pass --format lines" if len(source.columns) == 1 else ""
+    raise ValueError(
+        f"name a column of {source.path} by --{role}-column: {listed(source.columns)}{hint}"
+    )
+
+
+def _owner(files: Sequence[_File], role: str, name: str) -> _File:
+    """The first file that has a column, which is then stored with it."""
+    for file in files:
+        if file.source and (columns := file.source.find([name])):
+            file.roles[role] = columns
+            return file
+    known = listed(files[0].source.columns if files[0].source else ())
+    raise ValueError(f"{files[0].path} has no column {name!r} for --{role}: {known}")
+
+
+def _shared(file: _File, base: _File) -> list[str]:
+    """The columns that may show whether two files are in one order."""
+    if not (file.source and base.source):
+        return []
+    theirs = {plain(column.name) for column in base.source.columns if not is_index(column)}
+    values = {plain(column.name) for role in file.names for column in file.roles[role]}
+    names = {plain(column.name): None for column in file.source.columns}.keys() & theirs - values
+    return sorted(names, key=lambda name: (not name.endswith("id"), name))[:_MOST_SHARED]
+
+
+def _store(scratch: Scratch, file: _File, shared: Sequence[str]) -> None:
+    if file.source:
+        hashed = {plain(own.name): own for own in file.source.columns if plain(own.name) in shared}
+        file.table = Table(scratch, file.source, file.roles, hashed)
+        if file.table.ids:
+            joining.check_ids(file.table)
+
+
+def _join(file: _File, base: _File, shared: Sequence[str], may_be_unanswered: bool) -> None:
+    if file.table and base.table and file.table.ids:
+        joining.join_by_id(file.table, base.table, may_be_unanswered)
+        return
+    cells, theirs = (own.cells(next(iter(own.names))) for own in (file, base))
+    joining.check_counts(cells, theirs, file.source.row_name if file.source else "row")
+    if file.table and base.table:
+        known = {plain(x.name) for role, own in base.roles.items() if role != "pred" for x in own}
+        joining.check_order(file.table, base.table, shared, known)

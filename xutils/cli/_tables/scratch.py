@@ -1,0 +1,125 @@
+"""A temporary DuckDB database, which keeps on disk what would make memory grow."""
+
+import itertools
+import json
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from xutils._util import require
+from xutils.cli._tables.text import LONGEST_ROW, check_size, copy_as_utf8, too_long
+
+_LEAST_MEGABYTES, _MOST_MEGABYTES = 64, 8192
+_SETTINGS = {
+    "threads": 2,  # each has buffers of its own
+    "autoinstall_known_extensions": False,  # nothing is downloaded
+    "autoload_known_extensions": False,
+}
+
+CSV_OPTIONS = f"""comment = '', parallel = false, hive_partitioning = false,
+    max_line_size = {LONGEST_ROW}, buffer_size = {LONGEST_ROW + 1}"""
+
+
+class Scratch:
+    """Text is read from a copy in its folder, so that a pipe too can be read more than once."""
+
+    def __init__(self, resources: ExitStack) -> None:
+        self._duckdb = require("duckdb", "cli")
+        self._folder = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="xutils")))
+        self._names = (f"t{number}" for number in itertools.count())
+        settings = _SETTINGS | {"temp_directory": str(self._folder / "spilled")}
+        self._database = resources.enter_context(self._duckdb.connect(config=settings))
+        self._database.execute("SET enable_progress_bar = false")
+        self._allow(_LEAST_MEGABYTES)
+
+    def copy_of_text(self, path: Path) -> Path:
+        check_size(path, path.stat().st_size)
+        copy_as_utf8(path, copy := self._folder / next(self._names))
+        return copy
+
+    def json_lines(self, records: Iterable[Any]) -> Path:
+        with (path := self._folder / next(self._names)).open("w", encoding="ascii") as file:
+            file.writelines(f"{json.dumps(record)}\n" for record in records)
+        return path
+
+    def lines(self, path: Path) -> str:
+        """The SQL that reads a text file as the columns `line`, from 1, and `text`."""
+        return f"""(SELECT row_number() OVER () AS line, text FROM read_csv(
+            {literal(self.copy_of_text(path))}, auto_detect = false, header = false, {CSV_OPTIONS},
+            columns = {{'text': 'VARCHAR'}}, delim = '\x01', quote = '', escape = ''
+        ))"""
+
+    def table(self, query: str) -> str:
+        """Store the result of `query`, in its order, and return the table's name."""
+        self._execute(f"CREATE TABLE {(name := next(self._names))} AS {query}")
+        return name
+
+    def rows(self, query: str) -> list[tuple[Any, ...]]:
+        return list(self._execute(query, "fetchall"))
+
+    def first(self, query: str) -> tuple[Any, ...] | None:
+        return next(iter(self.rows(f"{query} LIMIT 1")), None)
+
+    def array(self, query: str) -> Any:
+        """The only column of a result, which has no NULL."""
+        (column,) = self._execute(query, "fetchnumpy").values()
+        return column
+
+    @contextmanager
+    def reading(self, path: Path, format_name: str) -> Iterator[None]:
+        """A context in which a reader's complaint becomes one about the user's file."""
+        try:
+            yield
+        except self._duckdb.Error as error:
+            raise ValueError(_complaint(path, format_name, str(error))) from None
+
+    def _allow(self, megabytes: int) -> None:
+        """DuckDB fills whatever it is allowed, so it gets more only when a step needs that."""
+        self._megabytes = megabytes
+        self._database.execute(f"SET memory_limit = '{megabytes}MB'")
+
+    def _execute(self, query: str, fetch: str = "fetchall") -> Any:
+        try:
+            return getattr(self._database.execute(query), fetch)()
+        except self._duckdb.OutOfMemoryException:
+            if self._megabytes >= _MOST_MEGABYTES:
+                raise MemoryError from None
+            self._allow(2 * self._megabytes)
+            return self._execute(query, fetch)
+        except self._duckdb.IOException as error:
+            if "No space left" not in str(error):
+                raise
+            raise OSError(f"{self._folder.parent} is full: set TMPDIR to a larger disk") from None
+
+
+def literal(text: object) -> str:
+    """`text` as a string of SQL."""
+    return "'{}'".format(str(text).replace("'", "''"))
+
+
+def json_objects(path: Path, layout: str) -> str:
+    """The SQL that reads JSON records as the column `json`, with no guess at their types."""
+    options = f"format = '{layout}', maximum_object_size = {LONGEST_ROW}, hive_partitioning = false"
+    return f"read_json_objects({literal(path)}, {options})"
+
+
+def _complaint(path: Path, format_name: str, message: str) -> str:
+    line = re.search(r"(?:on Line:|in line) (\d+)", message)
+    place = f"{path}, line {line[1]}" if line else str(path)
+    if re.search("maximum_object_size|Maximum line size", message):
+        return too_long(place)
+    if counts := re.search(r"Expected Number of Columns: (\d+)", message):
+        return (
+            f"{place}: it has more cells than the {counts[1]} of the header: put quotes around "
+            "text that holds the separator"
+        )
+    if "unterminated quote" in message:
+        return (
+            f"{place}: a quote starts a cell and does not end it. If the file is tab-separated "
+            "and its quotes are part of the text, pass --format unquoted"
+        )
+    cause = re.sub(r"^[\w ]+ Error: |( in file)? ['\"][^'\"]*xutils[^'\"]*['\"],?", "", message)
+    return f"{place} is not valid {format_name}: {cause.splitlines()[0].strip()}"
