@@ -166,8 +166,8 @@ def test_a_fault_of_the_folders_is_one_line_and_keeps_an_older_csv(cause):
         (["-m", "psnr(crop=a)"], "crop must be a whole number"),
         (["-m", "psnr(channel_axis=-1)"], "channel_axis is -3 for these files"),
         (["-m", "psnr(spatial_dims=3)"], "spatial_dims is 2 for these files"),
-        (["-m", "wer"], "psnr scores images, and wer text"),
-        (["-m", "accuracy"], "accuracy scores arrays in Python"),
+        (["-m", "wer"], "psnr scores images, and wer tables and text"),
+        (["-m", "grad_norm"], "grad_norm scores arrays in Python"),
         (["target"], "psnr takes one TARGET, got 2"),
     ],
 )

@@ -138,6 +138,7 @@ BAD_ROWS = {
     "short.csv": (HEAD + '1,"a\nb",a\n2,b\n', "row 2 (line 4): 'label' is empty"),
     "long.csv": ("title\n" + HEAD + "1,a,a\n2,b,c,d\n", "line 4: it has more cells than the 3"),
     "cut.csv": (HEAD + '1,a,a\n2,b,"c\n3,a,a\n', "a quote starts a cell and does not end it"),
+    "note.csv": (HEAD[:-1] + ',note\n1,a,a,x\n2,b,b,"y\n3,a,b,z\n', "row 2: a quote starts"),
     "joined.csv": (HEAD + "1,a,a\n" + HEAD + "2,b,b\n", "row 2 (line 3): it repeats the header"),
     "twice.csv": (
         HEAD + "1,a,a\n01,b,b\n1,a,b\n",
@@ -175,6 +176,14 @@ def test_what_is_no_number_is_named(cell):
     write("t.csv", f"guess;label\n1;2\n{cell};3\n")
     line = refusal("score", "t.csv", *COLUMNS, "-m", "mae")
     assert f"t.csv, row 2 (line 3): {cell!r} is no number" in line
+
+
+@pytest.mark.parametrize("name", ["records.json", "lines.jsonl", "quoted.csv", "table.parquet"])
+def test_a_file_that_is_cut_within_a_row_is_refused(name):
+    content = SAVED[name](TABLE[:3])
+    for lost in (2, 3, 9):
+        line = refusal("score", write(name, content[:-lost]), *COLUMNS, "-m", "accuracy")
+        assert line.startswith(f"Error: {name}")
 
 
 def test_a_row_keeps_its_place_in_errors_after_a_join():

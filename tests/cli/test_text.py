@@ -57,7 +57,9 @@ def test_tags_are_split_at_spaces():
     assert scores("pred", "target", "-m", "entity_f1")["entity_f1/f1"] == pytest.approx(expected)
     write("pred", [*pred[:2], "B-LOC"])
     line = refusal("score", "pred", "target", "-m", "entity_f1")
-    assert "pred against target, line 3" in line and "1 tags in pred and 2 in target" in line
+    assert (
+        "pred, line 3 against target, line 3" in line and "1 tags in pred and 2 in target" in line
+    )
 
 
 def test_a_pipe_is_read():
@@ -76,7 +78,7 @@ def test_a_pipe_is_read():
         (b"a\n" * 999, "pred has 999 lines, but target has 1000"),
         (b"a\n" * 1000 + b"\n", "pred has 1001 lines, but target has 1000"),
         (b"a\n" * 3000, "pred has 3000 lines, but target has 1000"),
-        (b"", "pred has 0 lines"),
+        (b"", "pred is empty"),
         ("a\ncaf\xe9\n".encode("cp1252"), "pred, line 2: this is not UTF-8 text"),
         (b"one\n" + "two\n".encode("utf-16"), "pred, line 2: this is not UTF-8 text"),
         ("a\n".encode("utf-16")[:-1], "pred: this is not UTF-16 text"),

@@ -108,12 +108,11 @@ class RowJob(Job):
         size = len(next(iter(inputs.values())))
         report = report_on(self._of_each, inputs | {"position": np.arange(size)})
         scores = {}
-        for name in self._of_each:
-            for key, values in report.items():
-                if is_under(key, name) and key != f"{name}/id":
-                    column = np.full(size, "", object)
-                    column[report[f"{name}/id"]] = values.tolist()
-                    scores[name + key.removeprefix(f"{name}/value")] = column.tolist()
+        for key, values in report.items():
+            if key.endswith("/value"):
+                name, column = key.removesuffix("/value"), np.full(size, "", object)
+                column[report[f"{name}/id"]] = values.tolist()
+                scores[name] = column.tolist()
         return scores
 
     def labelled(self, report: Report) -> Report:

@@ -39,6 +39,8 @@ class Side:
 
     def refuse_printed_lists(self) -> None:
         """pandas writes a list into a CSV file as Python prints it."""
+        if not self.cells.is_csv:
+            return
         head = self.texts(range(min(self.cells.size, 100)))
         if all(isinstance(own, str) and _PRINTED_LIST.fullmatch(own) for own in head):
             raise ValueError(

@@ -23,6 +23,7 @@ class Cells(ABC):
     width: int | None
     """The length of the longest list, or None if each row has one value."""
     is_ragged: bool = False
+    is_csv: bool = False
 
     @abstractmethod
     def texts(self, rows: range) -> list[Any]:

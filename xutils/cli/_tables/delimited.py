@@ -12,6 +12,7 @@ from xutils.cli._tables.text import LONGEST_ROW, too_long
 
 _LINES_SEARCHED = 50
 _MOST_COLUMNS = 50_000
+_LAST_ROW = "\x04end"
 
 
 class _Header(NamedTuple):
@@ -28,6 +29,10 @@ def delimited(scratch: Scratch, path: Path, names: Sequence[str], format_name: s
     if len(columns) > _MOST_COLUMNS:
         raise ValueError(f"{path} is past the limit of {_MOST_COLUMNS:,} columns: save it as .npy")
     cells = [own.sql for own in columns]
+    # After a quote that is never closed, the reader drops all rows without a word. So the copy
+    # gets a last row of our own, which must arrive.
+    with copy.open("a", encoding="utf-8", newline="") as file:
+        file.write(f"\n{_LAST_ROW}\n")
     # Told the header's layout, the reader refuses a row that does not fit. Left to detect one,
     # it would change its mind about the whole file instead, and take ' for a quote.
     reader = f"""read_csv(
@@ -59,7 +64,10 @@ def delimited(scratch: Scratch, path: Path, names: Sequence[str], format_name: s
                     yield line + rows.line_num
 
     relation = f"(FROM {reader} WHERE {is_filled})"
-    return Source(path, "CSV", relation, columns, lines=lines, flaws=flaws, separator=separator)
+    is_end = f"{cells[0]} = {literal(_LAST_ROW)}"
+    return Source(
+        path, "CSV", relation, columns, lines=lines, flaws=flaws, is_end=is_end, separator=separator
+    )
 
 
 def _header(path: Path, copy: Path, names: Sequence[str], usual_separator: str) -> _Header:

@@ -19,6 +19,10 @@ _SETTINGS = {
     "autoload_known_extensions": False,
 }
 
+OPEN_QUOTE = (
+    "a quote starts a cell and does not end it. If the file is tab-separated and its quotes are "
+    "part of the text, pass --format unquoted"
+)
 CSV_OPTIONS = f"""comment = '', parallel = false, hive_partitioning = false,
     max_line_size = {LONGEST_ROW}, buffer_size = {LONGEST_ROW + 1}"""
 
@@ -117,9 +121,6 @@ def _complaint(path: Path, format_name: str, message: str) -> str:
             "text that holds the separator"
         )
     if "unterminated quote" in message:
-        return (
-            f"{place}: a quote starts a cell and does not end it. If the file is tab-separated "
-            "and its quotes are part of the text, pass --format unquoted"
-        )
-    cause = re.sub(r"^[\w ]+ Error: |( in file)? ['\"][^'\"]*xutils[^'\"]*['\"],?", "", message)
+        return f"{place}: {OPEN_QUOTE}"
+    cause = re.sub(r"^[\w ]+ Error: |( (in|of) file)? ['\"](/|\w:\\).*?['\"],?", "", message)
     return f"{place} is not valid {format_name}: {cause.splitlines()[0].strip()}"

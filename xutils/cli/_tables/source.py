@@ -40,6 +40,8 @@ class Source:
     """The line on which each row ends, for error messages."""
     flaws: Mapping[str, str] = field(default_factory=dict)
     """What may be wrong with a row: a message, and its condition in SQL."""
+    is_end: str | None = None
+    """The condition of a last row that is no sample, and shows that the whole file was read."""
     slices: str | None = None
     """A column whose values must not be pooled."""
     separator: str | None = None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xutils.cli._tables.cells import Cells, Numbers
-from xutils.cli._tables.scratch import Scratch, literal
+from xutils.cli._tables.scratch import OPEN_QUOTE, Scratch, literal
 from xutils.cli._tables.source import Column, Source
 
 
@@ -34,12 +34,17 @@ class Table:
             text = f"{column.sql} ->> '$'" if column.is_json else f"{column.sql}::VARCHAR"
             stored[self.hashes[name]] = f"hash(trim({text}))"
         stored["flaw"] = f"CASE {flaws} END" if flaws else "NULL"
+        stored["is_end"] = source.is_end or "NULL"
         selected = ", ".join(f'{sql} AS "{name}"' for name, sql in stored.items())
         with scratch.reading(self.path, source.format_name):
             self.name = scratch.table(f"SELECT {selected} FROM {source.relation}")
         self.row = "rowid"
         """The SQL for a row's place in the file, from 0."""
         ((self.size,),) = scratch.rows(f"SELECT count(*) FROM {self.name}")
+        if source.is_end:
+            self.size -= 1
+            if scratch.rows(f"DELETE FROM {self.name} WHERE is_end") != [(1,)]:
+                raise ValueError(f"{self.path}, row {self.size + 1}: {OPEN_QUOTE}")
         if not self.size:
             raise ValueError(f"{self.path} has no rows")
         if found := self.first("flaw IS NOT NULL", "flaw"):
@@ -83,6 +88,7 @@ class StoredCells(Cells):
         is_empty = f"len({self.sql}) > list_count({self.sql})" if self.width else "false"
         if found := table.first(f"{self.sql} IS NULL OR {is_empty}"):
             raise ValueError(self._empty(found[0], ', with "" if it is an empty text'))
+        self.is_csv = table.source.separator is not None
         self._is_text = kind.startswith(("VARCHAR", "JSON"))
 
     def read_as_key(self) -> None:
