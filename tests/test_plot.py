@@ -202,3 +202,13 @@ def test_names_on_the_axes_and_in_a_history_stay_text(ax):
     )
     texts = [ax.xaxis.label, ax.yaxis.label, *ax.get_legend().get_texts()]
     assert literal(texts) == ["$$", "_cost in $ per $1", "_cost in $ per $1"]
+
+
+@pytest.mark.parametrize("order", [list, sorted], ids=["as_given", "as_from_jit"])
+def test_the_curves_of_named_classes_keep_their_names(ax, order):
+    names = ("zebra", "ant")
+    metric = M.ROCCurve(2, names=names, from_logits=False)
+    curves = metric.compute(metric.update(metric.init(), [[1.0, 1.0], [0.0, 0.0]], names))
+    plot.roc_curve({name: curves[name] for name in order(curves)}, class_names=names, ax=ax)
+    drawn = {line.get_label(): list(line.get_ydata()) for line in ax.lines}
+    assert (drawn["zebra"], drawn["ant"]) == ([0, 1, 1], [0, 0, 1])

@@ -1,5 +1,6 @@
 """Plots of results, with matplotlib (the extra `plot`). Each draws on `ax`, or on a new one."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakSet
@@ -254,9 +255,8 @@ def _curves(result: Mapping[str, Any], name: str | None, *keys: str) -> dict[str
     """The arrays under `keys`, for each prefix of the result's flat names that has them all."""
     flat = by_flat_name(result)
     prefixes = [key.removesuffix(keys[0]) for key in flat if key.rpartition("/")[2] == keys[0]]
-    prefixes.sort(
-        key=lambda prefix: [part.zfill(9) for part in prefix.split("/")]
-    )  # "10" after "9"
+    if prefixes == sorted(prefixes):  # as a compiled function gives them, with "10" before "9"
+        prefixes.sort(key=lambda prefix: re.sub(r"\b\d+\b", lambda x: x[0].zfill(9), prefix))
     curves = {
         prefix.rstrip("/"): [_on_host(flat[prefix + key]) for key in keys]
         for prefix in prefixes
@@ -274,6 +274,9 @@ def _curves(result: Mapping[str, Any], name: str | None, *keys: str) -> dict[str
 def _labelled(curves: dict[str, Any], class_names: Sequence[str] | None) -> list[tuple[str, Any]]:
     """Not a dict, since two classes may have one name."""
     names = list(curves) if class_names is None else _names(class_names, len(curves))
+    own = [prefix.rpartition("/")[2] for prefix in curves]
+    if sorted(own) == sorted(names) and not "".join(own).isdecimal():  # of a metric with names=
+        names = own
     return list(zip(names, curves.values(), strict=True))
 
 

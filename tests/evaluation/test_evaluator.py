@@ -147,8 +147,8 @@ def test_errors_come_through_the_compiler(framework):
 
 @pytest.mark.parametrize("jit", [False, True])
 @pytest.mark.parametrize("names", [["cat", "dog", "ant"], np.array(["cat", "dog", "ant"])])
-def test_class_names_are_told_to_be_indices(framework, names, jit):
-    with pytest.raises(ValueError, match="replace names by their indices"):
+def test_strings_beside_scores_are_told_to_need_names(framework, names, jit):
+    with pytest.raises(ValueError, match="pass names="):
         xu.Evaluator({"acc": M.Accuracy()}, jit=jit).update(framework(SCORES), names)
 
 

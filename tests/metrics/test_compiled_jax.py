@@ -76,3 +76,13 @@ def test_a_state_from_another_backend_is_converted_or_refused():
 def test_integers_past_32_bits_do_not_wrap():
     metric = M.Mean()
     assert metric.compute(metric.update(metric.init("jax"), np.array([2**33]))) == 2.0**33
+
+
+def test_indices_beside_names_run_under_jit():
+    metric = M.Recall(names=("no", "yes"), average=None)
+
+    @jax.jit
+    def recall(pred, target):
+        return metric.compute(metric.update(metric.init("jax"), pred, target))
+
+    assert_same(recall(jnp.array([1, 0, 1]), jnp.array([1, 0, 0])), {"no": 0.5, "yes": 1})

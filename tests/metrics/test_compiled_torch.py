@@ -1,5 +1,7 @@
 """The pure form under torch.compile, vmap, autocast, and on the meta device."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -158,3 +160,15 @@ def test_a_recorded_graph_holds_for_other_levels_than_its_examples():
     ones = torch.ones(2, 3)
     recorded = make_fx(lambda pred, target: M.cosine_similarity(pred, target))(ones, ones)
     assert recorded(1e-25 * ones, 1e20 * ones).tolist() == pytest.approx([1, 1])
+
+
+def test_indices_beside_names_are_one_graph():
+    names, scores = ("no", "yes"), torch.tensor([[0.0, 1.0], [2.0, 0.0], [0.0, 3.0]])
+    suite = M.Collection(
+        {"recall": M.Recall(names=names, average=None), "acc": M.Accuracy(names=names)}
+    )
+    compiled = partial(torch.compile, fullgraph=True, backend="eager")
+    state = compiled(suite.update)(suite.init("torch"), scores, torch.tensor([1, 0, 0]))
+    assert_same(suite.compute(state), {"recall/no": 0.5, "recall/yes": 1, "acc": 2 / 3})
+    hits = compiled(lambda *x: M.accuracy(*x, names=names))(scores, torch.tensor([1, 0, 0]))
+    assert hits.tolist() == [1, 1, 0]

@@ -170,7 +170,7 @@ OTHER_VALUES = {
     "method": ["pearson", "auto"],
     "miss_cost": [9],
     "multichannel": [True],
-    "names": [("en", "de")],
+    "names": [("en", "de"), ("1", "0")],
     "norm": ["max"],
     "num_classes": [9, 2],
     "num_clusters": [2],

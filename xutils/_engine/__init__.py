@@ -29,7 +29,17 @@ from xutils._engine.collection import (
     row_counts,
 )
 from xutils._engine.description import ONLY_COMPUTES, READ_AS, describe
-from xutils._engine.encoders import Hashed, IfNumbers, IfTokens, Indexed, InPairs, Spelled
+from xutils._engine.encoders import (
+    Hashed,
+    IfNumbers,
+    IfTokens,
+    Indexed,
+    InPairs,
+    Spelled,
+    number_in,
+    reads_as_another_place,
+)
+from xutils._engine.hashing import hash_text
 from xutils._engine.inputs import Inputs, inputs_of, is_numeric, parameters_of, to_backend, to_host
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.covariance import Covariance, Gaussian
@@ -57,6 +67,7 @@ from xutils._engine.sample_mean import SampleMean, by_suffix, fields_by_key, res
 from xutils._engine.schema import ByMetric, Fields
 from xutils._engine.sharing import shared
 from xutils._engine.stage import Advance, gathered_on_host
+from xutils._engine.strings import Kept, StringReader, Strings, as_strings
 from xutils._engine.syncing import (
     ByReplicas,
     counts_here,
@@ -96,6 +107,7 @@ __all__ = [
     "InPairs",
     "Indexed",
     "Inputs",
+    "Kept",
     "Kind",
     "Max",
     "Mean",
@@ -112,6 +124,8 @@ __all__ = [
     "SparseCounts",
     "Spelled",
     "Spread",
+    "StringReader",
+    "Strings",
     "Sum",
     "Traits",
     "UnitWeight",
@@ -121,6 +135,7 @@ __all__ = [
     "as_arrays",
     "as_float",
     "as_floats",
+    "as_strings",
     "batch_length",
     "batch_rows",
     "built_in",
@@ -135,6 +150,7 @@ __all__ = [
     "for_each",
     "gathered_on_host",
     "given_to",
+    "hash_text",
     "ids_in",
     "in_one_dtype",
     "inputs_of",
@@ -147,10 +163,12 @@ __all__ = [
     "name_in",
     "negated",
     "not_a_weight",
+    "number_in",
     "only_clear",
     "paired",
     "parameters_of",
     "plan_of",
+    "reads_as_another_place",
     "register",
     "registered",
     "replicas_of",

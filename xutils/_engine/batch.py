@@ -50,6 +50,7 @@ class Batch:
         self.rejected: dict[str, Array] = {}
         self.votes: dict[str, tuple[Any, Any]] = {}
         self.has_result_by_row = False  # as under PerSample
+        self.strings: tuple[str, ...] = ()  # the inputs whose integers stand for strings
 
     def skip(self, where: Array) -> None:
         """Leave samples out, as if they were masked.

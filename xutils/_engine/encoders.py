@@ -73,7 +73,7 @@ class Indexed(Encoder):
     _misleading: tuple[str, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        names = [n for i, n in enumerate(self.names) if _reads_as_another_place(self.names, i)]
+        names = [n for i, n in enumerate(self.names) if reads_as_another_place(self.names, i)]
         object.__setattr__(self, "_misleading", tuple(names))
 
     @property
@@ -100,10 +100,16 @@ class Indexed(Encoder):
         return indices
 
 
-def _reads_as_another_place(names: tuple[str, ...], place: int) -> bool:
-    own = names[place]
-    digits = {"false": "0", "true": "1"}.get(own.lower(), own.removesuffix(".0"))
-    return digits.isdecimal() and place != int(digits) < len(names)
+def reads_as_another_place(names: tuple[str, ...], place: int) -> bool:
+    number = number_in(names[place])
+    return number is not None and number != place and 0 <= number < len(names)
+
+
+def number_in(name: str) -> int | None:
+    """The whole number or bool that `name` spells, if any."""
+    text = {"false": "0", "true": "1"}.get(name.lower(), name.strip().removesuffix(".0"))
+    digits = text[1:] if text[:1] in "+-" else text
+    return int(text) if digits.isdecimal() else None
 
 
 @dataclass(frozen=True)

@@ -63,5 +63,9 @@ def hash_object(value: Any) -> int:
     return digest.intdigest() & BITS
 
 
+def hash_text(text: str) -> int:
+    return xxhash.xxh32_intdigest(in_utf8(text)) & BITS
+
+
 def in_utf8(text: str) -> bytes:
     return text.encode(errors="surrogatepass")  # which a file's name may need

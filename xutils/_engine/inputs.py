@@ -4,12 +4,13 @@ import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 
 from xutils._engine.checks import real
 from xutils._engine.narrowing import check_narrowing, check_no_ties, to_device
+from xutils._engine.strings import OBJECTS, as_strings, is_column_of_objects
 from xutils._util import (
     InputError,
     children,
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
 Source = str | Callable[..., Any] | None
 Inputs = dict[str, Any]
 Form = Literal["array", "ranked array", "array or dict", "anything"]
+
+LABELS = ("pred", "target")
+"""The inputs that may be `Strings`."""
 
 _NUMPY = (np.ndarray, np.generic)
 
@@ -77,6 +81,7 @@ class Route:
         """The input as the metric takes it, or None if there is none.
 
         A masked array that hides something stays one: the plans must say whether that may go.
+        Labels that are no numbers become `Strings`, which each plan reads in its own way.
         """
         is_plain = self.is_direct and not on_host and self.encode is None
         if is_plain and _holds_numbers(given.get(self.name)):  # as most are
@@ -89,18 +94,21 @@ class Route:
             value = self.encode(self.name, value, may_be_padding)
         if value is None or self.form == "anything":
             return value
+        is_array_like = isinstance(value, range) or hasattr(value, "__array__")  # as a table is
+        if is_array_like and not is_array(value):
+            value = cast(Any, in_numpy(value))
+        if self.name in LABELS and (strings := as_strings(self.name, value)) is not None:
+            return strings
         if hides_values(value):
             if value.dtype == np.float64 and not ops.keeps_float64(like):
                 check_narrowing(value.compressed(), self.name)
             return value
-        is_array_like = isinstance(value, range) or hasattr(value, "__array__")  # as a table is
-        value = in_numpy(value) if is_array_like and not is_array(value) else value
         value, unrounded = to_backend(ops, value, like, self.name), value
         if _holds_numbers(value):
             self._check_order(ops, unrounded, like)
             return real(ops, self.name, value)
         if not (isinstance(value, dict) and self.form == "array or dict"):
-            raise InputError(_not_an_array(self.name, value))
+            raise InputError(not_an_array(self.name, value))
         for key, entry in value.items():
             if not _holds_numbers(entry):
                 raise InputError(f"{key!r} must be a number or an array, got {entry!r}")
@@ -119,7 +127,10 @@ class Route:
 
     def _converted(self, ops: Kernels, like: Array, value: Any) -> Any:
         """An argument of the source. A function that gives a mask may see what is hidden."""
-        may_see = self.name in ("mask", "weights") and hides_values(value)
+        is_guard = self.name in ("mask", "weights")
+        if is_guard and is_listed_text(value):  # so that `target != "pad"` compares each label
+            return np.array(value, dtype=object)
+        may_see = is_guard and hides_values(value)
         return to_backend(ops, value.data if may_see else value, like, self.name)
 
     def _find(self, given: Inputs, convert: Callable[[Any], Any]) -> Any:
@@ -195,8 +206,10 @@ def to_backend(ops: Kernels, value: Any, like: Array, name: str | None = None) -
     """
     if _holds_numbers(value) or isinstance(value, (int, float)) or hides_values(value):
         return _as_input(ops, value, like, name)
+    if is_column_of_objects(value):  # the values of a categorical may be numbers
+        return to_backend(ops, in_numpy(value), like, name)
     branches = children(value)
-    if branches is None:
+    if branches is None or is_listed_text(value):
         return value
     if isinstance(value, Mapping):
         return {
@@ -214,12 +227,17 @@ def _as_input(ops: Kernels, value: Any, like: Array, name: str | None) -> Array:
 
 def is_numeric(tree: Any) -> bool:
     """Whether `tree` holds only what a compiled function takes: numbers, and arrays of them."""
-    return all(_holds_numbers(leaf) or isinstance(leaf, (int, float)) for leaf in tree_leaves(tree))
+    branches = children(tree)
+    if branches is None:
+        return tree is None or isinstance(tree, (int, float)) or _holds_numbers(tree)
+    if type(tree) is list and tree and all(item is None for item in tree):  # missing labels
+        return False
+    return all(is_numeric(branch) for _, branch in branches)
 
 
 def _holds_numbers(value: Any) -> bool:
     if not isinstance(value, _NUMPY):
-        return is_array(value)
+        return is_array(value) and getattr(value.dtype, "kind", None) not in OBJECTS
     if is_compiling():  # Dynamo takes no others, and hides the dtype
         return True
     return value.dtype.kind not in "OSUT" and not hides_values(value)
@@ -248,7 +266,7 @@ def _listed(*places: Mapping[Any, Any]) -> str:
     return ", ".join(sorted({str(name) for place in places for name in place})) or "nothing"
 
 
-def _not_an_array(name: str, value: Any) -> str:
+def not_an_array(name: str, value: Any) -> str:
     if isinstance(value, dict):
         got, cure = f"dict with the keys {list(value)}", f'choose one with .on({name}="key")'
     elif is_array(value) or any(isinstance(leaf, str) for leaf in tree_leaves(value)):

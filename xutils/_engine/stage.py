@@ -8,6 +8,7 @@ from xutils._engine.checks import real
 from xutils._engine.inputs import Inputs, Route
 from xutils._engine.plan import Plan, blaming, for_each
 from xutils._engine.schema import ByMetric, Fields
+from xutils._engine.strings import Strings
 from xutils._engine.wide import add_each
 from xutils.backend import Array, Kernels, hides_values, host
 
@@ -71,16 +72,20 @@ class Stage:
 
     def route(self, ops: Kernels, given: Inputs, like: Array) -> Inputs:
         """What the metrics read, each once, by the keys of their routes."""
-        routed, hiding = {}, []
+        routed, hiding, strings = {}, [], {}
         for key, (route, name) in self._routes.items():
             if route.is_direct and route.name in ("mask", "weights") and route.name not in given:
                 continue  # as in most calls
             metric = self.plans[name].metric
             value = blaming(metric, name, route.follow, ops, given, like, self._on_host)
-            if value is not None:
+            if type(value) is Strings:
+                strings[key] = value
+            elif value is not None:
                 routed[key] = value
                 if route.form != "anything" and hides_values(value):
                     hiding.append(route)
+        if strings:
+            for_each(self.plans, lambda plan: plan.read_strings(ops, like, strings, routed))
         for route in hiding:
             array = routed[route.key]
             for_each(

@@ -9,6 +9,7 @@ from xutils._engine.inputs import Form, Source
 from xutils._engine.kinds.votes import Ambiguity
 from xutils._engine.resampling import Resampling
 from xutils._engine.schema import Fields
+from xutils._engine.strings import StringReader
 from xutils.backend import Array, Kernels
 
 if TYPE_CHECKING:
@@ -47,6 +48,8 @@ class Traits:
     """If only the last updates count: how many."""
     encoders: dict[str, Encoder] = field(default_factory=dict)
     """For the inputs that may hold names."""
+    strings: StringReader | None = None
+    """If `pred` and `target` are labels, which may be strings."""
     resampling: Resampling | None = None
     """If it is a bootstrap."""
     has_own_targets: bool = False

@@ -10,6 +10,7 @@ from xutils._engine import Batch, SampleMean, Traits, Weighted
 from xutils._util import InputError, one_of
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
+from xutils.metrics._class_names import by_name
 from xutils.metrics._tallies import Tallied, Tally, Tallying
 
 
@@ -84,12 +85,10 @@ class Overlap(ByCase, Tallied):
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
         return (SampleMean if self.per_case else Tallied).measure(self, batch, pred, target)
 
-    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
-        return (SampleMean if self.per_case else Tallied).result(self, ops, totals)
-
-    @property
-    def _lists_classes(self) -> bool:
-        return self.average is None and self.num_classes is not None
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
+        if not self.per_case:
+            return Tallied.result(self, ops, totals)
+        return by_name(SampleMean.result(self, ops, totals), self._listed_names)
 
     def _of_cases(self, xp: Any, tally: Tally) -> Array:
         tally = self._pooled(xp, tally)

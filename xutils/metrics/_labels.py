@@ -21,6 +21,7 @@ from xutils._engine import (
 )
 from xutils._util import InputError
 from xutils.backend import Array, Kernels, Parts, is_tracing
+from xutils.metrics._class_names import ClassNames
 
 SUM_TOLERANCE = 0.02
 """How far from 1 a row of probabilities may sum, once it is rounded to bfloat16 or for print."""
@@ -72,9 +73,19 @@ class LabelMetric(Metric):
 class Labels:
     """Turns inputs into class indices and flags, skipping the ignored and rejecting the invalid."""
 
-    def __init__(self, batch: Batch, ignore_index: int | None, class_axis: int | None) -> None:
+    def __init__(
+        self,
+        batch: Batch,
+        ignore_index: int | str | None,
+        class_axis: int | None,
+        names: ClassNames | None = None,
+    ) -> None:
         if not (ignore_index is None or isinstance(ignore_index, (int, np.integer))):
-            raise InputError(f"ignore_index must be one whole number, got {ignore_index!r}")
+            raise InputError(
+                f"ignore_index must be one whole number, or one of names=, got {ignore_index!r}"
+            )
+        self._names = names
+        self.num_names = None if names is None else len(names.names)
         self.batch, self.ops, self.xp = batch, batch.ops, batch.xp
         self.ignore_index, self._is_axis_stated = ignore_index, class_axis is not None
         self.class_axis = -1 if class_axis is None else class_axis
@@ -89,7 +100,8 @@ class Labels:
         if target.ndim == scores.ndim:
             target, is_not_one_hot = _hot_class(self.batch, target)
             self.batch.reject("bad_labels", is_not_one_hot)
-        return scores, self.indices(target, scores.shape[-1])
+            return scores, self.indices(target, scores.shape[-1])
+        return scores, self.true_indices(target, scores.shape[-1])
 
     def scores_and_target(
         self, pred: Array, target: Array, num_classes: int | None
@@ -104,6 +116,12 @@ class Labels:
             target.shape != pred.shape and alike(target.shape, samples)
         )
         is_dense = not is_sparse and alike(target.shape, pred.shape)
+        if is_dense and "target" in self.batch.strings:
+            raise InputError(
+                f"target holds a string for each score of pred, of shape {tuple(pred.shape)}: give "
+                "each row of scores one label, or for a multilabel problem, a 0 or 1 for each score"
+            )
+        num_classes = num_classes or self.num_names
         if not (is_sparse or is_dense) or num_classes not in (None, scores.shape[-1]):
             raise InputError(self._mismatch(pred, target, num_classes))
         # Sparse labels fit both readings only if every axis after the first has the same length.
@@ -119,11 +137,16 @@ class Labels:
         """`labels` as indices that are safe to use: those out of range are rejected and clipped."""
         return self._checked(fault, *_indices(self.batch, labels, num_classes, self.ignore_index))
 
+    def true_indices(self, target: Array, num_classes: int) -> Array:
+        """`indices` of the true labels, which may have been names."""
+        self._check_numbers("target")
+        return self.indices(target, num_classes)
+
     def predicted_and_true(
         self, pred: Array, target: Array, num_classes: int
     ) -> tuple[Array, Array]:
         """The indices for a `pred` that holds labels, as `target` does."""
-        true = self.indices(self.beside(pred, target), num_classes)
+        true = self.true_indices(self.beside(pred, target), num_classes)
         weighting = self.batch.weighting
         all_count = not weighting.masks and weighting.weights is None
         is_at_hand = self.ops.kind(pred) == "float" and self.ops.on_host(pred)
@@ -131,12 +154,15 @@ class Labels:
             values = self.ops.floating(pred)
             if self.xp.any(values != self.xp.round(values)):
                 raise InputError(_one_score(pred))
+        self._check_numbers("pred")
         return Labels(self.batch, None, -1).indices(pred, num_classes), true
 
     # Binary and multilabel
 
     def flags(self, target: Array, is_multilabel: bool = False) -> Array:
-        """Binary labels as bools."""
+        """Binary labels as bools. Of two names, the second is positive."""
+        if self._names is not None and not is_multilabel:
+            self._check_numbers("target")
         if self.ignore_index in (0, 1):
             effect = (
                 f"ignore_index={self.ignore_index} leaves out every entry of target that is "
@@ -153,6 +179,9 @@ class Labels:
     ) -> tuple[Array, Array, Array]:
         """Which scores are NaN, which positive, and the truth."""
         target = self.beside(pred, target)
+        if self._names is not None:
+            self._check_decisions(self._names, pred, num_classes)
+            threshold = 0.5 if "pred" in self.batch.strings else threshold
         if num_classes:
             self.vote_on_layout(pred, may_be_channels_first(pred))
         if self.class_axis != -1:
@@ -166,6 +195,11 @@ class Labels:
 
     def score_and_flag(self, pred: Array, target: Array) -> tuple[Array, Array]:
         """Where there is one score a sample: that and the truth, with no class axis."""
+        if self.num_names not in (None, 2):
+            raise InputError(
+                f"pred has shape {tuple(pred.shape)}, a single score a sample, but there are "
+                f"{self.num_names} names: give a score for each, or two names for a binary problem"
+            )
         target = self.beside(pred, target)
         if pred.ndim > 2 and not self._is_axis_stated and pred.shape[-2] > 1:
             raise InputError(
@@ -210,6 +244,21 @@ class Labels:
             rows = pred.shape[0]
             self.batch.vote(LAYOUT, *((rows, 0) if is_ambiguous else (0, rows)))
 
+    def _check_numbers(self, name: str) -> None:
+        if self._names is not None and name not in self.batch.strings:
+            self._names.check_numbers(name)
+
+    def _check_decisions(self, names: ClassNames, pred: Array, num_classes: int | None) -> None:
+        if num_classes and self.batch.strings:
+            raise InputError(
+                f"{self.batch.strings[0]} holds strings, but with threshold= these {num_classes} "
+                "names are the columns of a multilabel problem, whose labels are 0 or 1. For one "
+                "class a sample, leave out threshold; for a binary problem, give two names and no "
+                "num_classes"
+            )
+        if not num_classes and self.ops.kind(pred) != "float" and "pred" not in self.batch.strings:
+            names.check_whole_scores()
+
     def _checked(self, fault: str, labels: Array, ignored: Array, invalid: Array) -> Array:
         """The checks are shared, but each metric skips and counts for itself."""
         if ignored is not None:
@@ -228,6 +277,8 @@ class Labels:
             cure = f"pass class_axis={axes[-1]}"
         elif len(labels) > len(given):
             cure = "the order is (pred, target): are they swapped?"
+        elif self.num_names and (labels == given or alike(labels, samples)):
+            cure = f"pred must have a score for each of the {num_classes} names, in their order"
         elif labels == given or alike(labels, samples):
             cure = f"pred must have num_classes={num_classes} scores on axis {self.class_axis}"
         else:

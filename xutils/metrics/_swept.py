@@ -11,7 +11,7 @@ from xutils.backend import Array, Kernels, Parts
 from xutils.metrics import kinds
 from xutils.metrics._averages import of_classes
 from xutils.metrics._float_range import check_order, limits_of_order
-from xutils.metrics._labels import LabelMetric, widened
+from xutils.metrics._labels import Labels, widened
 from xutils.metrics._logits import (
     FEW_ROWS,
     LOGITS,
@@ -22,6 +22,7 @@ from xutils.metrics._logits import (
     log_odds,
     sigmoid,
 )
+from xutils.metrics._named import Named, number_of_classes
 from xutils.metrics._sweeps import Curve, bin_of, curve_of_bins, curve_of_samples
 
 _NOT_PROBABILITIES = (
@@ -36,7 +37,7 @@ _ONE_HOT = (
 
 
 @dataclass(frozen=True)
-class Swept(LabelMetric):
+class Swept(Named):
     """A metric of the scores' order.
 
     Args:
@@ -58,6 +59,9 @@ class Swept(LabelMetric):
     from_logits: bool | None = field(default=None, metadata={READ_AS: False})
 
     def check_options(self) -> None:
+        super().check_options()
+        size = number_of_classes(self.names, self.num_classes, self._may_be_binary)
+        object.__setattr__(self, "num_classes", size)
         object.__setattr__(self, "from_logits", checked_from_logits(self.from_logits))
         for name in ("num_classes", "capacity", "bins"):
             whole_number(name, getattr(self, name), optional=True)
@@ -72,6 +76,11 @@ class Swept(LabelMetric):
             raise InputError(f"score_range must be (low, high), got {ends!r}")
         if self.from_logits and (ends[0] < 0 or ends[1] > 1):
             raise InputError("with from_logits the bins hold probabilities: leave out score_range")
+
+    @property
+    def _may_be_binary(self) -> bool:
+        """Whether two names are those of a binary problem, if `num_classes` is left out."""
+        return True
 
     def faults(self) -> Mapping[str, str | None]:
         if self.bins is None:
@@ -113,6 +122,8 @@ class Swept(LabelMetric):
         if self.num_classes in (None, 1) and labels.has_one_score(pred):
             score, truth = labels.score_and_flag(pred, target)
             return score[..., None], truth[..., None]
+        if self.num_classes is None and self.names is not None:
+            return self._of_second_column(labels, pred, target)
         if self.num_classes is None:
             raise InputError(
                 f"pred has shape {tuple(pred.shape)}, but without num_classes the problem is "
@@ -128,15 +139,26 @@ class Swept(LabelMetric):
                 self._vote_on_scores(batch, scores, truth)
             return scores, truth
         labels.mask_by_sample(tuple(target.shape))
-        truth = labels.indices(target, self.num_classes)[..., None]
+        truth = labels.true_indices(target, self.num_classes)[..., None]
         truth = truth == batch.ops.last_axis_index(scores)
         if self.from_logits is None:
             self._vote_on_scores(batch, scores, None)
         return log_odds(batch, scores) if self.from_logits else scores, truth
 
+    def _of_second_column(self, labels: Labels, pred: Array, target: Array) -> tuple[Array, Array]:
+        """`_scores_and_truth` of a binary problem that has a score for each of its two names."""
+        batch = labels.batch
+        scores, true = labels.scores_and_indices(pred, target)
+        scores = widened(batch, scores)
+        labels.mask_by_sample(tuple(true.shape))
+        if self.from_logits is None:
+            self._vote_on_scores(batch, scores, None)
+        scores = log_odds(batch, scores) if self.from_logits else scores
+        return scores[..., 1:], (true == 1)[..., None]
+
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         own = {**super()._ambiguities(), **(limits_of_order("scores") if self.bins is None else {})}
-        if (self.num_classes or 1) == 1:
+        if (self.num_classes or 1) == 1 and self.names is None:
             return own
         message = {None: _NOT_PROBABILITIES, True: _ONE_HOT, False: None}[self.from_logits]
         return {**own, LOGITS: Ambiguity(message)}

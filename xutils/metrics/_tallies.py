@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
-from xutils._engine import READ_AS, Batch, alike, negated, shared
+from xutils._engine import READ_AS, Batch, StringReader, alike, negated, plan_of, shared
 from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
-from xutils.metrics._averages import averaged, check_average, checked_classes, of_classes
+from xutils.metrics._averages import averaged, check_average, of_classes
 from xutils.metrics._bounds import FRACTION, Declared
+from xutils.metrics._class_names import ClassNames, by_name, check_as_keys
 from xutils.metrics._labels import (
-    LabelMetric,
     Labels,
     check_threshold,
     is_column,
@@ -19,10 +19,11 @@ from xutils.metrics._labels import (
     need_several_classes,
     top_class,
 )
+from xutils.metrics._named import Named, chosen_classes, indices_of, number_of_classes
 
 
 @dataclass(frozen=True)
-class Decisions(LabelMetric):
+class Decisions(Named):
     """Gathers a matrix of true against predicted classes, or a 2 x 2 one for each decision.
 
     Args:
@@ -35,14 +36,20 @@ class Decisions(LabelMetric):
     threshold: float | None = None
 
     def check_options(self) -> None:
+        super().check_options()
         check_threshold(self.threshold)
+        size = number_of_classes(self.names, self.num_classes, self.threshold is not None)
+        object.__setattr__(self, "num_classes", size)
         if self.threshold is None and self.num_classes in (None, 1):
-            raise InputError("pass num_classes= of 2 or more, or for a binary problem threshold=")
+            raise InputError(
+                "pass num_classes= of 2 or more, or for a binary problem threshold=. For labels "
+                "that are strings, pass names="
+            )
         whole_number("num_classes", self.num_classes, optional=True)
 
     def faults(self) -> Mapping[str, str | None]:
         bad_labels = super().faults()["bad_labels"]
-        if self.threshold is None:
+        if self.threshold is None and self.names is None:
             bad_labels = (
                 f"{bad_labels}. A predicted label must be a class too: so that no answer, such as "
                 f"-1, counts as a miss, give it the label {self._size}, pass num_classes="
@@ -60,12 +67,21 @@ class Decisions(LabelMetric):
         labels = self._labels(batch)
         is_nan, positive, truth = labels.decisions(pred, target, self.threshold, self.num_classes)
         batch.reject("nan_scores", is_nan)
+        if self.names and not (self.num_classes or batch.strings) and _has_two_columns(positive):
+            raise InputError(
+                f"pred has shape {tuple(pred.shape)}, and two names with threshold= are the "
+                "classes of a binary problem: flatten pred and target, or if the names are the "
+                "columns of a multilabel problem, pass num_classes=2"
+            )
         if self.num_classes and (positive.ndim < 2 or positive.shape[-1] != self.num_classes):
             raise InputError(
                 f"pred has shape {tuple(pred.shape)}, but multilabel scores have num_classes="
                 f"{self.num_classes} on axis {labels.class_axis}; for binary, leave num_classes out"
             )
         return {"matrix": _decision_cells(batch, positive, truth, self.num_classes)}
+
+    def _string_reader(self) -> StringReader:
+        return ClassNames(self.names or (), takes_predicted_labels=True)
 
     def _joins(self, ops: Kernels, first: Array) -> bool:
         return super()._joins(ops, first) and not may_be_fractions(ops, first, self.threshold)
@@ -91,6 +107,8 @@ class Decisions(LabelMetric):
             return True
         if labels.ops.kind(pred) == "float":
             return False
+        if labels.batch.strings:
+            return True
         if labels.classes_last(pred).shape[-1] == self._size:
             raise InputError(
                 f"pred and target are integers of shape {tuple(pred.shape)}, which could be "
@@ -98,6 +116,10 @@ class Decisions(LabelMetric):
             )
         labels.vote_on_layout(pred, self._size in tuple(pred.shape[1:-1]))
         return True
+
+
+def _has_two_columns(array: Array) -> bool:
+    return bool(array.ndim > 1 and array.shape[-1] == 2)
 
 
 @shared
@@ -140,11 +162,22 @@ class Tallying(Decisions):
     """
 
     _: KW_ONLY
-    classes: tuple[int, ...] | None = None
+    classes: tuple[int | str, ...] | None = None
 
     def check_options(self) -> None:
         super().check_options()
-        object.__setattr__(self, "classes", checked_classes(self.classes, self.num_classes))
+        classes = chosen_classes(self.classes, self.num_classes, self.names)
+        object.__setattr__(self, "classes", classes)
+        check_as_keys(self._listed_names or ())
+
+    @property
+    def _lists_classes(self) -> bool:
+        """Whether the result has an entry for each class."""
+        return False
+
+    @property
+    def _listed_names(self) -> tuple[Any, ...] | None:
+        return self.classes or self.names if self.names and self._lists_classes else None
 
     @property
     def _keeps_the_matrix(self) -> bool:
@@ -172,9 +205,10 @@ class Tallying(Decisions):
     def _chosen(self, ops: Kernels, tally: Tally) -> Tally:
         """Of the `classes`, with nothing for one that is ignored."""
         if self.threshold is None and self.ignore_index is not None:
-            counted = ops.last_axis_index(tally.tp) != self.ignore_index
+            counted = ops.last_axis_index(tally.tp) != plan_of(self).traits.ignored_label
             tally = Tally(*[ops.xp.where(counted, count, 0.0) for count in tally])
-        return Tally(*[of_classes(ops, count, self.classes, axis=-1) for count in tally])
+        classes = indices_of(self.classes, self.names)
+        return Tally(*[of_classes(ops, count, classes, axis=-1) for count in tally])
 
 
 @dataclass(frozen=True)
@@ -212,12 +246,16 @@ class Tallied(Tallying):
     def _takes_an_average(self) -> bool:
         return self.num_classes is not None or self._are_binary_scores_equal
 
+    @property
+    def _lists_classes(self) -> bool:
+        return self.average is None and self.num_classes is not None
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A binary metric that a release pickled has an average, which it never used.
         is_unused = state["num_classes"] is None and not self._are_binary_scores_equal
         super().__setstate__({**state, "average": "auto"} if is_unused else state)
 
-    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         xp, tally = ops.xp, self._chosen(ops, self._tally(ops, totals))
         tally = self._pooled(xp, tally)
         scores = self._score(xp, tally)
@@ -226,7 +264,7 @@ class Tallied(Tallying):
             worse = self._score(xp, Tally(tp, fp + UNSEEN, fn + UNSEEN, tn))
             better = self._score(xp, Tally(tp + UNSEEN, fp, fn, tn + UNSEEN))
             scores = xp.where(scores == 1, worse, xp.where(scores == 0, better, scores))
-        return self._averaged(xp, tally, scores, self._defined(tally))
+        return by_name(self._averaged(xp, tally, scores, self._defined(tally)), self._listed_names)
 
     def _pooled(self, xp: Any, tally: Tally) -> Tally:
         if self.average != "micro":

@@ -13,6 +13,7 @@ from xutils._util import positive_number
 from xutils.backend import Array, Kernels
 from xutils.metrics._bounds import NOT_NEGATIVE
 from xutils.metrics._cases import ByCase, Overlap
+from xutils.metrics._class_names import by_name
 from xutils.metrics._tallies import Decisions, Tallied, Tally, Tallying, ratio
 
 
@@ -40,10 +41,14 @@ class ConfusionCounts(Tallying):
 
     result_bounds = NOT_NEGATIVE
 
-    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> dict[str, Array]:
+    @property
+    def _lists_classes(self) -> bool:
+        return self.num_classes is not None
+
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         tally = ops.xp.stack(list(self._chosen(ops, self._tally(ops, totals))), axis=-1)
         counts = ops.xp.unstack(_as_counts(ops, tally, self.num_classes), axis=-1)
-        return dict(zip(Tally._fields, counts, strict=True))
+        return by_name(dict(zip(Tally._fields, counts, strict=True)), self._listed_names)
 
 
 def _as_counts(ops: Kernels, by_class: Array, num_classes: int | None) -> Array:

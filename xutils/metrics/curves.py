@@ -2,15 +2,18 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from xutils._engine import Traits, as_arrays, built_in
-from xutils._util import args_from
+from xutils._engine import Traits, as_arrays, as_strings, built_in
+from xutils._util import InputError, args_from
 from xutils.backend import Array, Kernels, however_sharded
-from xutils.metrics._averages import averaged, check_average, checked_classes
+from xutils.metrics._averages import averaged, check_average
 from xutils.metrics._bounds import FRACTION
+from xutils.metrics._class_names import by_name, check_as_keys
+from xutils.metrics._labels import Labels
+from xutils.metrics._named import chosen_classes, class_names, indices_of
 from xutils.metrics._sweeps import Curve, Sweep, sweep_bins, sweep_positives
 from xutils.metrics._swept import Swept
 
@@ -26,20 +29,31 @@ class _Area(Swept):
 
     average: str | None = "macro"
     _: KW_ONLY
-    classes: tuple[int, ...] | None = None
+    classes: tuple[int | str, ...] | None = None
 
     result_bounds = FRACTION
 
     def check_options(self) -> None:
         super().check_options()
         check_average(self.average)
-        object.__setattr__(self, "classes", checked_classes(self.classes, self.num_classes))
+        classes = chosen_classes(self.classes, self.num_classes, self.names)
+        object.__setattr__(self, "classes", classes)
+        check_as_keys(self._listed_names or ())
 
-    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
-        rows = self._by_class(ops, totals, self.classes, pooled=self.average == "micro")
+    @property
+    def _may_be_binary(self) -> bool:
+        return self.average == "macro" and self.classes is None
+
+    @property
+    def _listed_names(self) -> tuple[Any, ...] | None:
+        return self.classes or self.names if self.names and self.average is None else None
+
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
+        classes = indices_of(self.classes, self.names)
+        rows = self._by_class(ops, totals, classes, pooled=self.average == "micro")
         areas, defined, support = ops.map_blocks(_Area._areas, rows, self)
         average = "macro" if self.num_classes is None else self.average
-        return averaged(ops.xp, areas, defined, support, average)
+        return by_name(averaged(ops.xp, areas, defined, support, average), self._listed_names)
 
     @staticmethod
     def _areas(ops: Kernels, *arguments: Any) -> tuple[Array, Array, Array]:
@@ -73,6 +87,13 @@ class AveragePrecision(_Area):
     0.5
     """
 
+    def _of_second_column(self, labels: Labels, pred: Array, target: Array) -> tuple[Array, Array]:
+        raise InputError(
+            f"pred has shape {tuple(pred.shape)}, but two names are a binary problem, with one "
+            "score a sample: pass the second class's probability, pred[:, 1], or for the mean of "
+            "both classes, num_classes=2"
+        )
+
     def _heights(self, sweep: Sweep) -> tuple[Array, Array]:
         return sweep.true / (sweep.true + sweep.false), sweep.positives > 0
 
@@ -101,11 +122,13 @@ class _Curve(Swept):
         return dataclasses.replace(super()._traits(), is_ragged=self.bins is None)
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
-        curves = {
-            str(index): {**self._points(ops.xp, curve), "thresholds": curve.levels}
-            for index, curve in enumerate(self._curves(ops, totals))
-        }
-        return curves["0"] if self.num_classes is None else curves
+        curves = [
+            {**self._points(ops.xp, curve), "thresholds": curve.levels}
+            for curve in self._curves(ops, totals)
+        ]
+        if self.num_classes is None:
+            return curves[0]
+        return dict(zip(self.names or map(str, range(len(curves))), curves, strict=True))
 
 
 @built_in("precision_recall_curve")
@@ -115,6 +138,7 @@ class PrecisionRecallCurve(_Curve):
 
     The first threshold is infinite, with precision 1. Inputs and options are those of
     `AveragePrecision`; with `num_classes` there is a curve for each class, under "0", "1", ...
+    or under its name.
     """
 
     def _points(self, xp: Any, curve: Curve) -> dict[str, Array]:
@@ -138,7 +162,8 @@ def average_precision(
     num_classes: int | None = None,
     average: str | None = "macro",
     from_logits: bool | None = None,
-) -> Array:
+    names: Sequence[str] | None = None,
+) -> Any:
     """`AveragePrecision` of one whole set of samples.
 
     Args:
@@ -148,11 +173,14 @@ def average_precision(
         average: "macro", "micro", "weighted", or None for each class.
         from_logits: Whether to rank by the softmax, or for binary and multi-hot the sigmoid. It
             must be stated for multiclass scores that are no probabilities.
+        names: The names of the classes, in the order of their scores. Labels may be those strings.
 
     Returns:
-        A scalar array, or with `average=None` a value for each class.
+        A scalar array, or with `average=None` a value for each class, by name if they have names.
     """
-    metric = AveragePrecision(num_classes=num_classes, average=average, from_logits=from_logits)
+    metric = AveragePrecision(
+        num_classes=num_classes, average=average, from_logits=from_logits, names=class_names(names)
+    )
     return _at_once(metric, pred, target)
 
 
@@ -165,19 +193,26 @@ def auroc(
     num_classes: int | None = None,
     average: str | None = "macro",
     from_logits: bool | None = None,
-) -> Array:
+    names: Sequence[str] | None = None,
+) -> Any:
     """`AUROC` of one whole set of samples.
 
     Returns:
-        A scalar array, or with `average=None` a value for each class.
+        A scalar array, or with `average=None` a value for each class, by name if they have names.
     """
-    metric = AUROC(num_classes=num_classes, average=average, from_logits=from_logits)
+    metric = AUROC(
+        num_classes=num_classes, average=average, from_logits=from_logits, names=class_names(names)
+    )
     return _at_once(metric, pred, target)
 
 
-def _at_once(metric: _Area, pred: Array, target: Array) -> Array:
-    ops, (scores, target) = as_arrays(pred=pred, target=target)
-    if ops.is_traced(scores) or ops.is_traced(target):
+def _at_once(metric: _Area, pred: Array, target: Array) -> Any:
+    if as_strings("target", target) is None:
+        ops, arrays = as_arrays(pred=pred, target=target)
+    else:
+        ops, arrays = as_arrays(pred=pred)
+    scores = arrays[0]
+    if any([ops.is_traced(array) for array in arrays]):  # noqa: C419
         capacity = math.prod(scores.shape[:-1] or scores.shape)
         metric = dataclasses.replace(metric, capacity=capacity)
     # The metric gets `pred` as it was given, to see whether float32 would make ties of it.

@@ -6,12 +6,13 @@ from xutils._engine import Batch, SampleMean, built_in
 from xutils._util import one_of
 from xutils.backend import Array
 from xutils.metrics._bounds import NOT_NEGATIVE
-from xutils.metrics._labels import LabelMetric, widened
+from xutils.metrics._labels import widened
+from xutils.metrics._named import Named
 
 
 @built_in("hinge_loss")
 @dataclass(frozen=True)
-class HingeLoss(LabelMetric, SampleMean):
+class HingeLoss(Named, SampleMean):
     """How far the margin falls short of 1, as in scikit-learn.
 
     Of scores `(..., C)` the margin is the label's lead over the best other class. Of one score a
@@ -27,6 +28,7 @@ class HingeLoss(LabelMetric, SampleMean):
     result_bounds = NOT_NEGATIVE
 
     def check_options(self) -> None:
+        super().check_options()
         one_of("squared", self.squared, (False, True))
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:

@@ -8,6 +8,7 @@ from xutils._engine import built_in
 from xutils._util import InputError, number_within, one_of, positive_number, tree_map
 from xutils.backend import Array, Kernels
 from xutils.metrics._bounds import FEWEST_IN_A_TAIL, FRACTION, Declared
+from xutils.metrics._class_names import by_name, check_as_keys
 from xutils.metrics._sweeps import Curve
 from xutils.metrics._swept import Swept
 from xutils.metrics._tallies import ratio
@@ -22,6 +23,10 @@ class _OfCurve(Swept):
 
     _needs_negatives: ClassVar[bool] = True
 
+    def check_options(self) -> None:
+        super().check_options()
+        check_as_keys(self.names or ())
+
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         xp = ops.xp
 
@@ -35,7 +40,9 @@ class _OfCurve(Swept):
             return tree_map(lambda x: xp.where(is_defined, x, xp.nan), self._of_curve(ops, curve))
 
         each = [of_class(curve) for curve in self._curves(ops, totals)]
-        return tree_map(lambda *rows: xp.stack(rows), *each) if self.num_classes else each[0]
+        if self.num_classes is None:
+            return each[0]
+        return by_name(tree_map(lambda *rows: xp.stack(rows), *each), self.names)
 
     def _of_curve(self, ops: Kernels, curve: Curve) -> Any:
         raise NotImplementedError

@@ -1,6 +1,6 @@
 """Metrics of predicted probabilities: likelihood and calibration."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -9,7 +9,6 @@ from xutils._engine import (
     Ambiguity,
     Batch,
     SampleMean,
-    as_arrays,
     built_in,
     metric_function,
     shared,
@@ -18,8 +17,8 @@ from xutils._util import InputError, one_of, whole_number
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics import kinds
 from xutils.metrics._bounds import AT_LEAST_ONE, FRACTION, NOT_NEGATIVE
+from xutils.metrics._class_names import ClassNames
 from xutils.metrics._labels import (
-    LabelMetric,
     Labels,
     as_function_values,
     top_class,
@@ -34,6 +33,7 @@ from xutils.metrics._logits import (
     unless_probabilities,
     vote_on_logits,
 )
+from xutils.metrics._named import Named, class_names, function_inputs
 from xutils.metrics._sweeps import bin_of
 
 _BAD_SCORES = {
@@ -46,9 +46,10 @@ def cross_entropy(
     pred: Array,
     target: Array,
     *,
-    ignore_index: int | None = None,
+    ignore_index: int | str | None = None,
     class_axis: int | None = None,
     from_logits: bool | None = None,
+    names: Sequence[str] | None = None,
 ) -> Array:
     """The negative log-likelihood of each label.
 
@@ -60,15 +61,17 @@ def cross_entropy(
             the shapes would fit another axis as well, which is an error.
         from_logits: Whether `pred` is logits. By default it is, and rows that are probabilities
             are an error, or NaN where looking at them would wait for a device.
+        names: The names of the classes, in the order of their scores. Labels may be those strings.
 
     Returns:
         Each sample's value in nats; 0 for an ignored sample, and NaN for a bad label.
     """
     from_logits = checked_from_logits(from_logits)
-    ops, (pred, target) = as_arrays(pred=pred, target=target)
-    batch = Batch(ops)
-    with ops.quiet():
-        labels = Labels(batch, ignore_index, class_axis)
+    reader = ClassNames(class_names(names) or ())
+    inputs = {"pred": pred, "target": target}
+    labels, pred, target = function_inputs(inputs, reader, ignore_index, class_axis)
+    batch = labels.batch
+    with batch.ops.quiet():
         scores, values = _surprise(labels, pred, target, from_logits is not False)
         values = as_function_values(batch, values)
         return unless_probabilities(batch, scores, values) if from_logits is None else values
@@ -82,7 +85,7 @@ def _surprise(labels: Labels, pred: Array, target: Array, are_logits: bool) -> P
     if not are_logits:
         batch.reject("bad_scores", _not_probabilities(batch, widened(batch, scores)))
     if target.ndim < scores.ndim:
-        indices = labels.indices(target, scores.shape[-1])
+        indices = labels.true_indices(target, scores.shape[-1])
         return scores, _log_loss(batch, scores, indices, are_logits)
     ignored = labels.ignore_index
     ignored = ignored if ignored is not None and 0 <= ignored < scores.shape[-1] else None
@@ -139,7 +142,7 @@ def _not_probabilities(ops: Kernels, chances: Array) -> Array:
 
 @built_in("cross_entropy")
 @dataclass(frozen=True)
-class CrossEntropy(LabelMetric, SampleMean):
+class CrossEntropy(Named, SampleMean):
     """The mean negative log-likelihood, in nats, of all unmasked samples or tokens.
 
     Args:
@@ -153,6 +156,7 @@ class CrossEntropy(LabelMetric, SampleMean):
     result_bounds = NOT_NEGATIVE
 
     def check_options(self) -> None:
+        super().check_options()
         object.__setattr__(self, "from_logits", checked_from_logits(self.from_logits))
 
     def faults(self) -> Mapping[str, str | None]:
@@ -179,7 +183,7 @@ class Perplexity(CrossEntropy):
 
 
 @dataclass(frozen=True)
-class _Probabilities(LabelMetric):
+class _Probabilities(Named):
     """`pred` is probabilities `(..., C)`, or 1-d ones of the positive class.
 
     Args:
@@ -190,6 +194,7 @@ class _Probabilities(LabelMetric):
     from_logits: bool = False
 
     def check_options(self) -> None:
+        super().check_options()
         one_of("from_logits", self.from_logits, (False, True))
 
     def faults(self) -> Mapping[str, str | None]:

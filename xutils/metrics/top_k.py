@@ -1,6 +1,6 @@
 """Top-k, binary and multilabel accuracy, and that of whole sequences or sets of labels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -8,8 +8,8 @@ from xutils._engine import (
     Ambiguity,
     Batch,
     SampleMean,
+    StringReader,
     alike,
-    as_arrays,
     built_in,
     metric_function,
     shared,
@@ -17,10 +17,10 @@ from xutils._engine import (
 from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
+from xutils.metrics._class_names import AnyStrings, ClassNames
 from xutils.metrics._cutoffs import by_cutoff, cutoff_keys, cutoffs
 from xutils.metrics._labels import (
     LAYOUT,
-    LabelMetric,
     Labels,
     as_function_values,
     check_threshold,
@@ -29,6 +29,7 @@ from xutils.metrics._labels import (
     need_several_classes,
     top_class,
 )
+from xutils.metrics._named import Named, class_names, function_inputs
 
 _MOST_CLASSES = 2**30
 
@@ -40,8 +41,9 @@ def accuracy(
     *,
     top_k: int = 1,
     threshold: float | None = None,
-    ignore_index: int | None = None,
+    ignore_index: int | str | None = None,
     class_axis: int | None = None,
+    names: Sequence[str] | None = None,
 ) -> Array:
     """Whether each sample is classified rightly.
 
@@ -53,6 +55,8 @@ def accuracy(
         ignore_index: A label whose samples are left out, such as that of padding.
         class_axis: The axis of `pred` that has a score for each class. By default the last, unless
             the shapes would fit another axis as well, which is an error.
+        names: The names of the classes, in the order of their scores. Labels may be those strings.
+            Strings on both sides need no names.
 
     Returns:
         1.0 for each hit and 0.0 for each miss or ignored sample; NaN for a bad label.
@@ -62,25 +66,46 @@ def accuracy(
     """
     whole_number("top_k", top_k)
     _check(top_k, threshold)
-    ops, (pred, target) = as_arrays(pred=pred, target=target)
-    batch = Batch(ops)
-    with ops.quiet():
-        ranks = _ranks(Labels(batch, ignore_index, class_axis), pred, target, top_k, threshold)
-    return as_function_values(batch, ranks < top_k)
+    inputs, reader = {"pred": pred, "target": target}, _reader(class_names(names), threshold)
+    labels, pred, target = function_inputs(inputs, reader, ignore_index, class_axis)
+    with labels.ops.quiet():
+        ranks = _ranks(labels, pred, target, top_k, threshold)
+    return as_function_values(labels.batch, ranks < top_k)
+
+
+@dataclass(frozen=True)
+class _Hits(Named):
+    """A metric of whether labels are right, for which strings on both sides need no names.
+
+    Args:
+        threshold: Makes each score a decision of its own (binary or multilabel), positive above it.
+    """
+
+    _: KW_ONLY
+    threshold: float | None = None
+
+    def _string_reader(self) -> StringReader:
+        return _reader(self.names, self.threshold)
+
+
+def _reader(names: tuple[str, ...] | None, threshold: float | None) -> StringReader:
+    if names is None and threshold is None:
+        return AnyStrings()
+    return ClassNames(names or (), takes_predicted_labels=True)
 
 
 @built_in("accuracy")
 @dataclass(frozen=True)
-class Accuracy(LabelMetric, SampleMean):
+class Accuracy(_Hits, SampleMean):
     """The fraction of samples whose label is among the `top_k` highest scores.
 
     `pred` is scores `(..., C)` and `target` integer or one-hot labels. On a tie the lower index
     wins, as in argmax. A NaN score counts against the sample, and a label at -inf is a miss. A
     `pred` with one entry a row, or of integers in the shape of `target`, holds predicted labels.
+    Strings on both sides are compared as they are.
 
     Args:
         top_k: How many scores count. Several numbers give a dict.
-        threshold: Makes each score a decision of its own (binary or multilabel), positive above it.
 
     >>> metric = Accuracy(top_k=(1, 2))
     >>> state = metric.update(metric.init(), [[0.1, 0.7, 0.2], [0.5, 0.2, 0.3]], [1, 2])
@@ -89,12 +114,11 @@ class Accuracy(LabelMetric, SampleMean):
     """
 
     top_k: int | tuple[int, ...] = 1
-    _: KW_ONLY
-    threshold: float | None = None
 
     is_fraction = True
 
     def check_options(self) -> None:
+        super().check_options()
         _check(self.top_k, self.threshold)
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
@@ -121,7 +145,7 @@ class Accuracy(LabelMetric, SampleMean):
         labels, depth = self._labels(batch), self._depth
         is_map = batch.ops.kind(pred) == "integer" and pred.ndim > 1 and not is_column(pred)
         is_plain = self.threshold is None and self.class_axis is None and depth == 1
-        if not (is_map and is_plain and pred.shape == target.shape):
+        if batch.strings or not (is_map and is_plain and pred.shape == target.shape):
             return _ranks(labels, pred, target, depth, self.threshold)
         misses = _label_misses(labels, pred, target)
         _vote_on_one_hot(batch, target)
@@ -144,22 +168,21 @@ class Accuracy(LabelMetric, SampleMean):
 
 @built_in("exact_match")
 @dataclass(frozen=True)
-class ExactMatch(LabelMetric, SampleMean):
+class ExactMatch(_Hits, SampleMean):
     """The fraction of samples in which every label along the last axis is right.
 
     For sequences, `target` is labels `(..., T)`, and `pred` scores `(..., T, C)` or integer labels.
-    What is masked or ignored need not match. A NaN score is a miss.
+    What is masked or ignored need not match. A NaN score is a miss. Strings on both sides are
+    compared as they are, and a sample may be a single one.
 
     Args:
         threshold: For multilabel scores `(..., C)`, each of which is positive above it.
     """
 
-    _: KW_ONLY
-    threshold: float | None = None
-
     is_fraction = True
 
     def check_options(self) -> None:
+        super().check_options()
         check_threshold(self.threshold)
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
@@ -168,6 +191,8 @@ class ExactMatch(LabelMetric, SampleMean):
             misses = _label_misses(labels, pred, target)
         else:
             misses = _ranks(labels, pred, target, 1, self.threshold)
+        if misses.ndim < 2 and "pred" in batch.strings:
+            return misses == 0
         if misses.ndim < 2 or may_be_fractions(batch.ops, pred, self.threshold):
             raise InputError(
                 f"pred has shape {tuple(pred.shape)} and target {tuple(target.shape)}, which is "
@@ -190,9 +215,19 @@ def _ranks(
     """How many classes are ahead of the true one, counting no further than `depth`."""
     ops, xp = labels.ops, labels.xp
     if threshold is not None:
-        is_nan, positive, truth = labels.decisions(pred, target, threshold)
+        columns = None if labels.num_names == 2 else labels.num_names
+        is_nan, positive, truth = labels.decisions(pred, target, threshold, columns)
+        if columns and positive.shape[-1:] != (columns,):
+            raise InputError(
+                f"pred has shape {tuple(pred.shape)}, but with threshold= it needs a column for "
+                f"each of the {columns} names; for a binary problem, give two names"
+            )
         return xp.astype((positive != truth) | is_nan, ops.index_dtype(pred))
-    if is_column(pred) and alike(pred.shape, target.shape) and depth == 1:
+    strings = labels.batch.strings
+    if "pred" in strings and depth > 1:
+        raise InputError("pred holds strings, but top_k needs a score for each class")
+    are_labels = is_column(pred) or (strings and ops.kind(pred) != "float")
+    if are_labels and alike(pred.shape, target.shape) and depth == 1:
         return _label_misses(labels, pred, target)
     need_several_classes(pred, target, labels.class_axis)
     scores, indices = labels.scores_and_indices(pred, target)
@@ -206,11 +241,11 @@ def _ranks(
 
 def _label_misses(labels: Labels, pred: Array, target: Array) -> Array:
     ops, xp = labels.ops, labels.xp
-    if ops.kind(pred) == "integer":  # where -1, say, is no answer, and so a miss
+    if ops.kind(pred) == "integer" and not labels.num_names:  # -1, say, is no answer: a miss
         true = labels.indices(labels.beside(pred, target), _MOST_CLASSES)
         predicted = xp.astype(pred, true.dtype)
     else:
-        predicted, true = labels.predicted_and_true(pred, target, _MOST_CLASSES)
+        predicted, true = labels.predicted_and_true(pred, target, labels.num_names or _MOST_CLASSES)
     return xp.astype(predicted != true, true.dtype)
 
 

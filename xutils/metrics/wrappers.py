@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from operator import itemgetter
 from typing import Any, ClassVar, cast
 
 from xutils._engine import (
@@ -26,9 +25,10 @@ from xutils._engine import (
     plan_of,
     result_by_key,
 )
-from xutils._util import InputError, repeated, results_of, tree_leaves, tree_map, whole_number
+from xutils._util import InputError, tree_leaves, tree_map, whole_number
 from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
+from xutils.metrics._class_names import by_name, check_as_keys, checked_names
 from xutils.metrics._corpus import CorpusMetric
 from xutils.metrics._labels import Labels
 from xutils.metrics._wrapper import Wrapper
@@ -71,20 +71,11 @@ class Grouped(Wrapper):
         self._refuse_ragged()
 
     def _check_names(self, names: Any) -> None:
-        is_listed = isinstance(names, tuple) or getattr(names, "ndim", None) == 1
-        if not is_listed or not len(names) or not all(isinstance(n, str) and n for n in names):
-            raise InputError(f"names must be a list of strings, none empty, got {names!r:.200}")
-        if twice := repeated(names):
-            raise InputError(f"names has {twice[0]!r} more than once: give each slice its own")
-        for result in results_of(dict.fromkeys(names, 0.0)):
-            if len(result.parts) > 1:
-                raise InputError(
-                    f"the names {list(result.parts)} would together read as an interval or a "
-                    "comparison: rename one, for example with a capital"
-                )
+        names = checked_names(names, "slice")
+        check_as_keys(names)
         if self.num_groups not in (None, len(names)):
             raise InputError(f"has {len(names)} names, but num_groups={self.num_groups}: drop that")
-        object.__setattr__(self, "names", tuple(map(str, names)))
+        object.__setattr__(self, "names", names)
         object.__setattr__(self, "num_groups", len(names))
 
     def _runs_as(self) -> Metric:
@@ -129,13 +120,7 @@ class Grouped(Wrapper):
         return len(first) if isinstance(first, list) else (*first.shape, batch.length or 1)[0]
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
-        stacked = self._of_each_group(ops, totals)
-        if self.names is None:
-            return stacked
-        return {
-            name: tree_map(itemgetter((group, ...)), stacked)
-            for group, name in enumerate(self.names)
-        }
+        return by_name(self._of_each_group(ops, totals), self.names)
 
     def _of_each_group(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         schema, inner = plan_of(self).schema, plan_of(self.metric)
@@ -163,8 +148,8 @@ class Grouped(Wrapper):
         votes = [name for name, own in inner.ambiguities.items() if own.by_sample]
         by_group = dict.fromkeys([*plan_of(self.metric).faults, *votes], self.num_groups)
         inputs = {**inner.inputs, "group": True}
-        by_name = {} if self.names is None else {"group": Indexed(self.names)}
-        encoders = {**inner.encoders, **by_name}
+        named = {} if self.names is None else {"group": Indexed(self.names)}
+        encoders = {**inner.encoders, **named}
         traits = dataclasses.replace(inner, inputs=inputs, encoders=encoders, fault_groups=by_group)
         if not self._lists_slices:
             return traits
