@@ -331,6 +331,12 @@ def test_bad_inputs_are_refused(metric, pred, target, phrase):
         reported(metric, {"pred": pred, "target": target})
 
 
+@pytest.mark.parametrize("metric", [M.Accuracy(), M.Accuracy(names=DIGITS)], ids=["plain", "named"])
+def test_an_empty_batch_changes_nothing(metric):
+    empty = [{"pred": pred, "target": []} for pred in ([], np.array([], str))]
+    assert reported(metric, *empty, {"pred": ["1", "1"], "target": ["1", "0"]}) == {"": 0.5}
+
+
 def test_names_that_are_digits_are_right_as_strings():
     check(M.AUROC(names=DIGITS), 1, pred=[0.2, 0.7], target=["1", "0"])
     check(M.Recall(names=DIGITS, classes=["1"]), 0.5, pred=["1", "0"], target=["1", "1"])

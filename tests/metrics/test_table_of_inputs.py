@@ -170,7 +170,7 @@ OTHER_VALUES = {
     "method": ["pearson", "auto"],
     "miss_cost": [9],
     "multichannel": [True],
-    "names": [("en", "de"), ("1", "0")],
+    "names": [("en", "de"), ("1", "0")],  # beside the second, indices are refused
     "norm": ["max"],
     "num_classes": [9, 2],
     "num_clusters": [2],
@@ -209,7 +209,6 @@ MAKES_NO_DIFFERENCE = {
     "average_precision": {"from_logits"},  # a sigmoid keeps the order
     "hit_rate": {"ties"},  # in the mean of these queries; test_retrieval.py has others
     **dict.fromkeys(["explained_variance", "concordance"], frozenset({"pooled"})),  # of one output
-    "disparity": {"names"},  # which only spell the groups
     "ms_ssim": {"luma"},  # of grey images
     # Of one score a sample:
     "average_precision-capacity": {"average", "class_axis", "from_logits"},

@@ -131,8 +131,11 @@ class AnyStrings:
 
     def __call__(self, inputs: Mapping[str, Any], kept: Kept) -> dict[str, Array]:
         pred, target = inputs["pred"], inputs["target"]
+        given = {name: own for name, own in inputs.items() if isinstance(own, Strings)}
+        if not any(own.labels for own in given.values()):  # an empty batch, whose [] has no type
+            return {name: own.codes for name, own in given.items()}
         for own, other in ((pred, "target"), (target, "pred")):
-            if not isinstance(inputs[other], Strings):
+            if other not in given:
                 raise InputError(
                     f"{own.name} holds {_example(own)}, and {other} numbers: pass names= with the "
                     "classes in the order of their indices or scores, or make both sides strings"

@@ -139,7 +139,7 @@ class Labels:
 
     def true_indices(self, target: Array, num_classes: int) -> Array:
         """`indices` of the true labels, which may have been names."""
-        self._check_numbers("target")
+        self._check_numbers("target", target)
         return self.indices(target, num_classes)
 
     def predicted_and_true(
@@ -154,7 +154,7 @@ class Labels:
             values = self.ops.floating(pred)
             if self.xp.any(values != self.xp.round(values)):
                 raise InputError(_one_score(pred))
-        self._check_numbers("pred")
+        self._check_numbers("pred", pred)
         return Labels(self.batch, None, -1).indices(pred, num_classes), true
 
     # Binary and multilabel
@@ -162,7 +162,7 @@ class Labels:
     def flags(self, target: Array, is_multilabel: bool = False) -> Array:
         """Binary labels as bools. Of two names, the second is positive."""
         if self._names is not None and not is_multilabel:
-            self._check_numbers("target")
+            self._check_numbers("target", target)
         if self.ignore_index in (0, 1):
             effect = (
                 f"ignore_index={self.ignore_index} leaves out every entry of target that is "
@@ -244,8 +244,8 @@ class Labels:
             rows = pred.shape[0]
             self.batch.vote(LAYOUT, *((rows, 0) if is_ambiguous else (0, rows)))
 
-    def _check_numbers(self, name: str) -> None:
-        if self._names is not None and name not in self.batch.strings:
+    def _check_numbers(self, name: str, labels: Array) -> None:
+        if self._names is not None and name not in self.batch.strings and 0 not in labels.shape:
             self._names.check_numbers(name)
 
     def _check_decisions(self, names: ClassNames, pred: Array, num_classes: int | None) -> None:
