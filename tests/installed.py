@@ -60,4 +60,11 @@ for command in ([Path(sys.executable).with_name("xutils")], [sys.executable, "-m
         (line,) = done.stderr.splitlines()
         assert done.returncode == 1 and "'cli' extra" in line
 
+if "cli" in extras:
+    Path("t.csv").write_text("p,t\na,a\nb,a\n")
+    flags = ["--pred-column", "p", "--target-column", "t", "-m", "accuracy", "--json"]
+    assert json.loads(subprocess.check_output([*command, "score", "t.csv", *flags])) == {
+        "accuracy": 0.5
+    }
+
 print(report)

@@ -2,13 +2,17 @@
 
 import csv
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from click.testing import CliRunner
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
+from tests.libraries import environment
 from xutils.cli._commands import xutils
 
 
@@ -30,6 +34,22 @@ def refusal(*arguments):
     result = run(*arguments)
     (line,) = result.stderr.splitlines()
     assert (result.exit_code, result.stdout) == (1, "")
+    return line
+
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="others do not enforce ulimit -v")
+
+
+def capped_refusal(*arguments, limits="ulimit -v 2500000"):
+    command = [sys.executable, "-m", "xutils", "score", *arguments]
+    done = subprocess.run(
+        ["sh", "-c", f'{limits} && exec "$@"', "sh", *command],
+        capture_output=True,
+        text=True,
+        env=environment(OPENBLAS_NUM_THREADS="1"),
+    )
+    assert (done.returncode, done.stdout) == (1, ""), done.stderr
+    (line,) = done.stderr.splitlines()
     return line
 
 

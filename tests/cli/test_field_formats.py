@@ -219,6 +219,12 @@ def test_a_run_scores_as_in_trec_eval_and_an_unanswered_query_zero():
     assert by_query == pytest.approx({"q0": 0} | {key: own["map"] for key, own in each.items()})
 
 
+def test_beirs_judgements_have_a_header():
+    write("test.tsv", "query-id\tcorpus-id\tscore\nq1\td2\t1\n")
+    write("run", "q1 Q0 d1 1 2 me\nq1 Q0 d2 2 1 me\n")
+    assert scores("run", "test.tsv", "-m", "mrr") == {"mrr": 0.5}
+
+
 def test_two_runs_pair_by_query():
     trec_files(1)
     Path("run.tsv").rename("other")

@@ -4,8 +4,6 @@ import json
 import math
 import os
 import struct
-import subprocess
-import sys
 import tracemalloc
 from pathlib import Path
 
@@ -14,29 +12,13 @@ import pytest
 import soundfile
 import tifffile
 
-from tests.cli.command import noisy_pair, refusal, save, save_pair, scores
+from tests.cli.command import capped_refusal, noisy_pair, on_linux, refusal, save, save_pair, scores
 from tests.cli.test_audio import claim_length, clips, write
 from tests.cli.test_images import png
 from tests.cli.test_tiff import retag
-from tests.libraries import environment
 
 MASKS = ("found.json", "truth.json", "-m", "mask_ap")
 SQUARE = [0, 0, 0, 9, 9, 9, 9, 0]
-
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="others do not enforce ulimit -v")
-
-
-def capped_refusal(*arguments, limits="ulimit -v 2500000"):
-    command = [sys.executable, "-m", "xutils", "score", *arguments]
-    done = subprocess.run(
-        ["sh", "-c", f'{limits} && exec "$@"', "sh", *command],
-        capture_output=True,
-        text=True,
-        env=environment(OPENBLAS_NUM_THREADS="1"),
-    )
-    assert (done.returncode, done.stdout) == (1, ""), done.stderr
-    (line,) = done.stderr.splitlines()
-    return line
 
 
 def tiff_that_claims(shape=(16, 16), options=None, **tags):

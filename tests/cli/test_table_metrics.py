@@ -203,12 +203,65 @@ def test_ordered_labels_keep_their_order():
         (NAMES[GUESS], "f1(classes=fox)", "'fox' is none of the classes"),
         (NAMES[GUESS], "f1(4)", "leave out num_classes"),
         (["['cat', 'dog']"] * SIZE, "f1", "is a list or a record that was saved as text"),
+        (["Cat", *NAMES[GUESS[1:]]], "f1", "'Cat' and 'cat' may be one label"),
+        (["cat.", *NAMES[GUESS[1:]]], "f1", "'cat' and 'cat.' may be one label"),
+        (["cat|dog", *NAMES[GUESS[1:]]], "f1", "'cat|dog' may be several labels"),
         (SCORES, "wer", "up to 3 values a row"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_what_would_give_a_number_without_meaning_is_refused(pred, metric, cause):
     assert cause in refusal("score", *table(p=pred, t=NAMES[TRUE]), "-m", metric)
+
+
+def test_labels_that_look_alike_may_be_stated_to_differ():
+    pred, true = ["Cat", *NAMES[GUESS[1:]]], NAMES[TRUE]
+    found = scores(*table(p=pred, t=true), "-m", "f1(num_classes=4)")
+    assert found["f1"] == pytest.approx(sk.f1_score(true, pred, average="macro"))
+    assert (
+        "'Cat' and 'cat' as different" in run("score", *table(p=pred, t=true), "-maccuracy").stderr
+    )
+
+
+def test_beside_names_numbers_are_indices():
+    found = scores(*table(p=2 - GUESS, t=NAMES[TRUE]), "-m", "accuracy(names=(dog, cow, cat))")
+    assert found["accuracy"] == pytest.approx(np.mean(GUESS == TRUE))
+
+
+def test_truth_values_find_their_columns_of_scores():
+    flags = table(p1=SCORES[:, 1], p0=1 - SCORES[:, 1], t=TRUE == 1)
+    expected = sk.roc_auc_score(TRUE == 1, SCORES[:, 1])
+    assert scores(*flags, "-m", "auroc")["auroc"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("columns", "metric", "cause"),
+    [
+        ({"p_no": [0.2, 0.9], "t": ["yes", "no"]}, "auroc(names=(no, yes))", "the negative class"),
+        ({"p1": [0, 1], "p2": [1, 0], "p3": [0, 0], "t": [1, 2]}, "accuracy", "count them from 0"),
+        ({"p_a": [0, 1], "p_b": [1, 0], "t": ["a", "c"]}, "accuracy", "not named after the labels"),
+        ({"p": [0, 1, 2], "t": [0, 1, -100]}, "accuracy", "accuracy(ignore_index=-100)"),
+        ({"p": ["B-X", "O"], "t": ["B-X", "I-X"]}, "entity_f1", "one tag a row"),
+        (
+            {"p": np.array([[30, 10, 20]]), "t": np.array([[1, 2, 3]])},
+            "map",
+            "list the ids of items",
+        ),
+    ],
+    ids=["negative", "from 1", "forgotten", "padding", "tokens", "items"],
+)
+def test_columns_with_another_meaning_are_refused(columns, metric, cause):
+    assert cause in refusal("score", *table(**columns), "-m", metric)
+
+
+def test_a_pipelines_scores_are_not_taken_for_those_of_fixed_classes():
+    best = [{"label": "POS", "score": 0.9}, {"label": "NEG", "score": 0.8}]
+    Path("true.txt").write_text("1\n0\n")
+    Path("best.json").write_text(json.dumps(best))
+    Path("all.json").write_text(json.dumps([[own, {"label": "", "score": 0.1}] for own in best]))
+    flags = ("true.txt", "-m", "auroc", "--pred-column")
+    assert "confidence in each row's 'label'" in refusal("score", "best.json", *flags, "score")
+    assert "is sorted" in refusal("score", "all.json", *flags, "value.*.score")
 
 
 def evaluated(pred):

@@ -155,6 +155,8 @@ BAD_ROWS = {
     "null.jsonl": ('{"id":1,"guess":"a","label":"a"}\n\n{"id":2,"label":"a"}', "row 2 (line 3)"),
     "nan.jsonl": ('{"id":1,"guess":NaN,"label":"a"}\n', "row 1: 'guess' is empty"),
     "cut.jsonl": ('{"id":1,"guess":"a","label":"a"}\n{"id":2,"gue', "is not valid JSON Lines"),
+    "bad.jsonl": ('{"id":1}\n{"id":2}\nx\n{"id":3}\n', "bad.jsonl, row 3 is not valid JSON Lines"),
+    "comma.jsonl": ('{"id":1,}\n', "is not valid JSON Lines"),
     "twice.json": ('{"1": {"guess": "a", "label": "a"}, "1": {}}', "has the key '1' twice"),
     "nothing.json": ("{}", "is empty"),
     "text.parquet": (HEAD, "is not valid Parquet"),
@@ -210,7 +212,39 @@ def test_rows_in_another_order_are_not_joined_by_position(kept):
     assert scores("pred.csv", "true.jsonl", *COLUMNS, "-m", "f1")["f1"] == F1
     write("pred.csv", csv(TABLE[[*kept, "guess"]].iloc[::-1]))
     line = refusal("score", "pred.csv", "true.jsonl", *COLUMNS, "-m", "f1")
-    assert f"different orders, as their column {kept[0]!r} shows" in line
+    assert f"different orders, as the column {kept[0]!r} shows" in line
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "json"])
+def test_the_index_of_pandas_shows_another_order_and_joins(kind):
+    shuffled = TABLE.sample(frac=1, random_state=0)
+    getattr(shuffled[["label"]], f"to_{kind}")(f"true.{kind}")
+    TABLE[["guess"]].to_csv("pred.csv")
+    flags = ("pred.csv", f"true.{kind}", "--target-column", "label", "-m", "f1")
+    assert "as the column 'index' shows" in refusal("score", *flags)
+    assert scores(*flags, "--id", "index")["f1"] == F1
+
+
+def test_ids_of_any_name_show_the_order_and_outweigh_an_index():
+    shuffled = TABLE.sample(frac=1, random_state=0)
+    shuffled.rename(columns={"id": "PassengerId"})[["PassengerId", "label"]].to_csv("true.csv")
+    shuffled[["id", "guess"]].reset_index(drop=True).to_csv("pred.csv")
+    assert scores("pred.csv", "true.csv", *COLUMNS, "-m", "f1")["f1"] == F1
+    write("pred.csv", csv(TABLE[["id", "guess"]]))
+    assert "different orders" in refusal("score", "pred.csv", "true.csv", *COLUMNS, "-m", "f1")
+
+
+def test_a_column_without_a_name_may_hold_its_number():
+    write("p.csv", csv(pd.Series([1, 0, 0])))
+    write("t.txt", "1\n0\n1\n")
+    assert scores("p.csv", "t.txt", "--pred-column", "0", "-m", "mae")["mae"] == pytest.approx(
+        1 / 3
+    )
+
+
+def test_points_that_may_be_between_thousands_are_refused():
+    write("t.csv", "guess;label\n321.000;5\n950;7\n")
+    assert "decimals or thousands" in refusal("score", "t.csv", *COLUMNS, "-m", "mae")
 
 
 def test_a_column_that_is_not_named_is_asked_for():

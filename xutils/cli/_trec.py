@@ -12,6 +12,7 @@ from xutils.cli._job import SUFFIX_FLAGS, TABLE_FLAGS, Batch, Inputs, Job
 from xutils.cli._tables import Scratch
 
 _CELLS_A_BATCH = 2**18
+_BEIR_HEADER = "query-id\tcorpus-id\tscore"
 _RUN = ("query", "Q0", "document", "rank", "score", "tag")
 _JUDGEMENTS = ("query", "0", "document", "relevance")
 
@@ -54,13 +55,16 @@ class TrecJob(Job):
         """A table of query, document and value."""
         scratch = self._scratch
         lines = scratch.lines(path)
+        if fields == _JUDGEMENTS and scratch.first(f"SELECT text FROM {lines}") == (_BEIR_HEADER,):
+            lines, fields = f"(FROM {lines} WHERE line > 1)", ("query", "document", "relevance")
         cells = f"""(SELECT line, text, string_split_regex(trim(text, ' \t'), '[ \t]+') AS cells
             FROM {lines} WHERE trim(text, ' \t') <> '')"""
         number = f"TRY_CAST(cells[{fields.index(value) + 1}] AS DOUBLE)"
         is_bad = f"len(cells) <> {len(fields)} OR coalesce(isnan({number}), true)"
         with scratch.reading(path, "text"):
             table = scratch.table(
-                f"""SELECT line, cells[1] AS query, cells[3] AS document, {number} AS value,
+                f"""SELECT line, cells[1] AS query, {number} AS value,
+                cells[{fields.index("document") + 1}] AS document,
                 CASE WHEN {is_bad} THEN text END AS bad FROM {cells}"""
             )
         if bad := scratch.first(f"SELECT line, bad FROM {table} WHERE bad IS NOT NULL"):

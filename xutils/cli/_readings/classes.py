@@ -1,6 +1,5 @@
 """Metrics of classes. The files give the classes, unless the metric states them."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -10,14 +9,14 @@ from xutils._engine import name_in, options_in, parameters_of, registered
 from xutils._util import repeated
 from xutils.cli._job import created
 from xutils.cli._readings.columns import classes_in, in_order_of
+from xutils.cli._readings.doubts import refuse_confidences, refuse_look_alikes, refuse_strangers
+from xutils.cli._readings.labels import as_label, in_order, is_whole, some
 from xutils.cli._readings.reading import (
     MOST_LABELS,
     Reading,
     Side,
     Sides,
     View,
-    as_label,
-    is_number,
 )
 
 _MOST_PAIRS = 10_000**2
@@ -41,7 +40,7 @@ def clusters(text: str, sides: Sides) -> Reading:
     counts, views = [], []
     for side in [*sides.preds, *([] if has_features else [target])]:
         side.need_one_value(name)
-        index = _index(_in_order(set(side.labels.values())))
+        index = _index(in_order(set(side.labels.values())))
         counts.append(max(2, len(index)))
         views.append(side.indices({cell: index[label] for cell, label in side.labels.items()}))
     if has_features:
@@ -73,16 +72,14 @@ class _Problem:
         index, changed = _index(classes), dict[str, Any](names=None)
         chosen = [self.spelled(own, classes) for own in _labels_in(self.stated.get("classes"))]
         for label in set(chosen) - set(index):
-            raise ValueError(f"{self.text}: {label!r} is none of the classes, {_some(classes)}")
+            raise ValueError(f"{self.text}: {label!r} is none of the classes, {some(classes)}")
         if chosen:
             changed["classes"] = tuple(index[label] for label in chosen)
         if self.ignored(classes) is not None and self.target.width is None:
             is_binary = defaults.get("num_classes") is None and len(classes) == 2
             changed["ignore_index"] = -1 if is_binary else index.get(self.ignored(classes), -1)
         if self.stated.get("num_classes") not in (None, len(classes)):
-            raise ValueError(
-                f"{self.text}: the classes are {_some(classes)}: leave out num_classes"
-            )
+            raise ValueError(f"{self.text}: the classes are {some(classes)}: leave out num_classes")
         metric = created(self.text, defaults, changed, fixed=("class_axis",))
         found = Reading(metric, preds, {"target": target}, classes=classes)
         if self.name.startswith("confusion") or self.stated.get("average", "") is None:
@@ -105,12 +102,18 @@ class _Problem:
     def indices(self, side: Side, classes: Sequence[str], cure: str) -> View:
         index, ignored = _index(classes), self.ignored(classes)
         by_cell = {}
+        if (
+            self.names
+            and not any(map(is_whole, self.names))
+            and all(map(is_whole, side.labels.values()))
+        ):
+            index = {**index, **{str(place): place for place in range(len(classes))}}
         for cell, label in side.labels.items():
             own = label if label in index else self.spelled(label, classes)
             if own not in index and not (own == ignored and side is self.target):
                 raise ValueError(
                     f"{side.cells.place_of(cell)}: the label {label!r} is none of "
-                    f"{_some(classes)}. {cure}"
+                    f"{some(classes)}. {cure}"
                 )
             by_cell[cell] = index.get(own, -1)
         return side.indices(by_cell)
@@ -131,14 +134,21 @@ def _of_labels(problem: _Problem) -> Reading:
     """Both sides have a label a row."""
     name, stated, sides = problem.name, problem.stated, [problem.target, *problem.preds]
     problem.target.refuse_twins()
+    if "-100" in problem.target.labels.values() and not stated.keys() & {"ignore_index", "names"}:
+        raise ValueError(
+            f"{problem.target.cells.path} has the label -100, which marks padding: write "
+            f"'{name}(ignore_index=-100)', or if it is a class, list all in names="
+        )
     true, *predicted = found = [set(side.labels.values()) for side in sides]
     labels = set[str]().union(*found)
-    if all(_is_whole(label) or label.lower() in _FLAGS for label in labels):
+    if all(is_whole(label) or label.lower() in _FLAGS for label in labels):
         labels = {_FLAGS.get(label.lower(), label) for label in labels}
     elif not problem.names:
         for side, own in zip(problem.preds, predicted, strict=True):
-            _refuse_strangers(name, side, own, true)
-    classes = problem.names or _in_order(labels | {"0", "1"} if labels <= {"0", "1"} else labels)
+            refuse_strangers(name, side, own, true)
+            if "num_classes" not in stated:
+                refuse_look_alikes(name, own, true, has_classes="num_classes" in problem.options)
+    classes = problem.names or in_order(labels | {"0", "1"} if labels <= {"0", "1"} else labels)
     if not problem.names and (stated.get("num_classes") or stated.get("weighting")):
         classes = _numbered(problem, labels - {problem.ignored(classes)})
     if name == "confusion_matrix" or stated.get("weighting"):
@@ -155,16 +165,21 @@ def _of_scores(problem: _Problem) -> Reading:
     name, width = problem.name, problem.pred.width
     preds: list[View] = [side.numbers for side in problem.preds]
     labels = set(problem.target.labels.values()) - {problem.ignored(())}
-    columns = [classes_in(side.cells.names, problem.names or labels) for side in problem.preds]
-    named = columns[0] if all(columns) else None
-    if named and all(map(_is_whole, named)):
-        named = _in_order(named)
-    classes = problem.names or named or [str(index) for index in range(width or 2)]
+    wanted = problem.names or labels
+    as_numbers = {_FLAGS.get(label.lower(), label) for label in wanted}
+    columns = [
+        classes_in(side.cells.names, wanted) or classes_in(side.cells.names, as_numbers)
+        for side in problem.preds
+    ]
+    classes = problem.names or _classes_of_scores(problem, columns, as_numbers)
+    for side in problem.preds if len(labels) > 1 else ():
+        refuse_confidences(side, classes)
     if len(classes) != (width or 2):
         raise ValueError(f"{problem.text}: names must list {width or 2} classes, for these scores")
     for place, own in enumerate(columns):
-        if own and sorted(own) == sorted(classes):
-            preds[place] = _reordered(preds[place], [own.index(label) for label in classes])
+        order = [problem.spelled(label, own or ()) for label in classes]
+        if own and sorted(own) == sorted(order):
+            preds[place] = _reordered(preds[place], list(map(own.index, order)))
     cure = (
         f"List the classes in the order of the scores, as in '{name}(names=(cat, dog, fox))'"
         if width
@@ -178,6 +193,28 @@ def _of_scores(problem: _Problem) -> Reading:
     elif name == "exact_match":
         *preds, target = map(_as_column, [*preds, target])
     return problem.reading(classes, preds, target, num_classes=width)
+
+
+def _classes_of_scores(
+    problem: _Problem, columns: Sequence[list[str] | None], labels: set[str]
+) -> list[str]:
+    """Those that the columns are named after, or else their indices."""
+    width, named = problem.pred.width, columns[0] if all(columns) else None
+    indices = [str(index) for index in range(width or 2)]
+    if named and not all(map(is_whole, named)):
+        return named
+    if named and labels <= set(indices) and set(named) != set(indices):
+        raise ValueError(
+            f"the labels may be the numbers in the names of the columns, {some(named)}, or count "
+            f"them from 0: list the classes in '{problem.name}(names=(...))'"
+        )
+    if width and not named and not all(map(is_whole, labels)):
+        raise ValueError(
+            f"the {width} scores of {problem.pred.cells.path} are not named after the labels, "
+            f"{some(in_order(labels))}: name a column for each, or list the classes in the order "
+            f"of the scores, as in '{problem.name}(names=(cat, dog, fox))'"
+        )
+    return in_order(named) if named else indices
 
 
 def _of_columns(problem: _Problem) -> Reading:
@@ -208,30 +245,15 @@ def _of_columns(problem: _Problem) -> Reading:
 
 def _numbered(problem: _Problem, labels: set[str]) -> list[str]:
     """For options that depend on the labels' order or number, absent labels count too."""
-    count, is_whole = problem.stated.get("num_classes"), all(map(_is_whole, labels))
-    if not is_whole and problem.stated.get("weighting"):
+    count, are_numbers = problem.stated.get("num_classes"), all(map(is_whole, labels))
+    if not are_numbers and problem.stated.get("weighting"):
         raise ValueError(f"{problem.text} needs the labels' order: list them in names=")
-    if not is_whole or not isinstance(count, int | None):
-        return _in_order(labels)
+    if not are_numbers or not isinstance(count, int | None):
+        return in_order(labels)
     numbers = range(count) if count else range(min(map(int, labels)), max(map(int, labels)) + 1)
     if numbers.stop - numbers.start > MOST_LABELS:
         raise ValueError(f"{problem.text} is past the limit of {MOST_LABELS:,} classes")
     return list(map(str, numbers))
-
-
-def _refuse_strangers(name: str, pred: Side, predicted: set[str], true: set[str]) -> None:
-    """Labels of another kind than the true ones would score 0, with no sign of why."""
-    for cell, label in pred.labels.items() if all(map(is_number, predicted)) else ():
-        if label not in true and not _is_whole(label):
-            raise ValueError(
-                f"{pred.cells.place_of(cell)}: {label} is a score, and no label. Give a "
-                f"threshold, as in '{name}(threshold=0.5)'"
-            )
-    if not predicted & true:
-        raise ValueError(
-            f"no label of {pred.cells.path}, {_some(_in_order(predicted))}, is among the true "
-            f"ones, {_some(_in_order(true))}: spell them alike"
-        )
 
 
 def _for_both_classes(problem: _Problem, view: View) -> View:
@@ -257,16 +279,8 @@ def _labels_in(option: Any) -> list[str]:
     return [own if isinstance(own, str) else as_label(str(own)) for own in values]
 
 
-def _in_order(labels: Collection[str]) -> list[str]:
-    return sorted(labels, key=int if all(map(_is_whole, labels)) else str)
-
-
 def _index(classes: Sequence[str]) -> Mapping[str, int]:
     return {label: index for index, label in enumerate(classes)}
-
-
-def _is_whole(label: str) -> bool:
-    return bool(re.fullmatch(r"-?(0|[1-9][0-9]*)", label))
 
 
 def _as_column(view: View) -> View:
@@ -277,9 +291,5 @@ def _reordered(view: View, order: list[int]) -> View:
     return lambda rows: view(rows)[:, order]
 
 
-def _some(labels: Sequence[str]) -> str:
-    return ", ".join(f"{label!r:.30}" for label in labels[:6]) + ", ..." * (len(labels) > 6)
-
-
 def _written(label: str) -> str:
-    return label if _is_whole(label) else f'"{label}"'
+    return label if is_whole(label) else f'"{label}"'

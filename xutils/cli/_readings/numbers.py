@@ -3,6 +3,7 @@
 from xutils._engine import name_in, options_in, parameters_of, registered
 from xutils.cli._job import created
 from xutils.cli._readings.columns import in_order_of
+from xutils.cli._readings.doubts import refuse_item_ids
 from xutils.cli._readings.reading import Reading, Sides
 from xutils.metrics import ByQuery
 
@@ -30,7 +31,10 @@ def reading(text: str, sides: Sides) -> Reading:
         return Reading(metric, [side.numbers for side in sides.preds], {}, first)
     target = sides.target(name)
     preds = [side.numbers if name == "crps" else in_order_of(target, side) for side in sides.preds]
-    if "ties" in parameters_of(registered()[name]) and pred.width is None:
+    is_ranking = "ties" in parameters_of(registered()[name])
+    for side in sides.preds if is_ranking else ():
+        refuse_item_ids(name, side, target)
+    if is_ranking and pred.width is None:
         if sides.unit is None:
             raise ValueError(
                 f"{name} ranks each query's candidates: if a row is a candidate, name the column "

@@ -2,20 +2,17 @@
 
 import functools
 import re
-import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xutils._engine import Metric
+from xutils.cli._readings.labels import as_label, is_number
 from xutils.cli._tables import Cells, blocks
 
 MOST_LABELS = 1_000_000
 
-# "01" is text.
-_NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,30})([.,]\d+)?([eE][-+]\d{1,3})?", re.ASCII)
 _PRINTED_LIST = re.compile(r"""\[\s*(['"].*['"]|[-+\d.e, ]+)\s*\]|\{['"].*\}""", re.DOTALL)
 
 View = Callable[[range], Any]
@@ -60,7 +57,7 @@ class Side:
                     f"{self.cells.path} is past the limit of {MOST_LABELS:,} distinct labels: if "
                     "they are scores, give the metric a threshold, as in accuracy(threshold=0.5)"
                 )
-        words = {cell.strip().lower() for cell in cells if not _NUMBER.fullmatch(cell.strip())}
+        words = {cell.strip().lower() for cell in cells if not is_number(cell.strip())}
         missing = {"", "nan"} if words <= {"", "nan"} else {""}  # among words, nan is a language
         for cell in sorted(cell for cell in cells if cell.strip().lower() in missing):
             place = self.cells.place_of(cell)
@@ -72,7 +69,7 @@ class Side:
         spellings: dict[str, str] = {}
         for cell, label in self.labels.items():
             first = spellings.setdefault(label, cell.strip())
-            if first != cell.strip() and _NUMBER.fullmatch(first):
+            if first != cell.strip() and is_number(first):
                 raise ValueError(
                     f"{self.cells.place_of(cell)}: {cell!r} and {first!r} may be one label or two. "
                     "Spell a number in one way, or start a code with a letter"
@@ -116,16 +113,3 @@ class Reading(NamedTuple):
     """The axis of the results that lists `classes`, if any does."""
     listed: Sequence[str] = ()
     """The names along that axis."""
-
-
-def as_label(text: str) -> str:
-    """A whole number has one spelling, whether a program wrote 1, 1.0 or 1.000e+00."""
-    text = unicodedata.normalize("NFC", text.strip())
-    if not _NUMBER.fullmatch(text) or text.endswith(",000"):
-        return text
-    number = Decimal(text.replace(",", "."))
-    return str(int(number)) if number == int(number) else text
-
-
-def is_number(label: str) -> bool:
-    return bool(_NUMBER.fullmatch(label))

@@ -5,6 +5,7 @@ from typing import Any
 
 from xutils._engine import READ_AS, Metric, name_in
 from xutils.cli._job import created
+from xutils.cli._readings.doubts import refuse_single_tags
 from xutils.cli._readings.reading import Reading, Side, Sides, View
 
 WITH_REFERENCES = ("bleu", "chrf", "ter", "rouge", "squad")
@@ -20,6 +21,7 @@ def reading(text: str, sides: Sides) -> Reading:
     for side in (*sides.preds, *sides.targets):
         side.refuse_printed_lists()
     if name == "entity_f1":
+        refuse_single_tags(target)
         return Reading(created(text), list(map(_tags, sides.preds)), {"target": _tags(target)})
     for side in [*sides.preds, *([] if name in WITH_REFERENCES else sides.targets)]:
         side.need_one_value(name)

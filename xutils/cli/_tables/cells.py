@@ -24,6 +24,8 @@ class Cells(ABC):
     """The length of the longest list, or None if each row has one value."""
     is_ragged: bool = False
     is_csv: bool = False
+    neighbours: Sequence[str] = ()
+    """The file's columns that are not read."""
 
     @abstractmethod
     def texts(self, rows: range) -> list[Any]:
@@ -43,7 +45,7 @@ class Cells(ABC):
             position, values = self._first(lambda own: len(own) != self.width)
             raise ValueError(
                 f"{self.place(position)}: it has {counted(len(values), 'value')}, and another row "
-                f"{self.width}: give every row as many"
+                f"{self.width}: give every row one for each class or output"
             )
         numbers = self._floats(rows)
         for row, *column in np.argwhere(np.isnan(numbers))[:1].tolist():

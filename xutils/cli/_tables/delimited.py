@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from xutils.cli._tables.scratch import CSV_OPTIONS, Scratch, literal
 from xutils.cli._tables.source import Column, Source, matching
-from xutils.cli._tables.text import LONGEST_ROW, too_long
+from xutils.cli._tables.text import LONGEST_ROW
 
 _LINES_SEARCHED = 50
 _MOST_COLUMNS = 50_000
@@ -46,7 +46,11 @@ def delimited(scratch: Scratch, path: Path, names: Sequence[str], format_name: s
     is_filled = f"CASE WHEN {cells[0]} >= '!' THEN true ELSE trim({row}, ' \t') <> '' END"
     if len(cells) == 1:  # here "" is how pandas writes a missing value, and no blank row
         is_filled = f"{cells[0]} IS NOT NULL"
-    flaws = {"it repeats the header: remove it": f"{row} = {literal(heading)}"}
+    flaws = {}
+    if not heading.isdecimal():  # pandas numbers columns that have no names
+        starts_alike = f"coalesce({cells[0]}, '') = {literal(columns[0].name)}"
+        is_header = f"CASE WHEN {starts_alike} THEN {row} = {literal(heading)} END"
+        flaws["it repeats the header: remove it"] = is_header
     if format_name == "tsv":
         cause = "a quote joins it to later lines. If quotes are part of the text, pass --format"
         flaws[f"{cause} unquoted, and otherwise --format csv"] = (
@@ -73,11 +77,8 @@ def delimited(scratch: Scratch, path: Path, names: Sequence[str], format_name: s
 def _header(path: Path, copy: Path, names: Sequence[str], usual_separator: str) -> _Header:
     """If no row holds the names: the likeliest one, whose columns the error then lists."""
     with copy.open(encoding="utf-8") as file:
-        texts = itertools.islice(iter(lambda: file.readline(LONGEST_ROW), ""), _LINES_SEARCHED)
         rows = []
-        for line, text in enumerate(texts, 1):
-            if len(text) == LONGEST_ROW:
-                raise ValueError(too_long(f"{path}, line {line}"))
+        for line, text in enumerate(itertools.islice(file, _LINES_SEARCHED), 1):
             rows.append(row := _row(line, text, usual_separator))
             if names and all("*" not in name and matching(name, row.columns) for name in names):
                 return row

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from xutils._util import counted, warn_caller
 from xutils.cli._tables.cells import Cells
+from xutils.cli._tables.source import Column, is_index, plain
 from xutils.cli._tables.table import Table
 
 
@@ -55,21 +56,32 @@ def check_counts(cells: Cells, base: Cells, row_name: str) -> None:
         )
 
 
-def check_order(table: Table, base: Table, shared: Sequence[str], known: set[str]) -> None:
+def check_order(
+    table: Table, base: Table, shared: Sequence[tuple[Column, Column]], known: set[str]
+) -> None:
     """Refuse to join by position if a column that both files have shows another order.
 
-    The `known` columns describe the sample. Another one with few values may be each system's own,
-    such as whether it was right, and hold the same values by chance.
+    The `known` columns of `base` describe the sample. Another one with few values may be each
+    system's own, such as whether it was right, and hold the same values by chance.
     """
-    for name in shared:
-        values, order, distinct = _checksums(base, base.hashes[name])
-        own_values, own_order, _ = _checksums(table, table.hashes[name])
-        is_shuffled = values == own_values and (name in known or 2 * distinct > base.size)
-        if order != own_order and (is_shuffled or name == "id"):
-            raise ValueError(
-                f"the rows of {table.path} and {base.path} are in different orders, as their "
-                f"column {name!r} shows: name the column that joins them by --id"
-            )
+    doubts: list[Column] = []
+    for own, theirs in shared:
+        values, order, distinct = _checksums(base, base.hashes[theirs.name])
+        own_values, own_order, _ = _checksums(table, table.hashes[own.name])
+        tells_rows_apart = 2 * distinct > base.size
+        is_shuffled = values == own_values and (theirs.name in known or tells_rows_apart)
+        if order == own_order and tells_rows_apart and not is_index(own):
+            doubts = [column for column in doubts if not is_index(column)]
+            break
+        if order != own_order and (is_shuffled or plain(own.name) == plain(theirs.name) == "id"):
+            doubts.append(own)
+    for column in doubts:
+        name = "index" if is_index(column) else column.name
+        raise ValueError(
+            f"the rows of {table.path} and {base.path} are in different orders, as the column "
+            f"{name!r} shows. Join them by --id and a column that has one name in both; or if "
+            "they do pair in order, remove that column"
+        )
 
 
 def _checksums(table: Table, column: str) -> tuple[int, ...]:

@@ -105,7 +105,9 @@ def _structure(lines: list[str], has_tags: bool) -> str | None:
         return (
             "starts each line with an id: pass --format kaldi, or if it is a table, name its column"
         )
-    if all(own[-1].startswith("(") for own in words) and _are_ids([own[-1] for own in words]):
+    if all(re.fullmatch(r"\((?!\d{4}\))\S+\)", own[-1]) for own in words) and _are_ids(
+        [own[-1] for own in words]
+    ):
         return "ends each line with an id: move that to the start, and pass --format kaldi"
     header = _HEADER.fullmatch(first[:200])
     separator = header[1] if header else "\t"

@@ -30,9 +30,11 @@ def json_lines(scratch: Scratch, path: Path, copy: Path | None = None) -> Source
 
 def json_file(scratch: Scratch, path: Path, names: Sequence[str]) -> Source:
     """A list of records, a mapping from ids or from columns, SQuAD's dataset, or JSON Lines."""
-    copy = scratch.copy_of_text(path)
+    copy = scratch.copy_of_text(path, has_lines=False)
     with copy.open("rb") as file:
         start = file.read(4096).lstrip()
+    if not start:
+        raise ValueError(f"{path} is empty")
     if start.startswith(b"["):
         return _records(scratch, path, "JSON", json_objects(copy, "array"))
     if _starts_json_lines(copy):
@@ -42,10 +44,8 @@ def json_file(scratch: Scratch, path: Path, names: Sequence[str]) -> Source:
         return by_id(scratch, path, _answers(path, content))
     if isinstance(content.get("data"), list) and all(isinstance(x, dict) for x in content["data"]):
         return written(scratch, path, content["data"])
-    keys = fields_of("json", content)
-    if names and all(
-        matching(name, [own._replace(example=None) for own in keys]) for name in names
-    ):
+    keys = fields_of("json", dict.fromkeys([*content, "index"]))
+    if set(names) - {"index"} and all(matching(name, keys) for name in names):
         return written(scratch, path, _rows_of_columns(content))
     return by_id(scratch, path, content.items())
 
@@ -77,7 +77,7 @@ def by_id(scratch: Scratch, path: Path, pairs: Iterable[tuple[str, Any]]) -> Sou
     source = written(scratch, path, ({"id": key, "value": value} for key, value in pairs))
     key, value = source.columns
     if not isinstance(value.example, dict):
-        return dataclasses.replace(source, columns=(), values=[value], ids=[key])
+        return dataclasses.replace(source, columns=_if_list(value), values=[value], ids=[key])
     return dataclasses.replace(source, columns=fields_of(value.sql, value.example), ids=[key])
 
 
@@ -86,9 +86,19 @@ def _records(scratch: Scratch, path: Path, format_name: str, relation: str) -> S
         rows = scratch.rows(f"FROM {relation} LIMIT {_EXAMPLES}")
     if not rows:
         raise ValueError(f"{path} is empty")
-    if isinstance(example := merged(text for (text,) in rows), dict):
+    try:
+        example = merged(text for (text,) in rows)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not valid {format_name}: {error}") from None
+    if isinstance(example, dict):
         return Source(path, format_name, relation, fields_of("json", example))
-    return Source(path, format_name, relation, (), values=[Column("value", "json", True)])
+    value = Column("value", "json", True, example)
+    return Source(path, format_name, relation, _if_list(value), values=[value])
+
+
+def _if_list(value: Column) -> list[Column]:
+    """A list has a name, so that a flag can reach into it."""
+    return [value] if isinstance(value.example, list) else []
 
 
 def _harness_log(scratch: Scratch, source: Source) -> Source:
@@ -153,5 +163,5 @@ def _rows_of_columns(content: dict[str, Any]) -> list[dict[str, Any]]:
     for name, column in content.items():
         if isinstance(column, (list, dict)):
             for key, value in column.items() if isinstance(column, dict) else enumerate(column):
-                rows.setdefault(key, {})[name] = value
+                rows.setdefault(key, {"index": key})[name] = value
     return list(rows.values()) or [content]

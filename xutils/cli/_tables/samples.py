@@ -1,5 +1,6 @@
 """From the command's files and flags to the cells of each side, in one order."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,12 +59,13 @@ def read_samples(scratch: Scratch, request: Request, metrics: Sequence[str]) -> 
     }
     shared = {file: [] if by_id else _shared(file, base) for file in files if file is not base}
     for file in files:
-        _store(scratch, file, shared.get(file, [name for own in shared.values() for name in own]))
-    for file, names in shared.items():
+        of_base = [theirs for pairs in shared.values() for _, theirs in pairs]
+        _store(scratch, file, of_base if file is base else [own for own, _ in shared[file]])
+    for file, pairs in shared.items():
         # SQuAD's script, unlike any other, gives a number where a question has no answer.
         is_mapping = file.source and file.source.format_name == "JSON" and file.source.ids
         _join(
-            file, base, names, bool(is_mapping and "pred" in file.names and {*metrics} == {"squad"})
+            file, base, pairs, bool(is_mapping and "pred" in file.names and {*metrics} == {"squad"})
         )
     unit, group = (
         extras[role].cells(role) if role in extras else None for role in ("unit", "group")
@@ -134,9 +136,9 @@ def _choose_columns(file: _File, request: Request, by_id: bool) -> None:
 
 
 def _only_column(source: Source, role: str, request: Request) -> Sequence[Column]:
-    """With no name to look for, the first row of a CSV file may be a header or a sample."""
+    """A CSV file of one column needs its name, since its first row may be a sample."""
     others = data_columns(source.columns, [*request.ids, request.unit or "", request.group or ""])
-    if source.values or (len(others) == 1 and (request.ids or source.separator is None)):
+    if source.values or (len(others) == 1 and (len(source.columns) > 1 or not source.separator)):
         return source.values or others
     hint = ". If it has no header, pass --format lines" if len(source.columns) == 1 else ""
     raise ValueError(
@@ -154,30 +156,38 @@ def _owner(files: Sequence[_File], role: str, name: str) -> _File:
     raise ValueError(f"{files[0].path} has no column {name!r} for --{role}: {known}")
 
 
-def _shared(file: _File, base: _File) -> list[str]:
-    """The columns that may show whether two files are in one order."""
+def _shared(file: _File, base: _File) -> list[tuple[Column, Column]]:
+    """Pairs of columns that may show whether two files are in one order, with ids first."""
+
+    def key(column: Column) -> str:
+        return "index" if is_index(column) else plain(column.name)
+
     if not (file.source and base.source):
         return []
-    theirs = {plain(column.name) for column in base.source.columns if not is_index(column)}
-    values = {plain(column.name) for role in file.names for column in file.roles[role]}
-    names = {plain(column.name): None for column in file.source.columns}.keys() & theirs - values
-    return sorted(names, key=lambda name: (not name.endswith("id"), name))[:_MOST_SHARED]
+    values = [column for role in file.names for column in file.roles[role]]
+    own, theirs = ({key(x): x for x in side.columns} for side in (file.source, base.source))
+    own = {name: own[name] for name in own.keys() - set(map(key, values))}
+    names = sorted(own.keys() & theirs.keys(), key=lambda name: (not name.endswith("id"), name))
+    ids = [[side[name] for name in sorted(side) if name.endswith("id")] for side in (own, theirs)]
+    pairs = [(own[name], theirs[name]) for name in names[:_MOST_SHARED]]
+    return [*pairs, *itertools.islice(itertools.product(ids[0], ids[1]), _MOST_SHARED)]
 
 
-def _store(scratch: Scratch, file: _File, shared: Sequence[str]) -> None:
+def _store(scratch: Scratch, file: _File, hashed: Sequence[Column]) -> None:
     if file.source:
-        hashed = {plain(own.name): own for own in file.source.columns if plain(own.name) in shared}
         file.table = Table(scratch, file.source, file.roles, hashed)
         if file.table.ids:
             joining.check_ids(file.table)
 
 
-def _join(file: _File, base: _File, shared: Sequence[str], may_be_unanswered: bool) -> None:
+def _join(
+    file: _File, base: _File, shared: Sequence[tuple[Column, Column]], may_be_unanswered: bool
+) -> None:
     if file.table and base.table and file.table.ids:
         joining.join_by_id(file.table, base.table, may_be_unanswered)
         return
     cells, theirs = (own.cells(next(iter(own.names))) for own in (file, base))
     joining.check_counts(cells, theirs, file.source.row_name if file.source else "row")
     if file.table and base.table:
-        known = {plain(x.name) for role, own in base.roles.items() if role != "pred" for x in own}
+        known = {x.name for role, own in base.roles.items() if role != "pred" for x in own}
         joining.check_order(file.table, base.table, shared, known)

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from xutils._util import require
-from xutils.cli._tables.text import LONGEST_ROW, check_size, copy_as_utf8, too_long
+from xutils.cli._tables.text import LONGEST_ROW, copy_as_utf8, too_long
 
 _LEAST_MEGABYTES, _MOST_MEGABYTES = 64, 8192
 _SETTINGS = {
-    "threads": 2,  # each has buffers of its own
+    "threads": 1,  # a second gains little, and aborts the process if it has no memory to start
     "autoinstall_known_extensions": False,  # nothing is downloaded
     "autoload_known_extensions": False,
 }
@@ -39,9 +39,8 @@ class Scratch:
         self._database.execute("SET enable_progress_bar = false")
         self._allow(_LEAST_MEGABYTES)
 
-    def copy_of_text(self, path: Path) -> Path:
-        check_size(path, path.stat().st_size)
-        copy_as_utf8(path, copy := self._folder / next(self._names))
+    def copy_of_text(self, path: Path, has_lines: bool = True) -> Path:
+        copy_as_utf8(path, copy := self._folder / next(self._names), has_lines)
         return copy
 
     def json_lines(self, records: Iterable[Any]) -> Path:
@@ -111,14 +110,18 @@ def json_objects(path: Path, layout: str) -> str:
 
 
 def _complaint(path: Path, format_name: str, message: str) -> str:
-    line = re.search(r"(?:on Line:|in line) (\d+)", message)
-    place = f"{path}, line {line[1]}" if line else str(path)
+    place = str(path)
+    if line := re.search(r"on Line: (\d+)", message):
+        place += f", line {line[1]}"
+    elif record := re.search(r"at byte \d+ in (?:line|record/value) (\d+)", message):
+        place += f", row {int(record[1]) - 1}"  # DuckDB gives the number of the next one
+        message = message.replace(f" {record[0]}", "")
     if re.search("maximum_object_size|Maximum line size", message):
         return too_long(place)
     if counts := re.search(r"Expected Number of Columns: (\d+)", message):
         return (
             f"{place}: it has more cells than the {counts[1]} of the header: put quotes around "
-            "text that holds the separator"
+            "text that holds the separator, and a heading above any row names"
         )
     if "unterminated quote" in message:
         return f"{place}: {OPEN_QUOTE}"

@@ -124,7 +124,8 @@ def merged(examples: Iterable[str]) -> Any:
 
 def _called(name: str, columns: Sequence[Column]) -> list[Column]:
     exact = [own for own in columns if own.name == name]
-    return exact or [own for own in columns if plain(own.name) == plain(name)]
+    alike = exact or [own for own in columns if plain(own.name) == plain(name)]
+    return alike or list(filter(is_index, columns if name == "index" else ()))[:1]
 
 
 def _within(outer: Column, path: str) -> list[Column]:

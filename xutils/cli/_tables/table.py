@@ -23,16 +23,17 @@ class Table:
         scratch: Scratch,
         source: Source,
         roles: Mapping[str, Sequence[Column]],
-        hashed: Mapping[str, Column],
+        hashed: Sequence[Column],
     ) -> None:
         self.scratch, self.source, self.path = scratch, source, source.path
+        self.used = {own.name for columns in roles.values() for own in columns}
         self.ids = [role for role in roles if role.startswith("id")]
         flaws = " ".join(f"WHEN {sql} THEN {literal(text)}" for text, sql in source.flaws.items())
         stored = {role: _together(columns) for role, columns in roles.items()}
-        self.hashes = {name: f"hash{place}" for place, name in enumerate(hashed)}
-        for name, column in hashed.items():
+        self.hashes = {own.name: f"hash{place}" for place, own in enumerate(hashed)}
+        for column in hashed:
             text = f"{column.sql} ->> '$'" if column.is_json else f"{column.sql}::VARCHAR"
-            stored[self.hashes[name]] = f"hash(trim({text}))"
+            stored[self.hashes[column.name]] = f"hash(trim({text}))"
         stored["flaw"] = f"CASE {flaws} END" if flaws else "NULL"
         stored["is_end"] = source.is_end or "NULL"
         selected = ", ".join(f'{sql} AS "{name}"' for name, sql in stored.items())
@@ -88,6 +89,7 @@ class StoredCells(Cells):
         is_empty = f"len({self.sql}) > list_count({self.sql})" if self.width else "false"
         if found := table.first(f"{self.sql} IS NULL OR {is_empty}"):
             raise ValueError(self._empty(found[0], ', with "" if it is an empty text'))
+        self.neighbours = [own.name for own in table.source.columns if own.name not in table.used]
         self.is_csv = table.source.separator is not None
         self._is_text = kind.startswith(("VARCHAR", "JSON"))
 
@@ -129,13 +131,22 @@ class StoredCells(Cells):
     @functools.cached_property
     def _has_decimal_commas(self) -> bool:
         """Only if no cell has a point, and some comma cannot be one between thousands."""
-        if self.table.source.separator in (None, ","):
+        separator = self.table.source.separator
+        if separator in (None, ","):
             return False
-        ((has_point, has_comma),) = self.table.scratch.rows(
-            f"""SELECT bool_or(contains(cell, '.')), bool_or(contains(cell, ',') AND NOT
-                regexp_full_match(trim(cell), '[-+]?[1-9][0-9]{{0,2}}(,[0-9]{{3}})+'))
+        grouped = (
+            "regexp_full_match(trim(cell), '[-+]?(0|[1-9][0-9]{{0,2}}({}[0-9]{{3}})*)')".format
+        )
+        ((has_point, has_comma, may_be_grouped),) = self.table.scratch.rows(
+            f"""SELECT bool_or(contains(cell, '.')),
+                bool_or(contains(cell, ',') AND NOT {grouped(",")}), bool_and({grouped("[.]")})
             FROM (SELECT {self._each} AS cell FROM {self.table.name})"""
         )
+        if separator == ";" and has_point and may_be_grouped:
+            raise ValueError(
+                f"{self.path}: in {self.names[0]!r}, a number such as 1.234 may have decimals or "
+                "thousands. Save it with no mark between thousands, and with commas between cells"
+            )
         return bool(has_comma and not has_point)
 
     def _within(self, rows: range) -> str:

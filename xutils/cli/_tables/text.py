@@ -34,15 +34,19 @@ def lines_of(path: Path) -> Iterator[str]:
                 yield _STRAY_RETURN.sub(" ", line).lstrip() if "\r" in line else line
 
 
-def copy_as_utf8(path: Path, copy: Path) -> None:
-    """Write the text with plain line feeds, and without byte-order marks."""
+def copy_as_utf8(path: Path, copy: Path, has_lines: bool) -> None:
+    """Write the text with plain line feeds and no byte-order marks. JSON may be one long line."""
     with _opened(path, newline=None) as file, copy.open("wb") as out:
-        line = 1
+        line, length = 1, 0
         for piece in _pieces(path, lambda: file.read(2**20)):
             if bad := ("\0" in piece or not piece.isascii()) and _NOT_TEXT.search(piece):
                 line += piece.count("\n", 0, bad.start())
                 raise ValueError(f"{path}, line {line}: {_not_text(file)}")
-            line += piece.count("\n")
+            start, end, _ = piece.partition("\n")
+            if has_lines and (length := length + len(start)) > LONGEST_ROW:
+                raise ValueError(too_long(f"{path}, line {line}"))
+            if end:
+                line, length = line + piece.count("\n"), len(piece) - piece.rindex("\n")
             out.write(piece.replace("\ufeff", "").removesuffix("\x1a").encode())
 
 
@@ -57,6 +61,7 @@ def too_long(place: str) -> str:
 
 @contextmanager
 def _opened(path: Path, newline: str | None) -> Iterator[io.TextIOWrapper]:
+    check_size(path, path.stat().st_size)
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
         try:
             encoding = json.detect_encoding(file.peek(4))
