@@ -8,7 +8,10 @@ from xutils.cli._tables.source import Column, is_index, plain
 from xutils.cli._tables.table import Table
 
 
-def check_ids(table: Table) -> None:
+def refuse_repeats(table: Table) -> None:
+    hashes = f"SELECT count(DISTINCT hash({table.key})) FROM {table.name}"
+    if table.scratch.rows(hashes) == [(table.size,)]:  # quicker than comparing the ids
+        return
     repeat = table.scratch.first(
         f"""SELECT min(rowid), max(rowid), {table.key} AS key FROM {table.name}
         GROUP BY key HAVING count(*) > 1 ORDER BY 2"""
@@ -22,7 +25,7 @@ def check_ids(table: Table) -> None:
 
 
 def join_by_id(table: Table, base: Table, may_be_unanswered: bool) -> None:
-    """Give `table` the order of `base`."""
+    """Give `table` the order of `base`, which repeats no id."""
     if len(table.ids) != len(base.ids):
         raise ValueError(
             f"{table.path} and {base.path} have other kinds of id: name theirs by --id"
@@ -33,7 +36,9 @@ def join_by_id(table: Table, base: Table, may_be_unanswered: bool) -> None:
         LEFT JOIN (SELECT rowid AS row, {table.key} AS key, * FROM {table.name}) own USING (key)
         ORDER BY base.place"""
     )
-    ((paired,),) = table.scratch.rows(f"SELECT count(row) FROM {joined}")
+    ((size, paired),) = table.scratch.rows(f"SELECT count(*), count(row) FROM {joined}")
+    if not size == paired == table.size == base.size:
+        refuse_repeats(table)
     missing, extra = base.size - paired, table.size - paired
     if not (may_be_unanswered and paired):
         _refuse_lone(base, table, missing)

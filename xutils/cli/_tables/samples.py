@@ -61,6 +61,8 @@ def read_samples(scratch: Scratch, request: Request, metrics: Sequence[str]) -> 
     for file in files:
         of_base = [theirs for pairs in shared.values() for _, theirs in pairs]
         _store(scratch, file, of_base if file is base else [own for own, _ in shared[file]])
+    if base.table and base.table.ids:
+        joining.refuse_repeats(base.table)
     for file, pairs in shared.items():
         # SQuAD's script, unlike any other, gives a number where a question has no answer.
         is_mapping = file.source and file.source.format_name == "JSON" and file.source.ids
@@ -176,8 +178,6 @@ def _shared(file: _File, base: _File) -> list[tuple[Column, Column]]:
 def _store(scratch: Scratch, file: _File, hashed: Sequence[Column]) -> None:
     if file.source:
         file.table = Table(scratch, file.source, file.roles, hashed)
-        if file.table.ids:
-            joining.check_ids(file.table)
 
 
 def _join(

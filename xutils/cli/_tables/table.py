@@ -97,7 +97,10 @@ class StoredCells(Cells):
         """For ids, units and groups, each of which is one value that is not blank."""
         if self.width is not None:
             raise ValueError(f"{self.path}: {self.names[0]!r} must have one value a row")
-        self.sql = f"trim({self.sql}::VARCHAR)"
+        text = f"{self.sql}::VARCHAR"
+        if self.table.first(f"{text} LIKE ' %' OR {text} LIKE '% '"):  # trim is slow
+            text = f"trim({text})"
+        self.sql = text
         if found := self.table.first(f"{self.sql} = ''"):
             raise ValueError(self._empty(found[0]))
 
