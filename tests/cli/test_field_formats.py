@@ -35,6 +35,7 @@ STRUCTURED = {
     "json": ('[\n "a b",\n "c d"\n]\n', "--format json"),
     "tsv": ("a b\tc d\ne f\tg h\n", "name its column"),
     "csv": ("name,text\nfirst,a b c\n", "name its column"),
+    "matrix": ("1.5e-01 8.5e-01\n0.25 0.75\n", "save it as .npy"),
     "sgml": ('<refset setid="x">\n<seg id="1">a b</seg>\n', "markup"),
     "subtitles": ("1\n00:00:01,000 --> 00:00:02,000\na b\n", "subtitles"),
 }

@@ -206,9 +206,13 @@ def test_ordered_labels_keep_their_order():
         (["Cat", *NAMES[GUESS[1:]]], "f1", "'Cat' and 'cat' may be one label"),
         (["cat.", *NAMES[GUESS[1:]]], "f1", "'cat' and 'cat.' may be one label"),
         (["cat|dog", *NAMES[GUESS[1:]]], "f1", "'cat|dog' may be several labels"),
+        (["()", "('cat',)"] * (SIZE // 2), "f1", "was saved as text"),
+        (["1 0", "1 1"] * (SIZE // 2), "f1", "it has several numbers"),
+        (NAMES[GUESS], "f1(names=(cat, none))", "needs quotes"),
+        (SCORES[:, 0], "f1(threshold=0.5)", "'f1(threshold=0.5, names=(no, yes))'"),
         (SCORES, "wer", "up to 3 values a row"),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_what_would_give_a_number_without_meaning_is_refused(pred, metric, cause):
     assert cause in refusal("score", *table(p=pred, t=NAMES[TRUE]), "-m", metric)
@@ -241,6 +245,9 @@ def test_truth_values_find_their_columns_of_scores():
         ({"p1": [0, 1], "p2": [1, 0], "p3": [0, 0], "t": [1, 2]}, "accuracy", "count them from 0"),
         ({"p_a": [0, 1], "p_b": [1, 0], "t": ["a", "c"]}, "accuracy", "not named after the labels"),
         ({"p": [0, 1, 2], "t": [0, 1, -100]}, "accuracy", "accuracy(ignore_index=-100)"),
+        ({"p": [0, 1, 2], "t": [1, 2, 3]}, "accuracy", "number them alike"),
+        ({"p": [0, 1], "t": [-1, 1]}, "accuracy", "number them alike"),
+        ({"p": ["a", "b"], "t": ["a", "b"]}, "f1(names=(a, b))", 'names=(a, b), classes="b"'),
         ({"p": ["B-X", "O"], "t": ["B-X", "I-X"]}, "entity_f1", "one tag a row"),
         (
             {"p": np.array([[30, 10, 20]]), "t": np.array([[1, 2, 3]])},
@@ -248,7 +255,17 @@ def test_truth_values_find_their_columns_of_scores():
             "list the ids of items",
         ),
     ],
-    ids=["negative", "from 1", "forgotten", "padding", "tokens", "items"],
+    ids=[
+        "negative",
+        "from 1",
+        "forgotten",
+        "padding",
+        "shifted",
+        "signs",
+        "two names",
+        "tokens",
+        "items",
+    ],
 )
 def test_columns_with_another_meaning_are_refused(columns, metric, cause):
     assert cause in refusal("score", *table(**columns), "-m", metric)

@@ -219,8 +219,17 @@ def test_rows_in_another_order_are_not_joined_by_position(kept):
 def test_the_index_of_pandas_shows_another_order_and_joins(kind):
     shuffled = TABLE.sample(frac=1, random_state=0)
     getattr(shuffled[["label"]], f"to_{kind}")(f"true.{kind}")
-    TABLE[["guess"]].to_csv("pred.csv")
-    flags = ("pred.csv", f"true.{kind}", "--target-column", "label", "-m", "f1")
+    getattr(TABLE[["guess"]], f"to_{kind}")(f"pred.{kind}")
+    flags = (
+        f"pred.{kind}",
+        "--pred-column",
+        "guess",
+        f"true.{kind}",
+        "--target-column",
+        "label",
+        "-m",
+        "f1",
+    )
     assert "as the column 'index' shows" in refusal("score", *flags)
     assert scores(*flags, "--id", "index")["f1"] == F1
 
@@ -232,6 +241,14 @@ def test_ids_of_any_name_show_the_order_and_outweigh_an_index():
     assert scores("pred.csv", "true.csv", *COLUMNS, "-m", "f1")["f1"] == F1
     write("pred.csv", csv(TABLE[["id", "guess"]]))
     assert "different orders" in refusal("score", "pred.csv", "true.csv", *COLUMNS, "-m", "f1")
+
+
+def test_a_pattern_does_not_score_a_column_of_ids():
+    for name, column in (("pred.csv", "x"), ("true.csv", "y")):
+        TABLE[column].rename("v").rename_axis("sample").to_csv(name)
+    flags = ("pred.csv", "true.csv", "--pred-column", "*", "--target-column", "*", "-m", "mae")
+    assert "pass --id sample" in refusal("score", *flags)
+    assert scores(*flags, "--id", "sample")["mae"] == MAE
 
 
 def test_a_column_without_a_name_may_hold_its_number():
@@ -277,7 +294,7 @@ def test_quotes_may_be_part_of_a_tab_separated_text():
 @pytest.mark.parametrize(
     ("array", "cause"),
     [
-        (np.array(["a", None]), "astype(str)"),
+        (np.array(["a", None]), "dtype=str"),
         (np.zeros((2, 2, 2)), "shape (2, 2, 2)"),
         (np.array([1, np.nan]), "a.npy, row 2: 'nan' is no number"),
     ],

@@ -261,3 +261,12 @@ def test_a_tiff_that_cannot_be_scored_is_named(cause, write, caplog):
     save("target.png", target)
     line = refusal("score", *AGAINST_PNG)
     assert "cannot read pred.tif" in line and cause in line and not caplog.records
+
+
+def test_pixels_without_data_are_not_scored():
+    pixels, nodata = np.ones((4, 4), "f"), [(42113, "s", 0, "-9999", True)]
+    tifffile.imwrite("a.tif", pixels, extratags=nodata)
+    assert scores("a.tif", "a.tif", "-m", "mae") == {"mae": 0}
+    pixels[0, 0] = -9999
+    tifffile.imwrite("a.tif", pixels, extratags=nodata)
+    assert "pixels with no data" in refusal("score", "a.tif", "a.tif", "-m", "mae")

@@ -461,3 +461,16 @@ def test_evaluate_takes_a_datasets_strings(backend, holder, has_step):
     report = xu.evaluate(model, batches, {"f1": M.F1(names=NAMES)}, **options)
     assert_same(report, {"f1": sk.f1_score(TARGET, PRED, average="macro")})
     assert report.samples == 60
+
+
+def test_columns_that_are_the_names_in_another_order_are_refused():
+    scores = pd.DataFrame(SORTED, columns=sorted(NAMES))
+    evaluator = xu.Evaluator({"acc": M.Grouped(M.Accuracy(names=NAMES), 1)})
+    for pred, target in ((scores, TARGET), (CHANCES, pd.get_dummies(TARGET))):
+        with pytest.raises(ValueError, match="in another order than names"):
+            evaluator.update(pred, target, group=TRUE * 0)
+    evaluator.update(scores[list(NAMES)], TARGET, group=TRUE * 0)
+    assert evaluator.compute()["acc"] == pytest.approx([sk.accuracy_score(TARGET, PRED)])
+    for function in (M.auroc, M.accuracy):
+        with pytest.raises(ValueError, match="in another order than names"):
+            function(scores, TARGET, names=NAMES)

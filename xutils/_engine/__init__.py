@@ -75,7 +75,7 @@ from xutils._engine.sample_mean import SampleMean, by_suffix, fields_by_key, res
 from xutils._engine.schema import ByMetric, Fields
 from xutils._engine.sharing import shared
 from xutils._engine.stage import Advance, gathered_on_host
-from xutils._engine.strings import Kept, StringReader, Strings, as_strings
+from xutils._engine.strings import Kept, StringReader, Strings, as_strings, check_column_order
 from xutils._engine.syncing import (
     ByReplicas,
     counts_here,
@@ -148,6 +148,7 @@ __all__ = [
     "batch_rows",
     "built_in",
     "by_suffix",
+    "check_column_order",
     "counts_here",
     "create",
     "create_with",

@@ -15,7 +15,7 @@ from xutils._engine.kinds.totals import Counts, Faults, Mean, Sum
 from xutils._engine.kinds.votes import Votes
 from xutils._engine.schema import Fields, Schema, State, pack
 from xutils._engine.sharing import Memo, shared
-from xutils._engine.strings import Strings
+from xutils._engine.strings import Strings, check_column_order
 from xutils._engine.traits import Traits
 from xutils._engine.weighting import Weighting
 from xutils._util import InputError, is_array, tree_leaves, tree_map, warn_caller
@@ -47,6 +47,7 @@ class Plan:
         sources = {name: own for name, own in traits.sources.items() if name not in dropped}
         self.routes = plan_routes(traits.inputs, traits.forms, sources, traits.encoders)
         self._label_keys = {route.name: route.key for route in self.routes if route.name in LABELS}
+        self.class_names: tuple[str, ...] = getattr(traits.strings, "names", ())
         way = "" if traits.strings is None else f"{self._label_keys} {traits.strings.key}"
         self._string_keys = {key: f"{name} of {way}" for name, key in self._label_keys.items()}
         self.faults = {**metric.faults(), **_BAD_WEIGHTS}
@@ -146,6 +147,11 @@ class Plan:
         for name, integers in self.traits.strings(inputs, kept).items():
             if (key := self._string_keys[keys[name]]) not in routed:
                 routed[key] = ops.asarray(integers, like)
+
+    def check_columns(self, given: Inputs) -> None:
+        for route in self.routes:
+            if route.name in LABELS and isinstance(route.source, str):
+                check_column_order(route.name, given.get(route.source), self.class_names)
 
     def _weighting_on_host(self, routed: Inputs, without: str | None = None) -> Weighting:
         """Which samples count. This waits for the device, so it is only for doubtful values."""

@@ -37,6 +37,7 @@ class Stage:
             for route in plan.routes:
                 if route.key not in self._routes or route.form == "ranked array":
                     self._routes[route.key] = route, name
+        self._with_names = {name: plan for name, plan in self.plans.items() if plan.class_names}
 
     def step(
         self,
@@ -73,6 +74,8 @@ class Stage:
     def route(self, ops: Kernels, given: Inputs, like: Array) -> Inputs:
         """What the metrics read, each once, by the keys of their routes."""
         routed, hiding, strings = {}, [], {}
+        if self._with_names:
+            for_each(self._with_names, lambda plan: plan.check_columns(given))
         for key, (route, name) in self._routes.items():
             if route.is_direct and route.name in ("mask", "weights") and route.name not in given:
                 continue  # as in most calls

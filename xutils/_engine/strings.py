@@ -108,6 +108,17 @@ def as_strings(name: str, value: Any) -> Strings | None:
     return Strings(name, value) if _holds_strings(value) else None
 
 
+def check_column_order(name: str, value: Any, names: tuple[str, ...]) -> None:
+    """A DataFrame is read by position, so it must not have the classes in another order."""
+    if not is_array(value) and hasattr(value, "columns"):
+        columns = tuple(map(str, value.columns))
+        if columns != names and set(columns) == set(names):
+            raise InputError(
+                f"the columns of {name} are {columns!r:.200}, in another order than names: pass "
+                f"{name}[list(names)]"
+            )
+
+
 def is_column_of_objects(value: Any) -> bool:
     """Whether it is a Series or the like of strings or categories, which only NumPy can read."""
     if isinstance(value, (np.ndarray, np.generic)) or not is_array(value):

@@ -39,6 +39,7 @@ def read_tiff(file: IO[bytes], reserve: Reserve) -> Raster:
     for mask in pages:
         if mask.is_mask and mask.shape == pixels.shape[:2]:
             check_opaque(_samples_of(mask), 1)
+    _refuse_nodata(pixels, page)
     pixels = _without_alpha(pixels, page, white)
     if page.photometric == _PALETTE:
         pixels = _colours_of(pixels[..., 0], page.colormap)
@@ -166,6 +167,15 @@ def _lacks_data(page: Any) -> bool:
         return False
     ends = list(map(operator.add, page.dataoffsets, page.databytecounts))
     return len(ends) < math.prod(page.chunked) or max(ends) > page.parent.filehandle.size
+
+
+def _refuse_nodata(pixels: Pixels, page: Any) -> None:
+    """GDAL marks missing pixels by a value, which would be scored as if it were measured."""
+    if "GDAL_NODATA" in page.tags and (pixels == page.nodata).all(axis=-1).any():
+        raise ValueError(
+            f"it has pixels with no data, marked by {page.nodata}: crop them away, or score it in "
+            "Python with a mask"
+        )
 
 
 def _without_alpha(pixels: Pixels, page: Any, white: int | None) -> Pixels:

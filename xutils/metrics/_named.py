@@ -5,7 +5,15 @@ from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, cast
 
-from xutils._engine import Batch, StringReader, Traits, as_arrays, as_strings, plan_of
+from xutils._engine import (
+    Batch,
+    StringReader,
+    Traits,
+    as_arrays,
+    as_strings,
+    check_column_order,
+    plan_of,
+)
 from xutils._util import InputError
 from xutils.backend import Array
 from xutils.metrics._averages import checked_classes
@@ -98,6 +106,8 @@ def function_inputs(
     class_axis: int | None,
 ) -> tuple[Labels, Array, Array]:
     """For a function of labels: how to read them, and `pred` and `target` as arrays."""
+    for name, value in inputs.items() if isinstance(reader, ClassNames) else ():
+        check_column_order(name, value, cast(ClassNames, reader).names)
     each = {name: as_strings(name, value) for name, value in inputs.items()}
     strings = {name: own for name, own in each.items() if own is not None}
     if strings:

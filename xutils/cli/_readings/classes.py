@@ -9,7 +9,12 @@ from xutils._engine import name_in, options_in, parameters_of, registered
 from xutils._util import repeated
 from xutils.cli._job import created
 from xutils.cli._readings.columns import classes_in, in_order_of
-from xutils.cli._readings.doubts import refuse_confidences, refuse_look_alikes, refuse_strangers
+from xutils.cli._readings.doubts import (
+    refuse_confidences,
+    refuse_look_alikes,
+    refuse_other_numbering,
+    refuse_strangers,
+)
 from xutils.cli._readings.labels import as_label, in_order, is_whole, some
 from xutils.cli._readings.reading import (
     MOST_LABELS,
@@ -63,7 +68,15 @@ class _Problem:
             raise ValueError(f"{text}: names must list each class once, as in names=(no, yes)")
         for side in self.preds:
             if side.width != self.pred.width:
-                raise ValueError(f"{side.cells.path} has other columns than {self.pred.cells.path}")
+                raise ValueError(
+                    f"{side.cells.path} has {side.width or 1} values a row, and "
+                    f"{self.pred.cells.path} {self.pred.width or 1}: give labels or scores for both"
+                )
+
+    def written(self, option: str) -> str:
+        """The metric with one more option, as a shell takes it."""
+        stated = self.text.partition("(")[2].rpartition(")")[0].strip(", ")
+        return f"'{self.name}({stated}{', ' if stated else ''}{option})'"
 
     def reading(
         self, classes: Sequence[str], preds: Sequence[View], target: View, **defaults: Any
@@ -120,13 +133,13 @@ class _Problem:
 
     def refuse_two_readings(self, classes: Sequence[str]) -> None:
         """Of two classes, papers report the positive one's score as often as the mean of both."""
-        says = {"average", "classes", "names", "num_classes"} & set(self.stated)
+        says = {"average", "classes", "num_classes"} & set(self.stated)
         differs = "average" in self.options and self.name not in _SAME_FOR_BOTH_CLASSES
         if len(classes) == 2 and differs and not says:
             raise ValueError(
                 f"{self.name} of two classes has two readings: write "
-                f"'{self.name}(classes={_written(classes[1])})' for that class as the positive "
-                f"one, or '{self.name}(average=macro)' for the mean of both"
+                f"{self.written(f'classes={_written(classes[1])}')} for that class as the positive "
+                f"one, or {self.written('average=macro')} for the mean of both"
             )
 
 
@@ -137,15 +150,17 @@ def _of_labels(problem: _Problem) -> Reading:
     if "-100" in problem.target.labels.values() and not stated.keys() & {"ignore_index", "names"}:
         raise ValueError(
             f"{problem.target.cells.path} has the label -100, which marks padding: write "
-            f"'{name}(ignore_index=-100)', or if it is a class, list all in names="
+            f"{problem.written('ignore_index=-100')}, or if it is a class, list all in names="
         )
     true, *predicted = found = [set(side.labels.values()) for side in sides]
     labels = set[str]().union(*found)
     if all(is_whole(label) or label.lower() in _FLAGS for label in labels):
         labels = {_FLAGS.get(label.lower(), label) for label in labels}
+        for side, own in () if problem.names else zip(problem.preds, predicted, strict=True):
+            refuse_other_numbering(side, own, true)
     elif not problem.names:
         for side, own in zip(problem.preds, predicted, strict=True):
-            refuse_strangers(name, side, own, true)
+            refuse_strangers(problem.written("threshold=0.5"), side, own, true)
             if "num_classes" not in stated:
                 refuse_look_alikes(name, own, true, has_classes="num_classes" in problem.options)
     classes = problem.names or in_order(labels | {"0", "1"} if labels <= {"0", "1"} else labels)
@@ -153,8 +168,8 @@ def _of_labels(problem: _Problem) -> Reading:
         classes = _numbered(problem, labels - {problem.ignored(classes)})
     if name == "confusion_matrix" or stated.get("weighting"):
         _check_pairs(name, len(classes) ** 2)
-    problem.refuse_two_readings([own for own in classes if own != problem.ignored(classes)])
     views = [problem.indices(side, classes, "List every label in names=") for side in sides]
+    problem.refuse_two_readings([own for own in classes if own != problem.ignored(classes)])
     if name == "exact_match":
         views = [_as_column(view) for view in views]
     return problem.reading(classes, views[1:], views[0], num_classes=len(classes))
@@ -180,11 +195,13 @@ def _of_scores(problem: _Problem) -> Reading:
         order = [problem.spelled(label, own or ()) for label in classes]
         if own and sorted(own) == sorted(order):
             preds[place] = _reordered(preds[place], list(map(own.index, order)))
-    cure = (
-        f"List the classes in the order of the scores, as in '{name}(names=(cat, dog, fox))'"
+    how, example = (
+        ("in the order of the scores", "cat, dog, fox")
         if width
-        else f"Name the negative class and then the positive one, as in '{name}(names=(no, yes))'"
+        else ("as the negative class and then the positive one", "no, yes")
     )
+    cure = f"List the classes {how}, as in {problem.written(f'names=({example})')}"
+    cure = "List every label in names=" if problem.names else cure
     target = problem.indices(problem.target, classes, cure)
     if width:
         problem.refuse_two_readings(classes)
@@ -212,7 +229,7 @@ def _classes_of_scores(
         raise ValueError(
             f"the {width} scores of {problem.pred.cells.path} are not named after the labels, "
             f"{some(in_order(labels))}: name a column for each, or list the classes in the order "
-            f"of the scores, as in '{problem.name}(names=(cat, dog, fox))'"
+            f"of the scores, as in {problem.written('names=(cat, dog, fox)')}"
         )
     return in_order(named) if named else indices
 
@@ -234,7 +251,7 @@ def _of_columns(problem: _Problem) -> Reading:
         if not is_one_hot and not are_decisions:
             raise ValueError(
                 f"{problem.name} of several labels a row needs decisions: write "
-                f"'{problem.name}(threshold=0.5)' for probabilities, or 0 for logits"
+                f"{problem.written('threshold=0.5')} for probabilities, or 0 for logits"
             )
         if not is_one_hot or (are_decisions and problem.name == "exact_match"):
             defaults["threshold"] = 0.5
@@ -276,6 +293,8 @@ def _check_pairs(name: str, pairs: int) -> None:
 
 def _labels_in(option: Any) -> list[str]:
     values = () if option is None else option if isinstance(option, tuple) else (option,)
+    if None in values:
+        raise ValueError('a label that is spelled none or null needs quotes, as in "none"')
     return [own if isinstance(own, str) else as_label(str(own)) for own in values]
 
 

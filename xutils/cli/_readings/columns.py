@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from xutils.cli._readings.reading import Side, View
+from xutils.cli._tables import blocks
 
 
 def in_order_of(target: Side, pred: Side) -> View:
@@ -15,6 +16,9 @@ def in_order_of(target: Side, pred: Side) -> View:
     if min(len(side.cells.names) for side in (pred, target)) < 2:
         return pred.numbers
     own, theirs = (_stems(side.cells.names) for side in (pred, target))
+    is_self = pred.cells.path == target.cells.path
+    for name in () if is_self else set(pred.cells.names) & set(target.cells.names):
+        _refuse_id(name, target, pred)
     if sorted(own) == sorted(theirs):
         order = [own.index(name) for name in theirs]
         return lambda rows: pred.numbers(rows)[:, order]
@@ -36,6 +40,14 @@ def classes_in(names: Sequence[str], labels: Collection[str]) -> list[str] | Non
         if set(labels) <= set(found := [by_case.get(name.casefold(), name) for name in cut]):
             return found
     return None
+
+
+def _refuse_id(name: str, target: Side, pred: Side) -> None:
+    """A pattern may take in a column of ids, which would count as a perfect prediction."""
+    rows = next(blocks(target.cells.size, target.width))
+    true, own = (side.numbers(rows)[:, side.cells.names.index(name)] for side in (target, pred))
+    if len(set(true)) == len(rows) > 2 and (own == true).all() and (true == true.round()).all():
+        raise ValueError(f"the column {name!r} seems to identify the rows: pass --id {name}")
 
 
 def _stems(names: Sequence[str]) -> list[str]:

@@ -11,13 +11,13 @@ from xutils.cli._readings.labels import in_order, is_number, is_whole, some
 from xutils.cli._readings.reading import Side
 
 
-def refuse_strangers(name: str, pred: Side, predicted: set[str], true: set[str]) -> None:
+def refuse_strangers(with_threshold: str, pred: Side, predicted: set[str], true: set[str]) -> None:
     """Labels of another kind than the true ones would score 0."""
     for cell, label in pred.labels.items() if all(map(is_number, predicted)) else ():
         if label not in true and not is_whole(label):
             raise ValueError(
-                f"{pred.cells.place_of(cell)}: {label} is a score, and no label. Give a "
-                f"threshold, as in '{name}(threshold=0.5)'"
+                f"{pred.cells.place_of(cell)}: {label} is a score, and no label. For two classes "
+                f"write {with_threshold}, and for grades round it"
             )
     if not predicted & true:
         raise ValueError(
@@ -25,6 +25,18 @@ def refuse_strangers(name: str, pred: Side, predicted: set[str], true: set[str])
             f"ones, {some(in_order(true))}: spell them alike, or if they are indices, "
             "list the classes in their order by names="
         )
+
+
+def refuse_other_numbering(pred: Side, predicted: set[str], true: set[str]) -> None:
+    """As when a model counts its classes from 0, and the dataset from 1."""
+    if len(true) > 1 and all(map(is_whole, predicted | true)):
+        own, theirs = (sorted(map(int, labels)) for labels in (predicted, true))
+        is_shifted = any(own == [label + step for label in theirs] for step in (-1, 1))
+        if is_shifted or sorted([own, theirs]) == [[-1, 1], [0, 1]]:
+            raise ValueError(
+                f"{pred.cells.path} has the labels {some(in_order(predicted))}, and the targets "
+                f"{some(in_order(true))}: number them alike, or list all classes in names="
+            )
 
 
 def refuse_look_alikes(name: str, predicted: set[str], true: set[str], has_classes: bool) -> None:

@@ -13,7 +13,7 @@ from xutils.cli._tables import Cells, blocks
 
 MOST_LABELS = 1_000_000
 
-_PRINTED_LIST = re.compile(r"""\[\s*(['"].*['"]|[-+\d.e, ]+)\s*\]|\{['"].*\}""", re.DOTALL)
+_PRINTED_LIST = re.compile(r"""[\[(]\s*(['"].*['"],?|[-+\d.e, ]*)\s*[\])]|\{['"].*\}""", re.DOTALL)
 
 View = Callable[[range], Any]
 """One input of a metric, for a block of rows."""
@@ -42,7 +42,7 @@ class Side:
         if all(isinstance(own, str) and _PRINTED_LIST.fullmatch(own) for own in head):
             raise ValueError(
                 f"{self.cells.place(0)}: {head[0]!r:.60} is a list or a record that was saved as "
-                "text. Save the table as JSON Lines or Parquet, which keep them"
+                "text. Give each class or field a column, or save the table as JSON Lines"
             )
 
     @functools.cached_property
@@ -62,6 +62,11 @@ class Side:
         for cell in sorted(cell for cell in cells if cell.strip().lower() in missing):
             place = self.cells.place_of(cell)
             raise ValueError(f"{place}: it has no label. Fill it in, or remove the row")
+        if all(len(own := cell.split()) > 1 and all(map(is_number, own)) for cell in cells):
+            raise ValueError(
+                f"{self.cells.place(0)}: it has several numbers, and no single label. Save them as "
+                ".npy, or as CSV with a header"
+            )
         return {cell: as_label(cell) for cell in sorted(cells)}
 
     def refuse_twins(self) -> None:

@@ -81,7 +81,7 @@ class ArrayCells(Cells):
         try:
             array = self._mapped()
         except ValueError as error:
-            cure = "; save text with .astype(str)" if "objects" in str(error) else ""
+            cure = "; for text, save np.array(values, dtype=str)" if "objects" in str(error) else ""
             raise ValueError(
                 f"{path} is no whole .npy file of numbers or text: {error}{cure}"
             ) from None

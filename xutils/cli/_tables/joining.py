@@ -84,8 +84,8 @@ def check_order(
         name = "index" if is_index(column) else column.name
         raise ValueError(
             f"the rows of {table.path} and {base.path} are in different orders, as the column "
-            f"{name!r} shows. Join them by --id and a column that has one name in both; or if "
-            "they do pair in order, remove that column"
+            f"{name!r} shows. If row n belongs to row n all the same, save one file without that "
+            f"column. If it identifies the samples, give it one name in both and pass --id {name}"
         )
 
 

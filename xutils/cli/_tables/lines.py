@@ -101,6 +101,8 @@ def _structure(lines: list[str], has_tags: bool) -> str | None:
         is_column = several and max(map(len, words)) == 1
         has_words = several and not any(_TAG.fullmatch(own[0]) for own in words[:2])
         return "has a token on each line: pass --format conll" if is_column or has_words else None
+    if len(words[0]) > 1 and all(re.fullmatch(r"-?\d+\.\d+(e[-+]\d+)?", own) for own in words[0]):
+        return "has a row of numbers on each line: save it as .npy, or as CSV with a header"
     if _are_ids([own[0] for own in words]) and max(map(len, words)) > 1:
         return (
             "starts each line with an id: pass --format kaldi, or if it is a table, name its column"

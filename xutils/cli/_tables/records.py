@@ -53,16 +53,24 @@ def json_file(scratch: Scratch, path: Path, names: Sequence[str]) -> Source:
 def parquet(scratch: Scratch, path: Path) -> Source:
     check_size(path, path.stat().st_size)
     exact = glob.escape(str(path.resolve()))  # DuckDB would take a name for a pattern or a URL
-    relation = f"read_parquet({literal(exact)}, hive_partitioning = false)"
+    options = "hive_partitioning = false, file_row_number = true"  # which is the last column
+    relation = f"read_parquet({literal(exact)}, {options})"
     columns = []
     with scratch.reading(path, "Parquet"):
-        for name, kind, *_ in scratch.rows(f"DESCRIBE FROM {relation}"):
+        for name, kind, *_ in scratch.rows(f"DESCRIBE FROM {relation}")[:-1]:
             sql = '"{}"'.format(name.replace('"', '""'))
             if kind.startswith(("STRUCT", "MAP", "JSON")) or kind.count("[") > 1:
                 rows = scratch.rows(f"SELECT to_json({sql}) FROM {relation} LIMIT {_EXAMPLES}")
                 columns.append(Column(name, f"to_json({sql})", True, merged(x for (x,) in rows)))
             else:
                 columns.append(Column(name, f"decode({sql})" if kind == "BLOB" else sql))
+        key = "key = 'pandas'::BLOB"
+        notes = scratch.rows(f"SELECT value FROM parquet_kv_metadata({literal(exact)}) WHERE {key}")
+    # pandas stores an index that counts the rows as its start and its step.
+    for index in [own for (note,) in notes for own in json.loads(note).get("index_columns", ())]:
+        if isinstance(index, dict):
+            count = f"({int(index['start'])} + {int(index['step'])} * file_row_number)"
+            columns.append(Column(str(index["name"] or ""), count))
     return Source(path, "Parquet", relation, columns)
 
 
