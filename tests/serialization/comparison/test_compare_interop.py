@@ -28,6 +28,11 @@ MISTAKES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def same_weights():
+    torch.manual_seed(0)
+
+
 def marked(*case):
     """Equinox's layers are tapped by callbacks, each of which is compiled."""
     return pytest.param(
@@ -187,6 +192,24 @@ def test_layers_under_a_transform(library, transform):
         result = compare_layers(model, reference, x, rename=rename, variables=variables)
         assert result.first == first and len(result.layers) == 3
     assert result.cause == "the activation: ReLU in the model, SiLU in the reference"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_activation_is_named_where_a_relu_gives_only_zeros(order):
+    class Network(nn.Module):
+        def __init__(self, function):
+            super().__init__()
+            self.first, self.last, self.function = first, last, function
+
+        def forward(self, x):
+            return self.last(self.function(self.first(x)))
+
+    first, last = nn.Linear(4, 4), nn.Linear(4, 4)
+    nn.init.constant_(first.bias, -3)
+    pair = [Network(torch.relu), Network(nn.functional.silu)][::order]
+    ours, theirs = ("ReLU", "SiLU")[::order]
+    cause = compare_layers(*pair, torch.ones(3, 4)).cause
+    assert cause == f"the activation: {ours} in the model, {theirs} in the reference"
 
 
 def test_an_nnx_model_is_left_as_it_was():

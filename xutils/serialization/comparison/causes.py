@@ -83,7 +83,14 @@ def _activation(ours: Values, theirs: Values, before: Values, tolerance: float) 
     errors = {
         (f, g): error_of(ours * values[g], theirs * values[f]) for f, g in permutations(values, 2)
     }
-    f, g = min(errors, key=errors.__getitem__)
+    # A ReLU that gives nothing but zeros fits any partner, so each side's own fit breaks a tie.
+    f, g = min(
+        errors,
+        key=lambda pair: (
+            errors[pair],
+            error_of(ours, values[pair[0]]) + error_of(theirs, values[pair[1]]),
+        ),
+    )
     if not errors[f, g] < min(error_of(ours * values[g], theirs * values[g]) / 4, 2 * tolerance):
         return None
     if "GELU" in f and "GELU" in g:
