@@ -91,7 +91,8 @@ def _activation(ours: Values, theirs: Values, before: Values, tolerance: float) 
             error_of(ours, values[pair[0]]) + error_of(theirs, values[pair[1]]),
         ),
     )
-    if not errors[f, g] < min(error_of(ours * values[g], theirs * values[g]) / 4, 2 * tolerance):
+    scale = values[g] if values[g].any() else values[f]
+    if not errors[f, g] < min(error_of(ours * scale, theirs * scale) / 4, 2 * tolerance):
         return None
     if "GELU" in f and "GELU" in g:
         return f"the form of GELU: {f} in the model, {g} in the reference"
