@@ -162,14 +162,11 @@ class RowJob(Job):
 
 
 def _groups(cells: Cells) -> tuple[str, ...]:
-    groups: set[str] = set()
-    for rows in blocks(cells.size):
-        groups.update(cells.texts(rows))
-        if len(groups) > _MOST_GROUPS:
-            raise ValueError(
-                f"{cells.names[0]!r} is past the limit of {_MOST_GROUPS:,} groups: for the score "
-                "of each sample, use --csv"
-            )
+    if (groups := cells.distinct(_MOST_GROUPS)) is None:
+        raise ValueError(
+            f"{cells.names[0]!r} is past the limit of {_MOST_GROUPS:,} groups: for the score of "
+            "each sample, use --csv"
+        )
     return tuple(sorted(groups, key=lambda name: (name.isdecimal() and len(name), name)))
 
 

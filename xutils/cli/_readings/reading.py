@@ -49,14 +49,11 @@ class Side:
     def labels(self) -> dict[str, str]:
         """Each distinct cell, and the label that it stands for."""
         self.refuse_printed_lists()
-        cells: set[str] = set()
-        for rows in blocks(self.cells.size):
-            cells.update(self.texts(rows))
-            if len(cells) > MOST_LABELS:
-                raise ValueError(
-                    f"{self.cells.path} is past the limit of {MOST_LABELS:,} distinct labels: if "
-                    "they are scores, give the metric a threshold, as in accuracy(threshold=0.5)"
-                )
+        if (cells := self.cells.distinct(MOST_LABELS)) is None:
+            raise ValueError(
+                f"{self.cells.path} is past the limit of {MOST_LABELS:,} distinct labels: if they "
+                "are scores, give the metric a threshold, as in accuracy(threshold=0.5)"
+            )
         words = {cell.strip().lower() for cell in cells if not is_number(cell.strip())}
         missing = {"", "nan"} if words <= {"", "nan"} else {""}  # among words, nan is a language
         for cell in sorted(cell for cell in cells if cell.strip().lower() in missing):

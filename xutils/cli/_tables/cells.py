@@ -57,6 +57,15 @@ class Cells(ABC):
             )
         return numbers
 
+    def distinct(self, most: int) -> set[str] | None:
+        """The different values, or None if there are more than `most`."""
+        found: set[str] = set()
+        for rows in blocks(self.size):
+            found.update(self.texts(rows))
+            if len(found) > most:
+                return None
+        return found
+
     def place_of(self, text: str) -> str:
         """Where a value first occurs."""
         return self.place(self._first(lambda own: own == text)[0])

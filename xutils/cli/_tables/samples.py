@@ -58,8 +58,8 @@ def read_samples(scratch: Scratch, request: Request, metrics: Sequence[str]) -> 
         if name is not None
     }
     shared = {file: [] if by_id else _shared(file, base) for file in files if file is not base}
+    of_base = [theirs for pairs in shared.values() for _, theirs in pairs]
     for file in files:
-        of_base = [theirs for pairs in shared.values() for _, theirs in pairs]
         _store(scratch, file, of_base if file is base else [own for own, _ in shared[file]])
     if base.table and base.table.ids:
         joining.refuse_repeats(base.table)
@@ -118,7 +118,7 @@ def _choose_columns(file: _File, request: Request, by_id: bool) -> None:
         if names and not has_names:
             raise ValueError(f"{file.path} has no named columns: leave out --{role}-column")
         if source is not None:
-            file.roles[role] = source.named(names, spared) or _only_column(source, role, request)
+            file.roles[role] = source.named(names, spared) or _only_column(source, role, spared)
     if source is None:
         return
     if len(file.names) > 1 and (
@@ -137,9 +137,9 @@ def _choose_columns(file: _File, request: Request, by_id: bool) -> None:
         file.roles |= {f"id{place}": [column] for place, column in enumerate(ids)}
 
 
-def _only_column(source: Source, role: str, request: Request) -> Sequence[Column]:
+def _only_column(source: Source, role: str, spared: Sequence[str]) -> Sequence[Column]:
     """A CSV file of one column needs its name, since its first row may be a sample."""
-    others = data_columns(source.columns, [*request.ids, request.unit or "", request.group or ""])
+    others = data_columns(source.columns, spared)
     if source.values or (len(others) == 1 and (len(source.columns) > 1 or not source.separator)):
         return source.values or others
     hint = ". If it has no header, pass --format lines" if len(source.columns) == 1 else ""

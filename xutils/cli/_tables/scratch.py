@@ -67,7 +67,7 @@ class Scratch:
         return next(iter(self.rows(f"{query} LIMIT 1")), None)
 
     def array(self, query: str) -> Any:
-        """The only column of a result, which has no NULL."""
+        """The only column of a result. NULL is masked, which `tolist` turns into None."""
         (column,) = self._execute(query, "fetchnumpy").values()
         return column
 

@@ -24,9 +24,8 @@ def lines_of(path: Path) -> Iterator[str]:
                 raise ValueError(too_long(f"{path}, line {number}"))
             if _NOT_TEXT.search(line):
                 raise ValueError(f"{path}, line {number}: {_not_text(file)}")
-            line = line.lstrip("\ufeff").removesuffix(
-                "\x1a"
-            )  # what joining files on Windows leaves
+            # Joining files on Windows leaves these marks.
+            line = line.lstrip("\ufeff").removesuffix("\x1a")
             if number == 1 and "\n" not in line:  # old Macs end lines with a carriage return
                 yield from line.removesuffix("\r").split("\r") if line else ()
             elif line:
