@@ -126,6 +126,17 @@ def test_a_folder_has_a_text_in_each_file():
     assert [row["id"] for row in rows_of("o.csv")] == ["1_hyp.txt", "2_hyp.txt"]
 
 
+def test_a_format_does_not_let_a_folders_ids_count_as_words():
+    write("p/1.txt", "utt1 a b c\nutt2 d e x\n")
+    write("t/1.txt", "utt1 a b c\nutt2 d e f\n")
+    assert "join each folder's files" in refusal("score", "p", "t", "-mwer", "--format", "kaldi")
+
+
+def test_only_squads_own_predictions_may_lack_an_id():
+    files = write("hyp", "q1 x\n"), write("true", "q1 x\nq2 y\n")
+    assert "the id 'q2' is not in" in refusal("score", *files, "-m", "squad", "--format", "kaldi")
+
+
 PRED_TAGS, TRUE_TAGS = "B-PER O O B-LOC", "B-PER I-PER O B-LOC"
 
 

@@ -47,7 +47,7 @@ def json_file(scratch: Scratch, path: Path, names: Sequence[str]) -> Source:
     keys = fields_of("json", dict.fromkeys([*content, "index"]))
     if set(names) - {"index"} and all(matching(name, keys) for name in names):
         return written(scratch, path, _rows_of_columns(content))
-    return by_id(scratch, path, content.items())
+    return dataclasses.replace(by_id(scratch, path, content.items()), is_mapping=True)
 
 
 def parquet(scratch: Scratch, path: Path) -> Source:

@@ -65,10 +65,8 @@ def read_samples(scratch: Scratch, request: Request, metrics: Sequence[str]) -> 
         joining.refuse_repeats(base.table)
     for file, pairs in shared.items():
         # SQuAD's script, unlike any other, gives a number where a question has no answer.
-        is_mapping = file.source and file.source.format_name == "JSON" and file.source.ids
-        _join(
-            file, base, pairs, bool(is_mapping and "pred" in file.names and {*metrics} == {"squad"})
-        )
+        are_answers = bool(file.source and file.source.is_mapping and "pred" in file.names)
+        _join(file, base, pairs, are_answers and {*metrics} == {"squad"})
     unit, group = (
         extras[role].cells(role) if role in extras else None for role in ("unit", "group")
     )
@@ -89,6 +87,11 @@ def _opened(scratch: Scratch, request: Request, has_tags: bool) -> list[_File]:
         files[0].names["target"] = request.target_columns
     if any(file.path.is_dir() for file in files):
         request.refuse("these are folders", "pred_columns", "target_columns", "ids")
+        for name in set(request.formats) - {"lines"}:
+            raise ValueError(
+                f"a file in a folder is one text: for --format {name}, join each folder's files "
+                "into one"
+            )
         pairs = paired_files(request, _TRANSCRIPTS)
         for place, file in enumerate(files):
             own = {name: paths[place] for name, paths in pairs.items()}

@@ -35,6 +35,8 @@ class Source:
     """What is scored if no column is named. Only some formats say so."""
     ids: Sequence[Column] = ()
     """What the format itself identifies a row by."""
+    is_mapping: bool = False
+    """Whether it is JSON's mapping from id to answer."""
     row_name: str = "row"
     lines: Callable[[], Iterable[int]] | None = None
     """The line on which each row ends, for error messages."""
