@@ -56,6 +56,8 @@ def test_structure_in_a_text_file_is_refused_until_a_flag_chooses(kind):
         "1984 was a year\n",
         "[noise] a b\n<unk> c\n",
         "1,000 men\n2 more\nall\n",
+        '"Yes, it is"\n"No, it is not"\n"Why"\n',
+        "text\ncall\ntext\n",
     ],
 )
 def test_prose_is_not_taken_for_structure(text):
@@ -192,6 +194,18 @@ def test_logs_of_the_evaluation_harness_pair_by_document():
     assert (found["mean/difference"], found["mean/p_value"]) == pytest.approx((2 / 30, 0.5))
     flags = ("--pred-column", "filtered_resps", "--target-column", "target", "-m", "exact_match")
     assert scores("a.jsonl", *flags)["exact_match"] == pytest.approx(2 / 3)
+
+
+def test_logs_of_other_documents_are_not_compared():
+    for name, documents in (("a.jsonl", "xyz"), ("b.jsonl", "xyz"), ("c.jsonl", "xyw")):
+        records = (
+            {"doc_id": i, "doc_hash": own, "filtered_resps": [""], "acc": i % 2}
+            for i, own in enumerate(documents)
+        )
+        write(name, json_lines(records))
+    flags = ("a.jsonl", "--pred-column", "acc", "-m", "mean", "--compare")
+    assert scores(*flags, "b.jsonl")["mean/difference"] == 0
+    assert "c.jsonl, row 3: 'doc_hash' is 'w', but 'z'" in refusal("score", *flags, "c.jsonl")
 
 
 def test_a_logs_filters_are_not_pooled():

@@ -60,6 +60,7 @@ SAVED = {
     "records.json": lambda t: t.to_json(orient="records", indent=2),
     "columns.json": lambda t: t.to_json(),
     "lists.json": lambda t: json.dumps(t.to_dict("list")),
+    "split.json": lambda t: t.to_json(orient="split"),
     "schema.json": lambda t: t.to_json(orient="table"),
     "mapping.json": lambda t: t.set_index("id").to_json(orient="index", indent=1),
     "table.parquet": lambda t: t.to_parquet(),
@@ -148,6 +149,8 @@ BAD_ROWS = {
     "nan.csv": (HEAD + "1,0,1\n2,NaN,0\n", "row 2 (line 3): it has no label"),
     "codes.csv": (HEAD + "1,250,250.0\n2,250,250.00\n", "may be one label or two"),
     "columns.csv": ("id,guess,label,guess\n1,a,a,b\n", "'guess' names two columns"),
+    "total.csv": (HEAD + "1,1,1\n2,2,3\nTotal,3,4\n,,\n", "'Total', seems to sum up"),
+    "split.json": ('{"columns": ["id", "guess"], "data": [[1]]}', "do not fit its columns"),
     "header.csv": (HEAD, "has no rows"),
     "nothing.csv": ("", "is empty"),
     "latin.csv": ((HEAD + "1,\xe9,a\n").encode("cp1252"), "line 2: this is not UTF-8 text"),
@@ -257,6 +260,32 @@ def test_a_column_without_a_name_may_hold_its_number():
     assert scores("p.csv", "t.txt", "--pred-column", "0", "-m", "mae")["mae"] == pytest.approx(
         1 / 3
     )
+
+
+def test_a_last_row_that_is_named_like_a_summary_may_be_a_sample():
+    write("t.csv", "rating,guess,label\ngood,1,2\naverage,1,2\naverage,1,2\n")
+    assert scores("t.csv", *COLUMNS, "-m", "mae") == {"mae": 1}
+
+
+@pytest.mark.parametrize("name", [None, "y_true", "Prediction"])
+def test_a_header_in_a_text_file_is_not_scored(name):
+    write("x.txt", csv(TABLE.x.rename(name)))
+    write("y.txt", csv(TABLE.y.rename(name)))
+    assert "starts with the header" in refusal("score", "x.txt", "y.txt", "-m", "mae")
+    flags = ("--pred-column", name or "0", "--target-column", name or "0", "-m", "mae")
+    assert scores("x.txt", "y.txt", *flags)["mae"] == MAE
+
+
+def test_the_quotes_of_a_csv_column_are_not_scored():
+    write("a.txt", csv(pd.Series(["yes, he said", "no", 'a "b"']), header=False))
+    assert "CSV's quotes" in refusal("score", "a.txt", "a.txt", "-m", "wer")
+
+
+def test_columns_pair_by_name_whatever_parts_the_words():
+    write("pred.csv", "wind_speed,air_temp\n2,1\n5,3\n")
+    write("true.csv", "air temp,wind speed\n1,2\n3,6\n")
+    flags = ("--pred-column", "*", "--target-column", "*", "-m", "mae")
+    assert scores("pred.csv", "true.csv", *flags) == {"mae": 0.25}
 
 
 def test_points_that_may_be_between_thousands_are_refused():

@@ -1,5 +1,6 @@
 """Which column belongs to which class or output: by name where the names tell, else by order."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 
 from xutils.cli._readings.reading import Side, View
@@ -19,7 +20,7 @@ def in_order_of(target: Side, pred: Side) -> View:
     is_self = pred.cells.path == target.cells.path
     for name in () if is_self else set(pred.cells.names) & set(target.cells.names):
         _refuse_id(name, target, pred)
-    if sorted(own) == sorted(theirs):
+    if sorted(set(own)) == sorted(theirs):
         order = [own.index(name) for name in theirs]
         return lambda rows: pred.numbers(rows)[:, order]
     for place, name in enumerate(own):
@@ -52,7 +53,7 @@ def _refuse_id(name: str, target: Side, pred: Side) -> None:
 
 def _stems(names: Sequence[str]) -> list[str]:
     """Without all that the names share at their start and at their end."""
-    *_, shortest = _cuts([name.casefold() for name in names])
+    *_, shortest = _cuts([re.sub("[ .-]", "_", name.casefold()) for name in names])
     return shortest
 
 

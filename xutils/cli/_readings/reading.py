@@ -58,7 +58,10 @@ class Side:
         missing = {"", "nan"} if words <= {"", "nan"} else {""}  # among words, nan is a language
         for cell in sorted(cell for cell in cells if cell.strip().lower() in missing):
             place = self.cells.place_of(cell)
-            raise ValueError(f"{place}: it has no label. Fill it in, or remove the row")
+            raise ValueError(
+                f"{place}: it has no label. Fill it in; where a system gave none, write one that "
+                "counts as wrong"
+            )
         if all(len(own := cell.split()) > 1 and all(map(is_number, own)) for cell in cells):
             raise ValueError(
                 f"{self.cells.place(0)}: it has several numbers, and no single label. Save them as "

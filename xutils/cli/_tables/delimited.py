@@ -2,17 +2,19 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from xutils.cli._tables.scratch import CSV_OPTIONS, Scratch, literal
-from xutils.cli._tables.source import Column, Source, matching
+from xutils.cli._tables.source import Column, Source, matching, plain
 from xutils.cli._tables.text import LONGEST_ROW
 
 _LINES_SEARCHED = 50
 _MOST_COLUMNS = 50_000
 _LAST_ROW = "\x04end"
+_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average", "avg", "std")
 
 
 class _Header(NamedTuple):
@@ -28,6 +30,7 @@ def delimited(scratch: Scratch, path: Path, names: Sequence[str], format_name: s
     line, separator, columns = _header(path, copy, names, "," if format_name == "csv" else "\t")
     if len(columns) > _MOST_COLUMNS:
         raise ValueError(f"{path} is past the limit of {_MOST_COLUMNS:,} columns: save it as .npy")
+    _refuse_summary(path, copy, separator)
     cells = [own.sql for own in columns]
     # After a quote that is never closed, the reader drops all rows without a word. So the copy
     # gets a last row of our own, which must arrive.
@@ -72,6 +75,21 @@ def delimited(scratch: Scratch, path: Path, names: Sequence[str], format_name: s
     return Source(
         path, "CSV", relation, columns, lines=lines, flaws=flaws, is_end=is_end, separator=separator
     )
+
+
+def _refuse_summary(path: Path, copy: Path, separator: str) -> None:
+    """A last row of totals would be scored as one more sample."""
+    with copy.open("rb") as file:
+        file.seek(max(0, copy.stat().st_size - 2**16))
+        tail = file.read().decode(errors="ignore").replace('"', "").splitlines()
+    rows = [line.split(separator) for line in tail if line.strip(f"{separator} \t")]
+    *earlier, (name, *cells) = rows or [[""]]
+    has_numbers = any(cells) and not re.search(r"[^-+\d.,eE ]", "".join(cells))
+    if has_numbers and plain(name) in _SUMMARIES and all(row[0] != name for row in earlier):
+        raise ValueError(
+            f"{path}: the last row, {name!r}, seems to sum up the others. Remove it, or if it is "
+            "a sample, move it up"
+        )
 
 
 def _header(path: Path, copy: Path, names: Sequence[str], usual_separator: str) -> _Header:

@@ -1,10 +1,7 @@
 """Putting a file's rows beside those of the targets: by id, or else by position."""
 
-from collections.abc import Sequence
-
 from xutils._util import counted, warn_caller
 from xutils.cli._tables.cells import Cells
-from xutils.cli._tables.source import Column, is_index, plain
 from xutils.cli._tables.table import Table
 
 
@@ -61,40 +58,6 @@ def check_counts(cells: Cells, base: Cells, row_name: str) -> None:
         )
 
 
-def check_order(
-    table: Table, base: Table, shared: Sequence[tuple[Column, Column]], known: set[str]
-) -> None:
-    """Refuse to join by position if a column that both files have shows another order.
-
-    The `known` columns of `base` describe the sample. Another one with few values may be each
-    system's own, such as whether it was right, and hold the same values by chance.
-    """
-    doubts: list[Column] = []
-    for own, theirs in shared:
-        values, order, distinct = _checksums(base, base.hashes[theirs.name])
-        own_values, own_order, _ = _checksums(table, table.hashes[own.name])
-        tells_rows_apart = 2 * distinct > base.size
-        is_shuffled = values == own_values and (theirs.name in known or tells_rows_apart)
-        if order == own_order and tells_rows_apart and not is_index(own):
-            doubts = [column for column in doubts if not is_index(column)]
-            break
-        if order != own_order and (is_shuffled or plain(own.name) == plain(theirs.name) == "id"):
-            doubts.append(own)
-    for column in doubts:
-        name = "index" if is_index(column) else column.name
-        raise ValueError(
-            f"the rows of {table.path} and {base.path} are in different orders, as the column "
-            f"{name!r} shows. If row n belongs to row n all the same, save one file without that "
-            f"column. If it identifies the samples, give it one name in both and pass --id {name}"
-        )
-
-
-def _checksums(table: Table, column: str) -> tuple[int, ...]:
-    """Of a column's values, and of their order; and about how many of them differ."""
-    sums = f"sum({column}), sum(hash(xor({column}, hash(rowid)))), approx_count_distinct({column})"
-    return table.scratch.rows(f"SELECT {sums} FROM {table.name}")[0]
-
-
 def _refuse_lone(table: Table, other: Table, count: int) -> None:
     """`count` is how many of the table's ids `other` lacks."""
     if count:
@@ -104,6 +67,9 @@ def _refuse_lone(table: Table, other: Table, count: int) -> None:
             ANTI JOIN (SELECT {other.key} AS key FROM {other.name}) USING (key)"""
         )
         more = f", nor are {count - 1:,} more" if count > 1 else ""
+        if count == table.size:
+            ((example,),) = other.scratch.rows(f"SELECT {other.key} FROM {other.name} LIMIT 1")
+            more += f"; its first id is {example!r}"
         raise ValueError(
             f"{table.where(row)}: the id {key!r} is not in {other.path}{more}. Give both files the "
             "same ids"

@@ -16,6 +16,10 @@ _LINES_CHECKED = 1000
 _TAG = re.compile(r"O|[BIESLU](-.+)?")
 _CONLL_NOTE = re.compile(r"-DOCSTART-|# \S+ = ")
 _HEADER = re.compile(r'[\w."-]*([,;|])[\w."-][\w.,;|"-]*')
+_COLUMN_NAME = re.compile(
+    r"(?i)(\w+_)?(pred(icted|iction)?|label|target|class|hypothesis|reference|text)s?|y_true"
+)
+_QUOTED = re.compile(r'"([^"]|"")*"')
 _MARKUP = re.compile(r"<(\?xml|!DOCTYPE|html|(ref|src|tst)set|DOC)\b|WEBVTT|[\d:,.]+ --> ")
 
 
@@ -25,6 +29,7 @@ def plain_lines(scratch: Scratch, path: Path, is_stated: bool, has_tags: bool) -
     head = list(itertools.islice(lines, _LINES_CHECKED))
     if not is_stated:
         _refuse_structure(path, head, has_tags)
+        _refuse_one_column(path, [line.strip() for line in head])
     return written(scratch, path, itertools.chain(head, lines), "line")
 
 
@@ -87,6 +92,26 @@ def _refuse_structure(path: Path, head: list[str], has_tags: bool) -> None:
     lines = [line for line in map(str.strip, head) if line]
     if lines and (found := _structure(lines, has_tags)):
         raise ValueError(f"{path} {found}. To score each whole line, pass --format lines")
+
+
+def _refuse_one_column(path: Path, lines: list[str]) -> None:
+    """A CSV file of one column has no separator, but may have a header or quotes."""
+    if len(lines) < 2:
+        return
+    first, *rest = lines
+    is_name = _COLUMN_NAME.fullmatch(first[:200]) and first not in rest
+    # pandas calls a column without a name 0, and writes the number zero as 0.0.
+    if is_name or (first == "0" and all(re.fullmatch(r"-?\d+\.\d+\S*", line) for line in rest)):
+        raise ValueError(
+            f"{path} starts with the header {first!r}: name that column by --pred-column or "
+            "--target-column. To score the first line too, pass --format lines"
+        )
+    marked = [line for line in lines if "," in line or '"' in line]
+    if len(marked) > 1 and all(_QUOTED.fullmatch(x) and re.search('[,"]', x[1:-1]) for x in marked):
+        raise ValueError(
+            f"{path} has CSV's quotes around its lines with commas: add a header, and name it by "
+            "--pred-column or --target-column. To score the quotes too, pass --format lines"
+        )
 
 
 def _structure(lines: list[str], has_tags: bool) -> str | None:

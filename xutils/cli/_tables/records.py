@@ -44,6 +44,8 @@ def json_file(scratch: Scratch, path: Path, names: Sequence[str]) -> Source:
         return by_id(scratch, path, _answers(path, content))
     if isinstance(content.get("data"), list) and all(isinstance(x, dict) for x in content["data"]):
         return written(scratch, path, content["data"])
+    if _is_split(content):
+        return written(scratch, path, _rows_of_split(path, content))
     keys = fields_of("json", dict.fromkeys([*content, "index"]))
     if set(names) - {"index"} and all(matching(name, keys) for name in names):
         return written(scratch, path, _rows_of_columns(content))
@@ -112,6 +114,7 @@ def _if_list(value: Column) -> list[Column]:
 def _harness_log(scratch: Scratch, source: Source) -> Source:
     """lm-evaluation-harness logs a document once for each filter that its task has."""
     ids = source.find(["doc_id"])
+    source = dataclasses.replace(source, fingerprint=source.find(["doc_hash"]))
     for column in source.find(["filter"]):
         with scratch.reading(source.path, source.format_name):
             filters = scratch.rows(f"SELECT DISTINCT {column.sql} FROM {source.relation}")
@@ -163,6 +166,25 @@ def _answers(path: Path, dataset: dict[str, Any]) -> list[tuple[str, list[str]]]
         ]
     except (KeyError, TypeError) as error:
         raise ValueError(f"{path} is not in SQuAD's format: {error!r}") from None
+
+
+def _is_split(content: dict[str, Any]) -> bool:
+    """Whether pandas saved it with orient="split"."""
+    has_keys = content.keys() - {"index"} == {"columns", "data"}
+    return has_keys and all(isinstance(own, list) for own in content.values())
+
+
+def _rows_of_split(path: Path, content: dict[str, Any]) -> list[dict[str, Any]]:
+    names, rows = list(map(str, content["columns"])), content["data"]
+    if twice := repeated(names):
+        raise ValueError(f"{path}: {twice[0]!r} names two columns")
+    try:
+        return [
+            {"index": index, **dict(zip(names, row, strict=True))}
+            for index, row in zip(content.get("index", range(len(rows))), rows, strict=True)
+        ]
+    except (ValueError, TypeError):
+        raise ValueError(f"{path}: its data do not fit its columns or its index") from None
 
 
 def _rows_of_columns(content: dict[str, Any]) -> list[dict[str, Any]]:

@@ -1,22 +1,20 @@
 """From the command's files and flags to the cells of each side, in one order."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from xutils.cli._job import Request
 from xutils.cli._pairing import paired_files
-from xutils.cli._tables import joining
+from xutils.cli._tables import alignment, joining
 from xutils.cli._tables.cells import ArrayCells, Cells
 from xutils.cli._tables.formats import format_of, source_of
 from xutils.cli._tables.lines import transcripts
 from xutils.cli._tables.scratch import Scratch
-from xutils.cli._tables.source import Column, Source, data_columns, is_index, listed, plain
+from xutils.cli._tables.source import Column, Source, data_columns, listed, plain
 from xutils.cli._tables.table import Table
 
 _TRANSCRIPTS = (".txt", ".lab", ".ref", ".hyp")
-_MOST_SHARED = 8
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,8 @@ def read_samples(scratch: Scratch, request: Request, metrics: Sequence[str]) -> 
     by_id = bool(request.ids) or any(file.source and file.source.ids for file in files)
     for file in files:
         _choose_columns(file, request, by_id)
+    for file in files[1 : len(request.systems)]:
+        _follow_first_system(file, files[0])
     extras = {
         role: _owner([base, files[0]], role, name)
         for role, name in (("unit", request.unit), ("group", request.group))
@@ -67,6 +67,9 @@ def read_samples(scratch: Scratch, request: Request, metrics: Sequence[str]) -> 
         # SQuAD's script, unlike any other, gives a number where a question has no answer.
         are_answers = bool(file.source and file.source.is_mapping and "pred" in file.names)
         _join(file, base, pairs, are_answers and {*metrics} == {"squad"})
+    for file in files[1 : len(request.systems)]:
+        for role in sorted(file.roles.keys() & {"target", "fingerprint"}):
+            alignment.check_same_samples(file.cells(role), files[0].cells(role))
     unit, group = (
         extras[role].cells(role) if role in extras else None for role in ("unit", "group")
     )
@@ -114,6 +117,7 @@ def _opened(scratch: Scratch, request: Request, has_tags: bool) -> list[_File]:
 
 def _choose_columns(file: _File, request: Request, by_id: bool) -> None:
     source, spared = file.source, [*request.ids, request.unit or "", request.group or ""]
+    spared += [part for name in request.ids for part in name.split(",")]
     has_names = source is not None and bool(source.columns)
     if by_id and not (has_names or (source and source.ids)):
         raise ValueError(f"{file.path} has no ids to be joined by: give every file ids, or none")
@@ -161,21 +165,27 @@ def _owner(files: Sequence[_File], role: str, name: str) -> _File:
     raise ValueError(f"{files[0].path} has no column {name!r} for --{role}: {known}")
 
 
+def _follow_first_system(file: _File, first: _File) -> None:
+    """Read a second system's scores in the first one's order, and what shows its test set."""
+    if not (file.source and first.source):
+        return
+    own = {plain(column.name): column for column in file.roles["pred"]}
+    names = [plain(column.name) for column in first.roles["pred"]]
+    if sorted(own) == sorted(names):
+        file.roles["pred"] = [own[name] for name in names]
+    truth = file.source.find([column.name for column in first.roles.get("target", ())])
+    if truth and not any(column in file.roles["pred"] for column in truth):
+        file.roles["target"] = truth
+    if file.source.fingerprint and first.source.fingerprint:
+        file.roles["fingerprint"] = file.source.fingerprint
+        first.roles["fingerprint"] = first.source.fingerprint
+
+
 def _shared(file: _File, base: _File) -> list[tuple[Column, Column]]:
-    """Pairs of columns that may show whether two files are in one order, with ids first."""
-
-    def key(column: Column) -> str:
-        return "index" if is_index(column) else plain(column.name)
-
     if not (file.source and base.source):
         return []
-    values = [column for role in file.names for column in file.roles[role]]
-    own, theirs = ({key(x): x for x in side.columns} for side in (file.source, base.source))
-    own = {name: own[name] for name in own.keys() - set(map(key, values))}
-    names = sorted(own.keys() & theirs.keys(), key=lambda name: (not name.endswith("id"), name))
-    ids = [[side[name] for name in sorted(side) if name.endswith("id")] for side in (own, theirs)]
-    pairs = [(own[name], theirs[name]) for name in names[:_MOST_SHARED]]
-    return [*pairs, *itertools.islice(itertools.product(ids[0], ids[1]), _MOST_SHARED)]
+    scored = [column for role in file.names for column in file.roles[role]]
+    return alignment.comparable_columns(file.source.columns, scored, base.source.columns)
 
 
 def _store(scratch: Scratch, file: _File, hashed: Sequence[Column]) -> None:
@@ -192,5 +202,4 @@ def _join(
     cells, theirs = (own.cells(next(iter(own.names))) for own in (file, base))
     joining.check_counts(cells, theirs, file.source.row_name if file.source else "row")
     if file.table and base.table:
-        known = {x.name for role, own in base.roles.items() if role != "pred" for x in own}
-        joining.check_order(file.table, base.table, shared, known)
+        alignment.check_order(file.table, base.table, shared)

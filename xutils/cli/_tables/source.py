@@ -35,6 +35,8 @@ class Source:
     """What is scored if no column is named. Only some formats say so."""
     ids: Sequence[Column] = ()
     """What the format itself identifies a row by."""
+    fingerprint: Sequence[Column] = ()
+    """What shows a sample's content, where ids only count the samples."""
     is_mapping: bool = False
     """Whether it is JSON's mapping from id to answer."""
     row_name: str = "row"

@@ -31,9 +31,7 @@ class Table:
         flaws = " ".join(f"WHEN {sql} THEN {literal(text)}" for text, sql in source.flaws.items())
         stored = {role: _together(columns) for role, columns in roles.items()}
         self.hashes = {own.name: f"hash{place}" for place, own in enumerate(hashed)}
-        for column in hashed:
-            text = f"{column.sql} ->> '$'" if column.is_json else f"{column.sql}::VARCHAR"
-            stored[self.hashes[column.name]] = f"hash(trim({text}))"
+        stored |= {self.hashes[own.name]: _hash(own) for own in hashed}
         stored["flaw"] = f"CASE {flaws} END" if flaws else "NULL"
         stored["is_end"] = source.is_end or "NULL"
         selected = ", ".join(f'{sql} AS "{name}"' for name, sql in stored.items())
@@ -92,11 +90,14 @@ class StoredCells(Cells):
         self.neighbours = [own.name for own in table.source.columns if own.name not in table.used]
         self.is_csv = table.source.separator is not None
         self._is_text = kind.startswith(("VARCHAR", "JSON"))
+        self._is_time = kind.startswith("TIMESTAMP") and "ZONE" not in kind
 
     def read_as_key(self) -> None:
         """For ids, units and groups, each of which is one value that is not blank."""
         if self.width is not None:
             raise ValueError(f"{self.path}: {self.names[0]!r} must have one value a row")
+        if self._is_time and not self.table.first(f"{self.sql} <> {self.sql}::DATE"):
+            self.sql = f"{self.sql}::DATE"  # as pandas writes it into a CSV file
         text = f"{self.sql}::VARCHAR"
         if self.table.first(f"{text} LIKE ' %' OR {text} LIKE '% '"):  # trim is slow
             text = f"trim({text})"
@@ -183,7 +184,15 @@ class StoredCells(Cells):
 
     def _empty(self, row: int, hint: str = "") -> str:
         cell = f"{self.names[0]!r} is" if len(self.names) == 1 else "a cell is"
-        return f"{self.table.where(row)}: {cell} empty. Fill it in{hint}, or remove the row"
+        return f"{self.table.where(row)}: {cell} empty. Fill it in{hint}"
+
+
+def _hash(column: Column) -> str:
+    """One for a date or a whole number, however a format spells it. JSON counts milliseconds."""
+    text = f"({column.sql} ->> '$')" if column.is_json else f"{column.sql}::VARCHAR"
+    milliseconds = f"epoch_ms(TRY_CAST({text} AS TIMESTAMP))::VARCHAR"
+    return f"""hash(trim(CASE WHEN {text} LIKE '____-__-__%' THEN coalesce({milliseconds}, {text})
+        WHEN {text} LIKE '%.0' THEN left({text}, -2) ELSE {text} END))"""
 
 
 def _together(columns: Sequence[Column]) -> str:
