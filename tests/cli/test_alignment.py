@@ -84,6 +84,80 @@ def test_a_reset_index_and_a_systems_own_columns_show_no_order():
     assert scores("pred.csv", "true.csv", *MAE) == EXACT
 
 
+ACCURACY = ("--pred-column", "guess", "--target-column", "label", "-m", "accuracy")
+
+
+def labelled(size=60):
+    label = np.random.default_rng(0).permutation(size) % 2
+    texts = [f"sentence {i}" for i in range(size)]
+    table = pd.DataFrame({"label": label, "y_true": label, "guess": label, "text": texts})
+    return table.assign(id=range(size), fold=np.arange(size) % 5)
+
+
+@pytest.mark.parametrize("column", ["id", "text", "y_true"])
+def test_two_systems_show_their_orders_where_the_targets_do_not(column):
+    table = labelled()
+    flags = (save(table, "a.csv", column, "guess"), save(table, "true.csv", "label"), *ACCURACY)
+    assert scores(*flags, "--compare", save(table, "b.csv", column, "guess"))["accuracy/b"] == 1
+    save(table[::-1], "b.csv", column, "guess")
+    assert f"as the column {column!r} shows" in refusal("score", *flags, "--compare", "b.csv")
+
+
+@pytest.mark.parametrize("ids", [(), ("--id", "id")])
+@pytest.mark.parametrize("column", ["text", "label"])
+def test_ids_that_only_count_the_rows_do_not_hide_a_shuffle(column, ids):
+    table = labelled()
+    flags = (save(table, "true.csv", "id", "text", "label"), *ACCURACY, *ids)
+    assert scores(save(table, "pred.csv", "id", column, "guess"), *flags) == {"accuracy": 1}
+    save(table[::-1].assign(id=range(60)), "pred.csv", "id", column, "guess")
+    assert f"as the column {column!r} shows" in refusal("score", "pred.csv", *flags)
+
+
+def test_records_within_records_show_the_order():
+    table = labelled()
+    table["doc"] = [{"messages": [text]} for text in table.text]
+    for name, rows, column in (("pred", table[::-1], "guess"), ("true", table, "label")):
+        rows[["doc", column]].to_json(f"{name}.jsonl", orient="records", lines=True)
+    assert "as the column 'doc' shows" in refusal("score", "pred.jsonl", "true.jsonl", *ACCURACY)
+
+
+def test_texts_that_agree_outweigh_other_ids_and_folds():
+    table = labelled()
+    other = table.assign(id=table.id + 1, fold=table.fold.to_numpy()[::-1])
+    pred = save(other, "pred.csv", "id", "fold", "text", "guess")
+    assert scores(pred, save(table, "true.csv", *table), *ACCURACY) == {"accuracy": 1}
+
+
+def test_predicted_labels_with_the_true_counts_show_no_order():
+    table = labelled()
+    true = save(table, "true.csv", "label")
+    wrong = table.groupby("label").head(2).index
+    table.loc[wrong, ["guess", "label"]] = 1 - table.loc[wrong, ["guess", "label"]]
+    found = scores(save(table, "pred.csv", "label", "guess"), true, *ACCURACY)
+    assert found["accuracy"] == pytest.approx(56 / 60)
+
+
+def test_two_random_splits_are_not_paired():
+    first, second = (labelled(300).sample(60, random_state=seed) for seed in (0, 1))
+    files = save(first, "pred.csv", "text", "guess"), save(second, "true.csv", "text", "label")
+    assert "as the column 'text' shows" in refusal("score", *files, *ACCURACY)
+
+
+def test_floats_of_another_precision_show_the_order():
+    table = panel("a").assign(x=np.random.default_rng(1).normal(size=40))
+    true = save(table.astype({"x": "float32"}), "true.parquet", "x", "sales")
+    assert scores(save(table, "pred.csv", "x", "guess"), true, *MAE) == EXACT
+    save(table[::-1], "pred.csv", "x", "guess")
+    assert "as the column 'x' shows" in refusal("score", "pred.csv", true, *MAE)
+
+
+def test_times_agree_across_time_zones():
+    table = panel("a").assign(date=pd.date_range("2020-01-01", periods=40, freq="h", tz="UTC"))
+    true = save(table, "true.csv", "date", "sales")
+    table["date"] = table.date.dt.tz_convert("Europe/Berlin")
+    assert scores(save(table, "pred.csv", "date", "guess"), true, *MAE) == EXACT
+
+
 @pytest.mark.parametrize("ids", [(), ("--id", "date")])
 def test_a_second_system_must_have_the_same_targets(ids):
     table, columns = panel("a"), ("date", "sales", "guess")

@@ -276,6 +276,11 @@ def test_a_header_in_a_text_file_is_not_scored(name):
     assert scores("x.txt", "y.txt", *flags)["mae"] == MAE
 
 
+def test_the_header_of_a_series_without_a_name_is_no_label():
+    write("a.txt", csv(pd.Series(["cat", "dog"])))
+    assert "starts with the header '0'" in refusal("score", "a.txt", "a.txt", "-m", "accuracy")
+
+
 def test_the_quotes_of_a_csv_column_are_not_scored():
     write("a.txt", csv(pd.Series(["yes, he said", "no", 'a "b"']), header=False))
     assert "CSV's quotes" in refusal("score", "a.txt", "a.txt", "-m", "wer")

@@ -1,17 +1,30 @@
 """Checking that rows which are paired are of one sample, by other columns that both files have."""
 
+import enum
 import functools
 import itertools
 import math
+import re
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from xutils.cli._tables.cells import Cells, blocks
-from xutils.cli._tables.source import Column, is_index, plain
+from xutils.cli._tables.scratch import Scratch
+from xutils.cli._tables.source import Column, Source, is_index, plain
 from xutils.cli._tables.table import Table
 
 _MOST_COMPARED = 8
 _ROUNDING = 1e-3
+_TRUTH = re.compile(r"(?!.*pred).*(true|truth|gold|label|target).*")
+
+
+class _Sign(enum.IntEnum):
+    """How surely a column shows that two files are in different orders."""
+
+    NONE = 0
+    WEAK = 1
+    TARGETS = 2
+    IDS = 3
 
 
 class _Checksums(NamedTuple):
@@ -30,50 +43,56 @@ def comparable_columns(
     theirs = {_key(column): column for column in of_base}
 
     def first(names: Collection[str]) -> list[str]:
+        names = [name for name in names if "rank" not in name]  # each file has its own ranks
         return sorted(names, key=lambda name: (not name.endswith("id"), name))[:_MOST_COMPARED]
 
     both = own.keys() & theirs.keys()
-    others = (first(side.keys() - both - {"index"}) for side in (own, theirs))
+    others = first(own.keys() - both - {"index"}), first(theirs.keys() - {"index"})
     pairs = [(name, name) for name in first(both)]
     return [(own[a], theirs[b]) for a, b in itertools.chain(pairs, itertools.product(*others))]
 
 
+def counts_rows(scratch: Scratch, source: Source, column: Column) -> bool:
+    """Whether a column's first values count from 0 or from 1."""
+    with scratch.reading(source.path, source.format_name):
+        head = scratch.rows(f"SELECT {column.text} FROM {source.relation} LIMIT 100")
+    head = head[:-1] if source.is_end else head
+    return any(all(x == str(i) for i, (x,) in enumerate(head, start)) for start in (0, 1))
+
+
 def check_order(table: Table, base: Table, pairs: Sequence[tuple[Column, Column]]) -> None:
-    """Refuse to join by position if a pair of columns shows another order."""
+    """Refuse two tables whose rows are to pair in order, if a pair of columns shows another.
+
+    A column that tells the rows apart, and agrees in each, outweighs all others. A mere count of
+    the rows may have been added after a shuffle, so it outweighs only weak signs.
+    """
     checksums = functools.cache(_checksums)
-    doubts: list[tuple[Column, bool]] = []
+    signs: list[tuple[_Sign, Column]] = []
+    weakest = _Sign.WEAK
     for own, theirs in pairs:
         found, wanted = checksums(table, own.name), checksums(base, theirs.name)
-        tells_rows_apart = 2 * wanted.distinct > base.size
-        if found.order == wanted.order:
-            if tells_rows_apart and not is_index(own):
-                doubts = [doubt for doubt in doubts if not is_index(doubt[0])]
-                break
-            continue
-        # A file of predictions may have columns about its system, such as whether it was right.
-        is_of_sample = "pred" not in base.cells or theirs.name in base.used
-        if _key(own) != _key(theirs):
-            differs = found.values == wanted.values and tells_rows_apart
-        elif found.values == wanted.values:
-            differs = is_of_sample or tells_rows_apart or wanted.distinct > 2
-        elif is_index(own):  # it may count from 1, or have been reset
-            differs = False
-        else:
-            differs = _key(own) == "id" or (is_of_sample and _is_shifted(table, base, own, theirs))
-        if differs:
-            doubts.append((own, tells_rows_apart))
-    for column, tells_rows_apart in doubts:
-        name = "index" if is_index(column) else column.name
-        cure = (
-            f"If it identifies the samples, give it one name in both and pass --id {name}"
-            if tells_rows_apart
-            else "Otherwise pass --id, once for each column of the samples' ids"
-        )
-        raise ValueError(
-            f"the rows of {table.path} and {base.path} are in different orders, as the column "
-            f"{name!r} shows. If row n belongs to row n all the same, save one file without that "
-            f"column. {cure}"
-        )
+        if found.order != wanted.order:
+            sign = _sign(table, base, own, theirs, found.values == wanted.values, wanted.distinct)
+            signs.append((sign, own))
+        elif 2 * wanted.distinct > base.size and not is_index(own):
+            if not counts_rows(base.scratch, base.source, theirs):
+                return
+            weakest = _Sign.TARGETS
+    if not any(sign >= weakest for sign, _ in signs):
+        return
+    sign, column = max(signs, key=lambda pair: pair[0])
+    name = "index" if is_index(column) else column.name
+    if sign == _Sign.IDS:
+        cure = f"If it identifies the samples, give it one name in both and pass --id {name}"
+    elif is_index(column):
+        cure = "If both indices are the dataset's own, and neither was reset, pass --id index"
+    else:
+        cure = "Otherwise pass --id, once for each column of the dataset's own ids"
+    raise ValueError(
+        f"the rows of {table.path} and {base.path} seem to be in different orders, as the column "
+        f"{name!r} shows. If row n belongs to row n all the same, save one file without that "
+        f"column. {cure}"
+    )
 
 
 def check_same_samples(cells: Cells, base: Cells) -> None:
@@ -99,18 +118,66 @@ def _checksums(table: Table, name: str) -> _Checksums:
     return _Checksums(*table.scratch.rows(f"SELECT {sums} FROM {table.name}")[0])
 
 
-def _is_shifted(table: Table, base: Table, own: Column, theirs: Column) -> bool:
-    """Whether most values that differ are another row's, as when dates start a day later."""
-    ours, true = f"own.{table.hashes[own.name]}", f"base.{base.hashes[theirs.name]}"
-    ((differing, moved, distinct),) = base.scratch.rows(
-        f"""SELECT count_if({ours} <> {true}),
-            count_if({ours} <> {true} AND {ours} IN (SELECT {true} FROM {base.name} base)),
-            count(DISTINCT {true})
-        FROM {table.name} own JOIN {base.name} base ON own.rowid = base.rowid"""
-    )
-    # Predicted labels are other rows' values too, but they repeat, and some of them are right.
-    is_no_label = distinct > 2 and base.size in (distinct, differing)
-    return bool(is_no_label and 2 * moved > differing)
+def _sign(
+    table: Table, base: Table, own: Column, theirs: Column, is_shuffled: bool, distinct: int
+) -> _Sign:
+    """Of two columns that differ in some row. Shuffled ones have the same values."""
+    if is_index(own):  # with other values, it may count from 1 or have been reset
+        return _Sign.WEAK if is_shuffled else _Sign.NONE
+    if (is_shuffled and 2 * distinct > base.size) or _key(own) == _key(theirs) == "id":
+        return _Sign.IDS
+    are_namesakes = _key(own) == _key(theirs)
+    is_target = "target" in base.cells and theirs.name in base.cells["target"].names
+    # Two of a column's name, its namesake and the targets must say that it holds the truth.
+    if is_shuffled and bool(_TRUTH.fullmatch(_key(own))) + are_namesakes + is_target > 1:
+        # Predicted labels may have such a name and these counts too, but they beat chance.
+        return _Sign.TARGETS if _Overlap.of(table, base, own, theirs).is_chance else _Sign.NONE
+    # A file of predictions may have columns about its system, such as whether it was right.
+    is_of_sample = "pred" not in base.cells or theirs.name in base.used
+    if is_shuffled:
+        is_sign = are_namesakes and (is_of_sample or distinct > 2)
+    else:
+        is_sign = (
+            are_namesakes and is_of_sample and _Overlap.of(table, base, own, theirs).is_shifted
+        )
+    return _Sign.WEAK if is_sign else _Sign.NONE
+
+
+class _Overlap(NamedTuple):
+    """How a column compares with one of the base, row by row."""
+
+    size: int
+    differing: int
+    moved: int
+    """The rows that differ, and have the value of another row of the base."""
+    distinct: int
+    differing_by_chance: float
+
+    @classmethod
+    def of(cls, table: Table, base: Table, own: Column, theirs: Column) -> "_Overlap":
+        ours, true = f"own.{table.hashes[own.name]}", f"base.{base.hashes[theirs.name]}"
+        ((differing, moved),) = base.scratch.rows(
+            f"""SELECT count_if({ours} <> {true}),
+                count_if({ours} <> {true} AND {ours} IN (SELECT {true} FROM {base.name} base))
+            FROM {table.name} own JOIN {base.name} base ON own.rowid = base.rowid"""
+        )
+        ((distinct, squares),) = base.scratch.rows(
+            f"""SELECT count(*), sum(n * n)
+            FROM (SELECT count(*) AS n FROM {base.name} base GROUP BY {true})"""
+        )
+        return cls(base.size, differing, moved, distinct, base.size - squares / base.size)
+
+    @property
+    def is_chance(self) -> bool:
+        return self.differing > 0.75 * self.differing_by_chance
+
+    @property
+    def is_shifted(self) -> bool:
+        """As when dates start a day later, or two random splits share some samples."""
+        if self.distinct == self.size > 2:
+            return 10 * self.moved > self.differing
+        # Predicted labels are other rows' values too, but some of them are right.
+        return self.distinct > 2 and self.differing == self.size < 2 * self.moved
 
 
 def _is_alike(own: Any, theirs: Any) -> bool:

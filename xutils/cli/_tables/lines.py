@@ -100,8 +100,8 @@ def _refuse_one_column(path: Path, lines: list[str]) -> None:
         return
     first, *rest = lines
     is_name = _COLUMN_NAME.fullmatch(first[:200]) and first not in rest
-    # pandas calls a column without a name 0, and writes the number zero as 0.0.
-    if is_name or (first == "0" and all(re.fullmatch(r"-?\d+\.\d+\S*", line) for line in rest)):
+    # pandas calls a column without a name 0. Only among whole numbers is that a likely sample.
+    if is_name or (first == "0" and not any(line.lstrip("-").isdecimal() for line in rest)):
         raise ValueError(
             f"{path} starts with the header {first!r}: name that column by --pred-column or "
             "--target-column. To score the first line too, pass --format lines"

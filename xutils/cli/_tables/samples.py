@@ -50,24 +50,36 @@ def read_samples(scratch: Scratch, request: Request, metrics: Sequence[str]) -> 
     by_id = bool(request.ids) or any(file.source and file.source.ids for file in files)
     for file in files:
         _choose_columns(file, request, by_id)
-    for file in files[1 : len(request.systems)]:
+    others = files[1 : len(request.systems)]
+    for file in others:
         _follow_first_system(file, files[0])
     extras = {
         role: _owner([base, files[0]], role, name)
         for role, name in (("unit", request.unit), ("group", request.group))
         if name is not None
     }
-    shared = {file: [] if by_id else _shared(file, base) for file in files if file is not base}
-    of_base = [theirs for pairs in shared.values() for _, theirs in pairs]
+    # The targets may have no column that shows the order, where both systems have one.
+    links = [(file, base) for file in files if file is not base]
+    links += [(file, files[0]) for file in others if base is not files[0]]
+    shared = {link: _shared(scratch, *link, request) for link in links}
+    hashed: dict[_File, list[Column]] = {file: [] for file in files}
+    for (file, partner), pairs in shared.items():
+        hashed[file] += [own for own, _ in pairs]
+        hashed[partner] += [theirs for _, theirs in pairs]
     for file in files:
-        _store(scratch, file, of_base if file is base else [own for own, _ in shared[file]])
+        if file.source:
+            file.table = Table(scratch, file.source, file.roles, hashed[file])
     if base.table and base.table.ids:
         joining.refuse_repeats(base.table)
-    for file, pairs in shared.items():
+    for file in files:
         # SQuAD's script, unlike any other, gives a number where a question has no answer.
         are_answers = bool(file.source and file.source.is_mapping and "pred" in file.names)
-        _join(file, base, pairs, are_answers and {*metrics} == {"squad"})
-    for file in files[1 : len(request.systems)]:
+        if file is not base:
+            _join(file, base, are_answers and {*metrics} == {"squad"})
+    for (file, partner), pairs in shared.items():
+        if file.table and partner.table:
+            alignment.check_order(file.table, partner.table, pairs)
+    for file in others:
         for role in sorted(file.roles.keys() & {"target", "fingerprint"}):
             alignment.check_same_samples(file.cells(role), files[0].cells(role))
     unit, group = (
@@ -181,25 +193,25 @@ def _follow_first_system(file: _File, first: _File) -> None:
         first.roles["fingerprint"] = first.source.fingerprint
 
 
-def _shared(file: _File, base: _File) -> list[tuple[Column, Column]]:
+def _shared(
+    scratch: Scratch, file: _File, base: _File, request: Request
+) -> list[tuple[Column, Column]]:
+    """Ids are trusted, unless both files' merely count their rows, which is to pair by position."""
     if not (file.source and base.source):
+        return []
+    if "id0" in file.roles and not (
+        request.ids
+        and alignment.counts_rows(scratch, file.source, file.roles["id0"][0])
+        and alignment.counts_rows(scratch, base.source, base.roles["id0"][0])
+    ):
         return []
     scored = [column for role in file.names for column in file.roles[role]]
     return alignment.comparable_columns(file.source.columns, scored, base.source.columns)
 
 
-def _store(scratch: Scratch, file: _File, hashed: Sequence[Column]) -> None:
-    if file.source:
-        file.table = Table(scratch, file.source, file.roles, hashed)
-
-
-def _join(
-    file: _File, base: _File, shared: Sequence[tuple[Column, Column]], may_be_unanswered: bool
-) -> None:
+def _join(file: _File, base: _File, may_be_unanswered: bool) -> None:
     if file.table and base.table and file.table.ids:
         joining.join_by_id(file.table, base.table, may_be_unanswered)
         return
     cells, theirs = (own.cells(next(iter(own.names))) for own in (file, base))
     joining.check_counts(cells, theirs, file.source.row_name if file.source else "row")
-    if file.table and base.table:
-        alignment.check_order(file.table, base.table, shared)

@@ -23,6 +23,11 @@ class Column(NamedTuple):
     example: Any = None
     """For JSON, a parsed value, which shows the fields within it."""
 
+    @property
+    def text(self) -> str:
+        """The SQL for a cell as text."""
+        return f"({self.sql} ->> '$')" if self.is_json else f"{self.sql}::VARCHAR"
+
 
 @dataclass(frozen=True)
 class Source:

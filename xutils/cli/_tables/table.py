@@ -188,11 +188,15 @@ class StoredCells(Cells):
 
 
 def _hash(column: Column) -> str:
-    """One for a date or a whole number, however a format spells it. JSON counts milliseconds."""
-    text = f"({column.sql} ->> '$')" if column.is_json else f"{column.sql}::VARCHAR"
-    milliseconds = f"epoch_ms(TRY_CAST({text} AS TIMESTAMP))::VARCHAR"
-    return f"""hash(trim(CASE WHEN {text} LIKE '____-__-__%' THEN coalesce({milliseconds}, {text})
-        WHEN {text} LIKE '%.0' THEN left({text}, -2) ELSE {text} END))"""
+    """One for a date or a number, however a format spells it. JSON counts milliseconds."""
+    text = column.text
+    return f"""hash(trim(coalesce(CASE
+        WHEN {text} LIKE '____-__-__%:%' AND regexp_matches({text}, '[-+][0-9:]+$')
+            THEN epoch_ms(TRY_CAST({text} AS TIMESTAMPTZ))::VARCHAR
+        WHEN {text} LIKE '____-__-__%' THEN epoch_ms(TRY_CAST({text} AS TIMESTAMP))::VARCHAR
+        WHEN {text} LIKE '%.0' THEN left({text}, -2)
+        WHEN {text} LIKE '%.%' THEN TRY_CAST({text} AS FLOAT)::VARCHAR
+    END, {text})))"""
 
 
 def _together(columns: Sequence[Column]) -> str:
