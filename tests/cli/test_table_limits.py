@@ -14,11 +14,12 @@ from tests.libraries import environment
 
 COLUMNS = ("--pred-column", "p", "--target-column", "t")
 WITH_STATUS = """
+from pathlib import Path
 from xutils.cli import main
 try:
     main()
 finally:
-    print(open("/proc/self/status").read())
+    print(Path("/proc/self/status").read_text())
 """
 LONG = "x" * 17 * 2**20
 
@@ -87,5 +88,5 @@ def test_memory_does_not_grow_with_the_rows():
         status = subprocess.check_output(command, text=True, env=environment())
         return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
-    # The further 3 million rows are 48 MB as float64, and twice that as text.
-    assert peak(4_000_000) - peak(1_000_000) < 24e6
+    # DuckDB's buffers are full from 3 million rows on. A row is 16 bytes as float64.
+    assert (peak(9_000_000) - peak(3_000_000)) / 6_000_000 < 8
