@@ -163,7 +163,7 @@ def newest(session):
     session.install(
         "--upgrade", "-e", ".[jax,equinox,orbax,urls,text,vision,cli,examples]", *TEST_TOOLS
     )
-    run_tests(session, "not torch")
+    run_tests(session, "not torch", optimised="JAX_DISABLE_MOST_OPTIMIZATIONS" not in os.environ)
 
 
 @nox.session(default=False)
