@@ -32,6 +32,11 @@ class _Checksums(NamedTuple):
     order: int
     distinct: int
     """An estimate of how many values differ."""
+    size: int
+
+    @property
+    def tells_rows_apart(self) -> bool:
+        return 2 * self.distinct > self.size
 
 
 def comparable_columns(
@@ -72,9 +77,8 @@ def check_order(table: Table, base: Table, pairs: Sequence[tuple[Column, Column]
     for own, theirs in pairs:
         found, wanted = checksums(table, own.name), checksums(base, theirs.name)
         if found.order != wanted.order:
-            sign = _sign(table, base, own, theirs, found.values == wanted.values, wanted.distinct)
-            signs.append((sign, own))
-        elif 2 * wanted.distinct > base.size and not is_index(own):
+            signs.append((_sign(table, base, own, theirs, found, wanted), own))
+        elif wanted.tells_rows_apart and not is_index(own):
             if not counts_rows(base.scratch, base.source, theirs):
                 return
             weakest = _Sign.TARGETS
@@ -115,16 +119,17 @@ def _key(column: Column) -> str:
 def _checksums(table: Table, name: str) -> _Checksums:
     column = table.hashes[name]
     sums = f"sum({column}), sum(hash(xor({column}, hash(rowid)))), approx_count_distinct({column})"
-    return _Checksums(*table.scratch.rows(f"SELECT {sums} FROM {table.name}")[0])
+    return _Checksums(*table.scratch.rows(f"SELECT {sums}, count(*) FROM {table.name}")[0])
 
 
 def _sign(
-    table: Table, base: Table, own: Column, theirs: Column, is_shuffled: bool, distinct: int
+    table: Table, base: Table, own: Column, theirs: Column, found: _Checksums, wanted: _Checksums
 ) -> _Sign:
-    """Of two columns that differ in some row. Shuffled ones have the same values."""
+    """Of two columns that differ in some row."""
+    is_shuffled = found.values == wanted.values
     if is_index(own):  # with other values, it may count from 1 or have been reset
         return _Sign.WEAK if is_shuffled else _Sign.NONE
-    if (is_shuffled and 2 * distinct > base.size) or _key(own) == _key(theirs) == "id":
+    if (is_shuffled and wanted.tells_rows_apart) or _key(own) == _key(theirs) == "id":
         return _Sign.IDS
     are_namesakes = _key(own) == _key(theirs)
     is_target = "target" in base.cells and theirs.name in base.cells["target"].names
@@ -135,7 +140,7 @@ def _sign(
     # A file of predictions may have columns about its system, such as whether it was right.
     is_of_sample = "pred" not in base.cells or theirs.name in base.used
     if is_shuffled:
-        is_sign = are_namesakes and (is_of_sample or distinct > 2)
+        is_sign = are_namesakes and (is_of_sample or wanted.distinct > 2)
     else:
         is_sign = (
             are_namesakes and is_of_sample and _Overlap.of(table, base, own, theirs).is_shifted
