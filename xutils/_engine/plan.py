@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from xutils._engine.batch import Batch, Ragged, Weighted
-from xutils._engine.inputs import LABELS, Inputs, not_an_array, plan_routes, to_host
+from xutils._engine.inputs import LABELS, Inputs, plan_routes
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.recent import Latest, Recent
 from xutils._engine.kinds.samples import Samples
@@ -15,11 +15,9 @@ from xutils._engine.kinds.totals import Counts, Faults, Mean, Sum
 from xutils._engine.kinds.votes import Votes
 from xutils._engine.schema import Fields, Schema, State, pack
 from xutils._engine.sharing import Memo, shared
-from xutils._engine.strings import Strings, check_column_order
 from xutils._engine.traits import Traits
-from xutils._engine.weighting import Weighting
 from xutils._util import InputError, is_array, tree_leaves, tree_map, warn_caller
-from xutils.backend import Array, Kernels, arrays_for, host, refuse_hidden_values
+from xutils.backend import Array, Kernels, arrays_for, host
 
 if TYPE_CHECKING:
     from xutils._engine.metric import Metric
@@ -46,10 +44,10 @@ class Plan:
         self.refuse(traits.sources)
         sources = {name: own for name, own in traits.sources.items() if name not in dropped}
         self.routes = plan_routes(traits.inputs, traits.forms, sources, traits.encoders)
-        self._label_keys = {route.name: route.key for route in self.routes if route.name in LABELS}
+        self.label_keys = {route.name: route.key for route in self.routes if route.name in LABELS}
         self.class_names: tuple[str, ...] = getattr(traits.strings, "names", ())
-        way = "" if traits.strings is None else f"{self._label_keys} {traits.strings.key}"
-        self._string_keys = {key: f"{name} of {way}" for name, key in self._label_keys.items()}
+        way = "" if traits.strings is None else f"{self.label_keys} {traits.strings.key}"
+        self.string_keys = {key: f"{name} of {way}" for name, key in self.label_keys.items()}
         self.faults = {**metric.faults(), **_BAD_WEIGHTS}
         counters = {name: Faults(groups=traits.fault_groups.get(name)) for name in self.faults}
         votes = {name: _votes_on(name, traits) for name in traits.ambiguities}
@@ -77,9 +75,9 @@ class Plan:
             key = route.key
             value = routed.get(key)
             if value is None:
-                if key not in self._string_keys or self._string_keys[key] not in routed:
+                if key not in self.string_keys or self.string_keys[key] not in routed:
                     continue
-                key, strings = self._string_keys[key], (*strings, route.name)
+                key, strings = self.string_keys[key], (*strings, route.name)
                 value = routed[key]
             if results is not None and not shares and callable(route.source) and is_array(value):
                 value = ops.copy(value)
@@ -127,48 +125,6 @@ class Plan:
         for name in self._aging:
             deltas[name] = Latest(deltas.get(name))
         return deltas
-
-    def read_strings(
-        self, ops: Kernels, like: Array, strings: Mapping[str, Strings], routed: Inputs
-    ) -> None:
-        """Add to `routed` this metric's integers for the `strings`, which are by route."""
-        keys = self._label_keys
-        own = {name: strings[key] for name, key in keys.items() if key in strings}
-        if not own:
-            return
-        if self.traits.strings is None:
-            name = next(iter(own))
-            raise InputError(not_an_array(name, own[name].value))
-
-        def kept(shape: tuple[int, ...]) -> Array:
-            return self._weighting_on_host(routed).any_within(shape, None)
-
-        inputs = {name: routed.get(key) for name, key in keys.items()} | own
-        for name, integers in self.traits.strings(inputs, kept).items():
-            if (key := self._string_keys[keys[name]]) not in routed:
-                routed[key] = ops.asarray(integers, like)
-
-    def check_columns(self, given: Inputs) -> None:
-        for route in self.routes:
-            if route.name in LABELS and isinstance(route.source, str):
-                check_column_order(route.name, given.get(route.source), self.class_names)
-
-    def _weighting_on_host(self, routed: Inputs, without: str | None = None) -> Weighting:
-        """Which samples count. This waits for the device, so it is only for doubtful values."""
-        keys = [route.key for route in self.routes if route.name in ("mask", "weights")]
-        guards = [routed[key] for key in keys if key in routed and key != without]
-        return Weighting(host(), [np.asarray(to_host(guard)) != 0 for guard in guards], None)
-
-    def check_hidden(self, key: str, array: Array, routed: Inputs) -> None:
-        """Refuse a masked array on the route `key`, if this metric would count what it hides."""
-        names = {route.key: route.name for route in self.routes if route.key in routed}
-        if key not in names:
-            return
-        kept, _ = self._weighting_on_host(routed, without=key).over(array.shape)
-        counted = np.ma.getmaskarray(array) & (True if kept is None else kept)
-        idle = {"target": self.traits.ignored_label, "mask": 0, "weights": 0}.get(names[key])
-        if np.any(counted & (array.data != idle)):
-            refuse_hidden_values(array)
 
     # States, as users hold them
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from xutils._engine.checks import real
+from xutils._engine.host_inputs import check_columns, check_hidden, read_strings
 from xutils._engine.inputs import Inputs, Route
 from xutils._engine.plan import Plan, blaming, for_each
 from xutils._engine.schema import ByMetric, Fields
@@ -75,7 +76,7 @@ class Stage:
         """What the metrics read, each once, by the keys of their routes."""
         routed, hiding, strings = {}, [], {}
         if self._with_names:
-            for_each(self._with_names, lambda plan: plan.check_columns(given))
+            for_each(self._with_names, lambda plan: check_columns(plan, given))
         for key, (route, name) in self._routes.items():
             if route.is_direct and route.name in ("mask", "weights") and route.name not in given:
                 continue  # as in most calls
@@ -88,12 +89,10 @@ class Stage:
                 if route.form != "anything" and hides_values(value):
                     hiding.append(route)
         if strings:
-            for_each(self.plans, lambda plan: plan.read_strings(ops, like, strings, routed))
+            for_each(self.plans, lambda plan: read_strings(plan, ops, like, strings, routed))
         for route in hiding:
             array = routed[route.key]
-            for_each(
-                self.plans, partial(Plan.check_hidden, key=route.key, array=array, routed=routed)
-            )
+            for_each(self.plans, partial(check_hidden, key=route.key, array=array, routed=routed))
             routed[route.key] = real(ops, route.name, ops.asarray(array.data, like))
         return routed
 
