@@ -34,20 +34,20 @@ class JaxKernels(JaxArrays, Kernels):
     def depending_on(self, value: Array, sources: Any, refusal: str | None = None) -> Array:
         return gradients.depending_on(value, tree_leaves(sources, is_listed_text), refusal)
 
-    def quick_or_careful(
-        self, quick: Callable[[], Parts], careful: Callable[[], Array], like: Array
+    def with_fast_path(
+        self, fast: Callable[[], Parts], exact: Callable[[], Array], like: Array
     ) -> Array:
         if jax.debug_nans.value:  # the quick form may overflow
-            return careful()
+            return exact()
         if not self.is_traced(like):
-            return super().quick_or_careful(quick, careful, like)
+            return super().with_fast_path(fast, exact, like)
 
-        def quick_first() -> Array:
-            values, are_right = quick()
-            return jax.lax.cond(are_right.all(), lambda: values, careful)
+        def fast_first() -> Array:
+            values, are_right = fast()
+            return jax.lax.cond(are_right.all(), lambda: values, exact)
 
-        careful = jax.jit(careful)  # so that it is traced once for both of its uses
-        return self._by_platform(quick_first, careful, like)
+        exact = jax.jit(exact)  # so that it is traced once for both of its uses
+        return self._by_platform(fast_first, exact, like)
 
     def count_true(self, flags: Array, ndim: int = 1) -> Array:
         plain = functools.partial(super().count_true, ndim=ndim)

@@ -84,14 +84,6 @@ def exp_(gaps: Array) -> Array:
     return gaps.mul_(_BITS_IN_A_NAT).exp2_()
 
 
-def softmax(logits: Array) -> tuple[Array, Array]:
-    """With its logarithm, from one pass of exp."""
-    below = logits - logits.amax(-1, keepdim=True)
-    terms = (below * _BITS_IN_A_NAT).exp2_()
-    total = terms.sum(-1, keepdim=True)
-    return terms.div_(total), below.sub_(total.log())
-
-
 def log_chance(logits: Array, index: Array) -> Parts:
     """The log-softmax at `index`, and where that is right: the odds must not overflow.
 

@@ -56,12 +56,12 @@ class TorchKernels(TorchArrays, Kernels):
             return value
         return gradients.depending_on(value, tree_leaves(sources), refusal)
 
-    def quick_or_careful(
-        self, quick: Callable[[], Parts], careful: Callable[[], Array], like: Array
+    def with_fast_path(
+        self, fast: Callable[[], Parts], exact: Callable[[], Array], like: Array
     ) -> Array:
         if not self._may_branch_on(like):
-            return careful()
-        return super().quick_or_careful(quick, careful, like)
+            return exact()
+        return super().with_fast_path(fast, exact, like)
 
     def count_true(self, flags: Array, ndim: int = 1) -> Array:
         if self.on_host(flags):
@@ -140,10 +140,6 @@ class TorchKernels(TorchArrays, Kernels):
     def surely_within(self, floats: Array, low: float, high: float) -> bool:
         return self._may_branch_on(floats) and cpu.all_within(floats, low, high)
 
-    def surely_none(self, flags: Array) -> bool:
-        is_at_hand = self._may_branch_on(flags) and flags.dtype == torch.bool
-        return is_at_hand and not flags.numpy().any()
-
     def any_outside(self, rows: Array, low: float, high: float) -> Array:
         if self.surely_within(rows, low, high):
             return rows.new_zeros(rows.shape[:-1], dtype=torch.bool)
@@ -199,21 +195,16 @@ class TorchKernels(TorchArrays, Kernels):
 
     def log_softmax(self, logits: Array, index: Array = None) -> Array:
         # On a CPU, torch's own adds up so long a chain that it loses a confident model's tail.
-        careful = functools.partial(super().log_softmax, logits, index)
+        exact = functools.partial(super().log_softmax, logits, index)
         # Narrow logits are widened into a copy, in which the careful form then works in place.
         is_quicker = index is not None and logits.dtype == torch.float32
         if is_quicker and self._is_in_memory(logits, index) and not has_gradient(logits):
-            quick = functools.partial(cpu.log_chance, logits, index)
-            return self.quick_or_careful(quick, careful, logits)
+            fast = functools.partial(cpu.log_chance, logits, index)
+            return self.with_fast_path(fast, exact, logits)
         if self.on_host(logits) or torch.compiler.is_compiling():
-            return careful()
+            return exact()
         of_all = self.floating(logits).log_softmax(-1)
         return of_all if index is None else self.pick(of_all, index)
-
-    def softmax(self, logits: Array) -> tuple[Array, Array]:
-        if self._is_in_memory(logits) and not has_gradient(logits):
-            return cpu.softmax(self.floating(logits))
-        return super().softmax(logits)
 
     def _sum_of_exp(self, floats: Array, offset: Array, is_scratch: bool) -> Array:
         below = floats.sub_(offset) if is_scratch else floats - offset

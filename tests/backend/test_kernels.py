@@ -248,11 +248,6 @@ def test_surely_within_never_vouches_for_a_bad_value(lib, ops, bad):
     assert not ops.surely_within(lib([[0.5, bad]]), 0, 1)
 
 
-def test_surely_none_never_vouches_for_a_set_flag(lib, ops):
-    assert not ops.surely_none(lib(True))
-    assert not ops.surely_none(lib([[False, False], [False, True]]))
-
-
 @pytest.mark.parametrize("other", [0.5, np.nan])
 @pytest.mark.parametrize("value,is_outside", [(0.0, False), (1.0, False), (-0.1, True), (2, True)])
 def test_any_outside_flags_only_the_rows_that_are(lib, ops, other, value, is_outside):

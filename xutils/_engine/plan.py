@@ -111,8 +111,6 @@ class Plan:
             kind = self.schema.get(name) or self.schema.get(name.partition("/")[0])
             if kind is None:
                 raise InputError(f"measure gave {name!r}, which fields() and faults() do not name")
-            if not kind.is_measured and weighting.is_even and ops.surely_none(values):
-                continue
             if self.traits.is_users and name in measured:
                 _check_not_reduced(name, values, kind, inputs)
             if buckets is not None and buckets.holds(kind):

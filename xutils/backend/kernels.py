@@ -44,18 +44,18 @@ class Kernels(Arrays):
         """
         return value
 
-    def quick_or_careful(
-        self, quick: Callable[[], Parts], careful: Callable[[], Array], like: Array
+    def with_fast_path(
+        self, fast: Callable[[], Parts], exact: Callable[[], Array], like: Array
     ) -> Array:
-        """What `careful()` gives. `quick()` gives values, and flags for where they are the same.
+        """What `exact()` gives. `fast()` gives values, and flags for where they are the same.
 
         It is tried only where looking at those flags waits for no accelerator.
         """
         if self.on_host(like) and not self.is_traced(like):
-            values, are_right = quick()
+            values, are_right = fast()
             if not self.is_traced(are_right) and self.xp.all(are_right):
                 return values
-        return careful()
+        return exact()
 
     # Reductions over the first `ndim` axes. Joining those first would make a TPU copy the values.
 
@@ -176,10 +176,6 @@ class Kernels(Arrays):
 
     def surely_within(self, floats: Array, low: float, high: float) -> bool:
         """True if all lie in [low, high] and that can be seen without waiting for a device."""
-        return False
-
-    def surely_none(self, flags: Array) -> bool:
-        """True if none is set and that can be seen without waiting for a device."""
         return False
 
     def any_outside(self, rows: Array, low: float, high: float) -> Array:

@@ -57,8 +57,7 @@ def refusing_silence(batch: Batch, scores: Array, *signals: Array) -> Array:
         is_silent = any_is_silent(batch.ops, signals)
         if is_silent.ndim > scores.ndim:  # it has the sources of each mixture
             is_silent = batch.xp.any(is_silent, axis=tuple(range(scores.ndim, is_silent.ndim)))
-        if not batch.ops.surely_none(is_silent):
-            batch.vote("votes_silence", is_silent, ~is_silent)
+        batch.vote("votes_silence", is_silent, ~is_silent)
     return scores
 
 

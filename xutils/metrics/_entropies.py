@@ -18,11 +18,11 @@ def relative_entropy(ops: Kernels, chances: Array, log_ratios: Array) -> Array:
 def _expected(ops: Kernels, chances: Array, values: Array) -> Array:
     xp = ops.xp
 
-    def quick() -> Parts:
+    def fast() -> Parts:
         total = xp.sum(chances * values, axis=-1)
         return total, ~xp.isnan(total)
 
-    def careful() -> Array:
+    def exact() -> Array:
         return xp.sum(chances * xp.where(chances == 0, 0.0, values), axis=-1)
 
-    return ops.quick_or_careful(quick, careful, chances)
+    return ops.with_fast_path(fast, exact, chances)

@@ -111,8 +111,6 @@ def unless_probabilities(batch: Batch, scores: Array, values: Array) -> Array:
     if size == 1 or (size < 4 and classes >= _MANY_CLASSES):  # (0, 0, 1) may well be logits
         positives = xp.sum(xp.astype(ops.floating(scores) > 0, xp.int32))
         is_mistake = is_mistake & (positives >= _ENOUGH_CLASSES)
-    if ops.surely_none(is_mistake):
-        return values
     if ops.on_host(is_mistake) and not is_tracing(is_mistake) and is_mistake:
         raise InputError(_ARE_PROBABILITIES)
     return spoiled(xp, is_mistake, values)

@@ -51,7 +51,7 @@ def _refused(ops: Kernels, is_bad: Array, message: str) -> Array:
             raise InputError(message)
         return is_bad, ~is_bad
 
-    return ops.quick_or_careful(refuse, lambda: is_bad, is_bad)
+    return ops.with_fast_path(refuse, lambda: is_bad, is_bad)
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class RangeCheck:
             image = self.options.paired(ops, pred, target)[1]
             return ops.floating(ops.xp.max(image, axis=tuple(range(few.ndim, image.ndim))))
 
-        return ops.quick_or_careful(lambda: (few, few > _MOST), of_all_pixels, few)
+        return ops.with_fast_path(lambda: (few, few > _MOST), of_all_pixels, few)
 
     def _judges(self, target: Array) -> bool:
         return not (self.options.data_range is None or self.options.has_bounds or 0 in target.shape)

@@ -49,21 +49,21 @@ def any_is_silent(ops: Kernels, signals: Parts) -> Array:
     """For each row, whether it is all zeros in one of `signals`."""
     xp, step = ops.xp, max(1, signals[0].shape[-1] // _PROBES)
 
-    def quick() -> Parts:  # one sample that is not 0 settles it
+    def fast() -> Parts:  # one sample that is not 0 settles it
         probes = signals[0][..., ::step]
         for signal in signals[1:]:
             probes = probes * signal[..., ::step]
         sounds = xp.any(probes, axis=-1)
         return ~sounds, sounds
 
-    def careful() -> Array:
+    def exact() -> Array:
         sounds = _sounds(ops, signals[0])
         for signal in signals[1:]:
             sounds = sounds & _sounds(ops, signal)
         return ~sounds
 
     with ops.quiet():
-        return ops.quick_or_careful(quick, careful, signals[0])
+        return ops.with_fast_path(fast, exact, signals[0])
 
 
 def _sounds(ops: Kernels, signal: Array) -> Array:

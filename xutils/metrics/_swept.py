@@ -177,9 +177,6 @@ class Swept(Named):
         ops, xp = batch.ops, batch.xp
         entries, _ = batch.weighting.over(tuple(scores.shape))
         multilabel = 0 if multi_hot is None else _is_multilabel(ops, multi_hot, entries)
-        if multilabel is True:
-            batch.vote(LOGITS, 0, 1)
-            return
         whole = None if entries is None else xp.all(entries, axis=-1)
         rows, kept = few_rows(ops, scores, whole)
         rows = sigmoid(xp, rows) if self.from_logits else rows
@@ -226,7 +223,7 @@ class Swept(Named):
 
 
 def _is_multilabel(ops: Kernels, multi_hot: Array, entries: Array) -> Array:
-    """Whether a sample has no label or several: a bool array, or True if that is seen at once."""
+    """Whether a sample has no label or several, as a bool array."""
     xp = ops.xp
 
     def of_all() -> Array:
@@ -239,6 +236,4 @@ def _is_multilabel(ops: Kernels, multi_hot: Array, entries: Array) -> Array:
         return of_all()
     first = multi_hot[: min(FEW_ROWS, multi_hot.shape[0]), ...]  # which mostly settle it
     has_one_each = ops.count_true(first, first.ndim) == math.prod(first.shape[:-1])
-    if ops.surely_none(has_one_each):
-        return True
-    return ops.quick_or_careful(lambda: (~has_one_each, ~has_one_each), of_all, multi_hot)
+    return ops.with_fast_path(lambda: (~has_one_each, ~has_one_each), of_all, multi_hot)

@@ -40,18 +40,18 @@ def at_any_level(
     if 0 in pred.shape:
         return score(ops, pred, target)[0]
 
-    def quick() -> Parts:
+    def fast() -> Parts:
         values, *energies = score(ops, pred, target)
         energy, least = ops.xp.stack(energies), 8 * pred.shape[-1] * _QUIET**2
         return values, (energy >= least) & (energy <= _LOUD**2)
 
-    def careful() -> Array:
+    def exact() -> Array:
         if pred.ndim == 1 or is_compiling():  # torch.compile fuses the scaling, and needs no blocks
             return _levelled(ops, pred, target, score, each_by_itself)
         return ops.map_blocks(_levelled, (pred, target), score, each_by_itself)
 
     with ops.quiet():
-        return ops.quick_or_careful(quick, careful, pred)
+        return ops.with_fast_path(fast, exact, pred)
 
 
 def _levelled(

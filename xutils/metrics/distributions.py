@@ -124,17 +124,17 @@ class KLDivergence(_Divergence):
     def _between(self, ops: Kernels, pred: _Distribution, target: _Distribution) -> Array:
         xp, chances = ops.xp, target.chances
 
-        def quick() -> Parts:  # one logarithm, of a ratio that may overflow
+        def fast() -> Parts:  # one logarithm, of a ratio that may overflow
             divergence = relative_entropy(ops, chances, xp.log(chances / pred.chances))
             return divergence, divergence < math.inf
 
-        def careful() -> Array:
+        def exact() -> Array:
             divergence = relative_entropy(ops, chances, target.logs(ops) - pred.logs(ops))
             return xp.where(xp.isnan(pred.chances[..., 0]), math.nan, divergence)
 
         if self.from_logits or self.log_target:
-            return careful()
-        return ops.quick_or_careful(quick, careful, chances)
+            return exact()
+        return ops.with_fast_path(fast, exact, chances)
 
 
 @built_in("js_divergence")

@@ -81,7 +81,7 @@ class _Separation(Clusters):
         sizes, counts = ops.segment_sum(weights, cluster, size), weights != 0
 
         given = totals["features"]["value"]  # whose padding may be NaN
-        features = ops.quick_or_careful(
+        features = ops.with_fast_path(
             lambda: (given, counts), lambda: xp.where(counts[:, None], given, 0.0), given
         )
         if unit.dtype != xp.float64 and 0 not in features.shape:  # no score depends on the scale
