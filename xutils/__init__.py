@@ -37,12 +37,15 @@ if TYPE_CHECKING:
         serialization,
         training,
     )
-    from xutils.evaluation import Evaluator, Report, compare, evaluate, table
+    from xutils.evaluation import Evaluator, evaluate
+    from xutils.reports import Report, compare, table
 else:
 
     def __getattr__(name: str) -> object:
         """Everything loads at first use, which keeps `import xutils` quick."""
-        if name in ("Evaluator", "Report", "compare", "evaluate", "table"):
+        if name in ("Report", "compare", "table"):
+            return getattr(importlib.import_module("xutils.reports"), name)
+        if name in ("Evaluator", "evaluate"):
             return getattr(importlib.import_module("xutils.evaluation"), name)
         if name in __all__:
             return importlib.import_module(f"xutils.{name}")

@@ -11,6 +11,7 @@ MOVED = {
     "xutils.distributed._processes": "xutils._comm.processes",
     "xutils.distributed._sync": "xutils._engine.syncing",
     "xutils.distributed._world": "xutils._comm.communicator",
+    "xutils.evaluation._report": "xutils.reports",
     "xutils.metrics._base": "xutils._engine.metric",
     "xutils.metrics._batch": "xutils._engine.batch",
     "xutils.metrics._checks": "xutils._engine.checks",

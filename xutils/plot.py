@@ -7,8 +7,9 @@ from weakref import WeakSet
 
 import numpy as np
 
-from xutils._util import Result, System, args_from, by_flat_name, is_number, line_up, require
+from xutils._util import args_from, by_flat_name, is_number, require
 from xutils.backend import Array, to_numpy
+from xutils.reports import Result, System, line_up
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist

@@ -1,4 +1,4 @@
-"""Plumbing that knows no array library: trees, files, text, options and results."""
+"""Plumbing that knows no array library: trees, files, text and options."""
 
 from xutils._util.caller import warn_caller
 from xutils._util.docstrings import args_from, documented
@@ -24,19 +24,7 @@ from xutils._util.options import (
     whole_number,
     with_own_code,
 )
-from xutils._util.results import (
-    Result,
-    counted,
-    fitting,
-    is_under,
-    joined,
-    repeated,
-    results_of,
-    shape_of,
-)
-from xutils._util.slices import UNCOUNTED, Slices, samples_of
-from xutils._util.systems import Lineup, System, is_number, line_up
-from xutils._util.text import append_line, as_csv, numbered_lines
+from xutils._util.text import append_line, as_csv, counted, numbered_lines, repeated
 from xutils._util.tree import (
     KeyPath,
     by_flat_name,
@@ -44,6 +32,7 @@ from xutils._util.tree import (
     is_array,
     is_listed_text,
     is_not_plain,
+    is_number,
     map_plain,
     tree_items,
     tree_leaves,
@@ -53,14 +42,9 @@ from xutils._util.tree import (
 
 __all__ = [
     "SETTLED",
-    "UNCOUNTED",
     "InputError",
     "KeyPath",
-    "Lineup",
     "PathLike",
-    "Result",
-    "Slices",
-    "System",
     "append_line",
     "args_from",
     "as_csv",
@@ -70,16 +54,12 @@ __all__ = [
     "counted",
     "documented",
     "empty_folder",
-    "fitting",
     "is_array",
     "is_listed_text",
     "is_not_plain",
     "is_number",
-    "is_under",
     "is_unfinished",
     "is_url",
-    "joined",
-    "line_up",
     "local_path",
     "make_durable_folder",
     "map_plain",
@@ -93,10 +73,7 @@ __all__ = [
     "reason_to_keep",
     "repeated",
     "require",
-    "results_of",
-    "samples_of",
     "settled_votes",
-    "shape_of",
     "tree_items",
     "tree_leaves",
     "tree_map",

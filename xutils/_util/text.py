@@ -1,9 +1,10 @@
-"""Line-based text files, whichever editor or shell saved them last, and CSV."""
+"""Text files in any UTF encoding, CSV, and helpers for wording messages."""
 
 import csv
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -70,3 +71,12 @@ def _encoding_of(content: bytes) -> str:
     if encoding in ("utf-16", "utf-32"):
         return f"{encoding}-le" if content.startswith(b"\xff") else f"{encoding}-be"
     return encoding
+
+
+def repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
+
+
+def counted(count: int, noun: str) -> str:
+    plural = f"{noun[:-1]}ies" if noun.endswith("ry") else f"{noun}s"
+    return f"{count:.0f} {noun if count == 1 else plural}"

@@ -95,3 +95,7 @@ def by_flat_name(tree: Mapping[Any, Any]) -> dict[str, Any]:
             raise ValueError(f"two values are named {name!r}, nested or not: rename one of them")
         flat[name] = value
     return flat
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, (int, float))

@@ -11,7 +11,7 @@ from xutils._util import repeated
 from xutils.cli._job import SUFFIX_FLAGS, TABLE_FLAGS, Batch, Inputs, Job, report_on
 from xutils.cli._memory import naming_out_of_memory
 from xutils.cli._segmentations import run_length_code
-from xutils.evaluation import Report
+from xutils.reports import Report
 
 _IMAGES_A_BATCH = 100
 _MOST_BYTES = 4 * 2**30

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from xutils._engine import Metric, create_with, name_in, parameters_of, plan_of, registered
-from xutils.evaluation import Evaluator, Report
+from xutils.evaluation import Evaluator
 from xutils.metrics import PerSample
+from xutils.reports import Report
 
 Inputs = dict[str, Any]
 """What `Evaluator.update` takes, with an entry for each sample."""

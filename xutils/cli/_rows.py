@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xutils._engine import Metric, name_in
-from xutils._util import InputError, is_under, shape_of, warn_caller
+from xutils._util import InputError, warn_caller
 from xutils.cli._job import Batch, Inputs, Job, report_on
 from xutils.cli._readings import (
     READERS,
@@ -19,8 +19,8 @@ from xutils.cli._readings import (
     with_tokenizer_stated,
 )
 from xutils.cli._tables import Cells, Scratch, blocks, read_samples
-from xutils.evaluation import Report
 from xutils.metrics import Grouped, PerSample
+from xutils.reports import Report, is_under, shape_of
 
 _MOST_GROUPS = 10_000
 _TEXTS_A_BATCH = 1000

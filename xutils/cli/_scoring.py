@@ -11,8 +11,9 @@ from tqdm import tqdm
 from xutils._util import as_csv, atomic_write, counted, warn_caller
 from xutils.cli._job import Batch, Job, read_by
 from xutils.cli._terminal import one_line
-from xutils.evaluation import Evaluator, Report, compare
+from xutils.evaluation import Evaluator
 from xutils.metrics import Bootstrap
+from xutils.reports import Report, compare
 
 _SYSTEMS = ("a", "b")  # as `compare` calls them
 

@@ -8,9 +8,9 @@ from xutils._engine import Collection, Metric
 from xutils._util import is_array
 from xutils.backend import adapter_for, eval_mode
 from xutils.evaluation._forward import Step
-from xutils.evaluation._report import Report
 from xutils.evaluation._runner import Runner
 from xutils.evaluation._updater import Updater, communicator
+from xutils.reports import Report
 
 
 def evaluate(

@@ -10,11 +10,10 @@ import numpy as np
 from xutils._engine import ByMetric, Collection, Metric, describe, merge_each
 from xutils._util import args_from, migrated_description, tree_map
 from xutils.backend import Array, host, to_numpy
-from xutils.evaluation._outcome import Outcome
-from xutils.evaluation._report import Report
 from xutils.evaluation._row_count import COUNT, as_share, samples_in, with_count
 from xutils.evaluation._store import StateStore
 from xutils.evaluation._updater import Updater, communicator
+from xutils.reports import Outcome, Report, check_same_metrics
 
 _STATE_VERSION = 2
 # The stored names of what this process counts and of its replicas, each with that of its rows.
@@ -207,16 +206,6 @@ class Evaluator:
 
     def _descriptions(self) -> dict[str, str]:
         return {name: describe(plan.metric) for name, plan in self._plans.items()}
-
-
-def check_same_metrics(own: Mapping[str, str], theirs: Mapping[str, str]) -> None:
-    differences = [
-        f"{name!r} is {own.get(name, 'absent')} here and {theirs.get(name, 'absent')} there"
-        for name in sorted({*own, *theirs})
-        if own.get(name) != theirs.get(name)
-    ]
-    if differences:
-        raise ValueError(f"the metrics must be configured alike, but {'; '.join(differences)}")
 
 
 def _widened(array: Array) -> Array:

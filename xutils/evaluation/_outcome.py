@@ -1,7 +1,6 @@
 """What is kept of a finished evaluation: its results, and what `compare` needs beside them."""
 
 import dataclasses
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,36 +8,9 @@ import numpy as np
 from xutils._engine import CHECKSUM, POSITIONS, ROWS, Fields, Plan, describe
 from xutils._statistics import Replicates, with_intervals
 from xutils._util import tree_map
-from xutils.backend import Array, host
-from xutils.evaluation._row_count import Slicing, slicing_of
-
-
-@dataclass(frozen=True)
-class Pairing:
-    """How the units of a bootstrap were kept, and how it is to be read."""
-
-    contents: Array
-    """See `Resampling.contents`."""
-    rows: Array
-    checksum: Array
-    has_positions: bool
-    resamples: int
-    level: float
-    is_percentile: bool
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """Of one metric. It holds neither the samples nor the metric, so it is small and pickles."""
-
-    description: str
-    result: Any
-    """Under a bootstrap, that of the inner metric, with `Replicates` in place of each array."""
-    pairing: Pairing | None
-    slicing: Slicing
-    has_own_rows: bool
-    """Whether each system may have other rows, as of the documents that it retrieved."""
-    not_compared: str | None
+from xutils.backend import host
+from xutils.evaluation._row_count import slicing_of
+from xutils.reports import Outcome, Pairing
 
 
 def outcome_of(plan: Plan, saved: Fields, resamples: int | None = None) -> Outcome:

@@ -4,22 +4,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from xutils._engine import SLICE_SIZES, Batch, ByMetric, Fields, Kind, Metric, Plan, Sum, plan_of
-from xutils._util import (
-    SETTLED,
-    UNCOUNTED,
-    Slices,
-    by_flat_name,
-    is_array,
-    joined,
-    results_of,
-    tree_leaves,
-)
+from xutils._util import SETTLED, is_array, tree_leaves
 from xutils.backend import Array, Kernels, arrays_for, host
+from xutils.reports import Slicing
 
 COUNT = "\0samples"
 """The name under which the count merges and syncs beside the metrics, as one of them."""
@@ -49,36 +41,10 @@ def samples_in(saved: ByMetric) -> int | None:
     return None if np.isnan(rows) else int(rows)
 
 
-class Slicing(NamedTuple):
-    """Which rows a metric's results are of, if not of all."""
-
-    is_uncounted: bool
-    names: tuple[str, ...] | None
-    """As `Traits.slices`."""
-    counts: list[int | None]
-
-
 def slicing_of(plan: Plan, saved: Fields) -> Slicing:
     is_uncounted, names = bool(plan.traits.window or plan.traits.regroup), plan.traits.slices
     sizes = [] if is_uncounted or names is None else saved[SLICE_SIZES][:, 1].tolist()
     return Slicing(is_uncounted, names, [None if n >= SETTLED else int(n) for n in sizes])
-
-
-def slices_in(metric: str, slicing: Slicing, results: Any) -> Slices:
-    """For those of a metric's results that are not of all the rows."""
-    is_uncounted, names, counts = slicing
-    if names is None and not is_uncounted:
-        return {}
-    stems = [result.name for result in results_of(by_flat_name({metric: results}))]
-    if is_uncounted:
-        return dict.fromkeys(stems, (metric, UNCOUNTED, None))
-    labels = names or tuple(map(str, range(len(counts))))
-    stems = [metric] if names else stems
-    return {
-        joined(stem, label): (metric, index, count)
-        for stem in stems
-        for index, (label, count) in enumerate(zip(labels, counts, strict=True))
-    }
 
 
 def hiders_in(given: Mapping[str, Any]) -> list[Any]:

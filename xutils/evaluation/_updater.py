@@ -29,21 +29,14 @@ from xutils._engine import (
     sync_saved,
     to_backend,
 )
-from xutils._util import InputError, by_flat_name, is_array, is_listed_text, tree_leaves, tree_map
+from xutils._util import InputError, is_array, is_listed_text, tree_leaves, tree_map
 from xutils.backend import Array, Kernels, host
 from xutils.evaluation._compiling import CompiledSteps
-from xutils.evaluation._outcome import Outcome, outcome_of, reported
+from xutils.evaluation._outcome import outcome_of, reported
 from xutils.evaluation._pool import Pool
-from xutils.evaluation._report import Report
-from xutils.evaluation._row_count import (
-    Slicing,
-    hiders_in,
-    samples_in,
-    slices_in,
-    slicing_of,
-    with_count,
-)
+from xutils.evaluation._row_count import hiders_in, samples_in, slicing_of, with_count
 from xutils.evaluation._store import StateStore
+from xutils.reports import Outcome, Report, report_of
 
 
 class Updater:
@@ -231,18 +224,6 @@ class Updater:
             n: p.schema_with(saved[n]).restore(ops, saved[n], like) for n, p in stage.plans.items()
         }
         return stage.merge(ops, state, deltas, blank)
-
-
-def report_of(
-    results: Mapping[str, Any], slicings: Mapping[str, Slicing], samples: int | None
-) -> Report:
-    arrays = {name: np.asarray(result) for name, result in by_flat_name(results).items()}
-    report = Report({name: x.item() if x.ndim == 0 else x for name, x in arrays.items()})
-    report.samples = samples
-    for name, slicing in slicings.items():
-        if own := slices_in(name, slicing, results[name]):
-            report.__slices__ = report.__slices__ | own
-    return report
 
 
 def communicator(sync: bool, group: Any) -> Communicator | None:

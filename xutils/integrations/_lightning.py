@@ -6,8 +6,8 @@ from typing import Any
 
 from xutils._engine import Collection, Metric, describe
 from xutils._util import args_from
-from xutils.evaluation import Report
 from xutils.integrations._tally import Tally
+from xutils.reports import Report
 
 
 class LightningMetrics:

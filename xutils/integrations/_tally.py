@@ -7,8 +7,9 @@ from typing import Any
 
 from xutils._comm import Communicator
 from xutils._engine import Collection
-from xutils.evaluation import Evaluator, Report
+from xutils.evaluation import Evaluator
 from xutils.integrations._directions import higher_is_better
+from xutils.reports import Report
 
 
 class Tally:

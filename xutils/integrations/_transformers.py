@@ -5,8 +5,9 @@ from typing import Any
 
 from xutils._engine import Collection, Metric
 from xutils._util import is_number
-from xutils.evaluation import Evaluator, Report
+from xutils.evaluation import Evaluator
 from xutils.integrations._directions import higher_is_better
+from xutils.reports import Report
 
 
 class TransformersMetrics:

@@ -15,8 +15,9 @@ from xutils._engine import (
     number_in,
     reads_as_another_place,
 )
-from xutils._util import InputError, repeated, results_of, tree_map
+from xutils._util import InputError, repeated, tree_map
 from xutils.backend import Array
+from xutils.reports import results_of
 
 
 def checked_names(names: Any, thing: str) -> tuple[str, ...]:

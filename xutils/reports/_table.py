@@ -3,20 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from xutils._util import (
-    Lineup,
-    Result,
-    System,
-    as_csv,
-    counted,
-    is_number,
-    line_up,
-    one_of,
-    whole_number,
-)
-from xutils.evaluation._digits import Digits, p_value
-from xutils.evaluation._markup import Numbers, as_latex, as_markdown
-from xutils.evaluation._printing import comparison_cells
+from xutils._util import as_csv, counted, is_number, one_of, whole_number
+from xutils.reports._digits import Digits, p_value
+from xutils.reports._markup import Numbers, as_latex, as_markdown
+from xutils.reports._printing import comparison_cells
+from xutils.reports._results import Result
+from xutils.reports._systems import Lineup, System, line_up
 
 _CSV_PARTS = ("a", "b", "low", "high", "std_error", "p_value", "undefined")
 _MOST_NAMED = 5

@@ -8,10 +8,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from xutils._util import Slices, by_flat_name, samples_of, tree_map
-from xutils.evaluation._class_names import by_class_name
-from xutils.evaluation._outcome import Outcome
-from xutils.evaluation._printing import printed
+from xutils._util import by_flat_name, tree_map
+from xutils.reports._class_names import by_class_name
+from xutils.reports._outcome import Outcome
+from xutils.reports._printing import printed
+from xutils.reports._slices import Slices, Slicing, samples_of, slices_in
 
 
 class Report(dict[str, Any]):
@@ -100,6 +101,18 @@ class Report(dict[str, Any]):
         report = Report(entries)
         vars(report).update(vars(self), __slices__=slices)
         return report
+
+
+def report_of(
+    results: Mapping[str, Any], slicings: Mapping[str, Slicing], samples: int | None
+) -> Report:
+    arrays = {name: np.asarray(result) for name, result in by_flat_name(results).items()}
+    report = Report({name: x.item() if x.ndim == 0 else x for name, x in arrays.items()})
+    report.samples = samples
+    for name, slicing in slicings.items():
+        if own := slices_in(name, slicing, results[name]):
+            report.__slices__ = report.__slices__ | own
+    return report
 
 
 def _by_index(value: Any) -> Any:

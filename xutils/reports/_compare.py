@@ -2,22 +2,29 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from xutils._statistics import Replicates, paired_percentiles, paired_test
 from xutils._util import InputError, whole_number
 from xutils.backend import Array, host
-from xutils.evaluation._evaluator import Evaluator, check_same_metrics
-from xutils.evaluation._outcome import Outcome, Pairing
-from xutils.evaluation._report import Report
-from xutils.evaluation._updater import report_of
+from xutils.reports._outcome import Outcome, Pairing
+from xutils.reports._report import Report, report_of
+
+
+@runtime_checkable
+class EvaluatorLike(Protocol):
+    """What `compare` needs of an `Evaluator`, which this package must not import."""
+
+    def __finished__(
+        self, sync: bool, group: Any, resamples: int | None
+    ) -> tuple[dict[str, Outcome], int | None]: ...
 
 
 def compare(
-    a: Evaluator | Report,
-    b: Evaluator | Report,
+    a: EvaluatorLike | Report,
+    b: EvaluatorLike | Report,
     resamples: int | None = None,
     *,
     sync: bool = False,
@@ -38,7 +45,7 @@ def compare(
         `Bootstrap` adds the difference's interval, `low` and `high`, its `std_error`, and a
         two-sided `p_value`; and `undefined`, if some resamples had no difference.
 
-    >>> from xutils import metrics as M
+    >>> from xutils import Evaluator, metrics as M
     >>> old, new = (Evaluator({"mae": M.Bootstrap(M.MAE())}) for _ in range(2))
     >>> truth, errors = np.arange(100.0), np.linspace(1, 50, 100)
     >>> old.update(truth + errors, truth)
@@ -51,8 +58,8 @@ def compare(
     for system in (a, b):
         _check_system(system)
 
-    def finished(system: Evaluator | Report) -> tuple[Mapping[str, Outcome], int | None]:
-        if isinstance(system, Evaluator):
+    def finished(system: EvaluatorLike | Report) -> tuple[Mapping[str, Outcome], int | None]:
+        if isinstance(system, EvaluatorLike):
             return system.__finished__(sync, group, resamples)
         return system.__outcomes__, system.samples
 
@@ -76,8 +83,18 @@ def compare(
     return report_of(results, slicings, in_a or in_b)
 
 
+def check_same_metrics(own: Mapping[str, str], theirs: Mapping[str, str]) -> None:
+    differences = [
+        f"{name!r} is {own.get(name, 'absent')} here and {theirs.get(name, 'absent')} there"
+        for name in sorted({*own, *theirs})
+        if own.get(name) != theirs.get(name)
+    ]
+    if differences:
+        raise ValueError(f"the metrics must be configured alike, but {'; '.join(differences)}")
+
+
 def _check_system(system: Any) -> None:
-    if not isinstance(system, (Evaluator, Report)):
+    if not isinstance(system, (EvaluatorLike, Report)):
         raise TypeError(
             f"compare takes two Evaluators or their Reports, got a {type(system).__name__}: a "
             "state goes into an Evaluator by load_state_dict, and plain numbers cannot be paired"

@@ -2,10 +2,11 @@
 
 import itertools
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from xutils._util import counted
 
 _ERRORS = ("low", "high", "std_error", "p_value", "undefined")
 _SERIES = (
@@ -116,15 +117,6 @@ def is_under(name: str, metric: str) -> bool:
 
 def joined(name: str, *keys: str) -> str:
     return "/".join([name, *keys] if name else keys)
-
-
-def repeated(names: Iterable[str]) -> list[str]:
-    return [name for name, count in Counter(names).items() if count > 1]
-
-
-def counted(count: int, noun: str) -> str:
-    plural = f"{noun[:-1]}ies" if noun.endswith("ry") else f"{noun}s"
-    return f"{count:.0f} {noun if count == 1 else plural}"
 
 
 def _split(name: str) -> tuple[str, str]:

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import xutils as xu
-from tests.evaluation.test_report import F1, compared, interval, report_of
+from tests.reports.test_report import F1, compared, interval, report_of
 
 NAMES = [
     *("a|b", "a\\|b", "a\\", "*x*", "_x_", "__init__", "f1_macro", "`x`", "~~x~~", "$x$"),

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from xutils._util import Result, counted, fitting, results_of
-from xutils.evaluation._digits import Digits, p_value
+from xutils._util import counted
+from xutils.reports._digits import Digits, p_value
+from xutils.reports._results import Result, fitting, results_of
 
 _MOST_ELEMENTS = 100
 _MOST_CLASSES = 1000

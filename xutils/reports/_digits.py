@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from xutils._util import Result, is_number, shape_of
+from xutils._util import is_number
+from xutils.reports._results import Result, shape_of
 
 _MOST_DIGITS = 8
 _FIXED_POINT = range(-4, 9)

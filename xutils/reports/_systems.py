@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xutils._util.results import Result, fitting, is_under, joined, results_of
-from xutils._util.slices import samples_of
-from xutils._util.tree import by_flat_name
+from xutils._util import by_flat_name, is_number
+from xutils.reports._results import Result, fitting, is_under, joined, results_of
+from xutils.reports._slices import samples_of
 
 _MOST_ELEMENTS = 32
 
@@ -73,10 +73,6 @@ def line_up(reports: Mapping[Any, Any], metrics: Sequence[str]) -> Lineup:
     names.sort(key=lambda name: [not is_under(name, metric) for metric in metrics])
     are_differences = every[0].is_comparison and not is_mixed
     return Lineup(systems, names, list(left_out), is_named, are_differences)
-
-
-def is_number(value: object) -> bool:
-    return isinstance(value, (int, float))
 
 
 def _seeds_by_system(reports: Mapping[Any, Any]) -> tuple[dict[Any, list[Any]], bool]:

@@ -2,13 +2,42 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
+
+from xutils._util import by_flat_name
+from xutils.reports._results import joined, results_of
 
 Slices = dict[str, tuple[str, int, int | None]]
 """By the name that a slice's results lie under: its metric, its index, and its samples if known."""
 
 UNCOUNTED = -1
 """In place of an index, for a result of a window of updates, or of samples made of several rows."""
+
+
+class Slicing(NamedTuple):
+    """Which rows a metric's results are of, if not of all."""
+
+    is_uncounted: bool
+    names: tuple[str, ...] | None
+    """As `Traits.slices`."""
+    counts: list[int | None]
+
+
+def slices_in(metric: str, slicing: Slicing, results: Any) -> Slices:
+    """For those of a metric's results that are not of all the rows."""
+    is_uncounted, names, counts = slicing
+    if names is None and not is_uncounted:
+        return {}
+    stems = [result.name for result in results_of(by_flat_name({metric: results}))]
+    if is_uncounted:
+        return dict.fromkeys(stems, (metric, UNCOUNTED, None))
+    labels = names or tuple(map(str, range(len(counts))))
+    stems = [metric] if names else stems
+    return {
+        joined(stem, label): (metric, index, count)
+        for stem in stems
+        for index, (label, count) in enumerate(zip(labels, counts, strict=True))
+    }
 
 
 def samples_of(report: Any, names: Iterable[str]) -> int | None:

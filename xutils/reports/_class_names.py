@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from xutils._util import Result, Slices, is_under, joined, repeated, results_of, shape_of
+from xutils._util import repeated
+from xutils.reports._results import Result, is_under, joined, results_of, shape_of
+from xutils.reports._slices import Slices
 
 
 def by_class_name(
