@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from xutils._util import is_array, tree_leaves
-from xutils.backend import Array, Arrays, DTypeKind, of_numbers, refuse_hidden_values
+from xutils.backend import Array, Arrays, DTypeKind, numeric_array, reject_masked_values
 from xutils_jax.meshes import from_host, is_sharded
 
 
@@ -19,10 +19,10 @@ class JaxArrays(Arrays):
         if isinstance(value, jax.Array):
             return jax.device_put(value, like.device) if self._needs_moving(value, like) else value
         if isinstance(value, (list, tuple)) and any(map(is_array, tree_leaves(value))):
-            refuse_hidden_values(value)
+            reject_masked_values(value)
             return jnp.asarray(value, device=self.device(like))
         # JAX may read host memory in place and later, when the caller has reused it: so copy.
-        array = np.array(of_numbers(value))
+        array = np.array(numeric_array(value))
         return from_host(array.astype(_dtype_to_hold(array), copy=False), self.device(like))
 
     def are_in_place(self, values: Iterable[Any], like: Array) -> bool:

@@ -7,7 +7,7 @@ import jax
 import xxhash
 from jax.extend.core import jaxpr_as_fun
 
-from xutils.backend import Array, Compiler, Function, first_with_key
+from xutils.backend import Array, Compiler, Function, cached_by_key
 from xutils_jax import meshes
 from xutils_jax.text import TextStandIn, is_text, is_text_or_list, refusing_text
 
@@ -25,7 +25,7 @@ class JaxCompiler(Compiler):
         return cast(Function, jax.jit(function))
 
     def compile_step(self, step: Function, key: Hashable, runs_user_code: bool) -> Function:
-        return cast(Function, Retraced(step) if runs_user_code else first_with_key(key, _jit(step)))
+        return cast(Function, Retraced(step) if runs_user_code else cached_by_key(key, _jit(step)))
 
     def has_explicit_axes(self, values: Iterable[Any]) -> bool:
         arrays = [value for value in values if isinstance(value, jax.Array)]
@@ -97,7 +97,7 @@ class Retraced:
         program = executable.lower(*jax.tree.leaves(arrays)).as_text()
         if not jaxpr.effects and not any(word in program for word in _OUTSIDE_THE_PROGRAM):
             digest = xxhash.xxh3_128_digest(program.encode())
-            executable = first_with_key((digest, *jaxpr.in_avals, *jaxpr.out_avals), executable)
+            executable = cached_by_key((digest, *jaxpr.in_avals, *jaxpr.out_avals), executable)
         return executable, *layout
 
 

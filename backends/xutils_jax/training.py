@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from xutils.backend import SGD, Adam, Array, DecayGroups, Training, UpdateRule, adapter_for
+from xutils.backend import SGD, Adam, AdamW, Array, DecayGroups, Training, UpdateRule, adapter_for
 from xutils_jax.kernels import KERNELS
 from xutils_jax.models.pytrees import PytreeModels, arrays_apart, is_box, is_variables, name_of
 
@@ -45,7 +45,7 @@ class JaxTraining(Training):
 
         return partial(jax.jit(call) if jit else call, jax.tree.map(jnp.asarray, arrays))
 
-    def draw_below(self, generator: Any, bound: int) -> Any:
+    def random_int(self, generator: Any, bound: int) -> Any:
         return jax.random.randint(generator, (), 0, bound)
 
 
@@ -70,7 +70,7 @@ def _sgd(rule: SGD, decay: Any) -> list[Any]:
     return steps
 
 
-def _adam(rule: Adam, decay: Any) -> list[Any]:
+def _adam(rule: Adam | AdamW, decay: Any) -> list[Any]:
     scale = (_scale_by_amsgrad if rule.amsgrad else optax.scale_by_adam)(*rule.betas, rule.eps)
     return [scale, decay] if rule.decoupled_weight_decay else [decay, scale]
 

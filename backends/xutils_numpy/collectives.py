@@ -1,5 +1,10 @@
-"""NumPy has no engine of its own. Its arrays travel through whichever framework's is running."""
+"""NumPy's collectives, which cover a single process."""
 
 from xutils.backend import Collectives
 
-COLLECTIVES = Collectives()
+
+class NumpyCollectives(Collectives):
+    """Between processes, NumPy arrays travel through the collectives of torch or JAX."""
+
+
+COLLECTIVES = NumpyCollectives()

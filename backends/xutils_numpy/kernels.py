@@ -16,6 +16,8 @@ _SMALL = 2**10
 
 
 class NumpyKernels(NumpyArrays, Kernels):
+    _sort_cache: dict[Hashable, Any] | None = None
+
     def segment_sum(self, values: Array, index: Array, size: int) -> Array:
         totals = np.zeros((size, *values.shape[1:]), values.dtype)
         np.add.at(totals, index, values)
@@ -132,6 +134,9 @@ class NumpyKernels(NumpyArrays, Kernels):
         return list(counts)
 
     def order_by(self, *keys: Array) -> Array:
+        return self._cached(self._order_by, keys)
+
+    def _order_by(self, *keys: Array) -> Array:
         if not _SMALL < len(keys[0]) < 2**32 or any(key.dtype != np.float32 for key in keys):
             return super().order_by(*keys)
         order = _stable_order(keys[-1])
@@ -150,7 +155,21 @@ class NumpyKernels(NumpyArrays, Kernels):
             return by_banded_products(planes, taps)
 
     def remembering_order(self) -> Kernels:
-        return _Remembering(np)
+        ops = NumpyKernels(np)
+        ops._sort_cache = {}
+        return ops
+
+    def _ranked(self, scores: Array, levels: Array) -> Parts:
+        return tuple(self._cached(super()._ranked, (scores, levels)))
+
+    def _cached(self, sort: Callable[..., Any], arrays: Parts) -> Any:
+        if self._sort_cache is None:
+            return sort(*arrays)
+        digests = [(x.shape, x.dtype, xxhash.xxh3_128_digest(x.tobytes())) for x in arrays]
+        key = (sort.__name__, *digests)
+        if key not in self._sort_cache:
+            self._sort_cache[key] = sort(*arrays)
+        return self._sort_cache[key]
 
     def map_blocks(self, function: Callable[..., Any], arrays: Parts, *options: Hashable) -> Any:
         # Threads take turns at the interpreter, so they gain more from larger blocks.
@@ -168,27 +187,6 @@ def _stable_order(floats: Array) -> Array:
     bits = np.where(np.isnan(floats), np.float32(np.nan), floats + 0).view(np.int32)  # no -0.0
     ordered = (bits ^ (bits >> 31 & 2**31 - 1)).astype(np.int64)
     return np.sort(ordered << 32 | np.arange(len(floats))) & 2**32 - 1
-
-
-class _Remembering(NumpyKernels):
-    """Sorts any scores only once."""
-
-    def __init__(self, xp: Any) -> None:
-        super().__init__(xp)
-        self._known: dict[Hashable, Any] = {}
-
-    def order_by(self, *keys: Array) -> Array:
-        return self._remembered(super().order_by, keys)
-
-    def _ranked(self, scores: Array, levels: Array) -> Parts:
-        return tuple(self._remembered(super()._ranked, (scores, levels)))
-
-    def _remembered(self, sort: Callable[..., Any], arrays: Parts) -> Any:
-        digests = [(x.shape, x.dtype, xxhash.xxh3_128_digest(x.tobytes())) for x in arrays]
-        key = (sort.__name__, *digests)
-        if key not in self._known:
-            self._known[key] = sort(*arrays)
-        return self._known[key]
 
 
 KERNELS = NumpyKernels(np)

@@ -1,5 +1,10 @@
-"""NumPy has no modules: a model is a tree of arrays, which the defaults handle."""
+"""The model adapter for NumPy."""
 
 from xutils.backend import ModelAdapter
 
-MODELS = ModelAdapter()
+
+class NumpyModels(ModelAdapter):
+    """NumPy has no modules: a model is a tree of arrays, which the defaults handle."""
+
+
+MODELS = NumpyModels()

@@ -1,5 +1,10 @@
-"""NumPy's arrays are always whole."""
+"""Sharded storage for NumPy."""
 
 from xutils.backend import Shards
 
-SHARDS = Shards()
+
+class NumpyShards(Shards):
+    """NumPy arrays are never sharded, so the defaults apply."""
+
+
+SHARDS = NumpyShards()

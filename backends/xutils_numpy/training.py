@@ -1,6 +1,11 @@
-"""NumPy has no modules or optimizers; the defaults do the rest."""
+"""Training utilities for NumPy."""
 
 from xutils.backend import Training
 from xutils_numpy.kernels import KERNELS
 
-TRAINING = Training(KERNELS)
+
+class NumpyTraining(Training):
+    """NumPy has no optimizers. The defaults provide timing and random crops."""
+
+
+TRAINING = NumpyTraining(KERNELS)

@@ -11,7 +11,7 @@ from torch.autograd.forward_ad import unpack_dual
 from torch.masked import MaskedTensor
 
 from xutils._util import InputError, tree_leaves
-from xutils.backend import Array, Arrays, DTypeKind, of_numbers
+from xutils.backend import Array, Arrays, DTypeKind, numeric_array
 
 # The floats that NumPy has only through ml_dtypes cross over as integers of their size.
 _EXTRA_FLOATS = {
@@ -35,7 +35,7 @@ class TorchArrays(Arrays):
             return torch.full((), value, dtype=dtype, device=self.device(like))
         if torch.compiler.is_compiling():
             return torch.as_tensor(value, device=self.device(like))
-        tensor = _from_numpy(of_numbers(value))
+        tensor = _from_numpy(numeric_array(value))
         return tensor if like is None else self._moved(tensor, like)
 
     def _moved(self, tensor: Array, like: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import torch
 
-from xutils.backend import Compiler, Function, first_with_key
+from xutils.backend import Compiler, Function, cached_by_key
 
 
 class TorchCompiler(Compiler):
@@ -17,11 +17,11 @@ class TorchCompiler(Compiler):
 
     def compile_step(self, step: Function, key: Hashable, runs_user_code: bool) -> Function:
         if not runs_user_code:
-            return cast(Function, partial(first_with_key(key, Compiled()), step))
+            return cast(Function, partial(cached_by_key(key, Compiled()), step))
         # Dynamo guards a module's hooks only if told to, and never those of all modules.
         module = torch.nn.modules.module
         hooks = (*module._global_forward_pre_hooks, *module._global_forward_hooks)
-        call = partial(first_with_key((key, hooks), Compiled()), step)
+        call = partial(cached_by_key((key, hooks), Compiled()), step)
         return cast(Function, torch._dynamo.config.patch(skip_nnmodule_hook_guards=False)(call))
 
 

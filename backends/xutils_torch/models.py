@@ -23,7 +23,7 @@ from xutils.backend import (
     Undo,
     Weights,
     named_arrays,
-    switched,
+    shared_mode_switch,
 )
 from xutils_torch.kernels import KERNELS
 from xutils_torch.layers import layers_of
@@ -58,7 +58,7 @@ class TorchModels(ModelAdapter):
         # and ours, made without gradients, would cut the training that follows off from them.
         torch.clear_autocast_cache()
         try:
-            with switched(modules, partial(_to_eval_mode, modules)), torch.no_grad():
+            with shared_mode_switch(modules, partial(_to_eval_mode, modules)), torch.no_grad():
                 yield
         finally:
             torch.clear_autocast_cache()
@@ -80,9 +80,9 @@ class TorchModels(ModelAdapter):
             if is_replica and _spans(group, module.process_group) and _shares_buffers(module):
                 module._sync_buffers()
 
-    def accelerated(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
+    def copy_to_accelerator(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
         if not isinstance(model, nn.Module):
-            return super().accelerated(model, inputs, half)
+            return super().copy_to_accelerator(model, inputs, half)
         device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
 
         def move(leaf: Any) -> Any:

@@ -8,12 +8,11 @@ from typing import Any
 import torch
 
 from xutils.backend import Array
-from xutils_torch.arrays import TorchArrays, is_plain
+from xutils_torch.arrays import has_float64, is_plain
 
 Norm = Callable[[Sequence[Array]], Array]
 
 _NARROW = (torch.float32, torch.bfloat16, torch.float16)  # whose squares float64 always holds
-_widest_float = TorchArrays(torch).widest_float
 
 
 def of_all(tensors: Sequence[Array], scaled_norm: Norm) -> Array:
@@ -51,7 +50,7 @@ def _of_whole(tensors: Sequence[Array], scaled_norm: Norm) -> Array:
     for tensor in tensors:
         by_dtype[tensor.dtype].append(tensor)
     is_narrow = all(dtype in _NARROW for dtype in by_dtype)
-    if not (is_plain(*tensors) and is_narrow and _widest_float(tensors[0]) == torch.float64):
+    if not (is_plain(*tensors) and is_narrow and has_float64(tensors[0])):
         return scaled_norm(tensors)
     each = [n for own in by_dtype.values() for n in torch._foreach_norm(own, 2, torch.float64)]
     return torch.linalg.vector_norm(torch.stack(each)).float()

@@ -63,9 +63,9 @@ class TorchTraining(Training):
         end.synchronize()
         return float(start.elapsed_time(end)) / 1000
 
-    def draw_below(self, generator: Any, bound: int) -> Any:
+    def random_int(self, generator: Any, bound: int) -> Any:
         if not isinstance(generator, torch.Generator):
-            return super().draw_below(generator, bound)
+            return super().random_int(generator, bound)
         return int(torch.randint(bound, (), generator=generator, device=generator.device))
 
 

@@ -7,10 +7,11 @@ import pytest
 
 from tests.libraries import as_on_an_accelerator, to_numpy
 from xutils._util import tree_leaves
-from xutils.backend import Kernels, arrays_for
+from xutils.backend import arrays_for
+from xutils.backend.kernels import PortableKernels
 
 RNG = np.random.default_rng(0)
-PORTABLE = Kernels(np)
+PORTABLE = PortableKernels(np)
 TAPS = (0.1, 0.5, 0.15, 0.25)
 
 

@@ -1,7 +1,7 @@
 """The processes of a job, and exchanges between them. It knows no metric."""
 
 from xutils._comm.communicator import Communicator, reduce_together
-from xutils._comm.processes import init, is_main, patience, rank, world_size
+from xutils._comm.processes import init, is_main, peer_timeout, rank, world_size
 from xutils._comm.wire import on_host
 
 __all__ = [
@@ -9,7 +9,7 @@ __all__ = [
     "init",
     "is_main",
     "on_host",
-    "patience",
+    "peer_timeout",
     "rank",
     "reduce_together",
     "world_size",

@@ -10,7 +10,7 @@ import numpy as np
 
 from xutils._comm.processes import locate
 from xutils._comm.wire import from_bytes, to_bytes
-from xutils.backend import Buffer, Collectives, Reduction
+from xutils.backend import Backend, Buffer, Reduction
 
 Terms = Mapping[str, str]
 """What must be alike on all processes, each under the name that an error gives it."""
@@ -32,11 +32,11 @@ class Communicator:
                 f"{call} needs all {self.size} processes (WORLD_SIZE), which are not connected: "
                 "first call xutils.distributed.init('torch') or init('jax')"
             )
-        self._engine = engine if engine is not None and self.size > 1 else Collectives()
+        self._engine = engine if engine and self.size > 1 else Backend("numpy").collectives
         self._call, self._group = call, group
 
     @contextmanager
-    def preparing(self) -> Iterator[None]:
+    def propagating_errors(self) -> Iterator[None]:
         """For the work before an exchange: if it fails here, that exchange fails on the others."""
         try:
             yield
@@ -53,12 +53,12 @@ class Communicator:
 
     def gather(self, tree: Any, terms: Terms | None = None) -> list[Any]:
         """The tree of each process, with NumPy arrays. If all are None, meeting is enough."""
-        with self.preparing():
+        with self.propagating_errors():
             payload = np.zeros(0, np.uint8) if tree is None else to_bytes(tree)
         return self._gather(payload, self.meet(terms, len(payload)))
 
     def broadcast(self, tree: Any, source: int = 0) -> Any:
-        with self.preparing():
+        with self.propagating_errors():
             payload = to_bytes(tree) if self.rank == source else np.zeros(0, np.uint8)
         length = self.meet({"source": str(source)}, len(payload))[source]
         sent = self.reduce(np.pad(payload, (0, length - len(payload))), "max")

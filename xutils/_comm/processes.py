@@ -67,7 +67,7 @@ def is_main(*, group: Any = None) -> bool:
     return rank(group=group) == 0
 
 
-def patience() -> float:
+def peer_timeout() -> float:
     """The seconds to wait for another process, as `init` was last told."""
     return _timeout
 

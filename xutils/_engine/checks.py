@@ -4,7 +4,7 @@ from typing import Any, cast
 
 from xutils._engine.narrowing import to_device
 from xutils._util import InputError, names_its_errors
-from xutils.backend import Array, Function, Kernels, arrays_for, however_sharded
+from xutils.backend import Array, Function, Kernels, arrays_for, with_any_sharding
 
 Shape = tuple[int, ...]
 
@@ -14,7 +14,7 @@ TINY = 2.0**-52
 
 def metric_function(function: Function) -> Function:
     """For a public function of arrays: it takes any sharding, and its errors name it."""
-    return cast(Function, names_its_errors(however_sharded(function)))
+    return cast(Function, names_its_errors(with_any_sharding(function)))
 
 
 def as_arrays(**inputs: Any) -> tuple[Kernels, list[Array]]:

@@ -15,7 +15,15 @@ from xutils._engine.hashing import hash_integers, hash_object
 from xutils._engine.inputs import to_host
 from xutils._engine.kinds.ids import words_of_integers, words_of_text
 from xutils._util import InputError, is_array
-from xutils.backend import Array, Kernels, arrays_for, hides_values, host, in_numpy, is_compiling
+from xutils.backend import (
+    Array,
+    Kernels,
+    arrays_for,
+    has_masked_values,
+    host,
+    in_numpy,
+    is_compiling,
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +39,7 @@ class Encoder:
         return type(self).__name__
 
     def __call__(self, name: str, value: Any, may_be_padding: bool) -> Any:
-        if not hides_values(value):
+        if not has_masked_values(value):
             return self._encoded(name, value, may_be_padding)
         encoded, hidden = self._encoded(name, value.data, may_be_padding), value.mask
         hidden = hidden if encoded.shape == hidden.shape else hidden.reshape(-1, 1)

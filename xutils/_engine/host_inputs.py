@@ -7,7 +7,7 @@ from xutils._engine.plan import Plan
 from xutils._engine.strings import Strings, check_column_order
 from xutils._engine.weighting import Weighting
 from xutils._util import InputError
-from xutils.backend import Array, Kernels, host, refuse_hidden_values
+from xutils.backend import Array, Kernels, host, reject_masked_values
 
 
 def read_strings(
@@ -46,7 +46,7 @@ def check_hidden(plan: Plan, key: str, array: Array, routed: Inputs) -> None:
     counted = np.ma.getmaskarray(array) & (True if kept is None else kept)
     idle = {"target": plan.traits.ignored_label, "mask": 0, "weights": 0}.get(names[key])
     if np.any(counted & (array.data != idle)):
-        refuse_hidden_values(array)
+        reject_masked_values(array)
 
 
 def _weighting(plan: Plan, routed: Inputs, without: str | None = None) -> Weighting:

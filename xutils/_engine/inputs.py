@@ -20,7 +20,15 @@ from xutils._util import (
     tree_map,
     with_children,
 )
-from xutils.backend import Array, Kernels, arrays_for, hides_values, host, in_numpy, is_compiling
+from xutils.backend import (
+    Array,
+    Kernels,
+    arrays_for,
+    has_masked_values,
+    host,
+    in_numpy,
+    is_compiling,
+)
 
 if TYPE_CHECKING:
     from xutils._engine.encoders import Encoder
@@ -99,7 +107,7 @@ class Route:
             value = cast(Any, in_numpy(value))
         if self.name in LABELS and (strings := as_strings(self.name, value)) is not None:
             return strings
-        if hides_values(value):
+        if has_masked_values(value):
             if value.dtype == np.float64 and not ops.keeps_float64(like):
                 check_narrowing(value.compressed(), self.name)
             return value
@@ -130,7 +138,7 @@ class Route:
         is_guard = self.name in ("mask", "weights")
         if is_guard and is_listed_text(value):  # so that `target != "pad"` compares each label
             return np.array(value, dtype=object)
-        may_see = is_guard and hides_values(value)
+        may_see = is_guard and has_masked_values(value)
         return to_backend(ops, value.data if may_see else value, like, self.name)
 
     def _find(self, given: Inputs, convert: Callable[[Any], Any]) -> Any:
@@ -204,7 +212,7 @@ def to_backend(ops: Kernels, value: Any, like: Array, name: str | None = None) -
 
     `name` is that of the metric's input, if it is known.
     """
-    if _holds_numbers(value) or isinstance(value, (int, float)) or hides_values(value):
+    if _holds_numbers(value) or isinstance(value, (int, float)) or has_masked_values(value):
         return _as_input(ops, value, like, name)
     if is_column_of_objects(value):  # the values of a categorical may be numbers
         return to_backend(ops, in_numpy(value), like, name)
@@ -240,7 +248,7 @@ def _holds_numbers(value: Any) -> bool:
         return is_array(value) and getattr(value.dtype, "kind", None) not in OBJECTS
     if is_compiling():  # Dynamo takes no others, and hides the dtype
         return True
-    return value.dtype.kind not in "OSUT" and not hides_values(value)
+    return value.dtype.kind not in "OSUT" and not has_masked_values(value)
 
 
 def to_host(value: Any) -> Any:

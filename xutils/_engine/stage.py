@@ -11,7 +11,7 @@ from xutils._engine.plan import Plan, blaming, for_each
 from xutils._engine.schema import ByMetric, Fields
 from xutils._engine.strings import Strings
 from xutils._engine.wide import add_each
-from xutils.backend import Array, Kernels, hides_values, host
+from xutils.backend import Array, Kernels, has_masked_values, host
 
 
 class Advance(NamedTuple):
@@ -86,7 +86,7 @@ class Stage:
                 strings[key] = value
             elif value is not None:
                 routed[key] = value
-                if route.form != "anything" and hides_values(value):
+                if route.form != "anything" and has_masked_values(value):
                     hiding.append(route)
         if strings:
             for_each(self.plans, lambda plan: read_strings(plan, ops, like, strings, routed))

@@ -54,7 +54,7 @@ def sync(metric: Any, state: Any, *, axis_name: Hashable | None = None, group: A
         )
 
     comm = Communicator("sync", group)
-    with comm.preparing():
+    with comm.propagating_errors():
         opened = _opened(metric, state)
         if is_tracing(*tree_leaves(state)):
             raise ValueError(
@@ -120,7 +120,7 @@ def sync_saved(
     comm: Communicator, plans: Mapping[str, Plan], read: Callable[[], ByReplicas]
 ) -> ByMetric:
     """The saved states of all processes merged, in three collectives at most."""
-    with comm.preparing():
+    with comm.propagating_errors():
         states = read()
         counted = [s for ranks, s in states.items() if comm.size == 1 or counts_here(ranks)]
         own = merge_each(plans, counted)

@@ -4,15 +4,15 @@ from xutils.backend.arrays import (
     Array,
     Arrays,
     DTypeKind,
-    hides_values,
+    has_masked_values,
     in_numpy,
-    of_numbers,
-    refuse_hidden_values,
+    numeric_array,
+    reject_masked_values,
     with_ndim,
 )
-from xutils.backend.calls import called, whole_or_by_name
+from xutils.backend.calls import call_model, with_keyword_fallback
 from xutils.backend.collectives import Buffer, Collectives, Launch, Reduction
-from xutils.backend.compiler import Compiler, Function, first_with_key
+from xutils.backend.compiler import Compiler, Function, cached_by_key
 from xutils.backend.evaluating import eval_mode
 from xutils.backend.kernels import (
     Kernels,
@@ -38,7 +38,7 @@ from xutils.backend.lookup import (
     to_numpy,
 )
 from xutils.backend.models import ModelAdapter, Parameter, SplitModel, named_arrays
-from xutils.backend.modes import Undo, switched
+from xutils.backend.modes import Undo, shared_mode_switch
 from xutils.backend.random import Random
 from xutils.backend.running import Call, OnHost, Runner, Tap
 from xutils.backend.settings import (
@@ -46,14 +46,13 @@ from xutils.backend.settings import (
     crop_of,
     epsilon_settings,
     extents,
-    padding_pairs,
+    format_per_axis,
     per_axis,
     pool_settings,
-    spelled,
     transposed_settings,
     window_settings,
 )
-from xutils.backend.sharded import however_sharded
+from xutils.backend.sharded import with_any_sharding
 from xutils.backend.shards import Shards
 from xutils.backend.storage import (
     ArraySpec,
@@ -62,6 +61,7 @@ from xutils.backend.storage import (
     Node,
     ObjectStorage,
     Placeholder,
+    StateDictHolder,
     Storage,
     Unread,
 )
@@ -113,6 +113,7 @@ __all__ = [
     "Settings",
     "Shards",
     "SplitModel",
+    "StateDictHolder",
     "Storage",
     "Tap",
     "Training",
@@ -127,16 +128,16 @@ __all__ = [
     "backend_for",
     "band_of",
     "best_matching",
-    "called",
+    "cached_by_key",
+    "call_model",
     "crop_of",
     "dotted",
     "epsilon_settings",
     "eval_mode",
     "extents",
-    "first_with_key",
-    "hides_values",
+    "format_per_axis",
+    "has_masked_values",
     "host",
-    "however_sharded",
     "imported_adapters",
     "imported_backends",
     "in_numpy",
@@ -144,20 +145,19 @@ __all__ = [
     "is_tracing",
     "leaf_of",
     "named_arrays",
-    "of_numbers",
-    "padding_pairs",
+    "numeric_array",
     "path_of",
     "per_axis",
     "pool_settings",
-    "refuse_hidden_values",
+    "reject_masked_values",
     "rows_in_cache",
+    "shared_mode_switch",
     "shifted_sum",
-    "spelled",
-    "switched",
     "to_numpy",
     "transposed_settings",
-    "whole_or_by_name",
     "window_settings",
+    "with_any_sharding",
+    "with_keyword_fallback",
     "with_ndim",
     "without_collections",
 ]

@@ -23,7 +23,7 @@ class Arrays:
 
     def __init__(self, xp: Any) -> None:
         self.xp = xp
-        self.is_narrowed_later = False
+        self.has_float32_state = False
 
     def asarray(self, value: Any, like: Array = None) -> Array:
         """This library's array on the device of `like`, from its own, NumPy's or a Python value."""
@@ -78,12 +78,12 @@ class Arrays:
 
     def keeps_float64(self, like: Array) -> bool:
         """Whether what is measured beside `like` goes into a state of float64."""
-        return not self.is_narrowed_later and self.widest_float(like) == self.xp.float64
+        return not self.has_float32_state and self.widest_float(like) == self.xp.float64
 
-    def standing_in_for(self, other: "Arrays", like: Array) -> Self:
+    def for_state_of(self, other: "Arrays", like: Array) -> Self:
         """These operations, to measure a batch for a state that `other` holds beside `like`."""
         own = copy.copy(self)
-        own.is_narrowed_later = not other.keeps_float64(like)
+        own.has_float32_state = not other.keeps_float64(like)
         return own
 
     def index_dtype(self, like: Array) -> Any:
@@ -124,18 +124,18 @@ def with_ndim(array: Array, ndim: int) -> Array:
     return array[(*[None] * (ndim - array.ndim), ...)]
 
 
-def hides_values(value: Any) -> bool:
+def has_masked_values(value: Any) -> bool:
     """Whether `value` is a masked array of NumPy's in which something is masked."""
     is_subclass = isinstance(value, np.ndarray) and type(value) is not np.ndarray
     return is_subclass and bool(np.ma.is_masked(value))
 
 
-def refuse_hidden_values(value: Any) -> None:
+def reject_masked_values(value: Any) -> None:
     if isinstance(value, (list, tuple)):
         for item in value:
             if not isinstance(item, (int, float)):
-                refuse_hidden_values(item)
-    elif hides_values(value):
+                reject_masked_values(item)
+    elif has_masked_values(value):
         raise InputError(
             "got a masked array, whose hidden values would count: pass its .data, and to a metric "
             "also mask=~np.ma.getmaskarray(array)"
@@ -146,13 +146,13 @@ def in_numpy(value: Any) -> np.ndarray[Any, Any]:
     """`np.asarray`, which must not uncover what a masked array hides."""
     if type(value) is np.ndarray:
         return value
-    refuse_hidden_values(value)
+    reject_masked_values(value)
     if hasattr(value, "todense"):
         raise InputError(f"got a sparse {type(value).__name__}: pass its .todense()")
     return np.asarray(value)
 
 
-def of_numbers(value: Any) -> np.ndarray[Any, Any]:
+def numeric_array(value: Any) -> np.ndarray[Any, Any]:
     """`value` as a NumPy array that a framework can take."""
     array = in_numpy(value)
     if array.dtype.kind in "OSUT":

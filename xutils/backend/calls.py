@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 
 
-def called(model: Any, by_name: bool, inputs: Any) -> Any:
+def call_model(model: Any, by_name: bool, inputs: Any) -> Any:
     return model(**inputs) if by_name else model(inputs)
 
 
-def whole_or_by_name(first_call: Callable[[bool], Result], inputs: Any) -> Result:
+def with_keyword_fallback(first_call: Callable[[bool], Result], inputs: Any) -> Result:
     """`first_call(by_name)`. A dict that a model does not take whole may be its several inputs."""
     try:
         return first_call(False)

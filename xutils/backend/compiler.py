@@ -46,7 +46,11 @@ class Compiler:
         return function(*trees)
 
 
-def first_with_key(key: Hashable, compiled: Function) -> Function:
+class EagerCompiler(Compiler):
+    """The compiler of a library that runs every operation at once."""
+
+
+def cached_by_key(key: Hashable, compiled: Function) -> Function:
     """What was offered under `key` before, if that was recent, or else `compiled`."""
     return _slot(key).setdefault(0, compiled)  # type: ignore[no-any-return]
 

@@ -21,7 +21,7 @@ def eval_mode(model: Any, *others: Any) -> Iterator[list[Any]]:
         for adapter in imported_adapters():
             stack.enter_context(adapter.evaluating(model))
         for module in before.modules:
-            stack.enter_context(_adapter_of(module).evaluating_held(module, before.names))
+            stack.enter_context(_adapter_of(module).evaluating_captured(module, before.names))
         yield [model, *[module for module in before.modules if module is not model]]
         known = {id(module) for module in before.modules}
         for module in _search(model, others).modules:

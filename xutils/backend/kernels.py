@@ -11,7 +11,7 @@ import numpy as np
 
 from xutils._util import require, tree_map
 from xutils.backend.arrays import Array, Arrays, with_ndim
-from xutils.backend.compiler import Compiler, Function
+from xutils.backend.compiler import Compiler, EagerCompiler, Function
 
 Parts: TypeAlias = tuple[Array, ...]
 _FEW_SCORES = 32  # for which comparing all pairs is quicker than sorting
@@ -20,7 +20,7 @@ _FEW_SCORES = 32  # for which comparing all pairs is quicker than sorting
 class Kernels(Arrays):
     """What a formula calls `ops`: one library's conversions, its primitives and its `compiler`."""
 
-    compiler = Compiler()
+    compiler: Compiler = EagerCompiler()
 
     def fuse(self, function: Function, options: int = 0) -> Function:
         """A short `function(ops, *options, *arrays)` as one operation, where that is cheap."""
@@ -390,6 +390,10 @@ class Kernels(Arrays):
 
     def _map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return [function(item) for item in items]
+
+
+class PortableKernels(Kernels):
+    """The default primitives, for an array API library that has no backend."""
 
 
 def _scaled_norm(ops: Kernels, *arrays: Array) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 
 from xutils._util import children, is_array, require, tree_leaves
 from xutils.backend.collectives import Collectives
-from xutils.backend.kernels import Kernels
+from xutils.backend.kernels import Kernels, PortableKernels
 from xutils.backend.live import Live
 from xutils.backend.models import ModelAdapter
 from xutils.backend.random import Random
@@ -149,7 +149,7 @@ def arrays_for(*values: Any) -> tuple[Kernels, Any]:
         if hasattr(value, "__array_namespace__"):
             namespace = value.__array_namespace__()
             if namespace.__name__ != "numpy":
-                return Kernels(namespace), value
+                return PortableKernels(namespace), value
     return _kernels_of("numpy"), None
 
 

@@ -36,7 +36,7 @@ class SplitModel:
     """A weight whose device the batches go to, or None if there are no weights."""
     carried: Any = None
     """The state that a call changes, and that the next must start from."""
-    carried_by: Callable[[Any, Any, Any], Any] | None = None
+    next_carried: Callable[[Any, Any, Any], Any] | None = None
     """That state after a call, from the built model and the `weights` and `carried` it got."""
     keep: Callable[[Any], None] | None = None
     """Leaves the last such state in the model itself."""
@@ -73,7 +73,7 @@ class ModelAdapter(ObjectStorage):
         """
         return nullcontext()
 
-    def evaluating_held(self, module: Any, names: Set[str]) -> AbstractContextManager[Any]:
+    def evaluating_captured(self, module: Any, names: Set[str]) -> AbstractContextManager[Any]:
         """As `evaluating`, for a module that the user's code holds. That code uses `names`."""
         return self.evaluating(module)
 
@@ -92,7 +92,7 @@ class ModelAdapter(ObjectStorage):
     def align_replicas(self, model: Any, group: Any) -> None:
         """Give the copies of `model` one state. All processes of `group`, or of all, call this."""
 
-    def accelerated(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
+    def copy_to_accelerator(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
         """Copies of the model, its variables and the inputs, on the accelerator if there is one.
 
         With `half`, their floats are float16.

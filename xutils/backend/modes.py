@@ -23,7 +23,7 @@ _LEASES: list[_Lease] = []
 
 
 @contextmanager
-def switched(modules: Iterable[object], switch: Callable[[], Undo]) -> Iterator[None]:
+def shared_mode_switch(modules: Iterable[object], switch: Callable[[], Undo]) -> Iterator[None]:
     """Call `switch`, and the function that it gives once none of `modules` is in use any more."""
     lease = _Lease({id(module) for module in modules})
     with _LOCK:

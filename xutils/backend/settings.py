@@ -39,9 +39,9 @@ def window_settings(
         least = [max(span - step + 1, 0) for span, step in zip(spans, strides, strict=True)]
         is_fixed = [(total + extra) // 2 for total in least] == [before for before, _ in sides]
     settings = {
-        "stride": spelled(strides),
-        "dilation": spelled(dilations),
-        "padding": spelled(sides) if is_fixed else repr(name),
+        "stride": format_per_axis(strides),
+        "dilation": format_per_axis(dilations),
+        "padding": format_per_axis(sides) if is_fixed else repr(name),
     }
     if any(map(any, sides)):
         settings["padding mode"] = mode.lower()
@@ -61,7 +61,11 @@ def pool_settings(
     settings = window_settings(window, stride, dilation, padding)
     if settings.pop("padding mode", None) and kind == "average":
         settings["count_include_pad"] = str(counts_padding)
-    return settings | {"pooling": kind, "window": spelled(window), "ceil_mode": str(ceil_mode)}
+    return settings | {
+        "pooling": kind,
+        "window": format_per_axis(window),
+        "ceil_mode": str(ceil_mode),
+    }
 
 
 def transposed_settings(
@@ -72,9 +76,9 @@ def transposed_settings(
     The libraries mean different things by this layer's padding, and torch's is the crop.
     """
     return {
-        "stride": spelled(per_axis(stride, len(window))),
-        "dilation": spelled(_dilations(window, dilation)),
-        "padding": f"a crop of {spelled(padding_pairs(crop, len(window)))}",
+        "stride": format_per_axis(per_axis(stride, len(window))),
+        "dilation": format_per_axis(_dilations(window, dilation)),
+        "padding": f"a crop of {format_per_axis(padding_pairs(crop, len(window)))}",
         "padding mode": mode.lower(),
     }
 
@@ -101,7 +105,7 @@ def padding_pairs(padding: Any, axes: int) -> list[tuple[int, int]]:
     return [(before, after) for before, after in sides]
 
 
-def spelled(values: Sequence[Any]) -> str:
+def format_per_axis(values: Sequence[Any]) -> str:
     """Values for each axis, as briefly as they can be written: `[(3, 3), (3, 3)]` is "3"."""
     distinct = {number for value in values for number in _for_each_axis(value, 1)}
     return str(distinct.pop() if len(distinct) == 1 else tuple(values))

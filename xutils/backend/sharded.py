@@ -11,7 +11,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def however_sharded(function: Callable[P, R]) -> Callable[P, R]:
+def with_any_sharding(function: Callable[P, R]) -> Callable[P, R]:
     """Where a mesh's explicit axes refuse the pure `function`, it runs under automatic ones.
 
     Its result is then whole on each device. Otherwise that is sharded as the axes imply.

@@ -47,6 +47,10 @@ class Holder:
         return []
 
 
+class StateDictHolder(Holder):
+    """Holds any object that has `state_dict` and `load_state_dict`."""
+
+
 @dataclass(frozen=True)
 class Node:
     """A container that is saved as plain `content`, and made anew from it."""

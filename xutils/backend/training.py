@@ -34,8 +34,8 @@ class SGD:
 
 
 @dataclass(frozen=True)
-class Adam:
-    """torch's Adam. Unless decoupled, the weight decay is added to the gradient."""
+class _AdamOptions:
+    """The options that torch's Adam and AdamW share."""
 
     lr: Any = 1e-3
     betas: tuple[float, float] = (0.9, 0.999)
@@ -43,16 +43,22 @@ class Adam:
     weight_decay: float = 0.0
     amsgrad: bool = False
     maximize: bool = False
+
+
+@dataclass(frozen=True)
+class Adam(_AdamOptions):
+    """torch's Adam. Unless decoupled, the weight decay is added to the gradient."""
+
     decoupled_weight_decay: bool = False
 
 
 @dataclass(frozen=True)
-class AdamW(Adam):
+class AdamW(_AdamOptions):
     weight_decay: float = 1e-2
     decoupled_weight_decay: bool = True
 
 
-UpdateRule: TypeAlias = SGD | Adam
+UpdateRule: TypeAlias = SGD | Adam | AdamW
 
 
 class Training:
@@ -91,7 +97,7 @@ class Training:
 
     # Random crops
 
-    def draw_below(self, generator: Any, bound: int) -> Any:
+    def random_int(self, generator: Any, bound: int) -> Any:
         """A uniform integer in [0, bound)."""
         if not isinstance(generator, np.random.Generator):
             raise TypeError(

@@ -98,7 +98,7 @@ def measure_inference_time(
     Returns:
         The mean and the standard deviation, in milliseconds.
     """
-    model, variables, input = adapter_for(model).accelerated(model, input, use_16b)
+    model, variables, input = adapter_for(model).copy_to_accelerator(model, input, use_16b)
     times = training.measure_inference_time(
         model, input, variables=variables, repetitions=repetitions
     )

@@ -3,13 +3,13 @@
 import math
 from numbers import Integral
 
-from xutils.backend import Array, Kernels, arrays_for, however_sharded
+from xutils.backend import Array, Kernels, arrays_for, with_any_sharding
 from xutils.coords._arguments import check_real
 
 _MOST_OCTAVES = 64
 
 
-@however_sharded
+@with_any_sharding
 def fourier_features(coord: Array, frequencies: int | Array) -> Array:
     """Fourier features of coordinates.
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from xutils._util import args_from, whole_number
-from xutils.backend import Array, Kernels, arrays_for, arrays_like, however_sharded
+from xutils.backend import Array, Kernels, arrays_for, arrays_like, with_any_sharding
 from xutils.coords._arguments import channels_last, checked_sizes, is_channels_last
 
 
@@ -72,7 +72,7 @@ def make_cell(
     return xp.stack(sides, axis=-1)
 
 
-@however_sharded
+@with_any_sharding
 def to_pixel_samples(
     image: Array, flatten: bool = True, *, channel_axis: int | None = -3, spatial_dims: int = 2
 ) -> tuple[Array, Array]:
@@ -107,7 +107,7 @@ def in_rows(ops: Kernels, pixels: Array, dims: int) -> Array:
     return ops.xp.reshape(pixels, (*outer[:-dims], math.prod(outer[-dims:]), channels))
 
 
-@however_sharded
+@with_any_sharding
 def from_pixel_samples(
     values: Array, shape: Sequence[int], *, channel_axis: int | None = -3
 ) -> Array:

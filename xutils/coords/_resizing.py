@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from xutils.backend import Array, Kernels, arrays_for, however_sharded
+from xutils.backend import Array, Kernels, arrays_for, with_any_sharding
 from xutils.coords._arguments import check_choice, check_real, checked_height_width, row_axis
 
 # One gather for each tap takes the least memory, but a strong reduction has hundreds of taps, and
@@ -16,7 +16,7 @@ from xutils.coords._arguments import check_choice, check_real, checked_height_wi
 _MOST_GATHERS = 8
 
 
-@however_sharded
+@with_any_sharding
 def resize(
     image: Array,
     size: Sequence[int] | None = None,

@@ -9,12 +9,12 @@ import math
 import operator
 from typing import Literal
 
-from xutils.backend import Array, Kernels, arrays_for, however_sharded
+from xutils.backend import Array, Kernels, arrays_for, with_any_sharding
 from xutils.coords._arguments import channels_last, check_choice, check_real
 from xutils.coords._grids import in_rows
 
 
-@however_sharded
+@with_any_sharding
 def sample_at(
     image: Array,
     coord: Array,
@@ -53,7 +53,7 @@ def sample_at(
     return ops.fuse(_nearest if mode == "nearest" else _linear)(ops, pixels, position)
 
 
-@however_sharded
+@with_any_sharding
 def local_ensemble(
     features: Array, coord: Array, *, channel_axis: int | None = -3
 ) -> tuple[Array, Array, Array]:

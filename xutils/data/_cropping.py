@@ -30,7 +30,7 @@ def crop_or_pad(array: Array, length: int, generator: Any, *, axis: int = -1) ->
             "such as a JAX key; any other would give the same offset at every call"
         )
     spare = array.shape[normalize_axis_index(axis, array.ndim)] - length
-    return window(array, backend.training.draw_below(generator, max(spare, 0) + 1), length, axis)
+    return window(array, backend.training.random_int(generator, max(spare, 0) + 1), length, axis)
 
 
 def window(array: Array, start: Any, length: int, axis: int) -> Array:

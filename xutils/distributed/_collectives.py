@@ -35,7 +35,7 @@ def broadcast(tree: Any, source: int = 0, *, group: Any = None) -> Any:
     {'name': 'run-7', 'seed': 3}
     """
     comm = Communicator("broadcast", group)
-    with comm.preparing():
+    with comm.propagating_errors():
         if source not in range(comm.size):
             raise ValueError(f"source must be a rank from 0 to {comm.size - 1}, got {source!r}")
     received = comm.broadcast(tree, int(source))
@@ -61,7 +61,7 @@ def all_reduce(
     {'loss': 0.5, 'seen': 3}
     """
     comm = Communicator("all_reduce", group)
-    with comm.preparing():
+    with comm.propagating_errors():
         if op not in ("sum", "mean", "min", "max"):
             raise ValueError(f"op must be 'sum', 'mean', 'min' or 'max', got {op!r}")
         arrays = _by_path(tree)
@@ -94,7 +94,7 @@ def all_gather(tree: Any, *, group: Any = None) -> Any:
     {'ids': array([4, 7]), 'loss': array([0.5])}
     """
     comm = Communicator("all_gather", group)
-    with comm.preparing():
+    with comm.propagating_errors():
         arrays = {path: np.atleast_1d(array) for path, array in _by_path(tree).items()}
     terms = {path: f"{a.dtype} with rows of shape {a.shape[1:]}" for path, a in arrays.items()}
     each = comm.gather(list(arrays.values()), terms)

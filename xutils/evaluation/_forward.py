@@ -15,7 +15,7 @@ from xutils._engine import (
     is_one_sample,
 )
 from xutils._util import KeyPath, is_array
-from xutils.backend import Array, Kernels, arrays_for, called
+from xutils.backend import Array, Kernels, arrays_for, call_model
 from xutils.evaluation._mean_loss import lacks_count, with_labels
 from xutils.evaluation._precision import call_narrowed
 from xutils.evaluation._row_count import hiders_in
@@ -28,7 +28,7 @@ class Forward:
     """It holds no weights, which would be constants of a compiled step: those are arguments."""
 
     build: Callable[[Any, Any], Any]
-    carried_by: Callable[[Any, Any, Any], Any] | None
+    next_carried: Callable[[Any, Any, Any], Any] | None
     step: Step | None
     collection: Collection
     by_name: bool = False
@@ -42,7 +42,7 @@ class Forward:
         """The arguments for `update`, and the state that the model carries on from the call."""
         model = self.build(weights, carried)
         if self.step is None:
-            given: Any = {"pred": called(model, self.by_name, batch[0]), **labels_of(batch)}
+            given: Any = {"pred": call_model(model, self.by_name, batch[0]), **labels_of(batch)}
         elif self.narrowed:
             given = call_narrowed(partial(self.step, model), batch, self.narrowed)
         else:
@@ -66,7 +66,7 @@ class Forward:
                     'it is the mean of the unmasked rows, also "count": mask.sum()'
                 )
             given = with_labels(batch, given)
-        carried = self.carried_by(model, weights, carried) if self.carried_by else None
+        carried = self.next_carried(model, weights, carried) if self.next_carried else None
         return given, carried
 
     def with_metrics(

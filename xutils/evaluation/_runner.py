@@ -26,7 +26,7 @@ from xutils.backend import (
     arrays_for,
     backend_for,
     host,
-    whole_or_by_name,
+    with_keyword_fallback,
 )
 from xutils.evaluation._compiling import CompiledSteps
 from xutils.evaluation._forward import Forward, Step, labels_of
@@ -47,7 +47,7 @@ class Runner:
         self._ops = None if backend.name == "numpy" else backend.ops  # or the outputs will tell
         self._beside_weights = self._ops and self._ops.asarray(np.zeros(()), parts.like)
         self._compiles = bool(split and self._ops and updater.compiles(self._ops))
-        self._forward = Forward(parts.build, parts.carried_by, step, updater.collection)
+        self._forward = Forward(parts.build, parts.next_carried, step, updater.collection)
         identity: list[Any] = [
             getattr(code, "__code__", (type(code), id(code))) for code in (model, step)
         ]
@@ -119,7 +119,7 @@ class Runner:
             return given
 
         may_choose = self._forward.step is None and not self.has_run
-        return whole_or_by_name(run, batch[0]) if may_choose else run(False)
+        return with_keyword_fallback(run, batch[0]) if may_choose else run(False)
 
     def _uncompiled(self, batch: Any, rows: int) -> tuple[Inputs, Any]:
         model = self._model

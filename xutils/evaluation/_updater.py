@@ -219,7 +219,7 @@ class Updater:
                 for name, fields in state.items()
                 if POSITIONS in fields
             }
-            saved = stage.measure(host().standing_in_for(ops, like), length, routed, held)
+            saved = stage.measure(host().for_state_of(ops, like), length, routed, held)
         deltas = {
             n: p.schema_with(saved[n]).restore(ops, saved[n], like) for n, p in stage.plans.items()
         }

@@ -8,7 +8,7 @@ from typing import Any
 
 from xutils._engine import Traits, as_arrays, as_strings, built_in
 from xutils._util import InputError, args_from
-from xutils.backend import Array, Kernels, however_sharded
+from xutils.backend import Array, Kernels, with_any_sharding
 from xutils.metrics._averages import averaged, check_average
 from xutils.metrics._bounds import FRACTION
 from xutils.metrics._class_names import by_name, check_as_keys
@@ -154,7 +154,7 @@ class ROCCurve(_Curve):
         return {"fpr": curve.false_positive_rate(), "tpr": curve.recall()}
 
 
-@however_sharded
+@with_any_sharding
 def average_precision(
     pred: Array,
     target: Array,
@@ -185,7 +185,7 @@ def average_precision(
 
 
 @args_from(average_precision)
-@however_sharded
+@with_any_sharding
 def auroc(
     pred: Array,
     target: Array,

@@ -15,10 +15,10 @@ from xutils.backend import (
     adapter_for,
     arrays_for,
     backend_for,
-    called,
+    call_model,
     eval_mode,
     imported_backends,
-    whole_or_by_name,
+    with_keyword_fallback,
 )
 from xutils.training._counter import whole_number
 
@@ -160,7 +160,7 @@ def measure_inference_time(
             _wait_for_devices()
             return call, like, output, timer.elapsed()
 
-        call, like, output, first_call = whole_or_by_name(start, inputs)
+        call, like, output, first_call = with_keyword_fallback(start, inputs)
         clock = backend_for([like, output]).training
         like = arrays_for(like, *tree_leaves(output))[1]
         del output
@@ -178,16 +178,16 @@ def _prepare(
     adapter = adapter_for(getattr(model, "__self__", model))
     ops, split = backend.ops, adapter.split(model, variables)
     if split is None:
-        call = backend.training.bind(partial(called, model, by_name), (inputs,), bool(jit))
+        call = backend.training.bind(partial(call_model, model, by_name), (inputs,), bool(jit))
         return call, arrays_for(*tree_leaves(inputs))[1]
     build = split.build
     inputs = tree_map(lambda x: ops.asarray(x, split.like) if is_array(x) else x, inputs)
     if not (ops.compiler.is_on_by_default if jit is None else jit):
         built = build(split.weights, split.carried)
-        return partial(called, built, by_name, inputs), split.like
+        return partial(call_model, built, by_name, inputs), split.like
 
     def forward(weights: Any, carried: Any, inputs: Any) -> Any:
-        return called(build(weights, carried), by_name, inputs)
+        return call_model(build(weights, carried), by_name, inputs)
 
     return backend.training.bind(forward, (split.weights, split.carried, inputs), True), split.like
 

@@ -38,7 +38,7 @@ class EquinoxModels(PytreeModels):
                 )
             raise
 
-    def evaluating_held(self, module: Any, names: Set[str]) -> AbstractContextManager[Any]:
+    def evaluating_captured(self, module: Any, names: Set[str]) -> AbstractContextManager[Any]:
         """The module is immutable, and another thread may be training from it: so only check."""
         if not names & {"inference", "inference_mode"} and _is_training(_without_jit(module)):
             raise ValueError(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from xutils._util import KeyPath
-from xutils.backend import Array, Layer, TreeWeights, Weights, dotted, path_of
+from xutils.backend import Array, Layer, Weights, dotted, path_of
 from xutils_jax.models.equinox_layers import layer_of
 from xutils_jax.models.pytrees import is_weight, placed_like, pytree_weights
 from xutils_jax.storage import pytree_node
@@ -18,7 +18,7 @@ _STATISTICS = ("running_mean", "running_var")
 _SETTLED = 1 << 30  # a count of batches after which the correction for a short run is nothing
 
 
-class EquinoxWeights(TreeWeights):
+class EquinoxWeights(Weights):
     """A batch norm's statistics go by torch's names, whichever `mode` it has."""
 
     library = "equinox"
@@ -27,6 +27,7 @@ class EquinoxWeights(TreeWeights):
         self._model, self._state = model, state
         self._norms: dict[str, Any] = {}
         self._other_state: dict[KeyPath, Any] = {}
+        self._new: dict[str, Array] = {}
         arrays: dict[str, Array] = {}
         for keys, node in _walk(model, ()):
             path = dotted(keys)
@@ -39,15 +40,15 @@ class EquinoxWeights(TreeWeights):
             if isinstance(node, eqx.nn.BatchNorm):
                 self._norms[path] = node
                 arrays |= zip(_statistics_at(path), self._statistics(node), strict=True)
-        super().__init__(arrays, layers_of(model), placed_like, self._rebuilt)
+        super().__init__(arrays, layers_of(model))
+
+    def put(self, name: str, values: np.ndarray[Any, Any]) -> None:
+        self._new[name] = placed_like(values, self.arrays[name])
 
     def as_saved(self) -> Weights | None:
         whole = self._model if self._state is None else (self._model, self._state)
-        return (
-            pytree_weights(whole)
-            if self._norms or self._other_state or self._state is not None
-            else None
-        )
+        has_state = self._norms or self._other_state or self._state is not None
+        return pytree_weights(whole) if has_state else None
 
     def _statistics(self, norm: Any) -> tuple[Array, ...]:
         if norm.mode == "ema":
@@ -68,7 +69,8 @@ class EquinoxWeights(TreeWeights):
             )
         return index.init
 
-    def _rebuilt(self, new: dict[str, Array]) -> Any:
+    def filled(self) -> Any:
+        new = self._new
         updates = {
             index.marker: (index, _with(self._get(index), keys, new, {}))
             for keys, index in self._other_state.items()

@@ -12,8 +12,8 @@ from xutils.backend import (
     crop_of,
     epsilon_settings,
     extents,
+    format_per_axis,
     per_axis,
-    spelled,
     transposed_settings,
     window_settings,
 )
@@ -64,7 +64,7 @@ def _convolution(module: Any, window: list[int]) -> Settings:
     stated = window_settings(window, module.strides, module.kernel_dilation, padding, mode)
     return stated | {
         "groups": str(module.feature_group_count),
-        "input dilation": spelled(per_axis(module.input_dilation, len(window))),
+        "input dilation": format_per_axis(per_axis(module.input_dilation, len(window))),
     }
 
 

@@ -49,7 +49,7 @@ class LinenModels(PytreeModels):
             error.add_note('Give it a key in a step: model(inputs, rngs={"name": key})')
             raise
 
-    def accelerated(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
+    def copy_to_accelerator(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
         if getattr(model, "scope", None) is None:
             raise TypeError("a Linen module needs its weights: pass module.bind(variables)")
         module, variables = model.unbind()

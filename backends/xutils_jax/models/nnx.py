@@ -23,7 +23,7 @@ from xutils.backend import (
     SplitModel,
     Undo,
     Weights,
-    switched,
+    shared_mode_switch,
 )
 from xutils_jax.models.nnx_running import NNXRunner
 from xutils_jax.models.nnx_split import split_module
@@ -54,9 +54,9 @@ class NNXModels(PytreeModels):
         if not isinstance(model, nnx.Module):
             return nullcontext()
         modules = [module for _, module in nnx.iter_modules(model)]
-        return switched(modules, functools.partial(_to_eval_mode, model, modules))
+        return shared_mode_switch(modules, functools.partial(_to_eval_mode, model, modules))
 
-    def evaluating_held(self, module: Any, names: Set[str]) -> AbstractContextManager[Any]:
+    def evaluating_captured(self, module: Any, names: Set[str]) -> AbstractContextManager[Any]:
         """A `GraphDef` is immutable, so its mode can only be checked."""
         is_switched = names & {"eval", "train", "view", *_SWITCHES}
         if isinstance(module, nnx.GraphDef) and not is_switched and _has_training_mode(module):
@@ -69,7 +69,7 @@ class NNXModels(PytreeModels):
     def is_training(self, module: Any) -> bool:
         return isinstance(module, nnx.Module) and _has_training_mode(nnx.graphdef(module))
 
-    def accelerated(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
+    def copy_to_accelerator(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
         graph, state = nnx.split(model)
         return nnx.merge(graph, on_accelerator(state, half)), None, on_accelerator(inputs, half)
 

@@ -24,7 +24,7 @@ def split_module(model: nnx.Module) -> SplitModel:
         state = nnx.from_flat_state([(path, present[str(path)]) for path in paths])
         return nnx.merge(graph, state, copy=True)
 
-    def carried_by(called: nnx.Module, weights: Variables, carried: Variables) -> Variables:
+    def next_carried(called: nnx.Module, weights: Variables, carried: Variables) -> Variables:
         nnx.pop(called, nnx.Intermediate)  # what was sown belongs to its batch
         graph, state = nnx.split(called)
         changed = {
@@ -44,7 +44,7 @@ def split_module(model: nnx.Module) -> SplitModel:
 
     # These are known to change. Any other variable that does costs one more compilation.
     carried = _by_path(nnx.filter_state(state, (nnx.RngCount, nnx.Cache)))
-    return SplitModel(build, own, first_array(state), carried, carried_by, keep)
+    return SplitModel(build, own, first_array(state), carried, next_carried, keep)
 
 
 def _by_path(state: Any) -> Variables:

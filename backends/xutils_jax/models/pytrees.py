@@ -33,9 +33,9 @@ class PytreeModels(ModelAdapter):
         arrays, with_arrays = arrays_apart(model)
         return SplitModel(lambda weights, _: with_arrays(weights), arrays, first_array(arrays))
 
-    def accelerated(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
+    def copy_to_accelerator(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
         if not MODELS.owns(model):
-            return super().accelerated(model, inputs, half)
+            return super().copy_to_accelerator(model, inputs, half)
         return on_accelerator(model, half), None, on_accelerator(inputs, half)
 
     def parameters(self, model: Any) -> list[Parameter]:
@@ -67,6 +67,10 @@ class PytreeModels(ModelAdapter):
         if variables is not None:
             raise ValueError(f"a {type(model).__name__} has its own weights: leave out variables=")
         return pytree_weights(model)
+
+
+class PlainPytreeModels(PytreeModels):
+    """The adapter for pytrees that belong to no model library."""
 
 
 def pytree_weights(tree: Any) -> TreeWeights:
@@ -151,4 +155,4 @@ def fitted(saved: Any, fresh: Any) -> Any:
     return jax.tree.map_with_path(lambda path, _: jnp.array(arrays[name_of(path)]), fresh)
 
 
-MODELS = PytreeModels()
+MODELS = PlainPytreeModels()

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from xutils._comm import Communicator, patience
+from xutils._comm import Communicator, peer_timeout
 from xutils.serialization.format import CheckpointError, DamagedError, MissingError
 from xutils.serialization.location import Location
 
@@ -51,13 +51,13 @@ class FolderBarrier:
 
     def wait_for(self, is_done: Callable[[set[str]], bool], what: str) -> None:
         """Until `is_done`, given the names in the folder."""
-        deadline, pause = time.monotonic() + patience(), 0.01
+        deadline, pause = time.monotonic() + peer_timeout(), 0.01
         while not is_done(names := self._folder.names()):
             if failed := [name.removeprefix(_FAILED) for name in names if name.startswith(_FAILED)]:
                 raise CheckpointError(f"process {min(failed)} could not write to {self._folder}")
             if time.monotonic() > deadline:
                 raise CheckpointError(
-                    f"waited {patience():g} seconds for {what} in {self._folder}: a process has "
-                    "died, or the processes do not share that folder"
+                    f"waited {peer_timeout():g} seconds for {what} in {self._folder}: a process "
+                    "has died, or the processes do not share that folder"
                 )
             time.sleep(pause := min(2 * pause, 1.0))

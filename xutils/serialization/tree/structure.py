@@ -19,6 +19,7 @@ from xutils.backend import (
     Node,
     ObjectStorage,
     Placeholder,
+    StateDictHolder,
     Storage,
     backend_for,
     imported_adapters,
@@ -57,7 +58,7 @@ def holder_of(value: Any) -> Holder | None:
     if holder := _first_answer(lambda storage: storage.holder(value)):
         return holder
     if _has_methods(value, "state_dict", "load_state_dict"):
-        return Holder(value)
+        return StateDictHolder(value)
     if _has_methods(value, "get_state", "set_state"):
         return Accessors(value.get_state, value.set_state)
     if value is random or isinstance(value, random.Random):
