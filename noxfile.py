@@ -205,7 +205,7 @@ def boxes(session):
     session.conda_install(*CONDA_FORGE, "pytorch-cpu", "torchvision=*=cpu*")
     session.install("-e", ".[vision,examples]", "torchmetrics", *TEST_TOOLS)
     session.run("python", "-c", "import torchvision")  # or the tests would be skipped
-    tests = ["tests/metrics/statistics/test_peers_torch.py", "-k", "OverUnion or MeanAverage"]
+    tests = ["tests/metrics/test_peers_torch.py", "-k", "OverUnion or MeanAverage"]
     session.run("python", "-m", "pytest", "-q", *tests, *session.posargs)
 
 

@@ -6,7 +6,7 @@ import warnings
 
 from benchmarks import harness
 from benchmarks.harness import Contender, Race
-from tests.metrics.statistics import peers
+from tests.metrics import peers
 
 
 def main() -> None:

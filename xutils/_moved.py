@@ -6,7 +6,13 @@ from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+_FLAT_METRICS = """
+_pixels _sample_mean agreement basic bootstrap by_query confusion curves deviations disparity
+distributions functions generative hinge intelligibility interval joint_ratios label_ranking loss
+operating_points probability quantile ranking running surfaces top_k
+""".split()  # noqa: SIM905
 MOVED = {
+    **{f"xutils.metrics.{name}": "xutils.metrics" for name in _FLAT_METRICS},
     "xutils.backend.states": "xutils.backend.storage",
     "xutils.distributed._processes": "xutils._comm.processes",
     "xutils.distributed._sync": "xutils._engine.syncing",
@@ -17,7 +23,6 @@ MOVED = {
     "xutils.metrics._checks": "xutils._engine.checks",
     "xutils.metrics._describe": "xutils._engine.description",
     "xutils.metrics._registry": "xutils._engine.registry",
-    "xutils.metrics._sample_mean": "xutils.metrics.functions",
     "xutils.metrics._schema": "xutils._engine.schema",
     "xutils.metrics._sources": "xutils._engine.inputs",
     "xutils.metrics.kinds._base": "xutils._engine.kinds.base",

@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from tests.accelerators.programs_jax import HAND_OVERS, specs_of, update_of
 from xutils import metrics as M
-from xutils._engine import wide
+from xutils._engine import compensated_sum
 from xutils_jax.kernels import KERNELS
 
 TARGET = os.environ.get("XUTILS_TEST_COMPILER")
@@ -161,10 +161,14 @@ def test_a_covariance_keeps_what_float32_lacks():
 
 
 SUMS = {
-    "add": lambda pairs: wide.add(KERNELS, pairs, pairs[:, ::-1]),
-    "add a count": lambda pairs: wide.add(KERNELS, pairs, wide.widen(KERNELS, jnp.full(512, 999))),
-    "add to a constant": lambda pairs: wide.add(KERNELS, np.float32([1e6, 0]), pairs[:, 0]),
-    "total": lambda pairs: wide.total(KERNELS, pairs, 2),
+    "add": lambda pairs: compensated_sum.add(KERNELS, pairs, pairs[:, ::-1]),
+    "add a count": lambda pairs: compensated_sum.add(
+        KERNELS, pairs, compensated_sum.widen(KERNELS, jnp.full(512, 999))
+    ),
+    "add to a constant": lambda pairs: compensated_sum.add(
+        KERNELS, np.float32([1e6, 0]), pairs[:, 0]
+    ),
+    "total": lambda pairs: compensated_sum.total(KERNELS, pairs, 2),
 }
 
 
@@ -176,14 +180,16 @@ def test_a_compensated_sum_keeps_its_subtractions(name):
 
 
 def test_an_integer_is_split_before_it_is_rounded():
-    text = program(functools.partial(wide.split, KERNELS), spec((8,), jnp.int32)).as_text()
+    text = program(
+        functools.partial(compensated_sum.split, KERNELS), spec((8,), jnp.int32)
+    ).as_text()
     assert operands_of("subtract", "s32", text)
     assert not operands_of("subtract", "f32", text)
 
 
 def test_a_sum_by_segment_rounds_each_digit():
     def total(values, index):
-        return wide.segment_total(KERNELS, values, index, 4)
+        return compensated_sum.segment_total(KERNELS, values, index, 4)
 
     text = program(total, spec((4096,)), spec((4096,), jnp.int32)).as_text()
     assert len(operands_of("round-nearest-even", "f32", text)) >= 3

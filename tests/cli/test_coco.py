@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.cli.command import printed, refusal, rows_of, scores
-from tests.metrics.vision.scenes import KEYS, coco_files, pycocotools, scenes
+from tests.metrics.detection.scenes import KEYS, coco_files, pycocotools, scenes
 
 BOXES = ("found.json", "truth.json", "-m", "box_ap")
 

@@ -15,7 +15,7 @@ from tests.libraries import Library, params
 from tests.metrics.helpers import assert_same, on, run
 from tests.metrics.table import TABLE
 from xutils import metrics as M
-from xutils._engine import wide
+from xutils._engine import compensated_sum
 from xutils.backend import arrays_for
 
 NO_FLOAT64 = Library("strict-float32")
@@ -136,8 +136,10 @@ def test_large_integers_keep_their_digits_where_there_is_float64(lib):
 def test_float32_pairs_agree_with_exact_sums(pairs):
     values, index = np.float32([pair[0] for pair in pairs]), np.array([pair[1] for pair in pairs])
     ops, _ = arrays_for(NO_FLOAT64(values))
-    whole = wide.to_float64(ops, wide.total(ops, NO_FLOAT64(values)))
-    parts = wide.to_float64(ops, wide.segment_total(ops, NO_FLOAT64(values), NO_FLOAT64(index), 3))
+    whole = compensated_sum.to_float64(ops, compensated_sum.total(ops, NO_FLOAT64(values)))
+    parts = compensated_sum.to_float64(
+        ops, compensated_sum.segment_total(ops, NO_FLOAT64(values), NO_FLOAT64(index), 3)
+    )
     for found, terms in [(whole, values), *[(parts[i], values[index == i]) for i in range(3)]]:
         assert found == pytest.approx(math.fsum(terms), abs=2**-44 * math.fsum(abs(terms)) + 1e-37)
 

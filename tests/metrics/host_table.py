@@ -8,7 +8,7 @@ from sklearn import metrics as sk
 
 from tests.metrics.row import Row
 from tests.metrics.text import tools
-from tests.metrics.vision.table import VISION_HOST_TABLE
+from tests.metrics.vision_table import VISION_HOST_TABLE
 from xutils import metrics as M
 
 WORDS = "the a cat cats dog sat on mat Running runs naïve 猫 12 , .".split()  # noqa: SIM905

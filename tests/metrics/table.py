@@ -47,8 +47,8 @@ from tests.metrics.inputs import (
     values,
 )
 from tests.metrics.row import Row
-from tests.metrics.statistics.table import STATISTICS_TABLE
-from tests.metrics.vision.table import VISION_TABLE
+from tests.metrics.statistics_table import STATISTICS_TABLE
+from tests.metrics.vision_table import VISION_TABLE
 from xutils import metrics as M
 
 TABLE = [

@@ -28,14 +28,15 @@ from xutils._engine.collection import (
     listed_rows,
     row_counts,
 )
+from xutils._engine.compensated_sum import difference
 from xutils._engine.description import ONLY_COMPUTES, READ_AS, describe
 from xutils._engine.encoders import (
     Hashed,
+    IdEncoder,
     IfNumbers,
     IfTokens,
     Indexed,
     InPairs,
-    Spelled,
     number_in,
     reads_as_another_place,
 )
@@ -74,7 +75,8 @@ from xutils._engine.resampling import Resampling
 from xutils._engine.sample_mean import SampleMean, by_suffix, fields_by_key, result_by_key
 from xutils._engine.schema import ByMetric, Fields
 from xutils._engine.sharing import shared
-from xutils._engine.stage import Advance, gathered_on_host
+from xutils._engine.specs import InputSpec, WrapperSpec
+from xutils._engine.stage import StepOutput, gathered_on_host
 from xutils._engine.strings import Kept, StringReader, Strings, as_strings, check_column_order
 from xutils._engine.syncing import (
     ByReplicas,
@@ -84,8 +86,6 @@ from xutils._engine.syncing import (
     sync,
     sync_saved,
 )
-from xutils._engine.traits import Traits
-from xutils._engine.wide import difference
 
 __all__ = [
     "CHECKSUM",
@@ -96,7 +96,6 @@ __all__ = [
     "SLICE_SIZES",
     "TINY",
     "USE_FLOAT64",
-    "Advance",
     "Ambiguity",
     "Batch",
     "Buckets",
@@ -109,11 +108,13 @@ __all__ = [
     "Fields",
     "Gaussian",
     "Hashed",
+    "IdEncoder",
     "Ids",
     "IfNumbers",
     "IfTokens",
     "InPairs",
     "Indexed",
+    "InputSpec",
     "Inputs",
     "Kept",
     "Kind",
@@ -130,15 +131,15 @@ __all__ = [
     "Samples",
     "Shape",
     "SparseCounts",
-    "Spelled",
     "Spread",
+    "StepOutput",
     "StringReader",
     "Strings",
     "Sum",
-    "Traits",
     "UnitWeight",
     "Vectors",
     "Weighted",
+    "WrapperSpec",
     "alike",
     "as_arrays",
     "as_float",

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils._engine import wide
+from xutils._engine import compensated_sum
 from xutils._engine.batch import Batch, Weighted
 from xutils._engine.checks import Shape
 from xutils._engine.hashing import BITS, hash_object, hash_rows, mix
@@ -81,12 +81,12 @@ class Buckets:
             unit = xp.astype(unit, ops.index_dtype(like), copy=False)
             unit = xp.broadcast_to(xp.reshape(unit, unit.shape[: len(shape)]), shape)
         elif kept is None:
-            unit = wide.low_bits(ops, held[POSITIONS]) + ops.arange(shape[0], like)
-            deltas[POSITIONS] = wide.full(ops, (), shape[0], like)
+            unit = compensated_sum.low_bits(ops, held[POSITIONS]) + ops.arange(shape[0], like)
+            deltas[POSITIONS] = compensated_sum.full(ops, (), shape[0], like)
         else:
             before = xp.cumulative_sum(xp.astype(kept, ops.index_dtype(like)), include_initial=True)
-            unit = wide.low_bits(ops, held[POSITIONS]) + before[:-1]
-            deltas[POSITIONS] = wide.widen(ops, before[-1])
+            unit = compensated_sum.low_bits(ops, held[POSITIONS]) + before[:-1]
+            deltas[POSITIONS] = compensated_sum.widen(ops, before[-1])
 
         hashed = mix(unit ^ mix((self.seed + 1) & BITS))
         bucket = xp.where(unit < self.dealt_out, unit, hashed & (self.count - 1))
@@ -168,8 +168,8 @@ class Buckets:
 
     def problem(self, ops: Kernels, totals: Mapping[str, Any]) -> tuple[Array, str]:
         """As one of `Plan.problems`. Positions and units would be taken for one another."""
-        xp, positions = ops.xp, wide.narrow(ops, totals[POSITIONS])
-        rows = xp.sum(wide.narrow(ops, totals[ROWS]))
+        xp, positions = ops.xp, compensated_sum.narrow(ops, totals[POSITIONS])
+        rows = xp.sum(compensated_sum.narrow(ops, totals[ROWS]))
         # A sum in float32, under a trace, is not exact.
         are_mixed = rows > positions * (1 + 64 * xp.finfo(rows.dtype).eps)
         message = "samples came without unit=, and others with it: pass it with every batch"

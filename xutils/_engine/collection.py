@@ -45,14 +45,14 @@ class Collection(Mapping[str, "Metric"]):
                     f"{metric!r}"
                 )
         self.plans = plans = {name: plan_of(metric) for name, metric in metrics.items()}
-        self.array_stage = Stage({n: p for n, p in plans.items() if not p.traits.on_host}, False)
-        self.host_stage = Stage({n: p for n, p in plans.items() if p.traits.on_host}, True)
+        self.array_stage = Stage({n: p for n, p in plans.items() if not p.on_host}, False)
+        self.host_stage = Stage({n: p for n, p in plans.items() if p.on_host}, True)
         self.routes = [route for plan in plans.values() for route in plan.routes]
         self.refusing = {name: plan for name, plan in plans.items() if plan.refused}
         self.sample_tests = [
-            plan.traits.is_one_sample
+            plan.inputs.is_one_sample
             for plan in plans.values()
-            if plan.traits.is_one_sample is not None and "target" not in plan.traits.sources
+            if plan.inputs.is_one_sample is not None and "target" not in plan.inputs.sources
         ]
         self.needs_length = any(route.form == "array or dict" for route in self.routes)
         self.checks_order = any(route.form == "ranked array" for route in self.routes)
@@ -70,7 +70,7 @@ class Collection(Mapping[str, "Metric"]):
         """
         ops, like = arrays_like(like)
         return {
-            name: pack(plan.schema.empty(*((host(), None) if plan.traits.on_host else (ops, like))))
+            name: pack(plan.schema.empty(*((host(), None) if plan.on_host else (ops, like))))
             for name, plan in self.plans.items()
         }
 
@@ -258,8 +258,8 @@ def _stored(plan: Plan, fields: Fields, merged: Fields, dynamic_deltas: Fields) 
 
 
 def _need_units(plan: Plan, given: Inputs) -> None:
-    has_units = plan.traits.sources.get("unit", given.get("unit")) is not None
-    if plan.traits.resampling is not None and not has_units:
+    has_units = plan.inputs.sources.get("unit", given.get("unit")) is not None
+    if plan.wrapping.resampling is not None and not has_units:
         raise InputError(
             "needs unit= here, such as each sample's index in the dataset, since positions would "
             "start again in each state. An Evaluator counts them by itself"

@@ -61,7 +61,7 @@ class Hashed(Encoder):
 
 
 @dataclass(frozen=True)
-class Spelled(Encoder):
+class IdEncoder(Encoder):
     """A row of words for each integer or string, from which `Ids` gives it back."""
 
     def _encoded(self, name: str, value: Any, may_be_padding: bool) -> Array:

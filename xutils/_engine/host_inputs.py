@@ -18,7 +18,7 @@ def read_strings(
     own = {name: strings[key] for name, key in keys.items() if key in strings}
     if not own:
         return
-    if plan.traits.strings is None:
+    if plan.inputs.strings is None:
         name = next(iter(own))
         raise InputError(not_an_array(name, own[name].value))
 
@@ -26,7 +26,7 @@ def read_strings(
         return _weighting(plan, routed).any_within(shape, None)
 
     inputs = {name: routed.get(key) for name, key in keys.items()} | own
-    for name, integers in plan.traits.strings(inputs, kept).items():
+    for name, integers in plan.inputs.strings(inputs, kept).items():
         if (key := plan.string_keys[keys[name]]) not in routed:
             routed[key] = ops.asarray(integers, like)
 
@@ -44,7 +44,7 @@ def check_hidden(plan: Plan, key: str, array: Array, routed: Inputs) -> None:
         return
     kept, _ = _weighting(plan, routed, without=key).over(array.shape)
     counted = np.ma.getmaskarray(array) & (True if kept is None else kept)
-    idle = {"target": plan.traits.ignored_label, "mask": 0, "weights": 0}.get(names[key])
+    idle = {"target": plan.inputs.ignored_label, "mask": 0, "weights": 0}.get(names[key])
     if np.any(counted & (array.data != idle)):
         reject_masked_values(array)
 

@@ -16,10 +16,10 @@ from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.samples import Samples
 from xutils._engine.kinds.totals import Counts
 from xutils._engine.kinds.votes import Ambiguity
-from xutils._engine.plan import Plan, blaming, plan_of
+from xutils._engine.migration_hints import ELSEWHERE, usage
+from xutils._engine.plan import Plan, plan_of, with_error_context
 from xutils._engine.schema import State
-from xutils._engine.slips import ELSEWHERE, usage
-from xutils._engine.traits import Traits
+from xutils._engine.specs import InputSpec, WrapperSpec
 from xutils._statistics import UNBOUNDED
 from xutils._util import InputError, documented, one_of
 from xutils.backend import Array, Kernels
@@ -56,10 +56,16 @@ class Metric:
 
     _sources: tuple[tuple[str, Source], ...] = field(default=(), kw_only=True, repr=False)
 
+    # Tags. Set one as a class attribute, or as a property if it depends on an option.
+
     measures_on_host: ClassVar[bool] = False
     """Whether `measure` takes its inputs as they are, such as strings, and runs in NumPy."""
 
-    # What a metric defines
+    batch_ndim: ClassVar[int | None] = None
+    """If the first input has at least this many axes, its first axis is sure to list samples."""
+
+    noise_inflates_result: ClassVar[bool] = False
+    """Whether sampling noise alone raises the result, as it does a gap between groups."""
 
     @property
     def result_bounds(self) -> tuple[float, float] | Mapping[str, tuple[float, float]]:
@@ -68,6 +74,33 @@ class Metric:
         An interval keeps to them. To declare them, write `result_bounds = (0, 1)` in the class.
         """
         return UNBOUNDED
+
+    @property
+    def result_is_smooth(self) -> bool:
+        """Whether each sample moves the result only a little. A quantile jumps, so it is False.
+
+        `Bootstrap` chooses its method by this. A `result` of your own that reads `Counts` or
+        `Samples` might take a quantile, so it counts as not smooth unless you say otherwise.
+        """
+        kinds = () if self._is_our_result else self.fields().values()
+        return not any([isinstance(kind, (Counts, Samples)) for kind in kinds])  # noqa: C419
+
+    @property
+    def result_is_extreme(self) -> bool:
+        """Whether the result comes from the most extreme samples, so that `Bootstrap` refuses."""
+        return False
+
+    @property
+    def result_is_ragged(self) -> bool:
+        """Whether the result's shape depends on the data, so that `Grouped` cannot stack it."""
+        return False
+
+    @property
+    def ranked_inputs(self) -> tuple[str, ...]:
+        """The inputs of which only the order counts. Rounding them to float32 must make no ties."""
+        return ()
+
+    # What a metric defines
 
     def check_options(self) -> None:
         """Raise ValueError for bad options. Called on construction."""
@@ -152,7 +185,7 @@ class Metric:
             "weights": weights,
             **extras,
         }
-        return blaming(self, "", self._alone.update, {"": state}, **given)[""]
+        return with_error_context(self, "", self._alone.update, {"": state}, **given)[""]
 
     def merge(self, state: State, other: State) -> State:
         """Join two states.
@@ -164,7 +197,7 @@ class Metric:
         Returns:
             The state of the samples of both.
         """
-        return blaming(self, "", plan_of(self).merge, state, other)
+        return with_error_context(self, "", plan_of(self).merge, state, other)
 
     def compute(self, state: State) -> Any:
         """The result. Bad values that `update` counted raise ValueError, or in a trace give NaN.
@@ -175,7 +208,7 @@ class Metric:
         Returns:
             An array, or a dict of them. NaN of no samples.
         """
-        return blaming(self, "", plan_of(self).compute, state)
+        return with_error_context(self, "", plan_of(self).compute, state)
 
     def on(self, **sources: Source) -> Self:
         """Choose where inputs come from, `mask` and `weights` among them.
@@ -214,26 +247,33 @@ class Metric:
     _is_users: ClassVar[bool] = False
     _is_our_class: ClassVar[bool] = True
     _is_our_result: ClassVar[bool] = True
-    _joins_from: ClassVar[int | None] = None
-    """The fewest axes of its first input with which the first axis is sure to list samples."""
-    _is_smooth: ClassVar[bool] = True
-    _is_size_of_noise: ClassVar[bool] = False
-    _takes_any_values: ClassVar[bool | None] = None
-    """See `Traits`. By default, a metric does if a user wrote its `measure`."""
     _is_strict: ClassVar[bool | None] = None
     """False in a metric that has a strict form, and True in that. See `Resampling.strict`."""
 
-    def _traits(self) -> Traits:
-        """Wrappers, and metrics with unusual inputs, override this."""
-        return self._traits_for(self._declared_inputs)
+    def _required_inputs(self) -> dict[str, bool]:
+        return self._declared_inputs
+
+    def _input_spec(self) -> InputSpec:
+        """Wrappers, and metrics with unusual inputs, extend this."""
+        required = self._required_inputs()
+        forms: dict[str, Form] = dict.fromkeys(self.ranked_inputs, "ranked array")
+        has_own = hasattr(type(self), "_is_one_sample")  # Dynamo cannot follow `__getattr__`
+        return InputSpec(
+            required,
+            dict.fromkeys(required, "anything") if self.measures_on_host else forms,
+            dict(self._sources),
+            self._is_users,
+            self._is_built_in(),
+            self._can_concatenate,
+            self._is_one_sample if has_own else None,  # type: ignore[attr-defined]
+        )
+
+    def _wrapper_spec(self) -> WrapperSpec:
+        return WrapperSpec()
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         """The questions that `measure` may `batch.vote` on, by name."""
         return {}
-
-    def _ranked_inputs(self) -> tuple[str, ...]:
-        """The inputs of which only the order counts, so that rounding them must make no ties."""
-        return ()
 
     def __strict__(self) -> "Metric":
         """For `Resampling.strict`."""
@@ -247,37 +287,9 @@ class Metric:
         """Itself, or an equivalent metric whose plan it takes."""
         return self
 
-    def _traits_for(self, inputs: dict[str, bool]) -> Traits:
-        on_host = self.measures_on_host
-        forms: dict[str, Form] = dict.fromkeys(self._ranked_inputs(), "ranked array")
-        forms = dict.fromkeys(inputs, "anything") if on_host else forms
-        sources, is_built_in = dict(self._sources), self._is_built_in()
-        has_own = hasattr(type(self), "_is_one_sample")  # Dynamo cannot follow `__getattr__`
-        return Traits(
-            inputs,
-            forms,
-            sources,
-            on_host,
-            self._is_users,
-            is_built_in,
-            self._joins,
-            self._ambiguities(),
-            self._is_one_sample if has_own else None,  # type: ignore[attr-defined]
-            is_smooth=self._is_smooth and (self._is_our_result or not self._may_rank()),
-            is_size_of_noise=self._is_size_of_noise,
-            takes_any_values=self._is_users
-            if self._takes_any_values is None
-            else self._takes_any_values,
-        )
-
-    def _may_rank(self) -> bool:
-        """Whether its state would allow a quantile."""
-        kinds = self.fields().values()
-        return any([isinstance(kind, (Counts, Samples)) for kind in kinds])  # noqa: C419
-
-    def _joins(self, ops: Kernels, first: Array) -> bool:
-        """See `Traits.joins`. No value of such a batch may make `measure` raise."""
-        return self._joins_from is not None and bool(first.ndim >= self._joins_from)
+    def _can_concatenate(self, ops: Kernels, first: Array) -> bool:
+        """See `InputSpec.can_concatenate`. No value in such a batch may make `measure` raise."""
+        return self.batch_ndim is not None and bool(first.ndim >= self.batch_ndim)
 
     def _is_built_in(self) -> bool:
         options = [getattr(self, option.name) for option in dataclasses.fields(self)]
@@ -309,16 +321,16 @@ class Metric:
                 )
             value = _frozen(getattr(self, option.name))
             if option.name in self._flags and isinstance(value, str) and value.lower() not in _YES:
-                blaming(self, "", one_of, option.name, value, (False, True))
+                with_error_context(self, "", one_of, option.name, value, (False, True))
             object.__setattr__(self, option.name, value)
-        blaming(self, "", self.check_options)
+        with_error_context(self, "", self.check_options)
         other = self._runs_as()
-        plan = blaming(self, "", self._planned) if other is self else plan_of(other)
+        plan = with_error_context(self, "", self._planned) if other is self else plan_of(other)
         object.__setattr__(self, "__plan__", plan)
         object.__setattr__(self, "_alone", Collection({"": self}))
 
     def _planned(self) -> Plan:
-        return Plan(self, self._traits())
+        return Plan(self, self._input_spec(), self._wrapper_spec(), self._ambiguities())
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _PLANNED}

@@ -12,10 +12,10 @@ from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.recent import Latest, Recent
 from xutils._engine.kinds.samples import Samples
 from xutils._engine.kinds.totals import Counts, Faults, Mean, Sum
-from xutils._engine.kinds.votes import Votes
+from xutils._engine.kinds.votes import Ambiguity, Votes
 from xutils._engine.schema import Fields, Schema, State, pack
 from xutils._engine.sharing import Memo, shared
-from xutils._engine.traits import Traits
+from xutils._engine.specs import InputSpec, WrapperSpec
 from xutils._util import InputError, is_array, tree_leaves, tree_map, warn_caller
 from xutils.backend import Array, Kernels, arrays_for, host
 
@@ -37,20 +37,27 @@ _SHARED_KINDS = (Counts, Faults, Mean, Sum)  # which have no options but a shape
 
 
 class Plan:
-    def __init__(self, metric: "Metric", traits: Traits) -> None:
-        self.metric, self.traits = metric, traits
-        dropped = [name for name in traits.refused if traits.sources.get(name, name) is None]
-        self.refused = {n: error for n, error in traits.refused.items() if n not in dropped}
-        self.refuse(traits.sources)
-        sources = {name: own for name, own in traits.sources.items() if name not in dropped}
-        self.routes = plan_routes(traits.inputs, traits.forms, sources, traits.encoders)
+    def __init__(
+        self,
+        metric: "Metric",
+        inputs: InputSpec,
+        wrapping: WrapperSpec,
+        ambiguities: Mapping[str, Ambiguity],
+    ) -> None:
+        self.metric, self.inputs, self.wrapping = metric, inputs, wrapping
+        self.ambiguities, self.on_host = ambiguities, metric.measures_on_host
+        dropped = [name for name in inputs.refused if inputs.sources.get(name, name) is None]
+        self.refused = {n: error for n, error in inputs.refused.items() if n not in dropped}
+        self.refuse(inputs.sources)
+        sources = {name: own for name, own in inputs.sources.items() if name not in dropped}
+        self.routes = plan_routes(inputs.required, inputs.forms, sources, inputs.encoders)
         self.label_keys = {route.name: route.key for route in self.routes if route.name in LABELS}
-        self.class_names: tuple[str, ...] = getattr(traits.strings, "names", ())
-        way = "" if traits.strings is None else f"{self.label_keys} {traits.strings.key}"
+        self.class_names: tuple[str, ...] = getattr(inputs.strings, "names", ())
+        way = "" if inputs.strings is None else f"{self.label_keys} {inputs.strings.key}"
         self.string_keys = {key: f"{name} of {way}" for name, key in self.label_keys.items()}
         self.faults = {**metric.faults(), **_BAD_WEIGHTS}
-        counters = {name: Faults(groups=traits.fault_groups.get(name)) for name in self.faults}
-        votes = {name: _votes_on(name, traits) for name in traits.ambiguities}
+        counters = {name: Faults(groups=wrapping.fault_groups.get(name)) for name in self.faults}
+        votes = {name: _votes_on(name, own, wrapping) for name, own in ambiguities.items()}
         self.schema = Schema({**metric.fields(), **counters, **votes})
         self._aging = [name for name, kind in self.schema.items() if isinstance(kind, Recent)]
 
@@ -69,7 +76,7 @@ class Plan:
         held: Fields,
     ) -> Fields:
         """What one batch adds to the `held` fields. `results` is what others computed from it."""
-        inputs, masks, origins, shares = {}, [], [], self.traits.is_built_in
+        inputs, masks, origins, shares = {}, [], [], self.inputs.is_built_in
         strings: tuple[str, ...] = ()
         for route in self.routes:
             key = route.key
@@ -90,7 +97,7 @@ class Plan:
         batch = Batch(ops, masks, inputs.pop("weights", None), length, memo)
         batch.strings = strings
         measured = self.metric.measure(batch, **inputs)
-        if self.traits.on_host:
+        if self.on_host:
             measured = tree_map(_list_as_array, measured, is_leaf=lambda x: isinstance(x, list))
 
         weighting = batch.weighting
@@ -101,9 +108,9 @@ class Plan:
                 batch.reject("bad_weights", weighting.spread(_not_a_mask(batch, mask)))
 
         deltas: Fields = {}
-        buckets = None if self.traits.resampling is None else self.traits.resampling.buckets
+        buckets = None if self.wrapping.resampling is None else self.wrapping.resampling.buckets
         if buckets is not None and measured:
-            if self.traits.has_own_targets and "unit" in inputs:
+            if self.inputs.targets_may_differ and "unit" in inputs:
                 del inputs["target"]  # from the checksum
             bucket, deltas = buckets.assign(batch, measured, inputs, masks, held)
         for name, values in (*measured.items(), *batch.rejected.items()):
@@ -111,7 +118,7 @@ class Plan:
             kind = self.schema.get(name) or self.schema.get(name.partition("/")[0])
             if kind is None:
                 raise InputError(f"measure gave {name!r}, which fields() and faults() do not name")
-            if self.traits.is_users and name in measured:
+            if self.inputs.has_user_measure and name in measured:
                 _check_not_reduced(name, values, kind, inputs)
             if buckets is not None and buckets.holds(kind):
                 deltas[name] = _delta(kind, buckets.batch_for(kind, batch, bucket), values)
@@ -154,7 +161,7 @@ class Plan:
 
     def read(self, ops: Kernels, fields: Fields) -> Fields:
         """The totals that the metric's `result` is given. A bootstrap reads its own."""
-        if self.traits.resampling is None:
+        if self.wrapping.resampling is None:
             return self.schema.read(ops, fields)
         return {
             name: (kind.current if kind.is_measured else kind.read)(ops, fields[name])
@@ -178,15 +185,15 @@ class Plan:
             if isinstance(kind, Samples) and kind.capacity is not None:
                 message = f"samples did not fit into capacity={kind.capacity}: raise it"
                 problems.append((ops.xp.clip(totals[name]["seen"] - kind.capacity, min=0), message))
-        if self.traits.resampling is not None:
-            problems.append(self.traits.resampling.buckets.problem(ops, totals))
+        if self.wrapping.resampling is not None:
+            problems.append(self.wrapping.resampling.buckets.problem(ops, totals))
         return problems
 
     def unsettled(self, ops: Kernels, totals: Mapping[str, Any]) -> list[tuple[Array, str]]:
         """Whether the inputs had two readings that no option chose between, beside the message."""
         return [
             (own.is_unsettled(ops, totals[name]), own.message)
-            for name, own in self.traits.ambiguities.items()
+            for name, own in self.ambiguities.items()
             if own.message is not None
         ]
 
@@ -243,27 +250,27 @@ class Plan:
 
     def _in_slice(self, flags: Array) -> str:
         """For an error: the first slice that is flagged, if the flags are by slice."""
-        if self.traits.slices is None or not np.ndim(flags):
+        if self.wrapping.slices is None or not np.ndim(flags):
             return ""
         index = int(np.argmax(flags))
-        return f"in slice {self.traits.slices[index] if self.traits.slices else index!r}, "
+        return f"in slice {self.wrapping.slices[index] if self.wrapping.slices else index!r}, "
 
     def regrouped(self, saved: Fields) -> tuple["Plan", Fields]:
         """The plan and the saved state that are of whole samples."""
-        regroup = self.traits.regroup
+        regroup = self.wrapping.regroup
         return (self, saved) if regroup is None else regroup(self.checked(saved)[1])
 
     def _including(self, fields: Iterable[str]) -> "Plan":
-        if (with_keys := self.traits.with_keys) is None:
+        if (with_keys := self.inputs.with_keys) is None:
             return self
         found = tuple(sorted({name.partition("/")[2] for name in fields if "/" in name}))
         return plan_of(with_keys(found)) if found else self
 
 
-def _votes_on(name: str, traits: Traits) -> Kind:
-    own, groups = traits.ambiguities[name], traits.fault_groups.get(name)
+def _votes_on(name: str, own: Ambiguity, wrapping: WrapperSpec) -> Kind:
+    groups = wrapping.fault_groups.get(name)
     votes = Votes(shape=own.shape, by_sample=own.by_sample, groups=groups)
-    return Recent.of(votes, traits.window) if own.is_local and traits.window else votes
+    return Recent.of(votes, wrapping.window) if own.is_local and wrapping.window else votes
 
 
 def plan_of(metric: "Metric") -> Plan:
@@ -275,12 +282,14 @@ def for_each(
 ) -> dict[str, Result]:
     """`action(plan, *its entries in by_name)` for each plan. An error names the metric."""
     return {
-        name: blaming(plan.metric, name, action, plan, *[entries[name] for entries in by_name])
+        name: with_error_context(
+            plan.metric, name, action, plan, *[entries[name] for entries in by_name]
+        )
         for name, plan in plans.items()
     }
 
 
-def blaming(
+def with_error_context(
     metric: "Metric", name: str, call: Callable[..., Result], /, *args: Any, **kwargs: Any
 ) -> Result:
     """Call, and name the metric in any `InputError`."""

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from xutils._engine.inputs import parameters_of
 from xutils._engine.metric import Metric
+from xutils._engine.migration_hints import explain_bad_arguments
 from xutils._engine.plan import plan_of
-from xutils._engine.slips import explain_bad_arguments
 from xutils._util import documented
 
 Factory = TypeVar("Factory", bound=Callable[..., Metric])

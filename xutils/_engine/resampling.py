@@ -55,7 +55,7 @@ class Resampling:
         nothing: list[Any] = [None] * len(paths)
         if self.is_percentile:
             jackknives, resampled, biases, support = nothing, study.resampled(), nothing, nothing
-        elif not self.inner.traits.is_smooth:
+        elif not self.inner.metric.result_is_smooth:
             jackknives, resampled, biases = nothing, study.resampled(), study.biases()
             support = study.support_in_tails()
         else:

@@ -32,6 +32,16 @@ class SampleMean(Metric):
     """Whether the values lie in [0, 1], from which `result_bounds` then follow."""
 
     @property
+    def may_be_proportion(self) -> bool:
+        """Whether values that are all 0 or 1 get a proportion's interval. An error's do not."""
+        return self._is_users
+
+    @property
+    def not_per_sample(self) -> str | None:
+        """If these options give no single number for each sample: the options that would."""
+        return None
+
+    @property
     def result_bounds(self) -> tuple[float, float] | Mapping[str, tuple[float, float]]:
         if not self.is_fraction:
             return UNBOUNDED

@@ -5,16 +5,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from xutils._engine.checks import real
+from xutils._engine.compensated_sum import add_each
 from xutils._engine.host_inputs import check_columns, check_hidden, read_strings
 from xutils._engine.inputs import Inputs, Route
-from xutils._engine.plan import Plan, blaming, for_each
+from xutils._engine.plan import Plan, for_each, with_error_context
 from xutils._engine.schema import ByMetric, Fields
 from xutils._engine.strings import Strings
-from xutils._engine.wide import add_each
 from xutils.backend import Array, Kernels, has_masked_values, host
 
 
-class Advance(NamedTuple):
+class StepOutput(NamedTuple):
     """What a step gives back."""
 
     merged: ByMetric
@@ -48,13 +48,15 @@ class Stage:
         inputs: Inputs,
         blank: ByMetric | None = None,
         is_routed: bool = False,
-    ) -> Advance:
+    ) -> StepOutput:
         """`state` after a batch, given as the arguments of `update`, or as `route` made them.
 
         The same deltas also go into `blank`, a state of no samples.
         """
 
-        def run(state: ByMetric, inputs: Inputs, blank: Any) -> Advance:  # Dynamo fails on `| None`
+        def run(
+            state: ByMetric, inputs: Inputs, blank: Any
+        ) -> StepOutput:  # Dynamo fails on `| None`
             if not is_routed:
                 like = None if self._on_host else state[next(iter(state))]["bad_weights"]
                 inputs = self.route(ops, inputs, like)
@@ -69,7 +71,7 @@ class Stage:
         state: ByMetric,
         routed: Inputs,
         blank: ByMetric | None = None,
-    ) -> Advance:
+    ) -> StepOutput:
         return self.step(ops, length, state, routed, blank, is_routed=True)
 
     def route(self, ops: Kernels, given: Inputs, like: Array) -> Inputs:
@@ -81,7 +83,7 @@ class Stage:
             if route.is_direct and route.name in ("mask", "weights") and route.name not in given:
                 continue  # as in most calls
             metric = self.plans[name].metric
-            value = blaming(metric, name, route.follow, ops, given, like, self._on_host)
+            value = with_error_context(metric, name, route.follow, ops, given, like, self._on_host)
             if type(value) is Strings:
                 strings[key] = value
             elif value is not None:
@@ -101,7 +103,7 @@ class Stage:
     ) -> ByMetric:
         results: dict[Hashable, Any] | None = {} if len(self.plans) > 1 else None
         return {
-            name: blaming(
+            name: with_error_context(
                 plan.metric, name, plan.deltas, ops, routed, length, results, state.get(name, {})
             )
             for name, plan in self.plans.items()
@@ -109,7 +111,7 @@ class Stage:
 
     def merge(
         self, ops: Kernels, state: ByMetric, deltas: ByMetric, blank: ByMetric | None = None
-    ) -> Advance:
+    ) -> StepOutput:
         merged: ByMetric = {}
         dynamic: ByMetric = {}
         places, totals, additions = [], [], []
@@ -127,7 +129,7 @@ class Stage:
         for (name, field), total in zip(places, add_each(ops, totals, additions), strict=True):
             merged[name][field] = total
         alone = {} if blank is None else self.merge(ops, blank, deltas).merged
-        return Advance(merged, dynamic, alone)
+        return StepOutput(merged, dynamic, alone)
 
 
 def gathered_on_host(plan: Plan, batches: Iterable[Inputs]) -> Fields:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xutils._engine import wide
+from xutils._engine import compensated_sum
 from xutils._engine.buckets import ROWS
 from xutils._engine.draws import Draws
 from xutils._engine.kinds.samples import Samples
@@ -32,10 +32,10 @@ class Study:
         xp, inner = ops.xp, resampling.inner
         self._resampling, self._schema = resampling, inner.schema
         self._ops, self._totals = ops, totals
-        self.rows = wide.narrow(ops, totals[ROWS])
+        self.rows = compensated_sum.narrow(ops, totals[ROWS])
         self._draws = Draws(ops, self.rows, resampling.buckets.seed)
         # A user's formula might sort other scores each time, which would all be remembered.
-        self._own_ops = ops.remembering_order() if inner.traits.is_built_in else ops
+        self._own_ops = ops.remembering_order() if inner.inputs.is_built_in else ops
         self._pooled = self._fields(xp.ones_like(self.rows)[None, :])
         whole = self._read([x[0, ...] for x in self._pooled])
         self.result = inner.metric.result(ops, whole)
@@ -87,8 +87,8 @@ class Study:
     def biases(self) -> list[Array]:
         """From how much larger they are in half of the data."""
         ops, xp, draws = self._ops, self._ops.xp, self._draws
-        first, traits = draws.halves(_HALVES), self._resampling.inner.traits
-        factor = 2 if traits.is_smooth and not traits.is_size_of_noise else math.sqrt(2)
+        first, metric = draws.halves(_HALVES), self._resampling.inner.metric
+        factor = 2 if metric.result_is_smooth and not metric.noise_inflates_result else math.sqrt(2)
         halves = xp.concat([first, draws.rest(first)])
         shares = ops.weighted_sums(first, self._sizes()[:, None])[:, 0] / xp.sum(self._sizes())
 
@@ -156,7 +156,7 @@ class Study:
         """How much each bucket weighs."""
         if (field := self._resampling.mean_field) is None:
             return self.rows
-        held = wide.narrow(self._ops, self._totals[field])
+        held = compensated_sum.narrow(self._ops, self._totals[field])
         is_histogram = not isinstance(self._schema[field], Mean)
         return self._ops.xp.sum(held, axis=1) if is_histogram else held[:, 1]
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xutils._comm import Communicator, rank, reduce_together
-from xutils._engine import wide
+from xutils._engine import compensated_sum
 from xutils._engine.buckets import POSITIONS
 from xutils._engine.collection import Collection, by_name
 from xutils._engine.description import describe
@@ -107,9 +107,9 @@ def merge_each(plans: Mapping[str, Plan], states: list[ByMetric]) -> ByMetric:
 
 def _merge_apart(plan: Plan, each: list[Fields]) -> Fields:
     """Rows that had the same position in two states are not one unit of a bootstrap."""
-    if plan.traits.resampling is None:
+    if plan.wrapping.resampling is None:
         return plan.merge_saved(*each)
-    buckets, moved, positions = plan.traits.resampling.buckets, [], 0
+    buckets, moved, positions = plan.wrapping.resampling.buckets, [], 0
     for saved in each:
         moved.append(buckets.after(plan.schema_with(saved), saved, positions))
         positions += int(saved.get(POSITIONS, 0))
@@ -125,8 +125,8 @@ def sync_saved(
         counted = [s for ranks, s in states.items() if comm.size == 1 or counts_here(ranks)]
         own = merge_each(plans, counted)
         for name, plan in plans.items():
-            if plan.traits.resampling is not None:
-                buckets, schema = plan.traits.resampling.buckets, plan.schema_with(own[name])
+            if plan.wrapping.resampling is not None:
+                buckets, schema = plan.wrapping.resampling.buckets, plan.schema_with(own[name])
                 own[name] = buckets.of_rank(schema, own[name], comm.rank, comm.size)
         message = {
             "parcels": {n: p for n in plans if (p := _parcel(plans[n], own[n]))},
@@ -236,9 +236,9 @@ def _add_devices(
 ) -> Fields:
     """All wide sums as one array."""
     xp, sizes = ops.xp, [math.prod(schema[name].saved_shape) for name in sums]
-    pair = (2,) if wide.is_pair(ops, next(iter(sums.values()))) else ()
+    pair = (2,) if compensated_sum.is_pair(ops, next(iter(sums.values()))) else ()
     flat = xp.concat([xp.reshape(field, (*pair, -1)) for field in sums.values()], axis=-1)
-    total = engine.add_over(axis_name, functools.partial(wide.add, ops), flat)
+    total = engine.add_over(axis_name, functools.partial(compensated_sum.add, ops), flat)
     return {
         name: xp.reshape(total[..., stop - size : stop], field.shape)
         for (name, field), size, stop in zip(sums.items(), sizes, np.cumsum(sizes), strict=True)

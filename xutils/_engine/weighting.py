@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from xutils._engine import wide
+from xutils._engine import compensated_sum
 from xutils._engine.checks import Shape, alike
 from xutils._util import InputError
 from xutils.backend import Array, Kernels
@@ -31,7 +31,7 @@ class Weighting:
 
     def total(self, entries: Array) -> Array:
         """The summed weight of samples that have the shape of `entries`."""
-        return wide.narrow(self.ops, Rows(self, entries.shape, 0, None).weight(entries))
+        return compensated_sum.narrow(self.ops, Rows(self, entries.shape, 0, None).weight(entries))
 
     def any_within(self, shape: Shape, like: Array) -> Array:
         """For each entry of `shape`, whether anything within it counts. None if all do."""
@@ -163,15 +163,17 @@ class Rows:
 
     def unweighted_total(self, rows: Array) -> Array:
         if self.groups is None:
-            return wide.total(self.ops, self.masked(rows, 0), self.ndim)
-        return wide.segment_total(self.ops, self.masked(rows, 0), self.group, self.groups)
+            return compensated_sum.total(self.ops, self.masked(rows, 0), self.ndim)
+        return compensated_sum.segment_total(
+            self.ops, self.masked(rows, 0), self.group, self.groups
+        )
 
     def weight(self, like: Array) -> Array:
         """The wide sum of the weights."""
         if self.weights is not None:
             return self.unweighted_total(self.weights)
         if self.all_count_once:
-            return wide.full(self.ops, self._item, self.count, like)
+            return compensated_sum.full(self.ops, self._item, self.count, like)
         if self.kept is not None:
             return self.unweighted_total(self.kept)
         shape, device = (self.count, *self._item), self.ops.device(like)

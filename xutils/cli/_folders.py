@@ -31,7 +31,7 @@ class _MeanScore(SampleMean):
 
     name: str
 
-    _joins_from = 1
+    batch_ndim = 1
 
     @property
     def result_bounds(self) -> tuple[float, float]:

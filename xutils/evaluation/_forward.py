@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from xutils._engine import (
-    Advance,
     ByMetric,
     Collection,
     Inputs,
+    StepOutput,
     batch_length,
     given_to,
     is_one_sample,
@@ -71,7 +71,7 @@ class Forward:
 
     def with_metrics(
         self, ops: Kernels, rows: int, weights: Any, carried: Any, batch: Any, state: ByMetric
-    ) -> tuple[Advance, dict[int, list[Any]], Any]:
+    ) -> tuple[StepOutput, dict[int, list[Any]], Any]:
         """The masks come back under the number of samples, as a key leaves a compiled step."""
         arguments, carried = self.outputs(ops, rows, weights, carried, batch)
         given = given_to(self.collection, arguments)

@@ -15,8 +15,8 @@ def lacks_count(collection: Collection, given: Inputs) -> bool:
         return False
     is_read_plainly = False
     for plan in collection.plans.values():
-        if "loss" in plan.traits.inputs and "count" in plan.traits.inputs:
-            is_read_plainly |= not any(name in plan.traits.sources for name in _WEIGHING)
+        if "loss" in plan.inputs.required and "count" in plan.inputs.required:
+            is_read_plainly |= not any(name in plan.inputs.sources for name in _WEIGHING)
     mask = given.get("mask")
     if not is_read_plainly or given.get("weights") is not None or getattr(mask, "ndim", 0) > 1:
         return False

@@ -15,15 +15,15 @@ from xutils.reports import Outcome, Pairing
 
 def outcome_of(plan: Plan, saved: Fields, resamples: int | None = None) -> Outcome:
     """`resamples` stands in for those of a percentile bootstrap."""
-    description, has_own_rows = describe(plan.metric), plan.traits.regroup is not None
+    description, has_own_rows = describe(plan.metric), plan.wrapping.regroup is not None
     slicing = slicing_of(plan, saved)
     plan, saved = plan.regrouped(saved)
-    if plan.traits.resampling is None:
+    if plan.wrapping.resampling is None:
         # A copy, as the result may be a view of the state.
         result, pairing = tree_map(np.array, plan.finish(saved)), None
     else:
         result, pairing = _resampled(plan, saved, resamples)
-    return Outcome(description, result, pairing, slicing, has_own_rows, plan.traits.not_compared)
+    return Outcome(description, result, pairing, slicing, has_own_rows, plan.wrapping.not_compared)
 
 
 def reported(outcome: Outcome) -> Any:
@@ -37,7 +37,7 @@ def reported(outcome: Outcome) -> Any:
 
 def _resampled(plan: Plan, saved: Fields, resamples: int | None) -> tuple[Any, Pairing]:
     ops, (plan, totals) = host(), plan.checked(saved)
-    resampling = plan.traits.resampling
+    resampling = plan.wrapping.resampling
     assert resampling is not None
     if resamples is not None and resampling.is_percentile:
         resampling = dataclasses.replace(resampling, resamples=resamples)

@@ -22,10 +22,10 @@ class Pool:
     def __init__(self, collection: Collection) -> None:
         self._plans = plans = list(collection.plans.values())
         self._may_open = all(
-            traits.is_built_in and not traits.sources and not traits.on_host
-            for traits in [plan.traits for plan in plans]
+            plan.inputs.is_built_in and not plan.inputs.sources and not plan.on_host
+            for plan in plans
         )
-        self._window = max(plan.traits.window for plan in plans)
+        self._window = max(plan.wrapping.window for plan in plans)
         self._layout: dict[str, tuple[Any, Any]] = {}
         self._buffers: dict[str, Array] = {}
         self._room = self._first = self._end = 0
@@ -85,4 +85,4 @@ class Pool:
 
 def _joins(plan: Plan, ops: Kernels, given: Inputs) -> bool:
     first = given.get(plan.routes[0].name, given.get("pred")) if plan.routes else None
-    return first is not None and plan.traits.joins(ops, first)
+    return first is not None and plan.inputs.can_concatenate(ops, first)

@@ -42,7 +42,7 @@ def samples_in(saved: ByMetric) -> int | None:
 
 
 def slicing_of(plan: Plan, saved: Fields) -> Slicing:
-    is_uncounted, names = bool(plan.traits.window or plan.traits.regroup), plan.traits.slices
+    is_uncounted, names = bool(plan.wrapping.window or plan.wrapping.regroup), plan.wrapping.slices
     sizes = [] if is_uncounted or names is None else saved[SLICE_SIZES][:, 1].tolist()
     return Slicing(is_uncounted, names, [None if n >= SETTLED else int(n) for n in sizes])
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from xutils._engine import (
-    Advance,
     ByMetric,
     ByReplicas,
     Fields,
     Plan,
     SparseCounts,
+    StepOutput,
     counts_here,
     merge_each,
     replicas_of,
@@ -62,7 +62,7 @@ class StateStore:
             self._load(self._aside.pop(self._ranks, {}), ops, like)
         return ops, like
 
-    def record(self, advance: Advance) -> None:
+    def record(self, advance: StepOutput) -> None:
         self._is_blank = False
         for name, fields in advance.merged.items():
             if fields:
@@ -121,9 +121,9 @@ class StateStore:
         is_on_a_cpu = ops.on_host(self.like) and not ops.is_sharded(self.like)
         for name, fields in saved.items():
             plan = self._plans[name]
-            held = self.on_host if plan.traits.on_host else self.fixed
+            held = self.on_host if plan.on_host else self.fixed
             for field, kind in plan.schema_with(fields).items():
-                if isinstance(kind, SparseCounts) and (is_on_a_cpu or plan.traits.on_host):
+                if isinstance(kind, SparseCounts) and (is_on_a_cpu or plan.on_host):
                     self._backlogs[name][field] = Backlog(fields[field])
                     continue
                 # What grows is only read again on the host.
@@ -135,4 +135,4 @@ class StateStore:
                     held.setdefault(name, {})[field] = restored
 
     def _place_of(self, plan: Plan) -> tuple[Kernels, Array]:
-        return (host(), None) if plan.traits.on_host else (self.ops, self.like)
+        return (host(), None) if plan.on_host else (self.ops, self.like)

@@ -12,12 +12,12 @@ from xutils._comm import Communicator
 from xutils._engine import (
     POSITIONS,
     SLICE_SIZES,
-    Advance,
     ByMetric,
     Collection,
     Inputs,
     Metric,
     Plan,
+    StepOutput,
     batch_length,
     batch_rows,
     for_each,
@@ -106,7 +106,7 @@ class Updater:
         saved = alone.saved()
         # Earlier batches may have settled how this one is read, but their doubts are not its own.
         for name, plan in plans.items():
-            for votes in plan.traits.ambiguities.keys() - {SLICE_SIZES}:
+            for votes in plan.ambiguities.keys() - {SLICE_SIZES}:
                 saved[name][votes] = saved[name][votes] + only_clear(store.saved_field(name, votes))
         results = for_each(plans, Plan.finish_batch, saved, {name: name for name in plans})
         slicings = for_each(plans, slicing_of, saved)
@@ -148,7 +148,7 @@ class Updater:
         are_arrays: bool,
         rows: int | None = None,
         blank: StateStore | None = None,
-    ) -> list[Advance]:
+    ) -> list[StepOutput]:
         """That of each stage that has metrics. Nothing is changed yet."""
         store, advances = self._store, []
         length = batch_length(self.collection, given, rows)
@@ -186,9 +186,9 @@ class Updater:
         given: Inputs,
         are_arrays: bool,
         blank: ByMetric | None,
-    ) -> Advance:
+    ) -> StepOutput:
         stage, state = self.collection.array_stage, self.store.fixed
-        step: Callable[..., Advance]
+        step: Callable[..., StepOutput]
         # Some routes must see the host's values before those go to the device.
         needs_routes = self.collection.encodes or self.collection.checks_order
         is_plain = are_arrays or (is_numeric(given) and not needs_routes)
@@ -209,7 +209,7 @@ class Updater:
 
         leaves = given.values() if inputs is given else tree_leaves(inputs)
         if compiled := self._steps.get(step, ops, length, leaves, may_decline):
-            return cast(Advance, compiled(state, inputs, blank))
+            return cast(StepOutput, compiled(state, inputs, blank))
         if runs_eagerly:
             return step(ops, length, state, inputs, blank)
         with host().quiet():
@@ -232,11 +232,11 @@ def communicator(sync: bool, group: Any) -> Communicator | None:
     return Communicator("compute(sync=True)", group) if sync else None
 
 
-def _record(store: StateStore, advances: list[Advance], rows: int | None, given: Inputs) -> None:
+def _record(store: StateStore, advances: list[StepOutput], rows: int | None, given: Inputs) -> None:
     for advance in advances:
         store.record(advance)
     store.rows.add(rows, hiders_in(given))
 
 
 def _runs_user_code(plan: Plan) -> bool:
-    return not plan.traits.is_built_in or any(callable(route.source) for route in plan.routes)
+    return not plan.inputs.is_built_in or any(callable(route.source) for route in plan.routes)

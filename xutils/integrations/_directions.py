@@ -41,7 +41,7 @@ def higher_is_better(metrics: Mapping[str, Metric], result: str) -> bool | None:
     while type(metric) in _WRAPPERS:
         metric = metric.metric  # type: ignore[attr-defined]
     # With a source of its own, a Loss may be the mean of anything.
-    if _NO_SCORES.intersection(keys) or "loss" in plan_of(metric).traits.sources:
+    if _NO_SCORES.intersection(keys) or "loss" in plan_of(metric).inputs.sources:
         return None
     if type(metric) is M.SurfaceDistance:
         return "surface_dice" in keys

@@ -2,28 +2,85 @@
 
 from xutils._engine import Batch, Collection, Metric, SampleMean, create, register, registered
 from xutils.metrics import kinds
-from xutils.metrics._pixels import PixelOptions as PixelOptions  # for compat
-from xutils.metrics._pixels import benchmark_options, luma
-from xutils.metrics.agreement import BalancedAccuracy, CohenKappa, FleissKappa, MatthewsCorrelation
+from xutils.metrics.aggregation import (
+    GradNorm,
+    Loss,
+    Max,
+    Mean,
+    Min,
+    Quantile,
+    Std,
+    Sum,
+    mean_of,
+    mean_of_each,
+)
+from xutils.metrics.aggregation import MeanOf as MeanOf  # for pickles
+from xutils.metrics.aggregation import MeanOfEach as MeanOfEach
 from xutils.metrics.audio import (
     SDR,
     SISDR,
     SISNR,
     SNR,
+    STOI,
+    ComplexSISNR,
     PermutationInvariant,
     SegmentalSNR,
+    SourceAggregatedSDR,
     STFTDistance,
+    complex_si_snr,
     permutation_invariant,
     sdr,
     segmental_snr,
     si_sdr,
     si_snr,
     snr,
+    source_aggregated_sdr,
     stft_distance,
+    stoi,
 )
-from xutils.metrics.basic import Max, Mean, Min, Std, Sum
-from xutils.metrics.bootstrap import Bootstrap
-from xutils.metrics.by_query import ByQuery
+from xutils.metrics.classification import (
+    AUROC,
+    EER,
+    F1,
+    Accuracy,
+    AveragePrecision,
+    BalancedAccuracy,
+    BrierScore,
+    CalibrationError,
+    CohenKappa,
+    ConfusionCounts,
+    ConfusionMatrix,
+    CoverageError,
+    CrossEntropy,
+    Dice,
+    ExactMatch,
+    FBeta,
+    FleissKappa,
+    GeneralizedDice,
+    HingeLoss,
+    IoU,
+    LabelRankingAveragePrecision,
+    LabelRankingLoss,
+    LogAUC,
+    MatthewsCorrelation,
+    MinDCF,
+    NegativePredictiveValue,
+    Perplexity,
+    Precision,
+    PrecisionAtRecall,
+    PrecisionRecallCurve,
+    Recall,
+    RecallAtPrecision,
+    ReliabilityCurve,
+    ROCCurve,
+    SensitivityAtSpecificity,
+    Specificity,
+    SpecificityAtSensitivity,
+    accuracy,
+    auroc,
+    average_precision,
+    cross_entropy,
+)
 from xutils.metrics.clustering import (
     AdjustedMutualInfo,
     AdjustedRand,
@@ -37,78 +94,51 @@ from xutils.metrics.clustering import (
     NormalizedMutualInfo,
     RandIndex,
 )
-from xutils.metrics.confusion import (
-    F1,
-    ConfusionCounts,
-    ConfusionMatrix,
-    Dice,
-    FBeta,
-    GeneralizedDice,
-    IoU,
-    NegativePredictiveValue,
-    Precision,
-    Recall,
-    Specificity,
-)
-from xutils.metrics.curves import (
-    AUROC,
-    AveragePrecision,
-    PrecisionRecallCurve,
-    ROCCurve,
-    auroc,
-    average_precision,
-)
 from xutils.metrics.detection import BoxAP, MaskAP, box_iou, convert_boxes
-from xutils.metrics.deviations import (
+from xutils.metrics.image import (
+    MSSSIM,
+    PSNR,
+    SSIM,
+    FrechetDistance,
+    InceptionScore,
+    KernelDistance,
+    SurfaceDistance,
+    benchmark_options,
+    luma,
+    ms_ssim,
+    psnr,
+    ssim,
+)
+from xutils.metrics.image import PixelOptions as PixelOptions
+from xutils.metrics.regression import (
+    CRPS,
+    MAE,
+    MAPE,
+    MSE,
     MSLE,
+    R2,
+    RMSE,
     SMAPE,
+    Concordance,
+    CosineSimilarity,
+    ExplainedVariance,
+    JSDivergence,
+    Kendall,
+    KLDivergence,
     LogCosh,
     MinkowskiDistance,
+    NormalizedRMSE,
+    Pearson,
+    Spearman,
     TweedieDeviance,
     WeightedMAPE,
+    cosine_similarity,
 )
-from xutils.metrics.disparity import Disparity
-from xutils.metrics.distributions import CRPS, JSDivergence, KLDivergence
-from xutils.metrics.functions import mean_of, mean_of_each
-from xutils.metrics.generative import FrechetDistance, InceptionScore, KernelDistance
-from xutils.metrics.hinge import HingeLoss
-from xutils.metrics.image import MSSSIM, PSNR, SSIM, ms_ssim, psnr, ssim
-from xutils.metrics.intelligibility import STOI, stoi
-from xutils.metrics.interval import Interval
-from xutils.metrics.joint_ratios import (
-    ComplexSISNR,
-    SourceAggregatedSDR,
-    complex_si_snr,
-    source_aggregated_sdr,
-)
-from xutils.metrics.label_ranking import (
-    CoverageError,
-    LabelRankingAveragePrecision,
-    LabelRankingLoss,
-)
-from xutils.metrics.loss import GradNorm, Loss
-from xutils.metrics.operating_points import (
-    EER,
-    LogAUC,
-    MinDCF,
-    PrecisionAtRecall,
-    RecallAtPrecision,
-    SensitivityAtSpecificity,
-    SpecificityAtSensitivity,
-)
-from xutils.metrics.probability import (
-    BrierScore,
-    CalibrationError,
-    CrossEntropy,
-    Perplexity,
-    ReliabilityCurve,
-    cross_entropy,
-)
-from xutils.metrics.quantile import Quantile
-from xutils.metrics.ranking import (
+from xutils.metrics.retrieval import (
     MAP,
     MRR,
     NDCG,
+    ByQuery,
     FallOut,
     HitRate,
     PrecisionAtK,
@@ -116,26 +146,8 @@ from xutils.metrics.ranking import (
     RecallAtK,
     RPrecision,
 )
-from xutils.metrics.regression import (
-    MAE,
-    MAPE,
-    MSE,
-    R2,
-    RMSE,
-    Concordance,
-    CosineSimilarity,
-    ExplainedVariance,
-    Kendall,
-    NormalizedRMSE,
-    Pearson,
-    Spearman,
-    cosine_similarity,
-)
-from xutils.metrics.running import Running
-from xutils.metrics.surfaces import SurfaceDistance
 from xutils.metrics.text import BLEU, CER, ROUGE, TER, WER, ChrF, EntityF1, SQuAD
-from xutils.metrics.top_k import Accuracy, ExactMatch, accuracy
-from xutils.metrics.wrappers import Grouped, PerSample
+from xutils.metrics.wrappers import Bootstrap, Disparity, Grouped, Interval, PerSample, Running
 
 __all__ = [
     "AUROC",

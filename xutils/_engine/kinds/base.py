@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from xutils._engine import wide
+from xutils._engine import compensated_sum
 from xutils._engine.batch import Batch
 from xutils._engine.checks import Shape
 from xutils._engine.weighting import Rows
@@ -75,7 +75,7 @@ class Kind:
 
     def merge(self, ops: Kernels, first: Any, second: Any) -> Any:
         """A field merged with another, or with a delta."""
-        return wide.add(ops, first, second)
+        return compensated_sum.add(ops, first, second)
 
     def merge_all(self, ops: Kernels, fields: list[Any]) -> Any:
         return functools.reduce(functools.partial(self.merge, ops), fields)
@@ -86,7 +86,7 @@ class Kind:
 
     def read(self, ops: Kernels, field: Any) -> Any:
         """What the metric's `result` is given."""
-        return wide.narrow(ops, field)
+        return compensated_sum.narrow(ops, field)
 
     def of_group(self, ops: Kernels, total: Any, group: Array) -> Any:
         """One group's part of what `read` gave."""
@@ -102,27 +102,27 @@ class Kind:
 
     def resampled(self, ops: Kernels, bucketed: Any, counts: Array) -> Array:
         """The field in plain floats, for each row of `counts`, which weighs the buckets."""
-        table = ops.xp.reshape(wide.narrow(ops, bucketed), (counts.shape[1], -1))
+        table = ops.xp.reshape(compensated_sum.narrow(ops, bucketed), (counts.shape[1], -1))
         sums = ops.weighted_sums(counts, table)
         return ops.xp.reshape(sums, (counts.shape[0], *self.saved_shape))
 
     def read_resample(self, ops: Kernels, bucketed: Any, row: Array) -> Any:
         """`read` for one row of what `resampled` gave."""
-        return self.read(ops, wide.widen(ops, row))
+        return self.read(ops, compensated_sum.widen(ops, row))
 
     def moved(self, saved: Any, places: Array) -> Any:
         """A saved, bucketed field with each bucket at its new place."""
         return saved.reshape(len(places), -1)[np.argsort(places)].reshape(saved.shape)
 
     def save(self, ops: Kernels, field: Any) -> Any:
-        return wide.to_float64(ops, field)
+        return compensated_sum.to_float64(ops, field)
 
     def restore(self, ops: Kernels, saved: Any, like: Array) -> Any:
-        return wide.from_float64(ops, saved, like)
+        return compensated_sum.from_float64(ops, saved, like)
 
     def fits(self, ops: Kernels, field: Any) -> bool:
         """Whether `field` has this kind's shape."""
-        pair = (2,) if wide.is_pair(ops, field) else ()
+        pair = (2,) if compensated_sum.is_pair(ops, field) else ()
         return tuple(field.shape) == (*pair, *self.saved_shape)
 
     def _rows(self, batch: Batch, shape: Shape) -> Rows:

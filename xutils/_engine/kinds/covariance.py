@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from xutils._engine import wide
+from xutils._engine import compensated_sum
 from xutils._engine.batch import Batch
 from xutils._engine.checks import Shape
 from xutils._engine.kinds.base import Kind
@@ -63,18 +63,18 @@ class Covariance(Kind):
             weights = xp.where(is_member, weights[None, :], 0.0)
             values = values[None, ...]
         weight = rows.weight(ones)[..., None]
-        shares = weights[..., None, :] / or_one(xp, wide.narrow(ops, weight))[..., None]
+        shares = weights[..., None, :] / or_one(xp, compensated_sum.narrow(ops, weight))[..., None]
 
         def centred(vectors: Array) -> tuple[Array, Array]:
             if not rows.all_count_once:
                 vectors = xp.where(weights[..., None] != 0, vectors, 0.0)  # padding may be NaN
             centre = ops.weighted_sums(shares, vectors)
-            return wide.widen(ops, centre[..., 0, :]), vectors - centre
+            return compensated_sum.widen(ops, centre[..., 0, :]), vectors - centre
 
         rounded_mean, deviations = centred(values)
         rest, deviations = centred(deviations)
         count = rows.unweighted_total(ones)[..., None]
-        head = xp.concat([weight, count, wide.add(ops, rounded_mean, rest)], axis=-1)
+        head = xp.concat([weight, count, compensated_sum.add(ops, rounded_mean, rest)], axis=-1)
         if not rows.all_count_once:
             deviations = deviations * xp.sqrt(weights)[..., None]
         return _Centred(head, deviations)
@@ -88,15 +88,19 @@ class Covariance(Kind):
         if isinstance(second, _Centred):
             factor = xp.concat([second.deviations, factor], axis=-2)
         else:
-            scatter = wide.add(ops, scatter, other[3])
-        scatter = wide.add(ops, scatter, _wide_products(ops, factor))
-        return xp.concat([weight, wide.add(ops, count, other[1]), mean, scatter], axis=-1)
+            scatter = compensated_sum.add(ops, scatter, other[3])
+        scatter = compensated_sum.add(ops, scatter, _wide_products(ops, factor))
+        return xp.concat(
+            [weight, compensated_sum.add(ops, count, other[1]), mean, scatter], axis=-1
+        )
 
     def read(self, ops: Kernels, field: Array) -> Gaussian:
-        weight, count, mean, scatter = self._parts(wide.narrow(ops, field))
-        rest = wide.add(ops, self._parts(field)[2], -wide.widen(ops, mean))
+        weight, count, mean, scatter = self._parts(compensated_sum.narrow(ops, field))
+        rest = compensated_sum.add(ops, self._parts(field)[2], -compensated_sum.widen(ops, mean))
         matrix = ops.xp.reshape(scatter, (*mean.shape, self.variables))
-        return Gaussian(weight[..., 0], count[..., 0], mean, wide.narrow(ops, rest), matrix)
+        return Gaussian(
+            weight[..., 0], count[..., 0], mean, compensated_sum.narrow(ops, rest), matrix
+        )
 
     def of_group(self, ops: Kernels, total: Gaussian, group: Array) -> Gaussian:
         return Gaussian(*[Kind.of_group(self, ops, part, group) for part in total])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from xutils._engine import wide
+from xutils._engine import compensated_sum
 from xutils._engine.batch import Batch
 from xutils._engine.checks import Shape
 from xutils._engine.kinds.base import Kind
@@ -53,38 +53,40 @@ class Moments(Kind):
         rows = self._rows(batch, values.shape[:-1])
         values = rows.of(values)
         weight = rows.weight(values)[..., None]
-        divisor = or_one(xp, wide.narrow(ops, weight))
+        divisor = or_one(xp, compensated_sum.narrow(ops, weight))
 
         def mean_of(per_row: Array) -> Array:
-            return wide.narrow(ops, rows.total(per_row)) / divisor
+            return compensated_sum.narrow(ops, rows.total(per_row)) / divisor
 
         def centred(per_row: Array) -> tuple[Array, Array]:
             # Corrected once, the centre of a constant is that constant, and its variance zero.
             centre = mean_of(per_row)
             centre = centre + mean_of(per_row - rows.of_each_row(centre))
-            return wide.widen(ops, centre), per_row - rows.of_each_row(centre)
+            return compensated_sum.widen(ops, centre), per_row - rows.of_each_row(centre)
 
         mean, deviations = centred(values)
         if rest is not None:
             shift, deviations = centred(deviations + rows.of(rest))
-            mean = wide.add(ops, mean, shift)
+            mean = compensated_sum.add(ops, mean, shift)
         offset = mean_of(deviations)  # what rounding the centre lost
-        mean = wide.add(ops, mean, wide.widen(ops, offset))
-        excess = wide.widen(ops, self._products(xp, offset * divisor, offset))
-        scatter = wide.add(ops, rows.total(self._products(xp, deviations, deviations)), -excess)
+        mean = compensated_sum.add(ops, mean, compensated_sum.widen(ops, offset))
+        excess = compensated_sum.widen(ops, self._products(xp, offset * divisor, offset))
+        scatter = compensated_sum.add(
+            ops, rows.total(self._products(xp, deviations, deviations)), -excess
+        )
         return xp.concat([weight, mean, scatter], axis=-1)
 
     def merge(self, ops: Kernels, first: Array, second: Array) -> Array:
         xp = ops.xp
         (*own, scatter), (*other, other_scatter) = self._parts(first), self._parts(second)
         weight, mean, gap, pull = pooled(ops, own, other)
-        within = wide.add(ops, scatter, other_scatter)
-        between = wide.widen(ops, self._products(xp, pull * gap, gap))
-        return xp.concat([weight, mean, wide.add(ops, within, between)], axis=-1)
+        within = compensated_sum.add(ops, scatter, other_scatter)
+        between = compensated_sum.widen(ops, self._products(xp, pull * gap, gap))
+        return xp.concat([weight, mean, compensated_sum.add(ops, within, between)], axis=-1)
 
     def read(self, ops: Kernels, field: Array) -> Spread:
         xp, size = ops.xp, self.variables
-        weight, mean, scatter = self._parts(wide.narrow(ops, field))
+        weight, mean, scatter = self._parts(compensated_sum.narrow(ops, field))
         covariance = xp.reshape(scatter / weight, (*scatter.shape[:-1], size, size))
         return Spread(weight[..., 0], xp.where(weight == 0, math.nan, mean), covariance)
 
@@ -94,13 +96,15 @@ class Moments(Kind):
     def resampled(self, ops: Kernels, bucketed: Array, counts: Array) -> Array:
         """About the mean of all buckets, the moments do add up."""
         xp, (resamples, buckets) = ops.xp, counts.shape
-        pair = (2,) if wide.is_pair(ops, bucketed) else ()
+        pair = (2,) if compensated_sum.is_pair(ops, bucketed) else ()
         held = xp.reshape(bucketed, (*pair, buckets, -1, *self._held_as))
-        weight, mean, scatter = self._parts(wide.narrow(ops, held))
+        weight, mean, scatter = self._parts(compensated_sum.narrow(ops, held))
         share = weight / or_one(xp, xp.sum(weight, axis=0, keepdims=True))
         centre = xp.sum(share * mean, axis=0, keepdims=True)
         centre = centre + xp.sum(share * (mean - centre), axis=0, keepdims=True)
-        gap = wide.narrow(ops, wide.add(ops, self._parts(held)[1], -wide.widen(ops, centre)))
+        gap = compensated_sum.narrow(
+            ops, compensated_sum.add(ops, self._parts(held)[1], -compensated_sum.widen(ops, centre))
+        )
         about_centre = [weight, weight * gap, scatter + self._products(xp, weight * gap, gap)]
 
         table = xp.reshape(xp.concat(about_centre, axis=-1), (buckets, -1))
@@ -129,23 +133,25 @@ def pooled(ops: Kernels, first: Sequence[Array], second: Sequence[Array]) -> Par
     """
     xp = ops.xp
     # Starting from the heavier side keeps the correction of the mean, and its rounding, small.
-    swap = wide.narrow(ops, first[0]) < wide.narrow(ops, second[0])
-    swap = swap[None, ...] if wide.is_pair(ops, first[0]) else swap
+    swap = compensated_sum.narrow(ops, first[0]) < compensated_sum.narrow(ops, second[0])
+    swap = swap[None, ...] if compensated_sum.is_pair(ops, first[0]) else swap
     heavy_weight, heavy_mean = [xp.where(swap, second[i], first[i]) for i in (0, 1)]
     light_weight, light_mean = [xp.where(swap, first[i], second[i]) for i in (0, 1)]
 
-    weight = wide.add(ops, heavy_weight, light_weight)
-    gap = wide.narrow(ops, wide.add(ops, light_mean, -heavy_mean))
-    share = wide.narrow(ops, light_weight) / or_one(xp, wide.narrow(ops, weight))
-    mean = wide.add(ops, heavy_mean, wide.widen(ops, gap * share))
-    return weight, mean, gap, share * wide.narrow(ops, heavy_weight)
+    weight = compensated_sum.add(ops, heavy_weight, light_weight)
+    gap = compensated_sum.narrow(ops, compensated_sum.add(ops, light_mean, -heavy_mean))
+    share = compensated_sum.narrow(ops, light_weight) / or_one(
+        xp, compensated_sum.narrow(ops, weight)
+    )
+    mean = compensated_sum.add(ops, heavy_mean, compensated_sum.widen(ops, gap * share))
+    return weight, mean, gap, share * compensated_sum.narrow(ops, heavy_weight)
 
 
 def _as_floats(ops: Kernels, values: Array | list[Array]) -> tuple[Array, Array]:
     """As `wide.split`, in the widest floats. A list has each variable in a dtype of its own."""
     xp = ops.xp
     if not isinstance(values, list):
-        floats, rest = wide.split(ops, values)
+        floats, rest = compensated_sum.split(ops, values)
         return xp.astype(floats, ops.widest_float(floats), copy=False), rest
     parts = [_as_floats(ops, variable) for variable in values]
     # Variable by variable in memory, or eager loops would run over two entries at a time.

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from xutils._engine import wide
+from xutils._engine import compensated_sum
 from xutils._engine.batch import Batch
 from xutils._engine.checks import Shape
 from xutils._engine.kinds.base import Kind
@@ -46,7 +46,7 @@ class Mean(Kind):
         return batch.xp.stack([rows.total(rows.of(values)), rows.weight(values)], axis=-1)
 
     def read(self, ops: Kernels, field: Array) -> Array:
-        held = wide.narrow(ops, field)
+        held = compensated_sum.narrow(ops, field)
         return held[..., 0] / held[..., 1]
 
 
@@ -100,9 +100,9 @@ class Counts(Kind):
         shape = self.saved_shape
         size = math.prod(shape) + has_spare
         if amounts is None:
-            counts = wide.widen(ops, ops.segment_count(cells, size))
+            counts = compensated_sum.widen(ops, ops.segment_count(cells, size))
         else:
-            counts = wide.segment_total(ops, amounts, cells, size)
+            counts = compensated_sum.segment_total(ops, amounts, cells, size)
         counts = counts[..., :-1] if has_spare else counts
         return counts if len(shape) == 1 else ops.xp.reshape(counts, (*counts.shape[:-1], *shape))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils._engine import wide
+from xutils._engine import compensated_sum
 from xutils._engine.batch import Batch
 from xutils._engine.checks import Shape
 from xutils._engine.kinds.base import Kind
@@ -71,9 +71,9 @@ class Votes(Kind):
 
     def _counted(self, batch: Batch, votes: Any, like: Array) -> Array:
         if isinstance(votes, int):
-            return wide.full(batch.ops, self.shape, int(votes), like)
+            return compensated_sum.full(batch.ops, self.shape, int(votes), like)
         if not self.by_sample:
-            return wide.widen(batch.ops, votes)
+            return compensated_sum.widen(batch.ops, votes)
         votes = batch.weighting.spread(votes)
         rows = self._rows(batch, votes.shape)
         return rows.unweighted_total(rows.of(votes))

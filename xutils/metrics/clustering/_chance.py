@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from xutils.backend import Array, Kernels
-from xutils.metrics._tallies import ratio
+from xutils.metrics._common.division import safe_divide
 
 _WIDEST = 24
 """The largest standard deviation of a cell's count whose distribution is summed term by term."""
@@ -20,8 +20,8 @@ def expected_information(ops: Kernels, rows: Array, columns: Array) -> Array:
 
     def of_row(row: Array) -> Array:
         mean = row / size * columns
-        variance = mean * (1 - row / size) * ratio(xp, size - columns, size - 1)
-        skew = variance * (size - 2 * row) / size * ratio(xp, size - 2 * columns, size - 2)
+        variance = mean * (1 - row / size) * safe_divide(xp, size - columns, size - 1)
+        skew = variance * (size - 2 * row) / size * safe_divide(xp, size - 2 * columns, size - 2)
         # Taylor's series in the moments. The mean is above 576, so it is off by under 3e-7.
         series = (variance / 2 + (variance**2 / (4 * mean) - skew / 6) / mean) / mean
         summed = _summed(xp, row, columns[:, None], size, steps)
@@ -48,5 +48,5 @@ def _summed(xp: Any, row: Array, columns: Array, size: Array, steps: Array) -> A
     counts = xp.concat([down - 1, centre, up + 1], axis=-1)
     # Less count - mean, whose mean is 0, so that no large terms cancel.
     gap = counts - mean
-    terms = counts * xp.log1p(xp.where(counts > 0, ratio(xp, gap, mean), 0.0)) - gap
+    terms = counts * xp.log1p(xp.where(counts > 0, safe_divide(xp, gap, mean), 0.0)) - gap
     return xp.sum(chances * terms, axis=-1) / xp.sum(chances, axis=-1)

@@ -8,8 +8,7 @@ from xutils._engine import Batch, Metric, SparseCounts, UnitWeight, paired
 from xutils._util import whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
-from xutils.metrics._labels import Labels
-from xutils.metrics._tallies import matrix_cells
+from xutils.metrics._common.labels import Labels, matrix_cells
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Clusters(Metric):
 
     num_clusters: int
 
-    _joins_from = 1
+    batch_ndim = 1
 
     def check_options(self) -> None:
         whole_number("num_clusters", self.num_clusters)

@@ -5,8 +5,8 @@ from dataclasses import KW_ONLY, dataclass
 from xutils._engine import built_in
 from xutils._util import InputError, one_of
 from xutils.backend import Array, Kernels
-from xutils.metrics._bounds import FRACTION
-from xutils.metrics._tallies import ratio
+from xutils.metrics._common.bounds import FRACTION
+from xutils.metrics._common.division import safe_divide
 from xutils.metrics.clustering._contingency import Contingency, margins, occurring
 
 
@@ -28,7 +28,7 @@ class Association(Contingency):
     bias_correction: bool = False
 
     result_bounds = FRACTION
-    _is_size_of_noise = True
+    noise_inflates_result = True
 
     def check_options(self) -> None:
         super().check_options()
@@ -40,7 +40,7 @@ class Association(Contingency):
     def _of_table(self, ops: Kernels, table: Array) -> Array:
         xp, size = ops.xp, ops.xp.sum(table)
         rows, columns = margins(xp, table / size)
-        phi_squared = xp.sum(ratio(xp, (table / size - rows * columns) ** 2, rows * columns))
+        phi_squared = xp.sum(safe_divide(xp, (table / size - rows * columns) ** 2, rows * columns))
         if self.method == "pearson":
             return xp.sqrt(phi_squared / (1 + phi_squared))
         first, second = occurring(xp, rows) - 1, occurring(xp, columns) - 1

@@ -5,9 +5,9 @@ from dataclasses import KW_ONLY, dataclass
 from xutils._engine import built_in
 from xutils._util import one_of
 from xutils.backend import Array, Kernels
-from xutils.metrics._bounds import CORRELATION, FRACTION, NOT_NEGATIVE
-from xutils.metrics._entropies import entropy, relative_entropy
-from xutils.metrics._tallies import ratio
+from xutils.metrics._common.bounds import CORRELATION, FRACTION, NOT_NEGATIVE
+from xutils.metrics._common.division import safe_divide
+from xutils.metrics._common.entropies import entropy, relative_entropy
 from xutils.metrics.clustering._chance import expected_information
 from xutils.metrics.clustering._contingency import Contingency, margins, occurring
 
@@ -15,7 +15,7 @@ from xutils.metrics.clustering._contingency import Contingency, margins, occurri
 def _information(ops: Kernels, table: Array) -> Array:
     xp = ops.xp
     size, (rows, columns) = xp.sum(table), margins(xp, table)
-    lifts = ratio(xp, table, rows) * ratio(xp, size, columns)
+    lifts = safe_divide(xp, table, rows) * safe_divide(xp, size, columns)
     logs = xp.log(xp.where(table == 0, 1.0, lifts))
     return relative_entropy(ops, xp.reshape(table / size, (-1,)), xp.reshape(logs, (-1,)))
 

@@ -6,17 +6,18 @@ from typing import Any
 from xutils._engine import built_in
 from xutils._util import require
 from xutils.backend import Array, Kernels
-from xutils.metrics._bounds import CORRELATION, FRACTION
-from xutils.metrics._tallies import Tally, ratio
+from xutils.metrics._common.bounds import CORRELATION, FRACTION
+from xutils.metrics._common.division import safe_divide
+from xutils.metrics.classification import StatScores
 from xutils.metrics.clustering._contingency import Contingency, margins
 
 
-def _pairs(xp: Any, table: Array) -> Tally:
+def _pairs(xp: Any, table: Array) -> StatScores:
     """A pair is positive if it shares a label. Each count is over n², and so stays in range."""
     size = xp.sum(table)
     rows, columns = margins(xp, table)
     partners = table - 1, rows - table, columns - table, (size - rows) - (columns - table)
-    return Tally(*[xp.sum(table / size * (each / size)) for each in partners])
+    return StatScores(*[xp.sum(table / size * (each / size)) for each in partners])
 
 
 @built_in("rand_index")
@@ -28,7 +29,7 @@ class RandIndex(Contingency):
 
     def _of_table(self, ops: Kernels, table: Array) -> Array:
         tp, fp, fn, tn = _pairs(ops.xp, table)
-        return 1 - ratio(ops.xp, fp + fn, tp + fp + fn + tn)
+        return 1 - safe_divide(ops.xp, fp + fn, tp + fp + fn + tn)
 
 
 @built_in("adjusted_rand")
@@ -46,7 +47,7 @@ class AdjustedRand(Contingency):
     def _of_table(self, ops: Kernels, table: Array) -> Array:
         tp, fp, fn, tn = _pairs(ops.xp, table)
         most = (tp + fn) * (fn + tn) + (tp + fp) * (fp + tn)
-        return ops.xp.where(fp + fn == 0, 1.0, 2 * ratio(ops.xp, tp * tn - fn * fp, most))
+        return ops.xp.where(fp + fn == 0, 1.0, 2 * safe_divide(ops.xp, tp * tn - fn * fp, most))
 
 
 @built_in("fowlkes_mallows")
@@ -58,7 +59,7 @@ class FowlkesMallows(Contingency):
 
     def _of_table(self, ops: Kernels, table: Array) -> Array:
         xp, (tp, fp, fn, _) = ops.xp, _pairs(ops.xp, table)
-        return xp.sqrt(ratio(xp, tp, tp + fp) * ratio(xp, tp, tp + fn))
+        return xp.sqrt(safe_divide(xp, tp, tp + fp) * safe_divide(xp, tp, tp + fn))
 
 
 @built_in("cluster_accuracy")

@@ -1,17 +1,16 @@
 """Scores of clusters with no true classes: how compact and how far apart their features are."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
-from xutils._engine import Batch, Traits, UnitWeight, Vectors, alike, built_in
+from xutils._engine import Batch, UnitWeight, Vectors, alike, built_in
 from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
-from xutils.metrics._bounds import NOT_NEGATIVE
-from xutils.metrics._tallies import ratio
-from xutils.metrics._vectors import at_peak_of_one
+from xutils.metrics._common.bounds import NOT_NEGATIVE
+from xutils.metrics._common.division import safe_divide
+from xutils.metrics._common.vectors import at_peak_of_one
 from xutils.metrics.clustering._contingency import Clusters, occurring
 
 
@@ -124,7 +123,7 @@ class DaviesBouldin(_Separation):
     def _of_clusters(self, ops: Kernels, own: _Clustered) -> Array:
         xp = ops.xp
         total = ops.segment_sum(own.weights * xp.sqrt(own.squares), own.cluster, self.num_clusters)
-        worst = 1 / own.least_over_others(ops, ratio(xp, total, own.sizes))
+        worst = 1 / own.least_over_others(ops, safe_divide(xp, total, own.sizes))
         return xp.sum(worst) / occurring(xp, own.sizes)
 
 
@@ -142,5 +141,4 @@ class DunnIndex(_Separation):
         with_zero = xp.concat([own.squares, xp.zeros_like(own.sizes[:1])])  # if there are none
         return nearest / xp.sqrt(ops.largest(with_zero, axis=0))
 
-    def _traits(self) -> Traits:
-        return dataclasses.replace(super()._traits(), reads_extremes=True)
+    result_is_extreme = True

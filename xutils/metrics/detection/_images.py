@@ -8,7 +8,7 @@ import numpy as np
 from xutils._engine import Batch
 from xutils._util import InputError
 from xutils.backend import Array, in_numpy
-from xutils.metrics._listed import check_listed, counted_rows
+from xutils.metrics._common.host_samples import check_listed, counted_rows
 
 
 class Images:

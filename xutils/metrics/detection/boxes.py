@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from xutils._engine import as_arrays, as_float, in_one_dtype, metric_function, same_shape
 from xutils._util import InputError, one_of
 from xutils.backend import Array, Kernels
-from xutils.metrics._tallies import ratio
+from xutils.metrics._common.division import safe_divide
 
 FORMATS = ("xyxy", "xywh", "cxcywh")
 _FORMS = ("plain", "generalized", "distance", "complete")
@@ -113,7 +113,7 @@ def box_iou(
     first, second = Boxes.of(pred, box_format), Boxes.of(target, box_format)
     shared = first.intersection(xp, second)
     union = first.area + second.area - shared
-    iou = ratio(xp, shared, union)
+    iou = safe_divide(xp, shared, union)
     if form != "plain":
         iou = iou - _penalty(ops, form, first, second, union, iou)
     return xp.where(first.are_reversed(xp) | second.are_reversed(xp), xp.nan, iou)
@@ -125,14 +125,14 @@ def _penalty(
     xp = ops.xp
     hull = xp.maximum(first.high, second.high) - xp.minimum(first.low, second.low)
     if form == "generalized":
-        return ratio(xp, _product(hull) - union, _product(hull))
+        return safe_divide(xp, _product(hull) - union, _product(hull))
     offset = first.centre - second.centre
-    distance = ratio(xp, xp.sum(offset * offset, axis=-1), xp.sum(hull * hull, axis=-1))
+    distance = safe_divide(xp, xp.sum(offset * offset, axis=-1), xp.sum(hull * hull, axis=-1))
     if form == "distance":
         return distance
     mismatch = ((_aspect(xp, first) - _aspect(xp, second)) * (2 / math.pi)) ** 2
     # The trade-off is a constant to the gradient, as in the paper's code and in torchvision.
-    return distance + ops.detach(ratio(xp, mismatch, 1 - iou + mismatch)) * mismatch
+    return distance + ops.detach(safe_divide(xp, mismatch, 1 - iou + mismatch)) * mismatch
 
 
 def _aspect(xp: Any, boxes: Boxes) -> Array:

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xutils._engine import Ambiguity, Batch, Ids, Metric, Ragged, Spelled, built_in, ids_in
+from xutils._engine import Ambiguity, Batch, IdEncoder, Ids, Metric, Ragged, built_in, ids_in
 from xutils._util import InputError, one_of, whole_number
 from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
-from xutils.metrics._bounds import FRACTION
-from xutils.metrics._tallies import ratio
+from xutils.metrics._common.bounds import FRACTION
+from xutils.metrics._common.division import safe_divide
 from xutils.metrics.detection import _masks, _matching
 from xutils.metrics.detection._images import Images, Instances
 from xutils.metrics.detection._matching import HIT, IGNORED, SIZES, Detections, Objects, Overlaps
@@ -48,7 +48,7 @@ class _InstanceAP(Metric):
 
     measures_on_host = True
     result_bounds = FRACTION
-    _is_smooth = False
+    result_is_smooth = False
 
     def check_options(self) -> None:
         whole_number("num_classes", self.num_classes)
@@ -102,7 +102,7 @@ class _InstanceAP(Metric):
         columns = {"score": scores[best], "label": found.labels[best], "rank": ranks}
         return {
             "images": {"detections": kept, "has_id": has_id},
-            "ids": {"words": Spelled()("image_id", ids, may_be_padding=False)},
+            "ids": {"words": IdEncoder()("image_id", ids, may_be_padding=False)},
             "objects": Ragged(counted, true.labels[sought] * len(SIZES) + size),
             "detections": Ragged(kept, columns),
             "outcomes": Ragged(kept, {"outcome": outcomes}),
@@ -161,7 +161,7 @@ class _InstanceAP(Metric):
 
 def _interpolated_precision(hits: Array, tries: Array, objects: Array) -> Array:
     """The mean over `_RECALLS` of the best precision that reaches each, along the first axis."""
-    best = np.maximum.accumulate(ratio(np, hits, tries)[::-1])[::-1]
+    best = np.maximum.accumulate(safe_divide(np, hits, tries)[::-1])[::-1]
     # Rounded, so that weights all scaled alike give the same recalls to the last bit.
     reached = np.searchsorted(_RECALLS, np.round(hits / objects, 12), side="right")
     return np.sum(best * np.diff(reached, axis=0, prepend=0), axis=0) / len(_RECALLS)
@@ -222,7 +222,7 @@ class BoxAP(_InstanceAP):
             second = Boxes(*[part[objects] for part in actual])
             shared = first.intersection(np, second)
             union = np.where(is_crowd[objects], first.area, first.area + second.area - shared)
-            return ratio(np, shared, union)
+            return safe_divide(np, shared, union)
 
         return _Geometry(detected.area, actual.area, overlaps)
 

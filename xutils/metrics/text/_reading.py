@@ -10,7 +10,7 @@ import numpy as np
 from xutils._engine import Batch
 from xutils._util import InputError, tree_leaves
 from xutils.backend import Array
-from xutils.metrics._listed import check_listed, counted_rows
+from xutils.metrics._common.host_samples import check_listed, counted_rows
 
 _BY_SAMPLE = ". With several references, each sample has a list: pass list(zip(refs_a, refs_b))"
 

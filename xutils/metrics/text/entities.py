@@ -11,9 +11,9 @@ import numpy as np
 from xutils._engine import Batch, built_in
 from xutils._util import InputError, one_of, repeated
 from xutils.backend import Array
-from xutils.metrics._bounds import FRACTION
-from xutils.metrics._corpus import CorpusMetric
-from xutils.metrics._tallies import ratio
+from xutils.metrics._common.bounds import FRACTION
+from xutils.metrics._common.corpus import CorpusMetric
+from xutils.metrics._common.division import safe_divide
 from xutils.metrics.text._reading import as_list, counted_pairs, is_list
 
 _SCORES = ("precision", "recall", "f1")
@@ -123,7 +123,7 @@ class EntityF1(CorpusMetric):
             right, predicted, true = xp.unstack(statistics[..., start : start + 3], axis=-1)
             is_absent = (predicted + true == 0) & (start > 0)
             wholes = predicted, true, (predicted + true) / 2
-            ratios = [ratio(xp, right, whole, self._is_strict) for whole in wholes]
+            ratios = [safe_divide(xp, right, whole, self._is_strict) for whole in wholes]
             scores += [xp.where(is_absent, xp.nan, own) for own in ratios]
         return dict(zip(self.result_keys(), scores, strict=True))
 

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 from xutils._engine import READ_AS, Ambiguity, Batch, built_in
 from xutils._util import InputError, one_of, require
 from xutils.backend import Array
-from xutils.metrics._bounds import FRACTION, NOT_NEGATIVE, Declared
-from xutils.metrics._corpus import CorpusMetric
-from xutils.metrics._tallies import ratio
+from xutils.metrics._common.bounds import FRACTION, NOT_NEGATIVE, Declared
+from xutils.metrics._common.corpus import CorpusMetric
+from xutils.metrics._common.division import safe_divide
 from xutils.metrics.text._reading import counted_pairs, filled, text_of
 from xutils.metrics.text._scripts import composed, is_unspaced, without_punctuation
 from xutils.metrics.text._unreadable import SCRIPT, UNSPACED, of_script, without_votes
@@ -83,11 +83,11 @@ class _ErrorRate(CorpusMetric):
         hits, substitutions, deletions, insertions = counts = xp.unstack(statistics, axis=-1)
         errors = substitutions + deletions + insertions
         said, heard = hits + substitutions + deletions, hits + substitutions + insertions
-        rate = ratio(xp, errors, said)
+        rate = safe_divide(xp, errors, said)
         if (keys := self.result_keys()) is None:
             return rate
-        preserved = xp.where(errors == 0, 1.0, ratio(xp, hits * hits, said * heard))
-        others = ratio(xp, errors, hits + errors), 1 - preserved, preserved, errors / count
+        preserved = xp.where(errors == 0, 1.0, safe_divide(xp, hits * hits, said * heard))
+        others = safe_divide(xp, errors, hits + errors), 1 - preserved, preserved, errors / count
         return dict(zip(keys, (rate, *others, *counts), strict=True))
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from xutils._engine import READ_AS, Ambiguity, Batch, built_in
 from xutils._util import InputError, one_of, require, whole_number
 from xutils.backend import Array
-from xutils.metrics._bounds import NOT_NEGATIVE, PERCENTAGE
-from xutils.metrics._corpus import CorpusMetric
-from xutils.metrics._tallies import ratio
+from xutils.metrics._common.bounds import NOT_NEGATIVE, PERCENTAGE
+from xutils.metrics._common.corpus import CorpusMetric
+from xutils.metrics._common.division import safe_divide
 from xutils.metrics.text._ngrams import Grams, matches, ngrams, word_ngrams
 from xutils.metrics.text._reading import references_of, table_of, text_of
 from xutils.metrics.text._scripts import is_unspaced
@@ -214,7 +214,9 @@ class ChrF(_Translation):
     def _scores(self, xp: Any, statistics: Array, count: Array) -> Array:
         predicted, true, shared = (statistics[..., start::3] for start in range(3))
         precision, recall = (_mean_where(xp, predicted > 0, shared / n) for n in (predicted, true))
-        return 100 * ratio(xp, (1 + _BETA**2) * precision * recall, _BETA**2 * precision + recall)
+        return 100 * safe_divide(
+            xp, (1 + _BETA**2) * precision * recall, _BETA**2 * precision + recall
+        )
 
 
 def _parts(word: str) -> tuple[str, ...]:
@@ -227,7 +229,7 @@ def _parts(word: str) -> tuple[str, ...]:
 def _mean_where(xp: Any, counts: Array, values: Array) -> Array:
     """Along the last axis, and in order: rounding decides between references that score alike."""
     total = xp.cumulative_sum(xp.where(counts, values, 0.0), axis=-1)[..., -1]
-    return ratio(xp, total, xp.sum(xp.astype(counts, values.dtype), axis=-1))
+    return safe_divide(xp, total, xp.sum(xp.astype(counts, values.dtype), axis=-1))
 
 
 @built_in("ter")
@@ -288,4 +290,4 @@ class TER(_Translation):
 
     def _scores(self, xp: Any, statistics: Array, count: Array) -> Array:
         edits, length = xp.unstack(statistics, axis=-1)
-        return 100 * ratio(xp, edits, xp.where(length > 0, length, edits))
+        return 100 * safe_divide(xp, edits, xp.where(length > 0, length, edits))

@@ -1,0 +1,68 @@
+"""What a `Plan` needs from a metric beside its fields and its tags."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from xutils._engine.encoders import Encoder
+from xutils._engine.inputs import Form, Source
+from xutils._engine.resampling import Resampling
+from xutils._engine.schema import Fields
+from xutils._engine.strings import StringReader
+from xutils.backend import Array, Kernels
+
+if TYPE_CHECKING:
+    from xutils._engine.metric import Metric
+    from xutils._engine.plan import Plan
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """Which inputs a metric reads, and how. A wrapper adds its own inputs to its metric's."""
+
+    required: dict[str, bool]
+    """Each input's name, and whether it is required."""
+    forms: dict[str, Form]
+    """The form of each input that is not a plain array."""
+    sources: dict[str, Source]
+    """The arguments of `Metric.on`."""
+    has_user_measure: bool
+    """Whether `measure` was written outside this library."""
+    is_built_in: bool
+    """Whether no user code sees the inputs. User code might change shared arrays in place."""
+    can_concatenate: Callable[[Kernels, Array], bool]
+    """Given the first input: whether such batches may be concatenated and measured as one."""
+    is_one_sample: Callable[[int], bool] | None = None
+    """Given the target's `ndim`: whether the input is a single sample with no batch axis."""
+    encoders: dict[str, Encoder] = field(default_factory=dict)
+    """For each input that may hold text: what turns it into integers."""
+    strings: StringReader | None = None
+    """What turns `pred` and `target` into class indices, if they may be strings."""
+    ignored_label: int | None = None
+    """The value of `target` whose samples are left out."""
+    refused: dict[str, str] = field(default_factory=dict)
+    """Extras that it would be wrong to ignore, each with its error. `.on(name=None)` allows one."""
+    targets_may_differ: bool = False
+    """Whether two systems may have different targets for a sample, as lists of candidates do."""
+    with_keys: Callable[[tuple[str, ...]], "Metric"] | None = None
+    """If an input may be a dict with unknown keys: makes the metric with fields for those keys."""
+
+
+@dataclass(frozen=True)
+class WrapperSpec:
+    """How wrappers change the way that a metric runs. A plain metric has the defaults."""
+
+    fault_groups: dict[str, int] = field(default_factory=dict)
+    """`Grouped`: the faults and votes that are counted by group, with the number of groups."""
+    slices: tuple[str, ...] | None = None
+    """`Grouped`: the names of the slices, or () if they are a leading axis of the result."""
+    window: int = 0
+    """`Running`: how many of the last updates count."""
+    resampling: Resampling | None = None
+    """`Bootstrap`: its buckets and its method."""
+    regroup: Callable[[Mapping[str, Any]], tuple["Plan", Fields]] | None = None
+    """`ByQuery`: turns the totals of rows into the plan and the state of whole queries."""
+    stays_outermost: bool = False
+    """`Running` and `ByQuery`: a wrapper that is put around one of these runs inside it."""
+    not_compared: str | None = None
+    """`Interval`: the error with which `compare` refuses it."""

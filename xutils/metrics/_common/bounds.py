@@ -1,0 +1,99 @@
+"""The bounds of a result: those that a metric declares, and those that its values show."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from xutils._engine import Ambiguity, Batch, Metric, SampleMean, Weighted
+from xutils._statistics import UNBOUNDED, Bounds
+from xutils._util import InputError
+from xutils.backend import Array, Kernels
+
+Declared = tuple[float, float] | Mapping[str, tuple[float, float]]
+"""The type of `Metric.result_bounds`."""
+
+FRACTION = (0.0, 1.0)
+PERCENTAGE = (0.0, 100.0)
+CORRELATION = (-1.0, 1.0)
+NOT_NEGATIVE = (0.0, math.inf)
+AT_MOST_ONE = (-math.inf, 1.0)
+AT_LEAST_ONE = (1.0, math.inf)
+
+FEWEST_IN_A_TAIL = 3
+"""With fewer samples expected in a tail, there are none in over 5% of sets, and so no interval."""
+
+_COUNTER = "votes_not_binary"
+
+
+def declared_bounds(metric: Metric, key: Any) -> Bounds:
+    """Of the part of the result that has this last key."""
+    bounds = metric.result_bounds
+    low, high = bounds.get(key, UNBOUNDED) if isinstance(bounds, Mapping) else bounds
+    return float(low), float(high)
+
+
+def check_bounds(metric: Metric) -> None:
+    bounds = metric.result_bounds
+    for pair in bounds.values() if isinstance(bounds, Mapping) else [bounds]:
+        is_pair = isinstance(pair, (tuple, list)) and len(pair) == 2 and None not in pair
+        if not (is_pair and pair[0] < pair[1]):
+            raise InputError(
+                f"result_bounds must be (least, most), as (0, math.inf) is, or a dict of such "
+                f"pairs by the result's keys, got {bounds!r}"
+            )
+
+
+class Proportions:
+    """Counts a mean's values that are neither 0 nor 1. Without any, it is a proportion.
+
+    That is only for the mean of whatever a user gives: an error of 0 or 1 could have been 2.
+    """
+
+    def __init__(self, metric: Metric) -> None:
+        self._counters: dict[Any, str] = {}
+        if isinstance(metric, SampleMean) and metric.may_be_proportion and not metric.is_fraction:
+            keys = metric.result_keys()
+            by_key: dict[Any, str] = {
+                key: f"{_COUNTER}_{place}" for place, key in enumerate(keys or ())
+            }
+            fields = metric.fields()
+            for key, counter in (by_key or {None: _COUNTER}).items():
+                if _field(key) in fields:  # which a subclass may have replaced
+                    self._counters[key] = counter
+
+    def counters(self) -> dict[str, Ambiguity]:
+        counter = Ambiguity(None, by_sample=True, is_local=True)
+        return dict.fromkeys(self._counters.values(), counter)
+
+    def count(self, batch: Batch, measured: Mapping[str, Any]) -> None:
+        """`measured` is by the fields of a `SampleMean`."""
+        for key, counter in self._counters.items():
+            values = measured.get(_field(key))
+            values = values.values if isinstance(values, Weighted) else values
+            values = batch.ops.asarray(values) if isinstance(values, list) else values
+            if values is not None and batch.ops.kind(values) != "bool":
+                is_other = (values != 0) & (values != 1)
+                batch.vote(counter, batch.xp.zeros_like(is_other), is_other)
+
+    def bounds(
+        self,
+        ops: Kernels,
+        totals: Mapping[str, Any],
+        key: Any,
+        otherwise: Bounds,
+        from_mean: Callable[[Any, Array], Array] | None = None,
+    ) -> Bounds:
+        """Those of a proportion if the result of this last key is one, and else `otherwise`."""
+        counter, (least, most) = self._counters.get(key, self._counters.get(None)), otherwise
+        # Grades from 1 to 5 that are all 1, or percentages that are all 0, are no proportion.
+        if counter is None or least > 0 or most < math.inf:
+            return otherwise
+        xp, others = ops.xp, totals[counter][1]
+        ends = [xp.full_like(others, end) for end in (0.0, 1.0)]
+        ends = ends if from_mean is None else [from_mean(xp, end) for end in ends]
+        low, high = [xp.where(others == 0, *pair) for pair in zip(ends, otherwise, strict=True)]
+        return low, high
+
+
+def _field(key: Any) -> str:
+    return "mean" if key is None else f"mean/{key}"

@@ -1,0 +1,125 @@
+"""Logits as scores of one class against the rest, and telling them from probabilities."""
+
+import math
+from typing import Any
+
+from xutils._engine import Ambiguity, Batch, shared, spoiled, zero_padded
+from xutils._util import InputError, one_of
+from xutils.backend import Array, Kernels, Parts, is_tracing
+from xutils.metrics._common.labels import SUM_TOLERANCE
+
+LOGITS = "votes_logits"
+FEW_ROWS = 8
+# A row of 10 logits is almost never exactly a row of probabilities, and one of 100 not even nearly.
+_ENOUGH_CLASSES, _MANY_CLASSES = 10, 100
+_ARE_PROBABILITIES = (
+    "the rows of pred sum to 1, but would be read as logits: pass from_logits=False for "
+    "probabilities, or from_logits=True if they are logits after all"
+)
+
+
+def sigmoid(xp: Any, logits: Array) -> Array:
+    return 1 / (1 + xp.exp(-logits))
+
+
+@shared
+def log_odds(ops: Kernels, logits: Array) -> Array:
+    """The logit of each class's softmax. It ranks alike, but is not rounded into ties at 0 or 1."""
+    xp = ops.xp
+    is_top = xp.argmax(logits, axis=-1)[..., None] == ops.last_axis_index(logits)
+    below = logits - xp.max(logits, axis=-1, keepdims=True)
+    others = xp.where(is_top, -xp.inf, below)
+    second = xp.max(others, axis=-1, keepdims=True)
+    second = xp.where(second == -xp.inf, 0.0, second)  # all others are ruled out
+    scaled = xp.exp(others - second)
+    total = xp.sum(scaled, axis=-1, keepdims=True)
+    beside_top = xp.log1p((total - scaled) * xp.exp(second))
+    return below - xp.where(is_top, second + xp.log(total), beside_top)
+
+
+def checked_from_logits(from_logits: object) -> bool | None:
+    """As a bool or None, also where it was given as 0 or 1."""
+    one_of("from_logits", from_logits, (None, False, True))
+    return None if from_logits is None else bool(from_logits)
+
+
+def few_rows(ops: Kernels, scores: Array, kept: Array) -> tuple[Array, Array]:
+    """Some rows of `scores` to judge the batch by, as floats, and which of them count, or None.
+
+    `kept` is None, or says which rows count. Reading all rows would double the cost of a metric.
+    """
+    xp, samples = ops.xp, tuple(scores.shape[:-1])
+    scores, size = ops.detach(scores), math.prod(samples)
+    # A slice is free, but on a mesh XLA would move whole shards for it, and not for a gather.
+    if size <= FEW_ROWS or (kept is None and not ops.is_traced(scores)):
+        corner, wanted = [], FEW_ROWS
+        for length in samples:
+            corner.append(slice(0, min(length, wanted)))
+            wanted = -(-wanted // max(length, 1))
+        return ops.floating(scores[(*corner, ...)]), kept
+    if kept is None:
+        place = ops.arange(FEW_ROWS, scores) * (size // FEW_ROWS)
+    else:  # the first row that counts in each of a few runs, as padding may lie anywhere
+        run = -(-size // FEW_ROWS)
+        flags = xp.astype(xp.reshape(xp.broadcast_to(kept, samples), (size,)), xp.int8)
+        runs = xp.reshape(zero_padded(ops, flags, run * FEW_ROWS), (FEW_ROWS, run))
+        place = xp.argmax(runs, axis=-1) + run * ops.arange(FEW_ROWS, runs)
+        place, kept = xp.clip(place, max=size - 1), xp.max(runs, axis=-1) != 0
+    index = [place // math.prod(samples[i + 1 :]) % n for i, n in enumerate(samples)]
+    return ops.floating(ops.rows_at(scores, index)), kept
+
+
+def are_probabilities(ops: Kernels, rows: Array, tolerance: float = SUM_TOLERANCE) -> Array:
+    xp = ops.xp
+    return (xp.abs(xp.sum(rows, axis=-1) - 1) <= tolerance) & (xp.min(rows, axis=-1) >= 0)
+
+
+def count_of(ops: Kernels, flags: Array, kept: Array) -> Array:
+    flags = flags if kept is None else flags & kept
+    return ops.count_true(flags, flags.ndim)
+
+
+# For metrics that read logits unless `from_logits` is False
+
+
+def logits_ambiguity(from_logits: bool | None) -> Ambiguity:
+    """Some rows of logits sum to 1 by chance, and some of rounded probabilities do not."""
+    if from_logits is False:
+        message = "the rows of pred are no probabilities: for logits, leave out from_logits=False"
+        return Ambiguity(message, share=0.5)
+    return Ambiguity(None if from_logits else _ARE_PROBABILITIES, share=0.9)
+
+
+def vote_on_logits(batch: Batch, scores: Array, from_logits: bool | None) -> None:
+    if not from_logits:
+        weighting = batch.weighting
+        chances, others = _census(batch, scores, SUM_TOLERANCE, weighting.weights, *weighting.masks)
+        batch.vote(LOGITS, *((chances, others) if from_logits is None else (others, chances)))
+
+
+def unless_probabilities(batch: Batch, scores: Array, values: Array) -> Array:
+    """The `values` of a function of logits. Of probabilities they are an error, or else NaN.
+
+    A loss is called at every training step, so a small batch needs more proof than in a metric.
+    """
+    ops, xp, size, classes = batch.ops, batch.xp, math.prod(scores.shape[:-1]), scores.shape[-1]
+    if size == 0 or (size == 1 and classes < _ENOUGH_CLASSES):
+        return values
+    tolerance = SUM_TOLERANCE if size >= 4 or classes >= _MANY_CLASSES else 1e-6
+    chances, others = _census(batch, scores, tolerance, None, *batch.weighting.masks)
+    is_mistake = (others == 0) & (chances >= min(size, 4))
+    if size == 1 or (size < 4 and classes >= _MANY_CLASSES):  # (0, 0, 1) may well be logits
+        positives = xp.sum(xp.astype(ops.floating(scores) > 0, xp.int32))
+        is_mistake = is_mistake & (positives >= _ENOUGH_CLASSES)
+    if ops.on_host(is_mistake) and not is_tracing(is_mistake) and is_mistake:
+        raise InputError(_ARE_PROBABILITIES)
+    return spoiled(xp, is_mistake, values)
+
+
+@shared
+def _census(ops: Kernels, scores: Array, tolerance: float, weights: Array, *masks: Array) -> Parts:
+    """Of a few rows that count: how many are probabilities, and how many are not."""
+    kept, _ = Batch(ops, masks, weights).weighting.over(tuple(scores.shape[:-1]))
+    rows, kept = few_rows(ops, scores, kept)
+    flags = are_probabilities(ops, rows, tolerance)
+    return count_of(ops, flags, kept), count_of(ops, ~flags, kept)

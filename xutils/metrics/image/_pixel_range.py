@@ -1,0 +1,151 @@
+"""Whether a few pixels of each target show that `data_range` is a mistake.
+
+Only a plain number is judged: a pair is taken at its word. Predictions are never judged, as a model
+may overshoot.
+"""
+
+from dataclasses import dataclass
+
+from xutils._engine import Ambiguity, Batch, as_float
+from xutils._util import InputError
+from xutils.backend import Array, Kernels, Parts
+from xutils.metrics.image._pixels import DataRange, PixelOptions
+
+# All are in spans of the range, and leave room for targets that were resized or are noisy.
+_LEAST, _MOST = -0.25, 1.5
+# A score that needs only the span takes any offset, but not these signs of images in [-1, 1].
+_MOST_DEVIATION = 0.6  # values within the range cannot exceed 0.5
+_DARKEST_OF_SIGNED = (-1.05, -0.55)
+_FEW_PIXELS, _MANY_PIXELS = 16, 256  # the first for PSNR, which is too quick to hide more
+_EIGHT_BITS = 255
+
+
+def ambiguities(stated: DataRange) -> dict[str, Ambiguity]:
+    return {
+        "votes_outside_range": Ambiguity(_far_outside(stated), share=0.0, by_sample=True),
+        "votes_dark": Ambiguity(_too_dark(stated), by_sample=True),
+    }
+
+
+def _too_dark(stated: DataRange) -> str:
+    return (
+        f"the targets seem to lie in [0, 1], but data_range={stated}: pass data_range=1.0, or "
+        f"data_range=(0, {stated}) if they are that dark"
+    )
+
+
+def _far_outside(stated: DataRange) -> str:
+    return (
+        f"targets have values far outside data_range={stated}: undo their normalisation, or "
+        "state black and white, as in data_range=(-1, 1) or data_range=(0, 255)"
+    )
+
+
+def _refused(ops: Kernels, is_bad: Array, message: str) -> Array:
+    """The flags, if any. Where looking waits for no device, one that is set is an error."""
+    if is_bad is None or ops.is_traced(is_bad):
+        return is_bad
+
+    def refuse() -> Parts:
+        if ops.xp.any(is_bad):
+            raise InputError(message)
+        return is_bad, ~is_bad
+
+    return ops.with_fast_path(refuse, lambda: is_bad, is_bad)
+
+
+@dataclass(frozen=True)
+class RangeCheck:
+    options: PixelOptions
+    needs_black: bool
+    """Whether the score depends on where the range starts, and not only on its span."""
+
+    def vote(self, batch: Batch, pred: Array, target: Array, region: Array) -> None:
+        if not self._judges(target):
+            return
+        ops, rows = batch.ops, self._middle_rows(batch.ops, pred, target, region)
+        if (is_outside := self._are_outside(ops, rows)) is not None:
+            batch.vote("votes_outside_range", is_outside, ~is_outside)
+        # One dark image shows nothing, so only a stream without any bright one is refused.
+        if shades := self._dark_and_bright(ops, rows, pred, target):
+            batch.vote("votes_dark", *shades)
+
+    def flags(self, ops: Kernels, pred: Array, target: Array, region: Array = None) -> Array:
+        """For a function: raise if that waits for no device, or else say which images are bad.
+
+        None means that no image is.
+        """
+        if not self._judges(target):
+            return None
+        rows, stated = self._middle_rows(ops, pred, target, region), self.options.data_range
+        is_bad = _refused(ops, self._are_outside(ops, rows), _far_outside(stated))
+        if shades := self._dark_and_bright(ops, rows, pred, target):
+            is_dark = _refused(ops, shades[0] & ~ops.xp.any(shades[1]), _too_dark(stated))
+            return is_dark if is_bad is None else is_bad | is_dark
+        return is_bad
+
+    def _dark_and_bright(self, ops: Kernels, rows: Array, pred: Array, target: Array) -> Parts:
+        """Which images lie about in [0, 1] and which do not; nothing unless that is a mistake.
+
+        An image of nothing but 0 and 1 is neither: it may be a black frame of 8 bits.
+        """
+        if self.options.span < _EIGHT_BITS or ops.kind(target) != "float":
+            return ()
+        brightest = self._brightest(ops, rows, pred, target)
+        has_fractions = ops.xp.any((rows > 0) & (rows < 1), axis=(-2, -1))
+        is_dark = (brightest > 0) & (brightest <= _MOST) & ((brightest != 1) | has_fractions)
+        return is_dark, brightest > _MOST
+
+    def _brightest(self, ops: Kernels, rows: Array, pred: Array, target: Array) -> Array:
+        """Of each whole target, unless its few pixels are bright: they may miss a small object."""
+        few = ops.xp.max(rows, axis=(-2, -1))
+
+        def of_all_pixels() -> Array:
+            image = self.options.paired(ops, pred, target)[1]
+            return ops.floating(ops.xp.max(image, axis=tuple(range(few.ndim, image.ndim))))
+
+        return ops.with_fast_path(lambda: (few, few > _MOST), of_all_pixels, few)
+
+    def _judges(self, target: Array) -> bool:
+        return not (self.options.data_range is None or self.options.has_bounds or 0 in target.shape)
+
+    def _are_outside(self, ops: Kernels, rows: Array) -> Array:
+        """For each image, or None if it is quickly seen that none is."""
+        xp, span = ops.xp, self.options.span
+        if ops.surely_within(rows, 0, span):
+            return None
+        if not self.options.is_ordinary:
+            rows, span = rows / float(span), 1.0
+        with ops.quiet():
+            if not self.needs_black:
+                darkest, (low, high) = xp.min(rows, axis=(-2, -1)), _DARKEST_OF_SIGNED
+                is_signed = (darkest > low * span) & (darkest < high * span)
+                return is_signed | (xp.std(rows, axis=(-2, -1)) > _MOST_DEVIATION * span)
+            least, most = _LEAST * span, _MOST * span
+            distance = xp.max(xp.abs(rows - (least + most) / 2), axis=(-2, -1))
+            return distance > (most - least) / 2
+
+    def _middle_rows(self, ops: Kernels, pred: Array, target: Array, region: Array) -> Array:
+        """Some pixels of each target's middle row, as `(..., C, W)` or `(..., W, C)`."""
+        xp, options = ops.xp, self.options
+        image = options.paired(ops, pred, target)[1]
+        axis = options.axis_of(image)
+        rows = as_float(ops, ops.detach(self._middle(options.cropped(image, axis), axis)))
+        if region is None:
+            return rows
+        # Pixels outside the region may hold anything, so they are replaced by the others' mean.
+        inside = self._middle(options.region_of(ops, region, pred, target), axis) != 0
+        inside = xp.broadcast_to(inside, rows.shape)
+        total, count = (
+            xp.sum(x, axis=(-2, -1), keepdims=True)
+            for x in (xp.where(inside, rows, 0.0), xp.astype(inside, rows.dtype))
+        )
+        return xp.where(inside, rows, total / xp.clip(count, min=1.0))
+
+    def _middle(self, image: Array, axis: int | None) -> Array:
+        channels = (slice(None),) if axis == -1 else ()
+        *outer, width = image.shape[: image.ndim - len(channels)][-self.options.spatial_dims :]
+        step = max(1, width // (_MANY_PIXELS if self.needs_black else _FEW_PIXELS))
+        across = slice(step // 2, None, step)
+        missing = (None,) if axis is None else ()
+        return image[(..., *missing, *[size // 2 for size in outer], across, *channels)]

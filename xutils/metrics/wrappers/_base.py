@@ -1,0 +1,96 @@
+"""What the metrics that are made of another have in common."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+from xutils._engine import Ambiguity, InputSpec, Metric, WrapperSpec, plan_of
+from xutils._util import InputError
+from xutils.metrics._common.bounds import Declared
+
+
+def _inner_tag(name: str) -> Any:
+    return property(lambda wrapper: getattr(plan_of(wrapper.metric).metric, name))
+
+
+@dataclass(frozen=True)
+class Wrapper(Metric):
+    """A metric made of another.
+
+    Args:
+        metric: The metric to wrap.
+    """
+
+    metric: Metric
+
+    measures_on_host = _inner_tag("measures_on_host")
+    noise_inflates_result = _inner_tag("noise_inflates_result")
+    result_is_smooth = _inner_tag("result_is_smooth")
+    result_is_extreme = _inner_tag("result_is_extreme")
+    result_is_ragged = _inner_tag("result_is_ragged")
+
+    def check_options(self) -> None:
+        if not isinstance(self.metric, Metric):
+            raise InputError(f"wraps a metric such as Accuracy(), got {self.metric!r}")
+
+    def _runs_as(self) -> Metric:
+        """It goes within a window, and within a metric that makes whole samples of rows."""
+        inner = plan_of(self.metric)
+        if not inner.wrapping.stays_outermost:
+            return self
+        within = dataclasses.replace(self, metric=self._wrapped)
+        return dataclasses.replace(cast(Wrapper, inner.metric), metric=within)
+
+    @property
+    def _wrapped(self) -> Metric:
+        """The metric that it will wrap when it runs."""
+        inner = plan_of(self.metric)
+        return cast(Wrapper, inner.metric).metric if inner.wrapping.stays_outermost else self.metric
+
+    @property
+    def result_bounds(self) -> Declared:
+        return self.metric.result_bounds
+
+    def __strict__(self) -> Metric:
+        strict = self.metric.__strict__()
+        if strict is self.metric:
+            return self
+        own = copy.copy(self)
+        object.__setattr__(own, "metric", strict)
+        return own
+
+    def faults(self) -> Mapping[str, str | None]:
+        return self.metric.faults()
+
+    def _input_spec(self) -> InputSpec:
+        inner = plan_of(self.metric).inputs
+        return dataclasses.replace(
+            inner,
+            sources={**inner.sources, **dict(self._sources)},
+            is_built_in=inner.is_built_in and self._is_built_in(),
+            with_keys=inner.with_keys and self._with_keys,
+        )
+
+    def _wrapper_spec(self) -> WrapperSpec:
+        return plan_of(self.metric).wrapping
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return plan_of(self.metric).ambiguities
+
+    def _with_keys(self, keys: tuple[str, ...]) -> Metric:
+        with_keys = plan_of(self.metric).inputs.with_keys
+        return dataclasses.replace(self, metric=with_keys(keys)) if with_keys else self
+
+    def _refuse_ragged(self) -> None:
+        if plan_of(self.metric).metric.result_is_ragged:
+            raise InputError(
+                f"{type(self.metric).__name__} gives results of differing lengths: for a curve, "
+                "pass bins="
+            )
+
+
+def check_level(level: float) -> None:
+    if not isinstance(level, float) or not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, as 0.95 does, got {level!r}")

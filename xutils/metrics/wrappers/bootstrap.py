@@ -1,0 +1,143 @@
+"""Confidence intervals for any metric."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, cast
+
+from xutils._engine import (
+    ONLY_COMPUTES,
+    Ambiguity,
+    Batch,
+    Buckets,
+    Hashed,
+    IfNumbers,
+    InputSpec,
+    Metric,
+    Resampling,
+    SampleMean,
+    WrapperSpec,
+    built_in,
+    plan_of,
+)
+from xutils._statistics import Bounds, with_intervals
+from xutils._util import InputError, one_of, whole_number
+from xutils.backend import Kernels
+from xutils.metrics import kinds
+from xutils.metrics._common.bounds import Proportions, check_bounds, declared_bounds
+from xutils.metrics.wrappers._base import Wrapper, check_level
+
+
+@built_in("bootstrap")
+@dataclass(frozen=True)
+class Bootstrap(Wrapper):
+    """`value`, with its confidence interval from `low` to `high`, and its `std_error`.
+
+    The samples that share the extra `unit`, an integer or a string such as a speaker, are
+    resampled together. Without it each row of the first axis is a unit, known by its position,
+    which only an `Evaluator` keeps. A weight stays with its sample. `undefined` counts the
+    resamples in which the metric had no result.
+
+    Args:
+        resamples: About how many resamples to compute.
+        level: The confidence, between 0 and 1.
+        seed: Chooses the resamples.
+        method: "auto" holds its level on few samples and near a bound too. "percentile" is the
+            plain bootstrap, as in sacrebleu, which there is too narrow. Both have the same state.
+
+    >>> import xutils as xu
+    >>> evaluator = xu.Evaluator({"acc": Bootstrap(xu.metrics.Accuracy(threshold=0.5))})
+    >>> evaluator.update([0.9] * 80 + [0.1] * 20, [1] * 100)
+    >>> [round(evaluator.compute()[f"acc/{key}"], 2) for key in ("low", "value", "high")]
+    [0.71, 0.8, 0.87]
+    """
+
+    resamples: int = 1000
+    level: float = 0.95
+    seed: int = 0
+    _: KW_ONLY
+    method: str = field(default="auto", metadata={ONLY_COMPUTES: True})
+
+    def check_options(self) -> None:
+        super().check_options()
+        whole_number("resamples", self.resamples, least=2)
+        whole_number("seed", self.seed, least=0)
+        check_level(self.level)
+        check_bounds(self.metric)
+        one_of("method", self.method, ("auto", "percentile"))
+        inner, name = plan_of(self.metric), type(self.metric).__name__
+        if inner.wrapping.resampling is not None:
+            raise InputError("the metric is bootstrapped already: wrap it once")
+        if "unit" in inner.inputs.required:
+            raise InputError(f"reads the extra unit, and so does {name}: rename that one's input")
+        self._refuse_ragged()
+        if inner.metric.result_is_extreme:
+            raise InputError(f"a bootstrap of {name} is invalid: {kinds.Kind.why_not_resampled}")
+        for kind in inner.schema.values():
+            if not kind.can_be_resampled:
+                raise InputError(
+                    f"{name} keeps a {type(kind).__name__}, of which a bootstrap is invalid: "
+                    f"{kind.why_not_resampled}"
+                )
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        return self._buckets().fields(self.metric.fields())
+
+    def measure(self, batch: Batch, **inputs: Any) -> Mapping[str, Any]:
+        own = plan_of(self.metric).inputs.required
+        measured = self.metric.measure(batch, **{n: x for n, x in inputs.items() if n in own})
+        Proportions(self._unsliced).count(batch, measured)
+        return measured
+
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
+        resampling = cast(Resampling, plan_of(self).wrapping.resampling)
+        replicates = resampling.replicates(ops, totals)
+        return with_intervals(ops, replicates, self.level, resampling.is_percentile)
+
+    def _buckets(self) -> Buckets:
+        count = Buckets.count_for(self.metric.fields())
+        return Buckets(count, self.seed, plan_of(self.metric).inputs.ignored_label)
+
+    @property
+    def _unsliced(self) -> Metric:
+        is_sliced = plan_of(self.metric).wrapping.slices is not None
+        return cast(Wrapper, self.metric).metric if is_sliced else self.metric
+
+    def _bounds(self, ops: Kernels, totals: Mapping[str, Any], key: Any) -> Bounds:
+        metric, declared = self._unsliced, declared_bounds(self.metric, key)
+        from_mean = metric.from_mean if isinstance(metric, SampleMean) else None
+        return Proportions(metric).bounds(ops, totals, key, declared, from_mean)
+
+    def _input_spec(self) -> InputSpec:
+        inner = super()._input_spec()
+        required, encoders = {**inner.required, "unit": False}, {**inner.encoders, "unit": Hashed()}
+        # The target goes into a checksum, by which `compare` sees that two systems are paired.
+        if "target" not in required or isinstance(encoders.get("target"), IfNumbers):
+            required["target"], encoders["target"] = False, IfNumbers()
+        return dataclasses.replace(inner, required=required, encoders=encoders, refused={})
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return {**super()._ambiguities(), **Proportions(self._unsliced).counters()}
+
+    def _wrapper_spec(self) -> WrapperSpec:
+        resampling = Resampling(
+            inner=plan_of(self.metric),
+            buckets=self._buckets(),
+            resamples=self.resamples,
+            level=self.level,
+            is_percentile=self.method == "percentile",
+            strict=self.metric.__strict__(),
+            mean_field=_mean_field(self.metric),
+            bounds=self._bounds,
+        )
+        inner = super()._wrapper_spec()
+        return dataclasses.replace(inner, resampling=resampling, not_compared=None)
+
+
+def _mean_field(metric: Metric) -> str | None:
+    if not isinstance(metric, SampleMean) or metric.not_per_sample:
+        return None
+    (name, kind), *others = metric.fields().items()
+    if others and not (metric.is_fraction or metric.may_be_proportion):
+        return None  # as each of a dict of losses may be of other samples
+    return name if kind == kinds.Mean() or type(kind) is kinds.Counts else None

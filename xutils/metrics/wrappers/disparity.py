@@ -1,0 +1,45 @@
+"""Group fairness: how far a metric differs between the slices of the data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from xutils._engine import built_in
+from xutils._statistics import UNBOUNDED
+from xutils._util import tree_map
+from xutils.backend import Array, Kernels
+from xutils.metrics._common.bounds import FRACTION, Declared
+from xutils.metrics.wrappers.grouped import Grouped
+
+
+@built_in("disparity")
+@dataclass(frozen=True)
+class Disparity(Grouped):
+    """The `ratio` of the lowest to the highest of `Grouped`'s results, and the `gap` between them.
+
+    Of recall it is equal opportunity, and of the share of positive decisions demographic parity.
+    Both are NaN if a group has no result.
+
+    >>> from xutils import metrics as M
+    >>> metric = Disparity(M.Recall(threshold=0.5), num_groups=2)
+    >>> state = metric.update(metric.init(), [0.9, 0.2, 0.8], [1, 1, 1], group=[0, 0, 1])
+    >>> {key: float(value) for key, value in metric.compute(state).items()}
+    {'ratio': 0.5, 'gap': 0.5}
+    """
+
+    noise_inflates_result = True
+    _lists_slices = False
+
+    @property
+    def result_bounds(self) -> Declared:
+        bounds = self.metric.result_bounds
+        least, most = UNBOUNDED if isinstance(bounds, Mapping) else bounds
+        return {"ratio": FRACTION if least >= 0 else UNBOUNDED, "gap": (0.0, most - least)}
+
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
+        def compared(by_group: Array) -> dict[str, Array]:
+            by_group = ops.xp.astype(by_group, ops.widest_float(by_group))
+            lowest, highest = -ops.largest(-by_group, axis=0), ops.largest(by_group, axis=0)
+            return {"ratio": lowest / highest, "gap": highest - lowest}
+
+        return tree_map(compared, self._of_each_group(ops, totals))

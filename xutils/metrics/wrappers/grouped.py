@@ -1,0 +1,152 @@
+"""A metric for each slice of the data."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+from xutils._engine import (
+    SLICE_SIZES,
+    Ambiguity,
+    Batch,
+    Indexed,
+    InputSpec,
+    Metric,
+    WrapperSpec,
+    built_in,
+    plan_of,
+)
+from xutils._util import InputError, tree_leaves, tree_map, whole_number
+from xutils.backend import Array, Kernels, host
+from xutils.metrics import kinds
+from xutils.metrics._common.class_names import by_name, check_as_keys, checked_names
+from xutils.metrics._common.labels import Labels
+from xutils.metrics.wrappers._base import Wrapper
+from xutils.metrics.wrappers.bootstrap import Bootstrap
+
+
+@built_in("grouped")
+@dataclass(frozen=True)
+class Grouped(Wrapper):
+    """`metric` for each slice of the data. The result gets a leading axis of `num_groups`.
+
+    It reads the extra `group`: each sample's slice, from 0, matching the leading axes as a mask.
+
+    Args:
+        num_groups: The number of slices.
+        names: The slices' names, in place of their number. Then `group` may hold those, and the
+            result is a dict by name.
+
+    >>> from xutils import metrics as M
+    >>> metric = Grouped(M.Mean(), num_groups=3)
+    >>> metric.compute(metric.update(metric.init(), [1.0, 2.0, 4.0], group=[0, 1, 1])).tolist()
+    [1.0, 3.0, nan]
+    """
+
+    num_groups: int = None  # type: ignore[assignment]  # check_options takes it from the names
+    _: KW_ONLY
+    names: tuple[str, ...] | None = None
+
+    _lists_slices: ClassVar[bool] = True
+
+    def check_options(self) -> None:
+        super().check_options()
+        if self.names is not None:
+            self._check_names(self.names)
+        elif self.num_groups is None:
+            raise InputError('pass num_groups=, or names= as in names=("en", "de")')
+        whole_number("num_groups", self.num_groups)
+        if "group" in plan_of(self.metric).inputs.required:
+            raise InputError("cannot group twice: combine both into one index, a * num_b + b")
+        self._refuse_ragged()
+
+    def _check_names(self, names: Any) -> None:
+        names = checked_names(names, "slice")
+        check_as_keys(names)
+        if self.num_groups not in (None, len(names)):
+            raise InputError(f"has {len(names)} names, but num_groups={self.num_groups}: drop that")
+        object.__setattr__(self, "names", names)
+        object.__setattr__(self, "num_groups", len(names))
+
+    def _runs_as(self) -> Metric:
+        if not isinstance(self.metric, Bootstrap):
+            return super()._runs_as()
+        grouped = dataclasses.replace(self, metric=self.metric.metric, _sources=())
+        return dataclasses.replace(self.metric, metric=grouped).on(**dict(self._sources))
+
+    def faults(self) -> Mapping[str, str | None]:
+        outside = f"groups are not whole numbers from 0 to {self.num_groups - 1}: check num_groups"
+        if self.names is not None:
+            outside = f"groups are not among names={self.names!r:.200}, or their indices: add them"
+        return {**super().faults(), "bad_groups": outside}
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        fields = self.metric.fields()
+        return {name: dataclasses.replace(fields[name], groups=self.num_groups) for name in fields}
+
+    def measure(self, batch: Batch, group: Array, **inputs: Any) -> Mapping[str, Any]:
+        labels = Labels(batch, None, -1)
+        batch.weighting.group = labels.indices(group, self.num_groups, fault="bad_groups")
+        measured = self.metric.measure(batch, **inputs)
+        if self._lists_slices and measured:
+            batch.vote(SLICE_SIZES, 0, self._sizes(batch, measured))
+        return measured
+
+    def _sizes(self, batch: Batch, measured: Mapping[str, Any]) -> Array:
+        """How many rows each slice has that count, or entries if `group` has several a row."""
+        ops, weighting, size = batch.ops, batch.weighting, self.num_groups
+        group = weighting.group
+        rows = group.shape[0] if group.ndim and group.shape[0] != 1 else self._rows(batch, measured)
+        shape = (rows, *group.shape[1:]) if math.prod(group.shape[1:]) > 1 else (rows,)
+        cells = ops.xp.broadcast_to(weighting.aligned("group", group, shape), shape)
+        if (kept := weighting.any_within(shape, cells)) is None:
+            return ops.segment_count(ops.join_first(cells, len(shape)), size)
+        cells = ops.join_first(ops.xp.where(kept, cells, size), len(shape))
+        return ops.segment_count(cells, size + 1)[:size]
+
+    def _rows(self, batch: Batch, measured: Mapping[str, Any]) -> int:
+        on_host = plan_of(self).on_host  # where a list holds a value for each row
+        first = tree_leaves(dict(measured), is_leaf=lambda x: on_host and isinstance(x, list))[0]
+        return len(first) if isinstance(first, list) else (*first.shape, batch.length or 1)[0]
+
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
+        return by_name(self._of_each_group(ops, totals), self.names)
+
+    def _of_each_group(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
+        schema, inner = plan_of(self).schema, plan_of(self.metric)
+
+        if isinstance(ops, type(host())):
+            parts = {
+                n: schema[n].of_each_group(totals[n]) for n in inner.schema if schema[n].groups
+            }
+            of_all = {name: totals[name] for name in inner.schema if name not in parts}
+            each = [
+                of_all | dict(zip(parts, own, strict=True))
+                for own in zip(*parts.values(), strict=True)
+            ]
+            results = [inner.conclude(ops, own) for own in each]
+            return tree_map(lambda *rows: ops.xp.stack(rows), *results)
+
+        def of_group(group: Array) -> Any:
+            own = {name: schema[name].of_group(ops, totals[name], group) for name in inner.schema}
+            return inner.conclude(ops, own)
+
+        return ops.map_rows(of_group, ops.arange(self.num_groups, totals["bad_groups"]))
+
+    def _input_spec(self) -> InputSpec:
+        inner = super()._input_spec()
+        named = {} if self.names is None else {"group": Indexed(self.names)}
+        required, encoders = {**inner.required, "group": True}, {**inner.encoders, **named}
+        return dataclasses.replace(inner, required=required, encoders=encoders)
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        sizes = {SLICE_SIZES: Ambiguity(None, shape=(self.num_groups,))}
+        return {**super()._ambiguities(), **(sizes if self._lists_slices else {})}
+
+    def _wrapper_spec(self) -> WrapperSpec:
+        inner = plan_of(self.metric)
+        votes = [name for name, own in inner.ambiguities.items() if own.by_sample]
+        by_group = dict.fromkeys([*inner.faults, *votes], self.num_groups)
+        slices = (self.names or ()) if self._lists_slices else inner.wrapping.slices
+        return dataclasses.replace(inner.wrapping, fault_groups=by_group, slices=slices)

@@ -1,0 +1,126 @@
+"""Confidence intervals for means over samples."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from xutils._engine import (
+    Ambiguity,
+    Batch,
+    InputSpec,
+    SampleMean,
+    Weighted,
+    WrapperSpec,
+    built_in,
+    by_suffix,
+    fields_by_key,
+    result_by_key,
+)
+from xutils._statistics import UNBOUNDED, Bounds, Uncertainty, confidence_interval, rounding, within
+from xutils.backend import Array, Kernels
+from xutils.metrics import kinds
+from xutils.metrics._common.bounds import Proportions, check_bounds, declared_bounds
+from xutils.metrics._common.float_range import check_moments, limits_of_moments
+from xutils.metrics.wrappers._base import check_level
+from xutils.metrics.wrappers.per_sample import ByRow, row_means
+
+_BY_UNIT = (
+    "takes each row as independent, so with unit= it would be too narrow: use Bootstrap in its "
+    "place, or if each unit is a single row, write Interval(...).on(unit=None)"
+)
+_NOT_PAIRED = (
+    "an Interval keeps too little to pair two systems' samples, so it has no test: use Bootstrap "
+    "in its place, or for the difference alone, the metric without a wrapper"
+)
+
+
+@built_in("interval")
+@dataclass(frozen=True)
+class Interval(ByRow):
+    """`mean`, `low` and `high`: a confidence interval for a metric that is a mean over samples.
+
+    The entries of the batch's first axis must be independent; the tokens or pixels within one need
+    not be. It is Student's interval, and for a mean within bounds, such as an accuracy, Clopper and
+    Pearson's. A weight stays with its sample, so it may be a length or an importance.
+
+    Args:
+        level: The confidence, between 0 and 1.
+
+    >>> from xutils import metrics as M
+    >>> metric = Interval(M.Mean())
+    >>> result = metric.compute(metric.update(metric.init(), [4.0, 5.0, 6.0, 5.0, 4.0, 6.0]))
+    >>> {key: round(float(value), 2) for key, value in result.items()}
+    {'mean': 5.0, 'low': 4.06, 'high': 5.94}
+    """
+
+    level: float = 0.95
+
+    def check_options(self) -> None:
+        super().check_options()
+        check_level(self.level)
+        check_bounds(self.metric)
+
+    def _input_spec(self) -> InputSpec:
+        inner = super()._input_spec()
+        refused = {} if "unit" in inner.required else {"unit": _BY_UNIT}
+        return dataclasses.replace(inner, refused=refused)
+
+    def _wrapper_spec(self) -> WrapperSpec:
+        return dataclasses.replace(super()._wrapper_spec(), not_compared=_NOT_PAIRED)
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        own = {**limits_of_moments("means"), **Proportions(self.metric).counters()}
+        return {**super()._ambiguities(), **own}
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        declare = partial(fields_by_key, self._mean)
+        return {
+            **declare("mean", kinds.Mean()),
+            **declare("spread", kinds.Moments()),
+            **declare("sizes", kinds.Sum((2,))),
+        }
+
+    def measure(self, batch: Batch, **inputs: Any) -> Mapping[str, Any]:
+        xp, measured = batch.xp, {}
+        each = by_suffix(self._mean.per_sample(batch, **inputs))
+        Proportions(self.metric).count(batch, {f"mean{suffix}": x for suffix, x in each.items()})
+        for suffix, values in each.items():
+            means, sizes, weights = row_means(batch, values)
+            sizes = xp.where(sizes == 0, 0.0, weights * sizes)
+            measured[f"mean{suffix}"] = Weighted(means, sizes)
+            measured[f"spread{suffix}"] = Weighted(means[:, None], sizes * sizes)
+            if not self._mean.is_fraction or batch.weighting.weights is not None:
+                check_moments(batch, "means", means, weights=sizes * sizes)
+            rows = xp.astype(sizes != 0, sizes.dtype)
+            measured[f"sizes{suffix}"] = Weighted(xp.stack([rows, sizes], axis=-1), rows)
+        return measured
+
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
+        xp, metric = ops.xp, self._mean
+
+        def bounds_of(key: str) -> Bounds:
+            """Of the mean, before `from_mean`."""
+            if metric.is_fraction:
+                return 0.0, 1.0
+            is_plain = type(metric).from_mean is SampleMean.from_mean
+            declared = declared_bounds(metric, key) if is_plain else UNBOUNDED
+            return Proportions(metric).bounds(ops, totals, key, declared)
+
+        def of_key(suffix: str) -> dict[str, Array]:
+            mean, spread, key = totals[f"mean{suffix}"], totals[f"spread{suffix}"], suffix[1:]
+            size = totals[f"sizes{suffix}"][1]
+            rows = size / spread.weight * size  # Kish's effective number
+            rows = xp.where(totals[f"sizes{suffix}"][0] > 1, rows, xp.nan)
+            # The variance of a ratio estimator: the sum of (row size * deviation)^2, over size^2.
+            deviation = xp.clip(spread.covariance[0, 0], min=0.0) + (spread.mean[0] - mean) ** 2
+            is_constant = xp.sqrt(deviation) <= rounding(ops, mean)
+            std_error = xp.where(is_constant, 0.0, xp.sqrt(deviation / (rows - 1)))
+            error = Uncertainty(std_error=std_error, freedom=rows - 1, units=rows, is_of_mean=True)
+            ends = confidence_interval(ops, mean, error, bounds_of(key), self.level)
+            value, low, high = [metric.from_mean(xp, x) for x in (mean, *ends)]
+            low, high = within(ops, value, low, high, declared_bounds(metric, key))
+            return {"mean": value, "low": low, "high": high}
+
+        return result_by_key(metric, of_key)

@@ -1,0 +1,153 @@
+"""A metric's value for each row of the batches."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, cast
+
+from xutils._engine import (
+    Ambiguity,
+    Batch,
+    IdEncoder,
+    Ids,
+    InputSpec,
+    SampleMean,
+    Weighted,
+    as_float,
+    built_in,
+    by_suffix,
+    fields_by_key,
+    ids_in,
+    plan_of,
+    result_by_key,
+)
+from xutils._util import InputError
+from xutils.backend import Array, Kernels
+from xutils.metrics import kinds
+from xutils.metrics._common.corpus import CorpusMetric
+from xutils.metrics.wrappers._base import Wrapper
+
+
+@dataclass(frozen=True)
+class ByRow(Wrapper):
+    """Takes each entry of the batch's first axis as one sample, however many values it has.
+
+    Args:
+        metric: A mean over samples, such as `Accuracy` or `PSNR`.
+    """
+
+    _takes: ClassVar[tuple[type, ...]] = (SampleMean,)
+
+    def check_options(self) -> None:
+        super().check_options()
+        if not isinstance(self._wrapped, self._takes):
+            raise InputError(
+                f"{type(self.metric).__name__} is not a mean over samples, as Accuracy or PSNR "
+                "is. To use Grouped too, put it outermost. For an interval, use Bootstrap"
+            )
+        if isinstance(self._wrapped, SampleMean) and (cure := self._wrapped.not_per_sample):
+            name = type(self._wrapped).__name__
+            raise InputError(f"this {name} is not a mean over samples of one number each: {cure}")
+
+    @property
+    def _mean(self) -> SampleMean:
+        return cast(SampleMean, self.metric)
+
+
+def row_means(batch: Batch, values: Any) -> tuple[Array, Array, Array]:
+    """Each row's mean, how many values that is of, and the row's weight."""
+    ops, xp = batch.ops, batch.xp
+    values = ops.asarray(values) if isinstance(values, list) else values  # of a host metric
+    if isinstance(values, Weighted) and values.has_score is not None:
+        scores, weights, has_score = values
+        return xp.where(has_score, scores, xp.nan), xp.astype(has_score, scores.dtype), weights
+    if isinstance(values, Weighted) or values.ndim == 0:
+        raise InputError("needs a value for each sample, got a single one for the whole batch")
+    values, axes = as_float(ops, values), tuple(range(1, values.ndim))
+    kept, weights = batch.weighting.over(values.shape)
+    shares = xp.ones_like(values)
+    row_weights = xp.ones(values.shape[0], dtype=values.dtype, device=ops.device(values))
+    if weights is not None and math.prod(weights.shape[1:]) == 1:
+        row_weights = row_weights * xp.astype(xp.reshape(weights, weights.shape[:1]), values.dtype)
+    elif weights is not None:
+        shares = shares * xp.astype(weights, values.dtype)
+    if kept is not None:
+        values, shares = xp.where(kept, values, 0.0), xp.where(kept, shares, 0.0)
+    sizes = xp.sum(shares, axis=axes)
+    return xp.sum(values * shares, axis=axes) / sizes, sizes, xp.where(sizes == 0, 0.0, row_weights)
+
+
+@built_in("per_sample")
+@dataclass(frozen=True)
+class PerSample(ByRow):
+    """The value of `metric` for each unmasked entry of the batches' first axis, in their order.
+
+    With `.on(id="path")`, say, that extra names each sample by an integer or a string, and the
+    result is a dict of `value` and `id`.
+
+    Args:
+        metric: A mean over samples, such as `Accuracy`; or a metric of text, such as `WER`.
+        capacity: The rows of a buffer for them; under a trace, unused ones are NaN. By default the
+            state grows.
+
+    >>> from xutils import metrics as M
+    >>> metric = PerSample(M.MAE())
+    >>> metric.compute(metric.update(metric.init(), [[1, 1], [5, 7]], [[1, 2], [1, 1]])).tolist()
+    [0.5, 5.0]
+    """
+
+    _: KW_ONLY
+    capacity: int | None = None
+
+    result_is_ragged = True
+    _takes = (SampleMean, CorpusMetric)
+
+    def _input_spec(self) -> InputSpec:
+        inner = super()._input_spec()
+        if not self._has_ids:
+            return inner
+        required, encoders = {**inner.required, "id": True}, {**inner.encoders, "id": IdEncoder()}
+        return dataclasses.replace(inner, required=required, encoders=encoders)
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return {
+            name: dataclasses.replace(own, share=0.0) if own.is_local else own
+            for name, own in super()._ambiguities().items()
+        }
+
+    @property
+    def _has_ids(self) -> bool:
+        """Only on request, as an extra of that name may be meant for another metric."""
+        return "id" in dict(self._sources) and "id" not in plan_of(self.metric).inputs.required
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        ids = fields_by_key(self._mean, "ids", Ids(capacity=self.capacity)) if self._has_ids else {}
+        return fields_by_key(self._mean, "samples", kinds.Samples(capacity=self.capacity)) | ids
+
+    def measure(self, batch: Batch, **inputs: Any) -> Mapping[str, Any]:
+        ids, measured = inputs.pop("id") if self._has_ids else None, {}
+        batch.has_result_by_row = True
+        for suffix, values in by_suffix(self._mean.per_sample(batch, **inputs)).items():
+            means, _, weights = row_means(batch, values)
+            measured[f"samples{suffix}"] = Weighted({"value": means}, weights)
+            if ids is None:
+                continue
+            if ids.shape[0] != means.shape[0]:
+                raise InputError(f"got {ids.shape[0]} ids for {means.shape[0]} rows: give one each")
+            measured[f"ids{suffix}"] = Weighted({"words": ids}, weights)
+        return measured
+
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
+        def of_key(suffix: str) -> Any:
+            xp, samples = ops.xp, totals[f"samples{suffix}"]
+            kept = samples["weight"] != 0
+            values = xp.astype(samples["value"], ops.widest_float(kept))
+            values = xp.where(kept, values, xp.nan) if ops.is_traced(kept) else values[kept]
+            if isinstance(self.metric, SampleMean):
+                values = self.metric.from_mean(xp, values)
+            if not self._has_ids:
+                return values
+            return {"value": values, "id": ids_in(ops, totals[f"ids{suffix}"])}
+
+        return result_by_key(self._mean, of_key)

@@ -1,0 +1,94 @@
+"""A metric of the last few updates."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from xutils._engine import (
+    POSITIONS,
+    Batch,
+    InputSpec,
+    Metric,
+    Recent,
+    WrapperSpec,
+    built_in,
+    plan_of,
+)
+from xutils._util import InputError, whole_number
+from xutils.backend import Kernels
+from xutils.metrics import kinds
+from xutils.metrics.wrappers._base import Wrapper
+
+_MOST_NUMBERS = 2**24
+
+
+@built_in("running")
+@dataclass(frozen=True)
+class Running(Wrapper):
+    """`metric` of the samples of the last `window` updates, as for a smooth training curve.
+
+    States merge update by update, as those of processes that ran side by side. A bad value is
+    reported until the state is reset, even after its update has left the window.
+
+    Args:
+        window: How many updates count.
+
+    >>> import xutils as xu
+    >>> evaluator = xu.Evaluator({"loss": Running(xu.metrics.Loss(), window=2)})
+    >>> for loss in (9.0, 3.0, 1.0):
+    ...     evaluator.update(loss=loss)
+    >>> evaluator.compute()
+    {'loss': 2.0}
+    """
+
+    window: int
+
+    def check_options(self) -> None:
+        super().check_options()
+        whole_number("window", self.window)
+        schema = plan_of(self.metric).schema
+        for kind in schema.values():
+            if isinstance(kind, Recent):
+                raise InputError("the metric has a window already: wrap it once")
+            if not (kind.adds_up or isinstance(kind, (kinds.Moments, kinds.Max))):
+                raise InputError(
+                    f"{type(self.metric).__name__} keeps a {type(kind).__name__}, which has no "
+                    "window. A curve with bins= has, and so has a Quantile with relative_error="
+                )
+        size = sum([math.prod(kind.saved_shape) for kind in schema.values()])
+        if size * self.window > _MOST_NUMBERS:
+            raise InputError(
+                f"keeps {size:,} numbers for each update, and at most {_MOST_NUMBERS:,} in all: "
+                "use a shorter window, or fewer bins, classes or groups"
+            )
+
+    @property
+    def _inner(self) -> Metric:
+        return plan_of(self.metric).metric
+
+    def faults(self) -> Mapping[str, str | None]:
+        return self._inner.faults()
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        return {
+            name: kind if name == POSITIONS else Recent.of(kind, self.window)
+            for name, kind in self._inner.fields().items()
+        }
+
+    def measure(self, batch: Batch, **inputs: Any) -> Mapping[str, Any]:
+        measured, schema = self._inner.measure(batch, **inputs), plan_of(self.metric).schema
+        if any("/" in name and name not in schema for name in measured):
+            raise InputError("got a dict of values: name its keys, as in Loss(keys=('kl', 'ce'))")
+        return measured
+
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
+        return self._inner.result(ops, totals)
+
+    def _input_spec(self) -> InputSpec:
+        return dataclasses.replace(super()._input_spec(), with_keys=None)
+
+    def _wrapper_spec(self) -> WrapperSpec:
+        inner = super()._wrapper_spec()
+        return dataclasses.replace(inner, stays_outermost=True, window=self.window)
