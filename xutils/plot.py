@@ -1,4 +1,4 @@
-"""Plots of results, with matplotlib (the extra `plot`). Each draws on `ax`, or on a new one."""
+"""Plots of results, with matplotlib (the extra `plot`). Each draws on `ax` or a new figure."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 from xutils._util import args_from, by_flat_name, is_number, require
 from xutils.backend import Array, to_numpy
-from xutils.reports import Result, System, line_up
+from xutils.reports import Result, System, result_grid
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -25,10 +25,10 @@ __all__ = [
     "roc_curve",
 ]
 
-_MOST_LABELLED = 20
+_MAX_LABELS = 20
 _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 _LABELLED: "WeakSet[Artist]" = WeakSet()
-"""What was drawn here under a user's text."""
+"""The artists labelled by this module, whose labels the legend must show literally."""
 
 
 def confusion_matrix(
@@ -43,17 +43,17 @@ def confusion_matrix(
     Args:
         matrix: The result of `ConfusionMatrix`.
         class_names: A label for each class.
-        normalize: Whether to show shares of each true class.
-        ax: The axes to draw on; by default those of a new figure.
+        normalize: Whether to divide each row by the total of its true class.
+        ax: The axes to draw on. By default a new figure is made.
 
     Returns:
         The axes.
     """
-    counts = _on_host(matrix)
+    counts = to_numpy(matrix)
     if counts.ndim != 2 or counts.shape[0] != counts.shape[1]:
         raise ValueError(
-            f"the matrix has shape {counts.shape}, but must be square: of a multilabel or grouped "
-            "result, plot one entry"
+            f"the matrix has shape {counts.shape}, but must be square: index a multilabel or "
+            "grouped result to select one matrix"
         )
     names = _names(class_names, len(counts))
     if normalize:
@@ -62,28 +62,17 @@ def confusion_matrix(
 
     ax = _axes(ax, xlabel="predicted class", ylabel="true class")
     image = ax.imshow(counts, cmap="Blues", vmin=0, vmax=1 if normalize else None)
-    if len(counts) > _MOST_LABELLED:
+    if len(counts) > _MAX_LABELS:
         ax.figure.colorbar(image, ax=ax)
         return ax
-    slant: dict[str, Any] = (
-        {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-        if class_names is not None
-        else {}
-    )
-    ax.set_xticks(range(len(names)), names, **slant, **_LITERAL)
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(range(len(names)), names, **({} if class_names is None else slant), **_LITERAL)
     ax.set_yticks(range(len(names)), names, **_LITERAL)
+    font_size = min(10, 75 / len(counts))
     for (row, column), value in np.ndenumerate(counts):
         text = f"{value:.2f}" if normalize else f"{value:.0f}" if value % 1 == 0 else f"{value:.3g}"
         colour = "white" if value > image.get_clim()[1] / 2 else "black"
-        ax.text(
-            column,
-            row,
-            text,
-            color=colour,
-            ha="center",
-            va="center",
-            size=min(10, 75 / len(counts)),
-        )
+        ax.text(column, row, text, color=colour, ha="center", va="center", size=font_size)
     return ax
 
 
@@ -98,9 +87,9 @@ def precision_recall_curve(
 
     Args:
         result: The metric's result, or a `Report` that has it.
-        name: The metric's name in the report, needed only if that holds several such metrics.
+        name: The metric's name in the report, needed only if the report has several such metrics.
         class_names: A label for each class.
-        ax: The axes to draw on; by default those of a new figure.
+        ax: The axes to draw on. By default a new figure is made.
 
     Returns:
         The axes.
@@ -108,7 +97,7 @@ def precision_recall_curve(
     curves = _labelled(_curves(result, name, "recall", "precision"), class_names)
     ax = _unit_square(ax, "recall", "precision")
     for label, (recall, precision) in curves:
-        _label(ax.step(recall, precision, where="pre"), label)  # the area under it is the AP
+        _label(ax.step(recall, precision, where="pre"), label)  # these steps enclose the AP
     return _with_legend(ax)
 
 
@@ -161,35 +150,35 @@ def error_bars(reports: Mapping[str, Any], *metrics: str, ax: "Axes | None" = No
     deviation to each side.
 
     Args:
-        reports: A report or a comparison; or by the name of each system, its report, or a list of
-            a report for each seed.
+        reports: A report, a comparison, or a dict from each system's name to its report or to a
+            list with a report for each seed.
         *metrics: The results to plot, from the top down. By default all, except for curves,
             matrices and arrays of more than 32 entries.
-        ax: The axes to draw on; by default those of a new figure.
+        ax: The axes to draw on. By default a new figure is made.
 
     Returns:
         The axes.
     """
-    lineup = line_up(reports, metrics)
-    systems = lineup.systems
+    grid = result_grid(reports, metrics)
+    systems = grid.systems
     numeric = [{n: r for n, r in s.results.items() if is_number(r.value)} for s in systems]
-    names = [name for name in lineup.names if any(name in own for own in numeric)]
+    names = [name for name in grid.names if any(name in results for results in numeric)]
     if not names:
-        raise ValueError(f"found no numbers to plot, only the text of {lineup.names}")
+        raise ValueError(f"found no numbers to plot, only the text of {grid.names}")
     is_new = ax is None
-    ax = _axes(ax, xlabel="difference (b - a)" if lineup.is_of_differences else "value", ylabel="")
+    ax = _axes(ax, xlabel="difference (b - a)" if grid.is_of_differences else "value", ylabel="")
     if is_new:  # tall enough for every label
         height = 1 + len(names) * max(0.25, 0.15 * len(systems))
         cast("Figure", ax.figure).set_figheight(min(max(height, 2.5), 100))
-    if any(result.is_comparison for own in numeric for result in own.values()):
+    if any(result.is_comparison for results in numeric for result in results.values()):
         ax.axvline(0, color="grey", linestyle=":", linewidth=1)
-    for i, (system, own) in enumerate(zip(systems, numeric, strict=True)):
+    for i, (system, results) in enumerate(zip(systems, numeric, strict=True)):
         shift = 0.7 * ((i + 0.5) / len(systems) - 0.5)
-        _draw_bars(ax, system, {y + shift: own[n] for y, n in enumerate(names) if n in own})
+        _draw_bars(ax, system, {y + shift: results[n] for y, n in enumerate(names) if n in results})
     ax.set_yticks(range(len(names)), names, **_LITERAL)
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.grid(axis="x", alpha=0.3)
-    # Above the axes, as matplotlib's search for a free place does not see the bars.
+    # The legend goes above the axes, since matplotlib's automatic placement ignores the bars.
     return _with_legend(ax, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
 
 
@@ -201,27 +190,21 @@ def history(
     Args:
         entries: Dicts of values, as `RunFolder.history()` gives them.
         *names: The values to plot; by default every number.
-        x: The key of the horizontal axis. An entry that lacks it stands at its index.
-        ax: The axes to draw on; by default those of a new figure.
+        x: The key of the horizontal axis. An entry without that key is plotted at its index.
+        ax: The axes to draw on. By default a new figure is made.
 
     Returns:
         The axes.
     """
     entries = list(entries)
-    numeric = {
-        k: None
-        for entry in entries
-        for k, v in entry.items()
-        if k != x and isinstance(v, (int, float))
-    }
+    numeric = {k: None for entry in entries for k, v in entry.items() if k != x and is_number(v)}
     missing = [name for name in names if name not in numeric]
     if missing or not numeric:
-        raise ValueError(f"the history has no numbers under {missing}; it has {list(numeric)}")
+        detail = f" under {missing}; it has {list(numeric)}" if missing else " to plot"
+        raise ValueError(f"the history has no numbers{detail}")
     ax = _axes(ax, xlabel=x, ylabel=names[0] if len(names) == 1 else "")
     for name in names or numeric:
-        points = [
-            (entry.get(x, i), entry[name]) for i, entry in enumerate(entries) if name in entry
-        ]
+        points = [(row.get(x, i), row[name]) for i, row in enumerate(entries) if name in row]
         steps, values = np.array(points, dtype=float).T
         _label(ax.plot(steps, values, marker="." if len(points) < 50 else None), name)
     ax.grid(alpha=0.3)
@@ -229,7 +212,7 @@ def history(
 
 
 def _draw_bars(ax: "Axes", system: System, by_height: Mapping[float, Result]) -> None:
-    """Bars go from end to end, not out from the point: an interval need not contain its value."""
+    """Draw each bar between its two ends, since an interval need not contain its value."""
     values = [result.value for result in by_height.values()]
     (points,) = ax.plot(values, list(by_height), linestyle="none", marker="o", markersize=4)
     seeds = f" (mean ± sample s.d. of {system.seeds} seeds)" if system.seeds > 1 else ""
@@ -241,7 +224,7 @@ def _draw_bars(ax: "Axes", system: System, by_height: Mapping[float, Result]) ->
             ends = [value - parts["std"], value + parts["std"]]
         elif result.has_interval:
             ends = [parts["low"], parts["high"]]
-        # What cannot be drawn is written, or it would pass for a value that has no error.
+        # Write a non-finite value or interval as text, or the point would look exact.
         notes = [] if np.isfinite(value) else [str(value)]
         if ends and np.isfinite(ends).all():
             ax.hlines(height, *ends, color=colour, linestyle="dashed" if seeds else "solid")
@@ -253,15 +236,15 @@ def _draw_bars(ax: "Axes", system: System, by_height: Mapping[float, Result]) ->
 
 
 def _curves(result: Mapping[str, Any], name: str | None, *keys: str) -> dict[str, list[Any]]:
-    """The arrays under `keys`, for each prefix of the result's flat names that has them all."""
+    """Find each name prefix that has a 1-D array for all of `keys`, and return those arrays."""
     flat = by_flat_name(result)
     prefixes = [key.removesuffix(keys[0]) for key in flat if key.rpartition("/")[2] == keys[0]]
-    if prefixes == sorted(prefixes):  # as a compiled function gives them, with "10" before "9"
+    if prefixes == sorted(prefixes):  # compiled functions sort keys as text: "10" before "9"
         prefixes.sort(key=lambda prefix: re.sub(r"\b\d+\b", lambda x: x[0].zfill(9), prefix))
     curves = {
-        prefix.rstrip("/"): [_on_host(flat[prefix + key]) for key in keys]
+        prefix.rstrip("/"): [to_numpy(flat[prefix + key]) for key in keys]
         for prefix in prefixes
-        if all(np.ndim(_on_host(flat.get(prefix + key))) == 1 for key in keys)
+        if all(np.ndim(to_numpy(flat.get(prefix + key))) == 1 for key in keys)
         and (name is None or prefix.startswith(f"{name}/"))
     }
     if not curves:
@@ -273,11 +256,11 @@ def _curves(result: Mapping[str, Any], name: str | None, *keys: str) -> dict[str
 
 
 def _labelled(curves: dict[str, Any], class_names: Sequence[str] | None) -> list[tuple[str, Any]]:
-    """Not a dict, since two classes may have one name."""
+    """Pair each curve with its label. The result is a list, since two classes may share a name."""
     names = list(curves) if class_names is None else _names(class_names, len(curves))
-    own = [prefix.rpartition("/")[2] for prefix in curves]
-    if sorted(own) == sorted(names) and not "".join(own).isdecimal():  # of a metric with names=
-        names = own
+    keys = [prefix.rpartition("/")[2] for prefix in curves]
+    if sorted(keys) == sorted(names) and not "".join(keys).isdecimal():  # the metric had names=
+        names = keys
     return list(zip(names, curves.values(), strict=True))
 
 
@@ -294,15 +277,10 @@ def _names(class_names: Sequence[str] | None, count: int) -> list[str]:
     return names
 
 
-def _on_host(array: Array) -> Any:
-    return to_numpy(array)
-
-
 def _axes(ax: "Axes | None", xlabel: str, ylabel: str, **settings: Any) -> "Axes":
     if ax is None:
-        ax = cast(
-            "Axes", require("matplotlib.pyplot", extra="plot").subplots(layout="constrained")[1]
-        )
+        pyplot = require("matplotlib.pyplot", extra="plot")
+        ax = cast("Axes", pyplot.subplots(layout="constrained")[1])
     ax.set(**settings)
     ax.set_xlabel(xlabel, **_LITERAL)
     ax.set_ylabel(ylabel, **_LITERAL)
@@ -318,11 +296,13 @@ def _unit_square(ax: "Axes | None", xlabel: str, ylabel: str, diagonal: bool = F
 
 
 def _with_legend(ax: "Axes", **placement: Any) -> "Axes":
-    """By itself, matplotlib would hide a label that starts with _, and read one with $ as math."""
+    """Add a legend with literal labels: matplotlib hides a leading _ and reads $ as math."""
     shown, _ = ax.get_legend_handles_labels()
     handles = [artist for artist in ax.get_children() if artist in _LABELLED or artist in shown]
-    handles += [handle for handle in shown if handle not in handles]  # such as bars
-    if 0 < len(handles) <= _MOST_LABELLED:
+    handles += [
+        handle for handle in shown if handle not in handles
+    ]  # containers, such as bar charts
+    if 0 < len(handles) <= _MAX_LABELS:
         legend = ax.legend(handles, [""] * len(handles), fontsize="small", **placement)
         for handle, text in zip(handles, legend.get_texts(), strict=True):
             text.set(text=handle.get_label(), **(_LITERAL if handle in _LABELLED else {}))

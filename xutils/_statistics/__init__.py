@@ -1,4 +1,4 @@
-"""Confidence intervals and paired tests, from a result and its replicates. It knows no metric."""
+"""Confidence intervals and paired tests from a result's replicates, independent of any metric."""
 
 from xutils._statistics.intervals import (
     UNBOUNDED,

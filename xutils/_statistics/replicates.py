@@ -1,4 +1,4 @@
-"""A result beside its values on other versions of the data, and the error that those show."""
+"""A result's bootstrap or jackknife replicates, and the uncertainty estimated from them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,27 +9,27 @@ from xutils._statistics.intervals import (
     confidence_interval,
     normalized,
     percentile_interval,
-    spread_of,
+    std_and_skewness,
 )
 from xutils._util import tree_map
 from xutils.backend import Array, Kernels
 
-_RARE = 16
+_RARE_SUPPORT = 16
 
 
 @dataclass(frozen=True)
 class Jackknife:
-    """What leaving out each block of units does. The blocks run along the first axis."""
+    """The effect of leaving out each block of units. The blocks run along the first axis."""
 
     pulls: Array
-    """The result less that without the block."""
+    """The result minus the result without the block."""
     sizes: Array
-    """How much of the data each block has."""
+    """The amount of data in each block."""
     all_count: bool
-    """Whether each block is known to count. Otherwise those do that move the result."""
+    """Whether every block contributes. If False, only blocks that change the result count."""
 
     def shares(self, ops: Kernels) -> Array:
-        """For each number of the result, each block's share of the data that it rests on."""
+        """Compute each block's fraction of the data behind each number of the result."""
         xp = ops.xp
         sizes = xp.reshape(self.sizes, (self.sizes.shape[0], *[1] * (self.pulls.ndim - 1)))
         sizes = xp.where((self.pulls != 0) | self.all_count, sizes, 0.0)
@@ -39,7 +39,7 @@ class Jackknife:
 
 @dataclass(frozen=True)
 class Replicates:
-    """Of one array of a metric's result. It has either a `jackknife` or `resampled` results."""
+    """One array of a metric's result, with either a `jackknife` or `resampled` values."""
 
     value: Array
     bounds: Bounds
@@ -47,84 +47,87 @@ class Replicates:
     resampled: Array
     bias: Array
     support: Array
-    """How many units each number rests on, at least. NaN if too few samples bear it out."""
+    """A lower bound on the units behind each number. It is NaN if too few samples support it."""
 
     def undefined(self, ops: Kernels) -> Array:
-        each = self.resampled if self.jackknife is None else self.jackknife.pulls
-        return ops.xp.count_nonzero(ops.xp.isnan(each), axis=0)
+        values = self.resampled if self.jackknife is None else self.jackknife.pulls
+        return ops.xp.count_nonzero(ops.xp.isnan(values), axis=0)
 
 
 def with_intervals(ops: Kernels, replicates: Any, level: float, by_percentiles: bool) -> Any:
-    """A tree of `Replicates` as the result of a bootstrap."""
+    """Replace each `Replicates` in a tree by a dict of its value and its confidence interval."""
 
-    def with_interval(own: Replicates) -> dict[str, Array]:
+    def with_interval(leaf: Replicates) -> dict[str, Array]:
         if by_percentiles:
-            return {"value": own.value, **percentile_interval(ops, own.resampled, level)}
-        return {"value": own.value, **_interval(ops, own, level)}
+            return {"value": leaf.value, **percentile_interval(ops, leaf.resampled, level)}
+        return {"value": leaf.value, **_interval(ops, leaf, level)}
 
     return tree_map(with_interval, replicates)
 
 
-def _interval(ops: Kernels, own: Replicates, level: float) -> dict[str, Array]:
-    xp, value = ops.xp, ops.xp.astype(own.value, own.bias.dtype)
-    if own.jackknife is None:
-        error = by_resamples(ops, own.resampled, value, own.support)
+def _interval(ops: Kernels, leaf: Replicates, level: float) -> dict[str, Array]:
+    xp, value = ops.xp, ops.xp.astype(leaf.value, leaf.bias.dtype)
+    if leaf.jackknife is None:
+        error = by_resamples(ops, leaf.resampled, value, leaf.support)
     else:
-        error = by_jackknife(ops, own.jackknife.pulls, own.jackknife.shares(ops), own.support)
-    is_told = own.jackknife is not None and not own.jackknife.all_count
+        error = by_jackknife(ops, leaf.jackknife.pulls, leaf.jackknife.shares(ops), leaf.support)
+    counts_blocks = leaf.jackknife is not None and not leaf.jackknife.all_count
     error = Uncertainty(
         std_error=xp.where(xp.isfinite(value), error.std_error, xp.nan),
         freedom=error.freedom,
-        units=xp.where((error.units > 0) & is_told, error.units, own.support),
-        skewness=_skewness(ops, value, error, own.bounds),
-        bias=own.bias,
-        is_of_mean=own.jackknife is not None and own.jackknife.all_count,
+        units=xp.where((error.units > 0) & counts_blocks, error.units, leaf.support),
+        skewness=_skewness(ops, value, error, leaf.bounds),
+        bias=leaf.bias,
+        is_of_mean=leaf.jackknife is not None and leaf.jackknife.all_count,
     )
-    low, high = confidence_interval(ops, value, error, own.bounds, level)
-    return {"low": low, "high": high, "std_error": error.std_error, "undefined": own.undefined(ops)}
+    low, high = confidence_interval(ops, value, error, leaf.bounds, level)
+    undefined = leaf.undefined(ops)
+    return {"low": low, "high": high, "std_error": error.std_error, "undefined": undefined}
 
 
 def _skewness(ops: Kernels, value: Array, error: Uncertainty, bounds: Bounds) -> Array:
-    """Few units hide a long tail. Near a bound, it is taken to be at least that of a count."""
+    """Near a bound, assume at least the skewness of a count, since few units hide a long tail."""
     xp, (least, most) = ops.xp, bounds
-    of_count = error.std_error / (value - least) - error.std_error / (most - value)
-    return xp.where(xp.abs(of_count) > xp.abs(error.skewness), of_count, error.skewness)
+    count_skewness = error.std_error / (value - least) - error.std_error / (most - value)
+    return xp.where(xp.abs(count_skewness) > xp.abs(error.skewness), count_skewness, error.skewness)
 
 
 def influences(ops: Kernels, pulls: Array, shares: Array) -> Array:
-    """Each block's part in the error of the result. They sum to zero."""
+    """Compute each block's contribution to the result's error. The contributions sum to zero."""
     parts = (1 - shares) * pulls
     return parts - shares * ops.xp.sum(parts, axis=0, keepdims=True)
 
 
 def by_jackknife(ops: Kernels, pulls: Array, shares: Array, support: Array) -> Uncertainty:
+    """Estimate the uncertainty from a jackknife whose blocks may differ in size."""
     xp, parts = ops.xp, influences(ops, pulls, shares)
     blocks = xp.sum(xp.astype(shares > 0, pulls.dtype), axis=0)
     std_error, parts = normalized(ops, parts / xp.sqrt(1 - shares))
-    # If all blocks pull alike, only rounding is left.
+    # If all blocks have the same effect, the remaining spread is only rounding error.
     is_rounding = std_error < 1000 * xp.finfo(pulls.dtype).eps * ops.largest(xp.abs(pulls), axis=0)
     std_error = xp.where(is_rounding, 0.0, std_error)
     squares = parts * parts
     skewness = xp.sum(squares * parts, axis=0)
-    # Satterthwaite's rule: a variance that a few blocks make is unsure. What goes with the skewness
-    # is left out, as the interval allows for that, and coin flips have no other doubt.
-    doubt = xp.sum(squares * squares, axis=0) - skewness**2 - 1 / blocks
-    most = 1 / xp.sum(shares * shares, axis=0) - 1  # as blocks of unequal size count for fewer
-    freedom = xp.where(doubt * most > 2, 2 / doubt, most)
-    # A few positives among many negatives may agree by chance, which their pulls would hide.
-    is_rare = (support < _RARE) & (6 * support < blocks)
+    # Satterthwaite's rule: a variance dominated by a few blocks has few degrees of freedom. The
+    # interval handles skewness, so its part of the kurtosis (all, for Bernoulli data) is removed.
+    kurtosis = xp.sum(squares * squares, axis=0) - skewness**2 - 1 / blocks
+    maximum = 1 / xp.sum(shares * shares, axis=0) - 1  # lower if the blocks differ in size
+    freedom = xp.where(kurtosis * maximum > 2, 2 / kurtosis, maximum)
+    # A few positives among many negatives may agree by chance, which understates the variance.
+    is_rare = (support < _RARE_SUPPORT) & (6 * support < blocks)
     freedom = xp.where(is_rare, xp.minimum(freedom, support - 1), freedom)
     std_error = xp.where(blocks == 1, xp.nan, std_error)
     return Uncertainty(std_error=std_error, freedom=freedom, units=blocks, skewness=skewness)
 
 
-def by_resamples(ops: Kernels, each: Array, value: Array, units: Array) -> Uncertainty:
-    xp, (spread, skewness) = ops.xp, spread_of(ops, each, value)
+def by_resamples(ops: Kernels, resampled: Array, value: Array, units: Array) -> Uncertainty:
+    """Estimate the uncertainty from bootstrap resamples."""
+    xp, (spread, skewness) = ops.xp, std_and_skewness(ops, resampled, value)
     spread = xp.where(spread <= rounding(ops, value), 0.0, spread)
     std_error = spread * xp.sqrt(units / xp.where(units > 1, units - 1, xp.nan))
     return Uncertainty(std_error=std_error, freedom=units - 1, units=units, skewness=skewness)
 
 
 def rounding(ops: Kernels, value: Array) -> Array:
-    """How far two results may lie apart that are equal but for the order of their sums."""
+    """Bound the difference between two results that differ only in the order of summation."""
     return max(1e-13, 8 * float(ops.xp.finfo(value.dtype).eps)) * ops.xp.abs(value)

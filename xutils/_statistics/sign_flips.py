@@ -1,8 +1,8 @@
-"""The test that flips the signs of paired differences, and the interval that it implies.
+"""The sign-flip permutation test of paired differences, and the interval that it implies.
 
-The flips are the rows of a Hadamard matrix. They form a group, so the test holds its level however
-few they are, and a fast transform sums them all at once. Of log2(flips) blocks or fewer they are
-all the flips that there are.
+The sign patterns are the rows of a Hadamard matrix. They form a group, so the test keeps its level
+with any number of patterns, and the fast Walsh-Hadamard transform evaluates them all at once. With
+at most log2(flips) blocks, the patterns are exhaustive.
 """
 
 import functools
@@ -13,28 +13,28 @@ import numpy as np
 
 from xutils.backend import Array
 
-_TIE = 1e-6  # of the largest part
+_TIE = 1e-6  # relative to the largest part
 
 
-class Verdict(NamedTuple):
+class PairedTest(NamedTuple):
     low: Array
     high: Array
     p_value: Array
 
 
-def flips_for(resamples: int, blocks: int) -> int:
-    """A power of two, with which p can fall below 1 / resamples."""
+def count_flips(resamples: int, blocks: int) -> int:
+    """Choose the number of sign patterns: a power of two that lets p fall below 1 / `resamples`."""
     return 1 << max(2 * resamples, blocks).bit_length()
 
 
-def sign_flip_test(parts: Array, shares: Array, flips: int, level: float) -> Verdict:
-    """Each column of `parts` sums to a difference, and has a row for each block.
+def sign_flip_test(parts: Array, shares: Array, flips: int, level: float) -> PairedTest:
+    """Test each column of `parts`, which has a row for each block and sums to a difference.
 
-    The interval is Hartigan's: the differences that the test would not reject.
+    The interval is Hartigan's: it holds the differences that the test would not reject.
     """
     keys = _keys(flips, len(parts))
     tie = _TIE * np.max(np.abs(parts), axis=0)
-    order = np.argsort(np.abs(parts) <= tie, axis=0, kind="stable")  # those that differ go first
+    order = np.argsort(np.abs(parts) <= tie, axis=0, kind="stable")  # nonzero parts go first
     flipped, weight = (_sums_of_flipped(x, order, keys, flips) for x in (parts, shares))
     flipped[np.abs(flipped) <= tie] = 0
     rarer = np.minimum(np.sum(flipped <= 0, axis=0), np.sum(flipped >= 0, axis=0))
@@ -45,19 +45,23 @@ def sign_flip_test(parts: Array, shares: Array, flips: int, level: float) -> Ver
         sign * np.partition(np.where(is_empty, -np.inf, sign * means), place, axis=0)[place]
         for sign in (1, -1)
     )
-    return Verdict(low, high, np.minimum(1, 2 * rarer / flips))
+    return PairedTest(low, high, np.minimum(1, 2 * rarer / flips))
 
 
 @functools.lru_cache(4)
 def _keys(flips: int, blocks: int) -> Array:
-    """Flip r takes a block if r & key has an odd number of bits. The first keys are independent."""
+    """Give each block a key: pattern r flips the block if `r & key` has an odd number of set bits.
+
+    The first keys are single bits, so the first blocks flip independently.
+    """
     single = 1 << np.arange(flips.bit_length() - 1)
-    # Unlike a Generator's, this stream stays the same in every release of NumPy.
+    # Unlike Generator, RandomState gives the same stream in every release of NumPy.
     others = np.random.RandomState(0).permutation(flips)
     return np.concatenate([single, others[np.bitwise_count(others) > 1][:blocks]])[:blocks]
 
 
 def _sums_of_flipped(rows: Array, order: Array, keys: Array, flips: int) -> Array:
+    """Sum, for each sign pattern, the rows that it flips, by the Walsh-Hadamard transform."""
     sums = np.zeros((flips, rows.shape[1]))
     sums[keys] = np.take_along_axis(rows, order, axis=0)
     for bit in range(flips.bit_length() - 1):

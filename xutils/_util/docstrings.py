@@ -1,4 +1,4 @@
-"""Describing a parameter once, for every function and class that has it."""
+"""Shares the description of a parameter among the functions and classes that have it."""
 
 import inspect
 import re
@@ -13,14 +13,17 @@ _ENTRY = re.compile(r"^    \**(\w+): .*(?:\n        .*)*", re.MULTILINE)
 _AFTER_ARGS = re.compile(r"(?=\n\n(?:Returns:|Yields:|>>>))|\Z")
 
 
-def args_from(*donors: Any) -> Callable[[Documented], Documented]:
-    """A decorator that completes a docstring's `Args` from those of `donors`, the first first."""
+def args_from(*sources: Any) -> Callable[[Documented], Documented]:
+    """Make a decorator that fills in a docstring's `Args` from the docstrings of `sources`.
+
+    The target's own entries win, and then the entries of the earliest source.
+    """
 
     def complete(target: Documented) -> Documented:
         entries = {
             entry[1]: entry[0]
-            for donor in reversed((target, *donors))
-            for section in _SECTION.findall(inspect.cleandoc(donor.__doc__ or ""))
+            for source in reversed((target, *sources))
+            for section in _SECTION.findall(inspect.cleandoc(source.__doc__ or ""))
             for entry in _ENTRY.finditer(section)
         }
         lines = [entries[name] for name in inspect.signature(target).parameters if name in entries]
@@ -35,14 +38,16 @@ def args_from(*donors: Any) -> Callable[[Documented], Documented]:
 
 
 def documented(cls: Documented) -> Documented:
-    """A dataclass whose `help()` describes its inherited fields too, and shows no private one."""
-    own: Any = cls
-    signature = inspect.signature(own.__init__)
+    """Make a dataclass's `help()` describe its inherited fields and hide its private fields."""
+    dataclass: Any = cls
+    signature = inspect.signature(dataclass.__init__)
     public = [p for p in signature.parameters.values() if not p.name.startswith("_")]
-    own.__init__.__signature__ = signature.replace(parameters=public)
-    own.__dataclass_fields__ = _PublicFields(own.__dataclass_fields__)
-    own.__annotations__ = {k: v for k, v in inspect.get_annotations(own).items() if k[0] != "_"}
-    return args_from(*own.__mro__)(cls)
+    dataclass.__init__.__signature__ = signature.replace(parameters=public)
+    dataclass.__dataclass_fields__ = _PublicFields(dataclass.__dataclass_fields__)
+    dataclass.__annotations__ = {
+        k: v for k, v in inspect.get_annotations(dataclass).items() if k[0] != "_"
+    }
+    return args_from(*dataclass.__mro__)(cls)
 
 
 class _PublicFields(dict[str, Any]):

@@ -6,7 +6,7 @@ from types import ModuleType
 
 
 def require(module: str, extra: str) -> ModuleType:
-    """Import `module`, or say in one line which extra provides it."""
+    """Import `module`, or raise an error that names the extra that provides it."""
     package = module.partition(".")[0]
     if find_spec(package) is None:
         raise ModuleNotFoundError(

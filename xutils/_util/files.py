@@ -1,4 +1,4 @@
-"""Changing files and folders so that neither a crash nor a wrong path loses anything."""
+"""File operations that lose no data after a crash or with a mistaken path."""
 
 import errno
 import os
@@ -12,7 +12,7 @@ from typing import BinaryIO, TypeAlias
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _UNFINISHED = ".xutils-tmp"
-_SCHEME = r"(?:\w+::)*[A-Za-z][\w+.-]+:"  # one letter is a drive
+_SCHEME = r"(?:\w+::)*[A-Za-z][\w+.-]+:"  # a single letter is a Windows drive
 
 
 def is_url(path: PathLike) -> bool:
@@ -20,10 +20,10 @@ def is_url(path: PathLike) -> bool:
 
 
 def local_path(path: PathLike) -> Path:
-    """`Path(path)`, which would take a URL for a folder with a colon in its name."""
+    """Convert to a `Path`, rejecting URLs: `Path` would read the scheme as a folder's name."""
     if is_url(path):
         raise ValueError(
-            f"{path} is a URL, and only xutils.serialization takes those: give a local path, "
+            f"{path} is a URL, and only xutils.serialization takes URLs: give a local path, "
             "or mount the bucket"
         )
     if re.match(f"{_SCHEME}/", str(path)):
@@ -36,16 +36,17 @@ def local_path(path: PathLike) -> Path:
 
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
-    """A binary file that takes the place of `path` once the block has ended without an error.
+    """Open a binary file that replaces `path` if the block ends without an error.
 
-    By then it is on the disk. Missing folders are made, and a link is written through.
+    The file is synced to disk first. Missing folders are made. If `path` is a symbolic link, the
+    link's target is replaced.
     """
     target = Path(os.path.realpath(path))
     make_durable_folder(target.parent)
     temporary = target.with_name(unfinished_name(target.name))
     try:
         with temporary.open("xb") as file:
-            with suppress(OSError):  # it is new, or the mount has no permissions to keep
+            with suppress(OSError):  # the target is new, or the mount lacks file permissions
                 temporary.chmod(target.stat().st_mode)
             yield file
             file.flush()
@@ -57,7 +58,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
 
 
 def unfinished_name(name: str) -> str:
-    """A hidden name, new each time, for a file on its way to being `name`."""
+    """Make a unique, hidden name for a temporary file that will be renamed to `name`."""
     return f".{name[:40]}.{os.urandom(6).hex()}{_UNFINISHED}"
 
 
@@ -66,6 +67,7 @@ def is_unfinished(name: str) -> bool:
 
 
 def make_durable_folder(folder: Path) -> None:
+    """Make a folder and its parents, and sync their entries to disk."""
     if not folder.is_dir():
         make_durable_folder(folder.parent)
         folder.mkdir(exist_ok=True)
@@ -73,7 +75,7 @@ def make_durable_folder(folder: Path) -> None:
 
 
 def sync_to_disk(descriptor: int) -> None:
-    """`fsync`, which some network and bucket mounts lack."""
+    """Call `fsync`, unless the file system lacks it, as some network and bucket mounts do."""
     try:
         os.fsync(descriptor)
     except OSError as error:
@@ -82,7 +84,7 @@ def sync_to_disk(descriptor: int) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
-    """Make the names in `folder` durable, where the system has a way to."""
+    """Sync the folder's entries to disk. Only POSIX systems can do that."""
     if os.name != "posix":
         return
     descriptor = os.open(folder, os.O_RDONLY)
@@ -93,21 +95,21 @@ def _sync_folder(folder: Path) -> None:
 
 
 def reason_to_keep(folder: Path) -> str | None:
-    """Why `folder` must never be emptied, if there is a reason."""
+    """Return the reason why `folder` must never be emptied, or None if emptying it is safe."""
     if not folder.exists():
         return None
     if folder.resolve() != folder.parent.resolve() / folder.name:
         return "it leads to another folder"
     for name, place in (("working", Path.cwd()), ("home", Path.home())):
         place = place.resolve()
-        # samefile, as a path has many spellings where letter case does not matter
+        # Use samefile, since a case-insensitive file system has many spellings of a path.
         if any(path.exists() and folder.samefile(path) for path in (place, *place.parents)):
             return f"it is or holds the {name} folder"
     return None
 
 
 def empty_folder(folder: Path) -> None:
-    """Remove what is in `folder`. A link goes, and what it points to stays."""
+    """Remove the contents of `folder`. Symbolic links are removed, but not their targets."""
     for entry in folder.iterdir():
         if entry.is_dir() and not entry.is_symlink():
             shutil.rmtree(entry)

@@ -1,4 +1,8 @@
-"""Metric states of version 1 as those of version 2, wherever they were stored."""
+"""Upgrades stored metric states from version 1 to version 2.
+
+Version 2 added the `votes_*` fields. Each counts the evidence that an input is ambiguous and the
+evidence that it is clear, and `compute` raises if too much of it is ambiguous.
+"""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -7,20 +11,20 @@ from typing import Any
 import numpy as np
 
 _VOTES = "votes_"
-_RETIRED = ("sums_to_one",)  # of InceptionScore, whose votes replace it
+_RETIRED = ("sums_to_one",)  # a version 1 field of InceptionScore, replaced by votes
 SETTLED = 2.0**60
-"""So many clear votes that no stream outweighs them."""
+"""A count of clear votes so large that no amount of later data outweighs it."""
 
 
 def migrated(
     state: Mapping[Any, Any], fields: Collection[Any], settled: Callable[[str], Any]
 ) -> Mapping[Any, Any]:
-    """One metric's `state`, with the counters of votes that today's `fields` have and it lacks.
+    """Add to one metric's `state` the vote counters that are in `fields` but not in the state.
 
-    An old state counts as having stated the reading that it got, so each new counter is
-    `settled(name)`. Any other dict comes back as it is.
+    An old state must not raise for ambiguous inputs, so each new counter is `settled(name)`. A dict
+    that is not a metric's state is returned unchanged.
     """
-    if "bad_weights" not in state:  # which every metric's state has
+    if "bad_weights" not in state:  # every metric's state has this field
         return state
     added = [name for name in fields if str(name).startswith(_VOTES) and name not in state]
     if not added:
@@ -30,10 +34,10 @@ def migrated(
 
 
 def migrated_description(text: str) -> str:
-    """Without the `average` of a binary metric, which had no effect and is no longer taken."""
+    """Remove `average` from a binary metric's description: version 1 stored it, to no effect."""
     return re.sub(r"(?<=\()average=[\w']+, (?![^()]*num_classes=)(?=[^()]*threshold=)", "", text)
 
 
 def settled_votes(shape: tuple[int, ...]) -> np.ndarray[Any, Any]:
-    """A counter with no ambiguous votes and countless clear ones, along its last axis."""
+    """Make a counter whose last axis holds zero ambiguous votes and `SETTLED` clear votes."""
     return np.broadcast_to([0.0, SETTLED], shape).copy()

@@ -1,4 +1,4 @@
-"""Checks of options, and the error that names whose option or input was bad."""
+"""Validation of options, and the error type for bad options and inputs."""
 
 import functools
 import numbers
@@ -10,10 +10,10 @@ R = TypeVar("R")
 
 
 class InputError(ValueError):
-    """A bad shape or option: the cause, and once it is known, the function or metric called.
+    """A bad input or option. Its `args` are the cause and, optionally, the function or metric.
 
-    It has no `__init__`, which torch.compile could not trace. Nor is it raised `from None`, at
-    which the compiler of torch 2.7 fails.
+    The class has no `__init__`, which torch.compile could not trace. It must not be raised `from
+    None` in traced code, where that fails on torch 2.7.
     """
 
     def __str__(self) -> str:
@@ -21,6 +21,7 @@ class InputError(ValueError):
 
 
 def names_its_errors(function: Callable[P, R]) -> Callable[P, R]:
+    """Decorate a function so that each `InputError` from it starts with the function's name."""
     name = function.__name__
 
     @functools.wraps(function)
@@ -35,7 +36,7 @@ def names_its_errors(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def with_own_code(wrapper: Callable[P, R]) -> Callable[P, R]:
-    """torch.compile allows few compilations for a code object, which wrappers would all share."""
+    """Give a wrapper its own code object, since torch.compile limits the recompilations of each."""
     wrapper.__code__ = wrapper.__code__.replace()
     return wrapper
 
@@ -54,7 +55,7 @@ def positive_number(name: str, value: object) -> None:
 
 
 def number_within(name: str, value: object, least: float, most: float) -> None:
-    """A finite number from `least` to `most`."""
+    """Require a finite number from `least` to `most`, inclusive."""
     is_number = isinstance(value, (int, float)) and not isinstance(value, bool)
     if not (is_number and least <= value <= most and abs(value) < float("inf")):  # type: ignore[operator, arg-type]
         raise InputError(f"{name} must be a finite number from {least} to {most}, got {value!r}")

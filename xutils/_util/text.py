@@ -12,13 +12,13 @@ from typing import Any
 from xutils._util.files import PathLike, local_path, sync_to_disk
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
-_PADDING = "\ufeff\x1a"  # the marks of joined files, and the Ctrl-Z that `copy a+b` appends
+_STRAY_MARKS = "\ufeff\x1a"  # left by joining files: byte order marks, and `copy a+b`'s Ctrl-Z
 
 
 def numbered_lines(
     path: PathLike, encoding: str | None = None, cure: str = "save the file as UTF-8"
 ) -> list[tuple[int, str]]:
-    """The lines that are not blank, without surrounding spaces, each after its number."""
+    """Read the non-blank lines, stripped of surrounding spaces, as (line number, text) pairs."""
     content = local_path(path).read_bytes()
     encoding = encoding or _encoding_of(content)
     try:
@@ -29,12 +29,12 @@ def numbered_lines(
         raise ValueError(
             f"{path}, line {number}: {found!r} is not {encoding} text; {cure}"
         ) from None
-    lines = (line.strip(_PADDING).strip() for line in _LINE_END.split(text))
+    lines = (line.strip(_STRAY_MARKS).strip() for line in _LINE_END.split(text))
     return [(number, line) for number, line in enumerate(lines, 1) if line]
 
 
 def append_line(path: Path, line: str, *, durable: bool = False) -> None:
-    """Add `line` on a line of its own, in the encoding that the file has."""
+    """Append `line` on a line of its own, in the file's existing encoding."""
     with path.open("a+b") as file:
         size = file.tell()
         file.seek(0)
@@ -51,21 +51,21 @@ def append_line(path: Path, line: str, *, durable: bool = False) -> None:
 
 def as_csv(rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
-    # Unless all text is quoted, older Pythons leave a lone carriage return bare.
+    # Quote all text, since older Pythons do not otherwise quote a lone carriage return.
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([map(_no_formula, row) for row in rows])
+    writer.writerows([map(_escape_formula, row) for row in rows])
     return text.getvalue()
 
 
-def _no_formula(cell: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+def _escape_formula(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     is_risky = isinstance(cell, str) and re.match(r"[\t\r\n]|\s*[-+=@]", cell)
     return f"'{cell}" if is_risky else cell
 
 
 def _encoding_of(content: bytes) -> str:
-    """The file's UTF form, under the name of a codec that writes no second mark."""
-    if content.startswith(bytes(4)):  # what a power cut leaves of a line that we were writing
+    """Detect the UTF encoding, and name a codec for it that writes no byte order mark."""
+    if content.startswith(bytes(4)):  # a power cut during a write can leave zero bytes
         return "utf-8"
     encoding = json.detect_encoding(content).removesuffix("-sig")
     if encoding in ("utf-16", "utf-32"):
@@ -74,9 +74,11 @@ def _encoding_of(content: bytes) -> str:
 
 
 def repeated(names: Iterable[str]) -> list[str]:
+    """List the names that occur more than once."""
     return [name for name, count in Counter(names).items() if count > 1]
 
 
 def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, as in "1 query" or "3 queries"."""
     plural = f"{noun[:-1]}ies" if noun.endswith("ry") else f"{noun}s"
     return f"{count:.0f} {noun if count == 1 else plural}"

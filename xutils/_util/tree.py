@@ -1,6 +1,6 @@
-"""The tree walker: nested mappings, lists and tuples, with the path to each leaf.
+"""Functions on trees of nested mappings, lists and tuples.
 
-None is no leaf, unless `is_leaf` says so. torch.compile traces all of this.
+None is not a leaf, unless `is_leaf` says so. torch.compile traces all of this module.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -18,12 +18,12 @@ def is_array(value: object) -> bool:
 
 
 def is_not_plain(value: object) -> bool:
-    """An `is_leaf` that enters only exact dicts, lists and tuples, and so loses no type."""
+    """An `is_leaf` that stops at all but exact dicts, lists and tuples, so subclasses survive."""
     return type(value) not in (dict, list, tuple)
 
 
 def is_listed_text(value: Any) -> bool:
-    """An `is_leaf` that takes lists of strings, or of such lists, whole: they hold no array."""
+    """An `is_leaf` that stops at lists of strings, nested or not, since they hold no arrays."""
     if not (
         isinstance(value, (list, tuple)) and value and isinstance(value[0], (str, list, tuple))
     ):
@@ -40,21 +40,21 @@ def is_listed_text(value: Any) -> bool:
 
 
 def children(tree: Any) -> Iterable[tuple[Any, Any]] | None:
-    """The keys or indices of a container, each with its value. None for anything else."""
+    """Return a container's (key or index, value) pairs, or None if `tree` is not a container."""
     if isinstance(tree, (dict, Mapping)):
         return tree.items()
     return enumerate(tree) if isinstance(tree, (list, tuple)) else None
 
 
 def with_children(tree: Any, values: list[Any]) -> Any:
-    """A container like `tree` that holds `values`. Any mapping becomes a dict."""
+    """Make a container like `tree` that holds `values`. Any mapping becomes a dict."""
     if isinstance(tree, (dict, Mapping)):
         return dict(zip(tree.keys(), values, strict=True))
     return type(tree)(*values) if hasattr(tree, "_fields") else type(tree)(values)
 
 
 def tree_items(tree: Any, is_leaf: IsLeaf = None, path: KeyPath = ()) -> list[tuple[KeyPath, Any]]:
-    """Each leaf after its path."""
+    """List the (path, leaf) pairs."""
     if is_leaf is not None and is_leaf(tree):
         return [(path, tree)]
     branches = children(tree)
@@ -64,7 +64,7 @@ def tree_items(tree: Any, is_leaf: IsLeaf = None, path: KeyPath = ()) -> list[tu
 
 
 def tree_map(function: Callable[..., Any], tree: Any, *others: Any, is_leaf: IsLeaf = None) -> Any:
-    """`function` of each leaf and its peers in `others`, in the order of `tree_items`."""
+    """Map `function` over the leaves of `tree` and of `others`, in the order of `tree_items`."""
     if is_leaf is not None and is_leaf(tree):
         return function(tree, *others)
     branches = children(tree)
@@ -82,12 +82,12 @@ def tree_leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
 
 
 def map_plain(function: Callable[[Any], Any], tree: Any) -> Any:
-    """Copy plain dicts, lists and tuples, and apply `function` to all else in them."""
+    """Copy plain dicts, lists and tuples, and apply `function` to every other value in them."""
     return tree_map(function, tree, is_leaf=is_not_plain)
 
 
 def by_flat_name(tree: Mapping[Any, Any]) -> dict[str, Any]:
-    """The values of nested mappings, under their keys joined by slashes."""
+    """Flatten nested mappings into one dict, joining the keys with slashes."""
     flat: dict[str, Any] = {}
     for path, value in tree_items(tree, is_leaf=lambda value: not isinstance(value, Mapping)):
         name = "/".join([str(key) for key in path])

@@ -147,7 +147,7 @@ class Evaluator:
         merged._hold(self._merged([self._shares_in(state)[0] for state in states]))
         return merged.state_dict()
 
-    def __finished__(
+    def __compute_outcomes__(
         self, sync: bool, group: Any, resamples: int | None
     ) -> tuple[dict[str, Outcome], int | None]:
         """For `compare`: what the report of `compute` would keep."""

@@ -36,7 +36,7 @@ from xutils.evaluation._outcome import outcome_of, reported
 from xutils.evaluation._pool import Pool
 from xutils.evaluation._row_count import hiders_in, samples_in, slicing_of, with_count
 from xutils.evaluation._store import StateStore
-from xutils.reports import Outcome, Report, report_of
+from xutils.reports import Outcome, Report, build_report
 
 
 class Updater:
@@ -110,7 +110,7 @@ class Updater:
                 saved[name][votes] = saved[name][votes] + only_clear(store.saved_field(name, votes))
         results = for_each(plans, Plan.finish_batch, saved, {name: name for name in plans})
         slicings = for_each(plans, slicing_of, saved)
-        report = report_of(tree_map(np.array, results), slicings, samples_in(saved))
+        report = build_report(tree_map(np.array, results), slicings, samples_in(saved))
         _record(store, advances, rows, given)  # last, as all of the above may raise
         return report
 
@@ -128,7 +128,9 @@ class Updater:
     def report(self, comm: Communicator | None) -> Report:
         outcomes, samples = self.outcomes(comm)
         results = {name: reported(own) for name, own in outcomes.items()}
-        report = report_of(results, {name: own.slicing for name, own in outcomes.items()}, samples)
+        report = build_report(
+            results, {name: own.slicing for name, own in outcomes.items()}, samples
+        )
         report.__outcomes__ = outcomes
         return report
 

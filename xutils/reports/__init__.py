@@ -4,10 +4,10 @@ from xutils._statistics import Jackknife, Replicates
 from xutils.reports._compare import check_same_metrics, compare
 from xutils.reports._outcome import Outcome, Pairing
 from xutils.reports._printing import aligned
-from xutils.reports._report import Report, report_of
+from xutils.reports._report import Report, build_report
 from xutils.reports._results import Result, is_under, results_of, shape_of
 from xutils.reports._slices import Slicing
-from xutils.reports._systems import System, line_up
+from xutils.reports._systems import System, result_grid
 from xutils.reports._table import table
 
 __all__ = [
@@ -20,11 +20,11 @@ __all__ = [
     "Slicing",
     "System",
     "aligned",
+    "build_report",
     "check_same_metrics",
     "compare",
     "is_under",
-    "line_up",
-    "report_of",
+    "result_grid",
     "results_of",
     "shape_of",
     "table",

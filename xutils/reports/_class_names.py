@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xutils._util import repeated
-from xutils.reports._results import Result, is_under, joined, results_of, shape_of
+from xutils.reports._results import Result, is_under, join_name, results_of, shape_of
 from xutils.reports._slices import Slices
 
 
@@ -17,13 +17,13 @@ def by_class_name(
     metrics: Sequence[str],
     axis: int | None,
 ) -> tuple[dict[str, Any], Slices]:
-    """The new entries, and the slices that they are of."""
-    names, results = _checked(class_names), results_of(report)
+    """Return the report's entries with arrays split by class, and the updated `Slices`."""
+    names, results = _validate_names(class_names), results_of(report)
     arrays = [result.name for result in results if result.shape]
     if not metrics:
         raise ValueError(
-            "an array may be of classes, slices or samples, so say which results the names are "
-            f"for, as in with_class_names(names, 'f1'); the arrays are {arrays}"
+            "an array may be indexed by class, slice or sample, so say which results to split, "
+            f"as in with_class_names(names, 'f1'); the arrays are {arrays}"
         )
     for metric in metrics:
         if not isinstance(metric, str) or not any(is_under(name, metric) for name in arrays):
@@ -39,27 +39,27 @@ def by_class_name(
     entries = [entry for result in named for entry in result.entries().items()]
     if twice := repeated(name for name, _ in entries):
         raise ValueError(f"two values would be named {twice[0]!r}: rename the class or the metric")
-    meant = {(result.name, *sorted(result.parts)) for result in named}
+    intended = {(result.name, *sorted(result.parts)) for result in named}
     for result in results_of(dict(entries)):
-        if len(result.parts) > 1 and (result.name, *sorted(result.parts)) not in meant:
+        if len(result.parts) > 1 and (result.name, *sorted(result.parts)) not in intended:
             kind = "a comparison" if result.is_comparison else "a value and its interval"
             raise ValueError(
                 f"{list(result.entries())} would be read as {kind}: rename one of these classes, "
-                "for example with a capital"
+                "for example with a capital letter"
             )
     return dict(entries), slices
 
 
 def _slices_of(result: Result, slices: Slices, names: list[str], axis: int | None) -> Slices:
-    """Where an array's first axis lists slices: those, under the names that `_split` gives."""
+    """If the result's first axis lists slices, key their `Slices` by the names from `_split`."""
     indices = [str(index) for index in range(result.shape[0])]
-    own = [slices[key] for index in indices if (key := joined(result.name, index)) in slices]
+    found = [slices[key] for index in indices if (key := join_name(result.name, index)) in slices]
     if (axis or 0) % len(result.shape) == 0:
-        return {joined(result.name, name): x for name, x in zip(names, own, strict=False)}
-    return {joined(result.name, name, str(i)): x for name in names for i, x in enumerate(own)}
+        return {join_name(result.name, name): x for name, x in zip(names, found, strict=False)}
+    return {join_name(result.name, name, str(i)): x for name in names for i, x in enumerate(found)}
 
 
-def _checked(class_names: Iterable[object]) -> list[str]:
+def _validate_names(class_names: Iterable[object]) -> list[str]:
     if isinstance(class_names, (str, Mapping, Set)):
         raise TypeError(
             f"the class names must be a list in the order of the classes, got {class_names!r:.60}"
@@ -74,17 +74,17 @@ def _split(result: Result, names: list[str], axis: int | None) -> list[Result]:
     shape = result.shape
     if axis is None and len(shape) > 1:
         raise ValueError(
-            f"{result.name!r} has shape {shape}: pass the axis= that the names are for. That of "
-            "Grouped's slices is 0, and that of the classes within them -1"
+            f"{result.name!r} has shape {shape}: pass the axis= that the names are for. Under "
+            "Grouped, the slices are axis 0 and the classes axis -1"
         )
     axis = axis or 0
-    for own in filter(None, map(shape_of, result.parts.values())):
-        if not -len(own) <= axis < len(own):
-            raise ValueError(f"{result.name!r} has shape {own}, and so no axis {axis}")
-        if own[axis] != len(names):
+    for part_shape in filter(None, map(shape_of, result.parts.values())):
+        if not -len(part_shape) <= axis < len(part_shape):
+            raise ValueError(f"{result.name!r} has shape {part_shape}, and so no axis {axis}")
+        if part_shape[axis] != len(names):
             raise ValueError(
-                f"got {len(names)} names for the {own[axis]} entries of {result.name!r}: give one "
-                "for each class, in their order. A curve takes them in its plot, as class_names="
+                f"got {len(names)} names for the {part_shape[axis]} entries of {result.name!r}: "
+                "give one name for each class, in the order of the class indices"
             )
 
     def of_class(value: Any, index: int) -> Any:
@@ -93,7 +93,7 @@ def _split(result: Result, names: list[str], axis: int | None) -> list[Result]:
 
     return [
         result.renamed(
-            joined(result.name, name), {key: of_class(x, i) for key, x in result.parts.items()}
+            join_name(result.name, name), {key: of_class(x, i) for key, x in result.parts.items()}
         )
         for i, name in enumerate(names)
     ]

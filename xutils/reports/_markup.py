@@ -1,4 +1,4 @@
-"""Writes cells as Markdown or LaTeX, so that a name is never taken for markup."""
+"""Writes tables as Markdown or LaTeX, escaping names so that they are never read as markup."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -7,14 +7,14 @@ from xutils.reports._printing import aligned
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _LOOSE_SPACE = re.compile(r"^ | $|(?<= ) ")
-# An underscore within a word is no emphasis, and too common to disfigure.
+# An underscore inside a word does not start emphasis, so it needs no escape.
 _MARKDOWN = re.compile(r"[\\`*\[\]|<>&~$]|(?<![^\W_])_|_(?![^\W_])")
-# Not every Markdown takes a backslash before these.
+# Some Markdown dialects do not accept a backslash escape for these characters.
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "~": "&#126;", "$": "&#36;"}
 _LATEX = str.maketrans(
     {
         **{char: f"\\{char}" for char in "&%$#_{}"},
-        **{char: f"{{{char}}}" for char in "[]*"},  # which the \\ before a row would read
+        **{char: f"{{{char}}}" for char in "[]*"},  # or the preceding \\ takes them as options
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
         "^": r"\textasciicircum{}",
@@ -22,7 +22,7 @@ _LATEX = str.maketrans(
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
         "`": r"\textasciigrave{}",
-        '"': r"\texttt{\char34}",  # the default encoding has it in no other font
+        '"': r"\texttt{\char34}",  # in the default encoding, only this font has the glyph
         "±": r"$\pm$",
     }
 )
@@ -30,12 +30,12 @@ _LIGATURE = re.compile(r"([-',])(?=\1)")
 _MATH = {"-": "$-$", "<": "$<$", "±": r"$\pm$", "inf": r"$\infty$", "[": "{[}"}
 
 
-class Numbers(str):
-    """A cell of our own writing, whose signs and brackets are meant as such."""
+class NumericCell(str):
+    """A cell of formatted numbers, whose signs and brackets must not be escaped as text."""
 
 
 def as_markdown(rows: Sequence[Sequence[str]], notes: Sequence[str], remark: str) -> str:
-    # A rule needs a colon and dashes.
+    # The extra row makes each column wide enough for the header rule's dashes and colon.
     cells = [*_escaped(rows, _markdown_text, str), ["----"] * len(rows[0])]
     header, *body, rule = aligned(cells, left=(0,))
     rule = ["-" * (len(x) - 1) + ":" if i else "-" * len(x) for i, x in enumerate(rule)]
@@ -45,7 +45,7 @@ def as_markdown(rows: Sequence[Sequence[str]], notes: Sequence[str], remark: str
 
 
 def as_latex(rows: Sequence[Sequence[str]], notes: Sequence[str], remark: str) -> str:
-    """`remark` is for the author, so it becomes a comment."""
+    """Write a booktabs table. `remark` is meant for the paper's author, so it becomes a comment."""
     cells = aligned(_escaped(rows, _latex_text, _latex_numbers), left=(0,))
     header, *body = (rf"{' & '.join(row)} \\" for row in cells)
     count = len(rows[0])
@@ -62,7 +62,7 @@ def as_latex(rows: Sequence[Sequence[str]], notes: Sequence[str], remark: str) -
 def _escaped(
     rows: Sequence[Sequence[str]], text: Callable[[str], str], numbers: Callable[[str], str]
 ) -> list[list[str]]:
-    return [[numbers(x) if isinstance(x, Numbers) else text(x) for x in row] for row in rows]
+    return [[numbers(x) if isinstance(x, NumericCell) else text(x) for x in row] for row in rows]
 
 
 def _on_one_line(text: str) -> str:
@@ -83,5 +83,5 @@ def _latex_numbers(text: str) -> str:
     def as_math(match: re.Match[str]) -> str:
         return rf"${{\times}}10^{{{int(match[1])}}}$" if match[1] else _MATH[match[0]]
 
-    # Two formulas that touch would open a displayed one.
+    # Join adjacent formulas, since $$ would open display math.
     return re.sub(r"(?<=\d)e([-+]\d+)|[-<±\[]|inf\b", as_math, text).replace("$$", "")

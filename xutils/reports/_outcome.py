@@ -9,13 +9,16 @@ from xutils.reports._slices import Slicing
 
 @dataclass(frozen=True)
 class Pairing:
-    """How the units of a bootstrap were kept, and how it is to be read."""
+    """A bootstrap's options, and fingerprints that show whether two systems saw the same data."""
 
     contents: Array
-    """See `Resampling.contents`."""
+    """A fingerprint of the metric's state in each block of the jackknife."""
     rows: Array
+    """The number of samples in each bucket of the bootstrap."""
     checksum: Array
+    """The sum of the samples' hashes in each bucket."""
     has_positions: bool
+    """Whether some samples had no `unit`, and so were identified by their position."""
     resamples: int
     level: float
     is_percentile: bool
@@ -23,13 +26,15 @@ class Pairing:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Of one metric. It holds neither the samples nor the metric, so it is small and pickles."""
+    """One finished metric. It holds neither samples nor the metric, so it is small and pickles."""
 
     description: str
     result: Any
-    """Under a bootstrap, that of the inner metric, with `Replicates` in place of each array."""
+    """The result. Under a bootstrap, the inner metric's result with `Replicates` for each array."""
     pairing: Pairing | None
+    """None unless the metric is a bootstrap."""
     slicing: Slicing
     has_own_rows: bool
-    """Whether each system may have other rows, as of the documents that it retrieved."""
+    """Whether the rows may differ between systems, as retrieved documents do."""
     not_compared: str | None
+    """The error message, if `compare` must refuse this metric."""

@@ -1,4 +1,4 @@
-"""A report as text for a terminal."""
+"""Formats a report as text for a terminal."""
 
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from xutils._util import counted
-from xutils.reports._digits import Digits, p_value
-from xutils.reports._results import Result, fitting, results_of
+from xutils.reports._number_format import NumberFormat, p_value
+from xutils.reports._results import Result, expandable, results_of
 
-_MOST_ELEMENTS = 100
-_MOST_CLASSES = 1000
+_MAX_ELEMENTS = 100
+_MAX_CLASSES = 1000
 
 
-def printed(report: Mapping[str, Any], samples: int | None) -> str:
+def format_report(report: Mapping[str, Any], samples: int | None) -> str:
     results = results_of(report)
-    fits = zip(results, fitting(results, _most_rows), strict=True)
+    fits = zip(results, expandable(results, _max_rows), strict=True)
     if any(result.is_comparison for result in results):
         rows = [row for result, fit in fits for row in (result.elements() if fit else [result])]
         cells = [[_printable(cell) for cell in row] for row in comparison_cells(rows)]
@@ -29,10 +29,10 @@ def printed(report: Mapping[str, Any], samples: int | None) -> str:
 
 
 def comparison_cells(results: Sequence[Result], decimals: int | None = None) -> list[list[str]]:
-    """A header, and a row for each result. Columns that would be empty are left out."""
+    """Build a header and a row for each result. Empty optional columns are left out."""
     rows = [["metric", "a", "b", "b - a", "interval", "p-value", "value"]]
     for result in results:
-        digits = Digits([result], decimals)
+        digits = NumberFormat([result], decimals)
         pair = [digits.number(result.parts.get(key)) for key in ("a", "b")]
         value, error = digits.value(result), "" if result.shape else digits.error(result)
         difference, other = (value, "") if result.is_comparison else ("", value)
@@ -42,7 +42,7 @@ def comparison_cells(results: Sequence[Result], decimals: int | None = None) -> 
 
 
 def aligned(rows: Sequence[Sequence[str]], left: Sequence[int]) -> list[list[str]]:
-    """Each cell padded to the width of its column: to the right, unless that is in `left`."""
+    """Pad each cell to its column's width. Columns in `left` align left, and the others right."""
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
 
     def padded(cell: str, column: int) -> str:
@@ -52,15 +52,15 @@ def aligned(rows: Sequence[Sequence[str]], left: Sequence[int]) -> list[list[str
     return [[padded(cell, column) for column, cell in enumerate(row)] for row in rows]
 
 
-def _most_rows(result: Result) -> int:
-    """Without an interval, a long array may as well be of samples."""
-    return _MOST_CLASSES if result.has_interval and len(result.shape) == 1 else _MOST_ELEMENTS
+def _max_rows(result: Result) -> int:
+    """An array without intervals gets fewer rows, since it may hold a value for each sample."""
+    return _MAX_CLASSES if result.has_interval and len(result.shape) == 1 else _MAX_ELEMENTS
 
 
 def _entries(result: Result, fits: bool) -> Iterable[tuple[str, Any]]:
     if not (fits and result.has_interval):
         return result.entries().items()
-    return [(row.name, Digits([row]).value_and_error(row)) for row in result.elements()]
+    return [(row.name, NumberFormat([row]).value_and_error(row)) for row in result.elements()]
 
 
 def _lines(entries: Iterable[tuple[str, Any]]) -> list[str]:
@@ -76,11 +76,11 @@ def _cell(value: Any, indent: int) -> str:
 
 
 def _printable(text: str) -> str:
-    """A line break or a tab in a name would pass for another row or column."""
+    """Escape line breaks and tabs, which would look like another row or column."""
     return text if text.isprintable() else repr(text)
 
 
 def _width(text: str) -> int:
-    """In a terminal's columns, of which a Chinese character takes two and an accent none."""
+    """Count terminal columns: a Chinese character takes two, and a combining accent none."""
     shown = (char for char in text if not unicodedata.combining(char))
     return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in shown)

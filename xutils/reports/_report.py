@@ -1,4 +1,4 @@
-"""Results under flat names."""
+"""`Report`: the results of an evaluation, under flat names such as `acc/top1`."""
 
 import json
 import math
@@ -11,15 +11,15 @@ import numpy as np
 from xutils._util import by_flat_name, tree_map
 from xutils.reports._class_names import by_class_name
 from xutils.reports._outcome import Outcome
-from xutils.reports._printing import printed
+from xutils.reports._printing import format_report
 from xutils.reports._slices import Slices, Slicing, samples_of, slices_in
 
 
 class Report(dict[str, Any]):
-    """A dict of flat names to Python numbers, or to NumPy arrays for per-class results.
+    """A dict from flat names to Python numbers, or to NumPy arrays for per-class results.
 
-    One of a whole evaluation also keeps what `compare` needs: for each number under `Bootstrap`,
-    by default up to 8 KB. It keeps no samples.
+    The report of a whole evaluation also keeps what `compare` needs, which by default is up to 8 KB
+    for each number under `Bootstrap`. A report keeps no samples.
 
     >>> report = Report({"acc/top1": 0.8125, "f1": np.array([0.5, 1.0])})
     >>> print(report)
@@ -30,25 +30,25 @@ class Report(dict[str, Any]):
     """
 
     samples: int | None = None
-    """How many samples the results are of, if that is known."""
+    """The number of samples that were evaluated, or None if it is unknown."""
 
     __slices__ = cast(Slices, MappingProxyType({}))
     __outcomes__ = cast(Mapping[str, Outcome], MappingProxyType({}))
 
     def scalars(self) -> dict[str, float]:
-        """Numbers alone: what loggers take.
+        """Flatten the report to single numbers, as loggers expect.
 
         Returns:
-            A dict with an entry for each number, and for each element of an array, but no text.
+            A dict with an entry for each number and each element of an array. Text is left out.
         """
         flat = by_flat_name({name: _by_index(np.asarray(x).tolist()) for name, x in self.items()})
         return {name: x for name, x in flat.items() if not isinstance(x, (str, bytes))}
 
     def with_prefix(self, prefix: str) -> "Report":
-        """The same results under longer names, such as `val/acc`.
+        """Add a prefix to each name, so that `acc` becomes `val/acc`, for example.
 
         Args:
-            prefix: What goes before each name. If it ends in a letter or digit, a slash follows.
+            prefix: The text to prepend. If it ends in a letter or digit, a slash follows.
 
         Returns:
             A new report.
@@ -57,20 +57,20 @@ class Report(dict[str, Any]):
         {'val/acc': 0.5}
         """
         prefix += "/" if prefix[-1:].isalnum() else ""
-        entries, slices = (
-            {prefix + n: x for n, x in own.items()} for own in (self, self.__slices__)
-        )
-        return self._with(entries, slices)
+        slices = {prefix + name: info for name, info in self.__slices__.items()}
+        return self._with({prefix + name: value for name, value in self.items()}, slices)
 
     def with_class_names(
         self, names: Iterable[object], *metrics: str, axis: int | None = None
     ) -> "Report":
-        """The same results with an entry for each class or slice, in place of arrays.
+        """Split arrays into a named entry for each class or slice.
+
+        To name the classes of a curve, pass `class_names` to its plot instead.
 
         Args:
-            names: A name for each class, in their order.
-            *metrics: The results that are of these classes.
-            axis: The axis of the classes, needed only for an array that has several.
+            names: A name for each class, in the order of the class indices.
+            *metrics: The names of the results to split.
+            axis: The axis of the classes, needed only for an array with several axes.
 
         Returns:
             A new report, in which `f1` has become `f1/cat` and `f1/dog`, and `f1/low` has become
@@ -79,14 +79,13 @@ class Report(dict[str, Any]):
         >>> Report({"f1": np.array([0.5, 1.0])}).with_class_names(["cat", "dog"], "f1")
         {'f1/cat': 0.5, 'f1/dog': 1.0}
         """
-        entries, slices = by_class_name(self, self.__slices__, names, metrics, axis)
-        return self._with(entries, slices)
+        return self._with(*by_class_name(self, self.__slices__, names, metrics, axis))
 
     def to_json(self, *, indent: int | None = None) -> str:
-        """The report as standard JSON.
+        """Serialize the report as standard JSON.
 
         Args:
-            indent: The spaces for each level; by default all is on one line.
+            indent: The number of spaces to indent each level. By default the text is one line.
 
         Returns:
             Text in which arrays are lists, NaN is null, and an infinity is the string "Infinity".
@@ -95,7 +94,7 @@ class Report(dict[str, Any]):
         return json.dumps(tree_map(_json_number, plain), indent=indent, allow_nan=False)
 
     def __str__(self) -> str:
-        return printed(self, samples_of(self, self))
+        return format_report(self, samples_of(self, self))
 
     def _with(self, entries: Mapping[str, Any], slices: Slices) -> "Report":
         report = Report(entries)
@@ -103,15 +102,16 @@ class Report(dict[str, Any]):
         return report
 
 
-def report_of(
+def build_report(
     results: Mapping[str, Any], slicings: Mapping[str, Slicing], samples: int | None
 ) -> Report:
+    """Build a report from each metric's nested result."""
     arrays = {name: np.asarray(result) for name, result in by_flat_name(results).items()}
     report = Report({name: x.item() if x.ndim == 0 else x for name, x in arrays.items()})
     report.samples = samples
     for name, slicing in slicings.items():
-        if own := slices_in(name, slicing, results[name]):
-            report.__slices__ = report.__slices__ | own
+        if slices := slices_in(name, slicing, results[name]):
+            report.__slices__ = report.__slices__ | slices
     return report
 
 

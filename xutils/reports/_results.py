@@ -1,4 +1,4 @@
-"""Reads flat names back into results: `f1/value`, `f1/low` and `f1/high` are one."""
+"""Groups a report's entries into results: `f1/value`, `f1/low` and `f1/high` form one result."""
 
 import itertools
 import math
@@ -8,19 +8,19 @@ from typing import Any
 
 from xutils._util import counted
 
-_ERRORS = ("low", "high", "std_error", "p_value", "undefined")
+_UNCERTAINTY_KEYS = ("low", "high", "std_error", "p_value", "undefined")
 _SERIES = (
     {"fpr", "tpr", "thresholds"},
     {"precision", "recall", "thresholds"},
     {"confidence", "accuracy", "share"},
     {"value", "id"},
 )
-"""Arrays that run over points of a curve or over samples, and so never over classes."""
+"""Sets of keys whose arrays are indexed by a curve's points or by samples, never by class."""
 
 
 @dataclass(frozen=True)
 class Result:
-    """The entries whose flat names are `stem` and a key of `parts`. A lone one has the key ""."""
+    """The entries named `stem` plus a key of `parts`. An ungrouped entry has the key ""."""
 
     stem: str
     parts: Mapping[str, Any]
@@ -31,7 +31,7 @@ class Result:
 
     @property
     def value(self) -> Any:
-        """What the interval is of. None for a comparison that has no difference."""
+        """The point estimate. It is None for a comparison that has no difference."""
         keys = ("", "difference", "value", "mean")
         return next((self.parts[key] for key in keys if key in self.parts), None)
 
@@ -49,7 +49,7 @@ class Result:
 
     @property
     def caveat(self) -> str:
-        """What must be said wherever a single number's interval is shown, if anything."""
+        """A warning to show beside a single number's interval, or an empty string."""
         count = self.parts.get("undefined")
         return f"undefined in {counted(count, 'resample')}" if count else ""
 
@@ -60,33 +60,37 @@ class Result:
         return Result(name if "" in parts else f"{name}/", parts)
 
     def elements(self) -> Iterator["Result"]:
-        """A result of Python numbers for each index, named as `Report.scalars` names it."""
+        """Yield a scalar result for each element of the arrays, named as by `Report.scalars`."""
         parts = {key: x.tolist() if hasattr(x, "tolist") else x for key, x in self.parts.items()}
         for index in itertools.product(*map(range, self.shape)):
-            name = joined(self.name, *map(str, index))
-            yield self.renamed(name, {key: _at(x, index) for key, x in parts.items()})
+            name = join_name(self.name, *map(str, index))
+            yield self.renamed(name, {key: _element_at(x, index) for key, x in parts.items()})
 
 
 def results_of(flat: Mapping[str, Any]) -> list[Result]:
-    """Each entry is in just one result. They come in the order of their first entries."""
+    """Group each entry into exactly one result. Results are ordered by their first entries."""
     siblings: dict[str, dict[str, Any]] = {}
     for name, value in flat.items():
         stem, key = _split(name)
         siblings.setdefault(stem, {})[key] = value
     is_comparison = _is_comparison(siblings)
-    together = {stem: _together(own, is_comparison) for stem, own in siblings.items()}
+    grouped = {stem: _grouped_parts(entries, is_comparison) for stem, entries in siblings.items()}
     results: dict[tuple[str, bool], Result] = {}
     for name, value in flat.items():
         stem, key = _split(name)
-        if key in together[stem]:
-            results[stem, True] = Result(stem, together[stem])
+        if key in grouped[stem]:
+            results[stem, True] = Result(stem, grouped[stem])
         else:
             results[name, False] = Result(name, {"": value})
     return list(results.values())
 
 
-def fitting(results: list[Result], most: Callable[[Result], int]) -> list[bool]:
-    """For each result, whether its elements are worth a row each: no curve, and at most `most`."""
+def expandable(results: list[Result], limit: Callable[[Result], int]) -> list[bool]:
+    """Tell for each result whether to show a row for each of its elements.
+
+    Curves, matrices without intervals, and arrays of more than `limit(result)` elements get no such
+    rows.
+    """
     arrays: dict[str, set[str]] = {}
     for result in results:
         if result.shape:
@@ -100,7 +104,7 @@ def fitting(results: list[Result], most: Callable[[Result], int]) -> list[bool]:
         if result.value is None or any(key in keys and keys <= arrays[stem] for keys in _SERIES):
             return False
         is_matrix = len(result.shape) > 1 and not result.has_interval
-        return not is_matrix and 0 < math.prod(result.shape) <= most(result)
+        return not is_matrix and 0 < math.prod(result.shape) <= limit(result)
 
     return [fits(result) for result in results]
 
@@ -112,38 +116,45 @@ def shape_of(value: Any) -> tuple[int, ...]:
 
 
 def is_under(name: str, metric: str) -> bool:
+    """Whether `name` is `metric` itself or a result nested under it."""
     return name == metric or name.startswith(f"{metric}/")
 
 
-def joined(name: str, *keys: str) -> str:
+def join_name(name: str, *keys: str) -> str:
     return "/".join([name, *keys] if name else keys)
 
 
 def _split(name: str) -> tuple[str, str]:
+    """Split `f1/low` into the stem `f1/` and the key `low`."""
     parent, slash, key = name.rpartition("/")
     return parent + slash, key
 
 
 def _is_comparison(siblings: Mapping[str, Mapping[str, Any]]) -> bool:
-    """`a` and `b` alone may be two slices, but slices are numbers of one shape."""
-    if any(own.keys() >= {"a", "b", "difference"} for own in siblings.values()):
+    """Whether the entries came from `compare`.
+
+    The keys `a` and `b` without a `difference` may instead name two slices, but slices are always
+    numeric and equal in shape.
+    """
+    if any(entries.keys() >= {"a", "b", "difference"} for entries in siblings.values()):
         return True
-    return all(stem and own.keys() == {"a", "b"} for stem, own in siblings.items()) and any(
-        isinstance(own["a"], str) or shape_of(own["a"]) != shape_of(own["b"])
-        for own in siblings.values()
+    return all(stem and entries.keys() == {"a", "b"} for stem, entries in siblings.items()) and any(
+        isinstance(entries["a"], str) or shape_of(entries["a"]) != shape_of(entries["b"])
+        for entries in siblings.values()
     )
 
 
-def _together(own: Mapping[str, Any], is_comparison: bool) -> dict[str, Any]:
-    """Those of the entries of one stem that make an interval or a comparison."""
+def _grouped_parts(entries: Mapping[str, Any], is_comparison: bool) -> dict[str, Any]:
+    """Select, among entries with the same stem, the parts of an interval or a comparison."""
     for keys in (("a", "b", "difference"), ("value", "low", "high"), ("mean", "low", "high")):
-        if own.keys() >= set(keys) and len({shape_of(own[key]) for key in keys}) == 1:
-            shapes = ((), shape_of(own[keys[0]]))
-            return {k: x for k, x in own.items() if k in keys + _ERRORS and shape_of(x) in shapes}
-    return dict(own) if is_comparison and own.keys() == {"a", "b"} else {}
+        if entries.keys() >= set(keys) and len({shape_of(entries[key]) for key in keys}) == 1:
+            shapes = ((), shape_of(entries[keys[0]]))
+            wanted = keys + _UNCERTAINTY_KEYS
+            return {k: x for k, x in entries.items() if k in wanted and shape_of(x) in shapes}
+    return dict(entries) if is_comparison and entries.keys() == {"a", "b"} else {}
 
 
-def _at(value: Any, index: tuple[int, ...]) -> Any:
+def _element_at(value: Any, index: tuple[int, ...]) -> Any:
     for i in index:
         value = value[i] if isinstance(value, (list, tuple)) else value
-    return math.nan if value is None else value  # as JSON has NaN
+    return math.nan if value is None else value  # JSON stores NaN as null

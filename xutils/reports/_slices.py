@@ -1,30 +1,31 @@
-"""How many samples some results of a report are of, where those may be of slices of the data."""
+"""Counts the samples behind a report's results, some of which may cover only slices of the data."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from xutils._util import by_flat_name
-from xutils.reports._results import joined, results_of
+from xutils.reports._results import join_name, results_of
 
 Slices = dict[str, tuple[str, int, int | None]]
-"""By the name that a slice's results lie under: its metric, its index, and its samples if known."""
+"""Maps the name prefix of a slice's results to (metric, slice index, sample count or None)."""
 
 UNCOUNTED = -1
-"""In place of an index, for a result of a window of updates, or of samples made of several rows."""
+"""The slice index of a result with no sample count: a running window, or regrouped rows."""
 
 
 class Slicing(NamedTuple):
-    """Which rows a metric's results are of, if not of all."""
+    """How a metric's results divide the samples into slices."""
 
     is_uncounted: bool
+    """Whether the metric covers only a window of updates, or makes a sample of several rows."""
     names: tuple[str, ...] | None
-    """As `Traits.slices`."""
+    """The slices' names; () if the slices are the results' first axis; None if there are none."""
     counts: list[int | None]
 
 
 def slices_in(metric: str, slicing: Slicing, results: Any) -> Slices:
-    """For those of a metric's results that are not of all the rows."""
+    """Describe each result of a metric that does not cover all the samples."""
     is_uncounted, names, counts = slicing
     if names is None and not is_uncounted:
         return {}
@@ -34,21 +35,24 @@ def slices_in(metric: str, slicing: Slicing, results: Any) -> Slices:
     labels = names or tuple(map(str, range(len(counts))))
     stems = [metric] if names else stems
     return {
-        joined(stem, label): (metric, index, count)
+        join_name(stem, label): (metric, index, count)
         for stem in stems
         for index, (label, count) in enumerate(zip(labels, counts, strict=True))
     }
 
 
 def samples_of(report: Any, names: Iterable[str]) -> int | None:
-    """None if that is unknown, or if the results of several metrics are of different slices."""
+    """Count the samples behind the named results.
+
+    The count is None if it is unknown, or if the named slices of several metrics differ in size.
+    """
     total, slices = getattr(report, "samples", None), getattr(report, "__slices__", {})
     chosen: dict[str, dict[int, int | None]] = defaultdict(dict)
     has_whole = False
     for name in names:
         while name and name not in slices:
             name = name.rpartition("/")[0]
-        if name not in slices:  # a result of all samples
+        if name not in slices:  # the result covers all samples
             has_whole = True
             continue
         metric, index, count = slices[name]
@@ -57,13 +61,10 @@ def samples_of(report: Any, names: Iterable[str]) -> int | None:
         chosen[metric][index] = count
     if has_whole or not chosen:
         return total
-    left_out = {
-        metric for metric, index, _ in slices.values() if index not in chosen.get(metric, ())
-    }
-    counts = {_sum(own.values()) if metric in left_out else total for metric, own in chosen.items()}
+    partial = {m for m, index, _ in slices.values() if index not in chosen.get(m, ())}
+    counts = {_sum(list(x.values())) if m in partial else total for m, x in chosen.items()}
     return counts.pop() if len(counts) == 1 else None
 
 
-def _sum(counts: Iterable[int | None]) -> int | None:
-    each = list(counts)
-    return None if None in each else sum(filter(None, each))
+def _sum(counts: list[int | None]) -> int | None:
+    return None if None in counts else sum(filter(None, counts))

@@ -1,4 +1,4 @@
-"""Numbers as text, with as many digits as their errors call for."""
+"""Formats numbers with as many digits as their uncertainty calls for."""
 
 import math
 from collections.abc import Iterable
@@ -7,16 +7,16 @@ from typing import Any
 from xutils._util import is_number
 from xutils.reports._results import Result, shape_of
 
-_MOST_DIGITS = 8
+_MAX_DIGITS = 8
 _FIXED_POINT = range(-4, 9)
-"""The powers of ten that are written out."""
+"""The powers of ten that are written without an exponent."""
 
 
-class Digits:
-    """One format for results that are read side by side.
+class NumberFormat:
+    """A shared number format for results that are read side by side.
 
-    The largest number gets four significant digits, the smallest three, and each error or
-    difference two. `decimals` overrides that.
+    The largest value gets at least four significant digits, the smallest value three, and each
+    uncertainty or difference two. `decimals` fixes the digits after the point instead.
     """
 
     def __init__(self, results: Iterable[Result], decimals: int | None = None) -> None:
@@ -35,7 +35,7 @@ class Digits:
         sizes, error_sizes = _powers(values), _powers(errors)
         largest = max(sizes or error_sizes, default=0)
         last = min([largest - 3, *(p - 2 for p in sizes), *(p - 1 for p in error_sizes)])
-        self._last = max(last, largest - _MOST_DIGITS + 1)
+        self._last_power = max(last, largest - _MAX_DIGITS + 1)
         self._is_fixed = largest in _FIXED_POINT
         self._decimals = decimals
 
@@ -49,21 +49,21 @@ class Digits:
             return f"{value:{sign}d}"
         if not math.isfinite(value):
             return "nan" if math.isnan(value) else f"{value:{sign}}"
-        value += 0.0  # which makes -0.0 plain 0
+        value += 0.0  # turns -0.0 into 0.0
         if self._decimals is not None:
             return f"{value:{sign}.{self._decimals}f}"
         if not value:
-            return f"{value:.{max(-self._last, 0) if self._is_fixed else 0}f}"
+            return f"{value:.{max(-self._last_power, 0) if self._is_fixed else 0}f}"
         (power,) = _powers([value])
-        if self._is_fixed and power >= self._last:  # or else it would be written as 0
-            return f"{value:{sign}.{max(-self._last, 0)}f}"
-        return f"{value:{sign}.{max(power - self._last, 1)}e}"
+        if self._is_fixed and power >= self._last_power:  # a smaller value would round to 0
+            return f"{value:{sign}.{max(-self._last_power, 0)}f}"
+        return f"{value:{sign}.{max(power - self._last_power, 1)}e}"
 
     def value(self, result: Result) -> str:
         return self.number(result.value, "+" if result.is_comparison else "")
 
     def error(self, result: Result) -> str:
-        """The interval in brackets, or the spread of seeds after ±."""
+        """Format the interval in brackets, or the standard deviation over seeds after ±."""
         if "std" in result.parts:
             return f"± {self.number(result.parts['std'])}"
         if not result.has_interval:
@@ -84,6 +84,6 @@ def p_value(result: Result) -> str:
 
 
 def _powers(values: Iterable[Any]) -> list[int]:
-    """The power of ten of the first digit of each number that has one."""
+    """Find the power of ten of the leading digit of each finite, nonzero number."""
     numbers = [x for x in values if is_number(x) and x and math.isfinite(x)]
     return [math.floor(math.log10(abs(x))) for x in numbers]
