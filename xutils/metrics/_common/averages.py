@@ -36,7 +36,7 @@ def _repeats(each: tuple[int, ...]) -> bool:
     return len(set(each)) < len(each)
 
 
-def of_classes(
+def select_classes(
     ops: Kernels, by_class: Array, classes: tuple[int, ...] | None, axis: int = 0
 ) -> Array:
     """The rows of those classes, in their order."""
@@ -45,7 +45,9 @@ def of_classes(
     return ops.xp.take(by_class, ops.asarray(classes, by_class), axis=axis)
 
 
-def averaged(xp: Any, scores: Array, defined: Array, support: Array, average: str | None) -> Array:
+def average_scores(
+    xp: Any, scores: Array, defined: Array, support: Array, average: str | None
+) -> Array:
     """Per-class `scores` under `average`. A class that is not `defined` is NaN, and left out."""
     if average is None:
         return xp.where(defined, scores, xp.nan)

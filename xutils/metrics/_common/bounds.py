@@ -9,7 +9,7 @@ from xutils._statistics import UNBOUNDED, Bounds
 from xutils._util import InputError
 from xutils.backend import Array, Kernels
 
-Declared = tuple[float, float] | Mapping[str, tuple[float, float]]
+ResultBounds = tuple[float, float] | Mapping[str, tuple[float, float]]
 """The type of `Metric.result_bounds`."""
 
 FRACTION = (0.0, 1.0)
@@ -19,7 +19,7 @@ NOT_NEGATIVE = (0.0, math.inf)
 AT_MOST_ONE = (-math.inf, 1.0)
 AT_LEAST_ONE = (1.0, math.inf)
 
-FEWEST_IN_A_TAIL = 3
+MIN_TAIL_SAMPLES = 3
 """With fewer samples expected in a tail, there are none in over 5% of sets, and so no interval."""
 
 _COUNTER = "votes_not_binary"
@@ -43,7 +43,7 @@ def check_bounds(metric: Metric) -> None:
             )
 
 
-class Proportions:
+class ProportionDetector:
     """Counts a mean's values that are neither 0 nor 1. Without any, it is a proportion.
 
     That is only for the mean of whatever a user gives: an error of 0 or 1 could have been 2.

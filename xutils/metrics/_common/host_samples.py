@@ -9,7 +9,7 @@ from xutils._engine import Batch
 from xutils._util import InputError
 
 
-def check_listed(name: str, value: Any) -> None:
+def check_is_list(name: str, value: Any) -> None:
     if isinstance(value, Sequence) and not isinstance(value, (str, bytes)):
         return
     cure = (
@@ -18,7 +18,9 @@ def check_listed(name: str, value: Any) -> None:
     raise InputError(f"{name} must list the samples, got a single {type(value).__name__}: {cure}")
 
 
-def counted_rows(batch: Batch, columns: Mapping[str, Any], hint: str = "") -> tuple[int, list[int]]:
+def unmasked_rows(
+    batch: Batch, columns: Mapping[str, Any], hint: str = ""
+) -> tuple[int, list[int]]:
     """How many samples there are, and which count. The others may be padding that is unreadable."""
     lengths = {name: len(column) for name, column in columns.items()}
     size = max(lengths.values())

@@ -66,11 +66,11 @@ class LabelMetric(Metric):
     def _can_concatenate(self, ops: Kernels, first: Array) -> bool:
         return self.class_axis != 0 and (first.ndim == 1 or self.class_axis != -first.ndim)
 
-    def _labels(self, batch: Batch) -> "Labels":
-        return Labels(batch, self.ignore_index, self.class_axis)
+    def _labels(self, batch: Batch) -> "LabelReader":
+        return LabelReader(batch, self.ignore_index, self.class_axis)
 
 
-class Labels:
+class LabelReader:
     """Turns inputs into class indices and flags, skipping the ignored and rejecting the invalid."""
 
     def __init__(
@@ -155,7 +155,7 @@ class Labels:
             if self.xp.any(values != self.xp.round(values)):
                 raise InputError(_one_score(pred))
         self._check_numbers("pred", pred)
-        return Labels(self.batch, None, -1).indices(pred, num_classes), true
+        return LabelReader(self.batch, None, -1).indices(pred, num_classes), true
 
     # Binary and multilabel
 
@@ -401,6 +401,6 @@ def as_function_values(batch: Batch, values: Array) -> Array:
 
 
 @shared
-def matrix_cells(ops: Kernels, predicted: Array, true: Array, size: int) -> Array:
+def confusion_cells(ops: Kernels, predicted: Array, true: Array, size: int) -> Array:
     xp = ops.xp  # label maps are large, and narrower temporaries are quicker
     return xp.astype(true, xp.int32) * size + xp.astype(predicted, xp.int32)

@@ -43,7 +43,7 @@ def checked_from_logits(from_logits: object) -> bool | None:
     return None if from_logits is None else bool(from_logits)
 
 
-def few_rows(ops: Kernels, scores: Array, kept: Array) -> tuple[Array, Array]:
+def sample_rows(ops: Kernels, scores: Array, kept: Array) -> tuple[Array, Array]:
     """Some rows of `scores` to judge the batch by, as floats, and which of them count, or None.
 
     `kept` is None, or says which rows count. Reading all rows would double the cost of a metric.
@@ -74,7 +74,7 @@ def are_probabilities(ops: Kernels, rows: Array, tolerance: float = SUM_TOLERANC
     return (xp.abs(xp.sum(rows, axis=-1) - 1) <= tolerance) & (xp.min(rows, axis=-1) >= 0)
 
 
-def count_of(ops: Kernels, flags: Array, kept: Array) -> Array:
+def count_unmasked(ops: Kernels, flags: Array, kept: Array) -> Array:
     flags = flags if kept is None else flags & kept
     return ops.count_true(flags, flags.ndim)
 
@@ -120,6 +120,6 @@ def unless_probabilities(batch: Batch, scores: Array, values: Array) -> Array:
 def _census(ops: Kernels, scores: Array, tolerance: float, weights: Array, *masks: Array) -> Parts:
     """Of a few rows that count: how many are probabilities, and how many are not."""
     kept, _ = Batch(ops, masks, weights).weighting.over(tuple(scores.shape[:-1]))
-    rows, kept = few_rows(ops, scores, kept)
+    rows, kept = sample_rows(ops, scores, kept)
     flags = are_probabilities(ops, rows, tolerance)
-    return count_of(ops, flags, kept), count_of(ops, ~flags, kept)
+    return count_unmasked(ops, flags, kept), count_unmasked(ops, ~flags, kept)

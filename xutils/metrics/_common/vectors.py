@@ -11,7 +11,7 @@ from xutils.backend import Array, Kernels, Parts, is_compiling
 _QUIET, _LOUD = 2.0**-12, 2.0**30
 
 
-def rows_of_floats(
+def as_float_rows(
     ops: Kernels, pred: Array, target: Array, least_ndim: int = 1
 ) -> tuple[Array, Array]:
     """As `as_floats`, without the axes of length 1 that only one of the arrays has."""
@@ -29,7 +29,7 @@ def refuse_single_entries(pred: Array, row: str) -> None:
         )
 
 
-def at_any_level(
+def scale_invariant_score(
     ops: Kernels, score: Callable[..., Parts], pred: Array, target: Array, each_by_itself: bool
 ) -> Array:
     """A score that scaling both vectors does not change, or else scaling `each_by_itself`.
@@ -70,7 +70,7 @@ def _gain(ops: Kernels, peak: Array) -> Array:
     return _inverse(ops, ops.xp.where(is_extreme, peak, 1.0))
 
 
-def at_peak_of_one(ops: Kernels, vectors: Array) -> Array:
+def normalize_peak(ops: Kernels, vectors: Array) -> Array:
     """To within a factor of 2, so that no digit changes."""
     xp = ops.xp
     peak = ops.largest(xp.abs(ops.detach(vectors)), axis=-1, keepdims=True)
@@ -82,7 +82,7 @@ def _inverse(ops: Kernels, peak: Array) -> Array:
     return 1 / ops.xp.clip(peak, least, 1 / least)
 
 
-def root(ops: Kernels, squares: Array) -> Array:
+def safe_sqrt(ops: Kernels, squares: Array) -> Array:
     """The square root, with a slope of 0 at zero, where its own is infinite."""
     xp = ops.xp
     return xp.where(squares == 0, 0.0, xp.sqrt(xp.where(squares == 0, 1.0, squares)))

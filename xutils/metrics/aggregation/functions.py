@@ -17,7 +17,7 @@ from xutils._engine import (
 )
 from xutils._util import InputError, documented, is_array
 from xutils.backend import Array, Kernels
-from xutils.metrics._common.host_samples import check_listed, counted_rows
+from xutils.metrics._common.host_samples import check_is_list, unmasked_rows
 
 _POSITIONAL = ("values", "pred", "target")
 
@@ -81,7 +81,7 @@ class MeanOfEach(_OfFunction):
 
     def per_sample(self, batch: Batch, **inputs: Any) -> Array:
         columns = {name: _samples(batch.ops, name, value) for name, value in inputs.items()}
-        size, rows = counted_rows(batch, columns)
+        size, rows = unmasked_rows(batch, columns)
         values = np.zeros(size)
         for row in rows:
             values[row] = _number(self._call({name: columns[name][row] for name in columns}))
@@ -147,7 +147,7 @@ def _at_least_32_bits(ops: Kernels, array: Array) -> Array:
 def _samples(ops: Kernels, name: str, value: Any) -> Any:
     if is_array(value) and value.ndim > 0:
         return _at_least_32_bits(ops, value) if isinstance(value, np.ndarray) else np.asarray(value)
-    check_listed(name, value)
+    check_is_list(name, value)
     return value
 
 

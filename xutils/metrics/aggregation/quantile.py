@@ -16,7 +16,7 @@ from xutils._engine import (
 from xutils._util import InputError, number_within
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
-from xutils.metrics._common.bounds import FEWEST_IN_A_TAIL
+from xutils.metrics._common.bounds import MIN_TAIL_SAMPLES
 
 _EXPONENTS, _BIAS, _FRACTION_BITS = 256, 127, 23  # of a float32
 
@@ -99,7 +99,7 @@ class Quantile(Metric):
             total = xp.sum(shares * xp.where(shares == 0, 0.0, ascending))
             has_none = xp.any(xp.isnan(ascending))
             if self._is_strict:
-                has_none = has_none | (edges[-1] * min(q, 1 - q) < FEWEST_IN_A_TAIL - 1e-3)
+                has_none = has_none | (edges[-1] * min(q, 1 - q) < MIN_TAIL_SAMPLES - 1e-3)
             return xp.where(has_none, xp.nan, total / xp.sum(shares))
 
         return {_key(q): at(q) for q in self.q} if isinstance(self.q, tuple) else at(self.q)

@@ -9,7 +9,7 @@ import numpy as np
 from xutils._engine import Shape, as_arrays
 from xutils._util import InputError, one_of
 from xutils.backend import Array, Kernels, Parts, with_ndim
-from xutils.metrics._common.vectors import at_peak_of_one, rows_of_floats
+from xutils.metrics._common.vectors import as_float_rows, normalize_peak
 
 _MOST_CHANNELS, _LONGER = 64, 16
 MOST_SOURCES = 8
@@ -122,7 +122,7 @@ class Clips:
 def _at_full_scale(
     ops: Kernels, pred: Array, target: Array, lengths: Array, function: Any, options: Any
 ) -> Any:
-    return function(ops, at_peak_of_one(ops, pred), at_peak_of_one(ops, target), lengths, *options)
+    return function(ops, normalize_peak(ops, pred), normalize_peak(ops, target), lengths, *options)
 
 
 def time_last(pred: Array, target: Array, time_axis: int | None) -> tuple[Kernels, Array, Array]:
@@ -139,7 +139,7 @@ def time_last(pred: Array, target: Array, time_axis: int | None) -> tuple[Kernel
         pred, target = (ops.xp.moveaxis(signal, axis, -1) for signal in (pred, target))
         if ndim == 1 and math.prod(pred.shape) == math.prod(target.shape) == pred.shape[-1]:
             pred, target = (ops.xp.reshape(signal, (-1,)) for signal in (pred, target))
-    return ops, *rows_of_floats(ops, pred, target)
+    return ops, *as_float_rows(ops, pred, target)
 
 
 def has_channels(signal: Array, multichannel: bool | None) -> bool:

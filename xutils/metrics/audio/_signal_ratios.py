@@ -4,7 +4,7 @@ import math
 
 from xutils._engine import TINY
 from xutils.backend import Array, Kernels, Parts, is_compiling
-from xutils.metrics._common.vectors import at_any_level
+from xutils.metrics._common.vectors import scale_invariant_score
 
 _WORST = 10 * math.log10(TINY)  # -156.5 dB
 _PROBES = 4
@@ -38,11 +38,11 @@ def _projected(ops: Kernels, pred: Array, target: Array) -> Parts:
 
 
 def snr_of_rows(ops: Kernels, pred: Array, target: Array) -> Array:
-    return at_any_level(ops, _plain, pred, target, each_by_itself=False)
+    return scale_invariant_score(ops, _plain, pred, target, each_by_itself=False)
 
 
 def si_sdr_of_rows(ops: Kernels, pred: Array, target: Array) -> Array:
-    return at_any_level(ops, _projected, pred, target, each_by_itself=True)
+    return scale_invariant_score(ops, _projected, pred, target, each_by_itself=True)
 
 
 def any_is_silent(ops: Kernels, signals: Parts) -> Array:
@@ -68,6 +68,6 @@ def any_is_silent(ops: Kernels, signals: Parts) -> Array:
 
 def _sounds(ops: Kernels, signal: Array) -> Array:
     xp = ops.xp
-    if is_compiling():  # torch.compile reuses the peak that `at_any_level` takes
+    if is_compiling():  # torch.compile reuses the peak that `scale_invariant_score` takes
         return xp.max(xp.abs(signal), axis=-1, keepdims=True)[..., 0] != 0
     return xp.any(signal, axis=-1)

@@ -8,7 +8,7 @@ from xutils._engine import TINY, Batch, built_in, metric_function
 from xutils._util import InputError, args_from, whole_number
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics._common.bounds import CORRELATION
-from xutils.metrics._common.vectors import root
+from xutils.metrics._common.vectors import safe_sqrt
 from xutils.metrics.audio._clip_mean import ClipMean
 from xutils.metrics.audio._clips import Clips
 from xutils.metrics.audio._resampling import in_lowest_terms, resampled, resampled_length
@@ -134,7 +134,7 @@ def _third_octaves(ops: Kernels, frames: Array) -> Array:
     bins = xp.astype(ops.arange(power.shape[-1], power), power.dtype)[:, None]
     is_in_band = xp.astype((edges[:, :-1] <= bins) & (bins < edges[:, 1:]), power.dtype)
     by_band = ops.weighted_sums(ops.join_first(power, power.ndim - 1), is_in_band)
-    return xp.moveaxis(xp.reshape(root(ops, by_band), (*power.shape[:-1], _BANDS)), -1, -2)
+    return xp.moveaxis(xp.reshape(safe_sqrt(ops, by_band), (*power.shape[:-1], _BANDS)), -1, -2)
 
 
 # These take (clips, bands, frames of a segment, segments), and give each segment's correlation.
@@ -164,7 +164,7 @@ def _centred(ops: Kernels, values: Array, axis: int) -> Array:
 
 
 def _norm(ops: Kernels, values: Array, axis: int) -> Array:
-    return root(ops, ops.xp.sum(values * values, axis=axis, keepdims=True))
+    return safe_sqrt(ops, ops.xp.sum(values * values, axis=axis, keepdims=True))
 
 
 @args_from(stoi)

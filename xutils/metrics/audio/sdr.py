@@ -15,7 +15,7 @@ from xutils._engine import (
 )
 from xutils._util import InputError, args_from
 from xutils.backend import Array
-from xutils.metrics._common.vectors import rows_of_floats
+from xutils.metrics._common.vectors import as_float_rows
 from xutils.metrics.audio._clip_mean import (
     SILENT_CLIPS,
     SILENT_TARGETS,
@@ -83,7 +83,7 @@ def complex_si_snr(pred: Array, target: Array, *, lengths: Array = None) -> Arra
 def _complex_si_snr(pred: Array, target: Array, lengths: Array) -> Scored:
     pred, target = (InPairs()("", spectrogram, False) for spectrogram in (pred, target))
     ops, (pred, target) = as_arrays(pred=pred, target=target)
-    pred, target = rows_of_floats(ops, pred, target)
+    pred, target = as_float_rows(ops, pred, target)
     if pred.ndim < 3 or pred.shape[-1] != 2:
         raise InputError(
             "pred must be complex (..., frequencies, frames), or real (..., frequencies, frames, 2)"

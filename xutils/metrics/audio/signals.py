@@ -11,7 +11,7 @@ from xutils._util import InputError, args_from, one_of, whole_number
 from xutils.backend import Array
 from xutils.data import stft_presets
 from xutils.metrics._common.bounds import NOT_NEGATIVE
-from xutils.metrics._common.vectors import root
+from xutils.metrics._common.vectors import safe_sqrt
 from xutils.metrics.audio._clip_mean import (
     SILENT_CLIPS,
     SILENT_TARGETS,
@@ -240,7 +240,7 @@ def _at_resolution(clips: Clips, size: int, hop: int) -> Array:
 
     pred, target = (magnitudes(frames) for frames in clips.frames(centres - size // 2, size))
     energy, error = (clips.mean_of_frames(x, centres) for x in ops.energy_and_error(target, pred))
-    convergence = root(ops, error / energy)
+    convergence = safe_sqrt(ops, error / energy)
     log_error = xp.mean(xp.abs(xp.log(pred / target)), axis=-1)
     return convergence + clips.mean_of_frames(log_error, centres)
 

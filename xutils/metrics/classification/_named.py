@@ -18,7 +18,7 @@ from xutils._util import InputError
 from xutils.backend import Array
 from xutils.metrics._common.averages import checked_classes
 from xutils.metrics._common.class_names import ClassNames, checked_names
-from xutils.metrics._common.labels import LabelMetric, Labels
+from xutils.metrics._common.labels import LabelMetric, LabelReader
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,12 @@ class Named(LabelMetric):
         reader = self._string_reader()
         return dataclasses.replace(super()._input_spec(), ignored_label=ignored, strings=reader)
 
-    def _labels(self, batch: Batch) -> Labels:
+    def _labels(self, batch: Batch) -> LabelReader:
         if self.names is None:
-            return Labels(batch, self.ignore_index, self.class_axis)
+            return LabelReader(batch, self.ignore_index, self.class_axis)
         inputs = plan_of(self).inputs
         names = cast(ClassNames, inputs.strings)
-        return Labels(batch, inputs.ignored_label, self.class_axis, names)
+        return LabelReader(batch, inputs.ignored_label, self.class_axis, names)
 
 
 def class_names(names: Any) -> tuple[str, ...] | None:
@@ -104,7 +104,7 @@ def function_inputs(
     reader: StringReader,
     ignore_index: int | str | None,
     class_axis: int | None,
-) -> tuple[Labels, Array, Array]:
+) -> tuple[LabelReader, Array, Array]:
     """For a function of labels: how to read them, and `pred` and `target` as arrays."""
     for name, value in inputs.items() if isinstance(reader, ClassNames) else ():
         check_column_order(name, value, cast(ClassNames, reader).names)
@@ -116,6 +116,6 @@ def function_inputs(
     batch = Batch(ops)
     batch.strings = tuple(strings)
     if not (isinstance(reader, ClassNames) and reader.names):
-        return Labels(batch, ignore_index, class_axis), pred, target
+        return LabelReader(batch, ignore_index, class_axis), pred, target
     ignored = reader.index_of("ignore_index", ignore_index)
-    return Labels(batch, ignored, class_axis, reader), pred, target
+    return LabelReader(batch, ignored, class_axis, reader), pred, target

@@ -8,14 +8,14 @@ from xutils._engine import READ_AS, Batch, StringReader, alike, negated, plan_of
 from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
-from xutils.metrics._common.averages import averaged, check_average, of_classes
-from xutils.metrics._common.bounds import FRACTION, Declared
+from xutils.metrics._common.averages import average_scores, check_average, select_classes
+from xutils.metrics._common.bounds import FRACTION, ResultBounds
 from xutils.metrics._common.class_names import ClassNames, by_name, check_as_keys
 from xutils.metrics._common.labels import (
-    Labels,
+    LabelReader,
     check_threshold,
+    confusion_cells,
     is_column,
-    matrix_cells,
     may_be_fractions,
     need_several_classes,
     top_class,
@@ -69,7 +69,9 @@ class Decisions(Named):
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Array]:
         if self.threshold is None:
-            return {"matrix": matrix_cells(batch, *self._classes(batch, pred, target), self._size)}
+            return {
+                "matrix": confusion_cells(batch, *self._classes(batch, pred, target), self._size)
+            }
         labels = self._labels(batch)
         is_nan, positive, truth = labels.decisions(pred, target, self.threshold, self.num_classes)
         batch.reject("nan_scores", is_nan)
@@ -109,7 +111,7 @@ class Decisions(Named):
         batch.reject("nan_scores", negated(batch, has_answer))
         return predicted, true
 
-    def _holds_labels(self, labels: Labels, pred: Array) -> bool:
+    def _holds_labels(self, labels: LabelReader, pred: Array) -> bool:
         """Of inputs that are shaped alike, and so are both labels, or scores and one-hot rows."""
         if pred.ndim == 0 or is_column(pred):
             return True
@@ -212,7 +214,7 @@ class Tallying(Decisions):
             counted = ops.last_axis_index(tally.tp) != plan_of(self).inputs.ignored_label
             tally = StatScores(*[ops.xp.where(counted, count, 0.0) for count in tally])
         classes = indices_of(self.classes, self.names)
-        return StatScores(*[of_classes(ops, count, classes, axis=-1) for count in tally])
+        return StatScores(*[select_classes(ops, count, classes, axis=-1) for count in tally])
 
 
 @dataclass(frozen=True)
@@ -231,7 +233,7 @@ class Tallied(Tallying):
     """Whether both classes of a binary problem have the same score, under any average."""
 
     @property
-    def result_bounds(self) -> Declared:
+    def result_bounds(self) -> ResultBounds:
         return FRACTION
 
     def check_options(self) -> None:
@@ -277,7 +279,7 @@ class Tallied(Tallying):
 
     def _averaged(self, xp: Any, tally: StatScores, scores: Array, defined: Array) -> Array:
         average = "macro" if self.num_classes is None else self.average
-        return averaged(xp, scores, defined, tally.tp + tally.fn, average)
+        return average_scores(xp, scores, defined, tally.tp + tally.fn, average)
 
     def _score(self, xp: Any, tally: StatScores) -> Array:
         raise NotImplementedError

@@ -9,17 +9,17 @@ from xutils._engine import READ_AS, Ambiguity, Batch
 from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics import kinds
-from xutils.metrics._common.averages import of_classes
+from xutils.metrics._common.averages import select_classes
 from xutils.metrics._common.float_range import check_order, limits_of_order
-from xutils.metrics._common.labels import Labels, widened
+from xutils.metrics._common.labels import LabelReader, widened
 from xutils.metrics._common.logits import (
     FEW_ROWS,
     LOGITS,
     are_probabilities,
     checked_from_logits,
-    count_of,
-    few_rows,
+    count_unmasked,
     log_odds,
+    sample_rows,
     sigmoid,
 )
 from xutils.metrics.classification._curve_points import (
@@ -150,7 +150,9 @@ class ThresholdMetric(Named):
             self._vote_on_scores(batch, scores, None)
         return log_odds(batch, scores) if self.from_logits else scores, truth
 
-    def _of_second_column(self, labels: Labels, pred: Array, target: Array) -> tuple[Array, Array]:
+    def _of_second_column(
+        self, labels: LabelReader, pred: Array, target: Array
+    ) -> tuple[Array, Array]:
         """`_scores_and_truth` of a binary problem that has a score for each of its two names."""
         batch = labels.batch
         scores, true = labels.scores_and_indices(pred, target)
@@ -184,10 +186,10 @@ class ThresholdMetric(Named):
         entries, _ = batch.weighting.over(tuple(scores.shape))
         multilabel = 0 if multi_hot is None else _is_multilabel(ops, multi_hot, entries)
         whole = None if entries is None else xp.all(entries, axis=-1)
-        rows, kept = few_rows(ops, scores, whole)
+        rows, kept = sample_rows(ops, scores, whole)
         rows = sigmoid(xp, rows) if self.from_logits else rows
         is_other = ~are_probabilities(ops, rows) & ~xp.any(xp.isnan(rows), axis=-1)
-        batch.vote(LOGITS, count_of(ops, is_other, kept), multilabel)
+        batch.vote(LOGITS, count_unmasked(ops, is_other, kept), multilabel)
 
     def _by_class(
         self,
@@ -199,7 +201,7 @@ class ThresholdMetric(Named):
         """What a sweep takes, with a row for each of `classes`, or one for all of them."""
         xp = ops.xp
         if self.bins is not None:
-            histogram = of_classes(ops, totals["histogram"], classes)
+            histogram = select_classes(ops, totals["histogram"], classes)
             return (xp.sum(histogram, axis=0, keepdims=True) if pooled else histogram,)
 
         scores, labels, weights = (totals["samples"][part] for part in ("score", "label", "weight"))
@@ -207,7 +209,7 @@ class ThresholdMetric(Named):
         unused = totals["samples"].get("unused", weights == 0)
         if ops.is_traced(unused) or xp.any(unused):
             labels = xp.where(unused[:, None], -1, labels)
-        scores, labels = (of_classes(ops, column.T, classes) for column in (scores, labels))
+        scores, labels = (select_classes(ops, column.T, classes) for column in (scores, labels))
         rows = (scores, labels, xp.broadcast_to(weights, scores.shape))
         return tuple(xp.reshape(row, (1, math.prod(row.shape))) for row in rows) if pooled else rows
 

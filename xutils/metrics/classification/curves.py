@@ -9,10 +9,10 @@ from typing import Any
 from xutils._engine import as_arrays, as_strings, built_in
 from xutils._util import InputError, args_from
 from xutils.backend import Array, Kernels, with_any_sharding
-from xutils.metrics._common.averages import averaged, check_average
+from xutils.metrics._common.averages import average_scores, check_average
 from xutils.metrics._common.bounds import FRACTION
 from xutils.metrics._common.class_names import by_name, check_as_keys
-from xutils.metrics._common.labels import Labels
+from xutils.metrics._common.labels import LabelReader
 from xutils.metrics.classification._curve_points import Curve, Sweep, sweep_bins, sweep_positives
 from xutils.metrics.classification._named import chosen_classes, class_names, indices_of
 from xutils.metrics.classification._threshold_metric import ThresholdMetric
@@ -53,7 +53,7 @@ class _Area(ThresholdMetric):
         rows = self._by_class(ops, totals, classes, pooled=self.average == "micro")
         areas, defined, support = ops.map_blocks(_Area._areas, rows, self)
         average = "macro" if self.num_classes is None else self.average
-        return by_name(averaged(ops.xp, areas, defined, support, average), self._listed_names)
+        return by_name(average_scores(ops.xp, areas, defined, support, average), self._listed_names)
 
     @staticmethod
     def _areas(ops: Kernels, *arguments: Any) -> tuple[Array, Array, Array]:
@@ -87,7 +87,9 @@ class AveragePrecision(_Area):
     0.5
     """
 
-    def _of_second_column(self, labels: Labels, pred: Array, target: Array) -> tuple[Array, Array]:
+    def _of_second_column(
+        self, labels: LabelReader, pred: Array, target: Array
+    ) -> tuple[Array, Array]:
         raise InputError(
             f"pred has shape {tuple(pred.shape)}, but two names are a binary problem, with one "
             "score a sample: pass the second class's probability, pred[:, 1], or for the mean of "

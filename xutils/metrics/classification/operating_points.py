@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from xutils._engine import built_in
 from xutils._util import InputError, number_within, one_of, positive_number, tree_map
 from xutils.backend import Array, Kernels
-from xutils.metrics._common.bounds import FEWEST_IN_A_TAIL, FRACTION, Declared
+from xutils.metrics._common.bounds import FRACTION, MIN_TAIL_SAMPLES, ResultBounds
 from xutils.metrics._common.class_names import by_name, check_as_keys
 from xutils.metrics._common.division import safe_divide
 from xutils.metrics.classification._curve_points import Curve
@@ -36,7 +36,7 @@ class _OfCurve(ThresholdMetric):
                 is_defined = is_defined & (curve.negatives[0] > 0)
             if self._is_strict:
                 in_tail = self._in_tail(xp, curve)[0] / _mean_weight(xp, totals)
-                is_defined = is_defined & (in_tail > FEWEST_IN_A_TAIL - 1e-3)
+                is_defined = is_defined & (in_tail > MIN_TAIL_SAMPLES - 1e-3)
             return tree_map(lambda x: xp.where(is_defined, x, xp.nan), self._of_curve(ops, curve))
 
         each = [of_class(curve) for curve in self._curves(ops, totals)]
@@ -79,7 +79,7 @@ class _Point(_OfCurve):
         one_of("details", self.details, (False, True))
 
     @property
-    def result_bounds(self) -> Declared:
+    def result_bounds(self) -> ResultBounds:
         return {self._name: FRACTION} if self.details else FRACTION
 
     def _of_curve(self, ops: Kernels, curve: Curve) -> Any:

@@ -19,7 +19,7 @@ from xutils.metrics import kinds
 from xutils.metrics._common.bounds import AT_LEAST_ONE, FRACTION, NOT_NEGATIVE
 from xutils.metrics._common.class_names import ClassNames
 from xutils.metrics._common.labels import (
-    Labels,
+    LabelReader,
     as_function_values,
     top_class,
     widened,
@@ -77,7 +77,7 @@ def cross_entropy(
         return unless_probabilities(batch, scores, values) if from_logits is None else values
 
 
-def _surprise(labels: Labels, pred: Array, target: Array, are_logits: bool) -> Parts:
+def _surprise(labels: LabelReader, pred: Array, target: Array, are_logits: bool) -> Parts:
     """The scores with the classes last, and each sample's negative log-likelihood."""
     batch = labels.batch
     _need_several_classes(labels, pred, target)
@@ -96,7 +96,7 @@ def _surprise(labels: Labels, pred: Array, target: Array, are_logits: bool) -> P
     return scores, loss
 
 
-def _need_several_classes(labels: Labels, pred: Array, target: Array) -> None:
+def _need_several_classes(labels: LabelReader, pred: Array, target: Array) -> None:
     if (pred.ndim < 2 and pred.shape == target.shape) or labels.classes_last(pred).shape[-1] < 2:
         raise InputError(
             f"pred has shape {tuple(pred.shape)} and target {tuple(target.shape)}, but pred must "

@@ -21,7 +21,7 @@ from xutils.metrics._common.class_names import AnyStrings, ClassNames
 from xutils.metrics._common.cutoffs import by_cutoff, cutoff_keys, cutoffs
 from xutils.metrics._common.labels import (
     LAYOUT,
-    Labels,
+    LabelReader,
     as_function_values,
     check_threshold,
     is_column,
@@ -212,7 +212,7 @@ def _check(top_k: int | tuple[int, ...], threshold: float | None) -> None:
 
 
 def _ranks(
-    labels: Labels, pred: Array, target: Array, depth: int, threshold: float | None
+    labels: LabelReader, pred: Array, target: Array, depth: int, threshold: float | None
 ) -> Array:
     """How many classes are ahead of the true one, counting no further than `depth`."""
     ops, xp = labels.ops, labels.xp
@@ -241,7 +241,7 @@ def _ranks(
     return xp.clip(_label_rank(labels.batch, scores, indices), max=depth)
 
 
-def _label_misses(labels: Labels, pred: Array, target: Array) -> Array:
+def _label_misses(labels: LabelReader, pred: Array, target: Array) -> Array:
     ops, xp = labels.ops, labels.xp
     if ops.kind(pred) == "integer" and not labels.num_names:  # -1, say, is no answer: a miss
         true = labels.indices(labels.beside(pred, target), _MOST_CLASSES)

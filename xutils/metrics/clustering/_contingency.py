@@ -8,7 +8,7 @@ from xutils._engine import Batch, Metric, SparseCounts, UnitWeight, paired
 from xutils._util import whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
-from xutils.metrics._common.labels import Labels, matrix_cells
+from xutils.metrics._common.labels import LabelReader, confusion_cells
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Clusters(Metric):
         return {"bad_clusters": _outside("pred", "num_clusters", self.num_clusters)}
 
     def _clusters(self, batch: Batch, pred: Array) -> Array:
-        return Labels(batch, None, -1).indices(pred, self.num_clusters, fault="bad_clusters")
+        return LabelReader(batch, None, -1).indices(pred, self.num_clusters, fault="bad_clusters")
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ class Contingency(Clusters):
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Array]:
         pred, target = paired(batch.ops, pred, target)
-        classes = Labels(batch, None, -1).indices(target, self.num_classes)
-        cells = matrix_cells(batch, classes, self._clusters(batch, pred), self.num_classes)
+        classes = LabelReader(batch, None, -1).indices(target, self.num_classes)
+        cells = confusion_cells(batch, classes, self._clusters(batch, pred), self.num_classes)
         return {"table": cells, "unit": cells}
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:

@@ -10,7 +10,7 @@ from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.bounds import NOT_NEGATIVE
 from xutils.metrics._common.division import safe_divide
-from xutils.metrics._common.vectors import at_peak_of_one
+from xutils.metrics._common.vectors import normalize_peak
 from xutils.metrics.clustering._contingency import Clusters, occurring
 
 
@@ -84,7 +84,7 @@ class _Separation(Clusters):
             lambda: (given, counts), lambda: xp.where(counts[:, None], given, 0.0), given
         )
         if unit.dtype != xp.float64 and 0 not in features.shape:  # no score depends on the scale
-            flat = at_peak_of_one(ops, xp.reshape(features, (-1,)))  # so its squares stay in range
+            flat = normalize_peak(ops, xp.reshape(features, (-1,)))  # so its squares stay in range
             features = xp.reshape(flat, tuple(features.shape))
         divisors = xp.where(sizes > 0, sizes, 1.0)
         centroids, squares = ops.centroids(weights, divisors, features, cluster)

@@ -8,7 +8,7 @@ import numpy as np
 from xutils._engine import Batch
 from xutils._util import InputError
 from xutils.backend import Array, in_numpy
-from xutils.metrics._common.host_samples import check_listed, counted_rows
+from xutils.metrics._common.host_samples import check_is_list, unmasked_rows
 
 
 class Images:
@@ -17,7 +17,7 @@ class Images:
     def __init__(self, batch: Batch, pred: Any, target: Any, image_id: Any) -> None:
         given = {"pred": pred, "target": target, "image_id": image_id}
         self.inputs = {name: _listed(name, x) for name, x in given.items() if x is not None}
-        self.size, self.rows = counted_rows(batch, self.inputs)
+        self.size, self.rows = unmasked_rows(batch, self.inputs)
         self.ids: list[Any] = [None] * self.size
         for row in self.rows:
             self._find_id(row)
@@ -124,5 +124,5 @@ def _listed(name: str, value: Any) -> Any:
             "or if its arrays have a batch axis, split them by image"
         )
     value = list(np.asarray(value)) if getattr(value, "ndim", 0) else value
-    check_listed(name, value)
+    check_is_list(name, value)
     return value

@@ -13,7 +13,7 @@ from xutils._util import InputError, require, whole_number
 from xutils.backend import Array, in_numpy
 from xutils.metrics._common.averages import checked_classes
 from xutils.metrics._common.bounds import FRACTION, NOT_NEGATIVE
-from xutils.metrics._common.host_samples import check_listed, counted_rows
+from xutils.metrics._common.host_samples import check_is_list, unmasked_rows
 
 _KEYS = ("hausdorff", "hd95", "assd", "surface_dice")
 _VOXELS_A_QUERY = 32  # of a distance transform, which take as long as one slow query of a tree
@@ -82,14 +82,14 @@ class SurfaceDistance(SampleMean):
     def per_sample(self, batch: Batch, pred: Any, target: Any, spacing: Any = None) -> Any:
         for name, cases in (("pred", pred), ("target", target)):
             if not getattr(cases, "ndim", 0):
-                check_listed(name, cases)
+                check_is_list(name, cases)
         for name, own in (("mask", batch.weighting.masks), ("weights", [batch.weighting.weights])):
             if any(math.prod(np.shape(array)[1:]) > 1 for array in own):
                 raise InputError(
                     f"{name} must have one entry a case, as a surface has no gaps: to leave voxels "
                     f"out, clear them in both inputs, or drop it by .on({name}=None)"
                 )
-        size, rows = counted_rows(batch, {"pred": pred, "target": target})
+        size, rows = unmasked_rows(batch, {"pred": pred, "target": target})
         spacings, table = _spacings(spacing, size), np.zeros((len(_KEYS), size))
         ambiguous = 0
         for row in rows:

@@ -12,7 +12,7 @@ from xutils.metrics._common.bounds import NOT_NEGATIVE
 from xutils.metrics._common.entropies import relative_entropy
 from xutils.metrics._common.float_range import check_weighted, limits_of_weights
 from xutils.metrics._common.labels import SUM_TOLERANCE
-from xutils.metrics._common.vectors import rows_of_floats
+from xutils.metrics._common.vectors import as_float_rows
 
 
 class _Distribution(NamedTuple):
@@ -83,7 +83,7 @@ class _Divergence(SampleMean):
         }
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        pred, target = rows_of_floats(batch.ops, pred, target)
+        pred, target = as_float_rows(batch.ops, pred, target)
         if pred.shape[-1] < 2:
             raise InputError(
                 f"pred has shape {tuple(pred.shape)}, but a distribution along its last axis needs "

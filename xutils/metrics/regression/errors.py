@@ -32,7 +32,11 @@ from xutils.metrics._common.float_range import (
     limits_of_powers,
     limits_of_weights,
 )
-from xutils.metrics._common.vectors import at_any_level, refuse_single_entries, rows_of_floats
+from xutils.metrics._common.vectors import (
+    as_float_rows,
+    refuse_single_entries,
+    scale_invariant_score,
+)
 from xutils.metrics.regression._kendall import tau_b
 from xutils.metrics.regression._residuals import absolute, error_of, floats_beside, squared
 
@@ -110,9 +114,9 @@ def cosine_similarity(pred: Array, target: Array) -> Array:
 
 
 def _cosines(ops: Kernels, pred: Array, target: Array) -> Array:
-    pred, target = rows_of_floats(ops, pred, target)
+    pred, target = as_float_rows(ops, pred, target)
     refuse_single_entries(pred, "vector")
-    return at_any_level(ops, _cosine, pred, target, each_by_itself=True)
+    return scale_invariant_score(ops, _cosine, pred, target, each_by_itself=True)
 
 
 def _cosine(ops: Kernels, pred: Array, target: Array) -> Parts:

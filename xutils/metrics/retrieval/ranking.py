@@ -18,7 +18,7 @@ from xutils.backend import Array, Kernels, with_ndim
 from xutils.metrics._common.cutoffs import by_cutoff, cutoff_keys, cutoffs
 from xutils.metrics._common.division import safe_divide
 from xutils.metrics._common.float_range import check_order, limits_of_order
-from xutils.metrics._common.vectors import refuse_single_entries, rows_of_floats
+from xutils.metrics._common.vectors import as_float_rows, refuse_single_entries
 
 
 class Ranked(NamedTuple):
@@ -102,7 +102,7 @@ class QueryMean(SampleMean):
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Any:
         ops, xp = batch.ops, batch.xp
-        scores, relevance = rows_of_floats(ops, pred, target, least_ndim=2)
+        scores, relevance = as_float_rows(ops, pred, target, least_ndim=2)
         refuse_single_entries(scores, "query")
         check_order(batch, pred, scores)
         present = batch.entry_mask(scores.shape)

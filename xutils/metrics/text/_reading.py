@@ -10,7 +10,7 @@ import numpy as np
 from xutils._engine import Batch
 from xutils._util import InputError, tree_leaves
 from xutils.backend import Array
-from xutils.metrics._common.host_samples import check_listed, counted_rows
+from xutils.metrics._common.host_samples import check_is_list, unmasked_rows
 
 _BY_SAMPLE = ". With several references, each sample has a list: pass list(zip(refs_a, refs_b))"
 
@@ -35,11 +35,11 @@ def counted_pairs(
 ) -> tuple[int, list[int], list[Any], list[Any]]:
     """How many samples there are; which of them count; and `pred` and `target` of those."""
     pred, target = as_list(pred), as_list(target)
-    check_listed("pred", pred)
-    check_listed("target", target)
+    check_is_list("pred", pred)
+    check_is_list("target", target)
     are_streams = len(target) and is_list(target[0]) and len(target[0]) == len(pred)
     hint = _BY_SAMPLE if are_streams else ""
-    size, rows = counted_rows(batch, {"pred": pred, "target": target}, hint)
+    size, rows = unmasked_rows(batch, {"pred": pred, "target": target}, hint)
     return size, rows, [pred[row] for row in rows], [target[row] for row in rows]
 
 

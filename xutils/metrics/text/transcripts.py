@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from xutils._engine import READ_AS, Ambiguity, Batch, built_in
 from xutils._util import InputError, one_of, require
 from xutils.backend import Array
-from xutils.metrics._common.bounds import FRACTION, NOT_NEGATIVE, Declared
+from xutils.metrics._common.bounds import FRACTION, NOT_NEGATIVE, ResultBounds
 from xutils.metrics._common.corpus import CorpusMetric
 from xutils.metrics._common.division import safe_divide
 from xutils.metrics.text._reading import counted_pairs, filled, text_of
@@ -51,7 +51,7 @@ class _ErrorRate(CorpusMetric):
             raise InputError(f"normalize must be a function, as str.lower is: {self.normalize!r}")
 
     @property
-    def result_bounds(self) -> Declared:
+    def result_bounds(self) -> ResultBounds:
         if not self.details:
             return NOT_NEGATIVE
         return {

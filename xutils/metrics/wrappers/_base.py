@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from xutils._engine import Ambiguity, InputSpec, Metric, WrapperSpec, plan_of
 from xutils._util import InputError
-from xutils.metrics._common.bounds import Declared
+from xutils.metrics._common.bounds import ResultBounds
 
 
 def _inner_tag(name: str) -> Any:
@@ -50,7 +50,7 @@ class Wrapper(Metric):
         return cast(Wrapper, inner.metric).metric if inner.wrapping.stays_outermost else self.metric
 
     @property
-    def result_bounds(self) -> Declared:
+    def result_bounds(self) -> ResultBounds:
         return self.metric.result_bounds
 
     def __strict__(self) -> Metric:

@@ -24,7 +24,7 @@ from xutils._statistics import Bounds, with_intervals
 from xutils._util import InputError, one_of, whole_number
 from xutils.backend import Kernels
 from xutils.metrics import kinds
-from xutils.metrics._common.bounds import Proportions, check_bounds, declared_bounds
+from xutils.metrics._common.bounds import ProportionDetector, check_bounds, declared_bounds
 from xutils.metrics.wrappers._base import Wrapper, check_level
 
 
@@ -86,7 +86,7 @@ class Bootstrap(Wrapper):
     def measure(self, batch: Batch, **inputs: Any) -> Mapping[str, Any]:
         own = plan_of(self.metric).inputs.required
         measured = self.metric.measure(batch, **{n: x for n, x in inputs.items() if n in own})
-        Proportions(self._unsliced).count(batch, measured)
+        ProportionDetector(self._unsliced).count(batch, measured)
         return measured
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
@@ -106,7 +106,7 @@ class Bootstrap(Wrapper):
     def _bounds(self, ops: Kernels, totals: Mapping[str, Any], key: Any) -> Bounds:
         metric, declared = self._unsliced, declared_bounds(self.metric, key)
         from_mean = metric.from_mean if isinstance(metric, SampleMean) else None
-        return Proportions(metric).bounds(ops, totals, key, declared, from_mean)
+        return ProportionDetector(metric).bounds(ops, totals, key, declared, from_mean)
 
     def _input_spec(self) -> InputSpec:
         inner = super()._input_spec()
@@ -117,7 +117,7 @@ class Bootstrap(Wrapper):
         return dataclasses.replace(inner, required=required, encoders=encoders, refused={})
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
-        return {**super()._ambiguities(), **Proportions(self._unsliced).counters()}
+        return {**super()._ambiguities(), **ProportionDetector(self._unsliced).counters()}
 
     def _wrapper_spec(self) -> WrapperSpec:
         resampling = Resampling(

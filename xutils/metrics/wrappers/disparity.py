@@ -8,7 +8,7 @@ from xutils._engine import built_in
 from xutils._statistics import UNBOUNDED
 from xutils._util import tree_map
 from xutils.backend import Array, Kernels
-from xutils.metrics._common.bounds import FRACTION, Declared
+from xutils.metrics._common.bounds import FRACTION, ResultBounds
 from xutils.metrics.wrappers.grouped import Grouped
 
 
@@ -31,7 +31,7 @@ class Disparity(Grouped):
     _lists_slices = False
 
     @property
-    def result_bounds(self) -> Declared:
+    def result_bounds(self) -> ResultBounds:
         bounds = self.metric.result_bounds
         least, most = UNBOUNDED if isinstance(bounds, Mapping) else bounds
         return {"ratio": FRACTION if least >= 0 else UNBOUNDED, "gap": (0.0, most - least)}

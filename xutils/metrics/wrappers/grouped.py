@@ -21,7 +21,7 @@ from xutils._util import InputError, tree_leaves, tree_map, whole_number
 from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
 from xutils.metrics._common.class_names import by_name, check_as_keys, checked_names
-from xutils.metrics._common.labels import Labels
+from xutils.metrics._common.labels import LabelReader
 from xutils.metrics.wrappers._base import Wrapper
 from xutils.metrics.wrappers.bootstrap import Bootstrap
 
@@ -86,7 +86,7 @@ class Grouped(Wrapper):
         return {name: dataclasses.replace(fields[name], groups=self.num_groups) for name in fields}
 
     def measure(self, batch: Batch, group: Array, **inputs: Any) -> Mapping[str, Any]:
-        labels = Labels(batch, None, -1)
+        labels = LabelReader(batch, None, -1)
         batch.weighting.group = labels.indices(group, self.num_groups, fault="bad_groups")
         measured = self.metric.measure(batch, **inputs)
         if self._lists_slices and measured:

@@ -21,7 +21,7 @@ from xutils._engine import (
 from xutils._statistics import UNBOUNDED, Bounds, Uncertainty, confidence_interval, rounding, within
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
-from xutils.metrics._common.bounds import Proportions, check_bounds, declared_bounds
+from xutils.metrics._common.bounds import ProportionDetector, check_bounds, declared_bounds
 from xutils.metrics._common.float_range import check_moments, limits_of_moments
 from xutils.metrics.wrappers._base import check_level
 from xutils.metrics.wrappers.per_sample import ByRow, row_means
@@ -71,7 +71,7 @@ class Interval(ByRow):
         return dataclasses.replace(super()._wrapper_spec(), not_compared=_NOT_PAIRED)
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
-        own = {**limits_of_moments("means"), **Proportions(self.metric).counters()}
+        own = {**limits_of_moments("means"), **ProportionDetector(self.metric).counters()}
         return {**super()._ambiguities(), **own}
 
     def fields(self) -> Mapping[str, kinds.Kind]:
@@ -85,7 +85,9 @@ class Interval(ByRow):
     def measure(self, batch: Batch, **inputs: Any) -> Mapping[str, Any]:
         xp, measured = batch.xp, {}
         each = by_suffix(self._mean.per_sample(batch, **inputs))
-        Proportions(self.metric).count(batch, {f"mean{suffix}": x for suffix, x in each.items()})
+        ProportionDetector(self.metric).count(
+            batch, {f"mean{suffix}": x for suffix, x in each.items()}
+        )
         for suffix, values in each.items():
             means, sizes, weights = row_means(batch, values)
             sizes = xp.where(sizes == 0, 0.0, weights * sizes)
@@ -106,7 +108,7 @@ class Interval(ByRow):
                 return 0.0, 1.0
             is_plain = type(metric).from_mean is SampleMean.from_mean
             declared = declared_bounds(metric, key) if is_plain else UNBOUNDED
-            return Proportions(metric).bounds(ops, totals, key, declared)
+            return ProportionDetector(metric).bounds(ops, totals, key, declared)
 
         def of_key(suffix: str) -> dict[str, Array]:
             mean, spread, key = totals[f"mean{suffix}"], totals[f"spread{suffix}"], suffix[1:]
