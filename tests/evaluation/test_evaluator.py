@@ -12,7 +12,7 @@ import xutils as xu
 from tests.metrics import references
 from xutils import metrics as M
 from xutils._util import tree_leaves
-from xutils.evaluation._pool import MOST_BATCHES
+from xutils.evaluation._batch_buffer import MAX_BATCHES
 
 SCORES, LABELS = np.float32([[3, 2, 1], [3, 2, 1], [1, 2, 3]]), np.array([0, 1, 2])
 
@@ -185,8 +185,8 @@ def test_memory_stays_flat(backend):
         evaluator.update(scores, labels)
     tracemalloc.start(50)
     try:
-        before = held_after(2 * MOST_BATCHES)
-        assert held_after(8 * MOST_BATCHES) - before < 8000
+        before = held_after(2 * MAX_BATCHES)
+        assert held_after(8 * MAX_BATCHES) - before < 8000
     finally:
         tracemalloc.stop()
 

@@ -1,4 +1,4 @@
-"""What frameworks and threads keep or change behind the loop's back."""
+"""State that frameworks and threads keep or change while `evaluate` runs."""
 
 import sys
 import threading
@@ -29,7 +29,7 @@ def test_autocast_keeps_no_old_weights(framework, jit):
 
     with torch.autocast(framework.device):
         assert accuracy() == 0
-        model(inputs).sum().backward()  # which a copy made without gradients would not allow
+        model(inputs).sum().backward()  # fails on a copy that was made without gradients
         with xu.serialization.swap_state(model, right):
             assert model(inputs).argmax(-1).tolist() == [0, 1]
             assert accuracy() == 1

@@ -1,4 +1,4 @@
-"""Models with named inputs, as those of Hugging Face are, and losses of tokens."""
+"""Models with named inputs, such as Hugging Face's, and per-token losses."""
 
 from collections import UserDict
 

@@ -33,7 +33,7 @@ class Network(eqx.Module):
     def __call__(self, inputs):
         for layer in self.layers:
             inputs = jax.vmap(layer)(inputs)
-        return self.dropout(inputs)  # which needs a key, unless it is in inference mode
+        return self.dropout(inputs)  # dropout needs a key, except in inference mode
 
 
 @struct.dataclass

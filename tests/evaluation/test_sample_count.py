@@ -1,4 +1,4 @@
-"""A report knows how many samples it is of."""
+"""A report knows how many samples were evaluated."""
 
 import csv
 import pickle
@@ -16,13 +16,13 @@ ONES = np.ones((4, 3), np.float32)
 def test_rows_count_unless_all_in_them_is_hidden(backend):
     evaluator, ones = xu.Evaluator(METRICS), backend(ONES)
     counts = [evaluator.compute().samples]
-    for hiders in (
+    for masks in (
         {},
         {"mask": [True, False, True, True]},
         {"mask": np.tri(4, 3, -2, bool)},
         {"weights": [0.0, 5.0, 0.5, 1.0], "mask": [True, True, True, False]},
     ):
-        evaluator.update(ones, ones, **{name: backend(x) for name, x in hiders.items()})
+        evaluator.update(ones, ones, **{name: backend(x) for name, x in masks.items()})
         counts.append(evaluator.compute().samples)
     assert counts == [0, 4, 7, 9, 11]
 

@@ -64,7 +64,7 @@ def test_a_new_or_reset_evaluator_sees_a_metrics_closure_anew(framework):
         assert evaluator.compute() == {"mean": scale}
 
 
-# Each gives a function that reads a value, and one that writes it.
+# Each of these factories returns a function that reads a value, and a function that writes it.
 
 
 def a_global():

@@ -1,4 +1,4 @@
-"""`step` leaves the state that `update` does, and reports what a new evaluator would."""
+"""`step` leaves the same state as `update`, and reports what a new evaluator would."""
 
 import dataclasses
 import warnings
@@ -14,7 +14,7 @@ from tests.metrics.host_table import HOST_TABLE
 from tests.metrics.table import TABLE
 from xutils import metrics as M
 from xutils._util import tree_leaves
-from xutils.evaluation._compiling import MOST_SHAPES
+from xutils.evaluation._compiling import MAX_SHAPES
 
 framework = library_fixture("torch-dynamo", "jax")
 
@@ -142,7 +142,7 @@ def test_a_batch_is_measured_once(backend, on_host):
         def result(self, ops, totals):
             return {"mean": totals["mean"], "sum": ops.xp.sum(totals["all"]["value"])}
 
-    for jit in (False, None):  # compiled, this counts how often the step has it
+    for jit in (False, None):  # when compiled, this counts the calls in the traced step
         calls.clear()
         evaluator = xu.Evaluator({"m": Counting()}, jit=jit)
         assert evaluator.step(backend(VALUES)) == {"m/mean": 3, "m/sum": 9}
@@ -160,7 +160,7 @@ def test_compilations_are_bounded(framework, compilations):
         evaluator.update(framework(values))
         assert_same(dict(own), {"mean": values.mean(), "each": values, "recent": values.mean()})
         assert size > 2 or compilations() == 2
-    assert compilations() == 2 * MOST_SHAPES
+    assert compilations() == 2 * MAX_SHAPES
     assert evaluator.compute().samples == 2 * sum(sizes)
 
 
@@ -218,8 +218,8 @@ class Inverse(M.Mean):
     ("changes", "error"),
     [
         ({"typo": 1}, ValueError),
-        ({"said": ["a"]}, ValueError),  # of a host metric, after the others have measured
-        ({"values": 0 * VALUES}, ZeroDivisionError),  # of the batch's own result
+        ({"said": ["a"]}, ValueError),  # a host metric raises after the others ran
+        ({"values": 0 * VALUES}, ZeroDivisionError),  # raised by the batch's own result
         ({"weights": -VALUES}, UserWarning),
     ],
 )

@@ -1,4 +1,4 @@
-"""Pairing two evaluators. `test_compare_calibration` has what the p-values are worth."""
+"""Pairing two evaluators. `test_compare_calibration` checks that the p-values are calibrated."""
 
 import pickle
 
@@ -37,7 +37,7 @@ def test_a_small_consistent_gain_shows_though_the_intervals_overlap():
     assert (found["loss/a"], found["loss/b"]) == (a["loss/value"], b["loss/value"])
     assert found["loss/difference"] == b["loss/value"] - a["loss/value"]
     assert found["loss/low"] < found["loss/difference"] < found["loss/high"] < 0
-    assert found["loss/p_value"] == 2 / 512  # the least of its sign flips
+    assert found["loss/p_value"] == 2 / 512  # the lowest p-value with 512 sign flips
     assert found.samples == SIZE
 
 

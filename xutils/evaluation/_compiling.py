@@ -1,4 +1,4 @@
-"""Which steps are compiled."""
+"""The cache of compiled steps."""
 
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
@@ -6,13 +6,13 @@ from typing import Any
 
 from xutils.backend import Kernels
 
-MOST_SHAPES = 4
+MAX_SHAPES = 4
 
 
 class CompiledSteps:
-    """Steps for the first few sets of shapes. Where those keep changing, compiling does not pay.
+    """Compiles steps for the first few sets of shapes only, since each compilation is costly.
 
-    `identity` lets the backend find what an earlier instance compiled for the same program.
+    `identity` lets the backend reuse what an earlier instance compiled for the same program.
     """
 
     def __init__(self, identity: Hashable, runs_user_code: bool) -> None:
@@ -25,13 +25,16 @@ class CompiledSteps:
         ops: Kernels,
         length: int | None,
         leaves: Iterable[Any],
-        may_decline: Callable[[], bool],
+        may_skip: Callable[[], bool],
     ) -> Callable[..., Any] | None:
-        """`partial(step, ops, length)` compiled; past the first shapes, None if `may_decline()`."""
+        """Return `partial(step, ops, length)`, compiled.
+
+        Once `MAX_SHAPES` steps are cached, new shapes give None if `may_skip()` is true.
+        """
         shapes = [leaf.shape for leaf in leaves if hasattr(leaf, "shape")]
         key = (step.__name__, ops.xp, length, *shapes)
         if key not in self._steps:
-            if len(self._steps) >= MOST_SHAPES and may_decline():
+            if len(self._steps) >= MAX_SHAPES and may_skip():
                 return None
             self._steps[key] = ops.compiler.compile_step(
                 partial(step, ops, length), (self._identity, key), self.runs_user_code

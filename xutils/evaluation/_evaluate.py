@@ -1,4 +1,4 @@
-"""The whole evaluation loop."""
+"""`evaluate`: the loop that runs a model over batches and reports the metrics."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -28,19 +28,21 @@ def evaluate(
     """Run `model` over `batches`, in eval mode and without gradients, and report `metrics`.
 
     Args:
-        model: A torch, NNX or Equinox module or another callable pytree; or with `variables`, a
-            Linen module or a function of `(variables, inputs)`. These compile together with the
-            metrics. Any other callable is called as it is, with the modules that it holds in eval
-            mode.
-        batches: Each `(inputs, target)` or `(inputs, target, mask)`, or with `step` any tree. A
-            dict of inputs that the model does not take whole is passed by name.
+        model: A torch, NNX or Equinox module, or another callable pytree. With `variables`, a
+            Linen module or a function of `(variables, inputs)`. Such models compile together with
+            the metrics. Any other callable is called as it is, with the modules that it holds in
+            eval mode.
+        batches: Tuples `(inputs, target)` or `(inputs, target, mask)`. With `step`, a batch may be
+            any tree. If `inputs` is a dict that the model rejects as one argument, its entries are
+            passed as keyword arguments.
         metrics: The metrics by name, as a dict or a `Collection`.
         step: A function of `(model, batch)` that gives the arguments of `Evaluator.update` as a
             dict.
         variables: The weights of a Linen module or of a function.
-        jit: Whether to compile. By default it does on JAX, and not on torch.
-        sync: Required under several processes: True for the result of all, False for this one's.
-        progress: Whether the main process shows a progress bar. By default, on a terminal.
+        jit: Whether to compile. The default is True on JAX and False on torch.
+        sync: True to report the batches of all processes, or False for only this process's batches.
+            It is required if there are several processes.
+        progress: Whether the main process shows a progress bar. By default it does on a terminal.
         group: A torch subgroup to sync with, in place of all processes.
 
     Returns:
@@ -67,12 +69,11 @@ def evaluate(
         runner = Runner(model, variables, step, updater)
         for batch in bar:
             if step is None:
-                _check_plain(batch)
+                _check_tuple_batch(batch)
             runner.feed(batch)
         runner.finish()
     report = updater.report(communicator(bool(sync), group))
-    # Under several processes, one may have no batch. These errors come after the exchange, so that
-    # no process is left waiting.
+    # One of several processes may have no batch. Raise after the sync, so that no process hangs.
     if not runner.has_run and (report.samples == 0 if sync else distributed.world_size() == 1):
         raise ValueError(
             "evaluate got no batches. An iterator or a generator gives its batches only once: make "
@@ -82,23 +83,21 @@ def evaluate(
 
 
 def _check_sync(sync: bool | None, group: Any) -> None:
-    """Before the loop, so that no work is lost."""
+    """Validate `sync` and `group` before the loop, so that a mistake wastes no work."""
     communicator(bool(sync), group)
     if sync is None and distributed.world_size() > 1:
         raise ValueError(
-            f"there are {distributed.world_size()} processes, so sync must be given: True for the "
-            "result of all their batches, or False for that of this one's alone"
+            f"there are {distributed.world_size()} processes, so sync must be given: True to "
+            "report the batches of all processes, or False for only this process's batches"
         )
 
 
-def _check_plain(batch: Any) -> None:
+def _check_tuple_batch(batch: Any) -> None:
     if not isinstance(batch, (tuple, list)) or len(batch) not in (2, 3):
         size = f" of length {len(batch)}" if isinstance(batch, (tuple, list)) else ""
-        hint = (
-            "for a single batch, pass [(inputs, target)]"
-            if is_array(batch)
-            else "for any other, pass step="
-        )
+        hint = "for other batches, pass step="
+        if is_array(batch):
+            hint = "for a single batch, pass [(inputs, target)]"
         raise ValueError(
             f"a batch must be (inputs, target) or (inputs, target, mask), got a "
             f"{type(batch).__name__}{size}: {hint}"

@@ -1,4 +1,4 @@
-"""Metrics with their state."""
+"""`Evaluator`: named metrics together with their state."""
 
 import math
 import threading
@@ -10,24 +10,25 @@ import numpy as np
 from xutils._engine import ByMetric, Collection, Metric, describe, merge_each
 from xutils._util import args_from, migrated_description, tree_map
 from xutils.backend import Array, host, to_numpy
-from xutils.evaluation._row_count import COUNT, as_share, samples_in, with_count
+from xutils.evaluation._row_count import COUNT, count_state, samples_in, with_count
 from xutils.evaluation._store import StateStore
 from xutils.evaluation._updater import Updater, communicator
 from xutils.reports import Outcome, Report, check_same_metrics
 
 _STATE_VERSION = 2
-# The stored names of what this process counts and of its replicas, each with that of its rows.
-_SHARES = {"fields": "samples", "echo": "echo_samples"}
+# In a state dict, "fields" is the state that this process counts, and "echo" holds replicas
+# that another process counts. Each maps to the key of its number of samples.
+_STATE_KEYS = {"fields": "samples", "echo": "echo_samples"}
 
 
 class Evaluator:
     """Holds the state of named metrics, and updates them all in one step.
 
-    It takes its backend and device from the batches. Threads may share one.
+    An evaluator takes its backend and device from the batches. It is thread-safe.
 
     Args:
         metrics: The metrics by name, as a dict or a `Collection`.
-        jit: Whether to compile the step. By default it does on JAX, and not on torch.
+        jit: Whether to compile the step. The default is True on JAX and False on torch.
 
     >>> from xutils import metrics as M
     >>> evaluator = Evaluator({"acc": M.Accuracy(top_k=(1, 2)), "loss": M.Loss()})
@@ -51,7 +52,7 @@ class Evaluator:
         weights: Any = None,
         **extras: Any,
     ) -> None:
-        """Add a batch. An error changes nothing."""
+        """Add a batch. If this raises an error, the state is unchanged."""
         given = {"pred": pred, "target": target, "mask": mask, "weights": weights, **extras}
         with self._lock:
             self._updater.update(given)
@@ -66,10 +67,11 @@ class Evaluator:
         weights: Any = None,
         **extras: Any,
     ) -> Report:
-        """Add a batch as `update` does, and give its own results. It is measured once.
+        """Add a batch as `update` does, and return the results of that batch alone.
 
-        This waits for the device, but for no other process. An error changes nothing. A metric
-        that finds bad values gives NaN and a warning, and keeps them for `compute` to raise.
+        The batch is measured only once. This method waits for the device, but not for other
+        processes. If it raises an error, the state is unchanged. A metric that finds bad values
+        gives NaN and a warning here, and `compute` raises an error for them later.
 
         Returns:
             A `Report` of this batch alone.
@@ -84,14 +86,14 @@ class Evaluator:
             return self._updater.step(given)
 
     def compute(self, sync: bool = False, *, group: Any = None) -> Report:
-        """The results so far. It changes nothing.
+        """Compute the results of all batches so far, without changing the state.
 
         Args:
-            sync: Whether to give the results of all processes together. Then each must call it.
+            sync: Whether to merge the states of all processes. Every process must then call this.
             group: A torch subgroup to sync with, in place of all processes.
 
         Returns:
-            A `Report`, finished in float64.
+            A `Report`, computed from the state in float64.
         """
         if isinstance(sync, Mapping):
             raise TypeError("an Evaluator holds its own state: write evaluator.compute()")
@@ -110,47 +112,48 @@ class Evaluator:
             other: An evaluator of the same metrics, on any backend.
         """
         check_same_metrics(self._descriptions(), other._descriptions())
-        others = other._shares()  # first, so that no thread holds two locks
+        others = other._states()  # first, so that no thread holds two locks
         with self._lock:
-            shares = zip(self._shares(), others, strict=True)
-            self._hold(*[self._merged(own + theirs) for own, theirs in shares])
+            parts = zip(self._states(), others, strict=True)
+            self._replace_state(*[self._merged(own + theirs) for own, theirs in parts])
 
     def state_dict(self) -> dict[str, Any]:
-        """The state, in a form that an evaluator on any backend can load.
+        """Return the state, in a form that an evaluator on any backend can load.
 
         Returns:
             A tree of strings, and of NumPy arrays in float64 and int64.
         """
         state = {"version": _STATE_VERSION, "metrics": self._descriptions()}
-        for key, share in zip(_SHARES, self._shares(), strict=True):
-            if merged := self._merged(share):
+        for key, part in zip(_STATE_KEYS, self._states(), strict=True):
+            if merged := self._merged(part):
                 if (samples := samples_in(merged)) is not None:
-                    state[_SHARES[key]] = np.asarray(samples, np.int64)
+                    state[_STATE_KEYS[key]] = np.asarray(samples, np.int64)
                 del merged[COUNT]
-                state[key] = tree_map(_widened, merged)
+                state[key] = tree_map(_to_64_bits, merged)
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Replace the state.
 
         Args:
-            state: What `state_dict` gave. That of other metrics is an error, and changes nothing.
+            state: The result of `state_dict`. A state of different metrics raises an error, and
+                leaves this evaluator unchanged.
         """
-        self._hold(*self._shares_in(state))
+        self._replace_state(*self._parse_state(state))
 
     def __merged_state__(self, states: list[Any]) -> dict[str, Any]:
-        """For a checkpoint: the state of a process that takes over from those that saved `states`.
+        """Merge several processes' `states`, for a process that resumes their checkpoints.
 
-        Their replicas are left out, as they repeat what some process counts.
+        Replicas are left out, since they repeat state that some process already counts.
         """
         merged = Evaluator(self._updater.collection)
-        merged._hold(self._merged([self._shares_in(state)[0] for state in states]))
+        merged._replace_state(self._merged([self._parse_state(state)[0] for state in states]))
         return merged.state_dict()
 
     def __compute_outcomes__(
         self, sync: bool, group: Any, resamples: int | None
     ) -> tuple[dict[str, Outcome], int | None]:
-        """For `compare`: what the report of `compute` would keep."""
+        """Give `compare` the outcomes and the sample count that a report from `compute` keeps."""
         with self._lock:
             return self._updater.outcomes(communicator(sync, group), resamples)
 
@@ -166,54 +169,54 @@ class Evaluator:
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (dict(self._updater.collection), self._updater.jit, self.state_dict())
 
-    def _hold(self, *shares: ByMetric) -> None:
+    def _replace_state(self, *parts: ByMetric) -> None:
         with self._lock:
-            self._updater.hold(StateStore(self._plans, *shares))
+            self._updater.replace_state(StateStore(self._plans, *parts))
 
-    def _shares(self) -> tuple[list[ByMetric], list[ByMetric]]:
+    def _states(self) -> tuple[list[ByMetric], list[ByMetric]]:
         with self._lock:
-            return self._updater.store.shares()
+            return self._updater.store.counted_and_replicas()
 
     def _merged(self, states: list[ByMetric]) -> ByMetric:
         return merge_each(with_count(self._plans), states) if states else {}
 
-    def _shares_in(self, state: Mapping[str, Any]) -> list[ByMetric]:
+    def _parse_state(self, state: Mapping[str, Any]) -> list[ByMetric]:
+        """Validate a state dict, and return its counted state and, if it has one, its replica."""
         if not isinstance(state, Mapping) or not {"version", "metrics", "fields"} <= set(state):
-            raise ValueError("this is no Evaluator's state: pass what state_dict() returned")
+            raise ValueError("this is not an Evaluator's state: pass what state_dict() returned")
         if (version := state["version"]) > _STATE_VERSION:
             raise ValueError(f"the state is of the newer version {version}: upgrade xutils")
         own, stored = self._descriptions(), dict(state["metrics"])
         if version == 1:
             stored |= {n: migrated_description(x) for n, x in stored.items() if x != own.get(n)}
         check_same_metrics(own, stored)
-        shares = [
-            tree_map(_widened, state[key]) | as_share(_widened(state.get(samples, math.nan)))
-            for key, samples in _SHARES.items()
+        parts = [
+            tree_map(_to_64_bits, state[key]) | count_state(_to_64_bits(state.get(rows, math.nan)))
+            for key, rows in _STATE_KEYS.items()
             if key in state
         ]
         for name, plan in self._plans.items():
-            for share in shares:
-                fields = share.get(name, {})
+            for part in parts:
+                fields = part.get(name, {})
                 if version == 1:
-                    fields = share[name] = plan.schema.migrated(host(), fields, plan.schema)
+                    fields = part[name] = plan.schema.migrated(host(), fields, plan.schema)
                 schema = plan.schema_with(fields)
                 fits = (schema[field].fits(host(), fields[field]) for field in fields)
                 if set(fields) != set(schema) or not all(fits):
-                    raise ValueError(
-                        f"the fields of {name!r} in the state are not those of {own[name]}"
-                    )
-        return shares
+                    raise ValueError(f"the stored fields of {name!r} do not fit {own[name]}")
+        return parts
 
     def _descriptions(self) -> dict[str, str]:
         return {name: describe(plan.metric) for name, plan in self._plans.items()}
 
 
-def _widened(array: Array) -> Array:
+def _to_64_bits(array: Array) -> Array:
     array = np.asarray(to_numpy(array))
     return array.astype(np.float64 if array.dtype.kind == "f" else np.int64)
 
 
 def _rebuild(metrics: dict[str, Metric], jit: bool | None, state: dict[str, Any]) -> Evaluator:
+    """Unpickle an evaluator. Stored pickles name this function."""
     evaluator = Evaluator(metrics, jit=jit)
     evaluator.load_state_dict(state)
     return evaluator

@@ -1,4 +1,4 @@
-"""A step's loss of a whole batch with padding, which needs a `count` to be weighed rightly."""
+"""A loss that is one mean over a padded batch, and so needs a `count` to get the right weight."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,19 +6,19 @@ from typing import Any
 from xutils._engine import Collection, Inputs
 from xutils._util import is_array
 
-_WEIGHING = ("loss", "count", "mask", "weights")
+_LOSS_INPUTS = ("loss", "count", "mask", "weights")
 
 
 def lacks_count(collection: Collection, given: Inputs) -> bool:
-    """Whether a `Loss` gets one number for the batch, and nothing to say what it is a mean of."""
+    """Whether a `Loss` gets one number for the batch, with no count, weights or per-token mask."""
     if given.get("loss") is None or given.get("count") is not None:
         return False
-    is_read_plainly = False
+    has_default_inputs = False
     for plan in collection.plans.values():
         if "loss" in plan.inputs.required and "count" in plan.inputs.required:
-            is_read_plainly |= not any(name in plan.inputs.sources for name in _WEIGHING)
+            has_default_inputs |= not any(name in plan.inputs.sources for name in _LOSS_INPUTS)
     mask = given.get("mask")
-    if not is_read_plainly or given.get("weights") is not None or getattr(mask, "ndim", 0) > 1:
+    if not has_default_inputs or given.get("weights") is not None or getattr(mask, "ndim", 0) > 1:
         return False
     return any(getattr(leaf, "ndim", 0) == 0 for leaf in _losses(given["loss"]))
 
@@ -29,7 +29,7 @@ def _losses(loss: Any) -> list[Any]:
 
 
 def with_labels(batch: Any, given: Inputs) -> Inputs:
-    """A loss that a step returns by itself gets the batch's labels, which show any padding."""
+    """If a step returned no `pred` or `target`, add the batch's labels, which show any padding."""
     labels = batch.get("labels") if isinstance(batch, Mapping) else None
     is_alone = given.get("pred") is None and given.get("target") is None
     return {**given, "target": labels} if is_alone and is_array(labels) else given

@@ -1,4 +1,4 @@
-"""What is kept of a finished evaluation: its results, and what `compare` needs beside them."""
+"""Finishes a metric's state into the `Outcome` that a report keeps."""
 
 import dataclasses
 from typing import Any
@@ -14,12 +14,12 @@ from xutils.reports import Outcome, Pairing
 
 
 def outcome_of(plan: Plan, saved: Fields, resamples: int | None = None) -> Outcome:
-    """`resamples` stands in for those of a percentile bootstrap."""
+    """Compute a metric's result. `resamples` overrides the count of a percentile bootstrap."""
     description, has_own_rows = describe(plan.metric), plan.wrapping.regroup is not None
     slicing = slicing_of(plan, saved)
     plan, saved = plan.regrouped(saved)
     if plan.wrapping.resampling is None:
-        # A copy, as the result may be a view of the state.
+        # Copy, since the result may be a view of the state.
         result, pairing = tree_map(np.array, plan.finish(saved)), None
     else:
         result, pairing = _resampled(plan, saved, resamples)
@@ -27,7 +27,7 @@ def outcome_of(plan: Plan, saved: Fields, resamples: int | None = None) -> Outco
 
 
 def reported(outcome: Outcome) -> Any:
-    """The metric's result, which under a bootstrap has intervals."""
+    """Return the result as a report shows it, with confidence intervals under a bootstrap."""
     if (pairing := outcome.pairing) is None:
         return outcome.result
     with host().quiet():
@@ -42,9 +42,9 @@ def _resampled(plan: Plan, saved: Fields, resamples: int | None) -> tuple[Any, P
     if resamples is not None and resampling.is_percentile:
         resampling = dataclasses.replace(resampling, resamples=resamples)
 
-    def unless_faulty(own: Replicates) -> Replicates:
-        value, resampled = plan.unless_faulty(ops, totals, (own.value, own.resampled))
-        return dataclasses.replace(own, value=np.array(value), resampled=resampled)
+    def unless_faulty(leaf: Replicates) -> Replicates:
+        value, resampled = plan.unless_faulty(ops, totals, (leaf.value, leaf.resampled))
+        return dataclasses.replace(leaf, value=np.array(value), resampled=resampled)
 
     with ops.quiet():
         return tree_map(unless_faulty, resampling.replicates(ops, totals)), Pairing(

@@ -1,4 +1,4 @@
-"""NumPy's float64 beside a float32 model: the model gets float32, and the metrics every digit."""
+"""Float64 data with a float32 model: the model gets float32, and the metrics get full precision."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +16,7 @@ def is_numpy_float64(leaf: Any) -> bool:
 
 
 def needs_64_bits(ops: Kernels, like: Array, leaf: Any) -> bool:
-    """Whether narrowing a NumPy array for this device would blur its values, as of timestamps."""
+    """Whether a NumPy array, such as timestamps, would lose too much in 32 bits on this device."""
     if type(leaf) is not np.ndarray or leaf.dtype.itemsize != 8 or not leaf.size:
         return False
     if leaf.dtype.kind in "iu" and ops.index_dtype(like) != ops.xp.int64:
@@ -25,20 +25,20 @@ def needs_64_bits(ops: Kernels, like: Array, leaf: Any) -> bool:
         return False
     axis = 0 if leaf.ndim == 2 else None  # the columns of a table have their own scales
     with np.errstate(over="ignore", invalid="ignore"):
-        if leaf.min() > -128 and leaf.max() < 128:  # these round by less than the tolerance
+        if leaf.min() > -128 and leaf.max() < 128:  # rounding stays within the tolerance
             return False
         finite = np.where(np.isfinite(leaf), leaf, np.nan)  # fmax and fmin skip NaN
         spread = np.fmax.reduce(finite, axis) - np.fmin.reduce(finite, axis)
         error = np.abs(finite - finite.astype(np.float32))
-    # A single value, as in a batch of one row, has no spread: only a coarse rounding counts.
+    # A single value, as in a batch of one row, has no spread, so only a large error counts.
     scale = np.where(spread > 0, np.maximum(spread, 1), 1000)
     return bool(np.any(error > _TOLERANCE * scale))
 
 
 def call_narrowed(step: Callable[[Any], Any], batch: Any, paths: tuple[KeyPath, ...]) -> Any:
-    """`step(batch)` with float32 at `paths`. Those that it hands on get their digits back.
+    """Call `step(batch)` with float32 at `paths`, and restore float64 in arrays that it returns.
 
-    It reads nothing else of the batch: a compiled step would depend on any text that it read.
+    Nothing else in the batch is read, since a compiled step would be specialized on any text read.
     """
     pairs: list[tuple[Array, Array]] = []
 
@@ -62,7 +62,7 @@ def call_narrowed(step: Callable[[Any], Any], batch: Any, paths: tuple[KeyPath, 
         for exact, rounded in pairs:
             if type(value) is type(rounded) and value is rounded:
                 xp = arrays_for(exact)[0].xp
-                # The step may have changed it in place.
+                # The step may have changed the array in place.
                 is_unchanged = xp.astype(exact, xp.float32) == rounded
                 return xp.where(is_unchanged, exact, xp.astype(rounded, xp.float64))
         return value

@@ -1,4 +1,4 @@
-"""How many samples a report is of: the rows of the batches, without those that are masked whole."""
+"""Counts a report's samples: the rows of the batches, except rows that are entirely masked."""
 
 import math
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from xutils.backend import Array, Kernels, arrays_for, host
 from xutils.reports import Slicing
 
 COUNT = "\0samples"
-"""The name under which the count merges and syncs beside the metrics, as one of them."""
+"""The name of the pseudo-metric that lets the count merge and sync with the real metrics."""
 
 _TOTAL = Sum()
 
@@ -32,7 +32,7 @@ def with_count(plans: Mapping[str, Plan]) -> dict[str, Plan]:
     return {**plans, COUNT: _PLAN}
 
 
-def as_share(rows: float) -> ByMetric:
+def count_state(rows: float) -> ByMetric:
     return {COUNT: {"rows": np.asarray(rows, np.float64)}}
 
 
@@ -47,59 +47,61 @@ def slicing_of(plan: Plan, saved: Fields) -> Slicing:
     return Slicing(is_uncounted, names, [None if n >= SETTLED else int(n) for n in sizes])
 
 
-def hiders_in(given: Mapping[str, Any]) -> list[Any]:
-    """The batch's mask and weights, where those are arrays and not a dict that a metric opens."""
-    return [given[name] for name in ("mask", "weights") if _is_numbers(given.get(name))]
+def masks_and_weights(given: Mapping[str, Any]) -> list[Any]:
+    """List the batch's mask and weights, if they are numeric (not a dict that a metric indexes)."""
+    return [given[name] for name in ("mask", "weights") if _is_numeric(given.get(name))]
 
 
 class RowCount:
-    """NaN once a batch has not shown its rows. What a device's mask hides is counted there."""
+    """The number of unmasked rows, or NaN if any batch's length is unknown.
+
+    Masks that are on a device are counted on that device, so that `add` never waits for it.
+    """
 
     def __init__(self, saved: Fields) -> None:
         self._rows = float(saved["rows"])
-        self._unmasked: tuple[Kernels, Array] | None = None
+        self._on_device: tuple[Kernels, Array] | None = None
 
-    def add(self, rows: int | None, hiders: list[Any]) -> None:
-        if rows is None or not hiders:
+    def add(self, rows: int | None, masks: list[Any]) -> None:
+        if rows is None or not masks:
             self._rows += math.nan if rows is None else rows
             return
-        ops, like = arrays_for(*tree_leaves(hiders))
+        ops, like = arrays_for(*tree_leaves(masks))
         if ops is host():
-            self._rows += int(
-                np.count_nonzero(_counts(ops, rows, [np.ma.filled(x, 0) for x in hiders]))
-            )
+            masks = [np.ma.filled(x, 0) for x in masks]
+            self._rows += int(np.count_nonzero(_unmasked_rows(ops, rows, masks)))
             return
-        hiders = [
+        masks = [
             ops.asarray(x if arrays_for(x)[0] is not host() else np.ma.filled(x, 0), like)
-            for x in hiders
+            for x in masks
         ]
-        total = _TOTAL.empty(ops, like) if self._unmasked is None else self._unmasked[1]
-        add = partial(ops.fuse(_with_unmasked, options=1), ops, rows)
-        self._unmasked = ops, ops.compiler.on_mesh(add, total, *hiders)
+        total = _TOTAL.empty(ops, like) if self._on_device is None else self._on_device[1]
+        add = partial(ops.fuse(_add_unmasked, options=1), ops, rows)
+        self._on_device = ops, ops.compiler.on_mesh(add, total, *masks)
 
     def saved(self) -> Fields:
-        return {
-            "rows": np.asarray(self._rows + (_TOTAL.save(*self._unmasked) if self._unmasked else 0))
-        }
+        on_device = _TOTAL.save(*self._on_device) if self._on_device else 0
+        return {"rows": np.asarray(self._rows + on_device)}
 
 
-def _with_unmasked(ops: Kernels, rows: int, total: Array, *hiders: Array) -> Array:
-    return _TOTAL.merge(ops, total, _TOTAL.delta(Batch(ops), _counts(ops, rows, list(hiders))))
+def _add_unmasked(ops: Kernels, rows: int, total: Array, *masks: Array) -> Array:
+    delta = _TOTAL.delta(Batch(ops), _unmasked_rows(ops, rows, list(masks)))
+    return _TOTAL.merge(ops, total, delta)
 
 
-def _counts(ops: Kernels, rows: int, hiders: list[Array]) -> Array:
-    """For each row, whether anything in it counts."""
-    xp, counts = ops.xp, None
-    for hider in hiders:
-        own = xp.astype(hider, xp.bool, copy=False)
-        is_by_row = own.ndim > 0 and own.shape[0] == rows
-        if own.ndim > is_by_row:
-            own = xp.any(own, axis=tuple(range(is_by_row, own.ndim)))
-        counts = own if counts is None else counts & own
-    return xp.broadcast_to(counts, (rows,))
+def _unmasked_rows(ops: Kernels, rows: int, masks: list[Array]) -> Array:
+    """Tell for each row whether any of its elements is unmasked and has a nonzero weight."""
+    xp, unmasked = ops.xp, None
+    for mask in masks:
+        flags = xp.astype(mask, xp.bool, copy=False)
+        is_by_row = flags.ndim > 0 and flags.shape[0] == rows
+        if flags.ndim > is_by_row:
+            flags = xp.any(flags, axis=tuple(range(is_by_row, flags.ndim)))
+        unmasked = flags if unmasked is None else unmasked & flags
+    return xp.broadcast_to(unmasked, (rows,))
 
 
-def _is_numbers(value: Any) -> bool:
+def _is_numeric(value: Any) -> bool:
     if is_array(value) and arrays_for(value)[0] is not host():
         return True
     if value is None or isinstance(value, Mapping):

@@ -1,4 +1,4 @@
-"""A short batch on a mesh, and the last resort for a step that runs only at the full length."""
+"""Short last batches: placing them on a mesh, and padding them if the step needs a full batch."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +12,10 @@ from xutils.backend import Array, arrays_for
 
 
 def onto_mesh_of(batch: Any, full: Any) -> Any:
-    """A batch that is not sharded, as its devices do not divide it, whole on each of `full`'s."""
+    """Replicate the unsharded arrays of a short batch on the mesh of the `full` batch.
+
+    A short batch is left unsharded if the number of devices does not divide its length.
+    """
     ops, _ = arrays_for(*tree_leaves(full))
     sharded = ops.compiler.first_sharded(tree_leaves(full))
     if sharded is None:
@@ -20,22 +23,22 @@ def onto_mesh_of(batch: Any, full: Any) -> Any:
 
     def replicated(leaf: Any) -> Any:
         stays = not is_array(leaf) or not is_numeric(leaf) or ops.is_sharded(leaf)
-        return leaf if stays else ops.compiler.on_mesh(lambda own, _: own, leaf, sharded)
+        return leaf if stays else ops.compiler.on_mesh(lambda x, _: x, leaf, sharded)
 
     return tree_map(replicated, batch)
 
 
 @contextmanager
-def padding_after(failure: Exception, rows: int, full_rows: int) -> Iterator[None]:
-    """Around a padded run: if that fails too, it raises what the real batch did."""
+def retry_with_padding(failure: Exception, rows: int, full_rows: int) -> Iterator[None]:
+    """Wrap a retry with padding. If the retry fails too, raise `failure` with a note."""
     try:
         yield
     except Exception as error:
         failure.add_note(
-            f"This batch has {rows} rows, and earlier ones had {full_rows}. If the step needs that "
-            "many, fill it with xutils.data.pad_batch, and pass on the mask. evaluate can pad only "
-            "if the rows are the first axis of all that the metrics read, and do not affect one "
-            f"another (it got: {error})"
+            f"This batch has {rows} rows, and earlier ones had {full_rows}. If the step needs a "
+            "full batch, pad it with xutils.data.pad_batch and pass on the mask. evaluate can pad "
+            "a batch itself only if the rows are the first axis of every input of the metrics, and "
+            f"do not affect one another. Its attempt failed with: {error}"
         )
         raise failure from failure.__cause__
 
@@ -43,9 +46,9 @@ def padding_after(failure: Exception, rows: int, full_rows: int) -> Iterator[Non
 def outputs_with_padding(
     outputs_of: Callable[[Any], Inputs], batch: Any, rows: int, full: Any, full_rows: int
 ) -> Any:
-    """The outputs for the real rows. They must be the same under two different paddings."""
-    given = _unpadded(outputs_of(_padded(batch, full, _own_rows)), rows, full_rows)
-    again = outputs_of(_padded(batch, full, _earlier_rows))
+    """Return the outputs for the real rows, which must be equal under two different paddings."""
+    given = _unpadded(outputs_of(_padded(batch, full, _repeat_rows)), rows, full_rows)
+    again = outputs_of(_padded(batch, full, _append_earlier_rows))
 
     def check(first: Any, second: Any) -> None:
         if is_array(first):
@@ -59,38 +62,39 @@ def outputs_with_padding(
 
 
 def _padded(batch: Any, full: Any, fill: Callable[[Array, Array], Array]) -> Any:
-    """Each short array is filled up, and is sharded as in `full`."""
+    """Pad each short array with `fill`, and shard it like its counterpart in `full`."""
 
-    def of_leaf(leaf: Any, model: Any) -> Any:
-        if not is_array(leaf) or leaf.shape == model.shape:
+    def map_leaf(leaf: Any, template: Any) -> Any:
+        if not is_array(leaf) or leaf.shape == template.shape:
             return leaf
-        return arrays_for(leaf)[0].compiler.on_mesh(fill, leaf, model, like=model)
+        return arrays_for(leaf)[0].compiler.on_mesh(fill, leaf, template, like=template)
 
-    return tree_map(of_leaf, batch, full, is_leaf=is_list_of_values)
+    return tree_map(map_leaf, batch, full, is_leaf=is_list_of_values)
 
 
-def _own_rows(leaf: Array, model: Array) -> Array:
+def _repeat_rows(leaf: Array, template: Array) -> Array:
+    """Pad `leaf` by repeating its own rows."""
     ops, like = arrays_for(leaf)
-    return ops.xp.take(leaf, ops.arange(model.shape[0], like) % leaf.shape[0], axis=0)
+    return ops.xp.take(leaf, ops.arange(template.shape[0], like) % leaf.shape[0], axis=0)
 
 
-def _earlier_rows(leaf: Array, model: Array) -> Array:
-    """`leaf` before the last rows of the full batch, or before zeros if those do not fit."""
-    xp, shape = arrays_for(leaf)[0].xp, (model.shape[0], *leaf.shape[1:])
-    filler = model if model.shape == shape else xp.zeros_like(_own_rows(leaf, model))
+def _append_earlier_rows(leaf: Array, template: Array) -> Array:
+    """Pad `leaf` with the last rows of the full batch, or with zeros if the row shapes differ."""
+    xp, shape = arrays_for(leaf)[0].xp, (template.shape[0], *leaf.shape[1:])
+    filler = template if template.shape == shape else xp.zeros_like(_repeat_rows(leaf, template))
     return xp.concat([leaf, filler[leaf.shape[0] :]], axis=0)
 
 
 def _unpadded(given: Inputs, rows: int, full_rows: int) -> Any:
-    """The real rows. What has none on its first axis becomes an object that no metric can read."""
+    """Keep the real rows. An output not indexed by row becomes an object that no metric reads."""
 
-    def of_leaf(leaf: Any) -> Any:
+    def map_leaf(leaf: Any) -> Any:
         if not is_list_of_values(leaf) and row_counts(leaf) != [full_rows]:
             return object()
-        if is_array(leaf) and full_rows in leaf.shape[1:]:  # the rows may be that other axis
+        if is_array(leaf) and full_rows in leaf.shape[1:]:  # a later axis may hold the rows
             whole = to_host(leaf).astype(float)
             if not np.allclose(whole, whole[np.arange(full_rows) % rows], equal_nan=True):
                 return object()
         return arrays_for(leaf)[0].compiler.on_mesh(lambda whole: whole[:rows], leaf)
 
-    return tree_map(of_leaf, given, is_leaf=is_list_of_values)
+    return tree_map(map_leaf, given, is_leaf=is_list_of_values)

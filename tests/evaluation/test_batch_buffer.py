@@ -1,4 +1,4 @@
-"""Small batches may be kept back, and nothing but the time and the last bits of a sum show it."""
+"""Buffering small batches changes nothing but the time and the last bits of a sum."""
 
 import pickle
 
@@ -12,7 +12,7 @@ from tests.metrics.helpers import assert_same, flat, on, take
 from tests.metrics.table import TABLE
 from xutils import metrics as M
 from xutils._engine.stage import Stage
-from xutils.evaluation import _pool
+from xutils.evaluation import _batch_buffer
 
 RNG = np.random.default_rng(0)
 SCORES, LABELS = np.float32(RNG.random((300, 4, 5))), RNG.integers(0, 5, (300, 4))
@@ -43,7 +43,7 @@ def test_a_loader_may_reuse_its_buffers_and_few_steps_run(eager, steps):
     for place in range(300):
         scores[...], labels[...] = eager(SCORES[place]), eager(LABELS[place])
         evaluator.update(scores, labels, mask=labels != 9)
-        assert len(evaluator._updater._pool) <= _pool.MOST_BATCHES
+        assert len(evaluator._updater._buffer) <= _batch_buffer.MAX_BATCHES
     evaluator.update(scores[:1], labels[:1], mask=labels[:1] == 9)
     all_scores, truth = SCORES.reshape(-1, 5), LABELS.ravel()
     assert evaluator.compute() == pytest.approx(
@@ -129,7 +129,7 @@ def test_classes_along_the_first_axis_are_not_joined(eager):
 
 @pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
 def test_every_metric_is_right_in_batches_of_one_layout(eager, row, monkeypatch):
-    monkeypatch.setattr(_pool, "MOST_BATCHES", 2)  # the fourth batch overwrites the second
+    monkeypatch.setattr(_batch_buffer, "MAX_BATCHES", 2)  # the fourth batch overwrites the second
     inputs, evaluator = (
         take(row.inputs(), slice(row.samples // 4 * 4)),
         xu.Evaluator({"": row.metric}),
