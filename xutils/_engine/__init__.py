@@ -5,46 +5,46 @@ from xutils._engine.buckets import CHECKSUM, POSITIONS, ROWS, Buckets
 from xutils._engine.checks import (
     TINY,
     Shape,
-    alike,
     as_arrays,
     as_float,
     as_floats,
     float_pair,
     in_one_dtype,
     metric_function,
+    nan_where,
     paired,
     same_shape,
     shaped_like,
-    spoiled,
+    shapes_match,
     zero_padded,
 )
 from xutils._engine.collection import (
     Collection,
     batch_length,
     batch_rows,
-    given_to,
     is_list_of_values,
     is_one_sample,
-    listed_rows,
+    list_lengths,
     row_counts,
+    validate_arguments,
 )
 from xutils._engine.compensated_sum import difference
-from xutils._engine.description import ONLY_COMPUTES, READ_AS, describe
+from xutils._engine.description import READ_AS, RESULT_ONLY, describe
 from xutils._engine.encoders import (
-    Hashed,
+    ComplexAsPairs,
+    HashEncoder,
     IdEncoder,
-    IfNumbers,
-    IfTokens,
-    Indexed,
-    InPairs,
-    number_in,
-    reads_as_another_place,
+    NameEncoder,
+    OptionalNumbers,
+    OptionalTokens,
+    looks_like_other_index,
+    parse_integer,
 )
 from xutils._engine.hashing import hash_text
 from xutils._engine.inputs import Inputs, inputs_of, is_numeric, parameters_of, to_backend, to_host
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.covariance import Covariance, Gaussian
-from xutils._engine.kinds.ids import Ids, ids_in
+from xutils._engine.kinds.ids import Ids, decode_ids
 from xutils._engine.kinds.moments import Moments, Spread
 from xutils._engine.kinds.recent import Recent
 from xutils._engine.kinds.samples import Samples, Vectors
@@ -58,16 +58,16 @@ from xutils._engine.kinds.totals import (
     Sum,
     UnitWeight,
 )
-from xutils._engine.kinds.votes import SLICE_SIZES, Ambiguity, only_clear
+from xutils._engine.kinds.votes import SLICE_SIZES, Ambiguity, drop_ambiguous_votes
 from xutils._engine.metric import Metric
 from xutils._engine.narrowing import USE_FLOAT64
-from xutils._engine.plan import Plan, for_each, not_a_weight, plan_of
+from xutils._engine.plan import Plan, for_each, is_invalid_weight, plan_of
 from xutils._engine.registry import (
     built_in,
     create,
     create_with,
-    name_in,
-    options_in,
+    parse_metric_name,
+    parse_metric_options,
     register,
     registered,
 )
@@ -76,11 +76,11 @@ from xutils._engine.sample_mean import SampleMean, by_suffix, fields_by_key, res
 from xutils._engine.schema import ByMetric, Fields
 from xutils._engine.sharing import shared
 from xutils._engine.specs import InputSpec, WrapperSpec
-from xutils._engine.stage import StepOutput, gathered_on_host
-from xutils._engine.strings import Kept, StringReader, Strings, as_strings, check_column_order
+from xutils._engine.stage import StepOutput, accumulate_on_host
+from xutils._engine.strings import MaskOf, StringReader, Strings, as_strings, check_column_order
 from xutils._engine.syncing import (
     ByReplicas,
-    counts_here,
+    is_first_replica,
     merge_each,
     replicas_of,
     sync,
@@ -89,9 +89,9 @@ from xutils._engine.syncing import (
 
 __all__ = [
     "CHECKSUM",
-    "ONLY_COMPUTES",
     "POSITIONS",
     "READ_AS",
+    "RESULT_ONLY",
     "ROWS",
     "SLICE_SIZES",
     "TINY",
@@ -102,27 +102,27 @@ __all__ = [
     "ByMetric",
     "ByReplicas",
     "Collection",
+    "ComplexAsPairs",
     "Counts",
     "Covariance",
     "Entries",
     "Fields",
     "Gaussian",
-    "Hashed",
+    "HashEncoder",
     "IdEncoder",
     "Ids",
-    "IfNumbers",
-    "IfTokens",
-    "InPairs",
-    "Indexed",
     "InputSpec",
     "Inputs",
-    "Kept",
     "Kind",
+    "MaskOf",
     "Max",
     "Mean",
     "Metric",
     "Min",
     "Moments",
+    "NameEncoder",
+    "OptionalNumbers",
+    "OptionalTokens",
     "Plan",
     "Ragged",
     "Recent",
@@ -140,7 +140,7 @@ __all__ = [
     "Vectors",
     "Weighted",
     "WrapperSpec",
-    "alike",
+    "accumulate_on_host",
     "as_arrays",
     "as_float",
     "as_floats",
@@ -150,36 +150,35 @@ __all__ = [
     "built_in",
     "by_suffix",
     "check_column_order",
-    "counts_here",
     "create",
     "create_with",
+    "decode_ids",
     "describe",
     "difference",
+    "drop_ambiguous_votes",
     "fields_by_key",
     "float_pair",
     "for_each",
-    "gathered_on_host",
-    "given_to",
     "hash_text",
-    "ids_in",
     "in_one_dtype",
     "inputs_of",
+    "is_first_replica",
+    "is_invalid_weight",
     "is_list_of_values",
     "is_numeric",
     "is_one_sample",
-    "listed_rows",
+    "list_lengths",
+    "looks_like_other_index",
     "merge_each",
     "metric_function",
-    "name_in",
+    "nan_where",
     "negated",
-    "not_a_weight",
-    "number_in",
-    "only_clear",
-    "options_in",
     "paired",
     "parameters_of",
+    "parse_integer",
+    "parse_metric_name",
+    "parse_metric_options",
     "plan_of",
-    "reads_as_another_place",
     "register",
     "registered",
     "replicas_of",
@@ -187,11 +186,12 @@ __all__ = [
     "row_counts",
     "same_shape",
     "shaped_like",
+    "shapes_match",
     "shared",
-    "spoiled",
     "sync",
     "sync_saved",
     "to_backend",
     "to_host",
+    "validate_arguments",
     "zero_padded",
 ]

@@ -63,7 +63,7 @@ def zero_padded(ops: Kernels, array: Array, size: int, before: int = 0) -> Array
     return ops.xp.concat([start, array, end], axis=-1)
 
 
-def spoiled(xp: Any, is_bad: Array, values: Array) -> Array:
+def nan_where(xp: Any, is_bad: Array, values: Array) -> Array:
     """NaN where `is_bad`, in the gradients too: `where` alone would make those 0."""
     return values * xp.where(is_bad, xp.nan, xp.ones_like(values))
 
@@ -82,7 +82,7 @@ def same_shape(pred: Array, target: Array) -> None:
         )
 
 
-def alike(first: Shape, second: Shape) -> bool:
+def shapes_match(first: Shape, second: Shape) -> bool:
     """Whether the shapes are equal, or one has more axes of length 1 after the batch's."""
     if len(first) == len(second):
         return tuple(first) == tuple(second)
@@ -92,14 +92,14 @@ def alike(first: Shape, second: Shape) -> bool:
 
 def paired(ops: Kernels, pred: Array, target: Array) -> tuple[Array, Array]:
     """Both in one shape, without the axes of length 1 that only one of them has."""
-    if pred.ndim > target.ndim and alike(pred.shape, target.shape):
+    if pred.ndim > target.ndim and shapes_match(pred.shape, target.shape):
         return ops.xp.reshape(pred, tuple(target.shape)), target
     return pred, shaped_like(ops, pred, target)
 
 
 def shaped_like(ops: Kernels, pred: Array, target: Array) -> Array:
     """`target` in the shape of `pred`, from which it may differ by axes of length 1."""
-    if pred.ndim != target.ndim and alike(pred.shape, target.shape):
+    if pred.ndim != target.ndim and shapes_match(pred.shape, target.shape):
         return ops.xp.reshape(target, tuple(pred.shape))
     same_shape(pred, target)
     return target

@@ -101,7 +101,7 @@ class Collection(Mapping[str, "Metric"]):
         if self.host_stage.plans and is_tracing(*tree_leaves([arguments, state], is_listed_text)):
             for_each(self.host_stage.plans, _refuse_trace)
         arrays = for_each(self.plans, lambda _, own: arrays_of(own), by_name(self, state))
-        given, updated = given_to(self, arguments), dict(state)
+        given, updated = validate_arguments(self, arguments), dict(state)
         if self.encodes:
             for_each(self.plans, partial(_need_units, given=given))
         length, leaves = batch_length(self, given), tree_leaves(given, is_listed_text)
@@ -169,7 +169,7 @@ def by_name(collection: Collection, state: Mapping[str, State]) -> Mapping[str, 
     return state
 
 
-def given_to(collection: Collection, arguments: Mapping[str, Any]) -> Inputs:
+def validate_arguments(collection: Collection, arguments: Mapping[str, Any]) -> Inputs:
     """The `arguments` that are not None. A misspelt or misplaced one must not be dropped."""
     given = {name: value for name, value in arguments.items() if value is not None}
     if len(given) > ("pred" in given) + ("target" in given):
@@ -197,7 +197,7 @@ def batch_rows(collection: Collection, given: Inputs, names: Iterable[str]) -> i
     if is_one_sample(collection, given):
         return 1
     for name in names:
-        if lengths := listed_rows(collection, given, name) or row_counts(given.get(name)):
+        if lengths := list_lengths(collection, given, name) or row_counts(given.get(name)):
             return lengths[0]
     return None
 
@@ -210,7 +210,7 @@ def is_one_sample(collection: Collection, given: Inputs) -> bool:
     return bool(ndims) and any([test(max(ndims)) for test in collection.sample_tests])  # noqa: C419
 
 
-def listed_rows(collection: Collection, given: Inputs, *names: str) -> list[int]:
+def list_lengths(collection: Collection, given: Inputs, *names: str) -> list[int]:
     """The length of each of these inputs that a host metric reads as a list of the samples."""
     samples = [r.name for r in collection.routes if r.form == "anything" and r.is_direct]
     return [

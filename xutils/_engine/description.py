@@ -7,7 +7,7 @@ from typing import Any
 READ_AS = "read_as"
 """In the metadata of an option that chooses between two readings: the one that its default gets."""
 
-ONLY_COMPUTES = "only_computes"
+RESULT_ONLY = "only_computes"
 """In the metadata of an option that leaves the state as it is."""
 
 
@@ -32,7 +32,7 @@ def describe(value: Any) -> str:
 
 
 def _is_usual(option: dataclasses.Field[Any], value: Any) -> bool:
-    if ONLY_COMPUTES in option.metadata:
+    if RESULT_ONLY in option.metadata:
         return True
     return value in (option.default, option.metadata.get(READ_AS, option.default))
 

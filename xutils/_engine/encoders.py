@@ -50,7 +50,7 @@ class Encoder:
 
 
 @dataclass(frozen=True)
-class Hashed(Encoder):
+class HashEncoder(Encoder):
     """A hash for each integer or string."""
 
     def _encoded(self, name: str, value: Any, may_be_padding: bool) -> Array:
@@ -74,14 +74,14 @@ class IdEncoder(Encoder):
 
 
 @dataclass(frozen=True)
-class Indexed(Encoder):
+class NameEncoder(Encoder):
     """The place of each string among `names`. Numbers are taken to be places already."""
 
     names: tuple[str, ...]
     _misleading: tuple[str, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        names = [n for i, n in enumerate(self.names) if reads_as_another_place(self.names, i)]
+        names = [n for i, n in enumerate(self.names) if looks_like_other_index(self.names, i)]
         object.__setattr__(self, "_misleading", tuple(names))
 
     @property
@@ -108,12 +108,12 @@ class Indexed(Encoder):
         return indices
 
 
-def reads_as_another_place(names: tuple[str, ...], place: int) -> bool:
-    number = number_in(names[place])
+def looks_like_other_index(names: tuple[str, ...], place: int) -> bool:
+    number = parse_integer(names[place])
     return number is not None and number != place and 0 <= number < len(names)
 
 
-def number_in(name: str) -> int | None:
+def parse_integer(name: str) -> int | None:
     """The whole number or bool that `name` spells, if any."""
     text = {"false": "0", "true": "1"}.get(name.lower(), name.strip().removesuffix(".0"))
     digits = text[1:] if text[:1] in "+-" else text
@@ -121,7 +121,7 @@ def number_in(name: str) -> int | None:
 
 
 @dataclass(frozen=True)
-class IfNumbers(Encoder):
+class OptionalNumbers(Encoder):
     """For an input that is of use where it is an array of real numbers, and else is left out."""
 
     def __call__(self, name: str, value: Any, may_be_padding: bool) -> Any:
@@ -134,8 +134,8 @@ class IfNumbers(Encoder):
 
 
 @dataclass(frozen=True)
-class IfTokens(IfNumbers):
-    """As `IfNumbers`, for integers with two or more axes."""
+class OptionalTokens(OptionalNumbers):
+    """As `OptionalNumbers`, for integers with two or more axes."""
 
     needs_host = False
 
@@ -148,7 +148,7 @@ class IfTokens(IfNumbers):
 
 
 @dataclass(frozen=True)
-class InPairs(Encoder):
+class ComplexAsPairs(Encoder):
     """Complex numbers as real pairs along a new last axis. All else is left as it is."""
 
     def __call__(self, name: str, value: Any, may_be_padding: bool) -> Any:

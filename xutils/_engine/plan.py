@@ -9,7 +9,7 @@ import numpy as np
 from xutils._engine.batch import Batch, Ragged, Weighted
 from xutils._engine.inputs import LABELS, Inputs, plan_routes
 from xutils._engine.kinds.base import Kind
-from xutils._engine.kinds.recent import Latest, Recent
+from xutils._engine.kinds.recent import Recent, WindowDelta
 from xutils._engine.kinds.samples import Samples
 from xutils._engine.kinds.totals import Counts, Faults, Mean, Sum
 from xutils._engine.kinds.votes import Ambiguity, Votes
@@ -102,7 +102,9 @@ class Plan:
 
         weighting = batch.weighting
         if weighting.weights is not None:
-            batch.reject("bad_weights", weighting.spread(not_a_weight(batch, weighting.weights)))
+            batch.reject(
+                "bad_weights", weighting.spread(is_invalid_weight(batch, weighting.weights))
+            )
         for mask in masks:
             if ops.kind(mask) != "bool":
                 batch.reject("bad_weights", weighting.spread(_not_a_mask(batch, mask)))
@@ -128,7 +130,7 @@ class Plan:
             if name in self.schema:
                 deltas[name] = self.schema[name].delta(batch, (*votes, held.get(name)))
         for name in self._aging:
-            deltas[name] = Latest(deltas.get(name))
+            deltas[name] = WindowDelta(deltas.get(name))
         return deltas
 
     # States, as users hold them
@@ -192,7 +194,7 @@ class Plan:
     def unsettled(self, ops: Kernels, totals: Mapping[str, Any]) -> list[tuple[Array, str]]:
         """Whether the inputs had two readings that no option chose between, beside the message."""
         return [
-            (own.is_unsettled(ops, totals[name]), own.message)
+            (own.is_unresolved(ops, totals[name]), own.message)
             for name, own in self.ambiguities.items()
             if own.message is not None
         ]
@@ -243,9 +245,9 @@ class Plan:
             for count, message in plan.problems(ops, totals):
                 if message is not None and np.any(count):
                     raise InputError(f"{int(np.sum(count))} {message}")
-            for is_unsettled, message in plan.unsettled(ops, totals):
-                if np.any(is_unsettled):
-                    raise InputError(self._in_slice(is_unsettled) + message)
+            for is_unresolved, message in plan.unsettled(ops, totals):
+                if np.any(is_unresolved):
+                    raise InputError(self._in_slice(is_unresolved) + message)
         return plan, totals
 
     def _in_slice(self, flags: Array) -> str:
@@ -270,7 +272,7 @@ class Plan:
 def _votes_on(name: str, own: Ambiguity, wrapping: WrapperSpec) -> Kind:
     groups = wrapping.fault_groups.get(name)
     votes = Votes(shape=own.shape, by_sample=own.by_sample, groups=groups)
-    return Recent.of(votes, wrapping.window) if own.is_local and wrapping.window else votes
+    return Recent.of(votes, wrapping.window) if own.is_per_result and wrapping.window else votes
 
 
 def plan_of(metric: "Metric") -> Plan:
@@ -315,7 +317,7 @@ def arrays_of(state: State) -> list[Array]:
 
 
 @shared
-def not_a_weight(ops: Kernels, weights: Array) -> Array:
+def is_invalid_weight(ops: Kernels, weights: Array) -> Array:
     weights = ops.floating(weights)
     return ~((weights >= 0) & (weights < math.inf))
 

@@ -96,12 +96,12 @@ def create_with(text: str, defaults: Mapping[str, Any], changed: Mapping[str, An
     return _metric(_parsed(text), defaults, changed)
 
 
-def options_in(text: str) -> dict[str, Any]:
+def parse_metric_options(text: str) -> dict[str, Any]:
     """The options that `text` states, by name."""
     return _stated(_parsed(text))
 
 
-def name_in(text: str, cure: str | None = None) -> str:
+def parse_metric_name(text: str, cure: str | None = None) -> str:
     """The registered name that `text` has. `cure` is for one that is like none of them."""
     return _name_of(_parsed(text), cure)
 

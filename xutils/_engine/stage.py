@@ -132,7 +132,7 @@ class Stage:
         return StepOutput(merged, dynamic, alone)
 
 
-def gathered_on_host(plan: Plan, batches: Iterable[Inputs]) -> Fields:
+def accumulate_on_host(plan: Plan, batches: Iterable[Inputs]) -> Fields:
     """The saved state after batches of NumPy inputs, by their own names and not their sources."""
     stage, ops = Stage({"": plan}, on_host=True), host()
     fields = plan.schema.empty(ops, None)

@@ -20,7 +20,7 @@ from xutils.backend import Array, is_compiling
 OBJECTS = ("O", "S", "U", "T")
 """The kinds of dtype, in NumPy and pandas, that are no numbers."""
 
-Kept = Callable[[Shape], Array]
+MaskOf = Callable[[Shape], Array]
 """For each entry of a shape, whether it counts, in NumPy. None if all do."""
 
 
@@ -40,7 +40,9 @@ class Strings:
         """For each entry, its place among the `labels`."""
         return self._factorized[1]
 
-    def numbered(self, number_of: Callable[[str], int], kept: Kept, if_unknown: str = "") -> Array:
+    def numbered(
+        self, number_of: Callable[[str], int], kept: MaskOf, if_unknown: str = ""
+    ) -> Array:
         """Each entry's number. One that is missing, or whose number is -1, must not count."""
         table = np.array([-1 if own is None else number_of(own) for own in self.labels], np.int32)
         numbers = np.asarray(table[self.codes])
@@ -98,7 +100,7 @@ class StringReader(Protocol):
     def key(self) -> str:
         """Metrics share what readers with the same key give."""
 
-    def __call__(self, inputs: Mapping[str, Any], kept: Kept) -> dict[str, Array]:
+    def __call__(self, inputs: Mapping[str, Any], kept: MaskOf) -> dict[str, Array]:
         """From `pred` and `target`: NumPy's integers for those that are `Strings`."""
 
 

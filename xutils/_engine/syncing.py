@@ -96,7 +96,7 @@ def replicas_of(ops: Kernels, like: Array) -> tuple[int, ...]:
     return backend_for(like).collectives.ranks_of(like) if is_sharded else ()
 
 
-def counts_here(ranks: tuple[int, ...]) -> bool:
+def is_first_replica(ranks: tuple[int, ...]) -> bool:
     """A state that several processes hold counts on the first of them."""
     return not ranks or ranks[0] == rank()
 
@@ -122,7 +122,7 @@ def sync_saved(
     """The saved states of all processes merged, in three collectives at most."""
     with comm.propagating_errors():
         states = read()
-        counted = [s for ranks, s in states.items() if comm.size == 1 or counts_here(ranks)]
+        counted = [s for ranks, s in states.items() if comm.size == 1 or is_first_replica(ranks)]
         own = merge_each(plans, counted)
         for name, plan in plans.items():
             if plan.wrapping.resampling is not None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from xutils._engine import compensated_sum
-from xutils._engine.checks import Shape, alike
+from xutils._engine.checks import Shape, shapes_match
 from xutils._util import InputError
 from xutils.backend import Array, Kernels
 
@@ -98,7 +98,7 @@ class Weighting:
 
 def _leading_axes_for(own: Shape, shape: Shape) -> Shape | None:
     """`own` as a start of `shape`, if axes of length 1 can be dropped or added to make it so."""
-    if alike(own, shape):
+    if shapes_match(own, shape):
         return tuple(shape)
     while own and own[-1] == 1:
         own = own[:-1]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils._engine import Metric, name_in
+from xutils._engine import Metric, parse_metric_name
 from xutils._util import counted, require
 from xutils.cli._folders import FolderJob, Signal
 from xutils.cli._memory import Reserve
@@ -43,7 +43,7 @@ class AudioJob(FolderJob):
         return Signal(samples, form, (("sample_rate", rate), ("time_axis", -1)))
 
     def check(self, path: str, target: Signal, metrics: Mapping[str, Metric]) -> None:
-        for name in map(name_in, self.texts.values()):
+        for name in map(parse_metric_name, self.texts.values()):
             if name in _OF_MIXTURES and len(target.values) == 1:
                 raise ValueError(
                     f"{path} has one channel, but {name} takes a file's channels as the sources "

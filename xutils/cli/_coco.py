@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from xutils._engine import name_in
+from xutils._engine import parse_metric_name
 from xutils._util import repeated
 from xutils.cli._job import SUFFIX_FLAGS, TABLE_FLAGS, Batch, Inputs, Job, report_on
 from xutils.cli._memory import naming_out_of_memory
@@ -43,7 +43,7 @@ class CocoJob(Job):
         twice = repeated(names.values())
         self._names = [f"{name} ({key})" if name in twice else name for key, name in names.items()]
         self._found = [self._detections(path) for path in self.systems]
-        self._asked = set(map(name_in, self.texts.values()))
+        self._asked = set(map(parse_metric_name, self.texts.values()))
         options = {"num_classes": len(names), "box_format": "xywh"}
         self.metrics = {name: self.create(text, **options) for name, text in self.texts.items()}
         self.size = len(self._images)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from xutils._engine import Metric, SampleMean, name_in, registered
+from xutils._engine import Metric, SampleMean, parse_metric_name, registered
 from xutils._statistics import UNBOUNDED
 from xutils.cli._job import Batch, Job
 from xutils.cli._memory import Budget, Reserve, check_room, naming_out_of_memory
@@ -62,7 +62,7 @@ class FolderJob(Job):
         self._scorers: dict[Any, dict[str, Metric]] = {}
         self._columns = {name: f"score{i}" for i, name in enumerate(self.texts)}
         self.metrics = {
-            name: _MeanScore(name_in(text)).on(values=self._columns[name])
+            name: _MeanScore(parse_metric_name(text)).on(values=self._columns[name])
             for name, text in self.texts.items()
         }
         self.files = paired_files(self.request, self.extensions)

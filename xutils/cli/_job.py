@@ -7,7 +7,14 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from xutils._engine import Metric, create_with, name_in, parameters_of, plan_of, registered
+from xutils._engine import (
+    Metric,
+    create_with,
+    parameters_of,
+    parse_metric_name,
+    plan_of,
+    registered,
+)
 from xutils.evaluation import Evaluator
 from xutils.metrics import PerSample
 from xutils.reports import Report
@@ -74,10 +81,10 @@ class Job(ABC):
             raise ValueError(f"{next(iter(texts))} needs the truth: give TARGET after PRED")
         self.systems, self.targets = request.systems, (targets := request.targets)
         for text in texts.values():
-            if len(targets) > 1 and not self.takes_several_targets(name_in(text)):
+            if len(targets) > 1 and not self.takes_several_targets(parse_metric_name(text)):
                 raise ValueError(
-                    f"{name_in(text)} takes one TARGET, got {len(targets)}: for a second system, "
-                    "use --compare"
+                    f"{parse_metric_name(text)} takes one TARGET, got {len(targets)}: for a "
+                    "second system, use --compare"
                 )
         self.prepare()
 
@@ -130,7 +137,7 @@ def created(
     `text` may not change a `fixed` one.
     """
     metric = create_with(text, defaults or {}, changed or {})
-    for option, default in parameters_of(registered()[name_in(text)]).items():
+    for option, default in parameters_of(registered()[parse_metric_name(text)]).items():
         found, right = getattr(metric, option, None), (defaults or {}).get(option, default)
         if option in fixed and found != right:
             raise ValueError(f"{text}: {option} is {right!r} for these files, so leave it out")

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Collection
 
-from xutils._engine import name_in, parameters_of, registered
+from xutils._engine import parameters_of, parse_metric_name, registered
 from xutils.cli._media import JOBS, jobs_of
 from xutils.cli._terminal import columns
 
@@ -19,7 +19,7 @@ def listing() -> str:
 
 
 def explanation(text: str) -> str:
-    name = name_in(text, "see `xutils metrics`")
+    name = parse_metric_name(text, "see `xutils metrics`")
     fixed = [option for job in jobs_of(name) for option in job.fixed_options]
     parts = [f"{name}({_options(name, fixed)})", f"In Python: {inspect.getdoc(registered()[name])}"]
     if settled := [option for option in parameters_of(registered()[name]) if option in fixed]:

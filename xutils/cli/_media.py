@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from xutils._engine import name_in
+from xutils._engine import parse_metric_name
 from xutils.cli._audio import AudioJob
 from xutils.cli._coco import CocoJob
 from xutils.cli._images import ImageJob
@@ -23,7 +23,10 @@ def jobs_of(name: str) -> list[type[Job]]:
 def job_for(texts: Sequence[str], request: Request) -> Iterator[Job]:
     """A result has its metric's name, or where two share that, the whole text."""
     texts = list(dict.fromkeys(text.strip() for text in texts))
-    names = [name_in(text, "give -m once for each that `xutils metrics` lists") for text in texts]
+    names = [
+        parse_metric_name(text, "give -m once for each that `xutils metrics` lists")
+        for text in texts
+    ]
     jobs = list(JOBS)
     for name in names:
         if not jobs_of(name):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils._engine import Metric, name_in
+from xutils._engine import Metric, parse_metric_name
 from xutils._util import InputError, warn_caller
 from xutils.cli._job import Batch, Inputs, Job, report_on
 from xutils.cli._readings import (
@@ -38,7 +38,7 @@ class RowJob(Job):
         return name in WITH_REFERENCES
 
     def prepare(self) -> None:
-        self._kinds = kinds = {name: name_in(text) for name, text in self.texts.items()}
+        self._kinds = kinds = {name: parse_metric_name(text) for name, text in self.texts.items()}
         self._samples = samples = read_samples(
             Scratch(self.resources), self.request, [*kinds.values()]
         )

@@ -11,8 +11,8 @@ from xutils._engine import (
     Inputs,
     StepOutput,
     batch_length,
-    given_to,
     is_one_sample,
+    validate_arguments,
 )
 from xutils._util import KeyPath, is_array
 from xutils.backend import Array, Kernels, arrays_for, call_model
@@ -78,7 +78,7 @@ class Forward:
         returns a key as a Python int but would turn a value into an array.
         """
         arguments, carried = self.outputs(ops, rows, weights, carried, batch)
-        given = given_to(self.collection, arguments)
+        given = validate_arguments(self.collection, arguments)
         length = batch_length(self.collection, given, rows)
         output = self.collection.array_stage.step(ops, length, state, given)
         samples = 1 if is_one_sample(self.collection, given) else rows

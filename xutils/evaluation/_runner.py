@@ -14,7 +14,7 @@ from xutils._engine import (
     Inputs,
     is_list_of_values,
     is_numeric,
-    listed_rows,
+    list_lengths,
     row_counts,
     to_backend,
 )
@@ -159,7 +159,7 @@ class Runner:
         if ops is not host():
             given = tree_map(partial(_from_foreign, ops), given, is_leaf=is_list_of_values)
         # If the batch is a list of images, no array's first axis gives the batch's length.
-        listed = listed_rows(self._updater.collection, given, "target", "pred")
+        listed = list_lengths(self._updater.collection, given, "target", "pred")
         self._updater.update(given, listed[0] if listed else rows)
 
     def _can_move_labels(self, labels: Any) -> bool:

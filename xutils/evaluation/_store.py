@@ -11,7 +11,7 @@ from xutils._engine import (
     Plan,
     SparseCounts,
     StepOutput,
-    counts_here,
+    is_first_replica,
     merge_each,
     replicas_of,
 )
@@ -89,8 +89,8 @@ class StateStore:
     def counted_and_replicas(self) -> tuple[list[ByMetric], list[ByMetric]]:
         """List the states that this process counts, and the replicas that another one counts."""
         states = self.by_replicas().items()
-        counted = [saved for ranks, saved in states if counts_here(ranks)]
-        return counted, [saved for ranks, saved in states if not counts_here(ranks)]
+        counted = [saved for ranks, saved in states if is_first_replica(ranks)]
+        return counted, [saved for ranks, saved in states if not is_first_replica(ranks)]
 
     def _record_dynamic(self, name: str, deltas: Fields) -> None:
         plan, histograms = self._plans[name], self._histograms[name]

@@ -20,14 +20,14 @@ from xutils._engine import (
     StepOutput,
     batch_length,
     batch_rows,
+    drop_ambiguous_votes,
     for_each,
-    given_to,
     is_numeric,
     is_one_sample,
     merge_each,
-    only_clear,
     sync_saved,
     to_backend,
+    validate_arguments,
 )
 from xutils._util import InputError, is_array, is_listed_text, tree_leaves, tree_map
 from xutils.backend import Array, Kernels, host
@@ -83,7 +83,7 @@ class Updater:
         is_in_place = store.ops.are_in_place(given.values(), store.like)
         if is_in_place and buffer.try_add(store.ops, given):
             return
-        given = given_to(self.collection, given)
+        given = validate_arguments(self.collection, given)
         ops, like = self._prepare(given, is_in_place)
         outputs = self._run_stages(ops, like, given, is_in_place, rows)
         rows = self._rows_of(given, rows)
@@ -96,7 +96,7 @@ class Updater:
     def step(self, arguments: Mapping[str, Any]) -> Report:
         """Add a batch atomically, and report the results of that batch alone."""
         plans, store = self.collection.plans, self._store
-        given = given_to(self.collection, arguments)
+        given = validate_arguments(self.collection, arguments)
         is_in_place = store.ops.are_in_place(given.values(), store.like)
         ops, like = self._prepare(given, is_in_place)
         alone, rows = StateStore(plans, beside=store), self._rows_of(given)
@@ -106,7 +106,9 @@ class Updater:
         # Earlier batches' clear votes count for this batch, but their ambiguous votes do not.
         for name, plan in plans.items():
             for votes in plan.ambiguities.keys() - {SLICE_SIZES}:
-                saved[name][votes] = saved[name][votes] + only_clear(store.saved_field(name, votes))
+                saved[name][votes] = saved[name][votes] + drop_ambiguous_votes(
+                    store.saved_field(name, votes)
+                )
         results = for_each(plans, Plan.finish_batch, saved, {name: name for name in plans})
         slicings = for_each(plans, slicing_of, saved)
         report = build_report(tree_map(np.array, results), slicings, samples_in(saved))

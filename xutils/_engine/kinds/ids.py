@@ -55,7 +55,7 @@ def words_of_text(texts: list[str]) -> Array:
     return np.frombuffer(b"".join(rows), "<i4").reshape(len(rows), width).astype(np.int32)
 
 
-def ids_in(ops: Kernels, field: Columns) -> Array:
+def decode_ids(ops: Kernels, field: Columns) -> Array:
     """Of the rows that count. Under a trace there are only integers, and -1 in all other rows."""
     xp, kept = ops.xp, field["weight"] != 0
     words = field["words"] if ops.is_traced(kept) else field["words"][kept]

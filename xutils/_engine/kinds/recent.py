@@ -13,7 +13,7 @@ from xutils._engine.kinds.totals import Entries
 from xutils.backend import Array, Kernels
 
 
-class Latest(NamedTuple):
+class WindowDelta(NamedTuple):
     """The delta of one update, which ages all earlier ones. None if that added nothing."""
 
     delta: Any
@@ -63,7 +63,7 @@ class Recent(Kind):
         return self.inner.delta(batch, values)
 
     def merge(self, ops: Kernels, first: Array, second: Any) -> Array:
-        if not isinstance(second, Latest):
+        if not isinstance(second, WindowDelta):
             return self.slots.merge(ops, first, second)
         if second.delta is None:
             newest = self.inner.empty(ops, first)
@@ -92,11 +92,17 @@ class Recent(Kind):
         return self.slots.save(ops, field)
 
     def restore(self, ops: Kernels, saved: Any, like: Array) -> Any:
-        if not isinstance(saved, Latest):
+        if not isinstance(saved, WindowDelta):
             return self.slots.restore(ops, saved, like)
         if isinstance(saved.delta, Entries):  # which a plain histogram would leave on the host
-            return Latest(Entries(*[x if x is None else ops.asarray(x, like) for x in saved.delta]))
-        return saved if saved.delta is None else Latest(self.inner.restore(ops, saved.delta, like))
+            return WindowDelta(
+                Entries(*[x if x is None else ops.asarray(x, like) for x in saved.delta])
+            )
+        return (
+            saved
+            if saved.delta is None
+            else WindowDelta(self.inner.restore(ops, saved.delta, like))
+        )
 
     def fits(self, ops: Kernels, field: Any) -> bool:
         return self.slots.fits(ops, field)

@@ -26,7 +26,7 @@ class Ambiguity:
         by_sample: Whether each sample votes, under the masks and for its group. Otherwise the
             votes are of the whole batch.
         shape: For votes on several questions, such as one for each output.
-        is_local: Whether only the samples that a result is of may settle it. Those that have left
+        is_per_result: Whether only the samples of a result may settle it. Those that have left
             a window then have no say, and neither have the other rows of a `PerSample`.
     """
 
@@ -34,17 +34,17 @@ class Ambiguity:
     share: float = 1.0
     by_sample: bool = False
     shape: Shape = ()
-    is_local: bool = False
+    is_per_result: bool = False
 
-    def is_unsettled(self, ops: Kernels, votes: Array) -> Array:
+    def is_unresolved(self, ops: Kernels, votes: Array) -> Array:
         """A bool, or one for each group."""
         ambiguous, clear = votes[..., 0], votes[..., 1]
-        is_unsettled = (ambiguous > 0) & ((1 - self.share) * ambiguous >= self.share * clear)
+        is_unresolved = (ambiguous > 0) & ((1 - self.share) * ambiguous >= self.share * clear)
         axes = tuple(range(-len(self.shape), 0))
-        return ops.xp.any(is_unsettled, axis=axes) if axes else is_unsettled
+        return ops.xp.any(is_unresolved, axis=axes) if axes else is_unresolved
 
 
-def only_clear(saved: Array) -> Array:
+def drop_ambiguous_votes(saved: Array) -> Array:
     """Saved `Votes` without the ambiguous ones."""
     return saved * np.array([0, 1])
 

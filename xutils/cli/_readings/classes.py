@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils._engine import name_in, options_in, parameters_of, registered
+from xutils._engine import parameters_of, parse_metric_name, parse_metric_options, registered
 from xutils._util import repeated
 from xutils.cli._job import created
 from xutils.cli._readings.columns import classes_in, in_order_of
@@ -40,7 +40,7 @@ def reading(text: str, sides: Sides) -> Reading:
 
 def clusters(text: str, sides: Sides) -> Reading:
     """Each side's labels are its own, so they need not be spelled alike."""
-    name = name_in(text)
+    name = parse_metric_name(text)
     target, has_features = sides.target(name), "num_features" in parameters_of(registered()[name])
     counts, views = [], []
     for side in [*sides.preds, *([] if has_features else [target])]:
@@ -60,7 +60,11 @@ class _Problem:
     """A metric as the user wrote it, and the sides that it is to score."""
 
     def __init__(self, text: str, sides: Sides) -> None:
-        self.text, self.name, self.stated = text, name_in(text), options_in(text)
+        self.text, self.name, self.stated = (
+            text,
+            parse_metric_name(text),
+            parse_metric_options(text),
+        )
         self.options = parameters_of(registered()[self.name])
         self.preds, self.pred, self.target = sides.preds, sides.preds[0], sides.target(self.name)
         self.names = _labels_in(self.stated.get("names"))

@@ -1,6 +1,6 @@
 """Metrics of numbers: one a row, or several."""
 
-from xutils._engine import name_in, options_in, parameters_of, registered
+from xutils._engine import parameters_of, parse_metric_name, parse_metric_options, registered
 from xutils.cli._job import created
 from xutils.cli._readings.columns import in_order_of
 from xutils.cli._readings.doubts import refuse_item_ids
@@ -19,7 +19,7 @@ _OF_VECTORS = ("cosine_similarity", "kl_divergence", "js_divergence", "fleiss_ka
 
 
 def reading(text: str, sides: Sides) -> Reading:
-    name, stated, pred = name_in(text), options_in(text), sides.preds[0]
+    name, stated, pred = parse_metric_name(text), parse_metric_options(text), sides.preds[0]
     if name in _OF_VECTORS and pred.width is None:
         raise ValueError(f"{name} takes several numbers a row: name several columns, as in 'p_*'")
     sizes = dict.fromkeys(("num_classes", "num_features"), pred.width)

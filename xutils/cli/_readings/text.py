@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from xutils._engine import READ_AS, Metric, name_in
+from xutils._engine import READ_AS, Metric, parse_metric_name
 from xutils.cli._job import created
 from xutils.cli._readings.doubts import refuse_single_tags
 from xutils.cli._readings.reading import Reading, Side, Sides, View
@@ -16,7 +16,7 @@ _NO_ANSWER = "\0"
 
 
 def reading(text: str, sides: Sides) -> Reading:
-    name = name_in(text)
+    name = parse_metric_name(text)
     target = sides.target(name)
     for side in (*sides.preds, *sides.targets):
         side.refuse_printed_lists()

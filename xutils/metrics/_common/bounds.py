@@ -62,7 +62,7 @@ class ProportionDetector:
                     self._counters[key] = counter
 
     def counters(self) -> dict[str, Ambiguity]:
-        counter = Ambiguity(None, by_sample=True, is_local=True)
+        counter = Ambiguity(None, by_sample=True, is_per_result=True)
         return dict.fromkeys(self._counters.values(), counter)
 
     def count(self, batch: Batch, measured: Mapping[str, Any]) -> None:

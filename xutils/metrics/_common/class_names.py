@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from xutils._engine import (
-    Kept,
+    MaskOf,
     Strings,
-    alike,
     hash_text,
-    number_in,
-    reads_as_another_place,
+    looks_like_other_index,
+    parse_integer,
+    shapes_match,
 )
 from xutils._util import InputError, repeated, tree_map
 from xutils.backend import Array
@@ -67,10 +67,10 @@ class ClassNames:
         self.names, self.key = names, f"{names}"
         self._takes_predicted_labels = takes_predicted_labels
         self._places = {name: place for place, name in enumerate(names)}
-        self._numerals = [n for i, n in enumerate(names) if number_in(n) not in (None, i)]
-        self._misleading = [n for i, n in enumerate(names) if reads_as_another_place(names, i)]
+        self._numerals = [n for i, n in enumerate(names) if parse_integer(n) not in (None, i)]
+        self._misleading = [n for i, n in enumerate(names) if looks_like_other_index(names, i)]
 
-    def __call__(self, inputs: Mapping[str, Any], kept: Kept) -> dict[str, Array]:
+    def __call__(self, inputs: Mapping[str, Any], kept: MaskOf) -> dict[str, Array]:
         given = {name: own for name, own in inputs.items() if isinstance(own, Strings)}
         if "pred" in given and not self._takes_predicted_labels:
             raise InputError(
@@ -113,7 +113,7 @@ class ClassNames:
                 )
             return self._places[label]
         for name in self._numerals:
-            if number_in(name) == label:
+            if parse_integer(name) == label:
                 raise InputError(
                     f"{option} has {label}, which could be an index or the name {name!r}: give "
                     "the name of the class that you mean, in quotes"
@@ -130,7 +130,7 @@ class AnyStrings:
 
     key = "equal"
 
-    def __call__(self, inputs: Mapping[str, Any], kept: Kept) -> dict[str, Array]:
+    def __call__(self, inputs: Mapping[str, Any], kept: MaskOf) -> dict[str, Array]:
         pred, target = inputs["pred"], inputs["target"]
         given = {name: own for name, own in inputs.items() if isinstance(own, Strings)}
         if not any(own.labels for own in given.values()):  # an empty batch, whose [] has no type
@@ -161,7 +161,7 @@ def _check_alike(inputs: Mapping[str, Any]) -> None:
         tuple(np.shape(own.codes if isinstance(own, Strings) else own))
         for own in (inputs["pred"], inputs["target"])
     )
-    if not alike(pred, target):
+    if not shapes_match(pred, target):
         raise InputError(
             f"pred holds strings of shape {pred}, and target has shape {target}: give one "
             "predicted label for each true one"

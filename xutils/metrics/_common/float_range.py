@@ -48,7 +48,7 @@ def _limits(field: str, small: str, power: float, shape: tuple[int, ...]) -> dic
             f"{small}, or have tiny weights. {powers} may vanish {cure}",
             by_sample=True,
             shape=shape,
-            is_local=True,
+            is_per_result=True,
         ),
         _TOO_LARGE: Ambiguity(f"{large}. {powers} may overflow {cure}", share=0.0),
     }
@@ -125,8 +125,8 @@ def _sizes(
         weights = xp.astype(weights, sizes.dtype)
         least = (_LEAST / xp.clip(weights, max=1.0)) ** (1 / power)
         most = (_MOST / xp.clip(weights, min=1.0)) ** (1 / power)
-    if alike := _axes_that_count_alike(batch, values, outputs):
-        sizes = xp.max(sizes, axis=alike, keepdims=True)  # which speaks for all of them
+    if shapes_match := _axes_that_count_alike(batch, values, outputs):
+        sizes = xp.max(sizes, axis=shapes_match, keepdims=True)  # which speaks for all of them
     is_small = sizes < least
     if are_centred:
         axes = tuple(range(values.ndim - outputs))

@@ -14,9 +14,9 @@ from xutils._engine import (
     InputSpec,
     Metric,
     Shape,
-    alike,
     as_float,
     shaped_like,
+    shapes_match,
     shared,
 )
 from xutils._util import InputError
@@ -113,9 +113,9 @@ class LabelReader:
         scores = self.classes_last(pred)
         samples = scores.shape[:-1]
         is_sparse = target.shape == samples or (
-            target.shape != pred.shape and alike(target.shape, samples)
+            target.shape != pred.shape and shapes_match(target.shape, samples)
         )
-        is_dense = not is_sparse and alike(target.shape, pred.shape)
+        is_dense = not is_sparse and shapes_match(target.shape, pred.shape)
         if is_dense and "target" in self.batch.strings:
             raise InputError(
                 f"target holds a string for each score of pred, of shape {tuple(pred.shape)}: give "
@@ -234,7 +234,9 @@ class LabelReader:
         """A mask, weights or groups with an entry a sample lose any further axis of length 1."""
         self.batch.weighting.rearrange(
             lambda x: (
-                self.xp.reshape(x, shape) if x.ndim > len(shape) and alike(x.shape, shape) else x
+                self.xp.reshape(x, shape)
+                if x.ndim > len(shape) and shapes_match(x.shape, shape)
+                else x
             )
         )
 
@@ -270,20 +272,20 @@ class LabelReader:
     def _mismatch(self, pred: Array, target: Array, num_classes: int | None) -> str:
         given, labels = tuple(pred.shape), tuple(target.shape)
         samples = tuple(self.classes_last(pred).shape[:-1])
-        axes = [i for i in range(len(given)) if alike(given[:i] + given[i + 1 :], labels)]
+        axes = [i for i in range(len(given)) if shapes_match(given[:i] + given[i + 1 :], labels)]
         axes = list(range(1, len(given))) if given == labels and num_classes else axes
         axes = [i for i in axes if num_classes in (None, given[i])]
         if axes:
             cure = f"pass class_axis={axes[-1]}"
         elif len(labels) > len(given):
             cure = "the order is (pred, target): are they swapped?"
-        elif self.num_names and (labels == given or alike(labels, samples)):
+        elif self.num_names and (labels == given or shapes_match(labels, samples)):
             cure = f"pred must have a score for each of the {num_classes} names, in their order"
-        elif labels == given or alike(labels, samples):
+        elif labels == given or shapes_match(labels, samples):
             cure = f"pred must have num_classes={num_classes} scores on axis {self.class_axis}"
         else:
             cure = f"target must have shape {samples}, or {given} if it is one-hot"
-        if num_classes and alike(given, labels):
+        if num_classes and shapes_match(given, labels):
             cure += "; or if pred holds labels, cast it to integers"
         return f"pred has shape {given} and target {labels}: {cure}"
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from xutils._engine import Ambiguity, Batch, shared, spoiled, zero_padded
+from xutils._engine import Ambiguity, Batch, nan_where, shared, zero_padded
 from xutils._util import InputError, one_of
 from xutils.backend import Array, Kernels, Parts, is_tracing
 from xutils.metrics._common.labels import SUM_TOLERANCE
@@ -113,7 +113,7 @@ def unless_probabilities(batch: Batch, scores: Array, values: Array) -> Array:
         is_mistake = is_mistake & (positives >= _ENOUGH_CLASSES)
     if ops.on_host(is_mistake) and not is_tracing(is_mistake) and is_mistake:
         raise InputError(_ARE_PROBABILITIES)
-    return spoiled(xp, is_mistake, values)
+    return nan_where(xp, is_mistake, values)
 
 
 @shared

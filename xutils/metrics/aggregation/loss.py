@@ -9,13 +9,13 @@ from typing import Any
 from xutils._engine import (
     Ambiguity,
     Batch,
-    IfTokens,
     InputSpec,
     Metric,
+    OptionalTokens,
     SampleMean,
     Weighted,
     built_in,
-    not_a_weight,
+    is_invalid_weight,
 )
 from xutils._util import InputError, is_array, tree_leaves
 from xutils.backend import Array
@@ -69,7 +69,7 @@ class _Reported(SampleMean):
                     "for those, or drop count by .on(count=None)"
                 )
             count = batch.xp.reshape(count, ())
-            batch.reject("bad_counts", not_a_weight(batch, count))
+            batch.reject("bad_counts", is_invalid_weight(batch, count))
         if not isinstance(reported, dict):
             if self.keys is not None:
                 raise InputError(f"expects a dict with the keys {self.keys}, got a single value")
@@ -130,7 +130,7 @@ class Loss(_Reported):
         spec = super()._input_spec()
         if spec.required.get("target") is not False or self._is_users:
             return spec
-        return dataclasses.replace(spec, encoders={"target": IfTokens()})
+        return dataclasses.replace(spec, encoders={"target": OptionalTokens()})
 
 
 def _vote_on_padding(batch: Batch, loss: Any, target: Array) -> None:

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from xutils._engine import (
     Ambiguity,
     Batch,
-    InPairs,
+    ComplexAsPairs,
     InputSpec,
     as_arrays,
     built_in,
@@ -81,7 +81,7 @@ def complex_si_snr(pred: Array, target: Array, *, lengths: Array = None) -> Arra
 
 
 def _complex_si_snr(pred: Array, target: Array, lengths: Array) -> Scored:
-    pred, target = (InPairs()("", spectrogram, False) for spectrogram in (pred, target))
+    pred, target = (ComplexAsPairs()("", spectrogram, False) for spectrogram in (pred, target))
     ops, (pred, target) = as_arrays(pred=pred, target=target)
     pred, target = as_float_rows(ops, pred, target)
     if pred.ndim < 3 or pred.shape[-1] != 2:
@@ -137,5 +137,5 @@ class ComplexSISNR(MeanWithLengths):
         return silence(SILENT_TARGETS)
 
     def _input_spec(self) -> InputSpec:
-        pairs = InPairs()
+        pairs = ComplexAsPairs()
         return dataclasses.replace(super()._input_spec(), encoders={"pred": pairs, "target": pairs})

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
-from xutils._engine import READ_AS, Batch, StringReader, alike, negated, plan_of, shared
+from xutils._engine import READ_AS, Batch, StringReader, negated, plan_of, shapes_match, shared
 from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
@@ -103,7 +103,7 @@ class Decisions(Named):
     def _classes(self, batch: Batch, pred: Array, target: Array) -> tuple[Array, Array]:
         """The predicted and the true class of each sample."""
         labels = self._labels(batch)
-        if alike(pred.shape, target.shape) and self._holds_labels(labels, pred):
+        if shapes_match(pred.shape, target.shape) and self._holds_labels(labels, pred):
             return labels.predicted_and_true(pred, target, self._size)
         need_several_classes(pred, target, labels.class_axis)
         scores, true = labels.scores_and_indices(pred, target, self._size)

@@ -9,9 +9,9 @@ from xutils._engine import (
     Batch,
     SampleMean,
     StringReader,
-    alike,
     built_in,
     metric_function,
+    shapes_match,
     shared,
 )
 from xutils._util import InputError, whole_number
@@ -189,7 +189,7 @@ class ExactMatch(_Hits, SampleMean):
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
         labels, holds_labels = self._labels(batch), batch.ops.kind(pred) != "float"
-        if self.threshold is None and holds_labels and alike(pred.shape, target.shape):
+        if self.threshold is None and holds_labels and shapes_match(pred.shape, target.shape):
             misses = _label_misses(labels, pred, target)
         else:
             misses = _ranks(labels, pred, target, 1, self.threshold)
@@ -229,7 +229,7 @@ def _ranks(
     if "pred" in strings and depth > 1:
         raise InputError("pred holds strings, but top_k needs a score for each class")
     are_labels = is_column(pred) or (strings and ops.kind(pred) != "float")
-    if are_labels and alike(pred.shape, target.shape) and depth == 1:
+    if are_labels and shapes_match(pred.shape, target.shape) and depth == 1:
         return _label_misses(labels, pred, target)
     need_several_classes(pred, target, labels.class_axis)
     scores, indices = labels.scores_and_indices(pred, target)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
-from xutils._engine import Batch, UnitWeight, Vectors, alike, built_in
+from xutils._engine import Batch, UnitWeight, Vectors, built_in, shapes_match
 from xutils._util import InputError, whole_number
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
@@ -65,7 +65,7 @@ class _Separation(Clusters):
 
     def measure(self, batch: Batch, pred: Array, features: Array) -> Mapping[str, Any]:
         shape = (*pred.shape, self.num_features)
-        if not alike(features.shape, shape):
+        if not shapes_match(features.shape, shape):
             raise InputError(
                 f"features has shape {tuple(features.shape)}, but must have {shape}: a vector of "
                 "num_features for each cluster label in pred"

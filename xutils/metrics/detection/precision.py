@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xutils._engine import Ambiguity, Batch, IdEncoder, Ids, Metric, Ragged, built_in, ids_in
+from xutils._engine import Ambiguity, Batch, IdEncoder, Ids, Metric, Ragged, built_in, decode_ids
 from xutils._util import InputError, one_of, whole_number
 from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
@@ -169,7 +169,7 @@ def _interpolated_precision(hits: Array, tries: Array, objects: Array) -> Array:
 
 def _ids(totals: Mapping[str, Any]) -> Array:
     """Of all images, whatever their weights."""
-    return ids_in(host(), {**totals["ids"], "weight": np.ones_like(totals["ids"]["weight"])})
+    return decode_ids(host(), {**totals["ids"], "weight": np.ones_like(totals["ids"]["weight"])})
 
 
 def _places_by_id(totals: Mapping[str, Any]) -> Array:

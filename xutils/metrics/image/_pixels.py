@@ -9,13 +9,13 @@ import numpy as np
 
 from xutils._engine import (
     Shape,
-    alike,
     as_arrays,
     as_float,
     in_one_dtype,
     metric_function,
     paired,
     shaped_like,
+    shapes_match,
 )
 from xutils._util import InputError, one_of, positive_number, whole_number
 from xutils.backend import Array, Kernels
@@ -180,7 +180,7 @@ class PixelOptions:
         if axis is not None:
             shape[axis] = 1
         pixels = tuple([size for i, size in enumerate(shape) if i - len(shape) != axis])
-        if not (alike(region.shape, pixels) or tuple(region.shape) == tuple(shape)):
+        if not (shapes_match(region.shape, pixels) or tuple(region.shape) == tuple(shape)):
             raise InputError(
                 f"region has shape {tuple(region.shape)}, but needs a bool for each pixel, "
                 f"without the channel axis: {pixels}. Nothing is broadcast"
@@ -257,7 +257,7 @@ class PixelOptions:
         """An axis of length 1 that only one of them has is the channel's, if there is one."""
         if self.channel_axis is None:
             return list(paired(ops, pred, target))
-        if pred.ndim < target.ndim and alike(pred.shape, target.shape):
+        if pred.ndim < target.ndim and shapes_match(pred.shape, target.shape):
             return [shaped_like(ops, target, pred), target]
         return [pred, shaped_like(ops, pred, target)]
 

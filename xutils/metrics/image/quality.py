@@ -13,8 +13,8 @@ from xutils._engine import (
     as_arrays,
     built_in,
     metric_function,
+    nan_where,
     shared,
-    spoiled,
 )
 from xutils._util import InputError, args_from, one_of
 from xutils.backend import Array, Kernels, shifted_sum
@@ -79,7 +79,7 @@ def _of_images(
     ops, arrays = as_arrays(pred=pred, target=target, **regions)
     values = score(PixelOptions(*options), *arrays)[0]
     is_outside = _range_check(score, options).flags(ops, *arrays)
-    return values if is_outside is None else spoiled(ops.xp, is_outside, values)
+    return values if is_outside is None else nan_where(ops.xp, is_outside, values)
 
 
 def _range_check(score: Callable[..., Scores], options: tuple[Any, ...]) -> RangeCheck:

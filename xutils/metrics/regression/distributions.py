@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
-from xutils._engine import Ambiguity, Batch, SampleMean, alike, built_in, difference
+from xutils._engine import Ambiguity, Batch, SampleMean, built_in, difference, shapes_match
 from xutils._util import InputError, one_of
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics._common.bounds import NOT_NEGATIVE
@@ -36,7 +36,7 @@ class CRPS(SampleMean):
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
         ops, xp = batch.ops, batch.xp
-        if pred.ndim == 0 or pred.shape[-1] == 0 or not alike(pred.shape[:-1], target.shape):
+        if pred.ndim == 0 or pred.shape[-1] == 0 or not shapes_match(pred.shape[:-1], target.shape):
             raise InputError(
                 f"pred has shape {tuple(pred.shape)} and target {tuple(target.shape)}, but pred "
                 "must have one more, last axis of the ensemble's members: move that there"

@@ -10,7 +10,7 @@ import numpy as np
 from xutils._engine import (
     Batch,
     Fields,
-    Hashed,
+    HashEncoder,
     IdEncoder,
     Ids,
     Inputs,
@@ -18,9 +18,9 @@ from xutils._engine import (
     Metric,
     Plan,
     WrapperSpec,
+    accumulate_on_host,
     built_in,
-    gathered_on_host,
-    ids_in,
+    decode_ids,
     plan_of,
 )
 from xutils._util import InputError
@@ -118,7 +118,7 @@ class ByQuery(Wrapper):
 
     def _regrouped(self, totals: Mapping[str, Any]) -> tuple[Plan, Fields]:
         plan = plan_of(self.metric)
-        return plan, gathered_on_host(plan, self._tables(totals))
+        return plan, accumulate_on_host(plan, self._tables(totals))
 
     def _tables(self, totals: Mapping[str, Any]) -> Iterator[Inputs]:
         """Batches of whole queries, in the order of their ids."""
@@ -145,7 +145,7 @@ class ByQuery(Wrapper):
             column = totals["id"]["words"] if name == "id" else totals["rows"][name]
             extras[name] = of_each_query(name, column)
         if "unit" in extras:
-            own = Hashed()("query", names, False)
+            own = HashEncoder()("query", names, False)
             extras["unit"] = np.where(extras["unit"] == _NO_UNIT, own, extras["unit"]).astype(int)
 
         for part in _parts(sizes.tolist()):
@@ -159,7 +159,7 @@ def _distinct(words: Array, as_text: bool) -> tuple[Array, Array]:
     """The ids that are spelled, sorted; and each row's place among them."""
     whole_rows = np.ascontiguousarray(words).view(f"V{words[0].nbytes}").ravel()
     _, firsts, spelling = np.unique(whole_rows, return_index=True, return_inverse=True)
-    ids = ids_in(host(), {"words": words[firsts], "weight": np.ones(len(firsts))})
+    ids = decode_ids(host(), {"words": words[firsts], "weight": np.ones(len(firsts))})
     names, place = np.unique(ids.astype(str) if as_text else ids, return_inverse=True)
     return names, place[spelling]
 

@@ -6,14 +6,14 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, cast
 
 from xutils._engine import (
-    ONLY_COMPUTES,
+    RESULT_ONLY,
     Ambiguity,
     Batch,
     Buckets,
-    Hashed,
-    IfNumbers,
+    HashEncoder,
     InputSpec,
     Metric,
+    OptionalNumbers,
     Resampling,
     SampleMean,
     WrapperSpec,
@@ -56,7 +56,7 @@ class Bootstrap(Wrapper):
     level: float = 0.95
     seed: int = 0
     _: KW_ONLY
-    method: str = field(default="auto", metadata={ONLY_COMPUTES: True})
+    method: str = field(default="auto", metadata={RESULT_ONLY: True})
 
     def check_options(self) -> None:
         super().check_options()
@@ -110,10 +110,13 @@ class Bootstrap(Wrapper):
 
     def _input_spec(self) -> InputSpec:
         inner = super()._input_spec()
-        required, encoders = {**inner.required, "unit": False}, {**inner.encoders, "unit": Hashed()}
+        required, encoders = (
+            {**inner.required, "unit": False},
+            {**inner.encoders, "unit": HashEncoder()},
+        )
         # The target goes into a checksum, by which `compare` sees that two systems are paired.
-        if "target" not in required or isinstance(encoders.get("target"), IfNumbers):
-            required["target"], encoders["target"] = False, IfNumbers()
+        if "target" not in required or isinstance(encoders.get("target"), OptionalNumbers):
+            required["target"], encoders["target"] = False, OptionalNumbers()
         return dataclasses.replace(inner, required=required, encoders=encoders, refused={})
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:

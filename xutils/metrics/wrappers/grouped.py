@@ -10,9 +10,9 @@ from xutils._engine import (
     SLICE_SIZES,
     Ambiguity,
     Batch,
-    Indexed,
     InputSpec,
     Metric,
+    NameEncoder,
     WrapperSpec,
     built_in,
     plan_of,
@@ -136,7 +136,7 @@ class Grouped(Wrapper):
 
     def _input_spec(self) -> InputSpec:
         inner = super()._input_spec()
-        named = {} if self.names is None else {"group": Indexed(self.names)}
+        named = {} if self.names is None else {"group": NameEncoder(self.names)}
         required, encoders = {**inner.required, "group": True}, {**inner.encoders, **named}
         return dataclasses.replace(inner, required=required, encoders=encoders)
 

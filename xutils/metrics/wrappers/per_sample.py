@@ -17,8 +17,8 @@ from xutils._engine import (
     as_float,
     built_in,
     by_suffix,
+    decode_ids,
     fields_by_key,
-    ids_in,
     plan_of,
     result_by_key,
 )
@@ -112,7 +112,7 @@ class PerSample(ByRow):
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         return {
-            name: dataclasses.replace(own, share=0.0) if own.is_local else own
+            name: dataclasses.replace(own, share=0.0) if own.is_per_result else own
             for name, own in super()._ambiguities().items()
         }
 
@@ -148,6 +148,6 @@ class PerSample(ByRow):
                 values = self.metric.from_mean(xp, values)
             if not self._has_ids:
                 return values
-            return {"value": values, "id": ids_in(ops, totals[f"ids{suffix}"])}
+            return {"value": values, "id": decode_ids(ops, totals[f"ids{suffix}"])}
 
         return result_by_key(self._mean, of_key)
