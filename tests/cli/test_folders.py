@@ -158,7 +158,7 @@ def test_a_fault_of_the_folders_is_one_line_and_keeps_an_older_csv(cause):
         (["-m", "psrn"], "unknown metric 'psrn'; did you mean 'psnr'?"),
         (["-m", "psnr(crop=4"], "cannot read 'psnr(crop=4'"),
         (["-m", "psnr(border=4)"], "Error: psnr has no option 'border'"),
-        (["-m", "psnr(quantize=no)"], "quantize must be one of False, True"),
+        (["-m", "psnr(quantize=no)"], "quantize must be True or False"),
         (["-m", "psnr,ssim"], "give -m once for each"),
         (["--csv", "pred/a.png/each.csv"], "cannot write pred/a.png/each.csv"),
         (["--csv", "-"], "name a file"),

@@ -183,11 +183,6 @@ def test_an_extreme_keeps_a_nan_in_a_large_batch(backend, metric):
     assert np.isnan(evaluator.compute()[""])
 
 
-def test_a_name_is_registered_once():
-    with pytest.raises(ValueError, match="already names"):
-        M.register("accuracy")(lambda: M.Mean())
-
-
 def test_the_table_has_every_registered_metric():
     ours = {cls for cls in M.registered().values() if cls.__module__.startswith("xutils.")}
     exported = {getattr(M, name) for name in M.__all__ if name[0].isupper()}

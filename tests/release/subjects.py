@@ -16,9 +16,15 @@ LABELS = np.array([0, 1, 2, 1])
 def as_in_version_1(fields):
     """By metric, the fields that both versions of a state have."""
     return {
-        name: {k: x for k, x in own.items() if not k.startswith("votes_") and k != "sums_to_one"}
+        name: {k: x for k, x in own.items() if not _is_of_one_version(k, x)}
         for name, own in fields.items()
     }
+
+
+def _is_of_one_version(name, field):
+    if name.partition("/")[0] in ("id", "ids"):
+        return not np.any(field["weight"])
+    return name.startswith("votes_") or name in ("sums_to_one", "bad_regions")
 
 
 def counted(target):

@@ -9,6 +9,7 @@ import pytest
 import xutils as xu
 from tests.metrics.helpers import assert_same, flat
 from tests.release import two_readings
+from tests.release.subjects import as_in_version_1
 from tests.release.two_readings import BINARY, FOLDER, OF_ARRAYS, SUBJECTS
 from xutils import metrics as M
 
@@ -63,6 +64,44 @@ def test_pure_states_in_a_checkpoint_fit_those_of_today(backend):
         assert {key: array.shape for key, array in state.items()} == shapes[name]
         result = OF_ARRAYS[name][0]().compute(state)
         assert_same(flat(result, "m"), todays_report(name))
+
+
+IMAGES = dict(
+    zip(("pred", "target"), np.random.default_rng(0).random((2, 2, 1, 4, 4)), strict=True)
+)
+QUERIES = {"pred": [0.9, 0.5, 0.8], "target": [0, 1, 1], "query": [0, 0, 1]}
+
+
+@pytest.mark.parametrize(
+    "metric,batch",
+    [
+        (M.Grouped(M.PSNR(data_range=1), 2), IMAGES | {"group": [0, 1]}),
+        (M.PerSample(M.PSNR(data_range=1), capacity=3), IMAGES),
+        (M.PerSample(M.Loss(keys=("a", "b"))), {"loss": {"a": [1.0, 2.0], "b": [3.0, 4.0]}}),
+        (M.ByQuery(M.PerSample(M.MRR())), QUERIES),
+    ],
+)
+def test_a_state_without_the_fields_for_regions_and_ids_opens(metric, batch, tmp_path):
+    evaluator = xu.Evaluator({"m": metric})
+    evaluator.update(**batch)
+    state, expected = evaluator.state_dict(), dict(evaluator.compute())
+    evaluator.load_state_dict({**state, "version": 1, "fields": as_in_version_1(state["fields"])})
+    assert_same(dict(evaluator.compute()), expected)
+
+    pure = metric.update(metric.init(), **batch)
+    old = {name: x for name, x in pure.items() if not name.startswith(("id", "bad_regions"))}
+    assert len(old) < len(pure)
+    xu.serialization.save(tmp_path / "old.safetensors", old)
+    for state in (old, xu.serialization.load(tmp_path / "old.safetensors", like=pure)):
+        assert_same(flat(metric.compute(state), "m"), expected)
+
+
+def test_the_keys_that_a_per_sample_loss_found_get_fields_for_ids():
+    evaluator = xu.Evaluator({"m": M.PerSample(M.Loss())})
+    evaluator.update(loss={"kl": np.array([1.0, 2.0])})
+    state = evaluator.state_dict()
+    evaluator.load_state_dict({**state, "version": 1, "fields": as_in_version_1(state["fields"])})
+    assert evaluator.compute()["m/kl"].tolist() == [1, 2]
 
 
 def test_a_state_of_version_2_must_have_its_counters():

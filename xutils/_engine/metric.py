@@ -21,13 +21,11 @@ from xutils._engine.plan import Plan, plan_of, with_error_context
 from xutils._engine.schema import State
 from xutils._engine.specs import InputSpec, WrapperSpec
 from xutils._statistics import UNBOUNDED
-from xutils._util import InputError, documented, one_of
+from xutils._util import InputError, documented
 from xutils.backend import Array, Kernels
 
 # What follows from the options, and so is not pickled. Older pickles have the last four.
 _PLANNED = ("__plan__", "_alone", "_routes", "_faults", "_schema", "_unstated")
-# Any text is true, "no" as well. So a flag takes only that which means to be.
-_YES = ("1", "on", "true", "y", "yes")
 
 
 @documented
@@ -320,8 +318,9 @@ class Metric:
                     "its options: leave out eq=False and compare=False, and give arrays as tuples"
                 )
             value = _frozen(getattr(self, option.name))
-            if option.name in self._flags and isinstance(value, str) and value.lower() not in _YES:
-                with_error_context(self, "", one_of, option.name, value, (False, True))
+            if option.name in self._flags and not isinstance(value, bool):
+                message = f"{option.name} must be True or False, got {value!r}"
+                raise InputError(message, type(self).__name__)
             object.__setattr__(self, option.name, value)
         with_error_context(self, "", self.check_options)
         other = self._runs_as()
@@ -340,6 +339,8 @@ class Metric:
         for option in dataclasses.fields(self):
             if READ_AS in option.metadata:  # a pickle from before the option stated its reading
                 vars(self).setdefault(option.name, option.metadata[READ_AS])
+            if option.name in self._flags:  # older pickles may hold 1 or "yes"
+                vars(self)[option.name] = bool(getattr(self, option.name))
         self.__post_init__()
 
 

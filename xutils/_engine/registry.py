@@ -16,20 +16,11 @@ Factory = TypeVar("Factory", bound=Callable[..., Metric])
 
 _BUILT_IN: dict[str, Callable[..., Metric]] = {}
 _USERS: dict[str, Callable[..., Metric]] = {}
-# No program can have registered these, so they are refused. A later built-in gives way instead.
-_RESERVED = """
-accuracy auroc average_precision balanced_accuracy brier_score calibration_error cohen_kappa
-confusion_matrix cosine_similarity cross_entropy dice explained_variance f1 fbeta grad_norm grouped
-hit_rate interval iou loss mae mape matthews_correlation max mean min mrr ms_ssim mse ndcg pearson
-per_sample permutation_invariant perplexity precision precision_at_k precision_recall_curve psnr r2
-recall recall_at_k reliability_curve rmse roc_curve segmental_snr si_sdr si_snr snr spearman
-specificity ssim std stft_distance sum
-""".split()  # noqa: SIM905
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def register(name: str) -> Callable[[Factory], Factory]:
-    """Let `create` build a metric of your own. It keeps its name if xutils later ships one alike.
+    """Let `create` build a metric of your own. Your name overrides a built-in metric's name.
 
     Args:
         name: What `create` calls it.
@@ -41,7 +32,7 @@ def register(name: str) -> Callable[[Factory], Factory]:
         raise ValueError(f'register takes a name, as in @register("my_metric"), got {name!r}')
 
     def add(factory: Factory) -> Factory:
-        taken = _BUILT_IN.get(name) if name in _RESERVED else _USERS.get(name)
+        taken = _USERS.get(name)
         # A notebook cell that runs again defines the same thing anew.
         if taken and _origin(taken) != _origin(factory):
             raise ValueError(f"{name!r} already names {_origin(taken)}: choose another")

@@ -5,7 +5,7 @@ from typing import Any
 
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.samples import Samples
-from xutils._util import InputError, migrated, settled_votes
+from xutils._util import InputError, initial_value, migrated
 from xutils.backend import Array, Kernels
 
 State = dict[str, Array]
@@ -38,13 +38,16 @@ class Schema(dict[str, Kind]):
         return {name: self[name].restore(ops, field, like) for name, field in saved.items()}
 
     def migrated(self, ops: Kernels, state: State, names: Collection[str]) -> State:
-        """A state that may be of version 1 as one with today's `names`."""
+        """Upgrade a state of version 1. `names` are the keys that it must have, packed or not."""
 
-        def settled(name: str) -> Array:
-            votes = settled_votes(self[name].saved_shape)
-            return self[name].restore(ops, votes, state["bad_weights"])
+        def initial(name: str) -> Any:
+            field, part = (name, "") if name in self else name.rsplit(".", 1)
+            kind, like = self[field], state["bad_weights"]
+            if isinstance(kind, Samples):
+                return kind.empty(ops, like)[part] if part else kind.empty(ops, like)
+            return kind.restore(ops, initial_value(name, kind.saved_shape), like)
 
-        return dict(migrated(state, names, settled))
+        return dict(migrated(state, names, initial))
 
     def unpack(self, ops: Kernels, state: State) -> Fields:
         """The fields of a state that fits this schema."""

@@ -14,7 +14,7 @@ from xutils._util.files import (
     reason_to_keep,
     unfinished_name,
 )
-from xutils._util.migration import SETTLED, migrated, migrated_description, settled_votes
+from xutils._util.migration import SETTLED, initial_value, migrated, migrated_description
 from xutils._util.options import (
     InputError,
     names_its_errors,
@@ -54,6 +54,7 @@ __all__ = [
     "counted",
     "documented",
     "empty_folder",
+    "initial_value",
     "is_array",
     "is_listed_text",
     "is_not_plain",
@@ -73,7 +74,6 @@ __all__ = [
     "reason_to_keep",
     "repeated",
     "require",
-    "settled_votes",
     "tree_items",
     "tree_leaves",
     "tree_map",

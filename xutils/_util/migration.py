@@ -1,7 +1,8 @@
 """Upgrades stored metric states from version 1 to version 2.
 
 Version 2 added the `votes_*` fields. Each counts the evidence that an input is ambiguous and the
-evidence that it is clear, and `compute` raises if too much of it is ambiguous.
+evidence that it is clear, and `compute` raises if too much of it is ambiguous. Version 2 also
+always has the fields for the extras `region` and `id`, which version 1 had only after `.on(...)`.
 """
 
 import re
@@ -10,34 +11,43 @@ from typing import Any
 
 import numpy as np
 
-_VOTES = "votes_"
+_ADDED = re.compile(r"votes_.*|bad_regions|ids?([./].*)?")
 _RETIRED = ("sums_to_one",)  # a version 1 field of InceptionScore, replaced by votes
+_OLD_FLAGS = {"True": r"(1|'(?i:1|on|true|y|yes)')", "False": "0"}
 SETTLED = 2.0**60
 """A count of clear votes so large that no amount of later data outweighs it."""
 
 
 def migrated(
-    state: Mapping[Any, Any], fields: Collection[Any], settled: Callable[[str], Any]
+    state: Mapping[Any, Any], fields: Collection[Any], initial: Callable[[str], Any]
 ) -> Mapping[Any, Any]:
-    """Add to one metric's `state` the vote counters that are in `fields` but not in the state.
+    """Add to one metric's `state` the `fields` of version 2 that it lacks, as `initial(name)`.
 
-    An old state must not raise for ambiguous inputs, so each new counter is `settled(name)`. A dict
-    that is not a metric's state is returned unchanged.
+    A dict that is not a metric's state is returned unchanged.
     """
     if "bad_weights" not in state:  # every metric's state has this field
         return state
-    added = [name for name in fields if str(name).startswith(_VOTES) and name not in state]
+    added = [name for name in fields if name not in state and _ADDED.fullmatch(str(name))]
     if not added:
         return state
     kept = {name: x for name, x in state.items() if name in fields or name not in _RETIRED}
-    return kept | {name: settled(name) for name in added}
+    return kept | {name: initial(name) for name in added}
 
 
-def migrated_description(text: str) -> str:
-    """Remove `average` from a binary metric's description: version 1 stored it, to no effect."""
+def migrated_description(text: str, current: str) -> str:
+    """Update a metric's stored description, before it is compared with the `current` one.
+
+    Version 1 stored flags as they were given, such as 1 or "yes". It also stored the `average` of
+    a binary metric, which had no effect.
+    """
+    for name, value in re.findall(r"(\w+)=(True|False)\b", current):
+        text = re.sub(rf"\b{name}={_OLD_FLAGS[value]}(?=[,)])", f"{name}={value}", text)
     return re.sub(r"(?<=\()average=[\w']+, (?![^()]*num_classes=)(?=[^()]*threshold=)", "", text)
 
 
-def settled_votes(shape: tuple[int, ...]) -> np.ndarray[Any, Any]:
-    """Make a counter whose last axis holds zero ambiguous votes and `SETTLED` clear votes."""
-    return np.broadcast_to([0.0, SETTLED], shape).copy()
+def initial_value(name: str, shape: tuple[int, ...]) -> np.ndarray[Any, Any]:
+    """The array that an old state gets for a new field: zeros, except for clear votes.
+
+    An old state must not raise for ambiguous inputs, so it starts with `SETTLED` clear votes.
+    """
+    return np.broadcast_to([0.0, SETTLED] if name.startswith("votes_") else 0.0, shape).copy()

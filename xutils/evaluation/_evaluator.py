@@ -188,7 +188,8 @@ class Evaluator:
             raise ValueError(f"the state is of the newer version {version}: upgrade xutils")
         own, stored = self._descriptions(), dict(state["metrics"])
         if version == 1:
-            stored |= {n: migrated_description(x) for n, x in stored.items() if x != own.get(n)}
+            changed = [name for name in own if stored.get(name, own[name]) != own[name]]
+            stored |= {name: migrated_description(stored[name], own[name]) for name in changed}
         check_same_metrics(own, stored)
         parts = [
             tree_map(_to_64_bits, state[key]) | count_state(_to_64_bits(state.get(rows, math.nan)))
@@ -198,9 +199,9 @@ class Evaluator:
         for name, plan in self._plans.items():
             for part in parts:
                 fields = part.get(name, {})
-                if version == 1:
-                    fields = part[name] = plan.schema.migrated(host(), fields, plan.schema)
                 schema = plan.schema_with(fields)
+                if version == 1:
+                    fields = part[name] = schema.migrated(host(), fields, schema)
                 fits = (schema[field].fits(host(), fields[field]) for field in fields)
                 if set(fields) != set(schema) or not all(fits):
                     raise ValueError(f"the stored fields of {name!r} do not fit {own[name]}")

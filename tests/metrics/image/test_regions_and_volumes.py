@@ -71,16 +71,24 @@ def test_only_the_region_counts(lib, function, metric, reference, dims):
 
 
 @SCORES
-def test_a_metric_reads_a_region_only_where_it_is_named(backend, function, metric, reference):
+def test_a_metric_reads_the_extra_region_unless_it_opts_out(backend, function, metric, reference):
     pred, target, region = inputs(2)
-    whole = metric(data_range=1)
-    evaluator = xu.Evaluator({"whole": whole, "hole": M.PerSample(whole.on(region="region"))})
+    metric = metric(data_range=1)
+    evaluator = xu.Evaluator({"whole": metric.on(region=None), "hole": M.PerSample(metric)})
     evaluator.update(backend(pred), backend(target), region=backend(np.uint8(region[:, None])))
     report = evaluator.compute()
     assert_allclose(report["hole"], [*map(reference, pred, target, region)], rtol=1e-5)
     assert_allclose(report["whole"], function(pred, target, data_range=1).mean(), rtol=1e-5)
-    with pytest.raises(ValueError, match="no metric reads region"):
-        whole.update(whole.init(), pred, target, region=region)
+
+
+@pytest.mark.parametrize("wrap", [lambda metric: metric, M.Interval, M.Bootstrap, M.PerSample])
+def test_a_metric_that_cannot_score_a_region_refuses_it(wrap):
+    pred, target = np.random.default_rng(0).random((2, 1, 1, 161, 161))
+    whole, region = wrap(M.MSSSIM(data_range=1)), pred[:, 0] > 0.5
+    metrics = {"psnr": M.PSNR(data_range=1), "whole": whole}
+    with pytest.raises(ValueError, match=r"'whole': cannot score a region.*region=None"):
+        xu.Evaluator(metrics).update(pred, target, region=region)
+    xu.Evaluator(metrics | {"whole": whole.on(region=None)}).update(pred, target, region=region)
 
 
 @SCORES
@@ -93,8 +101,8 @@ def test_a_bad_region_gives_no_number(backend, function, metric, reference, valu
     found = function(*batch, region=holes, data_range=1)
     assert_allclose(to_numpy(found), [first, np.nan], rtol=1e-5)
 
-    metric = metric(data_range=1).on(region="holes")
-    update = partial(metric.update, metric.init(backend.backend), *batch, holes=holes)
+    metric = metric(data_range=1)
+    update = partial(metric.update, metric.init(backend.backend), *batch, region=holes)
     assert float(metric.compute(update(mask=[1, 0]))) == pytest.approx(first, rel=1e-5)
     with pytest.raises(ValueError, match=r"1 regions have no pixel.*mask="):
         metric.compute(update())

@@ -108,6 +108,39 @@ def test_a_buffer_holds_integers_alone(backend):
         report_of(metric, {"values": values, "path": ["a", "b"]})
 
 
+@pytest.mark.parametrize("capacity", [None, 4])
+def test_the_extra_id_is_read_without_a_source(backend, capacity):
+    metric, plain = M.PerSample(M.Mean(), capacity=capacity), {"values": backend([1.0, 2.0])}
+    named = plain | {"id": backend([8, 9])}
+    assert report_of(metric, named, named)["m/id"].tolist() == [8, 9, 8, 9]
+    assert report_of(metric, plain)["m"].tolist() == [1, 2]
+    assert report_of(metric.on(id=None), named)["m"].tolist() == [1, 2]
+    assert report_of(metric, named, plain | {"mask": [False] * 2})["m/id"].tolist() == [8, 9]
+    with pytest.raises(ValueError, match="some without: pass it in every batch"):
+        report_of(metric, plain, named)
+
+
+def test_the_ids_of_queries_are_optional_too():
+    metric = M.ByQuery(M.PerSample(M.MRR()))
+    plain = {"pred": [0.9, 0.5, 0.8], "target": [0, 1, 1], "query": [0, 0, 1]}
+    named = plain | {"query": [2, 2, 3], "id": ["a", "a", "b"]}
+    assert report_of(metric, plain)["m"].tolist() == [0.5, 1]
+    assert report_of(metric, named)["m/id"].tolist() == ["a", "b"]
+    with pytest.raises(ValueError, match="some without: pass it in every batch"):
+        report_of(metric, plain, named)
+
+
+@pytest.mark.jax
+def test_a_compiled_compute_gives_ids_only_if_their_source_is_stated():
+    jax = pytest.importorskip("jax")
+    metric, values, ids = M.PerSample(M.Mean(), capacity=2), np.float32([1, 2]), np.int32([8, 9])
+    plain = jax.jit(metric.update)(metric.init("jax"), values)
+    named = jax.jit(metric.update)(metric.init("jax"), values, id=ids)
+    assert jax.jit(metric.compute)(plain).tolist() == [1, 2]
+    assert metric.compute(named)["id"].tolist() == [8, 9]
+    assert jax.jit(metric.on(id="id").compute)(named)["id"].tolist() == [8, 9]
+
+
 def test_each_row_needs_one_id():
     with pytest.raises(ValueError, match="1 ids for 2 rows"):
         report_of(EACH, {"values": [1.0, 2.0], "path": ["a"]})

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from xutils._engine import (
     READ_AS,
     Ambiguity,
     Batch,
+    InputSpec,
     SampleMean,
     as_arrays,
     built_in,
@@ -302,6 +303,11 @@ class _ImageMean(SampleMean):
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         return ambiguities(self.data_range)
 
+    def _input_spec(self) -> InputSpec:
+        spec = super()._input_spec()
+        message = "cannot score a region: to score whole images, write .on(region=None)"
+        return spec if "region" in spec.required else replace(spec, refused={"region": message})
+
     def _is_one_sample(self, ndim: int) -> bool:
         return ndim == getattr(self, "spatial_dims", 2) + (self.channel_axis is not None)
 
@@ -336,30 +342,19 @@ class _RegionMean(_ImageMean):
     def _options(self) -> tuple[Any, ...]:
         return *super()._options(), self.spatial_dims
 
-    @property
-    def _has_regions(self) -> bool:
-        """Only on request, as an extra of that name may be meant for another metric."""
-        return "region" in dict(self._sources)
-
-    def _required_inputs(self) -> dict[str, bool]:
-        inputs = dict(self._declared_inputs)
-        if not (self._has_regions or self._is_users):
-            del inputs["region"]
-        return inputs
-
     def faults(self) -> Mapping[str, str | None]:
         message = (
             "regions have no pixel that is scored, or hold other values than 0 and 1: compare "
             "them to make them bool, and hide the images that have none with mask="
         )
-        return {"bad_regions": message} if self._has_regions else {}
+        return {"bad_regions": message}
 
 
 @args_from(psnr)
 @built_in("psnr")
 @dataclass(frozen=True)
 class PSNR(_RegionMean):
-    """The mean `psnr` of the images. With `.on(region="key")`, only those pixels count."""
+    """The mean `psnr` of the images. With the extra `region`, only its true pixels count."""
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, region: Array = None) -> Array:
         return self._scores(batch, _psnr, pred, target, region)
@@ -369,7 +364,7 @@ class PSNR(_RegionMean):
 @built_in("ssim")
 @dataclass(frozen=True)
 class SSIM(_RegionMean):
-    """The mean `ssim` of the images. With `.on(region="key")`, only those pixels count."""
+    """The mean `ssim` of the images. With the extra `region`, only its true pixels count."""
 
     result_bounds = CORRELATION
 

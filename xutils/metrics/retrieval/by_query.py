@@ -143,7 +143,10 @@ class ByQuery(Wrapper):
         extras = {"weights": of_each_query("weights", totals["rows"]["weight"])}
         for name in self._of_queries:
             column = totals["id"]["words"] if name == "id" else totals["rows"][name]
-            extras[name] = of_each_query(name, column)
+            if len(column) == len(kept):
+                extras[name] = of_each_query(name, column)
+            elif len(column):
+                raise InputError("some rows came with id= and some without: pass it in every batch")
         if "unit" in extras:
             own = HashEncoder()("query", names, False)
             extras["unit"] = np.where(extras["unit"] == _NO_UNIT, own, extras["unit"]).astype(int)

@@ -117,7 +117,8 @@ class Bootstrap(Wrapper):
         # The target goes into a checksum, by which `compare` sees that two systems are paired.
         if "target" not in required or isinstance(encoders.get("target"), OptionalNumbers):
             required["target"], encoders["target"] = False, OptionalNumbers()
-        return dataclasses.replace(inner, required=required, encoders=encoders, refused={})
+        refused = {name: error for name, error in inner.refused.items() if name != "unit"}
+        return dataclasses.replace(inner, required=required, encoders=encoders, refused=refused)
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         return {**super()._ambiguities(), **ProportionDetector(self._unsliced).counters()}

@@ -65,7 +65,7 @@ class Interval(ByRow):
     def _input_spec(self) -> InputSpec:
         inner = super()._input_spec()
         refused = {} if "unit" in inner.required else {"unit": _BY_UNIT}
-        return dataclasses.replace(inner, refused=refused)
+        return dataclasses.replace(inner, refused={**inner.refused, **refused})
 
     def _wrapper_spec(self) -> WrapperSpec:
         return dataclasses.replace(super()._wrapper_spec(), not_compared=_NOT_PAIRED)

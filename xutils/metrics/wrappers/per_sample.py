@@ -83,8 +83,9 @@ def row_means(batch: Batch, values: Any) -> tuple[Array, Array, Array]:
 class PerSample(ByRow):
     """The value of `metric` for each unmasked entry of the batches' first axis, in their order.
 
-    With `.on(id="path")`, say, that extra names each sample by an integer or a string, and the
-    result is a dict of `value` and `id`.
+    The optional extra `id` names each sample by an integer or a string. The result is then a dict
+    of `value` and `id`. A `compute` that is itself compiled cannot see whether ids were passed, so
+    it gives them only if their source is stated, as in `.on(id="id")`.
 
     Args:
         metric: A mean over samples, such as `Accuracy`; or a metric of text, such as `WER`.
@@ -105,9 +106,9 @@ class PerSample(ByRow):
 
     def _input_spec(self) -> InputSpec:
         inner = super()._input_spec()
-        if not self._has_ids:
+        if not self._reads_ids:
             return inner
-        required, encoders = {**inner.required, "id": True}, {**inner.encoders, "id": IdEncoder()}
+        required, encoders = {**inner.required, "id": False}, {**inner.encoders, "id": IdEncoder()}
         return dataclasses.replace(inner, required=required, encoders=encoders)
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
@@ -117,16 +118,18 @@ class PerSample(ByRow):
         }
 
     @property
-    def _has_ids(self) -> bool:
-        """Only on request, as an extra of that name may be meant for another metric."""
-        return "id" in dict(self._sources) and "id" not in plan_of(self.metric).inputs.required
+    def _reads_ids(self) -> bool:
+        """False if the wrapped metric has its own input named `id`."""
+        return "id" not in plan_of(self.metric).inputs.required
 
     def fields(self) -> Mapping[str, kinds.Kind]:
-        ids = fields_by_key(self._mean, "ids", Ids(capacity=self.capacity)) if self._has_ids else {}
+        ids = (
+            fields_by_key(self._mean, "ids", Ids(capacity=self.capacity)) if self._reads_ids else {}
+        )
         return fields_by_key(self._mean, "samples", kinds.Samples(capacity=self.capacity)) | ids
 
     def measure(self, batch: Batch, **inputs: Any) -> Mapping[str, Any]:
-        ids, measured = inputs.pop("id") if self._has_ids else None, {}
+        ids, measured = inputs.pop("id", None) if self._reads_ids else None, {}
         batch.has_result_by_row = True
         for suffix, values in by_suffix(self._mean.per_sample(batch, **inputs)).items():
             means, _, weights = row_means(batch, values)
@@ -146,8 +149,17 @@ class PerSample(ByRow):
             values = xp.where(kept, values, xp.nan) if ops.is_traced(kept) else values[kept]
             if isinstance(self.metric, SampleMean):
                 values = self.metric.from_mean(xp, values)
-            if not self._has_ids:
+            if not self._reads_ids or not self._got_ids(ops, ids := totals[f"ids{suffix}"], kept):
                 return values
-            return {"value": values, "id": decode_ids(ops, totals[f"ids{suffix}"])}
+            return {"value": values, "id": decode_ids(ops, ids)}
 
         return result_by_key(self._mean, of_key)
+
+    def _got_ids(self, ops: Kernels, ids: Mapping[str, Array], kept: Array) -> bool:
+        is_stated = dict(self._sources).get("id") is not None
+        if is_stated or ops.is_traced(kept):
+            return is_stated
+        count = int(ops.xp.count_nonzero(ids["weight"]))
+        if 0 < count < int(ops.xp.count_nonzero(kept)):
+            raise InputError("some samples came with id= and some without: pass it in every batch")
+        return count > 0

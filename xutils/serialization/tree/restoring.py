@@ -11,10 +11,10 @@ import numpy as np
 from xutils._util import (
     KeyPath,
     children,
+    initial_value,
     is_not_plain,
     map_plain,
     migrated,
-    settled_votes,
     tree_leaves,
 )
 from xutils.backend import (
@@ -194,7 +194,7 @@ class _Fitting:
             template, strict = type(saved)(), False
         wanted = dict(children(template) or ())
         if type(saved) is dict:  # it may be a metric's state from an earlier release
-            saved = migrated(saved, wanted, lambda name: _settled_like(wanted[name]))
+            saved = migrated(saved, wanted, lambda name: _initial_like(name, wanted[name]))
         own_keys = {plain_key(key): key for key in wanted}
         found = {own_keys.get(key, key): item for key, item in children(saved) or ()}
         if strict:
@@ -260,9 +260,9 @@ class _Fitting:
         self.misfits.setdefault(kind, []).append(entry)
 
 
-def _settled_like(votes: Array) -> Array:
-    spec = storage_of(votes).spec(votes)
-    return settled_votes(spec.shape).astype(spec.dtype)
+def _initial_like(name: str, field: Array) -> Array:
+    spec = storage_of(field).spec(field)
+    return initial_value(name, spec.shape).astype(spec.dtype)
 
 
 def _values(saved: Any, backend: Backend, spec: ArraySpec) -> Array:
