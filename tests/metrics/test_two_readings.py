@@ -246,7 +246,7 @@ def test_stereo_as_soundfile_reads_it(lib):
     assert_same(run(lib, M.SISNR(time_axis=0), NOISY, CLEAN), expected.mean())
     assert expected.mean() == pytest.approx(20, abs=0.05)
     assert_same(run(lib, M.SNR(time_axis=0), NOISY[:, :1], CLEAN[:, 0]), 20.0)
-    with pytest.raises(ValueError, match="time_axis=2 is no axis"):
+    with pytest.raises(ValueError, match="time_axis=2 is not an axis"):
         M.snr(lib(NOISY), lib(CLEAN), time_axis=2)
 
 

@@ -1,28 +1,27 @@
-"""Scores of audio signals. `lengths` gives the true lengths of padded clips."""
+"""Metrics of audio signals. `lengths` gives the true lengths of padded clips."""
 
+# The functions `sdr` and `snr` replace the submodules of the same names as attributes here.
 from xutils.metrics.audio.intelligibility import STOI, stoi
+from xutils.metrics.audio.permutation import PermutationInvariant, permutation_invariant
 from xutils.metrics.audio.sdr import (
-    ComplexSISNR,
-    SourceAggregatedSDR,
-    complex_si_snr,
-    source_aggregated_sdr,
-)
-from xutils.metrics.audio.signals import (
     SDR,
     SISDR,
+    SourceAggregatedSDR,
+    sdr,
+    si_sdr,
+    source_aggregated_sdr,
+)
+from xutils.metrics.audio.snr import (
     SISNR,
     SNR,
-    PermutationInvariant,
+    ComplexSISNR,
     SegmentalSNR,
-    STFTDistance,
-    permutation_invariant,
-    sdr,
+    complex_si_snr,
     segmental_snr,
-    si_sdr,
     si_snr,
     snr,
-    stft_distance,
 )
+from xutils.metrics.audio.spectral import STFTDistance, stft_distance
 
 __all__ = [
     "SDR",

@@ -1,4 +1,4 @@
-"""The base of the metrics that are a mean over clips."""
+"""The base classes of the metrics that average a score over clips."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -12,20 +12,24 @@ from xutils.metrics.audio._clips import (
     check_time_axis,
     common_shape,
 )
-from xutils.metrics.audio._signal_ratios import any_is_silent
+from xutils.metrics.audio._decibels import any_is_silent
 
-Scored = Parts
-"""Each clip's score, and then the signals whose silence would make that score misleading."""
+LENGTH_FAULTS = {"bad_lengths": "clips have lengths that are not from 1 to the padded length"}
 
-SILENT_TARGETS = (
-    "some targets are silent, and no estimate has a meaningful score for those: hide them with "
-    "mask=. For mixtures that have a silent source or channel, use SourceAggregatedSDR, which "
-    "takes the sources in the order given"
+
+def _silence_error(message: str) -> Mapping[str, Ambiguity]:
+    return {"votes_silence": Ambiguity(message, share=0.0, by_sample=True)}
+
+
+SILENT_TARGETS = _silence_error(
+    "some targets are silent, so their scores would be meaningless: hide those clips with mask=. "
+    "For mixtures that have a silent source or channel, use SourceAggregatedSDR, which takes the "
+    "sources in the order given"
 )
-SILENT_CLIPS = (
-    "some targets or estimates are silent. Hide silent targets with mask=. A silent estimate would "
-    "score better here than a poor one: use SISDR, which counts it as the worst, or for this "
-    "formula's own value, give its function to mean_of"
+SILENT_CLIPS = _silence_error(
+    "some targets or estimates are silent. Hide silent targets with mask=. This metric would score "
+    "a silent estimate above a poor one: use SISDR, which gives silence the worst score, or pass "
+    "this metric's function to mean_of to apply its formula regardless"
 )
 
 
@@ -41,67 +45,72 @@ def _clip_scores(
     return score(pred, target, lengths=lengths, **dict(options))
 
 
-@dataclass(frozen=True)
-class MeanWithLengths(SampleMean):
-    def faults(self) -> Mapping[str, str | None]:
-        return {"bad_lengths": "clips have lengths that are not from 1 to the padded length"}
-
-    def _check_lengths(self, batch: Batch, lengths: Array, longest: int) -> None:
-        if lengths is not None:
-            batch.reject("bad_lengths", bad_lengths(batch.ops, lengths, 1, longest))
+def reject_bad_lengths(batch: Batch, lengths: Array, longest: int) -> None:
+    if lengths is not None:
+        batch.reject("bad_lengths", bad_lengths(batch.ops, lengths, 1, longest))
 
 
-def silence(message: str) -> Mapping[str, Ambiguity]:
-    """The `_ambiguities` of a metric that calls `refusing_silence`."""
-    return {"votes_silence": Ambiguity(message, share=0.0, by_sample=True)}
+def count_silence(batch: Batch, scores: Array, *signals: Array) -> Array:
+    """Count the clips that are silent in any of `signals`, and return `scores`.
 
-
-def refusing_silence(batch: Batch, scores: Array, *signals: Array) -> Array:
-    """The scores. The clips that are silent in one of `signals` are counted for an error."""
+    The metric's `_ambiguities` must be `SILENT_TARGETS` or `SILENT_CLIPS`, which `compute` raises.
+    """
     if signals:
         is_silent = any_is_silent(batch.ops, signals)
-        if is_silent.ndim > scores.ndim:  # it has the sources of each mixture
+        if is_silent.ndim > scores.ndim:  # the extra axes list the sources of each mixture
             is_silent = batch.xp.any(is_silent, axis=tuple(range(scores.ndim, is_silent.ndim)))
         batch.vote("votes_silence", is_silent, ~is_silent)
     return scores
 
 
 @dataclass(frozen=True)
-class ClipMean(MeanWithLengths):
-    """A mean over clips.
+class ClipMean(SampleMean):
+    """The abstract base of a mean over clips.
+
+    A subclass sets `_score`, a function that returns `ClipScores`, and lists in
+    `_score_options` the options that the function takes besides `time_axis`.
 
     Args:
-        time_axis: The axis of time: 0 for what soundfile reads. All others list the clips.
-            None is the last axis, and an error if that is short enough to hold channels.
+        time_axis: The time axis: 0 for arrays from soundfile. All other axes list the clips.
+            None means the last axis, and is an error if that axis is short enough to be channels.
     """
 
     _: KW_ONLY
     time_axis: int | None = field(default=None, metadata={READ_AS: -1})
 
+    _score: ClassVar[Any]
     _score_options: ClassVar[tuple[str, ...]] = ()
+    _on_silence: ClassVar[Mapping[str, Ambiguity]] = SILENT_TARGETS
 
     def check_options(self) -> None:
         check_time_axis(self.time_axis)
 
+    def faults(self) -> Mapping[str, str | None]:
+        return dict(LENGTH_FAULTS)
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
+        return count_silence(batch, *self._run_score(batch, pred, target, lengths))
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return self._on_silence
+
     def _is_one_sample(self, ndim: int) -> bool:
-        """Whether the first axis is time."""
+        """Whether the first axis is time, so that the input has no batch axis."""
         return (-1 if self.time_axis is None else self.time_axis) in (0, -ndim)
 
-    def _scores(
-        self, batch: Batch, score: Callable[..., Array], pred: Array, target: Array, lengths: Array
-    ) -> Array:
+    def _run_score(self, batch: Batch, pred: Array, target: Array, lengths: Array) -> Parts:
         options = tuple(
             [(name, getattr(self, name)) for name in ("time_axis", *self._score_options)]
         )
-        values = _clip_scores(batch, score, options, pred, target, lengths)
+        values: Parts = _clip_scores(batch, self._score, options, pred, target, lengths)
         axis = -1 if self.time_axis is None else self.time_axis
-        self._check_lengths(batch, lengths, common_shape(pred, target)[axis])
+        reject_bad_lengths(batch, lengths, common_shape(pred, target)[axis])
         return values
 
 
 @dataclass(frozen=True)
 class MixtureMean(ClipMean):
-    """A mean over mixtures of sources. The functions describe `multichannel`."""
+    """The abstract base of a mean over mixtures, each of which has several sources."""
 
     _: KW_ONLY
     multichannel: bool | None = field(default=None, metadata={READ_AS: False})

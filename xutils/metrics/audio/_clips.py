@@ -1,4 +1,4 @@
-"""Batches of signals whose padding must not reach a result."""
+"""Validates batches of audio clips, and keeps their padding out of the scores."""
 
 import math
 from collections.abc import Callable, Hashable
@@ -11,12 +11,12 @@ from xutils._util import InputError, one_of
 from xutils.backend import Array, Kernels, Parts, with_ndim
 from xutils.metrics._common.vectors import as_float_rows, normalize_peak
 
-_MOST_CHANNELS, _LONGER = 64, 16
-MOST_SOURCES = 8
+_MAX_CHANNELS, _MIN_SAMPLES_PER_CHANNEL = 64, 16
+MAX_SOURCES = 8
 
 
 class Clips:
-    """`pred` and `target` as floats with time last, and zeros past each clip's length."""
+    """`pred` and `target` as floats, with time as the last axis and zeros as padding."""
 
     def __init__(
         self, pred: Array, target: Array, lengths: Array, time_axis: int | None, shortest: int = 1
@@ -29,17 +29,18 @@ class Clips:
                 f"clips have {self.size} samples, as time is {axis}, but need at least "
                 f"{max(shortest, 2)}: if time is on another axis, pass time_axis="
             )
-        self._lengths = None if lengths is None else self._aligned(lengths, pred)
-        self.pred, self.target = self._unpadded(pred), self._unpadded(target)
+        self._lengths = None if lengths is None else self._aligned_lengths(lengths, pred)
+        self.pred, self.target = self._zero_padding(pred), self._zero_padding(target)
 
     def centred(self, signal: Array) -> Array:
+        """Subtract each clip's mean, ignoring the padding."""
         xp = self.ops.xp
         count = self.size if self._lengths is None else xp.astype(self._safe_lengths, signal.dtype)
-        signal = self._unpadded(signal - signal[..., :1])  # which leaves nothing of a constant
-        return self._unpadded(signal - xp.sum(signal, axis=-1, keepdims=True) / count)
+        signal = self._zero_padding(signal - signal[..., :1])  # so a constant becomes exactly 0
+        return self._zero_padding(signal - xp.sum(signal, axis=-1, keepdims=True) / count)
 
     def frames(self, starts: Array, size: int) -> tuple[Array, Array]:
-        """Both signals as `(..., frames, size)`, reflected at each clip's own ends."""
+        """Cut both signals into `(..., frames, size)`, reflecting each clip at its true ends."""
         xp = self.ops.xp
         times = xp.abs(xp.reshape(starts[:, None] + self.ops.arange(size, starts)[None, :], (-1,)))
         times = with_ndim(times, self.pred.ndim)
@@ -56,9 +57,10 @@ class Clips:
         return pred, target
 
     def map(self, function: Callable[..., Parts], *options: Hashable) -> Parts:
-        """`function(ops, pred, target, lengths, *options)` of rows of clips, each at a peak of 1.
+        """Apply `function(ops, pred, target, lengths, *options)` to blocks of clips.
 
-        It gives arrays of a value a clip, which the scale of neither signal may change.
+        The function gets one clip per row, scaled to a peak near 1, and returns a tuple of arrays
+        with one value per clip. Those values must not depend on the scale of either signal.
         """
         ops, xp, leading = self.ops, self.ops.xp, tuple(self.pred.shape[:-1])
         lengths = ops.arange(1, self.pred) + self.size
@@ -66,35 +68,33 @@ class Clips:
         lengths = xp.broadcast_to(lengths, (*leading, 1))
         rows = tuple([ops.join_first(x, len(leading)) for x in (self.pred, self.target, lengths)])
         with ops.quiet():
-            parts = ops.map_blocks(_at_full_scale, rows, function, options)
+            parts = ops.map_blocks(_call_normalized, rows, function, options)
         return tuple([xp.reshape(part, leading) for part in parts])
 
-    def mean_of_frames(self, by_frame: Array, needed: Array) -> Array:
-        """The mean over the frames for which a clip has the length that is `needed`."""
+    def mean_of_frames(self, by_frame: Array, min_lengths: Array) -> Array:
+        """Average each clip's frames. Frame i counts if the clip has `min_lengths[i]` samples."""
         xp = self.ops.xp
         if self._lengths is None:
             return xp.mean(by_frame, axis=-1)
-        inside = with_ndim(needed, by_frame.ndim) <= self._safe_lengths
+        inside = with_ndim(min_lengths, by_frame.ndim) <= self._safe_lengths
         count = xp.sum(xp.astype(inside, by_frame.dtype), axis=-1)
         return xp.sum(xp.where(inside, by_frame, 0.0), axis=-1) / count
 
-    def checked(self, values: Array) -> Array:
-        """A value a clip, NaN where its length is impossible or too short."""
+    def nan_if_invalid(self, values: Array) -> Array:
+        """Put NaN in place of the value of each clip whose length is invalid or too short."""
         if self._lengths is None:
             return values
         bad = bad_lengths(self.ops, self._lengths[..., 0], self._shortest, self.size)
         return self.ops.xp.where(bad, self.ops.xp.nan, values)
 
     @property
-    def are_padded(self) -> bool:
+    def is_padded(self) -> bool:
         return self._lengths is not None
 
     @property
-    def are_short(self) -> Array:
-        """For each clip, or for all, whether its length is less than the shortest."""
-        return (
-            self._lengths is not None and self.ops.floating(self._lengths[..., 0]) < self._shortest
-        )
+    def is_short(self) -> Array:
+        """Whether each clip is shorter than `shortest`. Without `lengths` it is a plain False."""
+        return self.is_padded and self.ops.floating(self._lengths[..., 0]) < self._shortest
 
     @property
     def _safe_lengths(self) -> Array:
@@ -102,7 +102,7 @@ class Clips:
         whole = xp.astype(self._lengths, self.ops.index_dtype(self._lengths))
         return xp.clip(whole, self._shortest, self.size)
 
-    def _aligned(self, lengths: Array, signal: Array) -> Array:
+    def _aligned_lengths(self, lengths: Array, signal: Array) -> Array:
         lengths = self.ops.asarray(lengths, signal)
         while lengths.ndim > 1 and lengths.shape[-1] == 1:
             lengths = lengths[..., 0]
@@ -113,20 +113,20 @@ class Clips:
             )
         return lengths[(..., *[None] * (signal.ndim - lengths.ndim))]
 
-    def _unpadded(self, signal: Array) -> Array:
+    def _zero_padding(self, signal: Array) -> Array:
         if self._lengths is None:
             return signal
         return self.ops.xp.where(self.ops.last_axis_index(signal) < self._safe_lengths, signal, 0.0)
 
 
-def _at_full_scale(
+def _call_normalized(
     ops: Kernels, pred: Array, target: Array, lengths: Array, function: Any, options: Any
 ) -> Any:
     return function(ops, normalize_peak(ops, pred), normalize_peak(ops, target), lengths, *options)
 
 
 def time_last(pred: Array, target: Array, time_axis: int | None) -> tuple[Kernels, Array, Array]:
-    """Both as floats of one shape."""
+    """Convert both signals to floats of one shape, with time as the last axis."""
     check_time_axis(time_axis)
     ops, (pred, target) = as_arrays(pred=pred, target=target)
     axis, ndim = time_axis, min(pred.ndim, target.ndim)
@@ -135,7 +135,7 @@ def time_last(pred: Array, target: Array, time_axis: int | None) -> tuple[Kernel
     elif axis != -1:
         if not -ndim <= axis < ndim:
             shapes = f"{tuple(pred.shape)} and {tuple(target.shape)}"
-            raise InputError(f"time_axis={axis} is no axis of the shapes {shapes}")
+            raise InputError(f"time_axis={axis} is not an axis of the shapes {shapes}")
         pred, target = (ops.xp.moveaxis(signal, axis, -1) for signal in (pred, target))
         if ndim == 1 and math.prod(pred.shape) == math.prod(target.shape) == pred.shape[-1]:
             pred, target = (ops.xp.reshape(signal, (-1,)) for signal in (pred, target))
@@ -146,12 +146,12 @@ def has_channels(signal: Array, multichannel: bool | None) -> bool:
     """Whether mixtures with time last are `(..., S, C, T)`, and not `(..., S, T)`."""
     check_multichannel(multichannel)
     shape = tuple(signal.shape)
-    if multichannel is None and len(shape) > 3 and 1 < shape[-3] <= MOST_SOURCES:
+    if multichannel is None and len(shape) > 3 and 1 < shape[-3] <= MAX_SOURCES:
         raise InputError(
             f"shape {shape} has two axes that could list the sources: pass multichannel=True for "
             "(..., sources, channels, time), or multichannel=False for (..., sources, time)"
         )
-    if multichannel and len(shape) < 4:  # or a batch of mono mixtures would pass for one mixture
+    if multichannel and len(shape) < 4:  # a batch of mono mixtures would be read as one mixture
         raise InputError(
             f"pred has shape {shape}, but must be (batch, sources, channels, time): give a single "
             "mixture a batch axis, or for mono sources leave out multichannel"
@@ -162,6 +162,7 @@ def has_channels(signal: Array, multichannel: bool | None) -> bool:
 
 
 def common_shape(pred: Array, target: Array) -> Shape:
+    """The shape of the input with fewer axes. The other input may add axes of length 1."""
     return tuple((pred if pred.ndim <= target.ndim else target).shape)
 
 
@@ -176,14 +177,14 @@ def check_multichannel(multichannel: object) -> None:
 
 
 def _refuse_channels_last(shape: Shape) -> None:
-    """Readers such as soundfile give `(time, channels)`."""
-    if len(shape) > 1 and 1 < shape[-1] <= _MOST_CHANNELS:
+    """Raise if the shape looks like `(time, channels)`, as soundfile and other readers return."""
+    if len(shape) > 1 and 1 < shape[-1] <= _MAX_CHANNELS:
         for axis in range(len(shape) - 2, -1, -1):
-            if shape[axis] >= _LONGER * shape[-1]:
+            if shape[axis] >= _MIN_SAMPLES_PER_CHANNEL * shape[-1]:
                 raise InputError(
-                    f"the last axis of shape {shape} is short beside axis {axis}, so it could be "
-                    f"channels or time: pass time_axis={axis} if it is channels, or time_axis=-1 "
-                    "if it is time"
+                    f"the last axis of shape {shape} is much shorter than axis {axis}, so it could "
+                    f"be channels or time: pass time_axis={axis} if it is channels, or "
+                    "time_axis=-1 if it is time"
                 )
 
 

@@ -1,7 +1,7 @@
-"""Projecting on the delayed copies of a signal without normal equations.
+"""Projects a signal onto the delayed copies of another, without normal equations.
 
-Those equations square the condition number, which is more than float32 can bear for a tone or for
-band-limited sound. A lattice filter makes the copies orthogonal, one delay after another.
+Normal equations square the condition number, which is too much for float32 with a tone or with
+band-limited sound. A lattice filter orthogonalizes the copies instead, one delay at a time.
 """
 
 from xutils._engine import zero_padded
@@ -9,33 +9,33 @@ from xutils.backend import Array, Kernels, Parts
 
 
 def without_delayed_copies(ops: Kernels, signal: Array, source: Array, delays: int) -> Array:
-    """What no filter of `delays` taps on `source` explains of `signal`.
+    """The least-squares residual of fitting `signal` by filtering `source` with `delays` taps.
 
-    `signal` is as long as the filtered source.
+    `signal` must be as long as the filtered source.
     """
     source = zero_padded(ops, source, signal.shape[-1])
-    return ops.repeat(_one_delay, delays, (signal, source, source))[0]
+    return ops.repeat(_lattice_stage, delays, (signal, source, source))[0]
 
 
-def _one_delay(ops: Kernels, rest: Array, forward: Array, backward: Array) -> Parts:
-    """`forward` and `backward` are the errors of predicting the source from the delays so far."""
+def _lattice_stage(ops: Kernels, residual: Array, forward: Array, backward: Array) -> Parts:
+    """Add one delay. `forward` and `backward` are the source's linear prediction errors so far."""
     xp = ops.xp
-    of_forward, of_backward = (_energy(ops, x) for x in (forward, backward))
-    rest = _without(ops, rest, backward, of_backward)
+    forward_energy, backward_energy = (_energy(ops, x) for x in (forward, backward))
+    residual = _project_out(ops, residual, backward, backward_energy)
     delayed = xp.concat([xp.zeros_like(backward[..., :1]), backward[..., :-1]], axis=-1)
     ahead, behind = forward, delayed
-    for _ in range(2):  # the second pass removes what rounding left of the first
-        ahead = _without(ops, ahead, delayed, of_backward)
-        behind = _without(ops, behind, forward, of_forward)
-    return rest, ahead, behind
+    for _ in range(2):  # the second pass removes the rounding error of the first
+        ahead = _project_out(ops, ahead, delayed, backward_energy)
+        behind = _project_out(ops, behind, forward, forward_energy)
+    return residual, ahead, behind
 
 
 def _energy(ops: Kernels, signal: Array) -> Array:
-    """As a divisor: 1 for silence."""
+    """The energy of each row, or 1 for a silent row, so that it is safe to divide by."""
     energy = ops.xp.sum(signal * signal, axis=-1, keepdims=True)
     return ops.xp.where(energy == 0, 1.0, energy)
 
 
-def _without(ops: Kernels, signal: Array, direction: Array, energy: Array) -> Array:
-    share = ops.xp.sum(signal * direction, axis=-1, keepdims=True) / energy
-    return ops.minus_product(signal, share, direction)
+def _project_out(ops: Kernels, signal: Array, direction: Array, energy: Array) -> Array:
+    coefficient = ops.xp.sum(signal * direction, axis=-1, keepdims=True) / energy
+    return ops.minus_product(signal, coefficient, direction)

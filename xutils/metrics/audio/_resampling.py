@@ -1,4 +1,4 @@
-"""Changing a sample rate with the filter of Octave's `resample`, as STOI does."""
+"""Resampling with the filter of Octave's `resample`, which STOI prescribes."""
 
 import math
 
@@ -6,7 +6,7 @@ from xutils._engine import zero_padded
 from xutils.backend import Array, Kernels
 
 _REJECTION_DB = 60
-_BETA = 0.1102 * (_REJECTION_DB - 8.7)  # of Kaiser's window
+_BETA = 0.1102 * (_REJECTION_DB - 8.7)  # the Kaiser window's shape parameter
 
 
 def in_lowest_terms(new_rate: int, rate: int) -> tuple[int, int]:
@@ -15,26 +15,26 @@ def in_lowest_terms(new_rate: int, rate: int) -> tuple[int, int]:
 
 
 def resampled_length(length: Array, up: int, down: int) -> Array:
-    return length // down * up + (length % down * up + down - 1) // down  # which fits 32 bits
+    return length // down * up + (length % down * up + down - 1) // down  # avoids int32 overflow
 
 
 def resampled(ops: Kernels, signals: Array, up: int, down: int) -> Array:
-    """Rows of samples at `up / down` times their rate. A block of them is one matrix product."""
+    """Resample each row to `up / down` times its rate, by a matrix product on blocks of time."""
     if up == down:
         return signals
     xp, (rows, size) = ops.xp, signals.shape
-    reach = math.ceil((_REJECTION_DB - 8) / 28.714 * 20 * max(up, down))
-    before = -(-reach // up)
-    periods = -(-2 * before // down)  # so that two blocks hold all that one's outputs depend on
+    half_width = math.ceil((_REJECTION_DB - 8) / 28.714 * 20 * max(up, down))
+    before = -(-half_width // up)
+    periods = -(-2 * before // down)  # so a block's outputs depend on only two input blocks
     step, outputs = periods * down, periods * up
     blocks = -(-size // step)
 
-    taps = _low_pass(ops, reach, max(up, down), signals)
-    taps = zero_padded(ops, up * taps / xp.sum(taps), 2 * reach + 2)
+    taps = _low_pass(ops, half_width, max(up, down), signals)
+    taps = zero_padded(ops, up * taps / xp.sum(taps), 2 * half_width + 2)
     times = down * ops.arange(outputs, taps)[None, :] - up * ops.arange(2 * step, taps)[:, None]
-    places = xp.reshape(times + (up * before + reach), (-1,))
-    places = xp.where((places < 0) | (places > 2 * reach), 2 * reach + 1, places)
-    matrix = xp.astype(xp.reshape(xp.take(taps, places), (2 * step, outputs)), signals.dtype)
+    indices = xp.reshape(times + (up * before + half_width), (-1,))
+    indices = xp.where((indices < 0) | (indices > 2 * half_width), 2 * half_width + 1, indices)
+    matrix = xp.astype(xp.reshape(xp.take(taps, indices), (2 * step, outputs)), signals.dtype)
 
     by_block = xp.reshape(zero_padded(ops, signals, (blocks + 1) * step, before), (rows, -1, step))
     pairs = xp.concat([by_block[:, :-1, :], by_block[:, 1:, :]], axis=-1)
@@ -42,14 +42,14 @@ def resampled(ops: Kernels, signals: Array, up: int, down: int) -> Array:
     return xp.reshape(result, (rows, -1))[:, : resampled_length(size, up, down)]
 
 
-def _low_pass(ops: Kernels, reach: int, period: int, like: Array) -> Array:
-    """A sinc in Kaiser's window, at any gain."""
+def _low_pass(ops: Kernels, half_width: int, period: int, like: Array) -> Array:
+    """The taps of a Kaiser-windowed sinc filter. The caller normalizes their gain."""
     xp, dtype = ops.xp, ops.widest_float(like)
-    times = xp.abs(ops.arange(2 * reach + 1, like) - reach)
+    times = xp.abs(ops.arange(2 * half_width + 1, like) - half_width)
     angles = math.pi / period * xp.astype(times % (2 * period), dtype)
     times = xp.astype(times, dtype)
     sinc = xp.where(times == 0, math.pi / period, xp.sin(angles) / xp.clip(times, min=1.0))
-    square, bessel = (_BETA / 2) ** 2 * (1 - (times / reach) ** 2), 1.0
-    for term in range(18, 0, -1):  # the series of I0, to float64's last digit
+    square, bessel = (_BETA / 2) ** 2 * (1 - (times / half_width) ** 2), 1.0
+    for term in range(18, 0, -1):  # the series of the Bessel function I0, to float64 precision
         bessel = 1 + bessel * square / term**2
     return sinc * bessel

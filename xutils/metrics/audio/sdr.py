@@ -1,36 +1,174 @@
-"""Ratios of several signals taken as one: the sources of a mixture, or a spectrogram's bands."""
+"""Signal-to-distortion ratios: BSS Eval's, scale-invariant, and source-aggregated."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 
-from xutils._engine import (
-    Ambiguity,
-    Batch,
-    ComplexAsPairs,
-    InputSpec,
-    as_arrays,
-    built_in,
-    metric_function,
-)
-from xutils._util import InputError, args_from
+from xutils._engine import Ambiguity, Batch, built_in, metric_function
+from xutils._util import InputError, args_from, whole_number
 from xutils.backend import Array
-from xutils.metrics._common.vectors import as_float_rows
-from xutils.metrics.audio._clip_mean import (
-    SILENT_CLIPS,
-    SILENT_TARGETS,
-    MeanWithLengths,
-    MixtureMean,
-    Scored,
-    refusing_silence,
-    silence,
+from xutils.metrics.audio._bss_eval import target_and_distortion
+from xutils.metrics.audio._clip_mean import SILENT_CLIPS, SILENT_TARGETS, ClipMean, MixtureMean
+from xutils.metrics.audio._clips import Clips, has_channels
+from xutils.metrics.audio._decibels import (
+    ClipScores,
+    joint_ratio,
+    projected_decibels,
+    si_sdr_of_rows,
 )
-from xutils.metrics.audio._clips import Clips, common_shape, has_channels
-from xutils.metrics.audio._signal_ratios import si_sdr_of_rows, snr_of_rows
-from xutils.metrics.audio.signals import permutation_invariant
+from xutils.metrics.audio.snr import snr
+
+_MAX_TAPS = 4096
 
 
-@args_from(permutation_invariant)
+@args_from(snr)
+@metric_function
+def sdr(
+    pred: Array,
+    target: Array,
+    *,
+    filter_length: int = 512,
+    lengths: Array = None,
+    time_axis: int | None = None,
+) -> Array:
+    """The signal-to-distortion ratio of BSS Eval, in dB.
+
+    `10 log10(|s|^2 / |pred - s|^2)`, where `s` is `target` after the FIR filter that brings it
+    closest to `pred`.
+
+    Each estimate is scored against the target at the same index. If the order of the sources is
+    unknown, use `permutation_invariant`.
+
+    Reference: Vincent, Gribonval and Févotte, "Performance Measurement in Blind Audio Source
+    Separation", 2006. It equals the SDR of mir_eval's `bss_eval_sources`.
+
+    Args:
+        filter_length: The number of taps of the filter, at most 4096.
+
+    Returns:
+        Each clip's ratio in dB.
+
+    >>> from xutils import metrics as M
+    >>> pred, target = [6.0, 8.0, 1.0], [1.0, 0.0, 0.0]  # s is [6, 8, 0]
+    >>> round(float(M.sdr(pred, target, filter_length=2)), 3)
+    20.0
+    """
+    return sdr_and_signals(pred, target, lengths, time_axis, filter_length)[0]
+
+
+def sdr_and_signals(
+    pred: Array, target: Array, lengths: Array, time_axis: int | None, filter_length: int = 512
+) -> ClipScores:
+    _check_filter_length(filter_length)
+    clips = Clips(pred, target, lengths, time_axis, shortest=filter_length)
+    if 0 in clips.pred.shape:
+        return (clips.pred[..., 0],)
+    energies = clips.map(target_and_distortion, filter_length)
+    return clips.nan_if_invalid(projected_decibels(clips.ops, *energies)), clips.target
+
+
+def _check_filter_length(taps: int) -> None:
+    whole_number("filter_length", taps)
+    if taps > _MAX_TAPS:
+        raise InputError(
+            f"filter_length must be at most {_MAX_TAPS}, because memory grows with its square"
+        )
+
+
+@args_from(sdr)
+@built_in("sdr")
+@dataclass(frozen=True)
+class SDR(ClipMean):
+    """The mean signal-to-distortion ratio of BSS Eval, in dB.
+
+    `10 log10(|s|^2 / |pred - s|^2)`, where `s` is `target` after the FIR filter that brings it
+    closest to `pred`.
+
+    Each clip is scored by `sdr`. A silent target is an error.
+    For padded clips, pass the extra `lengths`.
+
+    Reference: Vincent, Gribonval and Févotte, "Performance Measurement in Blind Audio Source
+    Separation", 2006. It equals the SDR of mir_eval's `bss_eval_sources`.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> pred, target = [6.0, 8.0, 1.0], [1.0, 0.0, 0.0]  # s is [6, 8, 0]
+    >>> evaluator = xu.Evaluator({"sdr": M.SDR(filter_length=2)})
+    >>> evaluator.update(pred, target)
+    >>> round(evaluator.compute()["sdr"], 3)
+    20.0
+    """
+
+    filter_length: int = 512
+
+    _score = staticmethod(sdr_and_signals)
+    _score_options = ("filter_length",)
+
+    def check_options(self) -> None:
+        super().check_options()
+        _check_filter_length(self.filter_length)
+
+    def faults(self) -> Mapping[str, str | None]:
+        message = f"clips are shorter than filter_length={self.filter_length}: lower it, or hide "
+        return {**super().faults(), "too_short": message + "them with mask="}
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
+        if lengths is not None:
+            batch.reject("too_short", batch.ops.floating(lengths) < self.filter_length)
+        return super().per_sample(batch, pred, target, lengths)
+
+
+@args_from(snr)
+@metric_function
+def si_sdr(
+    pred: Array, target: Array, *, lengths: Array = None, time_axis: int | None = None
+) -> Array:
+    """The scale-invariant signal-to-distortion ratio, in dB.
+
+    `10 log10(|s|^2 / |pred - s|^2)`, where `s = target * dot(pred, target) / |target|^2`.
+
+    Reference: Le Roux et al., "SDR - Half-baked or Well Done?", 2019.
+
+    Returns:
+        Each clip's ratio in dB. A silent estimate gets -156.5, the lowest possible value.
+
+    >>> from xutils import metrics as M
+    >>> round(float(M.si_sdr([10.0, 1.0], [1.0, 0.0])), 3)
+    20.0
+    """
+    return si_sdr_and_signals(pred, target, lengths, time_axis)[0]
+
+
+def si_sdr_and_signals(
+    pred: Array, target: Array, lengths: Array, time_axis: int | None
+) -> ClipScores:
+    clips = Clips(pred, target, lengths, time_axis)
+    return clips.nan_if_invalid(si_sdr_of_rows(clips.ops, clips.pred, clips.target)), clips.target
+
+
+@built_in("si_sdr")
+@dataclass(frozen=True)
+class SISDR(ClipMean):
+    """The mean scale-invariant signal-to-distortion ratio, in dB.
+
+    `10 log10(|s|^2 / |pred - s|^2)`, where `s = target * dot(pred, target) / |target|^2`.
+
+    Each clip is scored by `si_sdr`. A silent target is an error.
+    For padded clips, pass the extra `lengths`.
+
+    Reference: Le Roux et al., "SDR - Half-baked or Well Done?", 2019.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"si_sdr": M.SISDR()})
+    >>> evaluator.update([10.0, 1.0], [1.0, 0.0])
+    >>> round(evaluator.compute()["si_sdr"], 3)
+    20.0
+    """
+
+    _score = staticmethod(si_sdr_and_signals)
+
+
+@args_from(snr)
 @metric_function
 def source_aggregated_sdr(
     pred: Array,
@@ -41,13 +179,26 @@ def source_aggregated_sdr(
     time_axis: int | None = None,
     multichannel: bool | None = None,
 ) -> Array:
-    """The energy of all sources `(..., S, T)` over that of all errors (von Neumann et al., 2022).
+    """The source-aggregated signal-to-distortion ratio of mixtures `(..., S, T)`, in dB.
+
+    `10 log10(sum(|a * target|^2) / sum(|pred - a * target|^2))`, with sums over the `S` sources.
+    The factor `a` minimizes the error, or is 1 without `scale_invariant`.
+
+    Reference: von Neumann et al., "SA-SDR: A Novel Loss Function for Separation of Meeting Style
+    Data", 2022.
 
     Args:
-        scale_invariant: Whether the targets are first scaled, all by one factor.
+        scale_invariant: Whether the targets are first scaled, all by the same factor.
+        multichannel: True for sources with channels, `(B, S, C, T)`. None means `(..., S, T)`, and
+            is an error for a shape of 4 or more axes that could be read either way.
 
     Returns:
-        Each mixture's ratio in dB. A silent source does it no harm.
+        Each mixture's ratio in dB. It stays meaningful if some sources are silent.
+
+    >>> from xutils import metrics as M
+    >>> pred, target = [[10.0, 0.0], [0.0, 1.0]], [[1.0, 0.0], [0.0, 0.0]]
+    >>> round(float(M.source_aggregated_sdr(pred, target)), 3)
+    20.0
     """
     options = scale_invariant, multichannel
     return _source_aggregated_sdr(pred, target, lengths, time_axis, *options)[0]
@@ -60,82 +211,40 @@ def _source_aggregated_sdr(
     time_axis: int | None,
     scale_invariant: bool,
     multichannel: bool | None,
-) -> Scored:
+) -> ClipScores:
     clips = Clips(pred, target, lengths, time_axis)
-    return _as_one(clips, 2 + has_channels(clips.pred, multichannel), scale_invariant)
-
-
-@metric_function
-def complex_si_snr(pred: Array, target: Array, *, lengths: Array = None) -> Array:
-    """`si_sdr` of the real and imaginary parts of a spectrogram together.
-
-    Args:
-        pred: The estimates: complex `(..., frequencies, frames)`, or real with a last axis of 2.
-        target: The clean spectrograms.
-        lengths: The true numbers of frames of padded ones.
-
-    Returns:
-        Each spectrogram's ratio in dB.
-    """
-    return _complex_si_snr(pred, target, lengths)[0]
-
-
-def _complex_si_snr(pred: Array, target: Array, lengths: Array) -> Scored:
-    pred, target = (ComplexAsPairs()("", spectrogram, False) for spectrogram in (pred, target))
-    ops, (pred, target) = as_arrays(pred=pred, target=target)
-    pred, target = as_float_rows(ops, pred, target)
-    if pred.ndim < 3 or pred.shape[-1] != 2:
-        raise InputError(
-            "pred must be complex (..., frequencies, frames), or real (..., frequencies, frames, 2)"
-            f", but as real numbers it has shape {tuple(pred.shape)}. For waveforms, use si_snr"
-        )
-    time_axis = -1 if lengths is None else -2  # moving it costs a copy, and only padding needs it
-    return _as_one(Clips(pred, target, lengths, time_axis), 3, scale_invariant=True)
-
-
-def _as_one(clips: Clips, ndim: int, scale_invariant: bool) -> Scored:
-    ops, xp = clips.ops, clips.ops.xp
-    pred, target = (ops.join_last(x, ndim) for x in (clips.pred, clips.target))
-    values = (si_sdr_of_rows if scale_invariant else snr_of_rows)(ops, pred, target)
-    if clips.are_padded:
-        zero_or_nan = clips.checked(xp.zeros_like(clips.pred[..., 0]))
-        values = values + xp.sum(zero_or_nan, axis=tuple(range(1 - ndim, 0)))
-    return (values, target) if scale_invariant else (values, pred, target)
+    return joint_ratio(clips, 2 + has_channels(clips.pred, multichannel), scale_invariant)
 
 
 @args_from(source_aggregated_sdr)
 @built_in("source_aggregated_sdr")
 @dataclass(frozen=True)
 class SourceAggregatedSDR(MixtureMean):
-    """The mean `source_aggregated_sdr` of the mixtures. It reads the extra `lengths`, if given."""
+    """The mean source-aggregated signal-to-distortion ratio of mixtures `(..., S, T)`, in dB.
+
+    `10 log10(sum(|a * target|^2) / sum(|pred - a * target|^2))`, with sums over the `S` sources.
+    The factor `a` minimizes the error, or is 1 without `scale_invariant`.
+
+    Each mixture is scored by `source_aggregated_sdr`. Some of its sources may be silent.
+    For padded mixtures, pass the extra `lengths`.
+
+    Reference: von Neumann et al., "SA-SDR: A Novel Loss Function for Separation of Meeting Style
+    Data", 2022.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> pred, target = [[10.0, 0.0], [0.0, 1.0]], [[1.0, 0.0], [0.0, 0.0]]
+    >>> evaluator = xu.Evaluator({"sdr": M.SourceAggregatedSDR()})
+    >>> evaluator.update(pred, target)
+    >>> round(evaluator.compute()["sdr"], 3)
+    20.0
+    """
 
     _: KW_ONLY
     scale_invariant: bool = True
 
+    _score = staticmethod(_source_aggregated_sdr)
     _score_options = ("scale_invariant", "multichannel")
 
-    def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
-        return refusing_silence(
-            batch, *self._scores(batch, _source_aggregated_sdr, pred, target, lengths)
-        )
-
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
-        return silence(SILENT_TARGETS if self.scale_invariant else SILENT_CLIPS)
-
-
-@built_in("complex_si_snr")
-@dataclass(frozen=True)
-class ComplexSISNR(MeanWithLengths):
-    """The mean `complex_si_snr` of the spectrograms. It reads the extra `lengths`, if given."""
-
-    def per_sample(self, batch: Batch, pred: Array, target: Array, lengths: Array = None) -> Array:
-        values = refusing_silence(batch, *_complex_si_snr(pred, target, lengths))
-        self._check_lengths(batch, lengths, common_shape(pred, target)[-2])
-        return values
-
-    def _ambiguities(self) -> Mapping[str, Ambiguity]:
-        return silence(SILENT_TARGETS)
-
-    def _input_spec(self) -> InputSpec:
-        pairs = ComplexAsPairs()
-        return dataclasses.replace(super()._input_spec(), encoders={"pred": pairs, "target": pairs})
+        return SILENT_TARGETS if self.scale_invariant else SILENT_CLIPS
