@@ -102,7 +102,7 @@ FAULTS = {
     "8000 Hz, but target/a.wav has a sample rate of 16000": lambda x: write("pred/a.wav", x, 8000),
     "8999 samples, but target/a.wav has 9000": lambda x: write("pred/a.wav", x[1:]),
     "2 channels, but target/a.wav has 1": lambda x: write("pred/a.wav", np.c_[x, x]),
-    "damaged, or no audio": lambda x: Path("pred/a.wav").write_text("no sound"),
+    "damaged, or not audio": lambda x: Path("pred/a.wav").write_text("no sound"),
     "no samples": lambda x: write("pred/a.wav", x[:0]),
     "NaN or infinite": lambda x: write("pred/a.wav", x * np.nan, subtype="FLOAT"),
     "0.41 seconds": lambda x: write("target/a.wav", np.r_[x[:1000], np.zeros(8000)]),

@@ -61,10 +61,10 @@ def test_a_system_without_detections_is_compared(files):
 FAULTS = {
     "found.json: its image_id '3' is not among": lambda _, x: x[0].update(image_id="3"),
     "found.json: its category_id 0 is not among": lambda _, x: x[0].update(category_id=0),
-    "found.json lacks a key 'score'": lambda _, x: x[0].pop("score"),
+    "found.json lacks the key 'score'": lambda _, x: x[0].pop("score"),
     "found.json is not in COCO's format": lambda _, x: x.append([1, 2]),
     "found.json against truth.json, image": lambda _, x: x[-1].update(bbox=[0, 0, -1, 1]),
-    "truth.json lacks a key 'images'": lambda x, _: x.pop("images"),
+    "truth.json lacks the key 'images'": lambda x, _: x.pop("images"),
 }
 
 

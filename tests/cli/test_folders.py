@@ -159,7 +159,7 @@ def test_a_fault_of_the_folders_is_one_line_and_keeps_an_older_csv(cause):
         (["-m", "psnr(crop=4"], "cannot read 'psnr(crop=4'"),
         (["-m", "psnr(border=4)"], "Error: psnr has no option 'border'"),
         (["-m", "psnr(quantize=no)"], "quantize must be True or False"),
-        (["-m", "psnr,ssim"], "give -m once for each"),
+        (["-m", "psnr,ssim"], "give -m once per metric"),
         (["--csv", "pred/a.png/each.csv"], "cannot write pred/a.png/each.csv"),
         (["--csv", "-"], "name a file"),
         (["-m", "psnr(crop=-1)"], "crop must be a whole number"),
@@ -167,7 +167,7 @@ def test_a_fault_of_the_folders_is_one_line_and_keeps_an_older_csv(cause):
         (["-m", "psnr(channel_axis=-1)"], "channel_axis is -3 for these files"),
         (["-m", "psnr(spatial_dims=3)"], "spatial_dims is 2 for these files"),
         (["-m", "wer"], "psnr scores images, and wer tables and text"),
-        (["-m", "grad_norm"], "grad_norm scores arrays in Python"),
+        (["-m", "grad_norm"], "grad_norm scores only arrays in Python"),
         (["target"], "psnr takes one TARGET, got 2"),
     ],
 )
@@ -218,7 +218,7 @@ def test_one_file_has_no_interval():
 
 
 def test_memory_does_not_grow_with_the_files(monkeypatch):
-    monkeypatch.setattr("xutils.cli._threads._THREADS", 2)
+    monkeypatch.setattr("xutils.cli._media.threads._THREADS", 2)
     pair = noisy_pair(0, (200, 200, 3))
     for number in range(100):
         save_pair(f"{number}.bmp", pair)

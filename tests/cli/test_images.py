@@ -164,7 +164,7 @@ def test_under_luma_a_grey_target_is_three_equal_channels(dtype, contrast):
 def test_grey_pairs_with_colour_only_where_its_meaning_is_plain():
     pred, target = noisy_pair(0)
     save_pair("a.png", [pred, target[..., 0]])
-    assert "if all -m have luma" in refusal("score", *LUMA, "-m", "mae")
+    assert "give every -m luma" in refusal("score", *LUMA, "-m", "mae")
     save_pair("a.png", [pred[..., 0], target])
     assert "pred/a.png has grey pixels, but" in refusal("score", *LUMA)
     save_pair("a.png", [pred, rgb2ycbcr(target)[..., 0].round().astype(np.uint8)])
@@ -257,7 +257,7 @@ FAULTS = {
     "transparent pixels": lambda x: save("pred/a.png", np.dstack([x, x[..., 0]])),
     "CMYK": lambda x: Image.fromarray(x).convert("CMYK").save("pred/a.png", "JPEG"),
     "truncated": written(lambda content: content[:1000]),
-    "damaged, or none of PNG": written(lambda content: b""),
+    "damaged, or its format is none of PNG": written(lambda content: b""),
     "rescale its values up to 65535": written(lambda _: b"P6 32 24 65535\n" + bytes(4608)),
     "NaN or infinite": lambda x: save("pred/a.png", np.full((24, 32), np.nan, "f"), format="TIFF"),
     "at least 11 x 11": lambda x: save_pair("a.png", [x[:8], x[8:16]]),

@@ -74,7 +74,7 @@ def test_audio_past_the_limit_is_refused_from_its_header():
 
 
 def test_audio_of_unknown_length_is_read_only_up_to_the_limit(monkeypatch):
-    monkeypatch.setattr("xutils.cli._audio._MOST_SAMPLES", 1000)
+    monkeypatch.setattr("xutils.cli._media.audio._MAX_SAMPLES", 1000)
     write("a.flac", clips(0, 10**6)[0])
     claim_length("a.flac", 0)
     assert "a.flac: it has at least 262,144" in refusal("score", "a.flac", "a.flac", "-m", "snr")
@@ -180,8 +180,8 @@ def test_a_thread_that_cannot_start_is_one_line():
 
 
 def test_large_files_are_scored_one_at_a_time(monkeypatch):
-    monkeypatch.setattr("xutils.cli._threads._THREADS", 8)
-    monkeypatch.setattr("xutils.cli._memory._VALUES_AT_ONCE", 10**6)
+    monkeypatch.setattr("xutils.cli._media.threads._THREADS", 8)
+    monkeypatch.setattr("xutils.cli._media.memory._MAX_VALUES_HELD", 10**6)
     pred, target = clips(0, 10**6)
     for number in range(8):
         write(f"pred/{number}.wav", pred)

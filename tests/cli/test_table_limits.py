@@ -67,7 +67,7 @@ def test_no_copy_is_left_behind(monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(Path("scratch").resolve()))
     Path("a.csv").write_text("p,t\n1,a\n")
     assert scores("a.csv", *COLUMNS[:2], "-m", "mean") == {"mean": 1}
-    assert "no number" in refusal("score", "a.csv", *COLUMNS, "-m", "mae")
+    assert "not a number" in refusal("score", "a.csv", *COLUMNS, "-m", "mae")
     assert not list(Path("scratch").iterdir())
 
 

@@ -12,7 +12,7 @@ import xutils as xu
 from tests.cli.command import printed, refusal, rows_of, run, scores
 from xutils import metrics as M
 from xutils._engine import parameters_of
-from xutils.cli._readings import TEXT_METRICS
+from xutils.cli._inputs import TEXT_METRICS
 from xutils.cli._rows import RowJob
 
 SIZE, NAMES = 90, np.array(["cat", "cow", "dog"])
@@ -171,7 +171,7 @@ def test_several_columns_of_targets_are_multilabel():
     expected = sk.f1_score(HOT, decided, average="macro")
     assert scores(*flags, "s_*", "-m", "f1(threshold=0.35)")["f1"] == pytest.approx(expected)
     assert "f1(threshold=0.5)" in refusal("score", *flags, "s_*", "-m", "f1")
-    assert "two readings" in refusal("score", *flags, "p_*", "-m", "accuracy")
+    assert "is ambiguous" in refusal("score", *flags, "p_*", "-m", "accuracy")
     assert "as many columns" in refusal("score", *flags, "p_c*", "-m", "f1")
 
 
@@ -198,7 +198,7 @@ def test_ordered_labels_keep_their_order():
     ("pred", "metric", "cause"),
     [
         (GUESS, "accuracy", "no label of t.csv, '0', '1', '2', is among the true ones"),
-        (SCORES[:, 0], "accuracy", "is a score, and no label"),
+        (SCORES[:, 0], "accuracy", "is a score, not a label"),
         (NAMES[GUESS], "f1(names=(cat, dog))", "the label 'cow' is none of 'cat', 'dog'"),
         (NAMES[GUESS], "f1(classes=fox)", "'fox' is none of the classes"),
         (NAMES[GUESS], "f1(4)", "leave out num_classes"),
@@ -242,7 +242,11 @@ def test_truth_values_find_their_columns_of_scores():
     ("columns", "metric", "cause"),
     [
         ({"p_no": [0.2, 0.9], "t": ["yes", "no"]}, "auroc(names=(no, yes))", "the negative class"),
-        ({"p1": [0, 1], "p2": [1, 0], "p3": [0, 0], "t": [1, 2]}, "accuracy", "count them from 0"),
+        (
+            {"p1": [0, 1], "p2": [1, 0], "p3": [0, 0], "t": [1, 2]},
+            "accuracy",
+            "column indices from 0",
+        ),
         ({"p_a": [0, 1], "p_b": [1, 0], "t": ["a", "c"]}, "accuracy", "not named after the labels"),
         ({"p": [0, 1, 2], "t": [0, 1, -100]}, "accuracy", "accuracy(ignore_index=-100)"),
         ({"p": [0, 1, 2], "t": [1, 2, 3]}, "accuracy", "number them alike"),

@@ -143,7 +143,7 @@ BAD_ROWS = {
     "joined.csv": (HEAD + "1,a,a\n" + HEAD + "2,b,b\n", "row 2 (line 3): it repeats the header"),
     "twice.csv": (
         HEAD + "1,a,a\n01,b,b\n1,a,b\n",
-        "row 3 (line 4): the id '1' is also that of row 1",
+        "row 3 (line 4): the id '1' is also the id of row 1",
     ),
     "no id.csv": (HEAD + "1,a,a\n ,b,b\n", "row 2 (line 3): 'id' is empty"),
     "nan.csv": (HEAD + "1,0,1\n2,NaN,0\n", "row 2 (line 3): it has no label"),
@@ -163,7 +163,7 @@ BAD_ROWS = {
     "twice.json": ('{"1": {"guess": "a", "label": "a"}, "1": {}}', "has the key '1' twice"),
     "nothing.json": ("{}", "is empty"),
     "text.parquet": (HEAD, "is not valid Parquet"),
-    "cut.csv.gz": (gzip.compress((HEAD * 99).encode())[:-9], "is no whole gzip file"),
+    "cut.csv.gz": (gzip.compress((HEAD * 99).encode())[:-9], "is not a complete gzip file"),
     "book.xlsx": (HEAD, "Save it as CSV"),
     "text.npy": (HEAD, "has no ids"),
 }
@@ -180,7 +180,7 @@ def test_a_bad_row_is_named_and_never_dropped(name):
 def test_what_is_no_number_is_named(cell):
     write("t.csv", f"guess;label\n1;2\n{cell};3\n")
     line = refusal("score", "t.csv", *COLUMNS, "-m", "mae")
-    assert f"t.csv, row 2 (line 3): {cell!r} is no number" in line
+    assert f"t.csv, row 2 (line 3): {cell!r} is not a number" in line
 
 
 @pytest.mark.parametrize("name", ["records.json", "lines.jsonl", "quoted.csv", "table.parquet"])
@@ -330,7 +330,7 @@ def test_quotes_may_be_part_of_a_tab_separated_text():
     [
         (np.array(["a", None]), "dtype=str"),
         (np.zeros((2, 2, 2)), "shape (2, 2, 2)"),
-        (np.array([1, np.nan]), "a.npy, row 2: 'nan' is no number"),
+        (np.array([1, np.nan]), "a.npy, row 2: 'nan' is not a number"),
     ],
     ids=["objects", "maps", "nan"],
 )
@@ -375,6 +375,6 @@ def test_flags_that_would_have_no_effect_are_refused():
     assert "leave out --pred-suffix" in refusal(*flags, "--pred-suffix", "x4")
     assert "leave out --unit" in refusal("score", "a", "b", "-m", "psnr", "--unit", "u")
     assert "give TARGET" in refusal("score", "a", "-m", "psnr")
-    assert "reads PRED alone" in refusal(
+    assert "reads only PRED" in refusal(
         "score", "t.csv", "--pred-column", "x", "--target-column", "y", "-m", "mean"
     )

@@ -12,7 +12,7 @@ def main() -> None:
         sys.exit(f"Error: {error}")
     from xutils.cli._commands import xutils
 
-    # Once glibc has freed a block this large, it reuses smaller ones, which saves a page fault for
-    # every page of every image: see M_MMAP_THRESHOLD in mallopt(3).
+    # After glibc frees a block this large, it reuses smaller blocks instead of unmapping them. That
+    # saves a page fault per page of every image: see M_MMAP_THRESHOLD in mallopt(3).
     bytes(2**24)
     xutils(prog_name="xutils")

@@ -1,4 +1,4 @@
-"""The arguments of each command, and errors as single lines."""
+"""The commands and their arguments. Errors and warnings are printed as single lines."""
 
 import warnings
 from pathlib import Path
@@ -15,16 +15,16 @@ _FORMATS = ("lines", "kaldi", "conll", "trec", "csv", "tsv", "unquoted", "jsonl"
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():
-            warnings.simplefilter("default", UserWarning)  # they may tell of files left out
+            warnings.simplefilter("default", UserWarning)  # some report skipped files
             warnings.showwarning = _show_warning
             try:
                 return super().invoke(ctx)
-            except BrokenPipeError:  # as into `head`, on which click ends quietly
+            except BrokenPipeError:  # for example when piped into `head`; click exits quietly
                 raise
             except OSError as error:
                 cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
             except MemoryError:
-                cause = "out of memory: score fewer or smaller files, or use a machine with more"
+                cause = "out of memory: score fewer or smaller files, or free some memory"
             except (ValueError, ModuleNotFoundError) as error:
                 cause = str(error)
             raise click.ClickException(one_line(cause))
@@ -37,7 +37,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="xutils-ml")
 def xutils() -> None:
-    """Score files, and look into checkpoints, with no code."""
+    """Score files and inspect checkpoints without writing code."""
 
 
 @xutils.command()
@@ -64,7 +64,7 @@ def xutils() -> None:
     "target_columns",
     multiple=True,
     metavar="NAME",
-    help="That of the targets. Without TARGET, it is in PRED too.",
+    help="The column or JSON field of the targets. Without TARGET, it is read from PRED.",
 )
 @click.option(
     "--id",
@@ -73,17 +73,17 @@ def xutils() -> None:
     metavar="NAME",
     help="The column that joins the files. By default their rows pair in order.",
 )
-@click.option("--unit", metavar="NAME", help="The column of the bootstrap's units, as of speakers.")
-@click.option("--group", metavar="NAME", help="Score each value of this column by itself.")
+@click.option("--unit", metavar="NAME", help="The column to resample by, such as the speaker.")
+@click.option("--group", metavar="NAME", help="Score each value of this column separately.")
 @click.option(
     "--format",
     "formats",
     multiple=True,
     type=click.Choice(_FORMATS),
-    help="Where the extension does not tell. Give it twice if PRED's and TARGET's differ.",
+    help="Override the file extension. Give it twice if PRED and TARGET differ in format.",
 )
-@click.option("--pred-suffix", metavar="TEXT", help="Drop this from PRED's file names to pair.")
-@click.option("--target-suffix", metavar="TEXT", help="The same for TARGET.")
+@click.option("--pred-suffix", metavar="TEXT", help="Ignore this ending of PRED's file names.")
+@click.option("--target-suffix", metavar="TEXT", help="Ignore this ending of TARGET's file names.")
 @click.option("--interval", is_flag=True, help="Add 95% bootstrap intervals.")
 @click.option(
     "--compare",
@@ -111,24 +111,24 @@ def score(
 ) -> None:
     """Score a system's output, PRED, against the truth, TARGET.
 
-    They are tables, .npy arrays, text files, TREC's or COCO's files, or folders of images, audio
-    or transcripts. Translations, summaries and answers may have several TARGETs.
+    PRED and TARGET are tables, .npy arrays, text files, TREC or COCO files, or folders of images,
+    audio or transcripts. Translations, summaries and answers may have several TARGETs.
 
     \b
       xutils score results.csv --pred-column guess --target-column label -m accuracy
       xutils score old.txt truth.txt -m wer --compare new.txt
       xutils score restored/ originals/ -m psnr -m ssim
     """
+    from xutils.cli._dispatch import job_for
     from xutils.cli._job import Request
-    from xutils.cli._media import job_for
-    from xutils.cli._scoring import as_flat_json, as_table, scored
+    from xutils.cli._scoring import as_flat_json, as_table, run_job
 
     if len(others) > 1:
         raise ValueError("--compare takes one system: run a command for each")
     if len(flags["formats"]) > 2:
         raise ValueError("give --format once for all files, or twice: for PRED and for TARGET")
     with job_for(metrics, Request([pred, *others], targets, **flags)) as job:
-        report = scored(job, interval=interval, csv=csv)
+        report = run_job(job, interval=interval, csv=csv)
         click.echo(as_flat_json(report) if as_json else as_table(report, job))
 
 
@@ -146,7 +146,7 @@ def metrics(name: str | None) -> None:
 @click.option(
     "--trust-pickle",
     is_flag=True,
-    help="Read a file of torch.save with a torch below 2.10, where it could run code.",
+    help="Read a torch.save file even with torch below 2.10, where loading it could run code.",
 )
 def inspect(path: str, trust_pickle: bool) -> None:
     """Show what a checkpoint or weights file holds, without loading it.

@@ -7,7 +7,8 @@ from typing import Any
 
 from xutils._util import counted
 from xutils.backend import ArraySpec
-from xutils.cli._terminal import columns, one_line
+from xutils.cli._terminal import one_line
+from xutils.reports import aligned
 from xutils.serialization import CheckpointError, contents_of
 
 _BRIEF = reprlib.Repr()
@@ -20,21 +21,28 @@ def inspection(path: str, trust_pickle: bool) -> str:
     except CheckpointError as error:
         raise ValueError(str(error)) from error
     steps = [
-        [f"step {step}", *[f"{name} {value:.6g}" for name, value in metrics.items()]]
+        [f"step {step}", *(f"{name} {value:.6g}" for name, value in metrics.items())]
         for step, metrics in contents.steps.items()
     ]
     facts = [[name, *_cells(value, str)] for name, value in contents.facts.items()]
     entries = [[name, *_cells(value, _BRIEF.repr)] for name, value in contents.entries.items()]
-    entries += [[name, f"the same as {first}"] for name, first in contents.aliases.items()]
+    entries += [[name, "", f"the same as {first}"] for name, first in contents.aliases.items()]
     sizes = [math.prod(x.shape) for x in contents.entries.values() if isinstance(x, ArraySpec)]
     blocks = [
-        columns(steps),
-        [one_line(contents.source), *columns(facts)],
-        columns(entries),
+        _lines(steps),
+        [one_line(contents.source), *_lines(facts)],
+        _lines(entries),
         [f"{counted(len(sizes), 'array')} with {sum(sizes):,} values"],
     ]
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
 
 
 def _cells(value: Any, show: Callable[[Any], str]) -> list[str]:
-    return [value.dtype, str(value.shape)] if isinstance(value, ArraySpec) else [show(value)]
+    return [value.dtype, str(value.shape)] if isinstance(value, ArraySpec) else ["", show(value)]
+
+
+def _lines(rows: list[list[str]]) -> list[str]:
+    """Escape and align the cells. Rows may differ in length, as steps differ in their metrics."""
+    count = max(map(len, rows), default=0)
+    cells = [[*map(one_line, row), *[""] * (count - len(row))] for row in rows]
+    return ["  ".join(row).rstrip() for row in aligned(cells, left=range(count))]

@@ -1,4 +1,4 @@
-"""What `xutils score` needs of each kind of file."""
+"""The interface between `xutils score` and each kind of input file."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping, Sequence
@@ -20,13 +20,13 @@ from xutils.metrics import PerSample
 from xutils.reports import Report
 
 Inputs = dict[str, Any]
-"""What `Evaluator.update` takes, with an entry for each sample."""
+"""Keyword arguments for `Evaluator.update`. Each value has one entry per sample."""
 
 
 class Batch(NamedTuple):
     names: Sequence[str | int]
     inputs: Sequence[Inputs]
-    """One for each system."""
+    """The inputs of each system."""
 
 
 TABLE_FLAGS = ("pred_columns", "target_columns", "ids", "unit", "group", "formats")
@@ -53,20 +53,23 @@ class Request:
     target_suffix: str | None = _flag("--target-suffix")
 
     def refuse(self, reason: str, *names: str) -> None:
-        """Raise if any of these fields was given, since it would have no effect."""
-        for own in fields(self):
-            if own.name in names and getattr(self, own.name):
-                raise ValueError(f"{reason}, so leave out {own.metadata['flag']}")
+        """Raise if any of the named fields was given. `reason` says why it would have no effect."""
+        for flag in fields(self):
+            if flag.name in names and getattr(self, flag.name):
+                raise ValueError(f"{reason}, so leave out {flag.metadata['flag']}")
 
 
 class Job(ABC):
-    """The scoring of one or two systems' files. `texts` describe the metrics, by result name."""
+    """Reads the files of one or two systems, and yields batches for the metrics.
+
+    `specs` maps each result's name to its metric as the user wrote it, such as "psnr(crop=4)".
+    """
 
     medium: ClassVar[str]
     unit: str
     metric_names: ClassVar[tuple[str, ...]]
     fixed_options: ClassVar[tuple[str, ...]] = ()
-    """Those that the files decide."""
+    """The metric options that the files determine, and that the user may not change."""
     unused_flags: ClassVar[tuple[str, ...]] = TABLE_FLAGS
     needs_target: ClassVar[bool] = True
 
@@ -74,23 +77,22 @@ class Job(ABC):
     size: int | None = None
     """The number of samples, if it is known before they are read."""
 
-    def __init__(self, texts: Mapping[str, str], request: Request, resources: ExitStack) -> None:
-        self.texts, self.request, self.resources = texts, request, resources
+    def __init__(self, specs: Mapping[str, str], request: Request, resources: ExitStack) -> None:
+        self.specs, self.request, self.resources = specs, request, resources
         request.refuse(f"the metrics score {self.medium}", *self.unused_flags)
         if self.needs_target and not request.targets:
-            raise ValueError(f"{next(iter(texts))} needs the truth: give TARGET after PRED")
+            raise ValueError(f"{next(iter(specs))} needs targets: give TARGET after PRED")
         self.systems, self.targets = request.systems, (targets := request.targets)
-        for text in texts.values():
-            if len(targets) > 1 and not self.takes_several_targets(parse_metric_name(text)):
+        for name in map(parse_metric_name, specs.values()):
+            if len(targets) > 1 and not self.takes_several_targets(name):
                 raise ValueError(
-                    f"{parse_metric_name(text)} takes one TARGET, got {len(targets)}: for a "
-                    "second system, use --compare"
+                    f"{name} takes one TARGET, got {len(targets)}: for another system use --compare"
                 )
         self.prepare()
 
     @abstractmethod
     def prepare(self) -> None:
-        """Set `metrics`, and refuse what can be refused before the work starts."""
+        """Set `metrics`, and validate whatever can be validated before scoring starts."""
 
     @abstractmethod
     def batches(self) -> Generator[Batch, None, None]: ...
@@ -98,59 +100,60 @@ class Job(ABC):
     def takes_several_targets(self, name: str) -> bool:
         return False
 
-    def scores_of_each(self, inputs: Inputs) -> Mapping[str, Sequence[Any]]:
-        """A system's columns in the CSV."""
-        each = report_on({name: PerSample(m) for name, m in self.metrics.items()}, inputs)
+    def sample_scores(self, inputs: Inputs) -> Mapping[str, Sequence[Any]]:
+        """Return one system's per-sample scores, as columns for the CSV."""
+        each = compute_report({name: PerSample(m) for name, m in self.metrics.items()}, inputs)
         return {name: values.tolist() for name, values in each.items()}
 
-    def facts_of_each(self, batch: Batch) -> Mapping[str, Sequence[Any]]:
-        """The CSV's first columns, which hold for all systems."""
+    def sample_columns(self, batch: Batch) -> Mapping[str, Sequence[Any]]:
+        """Return the CSV's first columns, such as the sample's name, which all systems share."""
         return {self.unit: batch.names}
 
     def place(self, system: int, name: str | int) -> str:
-        """Where a sample is, for an error message."""
+        """Describe where a sample is, for an error message."""
         return f"{self.systems[system]} against {self.targets[0]}, {self.unit} {name}"
 
-    def labelled(self, report: Report) -> Report:
-        """The results under the names that the files give them."""
+    def with_names(self, report: Report) -> Report:
+        """Return the report with class indices replaced by the class names in the files."""
         return report
 
     def is_detail(self, name: str) -> bool:
-        """Whether a result is left to the JSON, to keep the table short."""
+        """Whether to show a result only in the JSON output, to keep the table short."""
         return False
 
     def footnotes(self) -> list[str]:
         return []
 
-    def create(self, text: str, **options: Any) -> Metric:
-        return created(text, options, fixed=self.fixed_options)
+    def create(self, spec: str, **options: Any) -> Metric:
+        return create_metric(spec, options, fixed=self.fixed_options)
 
 
-def created(
-    text: str,
+def create_metric(
+    spec: str,
     defaults: Mapping[str, Any] | None = None,
-    changed: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, Any] | None = None,
     fixed: Sequence[str] = (),
 ) -> Metric:
-    """The metric, with `defaults` where `text` states none, and `changed` options in any case.
+    """Create the metric that `spec` describes.
 
-    `text` may not change a `fixed` one.
+    `defaults` fill in the options that `spec` leaves out, and `overrides` replace options whether
+    or not `spec` sets them. It is an error for `spec` to change an option listed in `fixed`.
     """
-    metric = create_with(text, defaults or {}, changed or {})
-    for option, default in parameters_of(registered()[parse_metric_name(text)]).items():
-        found, right = getattr(metric, option, None), (defaults or {}).get(option, default)
-        if option in fixed and found != right:
-            raise ValueError(f"{text}: {option} is {right!r} for these files, so leave it out")
+    metric = create_with(spec, defaults or {}, overrides or {})
+    for option, default in parameters_of(registered()[parse_metric_name(spec)]).items():
+        found, expected = getattr(metric, option, None), (defaults or {}).get(option, default)
+        if option in fixed and found != expected:
+            raise ValueError(f"{spec}: {option} is {expected!r} for these files, so leave it out")
     return metric
 
 
-def report_on(metrics: Mapping[str, Metric], inputs: Mapping[str, Any]) -> Report:
+def compute_report(metrics: Mapping[str, Metric], inputs: Mapping[str, Any]) -> Report:
     evaluator = Evaluator(metrics)
-    evaluator.update(**read_by(metrics, inputs))
+    evaluator.update(**used_inputs(metrics, inputs))
     return evaluator.compute()
 
 
-def read_by(metrics: Mapping[str, Metric], inputs: Mapping[str, Any]) -> Inputs:
-    """Without the inputs that none of the metrics reads, which an `Evaluator` would refuse."""
+def used_inputs(metrics: Mapping[str, Metric], inputs: Mapping[str, Any]) -> Inputs:
+    """Drop the inputs that no metric reads, because an `Evaluator` would reject them."""
     sources = {route.source for metric in metrics.values() for route in plan_of(metric).routes}
     return {name: values for name, values in inputs.items() if name in sources}

@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Collection
 
 from xutils._engine import parameters_of, parse_metric_name, registered
-from xutils.cli._media import JOBS, jobs_of
-from xutils.cli._terminal import columns
+from xutils.cli._dispatch import JOBS, jobs_of
+from xutils.reports import aligned
 
 
 def listing() -> str:
@@ -18,8 +18,8 @@ def listing() -> str:
     return "\n\n".join([*blocks, hint])
 
 
-def explanation(text: str) -> str:
-    name = parse_metric_name(text, "see `xutils metrics`")
+def explanation(spec: str) -> str:
+    name = parse_metric_name(spec, "see `xutils metrics`")
     fixed = [option for job in jobs_of(name) for option in job.fixed_options]
     parts = [f"{name}({_options(name, fixed)})", f"In Python: {inspect.getdoc(registered()[name])}"]
     if settled := [option for option in parameters_of(registered()[name]) if option in fixed]:
@@ -28,20 +28,20 @@ def explanation(text: str) -> str:
 
 
 def _block(title: str, names: Collection[str], fixed: Collection[str]) -> str:
-    rows = columns([[name, _options(name, fixed)] for name in names])
-    return "\n  ".join([f"{title}:", *rows])
+    rows = aligned([[name, _options(name, fixed)] for name in names], left=(0, 1))
+    return "\n  ".join([f"{title}:", *("  ".join(row).rstrip() for row in rows)])
 
 
 def _options(name: str, fixed: Collection[str]) -> str:
     defaults = parameters_of(registered()[name])
     return ", ".join(
-        option if default is inspect.Parameter.empty else f"{option}={_written(default)}"
+        option if default is inspect.Parameter.empty else f"{option}={_format_default(default)}"
         for option, default in defaults.items()
         if option not in fixed and not option.startswith("_")
     )
 
 
-def _written(default: object) -> str:
+def _format_default(default: object) -> str:
     if isinstance(default, tuple):
-        return f"({', '.join(map(_written, default))})"
+        return f"({', '.join(map(_format_default, default))})"
     return f"{default:g}" if isinstance(default, float) else repr(default)

@@ -9,27 +9,27 @@ import numpy as np
 
 from xutils._engine import Metric, parse_metric_name
 from xutils._util import InputError, warn_caller
-from xutils.cli._job import Batch, Inputs, Job, report_on
-from xutils.cli._readings import (
-    READERS,
+from xutils.cli._inputs import (
+    BUILDERS,
     TEXT_METRICS,
     WITH_REFERENCES,
     Side,
     Sides,
-    with_tokenizer_stated,
+    with_explicit_tokenizer,
 )
+from xutils.cli._job import Batch, Inputs, Job, compute_report
 from xutils.cli._tables import Cells, Scratch, blocks, read_samples
 from xutils.metrics import Grouped, PerSample
 from xutils.reports import Report, is_under, shape_of
 
-_MOST_GROUPS = 10_000
-_TEXTS_A_BATCH = 1000
-_MOST_NOTED = 20
+_MAX_GROUPS = 10_000
+_TEXTS_PER_BATCH = 1000
+_MAX_LISTED = 20
 
 
 class RowJob(Job):
     medium = "tables and text"
-    metric_names = tuple(READERS)
+    metric_names = tuple(BUILDERS)
     fixed_options = ("num_references", "normalize", "class_axis")
     unused_flags = ()
     needs_target = False
@@ -38,75 +38,66 @@ class RowJob(Job):
         return name in WITH_REFERENCES
 
     def prepare(self) -> None:
-        self._kinds = kinds = {name: parse_metric_name(text) for name, text in self.texts.items()}
+        self._names_by_result = names = {
+            key: parse_metric_name(spec) for key, spec in self.specs.items()
+        }
         self._samples = samples = read_samples(
-            Scratch(self.resources), self.request, [*kinds.values()]
+            Scratch(self.resources), self.request, [*names.values()]
         )
         self.unit, self.size = samples.row_name, samples.preds[0].size
-        preds, targets = (
-            [Side(own) for own in cells] for cells in (samples.preds, samples.targets)
-        )
+        preds, targets = [*map(Side, samples.preds)], [*map(Side, samples.targets)]
         self._sides = Sides(preds, targets, Side(samples.unit) if samples.unit else None)
-        self._readings = {
-            name: READERS[kinds[name]](text, self._sides) for name, text in self.texts.items()
+        self._inputs = {
+            key: BUILDERS[names[key]](spec, self._sides) for key, spec in self.specs.items()
         }
-        if targets and not any(own.others for own in self._readings.values()):
-            raise ValueError(f"{next(iter(kinds))} reads PRED alone: leave out the target")
-        self.metrics = {
-            name: self._routed(name, own.metric) for name, own in self._readings.items()
-        }
+        if targets and not any(inputs.others for inputs in self._inputs.values()):
+            raise ValueError(f"{next(iter(names))} reads only PRED: leave out the target")
+        self.metrics = {name: self._routed(name, x.metric) for name, x in self._inputs.items()}
         if samples.group:
             groups = _groups(samples.group)
-            self.metrics = {name: Grouped(own, names=groups) for name, own in self.metrics.items()}
+            self.metrics = {name: Grouped(m, names=groups) for name, m in self.metrics.items()}
 
     def batches(self) -> Generator[Batch, None, None]:
         samples = self._samples
         widths = [cells.width or 1 for cells in (*samples.preds, *samples.targets)]
-        has_text = any(kind in TEXT_METRICS for kind in self._kinds.values())
-        for rows in blocks(
-            samples.preds[0].size, max(widths), _TEXTS_A_BATCH if has_text else None
-        ):
+        has_text = any(name in TEXT_METRICS for name in self._names_by_result.values())
+        max_rows = _TEXTS_PER_BATCH if has_text else None
+        for rows in blocks(samples.preds[0].size, max(widths), max_rows):
             shared = {
-                f"{name} {input_name}": view(rows)
-                for name, reading in self._readings.items()
-                for input_name, view in reading.others.items()
+                f"{name} {input_name}": read(rows)
+                for name, inputs in self._inputs.items()
+                for input_name, read in inputs.others.items()
             }
             extras = {"unit": samples.unit, "group": samples.group}
-            shared |= {key: own.texts(rows) for key, own in extras.items() if own}
-            inputs = [
-                shared
-                | {
-                    f"{name} {own.first}": own.preds[system](rows)
-                    for name, own in self._readings.items()
-                }
-                for system in range(len(self.systems))
+            shared |= {key: cells.texts(rows) for key, cells in extras.items() if cells}
+            by_system = [
+                shared | {f"{name} {x.first}": x.preds[i](rows) for name, x in self._inputs.items()}
+                for i in range(len(self.systems))
             ]
-            yield Batch(range(rows.start + 1, rows.stop + 1), inputs)
+            yield Batch(range(rows.start + 1, rows.stop + 1), by_system)
 
     def place(self, system: int, name: str | int) -> str:
-        own, *others = [self._samples.preds[system], *self._samples.targets[:1]]
-        places = dict.fromkeys(cells.place(int(name) - 1) for cells in (own, *others))
-        return " against ".join(places)
+        sides = [self._samples.preds[system], *self._samples.targets[:1]]
+        return " against ".join(dict.fromkeys(cells.place(int(name) - 1) for cells in sides))
 
-    def facts_of_each(self, batch: Batch) -> Mapping[str, Sequence[Any]]:
+    def sample_columns(self, batch: Batch) -> Mapping[str, Sequence[Any]]:
         rows, samples = range(int(batch.names[0]) - 1, int(batch.names[-1])), self._samples
-        facts = {} if samples.ids else {self.unit: batch.names}
+        columns = {} if samples.ids else {self.unit: batch.names}
         named = [*samples.ids, *filter(None, (samples.unit, samples.group))]
-        facts |= {cells.names[0]: cells.texts(rows) for cells in named}
-        if any(own.classes for own in self._readings.values()):
+        columns |= {cells.names[0]: cells.texts(rows) for cells in named}
+        if any(inputs.classes for inputs in self._inputs.values()):
             systems = ["pred"] if len(self.systems) == 1 else ["pred/a", "pred/b"]
-            sides = zip(
-                ["target", *systems], [*self._sides.targets, *self._sides.preds], strict=True
-            )
-            facts |= {name: side.texts(rows) for name, side in sides if side.has_labels}
-        return facts
+            sides = [*self._sides.targets, *self._sides.preds]
+            named_sides = zip(["target", *systems], sides, strict=True)
+            columns |= {name: side.texts(rows) for name, side in named_sides if side.has_labels}
+        return columns
 
-    def scores_of_each(self, inputs: Inputs) -> Mapping[str, Sequence[Any]]:
-        """A row that a metric ignores has an empty cell."""
-        if not self._of_each:
+    def sample_scores(self, inputs: Inputs) -> Mapping[str, Sequence[Any]]:
+        """Return per-row scores for the CSV. A row that a metric ignores gets an empty cell."""
+        if not self._per_sample_metrics:
             return {}
         size = len(next(iter(inputs.values())))
-        report = report_on(self._of_each, inputs | {"position": np.arange(size)})
+        report = compute_report(self._per_sample_metrics, inputs | {"position": np.arange(size)})
         scores = {}
         for key, values in report.items():
             if key.endswith("/value"):
@@ -115,61 +106,58 @@ class RowJob(Job):
                 scores[name] = column.tolist()
         return scores
 
-    def labelled(self, report: Report) -> Report:
-        for name, own in self._readings.items():
+    def with_names(self, report: Report) -> Report:
+        for name, inputs in self._inputs.items():
             has_arrays = any(is_under(key, name) and shape_of(x) for key, x in report.items())
-            if own.named_axis is not None and has_arrays:
+            if inputs.named_axis is not None and has_arrays:
                 try:
-                    report = report.with_class_names(own.listed, name, axis=own.named_axis)
-                except ValueError:  # classes such as low, mean and high would pass for an interval
-                    quoted = [f'"{label}"' for label in own.listed]
-                    report = report.with_class_names(quoted, name, axis=own.named_axis)
+                    report = report.with_class_names(inputs.listed, name, axis=inputs.named_axis)
+                except ValueError:  # classes named low, mean and high clash with an interval's keys
+                    quoted = [f'"{label}"' for label in inputs.listed]
+                    report = report.with_class_names(quoted, name, axis=inputs.named_axis)
         return report
 
     def footnotes(self) -> list[str]:
         notes: dict[str, None] = {}
-        for name, own in self._readings.items():
-            if signature := getattr(own.metric, "signature", None):
+        for name, inputs in self._inputs.items():
+            if signature := getattr(inputs.metric, "signature", None):
                 notes[f"{name}: {signature}"] = None
-            if (
-                own.classes
-                and hasattr(own.metric, "num_classes")
-                and not self._sides.targets[0].width
-            ):
-                notes[f"classes: {_first_of(own.classes)}"] = None
+            has_classes = inputs.classes and hasattr(inputs.metric, "num_classes")
+            if has_classes and not self._sides.targets[0].width:
+                notes[f"classes: {_abbreviate(inputs.classes)}"] = None
         for role, cells in (("PRED", self._samples.preds), ("TARGET", self._samples.targets)):
             if cells and len(cells[0].names) > 1:
-                notes[f"{role}'s columns: {_first_of(cells[0].names)}"] = None
+                notes[f"{role}'s columns: {_abbreviate(cells[0].names)}"] = None
         return list(notes)
 
     @functools.cached_property
-    def _of_each(self) -> dict[str, Metric]:
+    def _per_sample_metrics(self) -> dict[str, Metric]:
         metrics: dict[str, Metric] = {}
-        for name, own in self._readings.items():
-            is_text = self._kinds[name] in TEXT_METRICS
+        for name, inputs in self._inputs.items():
+            is_text = self._names_by_result[name] in TEXT_METRICS
             with suppress(InputError):
-                if "query" not in own.others:
-                    metric = with_tokenizer_stated(own.metric) if is_text else own.metric
+                if "query" not in inputs.others:
+                    metric = with_explicit_tokenizer(inputs.metric) if is_text else inputs.metric
                     metrics[name] = PerSample(self._routed(name, metric)).on(id="position")
-        if others := [name for name in self._readings if name not in metrics]:
+        if others := [name for name in self._inputs if name not in metrics]:
             warn_caller(f"the CSV leaves out {', '.join(others)}: a single row has no such score")
         return metrics
 
     def _routed(self, name: str, metric: Metric) -> Metric:
-        """Each metric has inputs of its own, as one may read a column as labels and one as text."""
-        reading = self._readings[name]
-        return metric.on(**{key: f"{name} {key}" for key in (reading.first, *reading.others)})
+        """Give the metric its own input names: two metrics may parse one column differently."""
+        inputs = self._inputs[name]
+        return metric.on(**{key: f"{name} {key}" for key in (inputs.first, *inputs.others)})
 
 
 def _groups(cells: Cells) -> tuple[str, ...]:
-    if (groups := cells.distinct(_MOST_GROUPS)) is None:
+    if (groups := cells.distinct(_MAX_GROUPS)) is None:
         raise ValueError(
-            f"{cells.names[0]!r} is past the limit of {_MOST_GROUPS:,} groups: for the score of "
+            f"{cells.names[0]!r} is past the limit of {_MAX_GROUPS:,} groups: for the score of "
             "each sample, use --csv"
         )
     return tuple(sorted(groups, key=lambda name: (name.isdecimal() and len(name), name)))
 
 
-def _first_of(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NOTED:,} more" if len(names) > _MOST_NOTED else ""
-    return ", ".join(names[:_MOST_NOTED]) + more
+def _abbreviate(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(names[:_MAX_LISTED]) + more

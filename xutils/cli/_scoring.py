@@ -1,4 +1,4 @@
-"""The loop of `xutils score`, and what it writes."""
+"""The scoring loop of `xutils score`, and its table, JSON and CSV output."""
 
 import bisect
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,37 +9,37 @@ from typing import Any
 from tqdm import tqdm
 
 from xutils._util import as_csv, atomic_write, counted, warn_caller
-from xutils.cli._job import Batch, Job, read_by
+from xutils.cli._job import Batch, Job, used_inputs
 from xutils.cli._terminal import one_line
 from xutils.evaluation import Evaluator
 from xutils.metrics import Bootstrap
 from xutils.reports import Report, compare
 
-_SYSTEMS = ("a", "b")  # as `compare` calls them
+_SYSTEMS = ("a", "b")  # the names that `compare` gives the two systems
 
 
-def scored(job: Job, *, interval: bool, csv: Path | None) -> Report:
+def run_job(job: Job, *, interval: bool, csv: Path | None) -> Report:
     metrics = job.metrics
     if interval or len(job.systems) > 1:
         metrics = {name: Bootstrap(metric) for name, metric in metrics.items()}
     evaluators = [Evaluator(metrics) for _ in job.systems]
     with ExitStack() as stack:
-        write = stack.enter_context(_writing(csv, job)) if csv else None
+        write = stack.enter_context(_csv_writer(csv, job)) if csv else None
         progress = stack.enter_context(
             tqdm(total=job.size, unit=f" {job.unit}s", disable=None, leave=False)
         )
         for batch in stack.enter_context(closing(job.batches())):
             for system, evaluator in enumerate(evaluators):
                 with _naming_the_sample(job, system, batch):
-                    evaluator.update(**read_by(metrics, batch.inputs[system]))
+                    evaluator.update(**used_inputs(metrics, batch.inputs[system]))
             if write:
                 write(batch)
             progress.update(len(batch.names))
         first, *others = evaluators
         report = compare(first, others[0]) if others else first.compute()
         if report.samples == 1 and metrics is not job.metrics:
-            warn_caller(f"one {job.unit} gives no interval: it takes several to resample")
-        return job.labelled(report)
+            warn_caller(f"one {job.unit} gives no interval: the bootstrap needs several")
+        return job.with_names(report)
 
 
 def as_flat_json(report: Report) -> str:
@@ -56,12 +56,12 @@ def as_table(report: Report, job: Job) -> str:
 
 @contextmanager
 def _naming_the_sample(job: Job, system: int, batch: Batch) -> Iterator[None]:
-    """Where a batch is refused, it is halved until one sample is left."""
+    """If a metric rejects the batch, find the first bad sample by bisection and name it."""
 
     def error_of(start: int, stop: int) -> ValueError | None:
         inputs = {key: values[start:stop] for key, values in batch.inputs[system].items()}
         try:
-            Evaluator(job.metrics).update(**read_by(job.metrics, inputs))
+            Evaluator(job.metrics).update(**used_inputs(job.metrics, inputs))
         except ValueError as error:
             return error
         return None
@@ -77,24 +77,26 @@ def _naming_the_sample(job: Job, system: int, batch: Batch) -> Iterator[None]:
 
 
 @contextmanager
-def _writing(csv: Path, job: Job) -> Iterator[Callable[[Batch], None]]:
-    """The file appears only once it is whole."""
+def _csv_writer(csv: Path, job: Job) -> Iterator[Callable[[Batch], None]]:
+    """Yield a function that appends a batch's rows. The file appears only once it is complete."""
     if csv == Path("-"):
-        raise ValueError("--csv cannot write to standard output, which has the result: name a file")
+        raise ValueError(
+            "--csv cannot write to standard output, which shows the result: name a file"
+        )
     inputs = [*job.systems, *job.targets]
     if csv.exists() and (not csv.is_file() or any(map(csv.samefile, inputs))):
         raise ValueError(f"--csv {csv} would replace an input or a device: choose another name")
     with ExitStack() as stack:
         try:
             file = stack.enter_context(atomic_write(csv))
-        except OSError as error:  # which names a temporary file
+        except OSError as error:  # its own message would name the temporary file
             raise ValueError(f"cannot write {csv}: {error.strerror}") from error
 
         def write(batch: Batch) -> None:
-            scores = _side_by_side([job.scores_of_each(own) for own in batch.inputs])
-            facts = job.facts_of_each(batch)
-            header = [] if file.tell() else [[*facts, *scores]]
-            text = as_csv([*header, *zip(*facts.values(), *scores.values(), strict=True)])
+            scores = _side_by_side([job.sample_scores(inputs) for inputs in batch.inputs])
+            shared = job.sample_columns(batch)
+            header = [] if file.tell() else [[*shared, *scores]]
+            text = as_csv([*header, *zip(*shared.values(), *scores.values(), strict=True)])
             file.write(text.encode(errors="backslashreplace"))
 
         yield write

@@ -1,4 +1,4 @@
-"""TREC's runs and judgements, scored as by `trec_eval -c`."""
+"""TREC run files and relevance judgements (qrels), scored as by `trec_eval -c`."""
 
 from collections.abc import Generator
 from pathlib import Path
@@ -11,7 +11,7 @@ from xutils._util import counted, warn_caller
 from xutils.cli._job import SUFFIX_FLAGS, TABLE_FLAGS, Batch, Inputs, Job
 from xutils.cli._tables import Scratch
 
-_CELLS_A_BATCH = 2**18
+_CELLS_PER_BATCH = 2**18
 _BEIR_HEADER = "query-id\tcorpus-id\tscore"
 _RUN = ("query", "Q0", "document", "rank", "score", "tag")
 _JUDGEMENTS = ("query", "0", "document", "relevance")
@@ -20,39 +20,34 @@ _JUDGEMENTS = ("query", "0", "document", "relevance")
 class TrecJob(Job):
     medium = "TREC runs"
     unit = "query"
-    metric_names = tuple(name for name, own in registered().items() if "ties" in parameters_of(own))
+    metric_names = tuple(name for name, cls in registered().items() if "ties" in parameters_of(cls))
     unused_flags = (*(flag for flag in TABLE_FLAGS if flag != "formats"), *SUFFIX_FLAGS)
 
     def prepare(self) -> None:
         self.metrics = {
-            name: self.create(text, ties="trec_eval") for name, text in self.texts.items()
+            key: self.create(spec, ties="trec_eval") for key, spec in self.specs.items()
         }
         self._scratch = scratch = Scratch(self.resources)
         runs = [self._read(path, _RUN, "score") for path in self.systems]
         judged = self._read(self.targets[0], _JUDGEMENTS, "relevance")
         self._queries = scratch.array(f"SELECT DISTINCT query FROM {judged} ORDER BY 1").tolist()
         self.size = len(self._queries)
-        self._candidates = [
-            self._joined(*own, judged) for own in zip(self.systems, runs, strict=True)
-        ]
+        pairs = zip(self.systems, runs, strict=True)
+        self._candidates = [self._joined(path, run, judged) for path, run in pairs]
 
     def batches(self) -> Generator[Batch, None, None]:
-        sizes = np.array(
-            [
-                self._scratch.array(f"SELECT count(*) FROM {table} GROUP BY query ORDER BY query")
-                for table in self._candidates
-            ]
-        )
+        query = "SELECT count(*) FROM {} GROUP BY query ORDER BY query"
+        sizes = np.array([self._scratch.array(query.format(table)) for table in self._candidates])
         starts = np.cumsum(sizes, axis=1) - sizes
-        step = max(1, _CELLS_A_BATCH // int(sizes.max()))
+        step = max(1, _CELLS_PER_BATCH // int(sizes.max()))
         for first in range(0, len(self._queries), step):
             part = slice(first, first + step)
             inputs = map(self._padded, self._candidates, starts[:, first], sizes[:, part])
             names = self._queries[part]
-            yield Batch(names, [own | {"unit": names} for own in inputs])
+            yield Batch(names, [padded | {"unit": names} for padded in inputs])
 
     def _read(self, path: Path, fields: tuple[str, ...], value: str) -> str:
-        """A table of query, document and value."""
+        """Load a file into a table with the columns query, document and value. Return its name."""
         scratch = self._scratch
         lines = scratch.lines(path)
         if fields == _JUDGEMENTS and scratch.first(f"SELECT text FROM {lines}") == (_BEIR_HEADER,):
@@ -85,7 +80,7 @@ class TrecJob(Job):
         return table
 
     def _joined(self, path: Path, run: str, judged: str) -> str:
-        """Each judged query's documents, in the order that breaks ties."""
+        """Join a run with the judgements. Documents are sorted by id, which is what breaks ties."""
         scratch, is_judged = self._scratch, f"query IN (SELECT query FROM {judged})"
         ((answered, unjudged),) = scratch.rows(
             f"""SELECT count(*) FILTER ({is_judged}), count(*) FILTER (NOT {is_judged})

@@ -2,14 +2,7 @@
 
 from xutils.cli._tables.cells import Cells, blocks
 from xutils.cli._tables.formats import format_of
-from xutils.cli._tables.samples import Samples, read_samples
+from xutils.cli._tables.samples import read_samples
 from xutils.cli._tables.scratch import Scratch
 
-__all__ = [
-    "Cells",
-    "Samples",
-    "Scratch",
-    "blocks",
-    "format_of",
-    "read_samples",
-]
+__all__ = ["Cells", "Scratch", "blocks", "format_of", "read_samples"]

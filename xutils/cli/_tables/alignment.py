@@ -1,4 +1,7 @@
-"""Checking that rows which are paired are of one sample, by other columns that both files have."""
+"""Checking that paired rows describe the same sample, using columns that both files have.
+
+`base` is the table that the other is paired with, usually the targets.
+"""
 
 import enum
 import functools
@@ -10,16 +13,16 @@ from typing import Any, NamedTuple
 
 from xutils.cli._tables.cells import Cells, blocks
 from xutils.cli._tables.scratch import Scratch
-from xutils.cli._tables.source import Column, Source, is_index, plain
+from xutils.cli._tables.source import Column, Source, is_index, normalize
 from xutils.cli._tables.table import Table
 
-_MOST_COMPARED = 8
+_MAX_COMPARED = 8
 _ROUNDING = 1e-3
-_TRUTH = re.compile(r"(?!.*pred).*(true|truth|gold|label|target).*")
+_TARGET_NAME = re.compile(r"(?!.*pred).*(true|truth|gold|label|target).*")
 
 
-class _Sign(enum.IntEnum):
-    """How surely a column shows that two files are in different orders."""
+class _Evidence(enum.IntEnum):
+    """How strongly a column suggests that two files are in different orders."""
 
     NONE = 0
     WEAK = 1
@@ -29,9 +32,11 @@ class _Sign(enum.IntEnum):
 
 class _Checksums(NamedTuple):
     values: int
+    """A checksum that ignores the order of the rows."""
     order: int
+    """A checksum that depends on the order of the rows."""
     distinct: int
-    """An estimate of how many values differ."""
+    """An estimate of the number of distinct values."""
     size: int
 
     @property
@@ -40,25 +45,27 @@ class _Checksums(NamedTuple):
 
 
 def comparable_columns(
-    columns: Sequence[Column], scored: Sequence[Column], of_base: Sequence[Column]
+    columns: Sequence[Column], scored: Sequence[Column], base_columns: Sequence[Column]
 ) -> list[tuple[Column, Column]]:
-    """Pairs that may show whether two files are in one order: namesakes, and then the others."""
+    """Choose pairs of columns that may reveal the row order, with equally named pairs first."""
     left_out = set(map(_key, scored))
-    own = {_key(column): column for column in columns if _key(column) not in left_out}
-    theirs = {_key(column): column for column in of_base}
+    by_name = {_key(column): column for column in columns if _key(column) not in left_out}
+    base_by_name = {_key(column): column for column in base_columns}
 
     def first(names: Collection[str]) -> list[str]:
         names = [name for name in names if "rank" not in name]  # each file has its own ranks
-        return sorted(names, key=lambda name: (not name.endswith("id"), name))[:_MOST_COMPARED]
+        return sorted(names, key=lambda name: (not name.endswith("id"), name))[:_MAX_COMPARED]
 
-    both = own.keys() & theirs.keys()
-    others = first(own.keys() - both - {"index"}), first(theirs.keys() - {"index"})
+    both = by_name.keys() & base_by_name.keys()
+    others = first(by_name.keys() - both - {"index"}), first(base_by_name.keys() - {"index"})
     pairs = [(name, name) for name in first(both)]
-    return [(own[a], theirs[b]) for a, b in itertools.chain(pairs, itertools.product(*others))]
+    return [
+        (by_name[a], base_by_name[b]) for a, b in itertools.chain(pairs, itertools.product(*others))
+    ]
 
 
 def counts_rows(scratch: Scratch, source: Source, column: Column) -> bool:
-    """Whether a column's first values count from 0 or from 1."""
+    """Whether a column just numbers the rows from 0 or from 1, judging by its first 100 values."""
     with scratch.reading(source.path, source.format_name):
         head = scratch.rows(f"SELECT {column.text} FROM {source.relation} LIMIT 100")
     head = head[:-1] if source.is_end else head
@@ -66,27 +73,27 @@ def counts_rows(scratch: Scratch, source: Source, column: Column) -> bool:
 
 
 def check_order(table: Table, base: Table, pairs: Sequence[tuple[Column, Column]]) -> None:
-    """Refuse two tables whose rows are to pair in order, if a pair of columns shows another.
+    """Raise if a pair of columns shows that the two tables are in different orders.
 
-    A column that tells the rows apart, and agrees in each, outweighs all others. A mere count of
-    the rows may have been added after a shuffle, so it outweighs only weak signs.
+    A column that identifies the rows and agrees in both tables overrules all other evidence. Plain
+    row numbers may have been added after a shuffle, so they overrule only weak evidence.
     """
     checksums = functools.cache(_checksums)
-    signs: list[tuple[_Sign, Column]] = []
-    weakest = _Sign.WEAK
-    for own, theirs in pairs:
-        found, wanted = checksums(table, own.name), checksums(base, theirs.name)
+    findings: list[tuple[_Evidence, Column]] = []
+    weakest = _Evidence.WEAK
+    for column, base_column in pairs:
+        found, wanted = checksums(table, column.name), checksums(base, base_column.name)
         if found.order != wanted.order:
-            signs.append((_sign(table, base, own, theirs, found, wanted), own))
-        elif wanted.tells_rows_apart and not is_index(own):
-            if not counts_rows(base.scratch, base.source, theirs):
+            findings.append((_evidence(table, base, column, base_column, found, wanted), column))
+        elif wanted.tells_rows_apart and not is_index(column):
+            if not counts_rows(base.scratch, base.source, base_column):
                 return
-            weakest = _Sign.TARGETS
-    if not any(sign >= weakest for sign, _ in signs):
+            weakest = _Evidence.TARGETS
+    if not any(evidence >= weakest for evidence, _ in findings):
         return
-    sign, column = max(signs, key=lambda pair: pair[0])
+    evidence, column = max(findings, key=lambda pair: pair[0])
     name = "index" if is_index(column) else column.name
-    if sign == _Sign.IDS:
+    if evidence == _Evidence.IDS:
         cure = f"If it identifies the samples, give it one name in both and pass --id {name}"
     elif is_index(column):
         cure = "If both indices are the dataset's own, and neither was reset, pass --id index"
@@ -94,26 +101,25 @@ def check_order(table: Table, base: Table, pairs: Sequence[tuple[Column, Column]
         cure = "Otherwise pass --id, once for each column of the dataset's own ids"
     raise ValueError(
         f"the rows of {table.path} and {base.path} seem to be in different orders, as the column "
-        f"{name!r} shows. If row n belongs to row n all the same, save one file without that "
-        f"column. {cure}"
+        f"{name!r} shows. If the rows do pair in order, save one file without that column. {cure}"
     )
 
 
 def check_same_samples(cells: Cells, base: Cells) -> None:
-    """Refuse two systems' files that disagree about a sample, as in its target."""
+    """Raise if two systems' files disagree about a sample, for example about its target."""
     for rows in blocks(base.size, base.width):
         found, wanted = cells.texts(rows), base.texts(rows)
-        for row, own, theirs in zip(rows, found, wanted, strict=True) if found != wanted else ():
-            if own is not None and not _is_alike(own, theirs):
+        for row, cell, other in zip(rows, found, wanted, strict=True) if found != wanted else ():
+            if cell is not None and not _is_alike(cell, other):
                 raise ValueError(
-                    f"{cells.place(row)}: {cells.names[0]!r} is {own!r:.40}, but {theirs!r:.40} in "
-                    f"{base.place(row)}. Compare two runs on the same samples, or if these are, "
-                    f"save {cells.path} without that column"
+                    f"{cells.place(row)}: {cells.names[0]!r} is {cell!r:.40}, but {other!r:.40} in "
+                    f"{base.place(row)}. Compare two runs on the same samples, or if the samples "
+                    f"are the same, save {cells.path} without that column"
                 )
 
 
 def _key(column: Column) -> str:
-    return "index" if is_index(column) else plain(column.name)
+    return "index" if is_index(column) else normalize(column.name)
 
 
 def _checksums(table: Table, name: str) -> _Checksums:
@@ -122,45 +128,45 @@ def _checksums(table: Table, name: str) -> _Checksums:
     return _Checksums(*table.scratch.rows(f"SELECT {sums}, count(*) FROM {table.name}")[0])
 
 
-def _sign(
-    table: Table, base: Table, own: Column, theirs: Column, found: _Checksums, wanted: _Checksums
-) -> _Sign:
-    """Of two columns that differ in some row."""
+def _evidence(
+    table: Table, base: Table, ours: Column, theirs: Column, found: _Checksums, wanted: _Checksums
+) -> _Evidence:
+    """Weigh the evidence from two columns that differ in at least one row."""
     is_shuffled = found.values == wanted.values
-    if is_index(own):  # with other values, it may count from 1 or have been reset
-        return _Sign.WEAK if is_shuffled else _Sign.NONE
-    if (is_shuffled and wanted.tells_rows_apart) or _key(own) == _key(theirs) == "id":
-        return _Sign.IDS
-    are_namesakes = _key(own) == _key(theirs)
+    if is_index(ours):  # an index with other values may just count from 1, or have been reset
+        return _Evidence.WEAK if is_shuffled else _Evidence.NONE
+    if (is_shuffled and wanted.tells_rows_apart) or _key(ours) == _key(theirs) == "id":
+        return _Evidence.IDS
+    same_name = _key(ours) == _key(theirs)
     is_target = "target" in base.cells and theirs.name in base.cells["target"].names
-    # Two of a column's name, its namesake and the targets must say that it holds the truth.
-    if is_shuffled and bool(_TRUTH.fullmatch(_key(own))) + are_namesakes + is_target > 1:
-        # Predicted labels may have such a name and these counts too, but they beat chance.
-        return _Sign.TARGETS if _Overlap.of(table, base, own, theirs).is_chance else _Sign.NONE
-    # A file of predictions may have columns about its system, such as whether it was right.
-    is_of_sample = "pred" not in base.cells or theirs.name in base.used
+    # The column is taken for the targets if two of these three hints agree.
+    if is_shuffled and bool(_TARGET_NAME.fullmatch(_key(ours))) + same_name + is_target > 1:
+        # Predicted labels can look like shuffled targets, but they agree more often than chance.
+        is_chance = _Overlap.of(table, base, ours, theirs).is_chance
+        return _Evidence.TARGETS if is_chance else _Evidence.NONE
+    # A file of predictions may have columns that describe its system instead of the sample.
+    is_about_sample = "pred" not in base.cells or theirs.name in base.used
     if is_shuffled:
-        is_sign = are_namesakes and (is_of_sample or wanted.distinct > 2)
+        is_evidence = same_name and (is_about_sample or wanted.distinct > 2)
     else:
-        is_sign = (
-            are_namesakes and is_of_sample and _Overlap.of(table, base, own, theirs).is_shifted
-        )
-    return _Sign.WEAK if is_sign else _Sign.NONE
+        is_comparable = same_name and is_about_sample
+        is_evidence = is_comparable and _Overlap.of(table, base, ours, theirs).is_shifted
+    return _Evidence.WEAK if is_evidence else _Evidence.NONE
 
 
 class _Overlap(NamedTuple):
-    """How a column compares with one of the base, row by row."""
+    """Counts from comparing a column with a column of the base table, row by row."""
 
     size: int
     differing: int
     moved: int
-    """The rows that differ, and have the value of another row of the base."""
+    """The number of differing rows whose value occurs in another row of the base table."""
     distinct: int
     differing_by_chance: float
 
     @classmethod
-    def of(cls, table: Table, base: Table, own: Column, theirs: Column) -> "_Overlap":
-        ours, true = f"own.{table.hashes[own.name]}", f"base.{base.hashes[theirs.name]}"
+    def of(cls, table: Table, base: Table, column: Column, other: Column) -> "_Overlap":
+        ours, true = f"own.{table.hashes[column.name]}", f"base.{base.hashes[other.name]}"
         ((differing, moved),) = base.scratch.rows(
             f"""SELECT count_if({ours} <> {true}),
                 count_if({ours} <> {true} AND {ours} IN (SELECT {true} FROM {base.name} base))
@@ -178,22 +184,22 @@ class _Overlap(NamedTuple):
 
     @property
     def is_shifted(self) -> bool:
-        """As when dates start a day later, or two random splits share some samples."""
+        """Whether values moved to other rows, as with offset dates or overlapping random splits."""
         if self.distinct == self.size > 2:
             return 10 * self.moved > self.differing
-        # Predicted labels are other rows' values too, but some of them are right.
+        # Predicted labels also occur in other rows, but would match in at least one row.
         return self.distinct > 2 and self.differing == self.size < 2 * self.moved
 
 
-def _is_alike(own: Any, theirs: Any) -> bool:
-    """Of two cells, or lists of them, that different programs may have spelled and rounded."""
-    if isinstance(own, list) or isinstance(theirs, list):
-        own, theirs = (x if isinstance(x, list) else [x] for x in (own, theirs))
-        return len(own) == len(theirs) and all(map(_is_alike, own, theirs))
-    if plain(own) == plain(theirs):
+def _is_alike(first: Any, second: Any) -> bool:
+    """Whether two cells, or lists of cells, are equal apart from case, spacing and rounding."""
+    if isinstance(first, list) or isinstance(second, list):
+        first, second = (x if isinstance(x, list) else [x] for x in (first, second))
+        return len(first) == len(second) and all(map(_is_alike, first, second))
+    if normalize(first) == normalize(second):
         return True
     try:
-        a, b = (float(cell.replace(",", ".")) for cell in (own, theirs))
+        a, b = (float(cell.replace(",", ".")) for cell in (first, second))
     except ValueError:
         return False
     return math.isclose(a, b, rel_tol=1e-6, abs_tol=_ROUNDING)

@@ -1,4 +1,4 @@
-"""What one side has for each sample: a value, or a list of them. It is read in blocks."""
+"""The values of one side (predictions or targets), read in blocks of rows."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -10,77 +10,79 @@ import numpy as np
 from xutils._util import counted
 from xutils.cli._tables.text import check_size
 
-_CELLS_A_BLOCK = 2**17
+_CELLS_PER_BLOCK = 2**17
 
 Numbers = np.ndarray[Any, np.dtype[np.float64]]
 
 
 class Cells(ABC):
+    """A value, or a list of values, for each sample."""
+
     path: Path
     size: int
     names: Sequence[str]
-    """Of the columns."""
+    """The names of the columns that are read."""
     width: int | None
     """The length of the longest list, or None if each row has one value."""
     is_ragged: bool = False
     is_csv: bool = False
-    neighbours: Sequence[str] = ()
-    """The file's columns that are not read."""
+    other_columns: Sequence[str] = ()
+    """The names of the file's columns that are not read."""
 
     @abstractmethod
     def texts(self, rows: range) -> list[Any]:
-        """A string for each row, or a list of strings."""
+        """Return a string, or a list of strings, for each row."""
 
     @abstractmethod
     def place(self, position: int) -> str:
-        """Where a row is, for an error message."""
+        """Describe where a row is, for an error message."""
 
     @abstractmethod
     def _floats(self, rows: range) -> Numbers:
-        """With NaN for what is no number."""
+        """Parse the cells as floats, with NaN for each cell that is not a number."""
 
     def numbers(self, rows: range) -> Numbers:
-        """Of shape (rows,) or (rows, width)."""
+        """Return floats of shape (rows,) or (rows, width). Raise if a cell is not a number."""
         if self.is_ragged:
-            position, values = self._first(lambda own: len(own) != self.width)
+            position, values = self._first(lambda cell: len(cell) != self.width)
             raise ValueError(
                 f"{self.place(position)}: it has {counted(len(values), 'value')}, and another row "
-                f"{self.width}: give every row one for each class or output"
+                f"{self.width}: give every row one value for each class or output"
             )
         numbers = self._floats(rows)
         for row, *column in np.argwhere(np.isnan(numbers))[:1].tolist():
             (text,) = self.texts(rows[row : row + 1])
             text = text[column[0]] if column else text
             raise ValueError(
-                f"{self.place(rows[row])}: {text!r:.60} is no number. Write one as in 1234.5, "
-                "or check the column and the metric"
+                f"{self.place(rows[row])}: {text!r:.60} is not a number. Write numbers as in "
+                "1234.5, or check the column and the metric"
             )
         return numbers
 
-    def distinct(self, most: int) -> set[str] | None:
-        """The different values, or None if there are more than `most`."""
+    def distinct(self, limit: int) -> set[str] | None:
+        """Return the distinct values, or None if there are more than `limit`."""
         found: set[str] = set()
         for rows in blocks(self.size):
             found.update(self.texts(rows))
-            if len(found) > most:
+            if len(found) > limit:
                 return None
         return found
 
     def place_of(self, text: str) -> str:
-        """Where a value first occurs."""
-        return self.place(self._first(lambda own: own == text)[0])
+        """Describe where a value first occurs, for an error message."""
+        return self.place(self._first(lambda cell: cell == text)[0])
 
     def _first(self, test: Callable[[Any], bool]) -> tuple[int, Any]:
         return next(
-            (position, own)
+            (position, cell)
             for rows in blocks(self.size, self.width)
-            for position, own in zip(rows, self.texts(rows), strict=True)
-            if test(own)
+            for position, cell in zip(rows, self.texts(rows), strict=True)
+            if test(cell)
         )
 
 
 class ArrayCells(Cells):
-    """A .npy file."""
+    """The cells of a .npy file."""
 
     names = ()
 
@@ -92,7 +94,7 @@ class ArrayCells(Cells):
         except ValueError as error:
             cure = "; for text, save np.array(values, dtype=str)" if "objects" in str(error) else ""
             raise ValueError(
-                f"{path} is no whole .npy file of numbers or text: {error}{cure}"
+                f"{path} is not a complete .npy file of numbers or text: {error}{cure}"
             ) from None
         if array.ndim not in (1, 2) or not array.size or array.dtype.kind not in "biufSU":
             raise ValueError(
@@ -104,9 +106,8 @@ class ArrayCells(Cells):
 
     def texts(self, rows: range) -> list[Any]:
         block = self._block(rows)
-        return list(
-            (np.char.decode(block) if block.dtype.kind == "S" else block.astype(str)).tolist()
-        )
+        texts = np.char.decode(block) if block.dtype.kind == "S" else block.astype(str)
+        return list(texts.tolist())
 
     def place(self, position: int) -> str:
         return f"{self.path}, row {position + 1}"
@@ -120,10 +121,10 @@ class ArrayCells(Cells):
         return block if self.width else block.reshape(len(rows))
 
     def _mapped(self) -> np.ndarray[Any, Any]:
-        """Mapped anew for each block, so that the pages of earlier ones are let go."""
+        """Memory-map the file. Mapping it again for each block frees the earlier blocks' pages."""
         return np.asarray(np.lib.format.open_memmap(self.path, "r"))
 
 
-def blocks(size: int, width: int | None = None, most: int | None = None) -> Iterator[range]:
-    step = max(1, min(_CELLS_A_BLOCK // (width or 1), most or size))
+def blocks(size: int, width: int | None = None, max_rows: int | None = None) -> Iterator[range]:
+    step = max(1, min(_CELLS_PER_BLOCK // (width or 1), max_rows or size))
     return (range(start, min(start + step, size)) for start in range(0, size, step))

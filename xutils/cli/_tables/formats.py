@@ -1,4 +1,4 @@
-"""Which format a file has: as stated, or else by its extension and never by its content."""
+"""Choosing a file's format from --format or from its extension, never from its content."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +16,7 @@ _BY_EXTENSION = {
     ".iob": "conll",
     ".iob2": "conll",
 }
-_NOT_READ = {
+_UNSUPPORTED = {
     *(".xlsx", ".xls", ".ods", ".npz", ".pkl", ".pickle", ".pt", ".pth", ".h5", ".mat", ".zip"),
     *(".arrow", ".feather", ".yaml", ".yml", ".xml", ".sgm", ".html", ".docx", ".pdf"),
     *(".srt", ".vtt", ".ctm", ".stm", ".conllu"),
@@ -24,11 +24,11 @@ _NOT_READ = {
 
 
 def format_of(path: Path, stated: str | None, has_columns: bool = False) -> str | None:
-    """None is for plain text, as long as the file shows no structure."""
+    """Return the format's name, or None for a file that is presumed to be plain text."""
     extension = Path(path.name.lower().removesuffix(".gz")).suffix
     if extension == ".npy":
         return "npy"
-    if extension in _NOT_READ and not stated:
+    if extension in _UNSUPPORTED and not stated:
         raise ValueError(
             f"{path}: {extension} files are not read. Save it as CSV, JSON Lines, Parquet, .npy, "
             "or text with a sample on each line"
@@ -39,7 +39,7 @@ def format_of(path: Path, stated: str | None, has_columns: bool = False) -> str 
 def source_of(
     scratch: Scratch, path: Path, format_name: str | None, names: Sequence[str], has_tags: bool
 ) -> Source:
-    """`names` are columns that it must have."""
+    """Open a file in the given format. `names` are columns that it must have."""
     match format_name:
         case "csv" | "tsv" | "unquoted":
             return delimited(scratch, path, names, format_name)
@@ -54,5 +54,5 @@ def source_of(
         case "conll":
             return lines.conll(scratch, path, names)
         case "trec":
-            raise ValueError("TREC's files are for metrics of rankings alone, such as map and ndcg")
+            raise ValueError("TREC's files are only for ranking metrics, such as map and ndcg")
     return lines.plain_lines(scratch, path, format_name is not None, has_tags)

@@ -1,13 +1,13 @@
-"""Putting a file's rows beside those of the targets: by id, or else by position."""
+"""Pairing a file's rows with the targets' rows, by id or by position."""
 
 from xutils._util import counted, warn_caller
 from xutils.cli._tables.cells import Cells
 from xutils.cli._tables.table import Table
 
 
-def refuse_repeats(table: Table) -> None:
+def refuse_duplicate_ids(table: Table) -> None:
     hashes = f"SELECT count(DISTINCT hash({table.key})) FROM {table.name}"
-    if table.scratch.rows(hashes) == [(table.size,)]:  # quicker than comparing the ids
+    if table.scratch.rows(hashes) == [(table.size,)]:  # faster than comparing the ids
         return
     repeat = table.scratch.first(
         f"""SELECT min(rowid), max(rowid), {table.key} AS key FROM {table.name}
@@ -16,16 +16,16 @@ def refuse_repeats(table: Table) -> None:
     if repeat:
         first, last, key = repeat
         raise ValueError(
-            f"{table.where(last)}: the id {key!r} is also that of row {first + 1}. Keep one, or "
-            "if several columns make an id, repeat --id"
+            f"{table.where(last)}: the id {key!r} is also the id of row {first + 1}. Keep one row, "
+            "or if several columns make an id, repeat --id"
         )
 
 
 def join_by_id(table: Table, base: Table, may_be_unanswered: bool) -> None:
-    """Give `table` the order of `base`, which repeats no id."""
+    """Reorder `table` to match `base`, whose ids must be unique."""
     if len(table.ids) != len(base.ids):
         raise ValueError(
-            f"{table.path} and {base.path} have other kinds of id: name theirs by --id"
+            f"{table.path} and {base.path} have different numbers of id columns: name them by --id"
         )
     joined = table.scratch.table(
         f"""SELECT own.* EXCLUDE (key, {", ".join(table.ids)})
@@ -35,11 +35,11 @@ def join_by_id(table: Table, base: Table, may_be_unanswered: bool) -> None:
     )
     ((size, paired),) = table.scratch.rows(f"SELECT count(*), count(row) FROM {joined}")
     if not size == paired == table.size == base.size:
-        refuse_repeats(table)
+        refuse_duplicate_ids(table)
     missing, extra = base.size - paired, table.size - paired
     if not (may_be_unanswered and paired):
-        _refuse_lone(base, table, missing)
-        _refuse_lone(table, base, extra)
+        _refuse_unmatched(base, table, missing)
+        _refuse_unmatched(table, base, extra)
     if missing:
         warn_caller(f"{table.path} does not answer {counted(missing, 'question')}: each scores 0")
     if extra:
@@ -58,8 +58,8 @@ def check_counts(cells: Cells, base: Cells, row_name: str) -> None:
         )
 
 
-def _refuse_lone(table: Table, other: Table, count: int) -> None:
-    """`count` is how many of the table's ids `other` lacks."""
+def _refuse_unmatched(table: Table, other: Table, count: int) -> None:
+    """Raise unless `count`, the number of ids in `table` that `other` lacks, is 0."""
     if count:
         ((row, key),) = table.scratch.rows(
             f"""SELECT min(place), arg_min(key, place)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from xutils.cli._tables.records import by_id, written
+from xutils.cli._tables.records import from_pairs, from_records
 from xutils.cli._tables.scratch import Scratch
 from xutils.cli._tables.source import Source
 from xutils.cli._tables.text import lines_of
@@ -24,13 +24,13 @@ _MARKUP = re.compile(r"<(\?xml|!DOCTYPE|html|(ref|src|tst)set|DOC)\b|WEBVTT|[\d:
 
 
 def plain_lines(scratch: Scratch, path: Path, is_stated: bool, has_tags: bool) -> Source:
-    """Unless the user has stated this format, a file that shows another is refused."""
+    """Read a sample per line. Without --format lines, reject a file that looks structured."""
     lines = lines_of(path)
     head = list(itertools.islice(lines, _LINES_CHECKED))
     if not is_stated:
         _refuse_structure(path, head, has_tags)
         _refuse_one_column(path, [line.strip() for line in head])
-    return written(scratch, path, itertools.chain(head, lines), "line")
+    return from_records(scratch, path, itertools.chain(head, lines), "line")
 
 
 def kaldi(scratch: Scratch, path: Path) -> Source:
@@ -42,13 +42,13 @@ def kaldi(scratch: Scratch, path: Path) -> Source:
                 numbers.append(number)
                 yield words[0], "".join(words[1:]).rstrip()
 
-    return dataclasses.replace(by_id(scratch, path, utterances()), lines=lambda: numbers)
+    return dataclasses.replace(from_pairs(scratch, path, utterances()), lines=lambda: numbers)
 
 
 def transcripts(
     scratch: Scratch, folder: Path, files: Mapping[str, str], is_stated: bool
 ) -> Source:
-    """A sample for each file, by its name."""
+    """Read each file of a folder as one sample, whose id is the file's name."""
 
     def text_of(path: Path) -> str:
         lines = list(lines_of(path))
@@ -57,15 +57,15 @@ def transcripts(
         return "\n".join(filter(None, map(str.strip, lines)))
 
     pairs = ((name, text_of(Path(path))) for name, path in files.items())
-    return dataclasses.replace(by_id(scratch, folder, pairs), row_name="file")
+    return dataclasses.replace(from_pairs(scratch, folder, pairs), row_name="file")
 
 
 def conll(scratch: Scratch, path: Path, names: Sequence[str]) -> Source:
-    """A row for each sentence. Columns are named by number: 1 is the first, and -1 the last."""
+    """Read a row per sentence. Columns are named by number: 1 is the first, and -1 the last."""
     places = sorted({name for name in names if re.fullmatch(r"-?[1-9]\d*", name)} | {"-1"})
     if unknown := set(names) - set(places):
         raise ValueError(
-            f"CoNLL's columns have numbers, from 1 or back from -1: not {min(unknown)}"
+            f"CoNLL's columns are numbered from 1, or back from -1, got {min(unknown)}"
         )
 
     def sentences() -> Iterator[dict[str, list[str]]]:
@@ -80,7 +80,7 @@ def conll(scratch: Scratch, path: Path, names: Sequence[str]) -> Source:
             raise ValueError(f"{path}, line {number}: it has no column {place}")
         return cells[index - (index > 0)]
 
-    source = written(scratch, path, sentences(), "sentence")
+    source = from_records(scratch, path, sentences(), "sentence")
     return dataclasses.replace(source, values=source.find(["-1"]))
 
 
@@ -95,12 +95,12 @@ def _refuse_structure(path: Path, head: list[str], has_tags: bool) -> None:
 
 
 def _refuse_one_column(path: Path, lines: list[str]) -> None:
-    """A CSV file of one column has no separator, but may have a header or quotes."""
+    """Reject a one-column CSV file. It has no separator, but a header or quotes give it away."""
     if len(lines) < 2:
         return
     first, *rest = lines
     is_name = _COLUMN_NAME.fullmatch(first[:200]) and first not in rest
-    # pandas calls a column without a name 0. Only among whole numbers is that a likely sample.
+    # pandas names an unnamed column 0. A first line "0" is a sample only among other integers.
     if is_name or (first == "0" and not any(line.lstrip("-").isdecimal() for line in rest)):
         raise ValueError(
             f"{path} starts with the header {first!r}: name that column by --pred-column or "
@@ -115,7 +115,7 @@ def _refuse_one_column(path: Path, lines: list[str]) -> None:
 
 
 def _structure(lines: list[str], has_tags: bool) -> str | None:
-    """What the first lines of a file show, if that is not plain text, and the cure."""
+    """If the first lines are not plain text, return what they look like and the cure."""
     first, words = lines[0], [line.split() for line in lines]
     several = len(lines) > 1
     if _is_json(first) or first in ("{", "[") or first.startswith(('{"', '[{"')):
@@ -124,18 +124,15 @@ def _structure(lines: list[str], has_tags: bool) -> str | None:
         return "holds markup or subtitles: save the text alone"
     if has_tags:
         is_column = several and max(map(len, words)) == 1
-        has_words = several and not any(_TAG.fullmatch(own[0]) for own in words[:2])
+        has_words = several and not any(_TAG.fullmatch(line[0]) for line in words[:2])
         return "has a token on each line: pass --format conll" if is_column or has_words else None
-    if len(words[0]) > 1 and all(re.fullmatch(r"-?\d+\.\d+(e[-+]\d+)?", own) for own in words[0]):
+    if len(words[0]) > 1 and all(re.fullmatch(r"-?\d+\.\d+(e[-+]\d+)?", word) for word in words[0]):
         return "has a row of numbers on each line: save it as .npy, or as CSV with a header"
-    if _are_ids([own[0] for own in words]) and max(map(len, words)) > 1:
-        return (
-            "starts each line with an id: pass --format kaldi, or if it is a table, name its column"
-        )
-    if all(re.fullmatch(r"\((?!\d{4}\))\S+\)", own[-1]) for own in words) and _are_ids(
-        [own[-1] for own in words]
-    ):
-        return "ends each line with an id: move that to the start, and pass --format kaldi"
+    if _are_ids([line[0] for line in words]) and max(map(len, words)) > 1:
+        return "starts each line with an id: pass --format kaldi, or for a table, name its column"
+    ends = [line[-1] for line in words]
+    if all(re.fullmatch(r"\((?!\d{4}\))\S+\)", end) for end in ends) and _are_ids(ends):
+        return "ends each line with an id: move the id to the start, and pass --format kaldi"
     header = _HEADER.fullmatch(first[:200])
     separator = header[1] if header else "\t"
     if several and all(separator in line for line in lines):
@@ -151,6 +148,6 @@ def _is_json(line: str) -> bool:
 
 
 def _are_ids(words: list[str]) -> bool:
-    """A lone number may well be a word, so one line needs more than digits to show an id."""
+    """Whether the words look like ids. With only one line, a plain number does not count as one."""
     mark = r"[\d_]" if len(words) > 1 else r"[^\W\d]-?[\d_]|\d-\d+-\d"
     return len(set(words)) == len(words) and all(re.search(mark, word) for word in words)

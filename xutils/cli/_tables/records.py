@@ -9,11 +9,11 @@ from typing import Any
 
 from xutils._util import repeated
 from xutils.cli._tables.scratch import Scratch, json_objects, literal
-from xutils.cli._tables.source import Column, Source, fields_of, matching, merged
+from xutils.cli._tables.source import Column, Source, fields_of, find_columns, merge_examples
 from xutils.cli._tables.text import check_size
 
 _EXAMPLES = 100
-_LARGEST_OBJECT = 2**30
+_MAX_OBJECT_SIZE = 2**30
 
 
 def json_lines(scratch: Scratch, path: Path, copy: Path | None = None) -> Source:
@@ -29,7 +29,7 @@ def json_lines(scratch: Scratch, path: Path, copy: Path | None = None) -> Source
 
 
 def json_file(scratch: Scratch, path: Path, names: Sequence[str]) -> Source:
-    """A list of records, a mapping from ids or from columns, SQuAD's dataset, or JSON Lines."""
+    """Read a list of records, a mapping keyed by id or by column, SQuAD data, or JSON Lines."""
     copy = scratch.copy_of_text(path, has_lines=False)
     with copy.open("rb") as file:
         start = file.read(4096).lstrip()
@@ -41,21 +41,21 @@ def json_file(scratch: Scratch, path: Path, names: Sequence[str]) -> Source:
         return json_lines(scratch, path, copy)
     content = _parsed(path, copy)
     if _is_squad(content):
-        return by_id(scratch, path, _answers(path, content))
+        return from_pairs(scratch, path, _answers(path, content))
     if isinstance(content.get("data"), list) and all(isinstance(x, dict) for x in content["data"]):
-        return written(scratch, path, content["data"])
+        return from_records(scratch, path, content["data"])
     if _is_split(content):
-        return written(scratch, path, _rows_of_split(path, content))
+        return from_records(scratch, path, _rows_of_split(path, content))
     keys = fields_of("json", dict.fromkeys([*content, "index"]))
-    if set(names) - {"index"} and all(matching(name, keys) for name in names):
-        return written(scratch, path, _rows_of_columns(content))
-    return dataclasses.replace(by_id(scratch, path, content.items()), is_mapping=True)
+    if set(names) - {"index"} and all(find_columns(name, keys) for name in names):
+        return from_records(scratch, path, _rows_of_columns(content))
+    return dataclasses.replace(from_pairs(scratch, path, content.items()), is_mapping=True)
 
 
 def parquet(scratch: Scratch, path: Path) -> Source:
     check_size(path, path.stat().st_size)
-    exact = glob.escape(str(path.resolve()))  # DuckDB would take a name for a pattern or a URL
-    options = "hive_partitioning = false, file_row_number = true"  # which is the last column
+    exact = glob.escape(str(path.resolve()))  # DuckDB expands patterns and URLs in paths
+    options = "hive_partitioning = false, file_row_number = true"  # adds a last column
     relation = f"read_parquet({literal(exact)}, {options})"
     columns = []
     with scratch.reading(path, "Parquet"):
@@ -63,28 +63,34 @@ def parquet(scratch: Scratch, path: Path) -> Source:
             sql = '"{}"'.format(name.replace('"', '""'))
             if kind.startswith(("STRUCT", "MAP", "JSON")) or kind.count("[") > 1:
                 rows = scratch.rows(f"SELECT to_json({sql}) FROM {relation} LIMIT {_EXAMPLES}")
-                columns.append(Column(name, f"to_json({sql})", True, merged(x for (x,) in rows)))
+                columns.append(
+                    Column(name, f"to_json({sql})", True, merge_examples(x for (x,) in rows))
+                )
             else:
                 columns.append(Column(name, f"decode({sql})" if kind == "BLOB" else sql))
         key = "key = 'pandas'::BLOB"
-        notes = scratch.rows(f"SELECT value FROM parquet_kv_metadata({literal(exact)}) WHERE {key}")
-    # pandas stores an index that counts the rows as its start and its step.
-    for index in [own for (note,) in notes for own in json.loads(note).get("index_columns", ())]:
+        metadata = scratch.rows(
+            f"SELECT value FROM parquet_kv_metadata({literal(exact)}) WHERE {key}"
+        )
+    # pandas stores a RangeIndex in the metadata, as a start and a step, instead of as a column.
+    for index in [x for (text,) in metadata for x in json.loads(text).get("index_columns", ())]:
         if isinstance(index, dict):
             count = f"({int(index['start'])} + {int(index['step'])} * file_row_number)"
             columns.append(Column(str(index["name"] or ""), count))
     return Source(path, "Parquet", relation, columns)
 
 
-def written(scratch: Scratch, path: Path, records: Iterable[Any], row_name: str = "row") -> Source:
-    """Records that Python has read from `path`."""
+def from_records(
+    scratch: Scratch, path: Path, records: Iterable[Any], row_name: str = "row"
+) -> Source:
+    """Make a source of records that were parsed in Python, by writing them as JSON Lines."""
     relation = json_objects(scratch.json_lines(records), "newline_delimited")
     return dataclasses.replace(_records(scratch, path, "JSON", relation), row_name=row_name)
 
 
-def by_id(scratch: Scratch, path: Path, pairs: Iterable[tuple[str, Any]]) -> Source:
-    """Values or records, each with its id."""
-    source = written(scratch, path, ({"id": key, "value": value} for key, value in pairs))
+def from_pairs(scratch: Scratch, path: Path, pairs: Iterable[tuple[str, Any]]) -> Source:
+    """Make a source of (id, value) pairs. A value that is a dict gives a column per key."""
+    source = from_records(scratch, path, ({"id": key, "value": value} for key, value in pairs))
     key, value = source.columns
     if not isinstance(value.example, dict):
         return dataclasses.replace(source, columns=_if_list(value), values=[value], ids=[key])
@@ -97,7 +103,7 @@ def _records(scratch: Scratch, path: Path, format_name: str, relation: str) -> S
     if not rows:
         raise ValueError(f"{path} is empty")
     try:
-        example = merged(text for (text,) in rows)
+        example = merge_examples(text for (text,) in rows)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not valid {format_name}: {error}") from None
     if isinstance(example, dict):
@@ -107,12 +113,12 @@ def _records(scratch: Scratch, path: Path, format_name: str, relation: str) -> S
 
 
 def _if_list(value: Column) -> list[Column]:
-    """A list has a name, so that a flag can reach into it."""
+    """Expose a list value as a column, so that --pred-column value.0 can index it."""
     return [value] if isinstance(value.example, list) else []
 
 
 def _harness_log(scratch: Scratch, source: Source) -> Source:
-    """lm-evaluation-harness logs a document once for each filter that its task has."""
+    """Find the ids in a log of lm-evaluation-harness, which has a row per document and filter."""
     ids = source.find(["doc_id"])
     source = dataclasses.replace(source, fingerprint=source.find(["doc_hash"]))
     for column in source.find(["filter"]):
@@ -124,9 +130,9 @@ def _harness_log(scratch: Scratch, source: Source) -> Source:
 
 
 def _starts_json_lines(copy: Path) -> bool:
-    """Whether a whole record on the first line is followed by more, as `datasets` saves .json."""
+    """Whether a .json file holds JSON Lines, which is how Hugging Face `datasets` saves it."""
     with copy.open("rb") as file:
-        first, rest = file.readline(_LARGEST_OBJECT).strip(), file.read(4096).strip()
+        first, rest = file.readline(_MAX_OBJECT_SIZE).strip(), file.read(4096).strip()
     return first.endswith(b"}") and rest.startswith(b"{")
 
 
@@ -136,7 +142,7 @@ def _parsed(path: Path, copy: Path) -> dict[str, Any]:
             raise KeyError(repeated(key for key, _ in pairs)[0])
         return record
 
-    if copy.stat().st_size > _LARGEST_OBJECT:
+    if copy.stat().st_size > _MAX_OBJECT_SIZE:
         raise ValueError(f"{path} is past the limit of 1 GiB for a JSON mapping: use JSON Lines")
     try:
         content = json.loads(copy.read_bytes(), object_pairs_hook=without_repeats)
@@ -169,9 +175,9 @@ def _answers(path: Path, dataset: dict[str, Any]) -> list[tuple[str, list[str]]]
 
 
 def _is_split(content: dict[str, Any]) -> bool:
-    """Whether pandas saved it with orient="split"."""
+    """Whether pandas saved this content with orient="split"."""
     has_keys = content.keys() - {"index"} == {"columns", "data"}
-    return has_keys and all(isinstance(own, list) for own in content.values())
+    return has_keys and all(isinstance(value, list) for value in content.values())
 
 
 def _rows_of_split(path: Path, content: dict[str, Any]) -> list[dict[str, Any]]:
@@ -188,7 +194,7 @@ def _rows_of_split(path: Path, content: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _rows_of_columns(content: dict[str, Any]) -> list[dict[str, Any]]:
-    """Of a mapping whose values are whole columns: lists, or as pandas saves them, mappings."""
+    """Turn a mapping of columns into rows. A column is a list, or a dict as pandas saves it."""
     rows: dict[Any, dict[str, Any]] = {}
     for name, column in content.items():
         if isinstance(column, (list, dict)):

@@ -1,17 +1,17 @@
-"""From the command's files and flags to the cells of each side, in one order."""
+"""Reading the command's files into predictions and targets whose rows are paired."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from xutils.cli._job import Request
-from xutils.cli._pairing import paired_files
+from xutils.cli._media import paired_files
 from xutils.cli._tables import alignment, joining
 from xutils.cli._tables.cells import ArrayCells, Cells
 from xutils.cli._tables.formats import format_of, source_of
 from xutils.cli._tables.lines import transcripts
 from xutils.cli._tables.scratch import Scratch
-from xutils.cli._tables.source import Column, Source, data_columns, listed, plain
+from xutils.cli._tables.source import Column, Source, data_columns, list_columns, normalize
 from xutils.cli._tables.table import Table
 
 _TRANSCRIPTS = (".txt", ".lab", ".ref", ".hyp")
@@ -20,9 +20,9 @@ _TRANSCRIPTS = (".txt", ".lab", ".ref", ".hyp")
 @dataclass(frozen=True)
 class Samples:
     preds: Sequence[Cells]
-    """One for each system."""
+    """The predictions of each system."""
     targets: Sequence[Cells]
-    """One for each file of references."""
+    """The targets of each reference file."""
     ids: Sequence[Cells]
     unit: Cells | None
     group: Cells | None
@@ -35,7 +35,7 @@ class _File:
     names: dict[str, Sequence[str]]
     """The columns that the flags name, by role: pred, target or both."""
     source: Source | None = None
-    """None for a .npy file, which needs no table either."""
+    """None for a .npy file, which is read directly and has no table."""
     roles: dict[str, Sequence[Column]] = field(default_factory=dict)
     table: Table | None = None
 
@@ -44,35 +44,35 @@ class _File:
 
 
 def read_samples(scratch: Scratch, request: Request, metrics: Sequence[str]) -> Samples:
-    """`metrics` are the names of those that will be given the samples."""
-    files = _opened(scratch, request, has_tags="entity_f1" in metrics)
+    """Open, join and validate the files. `metrics` are the names of the requested metrics."""
+    files = _open_files(scratch, request, has_tags="entity_f1" in metrics)
     base = files[len(request.systems)] if request.targets else files[0]
     by_id = bool(request.ids) or any(file.source and file.source.ids for file in files)
     for file in files:
         _choose_columns(file, request, by_id)
     others = files[1 : len(request.systems)]
     for file in others:
-        _follow_first_system(file, files[0])
+        _match_first_system(file, files[0])
     extras = {
-        role: _owner([base, files[0]], role, name)
+        role: _file_with_column([base, files[0]], role, name)
         for role, name in (("unit", request.unit), ("group", request.group))
         if name is not None
     }
-    # The targets may have no column that shows the order, where both systems have one.
+    # Also compare the systems with each other: the targets may lack a column that shows the order.
     links = [(file, base) for file in files if file is not base]
     links += [(file, files[0]) for file in others if base is not files[0]]
-    shared = {link: _shared(scratch, *link, request) for link in links}
+    shared = {link: _order_columns(scratch, *link, request) for link in links}
     hashed: dict[_File, list[Column]] = {file: [] for file in files}
     for (file, partner), pairs in shared.items():
-        hashed[file] += [own for own, _ in pairs]
-        hashed[partner] += [theirs for _, theirs in pairs]
+        hashed[file] += [column for column, _ in pairs]
+        hashed[partner] += [column for _, column in pairs]
     for file in files:
         if file.source:
             file.table = Table(scratch, file.source, file.roles, hashed[file])
     if base.table and base.table.ids:
-        joining.refuse_repeats(base.table)
+        joining.refuse_duplicate_ids(base.table)
     for file in files:
-        # SQuAD's script, unlike any other, gives a number where a question has no answer.
+        # Only SQuAD's official script scores a file that leaves questions unanswered.
         are_answers = bool(file.source and file.source.is_mapping and "pred" in file.names)
         if file is not base:
             _join(file, base, are_answers and {*metrics} == {"squad"})
@@ -82,20 +82,18 @@ def read_samples(scratch: Scratch, request: Request, metrics: Sequence[str]) -> 
     for file in others:
         for role in sorted(file.roles.keys() & {"target", "fingerprint"}):
             alignment.check_same_samples(file.cells(role), files[0].cells(role))
-    unit, group = (
-        extras[role].cells(role) if role in extras else None for role in ("unit", "group")
-    )
+    role_cells = {role: file.cells(role) for role, file in extras.items()}
     return Samples(
         preds=[file.cells("pred") for file in files if "pred" in file.names],
         targets=[file.cells("target") for file in files if "target" in file.names],
         ids=[base.cells(role) for role in base.table.ids] if base.table else [],
-        unit=unit,
-        group=group,
+        unit=role_cells.get("unit"),
+        group=role_cells.get("group"),
         row_name=base.source.row_name if base.source else "row",
     )
 
 
-def _opened(scratch: Scratch, request: Request, has_tags: bool) -> list[_File]:
+def _open_files(scratch: Scratch, request: Request, has_tags: bool) -> list[_File]:
     files = [_File(path, {"pred": request.pred_columns}) for path in request.systems]
     files += [_File(path, {"target": request.target_columns}) for path in request.targets]
     if request.target_columns and not request.targets:
@@ -104,32 +102,30 @@ def _opened(scratch: Scratch, request: Request, has_tags: bool) -> list[_File]:
         request.refuse("these are folders", "pred_columns", "target_columns", "ids")
         for name in set(request.formats) - {"lines"}:
             raise ValueError(
-                f"a file in a folder is one text: for --format {name}, join each folder's files "
-                "into one"
+                f"a file in a folder is one text: for --format {name}, join each folder's files"
             )
         pairs = paired_files(request, _TRANSCRIPTS)
-        for place, file in enumerate(files):
-            own = {name: paths[place] for name, paths in pairs.items()}
-            file.source = transcripts(scratch, file.path, own, bool(request.formats))
+        for i, file in enumerate(files):
+            by_name = {name: paths[i] for name, paths in pairs.items()}
+            file.source = transcripts(scratch, file.path, by_name, bool(request.formats))
         return files
-    request.refuse("these are no folders", "pred_suffix", "target_suffix")
+    request.refuse("these are not folders", "pred_suffix", "target_suffix")
     for file in files:
         stated = request.formats[0 if "pred" in file.names else -1] if request.formats else None
-        names = [name for own in file.names.values() for name in own]
+        names = [name for columns in file.names.values() for name in columns]
         format_name = format_of(file.path, stated, bool(names or request.ids))
         if format_name == "conll" and not request.targets and file is files[0]:
             file.names.setdefault("target", ["-2"])  # as conlleval reads one file
             names += file.names["target"]
         if format_name != "npy":
-            file.source = source_of(
-                scratch, file.path, format_name, [*names, *request.ids], has_tags
-            )
+            required = [*names, *request.ids]
+            file.source = source_of(scratch, file.path, format_name, required, has_tags)
     return files
 
 
 def _choose_columns(file: _File, request: Request, by_id: bool) -> None:
-    source, spared = file.source, [*request.ids, request.unit or "", request.group or ""]
-    spared += [part for name in request.ids for part in name.split(",")]
+    source, excluded = file.source, [*request.ids, request.unit or "", request.group or ""]
+    excluded += [part for name in request.ids for part in name.split(",")]
     has_names = source is not None and bool(source.columns)
     if by_id and not (has_names or (source and source.ids)):
         raise ValueError(f"{file.path} has no ids to be joined by: give every file ids, or none")
@@ -137,14 +133,12 @@ def _choose_columns(file: _File, request: Request, by_id: bool) -> None:
         if names and not has_names:
             raise ValueError(f"{file.path} has no named columns: leave out --{role}-column")
         if source is not None:
-            file.roles[role] = source.named(names, spared) or _only_column(source, role, spared)
+            file.roles[role] = source.named(names, excluded) or _only_column(source, role, excluded)
     if source is None:
         return
-    if len(file.names) > 1 and (
-        both := [x for x in file.roles["pred"] if x in file.roles["target"]]
-    ):
+    if both := [x for x in file.roles.get("pred", ()) if x in file.roles.get("target", ())]:
         raise ValueError(f"the column {both[0].name!r} is both PRED's and TARGET's: name it once")
-    if source.slices and plain(request.group or "") != source.slices:
+    if source.slices and normalize(request.group or "") != source.slices:
         raise ValueError(
             f"{file.path} has each sample once for each {source.slices}: pass --group "
             f"{source.slices}"
@@ -152,39 +146,42 @@ def _choose_columns(file: _File, request: Request, by_id: bool) -> None:
     if by_id:
         ids = source.find(request.ids) or source.ids or source.named(request.ids)
         if not ids:
-            raise ValueError(f"name the ids of {file.path} by --id: {listed(source.columns)}")
+            raise ValueError(f"name the ids of {file.path} by --id: {list_columns(source.columns)}")
         file.roles |= {f"id{place}": [column] for place, column in enumerate(ids)}
 
 
-def _only_column(source: Source, role: str, spared: Sequence[str]) -> Sequence[Column]:
-    """A CSV file of one column needs its name, since its first row may be a sample."""
-    others = data_columns(source.columns, spared)
+def _only_column(source: Source, role: str, excluded: Sequence[str]) -> Sequence[Column]:
+    """Return the column to score when no flag names one.
+
+    A CSV file of one column still needs the flag, because its first row may be a sample.
+    """
+    others = data_columns(source.columns, excluded)
     if source.values or (len(others) == 1 and (len(source.columns) > 1 or not source.separator)):
         return source.values or others
     hint = ". If it has no header, pass --format lines" if len(source.columns) == 1 else ""
     raise ValueError(
-        f"name a column of {source.path} by --{role}-column: {listed(source.columns)}{hint}"
+        f"name a column of {source.path} by --{role}-column: {list_columns(source.columns)}{hint}"
     )
 
 
-def _owner(files: Sequence[_File], role: str, name: str) -> _File:
-    """The first file that has a column, which is then stored with it."""
+def _file_with_column(files: Sequence[_File], role: str, name: str) -> _File:
+    """Return the first file that has the column `name`, and give the column `role` in that file."""
     for file in files:
         if file.source and (columns := file.source.find([name])):
             file.roles[role] = columns
             return file
-    known = listed(files[0].source.columns if files[0].source else ())
+    known = list_columns(files[0].source.columns if files[0].source else ())
     raise ValueError(f"{files[0].path} has no column {name!r} for --{role}: {known}")
 
 
-def _follow_first_system(file: _File, first: _File) -> None:
-    """Read a second system's scores in the first one's order, and what shows its test set."""
+def _match_first_system(file: _File, first: _File) -> None:
+    """Order a second system's columns like the first's, and find what identifies its test set."""
     if not (file.source and first.source):
         return
-    own = {plain(column.name): column for column in file.roles["pred"]}
-    names = [plain(column.name) for column in first.roles["pred"]]
-    if sorted(own) == sorted(names):
-        file.roles["pred"] = [own[name] for name in names]
+    by_name = {normalize(column.name): column for column in file.roles["pred"]}
+    names = [normalize(column.name) for column in first.roles["pred"]]
+    if sorted(by_name) == sorted(names):
+        file.roles["pred"] = [by_name[name] for name in names]
     truth = file.source.find([column.name for column in first.roles.get("target", ())])
     if truth and not any(column in file.roles["pred"] for column in truth):
         file.roles["target"] = truth
@@ -193,10 +190,13 @@ def _follow_first_system(file: _File, first: _File) -> None:
         first.roles["fingerprint"] = first.source.fingerprint
 
 
-def _shared(
+def _order_columns(
     scratch: Scratch, file: _File, base: _File, request: Request
 ) -> list[tuple[Column, Column]]:
-    """Ids are trusted, unless both files' merely count their rows, which is to pair by position."""
+    """Return the pairs of columns with which to check that two files are in the same order.
+
+    A join by id needs no check, unless the ids of both files are just row numbers.
+    """
     if not (file.source and base.source):
         return []
     if "id0" in file.roles and not (
@@ -213,5 +213,5 @@ def _join(file: _File, base: _File, may_be_unanswered: bool) -> None:
     if file.table and base.table and file.table.ids:
         joining.join_by_id(file.table, base.table, may_be_unanswered)
         return
-    cells, theirs = (own.cells(next(iter(own.names))) for own in (file, base))
-    joining.check_counts(cells, theirs, file.source.row_name if file.source else "row")
+    cells, base_cells = (x.cells(next(iter(x.names))) for x in (file, base))
+    joining.check_counts(cells, base_cells, file.source.row_name if file.source else "row")

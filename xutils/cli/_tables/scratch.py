@@ -1,4 +1,4 @@
-"""A temporary DuckDB database, which keeps on disk what would make memory grow."""
+"""A temporary DuckDB database, which spills large tables to disk to keep memory bounded."""
 
 import itertools
 import json
@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from xutils._util import require
-from xutils.cli._tables.text import LONGEST_ROW, copy_as_utf8, too_long
+from xutils.cli._tables.text import MAX_ROW_SIZE, copy_as_utf8, too_long
 
-_LEAST_MEGABYTES, _MOST_MEGABYTES = 64, 8192
+_MIN_MEGABYTES, _MAX_MEGABYTES = 64, 8192
 _SETTINGS = {
-    "threads": 1,  # a second gains little, and aborts the process if it has no memory to start
+    "threads": 1,  # a second thread gains little, and aborts the process if memory is short
     "autoinstall_known_extensions": False,  # nothing is downloaded
     "autoload_known_extensions": False,
 }
@@ -24,11 +24,11 @@ OPEN_QUOTE = (
     "part of the text, pass --format unquoted"
 )
 CSV_OPTIONS = f"""comment = '', parallel = false, hive_partitioning = false,
-    max_line_size = {LONGEST_ROW}, buffer_size = {LONGEST_ROW + 1}"""
+    max_line_size = {MAX_ROW_SIZE}, buffer_size = {MAX_ROW_SIZE + 1}"""
 
 
 class Scratch:
-    """Text is read from a copy in its folder, so that a pipe too can be read more than once."""
+    """The database and its temporary folder. Text is copied there, so that a pipe can be reread."""
 
     def __init__(self, resources: ExitStack) -> None:
         self._duckdb = require("duckdb", "cli")
@@ -37,7 +37,7 @@ class Scratch:
         settings = _SETTINGS | {"temp_directory": str(self._folder / "spilled")}
         self._database = resources.enter_context(self._duckdb.connect(config=settings))
         self._database.execute("SET enable_progress_bar = false")
-        self._allow(_LEAST_MEGABYTES)
+        self._set_memory_limit(_MIN_MEGABYTES)
 
     def copy_of_text(self, path: Path, has_lines: bool = True) -> Path:
         copy_as_utf8(path, copy := self._folder / next(self._names), has_lines)
@@ -49,7 +49,7 @@ class Scratch:
         return path
 
     def lines(self, path: Path) -> str:
-        """The SQL that reads a text file as the columns `line`, from 1, and `text`."""
+        """Return SQL that reads a text file as the columns `line` (counted from 1) and `text`."""
         return f"""(SELECT row_number() OVER () AS line, text FROM read_csv(
             {literal(self.copy_of_text(path))}, auto_detect = false, header = false, {CSV_OPTIONS},
             columns = {{'text': 'VARCHAR'}}, delim = '\x01', quote = '', escape = ''
@@ -67,20 +67,20 @@ class Scratch:
         return next(iter(self.rows(f"{query} LIMIT 1")), None)
 
     def array(self, query: str) -> Any:
-        """The only column of a result. NULL is masked, which `tolist` turns into None."""
+        """Return a query's only column. NULL is masked, and `tolist` turns it into None."""
         (column,) = self._execute(query, "fetchnumpy").values()
         return column
 
     @contextmanager
     def reading(self, path: Path, format_name: str) -> Iterator[None]:
-        """A context in which a reader's complaint becomes one about the user's file."""
+        """Turn DuckDB's errors into messages about the user's file."""
         try:
             yield
         except self._duckdb.Error as error:
-            raise ValueError(_complaint(path, format_name, str(error))) from None
+            raise ValueError(_explain_error(path, format_name, str(error))) from None
 
-    def _allow(self, megabytes: int) -> None:
-        """DuckDB fills whatever it is allowed, so it gets more only when a step needs that."""
+    def _set_memory_limit(self, megabytes: int) -> None:
+        """DuckDB uses all the memory it may, so the limit starts low and grows on demand."""
         self._megabytes = megabytes
         self._database.execute(f"SET memory_limit = '{megabytes}MB'")
 
@@ -88,9 +88,9 @@ class Scratch:
         try:
             return getattr(self._database.execute(query), fetch)()
         except self._duckdb.OutOfMemoryException:
-            if self._megabytes >= _MOST_MEGABYTES:
+            if self._megabytes >= _MAX_MEGABYTES:
                 raise MemoryError from None
-            self._allow(2 * self._megabytes)
+            self._set_memory_limit(2 * self._megabytes)
             return self._execute(query, fetch)
         except self._duckdb.IOException as error:
             if "No space left" not in str(error):
@@ -99,22 +99,24 @@ class Scratch:
 
 
 def literal(text: object) -> str:
-    """`text` as a string of SQL."""
+    """Quote `text` as an SQL string literal."""
     return "'{}'".format(str(text).replace("'", "''"))
 
 
 def json_objects(path: Path, layout: str) -> str:
-    """The SQL that reads JSON records as the column `json`, with no guess at their types."""
-    options = f"format = '{layout}', maximum_object_size = {LONGEST_ROW}, hive_partitioning = false"
+    """Return SQL that reads JSON records into the column `json`, without inferring their types."""
+    options = (
+        f"format = '{layout}', maximum_object_size = {MAX_ROW_SIZE}, hive_partitioning = false"
+    )
     return f"read_json_objects({literal(path)}, {options})"
 
 
-def _complaint(path: Path, format_name: str, message: str) -> str:
+def _explain_error(path: Path, format_name: str, message: str) -> str:
     place = str(path)
     if line := re.search(r"on Line: (\d+)", message):
         place += f", line {line[1]}"
     elif record := re.search(r"at byte \d+ in (?:line|record/value) (\d+)", message):
-        place += f", row {int(record[1]) - 1}"  # DuckDB gives the number of the next one
+        place += f", row {int(record[1]) - 1}"  # DuckDB gives the number of the next record
         message = message.replace(f" {record[0]}", "")
     if re.search("maximum_object_size|Maximum line size", message):
         return too_long(place)

@@ -1,4 +1,4 @@
-"""A file as SQL sees it, and finding its columns by the names that a user gives."""
+"""A file as an SQL relation, and the look-up of its columns by the names that a user gives."""
 
 import fnmatch
 import json
@@ -13,7 +13,7 @@ from xutils._util import repeated
 from xutils.cli._tables.scratch import literal
 
 _INDEX = re.compile(r"|unnamed: \d+|__index_level_\d+__|index")  # pandas' names for its index
-_MOST_LISTED = 30
+_MAX_LISTED = 30
 
 
 class Column(NamedTuple):
@@ -21,7 +21,7 @@ class Column(NamedTuple):
     sql: str
     is_json: bool = False
     example: Any = None
-    """For JSON, a parsed value, which shows the fields within it."""
+    """A parsed value of a JSON column, from which its nested fields are found."""
 
     @property
     def text(self) -> str:
@@ -34,77 +34,81 @@ class Source:
     path: Path
     format_name: str
     relation: str
-    """What follows FROM."""
+    """The SQL that reads the file, for use after FROM."""
     columns: Sequence[Column]
     values: Sequence[Column] = ()
-    """What is scored if no column is named. Only some formats say so."""
+    """The columns to score if the user names none. Only some formats define them."""
     ids: Sequence[Column] = ()
-    """What the format itself identifies a row by."""
+    """The id columns that the format itself defines."""
     fingerprint: Sequence[Column] = ()
-    """What shows a sample's content, where ids only count the samples."""
+    """Columns that identify a sample's content, for formats whose ids are just row numbers."""
     is_mapping: bool = False
-    """Whether it is JSON's mapping from id to answer."""
+    """Whether the file is a JSON mapping from id to answer."""
     row_name: str = "row"
     lines: Callable[[], Iterable[int]] | None = None
-    """The line on which each row ends, for error messages."""
+    """A function that gives the line on which each row ends, for error messages."""
     flaws: Mapping[str, str] = field(default_factory=dict)
-    """What may be wrong with a row: a message, and its condition in SQL."""
+    """Error messages, each mapped to the SQL condition that detects it in a row."""
     is_end: str | None = None
-    """The condition of a last row that is no sample, and shows that the whole file was read."""
+    """The SQL condition for the sentinel row, which shows that the whole file was read."""
     slices: str | None = None
-    """A column whose values must not be pooled."""
+    """A column that --group must name, because each sample occurs once per value of it."""
     separator: str | None = None
-    """Of a CSV file. Where it is no comma, numbers may have a decimal comma."""
+    """The separator of a CSV file. Unless it is a comma, numbers may have a decimal comma."""
 
-    def find(self, names: Sequence[str], spared: Sequence[str] = ()) -> list[Column]:
-        """The columns that `names` stand for, or none if one is missing."""
-        found = [matching(name, self.columns, spared) for name in names]
+    def find(self, names: Sequence[str], excluded: Sequence[str] = ()) -> list[Column]:
+        """Return the columns that match `names`, or [] if any name has no match."""
+        found = [find_columns(name, self.columns, excluded) for name in names]
         if not all(found):
             return []
-        columns = [column for own in found for column in own]
-        if twice := repeated(own.name for own in columns):
+        columns = [column for matches in found for column in matches]
+        if twice := repeated(column.name for column in columns):
             raise ValueError(f"{self.path}: {twice[0]!r} names two columns, or is given twice")
         return columns
 
-    def named(self, names: Sequence[str], spared: Sequence[str] = ()) -> list[Column]:
+    def named(self, names: Sequence[str], excluded: Sequence[str] = ()) -> list[Column]:
         for name in names:
-            if not matching(name, self.columns, spared):
-                raise ValueError(f"{self.path} has no column {name!r}: {listed(self.columns)}")
-        return self.find(names, spared)
+            if not find_columns(name, self.columns, excluded):
+                raise ValueError(
+                    f"{self.path} has no column {name!r}: {list_columns(self.columns)}"
+                )
+        return self.find(names, excluded)
 
 
-def matching(name: str, columns: Sequence[Column], spared: Sequence[str] = ()) -> list[Column]:
-    """By its name, its path within JSON, a list with commas, or a pattern with `*`.
+def find_columns(
+    name: str, columns: Sequence[Column], excluded: Sequence[str] = ()
+) -> list[Column]:
+    """Find columns by a name, a dotted JSON path, a comma-separated list, or a pattern with `*`.
 
-    A pattern matches no index, no id, and none of `spared`.
+    A pattern never matches an index, an id, or a name in `excluded`.
     """
-    if own := _called(name, columns):
-        return own
+    if found := _by_name(name, columns):
+        return found
     if "," in name:
-        parts = [matching(part, columns, spared) for part in name.split(",")]
-        return [column for own in parts for column in own] if all(parts) else []
+        parts = [find_columns(part, columns, excluded) for part in name.split(",")]
+        return [column for found in parts for column in found] if all(parts) else []
     for dot in re.finditer(r"\.", name):
-        for outer in _called(name[: dot.start()], columns):
-            if inner := _within(outer, name[dot.end() :]):
+        for outer in _by_name(name[: dot.start()], columns):
+            if inner := _nested_fields(outer, name[dot.end() :]):
                 return inner
     if "*" not in name:
         return []
-    pattern = re.sub(r"([\[?])", r"[\1]", plain(name))
-    others = data_columns(columns, spared)
-    return [own for own in others if fnmatch.fnmatchcase(plain(own.name), pattern)]
+    pattern = re.sub(r"([\[?])", r"[\1]", normalize(name))
+    others = data_columns(columns, excluded)
+    return [c for c in others if fnmatch.fnmatchcase(normalize(c.name), pattern)]
 
 
-def data_columns(columns: Sequence[Column], spared: Sequence[str]) -> list[Column]:
-    left_out = {"id", *map(plain, spared)}
-    return [own for own in columns if not is_index(own) and plain(own.name) not in left_out]
+def data_columns(columns: Sequence[Column], excluded: Sequence[str]) -> list[Column]:
+    left_out = {"id", *map(normalize, excluded)}
+    return [c for c in columns if not is_index(c) and normalize(c.name) not in left_out]
 
 
 def is_index(column: Column) -> bool:
-    return bool(_INDEX.fullmatch(plain(column.name)))
+    return bool(_INDEX.fullmatch(normalize(column.name)))
 
 
-def plain(name: str) -> str:
-    """A name as it is compared: without case, and without spaces around it."""
+def normalize(name: str) -> str:
+    """Normalize a name for comparison: ignore case and surrounding spaces."""
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
@@ -116,14 +120,14 @@ def fields_of(json_sql: str, example: Mapping[str, Any]) -> list[Column]:
     ]
 
 
-def listed(columns: Sequence[Column]) -> str:
-    names = [repr(name) for own in columns if own.name for name in _paths(own.name, own.example)]
-    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-    return f"its columns are {', '.join(names[:_MOST_LISTED])}{more}" if names else "it has none"
+def list_columns(columns: Sequence[Column]) -> str:
+    names = [repr(name) for c in columns if c.name for name in _paths(c.name, c.example)]
+    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
+    return f"its columns are {', '.join(names[:_MAX_LISTED])}{more}" if names else "it has none"
 
 
-def merged(examples: Iterable[str]) -> Any:
-    """Several JSON records as one, which has every field that any of them has."""
+def merge_examples(examples: Iterable[str]) -> Any:
+    """Merge JSON records into one example that has every field of any of them."""
     records = [json.loads(example) for example in examples if example is not None]
     if not all(isinstance(record, dict) for record in records):
         return records[0]
@@ -131,33 +135,33 @@ def merged(examples: Iterable[str]) -> Any:
     return dict(pairs) | {key: value for key, value in reversed(pairs) if value is not None}
 
 
-def _called(name: str, columns: Sequence[Column]) -> list[Column]:
-    exact = [own for own in columns if own.name == name]
-    alike = exact or [own for own in columns if plain(own.name) == plain(name)]
+def _by_name(name: str, columns: Sequence[Column]) -> list[Column]:
+    exact = [c for c in columns if c.name == name]
+    alike = exact or [c for c in columns if normalize(c.name) == normalize(name)]
     return alike or list(filter(is_index, columns if name == "index" else ()))[:1]
 
 
-def _within(outer: Column, path: str) -> list[Column]:
-    """The fields of a JSON value at a dotted path, in which `*` stands for all of a list."""
+def _nested_fields(outer: Column, path: str) -> list[Column]:
+    """Find the fields of a JSON column at a dotted path, where `*` means every item of a list."""
     step, _, rest = path.partition(".")
     if isinstance(outer.example, dict):
-        found = matching(path, fields_of(outer.sql, outer.example))
+        found = find_columns(path, fields_of(outer.sql, outer.example))
     elif not isinstance(outer.example, list) or not outer.example:
         return []
     elif step == "*":
         item = Column(step, "item", True, outer.example[0])
         items = f"json_extract({outer.sql}, '$[*]')"
         found = [
-            own._replace(sql=f"to_json(list_transform({items}, lambda item: {own.sql}))")
-            for own in (_within(item, rest) if rest else [item])
+            c._replace(sql=f"to_json(list_transform({items}, lambda item: {c.sql}))")
+            for c in (_nested_fields(item, rest) if rest else [item])
         ]
     elif step.isdecimal() and int(step) < len(outer.example):
         item = Column(step, f"json_extract({outer.sql}, '/{int(step)}')", True)
         item = item._replace(example=outer.example[int(step)])
-        found = _within(item, rest) if rest else [item]
+        found = _nested_fields(item, rest) if rest else [item]
     else:
         return []
-    return [own._replace(name=f"{outer.name}.{own.name}") for own in found]
+    return [c._replace(name=f"{outer.name}.{c.name}") for c in found]
 
 
 def _pointer(key: str) -> str:

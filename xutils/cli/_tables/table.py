@@ -1,4 +1,4 @@
-"""The columns of a file that are needed, stored in the scratch database and checked."""
+"""The needed columns of a file, validated and stored in the scratch database."""
 
 import functools
 import itertools
@@ -13,9 +13,10 @@ from xutils.cli._tables.source import Column, Source
 
 
 class Table:
-    """`roles` are the columns to store, under names of our own such as pred and id0.
+    """A file's columns in the database.
 
-    Of those in `hashed`, only a hash of each cell is kept.
+    `roles` maps a role (pred, target, id0, ...) to the columns stored under that name. For the
+    columns in `hashed`, only a hash of each cell is stored.
     """
 
     def __init__(
@@ -26,19 +27,19 @@ class Table:
         hashed: Sequence[Column],
     ) -> None:
         self.scratch, self.source, self.path = scratch, source, source.path
-        self.used = {own.name for columns in roles.values() for own in columns}
+        self.used = {c.name for columns in roles.values() for c in columns}
         self.ids = [role for role in roles if role.startswith("id")]
         flaws = " ".join(f"WHEN {sql} THEN {literal(text)}" for text, sql in source.flaws.items())
-        stored = {role: _together(columns) for role, columns in roles.items()}
-        self.hashes = {own.name: f"hash{place}" for place, own in enumerate(hashed)}
-        stored |= {self.hashes[own.name]: _hash(own) for own in hashed}
+        stored = {role: _as_one_column(columns) for role, columns in roles.items()}
+        self.hashes = {c.name: f"hash{i}" for i, c in enumerate(hashed)}
+        stored |= {self.hashes[c.name]: _hash(c) for c in hashed}
         stored["flaw"] = f"CASE {flaws} END" if flaws else "NULL"
         stored["is_end"] = source.is_end or "NULL"
         selected = ", ".join(f'{sql} AS "{name}"' for name, sql in stored.items())
         with scratch.reading(self.path, source.format_name):
             self.name = scratch.table(f"SELECT {selected} FROM {source.relation}")
         self.row = "rowid"
-        """The SQL for a row's place in the file, from 0."""
+        """The SQL for a row's position in the file, counted from 0."""
         ((self.size,),) = scratch.rows(f"SELECT count(*) FROM {self.name}")
         if source.is_end:
             self.size -= 1
@@ -53,7 +54,7 @@ class Table:
             self.cells[role].read_as_key()
 
     def first(self, condition: str, *shown: str) -> tuple[Any, ...] | None:
-        """The place in the file of the first row that meets a condition, and its `shown`."""
+        """Return the position and the `shown` columns of the first row that meets `condition`."""
         selected = ", ".join([self.row, *shown])
         return self.scratch.first(
             f"SELECT {selected} FROM {self.name} WHERE {condition} ORDER BY 1"
@@ -67,7 +68,7 @@ class Table:
 
     @property
     def key(self) -> str:
-        """The SQL for a row's id. One of several columns is their values, between slashes."""
+        """The SQL for a row's id. If several columns make the id, they are joined with slashes."""
         parts = [self.cells[role].sql for role in self.ids]
         if len(parts) == 1:
             return parts[0]
@@ -76,7 +77,7 @@ class Table:
 
 class StoredCells(Cells):
     def __init__(self, table: Table, role: str, columns: Sequence[Column]) -> None:
-        self.table, self.path, self.names = table, table.path, [own.name for own in columns]
+        self.table, self.path, self.names = table, table.path, [c.name for c in columns]
         self.sql, self.width, self.size = f'"{role}"', None, table.size
         ((_, kind, *_),) = table.scratch.rows(f"DESCRIBE SELECT {self.sql} FROM {table.name}")
         is_list = kind.endswith("]")
@@ -86,14 +87,14 @@ class StoredCells(Cells):
             self._measure_lists()
         is_empty = f"len({self.sql}) > list_count({self.sql})" if self.width else "false"
         if found := table.first(f"{self.sql} IS NULL OR {is_empty}"):
-            raise ValueError(self._empty(found[0], ', with "" if it is an empty text'))
-        self.neighbours = [own.name for own in table.source.columns if own.name not in table.used]
+            raise ValueError(self._empty_message(found[0], ', with "" if it is an empty text'))
+        self.other_columns = [c.name for c in table.source.columns if c.name not in table.used]
         self.is_csv = table.source.separator is not None
         self._is_text = kind.startswith(("VARCHAR", "JSON"))
         self._is_time = kind.startswith("TIMESTAMP") and "ZONE" not in kind
 
     def read_as_key(self) -> None:
-        """For ids, units and groups, each of which is one value that is not blank."""
+        """Read the column as an id, unit or group: one trimmed, non-blank text per row."""
         if self.width is not None:
             raise ValueError(f"{self.path}: {self.names[0]!r} must have one value a row")
         if self._is_time and not self.table.first(f"{self.sql} <> {self.sql}::DATE"):
@@ -103,48 +104,47 @@ class StoredCells(Cells):
             text = f"trim({text})"
         self.sql = text
         if found := self.table.first(f"{self.sql} = ''"):
-            raise ValueError(self._empty(found[0]))
+            raise ValueError(self._empty_message(found[0]))
 
     def texts(self, rows: range) -> list[Any]:
-        """None stands for a row that the file lacks."""
+        """Return each row's text, or None for a row that this file lacks after a join."""
         kind = "VARCHAR" if self.width is None else "VARCHAR[]"
-        query = f"SELECT {self.sql}::{kind} {self._within(rows)}"
+        query = f"SELECT {self.sql}::{kind} {self._from_rows(rows)}"
         if self.width is None:
             return list(self.table.scratch.array(query).tolist())
         return [values for (values,) in self.table.scratch.rows(query)]
 
     def place(self, position: int) -> str:
         rows = range(position, position + 1)
-        ((row,),) = self.table.scratch.rows(f"SELECT {self.table.row} {self._within(rows)}")
+        ((row,),) = self.table.scratch.rows(f"SELECT {self.table.row} {self._from_rows(rows)}")
         return self.table.where(row)
 
     def _floats(self, rows: range) -> Numbers:
         cell = "replace(cell, ',', '.')" if self._has_decimal_commas else "cell"
         number = f"coalesce(TRY_CAST({cell} AS DOUBLE), 'nan')"
-        if self._is_text:  # as Python reads JSON's true and false
+        if self._is_text:  # true and false count as 1 and 0
             number = f"""coalesce(TRY_CAST({cell} AS DOUBLE), CASE lower(trim(cell))
                 WHEN 'true' THEN 1 WHEN 'false' THEN 0 ELSE 'nan'::DOUBLE END)"""
-        query = f"SELECT {number} FROM (SELECT {self._each} AS cell {self._within(rows)})"
+        query = f"SELECT {number} FROM (SELECT {self._unnested} AS cell {self._from_rows(rows)})"
         flat: Numbers = np.asarray(self.table.scratch.array(query))
         return flat.reshape(len(rows), self.width) if self.width else flat
 
     @property
-    def _each(self) -> str:
+    def _unnested(self) -> str:
         return f"unnest({self.sql})" if self.width else self.sql
 
     @functools.cached_property
     def _has_decimal_commas(self) -> bool:
-        """Only if no cell has a point, and some comma cannot be one between thousands."""
+        """True if no cell has a point, and some comma cannot be a thousands separator."""
         separator = self.table.source.separator
         if separator in (None, ","):
             return False
-        grouped = (
-            "regexp_full_match(trim(cell), '[-+]?(0|[1-9][0-9]{{0,2}}({}[0-9]{{3}})*)')".format
-        )
+        pattern = "[-+]?(0|[1-9][0-9]{{0,2}}({}[0-9]{{3}})*)"
+        grouped = f"regexp_full_match(trim(cell), '{pattern}')".format
         ((has_point, has_comma, may_be_grouped),) = self.table.scratch.rows(
             f"""SELECT bool_or(contains(cell, '.')),
                 bool_or(contains(cell, ',') AND NOT {grouped(",")}), bool_and({grouped("[.]")})
-            FROM (SELECT {self._each} AS cell FROM {self.table.name})"""
+            FROM (SELECT {self._unnested} AS cell FROM {self.table.name})"""
         )
         if separator == ";" and has_point and may_be_grouped:
             raise ValueError(
@@ -153,11 +153,11 @@ class StoredCells(Cells):
             )
         return bool(has_comma and not has_point)
 
-    def _within(self, rows: range) -> str:
+    def _from_rows(self, rows: range) -> str:
         return f"FROM {self.table.name} WHERE rowid >= {rows.start} AND rowid < {rows.stop}"
 
     def _read_json(self) -> bool:
-        """Turn JSON into text, or into lists of text if any row has a list."""
+        """Read JSON as text, or as lists of text if any row has a list. Return True for lists."""
         raw, table = self.sql, self.table
         is_list = f"starts_with({raw}, '[')"
         nests = f"list_has_any(json_type({raw}, '$[*]'), ['ARRAY', 'OBJECT'])"
@@ -182,13 +182,16 @@ class StoredCells(Cells):
         else:
             self.width, self.is_ragged = max(longest or 0, 1), shortest != longest or not longest
 
-    def _empty(self, row: int, hint: str = "") -> str:
+    def _empty_message(self, row: int, hint: str = "") -> str:
         cell = f"{self.names[0]!r} is" if len(self.names) == 1 else "a cell is"
         return f"{self.table.where(row)}: {cell} empty. Fill it in{hint}"
 
 
 def _hash(column: Column) -> str:
-    """One for a date or a number, however a format spells it. JSON counts milliseconds."""
+    """Return SQL that hashes a cell, alike for each format's spelling of a date or a number.
+
+    Dates become epoch milliseconds, which is how pandas writes them in JSON.
+    """
     text = column.text
     return f"""hash(trim(coalesce(CASE
         WHEN {text} LIKE '____-__-__%:%' AND regexp_matches({text}, '[-+][0-9:]+$')
@@ -199,9 +202,9 @@ def _hash(column: Column) -> str:
     END, {text})))"""
 
 
-def _together(columns: Sequence[Column]) -> str:
-    """Several columns are stored as one list."""
+def _as_one_column(columns: Sequence[Column]) -> str:
+    """Return SQL for the columns as one value: several columns become a list."""
     if len(columns) == 1:
         return columns[0].sql
-    values = ", ".join(own.sql for own in columns)
-    return f"json_array({values})" if any(own.is_json for own in columns) else f"[{values}]"
+    values = ", ".join(column.sql for column in columns)
+    return f"json_array({values})" if any(column.is_json for column in columns) else f"[{values}]"

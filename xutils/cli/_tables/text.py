@@ -9,22 +9,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-LONGEST_ROW = 16 * 2**20
-LARGEST_FILE = 64 * 2**30
+MAX_ROW_SIZE = 16 * 2**20
+MAX_FILE_SIZE = 64 * 2**30
 
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _STRAY_RETURN = re.compile(r"\s*\r\s*")
 
 
 def lines_of(path: Path) -> Iterator[str]:
-    """Each line without its end, also an empty one."""
+    """Yield each line without its line ending, empty lines included."""
     with _opened(path, newline="\n") as file:
-        for number, line in enumerate(_pieces(path, lambda: file.readline(LONGEST_ROW + 1)), 1):
-            if len(line) > LONGEST_ROW:
+        for number, line in enumerate(_pieces(path, lambda: file.readline(MAX_ROW_SIZE + 1)), 1):
+            if len(line) > MAX_ROW_SIZE:
                 raise ValueError(too_long(f"{path}, line {number}"))
             if _NOT_TEXT.search(line):
                 raise ValueError(f"{path}, line {number}: {_not_text(file)}")
-            # Joining files on Windows leaves these marks.
+            # Concatenating files on Windows leaves byte-order marks and end-of-file characters.
             line = line.lstrip("\ufeff").removesuffix("\x1a")
             if number == 1 and "\n" not in line:  # old Macs end lines with a carriage return
                 yield from line.removesuffix("\r").split("\r") if line else ()
@@ -34,7 +34,10 @@ def lines_of(path: Path) -> Iterator[str]:
 
 
 def copy_as_utf8(path: Path, copy: Path, has_lines: bool) -> None:
-    """Write the text with plain line feeds and no byte-order marks. JSON may be one long line."""
+    """Copy text as UTF-8, with line feeds and without byte-order marks.
+
+    The length of a line is limited only if `has_lines`, because JSON may be one long line.
+    """
     with _opened(path, newline=None) as file, copy.open("wb") as out:
         line, length = 1, 0
         for piece in _pieces(path, lambda: file.read(2**20)):
@@ -42,7 +45,7 @@ def copy_as_utf8(path: Path, copy: Path, has_lines: bool) -> None:
                 line += piece.count("\n", 0, bad.start())
                 raise ValueError(f"{path}, line {line}: {_not_text(file)}")
             start, end, _ = piece.partition("\n")
-            if has_lines and (length := length + len(start)) > LONGEST_ROW:
+            if has_lines and (length := length + len(start)) > MAX_ROW_SIZE:
                 raise ValueError(too_long(f"{path}, line {line}"))
             if end:
                 line, length = line + piece.count("\n"), len(piece) - piece.rindex("\n")
@@ -50,12 +53,14 @@ def copy_as_utf8(path: Path, copy: Path, has_lines: bool) -> None:
 
 
 def check_size(path: Path, size: int) -> None:
-    if size > LARGEST_FILE:
-        raise ValueError(f"{path} is past the limit of {LARGEST_FILE >> 30} GiB: score it in parts")
+    if size > MAX_FILE_SIZE:
+        raise ValueError(
+            f"{path} is past the limit of {MAX_FILE_SIZE >> 30} GiB: score it in parts"
+        )
 
 
 def too_long(place: str) -> str:
-    return f"{place}: a row is past the limit of {LONGEST_ROW >> 20} MiB: split the sample"
+    return f"{place}: a row is past the limit of {MAX_ROW_SIZE >> 20} MiB: split the sample"
 
 
 @contextmanager
@@ -69,11 +74,11 @@ def _opened(path: Path, newline: str | None) -> Iterator[io.TextIOWrapper]:
         except UnicodeDecodeError:
             raise ValueError(f"{path}: {_not_text(text)}") from None
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise ValueError(f"{path} is no whole gzip file: {error}") from None
+            raise ValueError(f"{path} is not a complete gzip file: {error}") from None
 
 
 def _pieces(path: Path, read: Callable[[], str]) -> Iterator[str]:
-    """The size of a pipe or of a compressed file shows only as it is read."""
+    """Yield pieces of text while checking the size limit: a pipe or gzip file has no known size."""
     size = 0
     for piece in iter(read, ""):
         check_size(path, size := size + len(piece))

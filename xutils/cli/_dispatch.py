@@ -1,13 +1,11 @@
-"""The kinds of file. The metrics choose one, and where they fit several, the files' names do."""
+"""Choosing the `Job` from the requested metrics and, if several jobs fit, from the file names."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from xutils._engine import parse_metric_name
-from xutils.cli._audio import AudioJob
-from xutils.cli._coco import CocoJob
-from xutils.cli._images import ImageJob
 from xutils.cli._job import Job, Request
+from xutils.cli._media import AudioJob, CocoJob, ImageJob
 from xutils.cli._rows import RowJob
 from xutils.cli._tables import format_of
 from xutils.cli._trec import TrecJob
@@ -20,36 +18,36 @@ def jobs_of(name: str) -> list[type[Job]]:
 
 
 @contextmanager
-def job_for(texts: Sequence[str], request: Request) -> Iterator[Job]:
-    """A result has its metric's name, or where two share that, the whole text."""
-    texts = list(dict.fromkeys(text.strip() for text in texts))
-    names = [
-        parse_metric_name(text, "give -m once for each that `xutils metrics` lists")
-        for text in texts
-    ]
+def job_for(specs: Sequence[str], request: Request) -> Iterator[Job]:
+    """Open the job. A result is named after its metric, or after its spec if a metric repeats."""
+    specs = list(dict.fromkeys(spec.strip() for spec in specs))
+    cure = "give -m once per metric, as `xutils metrics` lists them"
+    names = [parse_metric_name(spec, cure) for spec in specs]
     jobs = list(JOBS)
     for name in names:
         if not jobs_of(name):
-            raise ValueError(f"{name} scores arrays in Python, and no files: see `xutils metrics`")
+            raise ValueError(
+                f"{name} scores only arrays in Python, not files: see `xutils metrics`"
+            )
         if not (fitting := [job for job in jobs if job in jobs_of(name)]):
             raise ValueError(
                 f"{names[0]} scores {jobs[0].medium}, and {name} {jobs_of(name)[0].medium}: "
                 "run a command for each"
             )
         jobs = fitting
-    pairs = zip(names, texts, strict=True)
-    by_result = {name if names.count(name) == 1 else text: text for name, text in pairs}
+    pairs = zip(names, specs, strict=True)
+    by_result = {name if names.count(name) == 1 else spec: spec for name, spec in pairs}
     job = jobs[0] if len(jobs) == 1 or _has_rows(request, jobs[1]) else jobs[1]
     with ExitStack() as resources:
         yield job(by_result, request, resources)
 
 
 def _has_rows(request: Request, other: type[Job]) -> bool:
-    """For metrics that score tables, and also images or TREC's runs."""
+    """Whether the input is a table, given that the metrics also fit `other` (images or TREC)."""
     path, stated = request.systems[0], next(iter(request.formats), None)
     if other is ImageJob:
         return not path.is_dir() and path.suffix.lower() not in ImageJob.extensions
     has_columns = bool(request.pred_columns or request.target_columns or request.ids)
-    # Many runs are named .tsv, and any table of candidates needs named columns.
+    # TREC runs are often named .tsv. A real table of candidates would need named columns.
     is_plain = format_of(path, stated) in (None, "trec", "tsv")
     return has_columns or not is_plain

@@ -11,16 +11,16 @@ from tqdm import tqdm
 
 Result = TypeVar("Result")
 
-_THREADS = min(8, os.cpu_count() or 1)  # each holds a pair of files, and a metric's temporaries
+_THREADS = min(8, os.cpu_count() or 1)  # each holds a pair of files and a metric's temporaries
 
-# Otherwise the progress bar starts a thread too, and prints a warning of its own if it cannot.
+# Disable tqdm's monitor thread, which prints a warning if the system cannot start it.
 tqdm.monitor_interval = 0
 
 
 def map_ahead(
     function: Callable[[list[str]], Result], partners: Iterable[list[str]]
 ) -> Generator[Result, None, None]:
-    """As `map` over the paths of partners, in threads that keep a few of them ahead."""
+    """Map `function` over groups of paths in order, with threads that work a few groups ahead."""
     pool, pending, partners = ThreadPoolExecutor(_THREADS), deque[Future[Result]](), iter(partners)
     try:
         while True:

@@ -1,4 +1,4 @@
-"""Image files, with all the bits that they store."""
+"""Decoding image files at their full bit depth."""
 
 import io
 import logging
@@ -9,26 +9,26 @@ from typing import IO, Any
 import numpy as np
 
 from xutils._util import require
-from xutils.cli._memory import Reserve
-from xutils.cli._raster import (
-    MOST_PIXELS,
+from xutils.cli._media.memory import Reserve
+from xutils.cli._media.raster import (
+    MAX_PIXELS,
     Pixels,
     Raster,
     check_opaque,
     checked_size,
-    too_many_pixels,
+    pixel_limit_error,
 )
-from xutils.cli._tiff import TIFF_SIGNATURES, read_tiff
+from xutils.cli._media.tiff import TIFF_SIGNATURES, read_tiff
 
-# Pillow opens more, but of those it may keep only 8 bits, and says nothing.
+# Pillow opens other formats too, but may silently reduce those to 8 bits.
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "GIF", "PPM")
 _ORIENTATION = 274  # EXIF's tag
 
 
 def configure_decoders() -> None:
-    """Give Pillow our limit, and keep the decoders' remarks on readable files off the terminal."""
+    """Set Pillow's pixel limit, and silence the decoders' warnings about readable files."""
     pillow = require("PIL.Image", "cli")
-    vars(pillow)["MAX_IMAGE_PIXELS"] = MOST_PIXELS // 2  # Pillow raises at twice this number
+    vars(pillow)["MAX_IMAGE_PIXELS"] = MAX_PIXELS // 2  # Pillow raises at twice this number
     warnings.simplefilter("ignore", pillow.DecompressionBombWarning)
     logging.getLogger("imagecodecs").setLevel(logging.ERROR)
 
@@ -46,13 +46,15 @@ def _read_with_pillow(file: IO[bytes], reserve: Reserve) -> Raster:
     try:
         image = pillow.open(file, formats=_FORMATS)
     except pillow.UnidentifiedImageError:
-        raise ValueError(f"it is damaged, or none of {', '.join(_FORMATS)}, TIFF") from None
+        raise ValueError(
+            f"it is damaged, or its format is none of {', '.join(_FORMATS)}, TIFF"
+        ) from None
     except pillow.DecompressionBombError:
-        raise too_many_pixels("too many") from None
-    except OSError as error:  # WebP's decoder allocates as it opens, and has one message for both
+        raise pixel_limit_error("too many") from None
+    except OSError as error:  # the WebP decoder reports both causes with the same message
         raise ValueError(f"it is damaged, or too large for the memory ({error})") from None
     with image:
-        # The further frames of a camera's JPEG are previews and depth maps.
+        # In a camera's JPEG (MPO), the extra frames are only previews and depth maps.
         if image.format != "MPO" and getattr(image, "is_animated", False):
             raise ValueError("it has several frames: save each as a file")
         reserve(checked_size(image.width, image.height, len(image.getbands())))

@@ -1,4 +1,4 @@
-"""Finding each file's partners in the other folders."""
+"""Pairing the files of several folders by name."""
 
 import itertools
 import os
@@ -13,16 +13,16 @@ from xutils._util import counted, repeated, warn_caller
 from xutils.cli._job import Request
 
 _HIDDEN_BY_WINDOWS = {"thumbs.db", "desktop.ini"}
-_PARTNERS = (
-    "partners have the same path there, but for the extension and any --pred-suffix or "
-    "--target-suffix"
+_PAIRING_RULE = (
+    "partners have the same path in their folders, apart from the extension and any --pred-suffix "
+    "or --target-suffix"
 )
 
 
 def paired_files(request: Request, extensions: Collection[str]) -> dict[str, list[str]]:
-    """For each file of the first system, by its name: each system's path, and then each target's.
+    """Map each file name of the first system to the paired paths: systems first, then targets.
 
-    Single files pair whatever their names are.
+    If the arguments are files instead of folders, they are paired whatever their names.
     """
     roots = [*request.systems, *request.targets]
     for root in roots:
@@ -30,7 +30,7 @@ def paired_files(request: Request, extensions: Collection[str]) -> dict[str, lis
     if not any(root.is_dir() for root in roots):
         return {roots[0].name: list(map(str, roots))}
     if files := [root for root in roots if not root.is_dir()]:
-        raise ValueError(f"{files[0]} is a file beside a folder: give folders alone, or files")
+        raise ValueError(f"{files[0]} is a file beside a folder: give only folders or only files")
     listed = [_names_in(root, extensions) for root in roots]
     suffixes = [request.pred_suffix] * len(request.systems)
     suffixes += [request.target_suffix] * len(request.targets)
@@ -38,18 +38,18 @@ def paired_files(request: Request, extensions: Collection[str]) -> dict[str, lis
         _stems(names, _without_extension(suffix or "", extensions))
         for names, suffix in zip(listed, suffixes, strict=True)
     ]
-    clashing = {stem for own in stems for stem in _told_apart_by_case(own.values())}
-    keyed = [_by_key(root, own, clashing) for root, own in zip(roots, stems, strict=True)]
-    for root, own in zip(roots, keyed, strict=True):
-        for other, theirs in zip(roots, keyed, strict=True):
-            if lone := [name for key, name in own.items() if key not in theirs]:
-                more = f", nor have {len(lone) - 1:,} more" if len(lone) > 1 else ""
-                flags = _flags_that_pair(listed) if own.keys().isdisjoint(theirs) else None
-                cure = f"pair them with {flags}" if flags else _PARTNERS
-                raise ValueError(f"{root / lone[0]} has no partner in {other}{more}: {cure}")
-    # In the order of the last folder, so that each system's files meet the same resamples.
+    clashing = {stem for folder in stems for stem in _told_apart_by_case(folder.values())}
+    keyed = [_by_key(root, names, clashing) for root, names in zip(roots, stems, strict=True)]
+    for root, names in zip(roots, keyed, strict=True):
+        for other, other_names in zip(roots, keyed, strict=True):
+            if unpaired := [name for key, name in names.items() if key not in other_names]:
+                more = f", nor have {len(unpaired) - 1:,} more" if len(unpaired) > 1 else ""
+                flags = _flags_that_pair(listed) if names.keys().isdisjoint(other_names) else None
+                cure = f"pair them with {flags}" if flags else _PAIRING_RULE
+                raise ValueError(f"{root / unpaired[0]} has no partner in {other}{more}: {cure}")
+    # Follow the targets' order, so that the bootstrap resamples every system's files alike.
     return {
-        keyed[0][key]: [str(root / own[key]) for root, own in zip(roots, keyed, strict=True)]
+        keyed[0][key]: [str(root / names[key]) for root, names in zip(roots, keyed, strict=True)]
         for key in keyed[-1]
     }
 
@@ -85,23 +85,23 @@ def _raise(error: OSError) -> NoReturn:
     raise error
 
 
-def _composed(text: str) -> str:
-    """macOS may store an accent apart from its letter."""
+def _nfc(text: str) -> str:
+    """Normalize to NFC, because macOS may store an accent separately from its letter."""
     return unicodedata.normalize("NFC", text)
 
 
 def _without_extension(suffix: str, extensions: Collection[str]) -> str:
-    """A user may well write the suffix of 0001x4.png as x4.png."""
+    """Strip a file extension from a suffix flag: users may write x4.png for the suffix x4."""
     stem, dot, extension = suffix.rpartition(".")
-    return _composed(stem if (dot + extension).lower() in extensions else suffix)
+    return _nfc(stem if (dot + extension).lower() in extensions else suffix)
 
 
 def _stems(names: Iterable[str], suffix: str = "") -> dict[str, str]:
-    """Each name without its extension, and without `suffix` if it has that."""
-    return {name: _without(_composed(name.rpartition(".")[0]), suffix) for name in names}
+    """Map each name to its stem: the name without its extension and without `suffix`."""
+    return {name: _remove_suffix(_nfc(name.rpartition(".")[0]), suffix) for name in names}
 
 
-def _without(stem: str, suffix: str) -> str:
+def _remove_suffix(stem: str, suffix: str) -> str:
     has_suffix = suffix and stem[-len(suffix) :].casefold() == suffix.casefold()
     return stem[: -len(suffix)] if has_suffix else stem
 
@@ -111,7 +111,7 @@ def _told_apart_by_case(stems: Iterable[str]) -> list[str]:
 
 
 def _by_key(root: Path, stems: Mapping[str, str], clashing: Collection[str]) -> dict[str, str]:
-    """Letter case is ignored, as Windows and macOS do, unless it tells two files apart."""
+    """Map pairing keys to file names. Keys ignore case, unless only case tells two files apart."""
     keyed: dict[str, str] = {}
     for name, stem in stems.items():
         key = stem if stem.casefold() in clashing else stem.casefold()
@@ -123,7 +123,7 @@ def _by_key(root: Path, stems: Mapping[str, str], clashing: Collection[str]) -> 
 
 
 def _flags_that_pair(listed: Sequence[list[str]]) -> str | None:
-    """The suffix flags that pair the systems' files with the targets, which are listed last."""
+    """Suggest suffix flags that would pair the folders. The last list holds the targets."""
     *systems, targets = [list(_stems(names).values()) for names in listed]
     pred_keys = {
         suffix: [_keys(stems, suffix) for stems in systems]
@@ -131,30 +131,30 @@ def _flags_that_pair(listed: Sequence[list[str]]) -> str | None:
         for suffix in _shared_suffixes(system)
     }
     target_keys = {suffix: _keys(targets, suffix) for suffix in _shared_suffixes(targets)}
-    for pred, target in sorted(itertools.product(pred_keys, target_keys), key=_plainness):
+    for pred, target in sorted(itertools.product(pred_keys, target_keys), key=_complexity):
         if pred.rstrip(string.digits) == target.rstrip(string.digits):
             continue  # img1 and img2 are different files
-        true = target_keys[target]
-        # A folder that lacks some files is reported once the others pair.
-        if "" not in true and all(own <= true or true <= own for own in pred_keys[pred]):
+        wanted = target_keys[target]
+        # A subset is enough: missing files are reported after the user adds the flags.
+        if "" not in wanted and all(keys <= wanted or wanted <= keys for keys in pred_keys[pred]):
             flags = {"--pred-suffix": pred, "--target-suffix": target}
             return " ".join(f"{flag} {shlex.quote(text)}" for flag, text in flags.items() if text)
     return None
 
 
 def _keys(stems: list[str], suffix: str) -> set[str]:
-    return {_without(stem, suffix).casefold() for stem in stems}
+    return {_remove_suffix(stem, suffix).casefold() for stem in stems}
 
 
 def _shared_suffixes(stems: list[str]) -> list[str]:
-    """The endings that all names have. Digits alone are no suffix, as they number the files."""
+    """Return the endings that all stems share, except bare digits, which number the files."""
     name = stems[0].rpartition("/")[2]
     endings = (name[start:] for start in range(len(name), -1, -1))
-    shared = itertools.takewhile(lambda end: all(own.endswith(end) for own in stems), endings)
+    shared = itertools.takewhile(lambda end: all(stem.endswith(end) for stem in stems), endings)
     return [ending for ending in shared if not ending.isdigit()]
 
 
-def _plainness(suffixes: tuple[str, str]) -> tuple[bool, bool, int]:
-    """One flag comes before two, and _gen with _gt before the shorter en with t."""
+def _complexity(suffixes: tuple[str, str]) -> tuple[bool, bool, int]:
+    """A sort key that prefers one flag to two, then whole words (_gen, _gt), then short text."""
     splits_a_word = any(suffix[:1].isalnum() for suffix in suffixes)
     return all(suffixes), all(suffixes) and splits_a_word, sum(map(len, suffixes))

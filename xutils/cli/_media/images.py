@@ -1,4 +1,4 @@
-"""Folders of images: what partners must share, and the range that they are scored in."""
+"""Scoring folders of images, with checks of their size, bit depth and value range."""
 
 import functools
 from collections.abc import Mapping
@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from xutils._engine import Metric
-from xutils.cli._folders import FolderJob, Signal
-from xutils.cli._image_files import configure_decoders, read_image
-from xutils.cli._memory import Reserve
-from xutils.cli._raster import Pixels
+from xutils.cli._media.folders import FolderJob, Signal
+from xutils.cli._media.image_files import configure_decoders, read_image
+from xutils.cli._media.memory import Reserve
+from xutils.cli._media.raster import Pixels
 from xutils.metrics import luma
 
-# In spans of a plain data_range. They leave room for noise, and for [-1, 1] under a span of 2.
-_LEAST, _MOST = -0.55, 2.0
+# Bounds on float pixels, in multiples of a scalar data_range. They leave room for noise, and for
+# pixels in [-1, 1] with data_range=2.
+_MIN_PIXEL, _MAX_PIXEL = -0.55, 2.0
 
 
 class ImageJob(FolderJob):
@@ -33,15 +34,15 @@ class ImageJob(FolderJob):
     def read(self, path: str, reserve: Reserve) -> Signal:
         pixels, white, orientation = read_image(path, reserve)
         height, width, bands = pixels.shape
-        form = {
-            f"{width} x {height} pixels": "crop or resize one",
-            _bands(bands): "convert one; a grey target takes a colour output if all -m have luma",
+        properties = {
+            f"{width} x {height} pixels": "crop or resize one of the images",
+            _bands(bands): "convert one of the images, or for a grey target give every -m luma",
             f"{_depth(pixels.dtype, white)} values": "save both with the same depth",
-            # Programs differ on whether they turn an image before a model sees it.
+            # Some programs apply the EXIF rotation before a model sees the image, and some do not.
             f"the EXIF orientation {orientation}": "save both upright, without that tag",
         }
         options = (("data_range", white), ("channel_axis", -3))
-        return Signal(np.ascontiguousarray(np.moveaxis(pixels, -1, 0)), form, options)
+        return Signal(np.ascontiguousarray(np.moveaxis(pixels, -1, 0)), properties, options)
 
     def check(self, path: str, target: Signal, metrics: Mapping[str, Metric]) -> None:
         for name, metric in metrics.items():
@@ -50,15 +51,16 @@ class ImageJob(FolderJob):
                 if _depth_of(target) != depth:
                     raise ValueError(
                         f"{path} has {_depth_of(target)} values and {first_path} {depth}, so "
-                        f"{name} would be a mean of different units: score each depth by itself"
+                        f"{name} would average different units: score each depth separately"
                     )
             elif metric.data_range is not None:
                 _check_range(path, target.values, name, metric.data_range)
 
     def target_for(self, pred: Signal, target: Signal, metrics: Mapping[str, Metric]) -> Signal:
-        """Under luma, a grey target counts as three equal channels beside a colour output.
+        """If every metric uses luma, expand a grey target to RGB to match a colour prediction.
 
-        Y runs from 16 to 235, so the grey values themselves are on another scale than the output's.
+        The Y channel runs from 16 to 235, so the grey values must go through the same conversion as
+        the prediction.
         """
         bands, height, width = target.values.shape
         is_grey_and_colour = bands == 1 and pred.values.shape == (3, height, width)
@@ -67,13 +69,13 @@ class ImageJob(FolderJob):
         first: Any = next(iter(metrics.values()))
         if _depth_of(pred) == _depth_of(target):
             _refuse_y_plane(pred.values, target.values, first.data_range)
-        form = {_bands(3) if own == _bands(1) else own: cure for own, cure in target.form.items()}
-        return target._replace(values=np.repeat(target.values, 3, axis=0), form=form)
+        changed = {_bands(3) if k == _bands(1) else k: v for k, v in target.properties.items()}
+        return target._replace(values=np.repeat(target.values, 3, axis=0), properties=changed)
 
     @functools.cached_property
     def _first_target(self) -> tuple[str, str]:
         path = next(iter(self.files.values()))[-1]
-        return path, _depth_of(self.signal_of(path))
+        return path, _depth_of(self.load(path))
 
 
 def _bands(count: int) -> str:
@@ -81,7 +83,7 @@ def _bands(count: int) -> str:
 
 
 def _depth(dtype: np.dtype[Any], white: int | None) -> str:
-    """Floats of any width are in the same units."""
+    """Name the bit depth. All float dtypes share one name, because their values share a scale."""
     if dtype.kind == "f":
         return "float"
     return f"uint{white.bit_length()}" if white else dtype.name
@@ -92,16 +94,16 @@ def _depth_of(image: Signal) -> str:
 
 
 def _check_range(path: str, pixels: Pixels, name: str, data_range: Any) -> None:
-    """The metrics look at a few pixels only, to be quick in a training step. This looks at all."""
+    """Check every pixel against `data_range`. For speed, the metrics check only a few pixels."""
     if pixels.dtype.kind == "u":
         if pixels.max() > np.max(data_range):
             raise ValueError(
-                f"{path} has values up to {pixels.max()}, beyond the data_range of {name}: "
-                "state that in the file's own units, or leave it out"
+                f"{path} has values up to {pixels.max()}, beyond the data_range of {name}: give "
+                "data_range in the file's units, or leave it out"
             )
-    elif np.ndim(data_range) == 0:  # a pair is taken at its word
+    elif np.ndim(data_range) == 0:  # an explicit (black, white) pair is trusted
         least, most = float(pixels.min()), float(pixels.max())
-        if least < _LEAST * data_range or most > _MOST * data_range:
+        if least < _MIN_PIXEL * data_range or most > _MAX_PIXEL * data_range:
             raise ValueError(
                 f"{path} has values from {least:g} to {most:g}, far outside data_range="
                 f"{data_range} of {name}: state black and white, as in data_range=(-1, 1) or "
@@ -111,7 +113,7 @@ def _check_range(path: str, pixels: Pixels, name: str, data_range: Any) -> None:
 
 def _refuse_y_plane(pred: Pixels, grey: Pixels, data_range: Any) -> None:
     """Raise if the grey target is the Y of a colour original, which would be converted twice."""
-    if data_range is None:  # the metric asks for it
+    if data_range is None:  # the metric will raise its own error
         return
     black, white = data_range if np.ndim(data_range) else (0, data_range)
     level = (white - black) / 255

@@ -9,12 +9,12 @@ import numpy as np
 
 from xutils._engine import Metric, parse_metric_name
 from xutils._util import counted, require
-from xutils.cli._folders import FolderJob, Signal
-from xutils.cli._memory import Reserve
+from xutils.cli._media.folders import FolderJob, Signal
+from xutils.cli._media.memory import Reserve
 
-_MOST_SAMPLES = 1_000_000_000  # of all channels together: almost 3 hours of stereo at 48 kHz
-_SAMPLES_A_BLOCK = 2**18
-_OF_MIXTURES = ("permutation_invariant", "source_aggregated_sdr")
+_MAX_SAMPLES = 1_000_000_000  # of all channels together: almost 3 hours of stereo at 48 kHz
+_SAMPLES_PER_BLOCK = 2**18
+_SEPARATION_METRICS = ("permutation_invariant", "source_aggregated_sdr")
 _UNKNOWN_LENGTH, _UNIMPLEMENTED = 2**63 - 1, 18  # libsndfile's SF_COUNT_MAX, and its error code
 
 Samples = np.ndarray[Any, Any]
@@ -24,7 +24,7 @@ class AudioJob(FolderJob):
     medium = "audio"
     metric_names = (
         *("snr", "si_sdr", "si_snr", "sdr", "segmental_snr", "stoi", "stft_distance"),
-        *_OF_MIXTURES,
+        *_SEPARATION_METRICS,
     )
     fixed_options = ("sample_rate", "time_axis")
     extensions = (
@@ -33,18 +33,18 @@ class AudioJob(FolderJob):
     )
 
     def read(self, path: str, reserve: Reserve) -> Signal:
-        samples, rate = _decoded(path, reserve)
+        samples, rate = _decode(path, reserve)
         channels, length = samples.shape
-        form = {
-            f"a sample rate of {rate} Hz": "resample one",
-            counted(channels, "channel"): "mix one down",
-            counted(length, "sample"): "trim or pad one, so that they line up",
+        properties = {
+            f"a sample rate of {rate} Hz": "resample one of the files",
+            counted(channels, "channel"): "mix one of the files down",
+            counted(length, "sample"): "trim or pad one of the files so that they line up",
         }
-        return Signal(samples, form, (("sample_rate", rate), ("time_axis", -1)))
+        return Signal(samples, properties, (("sample_rate", rate), ("time_axis", -1)))
 
     def check(self, path: str, target: Signal, metrics: Mapping[str, Metric]) -> None:
-        for name in map(parse_metric_name, self.texts.values()):
-            if name in _OF_MIXTURES and len(target.values) == 1:
+        for name in map(parse_metric_name, self.specs.values()):
+            if name in _SEPARATION_METRICS and len(target.values) == 1:
                 raise ValueError(
                     f"{path} has one channel, but {name} takes a file's channels as the sources "
                     "of a mixture: join each mixture's sources in one file, as `sox -M s1.wav "
@@ -52,10 +52,10 @@ class AudioJob(FolderJob):
                 )
 
 
-def _decoded(path: str, reserve: Reserve) -> tuple[Samples, int]:
-    """The samples, as (channels, time), and their rate."""
+def _decode(path: str, reserve: Reserve) -> tuple[Samples, int]:
+    """Return the samples, of shape (channels, time), and the sample rate."""
     soundfile = require("soundfile", "cli")
-    # Opened here, as libsndfile has one message for all that the system refuses.
+    # Python opens the file, because libsndfile reports every OS error with the same message.
     with Path(path).open("rb") as file:
         try:
             with soundfile.SoundFile(file.fileno(), closefd=False) as sound:
@@ -64,22 +64,22 @@ def _decoded(path: str, reserve: Reserve) -> tuple[Samples, int]:
                     reserve(sound.frames * sound.channels)
                 else:
                     reserve(os.fstat(file.fileno()).st_size)  # FLAC takes about a byte a sample
-                return _samples_of(sound), sound.samplerate
+                return _read_blocks(sound), sound.samplerate
         except soundfile.LibsndfileError as error:
             if error.code == _UNIMPLEMENTED:
                 raise ValueError(
-                    "libsndfile cannot decode its samples, as with FLAC of other than 8, 16 or 24 "
-                    "bits: convert it to WAV, for which FLAC has `flac -d`"
+                    "libsndfile cannot decode its sample format, such as FLAC of other than 8, 16 "
+                    "or 24 bits: convert it to WAV, for example with `flac -d`"
                 ) from None
-            raise ValueError(f"it is damaged, or no audio ({error.error_string})") from None
+            raise ValueError(f"it is damaged, or not audio ({error.error_string})") from None
 
 
-def _samples_of(sound: Any) -> Samples:
-    """Read in blocks to the end, as a streaming encoder leaves the length out of the header."""
-    # Otherwise soundfile seeks after each read, which fails at the end of such a file.
+def _read_blocks(sound: Any) -> Samples:
+    """Read blocks until the file ends: a streaming encoder leaves the length out of the header."""
+    # soundfile seeks after each read of a seekable file, which fails if the length is unknown.
     sound.seekable = lambda: False
     blocks, length = [], 0
-    while len(block := sound.read(_SAMPLES_A_BLOCK // sound.channels, always_2d=True)):
+    while len(block := sound.read(_SAMPLES_PER_BLOCK // sound.channels, always_2d=True)):
         blocks.append(np.ascontiguousarray(block.T))
         length += len(block)
         _check_length(length * sound.channels, "it has at least")
@@ -93,8 +93,8 @@ def _samples_of(sound: Any) -> Samples:
 
 
 def _check_length(samples: int, source: str) -> None:
-    if samples > _MOST_SAMPLES:
+    if samples > _MAX_SAMPLES:
         raise ValueError(
             f"{source} {samples:,} samples over all channels, and the limit is "
-            f"{_MOST_SAMPLES:,}: split it into shorter files"
+            f"{_MAX_SAMPLES:,}: split it into shorter files"
         )

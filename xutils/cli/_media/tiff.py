@@ -1,4 +1,4 @@
-"""TIFF files. tifffile gives the samples as they are stored, and the tags say what they mean."""
+"""Decoding TIFF files: tifffile returns the raw samples, and this module applies the tags."""
 
 import itertools
 import logging
@@ -12,16 +12,16 @@ from typing import IO, Any
 import numpy as np
 
 from xutils._util import require
-from xutils.cli._memory import Reserve
-from xutils.cli._raster import Pixels, Raster, check_opaque, checked_size
+from xutils.cli._media.memory import Reserve
+from xutils.cli._media.raster import Pixels, Raster, check_opaque, checked_size
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")  # the last two are BigTIFF's
 
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6
 _JPEG = (6, 7)  # values of the tag Compression
 _ALPHA = (1, 2)  # values of the tag ExtraSamples
-_MOST_DIRECTORIES = 100  # far more than one image has with its pyramid, masks and thumbnail
-# With these formats, tifffile would open the other files that the metadata names.
+_MAX_DIRECTORIES = 100  # far more than one image has with its pyramid, masks and thumbnail
+# For these formats, tifffile would open other files that the metadata names.
 _THIS_FILE_ONLY = {"is_ome": False, "is_mmstack": False, "is_ndtiff": False}
 
 _logged_errors: ContextVar[list[str]] = ContextVar("logged_errors")
@@ -33,7 +33,7 @@ def read_tiff(file: IO[bytes], reserve: Reserve) -> Raster:
         tiff = tifffile.TiffFile(file, **_THIS_FILE_ONLY)
         pages = _directories(tiff)
     page = _only_frame(tiff, pages)
-    _check_kind(page)
+    _check_supported(page)
     reserve(checked_size(page.imagewidth, page.imagelength, page.samplesperpixel))
     pixels, white = _samples_of(page), _white_of(page)
     for mask in pages:
@@ -47,14 +47,14 @@ def read_tiff(file: IO[bytes], reserve: Reserve) -> Raster:
     elif white:
         if _is_inverted(page):
             pixels[..., 0] = white - pixels[..., 0]
-        if white in (1, 3, 15):  # PNG and BMP of 1, 2 and 4 bits are read as 8 bits too
+        if white in (1, 3, 15):  # widen 1, 2 and 4 bits to 8, as for PNG and BMP
             pixels, white = pixels * np.uint8(255 // white), 255
     return Raster(pixels, white, int(page.tags.valueof("Orientation") or 1))
 
 
 @contextmanager
-def _logged() -> Iterator[list[str]]:
-    """Collects the errors that tifffile logs in this thread, and prints none of its records."""
+def _capture_errors() -> Iterator[list[str]]:
+    """Collect the errors that tifffile logs in this thread, and keep its log off the terminal."""
     logging.getLogger("tifffile").addFilter(_collect)
     errors: list[str] = []
     token = _logged_errors.set(errors)
@@ -73,8 +73,8 @@ def _collect(record: logging.LogRecord) -> bool:
 
 @contextmanager
 def _raising_logged_errors() -> Iterator[None]:
-    """tifffile only logs a broken tag or directory, and reads on without it."""
-    with _logged() as errors:
+    """Raise the errors that tifffile only logs, such as a broken tag or directory that it skips."""
+    with _capture_errors() as errors:
         try:
             yield
         except MemoryError:
@@ -86,19 +86,19 @@ def _raising_logged_errors() -> Iterator[None]:
 
 
 def _directories(tiff: Any) -> list[Any]:
-    nested = (own for page in tiff.pages for own in (page.aspage(), *(page.aspage().pages or ())))
-    pages = list(itertools.islice(nested, _MOST_DIRECTORIES + 1))
+    nested = (sub for page in tiff.pages for sub in (page.aspage(), *(page.aspage().pages or ())))
+    pages = list(itertools.islice(nested, _MAX_DIRECTORIES + 1))
     if not pages:
         raise ValueError("no image")
     return pages
 
 
 def _only_frame(tiff: Any, pages: list[Any]) -> Any:
-    """The image's directory. Thumbnails, masks and the levels of a pyramid are no frames."""
+    """Return the directory of the only image, ignoring thumbnails, masks and pyramid levels."""
     first, *others = [page for page in pages if not (page.is_reduced or page.is_mask)] or pages
     if (
-        len(pages) > _MOST_DIRECTORIES
-        or not all(_is_level(page, first) for page in others)
+        len(pages) > _MAX_DIRECTORIES
+        or not all(_is_pyramid_level(page, first) for page in others)
         or first.imagedepth > 1
         or _has_frames_without_directories(tiff, first)
     ):
@@ -106,20 +106,21 @@ def _only_frame(tiff: Any, pages: list[Any]) -> Any:
     return first
 
 
-def _is_level(page: Any, image: Any) -> bool:
+def _is_pyramid_level(page: Any, image: Any) -> bool:
     """Some writers of pyramids do not mark the smaller levels as reduced."""
     return bool((page.is_tiled or page.is_subifd) and page.imagewidth < image.imagewidth)
 
 
 def _has_frames_without_directories(tiff: Any, page: Any) -> bool:
     """ImageJ and MetaMorph may store a whole stack under one directory."""
-    with _logged():  # a frame that was split from a stack may keep the stack's description
+    with _capture_errors():  # a frame that was split from a stack may keep the stack's description
         return any(series.size > page.size for series in tiff.series)
 
 
-def _check_kind(page: Any) -> None:
+def _check_supported(page: Any) -> None:
     if page.dtype is None or page.dtype.kind == "c":
-        raise ValueError("its samples are complex or of an unknown type: save integers or floats")
+        kind = "of an unknown type" if page.dtype is None else "complex"
+        raise ValueError(f"its samples are {kind}: save integers or floats")
     # tifffile's JPEG decoder turns YCbCr into RGB, if a pixel has just those three samples.
     becomes_rgb = page.compression in _JPEG and page.shaped[-1] == 3
     known = (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, *[_YCBCR] * becomes_rgb)
@@ -141,7 +142,7 @@ def _is_inverted(page: Any) -> bool:
 
 
 def _white_of(page: Any) -> int | None:
-    """Signed, 32-bit and float samples are measurements, which do not fill their type's range."""
+    """Return the value of white, or None for signed, 32-bit and float samples (measurements)."""
     bits = page.bitspersample
     if isinstance(bits, tuple):  # tifffile widens RGB of 5, 6 and 5 bits to 8
         bits = 8 * page.dtype.itemsize
@@ -149,7 +150,7 @@ def _white_of(page: Any) -> int | None:
 
 
 def _samples_of(page: Any) -> Pixels:
-    """(H, W, samples), whether they are stored by pixel or by plane."""
+    """Decode to shape (H, W, samples), whether the samples are interleaved or stored in planes."""
     if page.is_tiled:  # a tile is decoded whole, however small the image is
         checked_size(page.tilewidth, page.tilelength * page.tiledepth, page.shaped[-1])
     with _raising_logged_errors():
@@ -162,7 +163,7 @@ def _samples_of(page: Any) -> Pixels:
 
 
 def _lacks_data(page: Any) -> bool:
-    """tifffile would fill missing strips or tiles with zeros, and JPEG's decoder with grey."""
+    """Whether strips or tiles are missing. The decoder would fill them with zeros or grey."""
     if page.is_contiguous:  # tifffile then reads by the image's size, and checks that itself
         return False
     ends = list(map(operator.add, page.dataoffsets, page.databytecounts))
@@ -170,7 +171,7 @@ def _lacks_data(page: Any) -> bool:
 
 
 def _refuse_nodata(pixels: Pixels, page: Any) -> None:
-    """GDAL marks missing pixels by a value, which would be scored as if it were measured."""
+    """Reject pixels with GDAL's no-data value, which would be scored as real measurements."""
     if "GDAL_NODATA" in page.tags and (pixels == page.nodata).all(axis=-1).any():
         raise ValueError(
             f"it has pixels with no data, marked by {page.nodata}: crop them away, or score it in "
@@ -179,7 +180,7 @@ def _refuse_nodata(pixels: Pixels, page: Any) -> None:
 
 
 def _without_alpha(pixels: Pixels, page: Any, white: int | None) -> Pixels:
-    """A further band is alpha only if the tag ExtraSamples says so."""
+    """Check and remove the bands that the ExtraSamples tag marks as alpha."""
     first_extra = pixels.shape[-1] - len(page.extrasamples)
     alphas = [band for band, kind in enumerate(page.extrasamples, first_extra) if kind in _ALPHA]
     if not alphas:
@@ -191,7 +192,7 @@ def _without_alpha(pixels: Pixels, page: Any, white: int | None) -> Pixels:
 
 
 def _colours_of(indices: Pixels, colormap: Pixels | None) -> Pixels:
-    """A TIFF's palette has 16 bits. Writers store 8-bit colours in it times 257, 256 or 1."""
+    """Look up the palette. It has 16 bits, and writers scale 8-bit colours by 257, 256 or 1."""
     if colormap is None:
         raise ValueError("it is damaged: its palette is missing")
     colours = colormap.T

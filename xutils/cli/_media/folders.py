@@ -1,4 +1,4 @@
-"""Folders of files, which threads read and score a pair at a time. A result is their mean."""
+"""Scoring folders of files. Threads score each pair of files, and the result is the mean."""
 
 from abc import abstractmethod
 from collections.abc import Generator, Mapping
@@ -11,23 +11,25 @@ import numpy as np
 from xutils._engine import Metric, SampleMean, parse_metric_name, registered
 from xutils._statistics import UNBOUNDED
 from xutils.cli._job import Batch, Job
-from xutils.cli._memory import Budget, Reserve, check_room, naming_out_of_memory
-from xutils.cli._pairing import paired_files
-from xutils.cli._threads import map_ahead
+from xutils.cli._media.memory import Budget, Reserve, check_memory, naming_out_of_memory
+from xutils.cli._media.pairing import paired_files
+from xutils.cli._media.threads import map_ahead
 
 
 class Signal(NamedTuple):
+    """A decoded image or audio file."""
+
     values: np.ndarray[Any, Any]
-    """Channels first."""
-    form: Mapping[str, str]
-    """What its partner must have too, each with the cure if it has not."""
+    """The pixels or samples, with the channel axis first."""
+    properties: Mapping[str, str]
+    """Descriptions ("2 channels") that must match the paired file's, each mapped to its cure."""
     options: tuple[tuple[str, Any], ...]
-    """What the file tells a metric."""
+    """The metric options that the file determines, such as its sample rate."""
 
 
 @dataclass(frozen=True)
 class _MeanScore(SampleMean):
-    """The mean of the scores that a registered metric gave. Its intervals keep to their bounds."""
+    """The mean of per-file scores. Its intervals respect the bounds of the metric called `name`."""
 
     name: str
 
@@ -54,46 +56,46 @@ class FolderJob(Job):
         """Raise if these metrics would give this target a score that means nothing."""
 
     def target_for(self, pred: Signal, target: Signal, metrics: Mapping[str, Metric]) -> Signal:
-        """The target as it is compared with this prediction."""
+        """Return the target, converted as needed for comparison with this prediction."""
         return target
 
     def prepare(self) -> None:
         self._budget = Budget()
         self._scorers: dict[Any, dict[str, Metric]] = {}
-        self._columns = {name: f"score{i}" for i, name in enumerate(self.texts)}
+        self._columns = {name: f"score{i}" for i, name in enumerate(self.specs)}
         self.metrics = {
-            name: _MeanScore(parse_metric_name(text)).on(values=self._columns[name])
-            for name, text in self.texts.items()
+            name: _MeanScore(parse_metric_name(spec)).on(values=self._columns[name])
+            for name, spec in self.specs.items()
         }
         self.files = paired_files(self.request, self.extensions)
         self.size = len(self.files)
 
     def batches(self) -> Generator[Batch, None, None]:
-        with closing(map_ahead(self._scored, self.files.values())) as results:
+        with closing(map_ahead(self._score_systems, self.files.values())) as results:
             for name, inputs in zip(self.files, results, strict=True):
                 yield Batch([name], inputs)
 
-    def _scored(self, paths: list[str]) -> list[dict[str, list[float]]]:
+    def _score_systems(self, paths: list[str]) -> list[dict[str, list[float]]]:
         *pred_paths, target_path = paths
         with self._budget.reservation() as reserve:
             with naming_out_of_memory(target_path):
-                target = self.signal_of(target_path, reserve)
+                target = self.load(target_path, reserve)
                 self.check(target_path, target, self._scorers_for(target.options))
             scores = []
             for path in pred_paths:
                 with naming_out_of_memory(path):
-                    scores.append(self._scores(path, target, target_path))
+                    scores.append(self._score_file(path, target, target_path))
             return scores
 
-    def _scores(self, path: str, target: Signal, target_path: str) -> dict[str, list[float]]:
-        pred, scorers = self.signal_of(path), self._scorers_for(target.options)
+    def _score_file(self, path: str, target: Signal, target_path: str) -> dict[str, list[float]]:
+        pred, scorers = self.load(path), self._scorers_for(target.options)
         try:
             target = self.target_for(pred, target, scorers)
         except ValueError as error:
             raise ValueError(f"{path} against {target_path}: {error}") from error
-        for (own, cure), true in zip(pred.form.items(), target.form, strict=True):
-            if own != true:
-                raise ValueError(f"{path} has {own}, but {target_path} has {true}: {cure}")
+        for (found, cure), wanted in zip(pred.properties.items(), target.properties, strict=True):
+            if found != wanted:
+                raise ValueError(f"{path} has {found}, but {target_path} has {wanted}: {cure}")
         scores = {}
         try:
             for name, metric in scorers.items():
@@ -105,20 +107,20 @@ class FolderJob(Job):
             raise ValueError(f"{path}: {error}") from error
         return scores
 
-    def signal_of(self, path: str, reserve: Reserve = check_room) -> Signal:
+    def load(self, path: str, reserve: Reserve = check_memory) -> Signal:
         try:
             signal = self.read(path, reserve)
         except (ModuleNotFoundError, MemoryError):
             raise
-        except Exception as error:  # a decoder raises what it likes
+        except Exception as error:  # decoders raise many types of exception
             cause = getattr(error, "strerror", None) or error
             raise ValueError(f"cannot read {path}: {cause}") from error
         if signal.values.dtype.kind == "f" and not np.isfinite(signal.values).all():
-            raise ValueError(f"{path} holds NaN or infinite values: mend what wrote it")
+            raise ValueError(f"{path} holds NaN or infinite values: fix what wrote it")
         return signal
 
     def _scorers_for(self, options: tuple[tuple[str, Any], ...]) -> dict[str, Metric]:
         if options not in self._scorers:
-            texts = self.texts.items()
-            self._scorers[options] = {n: self.create(text, **dict(options)) for n, text in texts}
+            specs = self.specs.items()
+            self._scorers[options] = {n: self.create(spec, **dict(options)) for n, spec in specs}
         return self._scorers[options]

@@ -1,4 +1,4 @@
-"""COCO's JSON: a list of detections, and a dataset of annotations."""
+"""Detections and ground-truth annotations in COCO's JSON format."""
 
 import json
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -8,14 +8,14 @@ from typing import Any
 
 from xutils._engine import parse_metric_name
 from xutils._util import repeated
-from xutils.cli._job import SUFFIX_FLAGS, TABLE_FLAGS, Batch, Inputs, Job, report_on
-from xutils.cli._memory import naming_out_of_memory
-from xutils.cli._segmentations import run_length_code
+from xutils.cli._job import SUFFIX_FLAGS, TABLE_FLAGS, Batch, Inputs, Job, compute_report
+from xutils.cli._media.memory import naming_out_of_memory
+from xutils.cli._media.segmentations import run_length_code
 from xutils.reports import Report
 
-_IMAGES_A_BATCH = 100
-_MOST_BYTES = 4 * 2**30
-_BYTES_A_READ = 2**20
+_IMAGES_PER_BATCH = 100
+_MAX_BYTES = 4 * 2**30
+_BYTES_PER_READ = 2**20
 _PER_CLASS = "ap_per_class"
 
 Record = dict[str, Any]
@@ -30,51 +30,55 @@ class CocoJob(Job):
 
     def prepare(self) -> None:
         (path,) = self.targets
-        dataset = _parsed(path)
+        dataset = _load_json(path)
         if not isinstance(dataset, dict):
-            raise ValueError(f"{path} is no dataset of annotations: give the detections first")
-        with _records_of(path):
-            self._images = {_plain_id(image["id"]): image for image in dataset["images"]}
-            names = {own["id"]: str(own.get("name", own["id"])) for own in dataset["categories"]}
+            raise ValueError(f"{path} is not a dataset of annotations: give the detections first")
+        with _coco_errors(path):
+            self._images = {_normalize_id(image["id"]): image for image in dataset["images"]}
+            names = {c["id"]: str(c.get("name", c["id"])) for c in dataset["categories"]}
             if not self._images or not names:
-                raise ValueError("it has no images, or no categories")
+                raise ValueError(f"it has no {'categories' if self._images else 'images'}")
             self._labels = {category: label for label, category in enumerate(names)}
-            self._true = self._by_image(dataset["annotations"])
+            self._annotations = self._by_image(dataset["annotations"])
         twice = repeated(names.values())
         self._names = [f"{name} ({key})" if name in twice else name for key, name in names.items()]
-        self._found = [self._detections(path) for path in self.systems]
-        self._asked = set(map(parse_metric_name, self.texts.values()))
+        self._system_detections = [self._detections(path) for path in self.systems]
+        self._asked = set(map(parse_metric_name, self.specs.values()))
         options = {"num_classes": len(names), "box_format": "xywh"}
-        self.metrics = {name: self.create(text, **options) for name, text in self.texts.items()}
+        self.metrics = {name: self.create(spec, **options) for name, spec in self.specs.items()}
         self.size = len(self._images)
 
     def batches(self) -> Generator[Batch, None, None]:
         ids = list(self._images)
-        for start in range(0, len(ids), _IMAGES_A_BATCH):
-            own = ids[start : start + _IMAGES_A_BATCH]
-            with _records_of(self.targets[0]):
-                target = [self._objects(image) for image in own]
+        for start in range(0, len(ids), _IMAGES_PER_BATCH):
+            images = ids[start : start + _IMAGES_PER_BATCH]
+            with _coco_errors(self.targets[0]):
+                target = [self._target_of(image) for image in images]
             inputs = []
-            for path, found in zip(self.systems, self._found, strict=True):
-                with _records_of(path):
-                    pred = [self._detected(image, found[image]) for image in own]
+            for path, found in zip(self.systems, self._system_detections, strict=True):
+                with _coco_errors(path):
+                    pred = [self._pred_of(image, found[image]) for image in images]
                 inputs.append({"pred": pred, "target": target})
-            yield Batch(own, inputs)
+            yield Batch(images, inputs)
 
-    def scores_of_each(self, inputs: Inputs) -> Mapping[str, Sequence[float]]:
+    def sample_scores(self, inputs: Inputs) -> Mapping[str, Sequence[float]]:
         pairs = zip(inputs["pred"], inputs["target"], strict=True)
-        each = [report_on(self.metrics, {"pred": [p], "target": [t]}) for p, t in pairs]
-        return {name: [own[name] for own in each] for name in each[0] if _PER_CLASS not in name}
+        reports = [compute_report(self.metrics, {"pred": [p], "target": [t]}) for p, t in pairs]
+        return {
+            name: [report[name] for report in reports]
+            for name in reports[0]
+            if _PER_CLASS not in name
+        }
 
-    def labelled(self, report: Report) -> Report:
+    def with_names(self, report: Report) -> Report:
         return report.with_class_names(self._names, *[f"{n}/{_PER_CLASS}" for n in self.metrics])
 
     def is_detail(self, name: str) -> bool:
         return _PER_CLASS in name
 
     def _detections(self, path: Path) -> dict[Any, list[Record]]:
-        records = _parsed(path)
-        with _records_of(path):
+        records = _load_json(path)
+        with _coco_errors(path):
             return self._by_image(records["annotations"] if isinstance(records, dict) else records)
 
     def _by_image(self, records: list[Record]) -> dict[Any, list[Record]]:
@@ -89,44 +93,44 @@ class CocoJob(Job):
             by_image[record["image_id"]].append(record)
         return by_image
 
-    def _objects(self, image: Any) -> Record:
-        records = self._true[image]
-        areas = [own["area"] for own in records] if any("area" in own for own in records) else None
-        crowds = [own.get("iscrowd", 0) for own in records]
+    def _target_of(self, image: Any) -> Record:
+        records = self._annotations[image]
+        areas = [r["area"] for r in records] if any("area" in r for r in records) else None
+        crowds = [r.get("iscrowd", 0) for r in records]
         return {**self._instances(image, records), "area": areas, "iscrowd": crowds}
 
-    def _detected(self, image: Any, records: list[Record]) -> Record:
-        return {**self._instances(image, records), "scores": [own["score"] for own in records]}
+    def _pred_of(self, image: Any, records: list[Record]) -> Record:
+        return {**self._instances(image, records), "scores": [r["score"] for r in records]}
 
     def _instances(self, image: Any, records: list[Record]) -> Record:
-        entry = {"image_id": image, "labels": [self._labels[own["category_id"]] for own in records]}
+        entry = {"image_id": image, "labels": [self._labels[r["category_id"]] for r in records]}
         if "box_ap" in self._asked:
-            entry["boxes"] = [own["bbox"] for own in records]
+            entry["boxes"] = [r["bbox"] for r in records]
         if "mask_ap" in self._asked:
             try:
                 entry["masks"] = [
-                    run_length_code(own["segmentation"], self._images[image]) for own in records
+                    run_length_code(r["segmentation"], self._images[image]) for r in records
                 ]
             except (ValueError, TypeError, OverflowError) as error:
                 raise ValueError(f"image {image!r}: {error}") from None
         return entry
 
 
-def _plain_id(value: Any) -> Any:
-    """A table of floats writes the id 1 as 1.0."""
+def _normalize_id(value: Any) -> Any:
+    """Turn the id 1.0 into 1. A program that keeps ids in a float array writes them that way."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _parsed(path: Path) -> Any:
+def _load_json(path: Path) -> Any:
     with naming_out_of_memory(path), path.open("rb") as file:
         content, size = bytearray(), path.stat().st_size
-        # A pipe has no size until it is read.
-        while size <= _MOST_BYTES and (block := file.read(_BYTES_A_READ)):
+        # A pipe reports a size of 0, so the limit is also checked while reading.
+        while size <= _MAX_BYTES and (block := file.read(_BYTES_PER_READ)):
             content += block
             size = len(content)
-        if size > _MOST_BYTES:
+        if size > _MAX_BYTES:
             raise ValueError(
-                f"{path} is larger than the limit of {_MOST_BYTES / 2**30:g} GiB: keep only the "
+                f"{path} is larger than the limit of {_MAX_BYTES / 2**30:g} GiB: keep only the "
                 "best detections of each image, or score it in batches in Python"
             )
         try:
@@ -136,15 +140,13 @@ def _parsed(path: Path) -> Any:
 
 
 @contextmanager
-def _records_of(path: Path) -> Iterator[None]:
-    """A context for code that takes the file's structure on trust."""
+def _coco_errors(path: Path) -> Iterator[None]:
+    """Turn the errors that a malformed COCO file causes into messages that name the file."""
     with naming_out_of_memory(path):
         try:
             yield
         except KeyError as error:
-            raise ValueError(
-                f"{path} lacks a key {error}, which COCO's format has for this"
-            ) from None
+            raise ValueError(f"{path} lacks the key {error} of COCO's format") from None
         except (TypeError, AttributeError) as error:
             raise ValueError(f"{path} is not in COCO's format: {error}") from None
         except ValueError as error:

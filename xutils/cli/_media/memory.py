@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-_VALUES_AT_ONCE = 2**28  # ten 4K photos in colour, or 47 minutes of stereo at 48 kHz
+_MAX_VALUES_HELD = 2**28  # ten 4K photos in colour, or 47 minutes of stereo at 48 kHz
 
 Reserve = Callable[[int], None]
-"""Takes a file's number of values, and returns once there is room for them."""
+"""A function that takes a file's number of values, and blocks until memory is free for them."""
 
 
 class Budget:
-    """Limits the values that all threads hold together. A larger file is scored alone."""
+    """Limits how many values all threads hold at once. A file over the limit is scored alone."""
 
     def __init__(self) -> None:
         self._held, self._released = 0, threading.Condition()
@@ -22,29 +22,29 @@ class Budget:
     @contextmanager
     def reservation(self) -> Iterator[Reserve]:
         """Reserve at most once in this context, or a thread could wait for itself."""
-        own = 0
+        reserved = 0
 
         def reserve(values: int) -> None:
-            nonlocal own
+            nonlocal reserved
             with self._released:
-                while self._held and self._held + values > _VALUES_AT_ONCE:
+                while self._held and self._held + values > _MAX_VALUES_HELD:
                     self._released.wait()
-                own, self._held = values, self._held + values
-            check_room(values)
+                reserved, self._held = values, self._held + values
+            check_memory(values)
 
         try:
             yield reserve
         finally:
             with self._released:
-                self._held -= own
+                self._held -= reserved
                 self._released.notify_all()
 
 
-def check_room(values: int) -> None:
+def check_memory(values: int) -> None:
     """Raise a MemoryError unless these values fit in memory as float64, in which they are scored.
 
-    A decoder that runs out of memory may call its file broken. The array is never filled, so this
-    check takes no time.
+    A decoder that runs out of memory may report its file as damaged, so this check comes first. It
+    takes no time, because the array is never filled.
     """
     np.empty(values, np.float64)
 

@@ -1,7 +1,7 @@
-"""COCO's segmentations as run-length codes.
+"""Converting COCO segmentations to run-length encodings.
 
-pycocotools checks neither its input nor its allocations, and crashes where one is bad. So all is
-checked here first.
+pycocotools checks neither its input nor its allocations, and crashes if either is bad, so this
+module validates everything first.
 """
 
 from collections.abc import Mapping
@@ -11,20 +11,20 @@ import numpy as np
 
 from xutils._util import require
 
-_MOST_PIXELS = 500_000_000  # pycocotools has room for runs below 2**29
-_MOST_VERTICES = 100_000
-_MOST_OUTLINE = _FARTHEST_VERTEX = 1_000_000  # in pixels
-# What pycocotools allocates to draw a pixel of an outline, and to merge a pixel of an image.
+_MAX_PIXELS = 500_000_000  # pycocotools has room for runs below 2**29
+_MAX_VERTICES = 100_000
+_MAX_OUTLINE = _MAX_COORDINATE = 1_000_000  # in pixels
+# The bytes that pycocotools allocates per outline pixel to draw, and per image pixel to merge.
 _BYTES_TO_DRAW, _BYTES_TO_MERGE = 100, 4
 
 
 def run_length_code(segmentation: Any, image: Mapping[str, Any]) -> Any:
-    """A run-length code as it is, or the one that pycocotools makes of polygons."""
+    """Return the run-length encoding of a segmentation, converting polygons with pycocotools."""
     if isinstance(segmentation, dict):
         _check_code(segmentation)
         return segmentation
-    # pycocotools reads the first polygon as a box if it has four numbers. One of fewer than three
-    # points has no area.
+    # Drop polygons of fewer than three points. They have no area, and pycocotools would read a
+    # first polygon of four numbers as a box.
     polygons = [polygon for polygon in segmentation if len(polygon) >= 6]
     if not polygons:
         raise ValueError("an object has no polygon: use box_ap")
@@ -48,19 +48,19 @@ def _checked_size(size: Any) -> tuple[int, int]:
     if len(sides) != 2 or not all(side >= 1 and side.is_integer() for side in sides):
         raise ValueError(f"a height and a width must be positive whole numbers, got {size!r:.60}")
     height, width = map(int, sides)
-    if height * width > _MOST_PIXELS:
+    if height * width > _MAX_PIXELS:
         raise ValueError(
-            f"a mask has {width:g} x {height:g} pixels, and the limit is {_MOST_PIXELS:,}: cut "
+            f"a mask has {width:g} x {height:g} pixels, and the limit is {_MAX_PIXELS:,}: cut "
             "the image into tiles"
         )
     return height, width
 
 
 def _checked_outline(polygons: list[Any]) -> int:
-    """The length in pixels of an object's outline."""
-    if (count := sum(len(polygon) // 2 for polygon in polygons)) > _MOST_VERTICES:
+    """Validate an object's polygons, and return the length of their outline in pixels."""
+    if (count := sum(len(polygon) // 2 for polygon in polygons)) > _MAX_VERTICES:
         raise ValueError(
-            f"an object has {count:,} vertices, and the limit is {_MOST_VERTICES:,}: give its mask "
+            f"an object has {count:,} vertices, and the limit is {_MAX_VERTICES:,}: give its mask "
             "as a run-length code"
         )
     outline = 0.0
@@ -68,17 +68,17 @@ def _checked_outline(polygons: list[Any]) -> int:
         numbers = np.array(polygon, np.float64)
         if numbers.ndim != 1:
             raise ValueError(f"a polygon must be a flat list of x, y, x, y, got {polygon!r:.60}")
-        if not (is_near := np.abs(numbers) <= _FARTHEST_VERTEX).all():
+        if not (is_near := np.abs(numbers) <= _MAX_COORDINATE).all():
             raise ValueError(
                 f"a polygon has the coordinate {polygon[is_near.argmin()]}, and the limit is "
-                f"{_FARTHEST_VERTEX:,} pixels from the origin: mend what wrote it"
+                f"{_MAX_COORDINATE:,} pixels from the origin: fix what wrote it"
             )
         vertices = numbers[: len(numbers) // 2 * 2].reshape(-1, 2)
         edges = vertices - np.concatenate([vertices[1:], vertices[:1]])
         outline += np.abs(edges).max(axis=1).sum()
-    if outline > _MOST_OUTLINE:
+    if outline > _MAX_OUTLINE:
         raise ValueError(
             f"an object's outline is {outline:,.0f} pixels long, and the limit is "
-            f"{_MOST_OUTLINE:,}: give its mask as a run-length code"
+            f"{_MAX_OUTLINE:,}: give its mask as a run-length code"
         )
     return int(outline) + count

@@ -1,16 +1,16 @@
-"""Labels as a file spells them."""
+"""Parsing, sorting and printing class labels."""
 
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from decimal import Decimal
 
-# "01" is text.
+# A leading zero, as in "01", makes a label text instead of a number.
 _NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,30})([.,]\d+)?([eE][-+]\d{1,3})?", re.ASCII)
 
 
 def as_label(text: str) -> str:
-    """A whole number has one spelling, whether a program wrote 1, 1.0 or 1.000e+00."""
+    """Normalize a cell, so that 1, 1.0 and 1.000e+00 are the same label."""
     text = unicodedata.normalize("NFC", text.strip())
     if not _NUMBER.fullmatch(text) or text.endswith(",000"):
         return text
@@ -22,14 +22,14 @@ def is_number(label: str) -> bool:
     return bool(_NUMBER.fullmatch(label))
 
 
-def is_whole(label: str) -> bool:
+def is_integer(label: str) -> bool:
     return bool(re.fullmatch(r"-?(0|[1-9][0-9]{0,400})", label))
 
 
-def in_order(labels: Collection[str]) -> list[str]:
-    return sorted(labels, key=int if all(map(is_whole, labels)) else str)
+def sort_labels(labels: Collection[str]) -> list[str]:
+    return sorted(labels, key=int if all(map(is_integer, labels)) else str)
 
 
-def some(labels: Sequence[str]) -> str:
-    """The first few, for a message."""
+def preview(labels: Sequence[str]) -> str:
+    """Format the first few labels for an error message."""
     return ", ".join(f"{label!r:.30}" for label in labels[:6]) + ", ..." * (len(labels) > 6)
