@@ -61,6 +61,10 @@ def test_no_gradients_have_norm_zero():
         ({"name": "adam", "args": {"amsgrad": "no"}}, "True or False"),
         ({"name": "sgd", "args": {"lr": -1}}, "lr must be a number"),
         ({"name": "sgd", "args": {"nesterov": True}}, "nesterov needs a momentum"),
+        (
+            {"name": "sgd", "args": {"nesterov": True, "momentum": 0.9, "dampening": 0.1}},
+            "nesterov needs dampening=0",
+        ),
     ],
 )
 def test_a_bad_spec_is_refused_alike_everywhere(backend, spec, message):

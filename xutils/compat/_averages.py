@@ -17,7 +17,7 @@ Class = TypeVar("Class", bound=type)
 
 
 class Averager:
-    """A weighted running mean `v`, of the total weight `n`."""
+    """A weighted running mean. `v` is the mean, and `n` is the total weight."""
 
     def __init__(self) -> None:
         self.v: Any = 0.0
@@ -44,7 +44,7 @@ class Averager:
 
 
 class AverageMetric:
-    """The average, by batch size, of what a subclass's `gather_metrics` gives for each batch.
+    """The average of a subclass's `gather_metrics` over batches, weighted by batch size.
 
     Args:
         opts: The program's options, kept as `opts`.
@@ -106,7 +106,7 @@ class AverageMetric:
             (key, _number(value, key or type(self).__name__), _on_host(batch_size))
             for key, value in values.items()
         ]
-        for key, value, weight in _of_all_processes(rows) if self.is_distributed else rows:
+        for key, value, weight in _gather_rows(rows) if self.is_distributed else rows:
             self._averages[key].add(value, weight)
 
     def compute(self) -> float | dict[Any, float]:
@@ -191,14 +191,14 @@ def _number(value: Any, name: str) -> float:
 
 
 def _on_host(value: Any) -> Any:
-    """A Python float or a float64 NumPy array, neither of which holds on to a graph."""
+    """Convert to a Python float or a float64 NumPy array, so that no autograd graph stays alive."""
     if not is_array(value):
         return float(value)
     array = to_numpy(value).astype(np.float64)
     return array if array.ndim else float(array)
 
 
-def _of_all_processes(rows: list[Any]) -> list[Any]:
-    """Every process's rows. They travel as text, because the keys may differ between processes."""
+def _gather_rows(rows: list[Any]) -> list[Any]:
+    """Gather every process's rows. They are sent as JSON, because their keys may differ."""
     lines = distributed.all_gather(np.frombuffer(f"{json.dumps(rows)}\n".encode(), np.uint8))
     return [row for line in lines.tobytes().splitlines() for row in json.loads(line)]

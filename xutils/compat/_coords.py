@@ -1,4 +1,4 @@
-"""The old names of `xutils.coords`."""
+"""The research helpers that wrap `xutils.coords`."""
 
 from collections.abc import Sequence
 
@@ -16,9 +16,9 @@ def make_coord(
     """The cell centres of a grid.
 
     Args:
-        shape: The cells along each axis.
+        shape: The number of cells along each axis.
         ranges: A (start, end) for each axis, -1 to 1 by default.
-        flatten: Whether to give one row a cell.
+        flatten: Whether to return one row per cell.
         like: A backend's name or an array. By default torch if imported, else JAX, else NumPy.
 
     Returns:
@@ -31,11 +31,11 @@ def make_coord(
 
 
 def to_pixel_samples(img: Array, flatten: bool = True) -> tuple[Array, Array]:
-    """An image as samples.
+    """Convert an image to pixel coordinates and values.
 
     Args:
-        img: Of shape (C, H, W).
-        flatten: Whether to give one row a pixel.
+        img: An image of shape (C, H, W).
+        flatten: Whether to return one row per pixel.
 
     Returns:
         The coordinates, and the (H * W, C) values.

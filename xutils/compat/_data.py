@@ -1,4 +1,4 @@
-"""The old names of `xutils.data`."""
+"""The research helpers that wrap `xutils.data`."""
 
 import random
 from collections.abc import Iterable, Sequence
@@ -27,7 +27,7 @@ def make_weights_for_balanced_classes(samples: Iterable[Any], nclasses: int) -> 
 
 
 def pad_sample_seq(x: Array, n_samples: int) -> Array:
-    """Bring the last axis to a length.
+    """Crop or pad the last axis to a length.
 
     Args:
         x: The signal.

@@ -1,4 +1,4 @@
-"""The step counter behind command-line options and `iter.txt`."""
+"""A step counter that is configured by command-line options and saved in `iter.txt`."""
 
 import re
 from argparse import ArgumentParser
@@ -23,9 +23,9 @@ class IterationCounter:
     """Counts images in `steps_so_far`, and says when to save, evaluate, print and display.
 
     Args:
-        opt: The parsed options: those of `modify_commandline_options`, with `batch_size`,
-            `dataset_mode`, `checkpoints_dir`, `name`, `isTrain` and `continue_train`, and to
-            continue, `resume_iter` and `pretrained_name`.
+        opt: The parsed options. It needs the options of `modify_commandline_options`, and
+            `batch_size`, `dataset_mode`, `checkpoints_dir`, `name`, `isTrain` and `continue_train`.
+            To resume, it also needs `resume_iter` and `pretrained_name`.
     """
 
     @staticmethod
@@ -111,10 +111,10 @@ class IterationCounter:
         return bool(self.steps_so_far >= self.opt.total_nimgs)
 
     def time_measurement(self, name: str) -> AbstractContextManager[None]:
-        """Keep a block's smoothed seconds per image.
+        """Time a block, and keep a moving average of its seconds per image.
 
         Args:
-            name: Its key in `time_measurements`.
+            name: The block's key in `time_measurements`.
 
         Returns:
             A context manager.

@@ -1,4 +1,4 @@
-"""The old names for logs, folders and timers. The log folder is global, as it was."""
+"""The research helpers for logs, folders and timers. The log folder is a global setting."""
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -49,15 +49,16 @@ def bold(text: str) -> str:
     return colorize(text, "1")
 
 
-class Timer(training.Timer):
-    """`s()` restarts, and `t()` gives seconds."""
+class Timer:
+    """A stopwatch that runs from its creation. `s` is short for `restart`, `t` for `elapsed`."""
 
-    s = training.Timer.restart
-    t = training.Timer.elapsed
+    __init__ = training.Timer.__init__
+    s = restart = training.Timer.restart
+    t = elapsed = training.Timer.elapsed
 
 
 def time_text(t: float) -> str:
-    """Write a duration.
+    """Format a duration.
 
     Args:
         t: The seconds.
@@ -93,11 +94,11 @@ def log(obj: object, filename: str = "log.txt") -> None:
 def ensure_path(path: PathLike, remove: bool = True) -> None:
     """Create a folder.
 
-    The working folder, the home folder, those above them and a link's target are always kept.
+    The working folder, the home folder, their ancestors and a link's target are never emptied.
 
     Args:
         path: The folder.
-        remove: Whether to empty an existing one, if it is named `_*` or the user agrees.
+        remove: Whether to empty an existing folder, if it is named `_*` or the user agrees.
     """
     folder = local_path(path)
     if remove and folder.is_dir() and distributed.is_main():
@@ -109,7 +110,7 @@ def ensure_path(path: PathLike, remove: bool = True) -> None:
 
 
 def set_save_path(save_path: PathLike, remove: bool = True) -> tuple[Callable[..., None], Any]:
-    """`ensure_path` and `set_log_path`.
+    """Call `ensure_path` and `set_log_path`, and open a TensorBoard writer.
 
     Args:
         save_path: The run's folder.

@@ -1,4 +1,4 @@
-"""The old metric functions: their argument orders, units and conventions."""
+"""The research helpers' metric functions, with their argument orders, units and conventions."""
 
 import math
 from collections.abc import Sequence
@@ -32,13 +32,14 @@ def cal_snr(lbl: Array, est: Array) -> Array:
 def calc_psnr(
     sr: Array, hr: Array, dataset: str | None = None, scale: float = 1, rgb_range: float = 1
 ) -> Array:
-    """One PSNR, of the error pooled over the batch.
+    """The PSNR of the mean squared error over the whole batch.
 
     Args:
         sr: The restored images.
         hr: The originals.
-        dataset: A benchmark, which sets luma and crop, on NCHW.
-        scale: Its factor of enlargement.
+        dataset: A benchmark's name, which sets the luma conversion and the crop. The images must
+            then be NCHW.
+        scale: The upscaling factor.
         rgb_range: The value of white.
 
     Returns:
@@ -51,12 +52,12 @@ def calc_psnr(
         options.check()
         try:
             _, (sr, hr), _, _ = options.prepare(sr, hr)
-        except InputError:  # its cure is an option that calc_psnr lacks
+        except InputError:  # the message would suggest an option that calc_psnr lacks
             raise InputError(
-                f"{dataset} needs NCHW images of 1 or 3 channels that outlast a crop of "
+                f"{dataset} needs NCHW images of 1 or 3 channels that are larger than a crop of "
                 f"{options.crop} on each side, got shape {tuple(sr.shape)}"
             ) from None
-    # As in the original, dark images pass under any range. Dividing by a power of 2 loses no digit.
+    # Flatten, so that dark images pass under any range. Dividing by a power of 2 is exact.
     unit = 2.0 ** math.frexp(rgb_range)[1]
     sr, hr = (ops.xp.reshape(image, (-1,)) / unit for image in (sr, hr))
     try:
@@ -64,7 +65,7 @@ def calc_psnr(
     except InputError as error:
         if "far outside" not in error.args[0]:
             raise
-        raise InputError(  # as psnr's cure is a pair, which calc_psnr does not take
+        raise InputError(  # psnr's message suggests a pair, which calc_psnr does not take
             f"hr has values far outside rgb_range={rgb_range}: undo its normalisation, or pass "
             "the span of its values, such as rgb_range=255"
         ) from None
@@ -95,7 +96,7 @@ def average_precision(output: Array, target: Array) -> float:
         target: Exactly 1 for each positive.
 
     Returns:
-        A fraction; 0 without a positive.
+        A fraction, or 0 if there is no positive.
     """
     scores, positive = to_numpy(output), to_numpy(target) == 1
     precision = M.average_precision(scores, positive)

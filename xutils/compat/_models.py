@@ -1,4 +1,4 @@
-"""The old names of what `xutils.training` does with models."""
+"""The research helpers for models, which wrap `xutils.training`."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from xutils.backend import adapter_for, backend_for
 
 
 def count_parameters(model: Any) -> int:
-    """Count what is trained.
+    """Count the trainable parameters.
 
     Args:
         model: A module, or a tree of arrays.
@@ -24,7 +24,7 @@ def compute_num_params(model: Any, text: bool = False) -> int | str:
 
     Args:
         model: A module, or a tree of arrays.
-        text: Whether to write it as "1.2M" or "3.4K".
+        text: Whether to format the count as "1.2M" or "3.4K".
 
     Returns:
         The number, or that text.
@@ -61,19 +61,19 @@ def add_weight_decay(
     Args:
         model: A module, or Linen variables.
         weight_decay: The rate.
-        skip_list: Dotted names to spare, besides the 1-d parameters.
+        skip_list: Dotted names of parameters to exempt, besides the 1-d parameters.
 
     Returns:
         On torch two parameter groups, no-decay first; on JAX the mask for optax.
     """
-    # Such lists are shared between models, so a name that this one lacks is no mistake.
+    # Skip lists are shared between models, so a name that this model lacks is not an error.
     skip = [p.name for p in adapter_for(model).parameters(model) if p.name in skip_list]
     groups = training.weight_decay_groups(model, weight_decay, skip=skip)
     return backend_for([model]).training.decay_selection(groups)
 
 
 def _get_bn_param_ids(net: Any) -> list[int]:
-    """Find the parameters that weight decay usually spares.
+    """Find the parameters that are usually exempt from weight decay.
 
     Args:
         net: A module.

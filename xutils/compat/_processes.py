@@ -1,4 +1,4 @@
-"""The old names for seeding and for work across processes."""
+"""The research helpers for seeding and for work across processes."""
 
 from collections.abc import Iterable
 
@@ -32,7 +32,7 @@ def reduce_tensor(tensor: Array, n: int) -> Array:
     ops, like = arrays_for(tensor)
     if ops.kind(ops.asarray(tensor, like)) == "other":  # complex
         return reduce_tensor(tensor.real, n) + 1j * reduce_tensor(tensor.imag, n)
-    # By way of the mean, which fits a small dtype where the sum may not.
+    # Reduce with the mean, because the sum may overflow a small dtype.
     return distributed.all_reduce(tensor, "mean") * (distributed.world_size() / n)
 
 
@@ -53,12 +53,12 @@ def gather_tensor(tensor: Array, n: int) -> list[Array]:
 
 
 def parse_gpu_ids(gpu_ids: Iterable[int]) -> str:
-    """Write device numbers as CUDA_VISIBLE_DEVICES takes them.
+    """Format device numbers for CUDA_VISIBLE_DEVICES.
 
     Args:
-        gpu_ids: Such as `[0, 2]`.
+        gpu_ids: Device numbers, such as `[0, 2]`.
 
     Returns:
-        Such as "0,2".
+        Text such as "0,2".
     """
     return ",".join(map(str, gpu_ids))

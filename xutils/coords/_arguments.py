@@ -1,12 +1,12 @@
-"""The arguments that several functions share: sizes and layouts. `caller` starts each error."""
+"""Validating sizes and image layouts. `caller` is the function to name in an error."""
 
 import operator
 from collections.abc import Sequence
 
 from xutils.backend import Array, Kernels
 
-_PICTURE_CHANNELS = (1, 3, 4)
-_SMALLEST_PICTURE = 9
+_USUAL_CHANNELS = (1, 3, 4)
+_MIN_USUAL_SIDE = 9
 
 
 def check_choice(caller: str, name: str, value: str, choices: tuple[str, ...]) -> None:
@@ -17,9 +17,9 @@ def check_choice(caller: str, name: str, value: str, choices: tuple[str, ...]) -
 
 
 def checked_sizes(caller: str, name: str, sizes: Sequence[int]) -> tuple[int, ...]:
-    """`sizes` as a tuple of positive integers."""
+    """Validate `sizes` and return them as a tuple of positive integers."""
     try:
-        # operator.index would fix a size that torch.compile keeps symbolic.
+        # operator.index would specialize a size that torch.compile keeps symbolic.
         checked = tuple([n if isinstance(n, int) else operator.index(n) for n in sizes])
     except TypeError:
         checked = ()
@@ -44,9 +44,9 @@ def check_real(caller: str, name: str, ops: Kernels, array: Array) -> None:
 
 
 def is_channels_last(caller: str, ndim: int, channel_axis: int, dims: int = 2) -> bool:
-    """The default, -3, stands for channels that come first, however many `dims` follow."""
+    """Validate `channel_axis`. The default, -3, means channels first for any number of `dims`."""
     if channel_axis not in (-3, -1, -dims - 1, ndim - dims - 1, ndim - 1):
-        sides = _sides(dims)
+        sides = _axis_names(dims)
         raise ValueError(
             f"{caller}: channel_axis must be {-dims - 1} for (..., C, {sides}) or -1 for (..., "
             f"{sides}, C), got {channel_axis!r}"
@@ -55,17 +55,17 @@ def is_channels_last(caller: str, ndim: int, channel_axis: int, dims: int = 2) -
 
 
 def row_axis(caller: str, image: Array, channel_axis: int | None, dims: int = 2) -> int:
-    """The first of the `dims` spatial axes of `image`, counted from the front."""
+    """Validate the layout of `image`, and return the index of its first spatial axis."""
     shape = tuple(image.shape)
     ndim = len(shape)
     if ndim < dims + (channel_axis is not None):
-        sides = _sides(dims)
+        sides = _axis_names(dims)
         raise ValueError(
             f"{caller}: an image is (..., C, {sides}), (..., {sides}, C) with channel_axis=-1, or "
             f"(..., {sides}) with channel_axis=None, got shape {shape}"
         )
     last = channel_axis is not None and is_channels_last(caller, ndim, channel_axis, dims)
-    own_axis, other_axis = (-1, -dims - 1) if last else (-dims - 1, -1)
+    given_axis, other_axis = (-1, -dims - 1) if last else (-dims - 1, -1)
     axis = ndim - dims - last
     if min(shape[axis : axis + dims]) == 0:
         raise ValueError(f"{caller}: an image needs at least one pixel, got shape {shape}")
@@ -73,25 +73,25 @@ def row_axis(caller: str, image: Array, channel_axis: int | None, dims: int = 2)
         channel_axis is not None
         and channel_axis < 0
         and dims > 1
-        and shape[other_axis] in _PICTURE_CHANNELS
-        and min(shape[own_axis], shape[-2]) >= _SMALLEST_PICTURE
+        and shape[other_axis] in _USUAL_CHANNELS
+        and min(shape[given_axis], shape[-2]) >= _MIN_USUAL_SIDE
     ):
         raise ValueError(
-            f"{caller}: with channel_axis={channel_axis}, shape {shape} has {shape[own_axis]} "
+            f"{caller}: with channel_axis={channel_axis}, shape {shape} has {shape[given_axis]} "
             f"channels and a side of {shape[other_axis]}: pass channel_axis={other_axis}, or if "
-            f"that is meant, count the axis from the front (channel_axis={ndim + own_axis})"
+            f"that is meant, count the axis from the front (channel_axis={ndim + given_axis})"
         )
     return axis
 
 
-def _sides(dims: int) -> str:
+def _axis_names(dims: int) -> str:
     return ("L", "H, W", "D, H, W")[dims - 1] if dims <= 3 else f"{dims} more axes"
 
 
 def channels_last(
     caller: str, ops: Kernels, image: Array, channel_axis: int | None, dims: int
 ) -> Array:
-    """`image` as (..., *sides, C)."""
+    """Return `image` with shape (..., *spatial, C)."""
     if row_axis(caller, image, channel_axis, dims) < image.ndim - dims:
         return image
     return image[..., None] if channel_axis is None else ops.xp.moveaxis(image, -dims - 1, -1)

@@ -6,7 +6,7 @@ from numbers import Integral
 from xutils.backend import Array, Kernels, arrays_for, with_any_sharding
 from xutils.coords._arguments import check_real
 
-_MOST_OCTAVES = 64
+_MAX_OCTAVES = 64
 
 
 @with_any_sharding
@@ -32,11 +32,11 @@ def fourier_features(coord: Array, frequencies: int | Array) -> Array:
     if coord.ndim == 0:
         raise ValueError("fourier_features: coord must be (..., N): give a number the shape (1,)")
     if isinstance(frequencies, (int, Integral)):
-        if not 0 < int(frequencies) <= _MOST_OCTAVES:
+        if not 0 < int(frequencies) <= _MAX_OCTAVES:
             raise ValueError(
-                f"fourier_features: takes octaves from 1 to {_MOST_OCTAVES}, got {frequencies}"
+                f"fourier_features: takes octaves from 1 to {_MAX_OCTAVES}, got {frequencies}"
             )
-        return ops.fuse(_of_octaves, options=1)(ops, int(frequencies), ops.floating(coord))
+        return ops.fuse(_octave_features, options=1)(ops, int(frequencies), ops.floating(coord))
     matrix = ops.materialize(ops.asarray(frequencies, like))
     check_real("fourier_features", "frequencies", ops, matrix)
     if matrix.ndim != 2 or matrix.shape[1] != coord.shape[-1]:
@@ -44,22 +44,22 @@ def fourier_features(coord: Array, frequencies: int | Array) -> Array:
             "fourier_features: frequencies must be a whole number of octaves, or a matrix of shape "
             f"(F, {coord.shape[-1]}), got shape {tuple(matrix.shape)}"
         )
-    return ops.fuse(_of_matrix)(ops, ops.floating(coord), matrix)
+    return ops.fuse(_matrix_features)(ops, ops.floating(coord), matrix)
 
 
-def _of_octaves(ops: Kernels, octaves: int, coord: Array) -> Array:
-    return _waves(ops, ops.xp.concat([coord * 2.0 ** (k - 1) for k in range(octaves)], axis=-1))
+def _octave_features(ops: Kernels, octaves: int, coord: Array) -> Array:
+    return _sin_cos(ops, ops.xp.concat([coord * 2.0 ** (k - 1) for k in range(octaves)], axis=-1))
 
 
-def _of_matrix(ops: Kernels, coord: Array, matrix: Array) -> Array:
-    """Term by term, as a matrix product would lose the phase to TF32, bfloat16 or autocast."""
+def _matrix_features(ops: Kernels, coord: Array, matrix: Array) -> Array:
+    """Multiply term by term: a matmul would lose the phase to TF32, bfloat16 or autocast."""
     matrix = ops.xp.astype(matrix, coord.dtype, copy=False)[(*[None] * (coord.ndim - 1), ...)]
     terms = [coord[..., axis, None] * matrix[..., axis] for axis in range(coord.shape[-1])]
-    return _waves(ops, sum(terms))
+    return _sin_cos(ops, sum(terms))
 
 
-def _waves(ops: Kernels, turns: Array) -> Array:
-    """Whole turns are dropped first, which is exact, so that high octaves keep their phase."""
+def _sin_cos(ops: Kernels, turns: Array) -> Array:
+    """Drop whole turns first. That subtraction is exact, so high octaves keep their phase."""
     xp = ops.xp
     angles = (turns - xp.round(ops.detach(turns))) * (2 * math.pi)
     return xp.concat([xp.sin(angles), xp.cos(angles)], axis=-1)

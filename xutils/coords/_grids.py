@@ -18,9 +18,9 @@ def make_coord(
     """The float32 cell centres of an N-d grid.
 
     Args:
-        shape: The cells along each axis.
+        shape: The number of cells along each axis.
         ranges: A (start, end) for each axis, -1 to 1 by default.
-        flatten: Whether to give one row a cell.
+        flatten: Whether to return one row per cell.
         like: A backend's name, or an array whose library and device to use.
 
     Returns:
@@ -37,9 +37,9 @@ def make_coord(
 
 
 def cell_centres(ops: Kernels, cells: Array, size: int, start: float, end: float) -> Array:
-    """The float32 centres of these among the `size` cells of one axis."""
+    """Return the float32 centres of the cells with indices `cells`, on an axis of `size` cells."""
     xp = ops.xp
-    # Counted from the middle, so that a symmetric range gives symmetric centres.
+    # Count from the middle, so that a symmetric range gives symmetric centres.
     half_cells = xp.astype(2 * cells + (1 - size), ops.widest_float(cells))
     return xp.astype((start + end) / 2 + half_cells / size * ((end - start) / 2), xp.float32)
 
@@ -76,17 +76,17 @@ def make_cell(
 def to_pixel_samples(
     image: Array, flatten: bool = True, *, channel_axis: int | None = -3, spatial_dims: int = 2
 ) -> tuple[Array, Array]:
-    """An image as coordinates and values.
+    """Convert an image to pixel coordinates and values.
 
     Args:
         image: An image, or a batch of them.
-        flatten: Whether to give one row a pixel.
-        channel_axis: Where the channels are, or None if there are none.
+        flatten: Whether to return one row per pixel.
+        channel_axis: The channel axis, or None if there is none.
         spatial_dims: 1 for signals, and 3 for volumes.
 
     Returns:
-        The (H * W, 2) coordinates, shared by a batch, and the (..., H * W, C) values. Unflattened,
-        the (H, W, 2) grid and the image as it is.
+        The (H * W, 2) coordinates, which a batch shares, and the (..., H * W, C) values. Without
+        `flatten`, they are the (H, W, 2) grid and the unchanged image.
 
     >>> import numpy as np
     >>> coord, values = to_pixel_samples(np.zeros((8, 3, 4, 5)))
@@ -98,11 +98,11 @@ def to_pixel_samples(
     whole_number("to_pixel_samples: spatial_dims", spatial_dims)
     pixels = channels_last("to_pixel_samples", ops, image, channel_axis, spatial_dims)
     coord = make_coord(pixels.shape[-spatial_dims - 1 : -1], flatten=flatten, like=image)
-    return coord, in_rows(ops, pixels, spatial_dims) if flatten else image
+    return coord, flatten_pixels(ops, pixels, spatial_dims) if flatten else image
 
 
-def in_rows(ops: Kernels, pixels: Array, dims: int) -> Array:
-    """(..., *sides, C) as (..., pixels, C)."""
+def flatten_pixels(ops: Kernels, pixels: Array, dims: int) -> Array:
+    """Reshape (..., *spatial, C) to (..., pixels, C)."""
     *outer, channels = pixels.shape
     return ops.xp.reshape(pixels, (*outer[:-dims], math.prod(outer[-dims:]), channels))
 
@@ -115,8 +115,8 @@ def from_pixel_samples(
 
     Args:
         values: The pixels row by row, of shape (..., H * W, C).
-        shape: (H, W), or the sides of a signal or a volume.
-        channel_axis: Where the channels go, or None to drop a single one.
+        shape: (H, W), or the spatial shape of a signal or a volume.
+        channel_axis: The channel axis of the result, or None to drop a single channel.
 
     Returns:
         The image.
@@ -149,7 +149,7 @@ def from_pixel_samples(
 def checked_axes(
     caller: str, shape: Sequence[int], ranges: Sequence[Sequence[float]] | None
 ) -> list[tuple[int, float, float]]:
-    """The size, start and end of each axis."""
+    """Validate `shape` and `ranges`, and return the size, start and end of each axis."""
     sizes = checked_sizes(caller, "shape", shape)
     if ranges is None:
         return [(size, -1.0, 1.0) for size in sizes]

@@ -1,4 +1,4 @@
-"""A model's values on a grid that is too large to query at once."""
+"""Evaluating a model on a grid that is too large to query at once."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from xutils._util import args_from, tree_map, whole_number
 from xutils.backend import Array, Kernels, adapter_for, arrays_like
 from xutils.coords._grids import cell_centres, checked_axes, make_coord
 
-_MOST_CELLS = 2**30  # with the last chunk's padding, their indices fit into 32 bits
+_MAX_CELLS = 2**30  # so that cell indices, including the last chunk's padding, fit in 32 bits
 
 
 @args_from(make_coord)
@@ -22,17 +22,18 @@ def query_grid(
 ) -> Any:
     """Call a model on the coordinates of `make_coord`, a chunk at a time.
 
-    All chunks have one shape, so the model compiles once. Only one chunk's coordinates and
-    activations are held at a time: a gradient computes them again.
+    All chunks have the same shape, so the model compiles once. Only one chunk's coordinates and
+    activations are in memory at a time, and the backward pass recomputes them.
 
     Args:
-        model: A function of (Q, N) coordinates. It gives (..., Q, C) or (Q,), or a tree of those.
-        chunk_size: The most coordinates in one call.
-        like: A backend's name, or an array whose library and device the coordinates get. By
-            default they are those of a torch or Flax module's weights, and else NumPy's.
+        model: A function from (Q, N) coordinates to an array of shape (..., Q, C) or (Q,), or to a
+            tree of such arrays.
+        chunk_size: The maximum number of coordinates in one call.
+        like: A backend's name, or an array whose library and device the coordinates get. The
+            default is a torch or Flax module's weights, or NumPy for any other model.
 
     Returns:
-        What the model gives, with the grid's axes in place of Q.
+        The model's output, with the grid's axes in place of Q.
 
     >>> query_grid(lambda coord: coord[:, 0] + coord[:, 1], (2, 2), chunk_size=3).tolist()
     [[-1.0, 0.0], [0.0, 1.0]]
@@ -41,28 +42,28 @@ def query_grid(
     whole_number("query_grid: chunk_size", chunk_size)
     sides = tuple([size for size, _, _ in axes])
     cells = math.prod(sides)
-    if cells > _MOST_CELLS:
+    if cells > _MAX_CELLS:
         raise ValueError(
-            f"query_grid: takes at most {_MOST_CELLS:,} cells, got {cells:,}: query the grid in "
+            f"query_grid: takes at most {_MAX_CELLS:,} cells, got {cells:,}: query the grid in "
             "parts, each with its own ranges="
         )
-    ops, like = arrays_like(_a_weight_of(model) if like is None else like)
+    ops, like = arrays_like(_any_weight(model) if like is None else like)
     xp, size = ops.xp, min(int(chunk_size), cells)
 
-    def of_chunk(start: Array) -> Any:
+    def query_chunk(start: Array) -> Any:
         index = xp.clip(start + ops.arange(size, like), max=cells - 1)
         coord = [
             cell_centres(ops, index // math.prod(sides[i + 1 :]) % sides[i], *axis)
             for i, axis in enumerate(axes)
         ]
         values = model(xp.stack(coord, axis=-1))
-        return tree_map(lambda own: _checked(own, size), values)
+        return tree_map(lambda leaf: _checked(leaf, size), values)
 
-    chunks = ops.map_in_turn(of_chunk, ops.arange(-(-cells // size), like) * size)
-    return tree_map(lambda own: _on_the_grid(ops, own, sides), chunks)
+    chunks = ops.map_in_turn(query_chunk, ops.arange(-(-cells // size), like) * size)
+    return tree_map(lambda leaf: _to_grid(ops, leaf, sides), chunks)
 
 
-def _a_weight_of(model: Any) -> Array:
+def _any_weight(model: Any) -> Array:
     parts = adapter_for(model).split(model, None)
     return None if parts is None else parts.like
 
@@ -77,10 +78,10 @@ def _checked(values: Array, size: int) -> Array:
     return values
 
 
-def _on_the_grid(ops: Kernels, chunks: Array, sides: tuple[int, ...]) -> Array:
-    """From (chunks, ..., Q, C) or (chunks, Q), without the padding of the last chunk."""
+def _to_grid(ops: Kernels, chunks: Array, sides: tuple[int, ...]) -> Array:
+    """Reshape (chunks, ..., Q, C) or (chunks, Q) to the grid, dropping the last chunk's padding."""
     if chunks.ndim == 2:
-        return _on_the_grid(ops, chunks[..., None], sides)[..., 0]
+        return _to_grid(ops, chunks[..., None], sides)[..., 0]
     count, *batch, size, channels = chunks.shape
     rows = ops.xp.reshape(ops.xp.moveaxis(chunks, 0, -3), (*batch, count * size, channels))
     return ops.xp.reshape(rows[..., : math.prod(sides), :], (*batch, *sides, channels))

@@ -11,9 +11,9 @@ import numpy as np
 from xutils.backend import Array, Kernels, arrays_for, with_any_sharding
 from xutils.coords._arguments import check_choice, check_real, checked_height_width, row_axis
 
-# One gather for each tap takes the least memory, but a strong reduction has hundreds of taps, and
-# a compiler unrolls the loop. So the taps are gathered in at most this many groups.
-_MOST_GATHERS = 8
+# One gather per filter tap takes the least memory, but strong downscaling has hundreds of taps, and
+# compilers unroll the loop. So the taps are gathered in at most this many groups.
+_MAX_GATHERS = 8
 
 
 @with_any_sharding
@@ -30,13 +30,13 @@ def resize(
     Args:
         image: An image, or a batch of them.
         size: The new (H, W).
-        scale: In place of `size`: a side of n pixels becomes ceil(n * scale).
-        channel_axis: Where the channels are, or None if there are none.
+        scale: An alternative to `size`: a side of n pixels becomes ceil(n * scale).
+        channel_axis: The channel axis, or None if there is none.
         edge: Whether the image is mirrored past its edge, or its last pixel is repeated.
 
     Returns:
-        The image. uint8 is rounded after each axis and stays uint8; any other dtype gives float32
-        at least, neither rounded nor clamped.
+        The resized image. uint8 is rounded after each axis and stays uint8. Any other dtype gives
+        at least float32, and is neither rounded nor clamped.
 
     >>> import numpy as np
     >>> resize(np.array([[[0, 100], [0, 100]]], dtype=np.uint8), (1, 4)).tolist()
@@ -47,17 +47,17 @@ def resize(
     image = ops.materialize(ops.asarray(image, like))
     check_real("resize", "the image", ops, image)
     rows = row_axis("resize", image, channel_axis)
-    sizes, scales = _target(image.shape[rows : rows + 2], size, scale)
+    sizes, scales = _output_size(image.shape[rows : rows + 2], size, scale)
     if image.dtype != ops.xp.uint8:
         image = ops.floating(image)
-    # The axis that shrinks most goes first, as in MATLAB. With rounding, the order shows.
+    # The axis that shrinks most goes first, as in MATLAB. The order affects uint8's rounding.
     for i in (0, 1) if scales[0] <= scales[1] else (1, 0):
         index, weights = _taps(image.shape[rows + i], sizes[i], scales[i], edge)
         image = _resize_axis(ops, image, rows + i, index, weights)
     return image
 
 
-def _target(
+def _output_size(
     old: Sequence[int], size: Sequence[int] | None, scale: float | None
 ) -> tuple[Sequence[int], Sequence[float]]:
     """The new height and width, and the scale of each."""
@@ -73,12 +73,13 @@ def _target(
 
 
 def _taps(old: int, new: int, scale: float, edge: str) -> tuple[Array, Array]:
-    """The (taps, new) source pixels of each new pixel on one axis, and their weights.
+    """Return the source indices and weights of each new pixel on one axis, as (taps, new) arrays.
 
-    They are worked out in NumPy, since float32 would misplace the far pixels of a large image.
+    They are computed in NumPy's float64, since float32 would misplace the far pixels of a large
+    image.
     """
     stretch = max(1.0, 1 / scale)  # widening the kernel is what antialiases
-    # For torch.compile, `taps` is made a constant and `last` an array: then `old` stays symbolic.
+    # Making `taps` a constant and `last` an array lets torch.compile keep `old` symbolic.
     taps, last = operator.index(math.ceil(4 * stretch)), np.arange(old)[-1]
     centre = (np.arange(new, dtype=np.float64) + 0.5) / scale - 0.5
     source = np.floor(centre - 2 * stretch) + np.arange(1, taps + 1)[:, None]
@@ -109,11 +110,11 @@ def _resize_axis(ops: Kernels, image: Array, axis: int, index: Array, weights: A
 
 
 def _weighted_sum(ops: Kernels, lines: Array, index: Array, weights: Array) -> Array:
-    """From (..., old, inner) `lines` to (..., new, inner), in the same dtype."""
+    """Resample `lines` from (..., old, inner) to (..., new, inner), keeping the dtype."""
     xp = ops.xp
     (*outer, _, inner), (taps, new) = lines.shape, index.shape
     weights = xp.reshape(weights, (*[1] * len(outer), taps, new, 1))
-    step = math.ceil(taps / _MOST_GATHERS)
+    step = math.ceil(taps / _MAX_GATHERS)
     total: Array = 0
     for start in range(0, taps, step):
         stop = min(start + step, taps)
@@ -121,6 +122,6 @@ def _weighted_sum(ops: Kernels, lines: Array, index: Array, weights: Array) -> A
         sources = xp.reshape(sources, (*outer, stop - start, new, inner))
         terms = xp.astype(sources, weights.dtype, copy=False) * weights[..., start:stop, :, :]
         total = total + (terms[..., 0, :, :] if step == 1 else xp.sum(terms, axis=-3))
-    if lines.dtype == xp.uint8:  # halves go up, where xp.round would take them to the even side
+    if lines.dtype == xp.uint8:  # round halves up; xp.round would round them to even
         return xp.astype(xp.clip(xp.floor(total + 0.5), 0.0, 255.0), xp.uint8)
     return total

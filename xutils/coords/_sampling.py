@@ -11,7 +11,7 @@ from typing import Literal
 
 from xutils.backend import Array, Kernels, arrays_for, with_any_sharding
 from xutils.coords._arguments import channels_last, check_choice, check_real
-from xutils.coords._grids import in_rows
+from xutils.coords._grids import flatten_pixels
 
 
 @with_any_sharding
@@ -26,14 +26,14 @@ def sample_at(
     """Read a signal, an image or a volume at coordinates.
 
     Args:
-        image: One of N spatial axes, or a batch of them.
-        coord: From -1 to 1 in the order of the axes, such as (row, column), of shape (..., Q, N).
-            It starts with the image's batch axes, and Q may be several axes. A plain (Q, N), or a
-            single point (N,), serves the whole batch.
-        mode: "nearest" keeps the dtype. The others all interpolate linearly along each axis, and
-            give float32 at least.
+        image: An array with N spatial axes, or a batch of them.
+        coord: Coordinates from -1 to 1, in the order of the axes, such as (row, column). The shape
+            is (..., Q, N): it starts with the image's batch axes, and Q may be several axes. A
+            plain (Q, N), or a single point (N,), is shared by the whole batch.
+        mode: "nearest" keeps the dtype. The other modes all interpolate linearly along each axis,
+            and give at least float32.
         padding: What lies outside the image: its "border", or "zeros".
-        channel_axis: Where the channels are, or None if there are none.
+        channel_axis: The channel axis, or None if there is none.
 
     Returns:
         Values of shape (..., Q, C), or (..., C) at a single point.
@@ -46,7 +46,7 @@ def sample_at(
     check_choice("sample_at", "mode", mode, ("linear", "trilinear", "bilinear", "nearest"))
     check_choice("sample_at", "padding", padding, ("border", "zeros"))
     ops, pixels, coord = _prepare("sample_at", image, coord, channel_axis)
-    # Further out there is only padding, whatever the image's size. This also tames infinities.
+    # Beyond 3 there is only padding, whatever the image's size. Clipping also removes infinities.
     position = ops.fuse(_position)(ops, pixels, ops.xp.clip(coord, -3.0, 3.0))
     if padding == "border":
         position = ops.fuse(_clamp)(ops, pixels, position)
@@ -62,13 +62,14 @@ def local_ensemble(
     Args:
         features: A feature map, or a batch of them.
         coord: As in `sample_at`.
-        channel_axis: Where the channels are, or None if there are none.
+        channel_axis: The channel axis, or None if there is none.
 
     Returns:
-        Three arrays, with the neighbours from top left to bottom right. The vectors, (..., Q, 4,
-        C). The offsets, (..., Q, 4, 2): the query less the vector's centre, times (H, W), so that a
-        feature pixel spans -1 to 1. The weights, (..., Q, 4): the shares of the diagonally opposite
-        rectangles, which sum to 1. With N coordinates, there are 2 ** N neighbours.
+        Three arrays, with the neighbours ordered from top left to bottom right. The feature vectors
+        have shape (..., Q, 4, C). The offsets, (..., Q, 4, 2), are the query minus the vector's
+        centre, times (H, W), so that a feature pixel spans -1 to 1. The weights, (..., Q, 4), are
+        the relative areas of the diagonally opposite rectangles, and sum to 1. With N coordinates,
+        there are 2 ** N neighbours.
 
     >>> import numpy as np
     >>> vectors, offsets, weights = local_ensemble(np.zeros((8, 2, 2)), np.array([[-0.25, 0.0]]))
@@ -84,7 +85,7 @@ def local_ensemble(
 def _prepare(
     caller: str, image: Array, coord: Array, channel_axis: int | None
 ) -> tuple[Kernels, Array, Array]:
-    """The operations, the image as (*batch, *sides, C), and floating (*batch, ..., N) points."""
+    """Return the kernels, the image as (*batch, *spatial, C), and float (*batch, ..., N) points."""
     ops, like = arrays_for(image, coord)
     image, coord = (ops.materialize(ops.asarray(array, like)) for array in (image, coord))
     check_real(caller, "the image", ops, image)
@@ -103,9 +104,9 @@ def _prepare(
     if len(shape) < len(batch) + min(coord.ndim, 2) or any(
         shape[i] != 1 and shape[i] != size for i, size in enumerate(batch)
     ):
-        own = ", ".join([*map(str, batch), "Q", str(dims)])
+        wanted = ", ".join([*map(str, batch), "Q", str(dims)])
         raise ValueError(
-            f"{caller}: for an image of shape {tuple(image.shape)}, coord must be ({own}), got "
+            f"{caller}: for an image of shape {tuple(image.shape)}, coord must be ({wanted}), got "
             f"{given}; a whole batch can share a (Q, {dims}), or a grid as grid[None]"
         )
     return ops, pixels, ops.xp.broadcast_to(ops.floating(coord), (*batch, *shape[len(batch) :]))
@@ -133,7 +134,7 @@ def _ensemble(ops: Kernels, pixels: Array, coord: Array) -> tuple[Array, Array, 
     floor = xp.floor(ops.detach(position))
     before, after = _clamp(ops, pixels, floor), _clamp(ops, pixels, floor + 1)
     corners = _corners(ops, before, after)
-    # Past the outermost centres, both neighbours are one pixel and the rectangles are equal.
+    # Past the outermost centres, both neighbours are the same pixel and get equal weights.
     fraction = xp.where(before == after, 0.5, position - before)
     offsets, weights = 2 * (position[..., None, :] - corners), _opposite_areas(ops, fraction)
     vectors = _gather(ops, pixels, corners)
@@ -142,10 +143,10 @@ def _ensemble(ops: Kernels, pixels: Array, coord: Array) -> tuple[Array, Array, 
 
 
 def _position(ops: Kernels, pixels: Array, coord: Array) -> Array:
-    """`coord` in pixels.
+    """Convert `coord` to a position in pixels.
 
-    What is within rounding error of a pixel's centre or edge is put exactly there. So an image's
-    own grid gives it back exactly, and a tie falls the same way on every backend.
+    A position within rounding error of a pixel's centre or edge snaps to it. Sampling an image on
+    its own grid is then exact, and ties break the same way on every backend.
     """
     xp = ops.xp
     epsilon = 2.0**-23 if coord.dtype == xp.float32 else 2.0**-52
@@ -153,9 +154,9 @@ def _position(ops: Kernels, pixels: Array, coord: Array) -> Array:
     for axis, size in enumerate(_sides(pixels, coord)):
         position = coord[..., axis] * (size / 2) + (size - 1) / 2
         value = ops.detach(position)
-        landmark = xp.round(2 * value) / 2
-        is_close = xp.abs(value - landmark) <= size * epsilon
-        positions.append(position + xp.where(is_close, landmark - value, 0.0))
+        snapped = xp.round(2 * value) / 2
+        is_close = xp.abs(value - snapped) <= size * epsilon
+        positions.append(position + xp.where(is_close, snapped - value, 0.0))
     return xp.stack(positions, axis=-1)
 
 
@@ -171,24 +172,24 @@ def _corners(ops: Kernels, first: Array, second: Array) -> Array:
 
 
 def _opposite_areas(ops: Kernels, fraction: Array) -> Array:
-    """For each corner of a unit square or cube, what lies between a point and the opposite one."""
+    """Weight each corner of a unit box by the area between the point and the opposite corner."""
     sides = _corners(ops, 1 - fraction, fraction)
     return functools.reduce(operator.mul, [sides[..., axis] for axis in range(sides.shape[-1])])
 
 
 def _clamp(ops: Kernels, pixels: Array, position: Array) -> Array:
-    """The nearest position within the outermost centres. On them the gradient is 0 already."""
+    """Clamp a position to the outermost pixel centres. The gradient is 0 on and beyond them."""
     xp = ops.xp
     clamped = []
     for axis, size in enumerate(_sides(pixels, position)):
         along, last = position[..., axis], size - 1.0
-        # xp.clip would not do: its gradient at a bound differs between the frameworks.
+        # Avoid xp.clip: its gradient at a bound differs between the frameworks.
         clamped.append(xp.where(along <= 0, 0.0, xp.where(along >= last, last, along)))
     return xp.stack(clamped, axis=-1)
 
 
 def _read(ops: Kernels, pixels: Array, centres: Array) -> Array:
-    """The (..., C) values at (..., N) whole positions: 0 outside the image, and NaN at NaN."""
+    """Read (..., C) values at (..., N) integer positions: 0 outside the image, and NaN at NaN."""
     xp = ops.xp
     clamped = _clamp(ops, pixels, centres)
     values = _gather(ops, pixels, clamped)
@@ -200,9 +201,9 @@ def _read(ops: Kernels, pixels: Array, centres: Array) -> Array:
 
 
 def _gather(ops: Kernels, pixels: Array, centres: Array) -> Array:
-    """The (..., C) values at (..., N) whole positions inside the image. NaN reads as 0."""
+    """Gather (..., C) values at (..., N) integer positions in the image. NaN counts as index 0."""
     xp, sides = ops.xp, _sides(pixels, centres)
-    tables = in_rows(ops, pixels, len(sides))
+    tables = flatten_pixels(ops, pixels, len(sides))
     *batch, _, channels = tables.shape
     centres = xp.astype(xp.where(xp.isnan(centres), 0.0, centres), ops.index_dtype(pixels))
     index = centres[..., 0]

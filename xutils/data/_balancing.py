@@ -13,7 +13,7 @@ _FORMS = "N labels, an (N, C) multi-hot array, or a list of N sets of labels"
 
 
 def balanced_weights(labels: Any) -> NDArray[np.float64]:
-    """A weight for each of N samples: N / count(class), summed over the sample's classes.
+    """Weight each of N samples by N / count(class), summed over the sample's classes.
 
     Args:
         labels: N integers or strings, an (N, C) multi-hot array, or a list of N sets of labels.
@@ -40,13 +40,13 @@ def balanced_weights(labels: Any) -> NDArray[np.float64]:
 
 
 def _memberships(labels: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The sample and the class of each (sample, class) pair."""
+    """List all (sample, class) pairs, as an array of sample indices and an array of classes."""
     if not is_array(labels):
         samples = np.repeat(np.arange(len(labels)), [len(entry) for entry in labels])
         return samples, np.asarray([label for entry in labels for label in entry])
     if labels.ndim == 1:
         return np.arange(len(labels)), labels
-    # One column could as well be labels 0 and 1 as a single class.
+    # A single column is ambiguous: it could hold the labels 0 and 1, or be multi-hot.
     if labels.ndim != 2 or labels.shape[1] == 1:
         raise ValueError(f"balanced_weights: labels must be {_FORMS}, got shape {labels.shape}")
     samples, classes = np.nonzero(labels)

@@ -1,4 +1,4 @@
-"""Putting samples together, and padding the result to a fixed shape."""
+"""Collating samples into batches, and padding batches to a fixed shape."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -12,11 +12,12 @@ from xutils.data._cropping import pad_end
 
 
 def collate(samples: Sequence[Any], *, ragged: Collection[str | int] = ()) -> Any:
-    """Make one batch of samples.
+    """Combine samples into one batch.
 
     Args:
-        samples: Trees of one structure.
-        ragged: The keys or positions that stay lists, as does whatever is not numeric.
+        samples: Trees that all have the same structure.
+        ragged: The keys or positions to keep as lists instead of stacking. Values that are not
+            numeric always stay lists.
 
     Returns:
         A tree of that structure, with its arrays and numbers stacked.
@@ -67,11 +68,11 @@ def pad_sequences(
 
     Args:
         sequences: Arrays, or lists of numbers.
-        length: What to pad them to, at their end; by default the longest.
-        multiple_of: What to round that length up to a multiple of, so that a compiled step
-            meets few shapes.
-        axis: Their axis of time.
-        value: What to pad with.
+        length: The length to pad to, at the end. The default is the longest sequence's length.
+        multiple_of: Round the length up to a multiple of this number, so that a compiled step sees
+            few shapes.
+        axis: The time axis.
+        value: The padding value.
 
     Returns:
         The batch, and the lengths before padding.
@@ -92,7 +93,7 @@ def pad_sequences(
         shapes = sorted({tuple(array.shape) for array in arrays})
         raise ValueError(
             f"pad_sequences: the shapes {shapes} differ outside axis {axis}; "
-            "name the axis of time with axis="
+            "name the time axis with axis="
         )
     lengths = [array.shape[axis] for array in arrays]
     length = max(lengths) if length is None else length
@@ -112,10 +113,10 @@ def pad_sequences(
 
 
 def length_mask(lengths: Array, length: int) -> Array:
-    """The mask of padded sequences.
+    """Make a mask that marks the real positions of padded sequences.
 
     Args:
-        lengths: Their true lengths.
+        lengths: The lengths of the sequences before padding.
         length: The padded length.
 
     Returns:
@@ -126,17 +127,17 @@ def length_mask(lengths: Array, length: int) -> Array:
     """
     ops, like = arrays_for(lengths)
     lengths = ops.asarray(lengths, like)[..., None]
-    places = with_ndim(ops.arange(length, like), lengths.ndim)
-    dtype = ops.widest_float(lengths) if ops.kind(lengths) == "float" else places.dtype
-    return ops.xp.astype(places, dtype, copy=False) < ops.xp.astype(lengths, dtype, copy=False)
+    positions = with_ndim(ops.arange(length, like), lengths.ndim)
+    dtype = ops.widest_float(lengths) if ops.kind(lengths) == "float" else positions.dtype
+    return ops.xp.astype(positions, dtype, copy=False) < ops.xp.astype(lengths, dtype, copy=False)
 
 
 def pad_batch(batch: Any, size: int) -> tuple[Any, Array]:
-    """Add rows of zeros to a batch, so that one compiled step fits all.
+    """Add rows of zeros to a batch, so that one compiled step serves all batches.
 
     Args:
-        batch: A tree of arrays of one length.
-        size: The rows that it is to have.
+        batch: A tree of arrays that have the same number of rows.
+        size: The number of rows to pad to.
 
     Returns:
         The batch, and the mask of its real rows, which the metrics take as `mask=`.
@@ -166,13 +167,13 @@ def _can_hold(ops: Kernels, dtype: Any, value: float) -> bool:
 
 
 def _fields(value: Any) -> list[Any] | None:
-    """The keys or positions of a container; None for a leaf."""
+    """Return the keys or positions of a container, or None for a leaf."""
     branches = children(value)
     return None if branches is None else [key for key, _ in branches]
 
 
 def _layout(value: Any) -> str:
-    """What must agree between the samples, in words."""
+    """Describe the keys, length or shape of a value, which must be equal in all samples."""
     if isinstance(value, Mapping):
         return f"the keys {sorted(map(str, value))}"
     if isinstance(value, (list, tuple)):

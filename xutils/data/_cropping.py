@@ -8,13 +8,13 @@ from xutils.backend import Array, arrays_for, backend_for
 
 
 def crop_or_pad(array: Array, length: int, generator: Any, *, axis: int = -1) -> Array:
-    """Bring one axis to a length. One offset serves all others, so stacked signals stay aligned.
+    """Crop or pad one axis to a length. Stacked signals share the offset, and so stay aligned.
 
     Args:
         array: The signal.
         length: The new length.
         generator: A NumPy or torch generator, or a JAX key.
-        axis: The axis of time.
+        axis: The time axis.
 
     Returns:
         A random crop, or if the signal is too short, the signal with zeros at its end.
@@ -34,7 +34,7 @@ def crop_or_pad(array: Array, length: int, generator: Any, *, axis: int = -1) ->
 
 
 def window(array: Array, start: Any, length: int, axis: int) -> Array:
-    """`length` entries along `axis` from `start`, which is 0 if the array has to be padded."""
+    """Take `length` entries along `axis` from `start`. Pad a shorter array; `start` is then 0."""
     if length < 0:
         raise ValueError(f"the length must not be negative, got {length}")
     axis = normalize_axis_index(axis, array.ndim)
@@ -48,7 +48,7 @@ def window(array: Array, start: Any, length: int, axis: int) -> Array:
 
 
 def pad_end(array: Array, length: int, axis: int, value: float = 0) -> Array:
-    """`array`, which is no longer than `length` along `axis`, filled up with `value`."""
+    """Pad `axis` at its end with `value`, up to `length`. The array must not be longer."""
     if array.shape[axis] == length:
         return array
     ops, like = arrays_for(array)

@@ -8,7 +8,7 @@ def read_file_list(path: PathLike, *, encoding: str | None = None) -> list[str]:
 
     Args:
         path: A text file with a name on each line.
-        encoding: Such as "cp1252". UTF-8, UTF-16 and UTF-32 need not be named.
+        encoding: An encoding such as "cp1252". UTF-8, UTF-16 and UTF-32 are detected.
 
     Returns:
         The lines, without blank ones and surrounding spaces.

@@ -1,4 +1,4 @@
-"""Metrics inside other people's training loops. Each imports its framework when it is made."""
+"""Metrics for Lightning and Hugging Face. Each class imports its framework when it is created."""
 
 from xutils.integrations._lightning import LightningMetrics
 from xutils.integrations._transformers import TransformersMetrics

@@ -1,4 +1,4 @@
-"""Whether a result is better high or low, to refuse a trainer that would keep the worst model."""
+"""Whether higher or lower results are better, to catch a trainer that keeps the worst model."""
 
 from collections.abc import Mapping
 
@@ -27,12 +27,12 @@ _HIGHER_IS_BETTER = (
     *(M.MutualInfo, M.NormalizedMutualInfo, M.AdjustedMutualInfo, M.RandIndex, M.AdjustedRand),
     *(M.FowlkesMallows, M.ClusterAccuracy, M.CalinskiHarabasz, M.DunnIndex),
 )
-# Parts of a result that do not go the way of the score itself.
-_NO_SCORES = {"std_error", "undefined", "threshold", "wip", "hits"}
+# Parts of a result that do not share the direction of the score itself.
+_UNDIRECTED_PARTS = {"std_error", "undefined", "threshold", "wip", "hits"}
 
 
 def higher_is_better(metrics: Mapping[str, Metric], result: str) -> bool | None:
-    """For a flat name such as "acc/top1". None if it is unknown, or depends on the user's aim."""
+    """Look up a result such as "acc/top1". None means unknown, or up to the user's aim."""
     names = [name for name in metrics if f"{result}/".startswith(f"{name}/")]
     if not names:
         return None
@@ -40,8 +40,8 @@ def higher_is_better(metrics: Mapping[str, Metric], result: str) -> bool | None:
     metric, keys = metrics[name], result[len(name) :].split("/")
     while type(metric) in _WRAPPERS:
         metric = metric.metric  # type: ignore[attr-defined]
-    # With a source of its own, a Loss may be the mean of anything.
-    if _NO_SCORES.intersection(keys) or "loss" in plan_of(metric).inputs.sources:
+    # A Loss that reads a custom input may be the mean of anything.
+    if _UNDIRECTED_PARTS.intersection(keys) or "loss" in plan_of(metric).inputs.sources:
         return None
     if type(metric) is M.SurfaceDistance:
         return "surface_dice" in keys

@@ -19,9 +19,9 @@ class LightningMetrics:
 
     Args:
         metrics: The metrics by name, as a dict or a `Collection`.
-        sharded: True if loaders without a plain `DistributedSampler`, such as those of an
-            `IterableDataset`, give each sample to one process only. Else they are an error under
-            several processes.
+        sharded: Pass True to confirm that loaders without a plain `DistributedSampler`, such as
+            those of an `IterableDataset`, give each sample to only one process. With several
+            processes, such loaders are otherwise an error.
         prog_bar: Whether the progress bar shows the results too.
     """
 

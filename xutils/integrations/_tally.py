@@ -1,4 +1,4 @@
-"""What one stage of a trainer has measured, on all its loaders and processes."""
+"""The evaluators of one stage of a Lightning trainer, across its dataloaders and processes."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from xutils.reports import Report
 
 
 class Tally:
-    """An evaluator for each loader that gave a batch. With `sync`, all processes make each call."""
+    """Holds an evaluator per dataloader. Every process must make each call that has `sync=True`."""
 
     def __init__(self, collection: Collection) -> None:
         self._collection = collection
@@ -26,22 +26,22 @@ class Tally:
         return higher_is_better(self._collection, result)
 
     def reports(self, sync: bool) -> dict[str, Report]:
-        """By loader, also of those that gave only other processes a batch."""
-        loaders = {name for own in _of_each_process(list(self._evaluators), sync) for name in own}
+        """Return a report per dataloader, including loaders that fed only other processes."""
+        loaders = {name for names in _gather(list(self._evaluators), sync) for name in names}
         return {name: self._evaluators[name].compute(sync) for name in sorted(loaders)}
 
     def states(self, sync: bool) -> list[dict[str, Any]]:
-        """Those of each process, by loader."""
-        own = {name: evaluator.state_dict() for name, evaluator in self._evaluators.items()}
-        return _of_each_process(own, sync)
+        """Return, for each process, its evaluators' states by dataloader."""
+        states = {name: evaluator.state_dict() for name, evaluator in self._evaluators.items()}
+        return _gather(states, sync)
 
     def take_over(self, states: list[dict[str, Any]]) -> None:
-        for of_process in states:
-            for name, state in of_process.items():
+        for by_loader in states:
+            for name, state in by_loader.items():
                 saved = Evaluator(self._collection)
                 saved.load_state_dict(state)
                 self._evaluators[name].merge(saved)
 
 
-def _of_each_process(tree: Any, sync: bool) -> list[Any]:
+def _gather(tree: Any, sync: bool) -> list[Any]:
     return Communicator("LightningMetrics").gather(tree) if sync else [tree]

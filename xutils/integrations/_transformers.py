@@ -20,7 +20,7 @@ class TransformersMetrics:
         trainer: The `Trainer` or `Seq2SeqTrainer`, whose loader tells which samples are repeats.
         metrics: The metrics by name, as a dict or a `Collection`.
         shift: True if each position predicts the next label, as in a causal language model, and
-            False if it predicts its own. Labels that are sequences need one or the other, unless
+            False if it predicts its own label. It is required if the labels are sequences, unless
             the predictions are generated.
         step: A function of the predictions and the labels, as torch tensors, that returns the
             arguments of `Evaluator.update` as a dict. If `include_for_metrics` has "inputs", it
@@ -53,7 +53,7 @@ class TransformersMetrics:
         return self._report
 
     def __call__(self, prediction: Any, compute_result: bool = True) -> dict[str, float]:
-        """Add an `EvalPrediction`, and after the last, give the results that are single numbers."""
+        """Add an `EvalPrediction`. After the last one, return the scalar results."""
         from xutils_torch.trainers.transformers_batches import batches_in, running_pass
 
         running = running_pass(self._trainer)
@@ -73,7 +73,7 @@ class TransformersMetrics:
 
         trainer, shift = self._trainer, self._shift
         batch = tokens.with_usual_padding(trainer, batch)
-        # A step, or a function that gives a metric its predictions, aligns them itself.
+        # A custom step, or a function that routes `pred` to a metric, does its own alignment.
         is_routed = any(r.name == "pred" and callable(r.source) for r in self._metrics.routes)
         if tokens.generates(trainer) and self._step is None and not is_routed:
             batch, shift = tokens.aligned(trainer, batch, shift), False
@@ -81,7 +81,7 @@ class TransformersMetrics:
 
 
 def _check_direction(trainer: Any, metrics: Collection) -> None:
-    """The Trainer takes every result for a score to maximise, unless its name ends in "loss"."""
+    """Check `greater_is_better`: the Trainer assumes True unless the name ends in "loss"."""
     args, datasets = trainer.args, trainer.eval_dataset
     name = (args.metric_for_best_model or "").removeprefix("eval_")
     for dataset in datasets if isinstance(datasets, dict) else ():

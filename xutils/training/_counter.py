@@ -1,4 +1,4 @@
-"""Counting samples, and the events that recur every so many of them."""
+"""Counting training samples, and scheduling events that recur every so many samples."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ class StepCounter:
     """Counts steps and samples, and tells when events are due.
 
     Args:
-        total: The samples after which it is `done`.
+        total: The number of samples after which the counter is `done`.
         every: Each event's period, in samples.
 
     >>> counter = StepCounter(total=100, every={"save": 40})
@@ -26,7 +26,7 @@ class StepCounter:
         self.steps = 0
         self.samples = 0
         self._periods = {
-            name: whole_number(period, f"the period of {name!r}", least=1)
+            name: whole_number(period, f"the period of {name!r}", minimum=1)
             for name, period in (every or {}).items()
         }
         self._last_fired = dict.fromkeys(self._periods, 0)
@@ -40,31 +40,31 @@ class StepCounter:
         """Count one step.
 
         Args:
-            samples: How many samples it took.
+            samples: The number of samples in the step.
         """
         self.samples += whole_number(samples, "samples")
         self.steps += 1
         self._fired_in_this_step.clear()
 
     def due(self, name: str) -> bool:
-        """Ask for an event. It waits until then, so no skipped question or resume loses it.
+        """Check for an event. It stays pending until checked, even across steps or a resume.
 
         Args:
             name: A key of `every`.
 
         Returns:
-            Whether a period has ended since it last fired. The answer holds for the rest of the
-            step.
+            Whether a period has ended since the event last fired. The answer stays the same for the
+            rest of the step.
         """
         if name not in self._periods:
-            raise ValueError(f"unknown event {name!r}: every= names {list(self._periods)}")
+            raise ValueError(f"unknown event {name!r}: every= has {list(self._periods)}")
         if period_ends(self._periods[name], self._last_fired[name], self.samples):
             self._last_fired[name] = self.samples
             self._fired_in_this_step.add(name)
         return name in self._fired_in_this_step
 
     def state_dict(self) -> dict[str, Any]:
-        """The state, for a checkpoint.
+        """Return the state to save in a checkpoint.
 
         Returns:
             The counts, and when each event last fired.
@@ -72,10 +72,10 @@ class StepCounter:
         return {"steps": self.steps, "samples": self.samples, "last_fired": dict(self._last_fired)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continue from a state. The total and the events may differ from those at saving.
+        """Resume from a saved state. `total` and `every` may have changed since it was saved.
 
         Args:
-            state: What `state_dict` gave.
+            state: The result of `state_dict`.
         """
         if missing := sorted(self.state_dict().keys() - state.keys()):
             raise ValueError(f"this is not the state of a StepCounter: it lacks {missing}")
@@ -95,11 +95,11 @@ def period_ends(period: int, before: int, after: int) -> bool:
     return after // period > before // period
 
 
-def whole_number(value: Any, name: str, least: int = 0) -> int:
-    """`value` as an int. Floats such as 1e6 are common in configurations."""
+def whole_number(value: Any, name: str, minimum: int = 0) -> int:
+    """Validate `value` and return it as an int. Accept floats such as 1e6, common in configs."""
     try:
-        if int(value) == value and value >= least:
+        if int(value) == value and value >= minimum:
             return int(value)
     except (TypeError, ValueError, OverflowError):
         pass
-    raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
+    raise ValueError(f"{name} must be a whole number of at least {minimum}, got {value!r}")

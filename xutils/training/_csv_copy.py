@@ -1,4 +1,4 @@
-"""The history as a table. It is made from the history, and never read."""
+"""A CSV copy of the history. The copy is always derived from the history, and never read."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -7,29 +7,29 @@ from pathlib import Path
 from typing import Any
 
 from xutils._util import append_line, as_csv, atomic_write
-from xutils.training._history import cells_of, read_history
+from xutils.training._history import read_history, scalars_of
 
 
 class CsvCopy:
-    """Appends a row where that is sure to fit, and else writes the whole table anew."""
+    """Appends a row if it has no new column and neither file has changed. Otherwise rewrites."""
 
     def __init__(self, history: Path) -> None:
         self._history, self._path = history, history.with_suffix(".csv")
         self._columns: dict[str, None] = {}
-        self._left_as: list[tuple[int, int] | None] = []
+        self._last_stamps: list[tuple[int, int] | None] = []
         self.rewrite()
 
     def rewrite(self) -> None:
-        rows = [cells_of(entry) for entry in read_history(self._history)]
+        rows = [scalars_of(entry) for entry in read_history(self._history)]
         self._columns = dict.fromkeys(["step", *[name for row in rows for name in row]])
         table = as_csv([list(self._columns), *map(self._in_order, rows)])
         with self._writing(), atomic_write(self._path) as file:
             file.write(table.encode(errors="backslashreplace"))
 
     @contextmanager
-    def following(self, row: Mapping[str, Any]) -> Iterator[None]:
-        """Add `row` once the block has added it to the history."""
-        fits = self._left_as == self._stamps() and row.keys() <= self._columns.keys()
+    def appending(self, row: Mapping[str, Any]) -> Iterator[None]:
+        """Add `row` to the CSV after the `with` block has added it to the history."""
+        fits = self._last_stamps == self._stamps() and row.keys() <= self._columns.keys()
         yield
         if fits:
             with self._writing():
@@ -42,15 +42,17 @@ class CsvCopy:
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        self._left_as = []
+        self._last_stamps = []
         try:
             yield
-            self._left_as = self._stamps()
-        except OSError as error:  # on Windows, a spreadsheet locks the file that it shows
+            self._last_stamps = self._stamps()
+        except (
+            OSError
+        ) as error:  # on Windows, a spreadsheet program locks the files that it has open
             message = f"{self._path} is behind the history until it can be written: {error}"
             warnings.warn(message, stacklevel=1)
 
     def _stamps(self) -> list[tuple[int, int] | None]:
-        """What changes if another writes to either file."""
+        """Return both files' sizes and modification times, to detect writes by other programs."""
         found = [path.stat() if path.exists() else None for path in (self._history, self._path)]
         return [stat and (stat.st_size, stat.st_mtime_ns) for stat in found]

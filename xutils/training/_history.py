@@ -1,4 +1,4 @@
-"""A history of metrics as JSON Lines, which only ever loses the line being written."""
+"""A history of metrics as JSON Lines. A crash loses at most the line being written."""
 
 import json
 import math
@@ -34,26 +34,29 @@ def drop_entries_after(path: Path, step: int) -> None:
         _rewrite(path, kept)
 
 
-class Repeats:
-    """Notices that a run has gone back, by a name that it records again at a step."""
+class ResumeDetector:
+    """Detects that a run resumed from an earlier step, because it records a name there again."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._steps: dict[str, set[int]] = {}
         self._last: dict[str, int] = {}
-        self._repeated: set[str] = set()  # the names whose last value replaced one
-        self._behind: dict[str, int] = {}  # those not recorded since the run went back to a step
+        self._repeated: set[str] = set()  # names whose latest value replaced an earlier value
+        self._behind: dict[str, int] = {}  # names not recorded since a resume, and the resumed step
         for entry in filter(None, map(_parse, _lines(path))):
             if isinstance(step := entry.pop("step", None), int):
                 for name in entry:
                     self._steps.setdefault(name, set()).add(step)
 
-    def make_way(self, names: Collection[str], step: int) -> set[str]:
-        """Set aside the earlier values of those `names` that repeat at `step`.
+    def replace_repeats(self, names: Collection[str], step: int) -> set[str]:
+        """Move the values that `names` already have at `step` to the `.replaced.jsonl` file.
 
-        One repeat may be a baseline that each start records, so it replaces one value. A second in
-        a row shows that the run has gone back: then the later values go too, and the names for
-        which they do are returned. Several values that one run records at a step in a row all stay.
+        A single repeat may be a baseline that every start records, so it replaces only one value.
+        A second repeat in a row shows that the run has resumed, so the later values move too.
+        Consecutive values that one run records at the same step are all kept.
+
+        Returns:
+            The names whose later values were moved.
         """
         repeated = {
             name
@@ -62,17 +65,17 @@ class Repeats:
         }
         if any(name in self._repeated and self._last[name] < step for name in repeated):
             self._behind = dict.fromkeys(self._steps, step)
-        gone_back = {name for name in repeated if self._behind.get(name, math.inf) <= step}
-        _set_aside(self._path, repeated - gone_back, step, step)
-        _set_aside(self._path, gone_back, step, math.inf)
-        for name in gone_back:
-            self._steps[name] = {each for each in self._steps[name] if each < step}
+        resumed = {name for name in repeated if self._behind.get(name, math.inf) <= step}
+        _set_aside(self._path, repeated - resumed, step, step)
+        _set_aside(self._path, resumed, step, math.inf)
+        for name in resumed:
+            self._steps[name] = {old for old in self._steps[name] if old < step}
         for name in names:
             self._steps.setdefault(name, set()).add(step)
             self._last[name] = step
             self._behind.pop(name, None)
-        self._repeated = (self._repeated - set(names)) | (repeated - gone_back)
-        return gone_back
+        self._repeated = (self._repeated - set(names)) | (repeated - resumed)
+        return resumed
 
 
 def _set_aside(path: Path, names: set[str], first_step: int, last_step: float) -> None:
@@ -101,14 +104,14 @@ def _rewrite(path: Path, lines: list[str]) -> None:
         file.writelines(f"{line}\n".encode() for line in lines)
 
 
-def cells_of(entry: Mapping[str, Any]) -> dict[str, float | str]:
-    """An entry's single numbers and texts, which are what a table or a plot takes."""
+def scalars_of(entry: Mapping[str, Any]) -> dict[str, float | str]:
+    """Flatten an entry to the scalars and strings that a table or a plot can show."""
     flat = by_flat_name({name: _series(value) for name, value in entry.items()})
     return {name: value for name, value in flat.items() if isinstance(value, (int, float, str))}
 
 
 def _series(value: Any) -> Any:
-    """A curve for each class; a confusion matrix would make thousands."""
+    """Split a list of numbers by index. Leave a matrix whole: it would give thousands of curves."""
     is_row = isinstance(value, list) and all(isinstance(item, (int, float)) for item in value)
     return dict(enumerate(value)) if is_row else value
 

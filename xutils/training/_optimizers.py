@@ -10,14 +10,14 @@ from xutils.backend import SGD, Adam, AdamW, UpdateRule, adapter_for
 from xutils.training._parameters import training_for
 
 _RULES: dict[str, type[UpdateRule]] = {"sgd": SGD, "adam": Adam, "adamw": AdamW}
-_HINTS = ("foreach", "fused", "capturable", "differentiable")  # torch's; they change no result
+_HINTS = ("foreach", "fused", "capturable", "differentiable")  # torch's flags; no effect on results
 
 
 def make_optimizer(model: Any, spec: Mapping[str, Any], *, state: Any = None) -> Any:
     """Make an optimizer from a specification that means the same on every framework.
 
     Args:
-        model: A module, its parameters, Linen variables, or what `weight_decay_groups` gives.
+        model: A module, its parameters, Linen variables, or the result of `weight_decay_groups`.
         spec: Such as `{"name": "adamw", "args": {"lr": 1e-3}}`. The name is sgd, adam or adamw;
             `args` have torch's names, defaults and meaning.
         state: A saved state of the same optimizer, to continue from.
@@ -39,16 +39,16 @@ def make_optimizer(model: Any, spec: Mapping[str, Any], *, state: Any = None) ->
 
 
 def weight_decay_groups(model: Any, weight_decay: float, *, skip: Collection[str] = ()) -> Any:
-    """Decay all parameters but the 1-d ones, and Flax's leaves named bias or scale.
+    """Apply weight decay to all parameters except 1-d ones and Flax leaves named bias or scale.
 
     Args:
         model: A module, or Linen variables.
-        weight_decay: The rate, in place of the spec's.
-        skip: The dotted names of further parameters to spare.
+        weight_decay: The decay rate. It overrides the rate in the optimizer's spec.
+        skip: The dotted names of further parameters to exempt.
 
     Returns:
-        What `make_optimizer` takes for the model. On torch it is the usual list of two groups, the
-        exempt one first.
+        The groups, to pass to `make_optimizer` in place of the model. On torch they are the usual
+        list of two parameter groups, with the exempt group first.
     """
     training, model = training_for(model)
     adapter = adapter_for(model)
@@ -59,10 +59,10 @@ def weight_decay_groups(model: Any, weight_decay: float, *, skip: Collection[str
         if name not in names:
             nearest = difflib.get_close_matches(name, names, cutoff=0)
             raise ValueError(f"skip: no parameter is named {name!r}; the nearest are {nearest}")
-    # By identity, so that a tied weight is exempt under all its names.
+    # Compare by identity, so that a tied weight is exempt under all its names.
     exempt = {id(p.array) for p in parameters if p.name in skip or adapter.is_bias_or_scale(p)}
-    spared = {p.name for p in parameters if id(p.array) in exempt}
-    return training.decay_groups(model, _number("weight_decay", weight_decay), spared)
+    exempt_names = {p.name for p in parameters if id(p.array) in exempt}
+    return training.decay_groups(model, _number("weight_decay", weight_decay), exempt_names)
 
 
 def _rule(name: str, arguments: Mapping[str, Any]) -> UpdateRule:
@@ -73,7 +73,8 @@ def _rule(name: str, arguments: Mapping[str, Any]) -> UpdateRule:
         raise ValueError(f"{name} does not take {unknown}: its args are {', '.join(defaults)}")
     rule = _RULES[name](**{k: _checked(k, value, defaults[k]) for k, value in arguments.items()})
     if isinstance(rule, SGD) and rule.nesterov and (rule.dampening or not rule.momentum):
-        raise ValueError("nesterov needs a momentum above 0, and no dampening")
+        needed = "dampening=0" if rule.momentum else "a momentum above 0"
+        raise ValueError(f"nesterov needs {needed}")
     return rule
 
 

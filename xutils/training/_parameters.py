@@ -5,25 +5,18 @@ from collections.abc import Iterator, ValuesView
 from typing import Any
 
 from xutils._util import tree_leaves, tree_map
-from xutils.backend import (
-    Array,
-    DecayGroups,
-    Training,
-    adapter_for,
-    arrays_for,
-    backend_for,
-)
+from xutils.backend import Array, DecayGroups, Training, adapter_for, arrays_for, backend_for
 
 
 def count_parameters(model: Any, *, include_frozen: bool = False) -> int:
-    """Count a model's values. Tied weights count once, and buffers such as batch statistics never.
+    """Count a model's parameters. Tied weights count once, and buffers do not count.
 
     Args:
         model: A module, Linen variables, or another tree of arrays.
-        include_frozen: Whether those that are not trained count too.
+        include_frozen: Whether to count frozen parameters too.
 
     Returns:
-        Their number.
+        The total number of elements.
 
     >>> import numpy as np
     >>> count_parameters({"kernel": np.ones((3, 4)), "bias": np.ones(4)})
@@ -38,7 +31,7 @@ def global_norm(gradients: Any) -> Array:
     """The L2 norm of all gradients together.
 
     Args:
-        gradients: A tree of them, or a torch module with its `.grad`s.
+        gradients: A tree of gradients, or a torch module whose parameters have `.grad` set.
 
     Returns:
         A scalar array of at least float32, which is infinite only if the norm itself is.
@@ -68,7 +61,7 @@ def _gradients_in(leaf: Any) -> list[Array]:
 
 
 def training_for(model: Any) -> tuple[Training, Any]:
-    """The backend's part for `model`, and `model` with iterators such as `parameters()` read."""
+    """Return the backend's `Training` for `model`, and `model` with its iterators made lists."""
     if isinstance(model, DecayGroups):
         return backend_for(model.model).training, model
     if isinstance(model, (list, tuple)):  # torch's groups may hold iterators too

@@ -14,14 +14,14 @@ Item = TypeVar("Item")
 class LogProgress(Generic[Item]):
     """Iterates, and logs lines such as `Train | 20/100 | 3.2 it/sec | Loss 0.12`.
 
-    A line follows its item's loop body.
+    Each line is logged after the loop body for its item has run.
 
     Args:
         logger: Where the lines go.
         iterable: What to iterate over.
         updates: How many lines to log.
-        total: The number of items, by default the iterable's length. With neither, lines come after
-            items 1, 2, 4, 8, ... and the last.
+        total: The number of items, by default the iterable's length. If the length is unknown, a
+            line is logged after items 1, 2, 4, 8, ... and after the last item.
         name: The start of each line.
         level: The lines' logging level.
 
@@ -57,7 +57,7 @@ class LogProgress(Generic[Item]):
         """Set what the next lines show after the rate.
 
         Args:
-            **infos: Values by name. Only a line turns them into text.
+            **infos: Values by name. They are formatted only when a line is logged.
         """
         self._infos = infos
 

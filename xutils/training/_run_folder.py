@@ -1,4 +1,4 @@
-"""The folder that holds what a run reports."""
+"""A folder for a training run's log and history of metrics."""
 
 import inspect
 import json
@@ -27,20 +27,20 @@ from xutils._util import (
 from xutils.backend import to_numpy
 from xutils.training._counter import whole_number
 from xutils.training._csv_copy import CsvCopy
-from xutils.training._history import Repeats, cells_of, drop_entries_after, read_history
+from xutils.training._history import ResumeDetector, drop_entries_after, read_history, scalars_of
 
 
 class RunFolder:
     """A run's `log.txt`, its `history.jsonl` and, if asked for, a CSV and TensorBoard's events.
 
-    Every process may make the same calls: the main one alone prints and writes.
+    Every process may make the same calls. Only the main process prints and writes.
 
     Args:
-        path: The folder. An existing one is continued.
+        path: The folder. If it exists, its log and history are continued.
         tensorboard: Whether to write TensorBoard's events too.
         csv: Whether to keep a copy of the history in `history.csv`.
         on_record: A function such as `wandb.log`. It gets each entry's numbers and text, as
-            `on_record(values, step=step)`. If it fails, that is a warning.
+            `on_record(values, step=step)`. An exception in it becomes a warning.
         clear: Whether to empty the folder first.
 
     >>> import tempfile
@@ -63,14 +63,14 @@ class RunFolder:
         self._history = self.path / "history.jsonl"
         self._tensorboard, self._on_record = tensorboard, on_record
         self._writer: Any = None
-        self._repeats: Repeats | None = None
-        self._purge: tuple[int, set[str]] | None = None  # its step, and the names repeated since
+        self._resumes: ResumeDetector | None = None
+        self._purge: tuple[int, set[str]] | None = None  # last purge's step, names repeated since
         if tensorboard:
             require("tensorboardX", extra="tensorboard")
         if not isinstance(csv, bool):
-            raise TypeError(f"csv is True or False, and the file is history.csv; got {csv!r}")
+            raise TypeError(f"csv must be True or False (the file is history.csv), got {csv!r}")
         if on_record is not None:
-            _check_receiver(on_record)
+            _check_on_record(on_record)
         if clear and (reason := reason_to_keep(self.path)):
             raise ValueError(f"will not clear {self.path}: {reason}. Give the run its own folder")
         if distributed.is_main():
@@ -78,10 +78,10 @@ class RunFolder:
             if clear:
                 empty_folder(self.path)
         self._csv = CsvCopy(self._history) if csv and distributed.is_main() else None
-        # Not from getLogger, whose loggers are global and would mix two runs' lines.
+        # Avoid getLogger: its loggers are global, so two runs would mix their lines.
         self.logger = logging.Logger(self.path.name, logging.INFO)
         """A logger whose lines go to `log`, for `LogProgress`."""
-        self.logger.addHandler(_Forwarder(self.log))
+        self.logger.addHandler(_CallbackHandler(self.log))
 
     def log(self, message: object) -> None:
         """Print, and add to the text log.
@@ -100,14 +100,15 @@ class RunFolder:
     def record(self, values: Mapping[str, Any], step: int, *, prefix: str = "") -> None:
         """Add an entry to the history, and then to the CSV, TensorBoard and `on_record`.
 
-        If the history has one of its names at this step, as after a resume, that value moves to
-        `history.replaced.jsonl`. At a second such step in a row, the later values move too.
+        If the history already has one of these names at this step, as after a resume, the old value
+        moves to `history.replaced.jsonl`. If that happens at two steps in a row, the old values of
+        all later steps move too.
 
         Args:
             values: A `Report`, or any dict of numbers, arrays and text. Nested names are joined
                 with a slash.
-            step: The step that they belong to.
-            prefix: What goes before each name, and a slash.
+            step: The training step of the values.
+            prefix: Text to put before each name, joined with a slash.
         """
         step = whole_number(step, "step")
         if not distributed.is_main():
@@ -115,12 +116,12 @@ class RunFolder:
         entry = dict(_flattened(values, prefix.rstrip("/")))
         if entry.pop("step", step) != step:
             raise ValueError("the history keeps the name 'step' for itself: rename that value")
-        is_passed_on = self._tensorboard or self._csv or self._on_record is not None
-        cells = cells_of(entry) if is_passed_on else {}
-        self._repeats = self._repeats or Repeats(self._history)
-        if (repeated := self._repeats.make_way(entry, step)) and self._tensorboard:
+        needs_cells = self._tensorboard or self._csv or self._on_record is not None
+        cells = scalars_of(entry) if needs_cells else {}
+        self._resumes = self._resumes or ResumeDetector(self._history)
+        if (repeated := self._resumes.replace_repeats(entry, step)) and self._tensorboard:
             self._purge_once(repeated, step)
-        with self._csv.following({"step": step, **cells}) if self._csv else nullcontext():
+        with self._csv.appending({"step": step, **cells}) if self._csv else nullcontext():
             append_line(self._history, json.dumps({"step": step, **entry}), durable=True)
         if self._tensorboard:
             for tag, value in cells.items():
@@ -128,19 +129,19 @@ class RunFolder:
         if self._on_record is not None:
             try:
                 self._on_record(cells, step=step)
-            except Exception as error:  # a service that is down must not end this process alone
+            except Exception as error:  # an outage of a logging service must not end the run
                 warn_caller(f"on_record failed at step {step}, which the history has: {error!r}")
 
     def history(self) -> list[dict[str, Any]]:
         """Read the history.
 
         Returns:
-            Every entry so far, those of earlier runs in this folder included.
+            Every entry so far, including the entries of earlier runs in this folder.
         """
         return read_history(self._history)
 
     def rewind(self, step: int) -> None:
-        """Forget all entries after a step, also those that a resumed run will not record again.
+        """Delete all entries after a step, even those that a resumed run will not record again.
 
         Args:
             step: The last step to keep.
@@ -148,7 +149,7 @@ class RunFolder:
         step = whole_number(step, "step")
         if distributed.is_main():
             drop_entries_after(self._history, step)
-        self._repeats = None
+        self._resumes = None
         if self._csv:
             self._csv.rewrite()
         if self._tensorboard:
@@ -164,7 +165,7 @@ class RunFolder:
         return self._writer
 
     def close(self) -> None:
-        """Finish writing TensorBoard's events. The other files are never behind."""
+        """Finish writing TensorBoard's events. The other files are always up to date."""
         if self._writer is not None:
             self._writer.close()
             self._writer = None
@@ -176,14 +177,14 @@ class RunFolder:
         self.close()
 
     def _purge_once(self, repeated: set[str], step: int) -> None:
-        """A purge takes all tags, so the names that repeat later in the same resume need none."""
+        """Purge TensorBoard's events once per resume, since one purge covers every tag."""
         if self._purge is None or step < self._purge[0] or repeated & self._purge[1]:
             self._purge_events(step)
         assert self._purge is not None
         self._purge[1].update(repeated)
 
     def _purge_events(self, first_step: int) -> None:
-        # TensorBoard takes a run's first such marker for its start, and purges at the next.
+        # TensorBoard treats the first purge marker as the run's start, and purges at the second.
         for _ in range(2):
             self.close()
             self._writer = _open_writer(self.path, purge_step=first_step)
@@ -204,7 +205,7 @@ class RunFolder:
         return self.writer.file_writer
 
 
-class _Forwarder(logging.Handler):
+class _CallbackHandler(logging.Handler):
     def __init__(self, write: Callable[[str], None]) -> None:
         super().__init__()
         self._write = write
@@ -213,11 +214,11 @@ class _Forwarder(logging.Handler):
         self._write(self.format(record))
 
 
-def _check_receiver(function: Any) -> None:
-    """Now, since a failure at `record` is only a warning."""
+def _check_on_record(function: Any) -> None:
+    """Validate the callback's signature early, since a failure in `record` is only a warning."""
     try:
         with suppress(ValueError):  # some builtins have no signature
-            # Where wandb.init has not run, wandb.log wraps a method that has no `self` yet.
+            # Before wandb.init, wandb.log wraps an unbound method, so do not unwrap it.
             inspect.signature(function, follow_wrapped=False).bind({}, step=0)
     except TypeError as error:
         raise TypeError(
@@ -230,10 +231,10 @@ def _flattened(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, An
     if not isinstance(values, Mapping):
         raise TypeError(f"expected a dict of names and values, got {type(values).__name__}")
     for name, value in by_flat_name({prefix: values} if prefix else values).items():
-        yield name, _plain(name, value)
+        yield name, _to_json_value(name, value)
 
 
-def _plain(name: str, value: Any) -> Any:
+def _to_json_value(name: str, value: Any) -> Any:
     def convert(leaf: Any) -> Any:
         if is_array(leaf):
             return np.asarray(to_numpy(leaf)).tolist()
@@ -245,13 +246,13 @@ def _plain(name: str, value: Any) -> Any:
 
 
 def _open_writer(folder: Path, purge_step: int | None = None) -> Any:
-    """A TensorBoard writer on the subfolder `tensorboard`; a mute one off the main process."""
+    """Open a TensorBoard writer in the subfolder `tensorboard`. Only the main process writes."""
     return require("tensorboardX", extra="tensorboard").SummaryWriter(
         str(folder / "tensorboard"),
         purge_step=purge_step,
         write_to_disk=distributed.is_main(),
-        # Its flush() leaves queued events behind, and by default they wait for two minutes.
+        # flush() does not write queued events, and by default they wait for two minutes.
         flush_secs=1,
-        # Two writers opened within a second would share a file, and the first one's events go.
+        # Without a suffix, a writer would overwrite the file of another from the same second.
         filename_suffix=f".{time.time_ns()}",
     )

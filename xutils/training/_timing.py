@@ -33,7 +33,7 @@ class Timer:
         self._start = time.perf_counter()
 
     def elapsed(self) -> float:
-        """Read the clock. Work that a device has yet to finish is not waited for.
+        """Read the clock, without waiting for pending work on a device.
 
         Returns:
             The seconds since the start.
@@ -42,7 +42,7 @@ class Timer:
 
 
 def format_duration(seconds: float) -> str:
-    """Write a duration.
+    """Format a duration.
 
     Args:
         seconds: The duration.
@@ -59,12 +59,13 @@ def format_duration(seconds: float) -> str:
 
 
 class SectionTimer:
-    """Smoothed times of named parts of a loop, the device's work included, in `seconds`.
+    """Times named parts of a loop, including device work. `seconds` holds the moving averages.
 
     Args:
-        smoothing: A new time counts `1 - smoothing`.
-        warmup: How many of a section's first times, which include compiling, are shown but leave no
-            trace in the later ones.
+        smoothing: The decay of the exponential moving average. A new time has weight `1 -
+            smoothing`.
+        warmup: How many of a section's first times to leave out of its average, since they include
+            compiling. `seconds` still shows each of them until the next time arrives.
 
     >>> timer = SectionTimer()
     >>> with timer.section("load", samples=32):
@@ -86,13 +87,13 @@ class SectionTimer:
         """Time a block. Work that was pending before it does not count.
 
         Args:
-            name: Its key in `seconds`.
-            samples: What to divide the time by.
+            name: The block's key in `seconds`.
+            samples: The number of samples in the block. The time is divided by it.
 
         Returns:
             A context manager.
         """
-        samples = whole_number(samples, "samples", least=1)
+        samples = whole_number(samples, "samples", minimum=1)
         _wait_for_devices()
         timer = Timer()
         yield
@@ -104,14 +105,15 @@ class SectionTimer:
 
 
 class InferenceTime(NamedTuple):
-    """Seconds for one call.
+    """Statistics of the time for one call, in seconds.
 
     Args:
         mean: The mean of the timed calls.
         std: Their standard deviation.
         median: Their median.
         p95: Their 95th percentile.
-        first_call: The first call, which includes compiling, and is part of no other figure.
+        first_call: The time of the first call, which includes compiling. The other fields leave it
+            out.
     """
 
     mean: float
@@ -130,15 +132,15 @@ def measure_inference_time(
     repetitions: int = 300,
     warmup: int = 10,
 ) -> InferenceTime:
-    """Time `model(inputs)` where the model is, in eval mode and without gradients.
+    """Time `model(inputs)` on the model's device, in eval mode and without gradients.
 
     Args:
         model: As in `evaluate`.
-        inputs: Its one argument, or a dict of several by their names.
+        inputs: The model's argument, or a dict of its keyword arguments.
         variables: The weights of a Linen module or of a function.
-        jit: Whether to compile. By default it does on JAX, and not on torch.
+        jit: Whether to compile the model. The default is True on JAX and False on torch.
         repetitions: How many calls to time.
-        warmup: How many calls come before those. The first one compiles.
+        warmup: How many untimed calls to make first. The first call compiles.
 
     Returns:
         The times.
@@ -148,8 +150,8 @@ def measure_inference_time(
     >>> times.median <= times.p95
     True
     """
-    repetitions = whole_number(repetitions, "repetitions", least=1)
-    warmup = whole_number(warmup, "warmup", least=1)
+    repetitions = whole_number(repetitions, "repetitions", minimum=1)
+    warmup = whole_number(warmup, "warmup", minimum=1)
     with eval_mode(model, variables):
 
         def start(by_name: bool) -> tuple[Callable[[], Any], Array, Any, float]:
@@ -173,7 +175,7 @@ def measure_inference_time(
 def _prepare(
     model: Any, by_name: bool, inputs: Any, variables: Any, jit: bool | None
 ) -> tuple[Callable[[], Any], Array]:
-    """The call to time, with its inputs on the model's device, and an array that is there."""
+    """Return the call to time, with its inputs on the model's device, and any array there."""
     backend = backend_for([model, variables, inputs])
     adapter = adapter_for(getattr(model, "__self__", model))
     ops, split = backend.ops, adapter.split(model, variables)
