@@ -240,7 +240,7 @@ def test_a_buffer_that_draws_other_numbers_is_an_error():
         next(batches), random.random()
     resumed = ResumableLoader(Buffered(lambda _: 0))
     resumed.load_state_dict(batches.state_dict())
-    with pytest.raises(ValueError, match=r"other random numbers.*same data"):
+    with pytest.raises(ValueError, match=r"different random numbers.*same data"):
         next(resumed)
 
 

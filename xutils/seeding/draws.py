@@ -1,7 +1,8 @@
-"""What a loader found in the random generators, so that its epoch can be replayed alone.
+"""A log of the random states that a loader started its batches from, for replaying an epoch.
 
-A shuffle buffer that draws from a generator which the training step also uses gets other numbers
-when the epoch is replayed without the steps, and so gives some samples twice and others never.
+A shuffle buffer may share a generator with the training step. If the epoch were replayed without
+the steps and without this log, the buffer would draw different numbers, and so repeat some samples
+and skip others.
 """
 
 import json
@@ -22,9 +23,9 @@ States = dict[str, bytes]
 
 
 class DrawLog:
-    """Records a generator's state before each batch that draws from it after other code has.
+    """Records a generator's state before a batch uses it, if other code has advanced it.
 
-    A record is compressed against the state that the loader left, so it is mostly very short.
+    Each record is compressed against the state after the loader's last draw, so most are tiny.
 
     Args:
         read: Gives the present state of each generator, by name.
@@ -44,7 +45,7 @@ class DrawLog:
 
     @contextmanager
     def recording(self, index: int) -> Iterator[None]:
-        """A context in which the loader makes that batch."""
+        """Wrap the loading of batch number `index`."""
         before = self._states()
         yield
         drawn = {name: new for name, new in self._states().items() if new != before.get(name)}
@@ -56,7 +57,7 @@ class DrawLog:
         self._left |= drawn
 
     def replay(self, count: int, write: Callable[[str, Any], None]) -> Iterator[None]:
-        """Before each of `count` batches, `write` the states that the loader found then."""
+        """Yield `count` times. Before each yield, `write` the states recorded for that batch."""
         records = self._by_batch()
         for index in range(count):
             for name, packed in records.get(index, ()):
@@ -85,12 +86,12 @@ class DrawLog:
         return found
 
     def _unpacked(self, name: str, packed: bytes) -> Any:
-        # In a replay nothing else draws, so the generator is as the loader left it.
+        # Only the loader draws during a replay, so the current state is the compression dictionary.
         try:
             text = zlib.decompressobj(zdict=_encoded(self._read()[name])).decompress(packed)
         except zlib.error:
             raise ValueError(
-                "this loader draws other random numbers than the saved one did, so its place "
+                "this loader draws different random numbers from the saved loader, so its position "
                 "cannot be found: resume with the same data, batch size and shuffle buffer"
             ) from None
         return json.loads(text, object_hook=_with_array)

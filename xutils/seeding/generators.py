@@ -26,7 +26,7 @@ def set_seed(
     Args:
         seed: An integer from 0 to 2**32 - 1.
         deterministic: Whether to prefer algorithms that give the same bits in every run.
-        backends: The frameworks to cover; by default those installed.
+        backends: The frameworks to seed; by default all that are installed.
 
     >>> set_seed(0, backends=["numpy"])
     >>> np.random.randint(100)
@@ -75,7 +75,7 @@ def generator(seed: int, *names: str | int, like: str | Array) -> Any:
 def get_state() -> dict[str, Any]:
     """The state of the global generators of Python, NumPy and, if it is imported, torch.
 
-    To have a `Checkpointer` keep it, make this module one of the run's parts.
+    To save this state with a `Checkpointer`, pass the module `xutils.seeding` as one of the parts.
 
     Returns:
         A tree that `save` takes.
@@ -94,13 +94,13 @@ def get_state() -> dict[str, Any]:
 
 
 def set_state(state: Mapping[str, Any]) -> None:
-    """Put the global generators back.
+    """Restore the state of the global generators.
 
     Args:
-        state: What `get_state` gave. The part of a framework that is not installed is skipped.
+        state: A result of `get_state`. The state of a framework that is not installed is skipped.
     """
     if not isinstance(state, Mapping) or not {"python", "numpy"} <= state.keys():
-        raise ValueError("set_state takes what get_state gave: a dict with 'python' and 'numpy'")
+        raise ValueError("set_state needs a result of get_state: a dict with 'python' and 'numpy'")
     state = tree_map(lambda x: to_numpy(x) if is_array(x) else x, state)
     version, words, spare_gaussian = state["python"]
     random.setstate((version, tuple(words.tolist()), spare_gaussian))
@@ -110,18 +110,18 @@ def set_state(state: Mapping[str, Any]) -> None:
 
 
 def seed_worker(worker_id: int) -> None:
-    """A torch DataLoader's `worker_init_fn`: a new NumPy stream for each worker and epoch.
+    """A `worker_init_fn` for torch's DataLoader that reseeds NumPy for each worker and epoch.
 
     Args:
         worker_id: The worker's number, which the loader passes.
     """
-    # The loader draws one seed an epoch, and gives each worker that seed plus its id.
+    # The loader draws one seed for each epoch, and gives each worker that seed plus its id.
     epoch_seed = (backend_for("torch").random.initial_seed() - worker_id) % 2**64
     np.random.seed(np.random.SeedSequence([worker_id, epoch_seed]).generate_state(4))
 
 
 def fixed_seed_worker(worker_id: int) -> None:
-    """A `worker_init_fn` for validation: each worker has its own NumPy stream, every epoch.
+    """A `worker_init_fn` for validation: each worker gets the same NumPy seed in every epoch.
 
     Args:
         worker_id: The worker's number, which the loader passes.

@@ -7,25 +7,24 @@ from typing import Any, Generic, TypeVar, cast
 from xutils.backend import backend_for
 from xutils.seeding.draws import DrawLog
 from xutils.seeding.generators import get_state, set_state
-from xutils.seeding.loader_kinds import (
-    generators_of,
-    iterator_has_state,
-    keeps_own_place,
-    may_draw_its_order,
+from xutils.seeding.loader_generators import (
+    generator_states,
+    sampling_generators,
+    set_generator_states,
 )
-from xutils.seeding.own_generators import own_states, set_own_states
+from xutils.seeding.loader_kinds import has_full_state, has_iterator_state, has_random_order
 
 Item = TypeVar("Item")
 
 
 class ResumableLoader(Generic[Item]):
-    """A data loader whose place in an epoch is state, so that it can be a part of a checkpoint.
+    """A data loader whose position in an epoch can be saved in a checkpoint.
 
-    A loop over it gives the rest of the current epoch: the batches that the loader itself gives.
-    To find its place again it starts the epoch from the random state that it first started from,
-    and passes over the batches already given, each with the random numbers that it first had.
-    A loader with a `state_dict` goes straight there, if it has no workers or if its dataset has a
-    `state_dict` too, for the workers' random state.
+    Iterating yields the remaining batches of the current epoch. To resume, it restarts the epoch
+    from the saved random state, and skips the batches that were already yielded, each with the
+    random numbers that it had originally. A loader with a `state_dict` jumps straight to its
+    position if it has no workers, or if its dataset also has a `state_dict` to hold the workers'
+    random state.
 
     Args:
         loader: A torch `DataLoader`, a torchdata `StatefulDataLoader`, or another iterable that
@@ -57,9 +56,9 @@ class ResumableLoader(Generic[Item]):
         self._given = 0
         self._batches: Iterator[Item] | None = None
         self._random_at_start: dict[str, Any] | None = None
-        self._loader_state: Any = None  # loaded, and kept until the next batch is asked for
+        self._loader_state: Any = None  # a loaded state, applied when the next batch is requested
         self._draws = DrawLog(self._host_states)
-        self._logs_draws = may_draw_its_order(loader)
+        self._logs_draws = has_random_order(loader)
 
     def __iter__(self) -> Iterator[Item]:
         return self
@@ -83,31 +82,29 @@ class ResumableLoader(Generic[Item]):
         return batch
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch given.
+        """The position after the last batch that was yielded.
 
         Returns:
             A tree that `save` takes.
         """
         loader: Any = self._loader
-        is_asked = self._batches is not None and keeps_own_place(loader)
+        has_loader_state = self._batches is not None and has_full_state(loader)
         return {
             "epoch": self.epoch,
             "given": self._given,
             "random_at_start": self._random_at_start,
-            "generators": [each.get_state() for each in generators_of(self._loader)],
-            "own": own_states(loader),
-            "loader": loader.state_dict() if is_asked else self._loader_state,
+            **self._get_generators(),
+            "loader": loader.state_dict() if has_loader_state else self._loader_state,
             "draws": self._draws.state_dict() if self._logs_draws and self._given else None,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go to a saved place. Nothing is read until the next batch is asked for.
+        """Restore a saved position. No data is read until the next batch is requested.
 
         Args:
-            state: What `state_dict` gave, for a loader that was made in the same way.
+            state: A result of `state_dict`, from a loader that was built in the same way.
         """
-        self._set_generators(state["generators"])
-        set_own_states(self._loader, state.get("own", {}))
+        self._set_generators(state)
         self.epoch, self._given = state["epoch"], state["given"]
         self._random_at_start, self._loader_state = state["random_at_start"], state["loader"]
         self._batches = None
@@ -117,7 +114,7 @@ class ResumableLoader(Generic[Item]):
 
     def _resumed(self) -> Iterator[Item]:
         assert self._random_at_start is not None
-        # Starting and skipping draw numbers that the run had already drawn when it was saved.
+        # Restarting and skipping repeat old draws, so restore the current random state afterwards.
         now = self._get_random()
         self._set_random(self._random_at_start)
         try:
@@ -137,44 +134,46 @@ class ResumableLoader(Generic[Item]):
         return batches
 
     def _can_jump(self) -> bool:
-        """A loader with state only skips through a stream or a sampler that has none."""
-        return keeps_own_place(self._loader) and (
-            self._draws.is_empty or iterator_has_state(self._loader, self._loader_state)
+        """Whether the loader's own state is enough to resume, without replaying the draws."""
+        return has_full_state(self._loader) and (
+            self._draws.is_empty or has_iterator_state(self._loader, self._loader_state)
         )
 
     def _get_random(self) -> dict[str, Any]:
-        own = [each.get_state() for each in generators_of(self._loader)]
-        return {"global": get_state(), "generators": own, "own": own_states(self._loader)}
+        return {"global": get_state(), **self._get_generators()}
 
     def _set_random(self, state: Mapping[str, Any]) -> None:
         set_state(state["global"])
-        set_own_states(self._loader, state.get("own", {}))
-        self._set_generators(state["generators"])
+        self._set_generators(state)
 
     def _host_states(self) -> dict[str, Any]:
-        """The generators that a loader may draw from. An accelerator's are left out."""
-        generators = enumerate(generators_of(self._loader))
+        """The states of the CPU generators that a loader may draw from."""
+        generators = enumerate(sampling_generators(self._loader))
         states = {str(index): generator.get_state() for index, generator in generators}
         for name, state in get_state().items():
-            states[name] = (
-                {"cpu": state["cpu"]} if isinstance(state, dict) and "cpu" in state else state
-            )
+            has_devices = isinstance(state, dict) and "cpu" in state
+            states[name] = {"cpu": state["cpu"]} if has_devices else state
         return states
 
     def _set_host_state(self, name: str, state: Any) -> None:
         if name.isdigit():
-            own = generators_of(self._loader)[int(name)]
+            own = sampling_generators(self._loader)[int(name)]
             like = own.get_state()
             own.set_state(backend_for(like).ops.asarray(state, like=like))
         else:
             set_state({**get_state(), name: state})
 
-    def _set_generators(self, states: list[Any]) -> None:
-        generators = generators_of(self._loader)
+    def _get_generators(self) -> dict[str, Any]:
+        sampling = [each.get_state() for each in sampling_generators(self._loader)]
+        return {"generators": sampling, "own": generator_states(self._loader)}
+
+    def _set_generators(self, saved: Mapping[str, Any]) -> None:
+        generators, states = sampling_generators(self._loader), saved["generators"]
         if len(generators) != len(states):
             raise ValueError(
                 f"the saved loader and its samplers had {len(states)} generators of their own, "
-                f"and this one has {len(generators)}: make it as the saved run did"
+                f"and this one has {len(generators)}: build it as the saved run did"
             )
         for each, state in zip(generators, states, strict=True):
             each.set_state(state)
+        set_generator_states(self._loader, saved.get("own", {}))  # older checkpoints lack "own"
