@@ -21,7 +21,7 @@ class JaxArrays(Arrays):
         if isinstance(value, (list, tuple)) and any(map(is_array, tree_leaves(value))):
             reject_masked_values(value)
             return jnp.asarray(value, device=self.device(like))
-        # JAX may read host memory in place and later, when the caller has reused it: so copy.
+        # Copy, because JAX may read the host memory later, after the caller has reused it.
         array = np.array(numeric_array(value))
         return from_host(array.astype(_dtype_to_hold(array), copy=False), self.device(like))
 
@@ -49,7 +49,7 @@ class JaxArrays(Arrays):
         return None if self.is_sharded(like) else like.device
 
     def on_host(self, array: Array) -> bool:
-        if self.is_traced(array):  # which may yet be compiled for any platform
+        if self.is_traced(array):  # a tracer may be compiled for any platform
             return False
         return bool(next(iter(array.sharding.device_set)).platform == "cpu")
 
@@ -84,7 +84,7 @@ class JaxArrays(Arrays):
         jax.block_until_ready(tree)
 
     def _needs_moving(self, array: Array, like: Array) -> bool:
-        """Whether `array` is tied to one device, and `like` is on another."""
+        """Whether `array` is committed to one device, and `like` is on another."""
         if like is None or self.is_traced(array) or self.is_traced(like) or not array.committed:
             return False
         devices = array.sharding.device_set, like.sharding.device_set
@@ -92,7 +92,7 @@ class JaxArrays(Arrays):
 
 
 def _dtype_to_hold(array: np.ndarray[Any, Any]) -> Any:
-    """JAX's dtype for `array`; without x64, floats where 32-bit integers would wrap around."""
+    """JAX's dtype for `array`. Without x64, integers that would overflow 32 bits become float32."""
     dtype = jax.dtypes.canonicalize_dtype(array.dtype)
     if array.dtype.kind in "iu" and dtype != array.dtype and array.size:
         limits = np.iinfo(dtype)

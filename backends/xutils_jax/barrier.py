@@ -13,10 +13,10 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from xutils.backend import Array
 
 HUGE = 2**26
-"""Entries from which an accelerator has no room for a copy, as of a language model's logits."""
+"""The size from which a copy may not fit on an accelerator, as with a language model's logits."""
 
 EXEMPT: WeakValueDictionary[int, Array] = WeakValueDictionary()
-"""By their ids, the traced views of arrays that have passed a barrier already."""
+"""Traced views of arrays that have already passed a barrier, keyed by id."""
 
 
 def materialize(array: Array) -> Array:
@@ -40,7 +40,7 @@ _of_floats.defjvps(lambda tangent, result, array: tangent)
 
 
 def _through_a_call(array: Array) -> Array:
-    """On a CPU, XLA drops a plain barrier before it fuses. A call stays, and copies nothing."""
+    """Use a non-inlined call, because on a CPU XLA drops a plain barrier before fusing."""
     return set_xla_metadata(_barrier(array), inlineable="false")
 
 
@@ -50,7 +50,7 @@ def _barrier(array: Array) -> Array:
 
 
 def _through_its_bits(array: Array) -> Array:
-    """Rounds inside each fusion. A barrier would write out even a slice, or a cast to float32."""
+    """Force rounding by a bitcast. A barrier would store the array, even a mere slice or cast."""
     bits = jax.lax.bitcast_convert_type(array, f"uint{8 * array.dtype.itemsize}")
     hidden_zero = jax.lax.optimization_barrier(jnp.zeros((), bits.dtype))
     return jax.lax.bitcast_convert_type(bits ^ hidden_zero, array.dtype)

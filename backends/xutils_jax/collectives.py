@@ -1,4 +1,4 @@
-"""jax.distributed, and the named axes of shard_map and pmap."""
+"""Collectives through jax.distributed, and over the named axes of shard_map and pmap."""
 
 import functools
 import math
@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-# The public ways to ask for the rank start a backend, after which no processes can be joined.
+# The public rank queries initialize a backend, after which processes can no longer connect.
 from jax._src import cloud_tpu_init, distributed, xla_bridge
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from xutils.backend import Array, Buffer, Collectives, Launch, Reduction
 
-_LONGEST_SILENCE = 100  # seconds; JAX's own limit for a missing heartbeat
+_HEARTBEAT_TIMEOUT = 100  # seconds; JAX's own limit for a missing heartbeat
 
 
 class JaxCollectives(Collectives):
@@ -28,16 +28,16 @@ class JaxCollectives(Collectives):
         jax.distributed.initialize(
             **({} if launch is None else _arguments_for(launch)),
             initialization_timeout=seconds,
-            heartbeat_timeout_seconds=min(seconds, _LONGEST_SILENCE),
+            heartbeat_timeout_seconds=min(seconds, _HEARTBEAT_TIMEOUT),
             shutdown_timeout_seconds=seconds,
         )
-        # The first collective makes the connections, and will not wait long for a late process.
+        # The first collective opens the connections and times out quickly, so run it right away.
         self.gather(np.zeros(1, np.uint8), None)
 
     def position(self, group: Any) -> tuple[int, int] | None:
         if group is not None:
             return None
-        # A TPU numbers its processes by itself, whatever they were told when they joined.
+        # A TPU assigns its own process indices, whatever ids were passed to `initialize`.
         is_joined_tpu = cloud_tpu_init.running_in_cloud_tpu_vm and jax.distributed.is_initialized()
         if xla_bridge.backends_are_initialized() or is_joined_tpu:
             rank, size = jax.process_index(), jax.process_count()
@@ -51,11 +51,11 @@ class JaxCollectives(Collectives):
     def reduce(self, buffer: Buffer, op: Reduction, group: Any) -> Buffer:
         if buffer.dtype != np.float64:
             return _across_processes(buffer, op)
-        # A TPU has no true float64. So the bits travel, and each host reduces one slice for all.
+        # A TPU has no true float64, so send the raw bits and let each host reduce one slice.
         size = jax.process_count()
         share = -(-_rounded_up(len(buffer)) // size)
         slices = np.pad(buffer, (0, size * share - len(buffer))).reshape(size, share)
-        received = _with_own_row(_transposed, slices.view(np.uint32))[0].view(np.float64)
+        received = _apply_to_rows(_transposed, slices.view(np.uint32))[0].view(np.float64)
         with np.errstate(invalid="ignore", over="ignore"):
             own = getattr(np, op)(received, axis=0)
         reduced = _across_processes(own.view(np.uint32), None)
@@ -68,7 +68,7 @@ class JaxCollectives(Collectives):
 
     def stack_over(self, axis_name: Any, tree: Any) -> Any:
         # Each device fills one slot of a psum, whose result shard_map knows to be replicated.
-        devices, own = _size_of(axis_name), jax.lax.axis_index(axis_name)
+        devices, own = _axis_size(axis_name), jax.lax.axis_index(axis_name)
 
         def in_own_slot(array: Array) -> Array:
             is_own = (jnp.arange(devices) == own).reshape(devices, *[1] * array.ndim)
@@ -85,7 +85,7 @@ class JaxCollectives(Collectives):
         self, axis_name: Hashable, add: Callable[[Array, Array], Array], array: Array
     ) -> Array:
         # psum would round to float32. So each device adds up one slice for all the others.
-        devices, (*leading, length) = _size_of(axis_name), array.shape
+        devices, (*leading, length) = _axis_size(axis_name), array.shape
         padded = jnp.pad(array, [*[(0, 0)] * len(leading), (0, -length % devices)])
         slices = jnp.moveaxis(padded.reshape(*leading, devices, -1), -2, 0)
         own = self.fold(add, jax.lax.all_to_all(slices, axis_name, 0, 0))
@@ -99,7 +99,7 @@ def _is_on_cluster() -> bool:
 
 
 def _arguments_for(launch: Launch) -> dict[str, Any]:
-    # The launcher's own store listens on its port.
+    # The launcher's own store already listens on MASTER_PORT.
     port = os.environ.get("JAX_COORDINATOR_PORT") or launch.port + 1
     host = f"[{launch.address.strip('[]')}]" if ":" in launch.address else launch.address
     return {
@@ -112,13 +112,13 @@ def _arguments_for(launch: Launch) -> dict[str, Any]:
 
 
 def _across_processes(buffer: Buffer, op: Reduction | None) -> np.ndarray[Any, Any]:
-    """The processes' buffers as rows, or reduced."""
+    """Stack the processes' buffers as rows, or reduce them if `op` is given."""
     row = np.pad(buffer, (0, _rounded_up(len(buffer)) - len(buffer)))
-    return _with_own_row(lambda rows: _combined(rows, op), row)[..., : len(buffer)]
+    return _apply_to_rows(lambda rows: _combined(rows, op), row)[..., : len(buffer)]
 
 
-def _with_own_row(function: Callable[[Array], Array], row: Buffer) -> np.ndarray[Any, Any]:
-    """This process's part of a function of all their rows, run by the first device of each."""
+def _apply_to_rows(function: Callable[[Array], Array], row: Buffer) -> np.ndarray[Any, Any]:
+    """Apply `function` to the rows of all processes, and return this process's shard."""
     firsts = {device.process_index: device for device in reversed(jax.devices())}
     mesh = Mesh(np.array([firsts[rank] for rank in sorted(firsts)]), ("processes",))
     with jax.enable_x64(True), jax.set_mesh(mesh), jax.transfer_guard("allow"):
@@ -138,12 +138,12 @@ def _transposed(rows: Array) -> Array:
 
 
 def _rounded_up(length: int) -> int:
-    """One of few lengths, since each is a compilation. Long buffers grow by an eighth at most."""
+    """Round up to limit recompilations. A long buffer grows by at most an eighth."""
     step = 2 ** max(length.bit_length() - 4, 6 if length <= 64 else 10)
     return -(-length // step) * step
 
 
-def _size_of(axis_name: Any) -> int:
+def _axis_size(axis_name: Any) -> int:
     try:
         return int(jax.lax.axis_size(axis_name))
     except NameError:

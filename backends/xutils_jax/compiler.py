@@ -1,4 +1,4 @@
-"""jax.jit, which freezes what a function reads from outside it. So users' code is traced anew."""
+"""Compiling with jax.jit, which freezes captured values. User code is therefore retraced."""
 
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar, cast
@@ -13,8 +13,8 @@ from xutils_jax.text import TextStandIn, is_text, is_text_or_list, refusing_text
 
 Result = TypeVar("Result")
 
-# A lowered program that has one of these refers to Python objects or values that it does not show.
-_OUTSIDE_THE_PROGRAM = ("callback", "host_transfer", "jax.const")
+# A lowered program that contains one of these words depends on values that its text omits.
+_HIDDEN_DEPENDENCIES = ("callback", "host_transfer", "jax.const")
 
 
 class JaxCompiler(Compiler):
@@ -39,10 +39,10 @@ class JaxCompiler(Compiler):
 
 
 class Retraced:
-    """A function that is traced at its first call, and compiled only if that gives a new program.
+    """Traces a function at its first call, and compiles it only if the resulting program is new.
 
-    Text among its arguments may be handed on to the result, but not read. So are lists of numbers,
-    unless it turns out to read one.
+    The function may pass strings from its arguments to its result, but may not read them. Lists of
+    numbers are passed through in the same way, unless the function turns out to read one.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -61,48 +61,48 @@ class Retraced:
                 self._reads_lists = True
         return self._call(arguments, is_text)
 
-    def _call(self, arguments: tuple[Any, ...], stays_out: Callable[[Any], bool]) -> Any:
+    def _call(self, arguments: tuple[Any, ...], is_opaque: Callable[[Any], bool]) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
         texts = {}
         if not all(isinstance(leaf, jax.Array) for leaf in leaves):
-            leaves, structure = jax.tree.flatten(arguments, stays_out)
-            texts = {i: leaf for i, leaf in enumerate(leaves) if stays_out(leaf)}
+            leaves, structure = jax.tree.flatten(arguments, is_opaque)
+            texts = {i: leaf for i, leaf in enumerate(leaves) if is_opaque(leaf)}
         arrays = [None if i in texts else leaf for i, leaf in enumerate(leaves)]
         kinds = [type(x) if i in texts else jax.typeof(x) for i, x in enumerate(leaves)]
         signature = structure, tuple(kinds)
         trace = self._traces.get(signature)
         if trace is None:
             trace = self._traces[signature] = self._trace(structure, arrays, texts)
-        executable, result_structure, handed_on = trace
+        executable, result_structure, passed_on = trace
         results = executable(*jax.tree.leaves(arrays))
-        for place, source in handed_on:
+        for place, source in passed_on:
             results.insert(place, texts[source])
         return jax.tree.unflatten(result_structure, results)
 
     def _trace(self, structure: Any, arrays: list[Array], texts: dict[int, Any]) -> Any:
         layout: list[Any] = []
 
-        def flat(arrays: list[Array]) -> list[Array]:  # a new function, which JAX has no trace of
+        def flat(arrays: list[Array]) -> list[Array]:  # a new function, so JAX traces it afresh
             leaves = [TextStandIn(texts[i], i) if i in texts else x for i, x in enumerate(arrays)]
             with refusing_text():
                 result = self._function(*jax.tree.unflatten(structure, leaves))
             results, result_structure = jax.tree.flatten(result)
-            handed_on = [(i, x.leaf_index) for i, x in enumerate(results) if type(x) is TextStandIn]
-            layout.extend([result_structure, handed_on])
+            passed_on = [(i, x.leaf_index) for i, x in enumerate(results) if type(x) is TextStandIn]
+            layout.extend([result_structure, passed_on])
             return [leaf for leaf in results if type(leaf) is not TextStandIn]
 
         jaxpr = jax.make_jaxpr(flat)(arrays)
         # Without their unused arguments, two programs that read different ones would look alike.
         executable = _jit(jaxpr_as_fun(jaxpr), keep_unused=True)
         program = executable.lower(*jax.tree.leaves(arrays)).as_text()
-        if not jaxpr.effects and not any(word in program for word in _OUTSIDE_THE_PROGRAM):
+        if not jaxpr.effects and not any(word in program for word in _HIDDEN_DEPENDENCIES):
             digest = xxhash.xxh3_128_digest(program.encode())
             executable = cached_by_key((digest, *jaxpr.in_avals, *jaxpr.out_avals), executable)
         return executable, *layout
 
 
 def _jit(function: Callable[..., Any], keep_unused: bool = False) -> Any:
-    def step(*arguments: Any) -> Any:  # its name in JAX's logs and profiles
+    def step(*arguments: Any) -> Any:  # the name shows in JAX's logs and profiles
         return function(*arguments)
 
     return jax.jit(step, keep_unused=keep_unused)

@@ -15,16 +15,16 @@ SLICES, MANY_SLICES = 8, 16
 
 
 def _unfused(function: Callable[..., Any], *arrays: Array) -> Any:
-    """`function(*arrays)` from and to memory, where XLA would compute them anew for each use.
+    """Call `function(*arrays)` with its inputs and outputs stored, rather than recomputed.
 
-    On a CPU it drops a plain barrier before fusing, but it never fuses across a branch.
+    On a CPU, XLA drops a plain barrier before fusing, but it never fuses across a branch.
     """
     return jax.lax.cond(jax.lax.optimization_barrier(jnp.array(True)), function, function, *arrays)
 
 
 @functools.partial(jax.jit, static_argnums=1)
 def separable_filter(planes: Array, taps: tuple[float, ...]) -> Array:
-    """By shifted sums, which vectorise better than a convolution of one channel."""
+    """Filter by shifted sums, which vectorise better than a single-channel convolution."""
     for axis in (-2, -1):
         planes = _unfused(functools.partial(shifted_sum, taps=taps, axis=axis), planes)
     return planes
@@ -32,13 +32,13 @@ def separable_filter(planes: Array, taps: tuple[float, ...]) -> Array:
 
 @functools.partial(jax.jit, static_argnums=0)
 def as_bytes(flags_of: Callable[..., Array], *arrays: Array) -> Array:
-    """XLA writes out what it is to sum, and would write these flags four times as wide."""
+    """Store the flags as bytes. XLA stores the input of a sum, and would use four bytes each."""
     return _unfused(lambda *arrays: flags_of(*arrays).astype(jnp.uint8), *arrays)
 
 
 @jax.jit
-def finalists(scores: Array) -> Parts:
-    """Fewer places and scores that hold each row's argmax, found elementwise, which vectorises."""
+def argmax_candidates(scores: Array) -> Parts:
+    """Narrow each row to fewer indices and scores that include its argmax. This vectorises."""
     classes, width = scores.shape[-1], -(-scores.shape[-1] // MANY_SLICES)
 
     def across_slices(scores: Array) -> Parts:
@@ -55,7 +55,7 @@ def finalists(scores: Array) -> Parts:
 
 @functools.partial(jax.jit, static_argnums=1)
 def histogram(index: Array, size: int) -> Array:
-    """The whole index is held in two bytes an entry, and only a block is widened at a time."""
+    """Count with the index stored as uint16, widening only one block at a time."""
     narrow, blocks = index.astype(jnp.uint16), len(index) // BLOCK
 
     def added(counts: Array, block: Array) -> Array:
@@ -70,7 +70,7 @@ def histogram(index: Array, size: int) -> Array:
 
 @jax.jit
 def count_true(flags: Array) -> Array:
-    """Slices are added as bytes first, which leaves XLA less to write out and sum."""
+    """Add slices as bytes first, so that XLA has less to store and sum."""
     width = len(flags) // MANY_SLICES
     slices = [flags[i * width : (i + 1) * width].astype(jnp.uint8) for i in range(MANY_SLICES)]
     whole = _unfused(lambda counts: counts.sum(dtype=int), sum(slices))
@@ -87,7 +87,7 @@ def _squares(first: Array, second: Array) -> Parts:
 
 @jax.jit
 def energy_and_error(signal: Array, estimate: Array) -> Parts:
-    """XLA writes out what it is to sum. Adding slices elementwise first leaves it less of that."""
+    """Add slices elementwise first, because XLA stores the whole input of a sum."""
     width = signal.shape[-1] // SLICES
 
     def across_slices(*pair: Array) -> Parts:

@@ -1,4 +1,4 @@
-"""Values that depend on others, but have no gradient to pass back to them."""
+"""Marking values that depend on other arrays but pass them no gradient."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -39,8 +39,8 @@ def _jvp(refusal: str | None, primals: Any, tangents: Any) -> tuple[Array, Array
 
 _depending_on.defjvp(_jvp, symbolic_zeros=True)
 
-# The tangent of `like`, which counts as linear in the other operands. JAX transposes it only if
-# the loss depends on it, so a metric that is merely reported, as with has_aux, raises nothing.
+# This primitive is the tangent of `like`, and is linear in its other operands. JAX transposes it
+# only if the loss depends on it, so a metric that is merely reported (has_aux) raises nothing.
 _tangent = Primitive("xutils_tangent")
 
 
@@ -54,7 +54,7 @@ def _transposed(cotangent: Any, *operands: Any, refusal: str | None) -> list[Non
     return [None] * len(operands)
 
 
-def _batched(operands: Any, axes: Any, refusal: str | None) -> tuple[Array, Any]:
+def _batched(axis_data: Any, operands: Any, axes: Any, refusal: str | None) -> tuple[Array, Any]:
     return _tangent.bind(*operands, refusal=refusal), axes[0]
 
 
@@ -69,4 +69,4 @@ _tangent.def_abstract_eval(lambda like, *tangents, refusal: like)
 mlir.register_lowering(_tangent, mlir.lower_fun(_filled, multiple_results=False))
 ad.primitive_transposes[_tangent] = _transposed
 ad.primitive_jvps[_tangent] = _second_order
-batching.fancy_primitive_batchers[_tangent] = lambda _, *args, **params: _batched(*args, **params)
+batching.fancy_primitive_batchers[_tangent] = _batched

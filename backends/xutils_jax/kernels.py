@@ -37,14 +37,14 @@ class JaxKernels(JaxArrays, Kernels):
     def with_fast_path(
         self, fast: Callable[[], Parts], exact: Callable[[], Array], like: Array
     ) -> Array:
-        if jax.debug_nans.value:  # the quick form may overflow
+        if jax.debug_nans.value:  # the fast path may overflow
             return exact()
         if not self.is_traced(like):
             return super().with_fast_path(fast, exact, like)
 
         def fast_first() -> Array:
-            values, are_right = fast()
-            return jax.lax.cond(are_right.all(), lambda: values, exact)
+            values, is_valid = fast()
+            return jax.lax.cond(is_valid.all(), lambda: values, exact)
 
         exact = jax.jit(exact)  # so that it is traced once for both of its uses
         return self._by_platform(fast_first, exact, like)
@@ -56,7 +56,7 @@ class JaxKernels(JaxArrays, Kernels):
         return self._by_platform(lambda: cpu.count_true(flags.ravel()), lambda: plain(flags), flags)
 
     def largest(self, values: Array, axis: Any, keepdims: bool = False) -> Array:
-        has_nan = jnp.isnan(values).any(axis, keepdims=keepdims)  # which 0.10 drops on a CPU
+        has_nan = jnp.isnan(values).any(axis, keepdims=keepdims)  # JAX 0.10's CPU max drops NaN
         return jnp.where(has_nan, jnp.nan, values.max(axis, keepdims=keepdims))
 
     def fold(self, combine: Callable[[Parts, Parts], Parts], parts: Parts, ndim: int = 1) -> Parts:
@@ -77,10 +77,10 @@ class JaxKernels(JaxArrays, Kernels):
         return jnp.matmul(weights, rows, precision="highest")
 
     def solve(self, matrices: Array, vectors: Array) -> Array:
-        if vectors.shape[-1] < 2:  # or XLA gives a neighbouring FFT a layout that it cannot run
+        if vectors.shape[-1] < 2:  # for 1x1 systems, XLA gives a nearby FFT an invalid layout
             return vectors / matrices.sum(-1)
 
-        # LAPACK's batches wait for XLA's threads, and hang if such calls hold all of those.
+        # Batched LAPACK calls wait for XLA's threads, and deadlock if they occupy all the threads.
         def one_at_a_time() -> Array:
             systems = [self.join_first(x, vectors.ndim - 1) for x in (matrices, vectors)]
             return jax.lax.map(lambda own: _by_cholesky(*own), systems).reshape(vectors.shape)
@@ -94,7 +94,7 @@ class JaxKernels(JaxArrays, Kernels):
     ) -> Array:
         arrays = jax.lax.stop_gradient(arrays)
         return jax.lax.platform_dependent(
-            tpu=lambda: Kernels.in_float64(self, function, arrays, *options),  # it has no such FFT
+            tpu=lambda: Kernels.in_float64(self, function, arrays, *options),  # no float64 FFT
             default=lambda: _with_x64(self, function, options)(*arrays),
         )
 
@@ -113,7 +113,7 @@ class JaxKernels(JaxArrays, Kernels):
     def segment_count(self, index: Array, size: int) -> Array:
         scattered = functools.partial(super().segment_count, index.astype(int), size)
 
-        def on_accelerator() -> Array:  # whose threads would queue for the same few bins
+        def on_accelerator() -> Array:  # avoids contention for the same few bins
             if size <= _FEW_BINS:
                 return (index[:, None] == jnp.arange(size, dtype=index.dtype)[None]).sum(0)
             if len(index) < _LANES * size:
@@ -136,14 +136,14 @@ class JaxKernels(JaxArrays, Kernels):
         return jax.lax.platform_dependent(tpu=selected, default=gathered)
 
     def rows_at(self, values: Array, index: Sequence[Array]) -> Array:
-        def selected() -> Array:  # as in `pick`, a TPU is spared the gather
+        def selected() -> Array:  # as in `pick`, avoid a gather on a TPU
             is_chosen = jnp.ones(index[0].shape, bool)
             for own, size in zip(index, values.shape, strict=False):
                 is_chosen = is_chosen[..., None] & jnp.expand_dims(
                     own[:, None] == jnp.arange(size, dtype=own.dtype)[None, :],
                     tuple(range(1, is_chosen.ndim)),
                 )
-            finite = jnp.where(jnp.isfinite(values), values, -1)  # or 0 * inf would spoil every row
+            finite = jnp.where(jnp.isfinite(values), values, -1)  # 0 * inf would spread NaN
             shares, axes = is_chosen.astype(values.dtype), len(index)
             return jnp.tensordot(shares, finite, axes, precision="highest")
 
@@ -175,7 +175,7 @@ class JaxKernels(JaxArrays, Kernels):
             index, highest = plain()
         else:
             index, highest = self._by_platform(
-                lambda: reduced(*cpu.finalists(floats)), plain, scores
+                lambda: reduced(*cpu.argmax_candidates(floats)), plain, scores
             )
         return index.astype(int), highest
 
@@ -187,9 +187,8 @@ class JaxKernels(JaxArrays, Kernels):
         def in_blocks() -> Array:
             rows = self.join_first(logits, index.ndim), index.ravel()
             at_once = rows_in_cache(rows[0])
-            return jax.lax.map(lambda row: plain(*row), rows, batch_size=at_once).reshape(
-                index.shape
-            )
+            flat = jax.lax.map(lambda row: plain(*row), rows, batch_size=at_once)
+            return flat.reshape(index.shape)
 
         return self._by_platform(in_blocks, lambda: plain(logits, index), logits)
 
@@ -233,7 +232,7 @@ class JaxKernels(JaxArrays, Kernels):
         return jax.vmap(function)(*arrays)
 
     def map_in_turn(self, function: Callable[[Array], Any], rows: Array) -> Any:
-        # A new function, or JAX would reuse a trace of what this one read when it was last called.
+        # Wrap `function`, or JAX would reuse an earlier trace with stale captured values.
         return jax.lax.map(jax.checkpoint(lambda row: function(row), prevent_cse=False), rows)
 
     def map_blocks(self, function: Callable[..., Any], arrays: Parts, *options: Hashable) -> Any:
@@ -244,8 +243,8 @@ class JaxKernels(JaxArrays, Kernels):
         )
 
     def _by_platform(self, on_cpu: Callable[[], Any], plain: Callable[[], Any], like: Array) -> Any:
-        """Under a trace both forms are kept, since only the compiler knows where they will run."""
-        if not jax.typeof(like).sharding.mesh.empty:  # a loop would gather the rows of a mesh
+        """Choose a form by platform. A trace keeps both forms, and the compiler picks one."""
+        if not jax.typeof(like).sharding.mesh.empty:  # a CPU loop would gather sharded rows
             return plain()
         if self.is_traced(like):
             return jax.lax.platform_dependent(cpu=on_cpu, default=plain)
@@ -258,7 +257,7 @@ def _by_cholesky(matrices: Array, vectors: Array) -> Array:
 
 
 def _higher(first: Parts, second: Parts) -> Parts:
-    """Of two places with their scores, the one that argmax would take."""
+    """Of two (index, score) pairs, return the pair that argmax would choose."""
     (place, score), (other_place, other) = first, second
     is_higher = (score > other) | (score != score)
     wins = is_higher | ((score == other) & (place < other_place))
@@ -267,7 +266,7 @@ def _higher(first: Parts, second: Parts) -> Parts:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _shifted_sums(ops: Kernels, taps: tuple[float, ...], planes: Array) -> Array:
-    """A convolution of one channel would leave nearly all of a TPU's matrix unit idle."""
+    """Filter by shifted sums. A one-channel convolution would barely use a TPU's matrix unit."""
     return Kernels.separable_filter(ops, planes, taps)
 
 
@@ -283,9 +282,8 @@ def _with_x64(ops: Kernels, function: Callable[..., Array], options: Any) -> Cal
     @wide.def_vmap
     def batched(size: int, are_batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
         pairs = zip(arrays, are_batched, strict=True)
-        return wide(
-            *[x if has_axis else jax.lax.broadcast(x, (size,)) for x, has_axis in pairs]
-        ), True
+        batches = [x if has_axis else jax.lax.broadcast(x, (size,)) for x, has_axis in pairs]
+        return wide(*batches), True
 
     return wide
 

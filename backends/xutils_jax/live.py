@@ -1,4 +1,4 @@
-"""NNX states, which hold the very variables of the model or optimizer that they were taken from."""
+"""NNX states, which share their variables with the model or optimizer that they were taken from."""
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -39,20 +39,20 @@ class JaxLive:
         holders: dict[KeyPath, Holder] = {}
         for keys, variable in variables.items():
             if id(variable) in free:
-                free.remove(id(variable))  # a second state of one model, as an average, is a copy
+                free.remove(id(variable))  # a second state, such as an average, is a copy
                 holders[keys] = VariableHolder(variable)
         return holders
 
 
 def _is_concrete(nnx: Any, value: Any) -> bool:
-    """An abstract model's variables have no arrays, and may be the template of many restores."""
+    """Whether `value` is a variable with real arrays. Abstract variables are reusable templates."""
     return isinstance(value, nnx.Variable) and not any(
         isinstance(leaf, jax.ShapeDtypeStruct) for leaf in jax.tree.leaves(value)
     )
 
 
 def _variables_of(nnx: Any, owners: Iterable[Any]) -> set[int]:
-    """Their ids. Unlike `nnx.state`, this walk cannot fail on an object that is half made."""
+    """The ids of the owners' variables. Unlike `nnx.state`, this accepts half-built objects."""
     found, seen, stack = set(), set(), list(owners)
     while stack:
         if id(value := stack.pop()) in seen:

@@ -1,4 +1,4 @@
-"""Running code that knows nothing of sharding on arrays that span a mesh."""
+"""Running sharding-unaware code on arrays that span a mesh."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +16,7 @@ def on_mesh(function: Callable[..., Any], trees: Any, like: Array) -> Any:
     is_traced = any(isinstance(array, jax.core.Tracer) for array in arrays.values())
     shardings = [jax.typeof(a).sharding if is_traced else a.sharding for a in arrays.values()]
     meshes = [s.mesh for s in shardings if isinstance(s, NamedSharding) and not s.mesh.empty]
-    if not meshes or meshes[0].manual_axes:  # inside shard_map, a device is on its own
+    if not meshes or meshes[0].manual_axes:  # inside shard_map, arrays are local to a device
         return function(*trees)
 
     def of_arrays(arrays: dict[int, Array]) -> Any:
@@ -34,8 +34,8 @@ def is_sharded(value: Any) -> bool:
     return is_concrete and len(value.sharding.device_set) > 1
 
 
-# Explicit axes refuse a gather, scatter or sort that does not say how to shard its result. So both
-# ways make the axes automatic for a while.
+# Explicit axes reject a gather, scatter or sort that does not state its output sharding. So
+# `_traced` and `_eager` both switch the axes to automatic during the call.
 
 
 def _traced(function: Callable[[Any], Any], arrays: Any, layout: NamedSharding) -> Any:
@@ -62,7 +62,7 @@ def _eager(function: Callable[[Any], Any], arrays: Any, layout: NamedSharding) -
 
 
 def from_host(values: Any, place: Any) -> Array:
-    """As `jax.device_put`, which across processes would wait for them all, and refuse a NaN."""
+    """Like `jax.device_put`, which across processes would wait for all of them and reject NaN."""
     is_local = getattr(values, "is_fully_addressable", True)
     if is_local and isinstance(place, NamedSharding) and not place.is_fully_addressable:
         return jax.make_array_from_callback(values.shape, place, lambda index: values[index])

@@ -12,7 +12,7 @@ import numpy as np
 from xutils._util import require
 from xutils.backend import ArraySpec, Unread
 
-_LEAST_BATCH_BYTES = 32 << 20  # each request parses the whole index again
+_MIN_BATCH_BYTES = 32 << 20  # each request parses the whole index again
 
 
 def orbax() -> Any:
@@ -25,12 +25,12 @@ def restore_alone(folder: Path, arguments: Any) -> Any:
 
 
 def unread_tree(folder: Path) -> Any:
-    """The saved tree. Its arrays are fetched a few at a time, so read them in their order."""
+    """The saved tree, with lazy arrays. Read them in order, since they are fetched in batches."""
     with closing(_handler()) as handler:
         leaves, structure = jax.tree.flatten(handler.metadata(_path(folder)).tree)
     arrays = {i: leaf for i, leaf in enumerate(leaves) if getattr(leaf, "dtype", None) is not None}
     sizes = {i: math.prod(leaf.shape) * leaf.dtype.itemsize for i, leaf in arrays.items()}
-    limit = max([_LEAST_BATCH_BYTES, *sizes.values()])
+    limit = max([_MIN_BATCH_BYTES, *sizes.values()])
     batch: dict[int, Any] = {}
 
     def read(index: int) -> np.ndarray[Any, Any]:
@@ -51,8 +51,8 @@ def unread_tree(folder: Path) -> Any:
 def _read_leaves(folder: Path, structure: Any, wanted: set[int]) -> dict[int, Any]:
     ocp, places = orbax(), range(structure.num_leaves)
     item = structure.unflatten([0 if i in wanted else ocp.PLACEHOLDER for i in places])
-    ways = structure.unflatten([ocp.RestoreArgs(restore_type=np.ndarray) for _ in places])
-    leaves = jax.tree.leaves(restore_alone(folder, ocp.args.PyTreeRestore(item, ways)))
+    restore_args = structure.unflatten([ocp.RestoreArgs(restore_type=np.ndarray) for _ in places])
+    leaves = jax.tree.leaves(restore_alone(folder, ocp.args.PyTreeRestore(item, restore_args)))
     return {i: leaves[i] for i in wanted}
 
 

@@ -1,4 +1,4 @@
-"""JAX's keys. Seeding a torch program also comes through here, so JAX is imported late."""
+"""JAX's random keys. JAX is imported late, because `set_seed` loads this in torch programs too."""
 
 import os
 import sys
@@ -34,7 +34,7 @@ class JaxRandom(Random):
 
 
 def _started_on_gpu() -> bool:
-    # Every public way to ask would start JAX.
+    # Every public way to query the platform would initialize JAX.
     bridge = sys.modules.get("jax._src.xla_bridge")
     return bool(bridge and bridge.backends_are_initialized() and bridge.default_backend() == "gpu")
 

@@ -31,8 +31,8 @@ class JaxShards(Shards):
     def save(self, folder: Path, arrays: Mapping[str, Array]) -> None:
         ocp = orbax()
         tree = {_key(name): _without_key_type(array) for name, array in arrays.items()}
-        # Orbax finds the processes' OCDBT files by a pattern that starts with the whole path. Under
-        # a folder such as lr[0.1] it finds none, and reports success.
+        # Orbax finds its OCDBT files with a glob that includes the whole path. Under a folder such
+        # as lr[0.1] it finds none, yet reports success.
         is_literal = glob.escape(str(folder)) == str(folder)
         handler = ocp.PyTreeCheckpointHandler(use_ocdbt=is_literal)
         with closing(ocp.Checkpointer(handler)) as checkpointer:
@@ -41,16 +41,16 @@ class JaxShards(Shards):
     def load(self, folder: Path, wanted: Mapping[str, tuple[ArraySpec, Array]]) -> dict[str, Array]:
         ocp = orbax()
 
-        def way_to_read(spec: ArraySpec, like: Array) -> Any:
+        def restore_args_for(spec: ArraySpec, like: Array) -> Any:
             sharding = getattr(like, "sharding", None)
             is_concrete = isinstance(getattr(sharding, "mesh", None), jax.sharding.Mesh)
             if is_concrete and like.shape == spec.shape[: len(like.shape)]:
                 return ocp.ArrayRestoreArgs(sharding=sharding, global_shape=spec.shape)
             return ocp.RestoreArgs(restore_type=np.ndarray)
 
-        ways = {_key(name): way_to_read(*request) for name, request in wanted.items()}
-        arguments = ocp.args.PyTreeRestore(dict.fromkeys(ways, 0), ways, partial_restore=True)
-        tree = restore_alone(folder, arguments)
+        args = {_key(name): restore_args_for(*request) for name, request in wanted.items()}
+        restore = ocp.args.PyTreeRestore(dict.fromkeys(args, 0), args, partial_restore=True)
+        tree = restore_alone(folder, restore)
         return {name: tree[_key(name)] for name in wanted}
 
 

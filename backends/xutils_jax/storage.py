@@ -31,14 +31,14 @@ class JaxStorage(Storage):
         if is_key(array):
             words = jax.eval_shape(jax.random.key_data, array)
             return ArraySpec(words.dtype.name, words.shape, {"key": key_impl(array)})
-        # A weak type gives way in arithmetic, so it decides the dtype of later results.
+        # Weak typing affects dtype promotion in later arithmetic, so it is stored too.
         return ArraySpec(array.dtype.name, array.shape, {"weak": True} if array.weak_type else {})
 
     def read(self, array: Array) -> np.ndarray[Any, Any]:
         if is_key(array):
             array = jax.random.key_data(array)
         if self.ops.is_sharded(array) or not self.ops.on_host(array):
-            # An array keeps the host copy that it hands out, so ask a short-lived twin.
+            # An array caches its host copy, so read from a temporary copy to free that memory.
             array = jax.device_put(array, array.sharding, may_alias=False)
         return np.asarray(array)
 
@@ -62,10 +62,8 @@ class JaxStorage(Storage):
 
     def _sharding(self, like: Any, shape: tuple[int, ...]) -> Any:
         if isinstance(like, jax.ShapeDtypeStruct):
-            concrete = not isinstance(
-                getattr(like.sharding, "mesh", None), jax.sharding.AbstractMesh
-            )
-            return like.sharding if concrete else None
+            mesh = getattr(like.sharding, "mesh", None)
+            return None if isinstance(mesh, jax.sharding.AbstractMesh) else like.sharding
         if like is not None and like.committed and like.shape == shape:
             return like.sharding
         return self.ops.device(like)
@@ -79,9 +77,8 @@ def pytree_node(tree: Any) -> Node:
 
 def _name_of(entry: Any) -> Any:
     """The key, attribute name or index in one step of a pytree path."""
-    return next(
-        (getattr(entry, f) for f in ("key", "name", "idx") if hasattr(entry, f)), str(entry)
-    )
+    names = (getattr(entry, field) for field in ("key", "name", "idx") if hasattr(entry, field))
+    return next(names, str(entry))
 
 
 def is_key(array: Array) -> bool:
@@ -89,7 +86,7 @@ def is_key(array: Array) -> bool:
 
 
 def key_impl(key: Array) -> str:
-    """The name of a key's algorithm. Tracing finds it for an abstract key too."""
+    """The name of a key's PRNG implementation. Tracing finds it for an abstract key too."""
     names = []
     jax.eval_shape(lambda traced: names.append(str(jax.random.key_impl(traced))), key)
     return names[0]

@@ -13,7 +13,7 @@ _TEXT = (str, bytes, np.str_, np.bytes_)
 
 
 def is_text(value: Any) -> bool:
-    """A string, a path, or an array or list of them. A list is one leaf, however it is nested."""
+    """Whether `value` is a string, a path, or an array or nested list of them."""
     if type(value) in (list, tuple):
         return bool(value) and all(map(is_text, value))
     if type(value) is np.ndarray:
@@ -22,18 +22,18 @@ def is_text(value: Any) -> bool:
 
 
 def is_text_or_list(value: Any) -> bool:
-    """Also a list without arrays, whose numbers a trace would turn into as many narrow arrays."""
+    """Like `is_text`, but also for lists of numbers, which tracing would make 32-bit scalars."""
     leaves = tree_leaves(value) if type(value) is list else []
     is_plain = (type(leaf) in (bool, int, float) or is_text(leaf) for leaf in leaves)
     return (bool(leaves) and all(is_plain)) or is_text(value)
 
 
 class _TextWasRead(BaseException):
-    """No `Exception`, so that the traced code cannot catch it and go on."""
+    """Not an `Exception`, so that the traced code cannot catch it and continue."""
 
 
 class TextStandIn:
-    """Passes for the text's type, and stops the trace at any other use."""
+    """Passes `isinstance` checks for the text's type, and stops the trace on any other use."""
 
     def __init__(self, text: Any, leaf_index: int) -> None:
         self._type, self.leaf_index = type(text), leaf_index
@@ -43,7 +43,7 @@ class TextStandIn:
         return self._type
 
     def __getattr__(self, name: str) -> NoReturn:
-        getattr(self._type, name)  # what the text lacks too is an AttributeError
+        getattr(self._type, name)  # raises AttributeError if the real text would
         raise _TextWasRead
 
 
@@ -51,7 +51,7 @@ def _read(*arguments: Any, **options: Any) -> NoReturn:
     raise _TextWasRead
 
 
-# Python looks for these on the class, so `__getattr__` never hears of them.
+# Python looks up special methods on the class, bypassing `__getattr__`.
 for _name in (
     *("bool", "len", "iter", "reversed", "getitem", "contains", "hash", "repr", "format", "bytes"),
     *("eq", "lt", "le", "gt", "ge", "add", "radd", "mul", "rmul", "mod", "truediv", "rtruediv"),
@@ -65,4 +65,4 @@ def refusing_text() -> Iterator[None]:
     try:
         yield
     except _TextWasRead:
-        raise TypeError("a compiled step can hand on the batch's text, but not read it") from None
+        raise TypeError("a compiled step can return the batch's text, but cannot read it") from None

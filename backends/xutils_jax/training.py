@@ -10,7 +10,7 @@ import optax
 
 from xutils.backend import SGD, Adam, AdamW, Array, DecayGroups, Training, UpdateRule, adapter_for
 from xutils_jax.kernels import KERNELS
-from xutils_jax.models.pytrees import PytreeModels, arrays_apart, is_box, is_variables, name_of
+from xutils_jax.models.pytrees import PytreeModels, is_box, is_variables, name_of, partition_arrays
 
 
 class JaxTraining(Training):
@@ -38,7 +38,7 @@ class JaxTraining(Training):
 
     def bind(self, function: Callable[..., Any], arguments: Any, jit: bool) -> Callable[[], Any]:
         # NumPy weights would be copied to the device, and a large tree flattened, at each call.
-        arrays, with_arrays = arrays_apart(arguments)
+        arrays, with_arrays = partition_arrays(arguments)
 
         def call(arrays: dict[int, Array]) -> Any:
             return function(*with_arrays(arrays))
@@ -54,7 +54,7 @@ def _adapter(model: Any) -> PytreeModels:
 
 
 def _mask(names: Set[str], tree: Any) -> Any:
-    """True at the parameters in `names`, in Linen's variables or in the parameters alone."""
+    """A mask that is True for the parameters in `names`. `tree` may be Linen's variables."""
     if is_variables(tree):
         names = {f"params.{name}" for name in names}
     return jax.tree.map_with_path(lambda path, _: name_of(path) in names, tree, is_leaf=is_box)
@@ -76,7 +76,7 @@ def _adam(rule: Adam | AdamW, decay: Any) -> list[Any]:
 
 
 def _scale_by_amsgrad(b1: float, b2: float, eps: float) -> Any:
-    """torch corrects the bias of the second moment after taking its maximum, optax before."""
+    """AMSGrad as in torch, which corrects the bias after the maximum, where optax does before."""
     moments = optax.scale_by_amsgrad(b1, b2, eps, bias_correction_nu=False)
 
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:

@@ -1,4 +1,4 @@
-"""The separable filter as products with a banded matrix, which BLAS does in a pass an axis."""
+"""The separable filter as products with a banded matrix, which take one BLAS pass for each axis."""
 
 from collections.abc import Sequence
 
@@ -11,10 +11,11 @@ _STEP = 8  # outputs for each product with the band
 
 
 def by_banded_products(planes: Array, taps: Sequence[float]) -> Array:
-    return _down(_down(np.ascontiguousarray(planes), taps).mT, taps).mT
+    return _filter_vertically(_filter_vertically(np.ascontiguousarray(planes), taps).mT, taps).mT
 
 
-def _down(planes: Array, taps: Sequence[float]) -> Array:
+def _filter_vertically(planes: Array, taps: Sequence[float]) -> Array:
+    """Filter along the second-to-last axis."""
     *leading, height, width = planes.shape
     rows = height - len(taps) + 1
     step = min(_STEP, rows)

@@ -1,4 +1,4 @@
-"""NumPy's primitives. The other backends also come here for what it does faster on a CPU."""
+"""NumPy's primitives. Other backends reuse those that NumPy runs faster on a CPU."""
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence
@@ -24,7 +24,7 @@ class NumpyKernels(NumpyArrays, Kernels):
         return totals
 
     def centroids(self, weights: Array, totals: Array, rows: Array, index: Array) -> Parts:
-        if rows.size < _SMALL * (size := len(totals)):  # too few for a call each
+        if rows.size < _SMALL * (size := len(totals)):  # too small for a loop over segments
             return super().centroids(weights, totals, rows, index)
         order = np.argsort(index.astype(np.min_scalar_type(size)), kind="stable")  # a radix sort
         segments = np.split(order, np.cumsum(self.segment_count(index, size))[:-1])
@@ -36,7 +36,7 @@ class NumpyKernels(NumpyArrays, Kernels):
                 wide = rows.take(block, axis=0).astype(weights.dtype)
                 centroid += weights.take(block) @ wide
             centroid /= total
-            for block in reversed(blocks):  # of which the last is still in the cache
+            for block in reversed(blocks):  # the last block is still in the cache
                 if block is not blocks[-1]:
                     wide = rows.take(block, axis=0).astype(weights.dtype)
                 wide -= centroid
@@ -58,7 +58,7 @@ class NumpyKernels(NumpyArrays, Kernels):
         return buffer
 
     def join_rows(self, chunks: list[Array]) -> Array:
-        # Column by column in memory, copied in slabs that fit the cache: a plain transpose crawls.
+        # The result is column-major. Copying cache-sized slabs is far faster than a transpose.
         slabs = [chunk[i : i + 512] for chunk in chunks for i in range(0, len(chunk), 512)]
         starts = [0, *itertools.accumulate(map(len, slabs))]
         dtype = np.result_type(*{chunk.dtype for chunk in chunks})
@@ -82,9 +82,8 @@ class NumpyKernels(NumpyArrays, Kernels):
             return tables
         rows, columns = np.divmod(np.flatnonzero(keep), keep.shape[1])
         places = np.arange(len(rows)) - rows.searchsorted(rows)
-        shortened = tuple(
-            np.zeros((len(keep), places.max(initial=-1) + 1), t.dtype) for t in tables
-        )
+        shape = len(keep), places.max(initial=-1) + 1
+        shortened = tuple(np.zeros(shape, table.dtype) for table in tables)
         for short, table in zip(shortened, tables, strict=True):
             short[rows, places] = table[rows, columns]
         return shortened
@@ -95,13 +94,13 @@ class NumpyKernels(NumpyArrays, Kernels):
         )
 
     def pick(self, values: Array, index: Array) -> Array:
-        if values.ndim == 2:  # in a third of the time
+        if values.ndim == 2:  # three times as fast as take_along_axis
             return values[np.arange(len(values)), index]
         return super().pick(values, index)
 
     def label_rank(self, scores: Array, index: Array) -> Array:
         scores = self.floating(scores)
-        # Comparing with a broadcast column is slow, so it is written out once for both uses.
+        # Comparing with a broadcast column is slow, so a small one is expanded once for both uses.
         own = self.pick(scores, index)[..., None]
         own = np.where(own == -np.inf, np.nan, own)
         own = own.repeat(scores.shape[-1], -1) if scores.size <= _SMALL else own
@@ -121,7 +120,7 @@ class NumpyKernels(NumpyArrays, Kernels):
     def _counts_above(self, ascending: Array, levels: Array) -> list[Array]:
         if levels.shape[-1] <= 4 * _SMALL:
             return super()._counts_above(ascending, levels)
-        # Searches in order stay in the cache, and few need a second one for the end of a tie.
+        # Sorted searches stay in the cache. Only tied levels need a second search.
         counts = np.empty((2, *levels.shape), np.intp)
         for row, its, above, reaching in zip(ascending, levels, *counts, strict=True):
             order = np.argsort(its)
@@ -146,12 +145,12 @@ class NumpyKernels(NumpyArrays, Kernels):
 
     def squared_distance(self, first: Array, second: Array = None, ndim: int = 1) -> Array:
         gaps = first if second is None else first - second
-        if ndim == 1 and gaps.dtype == np.float64:  # a narrower sum needs `sum`'s pairs
+        if ndim == 1 and gaps.dtype == np.float64:  # float32 needs pairwise summation
             return np.vecdot(gaps, gaps)
         return super().squared_distance(gaps, None, ndim)
 
     def separable_filter(self, planes: Array, taps: Sequence[float]) -> Array:
-        with self.quiet():  # an infinite pixel meets the band's zeros
+        with self.quiet():  # an infinite pixel times a zero of the band warns
             return by_banded_products(planes, taps)
 
     def remembering_order(self) -> Kernels:
@@ -172,7 +171,7 @@ class NumpyKernels(NumpyArrays, Kernels):
         return self._sort_cache[key]
 
     def map_blocks(self, function: Callable[..., Any], arrays: Parts, *options: Hashable) -> Any:
-        # Threads take turns at the interpreter, so they gain more from larger blocks.
+        # Threads contend for the GIL between calls, so larger blocks pay off.
         return self._in_blocks(rows_in_cache(arrays[0], 2**20), function, arrays, *options)
 
     def _scores_at_once(self, scores: Array) -> int | None:
@@ -183,7 +182,7 @@ class NumpyKernels(NumpyArrays, Kernels):
 
 
 def _stable_order(floats: Array) -> Array:
-    """Of float32. With its place in the low bits of each, the vectorised sort of values will do."""
+    """A stable argsort of float32, by a fast value sort with the indices in the low bits."""
     bits = np.where(np.isnan(floats), np.float32(np.nan), floats + 0).view(np.int32)  # no -0.0
     ordered = (bits ^ (bits >> 31 & 2**31 - 1)).astype(np.int64)
     return np.sort(ordered << 32 | np.arange(len(floats))) & 2**32 - 1

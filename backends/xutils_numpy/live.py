@@ -1,4 +1,4 @@
-"""NumPy has no models whose state could be taken out."""
+"""NumPy has no live models or optimizers that a state could belong to."""
 
 from typing import Any
 

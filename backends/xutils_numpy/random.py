@@ -1,4 +1,4 @@
-"""NumPy's generators, and the global one behind `np.random.rand` and its kin."""
+"""NumPy's generators, including the global generator behind `np.random.rand`."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from xutils.backend import Array, Random
 
 class NumpyRandom(Random):
     def generator(self, entropy: np.random.SeedSequence, like: Array) -> Any:
-        # Named, because the choice that default_rng makes may change.
+        # PCG64 is named explicitly, because the choice of default_rng may change.
         return np.random.Generator(np.random.PCG64(entropy))
 
     def seed(self, seed: int) -> None:

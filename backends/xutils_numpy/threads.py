@@ -1,4 +1,4 @@
-"""Several cores for NumPy, which uses one by itself but lets other threads run meanwhile."""
+"""A thread pool for NumPy, which uses one core for each call but releases the GIL."""
 
 import contextvars
 import os
@@ -9,20 +9,19 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_THREADS = 4  # more would only wait for the interpreter
+_MAX_THREADS = 4  # more threads would only wait for the GIL
 
 
 def thread_count() -> int:
-    """Within OMP_NUM_THREADS, which launchers set to share the cores among their processes."""
+    """The number of threads. It respects OMP_NUM_THREADS, which launchers set for each process."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return max(
-        1, min(_MOST_THREADS, cores or 1, int(asked) if asked.isdecimal() else _MOST_THREADS)
-    )
+    limit = int(asked) if asked.isdecimal() else _MAX_THREADS
+    return max(1, min(_MAX_THREADS, cores or 1, limit))
 
 
 def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """The results in order. Each call has the caller's context, and so its `np.errstate`."""
+    """Map in order. Each call runs in the caller's context, and so inherits its `np.errstate`."""
     if len(items) > 1 and (threads := thread_count()) > 1:
         pool = ThreadPoolExecutor(threads, "xutils")
         try:

@@ -13,7 +13,7 @@ from torch.masked import MaskedTensor
 from xutils._util import InputError, tree_leaves
 from xutils.backend import Array, Arrays, DTypeKind, numeric_array
 
-# The floats that NumPy has only through ml_dtypes cross over as integers of their size.
+# Floats that NumPy has only through ml_dtypes are converted as integers of the same size.
 _EXTRA_FLOATS = {
     torch.bfloat16: (np.dtype(ml_dtypes.bfloat16), torch.int16, np.int16),
     **{
@@ -26,9 +26,8 @@ _EXTRA_FLOATS = {
 class TorchArrays(Arrays):
     def asarray(self, value: Any, like: Array = None) -> Array:
         if isinstance(value, torch.Tensor):
-            return (
-                value if like is None or value.device == like.device else self._moved(value, like)
-            )
+            is_in_place = like is None or value.device == like.device
+            return value if is_in_place else self._moved(value, like)
         if isinstance(value, (bool, int, float)):
             # Filling, unlike copying from the host, does not wait for the device.
             dtype = self.widest_float(like) if isinstance(value, float) else None
@@ -43,8 +42,8 @@ class TorchArrays(Arrays):
             tensor = tensor.to(self.widest_float(like))
         if not (tensor.is_cpu and (like.is_cuda or like.is_meta)):
             return tensor.to(like.device)
-        # CUDA has read ordinary memory when the call returns, but reads pinned memory later, when
-        # the caller may have reused it. torch keeps a copy of ours alive until then.
+        # CUDA reads pinned memory after the call returns, when the caller may have reused it. So
+        # pass a copy, which torch keeps alive. Pageable memory is read before the call returns.
         if is_plain(tensor) and tensor.layout is torch.strided and tensor.is_pinned():
             tensor = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
         return tensor.to(like.device, non_blocking=is_plain(tensor))
@@ -52,8 +51,8 @@ class TorchArrays(Arrays):
     def dense(self, array: Array) -> Array:
         if array.is_nested or type(array) is MaskedTensor:
             raise InputError(
-                f"got a {'nested' if array.is_nested else 'masked'} tensor: pass a plain one, "
-                "padded if need be, and to a metric also mask="
+                f"got a {'nested' if array.is_nested else 'masked'} tensor: pass a plain, padded "
+                "tensor, and for a metric also pass mask="
             )
         if array.is_quantized:
             return array.dequantize()
@@ -63,7 +62,7 @@ class TorchArrays(Arrays):
         return array.clone()
 
     def buffer_for(self, array: Array, count: int) -> Array:
-        with torch.inference_mode(False):  # or it could be assigned to only in that mode
+        with torch.inference_mode(False):  # an inference tensor is read-only outside that mode
             return super().buffer_for(array, count)
 
     def are_in_place(self, values: Iterable[Any], like: Array) -> bool:
@@ -115,24 +114,24 @@ class TorchArrays(Arrays):
         elif torch.accelerator.is_available():
             torch.accelerator.synchronize()
             for index in range(torch.cuda.device_count()):
-                # Waiting for a GPU that is not in use would take memory on it.
+                # Synchronizing an unused GPU would allocate memory on it.
                 if torch._C._cuda_hasPrimaryContext(index):  # type: ignore[attr-defined]
                     torch.cuda.synchronize(index)
 
 
 def has_float64(tensor: Array) -> bool:
-    """Whether its device does. Apple's GPUs do not, and only some of Intel's do."""
+    """Whether the tensor's device supports float64. Apple's GPUs and some of Intel's do not."""
     if not tensor.is_xpu:
         return not tensor.is_mps
     if torch.compiler.is_compiling():
-        import xutils_torch.xpu  # which imports Dynamo, so not before that runs
+        import xutils_torch.xpu  # imported late, because it imports Dynamo
 
         return bool(xutils_torch.xpu.has_float64(tensor.device.index))
     return bool(torch.xpu.get_device_properties(tensor.device.index).has_fp64)
 
 
 def is_plain(*tensors: Array) -> bool:
-    """Whether each call on these runs at once, with no compiler, transform or subclass between."""
+    """Whether operations on these tensors run eagerly, with no compiler, transform or subclass."""
     if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
         return False
     return all(map(_is_eager, tensors))
@@ -150,9 +149,6 @@ def _from_numpy(array: np.ndarray[Any, Any]) -> torch.Tensor:
     for dtype, (numpy_dtype, _, bits) in _EXTRA_FLOATS.items():
         if array.dtype == numpy_dtype:
             return _from_numpy(array.view(bits)).view(dtype)
-    shareable = (
-        array.flags.writeable and array.dtype.isnative and min(array.strides, default=0) >= 0
-    )
-    return torch.from_numpy(
-        array if shareable else array.astype(array.dtype.newbyteorder("="), "C")
-    )
+    if not (array.flags.writeable and array.dtype.isnative and min(array.strides, default=0) >= 0):
+        array = array.astype(array.dtype.newbyteorder("="), "C")  # torch cannot share this memory
+    return torch.from_numpy(array)

@@ -1,4 +1,4 @@
-"""An operator that Inductor does not fuse across, as XLA's optimization barrier.
+"""An operator that Inductor does not fuse across, like XLA's optimization barrier.
 
 Inductor computes fused half-precision operations in float32, and rounds only what it stores.
 """
@@ -14,7 +14,7 @@ from xutils.backend import Array
 
 
 def materialize(tensor: Array) -> Array:
-    # A subclass such as DTensor, and a sparse or nested tensor, take no operators of ours.
+    # Custom operators do not accept subclasses such as DTensor, or sparse or nested tensors.
     if type(tensor) is not torch.Tensor or tensor.layout != torch.strided or tensor.is_nested:
         return tensor
     if not (torch._C._are_functorch_transforms_active() and tensor.is_floating_point()):
@@ -26,7 +26,7 @@ def materialize(tensor: Array) -> Array:
 
 @torch.library.custom_op("xutils::barrier", mutates_args=())
 def _barrier(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.clone()  # only under other compilers than Inductor
+    return tensor.clone()  # runs only under compilers other than Inductor
 
 
 _barrier.register_fake(torch.empty_like)
@@ -36,21 +36,21 @@ _barrier.register_vmap(lambda info, axes, tensor: (_barrier(tensor), axes[0]))
 
 @register_lowering(torch.ops.xutils.barrier.default, type_promotion_kind=None)
 def _stored(tensor: Any) -> Any:
-    """An argument, a matrix product and a view of either are in memory already, and stay there."""
+    """Force `tensor` into memory. Graph inputs, matrix products and their views are not copied."""
     if _only_widens(tensor):
         buffers = tensor.get_read_names()
     else:
         tensor.realize()
         buffers = [tensor.maybe_get_name()]
-    # A loop that is fused with the one that stores a buffer would reuse the unrounded values.
+    # A loop fused with the loop that stores a buffer would reuse the unrounded values.
     V.graph.no_fuse_buffer_names.update(filter(None, buffers))
-    # Later loops read through this clone. It is written out only if it leaves the graph, where
-    # it must not be the caller's own tensor: a backward pass overwrites what was saved for it.
+    # Later loops read through this clone, which is stored only if it leaves the graph. An output
+    # must not alias the caller's tensor, because a backward pass overwrites its saved tensors.
     return clone(tensor)
 
 
 def _only_widens(node: Any) -> bool:
-    """As `logits.float()` does. Each use gets the same values, and a copy would be large."""
+    """Whether `node` only casts up to float32. Such a cast is exact, and storing it is costly."""
     if node.get_dtype() != torch.float32:
         return False
     while isinstance(node, (ir.MutableBox, ir.BaseView)):

@@ -1,4 +1,4 @@
-"""torch.distributed."""
+"""Collectives through torch.distributed."""
 
 import atexit
 import sys
@@ -12,24 +12,24 @@ import torch.distributed as dist
 
 from xutils.backend import Array, Buffer, Collectives, Launch, Reduction
 
-# torch 2.7 ends a group with the GIL held, and waits there for gloo's threads, which may need the
-# GIL to free our last buffer. An engine that outlives its group is ended with the GIL released.
-_HOST_ENGINES: WeakKeyDictionary[Any, object] = WeakKeyDictionary()
+# torch 2.7 destroys a group with the GIL held, and waits for gloo's threads, which may need the GIL
+# to free our last buffer. A gloo backend that outlives its group is destroyed without the GIL.
+_CPU_BACKENDS: WeakKeyDictionary[Any, object] = WeakKeyDictionary()
 
 
 class TorchCollectives(Collectives):
     def start(self, launch: Launch | None, timeout: float) -> None:
         if launch is None or dist.is_initialized():
             return
-        engines = "gloo"
+        backends = "gloo"
         if torch.cuda.is_available():
             devices = torch.cuda.device_count()
             torch.cuda.set_device(
                 launch.rank % devices if launch.local_rank is None else launch.local_rank
             )
-            engines = "cpu:gloo,cuda:nccl" if dist.is_nccl_available() else engines
-        dist.init_process_group(engines, timeout=timedelta(seconds=timeout))
-        atexit.register(_leave)
+            backends = "cpu:gloo,cuda:nccl" if dist.is_nccl_available() else backends
+        dist.init_process_group(backends, timeout=timedelta(seconds=timeout))
+        atexit.register(_destroy_group)
 
     def position(self, group: Any) -> tuple[int, int] | None:
         if not (dist.is_available() and dist.is_initialized()):
@@ -41,13 +41,13 @@ class TorchCollectives(Collectives):
         return dist.get_rank(group), dist.get_world_size(group)
 
     def gather(self, buffer: Buffer, group: Any) -> np.ndarray[Any, Any]:
-        own = _for_engine(buffer, group)
+        own = _as_tensor(buffer, group)
         rows = own.new_empty((dist.get_world_size(group), len(own)))
         dist.all_gather(list(rows), own, group)
         return rows.numpy(force=True)
 
     def reduce(self, buffer: Buffer, op: Reduction, group: Any) -> Buffer:
-        values = _for_engine(buffer, group)
+        values = _as_tensor(buffer, group)
         dist.all_reduce(values, getattr(dist.ReduceOp, op.upper()), group)
         return values.numpy(force=True)
 
@@ -62,17 +62,17 @@ def is_dtensor(value: object) -> bool:
     return module is not None and isinstance(value, module.DTensor)
 
 
-def _for_engine(buffer: Buffer, group: Any) -> torch.Tensor:
-    """On the host, unless the group has no engine for it, as with NCCL alone."""
+def _as_tensor(buffer: Buffer, group: Any) -> torch.Tensor:
+    """The buffer as a CPU tensor, or on the accelerator if the group has only NCCL or the like."""
     devices = [entry.partition(":")[0] for entry in dist.get_backend_config(group).split(",")]
     if "cpu" not in devices:
         return torch.from_numpy(buffer).to(devices[0])
     group = dist.group.WORLD if group is None else group
-    _HOST_ENGINES[group] = group._get_backend(torch.device("cpu"))  # noqa: SLF001 - no public way
+    _CPU_BACKENDS[group] = group._get_backend(torch.device("cpu"))  # noqa: SLF001 - no public way
     return torch.from_numpy(buffer)
 
 
-def _leave() -> None:
+def _destroy_group() -> None:
     if dist.is_initialized():
         dist.destroy_process_group()
 

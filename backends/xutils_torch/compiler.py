@@ -1,4 +1,4 @@
-"""torch.compile, whose guards notice when something that a step read has changed."""
+"""Compiling with torch.compile, whose guards detect changes in the values that a step reads."""
 
 import types
 import warnings
@@ -18,7 +18,7 @@ class TorchCompiler(Compiler):
     def compile_step(self, step: Function, key: Hashable, runs_user_code: bool) -> Function:
         if not runs_user_code:
             return cast(Function, partial(cached_by_key(key, Compiled()), step))
-        # Dynamo guards a module's hooks only if told to, and never those of all modules.
+        # Dynamo guards a module's hooks only on request, and never guards the global hooks.
         module = torch.nn.modules.module
         hooks = (*module._global_forward_pre_hooks, *module._global_forward_hooks)
         call = partial(cached_by_key((key, hooks), Compiled()), step)
@@ -26,16 +26,16 @@ class TorchCompiler(Compiler):
 
 
 class Compiled:
-    """Calls a function compiled whole, once for each set of shapes. Its own errors come through.
+    """Calls a function compiled as one graph for each set of shapes. Its errors are not wrapped.
 
-    The function is an argument, so that Dynamo guards the very one that is called.
+    The function is passed as an argument, so that Dynamo guards the function that is called.
     """
 
     def __init__(self) -> None:
         def entry(function: Callable[..., Any], *arguments: Any) -> Any:
             return function(*arguments)
 
-        # torch allows a few compilations for each code object, so every instance gets its own.
+        # torch limits the recompilations of a code object, so each instance gets its own copy.
         self._entry = types.FunctionType(entry.__code__.replace(), entry.__globals__)
         self._compiled: Any = None
 
@@ -44,7 +44,7 @@ class Compiled:
         try:
             return self._compiled(*arguments)
         except torch._dynamo.exc.FailOnRecompileLimitHit:
-            # The compilations are used up: keep them, and run further variants eagerly.
+            # At the recompilation limit, keep the compiled variants and run new ones eagerly.
             self._compiled = torch._dynamo.run(self._entry)
             return self._entry(*arguments)
         except torch._dynamo.exc.BackendCompilerFailed:

@@ -9,13 +9,13 @@ from xutils.backend import Array, band_of
 from xutils_torch.arrays import has_gradient
 
 _STEP = 16  # outputs for each product with the band
-_WORTH_A_LOOP = 2**16  # pixels of a plane
+_MIN_PIXELS_TO_LOOP = 2**16  # pixels of a plane
 
 
 def by_shifted_sums(planes: Array, taps: Sequence[float]) -> Array:
-    """A pass for each tap, which a compiler fuses."""
+    """Filter with one pass for each tap. A compiler fuses the passes."""
     height, width = planes.shape[-2:]
-    # Given both axes, torch 2.7's compiler joins their loops but sizes a buffer by the last.
+    # Flatten first: torch 2.7's compiler merges both loops, but sizes a buffer by the last axis.
     down = _along_rows(planes.flatten(-2), taps, step=width)
     return _along_rows(down.unflatten(-1, (height - len(taps) + 1, width)), taps, step=1)
 
@@ -29,12 +29,12 @@ def _along_rows(rows: Array, taps: Sequence[float], step: int) -> Array:
 
 
 def is_depthwise(planes: Array) -> bool:
-    """Whether CUDA's depthwise kernel takes these. A lone plane would go to cuBLAS, and to TF32."""
+    """Whether CUDA's depthwise kernel applies. A single plane would use cuBLAS, and so TF32."""
     return bool(planes.shape[:-2].numel() > 1 and 0 < planes.numel() < 2**31)
 
 
 def by_convolutions(planes: Array, taps: Array) -> Array:
-    """For an accelerator: a launch for each axis, with the planes as the channels of one image."""
+    """Filter on an accelerator with one launch for each axis, treating the planes as channels."""
     image = planes.reshape(1, -1, *planes.shape[-2:]).contiguous()
     across = taps.expand(image.shape[1], 1, 1, -1)
     with torch._C._DisableAutocast():
@@ -44,9 +44,9 @@ def by_convolutions(planes: Array, taps: Array) -> Array:
 
 
 def _convolved(image: Array, weights: Array) -> Array:
-    if image.is_meta:  # for which torch 2.7 lacks the other form
+    if image.is_meta:  # torch 2.7 has no meta kernel for _convolution
         return torch.conv2d(image, weights, groups=image.shape[1])
-    return torch._convolution(  # the only form that is told about TF32 for one call
+    return torch._convolution(  # the only form that can disable TF32 for one call
         image,
         weights,
         bias=None,
@@ -70,31 +70,31 @@ def multiplies_in_full_precision() -> bool:
 
 
 def by_banded_products(planes: Array, taps: tuple[float, ...]) -> Array:
-    """For a CPU: a pass or two for each axis."""
+    """Filter on a CPU by products with a banded matrix, in one or two passes for each axis."""
     band, reach = _band(taps, planes.dtype), len(taps) - 1
     height, width = planes.shape[-2:]
-    is_large = height * width >= _WORTH_A_LOOP and reach <= _STEP <= height - reach
+    is_large = height * width >= _MIN_PIXELS_TO_LOOP and reach <= _STEP <= height - reach
     if is_large and not has_gradient(planes):
         return _without_copies(planes, band, reach)
-    return _down(_down(planes, band, reach).mT, band, reach).mT
+    return _filter_vertically(_filter_vertically(planes, band, reach).mT, band, reach).mT
 
 
-def _down(planes: Array, band: Array, reach: int) -> Array:
+def _filter_vertically(planes: Array, band: Array, reach: int) -> Array:
     return torch.cat([(a @ b).flatten(-3, -2) for a, b in _factors(planes, band, reach)], dim=-2)
 
 
 def _factors(planes: Array, band: Array, reach: int) -> list[tuple[Array, Array]]:
-    """Pairs whose products, one below the other, are `planes` filtered down their columns."""
+    """Pairs of matrices whose products, stacked vertically, are `planes` filtered vertically."""
     whole, rest = divmod(planes.shape[-2] - reach, _STEP)
     last = band[:rest, : rest + reach], planes[..., None, whole * _STEP :, :]
     return [(band, planes.unfold(-2, _STEP + reach, _STEP).mT), last] if whole else [last]
 
 
 def _without_copies(planes: Array, band: Array, reach: int) -> Array:
-    """Writes each product into its place, which autograd does not allow.
+    """Filter by writing each product straight into the output, which autograd does not allow.
 
-    Across, a plane is filtered as one long row, so that it need not be transposed. What then
-    straddles two of its rows lands in the last columns, which are dropped.
+    The horizontal pass treats a plane as one long row, to avoid a transpose. Windows that straddle
+    two rows land in the last columns, which are dropped.
     """
     *leading, height, width = planes.shape
     size = (height - reach) * width
@@ -114,5 +114,5 @@ def _without_copies(planes: Array, band: Array, reach: int) -> Array:
 
 @functools.cache
 def _band(taps: tuple[float, ...], dtype: torch.dtype) -> torch.Tensor:
-    with torch.inference_mode(False):  # it outlives the caller's mode
+    with torch.inference_mode(False):  # the cached tensor outlives the caller's mode
         return torch.tensor(band_of(taps, _STEP), dtype=dtype, device="cpu")

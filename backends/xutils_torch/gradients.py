@@ -1,6 +1,6 @@
-"""Values that depend on others, but have no gradient to pass back to them, under torch.func.
+"""Marking values that depend on other tensors but pass them no gradient, under torch.func.
 
-There an output without a gradient gives zeros. Elsewhere its `backward()` raises by itself.
+torch.func gives zeros for an output without a gradient, where plain `backward()` would raise.
 """
 
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ def is_differentiating() -> bool:
 
 
 def unwrapped(tensor: Array) -> Array:
-    """The plain tensor within the wrappers by which torch.func tracks gradients."""
+    """Remove the wrappers with which torch.func tracks gradients."""
     while torch._C._functorch.is_gradtrackingtensor(tensor):
         tensor = torch._C._functorch.get_unwrapped(tensor)
     return tensor

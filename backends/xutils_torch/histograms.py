@@ -1,4 +1,4 @@
-"""Histograms on an accelerator, whose threads would otherwise queue for the same few bins."""
+"""Histograms on an accelerator, where atomic additions would contend for the same few bins."""
 
 from xutils.backend import Array
 
@@ -10,7 +10,7 @@ def is_crowded(index: Array, size: int) -> bool:
 
 
 def sum_in_lanes(values: Array, index: Array, size: int) -> Array:
-    """Neighbouring entries go to different copies of the bins, which are then added up."""
+    """Scatter neighbouring entries into separate copies of the bins, then add up the copies."""
     whole = index.shape[0] // _LANES * _LANES
     places, amounts = (x[:whole].reshape(-1, _LANES) for x in (index.long(), values))
     lanes = values.new_zeros(size, _LANES).scatter_add(0, places, amounts)

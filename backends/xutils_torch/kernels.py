@@ -20,7 +20,7 @@ _FEW_BINS = 16
 
 
 class _Bits(torch.autograd.Function):
-    """A view as int32, with the rule for `vmap` that torch 2.7 lacks."""
+    """A view of floats as int32, with the `vmap` rule that torch 2.7 lacks."""
 
     @staticmethod
     def forward(floats: Array) -> Array:
@@ -41,7 +41,7 @@ class TorchKernels(TorchArrays, Kernels):
     def materialize(self, array: Array) -> Array:
         if not torch.compiler.is_compiling():
             return array
-        import xutils_torch.barrier  # which imports Inductor, so not before a compiler runs
+        import xutils_torch.barrier  # imported late, because it imports Inductor
 
         return xutils_torch.barrier.materialize(array)
 
@@ -66,7 +66,7 @@ class TorchKernels(TorchArrays, Kernels):
     def count_true(self, flags: Array, ndim: int = 1) -> Array:
         if self.on_host(flags):
             return super().count_true(flags, ndim)
-        return flags.sum(tuple(range(ndim)), dtype=self._counter(flags))
+        return flags.sum(tuple(range(ndim)), dtype=self._count_dtype(flags))
 
     def sum_and_count(self, values: Array, ndim: int) -> Array:
         if not is_plain(values) or has_gradient(values):
@@ -82,7 +82,7 @@ class TorchKernels(TorchArrays, Kernels):
         return torch._foreach_add(firsts, seconds)
 
     def norm(self, arrays: Sequence[Array]) -> Array:
-        return norms.of_all(arrays, super().norm)
+        return norms.global_norm(arrays, super().norm)
 
     def or_not(self, first: Array, second: Array) -> Array:
         return first >= second
@@ -91,13 +91,13 @@ class TorchKernels(TorchArrays, Kernels):
         return torch.addcmul(values, first, second, value=-1)
 
     def weighted_sums(self, weights: Array, rows: Array) -> Array:
-        if self._is_in_memory(weights, rows) and filtering.multiplies_in_full_precision():
+        if self._is_plain_cpu(weights, rows) and filtering.multiplies_in_full_precision():
             return weights @ rows
-        wide = self.widest_float(rows)  # which neither autocast nor TF32 narrows
+        wide = self.widest_float(rows)  # autocast and TF32 leave float64 alone
         return (weights.to(wide) @ rows.to(wide)).to(rows.dtype)
 
     def solve(self, matrices: Array, vectors: Array) -> Array:
-        # Not by LU: in a batch, MKL's hangs once torch.set_num_threads has been called.
+        # Use Cholesky: MKL's batched LU hangs once torch.set_num_threads has been called.
         lower, failed = torch.linalg.cholesky_ex(matrices)
         half = torch.linalg.solve_triangular(lower, vectors.unsqueeze(-1), upper=False)
         solved = torch.linalg.solve_triangular(lower.mT, half, upper=True).squeeze(-1)
@@ -121,8 +121,8 @@ class TorchKernels(TorchArrays, Kernels):
         return lowest.scatter_reduce(0, index, values, "amax")
 
     def segment_count(self, index: Array, size: int) -> Array:
-        if self._is_in_memory(index):  # elsewhere bincount waits for the device
-            if size == 2 and index.shape[0] > 2**13:  # bincount stalls on a cell that repeats
+        if self._is_plain_cpu(index):  # elsewhere bincount waits for the device
+            if size == 2 and index.shape[0] > 2**13:  # bincount is slow on repeated values
                 ones = index.sum()
                 return torch.stack([index.shape[0] - ones, ones])
             return torch.bincount(index, minlength=size)
@@ -131,11 +131,11 @@ class TorchKernels(TorchArrays, Kernels):
         # Comparing needs no atomic additions, and fuses with what comes before.
         if size <= _FEW_BINS and (torch.compiler.is_compiling() or index.shape[0] <= 2**16):
             return self.count_true(index.unsqueeze(-1) == self.arange(size, index))
-        ones = index.new_ones((), dtype=self._counter(index)).expand(index.shape)
+        ones = index.new_ones((), dtype=self._count_dtype(index)).expand(index.shape)
         return self.segment_sum(ones, index.long(), size)
 
     def surely_below(self, integers: Array, stop: int) -> bool:
-        return self._is_in_memory(integers) and cpu.all_below(integers, stop)
+        return self._is_plain_cpu(integers) and cpu.all_below(integers, stop)
 
     def surely_within(self, floats: Array, low: float, high: float) -> bool:
         return self._may_branch_on(floats) and cpu.all_within(floats, low, high)
@@ -157,7 +157,7 @@ class TorchKernels(TorchArrays, Kernels):
         return put((index,), rows)[:-1]
 
     def by_column(self, rows: Array) -> Array:
-        if self._is_in_memory(rows) and cpu.has_many_short_rows(rows):
+        if self._is_plain_cpu(rows) and cpu.has_many_short_rows(rows):
             is_wide = rows.dtype == torch.float64
             return cpu.by_column(rows, torch.float64 if is_wide else torch.float32)
         return self.floating(rows)
@@ -166,9 +166,9 @@ class TorchKernels(TorchArrays, Kernels):
         return torch.searchsorted(ascending.contiguous(), levels.contiguous(), side=side)
 
     def count_reaching(self, scores: Array, flags: Array) -> Array:
-        if self._is_in_memory(scores, flags) and cpu.has_many_short_rows(scores):
+        if self._is_plain_cpu(scores, flags) and cpu.has_many_short_rows(scores):
             return cpu.count_reaching(scores.detach(), flags)
-        if self._is_in_memory(scores, flags) and scores.shape[-1] >= cpu.FEW_CLASSES:
+        if self._is_plain_cpu(scores, flags) and scores.shape[-1] >= cpu.FEW_CLASSES:
             return cpu.count_reaching_in_order(scores.detach(), flags)
         return super().count_reaching(scores, flags)
 
@@ -176,39 +176,39 @@ class TorchKernels(TorchArrays, Kernels):
         return matching.best_total(gains)
 
     def top(self, scores: Array) -> tuple[Array, Array]:
-        if scores.shape[-1] > cpu.FEW_CLASSES and self._is_in_memory(scores):
+        if scores.shape[-1] > cpu.FEW_CLASSES and self._is_plain_cpu(scores):
             return cpu.top(self.floating(self.detach(scores)))
         is_comparable = scores.element_size() > 1  # float8 is not
         highest, index = (scores if is_comparable else scores.float()).max(-1)
         return index, highest
 
     def label_rank(self, scores: Array, index: Array) -> Array:
-        if self._is_in_memory(scores, index) and scores.shape[-1] <= 2**24:
+        if self._is_plain_cpu(scores, index) and scores.shape[-1] <= 2**24:
             return cpu.label_rank(self.floating(self.detach(scores)), index)
         return super().label_rank(scores, index)
 
-    def _places_before(self, index: Array, size: int) -> Array:
+    def _indices_before(self, index: Array, size: int) -> Array:
         if torch.compiler.is_compiling() and self.on_host(index) and size <= 2**24:
             places = cpu.stored(torch.arange(size, dtype=torch.float32, device="cpu"))
             return places < index.float().unsqueeze(-1)
-        return super()._places_before(index, size)
+        return super()._indices_before(index, size)
 
     def log_softmax(self, logits: Array, index: Array = None) -> Array:
-        # On a CPU, torch's own adds up so long a chain that it loses a confident model's tail.
+        # On a CPU, torch's log_softmax sums sequentially, and so loses the smallest probabilities.
         exact = functools.partial(super().log_softmax, logits, index)
-        # Narrow logits are widened into a copy, in which the careful form then works in place.
-        is_quicker = index is not None and logits.dtype == torch.float32
-        if is_quicker and self._is_in_memory(logits, index) and not has_gradient(logits):
-            fast = functools.partial(cpu.log_chance, logits, index)
+        # Half-precision logits are copied to float32 anyway, and `exact` reuses that copy.
+        has_fast_path = index is not None and logits.dtype == torch.float32
+        if has_fast_path and self._is_plain_cpu(logits, index) and not has_gradient(logits):
+            fast = functools.partial(cpu.log_probability, logits, index)
             return self.with_fast_path(fast, exact, logits)
         if self.on_host(logits) or torch.compiler.is_compiling():
             return exact()
-        of_all = self.floating(logits).log_softmax(-1)
-        return of_all if index is None else self.pick(of_all, index)
+        logs = self.floating(logits).log_softmax(-1)
+        return logs if index is None else self.pick(logs, index)
 
     def _sum_of_exp(self, floats: Array, offset: Array, is_scratch: bool) -> Array:
         below = floats.sub_(offset) if is_scratch else floats - offset
-        terms = cpu.exp_(below) if self._is_in_memory(below) else below.exp_()
+        terms = cpu.exp_(below) if self._is_plain_cpu(below) else below.exp_()
         return terms.sum(-1, keepdim=True)
 
     def squared_distance(self, first: Array, second: Array = None, ndim: int = 1) -> Array:
@@ -237,7 +237,7 @@ class TorchKernels(TorchArrays, Kernels):
         return planes
 
     def separable_filter(self, planes: Array, taps: Sequence[float]) -> Array:
-        if self._is_in_memory(planes) and filtering.multiplies_in_full_precision():
+        if self._is_plain_cpu(planes) and filtering.multiplies_in_full_precision():
             return filtering.by_banded_products(planes, tuple(taps))
         if is_plain(planes) and not self.on_host(planes) and filtering.is_depthwise(planes):
             weights = torch.tensor(taps, dtype=planes.dtype, device="cpu")
@@ -251,12 +251,12 @@ class TorchKernels(TorchArrays, Kernels):
         is_transformed = (
             not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
         )
-        if torch.is_grad_enabled() and not is_transformed:  # torch.func takes no checkpoints
+        if torch.is_grad_enabled() and not is_transformed:  # torch.func rejects checkpointing
             function = functools.partial(checkpoint, function, use_reentrant=False)
         return super().map_in_turn(function, rows)
 
     def map_blocks(self, function: Callable[..., Any], arrays: Parts, *options: Hashable) -> Any:
-        if self._is_in_memory(*arrays):
+        if self._is_plain_cpu(*arrays):
             return self._in_blocks(rows_in_cache(arrays[0]), function, arrays, *options)
         is_huge = self.on_host(arrays[0]) and arrays[0].numel() > cpu.HUGE
         if is_huge and torch.compiler.is_compiling() and not any(a.requires_grad for a in arrays):
@@ -264,21 +264,21 @@ class TorchKernels(TorchArrays, Kernels):
         return function(self, *arrays, *options)
 
     def _scores_at_once(self, scores: Array) -> int | None:
-        if not is_plain(scores) or scores.requires_grad:  # each block's gradient would be whole
+        if not is_plain(scores) or scores.requires_grad:  # each block's gradient is full-size
             return None
         return cpu.SCORES_AT_ONCE if self.on_host(scores) else _SCORES_ON_DEVICE
 
-    def _counter(self, like: Array) -> Any:
-        """The state's own dtype, where that counts exactly."""
+    def _count_dtype(self, like: Array) -> Any:
+        """The dtype for counts: float64 like the state, or int64 on a device without float64."""
         return torch.float64 if self.widest_float(like) == torch.float64 else torch.int64
 
-    def _is_in_memory(self, *arrays: Array) -> bool:
-        """Whether these are ordinary CPU tensors, whose values are there to be read."""
+    def _is_plain_cpu(self, *arrays: Array) -> bool:
+        """Whether all arrays are plain CPU tensors, whose values can be read at once."""
         return is_plain(*arrays) and all(map(self.on_host, arrays))
 
     def _may_branch_on(self, array: Array) -> bool:
-        """make_fx and jit.trace record with real tensors, and could not follow a branch."""
-        return self._is_in_memory(array) and not (
+        """Whether Python may branch on the values. make_fx and jit.trace cannot record a branch."""
+        return self._is_plain_cpu(array) and not (
             torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state()
         )
 

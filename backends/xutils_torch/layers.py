@@ -36,17 +36,17 @@ _POOLS = {
     for name, kind in (("Max", "max"), ("Avg", "average"))
     for axes in (1, 2, 3)
 }
-# A softmax's axis can be counted from either end, and a PReLU is all in its weights.
-_NOT_TOLD_BY_THEIR_TEXT = (nn.Softmax, nn.Softmin, nn.LogSoftmax, nn.PReLU)
-# These wrappers take their own names out of a state dict.
-_UNSPOKEN = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+# Their repr cannot be compared: a softmax's axis has two spellings, and a PReLU has only weights.
+_INCOMPARABLE_ACTIVATIONS = (nn.Softmax, nn.Softmin, nn.LogSoftmax, nn.PReLU)
+# These wrappers remove their own names from the keys of a state dict.
+_WRAPPER_NAMES = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
 
 def modules_by_path(model: nn.Module) -> dict[str, Any]:
-    """The modules under the paths that their weights have without wrappers."""
+    """The modules by dotted path, without the path parts that wrappers add."""
     plain_key = ModuleHolder(model).plain_key
     return {
-        dotted(key for key in plain_key(path).split(".") if key not in _UNSPOKEN): module
+        dotted(key for key in plain_key(path).split(".") if key not in _WRAPPER_NAMES): module
         for path, module in model.named_modules(remove_duplicate=False)
     }
 
@@ -88,15 +88,16 @@ def _settings(module: Any, role: Role) -> Settings:
         return {"add_zero_attn": str(module.add_zero_attn)}
     if role is Role.EMBEDDING:
         return {"max_norm": str(module.max_norm), "bag": getattr(module, "mode", "None")}
-    stated = epsilon_settings(module)
+    settings = epsilon_settings(module)
     if role is Role.GROUP_NORM:
-        stated["groups"] = str(module.num_groups)
+        settings["groups"] = str(module.num_groups)
     if role in (Role.LAYER_NORM, Role.RMS_NORM):
-        stated["normalized axes"] = str(len(module.normalized_shape))
-    if role is Role.RMS_NORM and module.eps is None:  # then torch takes that of its arithmetic
-        is_double = getattr(module.weight, "dtype", None) == torch.float64
-        stated["epsilon"] = f"{torch.finfo(torch.float64 if is_double else torch.float32).eps:.4g}"
-    return stated
+        settings["normalized axes"] = str(len(module.normalized_shape))
+    if role is Role.RMS_NORM and module.eps is None:  # torch then uses the dtype's epsilon
+        dtype = getattr(module.weight, "dtype", None)
+        epsilon = torch.finfo(dtype if dtype == torch.float64 else torch.float32).eps
+        settings["epsilon"] = f"{epsilon:.4g}"
+    return settings
 
 
 def _convolution_settings(module: Any, role: Role) -> Settings:
@@ -104,11 +105,11 @@ def _convolution_settings(module: Any, role: Role) -> Settings:
     if role is Role.TRANSPOSED_CONVOLUTION:
         sides = zip(module.padding, module.output_padding, strict=True)
         return transposed_settings(*sizes, [(pad, pad - extra) for pad, extra in sides])
-    stated = window_settings(*sizes, module.padding, module.padding_mode)
+    settings = window_settings(*sizes, module.padding, module.padding_mode)
     # A subclass with its own forward may pad there, as timm's convolutions for "SAME" do.
     if type(module).forward not in (nn.Conv1d.forward, nn.Conv2d.forward, nn.Conv3d.forward):
-        return {name: value for name, value in stated.items() if "padding" not in name}
-    return stated | {"input dilation": "1"}
+        return {name: value for name, value in settings.items() if "padding" not in name}
+    return settings | {"input dilation": "1"}
 
 
 def _other_settings(module: Any) -> Settings:
@@ -119,7 +120,7 @@ def _other_settings(module: Any) -> Settings:
     if isinstance(module, nn.Upsample):
         return {"interpolation": module.mode, "align_corners": str(bool(module.align_corners))}
     is_activation = type(module).__module__ == nn.ReLU.__module__
-    if is_activation and not isinstance(module, _NOT_TOLD_BY_THEIR_TEXT):
+    if is_activation and not isinstance(module, _INCOMPARABLE_ACTIVATIONS):
         return _function_settings(module)
     return epsilon_settings(module)
 

@@ -12,19 +12,21 @@ from xutils.backend import Holder
 from xutils_torch.collectives import is_dtensor
 from xutils_torch.storage import ParameterHolder, is_dense
 
-# The state dicts of these classes are copies, which only their keys give away.
-_KEYS_OF_COPIES: dict[type, set[str]] = {
+# The state dicts of these classes are copies, so they can be recognized only by their keys.
+_STATE_DICT_KEYS: dict[type, set[str]] = {
     torch.optim.Optimizer: {"state", "param_groups"},
     torch.optim.lr_scheduler.LRScheduler: {"last_epoch", "_last_lr"},
     torch.amp.GradScaler: {"scale", "_growth_tracker"},
 }
 _FROM_A_MODULE = (
     "it is taken from a live module, which would not be restored: pass the module itself, or "
-    "clones for tensors that are to stand alone"
+    "clone the tensors if they should be independent of the module"
 )
 
 
-class Refusal(Holder):
+class RejectingHolder(Holder):
+    """A holder that rejects every state, with `reason` as the error."""
+
     def __init__(self, owner: Any, reason: str) -> None:
         super().__init__(owner)
         self._reason = reason
@@ -46,28 +48,29 @@ class TorchLive:
         owners = {id(getattr(holder, "owner", None)) for holder in loaded}
         holders: dict[KeyPath, Holder] = {}
         for keys, value in values.items():
-            for cls, marks in _KEYS_OF_COPIES.items() if isinstance(value, dict) else ():
+            for cls, marks in _STATE_DICT_KEYS.items() if isinstance(value, dict) else ():
                 if marks <= value.keys() and set(map(id, instances_of(cls))) - owners:
                     reason = (
                         f"it is a state_dict(), whose {cls.__name__} would not be restored: pass "
                         f"the {cls.__name__} itself, or an empty dict to read the saved state into"
                     )
-                    holders[keys] = Refusal(value, reason)
+                    holders[keys] = RejectingHolder(value, reason)
         if not any(map(is_dense, values.values())):
             return holders
-        return holders | _of_modules(values, loaded, instances_of)
+        return holders | _module_holders(values, loaded, instances_of)
 
 
-def _of_modules(
+def _module_holders(
     values: Mapping[KeyPath, Any],
     loaded: Sequence[Holder],
     instances_of: Callable[[type], list[Any]],
 ) -> dict[KeyPath, Holder]:
-    """A module's own tensors and its whole state dict are filled. Other views are refused.
+    """Find holders for a live module's own tensors and whole state dicts. Refuse other views.
 
-    Such a view may stand for the module, or be the start of weights that are to part from it.
+    Another view is ambiguous: it may stand for the module, or be the initial value of separate
+    weights.
     """
-    # A sharded parameter is no subclass of Parameter, so only its module leads to it.
+    # A sharded parameter is not a Parameter instance, so it is found only through its module.
     attributes = [vars(module) for module in instances_of(nn.Module)]
     held = [each.get(kind, {}) for each in attributes for kind in ("_parameters", "_buffers")]
     tensors = [tensor for named in held for _, tensor in named.items()]
@@ -81,14 +84,14 @@ def _of_modules(
         if isinstance(value, dict) and hasattr(value, "_metadata"):  # as `state_dict` makes it
             if not (shared := free & _addresses(value.values())):
                 continue
-            if not all(_address(item) in live for item in value.values()):  # as with extra state
-                return {keys: Refusal(value, _FROM_A_MODULE)}
+            if not all(_address(item) in live for item in value.values()):  # such as extra state
+                return {keys: RejectingHolder(value, _FROM_A_MODULE)}
             names = [name for name, item in value.items() if _address(item) in shared]
             holders |= {(*keys, name): ParameterHolder(value[name]) for name in names}
-            free -= shared  # a second state dict of one module, as an average, is a copy
+            free -= shared  # a second state dict, such as an average, is a copy
         elif (address := _address(value)) in free:
             if id(value) not in own:
-                return {keys: Refusal(value, _FROM_A_MODULE)}
+                return {keys: RejectingHolder(value, _FROM_A_MODULE)}
             holders[keys] = ParameterHolder(value)
             free.remove(address)
     return holders
@@ -99,7 +102,7 @@ def _addresses(values: Iterable[Any]) -> set[object]:
 
 
 def _address(value: Any) -> object:
-    """Where a tensor's memory starts. None for anything else, and for a tensor without memory."""
+    """The device and address of a tensor's memory, or None if `value` has no tensor memory."""
     tensor = value._local_tensor if is_dtensor(value) else value  # noqa: SLF001
     with suppress(RuntimeError):  # a subclass that only wraps other tensors
         if is_dense(tensor) and (pointer := tensor.data_ptr()):

@@ -1,4 +1,4 @@
-"""The best matching as an operator, which the compiler, vmap and the meta device can take."""
+"""`best_matching` as a custom operator, which works with torch.compile, vmap and meta tensors."""
 
 from typing import Any
 

@@ -32,9 +32,9 @@ from xutils_torch.state import ModuleHolder
 from xutils_torch.weights import ModuleWeights
 
 _NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
-_WITH_MODES = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd)  # noqa: SLF001
+_MODE_DEPENDENT = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd)  # noqa: SLF001
 _LINEAR_MAPS = (nn.modules.conv._ConvNd, nn.Linear)
-_HAS_ITS_OWN = "a torch module holds its own weights: leave out variables="
+_HAS_OWN_WEIGHTS = "a torch module holds its own weights: leave out variables="
 
 
 class TorchModels(ModelAdapter):
@@ -47,15 +47,15 @@ class TorchModels(ModelAdapter):
         if not self.owns(model):
             return super().split(model, variables)
         if variables is not None:
-            raise ValueError(_HAS_ITS_OWN)
+            raise ValueError(_HAS_OWN_WEIGHTS)
         # torch.compile takes a module as an argument, and reads its weights at each call.
-        return SplitModel.whole(model, _like(model))
+        return SplitModel.whole(model, _tensor_on_device(model))
 
     @contextmanager
     def evaluating(self, model: Any) -> Iterator[None]:
         modules = _modules_of(model)
-        # Autocast keeps its copies of the weights until its block ends. Older ones may be stale,
-        # and ours, made without gradients, would cut the training that follows off from them.
+        # Autocast caches cast weights until its block ends. Earlier copies may be stale, and copies
+        # made here have no gradient, which would break the training that follows.
         torch.clear_autocast_cache()
         try:
             with shared_mode_switch(modules, partial(_to_eval_mode, modules)), torch.no_grad():
@@ -64,20 +64,20 @@ class TorchModels(ModelAdapter):
             torch.clear_autocast_cache()
 
     def is_training(self, module: Any) -> bool:
-        return any(each.training and isinstance(each, _WITH_MODES) for each in module.modules())
+        return any(each.training and isinstance(each, _MODE_DEPENDENT) for each in module.modules())
 
     @contextmanager
     def narrowing_inputs(self, model: Any) -> Iterator[None]:
         with ExitStack() as hooks:
             for module in _modules_of(model):
-                if not isinstance(module, torch.jit.ScriptModule):  # which takes no hooks
+                if not isinstance(module, torch.jit.ScriptModule):  # TorchScript takes no hooks
                     hooks.enter_context(module.register_forward_pre_hook(_narrow, with_kwargs=True))
             yield
 
     def align_replicas(self, model: Any, group: Any) -> None:
         for module in _modules_of(model):
             is_replica = isinstance(module, DistributedDataParallel)
-            if is_replica and _spans(group, module.process_group) and _shares_buffers(module):
+            if is_replica and _contains(group, module.process_group) and _shares_buffers(module):
                 module._sync_buffers()
 
     def copy_to_accelerator(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
@@ -127,15 +127,15 @@ class TorchModels(ModelAdapter):
     def runner(self, model: Any, variables: Any) -> Runner | None:
         if not self.owns(model):
             return None
-        return TorchRunner(model, _like(model), partial(self.evaluating, model))
+        return TorchRunner(model, _tensor_on_device(model), partial(self.evaluating, model))
 
     def weights(self, model: Any, variables: Any, example: Any) -> Weights | None:
         if self.owns(model) and variables is not None:
-            raise ValueError(_HAS_ITS_OWN)
+            raise ValueError(_HAS_OWN_WEIGHTS)
         return ModuleWeights(model) if self.owns(model) else None
 
 
-def _like(model: nn.Module) -> Array:
+def _tensor_on_device(model: nn.Module) -> Array:
     """A tensor on the device where the model runs. Offloaded weights are on `meta` until then."""
     first = next(itertools.chain(model.parameters(), model.buffers()), None)
     if first is None or not first.is_meta:
@@ -158,7 +158,7 @@ def _narrow(module: nn.Module, args: Any, kwargs: Any) -> Any:
 
 
 def _modules_of(model: Any) -> list[Any]:
-    """Parents before their children."""
+    """The submodules of a module or of a bound method's module, parents first."""
     model = getattr(model, "__self__", model)  # a method, such as model.encode
     return list(model.modules()) if isinstance(model, nn.Module) else []
 
@@ -171,13 +171,13 @@ def _to_eval_mode(modules: list[Any]) -> Undo:
     def undo() -> None:
         for module, mode in zip(modules, modes, strict=True):
             if module.training != mode:
-                module.train(mode)  # which a module may override
+                module.train(mode)  # a module may override `train`
         for replica, was_pending in zip(replicas, pending, strict=True):
             replica.require_forward_param_sync = was_pending
 
     if modules:
         modules[0].eval()
-    # DDP would broadcast its buffers in its next call, and wait for a process that makes none.
+    # Otherwise DDP's next call broadcasts buffers, and hangs if another process has no batch.
     for replica in replicas:
         replica.require_forward_param_sync = False
     return undo
@@ -187,8 +187,8 @@ def _shares_buffers(replica: Any) -> bool:
     return bool(replica.broadcast_buffers and replica.modules_buffers)
 
 
-def _spans(group: Any, other: Any) -> bool:
-    """Whether all processes of `other` are in `group`, where None is that of all."""
+def _contains(group: Any, other: Any) -> bool:
+    """Whether `group` contains all processes of `other`. None means the world group."""
     ranks = torch.distributed.get_process_group_ranks
     return group is None or set(ranks(other)) <= set(ranks(group))
 

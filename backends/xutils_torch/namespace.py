@@ -1,4 +1,4 @@
-"""The array API for torch: array-api-compat's, but for what is slow there or compiles badly."""
+"""The array API for torch: array-api-compat, with its slow or untraceable functions replaced."""
 
 import builtins
 from typing import Any
@@ -8,7 +8,7 @@ import torch
 from array_api_compat.torch import *  # noqa: F403 (which also rebinds int and bool)
 
 _BOUNDS = (type(None), builtins.int, builtins.float)
-# Dtypes that lack some kernels, each with the integers of its size, as which it can be moved.
+# These dtypes lack some kernels, so they are moved as signed integers of the same size.
 _UNSIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 _MOVED_AS = {**_UNSIGNED, torch.float8_e4m3fn: torch.int8, torch.float8_e5m2: torch.int8}
 
@@ -35,11 +35,11 @@ def where(condition: torch.Tensor, x1: Any, x2: Any, /) -> Any:
 
 
 def take(x: torch.Tensor, indices: torch.Tensor, /, *, axis: Any = None) -> Any:
-    return compat.take(x, indices.long(), axis=axis)  # under vmap, torch 2.7 takes no other
+    return compat.take(x, indices.long(), axis=axis)  # torch 2.7's vmap needs int64
 
 
 def take_along_axis(x: torch.Tensor, indices: torch.Tensor, /, *, axis: int = -1) -> Any:
-    # take_along_dim, unlike gather, makes torch.compile start anew for every shape.
+    # take_along_dim, unlike gather, makes torch.compile recompile for every shape.
     shape = [
         b if i == axis % x.ndim or a == 1 else a
         for i, (a, b) in enumerate(zip(x.shape, indices.shape, strict=True))
@@ -55,18 +55,18 @@ def gather(x: torch.Tensor, axis: int, indices: torch.Tensor) -> torch.Tensor:
     return x.gather(axis, indices.long())
 
 
-# compat's own look up their namespace through a cache, of which torch.compile warns.
+# compat's cumulative functions use a cached namespace lookup, about which torch.compile warns.
 
 
 def cumulative_sum(x: torch.Tensor, /, *, axis: int = -1, include_initial: bool = False) -> Any:
-    return (_after(0, x, axis) if include_initial else x).cumsum(axis)
+    return (_prepend(0, x, axis) if include_initial else x).cumsum(axis)
 
 
 def cumulative_prod(x: torch.Tensor, /, *, axis: int = -1, include_initial: bool = False) -> Any:
-    return (_after(1, x, axis) if include_initial else x).cumprod(axis)
+    return (_prepend(1, x, axis) if include_initial else x).cumprod(axis)
 
 
-def _after(first: int, x: torch.Tensor, axis: int) -> torch.Tensor:
+def _prepend(first: int, x: torch.Tensor, axis: int) -> torch.Tensor:
     shape = list(x.shape)
     shape[axis] = 1
     return torch.cat([x.new_full(shape, first), x], axis)
@@ -77,7 +77,7 @@ moveaxis = torch.movedim
 
 
 def conj(x: torch.Tensor, /) -> Any:
-    return x.conj().resolve_conj()  # nor for conj_physical
+    return x.conj().resolve_conj()  # torch.vmap has no rule for conj_physical
 
 
 def unstack(x: torch.Tensor, /, *, axis: int = 0) -> Any:

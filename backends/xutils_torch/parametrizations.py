@@ -1,10 +1,10 @@
-"""torch has two forms of weight norm and of spectral norm, with equal tensors under other names."""
+"""Renaming tensors between the hook and parametrization forms of weight and spectral norm."""
 
 from collections.abc import Collection, Iterator
 
 from xutils.backend import dotted
 
-# For each norm, the names of its tensors as a hook keeps them, and as a parametrization does.
+# For each norm, the names of its tensors in the hook form and in the parametrization form.
 _NORMS = (
     (("{}_g", "{}_v"), ("parametrizations.{}.original0", "parametrizations.{}.original1")),
     (
@@ -15,10 +15,10 @@ _NORMS = (
 
 
 def names_in_the_models_form(names: Collection[str], own: Collection[str]) -> dict[str, str]:
-    """New names for the tensors of each norm that the model, which has `own`, keeps otherwise."""
+    """Map `names` to the model's names `own`, for each norm that has the other form there."""
     new: dict[str, str] = {}
     for ours, theirs in _both_forms(own):
-        # Only a whole set tells which norm it is: both of the hooks have a `weight_v`.
+        # Only a complete set of names identifies the norm, since both hooks have a `weight_v`.
         is_whole = all(name in own for name in ours) and all(name in names for name in theirs)
         if is_whole and not any(name in names for name in ours):
             new |= zip(theirs, ours, strict=True)

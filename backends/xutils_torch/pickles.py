@@ -1,4 +1,4 @@
-"""Reading what `torch.save` wrote, without running any of it."""
+"""Reading files from `torch.save` without running code from them."""
 
 import argparse
 import pickle
@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-_FIRST_SAFE_TORCH = "2.10"  # before it, a file can get round weights_only=True: CVE-2026-24747
+_FIRST_SAFE_TORCH = "2.10"  # earlier, a file can bypass weights_only=True: CVE-2026-24747
 _OPEN_IT_YOURSELF = (
     "If you trust it, open it with torch.load(path, weights_only=False), or with pickle.load if "
     "pickle wrote it, and pass the result to load_weights"
@@ -18,11 +18,11 @@ _OPEN_IT_YOURSELF = (
 
 
 def read_pickle(path: Path, trusted: bool) -> Any:
-    """Its tensors are mapped and not read, but for those in the format from before torch 1.6."""
+    """Load the file. Tensors are memory-mapped, except in the format from before torch 1.6."""
     if (protocol := _protocol(path)) not in (2, 3):
         raise ValueError(
-            f"it is a pickle of protocol {protocol or '0 or 1'}, which torch reads only in the way "
-            f"that can run code. {_OPEN_IT_YOURSELF}"
+            f"it is a pickle of protocol {protocol or '0 or 1'}, which torch cannot read without "
+            f"the risk that it runs code. {_OPEN_IT_YOURSELF}"
         )
     if not trusted and torch.__version__ < _FIRST_SAFE_TORCH:
         raise ValueError(
@@ -30,7 +30,7 @@ def read_pickle(path: Path, trusted: bool) -> Any:
             f"(CVE-2026-24747). Upgrade to torch {_FIRST_SAFE_TORCH}, or use a safetensors file. "
             "If you trust this file, pass trust_pickle=True, or --trust-pickle to the command"
         )
-    # A context takes its classes off the list as it ends, even those that the user had put there.
+    # On exit, safe_globals removes its classes, even those that the user had allowed before.
     settings = {argparse.Namespace} - set(torch.serialization.get_safe_globals())
     try:
         with torch.serialization.safe_globals(list(settings)), warnings.catch_warnings():
@@ -39,7 +39,7 @@ def read_pickle(path: Path, trusted: bool) -> Any:
     except pickle.UnpicklingError as error:
         if found := re.search(r"GLOBAL (\S+)", str(error)):
             raise ValueError(
-                f"it holds a {found[1]}, and making that could run code. Save the state dict "
+                f"it holds a {found[1]}, and unpickling that could run code. Save the state dict "
                 "alone, or if you trust the class, allow it with "
                 "torch.serialization.add_safe_globals"
             ) from None
@@ -51,7 +51,7 @@ def read_pickle(path: Path, trusted: bool) -> Any:
 
 
 def _protocol(path: Path) -> int | None:
-    """A pickle of protocol 2 or later starts with that number."""
+    """The file's pickle protocol, or None for protocols 0 and 1, which have no header."""
     with path.open("rb") as file:
         start = file.read(2)
     if start == b"PK":

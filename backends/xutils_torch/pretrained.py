@@ -1,6 +1,7 @@
-"""Reading what transformers' `save_pretrained` wrote, by the tables that `from_pretrained` uses.
+"""Reading files from transformers' `save_pretrained` with `from_pretrained`'s conversion tables.
 
-Since version 5, many of its models have other names than their files, and some fuse tensors.
+Since transformers 5, many models name their weights differently from their files, and some fuse
+several tensors into one.
 """
 
 import copy
@@ -27,18 +28,19 @@ class _Part(NamedTuple):
 
 
 def has_conversion_tables(module: Any) -> bool:
-    """Whether it is a model of transformers 5 or later."""
+    """Whether `module` is a model of transformers 5 or later."""
     modeling = sys.modules.get("transformers.modeling_utils")
     is_pretrained = modeling is not None and isinstance(module, modeling.PreTrainedModel)
     return is_pretrained and find_spec("transformers.conversion_mapping") is not None
 
 
-def as_the_model_keeps(
+def convert_to_model_names(
     tensors: dict[str, Unread], model: Any, own: dict[str, Any]
 ) -> dict[str, Unread]:
-    """`own` has the model's weights by name. The tables are used only if more then fits.
+    """Convert `tensors` to fit `own`, the model's weights by name.
 
-    Some tables would spoil a state dict that has the model's names already.
+    A table is used only if it makes more tensors fit, because some tables would corrupt a state
+    dict that already has the model's names.
     """
 
     def fitting(candidate: dict[str, Unread]) -> tuple[int, int]:
@@ -83,23 +85,22 @@ def _by_table(
     for first, parts in groups.items():
         convert = partial(_convert, by_pattern[parts[0].pattern], first, parts, model)
         try:
-            results = convert(_without_values)
-        except (IndexError, RuntimeError, ValueError):  # parts that do not fit are then reported
+            results = convert(_meta_tensor)
+        except (IndexError, RuntimeError, ValueError):  # the caller reports unconverted parts
             made += [(part.name, part.name, part.tensor) for part in parts]
             continue
         for new, result in results.items():
-            made.append(
-                (parts[0].name, new, Unread(STORAGE.spec(result), partial(_read, convert, new)))
-            )
+            tensor = Unread(STORAGE.spec(result), partial(_read, convert, new))
+            made.append((parts[0].name, new, tensor))
     counts = Counter(new for _, new, _ in made)
     result = {new if counts[new] == 1 else old: tensor for old, new, tensor in made}
-    return result if len(result) == len(made) else tensors  # no tensor may hide another
+    return result if len(result) == len(made) else tensors  # give up if two names collide
 
 
 def _convert(
     converter: Any, first: str, parts: list[_Part], model: Any, fetch: Callable[[Unread], Any]
 ) -> dict[str, Any]:
-    converter = copy.deepcopy(converter)  # which collects its tensors in itself
+    converter = copy.deepcopy(converter)  # add_tensor mutates the converter
     for part in parts:
         converter.add_tensor(first, part.name, part.pattern, partial(fetch, part.tensor))
     results = converter.convert(first, model=model, config=model.config)
@@ -108,7 +109,7 @@ def _convert(
     return {name: each[0] if isinstance(each, list) else each for name, each in results.items()}
 
 
-def _without_values(tensor: Unread) -> Any:
+def _meta_tensor(tensor: Unread) -> Any:
     return torch.empty(tensor.spec.shape, dtype=getattr(torch, tensor.spec.dtype), device="meta")
 
 

@@ -17,7 +17,7 @@ class TorchRandom(Random):
         generator = torch.Generator("cpu" if like is None else like.device)
         generator.manual_seed(int(entropy.generate_state(1, np.uint64)[0]))
         if generator.device.type == "cpu":
-            # It keeps 32 bits of a seed, so two of 80,000 streams would likely be the same.
+            # manual_seed keeps only 32 bits, so two of 80,000 streams would likely collide.
             state = generator.get_state()
             state.numpy().view(np.uint64)[_TWISTER_WORDS] = entropy.generate_state(624)
             generator.set_state(state)
@@ -32,7 +32,7 @@ class TorchRandom(Random):
     def get_state(self) -> Any:
         state: dict[str, Any] = {"cpu": torch.get_rng_state().numpy()}
         for kind, module in _accelerators().items():
-            # One that has not been started has drawn nothing, and asking would start it.
+            # An uninitialized accelerator has drawn nothing, and reading its state would start it.
             if not hasattr(module, "is_initialized") or module.is_initialized():
                 devices = range(module.device_count())
                 state[kind] = [module.get_rng_state(device).numpy() for device in devices]
@@ -44,7 +44,7 @@ class TorchRandom(Random):
         for kind, module in _accelerators().items():
             states = state.get(kind, [])[: module.device_count()]
             if states and _is_yet_to_start(module):
-                # Until it starts torch queues calls, and then runs an earlier seed after them all.
+                # Before initialization torch queues calls, and runs a queued seed after this state.
                 module.init()
             for device, saved in enumerate(states):
                 module.set_rng_state(torch.tensor(saved, device="cpu"), device)
@@ -58,7 +58,7 @@ class TorchRandom(Random):
 
 
 def _accelerators() -> dict[str, Any]:
-    """The module of the accelerator at hand, such as `torch.cuda`, under its name."""
+    """The current accelerator's module, such as `torch.cuda`, keyed by its device type."""
     device = torch.accelerator.current_accelerator(check_available=True)
     return {} if device is None else {device.type: torch.get_device_module(device)}
 
@@ -66,7 +66,7 @@ def _accelerators() -> dict[str, Any]:
 def _is_yet_to_start(module: Any) -> bool:
     if not hasattr(module, "init") or module.is_initialized():
         return False
-    # One forked from a process that had started it, as a loader's worker is, never can.
+    # A process forked after initialization, such as a loader's worker, cannot initialize again.
     return not getattr(module, "_is_in_bad_fork", lambda: False)()
 
 

@@ -36,14 +36,14 @@ class TorchRunner(Runner):
             stack.enter_context(self._evaluating())
             stack.enter_context(torch.random.fork_rng(devices))
             stack.enter_context(_keeping_buffers(self._model))
-            _run_plainly(stack)
+            _disable_optimizations(stack)
             for module, path in first_paths.items():
                 stack.enter_context(_tapped(module, partial(tap, path)))
             return ModuleHolder(self._model).unwrapped()(*args, **kwargs)
 
     def on_host(self, function: OnHost, *arrays: Array) -> Array:
         new, old = function(*map(KERNELS.to_numpy, arrays)), arrays[0]
-        # With the old strides, a view that the model takes of it is still possible.
+        # Keep the old strides, so that the model can still take views of the tensor.
         return old if new is None else torch.empty_like(old).copy_(KERNELS.asarray(np.array(new)))
 
     def _tensor(self, value: Any) -> Any:
@@ -57,21 +57,21 @@ class TorchRunner(Runner):
 
 @contextmanager
 def _tapped(module: nn.Module, tap: Callable[..., Any]) -> Iterator[None]:
-    """Unlike a hook, this can call the layer again, and sees a direct call of `forward`."""
+    """Replace `forward` by `tap`, which unlike a hook can rerun it and sees direct calls."""
     forward, attributes = module.forward, vars(module)
-    had_its_own = "forward" in attributes  # as accelerate's offloading gives it
+    was_overridden = "forward" in attributes  # accelerate's offloading sets one
     attributes["forward"] = lambda *args, **kwargs: tap(forward, args, kwargs)
     try:
         yield
     finally:
         del attributes["forward"]
-        if had_its_own:
+        if was_overridden:
             attributes["forward"] = forward
 
 
 @contextmanager
 def _keeping_buffers(model: nn.Module) -> Iterator[None]:
-    """The call gets copies, since some layers count or cache in eval mode too."""
+    """Swap in copies of the buffers, since some layers update their buffers in eval mode too."""
     owners = [(module._buffers, dict(module._buffers)) for module in model.modules()]  # noqa: SLF001
     copies: dict[Any, Any] = {buffer: buffer.clone() for buffer in model.buffers()}
     try:
@@ -85,10 +85,10 @@ def _keeping_buffers(model: nn.Module) -> Iterator[None]:
                 buffers[name] = buffer
 
 
-def _run_plainly(stack: ExitStack) -> None:
-    """Until `stack` closes, nothing is compiled or fused, and float32 is not cut to TF32."""
+def _disable_optimizations(stack: ExitStack) -> None:
+    """Disable compilation, fused attention and TF32 until `stack` closes."""
     backends: Any = torch.backends
-    if "torch._dynamo" in sys.modules:  # which is slow to import, and else has compiled nothing
+    if "torch._dynamo" in sys.modules:  # if Dynamo is not imported, nothing is compiled
         stack.enter_context(torch.compiler.set_stance("force_eager"))
     stack.callback(backends.mha.set_fastpath_enabled, backends.mha.get_fastpath_enabled())
     backends.mha.set_fastpath_enabled(False)

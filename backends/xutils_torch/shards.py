@@ -1,4 +1,4 @@
-"""DTensors, as FSDP2 makes them, through torch.distributed.checkpoint."""
+"""Saving and loading DTensors, such as FSDP2's, through torch.distributed.checkpoint."""
 
 import pickle
 import warnings
@@ -46,13 +46,13 @@ class TorchShards(Shards):
 
         tensors = {name: _empty(spec, like) for name, (spec, like) in wanted.items()}
         with _plain_errors(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "torch.distributed is disabled")  # by no_dist
+            warnings.filterwarnings("ignore", "torch.distributed is disabled")  # caused by no_dist
             load(tensors, storage_reader=Reader(folder), no_dist=True)
         return {name: t if is_dtensor(t) else KERNELS.to_numpy(t) for name, t in tensors.items()}
 
 
 def split_like(values: Array, like: Array) -> Array:
-    """A whole tensor, which every process has, or a DTensor, laid out as the DTensor `like`."""
+    """Shard `values` like the DTensor `like`. `values` is a DTensor, or whole on every process."""
     from torch.distributed.tensor import distribute_tensor
 
     mesh, placements = _layout(like, values.shape)
@@ -62,7 +62,7 @@ def split_like(values: Array, like: Array) -> Array:
 
 
 def _layout(like: Array, shape: tuple[int, ...]) -> tuple[Any, Any]:
-    """That of `like`, or for another shape, a copy on each device of its mesh."""
+    """The mesh and placements of `like`. For a different shape, the placements are replicated."""
     from torch.distributed.tensor import Replicate
 
     fits = tuple(like.shape) == tuple(shape)
@@ -79,17 +79,17 @@ def _empty(spec: ArraySpec, like: Array) -> Array:
 
 
 class _IndexUnpickler(pickle.Unpickler):
-    """torch pickles the index of a checkpoint. This reads one and can run nothing else."""
+    """Reads a checkpoint's pickled index, allowing only the classes that an index contains."""
 
     def find_class(self, module: str, name: str) -> Any:
         if name not in _INDEX_PARTS.get(module, ()):
-            raise pickle.UnpicklingError(f"{module}.{name} has no place in a checkpoint's index")
+            raise pickle.UnpicklingError(f"{module}.{name} is not allowed in a checkpoint's index")
         return super().find_class(module, name)
 
 
 @contextmanager
 def _plain_errors() -> Iterator[None]:
-    """torch's own is no `Exception`, so handlers would miss it."""
+    """Convert `CheckpointException`, which is not an `Exception`, to a `RuntimeError`."""
     from torch.distributed.checkpoint.api import CheckpointException
 
     try:

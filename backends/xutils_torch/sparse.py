@@ -1,4 +1,4 @@
-"""Sparse tensors, as the dense ones that they are made of."""
+"""Storing sparse tensors as their dense indices and values."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from xutils_torch.kernels import KERNELS
 SPARSE = "torch.sparse"
 _BY_ROWS, _BY_COLUMNS = ("crow_indices", "col_indices"), ("ccol_indices", "row_indices")
 _INDICES = {
-    # The public accessors want it coalesced, and summing duplicates early would change later bits.
+    # The public accessors need a coalesced tensor, and coalescing would change later rounding.
     "sparse_coo": ("_indices",),
     **dict.fromkeys(("sparse_csr", "sparse_bsr"), _BY_ROWS),
     **dict.fromkeys(("sparse_csc", "sparse_bsc"), _BY_COLUMNS),
@@ -34,7 +34,7 @@ def sparse_content(tensor: Array) -> dict[str, Any]:
 
 
 def sparse_tensor(content: dict[str, Any]) -> Array:
-    """The indices are checked: torch would else read and write wherever they point."""
+    """Rebuild a sparse tensor. The indices are validated, since bad ones would corrupt memory."""
     parts = [KERNELS.asarray(part) for part in (*content["indices"], content["values"])]
     options = {"size": content["shape"], "device": parts[-1].device, "check_invariants": True}
     if content["layout"] == "sparse_coo":

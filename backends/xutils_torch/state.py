@@ -14,7 +14,7 @@ from xutils_torch.sparse import is_sparse
 from xutils_torch.storage import STORAGE, is_dense
 
 ON_META = "it is on the meta device; give it memory first, with to_empty"
-# A batch norm only adds its count of batches to old state dicts.
+# Batch norm's loader counts as plain: it only adds num_batches_tracked to old state dicts.
 _PLAIN_LOADERS = [cls._load_from_state_dict for cls in (nn.Module, nn.BatchNorm1d)]
 
 
@@ -38,12 +38,12 @@ class ModuleHolder(Holder):
             new = state[self.plain_key(key)]
             if is_dense(old) and is_dense(new) and old.dtype != new.dtype:
                 old.data = old.data.to(new.dtype)
-            if is_sparse(old) and old.layout != torch.sparse_coo:  # they keep their count
+            if is_sparse(old) and old.layout != torch.sparse_coo:  # copy_ needs an equal nnz
                 with torch.no_grad():
                     old.resize_as_sparse_(new.to(old))
             incoming[key] = old if new is None and is_lazy(old) else new
         self.owner.load_state_dict(incoming)
-        torch.clear_autocast_cache()  # which holds copies of the old weights
+        torch.clear_autocast_cache()  # the cache holds copies of the old weights
 
     def unwrapped(self) -> Any:
         module = self.owner
@@ -54,7 +54,7 @@ class ModuleHolder(Holder):
     def renamed(self, state: Any) -> Any:
         if not isinstance(state, dict):
             return state
-        # The state dict of this module with its wrappers, or of a twin with others around it.
+        # The keys may include this module's wrappers, or the wrappers of the module that was saved.
         own, ties = self.state().keys(), self.ties()
         for rename in (
             str,
@@ -71,7 +71,7 @@ class ModuleHolder(Holder):
         return state
 
     def template(self, saved: Any) -> Any:
-        """With the saved shapes where a layer takes them on, as quantization's observers do."""
+        """The state, with the saved shapes for layers that resize, such as observers."""
         template = self.state()
         for key, new in saved.items() if isinstance(saved, dict) else ():
             old, shape = template.get(key), getattr(new, "shape", None)
@@ -80,10 +80,10 @@ class ModuleHolder(Holder):
         return template
 
     def resizes(self, key: str, shape: tuple[int, ...]) -> bool:
-        """Whether `load_state_dict` would give the tensor this shape. A copy is tried."""
+        """Whether `load_state_dict` would resize the tensor to `shape`, as tested on a copy."""
         path, _, name = key.rpartition(".")
         layers = {self.plain_key(path): layer for path, layer in self.owner.named_modules()}
-        if path not in layers or not loads_in_its_own_way(layers[path]):
+        if path not in layers or not has_custom_loading(layers[path]):
             return False
         twin = copy.deepcopy(layers[path])
         state = twin.state_dict()
@@ -95,7 +95,7 @@ class ModuleHolder(Holder):
         return bool(twin.state_dict()[name].shape == shape)
 
     def ties(self) -> dict[str, object]:
-        """For each tensor's key, a value that the keys of one tensor share."""
+        """Map each key to a hashable value that is equal for tied tensors."""
         state = self.owner.state_dict(keep_vars=True)
         dense = {key: tensor for key, tensor in state.items() if is_dense(tensor)}
         return {self.plain_key(key): tie_of(tensor) for key, tensor in dense.items()}
@@ -112,6 +112,7 @@ class ModuleHolder(Holder):
         return found
 
     def plain_key(self, key: str) -> str:
+        """Remove from `key` the parts that DDP, DataParallel and torch.compile add."""
         if "module" not in key and "_orig_mod" not in key:
             return key
         module, kept = self.owner, []
@@ -123,15 +124,15 @@ class ModuleHolder(Holder):
         return ".".join(kept)
 
 
-def loads_in_its_own_way(layer: Any) -> bool:
-    """Whether loading is more to `layer` than copying into its tensors."""
+def has_custom_loading(layer: Any) -> bool:
+    """Whether `layer` customizes loading, with hooks or its own `_load_from_state_dict`."""
     method = type(layer)._load_from_state_dict  # noqa: SLF001
     hooks = layer._load_state_dict_pre_hooks or layer._load_state_dict_post_hooks  # noqa: SLF001
     return bool(hooks) or method not in _PLAIN_LOADERS
 
 
 def tie_of(tensor: Any) -> object:
-    """Two parameters may share their memory. Those without any are tied only to themselves."""
+    """A key that is equal for tensors that share memory. A tensor without memory gets its id."""
     plain = tensor.detach()
     identity = STORAGE.identity(plain)
     return id(tensor) if identity == id(plain) else identity

@@ -19,7 +19,7 @@ _DTYPES = {str(dtype): dtype for dtype in vars(torch).values() if type(dtype) is
 
 
 class ParameterHolder(Holder):
-    """A trainable tensor outside a module, which an optimizer knows by its identity."""
+    """Loads a trainable tensor in place, because an optimizer refers to it by identity."""
 
     fixed = True
 
@@ -32,7 +32,7 @@ class ParameterHolder(Holder):
 
 class OptimizerHolder(Holder):
     def template(self, saved: Any) -> Any:
-        """A new optimizer has no state yet. That of a sharded parameter is to be sharded alike."""
+        """The state, with entries added so that a sharded parameter's state is sharded like it."""
         template = self.state()
         entries = saved.get("state") if isinstance(saved, dict) else None
         parameters = [p for group in self.owner.param_groups for p in group["params"]]
@@ -43,12 +43,12 @@ class OptimizerHolder(Holder):
 
     def objections(self, state: Any) -> list[str]:
         groups = state.get("param_groups") if isinstance(state, dict) else None
-        return _other_kind(self.owner, self.owner.param_groups[0], groups[0]) if groups else []
+        return _class_mismatch(self.owner, self.owner.param_groups[0], groups[0]) if groups else []
 
 
 class SchedulerHolder(Holder):
     def objections(self, state: Any) -> list[str]:
-        return _other_kind(self.owner, self.state(), state) if isinstance(state, dict) else []
+        return _class_mismatch(self.owner, self.state(), state) if isinstance(state, dict) else []
 
 
 class TorchStorage(Storage):
@@ -97,12 +97,12 @@ class TorchStorage(Storage):
                 values = torch.from_numpy(np.asarray(values, order="C"))
             else:
                 values = self.ops.asarray(values)
-        if is_dtensor(like):  # beside which an optimizer keeps its step count whole
+        if is_dtensor(like):  # an optimizer's scalar step count is not sharded
             return split_like(values, like) if values.ndim or not like.ndim else values
         return values if like is None or like.is_meta else values.to(like.device)
 
     def identity(self, array: Array) -> object:
-        # A state dict has a tensor of its own for each key, so the memory tells what is tied.
+        # A state dict has a separate tensor object for each key, so ties show only in the memory.
         if not is_dense(array) or type(array) is not torch.Tensor or not array.data_ptr():
             return id(array)
         view = (array.dtype, array.shape, array.stride(), array.is_conj(), array.is_neg())
@@ -116,8 +116,11 @@ def is_dense(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and not is_lazy(value) and value.layout == torch.strided
 
 
-def _other_kind(owner: Any, own: Iterable[str], saved: Iterable[str]) -> list[str]:
-    """torch takes any options without a look. A new version adds some; another class has others."""
+def _class_mismatch(owner: Any, own: Iterable[str], saved: Iterable[str]) -> list[str]:
+    """Report a state that another class saved, which torch would load without checking.
+
+    A newer version of a class only adds keys, while another class has both missing and extra keys.
+    """
     missing, extra = set(own) - set(saved), set(saved) - set(own)
     if not (missing and extra):
         return []

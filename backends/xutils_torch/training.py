@@ -19,12 +19,11 @@ _OPTIMIZERS = {SGD: torch.optim.SGD, Adam: torch.optim.Adam, AdamW: torch.optim.
 class TorchTraining(Training):
     def decay_groups(self, model: Any, weight_decay: float, spared: Set[str]) -> Any:
         trainable = {id(p.array): p for p in MODELS.parameters(model) if p.trainable}.values()
+        undecayed = [p.array for p in trainable if p.name in spared]
+        decayed = [p.array for p in trainable if p.name not in spared]
         return [
-            {"params": [p.array for p in trainable if p.name in spared], "weight_decay": 0.0},
-            {
-                "params": [p.array for p in trainable if p.name not in spared],
-                "weight_decay": weight_decay,
-            },
+            {"params": undecayed, "weight_decay": 0.0},
+            {"params": decayed, "weight_decay": weight_decay},
         ]
 
     def optimizer(
@@ -41,7 +40,7 @@ class TorchTraining(Training):
             del arguments["decoupled_weight_decay"]
         optimizer = _OPTIMIZERS[type(rule)](model, **arguments, **hints)
         if state is not None:
-            # torch would go on to update the caller's own tensors in place.
+            # Copy the state, or torch would update the caller's tensors in place.
             optimizer.load_state_dict(tree_map(self._copied, state))
         return optimizer
 

@@ -13,8 +13,8 @@ from xutils_torch.collectives import is_dtensor
 from xutils_torch.kernels import KERNELS
 from xutils_torch.layers import layers_of, modules_by_path
 from xutils_torch.parametrizations import names_in_the_models_form
-from xutils_torch.pretrained import as_the_model_keeps, has_conversion_tables
-from xutils_torch.state import ON_META, ModuleHolder, loads_in_its_own_way, tie_of
+from xutils_torch.pretrained import convert_to_model_names, has_conversion_tables
+from xutils_torch.state import ON_META, ModuleHolder, has_custom_loading, tie_of
 from xutils_torch.storage import STORAGE, is_dense
 
 
@@ -27,7 +27,7 @@ class ModuleWeights(Weights):
         state = model.state_dict(keep_vars=True)
         super().__init__({holder.plain_key(key): value for key, value in state.items()}, layers)
         self._ties = {name: tie_of(t) for name, t in self.arrays.items() if is_dense(t)}
-        self._left_to_the_model: dict[str, Any] = {}
+        self._for_load_state_dict: dict[str, Any] = {}
         self._written: list[Any] = []
 
     def tie(self, name: str) -> object:
@@ -37,7 +37,7 @@ class ModuleWeights(Weights):
         path, _, leaf = name.rpartition(".")
         if leaf in getattr(self._modules.get(path), "_non_persistent_buffers_set", ()):
             return True
-        # Hugging Face's models list what their older files have in excess.
+        # Hugging Face's models list the obsolete keys that their older files contain.
         return any(
             re.search(pattern, name)
             for path, module in self._modules.items()
@@ -46,7 +46,7 @@ class ModuleWeights(Weights):
         )
 
     def is_never_saved(self, name: str) -> bool:
-        # Hugging Face's models list these, such as sinusoidal embeddings of positions.
+        # Hugging Face's models list the weights that they recompute, such as sinusoidal embeddings.
         return any(
             name == dotted([path, key])
             for path, module in self._modules.items()
@@ -65,7 +65,8 @@ class ModuleWeights(Weights):
         for start, model in models.items():
             # The outermost model's tables include those of the models inside it.
             if not any(start.startswith(outer) for outer in models.keys() - {start}):
-                new = as_the_model_keeps(_below(start, tensors), model, _below(start, self.arrays))
+                own = _under_prefix(start, self.arrays)
+                new = convert_to_model_names(_under_prefix(start, tensors), model, own)
                 tensors = {name: t for name, t in tensors.items() if not name.startswith(start)}
                 tensors |= {start + name: tensor for name, tensor in new.items()}
         return tensors
@@ -91,7 +92,7 @@ class ModuleWeights(Weights):
 
     def memory(self, name: str) -> np.ndarray[Any, Any] | None:
         tensor = self.arrays[name]
-        is_plain = type(tensor) in (torch.Tensor, nn.Parameter) and self._takes_a_copy(name)
+        is_plain = type(tensor) in (torch.Tensor, nn.Parameter) and self._loads_by_copy(name)
         if not is_plain or not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
             return None
         self._written.append(tensor)
@@ -106,30 +107,30 @@ class ModuleWeights(Weights):
     def put(self, name: str, values: np.ndarray[Any, Any]) -> None:
         tensor = self.arrays[name]
         new = STORAGE.place(values, {}, tensor if is_dtensor(tensor) else None)
-        if not self._takes_a_copy(name):
-            self._left_to_the_model[name] = new
+        if not self._loads_by_copy(name):
+            self._for_load_state_dict[name] = new
             return
         with torch.inference_mode() if tensor.is_inference() else torch.no_grad():
             tensor.copy_(new)
 
     def filled(self) -> Any:
-        # As after any write in place, a backward pass through the old values must refuse.
+        # Mark the in-place writes, so that a backward pass through the old values raises.
         torch.autograd.graph.increment_version([t for t in self._written if not t.is_inference()])
-        if self._left_to_the_model:
-            self._holder.load(self._holder.state() | self._left_to_the_model)
+        if self._for_load_state_dict:
+            self._holder.load(self._holder.state() | self._for_load_state_dict)
         torch.clear_autocast_cache()
         return self._holder.owner
 
-    def _takes_a_copy(self, name: str) -> bool:
-        """Whether loading is no more to the layer than a copy into its own tensor."""
+    def _loads_by_copy(self, name: str) -> bool:
+        """Whether the weight can be loaded by a plain copy into the layer's own tensor."""
         path, _, leaf = name.rpartition(".")
         module, tensor = self._modules.get(path), self.arrays[name]
         is_its_own = is_dense(tensor) and getattr(module, leaf, None) is tensor
-        return is_its_own and not loads_in_its_own_way(module)
+        return is_its_own and not has_custom_loading(module)
 
     def _resizes(self, name: str, shape: tuple[int, ...]) -> bool:
-        return not self._takes_a_copy(name) and self._holder.resizes(name, shape)
+        return not self._loads_by_copy(name) and self._holder.resizes(name, shape)
 
 
-def _below(start: str, named: dict[str, Any]) -> dict[str, Any]:
+def _under_prefix(start: str, named: dict[str, Any]) -> dict[str, Any]:
     return {name.removeprefix(start): x for name, x in named.items() if name.startswith(start)}

@@ -1,4 +1,4 @@
-"""Asking one of Intel's GPUs about itself while torch.compile traces."""
+"""Querying an Intel GPU's properties while torch.compile traces."""
 
 import torch
 

@@ -10,5 +10,5 @@ from xutils.backend import ArraySpec, backend_for
 
 def test_an_index_may_name_no_other_class(tmp_path):
     (tmp_path / ".metadata").write_bytes(pickle.dumps(Fraction(1, 2)))
-    with pytest.raises(RuntimeError, match=r"fractions\.Fraction has no place"):
+    with pytest.raises(RuntimeError, match=r"fractions\.Fraction is not allowed"):
         backend_for("torch").shards.load(tmp_path, {"weight": (ArraySpec("float32", (1,)), None)})

@@ -104,7 +104,7 @@ def test_the_learning_rate_may_be_a_schedule():
 
 def test_the_state_of_another_optimizer_is_refused():
     state = nnx.state(make_optimizer(Net(), {"name": "sgd", "args": {"momentum": 0.9}}))
-    with pytest.raises(ValueError, match="not that of this optimizer and model"):
+    with pytest.raises(ValueError, match="does not fit this optimizer and model"):
         make_optimizer(Net(), {"name": "adam"}, state=state)
 
 

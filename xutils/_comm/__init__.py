@@ -1,4 +1,4 @@
-"""The processes of a job, and exchanges between them. It knows no metric."""
+"""Communication between the processes of a job. This package does not depend on metrics."""
 
 from xutils._comm.communicator import Communicator, reduce_together
 from xutils._comm.processes import init, is_main, peer_timeout, rank, world_size

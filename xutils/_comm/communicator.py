@@ -1,4 +1,4 @@
-"""Exchanges between the processes, each of which first checks that all are making the same one."""
+"""Collective operations that first check that all processes are making the same call."""
 
 import hashlib
 import json
@@ -13,9 +13,9 @@ from xutils._comm.wire import from_bytes, to_bytes
 from xutils.backend import Backend, Buffer, Reduction
 
 Terms = Mapping[str, str]
-"""What must be alike on all processes, each under the name that an error gives it."""
+"""Values that must be equal on all processes, keyed by the name to use in an error message."""
 
-_MOST_DIFFERENCES = 5
+_MAX_DIFFERENCES = 5
 
 
 class PeerError(RuntimeError):
@@ -23,7 +23,7 @@ class PeerError(RuntimeError):
 
 
 class Communicator:
-    """The processes of `group`, as they take part in one public `call`."""
+    """Communicates within `group` for one public function, whose name `call` appears in errors."""
 
     def __init__(self, call: str, group: Any = None, *, alone: bool = False) -> None:
         engine, self.rank, self.size = (None, 0, 1) if alone else locate(group)
@@ -37,7 +37,7 @@ class Communicator:
 
     @contextmanager
     def propagating_errors(self) -> Iterator[None]:
-        """For the work before an exchange: if it fails here, that exchange fails on the others."""
+        """Wrap the work before a collective, so that a failure here also raises on the others."""
         try:
             yield
         except Exception as error:
@@ -45,14 +45,14 @@ class Communicator:
             raise
 
     def meet(self, terms: Terms | None = None, number: int = 0) -> list[int]:
-        """Wait for all processes, and give the `number` of each."""
+        """Wait for all processes, check that their `terms` agree, and gather their `number`."""
         numbers, statements = self._compare({"terms": dict(terms or {})}, number)
         if statements:
             raise self._disagreement(statements)
         return numbers
 
     def gather(self, tree: Any, terms: Terms | None = None) -> list[Any]:
-        """The tree of each process, with NumPy arrays. If all are None, meeting is enough."""
+        """Return each process's tree, with NumPy arrays. If all are None, no payload is sent."""
         with self.propagating_errors():
             payload = np.zeros(0, np.uint8) if tree is None else to_bytes(tree)
         return self._gather(payload, self.meet(terms, len(payload)))
@@ -65,34 +65,34 @@ class Communicator:
         return from_bytes(sent, native=True)
 
     def reduce(self, buffer: Buffer, op: Reduction) -> Buffer:
-        """Only after meeting on terms that fix the buffer's length."""
-        with self._answering():
+        """Reduce `buffer`. Call `meet` first, with terms that determine the buffer's length."""
+        with self._wrapping_errors():
             return self._engine.reduce(buffer, op, self._group) if buffer.size else buffer
 
     def _compare(self, statement: dict[str, Any], number: int) -> tuple[list[int], list[Any]]:
-        """Each process's number, and its statement unless all are equal, which a hash shows."""
+        """Gather each process's number. Gather the statements too, if their hashes differ."""
         statement = {"call": self._call, **statement}
         digest = hashlib.sha256(json.dumps(statement, sort_keys=True).encode()).digest()
-        headers = self._rows(np.frombuffer(digest[:8] + number.to_bytes(8), np.uint8).copy())
+        headers = self._gather_rows(np.frombuffer(digest[:8] + number.to_bytes(8), np.uint8).copy())
         numbers = [int.from_bytes(header[8:].tobytes()) for header in headers]
         if np.all(headers[:, :8] == headers[0, :8]):
             return numbers, []
         payload = to_bytes(statement)
-        lengths = self._rows(np.array([len(payload)]))[:, 0].tolist()
+        lengths = self._gather_rows(np.array([len(payload)]))[:, 0].tolist()
         return numbers, self._gather(payload, lengths)
 
     def _gather(self, payload: Buffer, lengths: list[int]) -> list[Any]:
         if not any(lengths):
             return [None] * self.size
-        rows = self._rows(np.pad(payload, (0, max(lengths) - len(payload))))
+        rows = self._gather_rows(np.pad(payload, (0, max(lengths) - len(payload))))
         return [from_bytes(row) if n else None for row, n in zip(rows, lengths, strict=True)]
 
-    def _rows(self, buffer: Buffer) -> np.ndarray[Any, Any]:
-        with self._answering():
+    def _gather_rows(self, buffer: Buffer) -> np.ndarray[Any, Any]:
+        with self._wrapping_errors():
             return self._engine.gather(buffer, self._group)
 
     @contextmanager
-    def _answering(self) -> Iterator[None]:
+    def _wrapping_errors(self) -> Iterator[None]:
         try:
             yield
         except (RuntimeError, ValueError) as error:
@@ -121,13 +121,13 @@ class Communicator:
             if ours.get(name) != theirs.get(name)
         ]
         return ValueError(
-            f"{self._call} must be given the same on all processes, but "
-            + "; ".join(differences[:_MOST_DIFFERENCES])
+            f"{self._call} needs matching arguments on all processes, but "
+            + "; ".join(differences[:_MAX_DIFFERENCES])
         )
 
 
 def reduce_together(comm: Communicator, arrays: list[Any], op: Reduction, dtype: Any) -> list[Any]:
-    """NumPy arrays reduced in `dtype`, all in one collective."""
+    """Reduce several NumPy arrays in `dtype`, with a single collective."""
     flat = np.concatenate([np.zeros(0, dtype), *[array.astype(dtype).ravel() for array in arrays]])
     pieces = np.split(comm.reduce(flat, op), np.cumsum([array.size for array in arrays]))
     return [piece.reshape(array.shape) for piece, array in zip(pieces, arrays, strict=False)]

@@ -1,4 +1,4 @@
-"""Starting the processes' engine, and finding this process among them."""
+"""Connecting the processes, and finding this process's rank."""
 
 import math
 import os
@@ -12,7 +12,7 @@ _timeout = 600.0
 def init(backend: str, *, timeout: float = 600) -> None:
     """Connect the processes that a launcher such as torchrun started.
 
-    It does nothing in a single process, or if they are connected already.
+    This does nothing in a single process, or if the processes are already connected.
 
     Args:
         backend: "torch" or "jax".
@@ -25,17 +25,17 @@ def init(backend: str, *, timeout: float = 600) -> None:
     global _timeout
     engine, _timeout = backend_for(backend).collectives, timeout
     if engine.position(None) is None:
-        engine.start(_launch(), timeout)
+        engine.start(_launch_from_env(), timeout)
 
 
 def rank(*, group: Any = None) -> int:
-    """Which process this is.
+    """The rank of this process.
 
     Args:
         group: A torch subgroup, in place of all processes.
 
     Returns:
-        Its number, from 0. Before `init` it is the launcher's `RANK`.
+        The rank, from 0. Before `init` it is the launcher's `RANK`.
     """
     return locate(group)[1]
 
@@ -47,7 +47,7 @@ def world_size(*, group: Any = None) -> int:
         group: A torch subgroup, in place of all processes.
 
     Returns:
-        Their number. Before `init` it is the launcher's `WORLD_SIZE`.
+        The number of processes. Before `init` it is the launcher's `WORLD_SIZE`.
     """
     return locate(group)[2]
 
@@ -68,45 +68,46 @@ def is_main(*, group: Any = None) -> bool:
 
 
 def peer_timeout() -> float:
-    """The seconds to wait for another process, as `init` was last told."""
+    """The seconds to wait for another process, as last passed to `init`."""
     return _timeout
 
 
 def locate(group: Any) -> tuple[Collectives | None, int, int]:
-    """The running engine, if there is one, the rank and the number of processes."""
+    """The connected framework's collectives or None, the rank, and the world size."""
     engines = [backend.collectives for backend in imported_backends()]
     running = [(engine, *at) for engine in engines if (at := engine.position(group)) is not None]
     if running:
         return max(running, key=lambda found: found[2])
     if group is not None:
         raise ValueError("group is for torch's subgroups, but torch.distributed is not running")
-    return None, *(_announced() or (0, 1))
+    return None, *(_position_from_env() or (0, 1))
 
 
-def _announced() -> tuple[int, int] | None:
+def _position_from_env() -> tuple[int, int] | None:
+    """The rank and the world size from the environment, or None if they are not set."""
     if not (os.environ.get("RANK") and os.environ.get("WORLD_SIZE")):
         return None
-    own, size = _number("RANK"), _number("WORLD_SIZE")
+    own, size = _env_int("RANK"), _env_int("WORLD_SIZE")
     if own >= size:
         raise ValueError(f"RANK is {own}, but must be below WORLD_SIZE, which is {size}")
     return own, size
 
 
-def _launch() -> Launch | None:
+def _launch_from_env() -> Launch | None:
     names = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
     if missing := [name for name in names if not os.environ.get(name)]:
-        if "WORLD_SIZE" in missing or _number("WORLD_SIZE") == 1:
+        if "WORLD_SIZE" in missing or _env_int("WORLD_SIZE") == 1:
             return None
         raise ValueError(
             f"WORLD_SIZE is set, but not {' or '.join(missing)}: set all of {', '.join(names)}, "
             "or start the program with torchrun"
         )
-    own, size = _announced() or (0, 1)
-    local_rank = _number("LOCAL_RANK") if os.environ.get("LOCAL_RANK") else None
-    return Launch(own, size, local_rank, os.environ["MASTER_ADDR"], _number("MASTER_PORT"))
+    own, size = _position_from_env() or (0, 1)
+    local_rank = _env_int("LOCAL_RANK") if os.environ.get("LOCAL_RANK") else None
+    return Launch(own, size, local_rank, os.environ["MASTER_ADDR"], _env_int("MASTER_PORT"))
 
 
-def _number(variable: str) -> int:
+def _env_int(variable: str) -> int:
     text = os.environ[variable].strip()
     if not text.isdecimal():
         raise ValueError(f"{variable} must be a whole number from 0 up, got {text!r}")

@@ -1,4 +1,4 @@
-"""Trees as bytes: a line of JSON for the structure, then the arrays' memory. Nothing is pickled."""
+"""Serializing trees without pickle: a JSON header for the structure, then the arrays' bytes."""
 
 import json
 import math
@@ -35,7 +35,7 @@ def to_bytes(tree: Any) -> Buffer:
 
 
 def from_bytes(buffer: Buffer, *, native: bool = False) -> Any:
-    """Arrays are views of `buffer`, or with `native`, on the backend that they were sent from."""
+    """Decode a tree. Arrays are views of `buffer`, or with `native`, of the sender's backend."""
     import ml_dtypes  # slow to import
 
     offset = 8 + int.from_bytes(buffer[:8].tobytes())
@@ -57,17 +57,17 @@ def from_bytes(buffer: Buffer, *, native: bool = False) -> Any:
 
 
 def on_host(leaf: Any) -> np.ndarray[Any, Any]:
-    """An array or a number of this process's own, in NumPy."""
+    """Convert a number, or an array that is local to this process, to NumPy."""
     ops, like = arrays_for(leaf)
     if ops.is_traced(like):
         raise ValueError(
-            "cannot send arrays from inside a compiled function: call it outside, or for a metric "
-            "in shard_map or pmap, use sync(metric, state, axis_name=...)"
+            "cannot send arrays from inside a compiled function: call this outside it. For a "
+            "metric in shard_map or pmap, use sync(metric, state, axis_name=...)"
         )
     if backend_for(like).collectives.ranks_of(leaf):
         raise ValueError(
-            "got an array that already spans the processes, whose values would count once for "
-            "each: use the framework's own operations on it, or pass this process's part"
+            "got an array that already spans the processes, so its values would be counted once "
+            "for each process: pass only this process's shard"
         )
     array = ops.to_numpy(leaf)
     if array.dtype.kind in "OSUMm" or array.dtype.names:

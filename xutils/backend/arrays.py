@@ -1,4 +1,4 @@
-"""Converting arrays, and asking where and what they are."""
+"""Converting arrays, and querying their device and dtype."""
 
 import copy
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ DTypeKind: TypeAlias = Literal["bool", "integer", "float", "other"]
 class Arrays:
     """Operations on one library's arrays. `xp` is its array API namespace.
 
-    Wherever a method takes `like`, it is an array whose device to use, or None for the default.
+    A `like` argument is an array whose device to use, or None for the default device.
     """
 
     def __init__(self, xp: Any) -> None:
@@ -26,33 +26,33 @@ class Arrays:
         self.has_float32_state = False
 
     def asarray(self, value: Any, like: Array = None) -> Array:
-        """This library's array on the device of `like`, from its own, NumPy's or a Python value."""
+        """Convert an own array, a NumPy array or a Python value, on the device of `like`."""
         value = in_numpy(value) if isinstance(value, np.ndarray) else value
         if isinstance(value, np.ndarray) and value.dtype == np.float64:
             return self.xp.asarray(value, dtype=self.widest_float(like), device=self.device(like))
         return self.xp.asarray(value, device=self.device(like))
 
     def dense(self, array: Array) -> Array:
-        """The plain values of an array that is stored in another way, such as a sparse one."""
+        """Convert an array with a special layout, such as a sparse array, to a dense array."""
         return array
 
     def copy(self, array: Array) -> Array:
         return self.xp.asarray(array, copy=True)
 
     def buffer_for(self, array: Array, count: int) -> Array:
-        """Room for `count` arrays like this one, to assign them to."""
+        """Allocate an uninitialized array of shape `(count, *array.shape)` to assign rows to."""
         return self.xp.empty((count, *array.shape), dtype=array.dtype, device=self.device(array))
 
     def are_in_place(self, values: Iterable[Any], like: Array) -> bool:
-        """True if it is quickly seen that all are plain arrays on the one device of `like`."""
+        """True if a cheap check shows that all values are plain arrays on the device of `like`."""
         return False
 
     def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
-        """The values on the host. May share memory with `array`."""
+        """Convert to NumPy. The result may share memory with `array`."""
         return np.from_dlpack(self.xp.asarray(array, device=self._info().default_device()))
 
     def device(self, like: Array) -> Any:
-        """The `device=` with which new arrays can be combined with `like`."""
+        """The `device=` argument that makes new arrays compatible with `like`."""
         return None if like is None else like.device
 
     def on_host(self, array: Array) -> bool:
@@ -66,22 +66,25 @@ class Arrays:
         return "bool" if array.dtype == self.xp.bool else "other"
 
     def floating(self, array: Array) -> Array:
-        """`array` as float32, unless it is float64."""
+        """Cast `array` to float32, unless it is float64."""
         if array.dtype == self.xp.float32 or array.dtype == self.xp.float64:
             return array
         return self.xp.astype(array, self.xp.float32)
 
     def widest_float(self, like: Array) -> Any:
-        """float64 where the device of `like` has it, else float32."""
+        """Return float64 if the device of `like` supports it, and float32 otherwise."""
         has_float64 = "float64" in self._info().dtypes(device=self.device(like))
         return self.xp.float64 if has_float64 else self.xp.float32
 
     def keeps_float64(self, like: Array) -> bool:
-        """Whether what is measured beside `like` goes into a state of float64."""
+        """Whether a metric's state for the device of `like` is held in float64."""
         return not self.has_float32_state and self.widest_float(like) == self.xp.float64
 
     def for_state_of(self, other: "Arrays", like: Array) -> Self:
-        """These operations, to measure a batch for a state that `other` holds beside `like`."""
+        """A copy of these operations, to measure a batch for a state that another backend holds.
+
+        The copy's `keeps_float64` tells the precision that `other` has on the device of `like`.
+        """
         own = copy.copy(self)
         own.has_float32_state = not other.keeps_float64(like)
         return own
@@ -93,11 +96,11 @@ class Arrays:
         return self.xp.arange(stop, dtype=self.index_dtype(like), device=self.device(like))
 
     def last_axis_index(self, array: Array) -> Array:
-        """0, 1, ... along the last axis of `array`, with as many axes as that has."""
+        """The indices 0, 1, ... along the last axis of `array`, shaped to broadcast against it."""
         return with_ndim(self.arange(array.shape[-1], array), array.ndim)
 
     def detach(self, array: Array) -> Array:
-        """The same values, through which no gradient flows."""
+        """Return the same values with the gradient stopped."""
         return array
 
     def _info(self) -> Any:
@@ -120,12 +123,12 @@ class Arrays:
 
 
 def with_ndim(array: Array, ndim: int) -> Array:
-    """`array` after leading axes of length 1, which JAX's strict rank promotion would not add."""
+    """Prepend axes of length 1, which JAX does not do itself under strict rank promotion."""
     return array[(*[None] * (ndim - array.ndim), ...)]
 
 
 def has_masked_values(value: Any) -> bool:
-    """Whether `value` is a masked array of NumPy's in which something is masked."""
+    """Whether `value` is a NumPy masked array with at least one masked entry."""
     is_subclass = isinstance(value, np.ndarray) and type(value) is not np.ndarray
     return is_subclass and bool(np.ma.is_masked(value))
 
@@ -137,13 +140,13 @@ def reject_masked_values(value: Any) -> None:
                 reject_masked_values(item)
     elif has_masked_values(value):
         raise InputError(
-            "got a masked array, whose hidden values would count: pass its .data, and to a metric "
-            "also mask=~np.ma.getmaskarray(array)"
+            "got a masked array, whose masked entries would be counted: pass its .data, and for a "
+            "metric also pass mask=~np.ma.getmaskarray(array)"
         )
 
 
 def in_numpy(value: Any) -> np.ndarray[Any, Any]:
-    """`np.asarray`, which must not uncover what a masked array hides."""
+    """Like `np.asarray`, but reject sparse arrays and arrays with masked entries."""
     if type(value) is np.ndarray:
         return value
     reject_masked_values(value)
@@ -153,7 +156,7 @@ def in_numpy(value: Any) -> np.ndarray[Any, Any]:
 
 
 def numeric_array(value: Any) -> np.ndarray[Any, Any]:
-    """`value` as a NumPy array that a framework can take."""
+    """Convert `value` to a NumPy array, and reject strings and objects."""
     array = in_numpy(value)
     if array.dtype.kind in "OSUT":
         raise ValueError(

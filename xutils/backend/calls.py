@@ -11,7 +11,10 @@ def call_model(model: Any, by_name: bool, inputs: Any) -> Any:
 
 
 def with_keyword_fallback(first_call: Callable[[bool], Result], inputs: Any) -> Result:
-    """`first_call(by_name)`. A dict that a model does not take whole may be its several inputs."""
+    """Call `first_call(by_name=False)`. If that fails for a dict, retry with `by_name=True`.
+
+    A dict may be the model's single input, or it may hold the model's keyword arguments.
+    """
     try:
         return first_call(False)
     except Exception as error:
@@ -20,8 +23,8 @@ def with_keyword_fallback(first_call: Callable[[bool], Result], inputs: Any) -> 
                 return first_call(True)
             except Exception as other:
                 error.add_note(
-                    f"That was model(inputs), for a dict with the keys {list(inputs)}, and "
+                    f"model(inputs) raised this error for a dict with the keys {list(inputs)}, and "
                     f"model(**inputs) failed too, with {other!r}. Drop the keys that the model "
-                    "does not take, or in evaluate make the call yourself, with step="
+                    "does not take, or pass step= to evaluate and call the model there"
                 )
         raise

@@ -15,7 +15,7 @@ from typing import Any
 
 _LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, f"{Path(__file__).parents[1]}{os.sep}")
 _CACHED_FUNCTION = type(functools.cache(abs))
-_LONGEST_CONTAINER = 1000  # a longer one holds data, not models
+_MAX_CONTAINER_LENGTH = 1000  # a longer container holds data, not models
 # Python uses these attributes although the code does not name them.
 _IMPLICIT = ("__call__", "__wrapped__", "__getattr__", "__getitem__", "__iter__", "__enter__")
 
@@ -23,8 +23,8 @@ _IMPLICIT = ("__call__", "__wrapped__", "__getattr__", "__getitem__", "__iter__"
 class ModuleSearch:
     """Follows closures, globals, partial arguments, containers and attributes.
 
-    It follows an attribute only if some code that it has reached uses that name. So an object may
-    hold a second model, which another thread trains, and that one is not found.
+    An attribute is followed only if the code reached so far uses its name. So the search does not
+    find a second model that an object merely holds, and that another thread may be training.
 
     Args:
         code_in: For each class of modules, a function that gives the plain callables in one.
@@ -32,13 +32,13 @@ class ModuleSearch:
 
     def __init__(self, code_in: Mapping[type, Callable[[Any], Iterable[Any]]]) -> None:
         self.modules: list[Any] = []
-        """Those found, in the same order in every process."""
+        """The modules found, in the same order in every process."""
         self.names = set(_IMPLICIT)
-        """The attributes, keywords and strings of the code that was reached."""
+        """The attribute names, keywords and string constants in the code reached so far."""
         self._code_in, self._module_types = code_in, tuple(code_in)
         self._seen: dict[int, Any] = {}
         self._queue: deque[Any] = deque()
-        self._unnamed: dict[str, list[Any]] = defaultdict(list)
+        self._pending_by_name: dict[str, list[Any]] = defaultdict(list)
 
     def add(self, value: Any) -> None:
         """Search `value`, which may itself be a module."""
@@ -46,7 +46,7 @@ class ModuleSearch:
         while self._queue:
             value = self._queue.popleft()
             if type(value) is str:
-                self._use([value])  # as getattr may
+                self._add_names([value])  # the string may be passed to getattr
             elif type(value) not in (int, float, bool) and id(value) not in self._seen:
                 self._seen[id(value)] = value
                 self._visit(value)
@@ -72,7 +72,7 @@ class ModuleSearch:
             self._visit_function(value)
         elif issubclass(kind, ModuleType):
             namespace = _own_attributes(value)
-            self._follow_named(self._of_use(namespace, namespace.get("__file__")).items())
+            self._follow_named(self._searchable(namespace, namespace.get("__file__")).items())
         elif issubclass(kind, type):
             if value.__module__ != "builtins":
                 self._queue += value.__bases__
@@ -83,36 +83,36 @@ class ModuleSearch:
 
     def _visit_function(self, function: FunctionType) -> None:
         global_names, other_names = _names_in(function.__code__)
-        self._use(other_names)
+        self._add_names(other_names)
         scope = function.__globals__
         read = {name: scope[name] for name in global_names if name in scope}
-        # A module that the function imports for itself is among the other names.
+        # A Python module that is imported inside the function is listed in `other_names`.
         read |= {name: sys.modules[name] for name in other_names if name in sys.modules}
-        self._queue += self._of_use(read, function.__code__.co_filename).values()
+        self._queue += self._searchable(read, function.__code__.co_filename).values()
         self._queue += [*(function.__defaults__ or ()), function.__kwdefaults__]
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # the variable has no value yet
                 self._queue.append(cell.cell_contents)
         self._follow_named(_own_attributes(function).items())
 
-    def _of_use(self, namespace: dict[str, Any], file: str | None) -> dict[str, Any]:
-        """Of an installed library's globals only the modules, or the search would cover it all."""
+    def _searchable(self, namespace: dict[str, Any], file: str | None) -> dict[str, Any]:
+        """Keep only the modules among an installed library's globals, to bound the search."""
         if file and not _is_installed(file):
             return namespace
         return {name: value for name, value in namespace.items() if self._is_module(value)}
 
     def _follow_named(self, attributes: Iterable[tuple[str, Any]]) -> None:
         for name, value in attributes:
-            (self._queue if name in self.names else self._unnamed[name]).append(value)
+            (self._queue if name in self.names else self._pending_by_name[name]).append(value)
 
-    def _use(self, names: Iterable[str]) -> None:
+    def _add_names(self, names: Iterable[str]) -> None:
         for name in names:
             self.names.add(name)
-            self._queue += self._unnamed.pop(name, ())
+            self._queue += self._pending_by_name.pop(name, ())
 
 
 def _contents(value: Any) -> list[Any]:
-    """What a container or a wrapper of a function holds."""
+    """The objects that a container or a function wrapper holds."""
     kind = type(value)
     if kind is MethodType:
         return [value.__func__, value.__self__]
@@ -128,7 +128,7 @@ def _contents(value: Any) -> list[Any]:
         return gc.get_referents(value)  # its cache has no public name
     container: Any
     for container in (dict, list, tuple, deque, set, frozenset):
-        if issubclass(kind, container) and container.__len__(value) <= _LONGEST_CONTAINER:
+        if issubclass(kind, container) and container.__len__(value) <= _MAX_CONTAINER_LENGTH:
             return list(dict.values(value) if container is dict else container.__iter__(value))
     return []
 
@@ -137,7 +137,7 @@ def _slots(value: Any) -> Iterator[tuple[str, Any]]:
     for owner in type(value).__mro__:
         for name, slot in vars(owner).items() if "__slots__" in vars(owner) else ():
             if type(slot) is MemberDescriptorType:
-                with suppress(AttributeError):  # it has no value yet
+                with suppress(AttributeError):  # the slot is unset
                     yield name, slot.__get__(value)
 
 
@@ -150,7 +150,7 @@ def _own_attributes(value: Any) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=1024)
 def _names_in(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The globals that `code` and the functions within it read, and their other names."""
+    """The global names that `code` and its nested functions read, and all their other names."""
     global_names = [op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"]
     others = list(code.co_names)
     for constant in code.co_consts:

@@ -9,14 +9,14 @@ import numpy as np
 from xutils.backend.arrays import Array
 
 Buffer: TypeAlias = np.ndarray[Any, Any]
-"""A flat array of uint8, int64 or float64, of one length on all processes."""
+"""A flat array of uint8, int64 or float64 that has the same length on all processes."""
 
 Reduction: TypeAlias = Literal["sum", "min", "max"]
 
 
 @dataclass(frozen=True)
 class Launch:
-    """What a launcher such as torchrun told this process."""
+    """The settings that a launcher such as torchrun gave this process."""
 
     rank: int
     world_size: int
@@ -26,46 +26,46 @@ class Launch:
 
 
 class Collectives:
-    """One framework's engine for work across processes. `group` is None for all of them."""
+    """One framework's communication between processes. A `group` of None means all processes."""
 
     def start(self, launch: Launch | None, timeout: float) -> None:
-        """Join the other processes, unless that has been done."""
+        """Connect to the other processes, unless they are already connected."""
         if launch is not None and launch.world_size > 1:
             raise ValueError("NumPy cannot connect processes: pass 'torch' or 'jax' to init")
 
     def position(self, group: Any) -> tuple[int, int] | None:
-        """This process's rank and the number of processes, or None if the engine is not running.
+        """This process's rank and the world size, or None if the processes are not connected.
 
-        It must not start or initialise anything.
+        This method must not start or initialize anything.
         """
         return None
 
     def gather(self, buffer: Buffer, group: Any) -> np.ndarray[Any, Any]:
-        """A row for each process."""
+        """Stack the buffers of all processes, one row for each rank."""
         return buffer[None]
 
     def reduce(self, buffer: Buffer, op: Reduction, group: Any) -> Buffer:
-        """In the buffer's own precision. It may be overwritten."""
+        """Reduce over the processes in the buffer's dtype. The buffer may be overwritten."""
         return buffer
 
     def ranks_of(self, array: Array) -> tuple[int, ...]:
-        """The ranks that `array` spans, in order; none if it is this process's own."""
+        """The sorted ranks that `array` spans. The tuple is empty if the array is local."""
         return ()
 
-    # Inside a function that is mapped over devices
+    # For use inside shard_map or pmap
 
     def stack_over(self, axis_name: Hashable, tree: Any) -> Any:
-        """Each array with a new first axis that holds those of all devices, the same on each."""
+        """Stack each array over the devices, along a new first axis. All devices get the result."""
         raise _no_named_axes()
 
     def fold(self, merge: Callable[[Any, Any], Any], stacked: Any) -> Any:
-        """The rows of what `stack_over` gave, merged in their order."""
+        """Merge the rows of a result of `stack_over`, in order."""
         raise _no_named_axes()
 
     def add_over(
         self, axis_name: Hashable, add: Callable[[Array, Array], Array], array: Array
     ) -> Array:
-        """The devices' arrays summed by `add`, which treats each entry of the last axis alone."""
+        """Sum the devices' arrays with `add`, which must be elementwise along the last axis."""
         raise _no_named_axes()
 
 

@@ -16,32 +16,33 @@ class Compiler:
     is_on_by_default = False
 
     compiles_each_operation = False
-    """Whether even an uncompiled function costs compilations for each new shape."""
+    """Whether eager operations are compiled too, so that each new shape costs compilations."""
 
     def jit(self, function: Function) -> Function:
-        """`function`, compiled once for each set of shapes."""
+        """Compile `function`, once for each set of shapes."""
         return function
 
     def compile_step(self, step: Function, key: Hashable, runs_user_code: bool) -> Function:
-        """`step` compiled, from what was compiled before wherever that is the same program.
+        """Compile `step`, reusing an earlier compilation if the program is the same.
 
-        Steps with an equal `key` are the same program, unless they run a user's code, which may
-        read anything. Then the step is as that code is now, and its arguments may hold text.
+        Steps with equal keys are the same program, unless they run user code, which may read any
+        outside state. With `runs_user_code`, the compiled step reflects the current state of that
+        code, and its arguments may contain strings.
         """
         return step
 
     def has_explicit_axes(self, values: Iterable[Any]) -> bool:
-        """Whether any of `values` lies on a mesh that refuses code that knows no sharding."""
+        """Whether any value is on a mesh with explicit axes, which reject sharding-unaware code."""
         return False
 
     def first_sharded(self, values: Iterable[Any]) -> Array:
-        """The first of `values` that spans several devices, whose mesh the others must follow."""
+        """The first value that spans several devices, or None. The others must use its mesh."""
         return None
 
     def on_mesh(self, function: Callable[..., Result], *trees: Any, like: Array = None) -> Result:
-        """`function(*trees)`, however they are sharded.
+        """Call `function(*trees)` on arrays that are sharded in any way.
 
-        The result is whole on each device of their mesh, or is sharded as `like` is.
+        The result is sharded like `like`, or without `like`, replicated over the mesh.
         """
         return function(*trees)
 
@@ -51,7 +52,7 @@ class EagerCompiler(Compiler):
 
 
 def cached_by_key(key: Hashable, compiled: Function) -> Function:
-    """What was offered under `key` before, if that was recent, or else `compiled`."""
+    """Return the function cached under `key`. If there is none, cache and return `compiled`."""
     return _slot(key).setdefault(0, compiled)  # type: ignore[no-any-return]
 
 

@@ -11,9 +11,9 @@ from xutils.backend.models import ModelAdapter
 
 @contextmanager
 def eval_mode(model: Any, *others: Any) -> Iterator[list[Any]]:
-    """No gradients, and eval mode for `model` and for the modules that it or `others` hold.
+    """Disable gradients, and put `model` and every module that it or `others` hold in eval mode.
 
-    It gives `model` and those modules, and puts their modes back on leaving.
+    The context yields a list of `model` and those modules, and restores their modes on exit.
     """
     before = _search(model, others)
     with ExitStack() as stack:
@@ -28,7 +28,7 @@ def eval_mode(model: Any, *others: Any) -> Iterator[list[Any]]:
             if id(module) not in known and _adapter_of(module).is_training(module):
                 raise ValueError(
                     f"a {type(module).__name__} was made or loaded during the run, and is in "
-                    "training mode: put it in eval mode there, or make it beforehand"
+                    "training mode: create it before the run, or put it in eval mode yourself"
                 )
 
 

@@ -1,6 +1,6 @@
 """The primitives that the array API lacks, or that a backend can do faster.
 
-Each has a default in the array API, so an array library needs no adapter.
+Each primitive has a default written in the array API, so an array library needs no adapter.
 """
 
 import math
@@ -14,61 +14,64 @@ from xutils.backend.arrays import Array, Arrays, with_ndim
 from xutils.backend.compiler import Compiler, EagerCompiler, Function
 
 Parts: TypeAlias = tuple[Array, ...]
-_FEW_SCORES = 32  # for which comparing all pairs is quicker than sorting
+_FEW_SCORES = 32  # up to this many scores, comparing all pairs is faster than sorting
 
 
 class Kernels(Arrays):
-    """What a formula calls `ops`: one library's conversions, its primitives and its `compiler`."""
+    """The `ops` of a formula: one library's conversions, primitives and `compiler`."""
 
     compiler: Compiler = EagerCompiler()
 
     def fuse(self, function: Function, options: int = 0) -> Function:
-        """A short `function(ops, *options, *arrays)` as one operation, where that is cheap."""
+        """Fuse a short `function(ops, *options, *arrays)` into one operation, if that is cheap."""
         return function
 
     def materialize(self, array: Array) -> Array:
-        """The same values and gradient. Every later use sees them rounded to their dtype.
+        """Return `array`, and make every later use see the values rounded to their dtype.
 
-        A compiler may otherwise compute them anew for each use, and keep extra digits in some.
+        A compiler may otherwise recompute the values for each use, and keep extra precision in some
+        uses. The gradient passes through unchanged.
         """
         return array
 
     def broadcast_materialized(self, *arrays: Array) -> Sequence[Array]:
-        """`broadcast_arrays` of what `materialize` gave. A second call of that will copy none."""
+        """Broadcast results of `materialize`, so that materializing the views copies nothing."""
         return tuple(self.xp.broadcast_arrays(*arrays))
 
     def depending_on(self, value: Array, sources: Any, refusal: str | None = None) -> Array:
-        """`value`, which counts as a function of the tree `sources` but passes them no gradient.
+        """Mark `value` as a function of the tree `sources` that passes them no gradient.
 
-        With a `refusal`, asking for that gradient raises it, or in forward mode gives NaN.
+        If `refusal` is given, asking for that gradient raises an error with `refusal` as its
+        message. Forward mode gives NaN instead.
         """
         return value
 
     def with_fast_path(
         self, fast: Callable[[], Parts], exact: Callable[[], Array], like: Array
     ) -> Array:
-        """What `exact()` gives. `fast()` gives values, and flags for where they are the same.
+        """Return the result of `exact()`, or the result of `fast()` if that is valid.
 
-        It is tried only where looking at those flags waits for no accelerator.
+        `fast()` returns values and validity flags. Its values are used if all flags are true. It is
+        tried only if reading the flags does not wait for an accelerator.
         """
         if self.on_host(like) and not self.is_traced(like):
-            values, are_right = fast()
-            if not self.is_traced(are_right) and self.xp.all(are_right):
+            values, is_valid = fast()
+            if not self.is_traced(is_valid) and self.xp.all(is_valid):
                 return values
         return exact()
 
-    # Reductions over the first `ndim` axes. Joining those first would make a TPU copy the values.
+    # Reductions over the first `ndim` axes. Flattening them first would make a TPU copy the values.
 
     def count_true(self, flags: Array, ndim: int = 1) -> Array:
-        """As integers or float64."""
+        """Count the true flags. The counts are integers or float64."""
         return self.xp.count_nonzero(flags, axis=tuple(range(ndim)))
 
     def largest(self, values: Array, axis: Any, keepdims: bool = False) -> Array:
-        """`xp.max` of floats, which is sure to be NaN if any is."""
+        """Like `xp.max` for floats, but guaranteed to propagate NaN."""
         return self.xp.max(values, axis=axis, keepdims=keepdims)
 
     def sum_and_count(self, values: Array, ndim: int) -> Array:
-        """The sum of floats and their number, in float64 along a new last axis."""
+        """The sum and the count of floats, in float64, stacked along a new last axis."""
         xp = self.xp
         total = xp.sum(values, axis=tuple(range(ndim)), dtype=xp.float64)
         return xp.stack([total, xp.full_like(total, math.prod(values.shape[:ndim]))], axis=-1)
@@ -90,7 +93,7 @@ class Kernels(Arrays):
         return parts
 
     def join_first(self, array: Array, ndim: int) -> Array:
-        """`array` with its first `ndim` axes as one."""
+        """Flatten the first `ndim` axes of `array` into one."""
         if ndim == 1:
             return array
         return self.xp.reshape(array, (math.prod(array.shape[:ndim]), *array.shape[ndim:]))
@@ -111,32 +114,32 @@ class Kernels(Arrays):
         return weights @ rows
 
     def solve(self, matrices: Array, vectors: Array) -> Array:
-        """x of `matrices @ x = vectors`, for positive definite matrices. It raises no error."""
+        """Solve `matrices @ x = vectors` for positive definite matrices. This never raises."""
         return self.xp.linalg.solve(matrices, vectors[..., None])[..., 0]
 
     def in_float64(
         self, function: Callable[..., Array], arrays: Parts, *options: Hashable
     ) -> Array:
-        """`function(self, *arrays, *options)` in float64, if the device can, with no gradient.
+        """Call `function(self, *arrays, *options)` in float64 if possible, with no gradient.
 
-        It takes any leading axes. Its result is given in the dtype of the arrays.
+        `function` must accept any leading axes. The result is cast back to the dtype of `arrays`.
         """
         xp, dtype = self.xp, self.widest_float(arrays[0])
         wide = [xp.astype(self.detach(array), dtype, copy=False) for array in arrays]
         return xp.astype(function(self, *wide, *options), arrays[0].dtype, copy=False)
 
     def repeat(self, step: Callable[..., Parts], times: int, arrays: Parts) -> Parts:
-        """`arrays = step(self, *arrays)`, that many times, ideally compiled only once."""
+        """Run `arrays = step(self, *arrays)` `times` times, ideally compiling `step` only once."""
         for _ in range(times):
             arrays = step(self, *arrays)
         return arrays
 
     def bits_of(self, floats: Array) -> Array:
-        """The bits of float32 as int32."""
+        """Reinterpret the bits of float32 values as int32."""
         return self.asarray(self.to_numpy(floats).view(np.int32), floats)
 
     def norm(self, arrays: Sequence[Array]) -> Array:
-        """The L2 norm of all entries together, in at least float32. No array is empty."""
+        """The L2 norm over all entries, in at least float32. No array may be empty."""
         return self.fuse(_scaled_norm)(self, *arrays)
 
     # Segments: `index` has one entry in [0, size) for each row of `values`
@@ -146,9 +149,10 @@ class Kernels(Arrays):
         return self.xp.sum(rows, axis=0, dtype=values.dtype)
 
     def centroids(self, weights: Array, totals: Array, rows: Array, index: Array) -> Parts:
-        """Each segment's weighted mean row, and each row's squared distance from its own.
+        """Each segment's weighted mean row, and each row's squared distance from that centroid.
 
-        `totals` is the weight of each segment, or 1 for none. All is in the dtype of the weights.
+        `totals` holds the total weight of each segment, or 1 for an empty segment. The results have
+        the dtype of `weights`.
         """
         rows = self.xp.astype(rows, weights.dtype)
         sums = self.segment_sum(rows * weights[:, None], index, totals.shape[0])
@@ -156,7 +160,7 @@ class Kernels(Arrays):
         return centroids, self.squared_distance(rows, self.xp.take(centroids, index, axis=0))
 
     def segment_max(self, values: Array, index: Array, size: int) -> Array:
-        """The largest float in each segment: -inf for none, NaN if there is a NaN."""
+        """The largest float in each segment: -inf if it is empty, NaN if it contains a NaN."""
         return self.xp.max(self._by_segment(values, index, size, filler=-np.inf), axis=0)
 
     def segment_count(self, index: Array, size: int) -> Array:
@@ -171,23 +175,23 @@ class Kernels(Arrays):
     # Selection and order
 
     def surely_below(self, integers: Array, stop: int) -> bool:
-        """True if all lie in [0, stop) and that can be seen without waiting for a device."""
+        """True if all values lie in [0, stop) and checking that does not wait for a device."""
         return False
 
     def surely_within(self, floats: Array, low: float, high: float) -> bool:
-        """True if all lie in [low, high] and that can be seen without waiting for a device."""
+        """True if all values lie in [low, high] and checking that does not wait for a device."""
         return False
 
     def any_outside(self, rows: Array, low: float, high: float) -> Array:
-        """For each row of floats along the last axis, whether one is below `low` or over `high`."""
+        """For each row along the last axis, whether any float is below `low` or above `high`."""
         return self.xp.any((rows < low) | (rows > high), axis=-1)
 
     def pick(self, values: Array, index: Array) -> Array:
-        """From each row along the last axis, the entry at `index`, which is in range."""
+        """Take the entry at `index` from each row along the last axis. `index` must be in range."""
         return self.xp.take_along_axis(values, index[..., None], axis=-1)[..., 0]
 
     def rows_at(self, values: Array, index: Sequence[Array]) -> Array:
-        """Rows of floats along the last axis. `index` has a 1-d array for each of the other axes.
+        """Gather rows of floats along the last axis. `index` has a 1-d array for each other axis.
 
         An entry that is not finite may come back as -1.
         """
@@ -195,7 +199,7 @@ class Kernels(Arrays):
         return values[(*[own[:, None] for own in index], columns)]
 
     def put_rows(self, buffer: Array, index: Array, rows: Array) -> Array:
-        """A copy of `buffer` with `rows` at `index`. A row at `len(buffer)` is dropped."""
+        """A copy of `buffer` with `rows` at `index`. A row with index `len(buffer)` is dropped."""
         xp, size = self.xp, buffer.shape[0]
         source = self.segment_sum(self.arange(rows.shape[0], rows) + 1, index, size + 1)[:size]
         source = xp.where(source > 0, source + (size - 1), self.arange(size, rows))
@@ -206,11 +210,11 @@ class Kernels(Arrays):
         return self.xp.concat(chunks)
 
     def by_column(self, rows: Array) -> Array:
-        """`floating`, laid out for several reductions along the last axis."""
+        """Like `floating`, with a memory layout for several reductions over the last axis."""
         return self.floating(rows)
 
     def keep_only(self, keep: Array, *tables: Array) -> Parts:
-        """Tables of floats with zeros where not `keep`. A backend may drop those from the rows."""
+        """Zero the floats where `keep` is false. A backend may drop them from the rows instead."""
         return tuple(self.xp.where(keep, table, 0.0) for table in tables)
 
     def search_rows(self, ascending: Array, levels: Array, side: str) -> Array:
@@ -218,9 +222,9 @@ class Kernels(Arrays):
         return self.map_rows(lambda *row: self.xp.searchsorted(*row, side=side), ascending, levels)
 
     def weight_above(self, scores: Array, weights: Array, levels: Array) -> tuple[Array, Array]:
-        """For each level, the weight of its row's scores above it, and of those at or above it.
+        """For each level, the total weight of the row's scores that are `> level` and `>= level`.
 
-        A NaN score may count anywhere.
+        A NaN score may be counted on either side of a level.
         """
         xp, (order, *counts) = self.xp, self._ranked(scores, levels)
         descending = xp.take_along_axis(weights, order, axis=-1)
@@ -229,7 +233,7 @@ class Kernels(Arrays):
         return above, reaching
 
     def count_reaching(self, scores: Array, flags: Array) -> Array:
-        """For each score, how many flagged ones of its row are at or above it, as floats."""
+        """For each score, count (in floats) the flagged scores of its row that are `>=` it."""
         xp, weights = self.xp, self.xp.astype(flags, scores.dtype)
         if scores.shape[-1] <= _FEW_SCORES or 0 in scores.shape:
             reaches = xp.astype(scores[..., None, :] >= scores[..., :, None], scores.dtype)
@@ -238,22 +242,22 @@ class Kernels(Arrays):
         return xp.reshape(self.weight_above(rows, weights, rows)[1], tuple(scores.shape))
 
     def best_matching(self, gains: Array) -> Array:
-        """The most that a matrix gives with at most one entry of each row and column."""
+        """The largest sum of entries of `gains` that uses each row and column at most once."""
         return self.asarray(best_matching(self.to_numpy(gains)), gains)
 
     def order_by(self, *keys: Array) -> Array:
-        """The stable, ascending order by the first key, then by the second, and so on."""
+        """The indices of a stable ascending sort by the first key, then the second, and so on."""
         xp, order = self.xp, self.arange(keys[0].shape[0], keys[0])
         for key in reversed(keys):
             order = xp.take(order, xp.argsort(xp.take(key, order), stable=True))
         return order
 
     def remembering_order(self) -> "Kernels":
-        """Operations for many calls of `weight_above` or `order_by` on the same scores."""
+        """Operations that may cache sorts, for repeated calls of `weight_above` or `order_by`."""
         return self
 
     def _ranked(self, scores: Array, levels: Array) -> Parts:
-        """The scores' descending order, and how many are above, and at or above, each level."""
+        """The scores' descending order, and the counts of scores `> level` and `>= level`."""
         xp = self.xp
         scores = xp.where(xp.isnan(scores), np.inf, scores)
         order = xp.argsort(scores, axis=-1, stable=False)
@@ -275,8 +279,9 @@ class Kernels(Arrays):
     def label_rank(self, scores: Array, index: Array) -> Array:
         """How many scores rank ahead of the one at `index`.
 
-        On a tie the lower index is ahead. A NaN is ahead of everything, and behind it too. A
-        score of -inf at `index` counts as NaN, since it rules that class out.
+        On a tie the lower index ranks ahead. A NaN score ranks ahead of the label, and a label
+        whose own score is NaN ranks behind everything. A score of -inf at `index` counts as NaN,
+        since it rules that class out.
         """
         xp, classes = self.xp, scores.shape[-1]
         own = self.floating(self.pick(scores, index))[..., None]
@@ -287,21 +292,21 @@ class Kernels(Arrays):
         return classes - xp.astype(count, index.dtype)
 
     def _behind(self, scores: Array, own: Array, index: Array) -> Array:
-        """Flags for `own`, the score at `index`, and for those that rank behind it."""
-        earlier = self._places_before(index, scores.shape[-1])
+        """Flag the score at `index`, whose value is `own`, and the scores that rank behind it."""
+        earlier = self._indices_before(index, scores.shape[-1])
         return self.xp.where(earlier, scores < own, scores <= own)
 
-    def _places_before(self, index: Array, size: int) -> Array:
+    def _indices_before(self, index: Array, size: int) -> Array:
         places = self.xp.arange(size, dtype=self.xp.int32, device=self.device(index))
         return with_ndim(places, index.ndim + 1) < self.xp.astype(index, self.xp.int32)[..., None]
 
     def log_softmax(self, logits: Array, index: Array = None) -> Array:
-        """In at least float32: of all classes, or only of the one at `index`."""
+        """The log-softmax in at least float32, for all classes or only for the class at `index`."""
         floats = self.floating(logits)
         largest = self.detach(self.xp.max(floats, axis=-1, keepdims=True))
         own = floats if index is None else self.floating(self.pick(logits, index))[..., None]
         below = own - largest
-        # Kept apart from the largest, as adding that would round it away.
+        # The largest logit is not added back to this term, since that would round it away.
         rest = self.xp.log(self._sum_of_exp(floats, largest, is_scratch=floats is not logits))
         return below - rest if index is None else (below - rest)[..., 0]
 
@@ -321,7 +326,7 @@ class Kernels(Arrays):
         return self.xp.sum(difference * difference, axis=tuple(range(-ndim, 0)))
 
     def join_last(self, array: Array, ndim: int) -> Array:
-        """`array` with its last `ndim` axes as one."""
+        """Flatten the last `ndim` axes of `array` into one."""
         return self.xp.reshape(array, (*array.shape[:-ndim], math.prod(array.shape[-ndim:])))
 
     def energy_and_error(self, signal: Array, estimate: Array) -> tuple[Array, Array]:
@@ -329,7 +334,7 @@ class Kernels(Arrays):
         return self.squared_distance(signal), self.squared_distance(signal, estimate)
 
     def channels_first(self, images: Array) -> Array:
-        """(..., H, W, C) as (..., C, H, W), for work on one plane at a time."""
+        """Transpose (..., H, W, C) to (..., C, H, W), for work on one plane at a time."""
         return self.xp.moveaxis(images, -1, -3)
 
     def separable_filter(self, planes: Array, taps: Sequence[float]) -> Array:
@@ -346,21 +351,22 @@ class Kernels(Arrays):
         return tree_map(lambda *rows: self.xp.stack(rows), *results)
 
     def map_in_turn(self, function: Callable[[Array], Any], rows: Array) -> Any:
-        """As `map_rows`, but with the temporaries of one row at a time, also for a gradient."""
+        """Like `map_rows`, but hold one row's temporaries at a time, also for the gradient."""
         return Kernels.map_rows(self, function, rows)
 
     def map_blocks(self, function: Callable[..., Any], arrays: Parts, *options: Hashable) -> Any:
-        """`function(self, *arrays, *options)`, for a function that treats each row by itself.
+        """Call `function(self, *arrays, *options)`, which must treat each row independently.
 
-        A backend may feed it a few rows at a time, to keep its temporaries in the CPU's cache.
-        It may cache the compiled function, which must therefore close over no array.
+        A backend may pass a few rows at a time, to keep the temporaries in the CPU's cache. It may
+        also cache the compiled function, so `function` must not close over arrays.
         """
         return function(self, *arrays, *options)
 
     def map_scores(self, function: Callable[..., Any], scores: Array, *indices: Array) -> Any:
-        """`function(scores, *indices)`, for a primitive that treats each row of scores by itself.
+        """Call `function(scores, *indices)`, which must treat each row of scores independently.
 
-        Without a compiler, it is fed blocks whose temporaries are small beside a model's logits.
+        In eager mode the rows are passed in blocks, so that the temporaries stay small compared
+        with a model's logits.
         """
         most, inner = self._scores_at_once(scores), math.prod(scores.shape[1:])
         if most is None or scores.ndim < 2 or scores.shape[0] * inner <= most:
@@ -368,17 +374,18 @@ class Kernels(Arrays):
         arrays = (scores, *indices)
         if inner <= most or scores.ndim == 2:
             return self._in_blocks(max(1, most // inner), lambda _, *x: function(*x), arrays)
-        # An axis at a time, since joining those of a slice such as logits[:, :-1] would copy it.
+        # Recurse over one axis, since flattening a slice such as logits[:, :-1] would copy it.
         each = [self.map_scores(function, *row) for row in zip(*arrays, strict=True)]
         return tree_map(lambda *rows: self.xp.stack(rows), *each)
 
     def _scores_at_once(self, scores: Array) -> int | None:
+        """How many scores `map_scores` passes in one block, or None for no limit."""
         return None
 
     def _in_blocks(
         self, rows: int, function: Callable[..., Any], arrays: Parts, *options: Hashable
     ) -> Any:
-        """`map_blocks` as a loop over blocks of that many rows."""
+        """Implement `map_blocks` as a loop over blocks of `rows` rows."""
         if arrays[0].shape[0] <= rows:
             return function(self, *arrays, *options)
 
@@ -399,7 +406,7 @@ class PortableKernels(Kernels):
 def _scaled_norm(ops: Kernels, *arrays: Array) -> Array:
     xp = ops.xp
     with ops.quiet():
-        # Squares leave even float32's range, which is that of bfloat16: so scale to about 1.
+        # Squares can overflow float32, which has the range of bfloat16, so scale to about 1 first.
         largest = xp.max(xp.stack([ops.floating(xp.max(xp.abs(array))) for array in arrays]))
         scale = xp.clip(ops.detach(largest), 1e-30, 1e30)
         squares = [xp.sum(xp.square(ops.floating(xp.abs(array)) / scale)) for array in arrays]
@@ -407,14 +414,14 @@ def _scaled_norm(ops: Kernels, *arrays: Array) -> Array:
 
 
 def best_matching(gains: Array) -> Array:
-    """On the host, where a compiled function calls it too: its loops depend on the values."""
+    """Solve the assignment problem with SciPy, on the host: its loops depend on the values."""
     gains = np.asarray(gains)
     solve = require("scipy.optimize", "clustering").linear_sum_assignment
     return np.asarray(gains[solve(np.nan_to_num(gains, posinf=0), maximize=True)].sum())
 
 
 def band_of(taps: Sequence[float], outputs: int) -> list[list[float]]:
-    """The matrix whose product with a signal is that many outputs of the filter."""
+    """The banded matrix that maps a signal to the first `outputs` outputs of the filter."""
     return [[*[0] * row, *taps, *[0] * (outputs - 1 - row)] for row in range(outputs)]
 
 

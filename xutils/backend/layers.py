@@ -1,4 +1,4 @@
-"""What a layer is, in words that every model library shares."""
+"""A description of a layer that is independent of the model library."""
 
 import enum
 from dataclasses import dataclass, field
@@ -25,27 +25,27 @@ CONVOLUTIONS = (Role.CONVOLUTION, Role.TRANSPOSED_CONVOLUTION)
 
 @dataclass(frozen=True)
 class Layer:
-    """What a layer does with its weights. Attention counts as four linear layers with `heads`."""
+    """How a layer uses its weights. Attention counts as four linear layers with `heads`."""
 
     kind: str
-    """The name of its class."""
+    """The name of the layer's class."""
     role: Role | None = None
     groups: int = 1
     heads: int | None = None
     input_axes: int = 1
     """How many of a linear kernel's axes are summed over."""
     flipped: bool = False
-    """Whether a transposed convolution keeps the kernel of the plain one that it amounts to."""
+    """Whether a transposed convolution stores the kernel of the equivalent ordinary convolution."""
     inputs_first: bool = False
     """Whether a linear layer's `weight` is (in, out), as that of Hugging Face's Conv1D is."""
     is_elementwise: bool = False
-    """Whether it has no role, and no weights but vectors, which every library lays out alike."""
+    """Whether the layer has no role and only 1-d weights, which all libraries lay out alike."""
     is_sequential: bool = False
-    """Whether it calls its children in turn. The libraries name those differently."""
+    """Whether the layer calls its children in order. Each library names those differently."""
     is_listed: bool = False
-    """Whether Linen named it `blocks_0` for its place in the list `blocks`."""
+    """Whether Linen named the layer after its index in a list, as `blocks_0` for `blocks[0]`."""
     settings: Settings = field(default_factory=dict, compare=False)
 
 
 UNSEEN = Layer("layer that was not reached")
-"""Of a library that shows its layers only in a call. As in a file, its weights' names tell."""
+"""Stands for a layer that tracing did not reach. Its parameter names then decide its role."""

@@ -1,4 +1,4 @@
-"""The interface to live objects whose state a user has taken out, as with `state_dict()`."""
+"""The interface for finding the live objects that a `state_dict()` or a tensor was taken from."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
@@ -14,9 +14,9 @@ class Live(Protocol):
         loaded: Sequence[Holder],
         instances_of: Callable[[type], list[Any]],
     ) -> dict[KeyPath, Holder]:
-        """A holder for each of the `values` that belongs to a live model or optimizer.
+        """Return a holder for each value that belongs to a live model or optimizer.
 
-        The holder loads into that object, or objects if it cannot.
+        The holder loads into that object. If it cannot, its `objections` say why.
 
         Args:
             values: The containers and leaves of a template, parents first.

@@ -1,6 +1,6 @@
 """Finding the backend of an array, a model or a name.
 
-torch.compile traces the array look-ups, so they keep no cache and import with plain statements.
+torch.compile traces the array lookups, so they use no cache and only plain import statements.
 """
 
 import importlib
@@ -26,7 +26,7 @@ _BACKEND_OF_PACKAGE = {
     "torch": "torch",
     **dict.fromkeys(("jax", "jaxlib", "flax", "equinox"), "jax"),
 }
-# Each model library, with its adapter's module. The last takes the pytrees of all other libraries.
+# The adapter module of each model library. The last entry handles all other pytrees.
 _ADAPTERS = {
     "torch": "xutils_torch.models",
     "flax.nnx": "xutils_jax.models.nnx",
@@ -81,9 +81,9 @@ class Backend:
 
 
 def backend_for(source: Any) -> Backend:
-    """The backend that `source` names or belongs to: a name, array, model or tree of them.
+    """The backend of `source`, which is a backend's name, an array, a model or a tree of them.
 
-    What belongs to no framework, None included, is NumPy's.
+    A value that belongs to no framework, such as None, gets the NumPy backend.
     """
     if not isinstance(source, str):
         return Backend(_owner_of(source) or _common(map(_owner_of, tree_leaves(source))) or "numpy")
@@ -105,19 +105,19 @@ def imported_adapters() -> list[ModelAdapter]:
 
 
 def adapter_for(model: Any) -> ModelAdapter:
-    """The adapter of the library that `model` is from, or else that for its arrays."""
+    """The adapter of the library that `model` comes from, or else the adapter for its arrays."""
     owner = next((adapter for adapter in imported_adapters() if adapter.owns(model)), None)
     return owner or backend_for([model]).models
 
 
 def is_compiling() -> bool:
-    """Whether torch.compile is tracing this very code, which even NumPy's arrays do not show."""
+    """Whether torch.compile is tracing the caller. It traces NumPy arrays too, invisibly."""
     torch = sys.modules.get("torch")
     return torch is not None and bool(torch.compiler.is_compiling())
 
 
 def is_tracing(*values: Any) -> bool:
-    """Whether any of `values` has no contents to be read now, as inside a compiled function."""
+    """Whether any of `values` cannot be read now, as inside a compiled function."""
     return is_compiling() or any(arrays_for(value)[0].is_traced(value) for value in values)
 
 
@@ -127,14 +127,15 @@ def host() -> Kernels:
 
 
 def to_numpy(array: Any) -> np.ndarray[Any, Any]:
-    """Any backend's array in NumPy. It may share memory with `array`."""
+    """Convert any backend's array to NumPy. The result may share memory with `array`."""
     return arrays_for(array)[0].to_numpy(array)
 
 
 def arrays_for(*values: Any) -> tuple[Kernels, Any]:
-    """The array operations for `values`, and the one among them whose device the rest follow.
+    """The array operations for `values`, and the value whose device the others should move to.
 
-    NumPy arrays and Python numbers defer to a framework's arrays, and the host to an accelerator.
+    A framework's arrays take priority over NumPy arrays and Python numbers, and an accelerator
+    takes priority over the CPU.
     """
     frameworks = [_framework_of(value) for value in values]
     framework = _common(frameworks)
@@ -154,7 +155,7 @@ def arrays_for(*values: Any) -> tuple[Kernels, Any]:
 
 
 def arrays_like(like: Any) -> tuple[Kernels, Any]:
-    """As `arrays_for`, for a `like=` argument: a backend's name, an array, or None for NumPy."""
+    """Like `arrays_for`, for a `like=` argument: a backend's name, an array, or None for NumPy."""
     if isinstance(like, str) and like in NAMES and sys.modules.get(like) is not None:
         return _kernels_of(like), None
     if isinstance(like, str):
@@ -167,7 +168,7 @@ def arrays_like(like: Any) -> tuple[Kernels, Any]:
 
 
 def _framework_of(value: object) -> str | None:
-    """The framework whose array `value` is."""
+    """The name of the framework if `value` is a torch or JAX array, and otherwise None."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         return "torch"
@@ -183,7 +184,7 @@ def _owner_of(value: object) -> str | None:
     owner = next((_BACKEND_OF_PACKAGE[p] for p in packages if p in _BACKEND_OF_PACKAGE), None)
     jax = sys.modules.get("jax")
     may_be_pytree = not owner and children(value) is None and not isinstance(value, Iterator)
-    if jax and may_be_pytree:  # of another library's
+    if jax and may_be_pytree:  # a pytree class that another library registered
         return "jax" if any(isinstance(x, jax.Array) for x in jax.tree.leaves(value)) else None
     return owner
 
@@ -193,8 +194,8 @@ def _common(frameworks: Iterable[str | None]) -> str | None:
     for framework in frameworks:
         if common and framework and framework != common:
             raise ValueError(
-                f"got {common} arrays beside {framework} arrays: convert one side, "
-                "or pass it as NumPy arrays, which go with either"
+                f"got {common} arrays beside {framework} arrays: convert them to one framework, "
+                "or to NumPy, which works with both"
             )
         common = common or framework
     return common

@@ -16,7 +16,7 @@ from xutils.backend.weights import Weights
 
 class Parameter(NamedTuple):
     name: str
-    """The path through the model, joined by dots. A tied weight comes once under each name."""
+    """The dotted path through the model. A tied weight is listed once under each of its names."""
     array: Array
     trainable: bool = True
 
@@ -30,51 +30,51 @@ class SplitModel:
     """A model taken apart, so that its weights can be arguments of a compiled step."""
 
     build: Callable[[Any, Any], Any]
-    """The callable model in eval mode, from `weights` and `carried`."""
+    """Builds the callable model, in eval mode, from `weights` and `carried`."""
     weights: Any
     like: Array
     """A weight whose device the batches go to, or None if there are no weights."""
     carried: Any = None
-    """The state that a call changes, and that the next must start from."""
+    """The mutable state, such as a cache, that each call passes on to the next call."""
     next_carried: Callable[[Any, Any, Any], Any] | None = None
-    """That state after a call, from the built model and the `weights` and `carried` it got."""
+    """Returns the new `carried` after a call, given the built model, `weights` and `carried`."""
     keep: Callable[[Any], None] | None = None
-    """Leaves the last such state in the model itself."""
+    """Writes the final `carried` back into the original model."""
 
     @classmethod
     def whole(cls, model: Any, like: Array = None) -> "SplitModel":
-        """A model that stands for its own weights."""
-        return cls(_itself, model, like)
+        """Wrap a model that is passed to the step whole, in place of its weights."""
+        return cls(_identity, model, like)
 
 
 class ModelAdapter(ObjectStorage):
-    """What xutils needs of one library's models."""
+    """The operations that xutils needs on the models of one library."""
 
     module_types: tuple[type, ...] = ()
     """The classes of the library's objects that have a training mode."""
 
     def owns(self, value: Any) -> bool:
-        """Whether `value` is one of this library's models, or of its containers of weights."""
+        """Whether `value` is a model or a container of weights from this library."""
         return False
 
     # Evaluating
 
     def split(self, model: Any, variables: Any) -> SplitModel | None:
-        """`model` taken apart, or None for a callable whose weights are out of reach."""
+        """Separate `model` from its weights. Return None for a callable with hidden weights."""
         if variables is None:
             return None
         like = next((leaf for leaf in tree_leaves(variables) if is_array(leaf)), None)
         return SplitModel(partial(_bound, model), variables, like)
 
     def evaluating(self, model: Any) -> AbstractContextManager[Any]:
-        """A context without gradients, with `model` in eval mode if it is this library's.
+        """A context that disables gradients, and sets eval mode if `model` is from this library.
 
-        It covers the model that `split` describes, and puts every mode back on leaving.
+        The context also applies to the model that `split` builds. It restores all modes on exit.
         """
         return nullcontext()
 
     def evaluating_captured(self, module: Any, names: Set[str]) -> AbstractContextManager[Any]:
-        """As `evaluating`, for a module that the user's code holds. That code uses `names`."""
+        """Like `evaluating`, for a module captured by user code. That code mentions `names`."""
         return self.evaluating(module)
 
     def is_training(self, module: Any) -> bool:
@@ -90,25 +90,25 @@ class ModelAdapter(ObjectStorage):
         return nullcontext()
 
     def align_replicas(self, model: Any, group: Any) -> None:
-        """Give the copies of `model` one state. All processes of `group`, or of all, call this."""
+        """Synchronize the replicas of `model`. Every process of `group` must call this."""
 
     def copy_to_accelerator(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
-        """Copies of the model, its variables and the inputs, on the accelerator if there is one.
+        """Copy the model, its variables and the inputs to the accelerator, if there is one.
 
-        With `half`, their floats are float16.
+        With `half`, floating-point arrays are cast to float16.
         """
         raise TypeError(f"expected a torch or Flax module, got {type(model).__name__}")
 
     # Parameters
 
     def parameters(self, model: Any) -> list[Parameter]:
-        """The parameters of a model, or of a tree: its "params", if it has that key."""
+        """The parameters of a model or a tree. If the tree has "params", only those count."""
         if isinstance(model, Mapping) and "params" in model:
             model = model["params"]
         return named_arrays(model)
 
     def is_box(self, value: Any) -> bool:
-        """Whether `value` wraps one weight, and adds nothing to its name."""
+        """Whether `value` is a wrapper of one weight that adds nothing to the weight's name."""
         return False
 
     def gradients(self, holder: Any) -> list[Array]:
@@ -118,7 +118,7 @@ class ModelAdapter(ObjectStorage):
         raise TypeError(f"expected a tree of gradient arrays, got {type(holder).__name__}")
 
     def is_bias_or_scale(self, parameter: Parameter) -> bool:
-        """Whether weight decay should spare `parameter`."""
+        """Whether `parameter` should be excluded from weight decay."""
         return bool(parameter.array.ndim == 1)
 
     def norms_and_biases(self, model: Any) -> list[Array]:
@@ -128,25 +128,25 @@ class ModelAdapter(ObjectStorage):
     # Storing
 
     def init_record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
-        """A constructor's arguments as a pair that this library's models can keep."""
+        """Pack a constructor's arguments as a pair that this library's models can store."""
         return args, kwargs
 
     def is_state(self, value: Any) -> bool:
-        """Whether `value` is what one of this library's models keeps beside itself."""
+        """Whether `value` is a model's separate state object, such as Equinox's `State`."""
         return False
 
     def layers(self, model: Any) -> dict[str, Layer]:
-        """The layers of `model` by their paths, as far as they show without a call or a read."""
+        """The layers of `model` by path, as far as they are known without calling the model."""
         return {}
 
     def runner(self, model: Any, variables: Any) -> Runner | None:
-        """What runs `model` with its layers tapped, or None if it is no model of this library."""
+        """A runner that can tap the layers of `model`, or None for another library's model."""
         return None
 
     def weights(self, model: Any, variables: Any, example: Any) -> Weights | None:
-        """The weights of `model`, or None if it is no model of this library.
+        """The weights of `model`, or None for another library's model.
 
-        `example` is an input, for a library whose layers show only in a call.
+        `example` is a sample input, for a library whose layers exist only during a call.
         """
         return None
 
@@ -162,7 +162,7 @@ def named_arrays(tree: Any) -> list[Parameter]:
     return parameters
 
 
-def _itself(model: Any, carried: None) -> Any:
+def _identity(model: Any, carried: None) -> Any:
     return model
 
 

@@ -9,14 +9,14 @@ from itertools import count
 Undo = Callable[[], None]
 
 _LOCK = threading.RLock()
-_TURNS = count()
+_ORDER = count()
 
 
 @dataclass(eq=False)
 class _Lease:
     modules: set[int]
     undos: dict[int, Undo] = field(default_factory=dict)
-    """By the turn at which their changes were made."""
+    """The functions that undo each switch, keyed by the order in which the switches were made."""
 
 
 _LEASES: list[_Lease] = []
@@ -24,19 +24,23 @@ _LEASES: list[_Lease] = []
 
 @contextmanager
 def shared_mode_switch(modules: Iterable[object], switch: Callable[[], Undo]) -> Iterator[None]:
-    """Call `switch`, and the function that it gives once none of `modules` is in use any more."""
+    """Call `switch` now, and call the undo function that it returns when the modules are free.
+
+    If another open context shares one of `modules`, that context takes over the undoing.
+    """
     lease = _Lease({id(module) for module in modules})
     with _LOCK:
-        lease.undos[next(_TURNS)] = switch()
+        lease.undos[next(_ORDER)] = switch()
         _LEASES.append(lease)
     try:
         yield
     finally:
         with _LOCK:
             _LEASES.remove(lease)
-            if heir := next((other for other in _LEASES if other.modules & lease.modules), None):
-                heir.modules |= lease.modules
-                heir.undos |= lease.undos
+            sharing = (other for other in _LEASES if other.modules & lease.modules)
+            if successor := next(sharing, None):
+                successor.modules |= lease.modules
+                successor.undos |= lease.undos
             else:
-                for turn in sorted(lease.undos, reverse=True):
-                    lease.undos[turn]()
+                for order in sorted(lease.undos, reverse=True):
+                    lease.undos[order]()

@@ -13,14 +13,14 @@ class Random:
     """One framework's random number generators."""
 
     def generator(self, entropy: np.random.SeedSequence, like: Array) -> Any:
-        """The framework's own source of random numbers, for the device of `like`."""
+        """Create the framework's own generator or key, for the device of `like`."""
         raise NotImplementedError
 
     def seed(self, seed: int) -> None:
         """Seed the global generators, on all devices."""
 
     def initial_seed(self) -> int:
-        """What the global generator was last seeded with, where the framework remembers it."""
+        """The last seed of the global generator, if the framework remembers it."""
         raise NotImplementedError
 
     def get_state(self) -> Any:
@@ -28,7 +28,7 @@ class Random:
         return None
 
     def set_state(self, state: Any) -> None:
-        """Take back what `get_state` gave."""
+        """Restore a state that `get_state` returned."""
 
     def make_deterministic(self) -> None:
         """Prefer algorithms that give the same bits in every run."""

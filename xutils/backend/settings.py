@@ -1,6 +1,6 @@
-"""A layer's settings as text, so that each library's spelling of one setting comes out equal.
+"""A layer's settings as normalized text, so that they can be compared between libraries.
 
-Only settings that change a layer's output in eval mode are stated.
+Only the settings that change a layer's output in eval mode are included.
 """
 
 import numbers
@@ -11,7 +11,7 @@ Settings: TypeAlias = dict[str, str]
 
 
 def epsilon_settings(layer: object) -> Settings:
-    """The epsilon of a norm, under the names that the libraries and users' own norms give it."""
+    """The epsilon of a normalization layer, under any of its common attribute names."""
     stated = [getattr(layer, name, None) for name in ("eps", "epsilon", "variance_epsilon")]
     epsilon = next((each for each in stated if isinstance(each, numbers.Real)), None)
     return {} if epsilon is None else {"epsilon": f"{float(epsilon):.4g}"}
@@ -35,7 +35,7 @@ def window_settings(
     else:
         extra = name == "SAME_LOWER"
         sides = [((span + extra) // 2, (span + 1 - extra) // 2) for span in spans]
-        # With a stride, the input's size takes up to stride - 1 off the total, which may shift it.
+        # Depending on the input size, a stride removes up to stride - 1 from the total padding.
         least = [max(span - step + 1, 0) for span, step in zip(spans, strides, strict=True)]
         is_fixed = [(total + extra) // 2 for total in least] == [before for before, _ in sides]
     settings = {
@@ -57,15 +57,12 @@ def pool_settings(
     ceil_mode: bool,
     counts_padding: bool,
 ) -> Settings:
-    """The settings of a pooling, whose `kind` is "max" or "average"."""
+    """The settings of a pooling layer, whose `kind` is "max" or "average"."""
     settings = window_settings(window, stride, dilation, padding)
     if settings.pop("padding mode", None) and kind == "average":
         settings["count_include_pad"] = str(counts_padding)
-    return settings | {
-        "pooling": kind,
-        "window": format_per_axis(window),
-        "ceil_mode": str(ceil_mode),
-    }
+    size = format_per_axis(window)
+    return settings | {"pooling": kind, "window": size, "ceil_mode": str(ceil_mode)}
 
 
 def transposed_settings(
@@ -73,7 +70,7 @@ def transposed_settings(
 ) -> Settings:
     """The settings of a transposed convolution that cuts `crop` off each side of its full output.
 
-    The libraries mean different things by this layer's padding, and torch's is the crop.
+    The libraries define this layer's padding differently. In torch, the padding is the crop.
     """
     return {
         "stride": format_per_axis(per_axis(stride, len(window))),
@@ -84,7 +81,7 @@ def transposed_settings(
 
 
 def crop_of(window: Sequence[int], dilation: Any, padding: Any) -> list[tuple[int, int]]:
-    """A transposed convolution's crop, from the padding of the plain one that it amounts to."""
+    """A transposed convolution's crop, given the padding of the equivalent ordinary convolution."""
     sides = zip(extents(window, dilation), padding_pairs(padding, len(window)), strict=True)
     return [(extent - 1 - before, extent - 1 - after) for extent, (before, after) in sides]
 
@@ -106,7 +103,7 @@ def padding_pairs(padding: Any, axes: int) -> list[tuple[int, int]]:
 
 
 def format_per_axis(values: Sequence[Any]) -> str:
-    """Values for each axis, as briefly as they can be written: `[(3, 3), (3, 3)]` is "3"."""
+    """Format one value for each axis as briefly as possible: `[(3, 3), (3, 3)]` becomes "3"."""
     distinct = {number for value in values for number in _for_each_axis(value, 1)}
     return str(distinct.pop() if len(distinct) == 1 else tuple(values))
 
@@ -117,6 +114,6 @@ def _for_each_axis(value: Any, axes: int) -> list[Any]:
 
 
 def _dilations(window: Sequence[int], dilation: Any) -> list[int]:
-    """A window of one position has nothing to spread out."""
+    """The dilation of each axis, or 1 where the window has size 1 and dilation has no effect."""
     steps = per_axis(dilation, len(window))
     return [step if size > 1 else 1 for size, step in zip(window, steps, strict=True)]

@@ -1,4 +1,4 @@
-"""Public functions on arrays that are sharded in any way."""
+"""A decorator that lets public functions take arrays that are sharded in any way."""
 
 import functools
 from collections.abc import Callable
@@ -12,9 +12,9 @@ R = TypeVar("R")
 
 
 def with_any_sharding(function: Callable[P, R]) -> Callable[P, R]:
-    """Where a mesh's explicit axes refuse the pure `function`, it runs under automatic ones.
+    """If the pure `function` fails on a mesh with explicit axes, retry it with automatic axes.
 
-    Its result is then whole on each device. Otherwise that is sharded as the axes imply.
+    After a retry the result is replicated. Otherwise it is sharded as the axes imply.
     """
 
     @functools.wraps(function)

@@ -1,4 +1,4 @@
-"""The interface for arrays that no one process holds whole. By default there are none."""
+"""The interface for storing arrays that are sharded across processes."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,21 +8,22 @@ from xutils.backend.storage import ArraySpec
 
 
 class Shards:
-    """One framework's own way to store the arrays that are split among the processes."""
+    """One framework's way to store arrays that are sharded across processes."""
 
     def is_split(self, array: Array) -> bool:
         return False
 
     def check(self, arrays: Mapping[str, Array]) -> None:
-        """Raise now if `save` cannot work, while the other processes can still be told."""
+        """Raise early if `save` would fail, while the other processes can still be notified."""
 
     def save(self, folder: Path, arrays: Mapping[str, Array]) -> None:
-        """Write into a new folder. All processes call it together."""
+        """Write the arrays into a new folder. All processes must call this together."""
         raise NotImplementedError
 
     def load(self, folder: Path, wanted: Mapping[str, tuple[ArraySpec, Array]]) -> dict[str, Array]:
-        """Each array split as the one beside its spec is, or else whole and in NumPy.
+        """Load each array with the sharding of the template that is paired with its spec.
 
-        It waits for no other process.
+        An array whose template is not sharded is loaded whole, into NumPy. This method does not
+        wait for other processes.
         """
         raise NotImplementedError

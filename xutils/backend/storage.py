@@ -12,19 +12,19 @@ from xutils.backend.kernels import Kernels
 
 
 class Holder:
-    """An object whose state is loaded in place, by default through its `load_state_dict`."""
+    """Reads an object's state and loads it in place, by default with `load_state_dict`."""
 
     fixed = False
-    """Whether a state must have the keys and shapes of the present one. If so, it will load."""
+    """Whether a loaded state must match the current keys and shapes. A match then always loads."""
 
     overwrites = True
-    """Whether `load` may write into the arrays that `state` gave."""
+    """Whether `load` may write into the arrays that `state` returned."""
 
     def __init__(self, owner: Any) -> None:
         self.owner = owner
 
     def state(self) -> Any:
-        """The present state as a tree, which may share memory with the owner."""
+        """The current state as a tree, which may share memory with the owner."""
         return self.owner.state_dict()
 
     def load(self, state: Any) -> None:
@@ -35,15 +35,15 @@ class Holder:
         return self.owner
 
     def renamed(self, state: Any) -> Any:
-        """A state that the framework itself gave, under the keys that `state` uses."""
+        """Rename the keys of a state that the framework saved to the keys that `state` uses."""
         return state
 
     def template(self, saved: Any) -> Any:
-        """What the `saved` state is fitted to, and takes its devices from."""
+        """The tree that `saved` must match, and whose devices the loaded arrays go to."""
         return self.state()
 
     def objections(self, state: Any) -> list[str]:
-        """Why `state` is wrong for the owner, where `load` would not notice."""
+        """The reasons why `state` does not fit the owner, for errors that `load` would miss."""
         return []
 
 
@@ -53,16 +53,16 @@ class StateDictHolder(Holder):
 
 @dataclass(frozen=True)
 class Node:
-    """A container that is saved as plain `content`, and made anew from it."""
+    """A container that is saved as plain `content`, and rebuilt from that content."""
 
     content: Any
     rebuild: Callable[[Any], Any]
     fixed: bool = True
-    """Whether `rebuild` needs the keys that `content` has."""
+    """Whether `rebuild` needs exactly the keys of `content`."""
     kind: str | None = None
-    """The name by which `assemble` makes it without a template, if that can be done."""
+    """The name under which `assemble` can build the container without a template, if it can."""
     spec: "ArraySpec | None" = None
-    """The array that it stands for, if its content's own shapes may change."""
+    """The array that the container represents, if the shapes of its content may vary."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ class Composite:
 
 @dataclass(frozen=True)
 class Placeholder:
-    """Stands for a framework's value, such as a dtype, that `detail` is enough to make again."""
+    """Stands for a framework's value, such as a dtype, that can be recreated from `detail`."""
 
     kind: str
     detail: Any
@@ -83,12 +83,12 @@ class Placeholder:
 
 @dataclass(frozen=True)
 class ArraySpec:
-    """An array as it is stored."""
+    """The dtype, shape and other metadata of a stored array."""
 
     dtype: str
     shape: tuple[int, ...]
     traits: dict[str, Any] = field(default_factory=dict)
-    """What its backend needs besides to make the same array again, as JSON values."""
+    """Further JSON values that the backend needs to recreate the array."""
 
     def __str__(self) -> str:
         return f"{self.traits.get('key', self.dtype)} {self.shape}"
@@ -96,36 +96,36 @@ class ArraySpec:
 
 @dataclass(frozen=True, eq=False)
 class Unread:
-    """An array that is still in a framework's own file."""
+    """An array in a framework's own file format, which is read only on demand."""
 
     spec: ArraySpec
     read: Callable[[], np.ndarray[Any, Any]]
 
 
 class ImmutableModels(Protocol):
-    """What `capture_init` and `save_model` need for models that are made anew by every change.
+    """The operations that `capture_init` and `save_model` need for immutable models.
 
-    Where a method takes `saved`, that is a model, or the pair of a model and its state.
+    A `saved` argument is a model, or the pair of a model and its state.
     """
 
     def keep_call(self, model: Any, init: Callable[..., None], args: Any, kwargs: Any) -> None:
-        """Note the arguments of `init` on `model`, unless a subclass has, for all its copies."""
+        """Record the arguments of `init` on `model` and its copies, unless a subclass did so."""
 
     def kept_call(self, model: Any) -> tuple[Any, Any] | None:
-        """Those `(args, kwargs)`."""
+        """The `(args, kwargs)` that `keep_call` recorded, or None."""
 
     def with_state(self, model: Any) -> tuple[Any, Any]:
-        """A new model as the pair of itself and the state that it keeps beside itself."""
+        """Split a new model into the pair of the model and its separate state."""
 
     def difference(self, saved: Any, build: Callable[[], Any]) -> str | None:
-        """Why `saved` could not be loaded into what `build` gives, if so."""
+        """Why `saved` cannot be loaded into the result of `build`, or None if it can."""
 
     def overridden(self, saved: Any, new: Any, build_old: Callable[[], Any]) -> Any:
-        """`saved` with the settings in which `new` differs from what `build_old` gives."""
+        """Copy into `saved` the settings in which `new` differs from the result of `build_old`."""
 
 
 class ObjectStorage:
-    """How one library's objects are stored. Each method gives None for what is not its own."""
+    """How one library's objects are stored. Each method returns None for other values."""
 
     def holder(self, value: Any) -> Holder | None:
         return None
@@ -141,36 +141,37 @@ class ObjectStorage:
         return None
 
     def assemble(self, composite: Composite) -> Any:
-        """The value whose `Node` had that kind and content."""
+        """Rebuild a value from the kind and the content of its `Node`."""
         return None
 
     def immutable_models(self, model: Any) -> "ImmutableModels | None":
-        """How `model` is built again, if it is a model that is a tree and has no `Holder`."""
+        """The helper that rebuilds `model`, if the model is an immutable tree with no `Holder`."""
         return None
 
 
 class Storage(ObjectStorage):
-    """How one framework's arrays are stored, and its objects other than models."""
+    """How one framework stores its arrays, and its objects other than models."""
 
     def __init__(self, ops: Kernels) -> None:
         self.ops = ops
 
     def spec(self, array: Array) -> ArraySpec:
-        """The dtype and shape that `read` will give, without reading."""
+        """The dtype and shape that `read` will return, found without reading the values."""
         return ArraySpec(array.dtype.name, tuple(array.shape))
 
     def read(self, array: Array) -> np.ndarray[Any, Any]:
-        """The values to store. May share memory with `array`."""
+        """The values to store, in NumPy. They may share memory with `array`."""
         return self.ops.to_numpy(array)
 
     def host_copy(self, array: Array) -> Array:
-        """A copy in the host's memory that nothing done to `array` can change."""
+        """A copy in host memory that later changes to `array` do not affect."""
         return np.array(self.read(array))
 
     def place(self, values: Array, traits: dict[str, Any], like: Array) -> Array:
-        """This backend's array on the device of `like`, from what `read` or `host_copy` gave.
+        """Convert a result of `read` or `host_copy` to an array on the device of `like`.
 
-        It may take over the memory. What the backend cannot hold exactly is returned as it is.
+        The result may share memory with `values`. Values that the backend cannot represent exactly
+        are returned unchanged.
         """
         return values
 
@@ -179,8 +180,8 @@ class Storage(ObjectStorage):
         return id(array)
 
     def read_native(self, path: Path, trusted: bool = False) -> Any:
-        """The tree that the framework's own saver wrote.
+        """Read a tree that was saved in the framework's own format.
 
-        A file that the framework cannot keep from running code is refused, unless it is `trusted`.
+        Unless `trusted` is set, a file is refused if reading it could run code.
         """
         raise NotImplementedError

@@ -14,7 +14,7 @@ from xutils.backend.kernels import Kernels
 
 @dataclass(frozen=True, eq=False)
 class DecayGroups:
-    """A model and the names of the parameters that decay, for a framework without groups."""
+    """A model and the names of its decayed parameters, for a framework without parameter groups."""
 
     model: Any
     weight_decay: float
@@ -62,7 +62,7 @@ UpdateRule: TypeAlias = SGD | Adam | AdamW
 
 
 class Training:
-    """What a training loop needs of one framework."""
+    """The operations that a training loop needs from one framework."""
 
     def __init__(self, ops: Kernels) -> None:
         self.ops = ops
@@ -70,27 +70,27 @@ class Training:
     # Optimizers
 
     def decay_groups(self, model: Any, weight_decay: float, spared: Set[str]) -> Any:
-        """What `optimizer` takes in place of `model`, to decay all but the `spared` names."""
+        """A replacement for `model` in `optimizer` that decays all parameters except `spared`."""
         raise _no_optimizers()
 
     def decay_selection(self, groups: Any) -> Any:
-        """`decay_groups` in the form that the framework's own optimizers take."""
+        """Convert a result of `decay_groups` to the form that the framework's optimizers take."""
         return groups
 
     def optimizer(
         self, model: Any, rule: UpdateRule, hints: Mapping[str, Any], state: Any = None
     ) -> Any:
-        """The optimizer, starting from `state`. The `hints` choose among torch's kernels."""
+        """Create the optimizer, starting from `state`. The `hints` choose among torch's kernels."""
         raise _no_optimizers()
 
     # Timing
 
     def bind(self, function: Callable[..., Any], arguments: Any, jit: bool) -> Callable[[], Any]:
-        """`function(*arguments)` as a call that has as little else to do as possible."""
+        """Bind `arguments` to `function`, so that a timed call has minimal overhead."""
         return partial(self.ops.compiler.jit(function) if jit else function, *arguments)
 
     def time_call(self, call: Callable[[], Any], like: Array) -> float:
-        """The seconds until the result of `call` is there, on the device of `like`, now idle."""
+        """The seconds until the result of `call` is ready. The device of `like` must be idle."""
         start = time.perf_counter()
         self.ops.wait(call())
         return time.perf_counter() - start

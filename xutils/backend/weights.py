@@ -11,23 +11,23 @@ from xutils.backend.storage import Unread
 
 
 class Weights:
-    """One model's weights. Nothing changes before `memory` or `put` is called."""
+    """One model's weights. The model is unchanged until `memory` or `put` is called."""
 
     library: str | None = None
-    """Models of one library keep a layer of one class in one way. A plain tree has none."""
+    """The model's library, which decides how its layers lay out weights. None for a plain tree."""
 
     def __init__(self, arrays: dict[str, Array], layers: dict[str, Layer]) -> None:
         self.arrays = arrays
-        """By dotted name. A tied weight comes once under each name."""
+        """The weights by dotted name. A tied weight is listed once under each of its names."""
         self.layers = layers
-        """By dotted path, as far as they can be told."""
+        """The layers by dotted path, as far as they are known."""
 
     def tie(self, name: str) -> object:
-        """A hashable value that the names of one weight share."""
+        """A hashable value that is equal for all names of a tied weight."""
         return (id(self), name)
 
     def has_no_use_for(self, name: str) -> bool:
-        """Whether the model makes this tensor itself, though some files have it."""
+        """Whether the model ignores this tensor in a file, because it creates the tensor itself."""
         return False
 
     def is_never_saved(self, name: str) -> bool:
@@ -35,33 +35,33 @@ class Weights:
         return False
 
     def modernized(self, tensors: dict[str, Unread]) -> dict[str, Unread]:
-        """The tensors, with those of an earlier form of the model's layers in today's form.
+        """Convert tensors that were saved from an older form of the layers to the current form.
 
-        One that only gets a new name stays the same object.
+        A tensor that is only renamed stays the same object.
         """
         return tensors
 
     def dtype_of(self, name: str) -> str | None:
-        """None for what is no dense array."""
+        """The name of the weight's dtype, or None if the weight is not a dense array."""
         return str(self.arrays[name].dtype).removeprefix("torch.")
 
     def shape_of(self, name: str) -> tuple[int, ...] | None:
-        """None for what has no shape, or none yet."""
+        """The weight's shape, or None if it has no shape, as in a lazy layer."""
         return tuple(self.arrays[name].shape)
 
     def shape_for(self, name: str, offered: tuple[int, ...]) -> tuple[int, ...]:
-        """The shape that the weight needs. Some layers take on what they are offered."""
+        """The shape that the weight needs. Some layers resize themselves to the `offered` shape."""
         return tuple(self.arrays[name].shape)
 
     def check_fillable(self) -> None:
-        """Raise a `ValueError` if the model can take no weights."""
+        """Raise a `ValueError` if weights cannot be loaded into the model."""
 
     def as_saved(self) -> "Weights | None":
-        """The same model under the names that `save` gives it, where they are others."""
+        """The weights under the names that `save` gives them, or None if the names are equal."""
         return None
 
     def memory(self, name: str) -> np.ndarray[Any, Any] | None:
-        """The weight's own memory, if it can be written in place of a call of `put`."""
+        """A writable view of the weight, if writing into it can replace a call of `put`."""
         return None
 
     def copy(self, out: np.ndarray[Any, Any], values: np.ndarray[Any, Any]) -> None:
@@ -69,16 +69,16 @@ class Weights:
         np.copyto(out, values, casting="unsafe")
 
     def put(self, name: str, values: np.ndarray[Any, Any]) -> None:
-        """Set a weight to `values`, which have its dtype, and whose memory it may keep."""
+        """Set a weight to `values` of the same dtype. The model may keep their memory."""
         raise NotImplementedError
 
     def filled(self) -> Any:
-        """The model with all that was put."""
+        """Return the model with the new weights."""
         raise NotImplementedError
 
 
 class TreeWeights(Weights):
-    """The leaves of an immutable tree, which `rebuild` makes anew from those that were put."""
+    """The leaves of an immutable tree. `rebuild` makes a new tree with the replaced leaves."""
 
     def __init__(
         self,
@@ -103,13 +103,13 @@ _SCRATCH_COLLECTIONS = ("cache", "intermediates", "perturbations")
 
 
 def without_collections(names: Iterable[str]) -> dict[str, str]:
-    """For the weights among Linen's variables or in a `TrainState`, their names in the model."""
+    """Map the weights of Linen variables or a `TrainState` to names without the collection."""
     split = {name: name.partition(".") for name in names}
     tops = {top for top, dot, _ in split.values()}
     if not any(top == "params" and dot for top, dot, _ in split.values()):
         return {name: name for name in split}
     inner = {name: rest for name, (top, _, rest) in split.items() if top in _WEIGHT_COLLECTIONS}
-    if tops & {"opt_state", "step"}:  # whose `params` may be all the variables
+    if tops & {"opt_state", "step"}:  # a TrainState, whose `params` may hold all collections
         innermost = without_collections(inner.values())
         return {name: innermost[rest] for name, rest in inner.items() if rest in innermost}
     kept = [name for name, (top, _, _) in split.items() if top not in _SCRATCH_COLLECTIONS]
@@ -117,12 +117,12 @@ def without_collections(names: Iterable[str]) -> dict[str, str]:
 
 
 def dotted(keys: Iterable[Any]) -> str:
-    """The name of the weight at the end of these keys."""
+    """Join the keys of a path into a dotted name."""
     return ".".join([str(key) for key in keys if key != ""]).replace("/", ".")
 
 
 def path_of(name: str) -> str:
-    """The path of the layer that has the weight of this name."""
+    """The dotted path of the layer that owns the weight `name`."""
     return name.rpartition(".")[0]
 
 

@@ -1,6 +1,6 @@
 """Work across processes and devices, over torch.distributed or JAX.
 
-In a single process everything works with no set-up.
+In a single process, every function works without any setup.
 """
 
 from xutils._comm import init, is_main, rank, world_size

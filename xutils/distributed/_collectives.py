@@ -12,7 +12,7 @@ ByPath = dict[str, np.ndarray[Any, Any]]
 
 
 def barrier(*, group: Any = None) -> None:
-    """Wait until every process has come here.
+    """Wait until every process has reached this call.
 
     Args:
         group: A torch subgroup, in place of all processes.
@@ -21,15 +21,16 @@ def barrier(*, group: Any = None) -> None:
 
 
 def broadcast(tree: Any, source: int = 0, *, group: Any = None) -> Any:
-    """Send one process's tree to all.
+    """Send one process's tree to all processes.
 
     Args:
-        tree: Arrays, numbers and strings in dicts and sequences. The others may pass None.
+        tree: Arrays, numbers and strings in dicts and sequences. Other ranks may pass None.
         source: The rank that sends.
         group: A torch subgroup, in place of all processes.
 
     Returns:
-        A copy of that tree. Where `tree` is like it, the copy has its types and devices.
+        A copy of the source's tree. If the local `tree` has the same structure, the copy takes
+        its container types and devices.
 
     >>> broadcast({"name": "run-7", "seed": 3})
     {'name': 'run-7', 'seed': 3}
@@ -55,7 +56,7 @@ def all_reduce(
         group: A torch subgroup, in place of all processes.
 
     Returns:
-        A tree like it. Floats, and any minimum or maximum, keep their dtype.
+        A tree of the same structure. Floats, and any minimum or maximum, keep their dtype.
 
     >>> all_reduce({"loss": 0.5, "seen": 3})
     {'loss': 0.5, 'seen': 3}
@@ -81,14 +82,14 @@ def all_reduce(
 
 
 def all_gather(tree: Any, *, group: Any = None) -> Any:
-    """Join the processes' arrays along their first axes, in rank order.
+    """Concatenate the processes' arrays along their first axes, in rank order.
 
     Args:
-        tree: Arrays, whose first axes may differ in length. A scalar counts as an array of one.
+        tree: Arrays, whose first axes may differ in length. A scalar counts as one row.
         group: A torch subgroup, in place of all processes.
 
     Returns:
-        A tree like it.
+        A tree of the same structure.
 
     >>> all_gather({"ids": np.array([4, 7]), "loss": 0.5})
     {'ids': array([4, 7]), 'loss': array([0.5])}
@@ -104,7 +105,7 @@ def all_gather(tree: Any, *, group: Any = None) -> Any:
 
 def _reduce_integers(comm: Communicator, arrays: ByPath, op: Reduction) -> ByPath:
     def in_order(array: Any) -> Any:
-        """uint64 shifted so that it sorts alike as int64, or shifted back."""
+        """Flip the top bit of uint64 to keep its order as int64. A second flip undoes that."""
         return array ^ np.uint64(2**63) if array.dtype == np.uint64 and op != "sum" else array
 
     wide = reduce_together(comm, [in_order(array) for array in arrays.values()], op, np.int64)
@@ -118,7 +119,7 @@ def _reduce_floats(comm: Communicator, arrays: ByPath, op: Reduction) -> ByPath:
     if op == "sum":
         sums = reduce_together(comm, list(arrays.values()), op, np.float64)
         return dict(zip(arrays, sums, strict=True))
-    # An engine's minimum and maximum may drop a NaN, so a flag that always wins goes beside it.
+    # A framework's minimum and maximum may drop a NaN, so a NaN flag is reduced alongside.
     flag = 1 if op == "max" else -1
     pairs = [np.stack([a.astype(np.float64), flag * np.isnan(a)]) for a in arrays.values()]
     reduced = zip(arrays, reduce_together(comm, pairs, op, np.float64), strict=True)
@@ -130,13 +131,13 @@ def _leaves(tree: Any) -> dict[str, Any]:
 
 
 def _by_path(tree: Any) -> ByPath:
-    """Sorted, because dicts may have been filled in another order on another process."""
+    """The leaves in NumPy, sorted by path, because dict order may differ between processes."""
     leaves = _leaves(tree)
     return {path: on_host(leaves[path]) for path in sorted(leaves)}
 
 
 def _rebuilt(tree: Any, arrays: ByPath, numbers: bool) -> Any:
-    """`tree` with `arrays` for leaves. With `numbers`, a number's place gets a number again."""
+    """Replace the leaves of `tree` by `arrays`. With `numbers`, scalar leaves stay scalars."""
     paths = iter(_leaves(tree))
 
     def replace(leaf: Any) -> Any:
@@ -159,6 +160,6 @@ def _placed(array: Any, like: Any) -> Any:
 
 
 def _outline(tree: Any) -> Any:
-    """Equal for trees that differ only in their values and the types of their containers."""
+    """A summary that is equal for trees that differ only in values and container types."""
     ends = tree_items(tree, is_leaf=lambda node: not list(children(node) or ()))
     return {path: (end is None, is_array(end), children(end) is None) for path, end in ends}

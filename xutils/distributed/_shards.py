@@ -15,7 +15,7 @@ class Shard(NamedTuple):
     """One process's part of a dataset.
 
     Args:
-        indices: The places of its items in the dataset.
+        indices: The positions of the shard's items in the dataset.
         mask: False where `indices` is padding.
     """
 
@@ -23,14 +23,14 @@ class Shard(NamedTuple):
     mask: NDArray[np.bool]
 
     def of(self, dataset: Any) -> Any:
-        """This part of a dataset.
+        """Select this shard's items from a dataset.
 
         Args:
-            dataset: Anything that takes an index.
+            dataset: Any object that supports indexing.
 
         Returns:
-            A dataset for a DataLoader. A tuple in it gets the mask as one more entry, and a dict
-            under "mask", joined with its own.
+            A dataset for a DataLoader. A tuple item gets the mask as one more entry. A dict item
+            gets it under "mask", combined with any mask that the item already has.
         """
         return _MaskedItems(dataset, self)
 
@@ -38,14 +38,14 @@ class Shard(NamedTuple):
 def shard_indices(n: int, *, group: Any = None) -> Shard:
     """Split a dataset among the processes.
 
-    Each process gets a consecutive run, so samples gathered in rank order are in the dataset's.
+    Each process gets a consecutive range, so gathering in rank order restores the dataset's order.
 
     Args:
         n: The number of samples.
-        group: A torch subgroup, in place of all processes.
+        group: A torch subgroup, in position of all processes.
 
     Returns:
-        This process's indices, padded to one length on all, and the padding's mask.
+        This process's indices, padded to the same length on all processes, and their mask.
 
     >>> shard_indices(3)
     Shard(indices=array([0, 1, 2]), mask=array([ True,  True,  True]))
@@ -56,8 +56,8 @@ def shard_indices(n: int, *, group: Any = None) -> Shard:
         raise ValueError(f"n must be the number of samples, as in len(dataset), got {n!r:.60}")
     own, (each, left_over) = rank(group=group), divmod(int(n), world_size(group=group))
     start, count = own * each + min(own, left_over), each + (own < left_over)
-    places = np.arange(each + (left_over > 0), dtype=np.int64)
-    return Shard(np.minimum(start + places, n - 1), places < count)
+    positions = np.arange(each + (left_over > 0), dtype=np.int64)
+    return Shard(np.minimum(start + positions, n - 1), positions < count)
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,8 @@ class _MaskedItems:
     def __len__(self) -> int:
         return len(self.shard.indices)
 
-    def __getitem__(self, place: int) -> Any:
-        item, is_real = self.dataset[int(self.shard.indices[place])], bool(self.shard.mask[place])
+    def __getitem__(self, i: int) -> Any:
+        item, is_real = self.dataset[int(self.shard.indices[i])], bool(self.shard.mask[i])
         if isinstance(item, Mapping):
             if "mask" in item:
                 return {**item, "mask": np.asarray(item["mask"]).astype(bool) & is_real}

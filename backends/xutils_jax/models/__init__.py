@@ -1,4 +1,4 @@
-"""An adapter for each model library of JAX. Each builds on that for plain pytrees, `MODELS`."""
+"""An adapter for each JAX model library. `MODELS` is the adapter for plain pytrees."""
 
 from xutils_jax.models.pytrees import MODELS
 

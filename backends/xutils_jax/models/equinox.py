@@ -39,7 +39,7 @@ class EquinoxModels(PytreeModels):
             raise
 
     def evaluating_captured(self, module: Any, names: Set[str]) -> AbstractContextManager[Any]:
-        """The module is immutable, and another thread may be training from it: so only check."""
+        """Only check the mode, since the module is immutable and may be in use for training."""
         if not names & {"inference", "inference_mode"} and _is_training(_without_jit(module)):
             raise ValueError(
                 f"an Equinox {type(module).__name__} that the model or the step holds is in "
@@ -91,7 +91,7 @@ class EquinoxModels(PytreeModels):
 
 
 def _is_training(model: Any) -> bool:
-    """Whether it has a switch that is off, and that matters: a dropout of 0 does nothing."""
+    """Whether any layer has `inference=False`. A dropout with a rate of 0 does not count."""
 
     def is_idle(node: Any) -> bool:
         return isinstance(node, eqx.nn.Dropout) and isinstance(node.p, (int, float)) and not node.p
@@ -102,7 +102,7 @@ def _is_training(model: Any) -> bool:
 
 
 def _without_jit(model: Any) -> Any:
-    """`filter_jit` keeps a module's switches where `inference_mode` cannot reach them."""
+    """Unwrap `filter_jit`, which hides a module's `inference` flags from `inference_mode`."""
 
     def is_jitted(node: Any) -> bool:
         return type(node) is _JITTED and isinstance(node.__wrapped__, eqx.Module)

@@ -1,4 +1,4 @@
-"""The constructor's call that an Equinox module remembers, and what it builds again."""
+"""Recording the constructor arguments of an Equinox module, to rebuild the module later."""
 
 import inspect
 import re
@@ -19,11 +19,11 @@ _NAMELESS = "<PjitFunction>"
 
 
 class _Docstring(str):
-    """A module's docstring, with its constructor's arguments.
+    """A module's docstring that also carries the arguments of its constructor.
 
-    Flattening drops all of a module's attributes but its fields and those of `functools.wraps`.
-    Those are part of the tree structure, which `jit` and `jax.tree.map` compare. So two calls are
-    equal if they differ only in arrays, such as keys.
+    Flattening a module keeps only its fields and the attributes that `functools.wraps` sets, such
+    as `__doc__`. Those attributes are part of the tree structure, which `jit` and `jax.tree.map`
+    compare. So two instances are equal if their arguments differ only in arrays, such as keys.
     """
 
     call: tuple[Any, Any]
@@ -44,7 +44,7 @@ class _Docstring(str):
 
 @dataclass(frozen=True, eq=False)
 class _KeptArray:
-    """An argument's copy, which outlives the donation of its buffer. A tracer has no values."""
+    """A copy of an array argument that survives donation. A tracer keeps only shape and dtype."""
 
     values: Any = field(repr=False)
     is_of_jax: bool = field(repr=False)
@@ -66,7 +66,7 @@ class EquinoxCalls:
         doc = _Docstring(cls.__doc__ or "")
         doc.call = args, kwargs
         doc.settings = _without_addresses(repr(dict(list(named.arguments.items())[1:])))
-        # Equinox puts a marker in place of any of these that is not set, where `jit` wants a name.
+        # Equinox replaces any of these that is unset by a sentinel, but `jit` needs a real name.
         vars(model).update(
             __doc__=doc,
             __module__=cls.__module__,
@@ -88,14 +88,10 @@ class EquinoxCalls:
         if _holds_its_state(built) and not _holds_its_state(saved):
             return "its State is missing. Pass the pair (model, state)"
         for ours, theirs in zip_longest(_outline(saved), _outline(built), fillvalue="nothing"):
-            # A deep copy of a jitted function has lost its name, and may be any.
-            is_nameless = ours.endswith(_NAMELESS) and theirs.startswith(
-                ours.removesuffix(_NAMELESS)
-            )
-            if ours != theirs and not is_nameless:
-                return (
-                    f"it has {ours} where they give {theirs}. Make that change in the constructor"
-                )
+            # A deep copy of a jitted function has lost its name, so it matches any function.
+            prefix = ours.removesuffix(_NAMELESS)
+            if ours != theirs and not (prefix != ours and theirs.startswith(prefix)):
+                return f"it has {ours} where they give {theirs}. Change that in the constructor"
         return None
 
     def overridden(self, saved: Any, new: Any, build_old: Callable[[], Any]) -> Any:
@@ -109,7 +105,7 @@ class EquinoxCalls:
 
 
 def _map_leaves(function: Callable[[Any], Any], arguments: Any) -> Any:
-    """Plain dicts keep their order, which JAX would sort."""
+    """Like `jax.tree.map`, but keep the order of plain dicts, which JAX would sort."""
     return map_plain(lambda value: jax.tree.map(function, value), arguments)
 
 
@@ -123,7 +119,7 @@ def _kept(value: Any) -> Any:
 
 
 def _abstract(build: Callable[[], Any]) -> Any:
-    """What `build` gives, without memory for its arrays unless the constructor reads them."""
+    """Call `build` with abstract arrays, or with real arrays if the constructor reads them."""
     try:
         return eqx.filter_eval_shape(build)
     except jax.errors.JAXTypeError:
@@ -131,14 +127,14 @@ def _abstract(build: Callable[[], Any]) -> Any:
 
 
 def _holds_its_state(model: Any) -> bool:
-    """Whether its initial state is still inside, from where `make_with_state` takes it."""
+    """Whether the model still contains its initial state, which `make_with_state` would extract."""
     nodes = jax.tree.leaves(model, lambda node: isinstance(node, eqx.nn.StateIndex))
     indices = [node for node in nodes if isinstance(node, eqx.nn.StateIndex)]
     return any(not isinstance(index.marker, str) for index in indices)
 
 
 def _outline(tree: Any, path: str = "model") -> list[str]:
-    """A line for each thing in `tree` that a file does not restore: classes, shapes and code."""
+    """Describe the parts of `tree` that a file does not restore: classes, shapes and code."""
     if hasattr(tree, "shape") and not isinstance(tree, type) and jax.tree_util.all_leaves([tree]):
         return [f"{path} of shape {tree.shape}"]
     if isinstance(tree, (int, float, complex)):  # `jax.jit` makes arrays of these
@@ -155,7 +151,7 @@ def _outline(tree: Any, path: str = "model") -> list[str]:
 
 
 def _described(value: Any) -> str:
-    """The same text for the functions that two runs of one constructor make."""
+    """Describe `value` so that equivalent functions from two constructor calls compare equal."""
     name = getattr(value, "__name__", None)
     if name == "<lambda>":
         return f"the lambda of line {inspect.unwrap(value).__code__.co_firstlineno}"

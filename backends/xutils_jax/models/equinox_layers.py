@@ -37,7 +37,8 @@ def layer_of(module: Any, parent: Any) -> Layer:
         return Layer(kind, heads=module.num_heads, settings={"add_zero_attn": "False"})
     if role not in MAPS:
         is_sequential = isinstance(module, eqx.nn.Sequential)
-        return Layer(kind, role, is_sequential=is_sequential, settings=_others(module, role))
+        settings = _other_settings(module, role)
+        return Layer(kind, role, is_sequential=is_sequential, settings=settings)
     axes = 2 + getattr(module, "num_spatial_dims", 0)
     if is_weight(module.weight) and module.weight.ndim != axes:
         return Layer(f"stack of {kind} layers")
@@ -54,22 +55,22 @@ def layer_of(module: Any, parent: Any) -> Layer:
 def _convolution(module: Any, role: Role) -> Settings:
     sizes, groups = (module.kernel_size, module.stride, module.dilation), str(module.groups)
     if role is Role.CONVOLUTION:
-        stated = window_settings(*sizes, module.padding, module.padding_mode)
-        return stated | {"groups": groups, "input dilation": "1"}
+        settings = window_settings(*sizes, module.padding, module.padding_mode)
+        return settings | {"groups": groups, "input dilation": "1"}
     crop = crop_of(module.kernel_size, module.dilation, module._padding_transpose())  # noqa: SLF001
     return transposed_settings(*sizes, crop, module.padding_mode) | {"groups": groups}
 
 
-def _others(module: Any, role: Role | None) -> Settings:
+def _other_settings(module: Any, role: Role | None) -> Settings:
     if role is Role.EMBEDDING:
         return {"max_norm": "None", "bag": "None"}
     if isinstance(module, eqx.nn.Pool) and module.operation in (jax.lax.max, jax.lax.add):
         kind = "max" if module.operation is jax.lax.max else "average"
         sizes = module.kernel_size, module.stride, 1, module.padding
         return pool_settings(kind, *sizes, module.use_ceil, counts_padding=True)
-    stated = epsilon_settings(module)
+    settings = epsilon_settings(module)
     if role is Role.GROUP_NORM:
-        stated["groups"] = str(module.groups)
+        settings["groups"] = str(module.groups)
     if role in (Role.LAYER_NORM, Role.RMS_NORM):
-        stated["normalized axes"] = str(len(module.shape))
-    return stated
+        settings["normalized axes"] = str(len(module.shape))
+    return settings

@@ -19,7 +19,7 @@ class EquinoxRunner(JaxRunner):
         self._model, self._state = eqx.nn.inference_mode(model), state
 
     def output(self, call: Call, paths: Collection[str], tap: Tap) -> Any:
-        # `State.set` uses up the state that it is called on, so that is copied too.
+        # `State.set` invalidates the state that it is called on, so the state is copied too.
         model, state = jax.tree.map(lambda leaf: leaf, (self._model, self._state))
         parameters = inspect.signature(model.__call__).parameters
         key = parameters.get("key")

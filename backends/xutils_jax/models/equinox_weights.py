@@ -15,11 +15,11 @@ from xutils_jax.models.pytrees import is_weight, placed_like, pytree_weights
 from xutils_jax.storage import pytree_node
 
 _STATISTICS = ("running_mean", "running_var")
-_SETTLED = 1 << 30  # a count of batches after which the correction for a short run is nothing
+_SETTLED = 1 << 30  # a batch count at which the bias correction has no effect
 
 
 class EquinoxWeights(Weights):
-    """A batch norm's statistics go by torch's names, whichever `mode` it has."""
+    """An Equinox model's weights. Batch norm statistics have torch's names, in either `mode`."""
 
     library = "equinox"
 
@@ -72,7 +72,7 @@ class EquinoxWeights(Weights):
     def filled(self) -> Any:
         new = self._new
         updates = {
-            index.marker: (index, _with(self._get(index), keys, new, {}))
+            index.marker: (index, _replaced(self._get(index), keys, new, {}))
             for keys, index in self._other_state.items()
         }
         for path, norm in self._norms.items():
@@ -85,11 +85,11 @@ class EquinoxWeights(Weights):
                 grown = placed_like(np.full(old.shape, 0 if is_ema else _SETTLED, old.dtype), old)
                 updates |= {index.marker: (index, pair), age.marker: (age, grown)}
         if self._state is None:
-            return _with(self._model, (), new, updates)
-        state = jax.tree.map(lambda leaf: leaf, self._state)  # `set` uses up the one it is given
+            return _replaced(self._model, (), new, updates)
+        state = jax.tree.map(lambda leaf: leaf, self._state)  # `set` invalidates the original state
         for index, value in updates.values():
             state = state.set(index, value)
-        return _with(self._model, (), new, {}), state
+        return _replaced(self._model, (), new, {}), state
 
 
 def modules_by_path(model: Any) -> dict[str, Any]:
@@ -108,7 +108,7 @@ def layers_of(model: Any) -> dict[str, Layer]:
 def _branches(node: Any, keys: KeyPath) -> dict[Any, tuple[KeyPath, Any]]:
     if jax.tree_util.all_leaves([node]) or isinstance(node, eqx.nn.StateIndex):
         return {}
-    is_shared = isinstance(node, eqx.nn.Shared)  # which adds nothing to a name
+    is_shared = isinstance(node, eqx.nn.Shared)  # Shared adds nothing to a name
     content = pytree_node(node).content
     return {key: (keys if is_shared else (*keys, key), item) for key, item in content.items()}
 
@@ -119,11 +119,11 @@ def _walk(node: Any, keys: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
         yield from _walk(branch, inner_keys)
 
 
-def _with(node: Any, keys: KeyPath, new: dict[str, Array], updates: dict[Any, Any]) -> Any:
+def _replaced(node: Any, keys: KeyPath, new: dict[str, Array], updates: dict[Any, Any]) -> Any:
     if isinstance(node, eqx.nn.StateIndex) and node.marker in updates:
         return pytree_node(node).rebuild({"init": updates[node.marker][1]})
     if branches := _branches(node, keys):
-        content = {key: _with(item, at, new, updates) for key, (at, item) in branches.items()}
+        content = {key: _replaced(item, at, new, updates) for key, (at, item) in branches.items()}
         return pytree_node(node).rebuild(content)
     return new.get(dotted(keys), node) if is_weight(node) else node
 

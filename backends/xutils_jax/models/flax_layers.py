@@ -33,7 +33,7 @@ _ATTENTIONS = {"MultiHeadAttention", "MultiHeadDotProductAttention"}
 
 
 def layer_of(module: Any, weight: Any) -> Layer:
-    """`weight` is the module's kernel or scale, or None."""
+    """Describe a Flax module. `weight` is the module's kernel or scale, or None."""
     kind = type(module).__name__
     own = [cls.__name__ for cls in type(module).__mro__ if cls.__module__.startswith("flax.")]
     role = next((_ROLES[name] for name in own if name in _ROLES), None)
@@ -45,12 +45,12 @@ def layer_of(module: Any, weight: Any) -> Layer:
         layer, axes = Layer(kind, role, input_axes=inputs), inputs + outputs
     elif role in CONVOLUTIONS:
         window = np.ravel(module.kernel_size).tolist()
-        stated = (_convolution if role is Role.CONVOLUTION else _transposed)(module, window)
+        settings = (_convolution if role is Role.CONVOLUTION else _transposed)(module, window)
         flipped = not getattr(module, "transpose_kernel", True)
-        layer, axes = Layer(kind, role, flipped=flipped, settings=stated), len(window) + 2
+        layer, axes = Layer(kind, role, flipped=flipped, settings=settings), len(window) + 2
     else:
-        stated = _others(module, role, weight)
-        return Layer(kind, role, is_sequential="Sequential" in own, settings=stated)
+        settings = _other_settings(module, role, weight)
+        return Layer(kind, role, is_sequential="Sequential" in own, settings=settings)
     # vmap and scan give a layer's weights one more axis.
     return layer if weight is None or weight.ndim == axes else Layer(f"stack of {kind} layers")
 
@@ -61,15 +61,15 @@ def _convolution(module: Any, window: list[int]) -> Settings:
     if padding in ("CIRCULAR", "REFLECT"):  # unlike "SAME", these do not depend on the stride
         spans = extents(window, module.kernel_dilation)
         mode, padding = module.padding, [((extent - 1) // 2, extent // 2) for extent in spans]
-    stated = window_settings(window, module.strides, module.kernel_dilation, padding, mode)
-    return stated | {
+    settings = window_settings(window, module.strides, module.kernel_dilation, padding, mode)
+    return settings | {
         "groups": str(module.feature_group_count),
         "input dilation": format_per_axis(per_axis(module.input_dilation, len(window))),
     }
 
 
 def _transposed(module: Any, window: list[int]) -> Settings:
-    """Flax's padding is that of the plain convolution which the layer amounts to."""
+    """A transposed convolution's settings. Flax pads the equivalent ordinary convolution."""
     if isinstance(module.padding, str):
         spans = extents(window, module.kernel_dilation)
         strides = per_axis(module.strides, len(window))
@@ -77,26 +77,26 @@ def _transposed(module: Any, window: list[int]) -> Settings:
     else:
         crop = crop_of(window, module.kernel_dilation, module.padding)
     mode = "circular" if module.padding == "CIRCULAR" else "zeros"
-    stated = transposed_settings(window, module.strides, module.kernel_dilation, crop, mode)
-    return stated | {"groups": "1"}
+    settings = transposed_settings(window, module.strides, module.kernel_dilation, crop, mode)
+    return settings | {"groups": "1"}
 
 
 def _crop(padding: str, extent: int, stride: int) -> tuple[int, int]:
-    """What a named padding cuts off each side. A negative amount adds zeros."""
+    """How much a named padding crops from each side. A negative amount adds zeros."""
     overlap = extent - stride
     if overlap < 0:
         return 0, overlap
     return (0, 0) if padding == "VALID" else (overlap // 2, overlap - overlap // 2)
 
 
-def _others(module: Any, role: Role | None, scale: Any) -> Settings:
+def _other_settings(module: Any, role: Role | None, scale: Any) -> Settings:
     if role is Role.EMBEDDING:
         return {"max_norm": "None", "bag": "None"}
-    stated = epsilon_settings(module)
+    settings = epsilon_settings(module)
     if role is Role.GROUP_NORM and module.num_groups:
-        stated["groups"] = str(module.num_groups)
+        settings["groups"] = str(module.num_groups)
     elif role is Role.GROUP_NORM and module.group_size and scale is not None:
-        stated["groups"] = str(scale.shape[-1] // module.group_size)
+        settings["groups"] = str(scale.shape[-1] // module.group_size)
     if role in (Role.LAYER_NORM, Role.RMS_NORM):
-        stated["normalized axes"] = str(np.size(module.reduction_axes))
-    return stated
+        settings["normalized axes"] = str(np.size(module.reduction_axes))
+    return settings

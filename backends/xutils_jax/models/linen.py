@@ -41,12 +41,12 @@ class LinenModels(PytreeModels):
             errors.ApplyScopeInvalidVariablesTypeError,
         ) as error:
             error.add_note(
-                'variables= takes every collection, as init gives them: {"params": params}, with '
-                '"batch_stats" beside it if the model has those'
+                'variables= takes every collection, as init returns them: {"params": params}, plus '
+                '"batch_stats" if the model has batch statistics'
             )
             raise
         except errors.InvalidRngError as error:
-            error.add_note('Give it a key in a step: model(inputs, rngs={"name": key})')
+            error.add_note('Pass a key from step=: model(inputs, rngs={"name": key})')
             raise
 
     def copy_to_accelerator(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
@@ -97,7 +97,7 @@ def _collections_of(state: Any) -> Any:
     fields = {field.name: getattr(state, field.name) for field in dataclasses.fields(state)}
     del fields["opt_state"]
     collections = {name: value for name, value in fields.items() if isinstance(value, Mapping)}
-    # Many programs keep all that `init` gave in `params`.
+    # Many programs store all the collections from `init` in `params`.
     return {**collections, **state.params} if "params" in state.params else collections
 
 

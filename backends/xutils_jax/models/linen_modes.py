@@ -15,9 +15,9 @@ _OPTIONS_OF_APPLY = {"rngs", "mutable"}
 
 
 def in_eval_mode(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
-    """Gives a top-level Linen module the eval-mode arguments that it takes and was not given.
+    """An interceptor that passes a top-level module the eval-mode arguments that the call omits.
 
-    A step gets the module bound, and may still call it with the options of `apply`.
+    A user's step receives a bound module, and may still call it with the options of `apply`.
     """
     module = context.module
     if module.scope is None or module.path:

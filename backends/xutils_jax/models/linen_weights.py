@@ -1,4 +1,4 @@
-"""The layers of a Linen module, which a compact one makes only while it runs."""
+"""Finding the layers of a Linen module. A compact module creates them only while it runs."""
 
 import inspect
 import warnings
@@ -16,15 +16,15 @@ from xutils.backend import UNSEEN, Array, Layer, dotted, leaf_of, path_of
 from xutils_jax.models.flax_layers import layer_of
 from xutils_jax.models.linen_modes import EVAL_ARGUMENTS, in_eval_mode
 
-_SIDE = 32  # which most networks can halve as often as they need
-_MOST_TRIES = 6
-_FLAX_WORDS = {"kernel", "bias", "scale", "embedding", "mean", "var"}
+_SIDE = 32  # the side of a dummy input; most networks can halve it often enough
+_MAX_TRIES = 6
+_FLAX_NAMES = {"kernel", "bias", "scale", "embedding", "mean", "var"}
 
 
 def layers_of(model: linen.Module, arrays: dict[str, Array], example: Any) -> dict[str, Layer]:
-    """Those that `setup` makes, and those that show when `init` is traced. No number is computed.
+    """Find the layers that `setup` creates or that tracing `init` reaches. Nothing is computed.
 
-    Without an `example`, inputs are made up. They may show too few layers, but never a wrong one.
+    Without an `example`, dummy inputs are tried. They may miss layers, but never find a wrong one.
     """
     seen: dict[str, linen.Module] = {}
     owners = {path_of(name) for name in arrays}
@@ -50,7 +50,7 @@ def layers_of(model: linen.Module, arrays: dict[str, Array], example: Any) -> di
         trace(**example)
     elif example is not None:
         trace(*(example if isinstance(example, tuple) else [example]))
-    for inputs in _made_up_inputs(model, arrays) if example is None else ():
+    for inputs in _dummy_inputs(model, arrays) if example is None else ():
         if not owners <= seen.keys():
             with suppress(Exception), warnings.catch_warnings(action="ignore"):
                 trace(*map(jax.numpy.asarray, inputs))
@@ -61,7 +61,7 @@ def layers_of(model: linen.Module, arrays: dict[str, Array], example: Any) -> di
                 jax.random.key(0),
             )
     unseen = {path: UNSEEN for path in map(path_of, arrays) if path not in seen}
-    custom = {path_of(name) for name in arrays if leaf_of(name) not in _FLAX_WORDS} & unseen.keys()
+    custom = {path_of(name) for name in arrays if leaf_of(name) not in _FLAX_NAMES} & unseen.keys()
     layers = {path: _layer(path, seen, arrays) for path in seen}  # in the order of the call
     return layers | unseen | dict.fromkeys(custom, Layer("module"))
 
@@ -74,8 +74,8 @@ def _layer(path: str, seen: dict[str, linen.Module], arrays: dict[str, Array]) -
     return replace(layer_of(seen[path], weight), is_listed=is_listed)
 
 
-def _made_up_inputs(model: Any, arrays: dict[str, Array]) -> Iterator[list[Array]]:
-    """Further arguments are like the first, as a mask is, or one number, as a time step is."""
+def _dummy_inputs(model: Any, arrays: dict[str, Array]) -> Iterator[list[Array]]:
+    """Yield dummy arguments. Later ones copy the first, like a mask, or hold a single number."""
     parameters = inspect.signature(model).parameters.values() if callable(model) else ()
     needed = [p for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
     further = len([p for p in needed[1:] if p.name not in EVAL_ARGUMENTS])
@@ -91,5 +91,5 @@ def _likely_inputs(arrays: dict[str, Array]) -> Iterator[tuple[tuple[int, ...], 
     if any(name.endswith("embedding") for name in arrays):
         yield (1, _SIDE), np.int32
     # The first layer tends to have the fewest channels.
-    for shape in sorted(shapes, key=lambda shape: shape[::-1])[:_MOST_TRIES] or [(1, _SIDE)]:
+    for shape in sorted(shapes, key=lambda shape: shape[::-1])[:_MAX_TRIES] or [(1, _SIDE)]:
         yield shape, np.float32

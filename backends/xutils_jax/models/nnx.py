@@ -27,8 +27,8 @@ from xutils.backend import (
 )
 from xutils_jax.models.nnx_running import NNXRunner
 from xutils_jax.models.nnx_split import split_module
-from xutils_jax.models.nnx_weights import NNXWeights, layers_of, with_bare_value
-from xutils_jax.models.pytrees import PytreeModels, fitted, is_box, on_accelerator
+from xutils_jax.models.nnx_weights import NNXWeights, layers_of, set_bare_value
+from xutils_jax.models.pytrees import PytreeModels, is_box, matched_state, on_accelerator
 from xutils_jax.storage import key_impl
 
 _NORMS = (nnx.BatchNorm, nnx.GroupNorm, nnx.InstanceNorm, nnx.LayerNorm, nnx.RMSNorm)
@@ -107,7 +107,7 @@ class NNXModels(PytreeModels):
         if state is not None:
             fresh = nnx.state(optimizer)
             saved = nnx.to_pure_dict(state) if isinstance(state, nnx.State) else state
-            nnx.replace_by_pure_dict(fresh, fitted(saved, nnx.to_pure_dict(fresh)))
+            nnx.replace_by_pure_dict(fresh, matched_state(saved, nnx.to_pure_dict(fresh)))
             nnx.update(optimizer, fresh)
         return optimizer
 
@@ -122,7 +122,7 @@ class NNXModels(PytreeModels):
     def fill(self, placeholder: Placeholder) -> Any:
         if placeholder.kind != "nnx.Rngs":
             return None
-        return nnx.Rngs(**{name: _any_key(*key) for name, key in placeholder.detail.items()})
+        return nnx.Rngs(**{name: _dummy_key(*key) for name, key in placeholder.detail.items()})
 
     def init_record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
         return InitRecord(args, kwargs)
@@ -140,7 +140,7 @@ class NNXModels(PytreeModels):
 
 
 class NNXHolder(Holder):
-    """A module, an optimizer or `Rngs`: its variables' values, nested as its attributes are."""
+    """Holds a module, an optimizer or `Rngs`. The state is nested like the object's attributes."""
 
     fixed = True
     overwrites = False
@@ -156,14 +156,14 @@ class NNXHolder(Holder):
             if isinstance(old, nnx.Variable):
                 variables[path] = new
             else:
-                with_bare_value(self.owner, path, new)
+                set_bare_value(self.owner, path, new)
         nnx.update(self.owner, traverse_util.unflatten_dict(variables))
 
 
 class InitRecord(Sequence[Any]):
-    """`(args, kwargs)` as a static attribute, which jit hashes. NNX would look into a tuple.
+    """Holds `(args, kwargs)` as a static attribute that jit hashes. NNX would traverse a tuple.
 
-    Arrays and modules count by their type alone: what a model keeps of them is in its state.
+    Arrays and modules are compared by type only, since their values are in the model's state.
     """
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -193,7 +193,7 @@ class InitRecord(Sequence[Any]):
 
 def _has_training_mode(graph: Any) -> bool:
     settings = [(name, getattr(held, "value", None)) for name, held in graph.attributes]
-    # The attributes of each layer are sorted, so a dropout's rate follows its switch.
+    # Each layer's attributes are sorted, so a dropout's `rate` comes right after `deterministic`.
     return any(
         name in _SWITCHES and value is False and after != ("rate", 0)
         for (name, value), after in zip(settings, [*settings[1:], None], strict=False)
@@ -232,7 +232,7 @@ def _parameters_of_module(model: nnx.Module) -> list[Parameter]:
 
 
 def _raw(value: Any) -> Any:
-    """A variable's value, without the hooks that would change it on the way."""
+    """A variable's value, read without running the variable's hooks."""
     return value.get_raw_value() if isinstance(value, nnx.Variable) else value
 
 
@@ -243,14 +243,14 @@ def _with_raw(variable: Any, value: Any) -> Any:
 
 
 def _without_rngs(value: Any) -> Any:
-    """`Rngs` only seed what the state then replaces, so the kind of each stream is enough."""
+    """Replace `Rngs` by each stream's key type and shape. The loaded state overwrites the keys."""
     if not isinstance(value, nnx.Rngs):
         return value
     keys = {name: _raw(stream.key) for name, stream in sorted(value.items())}
     return Placeholder("nnx.Rngs", {name: [key_impl(k), list(k.shape)] for name, k in keys.items()})
 
 
-def _any_key(impl: str, shape: list[int]) -> Array:
+def _dummy_key(impl: str, shape: list[int]) -> Array:
     return jnp.broadcast_to(jax.random.key(0, impl=impl), shape)
 
 

@@ -15,7 +15,7 @@ class NNXRunner(JaxRunner):
         self._model = model
 
     def output(self, call: Call, paths: Collection[str], tap: Tap) -> Any:
-        model = nnx.merge(*nnx.split(self._model), copy=True)  # which shares the arrays
+        model = nnx.merge(*nnx.split(self._model), copy=True)  # the copy shares the arrays
         model.eval()
         tap_modules(modules_by_path(model), paths)
         return model(*call.args, **call.kwargs)

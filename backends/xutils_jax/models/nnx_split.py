@@ -1,4 +1,4 @@
-"""An NNX module as a step's arguments: its weights, and the variables that its calls change."""
+"""Splitting an NNX module into a step's arguments: its weights and its mutable variables."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from xutils.backend import SplitModel
 from xutils_jax.models.pytrees import first_array
 
 Variables = dict[str, Any]
-"""By the text of their paths."""
+"""Variables, keyed by their paths as strings."""
 
 
 def split_module(model: nnx.Module) -> SplitModel:
@@ -25,7 +25,7 @@ def split_module(model: nnx.Module) -> SplitModel:
         return nnx.merge(graph, state, copy=True)
 
     def next_carried(called: nnx.Module, weights: Variables, carried: Variables) -> Variables:
-        nnx.pop(called, nnx.Intermediate)  # what was sown belongs to its batch
+        nnx.pop(called, nnx.Intermediate)  # sown values belong to one batch
         graph, state = nnx.split(called)
         changed = {
             path: value
@@ -38,11 +38,11 @@ def split_module(model: nnx.Module) -> SplitModel:
     def keep(carried: Variables) -> None:
         _, paths = structures[frozenset(own | carried)]
         kept = [(path, carried[str(path)]) for path in paths if str(path) in carried]
-        # The streams are left as they were, so that evaluating does not change the training.
+        # The RNG streams are not written back, so that evaluating does not affect training.
         kept = [(path, value) for path, value in kept if not isinstance(value, nnx.RngState)]
         nnx.update(model, nnx.from_flat_state(kept))
 
-    # These are known to change. Any other variable that does costs one more compilation.
+    # These variables are known to change. Any other that changes costs one more compilation.
     carried = _by_path(nnx.filter_state(state, (nnx.RngCount, nnx.Cache)))
     return SplitModel(build, own, first_array(state), carried, next_carried, keep)
 

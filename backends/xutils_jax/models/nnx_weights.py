@@ -39,18 +39,18 @@ class NNXWeights(Weights):
     def put(self, name: str, values: np.ndarray[Any, Any]) -> None:
         (keys, variable), new = self._places[name], placed_like(values, self.arrays[name])
         if variable is None:
-            with_bare_value(self._model, keys, new)
+            set_bare_value(self._model, keys, new)
         else:
             variable.set_raw_value(new)
         for alias in self._names_by_tie[self.tie(name)]:
-            self.arrays[alias] = new  # which frees the old one
+            self.arrays[alias] = new  # this frees the old array
 
     def filled(self) -> Any:
         return self._model
 
 
 def modules_by_path(model: nnx.Module) -> dict[str, Any]:
-    """The modules that are layers, which plain lists and dicts of layers are not."""
+    """The modules by dotted path, without plain lists and dicts of layers."""
     return {
         dotted(keys): node
         for keys, node in _walk(model, (), ())
@@ -65,22 +65,22 @@ def layers_of(model: nnx.Module) -> dict[str, Layer]:
     }
 
 
-def with_bare_value(container: Any, path: Sequence[Any], value: Any) -> Any:
-    """Set what is in no variable. Unlike `nnx.update`, this also reaches into tuples."""
+def set_bare_value(container: Any, path: Sequence[Any], value: Any) -> Any:
+    """Set a value that is in no variable. Unlike `nnx.update`, this reaches into tuples."""
     if not path:
         return value
     key, *rest = path
     if isinstance(container, nnx.Pytree):
         attributes = vars(container)
-        name = key if key in attributes else str(key)  # a List's are ints in Flax 0.12.1
-        attributes[name] = with_bare_value(attributes[name], rest, value)
+        name = key if key in attributes else str(key)  # Flax 0.12.1 keys a List by int
+        attributes[name] = set_bare_value(attributes[name], rest, value)
         return container
     node = pytree_node(container)
-    return node.rebuild({**node.content, key: with_bare_value(node.content[key], rest, value)})
+    return node.rebuild({**node.content, key: set_bare_value(node.content[key], rest, value)})
 
 
 def _walk(node: Any, keys: KeyPath, above: tuple[int, ...]) -> Iterator[tuple[KeyPath, Any]]:
-    """Unlike NNX's own walks, this gives what is shared once for each path to it."""
+    """Yield each node with its path. Unlike NNX, yield a shared node once for each path."""
     if id(node) in above:
         return
     yield keys, node

@@ -30,7 +30,7 @@ class PytreeModels(ModelAdapter):
     def split(self, model: Any, variables: Any) -> SplitModel | None:
         if variables is not None or not MODELS.owns(model):
             return super().split(model, variables)
-        arrays, with_arrays = arrays_apart(model)
+        arrays, with_arrays = partition_arrays(model)
         return SplitModel(lambda weights, _: with_arrays(weights), arrays, first_array(arrays))
 
     def copy_to_accelerator(self, model: Any, inputs: Any, half: bool) -> tuple[Any, Any, Any]:
@@ -61,7 +61,7 @@ class PytreeModels(ModelAdapter):
         """An optax transformation as this library's optimizer, starting from `state` if given."""
         if state is None:
             return transform
-        return transform._replace(init=lambda params: fitted(state, transform.init(params)))
+        return transform._replace(init=lambda params: matched_state(state, transform.init(params)))
 
     def weights(self, model: Any, variables: Any, example: Any) -> Weights | None:
         if variables is not None:
@@ -96,22 +96,20 @@ def is_weight(leaf: Any) -> bool:
 
 
 def placed_like(values: np.ndarray[Any, Any], old: Array) -> Array:
-    return (
-        values
-        if isinstance(old, np.ndarray)
-        else STORAGE.place(values, STORAGE.spec(old).traits, old)
-    )
+    if isinstance(old, np.ndarray):
+        return values
+    return STORAGE.place(values, STORAGE.spec(old).traits, old)
 
 
-def arrays_apart(tree: Any) -> tuple[dict[int, Array], Callable[[dict[int, Array]], Any]]:
-    """The arrays of `tree`, and a function that makes the tree again around others."""
+def partition_arrays(tree: Any) -> tuple[dict[int, Array], Callable[[dict[int, Array]], Any]]:
+    """The arrays of `tree`, and a function that rebuilds the tree with other arrays."""
     leaves, structure = jax.tree.flatten(tree)
 
     def with_arrays(arrays: dict[int, Array]) -> Any:
         return jax.tree.unflatten(structure, [arrays.get(i, x) for i, x in enumerate(leaves)])
 
-    is_numeric = [isinstance(leaf, (jax.Array, np.ndarray)) for leaf in leaves]
-    return {i: leaf for i, leaf in enumerate(leaves) if is_numeric[i]}, with_arrays
+    arrays = {i: x for i, x in enumerate(leaves) if isinstance(x, (jax.Array, np.ndarray))}
+    return arrays, with_arrays
 
 
 def first_array(tree: Any) -> Array:
@@ -130,7 +128,7 @@ def on_accelerator(tree: Any, half: bool) -> Any:
 
 
 def is_variables(tree: Any) -> bool:
-    """Whether `tree` is a model's collections, as Linen has them, and no NNX state."""
+    """Whether `tree` is a dict of Linen collections, rather than an NNX state."""
     is_collections = isinstance(tree, Mapping) and "params" in tree
     return is_collections and not any(adapter.owns(tree) for adapter in imported_adapters())
 
@@ -143,14 +141,14 @@ def name_of(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
-def fitted(saved: Any, fresh: Any) -> Any:
+def matched_state(saved: Any, fresh: Any) -> Any:
     """A copy of the optimizer state `saved` in the containers of `fresh`, matched by name."""
     arrays = {name_of(path): leaf for path, leaf in jax.tree.leaves_with_path(saved)}
     got = {(name, jnp.shape(array)) for name, array in arrays.items()}
     expected = {(name_of(path), leaf.shape) for path, leaf in jax.tree.leaves_with_path(fresh)}
     if misfits := sorted({name for name, _ in got ^ expected}):
         raise ValueError(
-            f"the saved state is not that of this optimizer and model: it differs at {misfits[:3]}"
+            f"the saved state does not fit this optimizer and model: it differs at {misfits[:3]}"
         )
     return jax.tree.map_with_path(lambda path, _: jnp.array(arrays[name_of(path)]), fresh)
 

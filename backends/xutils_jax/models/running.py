@@ -1,4 +1,4 @@
-"""What running a model with tapped layers takes in any library of JAX."""
+"""The parts of running a model with tapped layers that all JAX libraries share."""
 
 import functools
 import itertools
@@ -29,7 +29,7 @@ class JaxRunner(Runner):
             _TAP.reset(token)
 
     def output(self, call: Call, paths: Collection[str], tap: Tap) -> Any:
-        """As `run`, for arguments that are JAX's."""
+        """Like `run`, but the arguments are already JAX arrays."""
         raise NotImplementedError
 
     def on_host(self, function: OnHost, *arrays: Array) -> Array:
@@ -45,19 +45,22 @@ class JaxRunner(Runner):
 
 
 def tap_modules(modules: Mapping[str, Any], paths: Collection[str]) -> None:
-    """Tap these modules of a model's copy. A class, unlike an identity, survives a transform."""
+    """Tap the modules at `paths` by changing their class, which survives JAX transforms.
+
+    The modules must belong to a copy of the model.
+    """
     run = next(_RUNS)
     for path in paths:
         module = modules[path]
         cls: Any = type(module)
         if callable(module) and not hasattr(cls, "_tapped_at"):
             object.__setattr__(module, "__class__", _tapped(cls, path))
-            # remat keeps a trace, with its run's callbacks, for modules of one structure. NNX and
-            # Equinox both count this attribute as structure.
+            # remat caches a trace, with its callbacks, by module structure. NNX and Equinox count
+            # this attribute as structure, so each run gets a new trace.
             vars(module)["__qualname__"] = f"{cls.__name__} in run {run}"
 
 
-@functools.cache  # JAX keeps each class of pytree for good
+@functools.cache  # JAX never frees a registered pytree class
 def _tapped(cls: Any, path: str) -> type:
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
         return _TAP.get()(path, functools.partial(cls.__call__, self), args, kwargs)

@@ -1,1 +1,1 @@
-"""What the adapters in `xutils.integrations` must know of Lightning and of transformers."""
+"""The parts of `xutils.integrations` that depend on Lightning or transformers."""

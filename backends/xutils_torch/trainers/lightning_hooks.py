@@ -17,7 +17,7 @@ from xutils._util import is_array, is_number, tree_leaves, tree_map, warn_caller
 from xutils_torch.kernels import KERNELS
 from xutils_torch.trainers.repeats import without_repeats
 
-# Lightning is published under two names. Either's Trainer takes the other's callback.
+# Lightning is published under two names. Each package's Trainer accepts the other's callbacks.
 if TYPE_CHECKING or not (sys.modules.get("pytorch_lightning") or find_spec("lightning") is None):
     from lightning.pytorch import Callback
 elif find_spec("pytorch_lightning"):
@@ -30,8 +30,8 @@ _STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step
 _LOGGED_NAME = re.compile(r"(?:train|val)/(.+?)(?:/dataloader_idx_\d+)?")
 
 
-class Tally(Protocol):
-    """The state of one stage, by loader."""
+class StageMetrics(Protocol):
+    """The metric states of one stage, such as validation, for each data loader."""
 
     def update(self, loader: str, arguments: Mapping[str, Any]) -> None: ...
     def higher_is_better(self, result: str) -> bool | None: ...
@@ -44,26 +44,26 @@ class Tally(Protocol):
 class _Batch:
     stage: str
     index: int
-    loader: int | None = None  # unless there is only one, or the batch is of all
+    loader: int | None = None  # None for a single loader, or for a batch of combined loaders
     is_updated: bool = False
     is_closed: bool = False
 
 
 class MetricsCallback(Callback):
-    """`key` tells these metrics from others in a checkpoint."""
+    """Runs metrics in Lightning's loops. `key` identifies these metrics in a checkpoint."""
 
     _logged: dict[str, Any]
-    """The reports of the present run. A Trainer keeps the callbacks of its earlier modules too."""
+    """The reports of the current run only, since a Trainer keeps earlier modules' callbacks."""
 
     def __new__(cls, *_: Any) -> "MetricsCallback":
-        # A module's callback replaces the Trainer's callbacks of its class. So each has its own.
+        # Lightning replaces callbacks of the same class, so each instance gets its own subclass.
         own = type(cls.__name__, (MetricsCallback,), {"__module__": __name__})
         callback: MetricsCallback = super().__new__(own)
         callback._logged = {}
         return callback
 
     def __init__(
-        self, new_tally: Callable[[], Tally], key: str, sharded: bool, prog_bar: bool
+        self, new_tally: Callable[[], StageMetrics], key: str, sharded: bool, prog_bar: bool
     ) -> None:
         self._new_tally, self._key = new_tally, key
         self._sharded, self._prog_bar = sharded, prog_bar
@@ -72,7 +72,7 @@ class MetricsCallback(Callback):
         self._trainer: weakref.ref[Any] | None = None
         self._batch: _Batch | None = None
         self._has_failed = False
-        self._trained: int | None = 0  # the batches in the tally, or None if some are missing
+        self._trained: int | None = 0  # batches counted this epoch; None if some are missing
         self._resumed_at: int | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -92,12 +92,12 @@ class MetricsCallback(Callback):
         step = getattr(trainer.lightning_module, _STEPS[batch.stage])
         if "dataloader_iter" in inspect.signature(step).parameters:
             raise ValueError(
-                "a step that takes dataloader_iter hides which batch of which loader it is at: "
-                "let it take the batch, or use an Evaluator"
+                "a step that takes dataloader_iter hides its batch index and loader: make the step "
+                "take the batch, or use an Evaluator"
             )
         if batch.is_closed:
             return
-        real = arguments if trainer.world_size == 1 else self._real(trainer, batch, arguments)
+        real = arguments if trainer.world_size == 1 else self._unique(trainer, batch, arguments)
         if real is not None:
             suffix = "" if batch.loader is None else f"/dataloader_idx_{batch.loader}"
             self._tallies[batch.stage].update(suffix, real)
@@ -120,7 +120,7 @@ class MetricsCallback(Callback):
             self._trained = None  # Lightning will run this batch again
         self._trainer, self._batch, self._has_failed = None, None, True
 
-    # Training. Which hooks of an epoch a resumed run calls varies, so the batches mark its start.
+    # Training. A resumed run may skip the epoch-start hooks, so batch 0 marks an epoch's start.
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         self._resumed_at = None
@@ -160,7 +160,7 @@ class MetricsCallback(Callback):
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         sync = trainer.world_size > 1
-        # After an exception the others may never come, and the weights must still be written.
+        # After an exception the other processes may never sync, but saving must not hang.
         if not self._trained or (sync and (self._has_failed or not dist.is_initialized())):
             return
         if any(states := self._tallies["train"].states(sync)):
@@ -179,9 +179,9 @@ class MetricsCallback(Callback):
     # Validation and testing
 
     def on_validation_epoch_start(self, trainer: Any, pl_module: Any) -> None:
-        self._tallies[_evaluated(trainer)] = self._new_tally()
+        self._tallies[_eval_stage(trainer)] = self._new_tally()
         if trainer.state.fn == "fit" and trainer.validating:
-            _run_whole(trainer.fit_loop.epoch_loop.val_loop)
+            _reset_progress(trainer.fit_loop.epoch_loop.val_loop)
 
     def on_validation_batch_start(
         self,
@@ -191,13 +191,13 @@ class MetricsCallback(Callback):
         batch_idx: int,
         dataloader_idx: int | None = None,
     ) -> None:
-        self._batch = _Batch(_evaluated(trainer), batch_idx, dataloader_idx)
+        self._batch = _Batch(_eval_stage(trainer), batch_idx, dataloader_idx)
 
     def on_validation_batch_end(self, *_: Any, **__: Any) -> None:
         self._batch = None
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        stage = _evaluated(trainer)
+        stage = _eval_stage(trainer)
         if not trainer.sanity_checking:
             self._log(trainer, stage, self._tallies[stage].reports(trainer.world_size > 1))
         self._tallies[stage] = self._new_tally()
@@ -211,7 +211,7 @@ class MetricsCallback(Callback):
         self._tallies["train"], self._trained = self._new_tally(), 0
 
     def _check_monitors(self, trainer: Any) -> None:
-        """`ModelCheckpoint` and `EarlyStopping` minimise by default, an accuracy too."""
+        """Reject a monitor with the wrong mode. `ModelCheckpoint` and others default to "min"."""
         for other in trainer.callbacks:
             monitor, mode = getattr(other, "monitor", None), getattr(other, "mode", None)
             logged = _LOGGED_NAME.fullmatch(monitor) if isinstance(monitor, str) else None
@@ -225,14 +225,14 @@ class MetricsCallback(Callback):
                     f'mode="{"max" if is_higher else "min"}"'
                 )
 
-    def _real(
+    def _unique(
         self, trainer: Any, batch: _Batch, arguments: Mapping[str, Any]
     ) -> Mapping[str, Any] | None:
         is_training, position = batch.stage == "train", batch.index
         name = "train_dataloader" if is_training else f"{batch.stage}_dataloaders"
         loaders = tree_leaves(getattr(trainer, name))
         if is_training and not all(hasattr(loader, "load_state_dict") for loader in loaders):
-            position -= self._resumed_at or 0  # the loader started anew, though Lightning counts on
+            position -= self._resumed_at or 0  # the loader restarted, but batch_idx did not
         own = loaders if batch.loader is None else [loaders[batch.loader]]
         return without_repeats(arguments, own, position, self._sharded)
 
@@ -251,18 +251,18 @@ class MetricsCallback(Callback):
                         torch.tensor(value, dtype=dtype, device=module.device),
                         prog_bar=self._prog_bar,
                         add_dataloader_idx=False,
-                        # Lightning warns unless it syncs. The largest of equal values is exact.
+                        # Lightning warns without sync_dist. The max of equal values is exact.
                         sync_dist=True,
                         reduce_fx="max",
                     )
 
 
-def _evaluated(trainer: Any) -> str:
+def _eval_stage(trainer: Any) -> str:
     return "test" if trainer.testing else "val"
 
 
-def _run_whole(loop: Any) -> None:
-    """Lightning starts an interrupted validation anew, but would stop short by the batches done."""
+def _reset_progress(loop: Any) -> None:
+    """Reset an interrupted validation, which Lightning restarts but would end too early."""
     if done := loop.batch_progress.current.ready:
         loop._data_fetcher.fetched -= done  # noqa: SLF001
         loop.batch_progress.reset_on_run()
@@ -270,7 +270,7 @@ def _run_whole(loop: Any) -> None:
 
 def _check_names_differ(stage: str, ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> None:
     if common := sorted(ours.keys() & theirs.keys()):
-        raise ValueError(f"two LightningMetrics log {stage}/{common[0]}: rename one's metrics")
+        raise ValueError(f"two LightningMetrics log {stage}/{common[0]}: rename the metric in one")
 
 
 def _check_that_all_can_sync(trainer: Any, module: Any) -> None:
@@ -282,6 +282,6 @@ def _check_that_all_can_sync(trainer: Any, module: Any) -> None:
     option = "allow_zero_length_dataloader_with_multiple_devices"
     if any(getattr(owner, option, False) for owner in (module, trainer.datamodule)):
         raise ValueError(
-            f"with {option}, a process with no batch skips the hooks in which the others wait for "
-            "it: turn that off, and let a DistributedSampler give each process a batch"
+            f"with {option}, a process without a batch skips the hooks that sync metrics, and the "
+            "others hang: turn that off, and let a DistributedSampler give each process a batch"
         )

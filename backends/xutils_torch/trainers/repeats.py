@@ -1,7 +1,7 @@
-"""Leaving out the samples that a DistributedSampler repeats to give all processes as many.
+"""Dropping the samples that a DistributedSampler repeats to give all processes equally many.
 
-It fills up the list of all samples and deals that out in turn. So, shuffled or not, a process gets
-at most one repeat, which is its last sample.
+The sampler pads the list of all indices and deals them out round-robin. So, shuffled or not, a
+process gets at most one repeat, which is its last sample.
 """
 
 from collections.abc import Mapping
@@ -26,26 +26,27 @@ _BATCH_SAMPLERS = {
 def without_repeats(
     arguments: Mapping[str, Any], loaders: list[Any], position: int, sharded: bool
 ) -> Mapping[str, Any] | None:
-    """The `arguments` of the batch at `position` of `loaders`, or None if it is only a repeat.
+    """Drop the repeat from the batch at `position`. Return None if the batch has nothing else.
 
-    What cannot be done is refused at the first batch and on all processes, not just where it hurts.
+    Unsupported loaders raise at the first batch on every process, not only where a repeat occurs.
     """
     samplers = [_sampler_of(loader) for loader in loaders]
     size = _batch_size_of(loaders[0]) if len(loaders) == 1 else None
     if not sharded and (size is None or None in samplers):
         raise ValueError(
-            "cannot tell whether several processes get the same sample, since this is not one "
-            "DataLoader with plain batches of a DistributedSampler: let Lightning add that, or if "
-            "each sample goes to one process only, pass sharded=True"
+            "cannot tell whether several processes get the same sample, since this is not a single "
+            "DataLoader that batches a DistributedSampler: let Lightning add that sampler, or pass "
+            "sharded=True if each sample goes to only one process"
         )
     padding = [s for s in samplers if s is not None and s.total_size > _samples_of(s)]
     if not padding:
         return arguments
     if size is None:
+        cause = "with a custom batch sampler" if _is_in_order(loaders[0]) else "with in_order=False"
         raise ValueError(
-            "the DistributedSampler repeats samples, which cannot be found in combined loaders, "
-            "your own batch sampler or batches out of order: use a plain DataLoader, or a dataset "
-            "whose length the number of processes divides"
+            "the DistributedSampler repeats samples, which cannot be found "
+            f"{'in combined loaders' if len(loaders) > 1 else cause}: use a plain DataLoader, or a "
+            "dataset whose length is a multiple of the number of processes"
         )
     return _real_rows(arguments, padding[0], size, position)
 
@@ -71,7 +72,7 @@ def _first(name: str, value: Any, count: int, rows: int) -> Any:
     if tuple(shape[:1]) != (rows,):
         raise ValueError(
             f"{name} has shape {tuple(shape)}, but needs an entry for each of the {rows} samples, "
-            "so that those which the DistributedSampler repeats can be left out: do not average "
+            "so that the DistributedSampler's repeated samples can be left out: do not average "
             'or flatten it (a loss takes reduction="none"), and give several outputs as a dict'
         )
     return value[:count]
@@ -93,13 +94,17 @@ def _sampler_of(loader: Any) -> DistributedSampler[Any] | None:
 
 
 def _batch_size_of(loader: Any) -> int | None:
-    """How many of the sampler's indices a batch takes, if it takes them in their order."""
-    if getattr(loader, "num_workers", 0) and not getattr(loader, "in_order", True):
+    """The number of sampler indices in a batch, or None if batches may not follow their order."""
+    if not _is_in_order(loader):
         return None
     batches: Any = getattr(loader, "batch_sampler", None)
     if batches is None:
         return 1
     return batches.batch_size if _iterated_as(batches) in _BATCH_SAMPLERS else None
+
+
+def _is_in_order(loader: Any) -> bool:
+    return not getattr(loader, "num_workers", 0) or getattr(loader, "in_order", True)
 
 
 def _samples_of(sampler: Any) -> int:

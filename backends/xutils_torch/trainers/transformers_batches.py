@@ -1,4 +1,4 @@
-"""The samples in what Hugging Face's Trainer gives `compute_metrics`, each of them once."""
+"""Extracting each sample exactly once from what Hugging Face's Trainer gives `compute_metrics`."""
 
 import weakref
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ PADDING = -100
 
 
 def running_pass(trainer: Any) -> object:
-    """What tells this pass over the loader from any other, or None if all comes in one call."""
+    """A value that identifies the current evaluation pass, or None without `batch_eval_metrics`."""
     if not trainer.args.batch_eval_metrics:
         return None
     loader, state = trainer.callback_handler.eval_dataloader, trainer.accelerator.gradient_state
@@ -23,12 +23,12 @@ def running_pass(trainer: Any) -> object:
             "have get_eval_dataloader return trainer.accelerator.prepare(loader), and give each "
             "Trainer a TransformersMetrics of its own"
         )
-    # Persistent workers keep one loader for all passes. It is listed again for each that broke off.
+    # Persistent workers reuse one loader. accelerate lists it once more for each interrupted pass.
     return weakref.ref(loader), loader.iteration, state.dataloader_references.count(loader)
 
 
 def batches_in(trainer: Any, prediction: Any, is_last: bool) -> Iterator[dict[str, Any]]:
-    """Dicts of "pred", "target" and perhaps "inputs", which hold tensors."""
+    """Yield dicts of tensors with the keys "pred", "target" and optionally "inputs"."""
     args, accelerator = trainer.args, trainer.accelerator
     parts = {"pred": prediction.predictions, "target": prediction.label_ids}
     if prediction.inputs is not None:
@@ -45,20 +45,18 @@ def batches_in(trainer: Any, prediction: Any, is_last: bool) -> Iterator[dict[st
 
 
 def _main_input(trainer: Any, inputs: Any) -> Any:
-    """While streaming, the Trainer hands over only this process's inputs, beside all labels."""
-    own, accelerator = (
-        inputs[getattr(trainer.model, "main_input_name", "input_ids")],
-        trainer.accelerator,
-    )
+    """Gather the main input, which the Trainer leaves ungathered under `batch_eval_metrics`."""
+    own = inputs[getattr(trainer.model, "main_input_name", "input_ids")]
+    accelerator = trainer.accelerator
     return accelerator.gather(accelerator.pad_across_processes(own, dim=1, pad_index=PADDING))
 
 
 def _without_repeats(trainer: Any, batch: dict[str, Any], is_last: bool) -> Any:
-    """`Trainer` has cut off what fills the last batch, but `Seq2SeqTrainer` has not."""
+    """Drop the repeats that pad the last batch, which `Seq2SeqTrainer` leaves in."""
     loader = trainer.callback_handler.eval_dataloader
-    full = _rows_of_all_processes(trainer, loader)
+    full = _global_batch_size(trainer, loader)
     in_last = loader.remainder if is_last and loader.remainder > 0 else full
-    filled = in_last + -in_last % trainer.accelerator.num_processes  # as a dispatcher fills it
+    filled = in_last + -in_last % trainer.accelerator.num_processes  # a dispatcher's padding
 
     def real_rows(tensor: torch.Tensor) -> torch.Tensor:
         before, last = divmod(len(tensor) - 1, full)
@@ -75,13 +73,13 @@ def _without_repeats(trainer: Any, batch: dict[str, Any], is_last: bool) -> Any:
 
 _NOT_BY_SAMPLE = (
     "under several processes the first axis of the predictions and labels must be the samples, or "
-    "the repeated ones cannot be left out: flatten them in step=, not in the model, the collator "
+    "the repeats cannot be left out: flatten them in step=, not in the model, the collator "
     "or preprocess_logits_for_metrics"
 )
 
 
-def _rows_of_all_processes(trainer: Any, loader: Any) -> int:
-    """Those of a full batch. It refuses a loader whose repeats accelerate does not know."""
+def _global_batch_size(trainer: Any, loader: Any) -> int:
+    """The rows of a full batch over all processes. Raise if accelerate cannot count the repeats."""
     processes, sampler = trainer.accelerator.num_processes, getattr(loader, "batch_sampler", None)
     if trainer.args.eval_use_gather_object:
         raise ValueError("eval_use_gather_object=True mixes up samples and outputs: turn it off")
@@ -90,7 +88,7 @@ def _rows_of_all_processes(trainer: Any, loader: Any) -> int:
     if size := getattr(sampler, "batch_size", None):
         if isinstance(loader, DataLoaderDispatcher) and loader.submesh_tp is None:
             return int(size if loader.split_batches else size * processes)
-        if _deals_out_the_dataset(sampler, loader.dataset, processes):
+        if _covers_dataset(sampler, loader.dataset, processes):
             return int(loader.total_batch_size)
     raise ValueError(
         "cannot tell which samples this loader gives to several processes: use a fixed batch size, "
@@ -99,8 +97,8 @@ def _rows_of_all_processes(trainer: Any, loader: Any) -> int:
     )
 
 
-def _deals_out_the_dataset(sampler: Any, dataset: Any, processes: int) -> bool:
-    """accelerate takes the number of repeats from the dataset's length, not from the sampler's."""
+def _covers_dataset(sampler: Any, dataset: Any, processes: int) -> bool:
+    """Whether the sampler covers the dataset, from whose length accelerate counts the repeats."""
     if not isinstance(sampler, BatchSamplerShard) or sampler.num_processes != processes:
         return False
     return len(getattr(sampler.batch_sampler, "sampler", dataset)) == len(dataset)

@@ -1,4 +1,4 @@
-"""The arguments of `Evaluator.update`, from labels as Hugging Face's models have them."""
+"""Building the arguments of `Evaluator.update` from labels in Hugging Face's format."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -22,14 +22,14 @@ def arguments_of(
         )
     if shift is None and any(map(are_sequences, tree_leaves(given.get("target")))):
         raise ValueError(
-            "the labels are sequences, which have two readings: pass shift=True if each position "
+            "the labels are sequences, which may need shifting: pass shift=True if each position "
             "predicts the next label, as in a causal language model, or else shift=False"
         )
     return dict(given) if "mask" in given else {**given, "mask": _unpadded(given.get("target"))}
 
 
 def _shifted(labels: Any) -> torch.Tensor:
-    """The labels move, so that the logits need no copy."""
+    """Shift the labels rather than the logits, which would have to be copied."""
     if not are_sequences(labels):
         raise ValueError("shift=True is for labels that are integers of shape (batch, length)")
     return torch.nn.functional.pad(labels[:, 1:], (0, 1), value=PADDING)
@@ -41,8 +41,8 @@ def _unpadded(labels: Any) -> torch.Tensor | None:
     if isinstance(labels, torch.Tensor) and not labels.is_floating_point():
         return labels != PADDING
     raise ValueError(
-        f"the labels hold {PADDING}, which in floats or in several labels may be padding or a "
-        'value: return a "mask" from step=, or "mask": None if all of them count'
+        f"the labels hold {PADDING}, which may be padding or a value, since they are not one "
+        'integer tensor: return a "mask" from step=, or "mask": None if all labels count'
     )
 
 

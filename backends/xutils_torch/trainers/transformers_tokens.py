@@ -1,4 +1,4 @@
-"""One kind of padding for labels, -100, and one for tokens that may be decoded, the pad token.
+"""Normalizing padding: -100 in labels, and the pad token in tokens that may be decoded.
 
 `Seq2SeqTrainer` pads labels with the pad token, and every Trainer pads predictions and inputs with
 -100 when it joins batches or processes.
@@ -29,12 +29,12 @@ def with_usual_padding(trainer: Any, batch: dict[str, Any]) -> dict[str, Any]:
 
 
 def aligned(trainer: Any, batch: dict[str, Any], shift: bool | None) -> dict[str, Any]:
-    """Generated tokens, each at the position of its label."""
+    """Align generated tokens with their labels, and pad or cut them to the labels' length."""
     tokens, labels = batch["pred"], batch["target"]
     if not (are_sequences(tokens) and are_sequences(labels)):
         return batch
     if shift:
-        raise ValueError("generated tokens are no predictions of the next label: drop shift=True")
+        raise ValueError("generated tokens already line up with their labels: drop shift=True")
     if getattr(trainer.model.config, "is_encoder_decoder", False):
         tokens = tokens[:, 1:]  # the decoder's start token, which no label has
     missing, pad = labels.shape[1] - tokens.shape[1], _pad_token(trainer)
@@ -43,7 +43,7 @@ def aligned(trainer: Any, batch: dict[str, Any], shift: bool | None) -> dict[str
 
 
 def _without_pad_tokens(labels: torch.Tensor, pad: int, also_ends_text: bool) -> torch.Tensor:
-    """-100 after each row's last real token. Where the pad token also ends a text, one counts."""
+    """Replace trailing pad tokens by -100. Keep the first if it is also the end token."""
     is_real = (labels != pad) & (labels != PADDING)
     is_within = is_real.flip(1).cumsum(1).flip(1) > 0
     if also_ends_text:
@@ -52,7 +52,7 @@ def _without_pad_tokens(labels: torch.Tensor, pad: int, also_ends_text: bool) ->
 
 
 def _pad_token(trainer: Any) -> int | None:
-    """The one that `Seq2SeqTrainer` pads with."""
+    """The token that `Seq2SeqTrainer` pads with."""
     tokenizer = trainer.processing_class
     token: int | None
     if hasattr(tokenizer, "pad_token_id"):

@@ -117,10 +117,10 @@ def refusing(process):
     return {
         'reduction="none"': attempt(tested, loader(TRAIN), averaging),
         "pass sharded=True": attempt(tested, loader(TRAIN), **manual),
-        "not one DataLoader": attempt(tested, DataLoader(Stream(VAL))),
-        "own batch sampler": attempt(tested, bucketed, Module(sharded=True), **manual),
+        "not a single DataLoader": attempt(tested, DataLoader(Stream(VAL))),
+        "with a custom batch sampler": attempt(tested, bucketed, Module(sharded=True), **manual),
         "rank 0 of 1": attempt(tested, loader(VAL, sampler=DistributedSampler(VAL, 1, 0))),
-        "a process with no batch": attempt(tested, loader(VAL), idling),
+        "a process without a batch": attempt(tested, loader(VAL), idling),
     }
 
 

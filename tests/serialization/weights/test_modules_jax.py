@@ -78,7 +78,7 @@ def test_msgpack_of_any_size(tmp_path, size):
 
 def test_orbax(variables, tmp_path, monkeypatch):
     ocp = pytest.importorskip("orbax.checkpoint")
-    monkeypatch.setattr("xutils_jax.orbax_files._LEAST_BATCH_BYTES", 1)
+    monkeypatch.setattr("xutils_jax.orbax_files._MIN_BATCH_BYTES", 1)
     with ocp.CheckpointManager(tmp_path / "run") as manager:
         manager.save(3, args=ocp.args.StandardSave(train_state(variables)))
     model = load_weights(Net(), tmp_path / "run/3").model
