@@ -1,4 +1,4 @@
-"""Exact comparison, new processes, and files made by the format's description alone."""
+"""Helpers to compare trees exactly, run subprocesses, and edit files without xutils."""
 
 import json
 import subprocess
@@ -12,7 +12,7 @@ from tests.libraries import ROOT, environment
 
 
 def assert_same(got, expected):
-    """Equal in types, order, dtypes, shapes and bits."""
+    """Assert that two trees have the same types, order, dtypes, shapes and bits."""
     assert type(got) is type(expected)
     if isinstance(expected, dict):
         assert_same(list(got.items()), list(expected.items()))

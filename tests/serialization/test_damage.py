@@ -1,4 +1,4 @@
-"""Whatever happens to a file or to its writer, what loads is right."""
+"""A damaged file or a killed writer never leads to loading wrong values."""
 
 import contextlib
 import errno
@@ -59,7 +59,7 @@ def test_any_edits_give_an_error_or_the_right_data(path, content, edits):
 @pytest.mark.parametrize("size", [3, 2**19])
 def test_an_altered_array_is_named(path, monkeypatch, threads, size):
     if not threads:
-        monkeypatch.setattr(reader, "_CAN_SHARE_A_FILE", False)
+        monkeypatch.setattr(reader, "_HAS_PREADV", False)
     tree = {"v": np.arange(size), "w": -np.arange(size)}
     save(path, tree)
     assert_same(load(path), tree)
@@ -203,4 +203,4 @@ def test_a_killed_writer_leaves_a_whole_checkpoint(tmp_path):
         assert step == parts["count"] // 2 >= int(finished[-1])
         assert (parts["w"] == parts["count"]).all()
     Checkpointer(tmp_path, keep=1).save(step + 1, parts)
-    assert len(list(tmp_path.rglob("*"))) == 3  # no leftovers: the job's mark, a folder, a file
+    assert len(list(tmp_path.rglob("*"))) == 3  # no leftovers: the job's marker, a folder, a file

@@ -1,4 +1,4 @@
-"""Files of each format version, which every later release must read. Never write them again."""
+"""Files of each format version, which every later release must read. Never regenerate them."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""A path is never a pattern, though its neighbours' names would match it as one."""
+"""A path is never expanded as a glob, even if neighbouring names would match it."""
 
 import uuid
 
@@ -14,13 +14,13 @@ from xutils.serialization import Checkpointer, CheckpointError, load, load_weigh
 fsspec = pytest.importorskip("fsspec")
 Memory = type(fsspec.filesystem("memory"))
 
-# Each name, with one that it matches as a pattern.
+# Each name, with another name that it would match as a glob.
 NAMES = {"run?1": "run-1", "lr[0.1]": "lr0", "a*": "ab", "{a,b}#1 %41+": "a"}
 every_name = pytest.mark.parametrize(("name", "neighbour"), NAMES.items())
 
 
 class WithOwnMove(Memory):
-    """As many stores' packages have: an `mv` of its own, which expands patterns."""
+    """A file system whose own `mv` expands globs, as in many stores' packages."""
 
     def mv(self, source, target):
         for path in self.glob(source):
@@ -28,7 +28,7 @@ class WithOwnMove(Memory):
 
 
 class WithoutCopy(Memory):
-    """As over SFTP."""
+    """A file system that can rename but not copy, like SFTP."""
 
     cp_file = fsspec.AbstractFileSystem.cp_file
 
@@ -90,7 +90,7 @@ def test_a_file_is_saved_and_loaded_beside_its_neighbour(store, name, neighbour)
 def test_a_rename_that_does_nothing_is_an_error(monkeypatch):
     monkeypatch.setattr(Memory, "cp_file", fsspec.AbstractFileSystem.cp_file)
     monkeypatch.setattr(Memory, "mv", WithOwnMove.mv)
-    with pytest.raises(CheckpointError, match=r"did not rename.*pattern"):
+    with pytest.raises(CheckpointError, match=r"did not rename.*glob"):
         save(f"memory://{uuid.uuid4().hex}/lr[0.1]", 1)
 
 

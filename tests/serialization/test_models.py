@@ -1,4 +1,4 @@
-"""What holds for a model of any framework, on one that needs none."""
+"""Saving and rebuilding models, tested on a model that needs no framework."""
 
 import copy
 import inspect

@@ -1,4 +1,4 @@
-"""`capture_init` on models that are trees, and what Linen's users are told."""
+"""`capture_init` on Equinox models, and the error messages for Linen."""
 
 import copy
 import pickle

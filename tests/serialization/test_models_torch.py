@@ -180,7 +180,7 @@ SCHEDULES = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:The epoch parameter")  # which torch 2.7's SequentialLR passes
+@pytest.mark.filterwarnings("ignore:The epoch parameter")  # from torch 2.7's SequentialLR
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_training_goes_on_bit_for_bit(tmp_path, schedule):
     def start(seed):

@@ -1,4 +1,4 @@
-"""What torch and its neighbours write and read, and states that torch alone has."""
+"""Exchanging files with torch and related tools, and states that only torch has."""
 
 import copy
 
@@ -132,7 +132,7 @@ def test_sparse_indices_that_point_outside_are_refused(path):
     with pytest.raises(CheckpointError, match=r"torch\.sparse"):
         load(path)
     code = "import sys, xutils.serialization as s; print(s.load(sys.argv[1])['values'])"
-    assert run(python(code, path)).stdout == "[1.]\n"  # without torch, its parts
+    assert run(python(code, path)).stdout == "[1.]\n"  # without torch, it loads as a dict
 
 
 def evaluator():

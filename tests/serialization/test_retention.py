@@ -27,7 +27,7 @@ def go_on(folder, scores, **options):
 
 
 def as_released(folder):
-    """Take out of each step what the earlier releases did not write."""
+    """Remove from each step the fields that earlier releases did not write."""
     for path in folder.glob("*/state.safetensors"):
         content = path.read_bytes()
         end = 8 + int.from_bytes(content[:8], "little")

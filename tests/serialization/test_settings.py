@@ -1,4 +1,4 @@
-"""The types that settings come in."""
+"""Saving a run's settings: namespaces, enums, configs and subclasses of scalars."""
 
 import argparse
 import enum

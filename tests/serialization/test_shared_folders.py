@@ -1,4 +1,4 @@
-"""Folders that another job, another tool or an odd mount has a say in."""
+"""Folders that are shared with another job or tool, or are on an unusual mount."""
 
 import contextlib
 import errno

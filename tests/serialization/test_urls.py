@@ -1,4 +1,4 @@
-"""Object storage keeps the promises of a disk, and what cannot take a URL says so."""
+"""Object storage gives the same guarantees as a disk. Functions without URL support raise."""
 
 import argparse
 import contextlib
@@ -100,14 +100,14 @@ def test_damage_is_noticed(store):
 
 def test_what_another_client_changes_is_seen_at_once(bucket):
     checkpoints = fill(bucket.url, [None] * 2, storage_options=bucket.options)
-    shared = fsspec.url_to_fs(bucket.url, **bucket.options)[0]  # the user's, and ours too
+    shared = fsspec.url_to_fs(bucket.url, **bucket.options)[0]  # cached, so xutils shares it
     for folder in ("", "/step-00000000", "/step-00000001"):
         shared.ls(bucket.url + folder)
     other = checkpointer(
         bucket, keep=1, storage_options={**bucket.options, "skip_instance_cache": True}
     )
     other.save(2, {"w": np.full(4, 2)})
-    assert len(shared.ls(f"{bucket.url}/step-00000001")) == 1  # which is stale
+    assert len(shared.ls(f"{bucket.url}/step-00000001")) == 1  # this cached listing is stale
     assert (checkpoints.steps(), restored(checkpoints)) == ([2], 2)
 
 
@@ -141,7 +141,7 @@ def test_an_upload_that_is_committed_in_part_never_counts(memory, monkeypatch, s
     checkpoints = fill(memory.url, [None] * 2, keep=1)
 
     def put_half(self, source, target):
-        with self.open(target, "wb") as file:  # which fsspec commits, whatever happens
+        with self.open(target, "wb") as file:  # fsspec commits this even on an error
             file.write(Path(source).read_bytes()[:100])
             if raises:
                 raise RuntimeError("the SDK's own")
@@ -198,7 +198,7 @@ DIE_AT_THE_COMMIT = """
 
 
 def test_a_background_upload_finishes_at_exit(bucket):
-    # A name is looked up in a thread pool, and Python shuts those down before it waits for threads.
+    # Host names are resolved in a thread pool, which Python shuts down before it joins threads.
     endpoint = bucket.options["endpoint_url"].replace(s3.HOST, "localhost")
     anew = {
         "connector_args": {"use_dns_cache": False, "force_close": True, "keepalive_timeout": None}

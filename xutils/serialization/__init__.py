@@ -2,7 +2,7 @@
 
 from xutils.serialization.checkpoint import Checkpointer
 from xutils.serialization.comparison import LayerComparison, compare_layers
-from xutils.serialization.contents import contents_of as contents_of  # for the command alone
+from xutils.serialization.contents import contents_of as contents_of  # only the CLI uses it
 from xutils.serialization.format import CheckpointError
 from xutils.serialization.tree import (
     capture_init,

@@ -1,4 +1,4 @@
-"""What a file, a checkpoint or a run holds, told from its headers."""
+"""Listing what a file, a checkpoint or a run's folder holds, from the file headers."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -8,9 +8,9 @@ from typing import Any
 from xutils._util import PathLike, children, tree_items, tree_leaves
 from xutils.backend import ArraySpec, Composite, Placeholder, dotted
 from xutils.serialization.checkpoint import MAIN_FILE, StepFolder
-from xutils.serialization.format import FileKind, Reader, failing_to, kind_of, reading
+from xutils.serialization.format import FileKind, Reader, kind_of, open_reader, wrap_os_errors
 from xutils.serialization.location import Location, locate
-from xutils.serialization.tree import Stored, decode, unread_tree
+from xutils.serialization.tree import StoredArray, decode, lazy_tree
 from xutils.serialization.weights import tensors_at
 
 
@@ -18,47 +18,47 @@ from xutils.serialization.weights import tensors_at
 class Contents:
     source: str
     entries: Mapping[str, Any]
-    """By dotted name: an `ArraySpec`, or a plain value."""
+    """An `ArraySpec` or a plain value for each dotted name."""
     aliases: Mapping[str, str]
-    """For each further name of a tied array, the one that it has in `entries`."""
+    """Maps each additional name of a tied array to the array's name in `entries`."""
     facts: Mapping[str, Any] = field(default_factory=dict)
-    """What is stored about the whole, such as a model's class."""
+    """Metadata about the whole file, such as the model's class."""
     steps: Mapping[int, Mapping[str, float]] = field(default_factory=dict)
-    """Of a run: the metrics of each step. All else is then of the last one."""
+    """For a run's folder, each step's metrics. The other fields then describe the last step."""
 
 
 def contents_of(path: PathLike, trust_pickle: bool = False) -> Contents:
     location = locate(path)
-    with failing_to("load", location):
+    with wrap_os_errors("load", location):
         if location.is_folder():
             run = StepFolder(location)
             if steps := {step: run.metrics(step) for step in run.steps()}:
-                return replace(_of_safetensors(run.file(max(steps))), steps=steps)
+                return replace(_safetensors_contents(run.file(max(steps))), steps=steps)
             if (location / MAIN_FILE).is_file():
-                return _of_safetensors(location / MAIN_FILE)
+                return _safetensors_contents(location / MAIN_FILE)
         elif kind_of(location) is FileKind.SAFETENSORS:
-            return _of_safetensors(location)
+            return _safetensors_contents(location)
     with ExitStack() as files:
         tensors = tensors_at(location, files, trust_pickle).items()
     specs = {name: x.unusable or ArraySpec(x.dtype, x.shape) for name, x in tensors}
-    return _untied(location, specs, {name: x.tie for name, x in tensors})
+    return _contents(location, specs, {name: x.tie for name, x in tensors})
 
 
-def _of_safetensors(file: Location) -> Contents:
-    with reading(file, header_only=True) as reader, reader.parsing():
-        leaves = _named_leaves(unread_tree(reader), ())
-        ties = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, Stored)}
-        return replace(_untied(file, _with_specs(leaves), ties), facts=_facts(reader))
+def _safetensors_contents(file: Location) -> Contents:
+    with open_reader(file, header_only=True) as reader, reader.parsing():
+        leaves = _named_leaves(lazy_tree(reader), ())
+        ties = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, StoredArray)}
+        return replace(_contents(file, _with_specs(leaves), ties), facts=_facts(reader))
 
 
-def _untied(source: Location, entries: Mapping[str, Any], ties: Mapping[str, object]) -> Contents:
+def _contents(source: Location, entries: Mapping[str, Any], ties: Mapping[str, object]) -> Contents:
     first_names = {tie: name for name, tie in reversed(list(ties.items()))}
     aliases = {name: first_names[tie] for name, tie in ties.items() if first_names[tie] != name}
     return Contents(str(source), {n: x for n, x in entries.items() if n not in aliases}, aliases)
 
 
 def _with_specs(leaves: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: x.spec if isinstance(x, Stored) else x for name, x in leaves.items()}
+    return {name: x.spec if isinstance(x, StoredArray) else x for name, x in leaves.items()}
 
 
 def _named_leaves(tree: Any, prefix: tuple[Any, ...]) -> dict[str, Any]:
@@ -72,9 +72,9 @@ def _named_leaves(tree: Any, prefix: tuple[Any, ...]) -> dict[str, Any]:
 
 
 def _is_one_entry(tree: Any) -> bool:
-    """A list of plain values is, as it may be as long as a generator's state."""
+    """A list of plain values counts as one entry: it can be long, as in an RNG state."""
     if isinstance(tree, (list, tuple)):
-        return not any(isinstance(leaf, (Stored, Composite)) for leaf in tree_leaves(tree))
+        return not any(isinstance(leaf, (StoredArray, Composite)) for leaf in tree_leaves(tree))
     return not children(tree)
 
 

@@ -11,7 +11,7 @@ from torch import nn
 
 from xutils.serialization import load_weights
 
-# Channels, height and width are equal in number, so that no shape gives a layout away.
+# Channels, height and width have the same size, so that no shape gives a layout away.
 C = 4
 IMAGES = np.random.default_rng(0).normal(size=(C, C, 2 * C, 2 * C)).astype(np.float32)
 

@@ -1,4 +1,4 @@
-"""Right ports and planted mistakes, between each two libraries."""
+"""Correct ports and planted mistakes, between every pair of libraries."""
 
 import itertools
 
@@ -12,8 +12,8 @@ from flax import linen, nnx
 from torch import nn
 
 from tests.serialization.comparison.networks import IMAGES, network
-from tests.serialization.weights.test_doubts_interop import channels_last, classifiers
-from tests.serialization.weights.twins import LIBRARIES
+from tests.serialization.weights.model_pairs import LIBRARIES
+from tests.serialization.weights.test_ambiguities_interop import channels_last, classifiers
 from xutils.serialization import compare_layers, load_weights
 
 RNGS = nnx.Rngs(0)
@@ -105,7 +105,7 @@ def test_a_reshape_before_a_convolution():
     result = compare_layers(
         load_weights(model, reference, ignore_settings=True).model, reference, x
     )
-    assert result.first == "layers.2" and "where a transpose is needed" in result.cause
+    assert result.first == "layers.2" and "where it should transpose" in result.cause
     convert = {
         "0.weight": lambda weight: weight.reshape(4, 16, 2).T.reshape(2, 64),
         "0.bias": lambda bias: bias.reshape(4, 16).T.ravel(),

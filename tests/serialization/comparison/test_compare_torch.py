@@ -1,4 +1,4 @@
-"""What `compare_layers` tells apart, and what it leaves behind."""
+"""The verdicts of `compare_layers`, and that it has no side effects."""
 
 import copy
 import tempfile
@@ -62,7 +62,7 @@ def test_one_wrong_value_among_many_is_found_in_half_precision():
 def test_rounding_that_builds_up_is_no_finding():
     reference = nn.Sequential(*[m for _ in range(40) for m in (nn.Linear(32, 32), nn.Tanh())])
     for layer in reference[::2]:
-        nn.init.orthogonal_(layer.weight, gain=2.5)  # which makes the network chaotic
+        nn.init.orthogonal_(layer.weight, gain=2.5)  # this gain makes the network chaotic
     result = compare_layers(copy.deepcopy(reference).half(), reference, torch.randn(8, 32))
     assert result.first is None and result.layers[-1].error > 10 * result.tolerance
     assert [result.layers[i].verdict for i in (0, -2)] == ["equal", "rounding"]
@@ -70,7 +70,7 @@ def test_rounding_that_builds_up_is_no_finding():
 
 def test_rounding_that_one_step_magnifies_is_no_finding():
     reference = nn.Sequential(nn.Linear(16, 16), nn.LayerNorm(16), nn.Linear(16, 16))
-    reference[0].bias.data += 100  # of which the norm leaves only the last digits
+    reference[0].bias.data += 100  # the norm cancels this, which amplifies rounding
     result = compare_layers(copy.deepcopy(reference).bfloat16(), reference, torch.randn(8, 16))
     assert result.first is None and result.layers[1].alone > 3 * result.tolerance
 

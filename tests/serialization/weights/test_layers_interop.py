@@ -1,4 +1,4 @@
-"""Each kind of layer between each two libraries. The reference is what the layers compute."""
+"""Each kind of layer between every pair of libraries, checked by the layers' outputs."""
 
 import equinox as eqx
 import jax
@@ -8,7 +8,7 @@ import torch
 from flax import linen, nnx
 from torch import nn
 
-from tests.serialization.weights.twins import (
+from tests.serialization.weights.model_pairs import (
     LAYERS,
     LIBRARIES,
     Single,

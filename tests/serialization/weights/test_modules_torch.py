@@ -179,7 +179,7 @@ def test_a_file_is_never_in_memory_whole(tmp_path, word):
     model = nn.Sequential(*[nn.Linear(2048, 4096, bias=False) for _ in range(3)])
     tensors = {f"{i}.{word}": torch.randn(4096, 2048) for i in range(3)}
     save(tmp_path / "weights", {k: v if word == "weight" else v.T for k, v in tensors.items()})
-    tracemalloc.start()  # NumPy reports to it
+    tracemalloc.start()  # it tracks NumPy's allocations too
     try:
         load_weights(model, tmp_path / "weights")
         peak = tracemalloc.get_traced_memory()[1]

@@ -1,4 +1,4 @@
-"""NumPy's archives, lists in msgpack, and the advice that a misfit gets."""
+"""NumPy's archives, lists in msgpack, and the advice in a mismatch's error."""
 
 import zipfile
 

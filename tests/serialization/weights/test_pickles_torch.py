@@ -1,4 +1,4 @@
-"""Files of `torch.save`: which are read, on which torch, and what the others are told."""
+"""Files of `torch.save`: which are read on which torch version, and the errors for the rest."""
 
 import json
 import pickle
@@ -17,7 +17,7 @@ FORMATS = pytest.mark.parametrize("zipped", [True, False])
 
 @pytest.fixture(params=["installed", "2.9.1+cu128", "2.10.0a0+git1", "2.10.0", "2.10.0+cpu"])
 def is_safe(request, monkeypatch):
-    """The session with the oldest torch meets the real thing."""
+    """Fake torch's version. The nox session with the oldest torch tests a real old one."""
     if request.param == "installed":
         return tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 10)
     monkeypatch.setattr(torch, "__version__", TorchVersion(request.param))

@@ -12,8 +12,19 @@ import torch
 from flax import linen, nnx, traverse_util
 from torch import nn
 
-from tests.serialization.weights.test_doubts_interop import channels_last, classifiers, gpt2_block
-from tests.serialization.weights.twins import LAYERS, LIBRARIES, filled, make, output, random_torch
+from tests.serialization.weights.model_pairs import (
+    LAYERS,
+    LIBRARIES,
+    filled,
+    make,
+    output,
+    random_torch,
+)
+from tests.serialization.weights.test_ambiguities_interop import (
+    channels_last,
+    classifiers,
+    gpt2_block,
+)
 from xutils.serialization import CheckpointError, load_weights, save_weights
 
 RNGS, KEY = nnx.Rngs(0), jax.random.key(0)

@@ -1,4 +1,4 @@
-"""Settings of two layers. The reference is whether the layers compute the same."""
+"""Differences in layers' settings, checked by whether the layers' outputs agree."""
 
 import itertools
 from functools import partial

@@ -1,7 +1,7 @@
-"""One write at a time in another thread, whose failure is never dropped."""
+"""Running one write at a time in a background thread. A failed write is always reported."""
 
 import atexit
-import concurrent.futures.thread  # noqa: F401 (its exit hook must be older than ours)
+import concurrent.futures.thread  # noqa: F401 (must register its exit hook before ours)
 import ctypes
 import multiprocessing
 import os
@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from xutils.serialization.format import CheckpointError
 
 _THREAD = "xutils checkpoint"
-_unawaited: dict["Background", int] = {}  # each with the id of the process that started its write
+_unawaited: dict["Background", int] = {}  # maps to the pid that started the write
 
 
 class Background:
@@ -60,13 +60,13 @@ def _finish_writes() -> None:
     for thread in threading.enumerate():
         if thread.name == _THREAD:
             thread.join()
-    # A child of multiprocessing may never run `atexit`, but takes its status from this hook.
+    # A multiprocessing child may skip `atexit`, but takes its exit status from this hook.
     if multiprocessing.parent_process() is not None and _report_failures():
         raise SystemExit(1)
 
 
 def _fail_at_exit() -> None:
-    """Python has chosen its exit status by now, and ignores what an `atexit` function raises."""
+    """Force exit status 1 if a write failed. Python ignores what an `atexit` function raises."""
     if not _report_failures():
         return
     if os.name == "posix":

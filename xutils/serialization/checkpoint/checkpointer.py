@@ -11,40 +11,34 @@ from typing import Any, Literal, Self
 
 from xutils._comm import Communicator
 from xutils._util import PathLike, warn_caller
-from xutils.serialization.checkpoint.agreement import together
 from xutils.serialization.checkpoint.background import Background
-from xutils.serialization.checkpoint.claim import Claim
+from xutils.serialization.checkpoint.coordination import fail_together
 from xutils.serialization.checkpoint.folder import StepFolder
 from xutils.serialization.checkpoint.resuming import resume
-from xutils.serialization.checkpoint.retention import (
-    Ranking,
-    Retention,
-    read_metrics,
-    remembered,
-    retention_for,
-    unread,
-)
-from xutils.serialization.checkpoint.saving import Saving
+from xutils.serialization.checkpoint.retention import Ranking, read_metrics, recorded_retention
+from xutils.serialization.checkpoint.saving import PendingSave
+from xutils.serialization.checkpoint.writer import StepWriter
 from xutils.serialization.format import CheckpointError, DamagedError, MissingError
-from xutils.serialization.location import Location, StorageOptions, locate
+from xutils.serialization.location import StorageOptions, locate
 from xutils.serialization.tree import Draft, is_array, load_in_place
 
-_LOOKS = 5  # at a folder that another job changes, for the processes to see the same
+_MAX_LISTINGS = 5  # attempts for all processes to list the same steps while another job saves
 
 
 class Checkpointer:
     """Saves the parts of a run under step numbers, and restores them.
 
-    Under several processes, all call `save` and `restore`, on one shared folder.
+    With several processes, all of them call `save` and `restore`, on one shared folder.
 
     Args:
         folder: Where the checkpoints are: a path or a URL.
-        keep: How many of the last ones to keep; by default all.
-        best: A metric whose best checkpoint is kept too. By default, the one that the folder was
-            last saved with. If it had another, the best by that one stays as well.
-        mode: Whether its "min" or its "max" is best.
-        background: Whether `save` returns once it has a snapshot, and writes in a thread.
-        local: Whether this process works as if it were the only one.
+        keep: How many of the latest checkpoints to keep. By default, all are kept.
+        best: The name of a metric. The checkpoint with its best value is kept too. The default is
+            the metric that the folder was last saved with. If you change the metric, the best
+            checkpoint by the former metric also stays.
+        mode: "min" or "max": whether a lower or a higher value of `best` is better.
+        background: Whether `save` returns after taking a snapshot, and writes in a thread.
+        local: Whether to ignore the other processes, and save and restore on this one alone.
         storage_options: What fsspec needs for a URL, such as an endpoint and keys.
 
     >>> import numpy as np, tempfile
@@ -77,20 +71,17 @@ class Checkpointer:
                 f"got best={best!r} and mode={mode!r}"
             )
         self._folder = StepFolder(locate(folder, storage_options).absolute())
-        self._claim = Claim(self._folder.location)
-        self._keep, self._best, self._mode = keep, best, mode
+        self._best, self._mode, self._local = best, mode, local
+        self._writer = StepWriter(self._folder, keep, self._given_ranking())
         self._background = Background() if background else None
-        self._local = local
-        self._damaged: set[int] = set()
-        self._last_saved: int | None = None
-        self._held_step: int | None = None  # the step that this run saved or restored last
-        self._retention = Retention()  # that of the save under way
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"_held_step": None, **state})
-        if not isinstance(self._folder, StepFolder):  # older pickles have a path there
+        vars(self).update(state)
+        if not isinstance(self._folder, StepFolder):  # the oldest pickles store a path
             self._folder = StepFolder(locate(state["_folder"]))
-            self._claim = Claim(self._folder.location)
+        if "_writer" not in state:  # older pickles store the writer's fields directly
+            self._writer = StepWriter(self._folder, state["_keep"], self._given_ranking())
+            self._writer.damaged = state["_damaged"]
 
     def save(
         self, step: int, parts: Mapping[str, Any], *, metrics: Mapping[str, Any] | None = None
@@ -98,14 +89,14 @@ class Checkpointer:
         """Save a checkpoint, and then drop old ones.
 
         Args:
-            step: Its number, from 0.
+            step: The step number, from 0.
             parts: A dict of anything that `save` takes.
-            metrics: Numbers by name, such as a `Report`. Only with them can it be the best.
-                A step keeps its own if it is saved again without them, with the same content or by
-                the run that last saved or restored it.
+            metrics: Numbers by name, such as a `Report`. A checkpoint needs them to be the best.
+                If a step is saved again without metrics, it keeps its old ones, provided that its
+                content is unchanged or that it is the step this run last saved or restored.
         """
         comm = Communicator("Checkpointer.save", alone=self._local)
-        with together(comm):
+        with fail_together(comm):
             self.wait()
             step, scores = _step_number(step), _scalars(metrics or {})
             _check_parts(parts, Mapping)
@@ -113,20 +104,20 @@ class Checkpointer:
                 raise ValueError(f"metrics has no number {self._best!r}, only {sorted(scores)}")
             draft = Draft(self._folder.file(step), takes_shards=not self._local)
             draft.add("tree", dict(parts))
-            # Where a thread does all the writing, what the folder refuses is its failure too.
+            # If the thread does all the writing, it also prepares the folder and reports errors.
             in_thread = self._background is not None and comm.size == 1 and not draft.sharded
-            begin = partial(self._begin, draft, step, scores)
+            prepare = partial(self._writer.prepare, draft, step, scores)
             if comm.rank == 0:
                 if not in_thread:
-                    begin()
-                later = self._later_steps(step)
+                    prepare()
+                later = self._writer.later_steps(step)
         comm.meet({"step": str(step), "background": str(self._background is not None)})
-        saving = Saving(comm, draft, in_background=self._background is not None)
-        write = partial(self._write, saving, step, is_main=comm.rank == 0)
+        saving = PendingSave(comm, draft, in_background=self._background is not None)
+        write = partial(self._writer.write, saving, step, is_main=comm.rank == 0)
         if self._background is None:
             write()
         else:
-            self._background.start([begin, write] if in_thread else [write])
+            self._background.start([prepare, write] if in_thread else [write])
         if comm.rank == 0 and later:
             warn_caller(
                 f"saved step {step}, but {self._folder} has the later steps {later}, which stay "
@@ -140,7 +131,7 @@ class Checkpointer:
 
         Args:
             parts: Some or all of the saved parts. Objects, lists and dicts are loaded in place.
-                Arrays, numbers and immutable trees, such as an optax state, are replaced in it.
+                Arrays, numbers and immutable trees (an optax state) are replaced in `parts`.
                 A live module's `state_dict()` or NNX state is loaded into that module.
             step: A number, "latest" or "best".
 
@@ -148,28 +139,28 @@ class Checkpointer:
             The step that was loaded.
         """
         comm = Communicator("Checkpointer.restore", alone=self._local)
-        with together(comm):
+        with fail_together(comm):
             _check_parts(parts, MutableMapping)
         failures: dict[int, CheckpointError] = {}
-        steps = self._steps_of_all(comm, step)
+        steps = self._agreed_steps(comm, step)
         while True:
-            with together(comm):
-                chosen = self._chosen(step, steps, failures)
+            with fail_together(comm):
+                chosen = self._resolve_step(step, steps, failures)
             try:
                 self._restore(comm, parts, chosen)
                 break
             except (DamagedError, MissingError) as error:
-                # A job that is running may have deleted it, and then has saved another.
-                steps = self._steps_of_all(comm, step)
+                # A running job may have pruned this step after saving a newer one.
+                steps = self._agreed_steps(comm, step)
                 if chosen in steps:
-                    self._damaged.add(chosen)
+                    self._writer.damaged.add(chosen)
                     failures[chosen] = error
         if failures:
             causes = "; ".join(map(str, failures.values()))
             warn_caller(f"restored the older step {chosen}: {causes}")
-        self._held_step = chosen
-        if step != "best":  # which a run looks at on its way
-            self._claim.release()
+        self._writer.current_step = chosen
+        if step != "best":  # a run may load its best step without resuming from it
+            self._writer.claim.release()
         return chosen
 
     def steps(self) -> list[int]:
@@ -181,7 +172,7 @@ class Checkpointer:
         self.wait()
         steps = self._folder.steps()
         if not steps:
-            self._folder.tell_of_other_tools()
+            self._folder.check_for_other_tools()
         return steps
 
     def best_step(self) -> int | None:
@@ -192,7 +183,7 @@ class Checkpointer:
         """
         steps, before = self.steps(), None
         ranking = self._ranking()
-        while steps != before:  # a job that is running may delete one, and save a better
+        while steps != before:  # a running job may delete a step and save a better one
             metrics, errors = read_metrics(self._folder, steps)
             before, steps = steps, self.steps() if errors else steps
         for step, error in errors.items():
@@ -208,14 +199,14 @@ class Checkpointer:
             step: A number, "latest" or "best".
 
         Returns:
-            Those that are single numbers, by name.
+            The metrics that are scalars, by name.
         """
         while True:
-            chosen = self._chosen(step, self.steps(), {})
+            chosen = self._resolve_step(step, self.steps(), {})
             try:
                 return self._folder.metrics(chosen)
             except MissingError:
-                if chosen in self.steps():  # else a job that is running has deleted it
+                if chosen in self.steps():  # otherwise a running job has just deleted the step
                     raise
 
     def wait(self) -> None:
@@ -229,93 +220,29 @@ class Checkpointer:
     def __exit__(self, *exception: object) -> None:
         self.wait()
 
-    # Writing
-
-    def _begin(self, draft: Draft, step: int, scores: dict[str, float]) -> None:
-        took_over = self._claim.take_or_check()
-        with suppress(DamagedError, MissingError):
-            # Another run's metrics describe other weights.
-            if not scores and (step == self._held_step or draft.repeats_the_file()):
-                scores = self._folder.metrics(step)
-        self._retention = retention_for(self._folder, step, self._given_ranking())
-        draft.add("metrics", scores)
-        draft.add("retention", self._retention.as_record())
-        with suppress(OSError, CheckpointError):  # `_tidy` tries again, and warns
-            self._make_room(step, took_over)
-        self._folder.expect_leftovers(step)
-
-    def _make_room(self, step: int, took_over: bool) -> None:
-        """Do the tidying that a killed job left undone, or the disk may be too full to save."""
-        if not took_over:
-            self._folder.sweep(up_to=step)
-            return
-        self._folder.sweep_all()
-        if self._held_step is not None and self._held_step <= step:  # it is known to be intact
-            self._prune(self._held_step)
-
-    def _later_steps(self, step: int) -> list[int]:
-        moved_on = self._last_saved is not None and step >= self._last_saved
-        self._last_saved = step
-        return [] if moved_on else [s for s in self._folder.steps(step) if s not in self._damaged]
-
-    def _write(self, saving: Saving, step: int, is_main: bool) -> None:
-        try:
-            saving.write(tidy=lambda: self._tidy(step, saving.subfolder))
-        except CheckpointError as error:
-            if is_main and isinstance(error.__cause__, FileNotFoundError):
-                self._claim.explain_loss(error)
-            raise
-
-    def _tidy(self, step: int, subfolder: Location | None) -> None:
-        """Delete what is no longer needed, up to the step that has just become durable."""
-        self._damaged.discard(step)
-        self._held_step = step
-        self._claim.check()
-        try:
-            self._folder.remove_subfolders(step, but=subfolder)
-            self._prune(step)
-            self._folder.sweep(up_to=step)
-        except (OSError, CheckpointError) as error:
-            warn_caller(
-                f"step {step} is saved, but an old checkpoint could not be deleted: {error}"
-            )
-
-    def _prune(self, newest: int) -> None:
-        if self._keep is None:
-            return
-        steps = [step for step in self._folder.steps() if step <= newest]
-        intact = [step for step in steps if step not in self._damaged]
-        kept: set[int | None] = {*intact[-self._keep :], *self._retention.pinned.values()}
-        if ranking := self._retention.ranking:
-            metrics, errors = read_metrics(self._folder, intact)
-            kept |= {ranking.best_of(metrics), *unread(errors)}
-        for step in steps:
-            if step not in kept:
-                self._folder.delete(step)
-
-    # Reading
-
     def _given_ranking(self) -> Ranking | None:
         return None if self._best is None else Ranking(self._best, str(self._mode))
 
     def _ranking(self) -> Ranking:
-        if ranking := self._given_ranking() or remembered(self._folder)[0].ranking:
+        if ranking := self._given_ranking() or recorded_retention(self._folder)[0].ranking:
             return ranking
         raise ValueError(
-            f"no step in {self._folder} records what is best: give the Checkpointer best= and mode="
+            f"no step in {self._folder} records a best metric: pass best= and mode= to Checkpointer"
         )
 
-    def _steps_of_all(self, comm: Communicator, wanted: object) -> list[int]:
-        for _ in range(_LOOKS):
-            with together(comm):
+    def _agreed_steps(self, comm: Communicator, wanted: object) -> list[int]:
+        for _ in range(_MAX_LISTINGS):
+            with fail_together(comm):
                 steps = self.steps()
             if comm.size == 1 or all(other == steps for other in comm.gather(steps)):
                 break
         comm.meet({"step": str(wanted), "what the folder has": str(steps)})
         return steps
 
-    def _chosen(self, wanted: Any, steps: list[int], failures: dict[int, CheckpointError]) -> int:
-        """The step that `wanted` stands for. Only the latest makes way for an older one."""
+    def _resolve_step(
+        self, wanted: Any, steps: list[int], failures: Mapping[int, Exception]
+    ) -> int:
+        """Resolve `wanted` to a step. Only "latest" falls back to an older step after a failure."""
         if not steps:
             raise MissingError(f"there is no checkpoint in {self._folder}")
         if wanted == "latest":
@@ -339,7 +266,7 @@ class Checkpointer:
         refilled: set[int] = set()
         for name, new in resume(comm, self._folder.file(step), dict(parts)).items():
             old = parts[name]
-            # Two parts that start as one dict, as weights and their average may, must part ways.
+            # Two parts that start as one dict, such as weights and their EMA, must be separated.
             if id(old) not in refilled and load_in_place(old, new):
                 refilled.add(id(old))
             else:
@@ -361,7 +288,7 @@ def _check_parts(parts: Any, kind: type) -> None:
 
 
 def _scalars(metrics: Mapping[str, Any]) -> dict[str, float]:
-    """The single numbers among `metrics`. Per-class results cannot rank checkpoints."""
+    """Pick the scalars among `metrics`. Per-class results cannot rank checkpoints."""
     return {
         name: float(value.item() if is_array(value) else value)
         for name, value in metrics.items()

@@ -1,7 +1,7 @@
-"""Noticing that two jobs save into one folder.
+"""Detecting that two jobs save into one folder.
 
-No one can tell a killed job from a slow one, so there is no lock: the job that starts to save last
-takes the folder over, and the other is told at its next save.
+A killed job looks the same as a slow one, so there is no lock. The job that starts saving last
+takes the folder over, and the other job gets an error at its next save.
 """
 
 import functools
@@ -10,7 +10,7 @@ import socket
 from contextlib import suppress
 from datetime import datetime
 
-from xutils.serialization.format import CheckpointError, failing_to
+from xutils.serialization.format import CheckpointError, wrap_os_errors
 from xutils.serialization.location import Location
 
 _FILE = ".xutils-job"
@@ -23,24 +23,24 @@ class Claim:
         self._taken_from = ""
 
     def take_or_check(self) -> bool:
-        """Say whether this call took the folder over."""
-        job = _job(os.getpid())
+        """Claim the folder, or raise if this job has lost it. Return whether this call took it."""
+        job = _job_label(os.getpid())
         owner = self._owner()
         if self._held_by == job:
             self._refuse_if_other(owner)
         if owner != job:
             self._taken_from = owner
-            with failing_to("save into", self._file.parent):
+            with wrap_os_errors("save into", self._file.parent):
                 self._file.parent.make_folder()
-                self._file.mark(job)
+                self._file.write_marker(job)
         self._held_by = job
         return owner != job
 
     def check(self) -> None:
         self._refuse_if_other(self._owner())
 
-    def explain_loss(self, error: CheckpointError) -> None:
-        """Name the job, if there is one, that may have swept our unfinished file away."""
+    def explain_missing_file(self, error: CheckpointError) -> None:
+        """Raise an error that names the job, if any, that may have deleted our temporary file."""
         self.check()
         if self._taken_from:
             raise CheckpointError(
@@ -49,7 +49,7 @@ class Claim:
             ) from error
 
     def release(self) -> None:
-        """After a restore, this job goes on from the folder's state, whoever saved that."""
+        """Let the next save take the folder over. After a restore, this job continues the run."""
         self._held_by = None
 
     def _refuse_if_other(self, owner: str) -> None:
@@ -61,7 +61,7 @@ class Claim:
 
     def _owner(self) -> str:
         with (
-            failing_to("save into", self._file.parent),
+            wrap_os_errors("save into", self._file.parent),
             suppress(FileNotFoundError),
             self._file.open() as file,
         ):
@@ -70,6 +70,6 @@ class Claim:
 
 
 @functools.cache
-def _job(pid: int) -> str:
-    since = datetime.now().astimezone().isoformat(" ")  # containers share host names and ids
+def _job_label(pid: int) -> str:
+    since = datetime.now().astimezone().isoformat(" ")  # containers share host names and pids
     return f"process {pid} on {socket.gethostname()} (first save at {since})"

@@ -1,4 +1,4 @@
-"""Which steps `keep` must spare. Each step records that, so a resumed run need not be told."""
+"""The steps that pruning must spare. Each step records them, so a resumed run spares them too."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -20,7 +20,7 @@ class Ranking(NamedTuple):
         return f"{self.mode} {self.metric}"
 
     def best_of(self, metrics: Metrics) -> int | None:
-        """On a tie, the earliest. NaN is never best."""
+        """Return the best step, or the earliest on a tie. NaN is never best."""
         sign = 1 if self.mode == "min" else -1
         scores = {step: sign * own.get(self.metric, math.nan) for step, own in metrics.items()}
         ranked = [(score, step) for step, score in scores.items() if not math.isnan(score)]
@@ -31,7 +31,7 @@ class Ranking(NamedTuple):
 class Retention:
     ranking: Ranking | None = None
     pinned: Mapping[str, int] = field(default_factory=dict)
-    """The steps that were best by a former ranking, or may have been, each under its reason."""
+    """The steps that were, or may have been, best by a former ranking, keyed by the reason."""
 
     def as_record(self) -> dict[str, Any]:
         return {"best": self.ranking and list(self.ranking), "pinned": dict(self.pinned)}
@@ -41,14 +41,22 @@ class Retention:
         ranking = Ranking(*record["best"]) if record["best"] else None
         return cls(ranking, {reason: int(step) for reason, step in record["pinned"].items()})
 
+    def protected_steps(self, folder: StepFolder, steps: list[int]) -> list[int | None]:
+        """List the pinned steps, the best of `steps`, and the unreadable ones that may be best."""
+        if not self.ranking:
+            return [*self.pinned.values()]
+        metrics, errors = read_metrics(folder, steps)
+        return [*self.pinned.values(), self.ranking.best_of(metrics), *unreadable_steps(errors)]
 
-def remembered(folder: StepFolder, up_to: float = math.inf) -> tuple[Retention, bool]:
-    """What the last step recorded, and whether every step that came after that one is known.
 
-    Steps above `up_to` may be from an abandoned run, so they are asked last.
+def recorded_retention(folder: StepFolder, up_to: float = math.inf) -> tuple[Retention, bool]:
+    """Return the latest retention record, and whether it is certain to be the latest.
+
+    It is uncertain if a newer step is unreadable or has no record. Steps above `up_to` may be from
+    an abandoned run, so they are read last.
     """
     is_certain, asked = True, set[int]()
-    # While we look, another job may save a step and delete the one that we have listed.
+    # Another job may save a step and delete a listed one meanwhile, so list until stable.
     while steps := set(folder.started()) - asked:
         asked |= steps
         for step in sorted(steps, key=lambda step: (step > up_to, -step)):
@@ -58,17 +66,17 @@ def remembered(folder: StepFolder, up_to: float = math.inf) -> tuple[Retention, 
             except (DamagedError, MissingError):
                 continue
             except CheckpointError:
-                pass  # it cannot be read just now
+                pass  # the step is unreadable for now, but may be intact
             is_certain = False
     return Retention(), is_certain
 
 
 def retention_for(folder: StepFolder, step: int, given: Ranking | None) -> Retention:
-    """What a new `step` records: the `given` ranking or the folder's, and the former best steps."""
+    """Build a new step's record: the `given` or the folder's ranking, and former best steps."""
     steps = folder.started()
-    found = [remembered(folder, step)]
-    if steps and steps[-1] > step:  # the run has gone back, and will prune these once it is past
-        found.append(remembered(folder))
+    found = [recorded_retention(folder, step)]
+    if steps and steps[-1] > step:  # the run has gone back, and will prune the later steps too
+        found.append(recorded_retention(folder))
     rankings = [each.ranking for each, _ in found if each.ranking]
     ranking = given or next(iter(rankings), None)
     former = {each for each in rankings if each != ranking}
@@ -80,7 +88,7 @@ def retention_for(folder: StepFolder, step: int, given: Ranking | None) -> Reten
             former |= _possible_rankings(metrics, ranking)
         bests = {str(each): each.best_of(metrics) for each in sorted(former)}
         pinned |= {reason: best for reason, best in bests.items() if best is not None}
-        pinned |= {f"unread {each}": each for each in unread(errors)}
+        pinned |= {f"unread {each}": each for each in unreadable_steps(errors)}
     pinned.pop(str(ranking), None)
     return Retention(ranking, pinned)
 
@@ -88,7 +96,7 @@ def retention_for(folder: StepFolder, step: int, given: Ranking | None) -> Reten
 def read_metrics(
     folder: StepFolder, steps: Iterable[int]
 ) -> tuple[Metrics, dict[int, CheckpointError]]:
-    """The metrics of the steps that can be read, and why the others cannot."""
+    """Return the metrics of the readable steps, and the error of each unreadable step."""
     metrics, errors = {}, {}
     for step in steps:
         try:
@@ -98,19 +106,19 @@ def read_metrics(
     return metrics, errors
 
 
-def unread(errors: Mapping[int, CheckpointError]) -> list[int]:
-    """The steps that may be intact. One of them may be the best."""
+def unreadable_steps(errors: Mapping[int, CheckpointError]) -> list[int]:
+    """List the steps that failed to read but may be intact, and so may include the best."""
     return [step for step, error in errors.items() if not isinstance(error, DamagedError)]
 
 
 def _possible_rankings(metrics: Metrics, present: Ranking | None) -> set[Ranking]:
-    """Steps that record no ranking may have been kept by any of their metrics, in either mode."""
+    """Guess the rankings behind steps that record none: any of their metrics, in either mode."""
     possible = {
         Ranking(name, mode) for own in metrics.values() for name in own for mode in ("min", "max")
     }
     if present is None or not metrics:
         return possible
-    # The present metric's worst step was kept for being recent, unless it is the oldest.
+    # The current metric may have had the opposite mode only if the oldest step is its worst.
     oldest = min(metrics)
     is_suspect = present.best_of(metrics) != oldest
     return {

@@ -1,4 +1,4 @@
-"""The ways in which a model may take the user's inputs."""
+"""The ways to pass the user's inputs to a model: channels first or last, batched or not."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,11 +7,11 @@ import numpy as np
 
 from xutils._util import is_array, map_plain, tree_leaves
 from xutils.backend import Call, Runner, to_numpy
-from xutils.serialization.comparison.errors import TO_FIRST, TO_LAST, Move, is_float
+from xutils.serialization.comparison.measuring import TO_FIRST, TO_LAST, Move, is_float
 
 
 def calls_for(runner: Runner, inputs: tuple[Any, ...]) -> dict[str, Call]:
-    """The calls to try in turn, each under its description."""
+    """Return the calls to try in order, keyed by a description for error messages."""
     is_named = len(inputs) == 1 and isinstance(inputs[0], Mapping)
     inputs = map_plain(_on_host, (dict(inputs[0]),) if is_named else inputs)
     layouts = {"as given": inputs}
@@ -23,13 +23,13 @@ def calls_for(runner: Runner, inputs: tuple[Any, ...]) -> dict[str, Call]:
             layouts["as one image with channels last"] = _moved(inputs, ndim, (0, -1))
             layouts["as one image with channels first"] = _moved(inputs, ndim, (-1, 0))
     calls = {}
-    # A layer for one sample may take a square batch, and multiply it the wrong way round.
+    # Try single samples first: a per-sample layer may accept a square batch, and be wrong.
     for per_sample in [True, False] if runner.may_take_one_sample else [False]:
         for layout, args in layouts.items():
-            words = f"{layout}, a sample at a time" if per_sample else layout
+            style = f"{layout}, a sample at a time" if per_sample else layout
             if is_named:
-                calls[f"{words}, by name"] = Call((), args[0], per_sample)
-            calls[words] = Call(args, {}, per_sample)
+                calls[f"{style}, by name"] = Call((), args[0], per_sample)
+            calls[style] = Call(args, {}, per_sample)
     return calls
 
 

@@ -1,4 +1,4 @@
-"""Telling common porting mistakes by the values that they leave."""
+"""Recognizing common porting mistakes from the values of weights and activations."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -6,9 +6,9 @@ from itertools import permutations
 
 import numpy as np
 
-from xutils.serialization.comparison.errors import Values, error_of, widened
+from xutils.serialization.comparison.measuring import Values, relative_error, widened
 
-_SAMPLE = 20_000  # values, which are enough to tell two functions apart
+_SAMPLE = 20_000  # enough values to tell two activation functions apart
 _FLATTEN = (
     "the order of a flatten: Flax has features as (height, width, channels) and the other "
     "libraries as (channels, height, width)"
@@ -32,12 +32,15 @@ _ACTIVATIONS: dict[str, Callable[[Values], Values]] = {
 
 
 def weight_cause(name: str, ours: Values, theirs: Values, tolerance: float) -> tuple[str, bool]:
-    """Why a weight differs, given both in torch's layout, and whether only its order does."""
+    """Explain a weight that differs, and say whether it is only a permutation of the reference.
+
+    Both arrays are in torch's layout.
+    """
 
     def is_ours(values: Values) -> bool:
-        return values.shape == ours.shape and error_of(ours, values) <= tolerance
+        return values.shape == ours.shape and relative_error(ours, values) <= tolerance
 
-    if not ours.ndim or error_of(_sorted(ours), _sorted(theirs)) > tolerance:
+    if not ours.ndim or relative_error(_sorted(ours), _sorted(theirs)) > tolerance:
         return f"unloaded tensor: {name} does not have the reference's values", False
     space = tuple(range(2, ours.ndim))
     flips = [theirs, np.flip(theirs, space)] if space else [theirs]
@@ -57,14 +60,15 @@ def weight_cause(name: str, ours: Values, theirs: Values, tolerance: float) -> t
 def input_cause(
     ours: Values, theirs: Values, as_stored: Values, earlier: Iterable[Values], tolerance: float
 ) -> str | None:
-    """Why a layer's input differs, if its values show that.
+    """Explain why a layer's input differs, if its values show the reason.
 
-    `theirs` is `as_stored` in the model's layout, and `earlier` are the last layers' outputs.
+    `as_stored` is the reference's input, and `theirs` is the same in the model's layout. `earlier`
+    has the outputs of the preceding layers.
     """
     if ours.ndim and _is_regrouped(ours, theirs, tolerance):
         return f"{_FLATTEN}. Transpose before it, or reorder this layer's weight with convert="
-    if ours.size == as_stored.size and error_of(ours, as_stored) <= tolerance:
-        return f"{_FLATTEN}. A reshape stands here where a transpose is needed"
+    if ours.size == as_stored.size and relative_error(ours, as_stored) <= tolerance:
+        return f"{_FLATTEN}. The code reshapes here where it should transpose"
     first, second = _sample(ours), _sample(theirs)
     for before in earlier:
         if before.shape == ours.shape and (
@@ -72,31 +76,30 @@ def input_cause(
         ):
             return cause
     factor = np.vdot(second, first).real / (np.vdot(second, second).real or 1)
-    if abs(factor - 1) > tolerance and error_of(ours, factor * widened(theirs)) <= tolerance:
+    if abs(factor - 1) > tolerance and relative_error(ours, factor * widened(theirs)) <= tolerance:
         return f"the values are {factor:.4g} times the reference's"
     return None
 
 
 def _activation(ours: Values, theirs: Values, before: Values, tolerance: float) -> str | None:
-    """Two activations f and g of `before` give ours * g = theirs * f, also under a gate."""
+    """Find activations f and g with ours = f(before) and theirs = g(before).
+
+    The test is ours * g = theirs * f, which also holds if a gate multiplies both sides.
+    """
     values = {name: function(before.real) for name, function in _ACTIVATIONS.items()}
     errors = {
-        (f, g): error_of(ours * values[g], theirs * values[f]) for f, g in permutations(values, 2)
+        (f, g): relative_error(ours * values[g], theirs * values[f])
+        for f, g in permutations(values, 2)
     }
-    # A ReLU that gives nothing but zeros fits any partner, so each side's own fit breaks a tie.
-    f, g = min(
-        errors,
-        key=lambda pair: (
-            errors[pair],
-            error_of(ours, values[pair[0]]) + error_of(theirs, values[pair[1]]),
-        ),
-    )
+    # A ReLU that outputs only zeros passes with any partner, so the direct errors break ties.
+    direct = {name: [relative_error(x, y) for x in (ours, theirs)] for name, y in values.items()}
+    f, g = min(errors, key=lambda pair: (errors[pair], direct[pair[0]][0] + direct[pair[1]][1]))
     scale = values[g] if values[g].any() else values[f]
-    if not errors[f, g] < min(error_of(ours * scale, theirs * scale) / 4, 2 * tolerance):
+    if not errors[f, g] < min(relative_error(ours * scale, theirs * scale) / 4, 2 * tolerance):
         return None
     if "GELU" in f and "GELU" in g:
         return f"the form of GELU: {f} in the model, {g} in the reference"
-    f, g = ("GELU" if "GELU" in name else name for name in (f, g))  # whose form may not show
+    f, g = ("GELU" if "GELU" in name else name for name in (f, g))  # the exact form is uncertain
     return f"the activation: {f} in the model, {g} in the reference"
 
 
@@ -104,12 +107,12 @@ def _is_regrouped(ours: Values, theirs: Values, tolerance: float) -> bool:
     """Whether the last axis of one is (a, b) flattened, and that of the other (b, a)."""
     width = ours.shape[-1]
     rows = [each.reshape(-1, width)[: max(1, _SAMPLE // width)] for each in (ours, theirs)]
-    if error_of(*rows) <= tolerance:
+    if relative_error(*rows) <= tolerance:
         return False
     regrouped = (
         rows[1].reshape(-1, size, width // size).swapaxes(1, 2) for size in _factors(width)
     )
-    return any(error_of(rows[0], each) <= tolerance for each in regrouped)
+    return any(relative_error(rows[0], each) <= tolerance for each in regrouped)
 
 
 def _factors(number: int) -> Iterator[int]:

@@ -6,24 +6,18 @@ from typing import Any, cast
 
 from xutils.backend import Call, ModelAdapter, Runner, Weights, adapter_for
 from xutils.serialization.comparison.calls import calls_for
-from xutils.serialization.comparison.errors import coarsest, tolerance_of
-from xutils.serialization.comparison.guiding import GuidedPass
+from xutils.serialization.comparison.diagnosis import Diagnoser, intended_differences
+from xutils.serialization.comparison.measuring import coarsest, tolerance_of
 from xutils.serialization.comparison.pairs import Pairs, setting_causes
-from xutils.serialization.comparison.passes import FreePass
+from xutils.serialization.comparison.passes import ModelPass
 from xutils.serialization.comparison.recording import Recording
 from xutils.serialization.comparison.results import LayerComparison
-from xutils.serialization.comparison.verdicts import Judge, meant_differences
+from xutils.serialization.comparison.teacher_forcing import TeacherForcing
 from xutils.serialization.location import scratch_folder
 from xutils.serialization.tree import model_and_variables
-from xutils.serialization.weights import (
-    WITHOUT_VALUES,
-    Convert,
-    Rename,
-    listed,
-    tensor_of,
-)
+from xutils.serialization.weights import WITHOUT_VALUES, Convert, Rename, summarize_names, tensor_of
 
-_PLAINLY_OTHER = 0.1  # a relative error that no dtype's rounding explains
+_LARGE_ERROR = 0.1  # a relative error that no dtype's rounding explains
 
 
 def compare_layers(
@@ -47,9 +41,9 @@ def compare_layers(
         *inputs: A small batch, as arrays of any library, with channels first or last. One dict
             stands for keyword arguments.
         rename: From the reference's names to the model's, as for `load_weights`.
-        convert: What `load_weights` was given, so that those weights are checked too.
+        convert: The `convert` that `load_weights` got, so that those weights are checked too.
         variables: The variables of `model`, if it is a Linen module that is not bound.
-        reference_inputs: The reference's arguments, as a tuple or a dict, if they are others.
+        reference_inputs: The reference's arguments, as a tuple or a dict, if not `inputs`.
         verbose: Whether to print the table.
 
     Returns:
@@ -61,31 +55,31 @@ def compare_layers(
         reference_inputs = inputs
     elif not isinstance(reference_inputs, tuple):
         reference_inputs = (reference_inputs,)
-    runner, calls, ours = _opened("model", model, variables, inputs)
-    its_runner, its_calls, theirs = _opened("reference", reference, None, reference_inputs)
+    runner, calls, ours = _prepare("model", model, variables, inputs)
+    ref_runner, ref_calls, theirs = _prepare("reference", reference, None, reference_inputs)
     pairs = Pairs(ours, theirs, rename, convert)
     with scratch_folder() as folder:
-        recording = _recording(its_runner, its_calls, pairs, folder)
+        recording = _recording(ref_runner, ref_calls, pairs, folder)
         call, free = _free_pass(runner, calls, pairs, recording)
         dtype = coarsest(pairs.dtypes | recording.dtypes | free.dtypes)
         tolerance = tolerance_of(dtype)
-        meant = meant_differences(pairs, free, tolerance)
+        intended = intended_differences(pairs, free, tolerance)
 
-        def guided(seed: int | None) -> FreePass:
-            run = GuidedPass(runner, pairs, recording, tolerance, meant, seed)
+        def forced(seed: int | None) -> ModelPass:
+            run = ModelPass(runner, pairs, recording, TeacherForcing(tolerance, intended, seed))
             run.run(call)
             return run
 
-        judge = Judge(pairs, guided, tolerance)
-        results = judge.results(free, meant)
-    notes = [f"Also: {remark.text}." for remark in judge.remarks] + _not_compared(pairs, free)
+        diagnoser = Diagnoser(pairs, forced, tolerance)
+        results = diagnoser.results(free, intended)
+    notes = [f"Also: {remark.text}." for remark in diagnoser.remarks] + _not_compared(pairs, free)
     comparison = LayerComparison(results, tolerance, dtype.name, notes)
     if verbose:
         print(comparison)
     return comparison
 
 
-def _opened(
+def _prepare(
     label: str, model: Any, variables: Any, inputs: tuple[Any, ...]
 ) -> tuple[Runner, dict[str, Call], Weights]:
     model, variables = model_and_variables(model, variables)
@@ -104,7 +98,7 @@ def _opened(
 
 
 def _weights(adapter: ModelAdapter, model: Any, variables: Any, calls: dict[str, Call]) -> Weights:
-    """Linen shows its layers only for inputs that the module takes."""
+    """Get the model's weights, trying each call: Linen reveals its layers only in a valid call."""
     for call in calls.values():
         with suppress(Exception):
             return cast(Weights, adapter.weights(model, variables, call.kwargs or call.args))
@@ -114,81 +108,80 @@ def _weights(adapter: ModelAdapter, model: Any, variables: Any, calls: dict[str,
 def _recording(runner: Runner, calls: dict[str, Call], pairs: Pairs, folder: Path) -> Recording:
     paths = [layer.pair.source_path for layer in pairs.layers.values()]
     failures: dict[str, Exception] = {}
-    for words, call in calls.items():
+    for style, call in calls.items():
         try:
             return Recording(runner, call, paths, folder)
         except OSError as error:
             error.add_note(f"The reference's activations go to {folder}: pass a smaller batch")
             raise
         except Exception as error:
-            failures[words] = error
-    raise _with_the_others("reference", next(iter(failures)), failures)
+            failures[style] = error
+    raise _annotated_error("reference", next(iter(failures)), failures)
 
 
 def _free_pass(
     runner: Runner, calls: dict[str, Call], pairs: Pairs, recording: Recording
-) -> tuple[Call, FreePass]:
-    """The first call that gives the first layer the reference's input, or else that runs."""
-    runs = {words: FreePass(runner, pairs, recording) for words in calls}
+) -> tuple[Call, ModelPass]:
+    """Run the model with the first call that gives its first layer the reference's input.
+
+    If no call does, use the one that gets furthest, and raise its error if it failed.
+    """
+    runs = {style: ModelPass(runner, pairs, recording) for style in calls}
     failures: dict[str, Exception] = {}
-    for words, run in runs.items():
+    for style, run in runs.items():
         try:
-            run.run(calls[words])
+            run.run(calls[style])
         except Exception as error:
-            failures[words] = error
+            failures[style] = error
             continue
         if not run.measured:
             raise ValueError(
                 "neither model calls a layer that pairs with one of the other's: check rename=, "
-                "and pass modules of Python, since TorchScript hides its layers' calls"
+                "and pass Python modules, since TorchScript hides its layers' calls"
             )
         if _starts_alike(run):
-            return calls[words], run
-    furthest = max(
-        runs,
-        key=lambda words: (
-            _starts_alike(runs[words]),
-            words not in failures,
-            len(runs[words].measured),
-        ),
-    )
+            return calls[style], run
+
+    def progress(style: str) -> tuple[bool, bool, int]:
+        return _starts_alike(runs[style]), style not in failures, len(runs[style].measured)
+
+    furthest = max(runs, key=progress)
     if furthest not in failures:
         return calls[furthest], runs[furthest]
-    raised = _with_the_others("model", furthest, failures)
+    raised = _annotated_error("model", furthest, failures)
     if note := _before_the_failure(pairs, runs[furthest]):
         raised.add_note(note)
     raise raised
 
 
-def _starts_alike(run: FreePass) -> bool:
-    return any(each.input < _PLAINLY_OTHER for each in list(run.measured.values())[:1])
+def _starts_alike(run: ModelPass) -> bool:
+    return any(each.input < _LARGE_ERROR for each in list(run.measured.values())[:1])
 
 
-def _with_the_others(label: str, words: str, failures: dict[str, Exception]) -> Exception:
-    error = failures.pop(words)
-    error.add_note(f"The {label} raised this for the inputs {words}")
+def _annotated_error(label: str, style: str, failures: dict[str, Exception]) -> Exception:
+    error = failures.pop(style)
+    error.add_note(f"The {label} raised this for the inputs {style}")
     for other, failure in failures.items():
         error.add_note(f"For the inputs {other}, it raised {failure!r:.160}")
     return error
 
 
-def _before_the_failure(pairs: Pairs, run: FreePass) -> str | None:
-    """A wrong padding, for one, changes a shape and makes a later layer fail."""
+def _before_the_failure(pairs: Pairs, run: ModelPass) -> str | None:
+    """Describe the first difference before a crash: a wrong padding can make a later layer fail."""
     for (path, _), each in run.measured.items():
-        if each.misfit or each.output > _PLAINLY_OTHER:
+        if each.mismatch or each.output > _LARGE_ERROR:
             layer = pairs.layers[path]
-            causes = [each.misfit, *setting_causes(layer.pair).values(), *layer.weight_causes]
+            causes = [each.mismatch, *setting_causes(layer.pair).values(), *layer.weight_causes]
             return "; ".join(filter(None, [f"Before that, {path} differed", *causes]))
     return f"Up to {list(run.measured)[-1][0]}, the layers agreed" if run.measured else None
 
 
-def _not_compared(pairs: Pairs, free: FreePass) -> list[str]:
+def _not_compared(pairs: Pairs, free: ModelPass) -> list[str]:
     called = {path for path, _ in free.measured}
+    uncalled = [path for path in pairs.layers if path not in called]
     found = {
-        "Not compared, since no call pairs with the reference's": [
-            path for path in pairs.layers if path not in called
-        ],
+        "Not compared, since no call pairs with the reference's": uncalled,
         "Only in the model": pairs.unpaired,
         "Only in the reference": pairs.unused,
     }
-    return [f"{words}: {listed(names)}." for words, names in found.items() if names]
+    return [f"{title}: {summarize_names(names)}." for title, names in found.items() if names]

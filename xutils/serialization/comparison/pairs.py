@@ -1,20 +1,20 @@
-"""The layers that are compared, and what their settings and weights show without a run."""
+"""Choosing the layers to compare, and checking their settings and weights without a run."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from xutils.backend import Layer, Weights, path_of
+from xutils.backend import Weights, path_of
 from xutils.serialization.comparison.causes import weight_cause
-from xutils.serialization.comparison.errors import (
+from xutils.serialization.comparison.measuring import (
     STAY,
     TO_FIRST,
     TO_LAST,
     Move,
     epsilon_of,
-    error_of,
     moves_for,
+    relative_error,
 )
 from xutils.serialization.weights import (
     Convert,
@@ -22,7 +22,7 @@ from xutils.serialization.weights import (
     Plan,
     Rename,
     Transfer,
-    above,
+    ancestors,
     converted,
     modernized,
     paired_layers,
@@ -34,37 +34,39 @@ from xutils.serialization.weights import (
 
 
 @dataclass
-class Compared:
+class ComparedLayer:
     """A layer of the model, with its counterpart."""
 
     pair: LayerPair
     moves: list[Move]
     weight_causes: list[str] = field(default_factory=list)
     is_rearranged: bool = False
-    """Whether its weights are the reference's in another order, which may be meant."""
+    """Whether its weights are a permutation of the reference's, which may be intended."""
     is_converted: bool = False
 
 
 @dataclass(frozen=True)
 class Remark:
-    """A difference outside the compared layers, which may explain one in the code of `scope`."""
+    """A difference outside the compared layers, which may explain a finding in module `scope`."""
 
     scope: str
     text: str
 
 
 class Pairs:
+    """The paired layers of a model and its reference, with the differences in their weights."""
+
     def __init__(self, ours: Weights, theirs: Weights, rename: Rename, convert: Convert) -> None:
         tensors = renamed(tensors_of_model(theirs), rename, ours.arrays, is_model=True)
         tensors = modernized(converted(tensors, convert), ours)
-        plan = plan_for(ours, tensors, across=ours.library != theirs.library)
+        plan = plan_for(ours, tensors, cross_library=ours.library != theirs.library)
         paired = paired_layers(plan.pairs, ours.layers, theirs.layers)
         is_last = ours.library == "flax", theirs.library == "flax"
         self.move = {(True, False): TO_LAST, (False, True): TO_FIRST}.get(is_last, STAY)
-        """It takes channels from their place in the reference's library to the model's."""
+        """Moves the channel axis from the reference's convention to the model's."""
         self._ours = ours
         self._owners = {path_of(name) for name in ours.arrays}
-        self._containers = {outer for path in self._owners for outer in above(path)}
+        self._containers = {outer for path in self._owners for outer in ancestors(path)}
         self.layers = self._outermost([pair for pair in paired if self._is_compared(pair)])
         if not self.layers:
             some = ", ".join([*ours.arrays][:3]), ", ".join([*theirs.arrays][:3])
@@ -81,29 +83,29 @@ class Pairs:
         ]
         self._check_weights(plan)
         self.unpaired = [name for name in plan.absent if self._layer_above(name) is None]
-        self.unused = self._without_those_of_layers(plan.unused)
+        self.unused = self._report_unused(plan.unused)
 
     def _is_compared(self, pair: LayerPair) -> bool:
-        """A layer with a role, or one whose weights are all its own."""
+        """Whether the layer has a known role, or has weights and no sublayers with weights."""
         is_leaf = pair.path in self._owners and pair.path not in self._containers
-        return bool(pair.layer.role or pair.source_layer.role or is_leaf)
+        return bool(pair.role or is_leaf)
 
-    def _outermost(self, pairs: list[LayerPair]) -> dict[str, Compared]:
-        """torch's attention is one call, so the projections in it are not compared."""
+    def _outermost(self, pairs: list[LayerPair]) -> dict[str, ComparedLayer]:
+        """Keep the outermost layers. torch's attention never calls its projections."""
         paths = {pair.path for pair in pairs}
         return {
-            pair.path: Compared(pair, moves_for(_role_of(pair).role, self.move))
+            pair.path: ComparedLayer(pair, moves_for(pair.role, self.move))
             for pair in pairs
-            if paths.isdisjoint(above(pair.path))
+            if paths.isdisjoint(ancestors(pair.path))
         }
 
-    def _layer_above(self, name: str) -> Compared | None:
-        return next((self.layers[path] for path in above(name) if path in self.layers), None)
+    def _layer_above(self, name: str) -> ComparedLayer | None:
+        return next((self.layers[path] for path in ancestors(name) if path in self.layers), None)
 
     def _check_weights(self, plan: Plan) -> None:
         for transfer in plan.transfers:
             self._check_weight(transfer)
-        for name, why in (plan.misfits | plan.turned).items():
+        for name, why in (plan.mismatches | plan.transposed).items():
             self._note(name, f"{name} does not fit: {why.replace('the source', 'the reference')}")
         for name in plan.absent:
             if self._layer_above(name):
@@ -116,11 +118,11 @@ class Pairs:
         name, layout = transfer.name, transfer.layout
         ours = layout.to_torch(tensor_of(name, self._ours.arrays[name]).read())
         theirs = layout.to_torch(transfer.values())
-        if not ours.ndim and not epsilon_of(ours.dtype):  # a count, such as that of batches
+        if not ours.ndim and not epsilon_of(ours.dtype):  # a counter, such as num_batches_tracked
             return
         self.dtypes |= {ours.dtype, theirs.dtype}
         tolerance = max(epsilon_of(ours.dtype), epsilon_of(theirs.dtype))
-        if error_of(ours, theirs) > tolerance:
+        if relative_error(ours, theirs) > tolerance:
             cause, is_rearranged = weight_cause(name, ours, theirs, tolerance)
             self._note(name, cause)
             if is_rearranged and (layer := self._layer_above(name)):
@@ -131,12 +133,11 @@ class Pairs:
             layer.weight_causes.append(cause)
         else:
             owner = path_of(name)
-            self.remarks.append(
-                Remark(owner if owner in self._containers else path_of(owner), cause)
-            )
+            scope = owner if owner in self._containers else path_of(owner)
+            self.remarks.append(Remark(scope, cause))
 
-    def _without_those_of_layers(self, unused: list[str]) -> list[str]:
-        """A tensor of a compared layer that the model lacks is a cause there."""
+    def _report_unused(self, unused: list[str]) -> list[str]:
+        """Report each unused tensor of a compared layer at that layer, and return the others."""
         by_source = {layer.pair.source_path: layer for layer in self.layers.values()}
         for name in unused:
             if layer := by_source.get(path_of(name)):
@@ -149,7 +150,3 @@ def setting_causes(pair: LayerPair) -> dict[str, str]:
         setting: f"{setting}: {ours} in the model, {theirs} in the reference"
         for setting, (ours, theirs) in pair.differences.items()
     }
-
-
-def _role_of(pair: LayerPair) -> Layer:
-    return pair.layer if pair.layer.role else pair.source_layer

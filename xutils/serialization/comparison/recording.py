@@ -1,4 +1,4 @@
-"""The reference's activations, which wait in temporary files so that few are in memory at once."""
+"""Recording the reference's activations in temporary files, so that few are in memory at once."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -11,12 +11,14 @@ from xxhash import xxh3_128_hexdigest
 
 from xutils._util import KeyPath, is_array, tree_items, tree_leaves, tree_map
 from xutils.backend import Array, Call, Runner, to_numpy
-from xutils.serialization.comparison.errors import Values
-from xutils.serialization.tree import plain
+from xutils.serialization.comparison.measuring import Values
+from xutils.serialization.tree import to_plain
 
 
 @dataclass(frozen=True)
 class Spilled:
+    """An array that was spilled to a temporary file."""
+
     path: Path
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
@@ -26,7 +28,7 @@ class Spilled:
 
 
 @dataclass(frozen=True)
-class Step:
+class LayerCall:
     """One call of a layer."""
 
     input: Spilled
@@ -38,10 +40,10 @@ class Recording:
 
     def __init__(self, runner: Runner, call: Call, paths: list[str], folder: Path) -> None:
         self._runner, self._folder = runner, folder
-        self.steps: dict[str, list[Step]] = defaultdict(list)
+        self.steps: dict[str, list[LayerCall]] = defaultdict(list)
         self.dtypes: set[np.dtype[Any]] = set()
         outputs = arrays_in(runner.run(call, paths, self._tap))
-        self.outputs = {keys: self._spilled(values) for keys, values in outputs.items()}
+        self.outputs = {keys: self._spill(values) for keys, values in outputs.items()}
 
     def _tap(self, path: str, layer: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if (given := first_array((args, kwargs))) is None:
@@ -49,20 +51,20 @@ class Recording:
         inputs: list[Spilled] = []
 
         def keep_input(values: Values) -> None:
-            inputs.append(self._spilled(values))
+            inputs.append(self._spill(values))
 
         def keep_output(values: Values) -> None:
-            self.steps[path].append(Step(inputs[-1], self._spilled(values)))
+            self.steps[path].append(LayerCall(inputs[-1], self._spill(values)))
 
-        # The input is kept before the call, which may write into it.
+        # Store the input before the call, because the layer may modify it in place.
         args, kwargs = with_array((args, kwargs), given, self._runner.on_host(keep_input, given))
         result = layer(*args, **kwargs)
         if (output := first_array(result)) is None:
             return result
         return with_array(result, output, self._runner.on_host(keep_output, output))
 
-    def _spilled(self, values: Values) -> Spilled:
-        """A layer's input is often the output of the one before, and is then stored once."""
+    def _spill(self, values: Values) -> Spilled:
+        """Write an array under its hash: a layer's output is often also the next layer's input."""
         data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
         if not (path := self._folder / xxh3_128_hexdigest(data.data)).exists():
             data.tofile(path)
@@ -71,20 +73,20 @@ class Recording:
 
 
 def arrays_in(output: Any) -> dict[KeyPath, Values]:
-    return {keys: to_numpy(leaf) for keys, leaf in tree_items(plain(output)) if is_array(leaf)}
+    return {keys: to_numpy(leaf) for keys, leaf in tree_items(to_plain(output)) if is_array(leaf)}
 
 
 def first_array(tree: Any) -> Array:
     """A layer is compared by its first input and its first output."""
-    return next(filter(is_array, tree_leaves(tree, _is_opaque)), None)
+    return next(filter(is_array, tree_leaves(tree, _is_leaf)), None)
 
 
 def with_array(tree: Any, old: Array, new: Array) -> Any:
-    return (
-        tree if new is old else tree_map(lambda x: new if x is old else x, tree, is_leaf=_is_opaque)
-    )
+    if new is old:
+        return tree
+    return tree_map(lambda x: new if x is old else x, tree, is_leaf=_is_leaf)
 
 
-def _is_opaque(value: Any) -> bool:
-    """A mapping of another class could not be made again around a new array."""
+def _is_leaf(value: Any) -> bool:
+    """Treat other mappings as leaves, since they may not be rebuildable around a new array."""
     return not isinstance(value, (tuple, list)) and type(value) is not dict

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 OUTPUT = "<output>"
-_FINE = 1e-4  # a tolerance below the gap between the forms of GELU
+_GELU_GAP = 1e-4  # a larger tolerance cannot tell the forms of GELU apart
 Verdict = Literal["equal", "rounding", "inherited", "layer", "code", "skipped"]
 
 _VERDICTS = {
@@ -21,17 +21,17 @@ _VERDICTS = {
 
 @dataclass(frozen=True)
 class LayerResult:
-    """One call of a layer. The errors are relative, and NaN where there is none to give.
+    """One call of a layer. The errors are relative, and NaN where they do not apply.
 
     Args:
         name: The layer's dotted name in the model, or "<output>" for what the model returns.
         kind: The name of its class.
-        error: The error of its output when the model runs as it always does.
+        error: The error of its output in an ordinary run, which includes earlier layers' errors.
         alone: The error of its output when it gets the reference's input.
         before: The error of its input when all earlier layers give the reference's outputs.
-        verdict: "equal"; "layer" or "code" for a fault in it or in the code before it; "inherited"
-            from an earlier fault; "rounding" that has built up; or "skipped".
-        cause: What is wrong, where that can be told.
+        verdict: "equal"; "layer" for a fault in the layer; "code" for a fault in the code before
+            it; "inherited" from an earlier fault; "rounding" that has built up; or "skipped".
+        cause: What is wrong, if that is known.
     """
 
     name: str
@@ -45,7 +45,7 @@ class LayerResult:
 
 @dataclass(frozen=True)
 class LayerComparison:
-    """What `compare_layers` found. Its text is the table.
+    """What `compare_layers` found. Printing it gives a table.
 
     Args:
         layers: A result for each call of a layer, in their order, and one for the model's output.
@@ -71,7 +71,7 @@ class LayerComparison:
 
     @property
     def cause(self) -> str | None:
-        """Why that layer differs, where it can be told."""
+        """Why the first differing layer differs, if that is known."""
         return self.findings[0].cause if self.findings else None
 
     def __repr__(self) -> str:
@@ -93,7 +93,7 @@ class LayerComparison:
     def _summary(self) -> str:
         if not self.findings:
             error = _number(self.layers[-1].error)
-            finer = " Compare in float32 to find smaller faults." * (self.tolerance > _FINE)
+            finer = " Compare in float32 to find smaller faults." * (self.tolerance > _GELU_GAP)
             return (
                 f"No layer differs by more than {self.tolerance:.1e}, the tolerance of "
                 f"{self.dtype}." + (f" The outputs differ by {error}." if error else "") + finer
@@ -105,9 +105,8 @@ class LayerComparison:
             start = f"between {self.layers[index - 1].name} and" if index else "before"
             place = f"the code {start} {first.name or '<root>'}"
         cause = f": {first.cause}" if first.cause else ""
-        return f"The first difference is in {place}{cause}." + (
-            f" {others} more follow." * bool(others)
-        )
+        more = f" {others} more follow." if others else ""
+        return f"The first difference is in {place}{cause}.{more}"
 
 
 def _number(error: float) -> str:

@@ -1,4 +1,4 @@
-"""The file: safetensors with checksums. It knows no tree."""
+"""The file format: safetensors with checksums. Trees are encoded one level up, in `tree`."""
 
 from xutils.serialization.format.container import (
     CHUNK_BYTES,
@@ -12,11 +12,11 @@ from xutils.serialization.format.errors import (
     CheckpointError,
     DamagedError,
     MissingError,
-    failing_to,
     last_numbered,
+    wrap_os_errors,
 )
 from xutils.serialization.format.kinds import FileKind, kind_of
-from xutils.serialization.format.reader import Reader, aligned_bytes, read_at, reading
+from xutils.serialization.format.reader import Reader, aligned_bytes, open_reader, read_at
 
 __all__ = [
     "CHUNK_BYTES",
@@ -29,11 +29,11 @@ __all__ = [
     "MissingError",
     "Reader",
     "aligned_bytes",
-    "failing_to",
     "kind_of",
     "last_numbered",
+    "open_reader",
     "read_at",
-    "reading",
     "to_json",
+    "wrap_os_errors",
     "write_container",
 ]

@@ -1,7 +1,7 @@
-"""The safetensors container with checksums, and writing it an array at a time.
+"""Writing a safetensors file with checksums, one array at a time.
 
-The safetensors package wants all arrays in memory at once and cannot checksum them on the way,
-so the container, which is a JSON header before raw bytes, is handled here.
+The safetensors package needs all arrays in memory at once, and cannot checksum them as it writes.
+So this module writes the format itself: a JSON header followed by raw bytes.
 """
 
 import json
@@ -17,11 +17,11 @@ import ml_dtypes
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
-from xutils.serialization.format.errors import CheckpointError, failing_to
+from xutils.serialization.format.errors import CheckpointError, wrap_os_errors
 from xutils.serialization.location import Location
 
 VERSION = 2
-"""The last. A file has the lowest that holds its content, so that older readers open it."""
+"""The newest format version. A file uses the lowest version that can hold its content."""
 MAX_HEADER_BYTES = 100_000_000  # what other readers of safetensors accept
 
 _DTYPES_OF_VERSION_2: dict[str, np.dtype[Any]] = {
@@ -43,14 +43,14 @@ DTYPES: dict[str, np.dtype[Any]] = {
 CODES = {dtype.name: code for code, dtype in DTYPES.items()}
 
 PREFIX = "xutils."
-BLANK = "0" * 16  # in place of a checksum that is not known yet
+BLANK = "0" * 16  # placeholder for a checksum that is not known yet
 CHUNK_BYTES = 1 << 20  # stays in the CPU's cache between checksumming and copying
 _FLUSH_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
 class Entry:
-    """An array in a file or on its way into one. Nothing is read before `read` is called."""
+    """An array that is in a file, or is about to be written. `read` fetches its values lazily."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
@@ -72,33 +72,33 @@ def write_container(
     entries: Mapping[str, Entry],
     fields: Mapping[str, str],
     version: int,
-    for_others: Mapping[str, str] | None = None,
+    extra_metadata: Mapping[str, str] | None = None,
 ) -> None:
-    """Replace `path`, atomically, with these arrays and `fields` of text in that `version`.
+    """Atomically replace `path` with a file of these arrays and text `fields`.
 
-    `for_others` is metadata that other tools look for.
+    `version` is the format version that the fields need. `extra_metadata` is for other tools.
     """
     if any(CODES[entry.dtype.name] in _DTYPES_OF_VERSION_2 for entry in entries.values()):
         version = max(version, 2)
     fields = {"checksum": BLANK, "version": str(version), "arrays": "", **fields}
-    # The widest come first, so that each array starts at a multiple of its item size.
+    # The widest dtypes come first, so that each array starts at a multiple of its item size.
     entries = dict(sorted(entries.items(), key=lambda item: -item[1].dtype.itemsize))
     checksums = dict.fromkeys(entries, BLANK)
-    header = partial(_header, entries, checksums, fields, for_others or {})
+    header = partial(_header, entries, checksums, fields, extra_metadata or {})
     header_bytes = len(header())
     if header_bytes > MAX_HEADER_BYTES:
         raise CheckpointError(
             f"cannot save {path}: its header would take {header_bytes:,} bytes, and the limit is "
             f"{MAX_HEADER_BYTES:,}; store long lists of numbers as arrays"
         )
-    with failing_to("save", path), path.writing() as file:
+    with wrap_os_errors("save", path), path.atomic_writer() as file:
         flushed = file.seek(8 + header_bytes)
         for name, entry in entries.items():
             checksum = xxh3_64()
             for chunk in _chunks(entry.read(), entry.dtype):
                 checksum.update(chunk)
                 file.write(chunk)
-                flushed = _keep_disk_busy(file, flushed)
+                flushed = _start_writeback(file, flushed)
             checksums[name] = checksum.hexdigest()
         file.seek(0)
         file.write(header_bytes.to_bytes(8, "little") + header())
@@ -108,11 +108,11 @@ def _header(
     entries: Mapping[str, Entry],
     checksums: Mapping[str, str],
     fields: Mapping[str, str],
-    for_others: Mapping[str, str],
+    extra_metadata: Mapping[str, str],
 ) -> bytes:
     fields = {**fields, "arrays": to_json(checksums)}
     metadata = {PREFIX + key: text for key, text in fields.items()}
-    header: dict[str, Any] = {"__metadata__": {**metadata, **for_others}}
+    header: dict[str, Any] = {"__metadata__": {**metadata, **extra_metadata}}
     start = 0
     for name, entry in entries.items():
         offsets = [start, start := start + entry.nbytes]
@@ -128,7 +128,7 @@ def to_json(value: Any) -> str:
 
 
 def _chunks(array: np.ndarray[Any, Any], dtype: np.dtype[Any]) -> Iterator[memoryview]:
-    """The bytes of `array` in row-major order. A strided one is copied a chunk at a time."""
+    """Yield the bytes of `array` in row-major order, copying at most one chunk at a time."""
     if array.nbytes <= CHUNK_BYTES:
         yield np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data
     elif len(array) == 1:
@@ -138,8 +138,8 @@ def _chunks(array: np.ndarray[Any, Any], dtype: np.dtype[Any]) -> Iterator[memor
         yield from _chunks(array[len(array) // 2 :], dtype)
 
 
-def _keep_disk_busy(file: BinaryIO, flushed: int) -> int:
-    """Have the disk start on what follows `flushed` while we go on, and say how far that is."""
+def _start_writeback(file: BinaryIO, flushed: int) -> int:
+    """Ask the OS to start writing out the bytes after `flushed`. Return the new flushed offset."""
     end = file.tell()
     if end - flushed < _FLUSH_BYTES or not hasattr(os, "posix_fadvise"):
         return flushed

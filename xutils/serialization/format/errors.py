@@ -1,4 +1,4 @@
-"""What saving and loading raise."""
+"""The exceptions that saving and loading raise."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ class CheckpointError(Exception):
 
 
 class DamagedError(CheckpointError):
-    """The file is not what was written, so an older one is the best there is."""
+    """The file is corrupt, so a Checkpointer may fall back to an older step."""
 
 
 class MissingError(CheckpointError, FileNotFoundError):
@@ -17,13 +17,13 @@ class MissingError(CheckpointError, FileNotFoundError):
 
 
 def last_numbered(names: Iterable[str], count: int) -> str:
-    """For a message: those with the highest numbers, where 10 comes after 9."""
+    """Join the `count` names with the highest numbers, for a message. 10 sorts after 9."""
     return ", ".join(sorted(names, key=lambda name: (len(name), name))[-count:])
 
 
 @contextmanager
-def failing_to(verb: str, what: object) -> Iterator[None]:
-    """A context in which the system's errors become ours."""
+def wrap_os_errors(verb: str, what: object) -> Iterator[None]:
+    """Re-raise an `OSError` as a `CheckpointError` that reads "cannot <verb> <what>: ..."."""
     try:
         yield
     except CheckpointError:

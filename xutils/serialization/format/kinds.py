@@ -1,4 +1,4 @@
-"""Telling the files that hold weights apart, by their first bytes."""
+"""Detecting the kind of a weights file from its first bytes."""
 
 import enum
 import json
@@ -20,7 +20,7 @@ class FileKind(enum.Enum):
 def kind_of(location: Location) -> FileKind:
     with location.open() as file:
         start = file.read(256)
-    # A pickle of protocol 4 or 5 starts with a frame's length, as safetensors with a header's.
+    # Pickle protocols 4 and 5 start with a frame length, which can look like a header length.
     is_frame = start.startswith((b"\x80\4\x95", b"\x80\5\x95")) and start[8:9] != b"{"
     if start[4:8] == bytes(4) and not is_frame:  # the high half of the header's length
         return FileKind.SAFETENSORS

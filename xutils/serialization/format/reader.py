@@ -1,4 +1,4 @@
-"""Reading the container, and trusting none of it."""
+"""Reading a safetensors file, and validating its header and checksums."""
 
 import json
 import os
@@ -22,26 +22,26 @@ from xutils.serialization.format.container import (
     VERSION,
     Entry,
 )
-from xutils.serialization.format.errors import CheckpointError, DamagedError, failing_to
+from xutils.serialization.format.errors import CheckpointError, DamagedError, wrap_os_errors
 from xutils.serialization.location import Location
 
-_ALIGNMENT = 64  # with which JAX uses host memory in place
+_ALIGNMENT = 64  # JAX uses host memory without a copy if it has this alignment
 _THREADS = min(4, os.cpu_count() or 1)
-_CAN_SHARE_A_FILE = hasattr(os, "preadv")
-_SEEKING = threading.Lock()
+_HAS_PREADV = hasattr(os, "preadv")
+_SEEK_LOCK = threading.Lock()
 
 
 class Reader:
-    """An open file with a sound header. Each array is verified as it is read.
+    """An open file whose header has been validated. Each array is verified as it is read.
 
-    `fields` is empty for a safetensors file from elsewhere, which has no checksums either.
+    A safetensors file from another tool has no `fields` and no checksums.
     """
 
     def __init__(self, path: Location, file: BufferedReader) -> None:
         self.path, self.file = path, file
         self._threads = ThreadPoolExecutor(_THREADS)
         self.starts: dict[str, int] = {}
-        self._ahead: dict[str, Future[np.ndarray[Any, Any]]] = {}
+        self._prefetched: dict[str, Future[np.ndarray[Any, Any]]] = {}
         self._size = file.seek(0, os.SEEK_END)
         file.seek(0)
         text = self._read_header()
@@ -57,32 +57,32 @@ class Reader:
             self.entries = self._entries(header, 8 + len(text))
 
     def read_ahead(self, names: Iterable[str]) -> None:
-        """Start on the large ones of these arrays, so that checksums and reads overlap."""
-        for name in names if _CAN_SHARE_A_FILE else ():
-            if self.entries[name].nbytes >= CHUNK_BYTES and name not in self._ahead:
-                # Memory that a short-lived thread allocates is fresh each time, and slow to touch.
+        """Start reading the large arrays in threads, so that I/O and checksumming overlap."""
+        for name in names if _HAS_PREADV else ():
+            if self.entries[name].nbytes >= CHUNK_BYTES and name not in self._prefetched:
+                # Allocate here: a short-lived thread gets fresh pages, which are slow to touch.
                 data = aligned_bytes(self.entries[name].nbytes)
-                self._ahead[name] = self._threads.submit(self._read, name, data)
+                self._prefetched[name] = self._threads.submit(self._read, name, data)
 
     def check(self, names: Iterable[str]) -> None:
         """Verify these arrays, if the file has checksums, without keeping them."""
 
         def check_one(name: str) -> None:
-            room = aligned_bytes(min(self.entries[name].nbytes, CHUNK_BYTES))
-            self._read_chunks(name, lambda start, stop: room[: stop - start])
+            buffer = aligned_bytes(min(self.entries[name].nbytes, CHUNK_BYTES))
+            self._read_chunks(name, lambda start, stop: buffer[: stop - start])
 
         list(self._threads.map(check_one, () if self._checksums is None else names))
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
-        self._ahead.clear()
+        self._prefetched.clear()
 
     def damaged(self, cause: str) -> DamagedError:
         return DamagedError(f"cannot load {self.path}: {cause}")
 
     @contextmanager
     def parsing(self) -> Iterator[None]:
-        """A context for code that takes the header's structure on trust."""
+        """Report any error in the block as a malformed header, so it need not check structure."""
         try:
             yield
         except RecursionError:
@@ -108,7 +108,7 @@ class Reader:
         return self.file.read(length)
 
     def _verify(self, text: bytes) -> dict[str, str]:
-        """Check the header, and give the arrays' checksums."""
+        """Verify the header's checksum and version, and return the arrays' checksums."""
         claimed = self.fields.get("checksum", "")
         intact = claimed == xxh3_64_hexdigest(text.replace(claimed.encode(), BLANK.encode(), 1))
         version = int(self.fields["version"])
@@ -141,18 +141,20 @@ class Reader:
         return entries
 
     def _take(self, name: str) -> np.ndarray[Any, Any]:
-        if name in self._ahead:
-            return self._ahead.pop(name).result()
+        if name in self._prefetched:
+            return self._prefetched.pop(name).result()
         return self._read(name, aligned_bytes(self.entries[name].nbytes))
 
     def _read(self, name: str, data: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
         self._read_chunks(name, lambda start, stop: data[start:stop])
         return data.view(self.entries[name].dtype).reshape(self.entries[name].shape)
 
-    def _read_chunks(self, name: str, room_for: Callable[[int, int], np.ndarray[Any, Any]]) -> None:
+    def _read_chunks(
+        self, name: str, buffer_at: Callable[[int, int], np.ndarray[Any, Any]]
+    ) -> None:
         size, checksum = self.entries[name].nbytes, xxh3_64()
         for start in range(0, size, CHUNK_BYTES):
-            chunk = room_for(start, min(start + CHUNK_BYTES, size)).data
+            chunk = buffer_at(start, min(start + CHUNK_BYTES, size)).data
             if read_at(self.file, self.starts[name] + start, chunk) != len(chunk):
                 raise self.damaged(f"it is truncated within the array {name!r}")
             checksum.update(chunk)
@@ -160,24 +162,24 @@ class Reader:
             raise self.damaged(f"the array {name!r} does not match its checksum")
 
 
-def read_at(file: BufferedReader, position: int, room: memoryview) -> int:
-    """Read into `room`, and count the bytes. Threads may share the file."""
-    if _CAN_SHARE_A_FILE:
-        return os.preadv(file.fileno(), [room], position)
-    with _SEEKING:
+def read_at(file: BufferedReader, position: int, buffer: memoryview) -> int:
+    """Read into `buffer`, and return the number of bytes read. Threads may share the file."""
+    if _HAS_PREADV:
+        return os.preadv(file.fileno(), [buffer], position)
+    with _SEEK_LOCK:
         file.seek(position)
-        return file.readinto(room)
+        return file.readinto(buffer)
 
 
 def aligned_bytes(count: int) -> np.ndarray[Any, Any]:
-    room = np.empty(count + _ALIGNMENT, np.uint8)
-    start = -room.ctypes.data % _ALIGNMENT
-    return room[start : start + count]
+    buffer = np.empty(count + _ALIGNMENT, np.uint8)
+    start = -buffer.ctypes.data % _ALIGNMENT
+    return buffer[start : start + count]
 
 
 @contextmanager
-def reading(path: Location, *, header_only: bool = False) -> Iterator[Reader]:
-    with failing_to("load", path), ExitStack() as stack:
-        opened = path.open() if header_only else stack.enter_context(path.fetched()).open("rb")
+def open_reader(path: Location, *, header_only: bool = False) -> Iterator[Reader]:
+    with wrap_os_errors("load", path), ExitStack() as stack:
+        opened = path.open() if header_only else stack.enter_context(path.local_copy()).open("rb")
         with opened as file, closing(Reader(path, file)) as reader:
             yield reader

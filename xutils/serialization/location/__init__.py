@@ -1,4 +1,4 @@
-"""Where a file is: on a disk, or behind a URL. It knows no format."""
+"""Files and folders on a disk or behind a URL, whatever their format."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 from xutils._util import PathLike, is_url, local_path, require
 from xutils.serialization.location.base import Location
-from xutils.serialization.location.leftovers import scratch_folder
 from xutils.serialization.location.local import Local
 from xutils.serialization.location.remote import Remote
+from xutils.serialization.location.temp_files import scratch_folder
 
 __all__ = ["Local", "Location", "StorageOptions", "locate", "scratch_folder"]
 
@@ -16,13 +16,13 @@ StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 
 def locate(path: PathLike, storage_options: StorageOptions = None) -> Location:
-    """A path needs no `storage_options`, and ignores them, so that one program serves both."""
+    """Resolve a path or URL. Paths ignore `storage_options`, so one program works with both."""
     if not is_url(path):
         return Local(local_path(path))
-    options = {**getattr(path, "storage_options", {}), **(storage_options or {})}  # a UPath's
+    options = {**getattr(path, "storage_options", {}), **(storage_options or {})}  # from a UPath
     filesystem, key = require("fsspec", extra="urls").url_to_fs(str(path), **options)
     if isinstance(filesystem, require("fsspec.implementations.cached", "urls").CachingFileSystem):
-        filesystem = filesystem.fs  # its copies go stale when a step is saved again
+        filesystem = filesystem.fs  # cached copies go stale when a step is saved again
     if isinstance(filesystem, require("fsspec.implementations.local", "urls").LocalFileSystem):
         return Local(Path(key))
     return Remote(filesystem, key.rstrip("/"))

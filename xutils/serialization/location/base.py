@@ -1,4 +1,4 @@
-"""The few things that are asked of a file system, all of which an object store can do too."""
+"""The file system operations that serialization needs. Object stores support all of them."""
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
@@ -10,7 +10,7 @@ from xutils._util import is_unfinished
 
 
 class Location(ABC):
-    """A file or a folder. Every failure is an `OSError`, and never passes for an absence."""
+    """A file or a folder. A failure raises `OSError`, and is never reported as a missing file."""
 
     @property
     @abstractmethod
@@ -28,7 +28,7 @@ class Location(ABC):
 
     @abstractmethod
     def names(self) -> set[str]:
-        """What is in this folder now. Nothing, if there is no such folder."""
+        """List the folder's current entries. A folder that does not exist is empty."""
 
     @abstractmethod
     def is_file(self) -> bool: ...
@@ -41,35 +41,35 @@ class Location(ABC):
 
     @abstractmethod
     def open(self) -> BufferedReader:
-        """For reading a little. To read much, use `fetched`."""
+        """Open the file for small reads. For bulk reads, use `local_copy`."""
 
     @abstractmethod
-    def fetched(self) -> AbstractContextManager[Path]:
-        """This file or folder on a local disk, for the length of the block."""
+    def local_copy(self) -> AbstractContextManager[Path]:
+        """Make this file or folder available on a local disk until the block ends."""
 
     @abstractmethod
-    def writing(self) -> AbstractContextManager[BinaryIO]:
-        """A seekable file that takes this one's place, whole, if the block ends without error."""
+    def atomic_writer(self) -> AbstractContextManager[BinaryIO]:
+        """Open a seekable file that atomically replaces this one if the block succeeds."""
 
     @abstractmethod
-    def mark(self, text: str = "") -> None:
-        """Leave a short note for other processes. It need not survive a power cut."""
+    def write_marker(self, text: str = "") -> None:
+        """Write a small file for other processes to see. It need not survive a power cut."""
 
     @abstractmethod
     def make_folder(self) -> None: ...
 
     @abstractmethod
     def remove_file(self) -> None:
-        """It may be gone already."""
+        """Delete the file, if it exists."""
 
     @abstractmethod
     def remove_folder(self) -> None:
-        """With all that is in it."""
+        """Delete the folder and its contents."""
 
     @abstractmethod
     def remove_if_empty(self) -> None: ...
 
     def remove_unfinished(self) -> None:
-        """Delete what killed calls of `writing` left in this folder. None may be running."""
+        """Delete the temporary files of killed writers. No writer may be active in this folder."""
         for name in filter(is_unfinished, self.names()):
             (self / name).remove_file()

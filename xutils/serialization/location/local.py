@@ -11,14 +11,8 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from xutils._util import atomic_write, make_durable_folder, unfinished_name
+from xutils.serialization.location import temp_files
 from xutils.serialization.location.base import Location
-from xutils.serialization.location.leftovers import (
-    MINUTE,
-    MOMENT,
-    hold,
-    is_abandoned,
-    unfinished_in,
-)
 
 
 @dataclass(frozen=True)
@@ -60,24 +54,24 @@ class Local(Location):
     def open(self) -> BufferedReader:
         return self.path.open("rb")
 
-    def fetched(self) -> AbstractContextManager[Path]:
+    def local_copy(self) -> AbstractContextManager[Path]:
         return nullcontext(self.path)
 
     @contextmanager
-    def writing(self) -> Iterator[BinaryIO]:
+    def atomic_writer(self) -> Iterator[BinaryIO]:
         target = type(self)(Path(os.path.realpath(self.path)))
-        _remove_abandoned(target, idle=MINUTE)
+        _remove_abandoned(target, idle=temp_files.MINUTE)
         try:
             with atomic_write(self.path) as file:
-                hold(file)
+                temp_files.lock_until_closed(file)
                 yield file
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                _remove_abandoned(target, idle=MOMENT)
+                _remove_abandoned(target, idle=temp_files.GRACE_SECONDS)
             raise
 
-    def mark(self, text: str = "") -> None:
-        self.remove_file()  # it may be another user's
+    def write_marker(self, text: str = "") -> None:
+        self.remove_file()  # the old marker may belong to another user
         self.path.write_text(text, "utf-8")
 
     def make_folder(self) -> None:
@@ -87,7 +81,7 @@ class Local(Location):
         self.path.unlink(missing_ok=True)
 
     def remove_folder(self) -> None:
-        with suppress(FileNotFoundError):  # another job is at it too
+        with suppress(FileNotFoundError):  # another job is deleting it too
             shutil.rmtree(self.path)
 
     def remove_if_empty(self) -> None:
@@ -96,13 +90,14 @@ class Local(Location):
 
 
 def _remove_abandoned(target: Local, idle: float) -> None:
-    """Delete what killed writers left beside `target`.
+    """Delete the temporary files that killed writers left in the folder of `target`.
 
-    Some shared disks keep a lock from other hosts, so another file's leftover must be `idle` too.
+    On some shared disks, a lock is invisible to other hosts. So the temporary file of a different
+    target must also have been untouched for `idle` seconds.
     """
-    for name in unfinished_in(str(target.parent), target.parent.names):
+    for name in temp_files.list_in(str(target.parent), target.parent.names):
         path = target.path.with_name(name)
-        is_ours = name.rsplit(".", 2)[0] == unfinished_name(target.name).rsplit(".", 2)[0]
-        with suppress(OSError):  # it is another user's, or has just gone
-            if is_abandoned(path, MOMENT if is_ours else idle):
+        is_for_target = name.rsplit(".", 2)[0] == unfinished_name(target.name).rsplit(".", 2)[0]
+        with suppress(OSError):  # the file is another user's, or was just deleted
+            if temp_files.is_abandoned(path, temp_files.GRACE_SECONDS if is_for_target else idle):
                 path.unlink()

@@ -1,8 +1,8 @@
-"""A key in one of fsspec's file systems.
+"""A key in an fsspec file system.
 
-Of fsspec's methods, `exists`, `isfile` and `find` take a failure for an absence, and `rm`, `copy`,
-`get`, `put` and `cat` take brackets in a name for a pattern. None of them is used here. `mv` is
-used only where it is a rename.
+This module avoids fsspec's `exists`, `isfile` and `find`, which report a failure as a missing file.
+It also avoids `rm`, `copy`, `get`, `put` and `cat`, which treat brackets in a name as a glob. It
+uses `mv` only where that is a rename.
 """
 
 import io
@@ -17,16 +17,11 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from xutils._util import require, unfinished_name
+from xutils.serialization.location import temp_files
 from xutils.serialization.location.base import Location
-from xutils.serialization.location.leftovers import (
-    HOUR,
-    killed_uploads,
-    scratch_folder,
-    unfinished_in,
-)
 
-_BYTES_A_REQUEST = 1 << 16
-# The `mv` of these is a plain rename, while their `cp_file` would stream the whole file.
+_BYTES_PER_REQUEST = 1 << 16
+# In these file systems `mv` is a rename, while `cp_file` would stream the whole file.
 _RENAMING = {f"fsspec.implementations.{name}" for name in ("local", "arrow", "webhdfs")}
 
 
@@ -63,19 +58,19 @@ class Remote(Location):
         return self._type() == "directory"
 
     def open(self) -> io.BufferedReader:
-        return io.BufferedReader(_Ranges(self), _BYTES_A_REQUEST)
+        return io.BufferedReader(_RangeReader(self), _BYTES_PER_REQUEST)
 
     @contextmanager
-    def fetched(self) -> Iterator[Path]:
-        with scratch_folder() as folder:
+    def local_copy(self) -> Iterator[Path]:
+        with temp_files.scratch_folder() as folder:
             self._download(copy := folder / "download")
             yield copy
 
     @contextmanager
-    def writing(self) -> Iterator[BinaryIO]:
-        # An upload cannot seek, and one that fails may still be committed, in part.
+    def atomic_writer(self) -> Iterator[BinaryIO]:
+        # Write to disk, then to a temporary key: uploads cannot seek, and can commit in part.
         upload = self.parent / unfinished_name(self.name)
-        with scratch_folder() as folder:
+        with temp_files.scratch_folder() as folder:
             self.parent._remove_abandoned()  # noqa: SLF001
             with (spool := folder / upload.name).open("xb") as file:
                 yield file
@@ -87,11 +82,11 @@ class Remote(Location):
                 with suppress(OSError):
                     upload.remove_file()
 
-    def mark(self, text: str = "") -> None:
+    def write_marker(self, text: str = "") -> None:
         self.create(partial(self.filesystem.pipe_file, self.key, text.encode()))
 
     def make_folder(self) -> None:
-        (self / ".xutils-folder").mark()  # a bucket has no empty folders
+        (self / ".xutils-folder").write_marker()  # a bucket has no empty folders
 
     def remove_file(self) -> None:
         with suppress(FileNotFoundError):
@@ -108,13 +103,16 @@ class Remote(Location):
                 self.call("rmdir")
 
     def call(self, method: str, *arguments: Any, **options: Any) -> Any:
-        """That method of the file system, on this key as the store has it now."""
+        """Call a method of the file system on this key, bypassing fsspec's listing cache."""
         with _as_os_errors():
             self.filesystem.invalidate_cache()
             return getattr(self.filesystem, method)(self.key, *arguments, **options)
 
     def create(self, write: Callable[[], None]) -> None:
-        """Where folders are real, as over SFTP, make the missing ones. But never make a bucket."""
+        """Call `write`, creating missing folders if the store has real ones (SFTP).
+
+        A missing bucket is an error, and is never created.
+        """
         with suppress(FileNotFoundError), _as_os_errors():
             return write()
         top = self
@@ -127,27 +125,27 @@ class Remote(Location):
             return write()
 
     def check_size(self, copy: Path) -> None:
-        sizes = self.call("info")["size"], copy.stat().st_size
-        if sizes[0] not in (None, sizes[1]):
-            raise OSError("the transfer was cut short: {:,} bytes there, {:,} here".format(*sizes))
+        remote, local = self.call("info")["size"], copy.stat().st_size
+        if remote not in (None, local):
+            raise OSError(f"the transfer was cut short: {remote:,} bytes remote, {local:,} local")
 
     def move_to(self, target: Self) -> None:
-        """Give `target` this file's content, whole. The file itself may stay."""
-        method = _way_to_move(self.filesystem)
+        """Atomically give `target` this file's content. This file may still exist afterwards."""
+        method = _move_method(self.filesystem)
         self.call(method, target.key)
         if method == "mv" and self.is_file():
             raise OSError(
-                f"{type(self.filesystem).__name__} did not rename {self}: if it takes the name "
-                "for a pattern, use one without *, ? and ["
+                f"{type(self.filesystem).__name__} did not rename {self}: it may treat the name "
+                "as a glob, so use a name without *, ? and ["
             )
 
     def _remove_abandoned(self) -> None:
-        """A store has no locks, so an upload from another machine gets an hour to be committed."""
-        for upload in [self / name for name in unfinished_in(str(self), self.names)]:
+        """Delete stale uploads. Stores have no locks, so other machines' uploads get an hour."""
+        for upload in [self / name for name in temp_files.list_in(str(self), self.names)]:
             with suppress(OSError):
                 if (
-                    upload.name in killed_uploads
-                    or time.time() - upload.call("modified").timestamp() > HOUR
+                    upload.name in temp_files.killed_uploads
+                    or time.time() - upload.call("modified").timestamp() > temp_files.HOUR
                 ):
                     upload.remove_file()
 
@@ -167,8 +165,8 @@ class Remote(Location):
             self.check_size(copy)
 
 
-def _way_to_move(filesystem: Any) -> str:
-    """The method that moves or copies one file within the store, and expands no pattern."""
+def _move_method(filesystem: Any) -> str:
+    """Name the method that moves or copies one file within the store without expanding globs."""
     if hasattr(type(filesystem), "mv_file"):
         return "mv_file"
     while isinstance(filesystem, require("fsspec.implementations.dirfs", "urls").DirFileSystem):
@@ -177,8 +175,8 @@ def _way_to_move(filesystem: Any) -> str:
     return "mv" if cannot_copy or type(filesystem).mv.__module__ in _RENAMING else "cp_file"
 
 
-class _Ranges(io.RawIOBase):
-    """A remote file of which only what is asked for is fetched."""
+class _RangeReader(io.RawIOBase):
+    """A remote file that is read with range requests."""
 
     def __init__(self, remote: Remote) -> None:
         self._remote, self._size, self._position = remote, int(remote.call("info")["size"]), 0
@@ -196,7 +194,7 @@ class _Ranges(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         start, end = self._position, min(self._position + len(buffer), self._size)
         data = self._remote.call("cat_file", start=start, end=end) if start < end else b""
-        if len(data) > end - start:  # a web server that knows no ranges
+        if len(data) > end - start:  # the server ignored the range, and sent the whole file
             data = data[start:end]
         buffer[: len(data)] = data
         self._position += len(data)
@@ -205,7 +203,7 @@ class _Ranges(io.RawIOBase):
 
 @contextmanager
 def _as_os_errors() -> Iterator[None]:
-    """Each store's SDK has exceptions of its own."""
+    """Convert the exceptions of each store's SDK to `OSError`."""
     try:
         yield
     except FileNotFoundError as error:

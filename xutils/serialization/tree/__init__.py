@@ -1,7 +1,7 @@
-"""Trees and models, to and from one file."""
+"""Saving a tree or a model to one file, and loading it back."""
 
 from xutils.serialization.tree.copies import copy_state
-from xutils.serialization.tree.decoding import Sharded, Stored, decode, decode_tree, unread_tree
+from xutils.serialization.tree.decoding import StoredArray, decode, decode_tree, lazy_tree
 from xutils.serialization.tree.encoding import Draft
 from xutils.serialization.tree.files import load, save
 from xutils.serialization.tree.layers import layers_field, recorded_layers
@@ -16,22 +16,21 @@ from xutils.serialization.tree.models import (
 from xutils.serialization.tree.restoring import materialize, restore, sharded_requests
 from xutils.serialization.tree.structure import (
     CONTAINERS,
-    Accessors,
+    AccessorHolder,
     holder_of,
     is_array,
     load_in_place,
     model_and_variables,
     node_of,
-    plain,
     storage_of,
+    to_plain,
 )
 
 __all__ = [
     "CONTAINERS",
-    "Accessors",
+    "AccessorHolder",
     "Draft",
-    "Sharded",
-    "Stored",
+    "StoredArray",
     "capture_init",
     "copy_state",
     "decode",
@@ -40,13 +39,13 @@ __all__ = [
     "holder_of",
     "is_array",
     "layers_field",
+    "lazy_tree",
     "load",
     "load_in_place",
     "load_model",
     "materialize",
     "model_and_variables",
     "node_of",
-    "plain",
     "recorded_layers",
     "restore",
     "save",
@@ -55,5 +54,5 @@ __all__ = [
     "sharded_requests",
     "storage_of",
     "swap_state",
-    "unread_tree",
+    "to_plain",
 ]

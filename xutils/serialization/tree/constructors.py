@@ -1,4 +1,4 @@
-"""A model's class and its constructor's signature, which may have changed since it was saved."""
+"""Finding a saved model's class, and adapting its arguments to the current constructor."""
 
 import inspect
 import logging
@@ -24,7 +24,7 @@ def captures_init(cls: Any) -> bool:
 
 
 def _parameters(cls: Any) -> list[inspect.Parameter]:
-    # The signature of an NNX class is that of its metaclass.
+    # Inspect `__init__`, because an NNX class reports its metaclass's signature.
     return list(inspect.signature(cls.__init__).parameters.values())[1:]
 
 
@@ -39,7 +39,7 @@ def _keyword_names(cls: type) -> set[str]:
 def saved_arguments(
     cls: type, positional: dict[Any, Any], kwargs: dict[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
-    """The saved call, with positional arguments by name if the class has since moved them."""
+    """Return the saved arguments, all as keywords if the constructor has reordered them."""
     present = dict(enumerate(positional_names(cls)))
     keywords = _keyword_names(cls)
     if any(name in keywords and present.get(i) != name for i, name in enumerate(positional)):
@@ -47,7 +47,7 @@ def saved_arguments(
     return list(positional.values()), kwargs
 
 
-def accepted(cls: type, kwargs: dict[str, Any]) -> dict[str, Any]:
+def accepted_kwargs(cls: type, kwargs: dict[str, Any]) -> dict[str, Any]:
     if any(p.kind is p.VAR_KEYWORD for p in _parameters(cls)):
         return kwargs
     names = _keyword_names(cls)
@@ -58,7 +58,7 @@ def accepted(cls: type, kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 def find_class(module: str, name: str, path: PathLike) -> type:
-    """The decorated class of that name among those that exist. Nothing is imported."""
+    """Find the loaded class of that name that uses `capture_init`. Nothing is imported."""
     classes: list[type] = [object]
     seen = {id(object)}
     for cls in classes:
@@ -66,7 +66,7 @@ def find_class(module: str, name: str, path: PathLike) -> type:
         unseen = [child for child in subclasses if id(child) not in seen]
         seen.update(map(id, unseen))
         classes += unseen
-    # Of several definitions, as in a notebook, the last one stands.
+    # If a class was defined several times, as in a notebook, the last definition wins.
     found = {c.__module__: c for c in classes if c.__qualname__ == name and captures_init(c)}
     if module in found:
         return found[module]

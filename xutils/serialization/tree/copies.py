@@ -1,4 +1,4 @@
-"""Copies of a state in the host's memory."""
+"""Copying a state to host memory."""
 
 import copy
 from pathlib import PurePath
@@ -12,12 +12,12 @@ from xutils.serialization.tree.structure import holder_of, is_array, node_of, pl
 
 
 def copy_state(state: Any, *, like: Literal["torch"] | None = None) -> Any:
-    """Copy a state into the host's memory, where training leaves it alone.
+    """Copy a state to host memory, so that further training does not change the copy.
 
     Args:
         state: A tree, or a model.
-        like: With "torch", the copy has only tensors, plain containers and plain values: the form
-            that `torch.load` takes back by default, and so the one for Lightning's checkpoints.
+        like: With "torch", the copy has only tensors, plain containers and plain values.
+            `torch.load` accepts those by default, so the copy can go into a Lightning checkpoint.
 
     Returns:
         The copy. torch tensors stay tensors, JAX arrays become NumPy's, and tied weights stay tied.
@@ -43,7 +43,7 @@ def copy_state(state: Any, *, like: Literal["torch"] | None = None) -> Any:
             return str(value) if like and isinstance(value, PurePath) else copy.deepcopy(value)
         storage = storage_of(value)
         identity = storage.identity(value)
-        if identity not in copies:  # alive, the array keeps its identity
+        if identity not in copies:  # keep the array alive, so that its identity is not reused
             copies[identity] = value, _as_tensor(value) if like else storage.host_copy(value)
         return copies[identity][1]
 
@@ -52,12 +52,12 @@ def copy_state(state: Any, *, like: Literal["torch"] | None = None) -> Any:
 
 
 def _as_tensor(array: Array) -> Any:
-    storage, of_torch = storage_of(array), backend_for("torch").storage
-    if storage is of_torch:
+    storage, torch_storage = storage_of(array), backend_for("torch").storage
+    if storage is torch_storage:
         return storage.host_copy(array)
     if isinstance(array, np.generic):
         return array.item()
-    return of_torch.place(np.array(storage.read(array)), {}, None)
+    return torch_storage.place(np.array(storage.read(array)), {}, None)
 
 
 def _with_plain_keys(tree: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A tree from the JSON that names its arrays. docs/file-format.md lists the forms."""
+"""Decoding a tree from the JSON in a file's header. docs/file-format.md lists the JSON forms."""
 
 import base64
 import copy
@@ -17,39 +17,35 @@ from xutils.serialization.tree.encoding import MAX_DEPTH
 
 
 @dataclass(frozen=True, eq=False)
-class Stored:
+class StoredArray:
     """An array that is still in its file. Tied arrays are one object."""
 
     name: str
     spec: ArraySpec
     backend: str
     read: Callable[[], np.ndarray[Any, Any]]
+    is_sharded: bool = False
+    """Whether the framework stored it beside the file. A Checkpointer reads it into `loaded`."""
+    loaded: list[Array] = field(default_factory=list)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.spec.shape
 
-
-@dataclass(frozen=True, eq=False)
-class Sharded(Stored):
-    """An array that its framework stored beside the file. A Checkpointer has it `loaded`."""
-
-    loaded: list[Array] = field(default_factory=list)
-
     def take(self) -> Array:
-        """The loaded array, and for each further place that wants it, a copy."""
+        """Return the loaded sharded array on the first call, and a copy on each later call."""
         first, *taken = self.loaded
         self.loaded.append(copy.deepcopy(first) if taken else first)
         return self.loaded[-1]
 
 
 def decode(reader: Reader, field: str, base: Reader | None = None) -> Any:
-    """The tree in `field`, in plain containers, with its arrays as `Stored`.
+    """Decode the tree in `field` into plain containers, with a `StoredArray` for each array.
 
-    Arrays that the file lacks are those of `base`.
+    An array that the file lacks is looked up in `base`.
     """
-    arrays: dict[str, Stored] = {}
-    sharded: dict[str, Sharded] = {}
+    arrays: dict[str, StoredArray] = {}
+    sharded: dict[str, StoredArray] = {}
 
     def value_of(form: Any, depth: int) -> Any:
         if depth > MAX_DEPTH:
@@ -93,33 +89,34 @@ def decode(reader: Reader, field: str, base: Reader | None = None) -> Any:
 def decode_tree(
     reader: Reader, parts: Container[Any] | None = None, base: Reader | None = None
 ) -> Any:
-    """The file's main tree, or those `parts` of it. Its arrays start to be read."""
-    tree = unread_tree(reader, base)
+    """Decode the file's main tree, or only its `parts`, and start reading the arrays."""
+    tree = lazy_tree(reader, base)
     if parts is not None:
         with reader.parsing():
             tree = {name: part for name, part in tree.items() if name in parts}
-    names = [leaf.name for leaf in tree_leaves(tree) if type(leaf) is Stored]
+    names = [x.name for x in tree_leaves(tree) if isinstance(x, StoredArray) and not x.is_sharded]
     reader.read_ahead(name for name in names if name in reader.entries)
     return tree
 
 
-def unread_tree(reader: Reader, base: Reader | None = None) -> Any:
+def lazy_tree(reader: Reader, base: Reader | None = None) -> Any:
+    """Decode the main tree without reading any array. Another tool's file gives a flat dict."""
     if reader.fields:
         return decode(reader, "tree", base)
-    return {name: _stored(reader, name, "numpy", {}) for name in reader.entries}  # another tool's
+    return {name: _stored(reader, name, "numpy", {}) for name in reader.entries}
 
 
-def _stored(reader: Reader, name: str, backend: str, traits: dict[Any, Any]) -> Stored:
+def _stored(reader: Reader, name: str, backend: str, traits: dict[Any, Any]) -> StoredArray:
     entry = reader.entries[name]
     if traits.pop("pairs", False):
         spec = ArraySpec("complex128", entry.shape[:-1], traits)
-        return Stored(name, spec, backend, lambda: entry.read().view(np.complex128)[..., 0])
-    return Stored(name, ArraySpec(entry.dtype.name, entry.shape, traits), backend, entry.read)
+        return StoredArray(name, spec, backend, lambda: entry.read().view(np.complex128)[..., 0])
+    return StoredArray(name, ArraySpec(entry.dtype.name, entry.shape, traits), backend, entry.read)
 
 
-def _sharded(reader: Reader, name: str, backend: str, traits: dict[Any, Any]) -> Sharded:
+def _sharded(reader: Reader, name: str, backend: str, traits: dict[Any, Any]) -> StoredArray:
     def refuse() -> Any:
         raise CheckpointError(f"{reader.path} has sharded arrays: restore it with a Checkpointer")
 
     spec = ArraySpec(traits.pop("dtype"), tuple(traits.pop("shape")), traits)
-    return Sharded(name, spec, backend, refuse)
+    return StoredArray(name, spec, backend, refuse, is_sharded=True)

@@ -1,4 +1,4 @@
-"""A tree as JSON that names its arrays. docs/file-format.md lists the forms."""
+"""Encoding a tree as JSON that refers to arrays by name. docs/file-format.md lists the forms."""
 
 import base64
 import enum
@@ -7,6 +7,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -20,14 +21,14 @@ from xutils.serialization.format import (
     DTYPES,
     CheckpointError,
     Entry,
-    reading,
+    open_reader,
     to_json,
     write_container,
 )
 from xutils.serialization.location import Location
 from xutils.serialization.tree.layers import layers_field, layers_in
 from xutils.serialization.tree.structure import (
-    describe,
+    format_path,
     holder_of,
     is_array,
     node_of,
@@ -39,9 +40,10 @@ MAX_DEPTH = 64
 
 
 class Draft:
-    """A file in the making. It refers to the arrays, and reads them only as it is written.
+    """A file that is about to be written. It references the arrays, and reads them in `write`.
 
-    With `takes_shards`, arrays that are split among processes are left to the caller, in `sharded`.
+    With `takes_shards`, arrays that are sharded across processes are collected in `sharded`, for
+    the caller to write.
     """
 
     def __init__(self, path: Location, *, takes_shards: bool = False) -> None:
@@ -68,15 +70,15 @@ class Draft:
     def write(self) -> None:
         write_container(self.path, self._entries, self._fields, self._version)
 
-    def repeats_the_file(self) -> bool:
-        """Whether the file at `path` has the draft's tree already. It may read every array."""
-        with reading(self.path, header_only=True) as reader, reader.parsing():
+    def matches_existing_file(self) -> bool:
+        """Whether the file at `path` already holds this tree. This may read every array."""
+        with open_reader(self.path, header_only=True) as reader, reader.parsing():
             tree, checksums = reader.fields["tree"], json.loads(reader.fields["arrays"])
         is_same = (checksums.get(name) == each.checksum() for name, each in self._entries.items())
         return tree == self._fields["tree"] and not self.sharded and all(is_same)
 
     def summary(self) -> Any:
-        """Enough to tell which parts and arrays another process's draft has too. It reads all."""
+        """Hash each array and top-level part, to compare with another process's draft."""
         arrays = {n: f"{e.dtype} {e.shape} {e.checksum()}" for n, e in self._entries.items()}
         parts = {}
         for key, form in json.loads(self._fields["tree"])["dict"]:
@@ -84,8 +86,8 @@ class Draft:
             parts[to_json(key)] = xxh3_128_hexdigest(content.encode())
         return {"arrays": arrays, "parts": parts}
 
-    def drop_what_matches(self, own: Any, other: Any) -> list[Any]:
-        """Given both summaries, keep the parts and arrays that differ. Give those parts' keys."""
+    def keep_differences(self, own: Any, other: Any) -> list[Any]:
+        """Keep only the parts and arrays whose summaries differ, and return those parts' keys."""
         differ = {key for key, digest in own["parts"].items() if other["parts"].get(key) != digest}
         pairs = json.loads(self._fields["tree"])["dict"]
         pairs = [pair for pair in pairs if to_json(pair[0]) in differ]
@@ -99,7 +101,7 @@ class Draft:
 
     def _encode(self, value: Any, keys: KeyPath, exact: bool) -> Any:
         if len(keys) > MAX_DEPTH:
-            raise self._refusal(keys[:3], f"it is over {MAX_DEPTH} levels deep, or holds itself")
+            raise self._error(keys[:3], f"it is over {MAX_DEPTH} levels deep, or contains itself")
         if (form := _scalar_form(value)) is not NotImplemented:
             return form
         if type(value) in (list, tuple, set):
@@ -111,7 +113,7 @@ class Draft:
                 for key, item in value.items()
             ]
             if len(set(map(plain_key, value))) < len(value):
-                raise self._refusal(keys, "two of its keys have the same value; rename one")
+                raise self._error(keys, "two of its keys have the same value; rename one")
             return {"dict": pairs}
         if placeholder := placeholder_of(value):
             return {"placeholder": placeholder.kind, "detail": placeholder.detail}
@@ -123,7 +125,7 @@ class Draft:
         if node and node.kind:
             self._version = 2
             return {"composite": node.kind, "content": self._encode(node.content, keys, exact)}
-        if node and (not exact or _stands_for_its_value(value)):
+        if node and (not exact or _is_like_built_in(value)):
             return self._encode(node.content, keys, exact)
         if is_array(value):
             return self._encode_array(value, keys)
@@ -132,11 +134,11 @@ class Draft:
             if exact
             else "use arrays and plain values, or give it state_dict and load_state_dict methods"
         )
-        raise self._refusal(keys, f"its type, {type(value).__name__}, cannot be stored; {cure}")
+        raise self._error(keys, f"its type, {type(value).__name__}, cannot be stored; {cure}")
 
     def _encode_model(self, model: Any, keys: KeyPath, layers: dict[str, Layer]) -> Any:
         self._layers |= layers
-        self._in_a_model = True  # an Equinox model's parts are models too
+        self._in_a_model = True  # an Equinox model's submodules are models too
         form = self._encode(model, keys, exact=False)
         self._in_a_model = False
         return form
@@ -146,7 +148,7 @@ class Draft:
             return {"tuple": [self._encode_key(part, keys) for part in key]}
         form = _scalar_form(key)
         if form is NotImplemented:
-            raise self._refusal(keys, f"its key {key!r} is not a string, a number or a tuple")
+            raise self._error(keys, f"its key {key!r} is not a string, a number or a tuple")
         return form
 
     def _encode_array(self, array: Array, keys: KeyPath) -> Any:
@@ -159,32 +161,28 @@ class Draft:
             try:
                 return function(array)
             except (TypeError, RuntimeError) as error:  # deleted or traced, for example
-                raise self._refusal(keys, str(error)) from error
+                raise self._error(keys, str(error)) from error
 
         spec, name = guarded(backend.storage.spec), self._unused_name(keys)
         if backend.shards.is_split(array):
             self._forms[identity] = array, self._encode_sharded(array, spec, name, keys)
             return self._forms[identity][1]
         form = {"array": name, "backend": backend.name, **spec.traits}
-        if spec.dtype == "complex128":  # which safetensors lacks
+        read = partial(guarded, backend.storage.read)
+        if spec.dtype == "complex128":  # safetensors has no such dtype
             form["pairs"] = True
-            entry = Entry(
-                DTYPES["F64"], (*spec.shape, 2), lambda: _as_pairs(guarded(backend.storage.read))
-            )
+            self._entries[name] = Entry(DTYPES["F64"], (*spec.shape, 2), lambda: _as_pairs(read()))
         elif spec.dtype in CODES:
-            entry = Entry(
-                DTYPES[CODES[spec.dtype]], spec.shape, lambda: guarded(backend.storage.read)
-            )
+            self._entries[name] = Entry(DTYPES[CODES[spec.dtype]], spec.shape, read)
         else:
-            raise self._refusal(keys, f"its dtype, {spec.dtype}, cannot be stored; convert it")
-        self._entries[name] = entry
-        self._forms[identity] = array, form  # alive, it keeps its identity
+            raise self._error(keys, f"its dtype, {spec.dtype}, cannot be stored; convert it")
+        self._forms[identity] = array, form  # keep the array alive, so its identity is not reused
         return form
 
     def _encode_sharded(self, array: Array, spec: ArraySpec, name: str, keys: KeyPath) -> Any:
         if not self._takes_shards:
-            cure = "save it with a Checkpointer that is not local, on all of them"
-            raise self._refusal(keys, f"it is sharded across processes; {cure}")
+            cure = "save it from every process, with a Checkpointer that is not local"
+            raise self._error(keys, f"it is sharded across processes; {cure}")
         backend = backend_for(array)
         arrays = self.sharded.setdefault(backend.name, {})
         # The stages of a pipeline may use one name for different arrays.
@@ -197,14 +195,14 @@ class Draft:
         return {"sharded": name, "backend": backend.name, **layout, **spec.traits}
 
     def _unused_name(self, keys: KeyPath) -> str:
-        """For other tools, the name that a torch state dict would use."""
+        """Name an array as a torch state dict would, so that other tools can find it."""
         name = ".".join(map(str, keys)).encode(errors="replace").decode() or "array"
         while name in self._entries or name == "__metadata__":
             name += "_"
         return name
 
-    def _refusal(self, keys: KeyPath, cause: str) -> CheckpointError:
-        return CheckpointError(f"cannot save {describe(keys)} to {self.path}: {cause}")
+    def _error(self, keys: KeyPath, cause: str) -> CheckpointError:
+        return CheckpointError(f"cannot save {format_path(keys)} to {self.path}: {cause}")
 
 
 def _scalar_form(value: Any) -> Any:
@@ -222,8 +220,11 @@ def _scalar_form(value: Any) -> Any:
     return {"path": value.as_posix()} if isinstance(value, PurePath) else NotImplemented
 
 
-def _stands_for_its_value(value: Any) -> bool:
-    """As NumPy's strings do. An enum's member does not: code asks for it with `is`."""
+def _is_like_built_in(value: Any) -> bool:
+    """Whether `value` can be replaced by its built-in value, as a NumPy string can.
+
+    An enum member cannot, because code compares it with `is`.
+    """
     return isinstance(value, (str, bytes, int, float)) and not isinstance(value, enum.Enum)
 
 
@@ -231,9 +232,8 @@ def _array_names(form: Any) -> list[str]:
     def is_leaf(node: Any) -> bool:
         return isinstance(node, dict) and ("array" in node or "placeholder" in node)
 
-    return [
-        leaf["array"] for leaf in tree_leaves(form, is_leaf) if is_leaf(leaf) and "array" in leaf
-    ]
+    leaves = filter(is_leaf, tree_leaves(form, is_leaf))
+    return [leaf["array"] for leaf in leaves if "array" in leaf]
 
 
 def _as_pairs(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

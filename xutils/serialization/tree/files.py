@@ -1,4 +1,4 @@
-"""One tree in one file."""
+"""`save` and `load`."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -6,7 +6,7 @@ from typing import Any
 
 from xutils._util import PathLike
 from xutils.backend import backend_for
-from xutils.serialization.format import CheckpointError, FileKind, Reader, kind_of, reading
+from xutils.serialization.format import CheckpointError, FileKind, Reader, kind_of, open_reader
 from xutils.serialization.location import Location, StorageOptions, locate
 from xutils.serialization.tree.decoding import decode_tree
 from xutils.serialization.tree.encoding import Draft
@@ -41,15 +41,15 @@ def load(path: PathLike, *, like: Any = None, storage_options: StorageOptions = 
 
     Args:
         path: The file, or its URL.
-        like: A backend's name, an array, or a template: a tree that the file must fit, whose
-            containers and devices the result has. Models and other objects in a template are loaded
-            in place, and are left untouched if anything does not fit.
+        like: A backend's name or an array, to choose the type of the arrays. Or a template: a tree
+            that the file must fit, and whose containers and devices the result gets. Models and
+            other objects in a template are loaded in place, and stay untouched on any mismatch.
         storage_options: What fsspec needs for a URL, such as an endpoint and keys.
 
     Returns:
         The tree. Without `like`, its arrays are NumPy's.
     """
-    with reading_own(locate(path, storage_options)) as reader:
+    with open_user_file(locate(path, storage_options)) as reader:
         saved = decode_tree(reader)
         if like is None:
             return materialize(saved, None)
@@ -61,19 +61,19 @@ def load(path: PathLike, *, like: Any = None, storage_options: StorageOptions = 
 
 
 @contextmanager
-def reading_own(path: Location) -> Iterator[Reader]:
-    """As `reading`, for a file that a user names: another tool's is not called damaged."""
+def open_user_file(path: Location) -> Iterator[Reader]:
+    """Open a file that the user named. If it has another format, the error says which."""
     with ExitStack() as stack:
         try:
-            reader = stack.enter_context(reading(path))
+            reader = stack.enter_context(open_reader(path))
         except CheckpointError as error:
-            if instead := _what_it_is(path):
+            if instead := _describe_other_format(path):
                 raise CheckpointError(f"cannot load {path}: it is {instead}") from error
             raise
         yield reader
 
 
-def _what_it_is(path: Location) -> str | None:
+def _describe_other_format(path: Location) -> str | None:
     cure = "not a safetensors file; to fill a model from it, use load_weights"
     with suppress(OSError):
         if path.is_folder():

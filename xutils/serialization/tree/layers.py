@@ -1,4 +1,4 @@
-"""What a file records of its models' layers, for a later `load_weights` into another library."""
+"""Recording a model's layers in its file, so `load_weights` can convert to another library."""
 
 import json
 from contextlib import suppress
@@ -14,9 +14,9 @@ _DEFAULTS = vars(Layer(""))
 
 
 def layers_in(value: Any, keys: KeyPath) -> dict[str, Layer]:
-    """The layers of `value`, if it is a model, by their paths in a tree that has it at `keys`."""
+    """Return the layers of `value` by path, prefixed with `keys`. A non-model has none."""
     for adapter in () if is_array(value) else imported_adapters():
-        # A layer that lacks its class's attributes must not cost the user a checkpoint.
+        # A layer that lacks the usual attributes of its class must not make the save fail.
         with suppress(AttributeError, TypeError, ValueError):
             if isinstance(value, adapter.module_types):
                 layers = adapter.layers(value).items()
@@ -25,7 +25,7 @@ def layers_in(value: Any, keys: KeyPath) -> dict[str, Layer]:
 
 
 def layers_field(layers: dict[str, Layer]) -> str:
-    """The layers that have a role, as JSON. Equal ones share an entry."""
+    """Encode the layers that have a role as JSON. Equal layers share an entry."""
     paths: dict[str, list[str]] = {}
     for path, layer in layers.items():
         if layer.role:
@@ -35,7 +35,7 @@ def layers_field(layers: dict[str, Layer]) -> str:
 
 
 def recorded_layers(reader: Reader) -> dict[str, Layer]:
-    """A role or a key that only a later release knows is passed over."""
+    """Read the recorded layers, skipping roles and keys that only a later release knows."""
     layers: dict[str, Layer] = {}
     with reader.parsing():
         for entry in json.loads(reader.fields.get("layers", "[]")):

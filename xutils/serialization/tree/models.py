@@ -1,4 +1,4 @@
-"""Models that remember their constructor's arguments, and so can be built again."""
+"""Models that record their constructor's arguments, so that they can be rebuilt."""
 
 import copy
 import functools
@@ -11,7 +11,7 @@ from xutils.backend import Holder, Placeholder, adapter_for, imported_adapters
 from xutils.serialization.format import CheckpointError
 from xutils.serialization.location import StorageOptions, locate
 from xutils.serialization.tree.constructors import (
-    accepted,
+    accepted_kwargs,
     captures_init,
     find_class,
     positional_names,
@@ -21,20 +21,20 @@ from xutils.serialization.tree.constructors import (
 from xutils.serialization.tree.copies import copy_state
 from xutils.serialization.tree.decoding import decode, decode_tree
 from xutils.serialization.tree.encoding import Draft
-from xutils.serialization.tree.files import reading_own
+from xutils.serialization.tree.files import open_user_file
 from xutils.serialization.tree.restoring import restore
 from xutils.serialization.tree.structure import (
-    filled,
     holder_of,
     is_array,
     model_and_variables,
-    plain,
+    resolve_placeholder,
+    to_plain,
 )
 
 Init = TypeVar("Init", bound=Callable[..., None])
 Model = TypeVar("Model")
 
-_WEIGHTS_ALONE = "store the weights alone, with save(path, model) and load(path, like=model)"
+_SAVE_WEIGHTS_HINT = "store the weights alone, with save(path, model) and load(path, like=model)"
 
 
 def capture_init(init: Init) -> Init:
@@ -63,7 +63,7 @@ def capture_init(init: Init) -> Init:
         adapter, arguments = adapter_for(self), map_plain(lambda value: value, (args, kwargs))
         if immutable := adapter.immutable_models(self):
             immutable.keep_call(self, init, *arguments)
-        elif "_init_args_kwargs" not in vars(self):  # else a subclass is calling its parent
+        elif "_init_args_kwargs" not in vars(self):  # otherwise a subclass has recorded them
             vars(self)["_init_args_kwargs"] = adapter.init_record(*arguments)
         init(self, *args, **kwargs)
 
@@ -89,23 +89,23 @@ def deserialize_model(package: Mapping[str, Any], strict: bool = False) -> Any:
     """Build a model, and load its state.
 
     Args:
-        package: What `serialize_model` gave.
-        strict: Whether to pass on keyword arguments that the class no longer takes, which are else
-            dropped with a warning.
+        package: The result of `serialize_model`.
+        strict: Whether to pass on keyword arguments that the class no longer takes. By default
+            they are dropped with a warning.
 
     Returns:
         The model.
     """
     cls = package["class"]
-    args, kwargs = map_plain(_fresh, (package["args"], dict(package["kwargs"])))
-    state = plain(package["state"])
-    model = _built(cls, args, kwargs if strict else accepted(cls, kwargs), like=state)
+    args, kwargs = map_plain(_copy_argument, (package["args"], dict(package["kwargs"])))
+    state = to_plain(package["state"])
+    model = _build(cls, args, kwargs if strict else accepted_kwargs(cls, kwargs), like=state)
     return restore(state, model, "the package's state", dtypes="cast")
 
 
 @contextmanager
 def swap_state(model: Any, state: Any) -> Iterator[None]:
-    """Give a model another state for the length of a `with` block, however that ends.
+    """Load another state into a model for a `with` block, and restore its own state afterwards.
 
     Args:
         model: A torch or NNX module, or an object with `state_dict`.
@@ -120,14 +120,14 @@ def swap_state(model: Any, state: Any) -> Iterator[None]:
         "other model or variables, as in best = model, and call best(x) or module.apply(best, x)",
     )
     original = copy_state(model) if holder.overwrites else holder.state()
-    restore(plain(state), model, "the state", dtypes="cast")
+    restore(to_plain(state), model, "the state", dtypes="cast")
     try:
         yield
     finally:
         if holder.fixed:
             holder.load(original)
         else:
-            restore(plain(original), model, "the original state")
+            restore(to_plain(original), model, "the original state")
 
 
 def save_model(path: PathLike, model: Any, *, storage_options: StorageOptions = None) -> None:
@@ -169,14 +169,15 @@ def load_model(
 
     Args:
         path: The file, or its URL.
-        cls: Its class. By default that of the saved name, which the program must have defined.
+        cls: The model's class. By default it is looked up by the saved name, among the classes
+            that the program has defined.
         storage_options: What fsspec needs for a URL, such as an endpoint and keys.
-        **overrides: Arguments in place of the saved ones.
+        **overrides: Constructor arguments that replace the saved ones.
 
     Returns:
         The model, with its saved state. For a saved pair `(model, state)`, that pair.
     """
-    with reading_own(locate(path, storage_options)) as reader:
+    with open_user_file(locate(path, storage_options)) as reader:
         if "init" not in reader.fields:
             raise CheckpointError(
                 f"cannot load {path}: save_model did not write it; "
@@ -188,23 +189,23 @@ def load_model(
             positional, keywords = dict(call["args"]), dict(call["kwargs"])
         cls = cls or find_class(module, name, path)
         args, kwargs = saved_arguments(cls, *restore((positional, keywords), None, path))
-        kwargs, saved = accepted(cls, kwargs), decode_tree(reader)
-        model = _built(cls, *with_overrides(cls, args, kwargs, overrides), like=saved)
+        kwargs, saved = accepted_kwargs(cls, kwargs), decode_tree(reader)
+        model = _build(cls, *with_overrides(cls, args, kwargs, overrides), like=saved)
         loaded = restore(saved, model, path, dtypes="keep")
-    # Equinox's settings, such as a dropout's rate, are leaves, so the file has put them back.
-    if overrides and (immutable := _immutable(model_and_variables(model, None)[0])):
-        return immutable.overridden(loaded, model, lambda: _built(cls, args, kwargs, like=saved))
+    # In Equinox, settings such as a dropout rate are leaves, so loading has undone the overrides.
+    if overrides and (immutable := _immutable_support(model_and_variables(model, None)[0])):
+        return immutable.overridden(loaded, model, lambda: _build(cls, args, kwargs, like=saved))
     return loaded
 
 
-def _built(cls: type, args: Any, kwargs: dict[str, Any], like: Any) -> Any:
-    """A new model, which is paired with its state if `like` is such a pair."""
+def _build(cls: type, args: Any, kwargs: dict[str, Any], like: Any) -> Any:
+    """Construct a model. If `like` is a pair `(model, state)`, return such a pair."""
     model = cls(*args, **kwargs)
-    immutable = _immutable(model)
+    immutable = _immutable_support(model)
     return immutable.with_state(model) if immutable and type(like) is tuple else model
 
 
-def _immutable(model: Any) -> Any:
+def _immutable_support(model: Any) -> Any:
     answers = (adapter.immutable_models(model) for adapter in imported_adapters())
     return next(filter(None, answers), None)
 
@@ -220,7 +221,7 @@ def _holder(model: Any, cure: str) -> Holder:
 
 def _constructor_call(saved: Any) -> tuple[type, tuple[Any, ...], dict[str, Any]]:
     model, _ = model_and_variables(saved, None)
-    if not (immutable := _immutable(model)):
+    if not (immutable := _immutable_support(model)):
         model = _holder(
             model,
             "An Equinox model, or its pair (model, state), works too. Linen keeps its weights "
@@ -229,30 +230,27 @@ def _constructor_call(saved: Any) -> tuple[type, tuple[Any, ...], dict[str, Any]
         ).unwrapped()
     cls = type(model)
     call = immutable.kept_call(model) if immutable else vars(model).get("_init_args_kwargs")
-    # A parent's arguments would not build the subclass.
+    # If only a parent class captures its arguments, they would not build the subclass.
     if not captures_init(cls) or call is None:
         raise TypeError(
             f"decorate {cls.__name__}.__init__ with capture_init, to keep its arguments, or "
-            f"{_WEIGHTS_ALONE}"
+            f"{_SAVE_WEIGHTS_HINT}"
         )
 
     def arguments() -> tuple[tuple[Any, ...], dict[str, Any]]:
         args, kwargs = map_plain(lambda value: value, tuple(call))
         return args, kwargs
 
-    def build() -> Any:
-        return _built(cls, *arguments(), saved)
-
-    if immutable and (why := immutable.difference(saved, build)):
+    if immutable and (why := immutable.difference(saved, lambda: _build(cls, *arguments(), saved))):
         raise ValueError(
             f"the arguments of {cls.__name__} would not build this model again: {why}, or "
-            f"{_WEIGHTS_ALONE}"
+            f"{_SAVE_WEIGHTS_HINT}"
         )
     return cls, *arguments()
 
 
-def _fresh(argument: Any) -> Any:
-    """An argument for a new model, whose loading must not reach the old model's weights."""
+def _copy_argument(argument: Any) -> Any:
+    """Copy a constructor argument, so that loading the new model cannot change the old one."""
     if isinstance(argument, Placeholder):
-        return filled(argument)
+        return resolve_placeholder(argument)
     return copy.deepcopy(argument) if holder_of(argument) or is_array(argument) else argument

@@ -1,4 +1,4 @@
-"""The types that a run's settings come in: namespaces, enums, configs, and kinds of strings."""
+"""Storing a run's settings: namespaces, enums, configs, and subclasses of built-in scalars."""
 
 import argparse
 import copy
@@ -16,7 +16,7 @@ NAMESPACES: dict[str, type] = {
     "argparse.Namespace": argparse.Namespace,
     "types.SimpleNamespace": types.SimpleNamespace,
 }
-# A subclass may have its own idea of `str(value)`.
+# Use the built-in conversions, because a subclass may override `__str__` and the like.
 _AS_BUILT_IN: dict[type, Any] = {
     str: str.__str__,
     bytes: bytes.__bytes__,
@@ -30,11 +30,11 @@ def settings_node(value: Any) -> Node | None:
         return Node(value.value, type(value), fixed=False)
     for kind, cls in NAMESPACES.items():
         if isinstance(value, cls):
-            return Node(dict(vars(value)), partial(_like, value), fixed=False, kind=kind)
+            return Node(dict(vars(value)), partial(_with_attributes, value), fixed=False, kind=kind)
     for cls, as_built_in in _AS_BUILT_IN.items():
         if isinstance(value, cls) and type(value) not in (cls, np.float64):
             return Node(as_built_in(value), type(value), fixed=False)
-    configs = sys.modules.get("ml_collections")  # whose ConfigDict is no Mapping
+    configs = sys.modules.get("ml_collections")  # its ConfigDict is not a Mapping
     if configs is not None and isinstance(value, configs.ConfigDict):
         return Node(dict(value.items()), type(value), fixed=False)
     return None
@@ -42,10 +42,10 @@ def settings_node(value: Any) -> Node | None:
 
 def namespace_of(composite: Composite) -> Any:
     cls = NAMESPACES.get(composite.kind)
-    return None if cls is None else _like(cls(), composite.content)
+    return None if cls is None else _with_attributes(cls(), composite.content)
 
 
-def _like(namespace: Any, attributes: dict[str, Any]) -> Any:
+def _with_attributes(namespace: Any, attributes: dict[str, Any]) -> Any:
     namespace = copy.copy(namespace)
     vars(namespace).clear()
     vars(namespace).update(attributes)

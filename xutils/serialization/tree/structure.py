@@ -1,4 +1,4 @@
-"""What a value in a tree is: a plain value, an array, a container, or an object with state."""
+"""Classifying a tree's values: plain values, arrays, containers, and objects with state."""
 
 import array
 import copy
@@ -34,8 +34,8 @@ SCALARS = (type(None), bool, int, float, str)
 CONTAINERS = (dict, list, tuple)
 
 
-class Accessors(Holder):
-    """An object with a getter and a setter, as random number generators have."""
+class AccessorHolder(Holder):
+    """Holds an object whose state has a getter and a setter, such as a random generator."""
 
     def __init__(self, get: Callable[[], Any], put: Callable[[Any], Any]) -> None:
         self._get, self._put = get, put
@@ -48,7 +48,7 @@ class Accessors(Holder):
 
 
 def is_array(value: Any) -> bool:
-    """Unlike an array, a class or an NNX variable only passes on a shape and a dtype."""
+    """Whether `value` is an array. Classes and NNX variables only forward a shape and dtype."""
     return has_shape_and_dtype(value) and not isinstance(value, type) and node_of(value) is None
 
 
@@ -60,20 +60,19 @@ def holder_of(value: Any) -> Holder | None:
     if _has_methods(value, "state_dict", "load_state_dict"):
         return StateDictHolder(value)
     if _has_methods(value, "get_state", "set_state"):
-        return Accessors(value.get_state, value.set_state)
+        return AccessorHolder(value.get_state, value.set_state)
     if value is random or isinstance(value, random.Random):
-        return Accessors(value.getstate, value.setstate)
+        return AccessorHolder(value.getstate, value.setstate)
     return None
 
 
 def node_of(value: Any) -> Node | None:
-    """Any container other than a plain dict, list or tuple."""
+    """Return a `Node` if `value` is a container other than a plain dict, list or tuple."""
     if type(value) in SCALARS or type(value) in CONTAINERS or isinstance(value, type):
         return None
-    if isinstance(value, dict):
-        return Node(dict(value), lambda new: refill(copy.copy(value), new), fixed=False)
-    if isinstance(value, (list, deque)):
-        return Node(list(value), lambda new: refill(copy.copy(value), new), fixed=False)
+    if isinstance(value, (dict, list, deque)):
+        content = dict(value) if isinstance(value, dict) else list(value)
+        return Node(content, lambda new: refill(copy.copy(value), new), fixed=False)
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         fields = dict(zip(value._fields, value, strict=True))
         return Node(fields, lambda new: type(value)(**new))
@@ -104,22 +103,22 @@ def refill(container: Any, content: Any) -> Any:
 
 
 def load_in_place(old: Any, new: Any) -> bool:
-    """Give a mutable container the content of `new`, and say whether `old` is one."""
+    """Fill `old` with the content of `new` if it is a mutable container. Return whether it was."""
     if new is old or type(new) is not type(old):
         return False
     if isinstance(old, (dict, list, deque, set)):
         refill(old, new)
     elif isinstance(old, tuple(NAMESPACES.values())):
         refill(vars(old), vars(new))
-    elif dataclasses.is_dataclass(old) and _takes_assignments(old):
+    elif dataclasses.is_dataclass(old) and _is_mutable(old):
         refill(old, {field.name: getattr(new, field.name) for field in dataclasses.fields(old)})
     else:
         return False
     return True
 
 
-def _takes_assignments(instance: Any) -> bool:
-    """Equinox's modules, for one, are frozen without telling `dataclasses`."""
+def _is_mutable(instance: Any) -> bool:
+    """Test by assigning: Equinox modules, for example, are frozen without `frozen=True`."""
     try:
         for field in dataclasses.fields(instance):
             setattr(instance, field.name, getattr(instance, field.name))
@@ -134,8 +133,8 @@ def placeholder_of(value: Any) -> Placeholder | None:
     return _first_answer(lambda storage: storage.placeholder(value))
 
 
-def filled(placeholder: Placeholder) -> Any:
-    """What `placeholder` stands for, or itself where its framework is not imported."""
+def resolve_placeholder(placeholder: Placeholder) -> Any:
+    """Rebuild the value of a placeholder, or return it as it is if its framework is not loaded."""
     try:
         value = _first_answer(lambda storage: storage.fill(placeholder))
     except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
@@ -143,8 +142,8 @@ def filled(placeholder: Placeholder) -> Any:
     return placeholder if value is None else value
 
 
-def assembled(kind: str, content: Any) -> Any:
-    """The value that had this `content`, or the content where its framework is not imported."""
+def assemble_composite(kind: str, content: Any) -> Any:
+    """Rebuild a value from its `content`. If its framework is not imported, return `content`."""
     composite = Composite(kind, content)
     try:
         value = namespace_of(composite) or _first_answer(lambda each: each.assemble(composite))
@@ -154,7 +153,7 @@ def assembled(kind: str, content: Any) -> Any:
 
 
 def plain_key(key: Any) -> Any:
-    """A dict's key as it is stored."""
+    """Convert a dict key to the form in which it is stored."""
     if type(key) is tuple:
         return tuple(map(plain_key, key))
     if isinstance(key, np.generic):
@@ -163,7 +162,7 @@ def plain_key(key: Any) -> Any:
 
 
 def model_and_variables(model: Any, variables: Any) -> tuple[Any, Any]:
-    """An Equinox model and its state may come as a pair."""
+    """Unpack an Equinox pair `(model, state)`. Other arguments are returned unchanged."""
     is_pair = type(model) is tuple and len(model) == 2 and variables is None
     if is_pair and any(adapter.is_state(model[1]) for adapter in imported_adapters()):
         return model[0], model[1]
@@ -174,20 +173,21 @@ def storage_of(value: Array) -> Storage:
     return backend_for(value).storage
 
 
-def plain(tree: Any) -> Any:
-    """`tree` in plain containers alone, with each object replaced by its state."""
+def to_plain(tree: Any) -> Any:
+    """Convert `tree` to plain containers, with each object replaced by its state."""
 
     def lowered(value: Any) -> Any:
         if holder := holder_of(value):
-            return plain(holder.state())
+            return to_plain(holder.state())
         if node := node_of(value):
-            return Composite(node.kind, plain(node.content)) if node.kind else plain(node.content)
+            content = to_plain(node.content)
+            return Composite(node.kind, content) if node.kind else content
         return value
 
     return map_plain(lowered, tree)
 
 
-def describe(keys: KeyPath) -> str:
+def format_path(keys: KeyPath) -> str:
     return "/".join(map(str, keys)) or "the root"
 
 
@@ -196,7 +196,5 @@ def _has_methods(value: Any, *names: str) -> bool:
 
 
 def _first_answer(ask: Callable[[ObjectStorage], Answer | None]) -> Answer | None:
-    answers = map(
-        ask, [*imported_adapters(), *[backend.storage for backend in imported_backends()]]
-    )
-    return next((answer for answer in answers if answer is not None), None)
+    storages = [*imported_adapters(), *[backend.storage for backend in imported_backends()]]
+    return next((answer for answer in map(ask, storages) if answer is not None), None)

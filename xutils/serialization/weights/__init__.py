@@ -1,4 +1,4 @@
-"""Moving weights between models of any two libraries, and other tools' files."""
+"""Transferring weights between models of any two libraries, and from other tools' files."""
 
 from xutils.serialization.weights.converting import Convert, converted
 from xutils.serialization.weights.exporting import save_weights
@@ -7,9 +7,14 @@ from xutils.serialization.weights.layer_pairs import LayerPair, paired_layers
 from xutils.serialization.weights.legacy import modernized
 from xutils.serialization.weights.loading import LoadedWeights, load_weights
 from xutils.serialization.weights.matching import Plan, Transfer, plan_for
+from xutils.serialization.weights.name_summary import summarize_names
 from xutils.serialization.weights.names import Rename, renamed
-from xutils.serialization.weights.tensors import WITHOUT_VALUES, above, tensor_of, tensors_of_model
-from xutils.serialization.weights.wording import listed
+from xutils.serialization.weights.tensors import (
+    WITHOUT_VALUES,
+    ancestors,
+    tensor_of,
+    tensors_of_model,
+)
 
 __all__ = [
     "WITHOUT_VALUES",
@@ -19,15 +24,15 @@ __all__ = [
     "Plan",
     "Rename",
     "Transfer",
-    "above",
+    "ancestors",
     "converted",
-    "listed",
     "load_weights",
     "modernized",
     "paired_layers",
     "plan_for",
     "renamed",
     "save_weights",
+    "summarize_names",
     "tensor_of",
     "tensors_at",
     "tensors_of_model",

@@ -1,4 +1,4 @@
-"""Tensors that the user's `convert` lays out for the model."""
+"""Applying the user's `convert=` functions to the source's tensors."""
 
 from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
@@ -15,14 +15,18 @@ Convert: TypeAlias = Callable[[str, Any], Any] | Mapping[str, Callable[[Any], An
 
 
 def converted(tensors: Tensors, convert: Convert) -> Tensors:
-    """Each is converted now for its shape, and again when it is loaded, so that none is kept."""
+    """Replace each tensor that `convert` handles with the tensors that it returns.
+
+    The function is called now for the shapes, and again on loading, so that no array stays in
+    memory.
+    """
     if convert is None:
         return tensors
     if isinstance(convert, Mapping):
         for pattern in convert:
             if not any(fnmatchcase(tensor.name, pattern) for tensor in tensors.values()):
                 some = ", ".join([tensor.name for tensor in tensors.values()][:5])
-                raise ValueError(f"no name matches {pattern!r} of convert=; some are {some}")
+                raise ValueError(f"no name matches {pattern!r} of convert=; some names are {some}")
     elif not callable(convert):
         raise TypeError(f"convert must be a function or a dict of them, got {convert!r}")
     result: Tensors = {}
@@ -35,7 +39,7 @@ def converted(tensors: Tensors, convert: Convert) -> Tensors:
                 raise ValueError(f"convert gave {new} for both {made[new].name} and {tensor.name}")
             read = partial(_result, new, name, tensor, convert)
             dtype = array.dtype.name
-            made[new] = Tensor(tensor.name, dtype, array.shape, read, object(), made_from=tensor)
+            made[new] = Tensor(tensor.name, dtype, array.shape, read, object(), original=tensor)
     if twice := sorted(made.keys() & result.keys()):
         raise ValueError(f"convert gave {twice[0]}, which the source has too: drop it by rename=")
     return result | made
@@ -53,7 +57,7 @@ def _results(name: str, tensor: Tensor, convert: Any) -> dict[str, np.ndarray[An
         function = partial(convert, tensor.name)
     if function is None or tensor.unusable:
         return {}
-    values = tensor.read() if tensor.span else np.array(tensor.read())  # theirs to change
+    values = tensor.read() if tensor.span else np.array(tensor.read())  # may be modified
     try:
         given = function(values)
     except Exception as error:

@@ -11,15 +11,15 @@ from xutils.backend import path_of
 from xutils.serialization.format import CODES, CheckpointError, Entry, to_json, write_container
 from xutils.serialization.location import StorageOptions, locate
 from xutils.serialization.tree import layers_field
+from xutils.serialization.weights.ambiguities import find_ambiguities
 from xutils.serialization.weights.converting import Convert, converted
-from xutils.serialization.weights.doubts import doubts
 from xutils.serialization.weights.matching import Transfer, plan_for
 from xutils.serialization.weights.models import weights_of
+from xutils.serialization.weights.name_summary import summarize_names
 from xutils.serialization.weights.names import Rename, renamed
-from xutils.serialization.weights.objections import MOST_REFUSALS, ignored_by
+from xutils.serialization.weights.target_model import TargetModel
 from xutils.serialization.weights.tensors import tensor_of, tensors_of_model
-from xutils.serialization.weights.twin import Twin
-from xutils.serialization.weights.wording import listed
+from xutils.serialization.weights.validation import MAX_ERRORS, ignored_by
 
 _FORMATS = {"torch": "pt", "flax": "flax"}  # which transformers looks for in the metadata
 
@@ -38,16 +38,16 @@ def save_weights(
 ) -> None:
     """Write a model's weights as safetensors with torch's or Flax's names and layouts, atomically.
 
-    The file needs no xutils: torch's `load_state_dict` takes what `safetensors` reads from it.
+    The file needs no xutils: read it with `safetensors`, and pass it to `load_state_dict`.
 
     Args:
         path: The file, or its URL.
         model: A torch, NNX, Linen or Equinox model, as for `load_weights`.
         layout: "torch", or "flax" for the dotted paths of an NNX module's state.
-        rename: From the names that the file would have to those that it is to have: a function,
-            or a dict of prefixes as for `load_weights`.
-        convert: Lays out tensors, by the model's names, in place of the layer's role. As for
-            `load_weights`, but each function gives the array as the file keeps it.
+        rename: Maps the default names to the names to write: a function, or a dict of prefixes as
+            for `load_weights`.
+        convert: Overrides the layout of some tensors, by the model's names. As for `load_weights`,
+            but each function returns the array as the file should store it.
         variables: The variables of a Linen module that is not bound.
         ignore_settings: `["flatten"]` if a linear layer beside a flatten needs no reordering.
         example: An input of a compact Linen module, as for `load_weights`.
@@ -57,23 +57,21 @@ def save_weights(
     location, weights = locate(path, storage_options), weights_of(model, variables, example)
     if weights is None or weights.library is None:
         raise TypeError(
-            "expected a torch, NNX, Linen or Equinox model, whose layers tell how to lay out its "
-            f"weights, got {type(model).__name__}; for a tree of arrays as it is, use save"
+            f"expected a torch, NNX, Linen or Equinox model, got {type(model).__name__}; to store "
+            "a tree of arrays as it is, use save"
         )
     source = tensors_of_model(weights)
-    twin = Twin(weights, converted(source, convert), layout)
-    plan = plan_for(twin, twin.tensors, across=layout != weights.library)
-    refusals = list(dict.fromkeys([*twin.refusals, *plan.refusals, *plan.misfits.values()]))
-    if not refusals and (left_out := plan.unused or plan.absent):
-        refusals.append(
-            f"{listed(left_out)} would not each get a name of their own in the layout of {layout}: "
-            "have convert= return one of them in a dict, under another name"
+    target = TargetModel(weights, converted(source, convert), layout)
+    plan = plan_for(target, target.tensors, cross_library=layout != weights.library)
+    errors = list(dict.fromkeys([*target.errors, *plan.errors, *plan.mismatches.values()]))
+    if not errors and (left_out := plan.unused or plan.absent):
+        errors.append(
+            f"{summarize_names(left_out)} would not each get a name of their own in the layout of "
+            f"{layout}: have convert= return one of them in a dict, under another name"
         )
     ignored = ignored_by(ignore_settings)
-    if refusals := refusals[:MOST_REFUSALS] or doubts(twin, plan, source, ignored):
-        raise CheckpointError(
-            "\n  ".join([f"cannot save {path}, so nothing was written", *refusals])
-        )
+    if errors := errors[:MAX_ERRORS] or find_ambiguities(target, plan, source, ignored):
+        raise CheckpointError("\n  ".join([f"cannot save {path}, so nothing was written", *errors]))
 
     if isinstance(rename, Mapping):  # a prefix that becomes "" must not drop the other weights
         rename = {"": "", **rename}
@@ -83,9 +81,9 @@ def save_weights(
     entries = {new: _entry(transfers[old], path) for new, old in names.items()}
     forms = [[name, {"array": name, "backend": "numpy"}] for name in entries]
     layers = {
-        path_of(new): twin.layers[path_of(old)]
+        path_of(new): target.layers[path_of(old)]
         for new, old in names.items()
-        if path_of(old) in twin.layers and not transfers[old].pieces[0].tensor.is_converted
+        if path_of(old) in target.layers and not transfers[old].pieces[0].tensor.is_converted
     }
     fields = {"tree": to_json({"dict": forms}), "layers": layers_field(layers)}
     write_container(location, entries, fields, 1, {"format": _FORMATS[layout]})

@@ -12,13 +12,13 @@ from xutils.backend import backend_for, dotted
 from xutils.serialization.format import (
     CheckpointError,
     FileKind,
-    failing_to,
     kind_of,
     last_numbered,
-    reading,
+    open_reader,
+    wrap_os_errors,
 )
 from xutils.serialization.location import Location
-from xutils.serialization.tree import unread_tree
+from xutils.serialization.tree import lazy_tree
 from xutils.serialization.weights import flax_msgpack, npz
 from xutils.serialization.weights.tensors import Tensors, tensors_of_tree
 
@@ -43,20 +43,20 @@ _MAX_INDEX_BYTES = 100_000_000
 
 
 def tensors_at(path: Location, files: ExitStack, trust_pickle: bool = False) -> Tensors:
-    """They can be read until `files` closes."""
-    with understanding(path):
+    """List the tensors in a file or folder. They can be read until `files` is closed."""
+    with wrap_reader_errors(path):
         if path.is_folder():
-            return _of_folder(path, files, trust_pickle)
+            return _folder_tensors(path, files, trust_pickle)
         if (kind := kind_of(path)) is FileKind.INDEX:
-            return _of_index(path, files, trust_pickle)
-        return _of_file(path, kind, files, trust_pickle)
+            return _index_tensors(path, files, trust_pickle)
+        return _file_tensors(path, kind, files, trust_pickle)
 
 
 @contextmanager
-def understanding(path: object) -> Iterator[None]:
-    """Other tools' readers raise what they like."""
+def wrap_reader_errors(path: object) -> Iterator[None]:
+    """Re-raise whatever another tool's reader raises as a `CheckpointError`."""
     try:
-        with failing_to("load", path):
+        with wrap_os_errors("load", path):
             yield
     except (CheckpointError, ImportError, MemoryError):
         raise
@@ -65,29 +65,29 @@ def understanding(path: object) -> Iterator[None]:
         raise CheckpointError(f"cannot load {path}: {cause}") from error
 
 
-def _of_file(path: Location, kind: FileKind, files: ExitStack, trust_pickle: bool) -> Tensors:
+def _file_tensors(path: Location, kind: FileKind, files: ExitStack, trust_pickle: bool) -> Tensors:
     if kind is FileKind.SAFETENSORS:
-        reader = files.enter_context(reading(path))
-        tensors = tensors_of_tree(unread_tree(reader), reader)
-        # `safetensors.torch.save_model` leaves out a tied weight's other names, and notes them.
+        reader = files.enter_context(open_reader(path))
+        tensors = tensors_of_tree(lazy_tree(reader), reader)
+        # `safetensors.torch.save_model` stores a tied weight's other names only in the metadata.
         aliases = {new: old for new, old in reader.metadata.items() if str(old) in tensors}
-        return {new: tensors[old].called(new) for new, old in aliases.items()} | tensors
+        return {new: tensors[old].with_name(new) for new, old in aliases.items()} | tensors
     if kind is FileKind.OTHER:
         with path.open() as file:
             raise ValueError(
-                f"it is {kind.value}: it starts with {file.read(16)!r}, and not as safetensors, "
-                "a JSON index of them, a file of torch.save, an .npz or Flax msgpack does"
+                f"it is {kind.value}: it starts with {file.read(16)!r}, which is not safetensors, "
+                "a JSON index, a file of torch.save, an .npz or Flax msgpack"
             )
     if kind not in (FileKind.TORCH, FileKind.MSGPACK, FileKind.ZIP):
         raise ValueError(f"it is {kind.value}")
-    copy = files.enter_context(path.fetched())
+    copy = files.enter_context(path.local_copy())
     if kind is FileKind.MSGPACK:
-        return tensors_of_tree(flax_msgpack.unread_tree(files.enter_context(copy.open("rb")), path))
+        return tensors_of_tree(flax_msgpack.lazy_tree(files.enter_context(copy.open("rb")), path))
     if kind is FileKind.ZIP:
         archive = files.enter_context(_archive(copy))
         if all(name.endswith(".npy") for name in archive.namelist()):
-            return tensors_of_tree(npz.unread_tree(archive))
-        _check_is_of_torch_save(archive)
+            return tensors_of_tree(npz.lazy_tree(archive))
+        _check_torch_archive(archive)
     return tensors_of_tree(backend_for("torch").storage.read_native(copy, trust_pickle))
 
 
@@ -98,8 +98,8 @@ def _archive(path: Path) -> zipfile.ZipFile:
         raise ValueError(f"it is {FileKind.ZIP.value}, and is truncated or damaged") from None
 
 
-def _check_is_of_torch_save(archive: zipfile.ZipFile) -> None:
-    names = {name.partition("/")[2] for name in archive.namelist()}  # torch's are in one folder
+def _check_torch_archive(archive: zipfile.ZipFile) -> None:
+    names = {name.partition("/")[2] for name in archive.namelist()}  # drop torch's top folder
     if "constants.pkl" in names:
         raise ValueError(
             "it is a TorchScript program. If you trust it, pass torch.jit.load(path).state_dict()"
@@ -108,7 +108,7 @@ def _check_is_of_torch_save(archive: zipfile.ZipFile) -> None:
         raise ValueError("it is a zip archive, but not of torch.save or numpy.savez: unpack it")
 
 
-def _of_index(path: Location, files: ExitStack, trust_pickle: bool) -> Tensors:
+def _index_tensors(path: Location, files: ExitStack, trust_pickle: bool) -> Tensors:
     with path.open() as file:
         text = file.read(_MAX_INDEX_BYTES + 1)
     if len(text) > _MAX_INDEX_BYTES:
@@ -120,8 +120,8 @@ def _of_index(path: Location, files: ExitStack, trust_pickle: bool) -> Tensors:
     for shard in dict.fromkeys(places.values()):
         if {"/", "\\"} & set(shard):
             raise ValueError(f"it names the shard {shard!r}, which must be beside it")
-        with understanding(file_of_shard := path.parent / shard):
-            shards[shard] = _of_file(file_of_shard, kind_of(file_of_shard), files, trust_pickle)
+        with wrap_reader_errors(shard_file := path.parent / shard):
+            shards[shard] = _file_tensors(shard_file, kind_of(shard_file), files, trust_pickle)
     tensors = {}
     for key, shard in places.items():
         if (name := dotted([key])) not in shards[shard]:
@@ -130,10 +130,10 @@ def _of_index(path: Location, files: ExitStack, trust_pickle: bool) -> Tensors:
     return tensors
 
 
-def _of_folder(folder: Location, files: ExitStack, trust_pickle: bool) -> Tensors:
+def _folder_tensors(folder: Location, files: ExitStack, trust_pickle: bool) -> Tensors:
     names = sorted(name for name in folder.names() if not name.startswith("."))
     if "_METADATA" in names:
-        copy = files.enter_context(folder.fetched())
+        copy = files.enter_context(folder.local_copy())
         return tensors_of_tree(backend_for("jax").storage.read_native(copy))
     if "_CHECKPOINT_METADATA" in names:  # a step of Orbax's manager has a folder for each item
         found = [name for name in names if (folder / name / "_METADATA").is_file()]

@@ -1,4 +1,4 @@
-"""Carrying out a plan, with at most one weight's worth of memory beside the model."""
+"""Copying the planned transfers into a model, with at most one weight's worth of extra memory."""
 
 import math
 import os
@@ -19,15 +19,15 @@ from xutils.serialization.weights.tensors import Span, Tensor, Tensors
 Job = Callable[[], Any]
 
 _THREADS = min(8, os.cpu_count() or 1)
-_BLOCK_BYTES = 4 * CHUNK_BYTES  # of what is cast or transposed
+_BLOCK_BYTES = 4 * CHUNK_BYTES  # the block size for a tensor that is cast or transposed
 _DIRECT_BYTES = 16 * CHUNK_BYTES
 
 
-def check_sums(transfers: list[Transfer]) -> None:
+def verify_checksums(transfers: list[Transfer]) -> None:
     names: dict[Reader, set[str]] = defaultdict(set)
     for piece in [piece for transfer in transfers for piece in transfer.pieces]:
-        if piece.tensor.checked_in:
-            names[piece.tensor.checked_in[0]].add(piece.tensor.checked_in[1])
+        if piece.tensor.checksum_in:
+            names[piece.tensor.checksum_in[0]].add(piece.tensor.checksum_in[1])
     for reader, wanted in names.items():
         reader.check(sorted(wanted))
 
@@ -36,9 +36,9 @@ def fill(weights: Weights, transfers: list[Transfer], tensors: Tensors) -> None:
     places = {tensor: place for place, tensor in enumerate(tensors.values())}
     transfers = sorted(transfers, key=lambda transfer: places[transfer.pieces[0].tensor])
     own = {weights.tie(name) for name in weights.arrays}
-    transfers = [_apart_from(own, weights.tie(each.name), each) for each in transfers]
+    transfers = [_without_aliasing(own, weights.tie(each.name), each) for each in transfers]
     with ThreadPoolExecutor(_THREADS) as threads:
-        in_place: list[Job] = []  # started together, since threads crawl beside running Python
+        in_place: list[Job] = []  # run last: threads are slow while this loop holds the GIL
         for transfer in transfers:
             shape, dtype = transfer.layout.shape, transfer.dtype
             if (out := weights.memory(transfer.name)) is not None:
@@ -62,8 +62,8 @@ def _run(jobs: list[Job], threads: ThreadPoolExecutor) -> None:
         worker.result()
 
 
-def _apart_from(own: set[object], tie: object, transfer: Transfer) -> Transfer:
-    """With copies of what lies in the model's other weights, which may be written first."""
+def _without_aliasing(own: set[object], tie: object, transfer: Transfer) -> Transfer:
+    """Copy the transfer's tensors if they alias other weights, which may be overwritten first."""
     if all(piece.tensor.tie == tie or piece.tensor.tie not in own for piece in transfer.pieces):
         return transfer
 
@@ -75,7 +75,7 @@ def _apart_from(own: set[object], tie: object, transfer: Transfer) -> Transfer:
 
 
 def _jobs(transfer: Transfer, out: np.ndarray[Any, Any], weights: Weights) -> list[Job]:
-    """What is left to do to have the values in `out`, which threads may do in any order."""
+    """Return the jobs that fill `out`, in any order. Without a file to stream, fill it at once."""
     piece, *others = transfer.pieces
     span, dtype = piece.tensor.span, np.dtype(piece.tensor.dtype)
     if span and not others and piece.count == 1 and out.size:

@@ -1,4 +1,4 @@
-"""Finding the arrays in what `flax.serialization` wrote. Flax's own reader takes in all at once."""
+"""Reading Flax's msgpack files lazily. Flax's own reader loads all arrays at once."""
 
 import math
 import os
@@ -13,13 +13,13 @@ from xutils.serialization.weights.tensors import Span, Tensor
 
 _MAP_TAGS = {*range(0x80, 0x90), 0xDE, 0xDF}
 _LIST_TAGS = {*range(0x90, 0xA0), 0xDC, 0xDD}
-# For each tag of an extension: the bytes that tell its length, or else that length.
+# For each msgpack extension tag: the size of its length field, or its fixed length.
 _LENGTH_BYTES = {0xC7: 1, 0xC8: 2, 0xC9: 4}
 _FIXED_LENGTHS = {0xD4 + power: 1 << power for power in range(5)}
 _ARRAY_CODE = b"\1"
 
 
-def unread_tree(file: BufferedReader, source: object) -> Any:
+def lazy_tree(file: BufferedReader, source: object) -> Any:
     tree = _value(file, source)
     if (end := file.tell()) != (size := file.seek(0, os.SEEK_END)):
         raise ValueError(f"it is damaged, or no Flax msgpack: it has {size:,} bytes, not {end:,}")
@@ -51,18 +51,18 @@ def _value(file: BufferedReader, source: object) -> Any:
 
 
 def _array(file: BufferedReader, end: int, source: object) -> Tensor:
-    """It is packed as its shape, its dtype's name and its bytes."""
+    """Locate an array, which Flax packs as (shape, dtype name, bytes)."""
     start, unpacker = file.tell(), _unpacker(file)
     unpacker.read_array_header()
     shape, dtype = tuple(unpacker.unpack()), np.dtype(np.sctypeDict[unpacker.unpack()])
     span = Span(file, end - math.prod(shape) * dtype.itemsize, source)
-    if span.start - start - unpacker.tell() not in (2, 3, 5):  # the bytes' own header
+    if span.start - start - unpacker.tell() not in (2, 3, 5):  # the sizes of a msgpack bin header
         raise ValueError(f"an array's bytes do not fit its shape {shape}")
     return Tensor("", dtype.name, shape, lambda: span.read_into(np.empty(shape, dtype)), span, span)
 
 
 def _joined(parts: dict[str, Any]) -> Tensor:
-    """Flax cuts up an array of over 1 GiB."""
+    """Join the chunks into which Flax splits an array of over 1 GiB."""
     shape, chunks = tuple(parts["shape"].values()), list(parts["chunks"].values())
     if sum(chunk.shape[0] for chunk in chunks) != math.prod(shape):
         raise ValueError(f"an array's chunks do not fit its shape {shape}")

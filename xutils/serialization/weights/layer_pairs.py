@@ -1,4 +1,4 @@
-"""Which layer of a source stands for which layer of a model, as the pairs of their weights show."""
+"""Pairing a model's layers with a source's layers, based on how their weights were paired."""
 
 import re
 from collections import defaultdict
@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
 
-from xutils.backend import Layer, leaf_of, path_of
+from xutils.backend import Layer, Role, leaf_of, path_of
 from xutils.serialization.weights.matching import Pair
-from xutils.serialization.weights.tensors import above
+from xutils.serialization.weights.tensors import ancestors
 
 Layers = Mapping[str, Layer]
 
@@ -21,8 +21,12 @@ class LayerPair:
     source_layer: Layer
 
     @property
+    def role(self) -> Role | None:
+        return self.layer.role or self.source_layer.role
+
+    @property
     def differences(self) -> dict[str, tuple[str, str]]:
-        """The settings that both layers state and that differ, with both values."""
+        """The settings that both layers have and that differ, as (model's, source's) values."""
         ours, theirs = self.layer.settings, self.source_layer.settings
         return {
             name: (value, theirs[name])
@@ -32,9 +36,9 @@ class LayerPair:
 
 
 def paired_layers(pairs: list[Pair], ours: Layers, theirs: Layers | None) -> list[LayerPair]:
-    """Two modules are a pair if they hold the same weights. `theirs` is None for a file.
+    """Pair the modules that hold the same weights. `theirs` is None if the source is a file.
 
-    Layers without weights, such as a pooling, pair by their keys in modules that are a pair.
+    Layers without weights, such as pooling, are paired by key within paired modules.
     """
     if theirs is None and not any(pair.tensor.layer for pair in pairs):
         return []
@@ -68,13 +72,13 @@ def _held(paths: list[str]) -> dict[str, frozenset[int]]:
     """For each module, the indices of the pairs whose weights are in it."""
     held = defaultdict(set)
     for index, path in enumerate(paths):
-        for module in (*above(path), path):
+        for module in (*ancestors(path), path):
             held[module].add(index)
     return {path: frozenset(indices) for path, indices in held.items()}
 
 
 def _chains(held: dict[str, frozenset[int]]) -> dict[frozenset[int], list[str]]:
-    """The modules that hold the same weights, from the outermost in."""
+    """Group the nested modules that hold the same weights, outermost first."""
     chains = defaultdict(list)
     for path, indices in held.items():
         chains[indices].append(path)
@@ -95,7 +99,7 @@ def _without_weights(
     our_held: dict[str, frozenset[int]],
     their_held: dict[str, frozenset[int]],
 ) -> list[tuple[str, str]]:
-    """A place in a sequence pairs two children only if those with weights have kept theirs."""
+    """Pair weightless children by key. Indices count only if no child with weights has moved."""
     have_moved = any(
         our_held.get(path) != their_held.get(theirs.get(key, "."))
         for key, path in ours.items()

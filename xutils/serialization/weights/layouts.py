@@ -1,4 +1,4 @@
-"""How each library lays out a layer's weight, told against torch's way.
+"""How each library lays out a layer's weight, relative to torch's layout.
 
 | role        | torch                 | Flax                       | Equinox                     |
 |-------------|-----------------------|----------------------------|-----------------------------|
@@ -20,7 +20,7 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Layout:
-    """An array of `shape` becomes torch's by being `split`, permuted, flipped and reshaped."""
+    """How an array of `shape` converts to torch's layout: split, permute, flip and reshape."""
 
     shape: Shape
     split: Shape
@@ -52,13 +52,13 @@ def is_vector(shape: Shape) -> bool:
 
 
 def bias_layout(shape: Shape) -> Layout:
-    """Equinox's convolutions and Flax's attention give a bias further axes."""
+    """Flatten a bias. Equinox's convolutions and Flax's attention give it extra axes."""
     flat = (math.prod(shape),)
     return Layout(shape, flat, (0,), flat)
 
 
 def weight_layout(layer: Layer, shape: Shape, is_kernel: bool) -> Layout:
-    """`is_kernel` says that it is Flax's."""
+    """Return the layout of a layer's weight. `is_kernel` means that the weight is Flax's."""
     last = len(shape) - 1
     if last < 1:
         return Layout.plain(shape)

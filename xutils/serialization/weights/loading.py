@@ -6,22 +6,20 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from xutils.backend import (
-    Weights,
-)
+from xutils.backend import Weights
 from xutils.serialization.format import CheckpointError
 from xutils.serialization.location import StorageOptions, locate
 from xutils.serialization.weights.converting import Convert, converted
-from xutils.serialization.weights.files import tensors_at, understanding
-from xutils.serialization.weights.filling import check_sums, fill
+from xutils.serialization.weights.files import tensors_at, wrap_reader_errors
+from xutils.serialization.weights.filling import fill, verify_checksums
 from xutils.serialization.weights.legacy import modernized, without_unsaved
 from xutils.serialization.weights.matching import plan_for
 from xutils.serialization.weights.models import weights_of, weights_of_tree
 from xutils.serialization.weights.names import Rename, renamed
-from xutils.serialization.weights.objections import ignored_by, objections
 from xutils.serialization.weights.tensors import Tensors, tensors_of_model, tensors_of_tree
+from xutils.serialization.weights.validation import ignored_by, validate_plan
 
-_ONLY_A_SUBTREE = (
+_SUBTREE_HINT = (
     'A prefix that becomes "" picks that subtree, so rename= left out the names that match no '
     'entry. To keep them, add the entry "": ""'
 )
@@ -32,7 +30,8 @@ class LoadedWeights:
     """What `load_weights` did.
 
     Args:
-        model: The same object, unless that is immutable. For a Linen module, its new variables.
+        model: The filled model: the same object, unless it is immutable. For a Linen module, its
+            new variables.
         missing: The model's weights that the source lacks, or has in a shape that does not fit.
         unused: The source's tensors that the model has no place for.
     """
@@ -59,7 +58,7 @@ def load_weights(
     storage_options: StorageOptions = None,
     trust_pickle: bool = False,
 ) -> LoadedWeights:
-    """Fill a model from another or from a file, converting each layer's layout by its role.
+    """Fill a model from another model or a file, converting each layer's weights to its layout.
 
     Values take on the model's dtypes, devices and sharding.
 
@@ -70,19 +69,19 @@ def load_weights(
             of `save`, a step's folder, safetensors or their index, a Hugging Face folder, a file
             of `torch.save`, an `.npz`, Flax msgpack or an Orbax checkpoint.
         rename: A function from the source's dotted name to the model's, or to None to leave the
-            tensor out. Or a dict that does so for prefixes; one that becomes "" picks that subtree.
+            tensor out. Or a dict that maps prefixes; mapping one to "" selects only that subtree.
             In a prefix, `*` is any text within one key, as in {"layer*.conv": "stage*.conv"}.
-            The words for a layer's parts, such as `weight` and `kernel`, need no renaming.
-        convert: Lays out tensors in place of the layer's role. A dict from patterns such as
+            Parameter names such as `weight` and `kernel` need no renaming.
+        convert: Overrides the automatic layout of some tensors. A dict from patterns such as
             "*.c_attn.weight" to functions of a NumPy array, or one function of the source's name
-            and the array. Each gives the array as the model keeps it, or a dict of such arrays by
-            the model's names, or None to leave it to the role. It may be called more than once.
+            and the array. Each returns the array in the model's layout, a dict of such arrays by
+            the model's names, or None for the automatic layout. It may be called more than once.
         strict: Whether a missing or unused tensor is an error, which leaves the model untouched.
         variables: A Linen module's variables, which may be abstract, from `jax.eval_shape`.
-        ignore_settings: Differences between the layers to accept, by the names that the error
-            gives them, such as `["epsilon"]`. True accepts all.
-        example: An input of a compact Linen module, or a tuple or dict of its arguments. It is
-            asked for if the module's convolutions cannot be found without.
+        ignore_settings: The differences in layer settings to accept, named as in the error, such
+            as `["epsilon"]`. True accepts all.
+        example: An input of a compact Linen module, or a tuple or dict of its arguments. An error
+            asks for it if the module's convolutions cannot be found without a call.
         storage_options: What fsspec needs for a URL, such as an endpoint and keys.
         trust_pickle: Whether to read a file of `torch.save` with a torch below 2.10, which cannot
             keep such a file from running code.
@@ -110,23 +109,22 @@ def load_weights(
             tensors, theirs = _tensors_in_memory(source, example)
         if not tensors:
             raise CheckpointError(f"{label} holds no tensors")
-        as_it_came, library = tensors, theirs and theirs.library
+        originals, library = tensors, theirs and theirs.library
         tensors = renamed(tensors, rename, weights.arrays, is_model=library is not None)
         if (as_saved := weights.as_saved()) and as_saved.arrays.keys() == tensors.keys():
             weights = as_saved
         tensors = modernized(converted(tensors, convert), weights)
-        across = None not in (library, weights.library) and library != weights.library
-        plan = without_unsaved(plan_for(weights, tensors, across), weights)
+        cross_library = None not in (library, weights.library) and library != weights.library
+        plan = without_unsaved(plan_for(weights, tensors, cross_library), weights)
         layers, ignored = theirs.layers if theirs else None, ignored_by(ignore_settings)
-        if lines := objections(weights, plan, as_it_came, layers, strict, ignored):
+        if lines := validate_plan(weights, plan, originals, layers, strict, ignored):
             if plan.absent and isinstance(rename, Mapping) and "" in rename.values():
-                lines.append(_ONLY_A_SUBTREE)
-            raise CheckpointError(
-                "\n".join([f"{label} does not fit, so nothing was loaded", *lines])
-            )
-        check_sums(plan.transfers)
+                lines.append(_SUBTREE_HINT)
+            heading = f"{label} does not fit, so nothing was loaded"
+            raise CheckpointError("\n".join([heading, *lines]))
+        verify_checksums(plan.transfers)
         try:
-            with understanding(label) if is_path else nullcontext():
+            with wrap_reader_errors(label) if is_path else nullcontext():
                 fill(weights, plan.transfers, tensors)
         except Exception as error:
             error.add_note("A model that is filled in place may now have some of the new weights")
@@ -135,7 +133,7 @@ def load_weights(
 
 
 def _tensors_in_memory(source: Any, example: Any) -> tuple[Tensors, Weights | None]:
-    """And its weights, if it is a model."""
+    """Return the tensors of a model or a tree, and also its `Weights` if it is a model."""
     is_plain = isinstance(source, dict)
     weights = None if is_plain else weights_of(source, None, example)
     if weights is not None and weights.library:

@@ -1,4 +1,4 @@
-"""Which tensors go to which weights, found from names, layers and shapes before any is read."""
+"""Matching a source's tensors to a model's weights by name, layer and shape, without reading."""
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable
@@ -8,31 +8,33 @@ from typing import Any
 import numpy as np
 
 from xutils.backend import Weights, path_of
-from xutils.serialization.weights.layouts import Layout, Shape
-from xutils.serialization.weights.names import (
-    count_of_parts,
-    in_common_words,
-    in_loose_words,
-    is_bookkeeping,
-    part_of,
-)
-from xutils.serialization.weights.pairing import (
-    Misfit,
+from xutils.serialization.weights.layout_inference import (
+    Mismatch,
     Side,
-    Turned,
+    Transposed,
     Unconvertible,
     layouts,
     side_of,
-    unknown_layer,
+    unknown_layer_error,
 )
-from xutils.serialization.weights.tensors import Owners, Tensor, Tensors
+from xutils.serialization.weights.layouts import Layout, Shape
+from xutils.serialization.weights.names import (
+    canonical_names,
+    is_bookkeeping,
+    loose_names,
+    num_slices,
+    part_of,
+)
+from xutils.serialization.weights.tensors import LayerIndex, Tensor, Tensors
 
-Share = tuple[str, int]
-"""A tensor's name, and which of the parts in it: torch's attention has three in one."""
+SliceKey = tuple[str, int]
+"""A tensor's name and a slice's index. torch's attention fuses three slices in one tensor."""
 
 
 @dataclass(frozen=True)
 class Piece:
+    """Slice `index` of `count` equal slices of a source tensor, along its first axis in torch."""
+
     tensor: Tensor
     layout: Layout
     index: int = 0
@@ -50,7 +52,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class Transfer:
-    """A weight, and the pieces that make it when they are joined in torch's layout."""
+    """A weight, and the pieces that form it when they are concatenated in torch's layout."""
 
     name: str
     dtype: np.dtype[Any]
@@ -68,11 +70,11 @@ class Transfer:
 
 @dataclass(frozen=True)
 class Pair:
-    """A weight and a tensor that their names bring together, whether or not they fit."""
+    """A weight and a tensor whose names match, whether or not their shapes do."""
 
     name: str
     tensor: Tensor
-    """As the source has it."""
+    """The source's tensor, before `convert=`."""
     is_converted: bool
 
 
@@ -80,85 +82,93 @@ class Pair:
 class Plan:
     pairs: list[Pair] = field(default_factory=list)
     transfers: list[Transfer] = field(default_factory=list)
-    """One for each weight, however many names it has."""
+    """One transfer for each weight, even if the weight is tied under several names."""
     absent: list[str] = field(default_factory=list)
-    misfits: dict[str, str] = field(default_factory=dict)
+    """The weights for which the source has no tensor."""
+    mismatches: dict[str, str] = field(default_factory=dict)
+    """The weights whose tensors do not fit, each with the reason."""
     missing: list[str] = field(default_factory=list)
-    """Both of those, in the model's order."""
+    """All weights that stay unfilled, in the model's order."""
     unused: list[str] = field(default_factory=list)
-    refusals: list[str] = field(default_factory=list)
-    """What would be silently wrong, and so stops a load that is not strict too."""
-    turned: dict[str, str] = field(default_factory=dict)
-    """The weights whose tensors fit only the other way round, with both shapes."""
+    errors: list[str] = field(default_factory=list)
+    """Errors that would silently corrupt the model, and so also stop a non-strict load."""
+    transposed: dict[str, str] = field(default_factory=dict)
+    """The weights whose tensors fit only when transposed, each with both shapes."""
 
 
-def plan_for(weights: Weights, tensors: Tensors, across: bool) -> Plan:
-    """`across` says that the tensors are those of a model of another library."""
-    plan, owners, sources = Plan(), Owners(weights), _sources(weights, tensors)
-    sources |= _lone_scales(weights, owners, tensors, sources)
+def plan_for(weights: Weights, tensors: Tensors, cross_library: bool) -> Plan:
+    """Plan the transfers. With `cross_library`, the tensors are from another library's model."""
+    plan, owners, sources = Plan(), LayerIndex(weights), _sources(weights, tensors)
+    sources |= _single_vectors(weights, owners, tensors, sources)
     by_tie: dict[object, Transfer] = {}
-    converted = {path_of(n) for (n, _), (source, _) in sources.items() if tensors[source].made_from}
-    for name in [name for name in weights.arrays if _is_met(name, sources)]:
-        shares = [sources[share] for share in _shares(name)]
-        for tensor in dict.fromkeys(tensors[source] for source, _ in shares):
-            plan.pairs.append(Pair(name, tensor.made_from or tensor, tensor.is_converted))
-        side = Side(name, (), owners.layer(name), owners.is_container(name))
-        side = replace(side, is_partly_converted=path_of(name) in converted)
+    converted = {path_of(n) for (n, _), (source, _) in sources.items() if tensors[source].original}
+    for name in [name for name in weights.arrays if _is_matched(name, sources)]:
+        slices = [sources[slice_key] for slice_key in _slices(name)]
+        for tensor in dict.fromkeys(tensors[source] for source, _ in slices):
+            plan.pairs.append(Pair(name, tensor.original or tensor, tensor.is_converted))
+        side = replace(_side(name, owners), is_partly_converted=path_of(name) in converted)
         try:
-            transfer = _transfer(side, shares, weights, tensors, across)
+            transfer = _transfer(side, slices, weights, tensors, cross_library)
             if not _agree(first := by_tie.setdefault(weights.tie(name), transfer), transfer):
                 raise Unconvertible(
                     f"{first.name} and {name} are tied, but the source's values differ: drop one "
                     "by rename="
                 )
-        except Misfit as misfit:
-            plan.misfits[name] = str(misfit)
-        except Turned as shapes:
-            plan.turned[name] = str(shapes)
-        except Unconvertible as refusal:
-            plan.refusals.append(str(refusal))
+        except Mismatch as mismatch:
+            plan.mismatches[name] = str(mismatch)
+        except Transposed as shapes:
+            plan.transposed[name] = str(shapes)
+        except Unconvertible as message:
+            plan.errors.append(str(message))
     plan.transfers = list(by_tie.values())
     unfilled = [name for name in weights.arrays if weights.tie(name) not in by_tie]
     plan.missing = [name for name in unfilled if not is_bookkeeping(name)]
-    plan.absent = [name for name in plan.missing if not _is_met(name, sources.keys())]
+    plan.absent = [name for name in plan.missing if not _is_matched(name, sources.keys())]
 
     taken = set(sources.values())
-    used = {tensor.tie for name, tensor in tensors.items() if _is_met(name, taken)}
+    used = {tensor.tie for name, tensor in tensors.items() if _is_matched(name, taken)}
     left = {
         name: tensor
         for name, tensor in tensors.items()
         if tensor.tie not in used and not is_bookkeeping(name) and not weights.has_no_use_for(name)
     }
     plan.unused = [tensor.name for tensor in left.values()]
-    if across:
-        ours = [
-            Side(name, (), owners.layer(name), owners.is_container(name)) for name in plan.absent
-        ]
-        plan.refusals += _unknown_layers(ours, [side_of(t, name) for name, t in left.items()])
-    plan.refusals = list(dict.fromkeys(plan.refusals))
+    if cross_library:
+        ours = [_side(name, owners) for name in plan.absent]
+        plan.errors += _unknown_layers(ours, [side_of(t, name) for name, t in left.items()])
+    plan.errors = list(dict.fromkeys(plan.errors))
     return plan
 
 
-def _sources(weights: Weights, tensors: Tensors) -> dict[Share, Share]:
-    """Equal names are paired first, then those that differ in ways that leave no doubt."""
-    found = {share: share for name in weights.arrays if name in tensors for share in _shares(name)}
-    wanted = sum(map(count_of_parts, weights.arrays))
-    for words in (in_common_words, in_loose_words):
+def _side(name: str, owners: LayerIndex) -> Side:
+    return Side(name, (), owners.layer(name), owners.is_container(name))
+
+
+def _sources(weights: Weights, tensors: Tensors) -> dict[SliceKey, SliceKey]:
+    """Pair equal names first, then canonical names, and then loose names."""
+    found = {
+        slice_key: slice_key
+        for name in weights.arrays
+        if name in tensors
+        for slice_key in _slices(name)
+    }
+    wanted = sum(map(num_slices, weights.arrays))
+    for normalize in (canonical_names, loose_names):
         if len(found) == wanted:
             break
-        ours = _by_words(weights.arrays, words, but=found.keys())
-        theirs = _by_words(tensors, words, but=set(found.values()))
+        ours = _by_name(weights.arrays, normalize, exclude=found.keys())
+        theirs = _by_name(tensors, normalize, exclude=set(found.values()))
         found |= {ours[key]: theirs[key] for key in ours.keys() & theirs.keys()}
     return found
 
 
-def _lone_scales(
-    weights: Weights, owners: Owners, tensors: Tensors, found: dict[Share, Share]
-) -> dict[Share, Share]:
-    """A layer of one vector pairs by its path alone, be the vector a `gamma` or a `lambda1`."""
+def _single_vectors(
+    weights: Weights, owners: LayerIndex, tensors: Tensors, found: dict[SliceKey, SliceKey]
+) -> dict[SliceKey, SliceKey]:
+    """Pair the layers that have a single vector by path, whether it is `gamma` or `lambda1`."""
 
-    def by_path(names: Iterable[str]) -> dict[str, Share]:
-        alone = _by_words(names, lambda name: [*map(path_of, in_loose_words(name))], but=())
+    def by_path(names: Iterable[str]) -> dict[str, SliceKey]:
+        alone = _by_name(names, lambda name: [*map(path_of, loose_names(name))], exclude=())
         return {path: each for path, each in alone.items() if part_of(each[0]) in (None, "weight")}
 
     left = [name for name in weights.arrays if (name, 0) not in found]
@@ -167,43 +177,43 @@ def _lone_scales(
         return {}
     ours, theirs, taken = by_path(weights.arrays), by_path(tensors), set(found.values())
     return {
-        share: theirs[path]
-        for path, share in ours.items()
-        if share[0] in scales and path in theirs and theirs[path] not in taken
+        slice_key: theirs[path]
+        for path, slice_key in ours.items()
+        if slice_key[0] in scales and path in theirs and theirs[path] not in taken
     }
 
 
-def _by_words(
-    names: Iterable[str], words: Callable[[str], list[str]], but: Container[Share]
-) -> dict[str, Share]:
-    """Without those that come out as another does."""
+def _by_name(
+    names: Iterable[str], normalize: Callable[[str], list[str]], exclude: Container[SliceKey]
+) -> dict[str, SliceKey]:
+    """Index the slices by normalized name, leaving out the names that collide."""
     keyed = [
-        (key, share)
+        (key, slice_key)
         for name in names
-        for key, share in zip(words(name), _shares(name), strict=True)
-        if share not in but
+        for key, slice_key in zip(normalize(name), _slices(name), strict=True)
+        if slice_key not in exclude
     ]
     counts = Counter(key for key, _ in keyed)
-    return {key: share for key, share in keyed if counts[key] == 1}
+    return {key: slice_key for key, slice_key in keyed if counts[key] == 1}
 
 
-def _shares(name: str) -> list[Share]:
-    return [(name, index) for index in range(count_of_parts(name))]
+def _slices(name: str) -> list[SliceKey]:
+    return [(name, index) for index in range(num_slices(name))]
 
 
-def _is_met(name: str, shares: Container[Share]) -> bool:
-    return all(share in shares for share in _shares(name))
+def _is_matched(name: str, slices: Container[SliceKey]) -> bool:
+    return all(slice_key in slices for slice_key in _slices(name))
 
 
 def _transfer(
-    side: Side, shares: list[Share], weights: Weights, tensors: Tensors, across: bool
+    side: Side, slices: list[SliceKey], weights: Weights, tensors: Tensors, cross_library: bool
 ) -> Transfer:
     name = side.name
     if (dtype := weights.dtype_of(name)) is None:
-        raise Misfit("the model's is no dense array: use load with like=, or load_state_dict")
-    is_whole = len({source for source, _ in shares}) == 1 and len(shares) > 1
+        raise Mismatch("the model's weight is no dense array: use load with like=")
+    is_whole = len({source for source, _ in slices}) == 1 and len(slices) > 1
     pieces, layout = [], Layout.plain(())
-    for source, index in shares[:1] if is_whole else shares:
+    for source, index in slices[:1] if is_whole else slices:
         tensor = tensors[source]
         _check_dtype(tensor, dtype)
         shape = weights.shape_for(name, tensor.shape)
@@ -211,10 +221,10 @@ def _transfer(
             layout, theirs = Layout.plain(shape), Layout.plain(tensor.shape)
         else:
             layout, theirs = layouts(
-                replace(side, shape=shape), side_of(tensor, source, side), across
+                replace(side, shape=shape), side_of(tensor, source, side), cross_library
             )
-        pieces.append(Piece(tensor, theirs, index, 1 if is_whole else count_of_parts(source)))
-    if (shape := weights.shape_for(name, pieces[0].torch_shape)) != layout.shape:  # a lazy layer's
+        pieces.append(Piece(tensor, theirs, index, 1 if is_whole else num_slices(source)))
+    if (shape := weights.shape_for(name, pieces[0].torch_shape)) != layout.shape:  # a lazy layer
         layout = Layout.plain(shape)
     _check_shapes(name, layout, pieces)
     return Transfer(name, np.dtype(dtype), layout, pieces)
@@ -222,16 +232,16 @@ def _transfer(
 
 def _check_dtype(tensor: Tensor, dtype: str) -> None:
     if tensor.unusable:
-        raise Misfit(f"{tensor.name} is {tensor.unusable}")
+        raise Mismatch(f"{tensor.name} is {tensor.unusable}")
 
     def kind(name: str) -> str:
         return next((kind for kind in ("float", "complex", "qint", "quint") if kind in name), "int")
 
-    # Integers in a float's place are quantized, and mean nothing without their scales.
+    # 8-bit integers for a float weight are quantized, and are meaningless without their scales.
     is_quantized = kind(dtype) == "float" and tensor.dtype in ("int8", "uint8")
     loses = kind(tensor.dtype) not in (kind(dtype), "int", "float" if "complex" in dtype else "")
     if loses or (is_quantized and not tensor.is_converted):
-        raise Misfit(f"{tensor.dtype} in the source, {dtype} in the model: cast it by convert=")
+        raise Mismatch(f"{tensor.dtype} in the source, {dtype} in the model: cast it by convert=")
 
 
 def _check_shapes(name: str, layout: Layout, pieces: list[Piece]) -> None:
@@ -245,18 +255,18 @@ def _check_shapes(name: str, layout: Layout, pieces: list[Piece]) -> None:
             continue
         source = "the source" if piece.tensor.name == name else piece.tensor.name
         shapes = f"{layout.shape} in the model, {stored} in {source}"
-        if _fits_turned(piece, layout):
-            raise Turned(shapes)
-        raise Misfit(shapes)
+        if _fits_transposed(piece, layout):
+            raise Transposed(shapes)
+        raise Mismatch(shapes)
 
 
-def _fits_turned(piece: Piece, layout: Layout) -> bool:
+def _fits_transposed(piece: Piece, layout: Layout) -> bool:
     stored, given = piece.tensor.shape, piece.layout.torch_shape
-    turned = [given[::-1], given[1::-1] + given[2:]]
+    transposed = [given[::-1], given[1::-1] + given[2:]]
     if piece.count > 1:
-        turned = [(shape[0] // piece.count, *shape[1:]) for shape in turned if shape]
+        transposed = [(shape[0] // piece.count, *shape[1:]) for shape in transposed if shape]
     return len(stored) > 1 and (
-        layout.torch_shape in turned or layout.shape in (stored, stored[::-1])
+        layout.torch_shape in transposed or layout.shape in (stored, stored[::-1])
     )
 
 
@@ -267,13 +277,13 @@ def _agree(first: Transfer, second: Transfer) -> bool:
 
 
 def _unknown_layers(ours: list[Side], theirs: list[Side]) -> list[str]:
-    """The libraries' recurrent layers, for one, do not even have the same names inside."""
+    """Refuse the unknown layers that both sides have, but whose parameter names differ (RNNs)."""
     found = []
     for sides, others in ((ours, theirs), (theirs, ours)):
-        places = [in_loose_words(other.name)[0] for other in others]
+        places = [loose_names(other.name)[0] for other in others]
         for side in sides:
-            path = "".join(in_loose_words(side.name)[0].rpartition(".")[:2])
+            path = "".join(loose_names(side.name)[0].rpartition(".")[:2])
             is_laid_out = side.is_unknown and not (side.is_loose or side.is_elementwise)
             if is_laid_out and any(place.startswith(path) for place in places):
-                found.append(unknown_layer(side))
+                found.append(unknown_layer_error(side))
     return found

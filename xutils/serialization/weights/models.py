@@ -1,4 +1,4 @@
-"""The weights of a live model, or of a tree of arrays that stands for one."""
+"""The `Weights` of a live model, or of a tree of arrays."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Finding the arrays in what `numpy.savez` wrote. Nothing is unpickled."""
+"""Reading the files of `numpy.savez` lazily. Nothing is unpickled."""
 
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from numpy.lib import format as npy
 from xutils.serialization.weights.tensors import Tensor
 
 
-def unread_tree(archive: ZipFile) -> dict[str, Tensor]:
+def lazy_tree(archive: ZipFile) -> dict[str, Tensor]:
     tree = {name.removesuffix(".npy"): _tensor(archive, name) for name in archive.namelist()}
     if tree and all(tensor.unusable for tensor in tree.values()):
         name, tensor = next(iter(tree.items()))

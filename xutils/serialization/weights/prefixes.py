@@ -1,4 +1,4 @@
-"""A dict given as `rename=`: prefixes in whole keys, in which `*` is any text within one key."""
+"""The dict form of `rename=`. A prefix consists of whole keys, and `*` matches within one key."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -7,7 +7,7 @@ from xutils.backend import dotted
 
 
 class Prefix:
-    """One entry of the dict."""
+    """One entry of the `rename=` dict."""
 
     def __init__(self, old: str, new: str | None) -> None:
         if not isinstance(old, str) or not isinstance(new, str | None):
@@ -26,7 +26,7 @@ class Prefix:
         self._pattern = re.compile(pattern if keys else "")
         depth = keys.count(".") + bool(keys)
         self.specificity = (depth, len(keys.replace("*", "")), -keys.count("*"))
-        """More keys win, and then more text that is spelled out."""
+        """The prefix with more keys wins, and then the one with more literal text."""
 
     def starts(self, name: str) -> bool:
         return bool(self._pattern.match(name))

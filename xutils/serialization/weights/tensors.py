@@ -1,4 +1,4 @@
-"""The source of some weights, as tensors by name, of which none is read yet."""
+"""A source of weights, as named tensors that are read lazily."""
 
 import math
 import mmap
@@ -14,28 +14,28 @@ from xutils._util import KeyPath, children
 from xutils._util import is_array as has_shape_and_dtype
 from xutils.backend import UNSEEN, Composite, Layer, Unread, Weights, backend_for, dotted, path_of
 from xutils.serialization.format import CHUNK_BYTES, DamagedError, Reader, read_at
-from xutils.serialization.tree import Sharded, Stored, is_array, node_of, recorded_layers
+from xutils.serialization.tree import StoredArray, is_array, node_of, recorded_layers
 from xutils.serialization.weights.layouts import Shape, is_vector
 
 
 @dataclass(frozen=True)
 class Span:
-    """Where a file has an array's bytes, in C order."""
+    """The position in a file of an array's bytes, which are in C order."""
 
     file: BufferedReader
     start: int
     source: object
 
     def read_into(self, out: np.ndarray[Any, Any], offset: int = 0) -> np.ndarray[Any, Any]:
-        room = out.reshape(-1).view(np.uint8)
-        for done in range(0, len(room), _MOST_BYTES_A_CALL):
-            chunk = room[done : done + _MOST_BYTES_A_CALL].data
+        buffer = out.reshape(-1).view(np.uint8)
+        for done in range(0, len(buffer), _MAX_READ_BYTES):
+            chunk = buffer[done : done + _MAX_READ_BYTES].data
             if read_at(self.file, self.start + offset + done, chunk) != len(chunk):
                 raise DamagedError(f"cannot load {self.source}: it is truncated")
         return out
 
     def mapped(self, offset: int, shape: Shape, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
-        """A block that is not copied, and that leaves the memory when the array does."""
+        """Memory-map a block of the array. It is unmapped when the result is freed."""
         start, size = self.start + offset, math.prod(shape) * dtype.itemsize
         lead = start % mmap.ALLOCATIONGRANULARITY
         pages = mmap.mmap(
@@ -45,41 +45,42 @@ class Span:
 
 
 WITHOUT_VALUES = "a shape without values"
-_MOST_BYTES_A_CALL = 1024 * CHUNK_BYTES
+_MAX_READ_BYTES = 1024 * CHUNK_BYTES
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
     name: str
-    """In the source, without wrappers."""
+    """The name in the source, without wrappers."""
     dtype: str
     shape: Shape
     read: Callable[[], np.ndarray[Any, Any]]
-    """The values, which may share memory with the source."""
+    """Returns the values, which may share memory with the source."""
     tie: object
+    """A value that tied tensors share."""
     span: Span | None = None
-    checked_in: tuple[Reader, str] | None = None
-    """The file that has its checksum, and its name there."""
+    checksum_in: tuple[Reader, str] | None = None
+    """The file that has the tensor's checksum, and the tensor's name in that file."""
     layer: Layer | None = None
-    """Its layer in a live model, or what a file of `save` has recorded of that."""
+    """The tensor's layer in a live model, or as recorded in a file of `save`."""
     layer_path: str | None = None
-    """Where that layer is in a live model."""
+    """The path of that layer in a live model."""
     nested_in: object = None
-    """The key of the outermost container, where that is one and not a part of a flat name."""
+    """The top-level key, if the source nests the tensor under it rather than using a flat name."""
     is_equinox: bool = False
-    """Whether a file shows it to be laid out as Equinox does."""
+    """Whether the file shows that the tensor has Equinox's layout."""
     in_container: bool = False
-    """Whether it is a loose parameter of a module that has layers."""
-    made_from: "Tensor | None" = None
-    """The source's own tensor, if `convert=` made this one of it."""
+    """Whether the tensor belongs directly to a module that also has sublayers."""
+    original: "Tensor | None" = None
+    """The source's tensor from which `convert=` made this one."""
     unusable: str | None = None
-    """Why its values cannot be had, if so."""
+    """The reason why the values cannot be read, or None if they can."""
 
     @property
     def is_converted(self) -> bool:
-        return self.made_from is not None
+        return self.original is not None
 
-    def called(self, name: str) -> "Tensor":
+    def with_name(self, name: str) -> "Tensor":
         return self if name == self.name else replace(self, name=name)
 
 
@@ -87,7 +88,7 @@ Tensors = dict[str, Tensor]
 
 
 def tensors_of_model(weights: Weights) -> Tensors:
-    owners = Owners(weights)
+    owners = LayerIndex(weights)
     return {
         name: replace(
             tensor_of(name, array),
@@ -101,7 +102,7 @@ def tensors_of_model(weights: Weights) -> Tensors:
 
 
 def tensors_of_tree(tree: Any, reader: Reader | None = None) -> Tensors:
-    """`reader` has the arrays that are `Stored`."""
+    """Flatten a tree to named tensors. `reader` is the file that holds its `StoredArray` leaves."""
     leaves: dict[str, Any] = {}
     nests: dict[str, Any] = {}
     for keys, leaf in _leaves(tree, ()):
@@ -109,16 +110,12 @@ def tensors_of_tree(tree: Any, reader: Reader | None = None) -> Tensors:
         nests[name] = keys[0] if len(keys) > 1 else None
         if leaves.setdefault(name, leaf) is not leaf:
             raise ValueError(f"two of its entries are named {name!r}, nested or not")
-    tensors = {
-        name: tensor_of(name, leaf, reader) for name, leaf in leaves.items() if _is_tensor(leaf)
-    }
-    tensors |= {
-        name: replace(t, nested_in=nests[name]) for name, t in tensors.items() if nests[name]
-    }
+    tensors = {name: tensor_of(name, x, reader) for name, x in leaves.items() if _is_tensor(x)}
+    tensors |= {n: replace(t, nested_in=nests[n]) for n, t in tensors.items() if nests[n]}
     if layers := recorded_layers(reader) if reader else {}:
         tensors = {name: replace(t, layer=layers.get(path_of(name))) for name, t in tensors.items()}
     for name, tensor in tensors.items():
-        # Only Equinox has a bias that is None, or has axes for space, beside a `weight`.
+        # Only Equinox pairs a `weight` with a bias that is None or has spatial axes.
         bias = name.removesuffix("weight") + "bias"
         has_space = bias in tensors and len(tensors[bias].shape) > 1
         if name.endswith("weight") and (has_space or leaves.get(bias, "") is None):
@@ -128,10 +125,10 @@ def tensors_of_tree(tree: Any, reader: Reader | None = None) -> Tensors:
 
 def tensor_of(name: str, leaf: Any, reader: Reader | None = None) -> Tensor:
     if isinstance(leaf, Tensor):
-        return leaf.called(name)
-    if isinstance(leaf, Sharded):
+        return leaf.with_name(name)
+    if isinstance(leaf, StoredArray) and leaf.is_sharded:
         return _unusable(name, "sharded across processes: restore it with a Checkpointer")
-    if isinstance(leaf, Stored) and reader:
+    if isinstance(leaf, StoredArray) and reader:
         is_as_stored = reader.entries[leaf.name].shape == leaf.shape
         span = Span(reader.file, reader.starts[leaf.name], reader.path) if is_as_stored else None
         return Tensor(name, leaf.spec.dtype, leaf.shape, leaf.read, leaf, span, (reader, leaf.name))
@@ -148,15 +145,13 @@ def tensor_of(name: str, leaf: Any, reader: Reader | None = None) -> Tensor:
     return Tensor(name, spec.dtype, spec.shape, partial(backend.storage.read, leaf), tie)
 
 
-class Owners:
-    """The layer that each of a model's weights belongs to."""
+class LayerIndex:
+    """Looks up the layer that each of a model's weights belongs to."""
 
     def __init__(self, weights: Weights) -> None:
-        self._with_layers = {outer for name in weights.arrays for outer in above(path_of(name))}
+        self._with_layers = {outer for name in weights.arrays for outer in ancestors(path_of(name))}
         shapes = {name: weights.shape_of(name) for name in weights.arrays}
-        laid_out = {
-            path_of(n) for n, shape in shapes.items() if shape is None or not is_vector(shape)
-        }
+        laid_out = {path_of(n) for n, s in shapes.items() if s is None or not is_vector(s)}
         laid_out |= self._with_layers
         self._layers = {
             path: layer
@@ -172,14 +167,14 @@ class Owners:
         return path_of(name) in self._with_layers
 
 
-def above(path: str) -> list[str]:
-    """The paths of the modules that hold the one at `path`, from the root down."""
+def ancestors(path: str) -> list[str]:
+    """List the paths of the modules that contain `path`, from the root down."""
     keys = path.split(".") if path else []
     return [".".join(keys[:end]) for end in range(len(keys))]
 
 
 def _leaves(tree: Any, keys: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
-    node = None if isinstance(tree, (Tensor, Stored, Unread)) else node_of(tree)
+    node = None if isinstance(tree, (Tensor, StoredArray, Unread)) else node_of(tree)
     content = tree if node is None or node.kind else node.content
     if (branches := children(content)) is None:
         yield keys, content
@@ -190,7 +185,7 @@ def _leaves(tree: Any, keys: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
 def _is_tensor(leaf: Any) -> bool:
     if isinstance(leaf, Composite):
         return "shape" in leaf.content
-    return isinstance(leaf, (Stored, Unread)) or has_shape_and_dtype(leaf)
+    return isinstance(leaf, (StoredArray, Unread)) or has_shape_and_dtype(leaf)
 
 
 def _unusable(name: str, reason: str) -> Tensor:

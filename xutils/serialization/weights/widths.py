@@ -1,4 +1,4 @@
-"""The layers that a plan fills, with their widths and in their likely order."""
+"""The input and output widths of the layers that a plan fills, in their likely call order."""
 
 from dataclasses import dataclass
 
@@ -10,14 +10,14 @@ from xutils.serialization.weights.tensors import Tensors
 
 
 @dataclass(frozen=True)
-class Loaded:
-    """A layer's weight on its way in, with its widths."""
+class LayerWidths:
+    """A layer's weight, with its input and output widths and its number of spatial axes."""
 
     pair: Pair
     role: Role
     inputs: int
     outputs: int
-    space: int
+    spatial_ndim: int
 
     @property
     def name(self) -> str:
@@ -25,30 +25,30 @@ class Loaded:
 
     @property
     def changes_channel_axis(self) -> bool:
-        """Flax has channels last, and the other libraries have them first."""
-        words = {leaf_of(self.name), leaf_of(self.pair.name)}
-        return self.role in CONVOLUTIONS and "kernel" in words and len(words) == 2
+        """Whether this is a convolution between Flax (channels last) and another library."""
+        leaves = {leaf_of(self.name), leaf_of(self.pair.name)}
+        return self.role in CONVOLUTIONS and "kernel" in leaves and len(leaves) == 2
 
 
-def loaded_layers(weights: Weights, plan: Plan, source: Tensors) -> list[Loaded]:
-    """In the order in which the layers were made, which a live model of torch's keeps best."""
+def layer_widths(weights: Weights, plan: Plan, source: Tensors) -> list[LayerWidths]:
+    """List the layers in order of definition: the source's if it is known, else the model's."""
     pairs = {pair.name: pair for pair in plan.pairs}
-    found = [_loaded(weights, pairs[each.name], each.layout.torch_shape) for each in plan.transfers]
+    found = [_widths(weights, pairs[each.name], each.layout.torch_shape) for each in plan.transfers]
     loaded = list(filter(None, found))
-    if keeps_its_order(loaded):
+    if source_has_order(loaded):
         order = {tensor.tie: index for index, tensor in enumerate(source.values())}
         return sorted(loaded, key=lambda each: order.get(each.pair.tensor.tie, 0))
     places = {path: index for index, path in enumerate(weights.layers)}
     return sorted(loaded, key=lambda each: places.get(path_of(each.pair.name), 0))
 
 
-def keeps_its_order(loaded: list[Loaded]) -> bool:
-    """Whether the source is a torch or Equinox model, or a file of `save` that has one."""
+def source_has_order(loaded: list[LayerWidths]) -> bool:
+    """Whether the source knows its layers' order: a torch or Equinox model, live or from `save`."""
     return any(leaf_of(each.name) == "weight" and each.pair.tensor.layer for each in loaded)
 
 
-def _loaded(weights: Weights, pair: Pair, shape: Shape) -> Loaded | None:
-    """`shape` is torch's, unless `convert=` has laid the weight out."""
+def _widths(weights: Weights, pair: Pair, shape: Shape) -> LayerWidths | None:
+    """Work out a weight's widths. `shape` is in torch's layout, unless `convert=` laid it out."""
     layers = [*filter(None, [weights.layers.get(path_of(pair.name)), pair.tensor.layer])]
     role = next((layer.role for layer in layers if layer.role), None)
     if not role and len(shape) == 2 and "kernel" in map(leaf_of, (pair.name, pair.tensor.name)):
@@ -65,4 +65,4 @@ def _loaded(weights: Weights, pair: Pair, shape: Shape) -> Loaded | None:
         inputs, outputs = second, first
     if any(layer.kind == "BatchNorm1d" for layer in layers):
         role = Role.LAYER_NORM  # like a layer norm, it may take flattened features
-    return Loaded(pair, role, inputs, outputs, len(shape) - 2)
+    return LayerWidths(pair, role, inputs, outputs, len(shape) - 2)

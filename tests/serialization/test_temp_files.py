@@ -1,4 +1,4 @@
-"""What a killed writer leaves is removed before the next write needs the room."""
+"""A killed writer's temporary files are removed before the next write needs the space."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ from xutils.serialization.format import container
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL and POSIX locks")
 
-# It runs the call, and halts at the first use of the named function until it reads a line.
+# This script runs the call, and pauses at the named function until it reads a line from stdin.
 WRITER = """
     import ast, sys, numpy as np, pkgutil
     from xutils.serialization import Checkpointer, save
@@ -38,7 +38,7 @@ WRITER = """
     else:
         Checkpointer(place, keep=1).save(int(call), {"w": np.full(2**17, int(call))})
 """
-IN_THE_WRITE = "xutils.serialization.format.container._keep_disk_busy"
+IN_THE_WRITE = "xutils.serialization.format.container._start_writeback"
 BEFORE_PRUNING = "xutils.serialization.checkpoint.folder.StepFolder.delete"
 BEFORE_THE_COMMIT = "xutils.serialization.location.remote.Remote.check_size"
 
@@ -76,7 +76,7 @@ def room_for_two(tmp_path, monkeypatch):
             raise OSError(28, "No space left on device")
         return flushed
 
-    monkeypatch.setattr(container, "_keep_disk_busy", checked)
+    monkeypatch.setattr(container, "_start_writeback", checked)
 
 
 @pytest.mark.usefixtures("room_for_two")
@@ -103,7 +103,7 @@ def test_the_files_of_other_processes_go_too_before_the_write(tmp_path, monkeypa
         folder.mkdir(parents=True)
         (folder / "00001.safetensors").touch()
     (tmp_path / ".xutils-job").write_text("a killed job")
-    monkeypatch.setattr(container, "_keep_disk_busy", lambda *_: (tmp_path / "absent").stat())
+    monkeypatch.setattr(container, "_start_writeback", lambda *_: (tmp_path / "absent").stat())
     checkpoints = Checkpointer(tmp_path, keep=1)
     with pytest.raises(CheckpointError):
         checkpoints.save(1, {"w": np.ones(4)})
@@ -147,7 +147,7 @@ def test_another_thread_s_file_stays(tmp_path, path, monkeypatch):
         thread.join()
         return flushed
 
-    monkeypatch.setattr(container, "_keep_disk_busy", save_meanwhile)
+    monkeypatch.setattr(container, "_start_writeback", save_meanwhile)
     save(path, np.ones(1))
     assert load(path) == [1]
 

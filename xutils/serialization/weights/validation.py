@@ -1,16 +1,16 @@
-"""Why a plan must not be carried out, in a few lines."""
+"""Validating a plan, and describing what is wrong with it in a few lines."""
 
 from collections.abc import Collection, Container
 
 from xutils.backend import Weights, path_of
-from xutils.serialization.weights.doubts import doubts
+from xutils.serialization.weights.ambiguities import find_ambiguities
 from xutils.serialization.weights.layer_pairs import Layers, paired_layers
 from xutils.serialization.weights.matching import Plan
+from xutils.serialization.weights.name_summary import summarize_names
 from xutils.serialization.weights.tensors import Tensors
-from xutils.serialization.weights.wording import listed
 
-MOST_REFUSALS = 5  # in one message; they come in dozens that are alike
-_VALUES = 4  # pairs of them, for one setting
+MAX_ERRORS = 5  # per message, since dozens of layers can fail in the same way
+_MAX_VALUES = 4  # pairs of differing values shown for one setting
 
 
 class _Everything:
@@ -19,13 +19,13 @@ class _Everything:
 
 
 def ignored_by(ignore_settings: bool | str | Collection[str]) -> Container[str]:
-    """The names that the argument `ignore_settings` stands for."""
+    """Convert the argument `ignore_settings` to a container of settings' names."""
     if isinstance(ignore_settings, bool):
         return _Everything() if ignore_settings else ()
     return [ignore_settings] if isinstance(ignore_settings, str) else list(ignore_settings)
 
 
-def objections(
+def validate_plan(
     weights: Weights,
     plan: Plan,
     source: Tensors,
@@ -33,24 +33,27 @@ def objections(
     strict: bool,
     ignored: Container[str],
 ) -> list[str]:
-    """`source` has the tensors as they came, and `source_layers` is None for a file."""
-    refusals = [*plan.refusals[:MOST_REFUSALS], *doubts(weights, plan, source, ignored)]
-    lines = [f"  {refusal}" for refusal in refusals]
-    if strict and (misfits := _misfits(plan)):
-        lines += misfits
-        if not refusals:
+    """Return the lines of the error message, or no lines if the plan is safe to carry out.
+
+    `source` has the tensors before renaming. `source_layers` is None if the source is a file.
+    """
+    errors = [*plan.errors[:MAX_ERRORS], *find_ambiguities(weights, plan, source, ignored)]
+    lines = [f"  {message}" for message in errors]
+    if strict and (mismatches := _mismatches(plan)):
+        lines += mismatches
+        if not errors:
             lines.append(_advice(plan))
     return lines + _differences(weights, plan, source_layers, strict, ignored)
 
 
-def _misfits(plan: Plan) -> list[str]:
-    misfits = [f"{name} ({why})" for name, why in plan.misfits.items() if name in plan.missing]
-    found = {"missing": plan.absent, "misshapen": misfits, "unused": plan.unused}
+def _mismatches(plan: Plan) -> list[str]:
+    unfit = [f"{name} ({why})" for name, why in plan.mismatches.items() if name in plan.missing]
+    found = {"missing": plan.absent, "misshapen": unfit, "unused": plan.unused}
     return [f"  {kind}: {', '.join(entries)}" for kind, entries in found.items() if entries]
 
 
 def _advice(plan: Plan) -> str:
-    """`strict=False` is no cure for names that differ: it would leave those layers untrained."""
+    """Suggest a cure. If names differ, `strict=False` would leave those layers untrained."""
     if not plan.missing:
         return "Every weight was found. Drop the rest with None in rename=, or pass strict=False"
     if plan.absent and plan.unused:
@@ -68,20 +71,20 @@ def _advice(plan: Plan) -> str:
 def _differences(
     weights: Weights, plan: Plan, theirs: Layers | None, strict: bool, ignored: Container[str]
 ) -> list[str]:
-    """A line for each setting that differs. A layer that is passed over may have any."""
-    passed_over = set() if strict else {path_of(name) for name in plan.misfits}
+    """Describe each setting that differs, except in layers that a non-strict load skips."""
+    skipped = set() if strict else {path_of(name) for name in plan.mismatches}
     found: dict[str, dict[tuple[str, str], list[str]]] = {}
     for pair in paired_layers(plan.pairs, weights.layers, theirs):
-        for setting, both in pair.differences.items() if pair.path not in passed_over else ():
+        for setting, both in pair.differences.items() if pair.path not in skipped else ():
             if setting not in ignored:
                 found.setdefault(setting, {}).setdefault(both, []).append(pair.path)
     lines = []
     for setting, places in found.items():
-        for (ours, other), paths in list(places.items())[:_VALUES]:
+        for (ours, other), paths in list(places.items())[:_MAX_VALUES]:
             values = f"{ours} in the model, {other} in the source"
-            lines.append(f"  {setting}: {values}, at {listed(paths)}")
-        if further := [path for paths in list(places.values())[_VALUES:] for path in paths]:
-            lines.append(f"  {setting}: other values that differ, at {listed(further)}")
+            lines.append(f"  {setting}: {values}, at {summarize_names(paths)}")
+        if further := [path for paths in list(places.values())[_MAX_VALUES:] for path in paths]:
+            lines.append(f"  {setting}: other values that differ, at {summarize_names(further)}")
     if found:
         lines.append(
             "These settings change the outputs. Give the model the source's, or accept them with "

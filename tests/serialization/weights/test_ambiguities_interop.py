@@ -95,7 +95,7 @@ def test_other_places_of_a_flatten(layers, named):
 )
 def test_networks_without_a_flatten_load(layers):
     assert load_weights(*twins(*layers)).missing == []
-    ours, theirs = twins(*sorted(layers))  # as JAX leaves a model, whose file has no order either
+    ours, theirs = twins(*sorted(layers))  # JAX sorts layers by name, and files have no order
     assert load_weights(ours, theirs.state_dict()).missing == []
 
 
@@ -111,7 +111,7 @@ def test_a_square_transposed_convolution_through_a_file(transpose_kernel, tmp_pa
 
     variables = linen.ConvTranspose(4, (3,), **options).init(jax.random.key(0), x.mT.numpy())
     save(tmp_path / "file", variables)
-    with pytest.raises(CheckpointError, match="transpose_kernel=True, and both ways fit"):
+    with pytest.raises(CheckpointError, match="transpose_kernel=True, and both layouts fit"):
         load_weights(model, tmp_path / "file")
 
 
@@ -164,7 +164,7 @@ def test_a_square_conv1d_in_a_file_is_named_until_it_is_converted(bias):
 
 
 def test_a_square_conv1d_alone_is_told_by_the_rest_of_its_file():
-    with pytest.raises(CheckpointError, match="other way round"):
+    with pytest.raises(CheckpointError, match="is stored transposed"):
         load_weights(nn.Linear(4, 4), gpt2_block()[1].state_dict(), {"attn.c_proj": ""})
 
 

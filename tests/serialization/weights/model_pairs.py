@@ -1,4 +1,4 @@
-"""One layer in each library. Channels are equal in number, so that any layout has the shape."""
+"""The same layer in each library. Channel counts are equal, so shapes cannot reveal a layout."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +19,7 @@ LIBRARIES = ("torch", "nnx", "linen", "equinox")
 
 @dataclass(frozen=True)
 class Layer:
-    """Inputs have their channels last. `space` counts the axes that torch has after those."""
+    """A layer in each library. Inputs have channels last, and `space` spatial axes."""
 
     shape: tuple[int, ...]
     torch: Any
@@ -160,7 +160,7 @@ def random_torch(layer):
 
 
 def make(library, layer):
-    """A model with the one layer `layer`. JAX's are abstract, since drawing takes a compilation."""
+    """A model with the one layer `layer`. JAX models are abstract, to avoid compiling an init."""
     if library == "torch":
         return random_torch(layer)
     if library == "nnx":

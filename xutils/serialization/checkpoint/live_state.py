@@ -16,7 +16,7 @@ from xutils.serialization.tree import CONTAINERS, holder_of, node_of
 
 
 def live_holders(parts: dict[str, Any]) -> dict[KeyPath, Holder]:
-    """The holders that load through to those objects, by their place in `parts`."""
+    """Map each such part's path in `parts` to a holder that loads into the live object."""
     values: dict[KeyPath, Any] = {}
     loaded: list[Holder] = []
 
@@ -41,7 +41,10 @@ def live_holders(parts: dict[str, Any]) -> dict[KeyPath, Holder]:
 def refuse_ambiguous(
     holders: Mapping[KeyPath, Holder], parts: Container[str], saved: Any, path: object
 ) -> None:
-    """A model's state may also be the template for an average of its weights, or a best copy."""
+    """Raise if the checkpoint has another part that also fits the live model.
+
+    The user may have passed the model's state only as a template for an EMA or a best copy.
+    """
     filling = {keys[0] for keys, holder in holders.items() if holder.state() is not None}
     for name in filling & saved.keys():
         own = _shapes(saved[name])
@@ -50,7 +53,7 @@ def refuse_ambiguous(
                 raise CheckpointError(
                     f"cannot load {path}: the part {name!r} is the state of a live model, and the "
                     f"saved {other!r} fits that model too. To load {name!r} into it, pass the "
-                    "model itself; for weights that stand alone, pass copy_state(model)"
+                    "model itself. To load a separate copy, pass copy_state(model)"
                 )
 
 
@@ -59,14 +62,14 @@ def _shapes(part: Any) -> set[tuple[KeyPath, Any]]:
 
 
 def _instances_of(cls: type) -> list[Any]:
-    """A state has no reference to its owner, so the garbage collector's list is searched."""
+    """Find all instances through the garbage collector: a state has no link to its owner."""
     kinds = {id(kind) for kind in _with_subclasses(cls)}
-    # These lazy steps run within one call of `list`, so no other thread runs between them. A
-    # reference to a tuple that a thread is still building would make that thread fail.
+    # These lazy steps run within one call of `list`, so no other thread runs between them.
+    # Holding a reference to a tuple that another thread is still building makes it fail.
     objects: list[Any] = []
     fill = map(objects.extend, map(gc.get_objects, [None]))
     found = compress(objects, map(kinds.__contains__, map(id, map(type, objects))))
-    # The list holds itself, and would keep every object of the program until a collection.
+    # The list contains itself, so it would keep every object alive until the next collection.
     empty = map(list.clear, [objects])
     return list(chain(filter(None, fill), found, filter(None, empty)))
 

@@ -1,6 +1,7 @@
-"""How far two activations are apart, whichever layout each has."""
+"""Measuring the error between two activations, which may have different layouts."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -10,11 +11,33 @@ from xutils.backend import CONVOLUTIONS, Role
 
 Values: TypeAlias = np.ndarray[Any, Any]
 Move: TypeAlias = tuple[int, int]
-"""An axis of the reference's array, and its place in the model's."""
+"""The arguments of `np.moveaxis` that take the reference's layout to the model's."""
+CallKey: TypeAlias = tuple[str, int]
+"""A layer's path, and the index of one of its calls."""
 
 STAY, TO_LAST, TO_FIRST, SWAP = (0, 0), (1, -1), (-1, 1), (0, 1)
 _WITHOUT_A_BATCH = {STAY: STAY, TO_LAST: (0, -1), TO_FIRST: (-1, 0)}
 _WITH_CHANNELS = (*CONVOLUTIONS, Role.BATCH_NORM, Role.GROUP_NORM, Role.INSTANCE_NORM)
+
+
+@dataclass
+class Measurement:
+    """The relative errors at one call of a layer."""
+
+    input: float
+    output: float
+    alone: float = np.nan
+    """The error of the layer's output when it gets the reference's input."""
+    mismatch: str | None = None
+    """A message with both shapes, if the input or output cannot be aligned with the reference's."""
+    input_fits: bool = True
+    input_cause: str | None = None
+    is_carried: bool = False
+    """Whether the input differs by exactly the same values as an earlier layer's input."""
+    is_reordered: bool = False
+    """Whether the weights and output features are a permutation of the reference's."""
+    is_required: bool = False
+    """Whether this is an output of the model that the reference has under the same key."""
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -32,16 +55,19 @@ def epsilon_of(dtype: np.dtype[Any]) -> float:
 
 
 def tolerance_of(dtype: np.dtype[Any]) -> float:
-    """Narrow floats are summed in float32 and rounded once. Wide ones round at every step."""
+    """The rounding error of one layer.
+
+    Half precision accumulates in float32 and rounds once. Wider dtypes round at every operation.
+    """
     epsilon = epsilon_of(dtype)
     return epsilon * (3 if epsilon > epsilon_of(np.dtype(np.float32)) else 128)
 
 
-def error_of(values: Values, reference: Values | None) -> float:
+def relative_error(values: Values, reference: Values | None) -> float:
     """The larger of the relative errors in the 2-norm and in the maximum norm.
 
-    The first finds a small error everywhere, and the second a large one in a few places. It is
-    infinite without a reference, or if the two are not finite in the same places.
+    The 2-norm finds a small error everywhere, and the maximum norm a large error in a few places.
+    The result is infinite without a reference, or if the arrays' NaNs and infinities differ.
     """
     if reference is None:
         return np.inf
@@ -66,18 +92,17 @@ def widened(values: Values) -> Values:
 
 
 def moves_for(role: Role | None, between_libraries: Move) -> list[Move]:
-    """The layouts in which a layer's activations may differ, the likeliest first.
+    """List the axis moves that may align a layer's activations, the likeliest first.
 
-    `between_libraries` takes channels from their place in the reference's library to the model's.
+    `between_libraries` moves the channel axis from the reference's convention to the model's.
     """
     if role in CONVOLUTIONS:
         return [between_libraries, _WITHOUT_A_BATCH[between_libraries]]
     if role in (Role.LINEAR, Role.EMBEDDING):
         return [STAY, SWAP]
     first = between_libraries if role in _WITH_CHANNELS else STAY
-    return list(
-        dict.fromkeys([first, STAY, TO_LAST, TO_FIRST, SWAP, _WITHOUT_A_BATCH[between_libraries]])
-    )
+    moves = [first, STAY, TO_LAST, TO_FIRST, SWAP, _WITHOUT_A_BATCH[between_libraries]]
+    return list(dict.fromkeys(moves))
 
 
 def aligned(reference: Values | None, like: Values, moves: list[Move]) -> Values | None:
@@ -85,11 +110,11 @@ def aligned(reference: Values | None, like: Values, moves: list[Move]) -> Values
     layouts = [] if reference is None else _layouts(reference, like.shape, moves)
     if len(layouts) < 2:
         return next(iter(layouts), None)
-    return layouts[first_of_the_least([error_of(like, layout) for layout in layouts])]
+    return layouts[first_near_minimum([relative_error(like, layout) for layout in layouts])]
 
 
-def first_of_the_least(errors: list[float]) -> int:
-    """The index of the likeliest choice, unless a later one agrees far better."""
+def first_near_minimum(errors: list[float]) -> int:
+    """Return the index of the first error that is within ten times the smallest."""
     return next(index for index, error in enumerate(errors) if error <= 10 * min(errors))
 
 
@@ -97,9 +122,9 @@ def _layouts(reference: Values, shape: tuple[int, ...], moves: list[Move]) -> li
     moved = [np.moveaxis(reference, *move) for move in moves] if reference.ndim > 2 else [reference]
     if exact := [each for each in moved if each.shape == shape]:
         return exact
-    if reference.size == np.prod(shape):  # heads, windows or the batch are split otherwise
+    if reference.size == np.prod(shape):  # heads, windows or the batch are split differently
         return [each.reshape(shape) for each in moved]
-    # One model may compute for each sample what the other computes once, as for positions.
+    # One model may repeat for each sample what the other computes once, such as position codes.
     if reference.ndim and len(reference) > 1 and (reference == reference[:1]).all():
         return _layouts(reference[:1], shape, moves)
     if shape and shape[0] > 1 and reference.size == np.prod(shape[1:]):
