@@ -11,9 +11,9 @@ from xutils import metrics as M
     ("metric", "inputs", "message"),
     [
         (M.MSLE(), {"pred": [-1, 0, 1], "target": [0, -2, 1]}, "2 values of pred or target"),
-        (M.TweedieDeviance(1), {"pred": [0, 1, 1], "target": [1, 0, -1]}, "2 values have"),
-        (M.TweedieDeviance(2), {"pred": [0, 1, 1], "target": [1, 0, -1]}, "3 values have"),
-        (M.TweedieDeviance(-1), {"pred": [0, 1, 1], "target": [1, 0, -1]}, "1 values have"),
+        (M.TweedieDeviance(1), {"pred": [0, 1, 1], "target": [1, 0, -1]}, "2 values are out"),
+        (M.TweedieDeviance(2), {"pred": [0, 1, 1], "target": [1, 0, -1]}, "3 values are out"),
+        (M.TweedieDeviance(-1), {"pred": [0, 1, 1], "target": [1, 0, -1]}, "1 values are out"),
         (M.KLDivergence(), {"pred": [[-1, 2], [1, 1]], "target": np.eye(2)}, "2 .*from_logits"),
         (M.JSDivergence(), {"pred": np.eye(2), "target": [[0, 1], [0, 0]]}, "1 .*log_target"),
         (M.FleissKappa(2), {"values": [[1, 0], [-1, 4], [1.5, 2], [2, 0]]}, "3 items are not"),

@@ -1,10 +1,10 @@
-"""Weighted counts of the pairs of samples, by their order, in n log n."""
+"""Kendall's tau-b of weighted samples, in O(n log n)."""
 
 from xutils.backend import Array, Kernels
 
 
 def tau_b(ops: Kernels, x: Array, y: Array, weights: Array) -> Array:
-    """Kendall's, of two columns. NaN if either is constant."""
+    """Return Kendall's tau-b of two vectors, or NaN if either is constant or has a NaN."""
     xp = ops.xp
     if x.shape[0] < 2:
         return xp.sum(weights) * xp.nan
@@ -14,29 +14,33 @@ def tau_b(ops: Kernels, x: Array, y: Array, weights: Array) -> Array:
     by_y = ops.order_by(y)
     sorted_y, weights_by_y = xp.take(y, by_y), xp.take(weights, by_y)
 
-    steps = x[1:] != x[:-1]
-    apart_in_x = _pairs_across(ops, steps, weights)
-    apart_in_y = _pairs_across(ops, sorted_y[1:] != sorted_y[:-1], weights_by_y)
-    apart_in_either = _pairs_across(ops, steps | (y[1:] != y[:-1]), weights)
-    apart_in_both = apart_in_x + apart_in_y - apart_in_either
-    scale = xp.sqrt(apart_in_x) * xp.sqrt(apart_in_y)
-    tau = (apart_in_both - 2 * _inversions(ops, by_y, weights_by_y)) / scale
+    changes = x[1:] != x[:-1]
+    untied_x = _untied_pairs(ops, changes, weights)
+    untied_y = _untied_pairs(ops, sorted_y[1:] != sorted_y[:-1], weights_by_y)
+    untied_either = _untied_pairs(ops, changes | (y[1:] != y[:-1]), weights)
+    untied_both = untied_x + untied_y - untied_either
+    scale = xp.sqrt(untied_x) * xp.sqrt(untied_y)
+    tau = (untied_both - 2 * _inversions(ops, by_y, weights_by_y)) / scale
     return xp.where(has_nan | (scale == 0), xp.nan, xp.clip(tau, -1.0, 1.0))
 
 
-def _pairs_across(ops: Kernels, steps: Array, weights: Array) -> Array:
-    """The weight of the pairs in different runs. `steps` flags where a new run starts."""
+def _untied_pairs(ops: Kernels, changes: Array, weights: Array) -> Array:
+    """Return the total weight of the pairs of samples whose values differ.
+
+    The samples are sorted, and `changes[i]` is True if sample `i + 1` differs from sample `i`.
+    """
     xp = ops.xp
-    run = xp.cumulative_sum(xp.astype(steps, ops.index_dtype(steps)), include_initial=True)
+    run = xp.cumulative_sum(xp.astype(changes, ops.index_dtype(changes)), include_initial=True)
     sizes = ops.segment_sum(weights, run, weights.shape[0])
     return xp.sum(sizes[1:] * xp.cumulative_sum(sizes)[:-1])
 
 
 def _inversions(ops: Kernels, ranks: Array, weights: Array) -> Array:
-    """The weight of the pairs in which the earlier has the higher rank, for ranks 0 to n - 1.
+    """Return the total weight of the pairs `i < j` with `ranks[i] > ranks[j]`.
 
-    A pair is counted at the highest bit in which its ranks differ. A stable partition by each bit
-    in turn keeps the ranks that agree so far together, in rows of one length.
+    `ranks` is a permutation of 0 to n - 1, and is padded to a power of two. A pair is counted at
+    the highest bit in which its ranks differ. After each bit, a stable partition by that bit makes
+    the ranks that share their higher bits adjacent, in rows of equal length.
     """
     xp, size = ops.xp, ranks.shape[0]
     bits = (size - 1).bit_length()

@@ -1,7 +1,19 @@
-"""The errors of real values, which the metrics of one collection compute once."""
+"""Elementwise errors. The metrics of a collection share them, so each is computed once a batch."""
 
-from xutils._engine import Batch, difference, paired, shared
+from dataclasses import dataclass
+from typing import Any
+
+from xutils._engine import Batch, SampleMean, difference, paired, shared
 from xutils.backend import Array, Kernels
+from xutils.metrics._common.bounds import NOT_NEGATIVE
+
+
+@dataclass(frozen=True)
+class MeanError(SampleMean):
+    """Base of the metrics that average a non-negative error over all elements."""
+
+    batch_ndim = 1
+    result_bounds = NOT_NEGATIVE
 
 
 @shared
@@ -10,18 +22,27 @@ def error_of(ops: Kernels, pred: Array, target: Array) -> Array:
 
 
 @shared
-def absolute(ops: Kernels, error: Array) -> Array:
+def _absolute(ops: Kernels, error: Array) -> Array:
     return ops.xp.abs(error)
+
+
+def absolute_error(batch: Batch, pred: Array, target: Array) -> Array:
+    return _absolute(batch, error_of(batch, pred, target))
 
 
 @shared
 def squared(ops: Kernels, error: Array) -> Array:
-    """In float64 where there is that, since a square leaves the range of float32 far sooner."""
+    """Square in float64 if the device has it, since squares easily leave float32's range."""
     return ops.xp.square(ops.xp.astype(error, ops.widest_float(error), copy=False))
 
 
-def floats_beside(batch: Batch, error: Array, *inputs: Array) -> list[Array]:
-    """The inputs in the shape and dtype of their error."""
+def log_ratio(xp: Any, distance: Array, smaller: Array) -> Array:
+    """Return `log(smaller + distance) - log(smaller)`, without the cancellation of subtracting."""
+    return xp.log1p(distance / smaller)
+
+
+def like_error(batch: Batch, error: Array, *inputs: Array) -> list[Array]:
+    """Give each input the shape and dtype of `error`."""
     xp, shape = batch.xp, tuple(error.shape)
     inputs = tuple(x if x.ndim == error.ndim else xp.reshape(x, shape) for x in inputs)
     return [xp.astype(array, error.dtype, copy=False) for array in inputs]
