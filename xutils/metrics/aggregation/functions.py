@@ -1,4 +1,4 @@
-"""Metrics made of a user's function."""
+"""Metrics that average a user's function."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,14 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils._engine import (
-    Batch,
-    Metric,
-    SampleMean,
-    inputs_of,
-    parameters_of,
-    same_shape,
-)
+from xutils._engine import Batch, Metric, SampleMean, inputs_of, parameters_of, same_shape
 from xutils._util import InputError, documented, is_array
 from xutils.backend import Array, Kernels
 from xutils.metrics._common.host_samples import check_is_list, unmasked_rows
@@ -23,7 +16,14 @@ _POSITIONAL = ("values", "pred", "target")
 
 
 @dataclass(frozen=True)
-class _OfFunction(SampleMean):
+class _FunctionMean(SampleMean):
+    """Base of the means of a function, whose signature determines the metric's inputs.
+
+    Args:
+        function: The function to average.
+        options: The function's fixed keyword arguments, as `(name, value)` pairs.
+    """
+
     function: Callable[..., Any]
     options: tuple[tuple[str, Any], ...] = ()
 
@@ -31,15 +31,15 @@ class _OfFunction(SampleMean):
 
     def check_options(self) -> None:
         if isinstance(self.function, Metric):
-            raise InputError("takes a function; a metric is used as it is")
+            raise InputError("got a metric instead of a function: use that metric directly")
 
     def _required_inputs(self) -> dict[str, bool]:
         defaults = parameters_of(self.function)
         required = inputs_of(self.function, skip=0)
-        free = [name for name in defaults if name not in dict(self.options)]
-        leading = [name for name in free if required[name]][:2]
+        unbound = [name for name in defaults if name not in dict(self.options)]
+        leading = [name for name in unbound if required[name]][:2]
         inputs = {"values": True} if len(leading) == 1 else {"pred": True, "target": True}
-        for name in free:
+        for name in unbound:
             is_input = required[name] or defaults[name] is None
             if is_input and name not in (*leading, "mask", "weights"):
                 inputs[name] = required[name]
@@ -52,80 +52,91 @@ class _OfFunction(SampleMean):
 
 @documented
 @dataclass(frozen=True)
-class MeanOf(_OfFunction):
-    """What `mean_of` gives."""
+class MeanOf(_FunctionMean):
+    """The mean of a function of whole arrays. Create it with `mean_of`."""
 
     def per_sample(self, batch: Batch, **inputs: Array) -> Array:
         inputs = {name: _at_least_32_bits(batch.ops, array) for name, array in inputs.items()}
         leading = _positional(inputs)
         first, last = tuple(leading[0].shape), tuple(leading[-1].shape)
-        if first == (*last, 1) or last == (*first, 1):  # the function would make N x N of them
+        if first == (*last, 1) or last == (*first, 1):  # (N,) and (N, 1) would broadcast to (N, N)
             same_shape(*leading)
         values = self._call(inputs)
         if not is_array(values):
             raise InputError(f"the function must return an array, got a {type(values).__name__}")
         if values.ndim == 0 and leading[0].ndim > 0:
             raise InputError(
-                "the function gave one number for the whole batch, but must give one a sample: "
-                'leave out its mean, or pass reduction="none"'
+                "the function returned one number for the whole batch, but must return a value per "
+                'sample: remove its reduction, for example with reduction="none"'
             )
         return batch.ops.asarray(values, leading[0])
 
 
 @documented
 @dataclass(frozen=True)
-class MeanOfEach(_OfFunction):
-    """What `mean_of_each` gives."""
+class MeanOfEach(_FunctionMean):
+    """The mean of a Python function of one sample. Create it with `mean_of_each`."""
 
     measures_on_host = True
 
     def per_sample(self, batch: Batch, **inputs: Any) -> Array:
-        columns = {name: _samples(batch.ops, name, value) for name, value in inputs.items()}
+        columns = {name: _sample_sequence(batch.ops, name, value) for name, value in inputs.items()}
         size, rows = unmasked_rows(batch, columns)
         values = np.zeros(size)
         for row in rows:
-            values[row] = _number(self._call({name: columns[name][row] for name in columns}))
+            values[row] = _as_float(self._call({name: columns[name][row] for name in columns}))
         return values
 
 
 def mean_of(function: Callable[..., Array], **options: Any) -> Metric:
-    """The mean of a function of whole arrays. It compiles, and runs on the arrays' device.
+    """Make a metric that averages a function of whole arrays.
+
+    `mean(function(pred, target))`, over all unmasked samples. The function runs on the arrays'
+    device and can be compiled. Integers and floats narrower than 32 bits are widened first.
 
     Args:
-        function: Of `(pred, target)`, or of `values` if it has one argument; it gives a value a
-            sample. Its further parameters that are required, or default to None, are read from the
-            extras. Inputs reach it at least 32 bits wide.
+        function: Takes `(pred, target)`, or `values` if it has one argument, and returns a value
+            per sample. Further parameters that are required or default to None are read from
+            the extras.
         **options: Fixed keyword arguments of the function.
 
     Returns:
         The metric.
 
+    >>> import xutils as xu
     >>> from xutils import metrics as M
     >>> within_one = M.mean_of(lambda pred, target: abs(pred - target) <= 1)
-    >>> float(within_one.compute(within_one.update(within_one.init(), [1, 5], [2, 2])))
-    0.5
+    >>> evaluator = xu.Evaluator({"within_one": within_one})
+    >>> evaluator.update([1, 5], [2, 2])
+    >>> evaluator.compute()
+    {'within_one': 0.5}
     """
     return MeanOf(function, tuple(sorted(options.items())))
 
 
 def mean_of_each(function: Callable[..., Any], **options: Any) -> Metric:
-    """The mean of a plain Python function of one sample: strings, objects or NumPy arrays.
+    """Make a metric that averages a plain Python function of one sample.
 
-    It measures on the host, so it waits for the device, and cannot run in your own `jit`.
+    `mean(function(pred[i], target[i]))`, over all unmasked samples `i`. A sample may be a string,
+    a NumPy array or any other object. The function runs on the host, so `update` waits for the
+    device and cannot run inside your own `jit`.
 
     Args:
-        function: Of one sample's `(pred, target)`, or of its `values` if it has one argument; it
-            gives a number. Its further parameters that are required, or default to None, are read
-            from the extras, an entry a sample. It is not called on masked samples.
+        function: Takes one sample's `(pred, target)`, or its `values` if it has one argument, and
+            returns a number. Further parameters that are required or default to None are read from
+            the extras, which need an entry per sample. It is not called on masked samples.
         **options: Fixed keyword arguments of the function.
 
     Returns:
         The metric.
 
+    >>> import xutils as xu
     >>> from xutils import metrics as M
     >>> exact = M.mean_of_each(lambda pred, target: pred.lower() == target)
-    >>> float(exact.compute(exact.update(exact.init(), ["Cat", "dog"], ["cat", "ant"])))
-    0.5
+    >>> evaluator = xu.Evaluator({"exact": exact})
+    >>> evaluator.update(["Cat", "dog"], ["cat", "ant"])
+    >>> evaluator.compute()
+    {'exact': 0.5}
     """
     return MeanOfEach(function, tuple(sorted(options.items())))
 
@@ -135,23 +146,23 @@ def _positional(inputs: dict[str, Any]) -> list[Any]:
 
 
 def _at_least_32_bits(ops: Kernels, array: Array) -> Array:
-    """At least 32 bits wide, so that a difference neither wraps around nor loses digits."""
+    """Widen narrow and unsigned dtypes, so that a difference neither wraps nor loses digits."""
     kind = ops.kind(array)
     if kind == "integer":
-        own, wider = ops.xp.iinfo(array.dtype), ops.index_dtype(array)
-        if (own.bits < 32 or own.min == 0) and own.bits < ops.xp.iinfo(wider).bits:
+        info, wider = ops.xp.iinfo(array.dtype), ops.index_dtype(array)
+        if (info.bits < 32 or info.min == 0) and info.bits < ops.xp.iinfo(wider).bits:
             return ops.xp.astype(array, wider)
     return ops.floating(array) if kind == "float" else array
 
 
-def _samples(ops: Kernels, name: str, value: Any) -> Any:
+def _sample_sequence(ops: Kernels, name: str, value: Any) -> Any:
     if is_array(value) and value.ndim > 0:
         return _at_least_32_bits(ops, value) if isinstance(value, np.ndarray) else np.asarray(value)
     check_is_list(name, value)
     return value
 
 
-def _number(value: Any) -> float:
+def _as_float(value: Any) -> float:
     if not (isinstance(value, Real) or (is_array(value) and value.ndim == 0)):
-        raise InputError(f"the function must give one number for a sample, got {value!r:.60}")
+        raise InputError(f"the function must return one number for a sample, got {value!r:.60}")
     return float(value)

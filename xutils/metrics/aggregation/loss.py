@@ -1,4 +1,4 @@
-"""Means of what a training step has already computed."""
+"""Means of the loss and the gradient norm that a training step has already computed."""
 
 import dataclasses
 import math
@@ -21,21 +21,22 @@ from xutils._util import InputError, is_array, tree_leaves
 from xutils.backend import Array
 from xutils.metrics._common.bounds import NOT_NEGATIVE
 
-_IGNORED_LABEL = -100  # torch's and Hugging Face's
+_IGNORED_LABEL = -100  # marks padding in torch and Hugging Face
 _PADDING = "votes_padding"
 
 
 @dataclass(frozen=True)
-class _Reported(SampleMean):
-    """The mean of an extra.
+class _ExtraMean(SampleMean):
+    """Base of the means of an extra that is a scalar, an array of per-sample values, or a dict.
 
     Args:
-        keys: The keys of a dict of values. An `Evaluator` finds them by itself.
+        keys: The keys, if the extra is a dict. An `Evaluator` infers them from the data, but the
+            metric's own `update` needs them.
     """
 
     keys: tuple[str, ...] | None = None
 
-    may_be_proportion = False  # as its keys may be found only in the data
+    may_be_proportion = False  # the keys may be unknown until the first batch
 
     def check_options(self) -> None:
         keys = () if self.keys is None else self.keys
@@ -58,88 +59,95 @@ class _Reported(SampleMean):
     def _with_keys(self, keys: tuple[str, ...]) -> Metric:
         return dataclasses.replace(self, keys=keys)
 
-    def _weigh(self, batch: Batch, reported: Any, count: Array) -> Any:
+    def _weighted(self, batch: Batch, values: Any, count: Array) -> Any:
         if count is not None:
             if math.prod(count.shape) != 1:
                 raise InputError(f"count must be one number, got shape {tuple(count.shape)}")
-            sizes = [math.prod(leaf.shape) for leaf in tree_leaves(reported) if is_array(leaf)]
+            sizes = [math.prod(leaf.shape) for leaf in tree_leaves(values) if is_array(leaf)]
             if min(sizes, default=1) > 1:
                 raise InputError(
-                    "count weighs a batch-level scalar, but got per-sample values: pass weights= "
-                    "for those, or drop count by .on(count=None)"
+                    "count weighs a batch-level scalar, but got per-sample values: drop count with "
+                    ".on(count=None), and weight the samples with weights="
                 )
             count = batch.xp.reshape(count, ())
             batch.reject("bad_counts", is_invalid_weight(batch, count))
-        if not isinstance(reported, dict):
+        if not isinstance(values, dict):
             if self.keys is not None:
                 raise InputError(f"expects a dict with the keys {self.keys}, got a single value")
-            return self._weigh_one(batch, reported, count)
-        for key in reported:
+            return self._weighted_leaf(batch, values, count)
+        for key in values:
             if self.keys is not None and str(key) not in self.keys:
                 raise InputError(f"{key!r} is not among keys={self.keys}: add it")
-        return {str(key): self._weigh_one(batch, value, count) for key, value in reported.items()}
+        return {str(key): self._weighted_leaf(batch, value, count) for key, value in values.items()}
 
-    def _weigh_one(self, batch: Batch, value: Array, count: Array) -> Array | Weighted:
+    def _weighted_leaf(self, batch: Batch, value: Array, count: Array) -> Array | Weighted:
         xp = batch.xp
         if math.prod(value.shape) != 1:
             return value
         scalar, weighting = xp.reshape(value, ()), batch.weighting
         if count is not None:
             return Weighted(scalar, count)
-        each = xp.broadcast_to(scalar, () if batch.length is None else (batch.length,))
-        each = weighting.spread(each)
-        if value.ndim and math.prod(each.shape) == 1:
-            return value  # of a batch of one sample
+        repeated = xp.broadcast_to(scalar, () if batch.length is None else (batch.length,))
+        repeated = weighting.spread(repeated)
+        if value.ndim and math.prod(repeated.shape) == 1:
+            return value  # the per-sample value of a batch with one sample
         if weighting.is_even:
-            return Weighted(each, None)
-        return Weighted(scalar, weighting.total(each))
+            return Weighted(repeated, None)
+        return Weighted(scalar, weighting.total(repeated))
 
 
 @built_in("loss")
 @dataclass(frozen=True)
-class Loss(_Reported):
-    """The mean of the extra `loss`: a number, an array of per-sample values, or a dict of them.
+class Loss(_ExtraMean):
+    """The weighted mean of the extra `loss`.
 
-    A batch-level scalar weighs as much as the extra `count` (tokens, say), else the unmasked
-    entries, else the batch's length. Beside a `target` of tokens that holds -100, it needs `count`
-    or a mask. An `Evaluator` finds a dict's keys; `update` needs `keys`.
+    `sum(count * loss) / sum(count)` over batches, if `loss` is one number per batch. The extra
+    `count` is what that number is a mean over, such as the number of tokens. It defaults to the
+    number of unmasked entries, or without a mask to the batch's length.
+
+    `loss` may also be an array of per-sample values, or a dict of losses, which gives a result per
+    key. If `target` holds token labels that include -100, `count` or a mask is required.
 
     >>> import xutils as xu
-    >>> evaluator = xu.Evaluator({"loss": xu.metrics.Loss()})
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"loss": M.Loss()})
     >>> evaluator.update(loss={"kl": 1.0}, count=3)
     >>> evaluator.update(loss={"kl": 0.0}, count=1)
-    >>> evaluator.compute()["loss/kl"]
-    0.75
+    >>> evaluator.compute()
+    {'loss/kl': 0.75}
     """
 
     def per_sample(self, batch: Batch, loss: Any, count: Array = None, target: Array = None) -> Any:
         if count is None and target is not None and target.ndim > 1:
             _vote_on_padding(batch, loss, target)
-        return self._weigh(batch, loss, count)
+        return self._weighted(batch, loss, count)
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         kept = f"labels != {_IGNORED_LABEL}"
         message = (
-            f"the labels hold {_IGNORED_LABEL}, which the loss must not count. Beside a mean over "
-            f"tokens pass count=({kept}).sum(), beside a loss for each token mask={kept}, and "
-            "beside a mean over rows their number as count (in evaluate, return it from step=)"
+            f"the labels hold {_IGNORED_LABEL} (padding), which the loss must not count. For a "
+            f"mean over tokens pass count=({kept}).sum(), for a loss per token mask={kept}, and "
+            "for a mean over rows count=len(labels). In evaluate, return that extra from step="
         )
         return {_PADDING: Ambiguity(message, share=0.0)}
 
     def _input_spec(self) -> InputSpec:
         spec = super()._input_spec()
-        if spec.required.get("target") is not False or self._is_users:
+        if self._is_users:  # a subclass's per_sample may read target for another purpose
             return spec
         return dataclasses.replace(spec, encoders={"target": OptionalTokens()})
 
 
 def _vote_on_padding(batch: Batch, loss: Any, target: Array) -> None:
-    """Batches with more padding would weigh too much, unless a mask or weights say what counts."""
+    """Flag labels of -100, unless a token mask or weights say how much the batch counts.
+
+    Otherwise a batch with more padding would get too much weight. A loss per row is not flagged.
+    """
     weighting, rows = batch.weighting, target.shape[0]
     sizes = [math.prod(leaf.shape) for leaf in tree_leaves(loss) if is_array(leaf)]
-    is_by_row = all([size == rows > 1 for size in sizes])  # noqa: C419
-    has_own_shares = any([math.prod(mask.shape) != rows for mask in weighting.masks])  # noqa: C419
-    if is_by_row or has_own_shares or weighting.weights is not None:
+    is_per_row = all([size == rows > 1 for size in sizes])  # noqa: C419
+    has_token_mask = any([math.prod(mask.shape) != rows for mask in weighting.masks])  # noqa: C419
+    if is_per_row or has_token_mask or weighting.weights is not None:
         return
     kept, _ = weighting.over(tuple(target.shape))
     is_ignored = batch.xp.astype(target, batch.xp.int32, copy=False) == _IGNORED_LABEL
@@ -148,10 +156,22 @@ def _vote_on_padding(batch: Batch, loss: Any, target: Array) -> None:
 
 @built_in("grad_norm")
 @dataclass(frozen=True)
-class GradNorm(_Reported):
-    """The mean of the extra `grad_norm`, weighed as `Loss` weighs its own."""
+class GradNorm(_ExtraMean):
+    """The weighted mean of the extra `grad_norm`.
+
+    `sum(count * grad_norm) / sum(count)` over batches. The extra `count` has the same default as in
+    `Loss`, and `grad_norm` may likewise be an array of per-sample values or a dict.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"grad_norm": M.GradNorm()})
+    >>> evaluator.update(grad_norm=1.0)
+    >>> evaluator.update(grad_norm=3.0)
+    >>> evaluator.compute()
+    {'grad_norm': 2.0}
+    """
 
     result_bounds = NOT_NEGATIVE
 
     def per_sample(self, batch: Batch, grad_norm: Any, count: Array = None) -> Any:
-        return self._weigh(batch, grad_norm, count)
+        return self._weighted(batch, grad_norm, count)

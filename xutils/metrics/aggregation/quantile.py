@@ -5,37 +5,37 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from xutils._engine import (
-    Batch,
-    Metric,
-    SparseCounts,
-    UnitWeight,
-    as_float,
-    built_in,
-)
+from xutils._engine import Batch, Metric, SparseCounts, UnitWeight, as_float, built_in
 from xutils._util import InputError, number_within
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.bounds import MIN_TAIL_SAMPLES
 
-_EXPONENTS, _BIAS, _FRACTION_BITS = 256, 127, 23  # of a float32
+_EXPONENTS, _BIAS, _MANTISSA_BITS = 256, 127, 23  # of a float32
 
 
 @built_in("quantile")
 @dataclass(frozen=True)
 class Quantile(Metric):
-    """A quantile of `values`, interpolated as by NumPy's default. It keeps every value.
+    """One or more quantiles of `values`.
+
+    `sorted(values)[q * (n - 1)]`, interpolated linearly between neighboring values. The state keeps
+    every value, unless `relative_error` is set.
+
+    Reference: NumPy's `quantile`, with its default method.
 
     Args:
-        q: From 0 to 1. Several give a dict, with keys such as "p50" and "p99.9".
-        capacity: The rows of a buffer for the values. By default the state grows.
-        relative_error: From 0.001 to 0.5. Keep only a histogram, in which each value is replaced
-            by one that differs from it by less than this share.
+        q: A number from 0 to 1. A tuple gives a dict, with keys such as "p50" and "p99.9".
+        capacity: The number of values to preallocate room for. By default the state grows.
+        relative_error: From 0.001 to 0.5. If set, the state is a histogram of fixed size, which
+            rounds each value by less than this fraction of the value.
 
-    >>> metric = Quantile((0.5, 0.9))
-    >>> result = metric.compute(metric.update(metric.init(), [10.0, 20.0, 120.0]))
-    >>> {key: round(float(value), 2) for key, value in result.items()}
-    {'p50': 20.0, 'p90': 100.0}
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"ms": M.Quantile((0.5, 0.75))})
+    >>> evaluator.update(values=[10.0, 20.0, 120.0])
+    >>> evaluator.compute()
+    {'ms/p50': 20.0, 'ms/p75': 70.0}
     """
 
     q: float | tuple[float, ...]
@@ -48,95 +48,93 @@ class Quantile(Metric):
     _is_strict = False
 
     def check_options(self) -> None:
-        for q in self._each:
+        for q in self._levels:
             number_within("q", q, 0, 1)
-        if not self._each or len({_key(q) for q in self._each}) < len(self._each):
+        if not self._levels or len({_key(q) for q in self._levels}) < len(self._levels):
             raise InputError(f"q must be a number or distinct numbers, got {self.q!r}")
         if self.relative_error is not None:
             number_within("relative_error", self.relative_error, 0.001, 0.5)
             if self.capacity is not None:
-                raise InputError("with relative_error no values are kept: leave out capacity")
+                raise InputError("relative_error keeps a histogram, not the values: drop capacity")
 
     def faults(self) -> Mapping[str, str | None]:
-        huge = "values lie beyond the histogram's 3.4e38: scale them, or leave out relative_error"
-        return {} if self.relative_error is None else {"bad_values": huge, "nan_values": None}
+        message = "values lie beyond 3.4e38, the histogram's limit: scale them down"
+        return {} if self.relative_error is None else {"bad_values": message, "nan_values": None}
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         if self.relative_error is None:
             return {"samples": kinds.Samples(capacity=self.capacity), "unit": UnitWeight()}
-        cells = 2 * _EXPONENTS << _bits_for(self.relative_error)
-        return {"histogram": SparseCounts((cells,)), "unit": UnitWeight()}
+        bins = 2 * _EXPONENTS << _mantissa_bits(self.relative_error)
+        return {"histogram": SparseCounts((bins,)), "unit": UnitWeight()}
 
     def measure(self, batch: Batch, values: Array) -> Mapping[str, Any]:
         if self.relative_error is None:
             return {"samples": {"value": values}, "unit": values}
         xp, values = batch.xp, as_float(batch.ops, values)
-        narrow = xp.astype(values, xp.float32, copy=False)
+        as_float32 = xp.astype(values, xp.float32, copy=False)
         batch.reject("nan_values", xp.isnan(values))
-        if values.dtype != narrow.dtype:
-            batch.reject("bad_values", xp.isinf(narrow) & xp.isfinite(values))
-        cells = _cell_of(batch.ops, narrow, _bits_for(self.relative_error))
-        return {"histogram": cells, "unit": values}
+        if values.dtype != as_float32.dtype:
+            batch.reject("bad_values", xp.isinf(as_float32) & xp.isfinite(values))
+        bins = _bin_index(batch.ops, as_float32, _mantissa_bits(self.relative_error))
+        return {"histogram": bins, "unit": values}
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         xp, unit = ops.xp, totals["unit"]
         if self.relative_error is None:
             order = ops.order_by(totals["samples"]["value"])
-            ascending, weights = (
-                xp.astype(xp.take(totals["samples"][part], order), unit.dtype)
-                for part in ("value", "weight")
-            )
+            columns = [xp.take(totals["samples"][name], order) for name in ("value", "weight")]
+            ascending, weights = (xp.astype(column, unit.dtype) for column in columns)
         else:
             weights = totals["histogram"]
-            ascending = _values_of_cells(ops, _bits_for(self.relative_error), weights)
+            ascending = _bin_values(ops, _mantissa_bits(self.relative_error), weights)
         ascending = xp.where(weights == 0, 0.0, ascending)
         edges = xp.cumulative_sum(weights, include_initial=True) / unit
 
         def at(q: float) -> Array:
-            # The mean of the sorted values over the span of one sample is NumPy's interpolation.
+            # Averaging the sorted values over a window one sample wide interpolates as NumPy does.
             covered = xp.clip(edges - q * edges[-1] + q, 0.0, 1.0)
             shares = xp.where(weights == 0, 0.0, covered[1:] - covered[:-1])
             total = xp.sum(shares * xp.where(shares == 0, 0.0, ascending))
-            has_none = xp.any(xp.isnan(ascending))
+            is_undefined = xp.any(xp.isnan(ascending))
             if self._is_strict:
-                has_none = has_none | (edges[-1] * min(q, 1 - q) < MIN_TAIL_SAMPLES - 1e-3)
-            return xp.where(has_none, xp.nan, total / xp.sum(shares))
+                is_undefined = is_undefined | (edges[-1] * min(q, 1 - q) < MIN_TAIL_SAMPLES - 1e-3)
+            return xp.where(is_undefined, xp.nan, total / xp.sum(shares))
 
         return {_key(q): at(q) for q in self.q} if isinstance(self.q, tuple) else at(self.q)
 
     @property
-    def _each(self) -> tuple[float, ...]:
+    def _levels(self) -> tuple[float, ...]:
         return self.q if isinstance(self.q, tuple) else (self.q,)
 
     @property
     def result_is_extreme(self) -> bool:
-        return 0 in self._each or 1 in self._each
+        return 0 in self._levels or 1 in self._levels
 
 
 def _key(q: float) -> str:
     return f"p{100 * q:.10g}"
 
 
-# A cell is a float32's sign, its exponent and the first bits of its fraction. That takes no
-# logarithm, whose rounding would differ between devices.
+# A value's bin is given by the sign, the exponent and the leading mantissa bits of its float32.
+# A logarithm would be simpler, but its rounding differs between devices.
 
 
-def _bits_for(relative_error: float) -> int:
+def _mantissa_bits(relative_error: float) -> int:
     return math.ceil(-math.log2(relative_error)) - 1
 
 
-def _cell_of(ops: Kernels, values: Array, bits: int) -> Array:
-    """In ascending order of the values."""
+def _bin_index(ops: Kernels, values: Array, bits: int) -> Array:
+    """Return the bin of each float32 value. Larger values have larger bin indices."""
     words, zero = ops.xp.astype(ops.bits_of(values), ops.index_dtype(values)), _EXPONENTS << bits
-    size = (words & (2**31 - 1)) >> (_FRACTION_BITS - bits)
-    return ops.xp.where(words < 0, zero - 1 - size, zero + size)
+    magnitude = (words & (2**31 - 1)) >> (_MANTISSA_BITS - bits)
+    return ops.xp.where(words < 0, zero - 1 - magnitude, zero + magnitude)
 
 
-def _values_of_cells(ops: Kernels, bits: int, like: Array) -> Array:
-    """The harmonic mean of each cell's ends, which is off from both by the same share."""
-    xp, cells, width = ops.xp, ops.arange(_EXPONENTS << bits, like), 2.0**-bits
-    exponent = xp.astype(cells >> bits, like.dtype)
-    low = 1 + xp.astype(cells & (2**bits - 1), like.dtype) * width
-    sizes = 2.0 ** (exponent - _BIAS) * (low * (low + width) / (low + width / 2))
-    sizes = xp.where(exponent == 0, 0.0, xp.where(exponent == _EXPONENTS - 1, xp.inf, sizes))
-    return xp.concat([0 - xp.flip(sizes), sizes])
+def _bin_values(ops: Kernels, bits: int, like: Array) -> Array:
+    """Return each bin's value: the harmonic mean of its edges, which minimizes relative error."""
+    xp, bins, width = ops.xp, ops.arange(_EXPONENTS << bits, like), 2.0**-bits
+    exponent = xp.astype(bins >> bits, like.dtype)
+    low = 1 + xp.astype(bins & (2**bits - 1), like.dtype) * width
+    centers = 2.0 ** (exponent - _BIAS) * (low * (low + width) / (low + width / 2))
+    centers = xp.where(exponent == 0, 0.0, xp.where(exponent == _EXPONENTS - 1, xp.inf, centers))
+    return xp.concat([0 - xp.flip(centers), centers])

@@ -1,4 +1,4 @@
-"""Statistics of all unmasked elements of `values`."""
+"""The mean, sum, extremes and standard deviation of all unmasked elements of `values`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,7 +20,17 @@ from xutils.metrics._common.float_range import (
 @built_in("mean")
 @dataclass(frozen=True)
 class Mean(SampleMean):
-    """The weighted mean of `values`."""
+    """The weighted mean of `values`.
+
+    `sum(weights * values) / sum(weights)`, over all unmasked elements.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"mean": M.Mean()})
+    >>> evaluator.update(values=[1.0, 5.0], weights=[3.0, 1.0])
+    >>> evaluator.compute()
+    {'mean': 2.0}
+    """
 
     batch_ndim = 1
     may_be_proportion = True
@@ -31,6 +41,38 @@ class Mean(SampleMean):
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         return limits_of_weights()
+
+
+@built_in("sum")
+@dataclass(frozen=True)
+class Sum(Metric):
+    """The weighted sum of `values`.
+
+    `sum(weights * values)`, over all unmasked elements. Like every metric, it is NaN if there are
+    no samples.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"sum": M.Sum()})
+    >>> evaluator.update(values=[1.0, 5.0], weights=[3.0, 1.0])
+    >>> evaluator.compute()
+    {'sum': 8.0}
+    """
+
+    batch_ndim = 1
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        return {"sum": kinds.Sum(), "samples": kinds.Sum()}
+
+    def measure(self, batch: Batch, values: Array) -> Mapping[str, Array]:
+        check_weighted(batch, values)
+        return {"sum": values, "samples": batch.xp.ones_like(values, dtype=batch.xp.bool)}
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return limits_of_weights()
+
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
+        return ops.xp.where(totals["samples"] > 0, totals["sum"], ops.xp.nan)
 
 
 @dataclass(frozen=True)
@@ -49,31 +91,20 @@ class _Extreme(Metric):
         return totals["value"]
 
 
-@built_in("sum")
-@dataclass(frozen=True)
-class Sum(Metric):
-    """The weighted sum of `values`. Like every metric, it is NaN of no samples."""
-
-    batch_ndim = 1
-
-    def fields(self) -> Mapping[str, kinds.Kind]:
-        return {"sum": kinds.Sum(), "samples": kinds.Sum()}
-
-    def measure(self, batch: Batch, values: Array) -> Mapping[str, Array]:
-        check_weighted(batch, values)
-        return {"sum": values, "samples": batch.xp.ones_like(values, dtype=batch.xp.bool)}
-
-    def _ambiguities(self) -> Mapping[str, Ambiguity]:
-        return limits_of_weights()
-
-    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
-        return ops.xp.where(totals["samples"] > 0, totals["sum"], ops.xp.nan)
-
-
 @built_in("min")
 @dataclass(frozen=True)
 class Min(_Extreme):
-    """The smallest of `values`. A weight only matters where it is zero."""
+    """The smallest of `values`.
+
+    `min(values)`, over the unmasked elements whose weight is not 0.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"min": M.Min()})
+    >>> evaluator.update(values=[1.0, 5.0, 3.0], mask=[False, True, True])
+    >>> evaluator.compute()
+    {'min': 3.0}
+    """
 
     _kind = kinds.Min()
 
@@ -81,7 +112,17 @@ class Min(_Extreme):
 @built_in("max")
 @dataclass(frozen=True)
 class Max(_Extreme):
-    """The largest of `values`. A weight only matters where it is zero."""
+    """The largest of `values`.
+
+    `max(values)`, over the unmasked elements whose weight is not 0.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"max": M.Max()})
+    >>> evaluator.update(values=[1.0, 5.0, 3.0], mask=[True, False, True])
+    >>> evaluator.compute()
+    {'max': 3.0}
+    """
 
     _kind = kinds.Max()
 
@@ -91,8 +132,20 @@ class Max(_Extreme):
 class Std(Metric):
     """The standard deviation of `values`.
 
+    `sqrt(sum(weights * (values - mean)**2) / (sum(weights) - correction))`, over all unmasked
+    elements. It is NaN unless the total weight exceeds `correction`.
+
+    Reference: NumPy's `std`, whose `ddof` is `correction`.
+
     Args:
-        correction: 0 for the population's, and 1 for a sample's.
+        correction: 0 for the population standard deviation, or 1 for the sample standard deviation.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"std": M.Std()})
+    >>> evaluator.update(values=[1.0, 5.0])
+    >>> evaluator.compute()
+    {'std': 2.0}
     """
 
     correction: int = 0
@@ -115,5 +168,5 @@ class Std(Metric):
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         xp, (weight, _, covariance) = ops.xp, totals["moments"]
-        freedom = xp.where(weight > self.correction, weight - self.correction, xp.nan)
-        return xp.sqrt(xp.clip(covariance[0, 0], min=0.0) * weight / freedom)
+        divisor = xp.where(weight > self.correction, weight - self.correction, xp.nan)
+        return xp.sqrt(xp.clip(covariance[0, 0], min=0.0) * weight / divisor)

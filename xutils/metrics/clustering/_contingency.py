@@ -1,4 +1,4 @@
-"""The table of two labellings, from which all their scores follow."""
+"""The bases of the clustering metrics, and the contingency table of two labellings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ from xutils.metrics._common.labels import LabelReader, confusion_cells
 
 
 @dataclass(frozen=True)
-class Clusters(Metric):
-    """A metric whose `pred` is the cluster of each sample.
+class ClusterMetric(Metric):
+    """Base of the metrics whose `pred` is each sample's cluster label.
 
     Args:
-        num_clusters: `pred` holds labels from 0 to one less than this. Not all need occur.
+        num_clusters: The labels in `pred` run from 0 to `num_clusters - 1`. Not all need occur.
     """
 
     num_clusters: int
@@ -27,18 +27,18 @@ class Clusters(Metric):
         whole_number("num_clusters", self.num_clusters)
 
     def faults(self) -> Mapping[str, str | None]:
-        return {"bad_clusters": _outside("pred", "num_clusters", self.num_clusters)}
+        return {"bad_clusters": _bad_labels_message("pred", "num_clusters", self.num_clusters)}
 
-    def _clusters(self, batch: Batch, pred: Array) -> Array:
+    def _cluster_ids(self, batch: Batch, pred: Array) -> Array:
         return LabelReader(batch, None, -1).indices(pred, self.num_clusters, fault="bad_clusters")
 
 
 @dataclass(frozen=True)
-class Contingency(Clusters):
-    """A score of the counts of clusters, in rows, against classes.
+class ContingencyMetric(ClusterMetric):
+    """Base of the scores of a table of counts, with a row per cluster and a column per class.
 
     Args:
-        num_classes: The same for `target`.
+        num_classes: The labels in `target` run from 0 to `num_classes - 1`. Not all need occur.
     """
 
     num_classes: int
@@ -48,8 +48,8 @@ class Contingency(Clusters):
         whole_number("num_classes", self.num_classes)
 
     def faults(self) -> Mapping[str, str | None]:
-        outside = _outside("target", "num_classes", self.num_classes)
-        return {**super().faults(), "bad_labels": outside}
+        message = _bad_labels_message("target", "num_classes", self.num_classes)
+        return {**super().faults(), "bad_labels": message}
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         return {"table": SparseCounts((self.num_clusters, self.num_classes)), "unit": UnitWeight()}
@@ -57,29 +57,29 @@ class Contingency(Clusters):
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Array]:
         pred, target = paired(batch.ops, pred, target)
         classes = LabelReader(batch, None, -1).indices(target, self.num_classes)
-        cells = confusion_cells(batch, classes, self._clusters(batch, pred), self.num_classes)
+        cells = confusion_cells(batch, classes, self._cluster_ids(batch, pred), self.num_classes)
         return {"table": cells, "unit": cells}
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
-        return self._of_table(ops, totals["table"] / totals["unit"])
+        return self._score(ops, totals["table"] / totals["unit"])
 
-    def _of_table(self, ops: Kernels, table: Array) -> Array:
-        """`table` counts samples, and is all NaN if there are none."""
+    def _score(self, ops: Kernels, table: Array) -> Array:
+        """Score the contingency table, which is all NaN if there are no samples."""
         raise NotImplementedError
 
 
 def margins(xp: Any, table: Array) -> tuple[Array, Array]:
-    """The sums of the rows, as a column, and of the columns, as a row."""
+    """Return the row sums, of shape `(rows, 1)`, and the column sums, of shape `(1, columns)`."""
     return xp.sum(table, axis=1, keepdims=True), xp.sum(table, axis=0, keepdims=True)
 
 
-def occurring(xp: Any, counts: Array) -> Array:
-    """How many are not zero, as a float."""
+def count_nonzero(xp: Any, counts: Array) -> Array:
+    """Count the nonzero entries, in the float dtype of `counts`."""
     return xp.sum(xp.astype(counts != 0, counts.dtype))
 
 
-def _outside(name: str, option: str, size: int) -> str:
+def _bad_labels_message(name: str, option: str, size: int) -> str:
     return (
-        f"labels of {name} are not whole numbers from 0 to {size - 1}: raise {option}, and mask "
-        "noise labels such as -1, or give them a number of their own"
+        f"labels of {name} are not whole numbers from 0 to {size - 1} ({option}={size}): number "
+        "the labels from 0, and mask or renumber noise labels such as -1"
     )

@@ -1,4 +1,4 @@
-"""The strength of association of two nominal variables, from their chi-squared."""
+"""The association of two nominal variables, from the chi-squared statistic."""
 
 from dataclasses import KW_ONLY, dataclass
 
@@ -7,20 +7,35 @@ from xutils._util import InputError, one_of
 from xutils.backend import Array, Kernels
 from xutils.metrics._common.bounds import FRACTION
 from xutils.metrics._common.division import safe_divide
-from xutils.metrics.clustering._contingency import Contingency, margins, occurring
+from xutils.metrics.clustering._contingency import ContingencyMetric, count_nonzero, margins
 
 
 @built_in("association")
 @dataclass(frozen=True)
-class Association(Contingency):
-    """How strongly two nominal variables depend on each other, from 0 to 1, as in SciPy.
+class Association(ContingencyMetric):
+    """How strongly two nominal variables depend on each other, from 0 to 1.
 
-    Only the categories that occur count. V and T are NaN if either side has just one.
+    If `r` categories occur in `pred` and `c` in `target`, and `phi2 = chi_squared / n`:
+
+        Cramér's V:              sqrt(phi2 / min(r - 1, c - 1))
+        Tschuprow's T:           sqrt(phi2 / sqrt((r - 1) * (c - 1)))
+        contingency coefficient: sqrt(phi2 / (1 + phi2))
+
+    V and T are NaN if either variable has only one category.
+
+    Reference: SciPy's `stats.contingency.association`. The correction is from Bergsma,
+    "A bias-correction for Cramér's V and Tschuprow's T", 2013.
 
     Args:
-        method: "cramer" for Cramér's V, "tschuprow" for Tschuprow's T, or "pearson" for the
-            contingency coefficient.
-        bias_correction: Whether to apply Bergsma's, for small samples, to V or T.
+        method: "cramer" for V, "tschuprow" for T, or "pearson" for the contingency coefficient.
+        bias_correction: Whether to correct V or T for its upward bias in small samples.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"v": M.Association(num_clusters=2, num_classes=2)})
+    >>> evaluator.update([0, 0, 1, 1], [0, 0, 0, 1])
+    >>> round(evaluator.compute()["v"], 4)
+    0.5774
     """
 
     method: str = "cramer"
@@ -33,19 +48,20 @@ class Association(Contingency):
     def check_options(self) -> None:
         super().check_options()
         one_of("method", self.method, ("cramer", "tschuprow", "pearson"))
-        one_of("bias_correction", self.bias_correction, (False, True))
         if self.bias_correction and self.method == "pearson":
             raise InputError("the contingency coefficient has no bias_correction: leave it out")
 
-    def _of_table(self, ops: Kernels, table: Array) -> Array:
+    def _score(self, ops: Kernels, table: Array) -> Array:
         xp, size = ops.xp, ops.xp.sum(table)
         rows, columns = margins(xp, table / size)
         phi_squared = xp.sum(safe_divide(xp, (table / size - rows * columns) ** 2, rows * columns))
         if self.method == "pearson":
             return xp.sqrt(phi_squared / (1 + phi_squared))
-        first, second = occurring(xp, rows) - 1, occurring(xp, columns) - 1
+        row_dof, col_dof = count_nonzero(xp, rows) - 1, count_nonzero(xp, columns) - 1
         if self.bias_correction:
-            phi_squared = xp.clip(phi_squared - first * second / (size - 1), min=0.0)
-            first, second = (free * (1 - free / (size - 1)) for free in (first, second))
-        most = xp.minimum(first, second) if self.method == "cramer" else xp.sqrt(first * second)
-        return xp.sqrt(xp.clip(phi_squared / xp.where(most > 0, most, xp.nan), max=1.0))
+            phi_squared = xp.clip(phi_squared - row_dof * col_dof / (size - 1), min=0.0)
+            row_dof, col_dof = (dof * (1 - dof / (size - 1)) for dof in (row_dof, col_dof))
+        bound = (
+            xp.minimum(row_dof, col_dof) if self.method == "cramer" else xp.sqrt(row_dof * col_dof)
+        )
+        return xp.sqrt(xp.clip(phi_squared / xp.where(bound > 0, bound, xp.nan), max=1.0))

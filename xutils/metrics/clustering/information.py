@@ -1,4 +1,4 @@
-"""Scores of two labellings by the information that they share, in nats."""
+"""The mutual information of two labellings: plain, normalized, and adjusted for chance."""
 
 from dataclasses import KW_ONLY, dataclass
 
@@ -8,54 +8,63 @@ from xutils.backend import Array, Kernels
 from xutils.metrics._common.bounds import CORRELATION, FRACTION, NOT_NEGATIVE
 from xutils.metrics._common.division import safe_divide
 from xutils.metrics._common.entropies import entropy, relative_entropy
-from xutils.metrics.clustering._chance import expected_information
-from xutils.metrics.clustering._contingency import Contingency, margins, occurring
+from xutils.metrics.clustering._contingency import ContingencyMetric, count_nonzero, margins
+from xutils.metrics.clustering._expected_mutual_info import expected_mutual_info
 
 
-def _information(ops: Kernels, table: Array) -> Array:
+def _mutual_info(ops: Kernels, table: Array) -> Array:
     xp = ops.xp
     size, (rows, columns) = xp.sum(table), margins(xp, table)
-    lifts = safe_divide(xp, table, rows) * safe_divide(xp, size, columns)
-    logs = xp.log(xp.where(table == 0, 1.0, lifts))
+    ratios = safe_divide(xp, table, rows) * safe_divide(xp, size, columns)
+    logs = xp.log(xp.where(table == 0, 1.0, ratios))
     return relative_entropy(ops, xp.reshape(table / size, (-1,)), xp.reshape(logs, (-1,)))
 
 
 @built_in("mutual_info")
 @dataclass(frozen=True)
-class MutualInfo(Contingency):
-    """The mutual information of two labellings, in nats."""
+class MutualInfo(ContingencyMetric):
+    """The mutual information of two labellings, in nats.
+
+    `sum(p[i, j] * log(p[i, j] / (p[i] * p[j])))`, where `p[i, j]` is the fraction of samples in
+    cluster `i` and class `j`, and `p[i]` and `p[j]` are the margins.
+
+    Reference: scikit-learn's `mutual_info_score`.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"mi": M.MutualInfo(num_clusters=3, num_classes=2)})
+    >>> evaluator.update([0, 0, 1, 2], [0, 0, 1, 1])
+    >>> round(evaluator.compute()["mi"], 4)
+    0.6931
+    """
 
     result_bounds = NOT_NEGATIVE
 
-    def _of_table(self, ops: Kernels, table: Array) -> Array:
-        return _information(ops, table)
+    def _score(self, ops: Kernels, table: Array) -> Array:
+        return _mutual_info(ops, table)
 
 
-@built_in("normalized_mutual_info")
 @dataclass(frozen=True)
-class NormalizedMutualInfo(Contingency):
-    """The mutual information over an entropy, from 0 to 1. By default it is also the V-measure.
+class _NormalizedInfo(ContingencyMetric):
+    """Base of the scores `(mutual information - chance level) / (entropy - chance level)`.
 
     Args:
-        by: Which: the "arithmetic" or "geometric" mean, the "min" or the "max" of both sides'.
-            That of "target" gives the homogeneity, and that of "pred" the completeness; each is
-            also Theil's U of that side, given the other.
+        by: The entropy to normalize by: the "arithmetic" mean, "geometric" mean, "min" or "max" of
+            the two labellings' entropies, or the entropy of "pred" or of "target" alone.
     """
 
     _: KW_ONLY
     by: str = "arithmetic"
 
-    result_bounds = FRACTION
-
     def check_options(self) -> None:
         super().check_options()
         one_of("by", self.by, ("arithmetic", "geometric", "min", "max", "pred", "target"))
 
-    def _of_table(self, ops: Kernels, table: Array) -> Array:
+    def _score(self, ops: Kernels, table: Array) -> Array:
         xp = ops.xp
         rows, columns = (xp.reshape(sums, (-1,)) for sums in margins(xp, table))
         pred, target = (entropy(ops, sums / xp.sum(sums)) for sums in (rows, columns))
-        most = {
+        bound = {
             "arithmetic": (pred + target) / 2,
             "geometric": xp.sqrt(pred * target),
             "min": xp.minimum(pred, target),
@@ -63,26 +72,63 @@ class NormalizedMutualInfo(Contingency):
             "pred": pred,
             "target": target,
         }[self.by]
-        chance = self._by_chance(ops, rows, columns)
-        has_no_room = most - chance <= 64 * xp.finfo(most.dtype).eps * most
-        score = xp.where(has_no_room, 0.0, (_information(ops, table) - chance) / (most - chance))
+        chance = self._chance_level(ops, rows, columns)
+        is_degenerate = bound - chance <= 64 * xp.finfo(bound.dtype).eps * bound
+        score = xp.where(is_degenerate, 0.0, (_mutual_info(ops, table) - chance) / (bound - chance))
 
-        # A perfect score is told from the table's form, as it may be 0 / 0.
-        cells = occurring(xp, table)
-        is_pure, is_whole = (cells == occurring(xp, x) for x in (rows, columns))
-        is_perfect = {"target": is_pure, "pred": is_whole}.get(self.by, is_pure & is_whole)
+        # The formula may give 0 / 0 for a perfect score, so detect that from the nonzero cells.
+        cells = count_nonzero(xp, table)
+        homogeneous, complete = (cells == count_nonzero(xp, x) for x in (rows, columns))
+        is_perfect = {"target": homogeneous, "pred": complete}.get(self.by, homogeneous & complete)
         return xp.where(is_perfect & (xp.sum(rows) > 0), 1.0, xp.clip(score, max=1.0))
 
-    def _by_chance(self, ops: Kernels, rows: Array, columns: Array) -> Array:
+    def _chance_level(self, ops: Kernels, rows: Array, columns: Array) -> Array:
         return 0.0
+
+
+@built_in("normalized_mutual_info")
+@dataclass(frozen=True)
+class NormalizedMutualInfo(_NormalizedInfo):
+    """The mutual information of two labellings, scaled to run from 0 to 1.
+
+    `mutual_info / entropy`, where `by` chooses the entropy. The default equals the V-measure.
+    `by="target"` gives the homogeneity and `by="pred"` the completeness; each is also Theil's U of
+    the named input, given the other input.
+
+    Reference: Vinh, Epps and Bailey, "Information theoretic measures for clusterings comparison:
+    variants, properties, normalization and correction for chance", 2010.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"nmi": M.NormalizedMutualInfo(num_clusters=3, num_classes=2)})
+    >>> evaluator.update([0, 0, 1, 2], [0, 0, 1, 1])
+    >>> round(evaluator.compute()["nmi"], 4)
+    0.8
+    """
+
+    result_bounds = FRACTION
 
 
 @built_in("adjusted_mutual_info")
 @dataclass(frozen=True)
-class AdjustedMutualInfo(NormalizedMutualInfo):
-    """`NormalizedMutualInfo` beyond that of shuffled labels: about 0 for a random partition."""
+class AdjustedMutualInfo(_NormalizedInfo):
+    """The normalized mutual information, adjusted so that a random partition scores about 0.
+
+    `(mutual_info - expected) / (entropy - expected)`, where `expected` is the mean mutual
+    information over all permutations of the labels, and `by` chooses the entropy.
+
+    Reference: Vinh, Epps and Bailey, "Information theoretic measures for clusterings comparison:
+    variants, properties, normalization and correction for chance", 2010.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"ami": M.AdjustedMutualInfo(num_clusters=3, num_classes=2)})
+    >>> evaluator.update([0, 0, 1, 2], [0, 0, 1, 1])
+    >>> round(evaluator.compute()["ami"], 4)
+    0.5714
+    """
 
     result_bounds = CORRELATION
 
-    def _by_chance(self, ops: Kernels, rows: Array, columns: Array) -> Array:
-        return expected_information(ops, rows, columns)
+    def _chance_level(self, ops: Kernels, rows: Array, columns: Array) -> Array:
+        return expected_mutual_info(ops, rows, columns)

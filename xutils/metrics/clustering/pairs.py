@@ -1,4 +1,4 @@
-"""Scores of two labellings by the pairs of samples that they put together, or by their labels."""
+"""Scores of two labellings that count pairs of samples, or that pair clusters with classes."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,63 +9,112 @@ from xutils.backend import Array, Kernels
 from xutils.metrics._common.bounds import CORRELATION, FRACTION
 from xutils.metrics._common.division import safe_divide
 from xutils.metrics.classification import StatScores
-from xutils.metrics.clustering._contingency import Contingency, margins
+from xutils.metrics.clustering._contingency import ContingencyMetric, margins
 
 
-def _pairs(xp: Any, table: Array) -> StatScores:
-    """A pair is positive if it shares a label. Each count is over n², and so stays in range."""
+def _pair_counts(xp: Any, table: Array) -> StatScores:
+    """Count ordered pairs of samples, divided by n² so that the counts stay in float range.
+
+    A pair is predicted positive if it shares a cluster, and truly positive if it shares a class.
+    """
     size = xp.sum(table)
     rows, columns = margins(xp, table)
     partners = table - 1, rows - table, columns - table, (size - rows) - (columns - table)
-    return StatScores(*[xp.sum(table / size * (each / size)) for each in partners])
+    return StatScores(*[xp.sum(table / size * (count / size)) for count in partners])
 
 
 @built_in("rand_index")
 @dataclass(frozen=True)
-class RandIndex(Contingency):
-    """The share of the pairs of samples that both labellings put together, or both apart."""
+class RandIndex(ContingencyMetric):
+    """The fraction of pairs of samples on which two labellings agree.
+
+    `(pairs together in both + pairs apart in both) / all pairs`.
+
+    Reference: Rand, "Objective criteria for the evaluation of clustering methods", 1971.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"rand": M.RandIndex(num_clusters=3, num_classes=2)})
+    >>> evaluator.update([0, 0, 1, 2], [0, 0, 1, 1])
+    >>> round(evaluator.compute()["rand"], 4)
+    0.8333
+    """
 
     result_bounds = FRACTION
 
-    def _of_table(self, ops: Kernels, table: Array) -> Array:
-        tp, fp, fn, tn = _pairs(ops.xp, table)
+    def _score(self, ops: Kernels, table: Array) -> Array:
+        tp, fp, fn, tn = _pair_counts(ops.xp, table)
         return 1 - safe_divide(ops.xp, fp + fn, tp + fp + fn + tn)
 
 
 @built_in("adjusted_rand")
 @dataclass(frozen=True)
-class AdjustedRand(Contingency):
-    """The Rand index beyond chance: 1 for the same partition, and about 0 for a random one.
+class AdjustedRand(ContingencyMetric):
+    """The Rand index adjusted for chance: 1 for equal partitions, and about 0 for random labels.
 
-    >>> metric = AdjustedRand(num_clusters=3, num_classes=2)
-    >>> float(metric.compute(metric.update(metric.init(), [2, 2, 0, 0], [0, 0, 1, 1])))
-    1.0
+    `(rand - expected) / (1 - expected)`, where `expected` is the mean Rand index over all
+    permutations of the labels.
+
+    Reference: Hubert and Arabie, "Comparing partitions", 1985.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"ari": M.AdjustedRand(num_clusters=3, num_classes=2)})
+    >>> evaluator.update([0, 0, 1, 2], [0, 0, 1, 1])
+    >>> round(evaluator.compute()["ari"], 4)
+    0.5714
     """
 
     result_bounds = CORRELATION
 
-    def _of_table(self, ops: Kernels, table: Array) -> Array:
-        tp, fp, fn, tn = _pairs(ops.xp, table)
-        most = (tp + fn) * (fn + tn) + (tp + fp) * (fp + tn)
-        return ops.xp.where(fp + fn == 0, 1.0, 2 * safe_divide(ops.xp, tp * tn - fn * fp, most))
+    def _score(self, ops: Kernels, table: Array) -> Array:
+        tp, fp, fn, tn = _pair_counts(ops.xp, table)
+        bound = (tp + fn) * (fn + tn) + (tp + fp) * (fp + tn)
+        return ops.xp.where(fp + fn == 0, 1.0, 2 * safe_divide(ops.xp, tp * tn - fn * fp, bound))
 
 
 @built_in("fowlkes_mallows")
 @dataclass(frozen=True)
-class FowlkesMallows(Contingency):
-    """The geometric mean of the precision and the recall of the pairs that share a class."""
+class FowlkesMallows(ContingencyMetric):
+    """The geometric mean of the precision and the recall of pairs of samples.
+
+    `pairs together in both / sqrt(pairs that share a cluster * pairs that share a class)`. It is 0
+    if no pair is together in both labellings.
+
+    Reference: Fowlkes and Mallows, "A method for comparing two hierarchical clusterings", 1983.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"fm": M.FowlkesMallows(num_clusters=3, num_classes=2)})
+    >>> evaluator.update([0, 0, 1, 2], [0, 0, 1, 1])
+    >>> round(evaluator.compute()["fm"], 4)
+    0.7071
+    """
 
     result_bounds = FRACTION
 
-    def _of_table(self, ops: Kernels, table: Array) -> Array:
-        xp, (tp, fp, fn, _) = ops.xp, _pairs(ops.xp, table)
+    def _score(self, ops: Kernels, table: Array) -> Array:
+        xp, (tp, fp, fn, _) = ops.xp, _pair_counts(ops.xp, table)
         return xp.sqrt(safe_divide(xp, tp, tp + fp) * safe_divide(xp, tp, tp + fn))
 
 
 @built_in("cluster_accuracy")
 @dataclass(frozen=True)
-class ClusterAccuracy(Contingency):
-    """The accuracy under the best one-to-one matching of clusters to classes."""
+class ClusterAccuracy(ContingencyMetric):
+    """The accuracy under the best one-to-one matching of clusters to classes.
+
+    `max over matchings of mean(matching[pred] == target)`. The samples of an unmatched cluster
+    count as wrong. It needs SciPy, which the extra `clustering` installs.
+
+    Reference: torchmetrics' `ClusterAccuracy`.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"accuracy": M.ClusterAccuracy(num_clusters=3, num_classes=2)})
+    >>> evaluator.update([2, 2, 0, 1], [0, 0, 1, 1])
+    >>> evaluator.compute()
+    {'accuracy': 0.75}
+    """
 
     result_bounds = FRACTION
 
@@ -73,5 +122,5 @@ class ClusterAccuracy(Contingency):
         super().check_options()
         require("scipy", "clustering")
 
-    def _of_table(self, ops: Kernels, table: Array) -> Array:
+    def _score(self, ops: Kernels, table: Array) -> Array:
         return ops.best_matching(table) / ops.xp.sum(table)

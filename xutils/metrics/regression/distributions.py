@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 from xutils._engine import Ambiguity, Batch, SampleMean, built_in, difference, shapes_match
-from xutils._util import InputError, one_of
+from xutils._util import InputError
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics._common.bounds import NOT_NEGATIVE
 from xutils.metrics._common.entropies import relative_entropy
@@ -56,8 +56,7 @@ class CRPS(SampleMean):
         errors = difference(ops, pred, xp.reshape(target, (*pred.shape[:-1], 1)))
         errors, members = xp.sort(errors, axis=-1, stable=False), pred.shape[-1]
         levels = (xp.astype(ops.last_axis_index(errors), errors.dtype) + 0.5) / members
-        # CRPS is twice the mean pinball loss of the sorted members, taken as quantiles.
-        # This form takes O(n log n) time, and has no cancellation.
+        # CRPS equals twice the members' mean pinball loss, which is O(n log n) and does not cancel.
         scores = 2 * xp.mean(errors * xp.where(errors > 0, 1 - levels, -levels), axis=-1)
         check_weighted(batch, scores)
         return scores
@@ -81,10 +80,6 @@ class _Divergence(SampleMean):
 
     batch_ndim = 2
 
-    def check_options(self) -> None:
-        for name in ("from_logits", "log_target"):
-            one_of(name, getattr(self, name), (False, True))
-
     def faults(self) -> Mapping[str, str | None]:
         message = (
             "rows of {} are not probabilities that sum to 1 along the last axis: divide them by "
@@ -102,11 +97,9 @@ class _Divergence(SampleMean):
                 f"pred has shape {tuple(pred.shape)}, but a distribution along its last axis needs "
                 "two or more entries: give a single probability p as (1 - p, p)"
             )
-        return self._divergence(
-            batch.ops,
-            _distribution(batch, "bad_pred", pred, self.from_logits),
-            _distribution(batch, "bad_target", target, self.log_target),
-        )
+        predicted = _distribution(batch, "bad_pred", pred, self.from_logits)
+        true = _distribution(batch, "bad_target", target, self.log_target)
+        return self._divergence(batch.ops, predicted, true)
 
     def _divergence(self, ops: Kernels, pred: _Distribution, target: _Distribution) -> Array:
         raise NotImplementedError

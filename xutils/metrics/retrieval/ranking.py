@@ -1,8 +1,8 @@
 """Ranking metrics: `pred` is scores and `target` relevance, both (queries, candidates).
 
 A mask of that shape hides candidates. By default tied scores give the mean over all their orders,
-so the order of the candidates never matters. A query with nothing relevant scores 0. A candidate
-with the score -inf was not retrieved.
+so the order of the candidates never matters. A candidate is relevant if its relevance is above 0,
+and a query with nothing relevant scores 0. A candidate with the score -inf was not retrieved.
 """
 
 import dataclasses
@@ -22,39 +22,39 @@ from xutils.metrics._common.vectors import as_float_rows, refuse_single_entries
 
 
 class Ranked(NamedTuple):
-    """Queries by their first places. A place's tie is all the candidates that may come there."""
+    """The top ranks of each query. A rank's tie group is the candidates with that rank's score."""
 
-    places: Array
-    """1, 2, ..."""
+    ranks: Array
+    """The ranks 1, 2, ..., as floats."""
     ahead: Array
-    """How many candidates come before the tie."""
+    """For each rank, the number of candidates before its tie group."""
     through: Array
-    """How many come before it or in it."""
+    """For each rank, the number of candidates before or in its tie group."""
     gain_ahead: Array
+    """For each rank, the total gain of the candidates before its tie group."""
     tied_gain: Array
-    """0 at a place past the last candidate."""
+    """For each rank, the total gain of its tie group, or 0 past the last retrieved candidate."""
     gains: Array
-    """Of all candidates, unordered, retrieved or not."""
+    """The gain of every candidate, retrieved or not, in input order."""
     present: Array
-    """None if no candidate is masked."""
+    """True for each unmasked candidate, or None if no candidate is masked."""
 
-    def gain(self, xp: Any) -> Array:
-        """The expected gain at each place."""
+    def expected_gain(self, xp: Any) -> Array:
         return safe_divide(xp, self.tied_gain, self.through - self.ahead)
 
-    def first(self, xp: Any) -> Array:
-        """The chance that the place holds the first relevant candidate."""
-        # With nothing relevant so far, the tie's relevant ones are among those still to be placed.
-        chance = xp.clip(safe_divide(xp, self.tied_gain, self.through - self.places + 1), max=1.0)
-        return chance * xp.cumulative_prod(1 - chance, axis=-1, include_initial=True)[..., :-1]
+    def first_hit(self, xp: Any) -> Array:
+        """Return the probability that each rank holds the first relevant candidate."""
+        # Given no hit so far, the tie group's relevant candidates are all in its remaining ranks.
+        hit = xp.clip(safe_divide(xp, self.tied_gain, self.through - self.ranks + 1), max=1.0)
+        return hit * xp.cumulative_prod(1 - hit, axis=-1, include_initial=True)[..., :-1]
 
     def discount(self, xp: Any) -> Array:
-        return 1 / xp.log2(self.places + 1)
+        return 1 / xp.log2(self.ranks + 1)
 
-    def sum_to(self, xp: Any, k: int, by_place: Array) -> Array:
-        return xp.sum(xp.where(self.places <= k, by_place, 0.0), axis=-1)
+    def sum_to(self, xp: Any, k: int, terms: Array) -> Array:
+        return xp.sum(xp.where(self.ranks <= k, terms, 0.0), axis=-1)
 
-    def irrelevant(self, xp: Any) -> Array:
+    def num_irrelevant(self, xp: Any) -> Array:
         each = 1 - self.gains
         return xp.sum(each if self.present is None else xp.where(self.present, each, 0.0), axis=-1)
 
@@ -64,14 +64,14 @@ class Ranked(NamedTuple):
 
 @dataclass(frozen=True)
 class QueryMean(SampleMean):
-    """A mean over queries.
+    """Base of the means over queries. A query's score is a normalized sum of a term per rank.
 
     Args:
-        ties: "mean" gives the mean over all orders of tied scores. With "trec_eval", scores are
-            compared in float32, and the later candidate of a tie comes first: under `ByQuery`, the
-            one whose `document` is greater as text.
-        retrieved_above: Only candidates that score above this are ranked. One at `-math.inf`
-            never is: that score marks a document which was not retrieved.
+        ties: "mean" averages over all orders of tied scores. "trec_eval" compares scores in
+            float32, and ranks the later of two tied candidates first. Under `ByQuery`, the later
+            candidate is the one whose `document` is greater as text.
+        retrieved_above: Only candidates that score above this value are ranked. A score of
+            `-math.inf` always marks a candidate that was not retrieved.
     """
 
     _: KW_ONLY
@@ -85,20 +85,22 @@ class QueryMean(SampleMean):
 
     def check_options(self) -> None:
         one_of("ties", self.ties, ("mean", "trec_eval"))
-        least = self.retrieved_above
-        is_number = isinstance(least, Real) and not isinstance(least, bool) and least < math.inf
-        if least is not None and not is_number:
-            raise InputError(f"retrieved_above must be a score, such as 0.5, got {least!r}")
+        score = self.retrieved_above
+        is_number = isinstance(score, Real) and not isinstance(score, bool) and score < math.inf
+        if score is not None and not is_number:
+            raise InputError(f"retrieved_above must be a score, such as 0.5, got {score!r}")
+        if (top_k := self._top_k()) is not None:
+            cutoffs(top_k)
 
     def faults(self) -> Mapping[str, str | None]:
-        return {"bad_relevance": "queries have a negative or NaN relevance: hide padding by mask="}
+        return {"bad_relevance": "queries have a negative or NaN relevance: mask those entries"}
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         return limits_of_order("scores")
 
     @property
     def ranked_inputs(self) -> tuple[str, ...]:
-        return () if self.ties == "trec_eval" else ("pred",)  # which compares in float32 anyway
+        return () if self.ties == "trec_eval" else ("pred",)  # trec_eval rounds to float32
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Any:
         ops, xp = batch.ops, batch.xp
@@ -106,19 +108,19 @@ class QueryMean(SampleMean):
         refuse_single_entries(scores, "query")
         check_order(batch, pred, scores)
         present = batch.entry_mask(scores.shape)
-        batch.reject("bad_relevance", xp.any(_among(present, ~(relevance >= 0)), axis=-1))
+        batch.reject("bad_relevance", xp.any(_unmasked(present, ~(relevance >= 0)), axis=-1))
         gains = relevance if self._is_graded else xp.astype(relevance > 0, scores.dtype)
         gains = gains if present is None else xp.where(present, gains, 0.0)
 
         top_k = self._top_k() or scores.shape[-1]
         depth = min(max(cutoffs(top_k)), scores.shape[-1])
-        ranked = self._rank(ops, scores, gains, present, depth)
-        unknown = xp.any(_among(present, xp.isnan(scores)), axis=-1)
-        by_place = self._by_place(xp, ranked)
+        ranked = self._sort(ops, scores, gains, present, depth)
+        has_nan = xp.any(_unmasked(present, xp.isnan(scores)), axis=-1)
+        terms = self._rank_terms(xp, ranked)
 
         def at(k: int) -> Array:
-            score = self._of_total(xp, ranked, k, ranked.sum_to(xp, k, by_place))
-            return xp.where(unknown, xp.nan, score)
+            score = self._normalize(xp, ranked, k, ranked.sum_to(xp, k, terms))
+            return xp.where(has_nan, xp.nan, score)
 
         return by_cutoff(top_k, at)
 
@@ -131,16 +133,16 @@ class QueryMean(SampleMean):
     def _top_k(self) -> int | tuple[int, ...] | None:
         return None
 
-    def _rank(
+    def _sort(
         self, ops: Kernels, scores: Array, gains: Array, present: Array, depth: int
     ) -> Ranked:
         xp, (*queries, candidates) = ops.xp, scores.shape
-        places = with_ndim(xp.astype(ops.arange(depth, scores) + 1, scores.dtype), scores.ndim)
+        ranks = with_ndim(xp.astype(ops.arange(depth, scores) + 1, scores.dtype), scores.ndim)
         if 0 in scores.shape:
-            nothing = gains[..., :depth]
-            return Ranked(places, nothing, nothing, nothing, nothing, gains, present)
-        least = -math.inf if self.retrieved_above is None else float(self.retrieved_above)
-        retrieved = _among(present, scores > least)
+            empty = gains[..., :depth]
+            return Ranked(ranks, empty, empty, empty, empty, gains, present)
+        threshold = -math.inf if self.retrieved_above is None else float(self.retrieved_above)
+        retrieved = _unmasked(present, scores > threshold)
         found = xp.where(retrieved, gains, 0.0)
         if self.ties == "trec_eval":
             order = xp.argsort(xp.astype(scores, xp.float32), axis=-1, stable=True)
@@ -155,162 +157,289 @@ class QueryMean(SampleMean):
             for weights in (retrieved, found)
             for table in ops.weight_above(scores, weights, levels)
         )
-        tied_gain = xp.where(places <= through, gain_through - gain_ahead, 0.0)
-        return Ranked(places, ahead, through, gain_ahead, tied_gain, gains, present)
+        tied_gain = xp.where(ranks <= through, gain_through - gain_ahead, 0.0)
+        return Ranked(ranks, ahead, through, gain_ahead, tied_gain, gains, present)
 
-    def _by_place(self, xp: Any, ranked: Ranked) -> Array:
-        """What each place adds, whatever the cut-off."""
-        return ranked.gain(xp)
+    def _rank_terms(self, xp: Any, ranked: Ranked) -> Array:
+        """Return what each rank adds to a query's sum. The terms do not depend on the cutoff."""
+        return ranked.expected_gain(xp)
 
-    def _of_total(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
-        """The score, from what the first `k` places add up to."""
+    def _normalize(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
+        """Return each query's score, given `total`, the sum of its first `k` terms."""
         return total
 
 
-def _among(present: Array, flags: Array) -> Array:
+def _unmasked(present: Array, flags: Array) -> Array:
     return flags if present is None else present & flags
 
 
 @dataclass(frozen=True)
-class _Ranking(QueryMean):
-    """A mean over queries that may have a cut-off.
+class _OptionalCutoff(QueryMean):
+    """Base of the ranking metrics that score the whole ranking by default.
 
     Args:
-        top_k: How many places count, or None for all. Several numbers give a dict.
+        top_k: The number of top ranks that count, or None for all. A tuple gives a dict of results.
     """
 
     top_k: int | tuple[int, ...] | None = None
-
-    def check_options(self) -> None:
-        super().check_options()
-        if self.top_k is not None:
-            cutoffs(self.top_k)
 
     def _top_k(self) -> int | tuple[int, ...] | None:
         return self.top_k
 
 
 @dataclass(frozen=True)
-class _AtCutoff(_Ranking):
-    """A mean over queries that needs a cut-off.
+class _RequiredCutoff(QueryMean):
+    """Base of the ranking metrics that need a cutoff.
 
     Args:
-        top_k: How many places count. Several numbers give a dict.
+        top_k: The number of top ranks that count. A tuple gives a dict of results.
     """
 
     top_k: int | tuple[int, ...] = 1
 
     def check_options(self) -> None:
         super().check_options()
-        cutoffs(self.top_k)
+        cutoffs(self.top_k)  # also rejects None
+
+    def _top_k(self) -> int | tuple[int, ...] | None:
+        return self.top_k
 
 
 @built_in("precision_at_k")
 @dataclass(frozen=True)
-class PrecisionAtK(_AtCutoff):
-    """The relevant candidates among the `top_k`, divided by `top_k`."""
+class PrecisionAtK(_RequiredCutoff):
+    """The fraction of the top k ranks that hold a relevant candidate.
 
-    def _of_total(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
+    `relevant in the top k / k`, averaged over queries. The divisor is `k` even if a query has
+    fewer candidates.
+
+    `pred` holds scores and `target` holds relevance, both of shape `(queries, candidates)`.
+
+    Reference: trec_eval's `P`.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"precision": M.PrecisionAtK(top_k=3)})
+    >>> evaluator.update([[0.9, 0.8, 0.3, 0.1]], [[0, 1, 0, 1]])
+    >>> round(evaluator.compute()["precision"], 4)
+    0.3333
+    """
+
+    def _normalize(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
         return total / k
 
 
 @built_in("recall_at_k")
 @dataclass(frozen=True)
-class RecallAtK(_AtCutoff):
-    """The relevant candidates among the `top_k`, divided by all relevant ones."""
+class RecallAtK(_RequiredCutoff):
+    """The fraction of the relevant candidates that are in the top k ranks.
 
-    def _of_total(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
+    `relevant in the top k / all relevant`, averaged over queries. A query with nothing relevant
+    scores 0.
+
+    `pred` holds scores and `target` holds relevance, both of shape `(queries, candidates)`.
+
+    Reference: trec_eval's `recall`.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"recall": M.RecallAtK(top_k=3)})
+    >>> evaluator.update([[0.9, 0.8, 0.3, 0.1]], [[0, 1, 0, 1]])
+    >>> evaluator.compute()
+    {'recall': 0.5}
+    """
+
+    def _normalize(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
         return ranked.per_relevant(xp, total)
 
 
 @built_in("hit_rate")
 @dataclass(frozen=True)
-class HitRate(_AtCutoff):
-    """The fraction of queries with a relevant candidate among the `top_k`."""
+class HitRate(_RequiredCutoff):
+    """The fraction of queries with a relevant candidate in the top k ranks.
 
-    def _by_place(self, xp: Any, ranked: Ranked) -> Array:
-        return ranked.first(xp)
+    `any(relevant in the top k)`, averaged over queries.
+
+    `pred` holds scores and `target` holds relevance, both of shape `(queries, candidates)`.
+
+    Reference: trec_eval's `success`.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"hit": M.HitRate(top_k=(1, 2))})
+    >>> evaluator.update([[0.9, 0.8, 0.3, 0.1]], [[0, 1, 0, 1]])
+    >>> evaluator.compute()
+    {'hit/top1': 0.0, 'hit/top2': 1.0}
+    """
+
+    def _rank_terms(self, xp: Any, ranked: Ranked) -> Array:
+        return ranked.first_hit(xp)
 
 
 @built_in("mrr")
 @dataclass(frozen=True)
-class MRR(_Ranking):
-    """The mean of 1 / the place of the first relevant candidate, 0 if it is past `top_k`."""
+class MRR(_OptionalCutoff):
+    """The mean reciprocal rank.
 
-    def _by_place(self, xp: Any, ranked: Ranked) -> Array:
-        return ranked.first(xp) / ranked.places
+    `1 / rank of the first relevant candidate`, averaged over queries. A query scores 0 if no
+    relevant candidate is within `top_k`.
+
+    `pred` holds scores and `target` holds relevance, both of shape `(queries, candidates)`.
+
+    Reference: trec_eval's `recip_rank`.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"mrr": M.MRR()})
+    >>> evaluator.update([[0.9, 0.8, 0.3, 0.1]], [[0, 1, 0, 1]])
+    >>> evaluator.compute()
+    {'mrr': 0.5}
+    """
+
+    def _rank_terms(self, xp: Any, ranked: Ranked) -> Array:
+        return ranked.first_hit(xp) / ranked.ranks
 
 
 @built_in("ndcg")
 @dataclass(frozen=True)
-class NDCG(_Ranking):
-    """Normalised discounted cumulative gain of the `top_k`. The gain is the relevance itself."""
+class NDCG(_OptionalCutoff):
+    """The normalized discounted cumulative gain.
+
+    `DCG / DCG of the ideal order`, averaged over queries, where
+    `DCG = sum(relevance / log2(rank + 1))` over the ranks up to `top_k`. The gain is the relevance
+    itself, not `2**relevance - 1`. A query with nothing relevant scores 0.
+
+    `pred` holds scores and `target` holds relevance, both of shape `(queries, candidates)`.
+
+    Reference: Järvelin and Kekäläinen, "Cumulated gain-based evaluation of IR techniques", 2002.
+    The discount is the same as in trec_eval's `ndcg`.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"ndcg": M.NDCG()})
+    >>> evaluator.update([[0.9, 0.5]], [[1, 2]])
+    >>> round(evaluator.compute()["ndcg"], 4)
+    0.8597
+    """
 
     _is_graded = True
 
-    def _by_place(self, xp: Any, ranked: Ranked) -> Array:
-        return ranked.gain(xp) * ranked.discount(xp)
+    def _rank_terms(self, xp: Any, ranked: Ranked) -> Array:
+        return ranked.expected_gain(xp) * ranked.discount(xp)
 
-    def _of_total(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
-        ideal = xp.flip(xp.sort(ranked.gains, axis=-1), axis=-1)[..., : ranked.places.shape[-1]]
+    def _normalize(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
+        ideal = xp.flip(xp.sort(ranked.gains, axis=-1), axis=-1)[..., : ranked.ranks.shape[-1]]
         return safe_divide(xp, total, ranked.sum_to(xp, k, ideal * ranked.discount(xp)))
 
 
 @built_in("map")
 @dataclass(frozen=True)
-class MAP(_Ranking):
-    """The precision at each relevant candidate among the `top_k`, summed, over all relevant ones.
+class MAP(_OptionalCutoff):
+    """The mean average precision.
 
-    >>> metric = MAP()
-    >>> state = metric.update(metric.init(), [[0.9, 0.4, -math.inf]], [[0, 1, 1]])
-    >>> float(metric.compute(state))
-    0.25
+    `sum(precision at the rank of each relevant candidate) / all relevant`, averaged over queries.
+    A relevant candidate that is past `top_k` or was not retrieved adds 0 to the sum, but counts
+    in the divisor. A query with nothing relevant scores 0.
+
+    `pred` holds scores and `target` holds relevance, both of shape `(queries, candidates)`.
+
+    Reference: trec_eval's `map` and `map_cut`.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"map": M.MAP()})
+    >>> evaluator.update([[0.9, 0.4, float("-inf")]], [[0, 1, 1]])
+    >>> evaluator.compute()
+    {'map': 0.25}
     """
 
-    def _by_place(self, xp: Any, ranked: Ranked) -> Array:
-        # Given a relevant one here, the tie's other relevant ones spread over its other places.
+    def _rank_terms(self, xp: Any, ranked: Ranked) -> Array:
+        # Given a hit at this rank, the tie group's other hits are spread over its other ranks.
         share = safe_divide(xp, ranked.tied_gain - 1, ranked.through - ranked.ahead - 1)
-        found = ranked.gain_ahead + 1 + share * (ranked.places - ranked.ahead - 1)
-        return ranked.gain(xp) * found / ranked.places
+        found = ranked.gain_ahead + 1 + share * (ranked.ranks - ranked.ahead - 1)
+        return ranked.expected_gain(xp) * found / ranked.ranks
 
-    def _of_total(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
+    def _normalize(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
         return ranked.per_relevant(xp, total)
 
 
 @built_in("r_precision")
 @dataclass(frozen=True)
 class RPrecision(QueryMean):
-    """The precision among as many first places as the query has relevant candidates."""
+    """The precision at rank R, where R is the query's number of relevant candidates.
 
-    def _by_place(self, xp: Any, ranked: Ranked) -> Array:
+    `relevant in the top R / R`, averaged over queries. A query with nothing relevant scores 0.
+
+    `pred` holds scores and `target` holds relevance, both of shape `(queries, candidates)`.
+
+    Reference: trec_eval's `Rprec`.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"r_precision": M.RPrecision()})
+    >>> evaluator.update([[0.9, 0.8, 0.3, 0.1]], [[0, 1, 0, 1]])
+    >>> evaluator.compute()
+    {'r_precision': 0.5}
+    """
+
+    def _rank_terms(self, xp: Any, ranked: Ranked) -> Array:
         relevant = xp.sum(ranked.gains, axis=-1, keepdims=True)
-        return xp.where(ranked.places <= relevant, ranked.gain(xp), 0.0)
+        return xp.where(ranked.ranks <= relevant, ranked.expected_gain(xp), 0.0)
 
-    def _of_total(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
+    def _normalize(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
         return ranked.per_relevant(xp, total)
 
 
 @built_in("fall_out")
 @dataclass(frozen=True)
-class FallOut(_AtCutoff):
-    """The irrelevant candidates among the `top_k`, divided by all irrelevant ones, or 0 of none."""
+class FallOut(_RequiredCutoff):
+    """The fraction of the irrelevant candidates that are in the top k ranks. Lower is better.
 
-    def _by_place(self, xp: Any, ranked: Ranked) -> Array:
-        return xp.where(ranked.places <= ranked.through, 1 - ranked.gain(xp), 0.0)
+    `irrelevant in the top k / all irrelevant`, averaged over queries. A query with no irrelevant
+    candidate scores 0.
 
-    def _of_total(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
-        return safe_divide(xp, total, ranked.irrelevant(xp))
+    `pred` holds scores and `target` holds relevance, both of shape `(queries, candidates)`.
+
+    Reference: torchmetrics' `RetrievalFallOut`, which by default scores such a query 1.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"fall_out": M.FallOut(top_k=2)})
+    >>> evaluator.update([[0.9, 0.8, 0.3, 0.1]], [[0, 1, 0, 1]])
+    >>> evaluator.compute()
+    {'fall_out': 0.5}
+    """
+
+    def _rank_terms(self, xp: Any, ranked: Ranked) -> Array:
+        return xp.where(ranked.ranks <= ranked.through, 1 - ranked.expected_gain(xp), 0.0)
+
+    def _normalize(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
+        return safe_divide(xp, total, ranked.num_irrelevant(xp))
 
 
 @built_in("query_auroc")
 @dataclass(frozen=True)
 class QueryAUROC(QueryMean):
-    """The chance that a relevant candidate comes before an irrelevant one; 0 without both."""
+    """The area under each query's ROC curve, averaged over queries.
 
-    def _by_place(self, xp: Any, ranked: Ranked) -> Array:
+    `pairs in which the relevant candidate ranks higher / (relevant * irrelevant)`, over the pairs
+    of a relevant and an irrelevant candidate. By default a tie counts half. A query without such a
+    pair scores 0.
+
+    `pred` holds scores and `target` holds relevance, both of shape `(queries, candidates)`.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"auroc": M.QueryAUROC()})
+    >>> evaluator.update([[0.9, 0.8, 0.3, 0.1]], [[0, 1, 0, 1]])
+    >>> evaluator.compute()
+    {'auroc': 0.25}
+    """
+
+    def _rank_terms(self, xp: Any, ranked: Ranked) -> Array:
         tied = ranked.through - ranked.ahead - ranked.tied_gain
         before = ranked.ahead - ranked.gain_ahead + tied / 2
-        return ranked.gain(xp) * (ranked.irrelevant(xp)[..., None] - before)
+        return ranked.expected_gain(xp) * (ranked.num_irrelevant(xp)[..., None] - before)
 
-    def _of_total(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
-        return safe_divide(xp, ranked.per_relevant(xp, total), ranked.irrelevant(xp))
+    def _normalize(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
+        return safe_divide(xp, ranked.per_relevant(xp, total), ranked.num_irrelevant(xp))
