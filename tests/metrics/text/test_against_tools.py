@@ -160,9 +160,9 @@ def test_references_may_be_a_table_with_gaps():
     [
         (M.BLEU(), ["a", "b"], [["a", "b"]], r"list\(zip\(refs_a, refs_b\)\)"),
         (M.BLEU(num_references=2), ["a"], ["a"], "num_references=2, but a sample has 1"),
-        (M.BLEU(), [["a", "b"]], [["a", "b"]], "join words"),
+        (M.BLEU(), [["a", "b"]], [["a", "b"]], "join the words"),
         (M.BLEU(), ["a"], [[]], "a string or a list of strings"),
-        (M.WER(), ["a b"], [["a", "b"]], "join words"),
+        (M.WER(), ["a b"], [["a", "b"]], "join the words"),
         (M.WER(), np.zeros((1, 3, 5)), ["a"], "decode them"),
         (M.SQuAD(), ["a"], [{"text": ["a"]}], "only its text"),
         (M.SQuAD(), [""], [[]], "unanswerable=True"),
@@ -172,7 +172,7 @@ def test_references_may_be_a_table_with_gaps():
         (M.EntityF1(), [["O"]], [["PER-B"]], "got the tag 'PER-B'"),
         (M.EntityF1(), [["B-PER"]], [["B-PER\r"]], r"got the tag 'B-PER\\r'"),
         (M.EntityF1(), [["U-PER"]], [["O"]], "BILOU"),
-        (M.EntityF1(strict=True), [["S-PER"]], [["O"]], "one of IOB2.*scheme="),
+        (M.EntityF1(strict=True), [["S-PER"]], [["O"]], "IOB2 tags are.*scheme="),
     ],
 )
 def test_bad_samples(metric, pred, target, message):
@@ -185,8 +185,8 @@ def test_bad_samples(metric, pred, target, message):
     [
         ("bleu(flores200)", "would download"),
         ("bleu(moses)", "must be one of '13a'"),
-        ("rouge(rouge1)", "stem must be one of False, True"),
-        ("entity_f1(IOB2)", "strict must be one of False, True"),
+        ("rouge(rouge1)", "stem must be True or False"),
+        ("entity_f1(IOB2)", "strict must be True or False"),
         ("chrf(-1)", "word_order"),
         ("rouge(tokenize=zh)", '"unicode" or a function'),
         *[(f"{name}(tokenize=zh)", "tokenize must be") for name in ("wer", "chrf", "ter", "squad")],

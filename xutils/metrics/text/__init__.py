@@ -1,4 +1,4 @@
-"""Metrics of strings. They measure on the host, and each equals its field's standard tool."""
+"""Metrics of strings. They run on the host, and each equals its field's standard tool."""
 
 from xutils.metrics.text.answers import SQuAD
 from xutils.metrics.text.entities import EntityF1

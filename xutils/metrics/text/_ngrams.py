@@ -1,4 +1,4 @@
-"""The n-grams that a text shares with its references."""
+"""Counts the n-grams that a text shares with its references."""
 
 import functools
 import operator
@@ -9,11 +9,14 @@ Grams = Sequence[str]
 
 
 def ngrams(units: Sequence[str], orders: int) -> list[Grams]:
-    """Of characters, or of words that each end in a space: those of order 1, of order 2, ..."""
-    each = [units][:orders]
+    """The n-grams for each n from 1 to `orders`, as joined strings.
+
+    `units` are characters, or words that each end in a space.
+    """
+    by_order = [units][:orders]
     for order in range(1, orders):
-        each.append(list(map(operator.add, each[-1], units[order:])))
-    return each
+        by_order.append(list(map(operator.add, by_order[-1], units[order:])))
+    return by_order
 
 
 def word_ngrams(words: Sequence[str], orders: int) -> list[Grams]:
@@ -21,13 +24,13 @@ def word_ngrams(words: Sequence[str], orders: int) -> list[Grams]:
 
 
 def matches(grams: Grams, *references: Grams) -> int:
-    """Each counts at most as often as the reference that has it most often does."""
+    """Count the shared n-grams. Each count is clipped to its largest count in any reference."""
     distinct = set(grams)
     common = distinct.intersection(functools.reduce(operator.add, references))
-    if len(distinct) == len(grams) or not common:  # as most are, above the first order
+    if len(distinct) == len(grams) or not common:  # the usual case for n > 1, with nothing to clip
         return len(common)
-    own, *theirs = [map(Counter(each).__getitem__, common) for each in (grams, *references)]
-    return sum(map(min, own, map(max, *theirs) if len(theirs) > 1 else theirs[0]))
+    counts, *limits = [map(Counter(text).__getitem__, common) for text in (grams, *references)]
+    return sum(map(min, counts, map(max, *limits) if len(limits) > 1 else limits[0]))
 
 
 def f_measure(shared: float, predicted: float, true: float) -> float:

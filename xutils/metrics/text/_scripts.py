@@ -1,4 +1,4 @@
-"""Words in any script, and the texts that an English tokenizer cannot read."""
+"""Splits words in any writing system, and detects text that English tokenizers mishandle."""
 
 import functools
 import re
@@ -20,32 +20,32 @@ _COMMON_ENGLISH = re.compile(
     "a|the|of|and|to|in|on|at|for|with|from|that|this|it|is|are|was|were|has|have|had|his|her"
 )
 
-composed = functools.partial(unicodedata.normalize, "NFC")
-"""One spelling for text that is canonically equivalent, as "é" and "e" with an accent are."""
+to_nfc = functools.partial(unicodedata.normalize, "NFC")
+"""Normalize text to NFC, so that "é" equals "e" followed by a combining accent."""
 
 
 def words_of(text: str) -> list[str]:
-    """Runs of letters and digits. In a script without spaces, each letter is a word."""
+    """Split into runs of letters and digits. In a script without spaces, each letter is a word."""
     letter, marks = rf"[^\W_{_UNSPACED}]", _marks()
-    return re.findall(rf"(?:{letter}+{marks}*)+|(?=\w)[{_UNSPACED}]{marks}*", composed(text))
+    return re.findall(rf"(?:{letter}+{marks}*)+|(?=\w)[{_UNSPACED}]{marks}*", to_nfc(text))
 
 
 def spaced_out(text: str) -> str:
-    """With spaces around each letter of a script that is written without them."""
+    """Put spaces around each letter of a script that is written without spaces."""
     return re.sub(f"[{_UNSPACED}]{_marks()}*", r" \g<0> ", text)
 
 
 def without_punctuation(text: str) -> str:
-    """Without the characters of Unicode's P categories. Symbols, such as $ and +, stay."""
-    return _MAY_BE_PUNCTUATION.sub(_unless_punctuation, text)
+    """Drop the characters of Unicode's P categories. Symbols, such as $ and +, stay."""
+    return _MAY_BE_PUNCTUATION.sub(_drop_if_punctuation, text)
 
 
-def _unless_punctuation(match: re.Match[str]) -> str:
+def _drop_if_punctuation(match: re.Match[str]) -> str:
     return "" if unicodedata.category(match[0]).startswith("P") else match[0]
 
 
 def is_unspaced(text: str) -> bool:
-    """Whether most of it is in a script without spaces, and has not been split into words."""
+    """Whether the text is mostly in a script without spaces, and was not split into words."""
     if text.isascii() or not _UNSPACED_CHARACTER.search(text):
         return False
     # A word has about two Han or kana characters, or four letters of the other scripts.
@@ -56,7 +56,7 @@ def is_unspaced(text: str) -> bool:
 
 
 def is_not_latin(text: str) -> bool:
-    """Whether most of its words are in another script."""
+    """Whether most words of the text are in a script other than Latin."""
     if text.isascii() or not _BEYOND_ASCII.search(text):
         return False
     initials = [word[0] for word in words_of(text) if word[0].isalpha()]
@@ -64,7 +64,10 @@ def is_not_latin(text: str) -> bool:
 
 
 def needs_more_than_ascii(text: str) -> bool:
-    """Whether its language has letters beyond a to z. English has them in names and loanwords."""
+    """Whether the text's language needs letters beyond a to z.
+
+    Accents in names and in a few loanwords do not count, because English has them too.
+    """
     if text.isascii() or not _BEYOND_ASCII.search(text):
         return False
     if is_not_latin(text):
@@ -75,15 +78,15 @@ def needs_more_than_ascii(text: str) -> bool:
     return len(set(accented)) > 1 and len(accented) > english
 
 
-def spell_a_letter_differently(first: str, second: str) -> bool:
-    """Whether a letter is composed in one and decomposed in the other, outside of names."""
+def differ_in_normalization(first: str, second: str) -> bool:
+    """Whether a letter outside of names is composed in one text and decomposed in the other."""
     if unicodedata.is_normalized("NFC", first) and unicodedata.is_normalized("NFC", second):
         return False
-    letter = re.compile(f".(?:{_marks()}|[\u1160-\u11ff])*")  # or a Hangul syllable, in its parts
+    letter = re.compile(f".(?:{_marks()}|[\u1160-\u11ff])*")  # the range is Hangul's jamo
     ours, theirs = (
         set(letter.findall(" ".join(_without_names(x.split())))) for x in (first, second)
     )
-    return not set(map(composed, ours - theirs)).isdisjoint(map(composed, theirs - ours))
+    return not set(map(to_nfc, ours - theirs)).isdisjoint(map(to_nfc, theirs - ours))
 
 
 def _without_names(words: Iterable[str]) -> list[str]:

@@ -9,41 +9,45 @@ from typing import Any
 from xutils._engine import READ_AS, Ambiguity, Batch, SampleMean, built_in
 from xutils._util import InputError, one_of
 from xutils.backend import Array
+from xutils.metrics.text import _tokenizer_checks as checks
+from xutils.metrics.text._inputs import as_list, references_of, score_table, text_of
 from xutils.metrics.text._ngrams import f_measure, matches
-from xutils.metrics.text._reading import as_list, references_of, table_of, text_of
-from xutils.metrics.text._scripts import composed, is_not_latin, spaced_out, without_punctuation
-from xutils.metrics.text._unreadable import (
-    SCRIPT,
-    SPELLING,
-    differs_in_spelling,
-    of_script,
-    of_spelling,
-    without_votes,
-)
+from xutils.metrics.text._scripts import is_not_latin, spaced_out, to_nfc, without_punctuation
 
 _KEYS = ("exact_match", "f1")
 _ARTICLES = ("a", "an", "the")
 _ARTICLE = re.compile(rf"\b(?:{'|'.join(_ARTICLES)})\b")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
-_ZERO_WIDTH_SPACE = "\u200b"  # which may part the words of Khmer and Thai
+_ZERO_WIDTH_SPACE = "\u200b"  # Khmer and Thai may separate words with it
 
 
 @built_in("squad")
 @dataclass(frozen=True)
 class SQuAD(SampleMean):
-    """`exact_match` and `f1`, from 0 to 100. Each target is a string, or a list of answers.
+    """SQuAD's `exact_match` and `f1` of answers to questions, from 0 to 100.
+
+    Answers are lowercased, and lose their punctuation and the articles a, an and the. Then
+    `exact_match = 100 * mean(pred == answer)`, and
+    `f1 = 100 * mean(2 * shared words / (words of pred + words of answer))`.
+
+    Each target is a string or a list of answers. With several answers, the best score counts.
+
+    Reference: Rajpurkar et al., "SQuAD: 100,000+ Questions for Machine Comprehension of Text",
+    2016. It equals the official evaluation script.
 
     Args:
-        unanswerable: Follows the script of SQuAD 2.0, and not 1.1: a question may have an empty
+        unanswerable: Whether to follow SQuAD 2.0 instead of 1.1: a question may have an empty
             list of answers, and then "" is the right prediction.
-        tokenize: "ascii" is the script's own: it drops ASCII punctuation and splits at whitespace.
-            "unicode" drops any punctuation, and in a script without spaces each letter is a token.
-            By default it is "ascii", and a corpus that is not in the Latin script is an error.
+        tokenize: "ascii" drops ASCII punctuation and splits at whitespace, as the official script
+            does. "unicode" drops all punctuation, and in a script without spaces makes each letter
+            a token. None acts as "ascii", but a corpus in a script other than Latin is an error.
 
-    >>> metric = SQuAD()
-    >>> state = metric.update(metric.init(), ["the Alps", "1912"], [["Alps"], ["in May 1912"]])
-    >>> {key: float(value) for key, value in metric.compute(state).items()}
-    {'exact_match': 50.0, 'f1': 75.0}
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"squad": M.SQuAD()})
+    >>> evaluator.update(["the Alps", "1912"], [["Alps"], ["in May 1912"]])
+    >>> evaluator.compute()
+    {'squad/exact_match': 50.0, 'squad/f1': 75.0}
     """
 
     _: KW_ONLY
@@ -64,22 +68,23 @@ class SQuAD(SampleMean):
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         problem = "are not in the Latin script, and SQuAD's rules are made for English"
-        cure = 'Pass tokenize="unicode"; or "ascii" to follow those rules all the same'
-        is_stated = self.tokenize is not None
-        return of_script(problem, cure, is_stated) | of_spelling("ascii", is_stated)
+        advice = 'Pass tokenize="unicode"; or "ascii" to apply the English rules anyway'
+        explicit = self.tokenize is not None
+        return checks.script(problem, advice, explicit) | checks.nfc("ascii", explicit)
 
     def per_sample(self, batch: Batch, pred: Any, target: Any) -> dict[str, Array]:
-        table = table_of(batch, pred, target, len(_KEYS) + 2, self._of_question)
-        return dict(zip(_KEYS, without_votes(batch, table, SCRIPT, SPELLING).T, strict=True))
+        table = score_table(batch, pred, target, len(_KEYS) + 2, self._score_question)
+        table = checks.split_votes(batch, table, checks.SCRIPT, checks.NFC)
+        return dict(zip(_KEYS, table.T, strict=True))
 
-    def _of_question(self, pred: Any, target: Any) -> tuple[float, ...]:
-        text, has_none = text_of("pred", pred), as_list(target) in ([], ())
-        if has_none and not self.unanswerable:
+    def _score_question(self, pred: Any, target: Any) -> tuple[float, ...]:
+        text, no_answer = text_of("pred", pred), as_list(target) in ([], ())
+        if no_answer and not self.unanswerable:
             raise InputError("a question has no answer: for SQuAD 2.0, pass unanswerable=True")
-        answers = [] if has_none else references_of(target)
+        answers = [] if no_answer else references_of(target)
         votes = False, False
         if not (text.isascii() and all(map(str.isascii, answers))):
-            votes = any(map(is_not_latin, answers)), differs_in_spelling(text, answers)
+            votes = any(map(is_not_latin, answers)), checks.mixes_forms(text, answers)
         return *self._scores(self._words(text), list(map(self._words, answers))), *votes
 
     def _scores(self, words: list[str], answers: list[list[str]]) -> tuple[float, float]:
@@ -92,11 +97,11 @@ class SQuAD(SampleMean):
 
     def _words(self, text: str) -> list[str]:
         text = text.lower()
-        if text.isascii() and text.replace(" ", "").isalnum():  # as most answers are
+        if text.isascii() and text.replace(" ", "").isalnum():  # a shortcut for most answers
             return [word for word in text.split() if word not in _ARTICLES]
         text = text.translate(_NO_PUNCTUATION)
         if self.tokenize != "unicode":
             return _ARTICLE.sub(" ", text).split()
-        kept = without_punctuation(composed(text))
+        kept = without_punctuation(to_nfc(text))
         words = spaced_out(kept.replace(_ZERO_WIDTH_SPACE, " ")).split()
         return [word for word in words if word not in _ARTICLES]

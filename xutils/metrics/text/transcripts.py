@@ -11,11 +11,11 @@ from xutils.backend import Array
 from xutils.metrics._common.bounds import FRACTION, NOT_NEGATIVE, ResultBounds
 from xutils.metrics._common.corpus import CorpusMetric
 from xutils.metrics._common.division import safe_divide
-from xutils.metrics.text._reading import counted_pairs, filled, text_of
-from xutils.metrics.text._scripts import composed, is_unspaced, without_punctuation
-from xutils.metrics.text._unreadable import SCRIPT, UNSPACED, of_script, without_votes
+from xutils.metrics.text import _tokenizer_checks as checks
+from xutils.metrics.text._inputs import fill_rows, text_of, unmasked_pairs
+from xutils.metrics.text._scripts import is_unspaced, to_nfc, without_punctuation
 
-_SHARES = ("mer", "wil", "wip")
+_FRACTIONS = ("mer", "wil", "wip")
 _COUNTS = ("hits", "substitutions", "deletions", "insertions")
 _WHITESPACE = re.compile(r"\s")
 _OTHER_ASCII_WHITESPACE = "\t\n\v\f\r\x1c\x1d\x1e\x1f"
@@ -23,17 +23,16 @@ _OTHER_ASCII_WHITESPACE = "\t\n\v\f\r\x1c\x1d\x1e\x1f"
 
 @dataclass(frozen=True)
 class _ErrorRate(CorpusMetric):
-    """The edits of all samples over the length of all references.
-
-    Composed and decomposed accents are alike: both sides are first brought to Unicode's NFC.
+    """The abstract base of WER and CER: all samples' edits over all references' length.
 
     Args:
-        normalize: A function from a string to a string, which both sides go through first.
+        normalize: A function from a string to a string, applied to both sides after NFC and
+            before `lowercase` and `no_punct`.
         lowercase: Whether to ignore case.
-        no_punct: Whether to drop all of Unicode's punctuation. Runs of whitespace then count as one
-            space, since a dash between two words leaves two.
-        details: Gives a dict that adds `mer`, `wil`, `wip`, the mean `edit_distance` of a sample,
-            and the counts of `hits`, `substitutions`, `deletions` and `insertions`.
+        no_punct: Whether to drop all Unicode punctuation. Runs of whitespace then count as one
+            space, because dropping a dash between two words leaves two spaces.
+        details: Whether to return a dict that adds `mer`, `wil`, `wip`, the mean `edit_distance`
+            per sample, and the counts of `hits`, `substitutions`, `deletions` and `insertions`.
     """
 
     _: KW_ONLY
@@ -55,23 +54,23 @@ class _ErrorRate(CorpusMetric):
         if not self.details:
             return NOT_NEGATIVE
         return {
-            key: FRACTION if key in _SHARES else NOT_NEGATIVE for key in self.result_keys() or ()
+            key: FRACTION if key in _FRACTIONS else NOT_NEGATIVE for key in self.result_keys() or ()
         }
 
     def result_keys(self) -> tuple[str, ...] | None:
-        keys = (self._name, *_SHARES, "edit_distance", *_COUNTS)
+        keys = (self._name, *_FRACTIONS, "edit_distance", *_COUNTS)
         return keys if self.details else None
 
     def _width(self) -> int:
         return len(_COUNTS)
 
     def _texts(self, name: str, samples: list[Any]) -> list[str]:
-        texts = [composed(text_of(name, sample)) for sample in samples]
+        texts = [to_nfc(text_of(name, sample)) for sample in samples]
         if self.normalize is not None:
             texts = list(map(self.normalize, texts))
-            if odd := [text for text in texts if not isinstance(text, str)]:
+            if bad := [text for text in texts if not isinstance(text, str)]:
                 raise InputError(
-                    f"normalize must give a string, got {odd[0]!r:.60}: do not split it"
+                    f"normalize must give a string, got {bad[0]!r:.60}: do not split it"
                 )
         if self.lowercase:
             texts = list(map(str.lower, texts))
@@ -82,11 +81,11 @@ class _ErrorRate(CorpusMetric):
     def _scores(self, xp: Any, statistics: Array, count: Array) -> Any:
         hits, substitutions, deletions, insertions = counts = xp.unstack(statistics, axis=-1)
         errors = substitutions + deletions + insertions
-        said, heard = hits + substitutions + deletions, hits + substitutions + insertions
-        rate = safe_divide(xp, errors, said)
+        true, predicted = hits + substitutions + deletions, hits + substitutions + insertions
+        rate = safe_divide(xp, errors, true)
         if (keys := self.result_keys()) is None:
             return rate
-        preserved = xp.where(errors == 0, 1.0, safe_divide(xp, hits * hits, said * heard))
+        preserved = xp.where(errors == 0, 1.0, safe_divide(xp, hits * hits, true * predicted))
         others = safe_divide(xp, errors, hits + errors), 1 - preserved, preserved, errors / count
         return dict(zip(keys, (rate, *others, *counts), strict=True))
 
@@ -94,16 +93,23 @@ class _ErrorRate(CorpusMetric):
 @built_in("wer")
 @dataclass(frozen=True)
 class WER(_ErrorRate):
-    """The word error rate of lists of strings: a fraction, of the whole corpus.
+    """The word error rate of transcripts, as a fraction.
+
+    `(substitutions + deletions + insertions) / reference words`, with each count summed over the
+    whole corpus. Both sides are normalized to NFC, so composed and decomposed accents are equal.
+
+    Reference: It equals jiwer's `wer`.
 
     Args:
-        tokenize: Words are split at any whitespace. By default, a corpus in a script without
-            spaces is an error; "whitespace" scores it all the same.
+        tokenize: Words are always split at whitespace. With None, a corpus in a script without
+            spaces is an error; "whitespace" scores it anyway.
 
-    >>> metric = WER(lowercase=True)
-    >>> state = metric.update(metric.init(), ["The cat sat", "dog"], ["the cat sat", "a dog"])
-    >>> float(metric.compute(state))
-    0.2
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"wer": M.WER(lowercase=True)})
+    >>> evaluator.update(["The cat sat", "dog"], ["the cat sat", "a dog"])
+    >>> evaluator.compute()
+    {'wer': 0.2}
     """
 
     _: KW_ONLY
@@ -116,40 +122,51 @@ class WER(_ErrorRate):
         super().check_options()
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
-        cure = (
-            "Use CER, or put spaces between the words with normalize=. To count all that lies "
-            'between two spaces as one word, pass tokenize="whitespace"'
+        advice = (
+            "Use CER, or put spaces between the words with normalize=. To split only at spaces "
+            'anyway, pass tokenize="whitespace"'
         )
-        return of_script(UNSPACED, cure, is_stated=self.tokenize is not None)
+        return checks.script(checks.UNSPACED, advice, explicit=self.tokenize is not None)
 
     def _statistics(self, batch: Batch, pred: Any, target: Any) -> Array:
-        size, rows, pred, target = counted_pairs(batch, pred, target)
-        heard, said = self._texts("pred", pred), self._texts("target", target)
-        counts = _edit_counts(map(str.split, heard), map(str.split, said))
-        values = ((*own, is_unspaced(text)) for own, text in zip(counts, said, strict=True))
-        table = filled(size, self._width() + 1, rows, values)
-        return without_votes(batch, table, SCRIPT)
+        size, rows, pred, target = unmasked_pairs(batch, pred, target)
+        pred, target = self._texts("pred", pred), self._texts("target", target)
+        counts = _edit_counts(map(str.split, pred), map(str.split, target))
+        values = ((*row, is_unspaced(text)) for row, text in zip(counts, target, strict=True))
+        table = fill_rows(size, self._width() + 1, rows, values)
+        return checks.split_votes(batch, table, checks.SCRIPT)
 
 
 @built_in("cer")
 @dataclass(frozen=True)
 class CER(_ErrorRate):
-    """The character error rate: as `WER`, of code points. Whitespace within a text counts.
+    """The character error rate of transcripts, as a fraction.
 
-    Each whitespace character is one space, so a tab equals a space, and two spaces do not.
+    `(substitutions + deletions + insertions) / reference characters`, with each count summed over
+    the whole corpus. Characters are the code points of the stripped text in NFC. Each whitespace
+    character counts as one space, so a tab equals a space, and two spaces do not.
+
+    Reference: It equals jiwer's `cer`.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"cer": M.CER()})
+    >>> evaluator.update(["cat"], ["cart"])
+    >>> evaluator.compute()
+    {'cer': 0.25}
     """
 
     _name = "cer"
 
     def _statistics(self, batch: Batch, pred: Any, target: Any) -> Array:
-        size, rows, pred, target = counted_pairs(batch, pred, target)
-        heard, said = self._texts("pred", pred), self._texts("target", target)
-        counts = _edit_counts(_with_plain_spaces(heard), _with_plain_spaces(said))
-        return filled(size, self._width(), rows, counts)
+        size, rows, pred, target = unmasked_pairs(batch, pred, target)
+        pred, target = self._texts("pred", pred), self._texts("target", target)
+        counts = _edit_counts(_with_plain_spaces(pred), _with_plain_spaces(target))
+        return fill_rows(size, self._width(), rows, counts)
 
 
 def _with_plain_spaces(texts: list[str]) -> Iterable[str]:
-    """Each stripped, and with a space for each whitespace character within it."""
+    """Strip each text, and replace each whitespace character within it by a space."""
     stripped, joined = map(str.strip, texts), "".join(texts)
     if joined.isascii() and not any(space in joined for space in _OTHER_ASCII_WHITESPACE):
         return stripped
@@ -159,13 +176,13 @@ def _with_plain_spaces(texts: list[str]) -> Iterable[str]:
 def _edit_counts(
     pred: Iterable[Sequence[str]], target: Iterable[Sequence[str]]
 ) -> Iterator[tuple[int, ...]]:
-    """Each sample's `_COUNTS`."""
+    """Yield each sample's hits, substitutions, deletions and insertions."""
     from rapidfuzz.distance.Levenshtein import editops
 
-    for heard, said in zip(pred, target, strict=True):
-        if heard == said:
-            yield len(said), 0, 0, 0
+    for predicted, true in zip(pred, target, strict=True):
+        if predicted == true:
+            yield len(true), 0, 0, 0
             continue
-        edits = [edit[0] for edit in editops(said, heard).as_list()]
+        edits = [edit[0] for edit in editops(true, predicted).as_list()]
         substituted, deleted = edits.count("replace"), edits.count("delete")
-        yield len(said) - substituted - deleted, substituted, deleted, edits.count("insert")
+        yield len(true) - substituted - deleted, substituted, deleted, edits.count("insert")

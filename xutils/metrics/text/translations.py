@@ -1,4 +1,4 @@
-"""Scores of translations from 0 to 100, as sacrebleu computes them."""
+"""BLEU, chrF and TER in percent, as sacrebleu computes them."""
 
 import functools
 import string
@@ -14,19 +14,11 @@ from xutils.backend import Array
 from xutils.metrics._common.bounds import NOT_NEGATIVE, PERCENTAGE
 from xutils.metrics._common.corpus import CorpusMetric
 from xutils.metrics._common.division import safe_divide
+from xutils.metrics.text import _tokenizer_checks as checks
+from xutils.metrics.text._inputs import references_of, score_table, text_of
 from xutils.metrics.text._ngrams import Grams, matches, ngrams, word_ngrams
-from xutils.metrics.text._reading import references_of, table_of, text_of
 from xutils.metrics.text._scripts import is_unspaced
-from xutils.metrics.text._shifts import edits_with_shifts
-from xutils.metrics.text._unreadable import (
-    SCRIPT,
-    SPELLING,
-    UNSPACED,
-    differs_in_spelling,
-    of_script,
-    of_spelling,
-    without_votes,
-)
+from xutils.metrics.text._tercom import edits_with_shifts
 
 _WORD_ORDERS, _CHARACTER_ORDERS, _BETA = 4, 6, 2
 _TOKENIZERS = ("13a", "intl", "zh", "char", "none", "ja-mecab", "ko-mecab")
@@ -34,16 +26,17 @@ _TOKENIZERS = ("13a", "intl", "zh", "char", "none", "ja-mecab", "ko-mecab")
 
 @functools.cache
 def _sacrebleu(name: str, **options: Any) -> Any:
-    """Its metric of that name, which knows the tokenizer and the signature."""
+    """sacrebleu's metric of this name, which supplies the tokenizer and the signature."""
     return getattr(require("sacrebleu", "text"), name)(references=[[""]], **options)
 
 
 @dataclass(frozen=True)
 class _Translation(CorpusMetric):
-    """A score against one or more references for each sample.
+    """The abstract base of a corpus score against one or more references per sample.
 
     Args:
-        num_references: How many each sample must have. Only then can `signature` tell.
+        num_references: The number of references that each sample must have. `signature` reports
+            the number only if it is given here.
     """
 
     _: KW_ONLY
@@ -53,53 +46,62 @@ class _Translation(CorpusMetric):
 
     @property
     def signature(self) -> str:
-        """sacrebleu's signature, to cite. It has `nrefs` if `num_references` is given."""
-        signature = self._tool().get_signature()
+        """sacrebleu's signature, for citing. It has `nrefs` if `num_references` is given."""
+        signature = self._scorer().get_signature()
         signature.update("nrefs", self.num_references)
         return str(signature)
 
     def check_options(self) -> None:
         whole_number("num_references", self.num_references, optional=True)
-        self._tool()
+        self._scorer()
 
-    def _tool(self) -> Any:
+    def _scorer(self) -> Any:
         raise NotImplementedError
 
     def _statistics(self, batch: Batch, pred: Any, target: Any) -> Array:
-        def of_pair(pred: Any, target: Any) -> Sequence[float]:
+        def score_pair(pred: Any, target: Any) -> Sequence[float]:
             hypothesis, references = text_of("pred", pred), references_of(target)
             if self.num_references not in (None, len(references)):
                 raise InputError(
                     f"num_references={self.num_references}, but a sample has {len(references)}: "
-                    "correct it, or leave it out"
+                    "correct num_references, or leave it out"
                 )
-            votes = any(map(is_unspaced, references)), differs_in_spelling(hypothesis, references)
-            return *self._of_segment(hypothesis, references), *votes
+            votes = any(map(is_unspaced, references)), checks.mixes_forms(hypothesis, references)
+            return *self._count_segment(hypothesis, references), *votes
 
-        table = table_of(batch, pred, target, self._width() + 2, of_pair)
-        return without_votes(batch, table, SCRIPT, SPELLING)
+        table = score_table(batch, pred, target, self._width() + 2, score_pair)
+        return checks.split_votes(batch, table, checks.SCRIPT, checks.NFC)
 
-    def _of_segment(self, hypothesis: str, references: list[str]) -> Sequence[float]:
+    def _count_segment(self, hypothesis: str, references: list[str]) -> Sequence[float]:
         raise NotImplementedError
 
 
 @built_in("bleu")
 @dataclass(frozen=True)
 class BLEU(_Translation):
-    """BLEU of the corpus. Each target is a string, or a list of references.
+    """Corpus BLEU of translations, from 0 to 100.
+
+    `100 * min(1, exp(1 - r / c)) * (p1 * p2 * p3 * p4) ** (1 / 4)`, where `pn` is the clipped
+    precision of word n-grams over the corpus, `c` is the predictions' total length, and `r` is the
+    total length of the references that are closest in length. Zero precisions are smoothed as by
+    sacrebleu's "exp". Each target is a string or a list of references.
+
+    Reference: Papineni et al., "BLEU: a Method for Automatic Evaluation of Machine Translation",
+    2002. It equals sacrebleu.
 
     Args:
-        tokenize: One of sacrebleu's tokenizers: "13a", "intl", "zh", "char", "none", and with its
-            own extras "ja-mecab" and "ko-mecab". By default it is "13a", and a corpus that this
-            cannot read, such as a Chinese one, is an error.
+        tokenize: One of sacrebleu's tokenizers: "13a", "intl", "zh", "char", "none", or with
+            sacrebleu's extras installed, "ja-mecab" or "ko-mecab". None acts as "13a", but a corpus
+            that "13a" cannot split, such as Chinese, is an error.
         lowercase: Whether to ignore case.
 
-    >>> metric = BLEU(num_references=2)
-    >>> references = [["The cat sat on the mat.", "There is a cat on the mat."]]
-    >>> state = metric.update(metric.init(), ["A cat on the mat."], references)
-    >>> round(float(metric.compute(state)), 1)
-    64.3
-    >>> metric.signature.partition("|version")[0]
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"bleu": M.BLEU()})
+    >>> evaluator.update(["the cat sat on the mat"], ["the cat sat on a mat"])
+    >>> round(evaluator.compute()["bleu"], 1)  # precisions of 5/6, 3/5, 2/4 and 1/3
+    53.7
+    >>> M.BLEU(num_references=2).signature.partition("|version")[0]
     'nrefs:2|case:mixed|eff:no|tok:13a|smooth:exp'
     """
 
@@ -119,36 +121,36 @@ class BLEU(_Translation):
         super().check_options()
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
-        cure = (
+        advice = (
             'Pass tokenize="zh" for Chinese, "ja-mecab" for Japanese, or "char" for any script; '
-            'or "13a" to split at spaces and ASCII punctuation all the same'
+            'or "13a" to split at spaces and ASCII punctuation anyway'
         )
-        is_stated = self.tokenize is not None
-        return of_script(UNSPACED, cure, is_stated) | of_spelling("13a", is_stated)
+        explicit = self.tokenize is not None
+        return checks.script(checks.UNSPACED, advice, explicit) | checks.nfc("13a", explicit)
 
-    def _tool(self) -> Any:
-        return _sacrebleu("BLEU", tokenize=self.tokenize or "13a", lowercase=bool(self.lowercase))
+    def _scorer(self) -> Any:
+        return _sacrebleu("BLEU", tokenize=self.tokenize or "13a", lowercase=self.lowercase)
 
     def _width(self) -> int:
         return 1 + 2 * _WORD_ORDERS
 
-    def _of_segment(self, hypothesis: str, references: list[str]) -> Sequence[float]:
-        """The nearest reference's length; the matches of each order; the n-grams of each order."""
-        tokenizer, texts = self._tool().tokenizer, (hypothesis, *references)
+    def _count_segment(self, hypothesis: str, references: list[str]) -> Sequence[float]:
+        """The closest reference length, the matches of each order, and each order's total."""
+        tokenizer, texts = self._scorer().tokenizer, (hypothesis, *references)
         lines = [(text.lower() if self.lowercase else text).rstrip() for text in texts]
-        own, *theirs = [word_ngrams(tokenizer(line).split(), _WORD_ORDERS) for line in lines]
-        _, nearest = min((abs(len(grams[0]) - len(own[0])), len(grams[0])) for grams in theirs)
-        return [nearest, *map(matches, own, *theirs), *map(len, own)]
+        hyp, *refs = [word_ngrams(tokenizer(line).split(), _WORD_ORDERS) for line in lines]
+        _, nearest = min((abs(len(grams[0]) - len(hyp[0])), len(grams[0])) for grams in refs)
+        return [nearest, *map(matches, hyp, *refs), *map(len, hyp)]
 
     def _scores(self, xp: Any, statistics: Array, count: Array) -> Array:
         has_each_order = statistics[..., -1] > 0
         return xp.where(has_each_order, self._scores_alone(xp, statistics), 0.0)
 
     def _scores_alone(self, xp: Any, statistics: Array) -> Array:
-        """Over the orders that there are n-grams of, as `sacrebleu.sentence_bleu` has it."""
+        """Sentence BLEU, which skips orders that have no n-grams, as `sentence_bleu` does."""
         matched, total = statistics[..., 1 : 1 + _WORD_ORDERS], statistics[..., -_WORD_ORDERS:]
         unmatched = xp.cumulative_sum(xp.astype(matched == 0, total.dtype), axis=-1)
-        precisions = xp.where(matched > 0, matched, 0.5**unmatched) / total  # as NIST smooths
+        precisions = xp.where(matched > 0, matched, 0.5**unmatched) / total  # NIST's smoothing
         log_precision = _mean_where(xp, total > 0, xp.log(precisions))
         log_brevity = xp.clip(1 - statistics[..., 0] / total[..., 0], max=0.0)
         return xp.where(matched[..., 0] > 0, 100 * xp.exp(log_brevity + log_precision), 0.0)
@@ -157,13 +159,28 @@ class BLEU(_Translation):
 @built_in("chrf")
 @dataclass(frozen=True)
 class ChrF(_Translation):
-    """chrF of the corpus. Each target is a string, or a list of references.
+    """Corpus chrF of translations, from 0 to 100: an F-score of character n-grams.
+
+    `100 * 5 * P * R / (4 * P + R)`, where `P` and `R` are the precision and recall of n-grams over
+    the corpus, averaged over n from 1 to 6. Whitespace is ignored.
+
+    Each target is a string or a list of references. The reference that scores best counts.
+
+    Reference: Popović, "chrF: character n-gram F-score for automatic MT evaluation", 2015. It
+    equals sacrebleu.
 
     Args:
-        word_order: The longest word n-grams, beside those of 1 to 6 characters: 2 for chrF++.
+        word_order: The length of the longest word n-grams that join the average: 2 for chrF++.
         lowercase: Whether to ignore case.
-        tokenize: "whitespace" scores any corpus as sacrebleu does. By default, word n-grams of a
-            script without spaces are an error, as are accents in two Unicode forms.
+        tokenize: "whitespace" scores any corpus as sacrebleu does. With None, it is an error to
+            ask for word n-grams of a script without spaces, or to mix Unicode forms of accents.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"chrf": M.ChrF()})
+    >>> evaluator.update(["ab"], ["abc"])
+    >>> round(evaluator.compute()["chrf"], 1)  # P is 1, and R is the mean of 2/3 and 1/2
+    63.6
     """
 
     word_order: int = 0
@@ -179,36 +196,36 @@ class ChrF(_Translation):
         super().check_options()
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
-        cure = (
-            "Pass word_order=0, which compares characters alone. To count all that lies between "
-            'two spaces as one word, as sacrebleu does, pass tokenize="whitespace"'
+        advice = (
+            "Pass word_order=0, which compares characters alone. To split only at spaces "
+            'anyway, as sacrebleu does, pass tokenize="whitespace"'
         )
-        is_stated = self.tokenize is not None
-        of_words = of_script(UNSPACED, cure, is_stated or not self.word_order)
-        return of_words | of_spelling("whitespace", is_stated)
+        explicit = self.tokenize is not None
+        word_check = checks.script(checks.UNSPACED, advice, explicit or not self.word_order)
+        return word_check | checks.nfc("whitespace", explicit)
 
-    def _tool(self) -> Any:
-        return _sacrebleu("CHRF", word_order=self.word_order, lowercase=bool(self.lowercase))
+    def _scorer(self) -> Any:
+        return _sacrebleu("CHRF", word_order=self.word_order, lowercase=self.lowercase)
 
     def _width(self) -> int:
         return 3 * (_CHARACTER_ORDERS + self.word_order)
 
-    def _of_segment(self, hypothesis: str, references: list[str]) -> Sequence[float]:
-        """For each order: the n-grams of the hypothesis, of the best reference, and of both."""
-        own = self._ngrams(hypothesis)
-        each = [
+    def _count_segment(self, hypothesis: str, references: list[str]) -> Sequence[float]:
+        """For each order, count the n-grams of the hypothesis, the best reference, and both."""
+        hyp = self._ngrams(hypothesis)
+        rows = [
             [
                 count
-                for mine, theirs in zip(own, self._ngrams(reference), strict=True)
-                for count in (len(mine) if theirs else 0, len(theirs), matches(mine, theirs))
+                for grams, ref in zip(hyp, self._ngrams(reference), strict=True)
+                for count in (len(grams) if ref else 0, len(ref), matches(grams, ref))
             ]
             for reference in references
         ]
-        return each[np.argmax(self._scores_alone(np, np.array(each, float))) if each[1:] else 0]
+        return rows[np.argmax(self._scores_alone(np, np.array(rows, float))) if rows[1:] else 0]
 
     def _ngrams(self, text: str) -> list[Grams]:
         words = (text.lower() if self.lowercase else text).split()
-        parts = [part for word in words for part in _parts(word)] if self.word_order else []
+        parts = [part for word in words for part in _split_mark(word)] if self.word_order else []
         return ngrams("".join(words), _CHARACTER_ORDERS) + word_ngrams(parts, self.word_order)
 
     def _scores(self, xp: Any, statistics: Array, count: Array) -> Array:
@@ -219,33 +236,49 @@ class ChrF(_Translation):
         )
 
 
-def _parts(word: str) -> tuple[str, ...]:
-    """chrF++ takes one punctuation mark off a word: its last character, or else its first."""
+def _split_mark(word: str) -> tuple[str, ...]:
+    """Split one punctuation mark off a word, as chrF++ does: at its end, or else at its start."""
     if len(word) > 1 and word[-1] in string.punctuation:
         return word[:-1], word[-1]
     return (word[0], word[1:]) if len(word) > 1 and word[0] in string.punctuation else (word,)
 
 
-def _mean_where(xp: Any, counts: Array, values: Array) -> Array:
-    """Along the last axis, and in order: rounding decides between references that score alike."""
-    total = xp.cumulative_sum(xp.where(counts, values, 0.0), axis=-1)[..., -1]
-    return safe_divide(xp, total, xp.sum(xp.astype(counts, values.dtype), axis=-1))
+def _mean_where(xp: Any, selected: Array, values: Array) -> Array:
+    """Average the selected `values` along the last axis.
+
+    The sum runs in order, because rounding breaks ties between references that score the same.
+    """
+    total = xp.cumulative_sum(xp.where(selected, values, 0.0), axis=-1)[..., -1]
+    return safe_divide(xp, total, xp.sum(xp.astype(selected, values.dtype), axis=-1))
 
 
 @built_in("ter")
 @dataclass(frozen=True)
 class TER(_Translation):
-    """The translation edit rate of the corpus: lower is better, and it may pass 100.
+    """The translation edit rate of the corpus, in percent. Lower is better, and it may exceed 100.
 
-    Each target is a string, or a list of references. The first four options are sacrebleu's.
+    `100 * sum(edits) / sum(mean reference length)`. An edit inserts, deletes or substitutes a word,
+    or shifts a phrase. A sample's edits are counted to the reference that needs the fewest.
+
+    Each target is a string or a list of references. The four flags are sacrebleu's.
+
+    Reference: Snover et al., "A Study of Translation Edit Rate with Targeted Human Annotation",
+    2006. It equals sacrebleu.
 
     Args:
         normalized: Whether to split off punctuation, as Tercom's normalisation does.
         no_punct: Whether to drop punctuation.
-        asian_support: Whether those two also treat Chinese and Japanese characters.
+        asian_support: Whether `normalized` and `no_punct` also handle Chinese and Japanese.
         case_sensitive: Whether case counts.
-        tokenize: "tercom" scores any corpus as sacrebleu does. By default, a corpus that those
-            options cannot read, such as a Chinese one, is an error.
+        tokenize: "tercom" scores any corpus as sacrebleu does. With None, a corpus that the flags
+            cannot split into words, such as Chinese by default, is an error.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"ter": M.TER()})
+    >>> evaluator.update(["sat the cat down"], ["the cat sat down"])
+    >>> evaluator.compute()
+    {'ter': 25.0}
     """
 
     _: KW_ONLY
@@ -263,30 +296,30 @@ class TER(_Translation):
         super().check_options()
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
-        cure = (
+        advice = (
             "For Chinese and Japanese, pass both normalized=True and asian_support=True. In other "
-            "scripts, put spaces between the words first. To count all that lies between two "
-            'spaces as one word, pass tokenize="tercom"'
+            "scripts, put spaces between the words first. To split only at spaces anyway, "
+            'pass tokenize="tercom"'
         )
-        is_stated = self.tokenize is not None
-        splits_han = bool(self.normalized and self.asian_support)
-        return of_script(UNSPACED, cure, is_stated or splits_han) | of_spelling("tercom", is_stated)
+        explicit = self.tokenize is not None
+        is_allowed = explicit or (self.normalized and self.asian_support)
+        return checks.script(checks.UNSPACED, advice, is_allowed) | checks.nfc("tercom", explicit)
 
-    def _tool(self) -> Any:
+    def _scorer(self) -> Any:
         options = ("normalized", "no_punct", "asian_support", "case_sensitive")
-        return _sacrebleu("TER", **{name: bool(getattr(self, name)) for name in options})
+        return _sacrebleu("TER", **{name: getattr(self, name) for name in options})
 
     def _width(self) -> int:
         return 2
 
-    def _of_segment(self, hypothesis: str, references: list[str]) -> Sequence[float]:
+    def _count_segment(self, hypothesis: str, references: list[str]) -> Sequence[float]:
         """The fewest edits to any reference, and the references' mean length."""
-        tokenizer = self._tool().tokenizer
-        own = tokenizer(hypothesis.rstrip()).split()
+        tokenizer = self._scorer().tokenizer
+        hyp = tokenizer(hypothesis.rstrip()).split()
         # sacrebleu tokenizes a reference twice, which can split it further.
-        theirs = [tokenizer(tokenizer(reference.rstrip())).split() for reference in references]
-        edits = min(edits_with_shifts(own, words) for words in theirs)
-        return edits, sum(map(len, theirs)) / len(theirs)
+        refs = [tokenizer(tokenizer(reference.rstrip())).split() for reference in references]
+        edits = min(edits_with_shifts(hyp, words) for words in refs)
+        return edits, sum(map(len, refs)) / len(refs)
 
     def _scores(self, xp: Any, statistics: Array, count: Array) -> Array:
         edits, length = xp.unstack(statistics, axis=-1)

@@ -1,7 +1,7 @@
-"""Tercom's count of edits, in which moving a phrase is one edit (Snover et al., 2006).
+"""Tercom's edit distance, in which shifting a phrase is one edit (Snover et al., 2006).
 
-The search is greedy and its alignments keep to a band. Its limits and its order among equal moves
-decide the result, and are sacrebleu's.
+The search is greedy, and aligns words only within a band around the diagonal. Its limits and the
+way it breaks ties affect the result, so they are the same as sacrebleu's.
 """
 
 import heapq
@@ -11,14 +11,14 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_LONGEST_PHRASE, _FARTHEST, _BAND, _MOST_TRIES = 10, 50, 25, 1000
-_OUTSIDE = 2**29
+_MAX_PHRASE, _MAX_JUMP, _BAND, _MAX_TRIES = 10, 50, 25, 1000
+_INFINITE = 2**29
 
 Words = list[str]
 
 
-class _Move(NamedTuple):
-    """Among moves that save as much, the smallest wins."""
+class _Shift(NamedTuple):
+    """A move of a phrase. Of shifts that save equally many edits, the smallest tuple wins."""
 
     minus_length: int
     start: int
@@ -32,20 +32,20 @@ class _Move(NamedTuple):
 
 
 class _Alignment:
-    """The cheapest one within the band."""
+    """The cheapest Levenshtein alignment of `words` with `reference` within the band."""
 
     def __init__(self, words: Words, reference: Words) -> None:
         rows = _banded_costs(words, reference)
 
         def cost(row: int, column: int) -> int:
             first, costs = rows[row]
-            return costs[column - first] if 0 <= column - first < len(costs) else _OUTSIDE
+            return costs[column - first] if 0 <= column - first < len(costs) else _INFINITE
 
         row, column = len(words), len(reference)
         self.words, self.distance = words, cost(row, column)
         self.is_right, self.is_matched = [False] * row, [False] * column
         self.after = [0] * (column + 1)
-        """How many of the words come up to each start of the reference."""
+        """`after[i]` is the number of `words` that are aligned with `reference[:i]`."""
         while row and column:
             here, are_equal = cost(row, column), words[row - 1] == reference[column - 1]
             if here == cost(row - 1, column - 1) + (not are_equal):
@@ -65,69 +65,69 @@ def edits_with_shifts(words: Words, reference: Words) -> int:
     places: dict[str, list[int]] = {}
     for place, word in enumerate(reference):
         places.setdefault(word, []).append(place)
-    alignment, shifts, tries_left = _Alignment(words, reference), 0, _MOST_TRIES
+    alignment, num_shifts, tries_left = _Alignment(words, reference), 0, _MAX_TRIES
     while True:
-        moves = list(itertools.islice(_moves(alignment, reference, places), tries_left))
-        tries_left -= len(moves)
-        better = _after_the_best(set(moves), alignment, reference) if tries_left else None
+        shifts = list(itertools.islice(_candidates(alignment, reference, places), tries_left))
+        tries_left -= len(shifts)
+        better = _apply_best(set(shifts), alignment, reference) if tries_left else None
         if better is None:
-            return shifts + alignment.distance
-        alignment, shifts = better, shifts + 1
+            return num_shifts + alignment.distance
+        alignment, num_shifts = better, num_shifts + 1
 
 
-def _moves(
+def _candidates(
     alignment: _Alignment, reference: Words, places: dict[str, list[int]]
-) -> Iterator[_Move]:
-    """Of each phrase with an error, to where the reference has that phrase and an error too."""
+) -> Iterator[_Shift]:
+    """Yield shifts of misaligned phrases to places where the reference has them unmatched."""
     words, after = alignment.words, alignment.after
     for start, word in enumerate(words):
         same = places.get(word, [])
-        near = slice(bisect_left(same, start - _FARTHEST), bisect_right(same, start + _FARTHEST))
+        near = slice(bisect_left(same, start - _MAX_JUMP), bisect_right(same, start + _MAX_JUMP))
         for place in same[near]:
-            longest = min(_LONGEST_PHRASE, len(words) - start, len(reference) - place)
+            longest = min(_MAX_PHRASE, len(words) - start, len(reference) - place)
             is_right = is_matched = True
             for length in range(1, longest + 1):
-                last, its_last = start + length - 1, place + length - 1
-                if words[last] != reference[its_last]:
+                last, ref_last = start + length - 1, place + length - 1
+                if words[last] != reference[ref_last]:
                     break
                 is_right &= alignment.is_right[last]
-                is_matched &= alignment.is_matched[its_last]
+                is_matched &= alignment.is_matched[ref_last]
                 if not (is_right or is_matched or start < after[place + 1] <= start + length):
                     for to in dict.fromkeys(after[place : place + length + 1]):
-                        yield _Move(-length, start, to)
+                        yield _Shift(-length, start, to)
 
 
-def _after_the_best(moves: set[_Move], now: _Alignment, reference: Words) -> _Alignment | None:
-    """None if no move saves an edit.
+def _apply_best(shifts: set[_Shift], current: _Alignment, reference: Words) -> _Alignment | None:
+    """The alignment after the shift that saves the most edits, or None if no shift saves any.
 
-    The distance without a band is quick, and never larger. So only the leaders need aligning.
+    The distance without a band is a fast lower bound, so only the best shifts need aligning.
     """
     from rapidfuzz.distance.Levenshtein import distance
 
-    most = now.distance - 1
-    queue = sorted((distance(m.applied(now.words), reference, score_cutoff=most), m) for m in moves)
-    while queue and queue[0][0] <= most:
-        bound, move = heapq.heappop(queue)
-        aligned = _Alignment(move.applied(now.words), reference)
+    words, cutoff = current.words, current.distance - 1
+    queue = sorted((distance(s.applied(words), reference, score_cutoff=cutoff), s) for s in shifts)
+    while queue and queue[0][0] <= cutoff:
+        bound, shift = heapq.heappop(queue)
+        aligned = _Alignment(shift.applied(words), reference)
         if aligned.distance == bound:
             return aligned
-        heapq.heappush(queue, (aligned.distance, move))
+        heapq.heappush(queue, (aligned.distance, shift))
     return None
 
 
 def _banded_costs(words: Words, reference: Words) -> list[tuple[int, list[int]]]:
-    """Levenshtein's table near its diagonal: each row's first column, and its costs from there."""
+    """Levenshtein's table near its diagonal, as the first column and the costs of each row."""
     slope, columns = len(reference) / len(words), len(reference) + 1
     reach = math.ceil(slope / 2 + _BAND) if slope / 2 > _BAND else _BAND
     rows, before = [(0, list(range(columns)))], [None, *reference]
     for row, word in enumerate(words, start=1):
         centre, (offset, previous) = math.floor(row * slope), rows[-1]
         first, stop = max(0, centre - reach), min(columns, centre + reach)
-        above = [_OUTSIDE, *previous][first - offset : stop - offset + 1]
-        above += [_OUTSIDE] * (stop - first + 1 - len(above))
-        costs, left = [], _OUTSIDE
-        for own, diagonal, up in zip(before[first:stop], above, above[1:], strict=False):
-            left = min(diagonal + (own != word), up + 1, left + 1)
+        above = [_INFINITE, *previous][first - offset : stop - offset + 1]
+        above += [_INFINITE] * (stop - first + 1 - len(above))
+        costs, left = [], _INFINITE
+        for expected, diagonal, up in zip(before[first:stop], above, above[1:], strict=False):
+            left = min(diagonal + (expected != word), up + 1, left + 1)
             costs.append(left)
         rows.append((first, costs))
     return rows
