@@ -22,7 +22,7 @@ from tests.metrics.detection.scenes import (
 from tests.metrics.helpers import assert_same, fed, flat, take
 from xutils import metrics as M
 from xutils._util import tree_map
-from xutils.metrics.detection import _masks, _matching
+from xutils.metrics.detection import _matching, _rle
 
 assert_equal = partial(assert_same, rtol=1e-9)
 
@@ -186,7 +186,7 @@ def test_masks_in_any_form(spelled):
 
 @given(arrays(bool, array_shapes(min_dims=3, max_dims=3, max_side=40)))
 def test_a_codes_area_is_its_masks(masks):
-    np.testing.assert_array_equal(_masks.areas_of(encoded(masks)), masks.sum(axis=(1, 2)))
+    np.testing.assert_array_equal(_rle.areas_of(encoded(masks)), masks.sum(axis=(1, 2)))
 
 
 BOX = {"boxes": [[0, 0, 4, 4]], "labels": [1], "scores": [0.5]}

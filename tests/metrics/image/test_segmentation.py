@@ -192,11 +192,11 @@ def test_one_hot_masks_are_refused():
         (lambda: surfaces((4, 4)), "a batch axis"),
         (lambda: surfaces((1, 2, 4, 4, 4)), "their argmax"),
         (lambda: surfaces(target=np.ones((2, 4, 5))), "resample one"),
-        (lambda: surfaces(spacing=(1, 1, 1)), "spacing a number for each"),
+        (lambda: surfaces(spacing=(1, 1, 1)), "spacing needs a number per axis"),
         (lambda: surfaces(spacing=2), "a number for each axis"),
         (lambda: surfaces(spacing=(1, 0)), "positive"),
-        (lambda: surfaces(spacing=[np.ones(2), np.ones(2)]), "of each case or of each axis"),
-        (lambda: surfaces(mask=np.ones((2, 4, 4), bool)), "one entry a case"),
+        (lambda: surfaces(spacing=[np.ones(2), np.ones(2)]), "one per case or one per axis"),
+        (lambda: surfaces(mask=np.ones((2, 4, 4), bool)), "one entry per case"),
     ],
 )
 def test_bad_calls(call, message):

@@ -13,91 +13,93 @@ SIZES = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large
 _PAIRS_AT_ONCE = 2**18
 
 Overlaps = Callable[[Array, Array], Array]
-"""The IoU of pairs, from the indices of their detections and of their objects."""
+"""A function from the detection indices and object indices of pairs to the pairs' IoU."""
 
 
 class Detections(NamedTuple):
-    """`contest` numbers an image and a class: only instances of the same one can match."""
+    """`group` identifies an image and a class. Only instances of the same group can match."""
 
-    contest: Array
+    group: Array
     score: Array
     area: Array
 
 
 class Objects(NamedTuple):
-    contest: Array
+    group: Array
     is_crowd: Array
     area: Array
 
     @property
-    def are_sought(self) -> Array:
-        """For each of `SIZES`, whether the object is one to be found."""
-        return _are_of_size(self.area) & ~self.is_crowd[:, None]
+    def is_counted(self) -> Array:
+        """For each object and each of `SIZES`, whether missing the object lowers the recall."""
+        return _in_size_range(self.area) & ~self.is_crowd[:, None]
 
 
-def best_of(detections: Detections, most: int) -> tuple[Array, Array]:
-    """The indices of each contest's best detections in order, and their ranks from 0."""
-    order = np.lexsort((-detections.score, detections.contest))
-    ranks = places_among_equals(detections.contest[order])
-    return order[ranks < most], ranks[ranks < most]
+def top_detections(detections: Detections, limit: int) -> tuple[Array, Array]:
+    """The indices of each group's `limit` best detections, best first, and their ranks from 0."""
+    order = np.lexsort((-detections.score, detections.group))
+    ranks = index_in_group(detections.group[order])
+    return order[ranks < limit], ranks[ranks < limit]
 
 
 def outcomes(
     detections: Detections, best: Array, objects: Objects, overlaps: Overlaps, thresholds: Array
 ) -> Array:
-    """Of shape (best, sizes, thresholds).
+    """MISS, HIT or IGNORED for each detection in `best`, of shape (best, sizes, thresholds).
 
-    A detection takes the free object that it overlaps most, and the later of equals; but any that
-    is sought before one that is not, on which it is ignored. A crowd stays free.
+    In order of score, each detection takes the unmatched object that it overlaps most; a tie goes
+    to the later object. Objects that count come first. A detection that takes a crowd, or an object
+    of another size, is ignored. A crowd can be matched any number of times.
     """
     thresholds = np.minimum(thresholds, 1 - 1e-10)
-    unmatched = np.where(_are_of_size(detections.area[best]), MISS, IGNORED).astype(np.int8)
+    unmatched = np.where(_in_size_range(detections.area[best]), MISS, IGNORED).astype(np.int8)
     result = np.repeat(unmatched[:, :, None], len(thresholds), axis=2)
-    seeker, goal, iou = _candidates(detections.contest, best, objects, overlaps, thresholds.min())
+    det, obj, iou = _candidates(detections.group, best, objects, overlaps, thresholds.min())
 
-    # The contests go on side by side. In each turn, the next detection of each one chooses.
-    seekers, own = np.unique(seeker, return_inverse=True)
-    turn = places_among_equals(detections.contest[best[seekers]])[own]
-    order = np.lexsort((goal, iou, seeker, turn))
+    # All groups are matched in parallel. In each turn, the next detection of every group chooses.
+    dets, inverse = np.unique(det, return_inverse=True)
+    turn = index_in_group(detections.group[best[dets]])[inverse]
+    order = np.lexsort((obj, iou, det, turn))
     is_free = np.ones((len(objects.area), *result.shape[1:]), bool)
-    are_sought = objects.are_sought
+    is_counted = objects.is_counted
     for pairs in np.split(order, np.flatnonzero(np.diff(turn[order])) + 1) if len(order) else ():
-        goals, count = goal[pairs], np.int32(len(pairs))
-        choosers, starts, chooser = np.unique(seeker[pairs], return_index=True, return_inverse=True)
-        appeal = np.arange(1, count + 1, dtype=np.int32)[:, None] + count * are_sought[goals]
-        is_open = is_free[goals] & (iou[pairs, None] >= thresholds)[:, None, :]
-        offers = appeal[:, :, None] * is_open
-        taken = np.maximum.reduceat(offers, starts)
-        is_taken = is_open & (offers == taken[chooser])
-        is_free[goals] &= ~is_taken | objects.is_crowd[goals, None, None]
-        result[choosers] = np.where(taken > count, HIT, np.where(taken, IGNORED, result[choosers]))
+        objs, count = obj[pairs], np.int32(len(pairs))
+        active, starts, owner = np.unique(det[pairs], return_index=True, return_inverse=True)
+        priority = np.arange(1, count + 1, dtype=np.int32)[:, None] + count * is_counted[objs]
+        is_open = is_free[objs] & (iou[pairs, None] >= thresholds)[:, None, :]
+        bids = priority[:, :, None] * is_open
+        taken = np.maximum.reduceat(bids, starts)
+        is_taken = is_open & (bids == taken[owner])
+        is_free[objs] &= ~is_taken | objects.is_crowd[objs, None, None]
+        result[active] = np.where(taken > count, HIT, np.where(taken, IGNORED, result[active]))
     return result
 
 
-def places_among_equals(ascending: Array) -> Array:
+def index_in_group(ascending: Array) -> Array:
+    """For each entry of a sorted array, the number of equal entries before it."""
     return np.arange(len(ascending)) - np.searchsorted(ascending, ascending)
 
 
 def _candidates(
-    contests: Array, best: Array, objects: Objects, overlaps: Overlaps, least: float
+    groups: Array, best: Array, objects: Objects, overlaps: Overlaps, min_iou: float
 ) -> tuple[Array, Array, Array]:
-    """The pairs that overlap enough to match: a place in `best`, an object, and their IoU."""
-    by_contest = np.argsort(objects.contest, kind="stable")
+    """The pairs with an IoU of at least `min_iou`: index into `best`, object index, and IoU."""
+    by_group = np.argsort(objects.group, kind="stable")
     first, end = (
-        np.searchsorted(objects.contest[by_contest], contests[best], side=side)
+        np.searchsorted(objects.group[by_group], groups[best], side=side)
         for side in ("left", "right")
     )
     cuts = np.flatnonzero(np.diff(np.cumsum(end - first) // _PAIRS_AT_ONCE)) + 1
     found = []
-    for places in np.split(np.arange(len(best)), cuts):
-        seeker = np.repeat(places, (end - first)[places])
-        goal = by_contest[first[seeker] + places_among_equals(seeker)]
-        iou = overlaps(best[seeker], goal)
-        found.append([column[iou >= least] for column in (seeker, goal, iou)])
-    seeker, goal, iou = map(np.concatenate, zip(*found, strict=True))
-    return seeker, goal, iou
+    for block in np.split(np.arange(len(best)), cuts):
+        det = np.repeat(block, (end - first)[block])
+        obj = by_group[first[det] + index_in_group(det)]
+        iou = overlaps(best[det], obj)
+        found.append([column[iou >= min_iou] for column in (det, obj, iou)])
+    det, obj, iou = map(np.concatenate, zip(*found, strict=True))
+    return det, obj, iou
 
 
-def _are_of_size(areas: Array) -> Array:
-    least, most = np.array(list(SIZES.values())).T
-    return (areas[:, None] >= least) & (areas[:, None] <= most)
+def _in_size_range(areas: Array) -> Array:
+    low, high = np.array(list(SIZES.values())).T
+    return (areas[:, None] >= low) & (areas[:, None] <= high)

@@ -1,4 +1,4 @@
-"""The geometry of boxes. It compiles, and has gradients."""
+"""Box formats and IoU. The functions can be compiled and differentiated."""
 
 import math
 from typing import Any, NamedTuple
@@ -13,7 +13,10 @@ _FORMS = ("plain", "generalized", "distance", "complete")
 
 
 class Boxes(NamedTuple):
-    """Each has x and y along its last axis. What a format gives is kept, and not rounded anew."""
+    """Corners and sizes, each with x and y along its last axis.
+
+    All three are stored, so that the numbers given in any format are never rounded by a conversion.
+    """
 
     low: Array
     high: Array
@@ -46,26 +49,29 @@ class Boxes(NamedTuple):
 
 @metric_function
 def convert_boxes(boxes: Array, from_format: str, to_format: str) -> Array:
-    """Boxes in another format.
+    """Convert boxes to another format.
+
+    The formats are related by `(w, h) = (x2 - x1, y2 - y1)` and `(cx, cy) = (x1 + w/2, y1 + h/2)`.
 
     Args:
-        boxes: Of shape (..., 4).
+        boxes: Boxes of shape (..., 4).
         from_format: "xyxy" for two corners, "xywh" for the top left corner and the size, or
             "cxcywh" for the centre and the size.
-        to_format: Another of those.
+        to_format: The format of the result, with the same choices.
 
     Returns:
         Floats of the same shape.
 
-    >>> convert_boxes([10.0, 20.0, 30.0, 60.0], "xyxy", "cxcywh").tolist()
+    >>> from xutils import metrics as M
+    >>> M.convert_boxes([10.0, 20.0, 30.0, 60.0], "xyxy", "cxcywh").tolist()
     [20.0, 40.0, 20.0, 40.0]
     """
     one_of("from_format", from_format, FORMATS)
     one_of("to_format", to_format, FORMATS)
     ops, (boxes,) = as_arrays(boxes=boxes)
-    own = Boxes.of(_coordinates(ops, "boxes", boxes), from_format)
-    place = own.centre if to_format == "cxcywh" else own.low
-    return ops.xp.concat([place, own.high if to_format == "xyxy" else own.size], axis=-1)
+    parsed = Boxes.of(_coordinates(ops, "boxes", boxes), from_format)
+    position = parsed.centre if to_format == "cxcywh" else parsed.low
+    return ops.xp.concat([position, parsed.high if to_format == "xyxy" else parsed.size], axis=-1)
 
 
 @metric_function
@@ -77,20 +83,34 @@ def box_iou(
     box_format: str = "xyxy",
     paired: bool = False,
 ) -> Array:
-    """Intersection over union. As a loss, take one minus it, with `paired=True`.
+    """The intersection over union of boxes. For a loss, take `1 - box_iou(..., paired=True)`.
+
+    With `hull` the smallest box that contains both boxes, the forms are:
+
+        plain        IoU = intersection / union
+        generalized  GIoU = IoU - (area(hull) - union) / area(hull)
+        distance     DIoU = IoU - (distance between the centres / diagonal(hull))^2
+        complete     CIoU = DIoU - v^2 / (1 - IoU + v)
+
+    where `v = (2 / pi * (atan(w1 / h1) - atan(w2 / h2)))^2` compares the aspect ratios.
+
+    Reference: Rezatofighi et al., "Generalized Intersection over Union: A Metric and A Loss for
+    Bounding Box Regression", 2019. Zheng et al., "Distance-IoU Loss: Faster and Better Learning for
+    Bounding Box Regression", 2020.
 
     Args:
         pred: Boxes of shape (..., N, 4).
         target: Boxes of shape (..., M, 4).
-        form: "plain", or one that has a gradient where boxes lie apart: "generalized" (GIoU),
-            "distance" (DIoU) or "complete" (CIoU).
+        form: "plain", "generalized", "distance" or "complete". The last three have a gradient even
+            where the boxes do not overlap.
         box_format: "xyxy", "xywh" or "cxcywh", as in `convert_boxes`.
-        paired: Whether to compare each box only with the one in its place, in arrays of one shape.
+        paired: Whether to compare only boxes at the same index. The shapes must then be equal.
 
     Returns:
-        (..., N, M), or if paired (..., N). NaN for a box with reversed corners.
+        An array of shape (..., N, M), or (..., N) if paired. NaN for a box with reversed corners.
 
-    >>> box_iou([[0, 0, 2, 2]], [[0, 0, 2, 1], [4, 4, 6, 6]]).tolist()
+    >>> from xutils import metrics as M
+    >>> M.box_iou([[0, 0, 2, 2]], [[0, 0, 2, 1], [4, 4, 6, 6]]).tolist()
     [[0.5, 0.0]]
     """
     one_of("form", form, _FORMS)
@@ -131,12 +151,12 @@ def _penalty(
     if form == "distance":
         return distance
     mismatch = ((_aspect(xp, first) - _aspect(xp, second)) * (2 / math.pi)) ** 2
-    # The trade-off is a constant to the gradient, as in the paper's code and in torchvision.
+    # No gradient flows through the trade-off weight, as in the paper's code and in torchvision.
     return distance + ops.detach(safe_divide(xp, mismatch, 1 - iou + mismatch)) * mismatch
 
 
 def _aspect(xp: Any, boxes: Boxes) -> Array:
-    """The angle of the diagonal. That of a point is a square's, with a slope of zero."""
+    """The angle of the diagonal. A box of size zero counts as a square, with zero gradient."""
     size = xp.where(xp.all(boxes.size == 0, axis=-1, keepdims=True), 1.0, boxes.size)
     return xp.atan2(size[..., 0], size[..., 1])
 

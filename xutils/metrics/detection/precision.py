@@ -13,12 +13,12 @@ from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
 from xutils.metrics._common.bounds import FRACTION
 from xutils.metrics._common.division import safe_divide
-from xutils.metrics.detection import _masks, _matching
-from xutils.metrics.detection._images import Images, Instances
+from xutils.metrics.detection import _matching, _rle
+from xutils.metrics.detection._inputs import Images, Instances
 from xutils.metrics.detection._matching import HIT, IGNORED, SIZES, Detections, Objects, Overlaps
 from xutils.metrics.detection.boxes import FORMATS, Boxes
 
-# As pycocotools rounds them, which decides a recall or an IoU that is exactly on one.
+# Built as in pycocotools, because rounding decides when an IoU or recall equals a threshold.
 _THRESHOLDS = tuple(np.linspace(0.5, 0.95, 10).tolist())
 _RECALLS = np.linspace(0, 1, 101)
 _REPEATS = "votes_repeats"
@@ -32,13 +32,15 @@ class _Geometry(NamedTuple):
 
 @dataclass(frozen=True)
 class _InstanceAP(Metric):
-    """Matches each batch as it comes, and keeps only how each detection fared.
+    """The abstract base of BoxAP and MaskAP.
+
+    Each batch is matched on arrival, so the state keeps each detection's outcome and no geometry.
 
     Args:
-        num_classes: One more than the largest label. A class without objects is left out.
-        iou_thresholds: The overlaps at which a detection is right; by default 0.5, 0.55 ... 0.95.
-        max_detections: For each, recall is given of that many detections for each image and class.
-            All else is of the largest.
+        num_classes: One more than the largest label. Classes without true objects are left out.
+        iou_thresholds: The IoUs from which a detection is correct; by default 0.5, 0.55 ... 0.95.
+        max_detections: Limits on the detections per image and class. Recall is reported for each
+            limit, and all other results use the largest.
     """
 
     num_classes: int
@@ -53,10 +55,10 @@ class _InstanceAP(Metric):
     def check_options(self) -> None:
         whole_number("num_classes", self.num_classes)
         for name in ("iou_thresholds", "max_detections"):
-            each = np.ravel(np.asarray(getattr(self, name), object)).tolist()
-            if not each or len(set(each)) < len(each):
+            values = np.ravel(np.asarray(getattr(self, name), object)).tolist()
+            if not values or len(set(values)) < len(values):
                 raise InputError(f"{name} must list distinct numbers, got {getattr(self, name)!r}")
-            object.__setattr__(self, name, tuple(np.asarray(x).item() for x in each))
+            object.__setattr__(self, name, tuple(np.asarray(x).item() for x in values))
         for limit in self.max_detections:
             whole_number("each of max_detections", limit)
         if not all(isinstance(t, numbers.Real) and 0 < t <= 1 for t in self.iou_thresholds):
@@ -80,30 +82,31 @@ class _InstanceAP(Metric):
         images, classes = Images(batch, pred, target, image_id), self.num_classes
         found, true = Instances(images, "pred", classes), Instances(images, "target", classes)
         scores = found.column("scores")
-        found.require(~np.isnan(scores), scores, "scores must be numbers", "mend the model")
+        found.require(~np.isnan(scores), scores, "scores must be numbers", "fix the model")
         crowds = true.column("iscrowd", default=np.zeros(len(true.row)))
-        true.require((crowds == 0) | (crowds == 1), crowds, "iscrowd must be 0 or 1", "make it so")
+        true.require((crowds == 0) | (crowds == 1), crowds, "iscrowd must be 0 or 1", "pass bools")
         geometry = self._geometry(found, true, crowds == 1)
         areas = true.column("area", default=geometry.true_areas)
-        true.require(areas >= 0, areas, "area must be at least 0", "mend it, or leave it out")
+        true.require(areas >= 0, areas, "area must be at least 0", "correct it, or leave it out")
 
         detections = Detections(found.row * classes + found.labels, scores, geometry.detected_areas)
         objects = Objects(true.row * classes + true.labels, crowds == 1, areas)
-        best, ranks = _matching.best_of(detections, max(self.max_detections))
+        best, ranks = _matching.top_detections(detections, max(self.max_detections))
         thresholds = np.array(self.iou_thresholds)
         outcomes = _matching.outcomes(detections, best, objects, geometry.overlaps, thresholds)
 
-        sought, size = np.nonzero(objects.are_sought)
-        kept, counted = (
-            np.bincount(rows, minlength=images.size) for rows in (found.row[best], true.row[sought])
+        counted, size = np.nonzero(objects.is_counted)
+        kept, num_objects = (
+            np.bincount(rows, minlength=images.size)
+            for rows in (found.row[best], true.row[counted])
         )
-        ids = [0 if own is None else own for own in images.ids]
-        has_id = np.array([own is not None for own in images.ids], bool)
+        ids = [0 if id_ is None else id_ for id_ in images.ids]
+        has_id = np.array([id_ is not None for id_ in images.ids], bool)
         columns = {"score": scores[best], "label": found.labels[best], "rank": ranks}
         return {
             "images": {"detections": kept, "has_id": has_id},
             "ids": {"words": IdEncoder()("image_id", ids, may_be_padding=False)},
-            "objects": Ragged(counted, true.labels[sought] * len(SIZES) + size),
+            "objects": Ragged(num_objects, true.labels[counted] * len(SIZES) + size),
             "detections": Ragged(kept, columns),
             "outcomes": Ragged(kept, {"outcome": outcomes}),
         }
@@ -117,8 +120,8 @@ class _InstanceAP(Metric):
         precision, recalls = self._by_class(ops, totals)
 
         def mean(scores: Array, size: int = 0) -> Array:
-            own = scores[objects[:, size] > 0, size]
-            return own.sum() / np.float64(own.size)
+            present = scores[objects[:, size] > 0, size]
+            return present.sum() / np.float64(present.size)
 
         def by_size(prefix: str, scores: Array) -> dict[str, Array]:
             return {f"{prefix}_{name}": mean(scores, i) for i, name in enumerate(SIZES) if i}
@@ -136,44 +139,47 @@ class _InstanceAP(Metric):
     def _by_class(self, ops: Kernels, totals: Mapping[str, Any]) -> tuple[Array, dict[int, Array]]:
         """The AP, and the recall at each limit, all of shape (classes, sizes, thresholds)."""
         detections, objects = totals["detections"], totals["objects"]
-        images = np.repeat(_places_by_id(totals), totals["images"]["detections"].astype(np.int64))
+        images = np.repeat(_ranks_by_id(totals), totals["images"]["detections"].astype(np.int64))
         order = ops.order_by(detections["label"], -detections["score"], images)
         ends = np.searchsorted(detections["label"][order], np.arange(self.num_classes + 1))
         precision = np.zeros((*objects.shape, len(self.iou_thresholds)))
         recalls = {limit: np.zeros_like(precision) for limit in self.max_detections}
         for label in np.flatnonzero(objects.any(axis=-1)):
-            own, sought = order[ends[label] : ends[label + 1]], objects[label, :, None]
-            outcomes = totals["outcomes"]["outcome"][own]
-            weights = detections["weight"][own, None, None].astype(np.float64)
-            # A curve rises only at a hit, so the other detections just count towards the next.
-            hitting = np.flatnonzero(np.any(outcomes == HIT, axis=(1, 2)))
-            hits = weights[hitting] * (outcomes[hitting] == HIT)
-            tries = np.cumsum(weights * (outcomes != IGNORED), axis=0)[hitting]
-            precision[label] = _interpolated_precision(np.cumsum(hits, axis=0), tries, sought)
+            rows, total = order[ends[label] : ends[label + 1]], objects[label, :, None]
+            outcomes = totals["outcomes"]["outcome"][rows]
+            weights = detections["weight"][rows, None, None].astype(np.float64)
+            # Recall rises only at hits, so the curve is evaluated only there.
+            hit_rows = np.flatnonzero(np.any(outcomes == HIT, axis=(1, 2)))
+            hits = weights[hit_rows] * (outcomes[hit_rows] == HIT)
+            attempts = np.cumsum(weights * (outcomes != IGNORED), axis=0)[hit_rows]
+            precision[label] = _interpolated_precision(np.cumsum(hits, axis=0), attempts, total)
             for limit, recall in recalls.items():
-                recall[label] = hits[detections["rank"][own[hitting]] < limit].sum(axis=0) / sought
+                recall[label] = hits[detections["rank"][rows[hit_rows]] < limit].sum(axis=0) / total
         return precision, recalls
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
-        """Nothing votes. Only a state of version 1, which took repeats, counts as settled."""
+        """Declare a field that no batch votes on.
+
+        It is nonzero only in states migrated from version 1, which allowed repeated images.
+        """
         return {_REPEATS: Ambiguity(None)}
 
 
-def _interpolated_precision(hits: Array, tries: Array, objects: Array) -> Array:
-    """The mean over `_RECALLS` of the best precision that reaches each, along the first axis."""
-    best = np.maximum.accumulate(safe_divide(np, hits, tries)[::-1])[::-1]
-    # Rounded, so that weights all scaled alike give the same recalls to the last bit.
+def _interpolated_precision(hits: Array, attempts: Array, objects: Array) -> Array:
+    """The mean over `_RECALLS` of the best precision at that recall or more. Axis 0 is the rank."""
+    best = np.maximum.accumulate(safe_divide(np, hits, attempts)[::-1])[::-1]
+    # Rounding keeps the recalls exactly the same if all weights are scaled by one factor.
     reached = np.searchsorted(_RECALLS, np.round(hits / objects, 12), side="right")
     return np.sum(best * np.diff(reached, axis=0, prepend=0), axis=0) / len(_RECALLS)
 
 
 def _ids(totals: Mapping[str, Any]) -> Array:
-    """Of all images, whatever their weights."""
+    """The ids of all images, including those of weight 0."""
     return decode_ids(host(), {**totals["ids"], "weight": np.ones_like(totals["ids"]["weight"])})
 
 
-def _places_by_id(totals: Mapping[str, Any]) -> Array:
-    """Images without an id come last, as they came."""
+def _ranks_by_id(totals: Mapping[str, Any]) -> Array:
+    """Each image's rank by id. Images without an id come last, in their order of arrival."""
     return np.argsort(np.lexsort((_ids(totals), totals["images"]["has_id"] == 0)))
 
 
@@ -184,27 +190,37 @@ def _refuse_repeats(totals: Mapping[str, Any]) -> None:
     if len(ids) < len(counted) and not totals[_REPEATS].any():
         raise InputError(
             f"{np.count_nonzero(counts > 1)} images came more than once, such as image_id "
-            f"{ids[counts > 1][0].item()!r}. If a sampler repeats some to fill its batches, hide "
-            "those by mask=; if they are other images, give each an id of its own"
+            f"{ids[counts > 1][0].item()!r}. If a sampler repeats images to fill its batches, "
+            "hide the repeats with mask=; if the images differ, give them different ids"
         )
 
 
 @built_in("box_ap")
 @dataclass(frozen=True)
 class BoxAP(_InstanceAP):
-    """COCO's average precision and recall of boxes, as pycocotools gives them, with NaN for -1.
+    """COCO's average precision and recall of boxes.
 
-    `pred` has a dict of `boxes`, `labels` and `scores` for each image. `target` has one of `boxes`
-    and `labels`, with `iscrowd`, `area` and `image_id` if known. Tied scores go by `image_id`.
+    `ap = mean(highest precision at a recall >= r)`, over 101 values of `r` from 0 to 1, the IoU
+    thresholds and the classes. The `ar` results average the final recall likewise.
+
+    For each image, `pred` has a dict of `boxes`, `labels` and `scores`. `target` has a dict of
+    `boxes` and `labels`, and optionally `iscrowd`, `area` and `image_id`. Detections with equal
+    scores are ordered by `image_id`.
+
+    Reference: Lin et al., "Microsoft COCO: Common Objects in Context", 2014. It equals
+    pycocotools, but gives NaN where pycocotools gives -1.
 
     Args:
         box_format: "xyxy" for two corners, "xywh" as in COCO's files, or "cxcywh"; in pixels.
 
-    >>> metric = BoxAP(num_classes=1)
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
     >>> pred = [{"boxes": [[0, 0, 40, 50]], "labels": [0], "scores": [0.9]}]
     >>> target = [{"boxes": [[0, 0, 40, 64]], "labels": [0]}]
-    >>> result = metric.compute(metric.update(metric.init(), pred, target))
-    >>> float(result["ap"]), float(result["ap75"]), float(result["ap_small"])
+    >>> evaluator = xu.Evaluator({"box": M.BoxAP(num_classes=1)})
+    >>> evaluator.update(pred, target)
+    >>> result = evaluator.compute()  # the IoU of 0.78 passes 6 of the 10 thresholds
+    >>> result["box/ap"], result["box/ap75"], result["box/ap_small"]
     (0.6, 1.0, nan)
     """
 
@@ -231,17 +247,34 @@ class BoxAP(_InstanceAP):
         instances.require(np.isfinite(given).all(-1), given, "boxes must be finite", "drop it")
         boxes = Boxes.of(given, self.box_format)
         rule = "boxes must not have reversed corners, or a negative size"
-        cure = f"they are read as box_format={self.box_format!r}, so check that"
-        instances.require(~boxes.are_reversed(np), given, rule, cure)
+        advice = f"check that box_format={self.box_format!r} is right"
+        instances.require(~boxes.are_reversed(np), given, rule, advice)
         return boxes
 
 
 @built_in("mask_ap")
 @dataclass(frozen=True)
 class MaskAP(_InstanceAP):
-    """As `BoxAP`, with `masks` in place of `boxes`. It needs the extra `vision`.
+    """COCO's average precision and recall of instance masks.
 
-    An image's masks are bools of shape (N, H, W), or a list of COCO's run-length codes.
+    `ap = mean(highest precision at a recall >= r)`, over 101 values of `r` from 0 to 1, the IoU
+    thresholds and the classes. The IoU is that of the masks' pixels.
+
+    The inputs and results are those of `BoxAP`, with `masks` in place of `boxes`. An image's masks
+    are bools of shape (N, H, W), or a list of COCO's run-length encodings. The package's `vision`
+    extra must be installed.
+
+    Reference: Lin et al., "Microsoft COCO: Common Objects in Context", 2014. It equals
+    pycocotools, but gives NaN where pycocotools gives -1.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> pred = [{"masks": [[[1, 1, 0]]], "labels": [0], "scores": [0.9]}]
+    >>> target = [{"masks": [[[1, 1, 1]]], "labels": [0]}]
+    >>> evaluator = xu.Evaluator({"mask": M.MaskAP(num_classes=1)})
+    >>> evaluator.update(pred, target)
+    >>> round(evaluator.compute()["mask/ap"], 3)  # the IoU of 2/3 passes 4 of the 10 thresholds
+    0.4
     """
 
     def _geometry(self, found: Instances, true: Instances, is_crowd: Array) -> _Geometry:
@@ -250,14 +283,14 @@ class MaskAP(_InstanceAP):
         pairs = found.lengths * true.lengths
         first_pair = np.cumsum(pairs) - pairs
         for row in images.rows:
-            (detected, own_areas), (actual, its_areas) = _masks_of(found, row), _masks_of(true, row)
-            if len(sizes := {tuple(code["size"]) for code in detected + actual}) > 1:
+            (detected, areas), (actual, true_area) = _masks_of(found, row), _masks_of(true, row)
+            if len(sizes := {tuple(rle["size"]) for rle in detected + actual}) > 1:
                 raise images.error(row, f"masks have sizes {sorted(sizes)}: resize to the target's")
-            detected_areas.append(own_areas)
-            true_areas.append(its_areas)
+            detected_areas.append(areas)
+            true_areas.append(true_area)
             if detected and actual:
                 crowds = is_crowd[true.starts[row] :][: len(actual)]
-                tables.append(_masks.overlaps(detected, actual, crowds).ravel())
+                tables.append(_rle.overlaps(detected, actual, crowds).ravel())
         table = np.concatenate(tables)
 
         def overlaps(detections: Array, objects: Array) -> Array:
@@ -268,13 +301,13 @@ class MaskAP(_InstanceAP):
         return _Geometry(np.concatenate(detected_areas), np.concatenate(true_areas), overlaps)
 
 
-def _masks_of(instances: Instances, row: int) -> tuple[list[_masks.Code], Array]:
-    """One image's codes, and their areas."""
+def _masks_of(instances: Instances, row: int) -> tuple[list[_rle.RLE], Array]:
+    """One image's masks as RLEs, and their areas."""
     masks, labels = instances.entry(row, "masks"), instances.lengths[row]
     try:
-        codes = _masks.codes_of(masks)
-        if len(codes) != labels:
-            raise InputError(f"there are {len(codes)} masks for {labels} labels: give one each")
-        return codes, _masks.areas_of(codes)
+        rles = _rle.to_rles(masks)
+        if len(rles) != labels:
+            raise InputError(f"there are {len(rles)} masks for {labels} labels: give one each")
+        return rles, _rle.areas_of(rles)
     except InputError as error:
         raise instances.images.error(row, f"in {instances.side}, {error.args[0]}") from None

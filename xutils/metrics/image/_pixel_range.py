@@ -1,7 +1,7 @@
-"""Whether a few pixels of each target show that `data_range` is a mistake.
+"""Detects a wrong `data_range` from a few pixels of each target.
 
-Only a plain number is judged: a pair is taken at its word. Predictions are never judged, as a model
-may overshoot.
+Only a single number is checked; a (low, high) pair is trusted. Predictions are never checked,
+because a model may overshoot.
 """
 
 from dataclasses import dataclass
@@ -11,38 +11,38 @@ from xutils._util import InputError
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics.image._pixels import DataRange, PixelOptions
 
-# All are in spans of the range, and leave room for targets that were resized or are noisy.
-_LEAST, _MOST = -0.25, 1.5
-# A score that needs only the span takes any offset, but not these signs of images in [-1, 1].
-_MOST_DEVIATION = 0.6  # values within the range cannot exceed 0.5
+# These limits are multiples of the range's span. They leave room for resized or noisy targets.
+_LOW, _HIGH = -0.25, 1.5
+# A score that needs only the span allows any offset. These two limits detect images in [-1, 1].
+_MAX_STD = 0.6  # the standard deviation of values within the range is at most 0.5
 _DARKEST_OF_SIGNED = (-1.05, -0.55)
-_FEW_PIXELS, _MANY_PIXELS = 16, 256  # the first for PSNR, which is too quick to hide more
+_FEW_PIXELS, _MANY_PIXELS = 16, 256  # PSNR samples few, or the check would slow it noticeably
 _EIGHT_BITS = 255
 
 
-def ambiguities(stated: DataRange) -> dict[str, Ambiguity]:
+def ambiguities(data_range: DataRange) -> dict[str, Ambiguity]:
     return {
-        "votes_outside_range": Ambiguity(_far_outside(stated), share=0.0, by_sample=True),
-        "votes_dark": Ambiguity(_too_dark(stated), by_sample=True),
+        "votes_outside_range": Ambiguity(_far_outside(data_range), share=0.0, by_sample=True),
+        "votes_dark": Ambiguity(_too_dark(data_range), by_sample=True),
     }
 
 
-def _too_dark(stated: DataRange) -> str:
+def _too_dark(data_range: DataRange) -> str:
     return (
-        f"the targets seem to lie in [0, 1], but data_range={stated}: pass data_range=1.0, or "
-        f"data_range=(0, {stated}) if they are that dark"
+        f"the targets seem to lie in [0, 1], but data_range={data_range}: pass data_range=1.0, or "
+        f"data_range=(0, {data_range}) if they are that dark"
     )
 
 
-def _far_outside(stated: DataRange) -> str:
+def _far_outside(data_range: DataRange) -> str:
     return (
-        f"targets have values far outside data_range={stated}: undo their normalisation, or "
-        "state black and white, as in data_range=(-1, 1) or data_range=(0, 255)"
+        f"targets have values far outside data_range={data_range}: undo their normalisation, or "
+        "pass their true range, as in data_range=(-1, 1) or data_range=(0, 255)"
     )
 
 
-def _refused(ops: Kernels, is_bad: Array, message: str) -> Array:
-    """The flags, if any. Where looking waits for no device, one that is set is an error."""
+def _raise_or_flag(ops: Kernels, is_bad: Array, message: str) -> Array:
+    """Raise if any of `is_bad` is set and reading it needs no device sync. Otherwise return it."""
     if is_bad is None or ops.is_traced(is_bad):
         return is_bad
 
@@ -61,56 +61,60 @@ class RangeCheck:
     """Whether the score depends on where the range starts, and not only on its span."""
 
     def vote(self, batch: Batch, pred: Array, target: Array, region: Array) -> None:
-        if not self._judges(target):
+        if not self._applies(target):
             return
         ops, rows = batch.ops, self._middle_rows(batch.ops, pred, target, region)
         if (is_outside := self._are_outside(ops, rows)) is not None:
             batch.vote("votes_outside_range", is_outside, ~is_outside)
-        # One dark image shows nothing, so only a stream without any bright one is refused.
+        # One dark image proves nothing, so `compute` raises only if no image at all was bright.
         if shades := self._dark_and_bright(ops, rows, pred, target):
             batch.vote("votes_dark", *shades)
 
     def flags(self, ops: Kernels, pred: Array, target: Array, region: Array = None) -> Array:
-        """For a function: raise if that waits for no device, or else say which images are bad.
+        """The check for metric functions: raise, or if that needs a device sync, flag bad images.
 
-        None means that no image is.
+        Returns a bool for each image, or None if no image is bad.
         """
-        if not self._judges(target):
+        if not self._applies(target):
             return None
-        rows, stated = self._middle_rows(ops, pred, target, region), self.options.data_range
-        is_bad = _refused(ops, self._are_outside(ops, rows), _far_outside(stated))
+        rows, given = self._middle_rows(ops, pred, target, region), self.options.data_range
+        is_bad = _raise_or_flag(ops, self._are_outside(ops, rows), _far_outside(given))
         if shades := self._dark_and_bright(ops, rows, pred, target):
-            is_dark = _refused(ops, shades[0] & ~ops.xp.any(shades[1]), _too_dark(stated))
+            is_dark = _raise_or_flag(ops, shades[0] & ~ops.xp.any(shades[1]), _too_dark(given))
             return is_dark if is_bad is None else is_bad | is_dark
         return is_bad
 
     def _dark_and_bright(self, ops: Kernels, rows: Array, pred: Array, target: Array) -> Parts:
-        """Which images lie about in [0, 1] and which do not; nothing unless that is a mistake.
+        """Flag the images that seem to lie in [0, 1], and the images that clearly do not.
 
-        An image of nothing but 0 and 1 is neither: it may be a black frame of 8 bits.
+        Returns () unless the targets are floats and the span is at least 255. An image of only
+        0 and 1 gets neither flag, because it may be a black 8-bit frame.
         """
         if self.options.span < _EIGHT_BITS or ops.kind(target) != "float":
             return ()
         brightest = self._brightest(ops, rows, pred, target)
         has_fractions = ops.xp.any((rows > 0) & (rows < 1), axis=(-2, -1))
-        is_dark = (brightest > 0) & (brightest <= _MOST) & ((brightest != 1) | has_fractions)
-        return is_dark, brightest > _MOST
+        is_dark = (brightest > 0) & (brightest <= _HIGH) & ((brightest != 1) | has_fractions)
+        return is_dark, brightest > _HIGH
 
     def _brightest(self, ops: Kernels, rows: Array, pred: Array, target: Array) -> Array:
-        """Of each whole target, unless its few pixels are bright: they may miss a small object."""
-        few = ops.xp.max(rows, axis=(-2, -1))
+        """Each target's maximum, or any sampled value that already proves the image bright.
 
-        def of_all_pixels() -> Array:
+        If the sampled pixels are dark, all pixels are read: the sample may miss a small object.
+        """
+        sampled = ops.xp.max(rows, axis=(-2, -1))
+
+        def full_maximum() -> Array:
             image = self.options.paired(ops, pred, target)[1]
-            return ops.floating(ops.xp.max(image, axis=tuple(range(few.ndim, image.ndim))))
+            return ops.floating(ops.xp.max(image, axis=tuple(range(sampled.ndim, image.ndim))))
 
-        return ops.with_fast_path(lambda: (few, few > _MOST), of_all_pixels, few)
+        return ops.with_fast_path(lambda: (sampled, sampled > _HIGH), full_maximum, sampled)
 
-    def _judges(self, target: Array) -> bool:
+    def _applies(self, target: Array) -> bool:
         return not (self.options.data_range is None or self.options.has_bounds or 0 in target.shape)
 
     def _are_outside(self, ops: Kernels, rows: Array) -> Array:
-        """For each image, or None if it is quickly seen that none is."""
+        """Whether each image is far outside the range, or None if a fast test clears them all."""
         xp, span = ops.xp, self.options.span
         if ops.surely_within(rows, 0, span):
             return None
@@ -120,13 +124,13 @@ class RangeCheck:
             if not self.needs_black:
                 darkest, (low, high) = xp.min(rows, axis=(-2, -1)), _DARKEST_OF_SIGNED
                 is_signed = (darkest > low * span) & (darkest < high * span)
-                return is_signed | (xp.std(rows, axis=(-2, -1)) > _MOST_DEVIATION * span)
-            least, most = _LEAST * span, _MOST * span
+                return is_signed | (xp.std(rows, axis=(-2, -1)) > _MAX_STD * span)
+            least, most = _LOW * span, _HIGH * span
             distance = xp.max(xp.abs(rows - (least + most) / 2), axis=(-2, -1))
             return distance > (most - least) / 2
 
     def _middle_rows(self, ops: Kernels, pred: Array, target: Array, region: Array) -> Array:
-        """Some pixels of each target's middle row, as `(..., C, W)` or `(..., W, C)`."""
+        """Sample pixels from each target's middle row, as `(..., C, W)` or `(..., W, C)`."""
         xp, options = ops.xp, self.options
         image = options.paired(ops, pred, target)[1]
         axis = options.axis_of(image)

@@ -25,7 +25,7 @@ DataRange = float | tuple[float, float] | None
 ChannelAxis = int | Literal["auto"] | None
 
 _USUAL_CHANNELS = (1, 3, 4)
-_ORDINARY = (2.0**-20, 2.0**24)  # data ranges
+_ORDINARY_SPANS = (2.0**-20, 2.0**24)
 # For each data set: whether it is scored on luma, and its crop as (multiple of the scale, margin).
 _BENCHMARKS = {
     **dict.fromkeys(("set5", "set14", "urban100", "b100", "benchmark"), (True, 1, 0)),
@@ -35,16 +35,17 @@ _BENCHMARKS = {
 
 
 def benchmark_options(name: str, scale: float) -> dict[str, Any]:
-    """How a super-resolution benchmark is scored.
+    """The options with which a super-resolution benchmark is conventionally scored.
 
     Args:
-        name: Such as "set5" or "div2k".
-        scale: The factor of enlargement.
+        name: The benchmark, such as "set5" or "div2k".
+        scale: The upscaling factor.
 
     Returns:
-        The `luma` and `crop` for an image metric.
+        The `luma` and `crop` options for an image metric.
 
-    >>> benchmark_options("Set5", 4)
+    >>> from xutils import metrics as M
+    >>> M.benchmark_options("Set5", 4)
     {'luma': True, 'crop': 4}
     """
     if name.lower() not in _BENCHMARKS:
@@ -56,15 +57,24 @@ def benchmark_options(name: str, scale: float) -> dict[str, Any]:
 
 @metric_function
 def luma(image: Array, *, data_range: DataRange = None, channel_axis: int = -3) -> Array:
-    """BT.601 Y, as in MATLAB's `rgb2ycbcr`.
+    """The luma (Y) channel of RGB images. Grey images keep their values.
+
+    `Y = (16 + 65.481 R + 128.553 G + 24.966 B) / 255` for values in [0, 1].
+
+    Reference: ITU-R BT.601, as in MATLAB's `rgb2ycbcr`.
 
     Args:
         image: RGB or grey images.
         data_range: The value of white, or (black, white). It is required, except for uint8.
-        channel_axis: Where the channels are.
+        channel_axis: The axis of the channels.
 
     Returns:
         Y, unrounded, in the image's units and with one channel.
+
+    >>> from xutils import metrics as M
+    >>> red = [[[1.0]], [[0.0]], [[0.0]]]
+    >>> round(M.luma(red, data_range=1.0).item(), 4)
+    0.3195
     """
     ops, (image,) = as_arrays(image=image)
     options = PixelOptions(data_range, channel_axis, luma=True)
@@ -80,10 +90,10 @@ def _luma(xp: Any, image: Array, axis: int | None, span: float, low: float = 0.0
     if image.shape[axis] != 3:
         raise InputError(
             f"luma needs 1 or 3 channels, but shape {tuple(image.shape)} has {image.shape[axis]} "
-            f"on axis {axis}: drop the others, or correct channel_axis"
+            f"on axis {axis}: drop the extra channels, or correct channel_axis"
         )
     red, green, blue = xp.unstack(image, axis=axis)
-    # In whole numbers the sum is exact for 8-bit inputs, so every backend rounds it alike.
+    # With integer weights the sum is exact for 8-bit inputs, so every backend rounds it alike.
     mixed = 299 * red + 587 * green + 114 * blue
     return xp.expand_dims(
         mixed * (219 / 255_000) + (16 * span + (255 - 219) * low) / 255, axis=axis
@@ -92,6 +102,8 @@ def _luma(xp: Any, image: Array, axis: int | None, span: float, low: float = 0.0
 
 @dataclass(frozen=True)
 class PixelOptions:
+    """The options of an image metric, and the preprocessing that they describe. See `psnr`."""
+
     data_range: DataRange
     channel_axis: ChannelAxis
     luma: Luma = False
@@ -132,14 +144,15 @@ class PixelOptions:
 
     @property
     def is_ordinary(self) -> bool:
-        return _ORDINARY[0] <= self.span <= _ORDINARY[1]
+        """Whether the span is moderate enough for squared pixel values to fit float32."""
+        return _ORDINARY_SPANS[0] <= self.span <= _ORDINARY_SPANS[1]
 
     def needs_black(self, has_windows: bool) -> bool:
         """Whether a score depends on where the range starts. A plain difference does not."""
         return has_windows or self.quantize or self.luma == "rounded"
 
     def refuse_span_of_two(self) -> None:
-        """Where `needs_black`. A span of 2 mostly means [-1, 1], but would be read as [0, 2]."""
+        """Raise for `data_range=2`, which usually means [-1, 1] but would be read as [0, 2]."""
         if not self.has_bounds and self.data_range == 2:
             raise InputError(
                 "data_range=2 does not say which value is black, and the result depends on that: "
@@ -149,7 +162,7 @@ class PixelOptions:
     def prepare(
         self, pred: Array, target: Array, has_windows: bool = False
     ) -> tuple[Kernels, list[Array], int | None, float]:
-        """Both images as they are scored, their channel axis (negative), and their span."""
+        """Preprocess both images. Returns ops, the images, the negative channel axis, the span."""
         self.check()
         ops, images = as_arrays(pred=pred, target=target)
         images = self.paired(ops, *images)
@@ -161,7 +174,7 @@ class PixelOptions:
         if self.needs_black(has_windows):
             self.refuse_span_of_two()
             images = [image - self.low for image in images] if self.low else images
-        if not self.is_ordinary:  # its squares would leave the range of float32
+        if not self.is_ordinary:  # rescale, or squares would overflow or underflow float32
             images, data_range = [image / float(data_range) for image in images], 1
         images = list(in_one_dtype(ops, *images))
         if self.quantize or self.luma == "rounded":
@@ -188,15 +201,15 @@ class PixelOptions:
         return self.cropped(xp.reshape(ops.floating(region), tuple(shape)), axis)
 
     def range_of(self, ops: Kernels, *images: Array) -> float:
-        are_bytes = [image.dtype == ops.xp.uint8 for image in images]
+        is_uint8 = [image.dtype == ops.xp.uint8 for image in images]
         if self.data_range is not None:
-            if self.span <= 2 and any(are_bytes) and not all(are_bytes):
+            if self.span <= 2 and any(is_uint8) and not all(is_uint8):
                 raise InputError(
                     f"one image is uint8 and the other is not, under data_range={self.data_range}: "
-                    "divide the uint8 one by 255"
+                    "divide the uint8 image by 255"
                 )
             return self.span
-        if all(are_bytes):
+        if all(is_uint8):
             return 255
         raise InputError(
             "data_range is required unless the images are uint8: pass 1.0 for values in [0, 1], "
@@ -228,33 +241,33 @@ class PixelOptions:
         return axis
 
     def _refuse_other_layouts(self, shape: Shape, has_windows: bool) -> None:
-        """Raise if `shape` could well have another layout, which would score differently."""
+        """Raise if `shape` plausibly has another layout, which would score differently."""
         dims, first = self.spatial_dims, -self.spatial_dims - 1
         axis = -1 if dims == 1 else first
-        channels, stated = shape[axis], f"channel_axis={-1 if dims == 1 else -3}"
+        channels, option = shape[axis], f"channel_axis={-1 if dims == 1 else -3}"
         if len(shape) == dims + 1 and channels not in (1, 3):
             raise InputError(
                 f"shape {shape} could be one image with {channels} channels, or a batch of grey "
-                f"images: pass {stated} for one image, or channel_axis=None for a batch"
+                f"images: pass {option} for one image, or channel_axis=None for a batch"
             )
         if dims == 1 or channels <= max(_USUAL_CHANNELS):
             return
         if dims == 2 and len(shape) > 4 and shape[-4] in _USUAL_CHANNELS:
             raise InputError(
                 f"shape {shape} could be images with {channels} channels, or have its channels on "
-                f"axis -4: pass {stated} for the first. For volumes, PSNR and SSIM take "
+                f"axis -4: pass {option} for images. For volumes, PSNR and SSIM take "
                 "spatial_dims=3; for the frames of videos, move the channels to axis -3"
             )
-        # Without a crop or windows, all of an image's values are scored alike.
+        # Without a crop or windows, the layout within an image does not affect the score.
         sides, last = shape[first:-1], shape[-1]
         if (has_windows or self.crop) and (last < min(sides) or min(sides) == max(sides) != last):
             raise InputError(
                 f"shape {shape} could have {channels} channels first, or {last} channels last: "
-                f"pass {stated} or channel_axis=-1"
+                f"pass {option} or channel_axis=-1"
             )
 
     def paired(self, ops: Kernels, pred: Array, target: Array) -> list[Array]:
-        """An axis of length 1 that only one of them has is the channel's, if there is one."""
+        """Give both images one shape. An unmatched axis of length 1 is the channel axis, if any."""
         if self.channel_axis is None:
             return list(paired(ops, pred, target))
         if pred.ndim < target.ndim and shapes_match(pred.shape, target.shape):
@@ -280,5 +293,5 @@ def _check_bounds(bounds: Any) -> None:
 
 
 def _round(xp: Any, values: Array) -> Array:
-    """Halves go up, as in MATLAB."""
+    """Round halves up, as MATLAB does."""
     return xp.floor(values + 0.5)

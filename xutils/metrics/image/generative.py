@@ -1,4 +1,4 @@
-"""Scores of generated samples, from the features or logits that a network of the user's gives."""
+"""Metrics of generated samples, computed from the features or logits of the user's network."""
 
 import math
 from collections.abc import Mapping
@@ -21,15 +21,15 @@ from xutils.metrics._common.logits import (
 from xutils.metrics.image._mmd import squared_discrepancy
 
 _SIDES = ("pred", "target")
-_MOST_FEATURES = 2**14  # whose covariances take 2 GiB each
+_MAX_FEATURES = 2**14  # each covariance matrix then takes 2 GiB
 
 
 @dataclass(frozen=True)
 class _FeatureDistance(Metric):
-    """A distance between the features of generated samples, `pred`, and of real ones, `target`.
+    """The abstract base of a distance between the features of generated and of real samples.
 
     Args:
-        num_features: The length of a sample's vector.
+        num_features: The length of each sample's feature vector.
     """
 
     num_features: int
@@ -42,16 +42,16 @@ class _FeatureDistance(Metric):
     def measure(self, batch: Batch, pred: Array = None, target: Array = None) -> Mapping[str, Any]:
         given = {name: x for name, x in (("pred", pred), ("target", target)) if x is not None}
         if not given:
-            raise InputError("needs features: of generated samples as pred, or of real as target")
+            raise InputError("needs features: pass generated ones as pred, or real ones as target")
         return {name: _vectors(batch, name, x, self.num_features) for name, x in given.items()}
 
 
 def _vectors(batch: Batch, name: str, array: Array, size: int) -> Array:
-    """(N, size), from which pooling may have left axes of length 1."""
+    """Reshape to (N, size), dropping the axes of length 1 that pooling may have left."""
     if array.ndim < 2 or size not in array.shape[1:] or math.prod(array.shape[1:]) != size:
         raise InputError(
-            f"{name} has shape {tuple(array.shape)}, but must be (samples, {size}): pass what your "
-            "network makes of the samples, pooled to one vector each"
+            f"{name} has shape {tuple(array.shape)}, but must be (samples, {size}): pass your "
+            "network's outputs, pooled to one vector per sample"
         )
     return batch.xp.reshape(array, (array.shape[0], size))
 
@@ -59,13 +59,22 @@ def _vectors(batch: Batch, name: str, array: Array, size: int) -> Array:
 @built_in("frechet_distance")
 @dataclass(frozen=True)
 class FrechetDistance(_FeatureDistance):
-    """The squared Fréchet distance between Gaussians fitted to the features, as FID is.
+    """The squared Fréchet distance between Gaussians fitted to two sets of features, as in FID.
 
-    `pred` holds those of generated samples and `target` those of real ones. Either may come alone.
+    `|m1 - m2|^2 + tr(C1 + C2 - 2 sqrt(C1 C2))`, for the sets' means `m` and sample covariances `C`.
 
-    >>> metric = FrechetDistance(num_features=1)
-    >>> state = metric.update(metric.init(), target=[[-1.0], [0.0], [1.0]])
-    >>> round(float(metric.compute(metric.update(state, pred=[[1.0], [3.0], [5.0]]))), 6)
+    `pred` holds the features of generated samples, and `target` the features of real samples. An
+    update may pass either or both.
+
+    Reference: Heusel et al., "GANs Trained by a Two Time-Scale Update Rule Converge to a Local Nash
+    Equilibrium", 2017.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"fid": M.FrechetDistance(num_features=1)})
+    >>> evaluator.update(target=[[-1.0], [0.0], [1.0]])  # mean 0, variance 1
+    >>> evaluator.update(pred=[[1.0], [3.0], [5.0]])  # mean 3, variance 4
+    >>> round(evaluator.compute()["fid"], 3)
     10.0
     """
 
@@ -73,9 +82,9 @@ class FrechetDistance(_FeatureDistance):
 
     def check_options(self) -> None:
         super().check_options()
-        if self.num_features > _MOST_FEATURES:
+        if self.num_features > _MAX_FEATURES:
             raise InputError(
-                f"keeps a matrix of num_features squared, and takes at most {_MOST_FEATURES:,}, "
+                f"keeps a matrix of num_features squared, and takes at most {_MAX_FEATURES:,}, "
                 f"got {self.num_features:,}: pool the features, or use KernelDistance"
             )
 
@@ -95,27 +104,27 @@ class FrechetDistance(_FeatureDistance):
         xp, pred, target = ops.xp, totals["pred"], totals["target"]
         gap = (pred.mean - target.mean) + (pred.mean_rest - target.mean_rest)
         scatters = xp.stack([pred.scatter, target.scatter])
-        freedom = xp.stack([pred.weight, target.weight])[:, None, None] - 1
-        is_defined = xp.all(xp.isfinite(scatters)) & xp.all(freedom > 0)
-        covariances = xp.where(is_defined, scatters / freedom, 0.0)  # LAPACK may not survive NaN
+        dof = xp.stack([pred.weight, target.weight])[:, None, None] - 1
+        is_defined = xp.all(xp.isfinite(scatters)) & xp.all(dof > 0)
+        covariances = xp.where(is_defined, scatters / dof, 0.0)  # NaN can crash LAPACK
         ranks = xp.stack([pred.rows, target.rows]) - 1
-        of_shapes = ops.in_float64(_squared_bures_distance, (covariances, ranks))
-        return xp.where(is_defined, xp.sum(gap * gap) + of_shapes, xp.nan)
+        bures = ops.in_float64(_squared_bures_distance, (covariances, ranks))
+        return xp.where(is_defined, xp.sum(gap * gap) + bures, xp.nan)
 
 
 def _squared_bures_distance(ops: Kernels, covariances: Array, ranks: Array) -> Array:
-    """tr(A) + tr(B) - 2 tr(sqrt(A B)), for two matrices of at most these ranks.
+    """tr(A) + tr(B) - 2 tr(sqrt(A B)), for two `covariances` whose ranks are at most `ranks`.
 
     With A = F F' and B = G G', the last trace is the sum of the singular values of F' G. Unlike
-    a root of A B, that is well conditioned where the matrices are singular.
+    the square root of A B, that sum is well conditioned even for singular matrices.
     """
     xp, factors = ops.xp, []
-    if ranks.ndim > 1:  # one at a time, for batches of LAPACK's calls may hang in XLA
-        each = zip(xp.unstack(covariances), xp.unstack(ranks), strict=True)
-        return xp.stack([_squared_bures_distance(ops, *own) for own in each])
+    if ranks.ndim > 1:  # loop, because batched LAPACK calls can hang in XLA
+        pairs = zip(xp.unstack(covariances), xp.unstack(ranks), strict=True)
+        return xp.stack([_squared_bures_distance(ops, *pair) for pair in pairs])
     for side in (0, 1):
         values, vectors = xp.linalg.eigh(covariances[side, ...])
-        # Beyond the rank there is only rounding, which the root would magnify.
+        # Eigenvalues beyond the rank are rounding errors, which the square root would magnify.
         from_top = xp.astype(values.shape[0] - ops.arange(values.shape[0], values), values.dtype)
         values = xp.where((from_top <= ranks[side]) & (values > 0), values, 0.0)
         factors.append(vectors * xp.sqrt(values)[None, :])
@@ -127,13 +136,26 @@ def _squared_bures_distance(ops: Kernels, covariances: Array, ranks: Array) -> A
 @built_in("kernel_distance")
 @dataclass(frozen=True)
 class KernelDistance(_FeatureDistance):
-    """The unbiased squared MMD of the features under a cubic kernel, as KID is.
+    """The unbiased squared maximum mean discrepancy of two sets of features, as in KID.
 
-    `pred` holds those of generated samples and `target` those of real ones. Either may come alone.
-    It is of all pairs: the value that the usual mean over random subsets estimates.
+    `mean(k(x, x')) + mean(k(y, y')) - 2 mean(k(x, y))`, over pairs of different samples, where `x`
+    is from `pred`, `y` is from `target`, and `k(x, y) = (dot(x, y) / num_features + 1)^3`. All
+    pairs are used, which gives the value that the usual mean over random subsets estimates.
+
+    `pred` holds the features of generated samples, and `target` the features of real samples. An
+    update may pass either or both.
+
+    Reference: Bińkowski et al., "Demystifying MMD GANs", 2018.
 
     Args:
-        capacity: The rows of a buffer for each side. By default the state grows.
+        capacity: The size of a fixed buffer for each set, in samples. By default the state grows.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"kid": M.KernelDistance(num_features=1)})
+    >>> evaluator.update([[1.0], [1.0]], [[0.0], [0.0]])
+    >>> round(evaluator.compute()["kid"], 3)  # 8 + 1 - 2 * 1
+    7.0
     """
 
     _: KW_ONLY
@@ -152,14 +174,27 @@ class KernelDistance(_FeatureDistance):
 @built_in("inception_score")
 @dataclass(frozen=True)
 class InceptionScore(Metric):
-    """How sure a classifier is of each generated sample, and how varied over all: from 1 to C.
+    """The Inception Score of generated samples, from 1 to `num_classes`.
 
-    `pred` holds its logits. The score is of the whole set; for splits, use `Grouped`.
+    `exp(mean(KL(p || mean(p))))`, where `p` is a classifier's distribution for a sample. The score
+    is high if the classifier is confident of each sample and the classes vary between samples.
+
+    `pred` holds the classifier's logits. All samples are scored together; for splits, use
+    `Grouped`.
+
+    Reference: Salimans et al., "Improved Techniques for Training GANs", 2016.
 
     Args:
-        num_classes: The number of logits a sample.
-        from_logits: Whether `pred` is logits in place of probabilities. By default it is, and rows
-            that are probabilities are an error.
+        num_classes: The number of logits per sample.
+        from_logits: Whether `pred` holds logits instead of probabilities. None means logits, and
+            makes it an error if the rows look like probabilities.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"is": M.InceptionScore(num_classes=2, from_logits=False)})
+    >>> evaluator.update([[1.0, 0.0], [0.0, 1.0]])
+    >>> round(evaluator.compute()["is"], 3)
+    2.0
     """
 
     num_classes: int
@@ -179,8 +214,8 @@ class InceptionScore(Metric):
     def measure(self, batch: Batch, pred: Array) -> Mapping[str, Array]:
         scores = batch.ops.by_column(_vectors(batch, "pred", pred, self.num_classes))
         vote_on_logits(batch, scores, self.from_logits)
-        chances, logs = (scores, None) if self.from_logits is False else batch.ops.softmax(scores)
-        return {"chances": chances, "entropy": entropy(batch.ops, chances, logs)}
+        probs, logs = (scores, None) if self.from_logits is False else batch.ops.softmax(scores)
+        return {"chances": probs, "entropy": entropy(batch.ops, probs, logs)}
 
     def result(self, ops: Kernels, totals: Mapping[str, Array]) -> Array:
         return ops.xp.exp(entropy(ops, totals["chances"]) - totals["entropy"])

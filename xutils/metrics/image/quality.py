@@ -23,13 +23,13 @@ from xutils.metrics._common.bounds import CORRELATION, FRACTION
 from xutils.metrics.image._pixel_range import RangeCheck, ambiguities
 from xutils.metrics.image._pixels import ChannelAxis, DataRange, Luma, PixelOptions
 
-_BELL = [math.exp(-0.5 * (offset / 1.5) ** 2) for offset in range(-5, 6)]
-_WINDOW = tuple(height / sum(_BELL) for height in _BELL)
+_GAUSSIAN = [math.exp(-0.5 * (offset / 1.5) ** 2) for offset in range(-5, 6)]
+_WINDOW = tuple(height / sum(_GAUSSIAN) for height in _GAUSSIAN)
 _WINDOW_DIMS = (2, 3)
 _SCALE_EXPONENTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 
 Scores = tuple[Array, Array]
-"""Each image's score, and whether its region is bad, or None if it has none."""
+"""Each image's score, and whether each image's region is invalid (None without a region)."""
 
 
 @metric_function
@@ -45,35 +45,39 @@ def psnr(
     spatial_dims: int = 2,
     region: Array = None,
 ) -> Array:
-    """The peak signal-to-noise ratio.
+    """The peak signal-to-noise ratio, in dB.
+
+    `10 log10(span^2 / mean((pred - target)^2))`, where `span` is the width of `data_range`.
 
     Args:
         pred: The images to score.
         target: The originals.
-        data_range: The value of white if black is 0, such as 1.0; or both, such as (-1, 1). It is
-            required, except for uint8. A target far outside a plain number is an error; under a
-            trace or on an accelerator, a function gives NaN instead.
-        channel_axis: Where the channels are, or None for images without. "auto" is -3, and an
-            error for a shape that could well mean something else.
-        luma: Whether to score BT.601 Y alone; "rounded" rounds that to 8 bits.
-        crop: The pixels to drop at each border.
+        data_range: The value of white if black is 0, such as 1.0, or (black, white), such as
+            (-1, 1). It is required, except for uint8. If it is a single number, a target far
+            outside it is an error; when traced or on an accelerator, a function gives NaN instead.
+        channel_axis: The axis of the channels, or None for images without one. "auto" means -3,
+            and is an error for a shape that plausibly has another layout.
+        luma: Whether to score only BT.601 luma (Y). "rounded" also rounds Y to 8 bits.
+        crop: The number of pixels to drop at each border.
         quantize: Whether to clamp and round the inputs to 8 bits.
         spatial_dims: 1 for pixel samples `(..., Q, C)`, and 3 for volumes `(..., C, D, H, W)`.
-        region: A bool for each pixel, without the channel axis: only the true ones count. An
-            image that has none scores NaN.
+        region: A bool for each pixel, without the channel axis. Only true pixels count, and an
+            image without any scores NaN.
 
     Returns:
         Each image's ratio in dB; infinite for equal images.
 
     >>> import numpy as np
-    >>> psnr(np.zeros((2, 3, 8, 8)), np.full((2, 3, 8, 8), 0.1), data_range=1.0).round(6).tolist()
-    [20.0, 20.0]
+    >>> from xutils import metrics as M
+    >>> pred, target = np.full((1, 3, 8, 8), 0.4), np.full((1, 3, 8, 8), 0.5)
+    >>> round(float(M.psnr(pred, target, data_range=1.0)[0]), 3)
+    20.0
     """
     options = data_range, channel_axis, luma, crop, quantize, spatial_dims
-    return _of_images(_psnr, pred, target, region, *options)
+    return _score_images(_psnr, pred, target, region, *options)
 
 
-def _of_images(
+def _score_images(
     score: Callable[..., Scores], pred: Array, target: Array, region: Array, *options: Any
 ) -> Array:
     regions = {} if region is None else {"region": region}
@@ -95,23 +99,23 @@ def _psnr(options: PixelOptions, pred: Array, target: Array, region: Array = Non
     if region is not None:
         region = options.region_of(ops, region, pred, target)
         images = [xp.where(region != 0, image, 0.0) for image in images]
-        pixels, is_bad = _pixels_in(ops, region, axes)
+        pixels, is_bad = _region_size(ops, region, axes)
         size = xp.astype(pixels, images[0].dtype) * (1 if axis is None else images[0].shape[axis])
     error = ops.squared_distance(images[0], images[1], axes)
     with ops.quiet():
-        mean_error = _unless(xp, is_bad, error / (size * float(data_range) ** 2), 1.0)
-        return _unless(xp, is_bad, -10 * xp.log10(mean_error), math.nan), is_bad
+        mean_error = _fill_bad(xp, is_bad, error / (size * float(data_range) ** 2), 1.0)
+        return _fill_bad(xp, is_bad, -10 * xp.log10(mean_error), math.nan), is_bad
 
 
-def _pixels_in(ops: Kernels, region: Array, ndim: int) -> tuple[Array, Array]:
-    """How many each region has, at least 1; and whether it is empty, or is not of 0 and 1."""
+def _region_size(ops: Kernels, region: Array, ndim: int) -> tuple[Array, Array]:
+    """Each region's number of pixels, at least 1, and whether it is empty or not binary."""
     xp, axes = ops.xp, tuple(range(-ndim, 0))
     pixels = xp.count_nonzero(region, axis=axes)
     is_bad = (pixels == 0) | xp.any((region != 0) & (region != 1), axis=axes)
     return xp.clip(pixels, min=1), is_bad
 
 
-def _unless(xp: Any, is_bad: Array, values: Array, filler: float) -> Array:
+def _fill_bad(xp: Any, is_bad: Array, values: Array, filler: float) -> Array:
     return values if is_bad is None else xp.where(is_bad, filler, values)
 
 
@@ -129,26 +133,39 @@ def ssim(
     spatial_dims: int = 2,
     region: Array = None,
 ) -> Array:
-    """The structural similarity (Wang et al., 2004).
+    """The structural similarity index.
 
-    The window is a Gaussian of sigma 1.5 over 11 pixels of each axis, with no padding and
-    population variances.
+    `mean((2 mx my + C1) (2 cxy + C2) / ((mx^2 + my^2 + C1) (vx + vy + C2)))` over all windows.
+    `mx` and `my` are a window's means in the two images, `vx` and `vy` its variances, and `cxy` the
+    covariance. `C1 = (0.01 span)^2` and `C2 = (0.03 span)^2`, for the span of `data_range`.
+
+    The window is a Gaussian of sigma 1.5 over 11 pixels of each axis. Images are not padded, and
+    the variances are population variances.
+
+    Reference: Wang, Bovik, Sheikh and Simoncelli, "Image Quality Assessment: From Error Visibility
+    to Structural Similarity", 2004.
 
     Args:
         spatial_dims: 3 for volumes `(..., C, D, H, W)`.
-        region: A bool for each pixel, without the channel axis: only the windows that are centred
-            on a true one count. An image that has none scores NaN.
+        region: A bool for each pixel, without the channel axis. Only windows centred on a true
+            pixel count, and an image without such a window scores NaN.
 
     Returns:
         Each image's score, averaged over its channels.
+
+    >>> import numpy as np
+    >>> from xutils import metrics as M
+    >>> pred, target = np.full((1, 3, 11, 11), 0.25), np.full((1, 3, 11, 11), 0.5)
+    >>> round(float(M.ssim(pred, target, data_range=1.0)[0]), 3)
+    0.8
     """
     options = data_range, channel_axis, luma, crop, quantize, spatial_dims
-    return _of_images(_ssim, pred, target, region, *options)
+    return _score_images(_ssim, pred, target, region, *options)
 
 
 def _ssim(options: PixelOptions, *inputs: Array) -> Scores:
     one_of("spatial_dims", options.spatial_dims, _WINDOW_DIMS)
-    score = _mean_similarity if len(inputs) == 2 else _similarity_within
+    score = _mean_ssim if len(inputs) == 2 else _mean_in_region
     return _mean_over_planes(score, options, len(_WINDOW), *inputs)
 
 
@@ -164,12 +181,26 @@ def ms_ssim(
     crop: int = 0,
     quantize: bool = False,
 ) -> Array:
-    """`ssim` over five scales (Wang et al., 2003), for images of at least 161 x 161.
+    """The multi-scale structural similarity index, over five scales.
+
+    `cs1^0.0448 * cs2^0.2856 * cs3^0.3001 * cs4^0.2363 * ssim5^0.1333`, where each scale halves the
+    images, and `cs` is `ssim` without its luminance term. A negative factor counts as 0. Images
+    must be at least 161 x 161.
+
+    Reference: Wang, Simoncelli and Bovik, "Multiscale Structural Similarity for Image Quality
+    Assessment", 2003.
 
     Returns:
         Each image's score, averaged over its channels.
+
+    >>> import numpy as np
+    >>> from xutils import metrics as M
+    >>> pred, target = np.full((1, 3, 161, 161), 0.25), np.full((1, 3, 161, 161), 0.5)
+    >>> round(float(M.ms_ssim(pred, target, data_range=1.0)[0]), 3)
+    0.971
     """
-    return _of_images(_ms_ssim, pred, target, None, data_range, channel_axis, luma, crop, quantize)
+    options = data_range, channel_axis, luma, crop, quantize
+    return _score_images(_ms_ssim, pred, target, None, *options)
 
 
 def _ms_ssim(options: PixelOptions, pred: Array, target: Array) -> Scores:
@@ -185,7 +216,7 @@ def _mean_over_planes(
     target: Array,
     region: Array = None,
 ) -> Scores:
-    """A plane is one channel of an image or of a volume."""
+    """Apply `score` to each plane, which is one channel of an image, and average by image."""
     ops, images, axis, data_range = options.prepare(pred, target, has_windows=True)
     xp, dims = ops.xp, options.spatial_dims
     images += [] if region is None else [options.region_of(ops, region, pred, target)]
@@ -194,16 +225,16 @@ def _mean_over_planes(
     if min(sides) < smallest:
         raise InputError(
             f"images are {' x '.join(map(str, sides))} after the crop, but need at least "
-            f"{' x '.join([str(smallest)] * dims)} for the window: use larger ones or a smaller "
-            "crop, or check channel_axis"
+            f"{' x '.join([str(smallest)] * dims)} for the window: use larger images or a "
+            "smaller crop, or check channel_axis"
         )
     is_bad = None
     if region is not None:
-        is_bad = _pixels_in(ops, images[2][_centres(dims)], dims + 1)[1]
+        is_bad = _region_size(ops, images[2][_centres(dims)], dims + 1)[1]
         images[2] = xp.broadcast_to(images[2], images[0].shape)
     planes = [xp.reshape(image, (math.prod(leading), *sides)) for image in images]
     by_plane = xp.reshape(ops.map_blocks(score, tuple(planes), data_range), leading)
-    return _unless(xp, is_bad, xp.mean(by_plane, axis=-1), math.nan), is_bad
+    return _fill_bad(xp, is_bad, xp.mean(by_plane, axis=-1), math.nan), is_bad
 
 
 def _channels_first(ops: Kernels, images: Array, axis: int | None, dims: int) -> Array:
@@ -215,47 +246,45 @@ def _channels_first(ops: Kernels, images: Array, axis: int | None, dims: int) ->
 
 
 def _centres(dims: int) -> tuple[Any, ...]:
-    """The index of the pixels that a whole window fits around."""
+    """An index that selects the pixels around which a whole window fits."""
     reach = len(_WINDOW) // 2
     return (..., *[slice(reach, -reach)] * dims)
 
 
-def _mean_similarity(
+def _mean_ssim(
     ops: Kernels, x: Array, y: Array, data_range: float, luminance: bool = True
 ) -> Array:
-    scores = _similarities(ops, x, y, data_range, luminance)
+    scores = _ssim_map(ops, x, y, data_range, luminance)
     return ops.xp.mean(scores, axis=tuple(range(1, x.ndim)))
 
 
-def _similarity_within(ops: Kernels, x: Array, y: Array, region: Array, data_range: float) -> Array:
+def _mean_in_region(ops: Kernels, x: Array, y: Array, region: Array, data_range: float) -> Array:
     xp, region = ops.xp, region[_centres(x.ndim - 1)]
-    scores = xp.where(region != 0, _similarities(ops, x, y, data_range), 0.0)
-    pixels = xp.astype(_pixels_in(ops, region, x.ndim - 1)[0], scores.dtype)
+    scores = xp.where(region != 0, _ssim_map(ops, x, y, data_range), 0.0)
+    pixels = xp.astype(_region_size(ops, region, x.ndim - 1)[0], scores.dtype)
     return xp.sum(scores, axis=tuple(range(1, x.ndim))) / pixels
 
 
-def _similarities(
-    ops: Kernels, x: Array, y: Array, data_range: float, luminance: bool = True
-) -> Array:
-    """The SSIM of each window in each plane, or its contrast and structure terms alone.
+def _ssim_map(ops: Kernels, x: Array, y: Array, data_range: float, luminance: bool = True) -> Array:
+    """The SSIM of each window in each plane. Without `luminance`, only contrast and structure.
 
-    It is written in the sum and the difference of the planes. That needs four filtered maps and not
-    five, cannot exceed 1, and is precise where the planes nearly agree.
+    The formula is rewritten in terms of `x + y` and `x - y`. That form needs four filtered maps
+    instead of five, cannot exceed 1, and is precise where the planes nearly agree.
     """
     sum_mean, sum_variance = _local_moments(ops, x + y)
-    gap_mean, gap_variance = _local_moments(ops, x - y)
-    score = _agreement(sum_variance + 2 * (0.03 * data_range) ** 2, gap_variance)
+    diff_mean, diff_variance = _local_moments(ops, x - y)
+    score = _ssim_term(sum_variance + 2 * (0.03 * data_range) ** 2, diff_variance)
     if luminance:
-        score = score * _agreement(sum_mean**2 + 2 * (0.01 * data_range) ** 2, gap_mean**2)
+        score = score * _ssim_term(sum_mean**2 + 2 * (0.01 * data_range) ** 2, diff_mean**2)
     return score
 
 
-def _agreement(together: Array, apart: Array) -> Array:
-    return (together - apart) / (together + apart)
+def _ssim_term(of_sum: Array, of_difference: Array) -> Array:
+    return (of_sum - of_difference) / (of_sum + of_difference)
 
 
 def _local_moments(ops: Kernels, planes: Array) -> tuple[Array, Array]:
-    # Without the plane's offset, the two terms of the variance are small and do not cancel.
+    # Subtracting the plane's mean first avoids catastrophic cancellation in the variance.
     offset = ops.detach(ops.xp.mean(planes, axis=tuple(range(1, planes.ndim)), keepdims=True))
     centred = planes - offset
     mean = _windowed(ops, centred)
@@ -272,7 +301,7 @@ def _multiscale(ops: Kernels, x: Array, y: Array, data_range: float) -> Array:
     xp, product = ops.xp, 1.0
     for scale, exponent in enumerate(_SCALE_EXPONENTS, start=1):
         is_last = scale == len(_SCALE_EXPONENTS)
-        score = _mean_similarity(ops, x, y, data_range, luminance=is_last)
+        score = _mean_ssim(ops, x, y, data_range, luminance=is_last)
         # A negative score has no root, and counts as 0; the inner where keeps its gradient finite.
         product = product * xp.where(score <= 0, 0.0, xp.where(score <= 0, 1.0, score) ** exponent)
         x, y = (x, y) if is_last else (_halved(xp, x), _halved(xp, y))
@@ -280,7 +309,7 @@ def _multiscale(ops: Kernels, x: Array, y: Array, data_range: float) -> Array:
 
 
 def _halved(xp: Any, planes: Array) -> Array:
-    """Means of 2 x 2 pixels. An odd last row or column is repeated, as in the authors' code."""
+    """Average 2 x 2 blocks. An odd last row or column is repeated, as in the authors' code."""
     if planes.shape[-2] % 2:
         planes = xp.concat([planes, planes[:, -1:, :]], axis=-2)
     if planes.shape[-1] % 2:
@@ -344,8 +373,8 @@ class _RegionMean(_ImageMean):
 
     def faults(self) -> Mapping[str, str | None]:
         message = (
-            "regions have no pixel that is scored, or hold other values than 0 and 1: compare "
-            "them to make them bool, and hide the images that have none with mask="
+            "regions have no pixel that is scored, or hold values other than 0 and 1: pass bool "
+            "regions, and hide the images whose region is empty with mask="
         )
         return {"bad_regions": message}
 
@@ -354,7 +383,21 @@ class _RegionMean(_ImageMean):
 @built_in("psnr")
 @dataclass(frozen=True)
 class PSNR(_RegionMean):
-    """The mean `psnr` of the images. With the extra `region`, only its true pixels count."""
+    """The mean peak signal-to-noise ratio of the images, in dB.
+
+    `10 log10(span^2 / mean((pred - target)^2))`, where `span` is the width of `data_range`.
+
+    Each image is scored by `psnr`. With the extra `region`, only its true pixels count.
+
+    >>> import numpy as np
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> pred, target = np.full((1, 3, 8, 8), 0.4), np.full((1, 3, 8, 8), 0.5)
+    >>> evaluator = xu.Evaluator({"psnr": M.PSNR(data_range=1.0)})
+    >>> evaluator.update(pred, target)
+    >>> round(evaluator.compute()["psnr"], 3)
+    20.0
+    """
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, region: Array = None) -> Array:
         return self._scores(batch, _psnr, pred, target, region)
@@ -364,7 +407,26 @@ class PSNR(_RegionMean):
 @built_in("ssim")
 @dataclass(frozen=True)
 class SSIM(_RegionMean):
-    """The mean `ssim` of the images. With the extra `region`, only its true pixels count."""
+    """The mean structural similarity index of the images.
+
+    `mean((2 mx my + C1) (2 cxy + C2) / ((mx^2 + my^2 + C1) (vx + vy + C2)))` over all windows.
+    `mx` and `my` are a window's means in the two images, `vx` and `vy` its variances, and `cxy` the
+    covariance. `C1 = (0.01 span)^2` and `C2 = (0.03 span)^2`, for the span of `data_range`.
+
+    Each image is scored by `ssim`. With the extra `region`, only windows centred in it count.
+
+    Reference: Wang, Bovik, Sheikh and Simoncelli, "Image Quality Assessment: From Error Visibility
+    to Structural Similarity", 2004.
+
+    >>> import numpy as np
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> pred, target = np.full((1, 3, 11, 11), 0.25), np.full((1, 3, 11, 11), 0.5)
+    >>> evaluator = xu.Evaluator({"ssim": M.SSIM(data_range=1.0)})
+    >>> evaluator.update(pred, target)
+    >>> round(evaluator.compute()["ssim"], 3)
+    0.8
+    """
 
     result_bounds = CORRELATION
 
@@ -380,7 +442,24 @@ class SSIM(_RegionMean):
 @built_in("ms_ssim")
 @dataclass(frozen=True)
 class MSSSIM(_ImageMean):
-    """The mean `ms_ssim` of the images."""
+    """The mean multi-scale structural similarity index of the images, each scored by `ms_ssim`.
+
+    `cs1^0.0448 * cs2^0.2856 * cs3^0.3001 * cs4^0.2363 * ssim5^0.1333`, where each scale halves the
+    images, and `cs` is `ssim` without its luminance term. A negative factor counts as 0. Images
+    must be at least 161 x 161.
+
+    Reference: Wang, Simoncelli and Bovik, "Multiscale Structural Similarity for Image Quality
+    Assessment", 2003.
+
+    >>> import numpy as np
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> pred, target = np.full((1, 3, 161, 161), 0.25), np.full((1, 3, 161, 161), 0.5)
+    >>> evaluator = xu.Evaluator({"ms_ssim": M.MSSSIM(data_range=1.0)})
+    >>> evaluator.update(pred, target)
+    >>> round(evaluator.compute()["ms_ssim"], 3)
+    0.971
+    """
 
     result_bounds = FRACTION
 

@@ -16,33 +16,46 @@ from xutils.metrics._common.bounds import FRACTION, NOT_NEGATIVE
 from xutils.metrics._common.host_samples import check_is_list, unmasked_rows
 
 _KEYS = ("hausdorff", "hd95", "assd", "surface_dice")
-_VOXELS_A_QUERY = 32  # of a distance transform, which take as long as one slow query of a tree
-_MOST_CHANNELS = 4
+_VOXELS_PER_QUERY = 32  # a slow k-d tree query costs as much as a distance transform of 32 voxels
+_MAX_CHANNELS = 4
 _CHANNELS = "votes_channels"
 
 
 @built_in("surface_distance")
 @dataclass(frozen=True)
 class SurfaceDistance(SampleMean):
-    """`hausdorff`, `hd95`, `assd` and `surface_dice`: means over cases. Needs the extra `vision`.
+    """Mean distances between the surfaces of predicted and true segmentations.
+
+    A surface is the voxels of a mask that have a face on the background. With `d1` the distances
+    from each predicted surface voxel to the true surface, `d2` the reverse, and `d` both together:
+
+        hausdorff     max(d)
+        hd95          max(percentile(d1, 95), percentile(d2, 95))
+        assd          mean(d)
+        surface_dice  mean(d <= tolerance)
 
     The inputs are bool masks (N, ...), or lists of cases that differ in shape. The extra `spacing`,
-    (dims,) or (N, dims), is the size of a voxel along each axis; by default 1.
+    (dims,) or (N, dims), is the size of a voxel along each axis; by default 1. The package's
+    `vision` extra must be installed.
 
-    No case leaves the mean. If both masks are empty, the distances are 0 and the Dice is 1. If one
-    is, they are `penalty` and the Dice is 0.
+    Every case counts in the mean. If both masks are empty, the distances are 0 and the Dice is 1.
+    If only one mask is empty, the distances are `penalty` and the Dice is 0.
+
+    Reference: The definitions are MONAI's.
 
     Args:
         tolerance: How far apart surfaces may lie for the surface Dice, in the units of `spacing`.
             One number, or one for each of `classes`.
-        num_classes: Makes the inputs label maps. A case's score is then the mean over `classes`.
+        num_classes: If given, the inputs are label maps, and a case scores its mean over `classes`.
         classes: The classes that are scored; by default all but 0, the background.
-        penalty: The distance to an empty mask. BraTS takes the diagonal of its volumes, 373.13.
+        penalty: The distance to an empty mask. BraTS uses the diagonal of its volumes, 373.13.
 
-    >>> metric = SurfaceDistance()
-    >>> pred, target = [[[1, 1, 0, 0, 0]]], [[[1, 1, 1, 1, 0]]]
-    >>> result = metric.compute(metric.update(metric.init(), pred, target, spacing=[1, 0.75]))
-    >>> float(result["hausdorff"]), round(float(result["surface_dice"]), 3)
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"sd": M.SurfaceDistance()})
+    >>> evaluator.update([[[1, 1, 0, 0, 0]]], [[[1, 1, 1, 1, 0]]], spacing=[1, 0.75])
+    >>> result = evaluator.compute()  # d1 is [0, 0], and d2 is [0, 0, 0.75, 1.5]
+    >>> result["sd/hausdorff"], round(result["sd/surface_dice"], 3)
     (1.5, 0.833)
     """
 
@@ -58,12 +71,12 @@ class SurfaceDistance(SampleMean):
     def check_options(self) -> None:
         whole_number("num_classes", self.num_classes, least=2, optional=True)
         object.__setattr__(self, "classes", checked_classes(self.classes, self.num_classes))
-        if isinstance(self.tolerance, tuple) and len(self.tolerance) != len(self._scored):
+        if isinstance(self.tolerance, tuple) and len(self.tolerance) != len(self._classes):
             raise InputError(
-                f"tolerance must be one number, or one for each of the classes {self._scored}, "
+                f"tolerance must be one number, or one for each of the classes {self._classes}, "
                 f"got {self.tolerance!r}"
             )
-        lengths = [("tolerance", own) for own in self._tolerances] + [("penalty", self.penalty)]
+        lengths = [("tolerance", t) for t in self._tolerances] + [("penalty", self.penalty)]
         for name, length in lengths:
             if not (isinstance(length, numbers.Real) and float(length) >= 0):
                 raise InputError(f"{name} must be a number of at least 0, got {length!r}")
@@ -73,8 +86,8 @@ class SurfaceDistance(SampleMean):
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         message = (
-            "each case has an axis that could be of space or of classes. For one-hot masks pass "
-            "their argmax, and for a mask a class, one of them at a time. If the cases are "
+            "each case has an axis that could be spatial or could list classes. For one-hot masks, "
+            "pass their argmax; for overlapping masks, pass one class at a time. If the cases are "
             "volumes, pass spacing= with three numbers"
         )
         return {_CHANNELS: Ambiguity(message)}
@@ -83,18 +96,19 @@ class SurfaceDistance(SampleMean):
         for name, cases in (("pred", pred), ("target", target)):
             if not getattr(cases, "ndim", 0):
                 check_is_list(name, cases)
-        for name, own in (("mask", batch.weighting.masks), ("weights", [batch.weighting.weights])):
-            if any(math.prod(np.shape(array)[1:]) > 1 for array in own):
+        weighting = batch.weighting
+        for name, arrays in (("mask", weighting.masks), ("weights", [weighting.weights])):
+            if any(math.prod(np.shape(array)[1:]) > 1 for array in arrays):
                 raise InputError(
-                    f"{name} must have one entry a case, as a surface has no gaps: to leave voxels "
-                    f"out, clear them in both inputs, or drop it by .on({name}=None)"
+                    f"{name} must have one entry per case, not per voxel: to leave voxels out, "
+                    f"clear them in both inputs. To ignore the {name}, write .on({name}=None)"
                 )
         size, rows = unmasked_rows(batch, {"pred": pred, "target": target})
         spacings, table = _spacings(spacing, size), np.zeros((len(_KEYS), size))
         ambiguous = 0
         for row in rows:
             try:
-                table[:, row] = self._of_case(pred[row], target[row], spacings[row])
+                table[:, row] = self._score_case(pred[row], target[row], spacings[row])
             except InputError as error:
                 raise InputError(f"case {row} of the batch: {error.args[0]}") from None
             ambiguous += spacing is None and self._may_have_channels(in_numpy(target[row]))
@@ -102,27 +116,27 @@ class SurfaceDistance(SampleMean):
         return dict(zip(_KEYS, table, strict=True))
 
     @property
-    def _scored(self) -> tuple[int, ...]:
+    def _classes(self) -> tuple[int, ...]:
         return self.classes or tuple(range(1, self.num_classes or 2))
 
     @property
     def _tolerances(self) -> tuple[float, ...]:
         given = self.tolerance
-        return given if isinstance(given, tuple) else (given,) * len(self._scored)
+        return given if isinstance(given, tuple) else (given,) * len(self._classes)
 
     def _may_have_channels(self, case: Array) -> bool:
-        """Whether the first or last axis of a volume is as short as classes are few, or one-hot."""
+        """Whether a 3D case's first or last axis could list classes: it is short or one-hot."""
         case = case[0] if case.ndim > 2 and len(case) == 1 else case
         if case.ndim != 3:
             return False
         for axis in (0, 2):
             size, line = case.shape[axis], np.moveaxis(case, axis, 0)[:, :4, :4]
-            is_short = 1 < size <= _MOST_CHANNELS or size == self.num_classes
+            is_short = 1 < size <= _MAX_CHANNELS or size == self.num_classes
             if is_short or (size > 1 and np.all(line.sum(axis=0) == 1)):
                 return True
         return False
 
-    def _of_case(self, pred: Any, target: Any, spacing: Array) -> Array:
+    def _score_case(self, pred: Any, target: Any, spacing: Array) -> Array:
         pred, target = self._labels("pred", pred, spacing), self._labels("target", target, spacing)
         if pred.shape != target.shape:
             raise InputError(f"pred has shape {pred.shape} and target {target.shape}: resample one")
@@ -130,8 +144,8 @@ class SurfaceDistance(SampleMean):
         if not np.all((spacing > 0) & (spacing < math.inf)):
             raise InputError(f"spacing must be positive and finite, got {spacing.tolist()}")
         by_class = [
-            self._of_masks(pred == label, target == label, spacing, tolerance)
-            for label, tolerance in zip(self._scored, self._tolerances, strict=True)
+            self._score_masks(pred == label, target == label, spacing, tolerance)
+            for label, tolerance in zip(self._classes, self._tolerances, strict=True)
         ]
         return np.mean(by_class, axis=0)
 
@@ -139,11 +153,13 @@ class SurfaceDistance(SampleMean):
         labels, top = in_numpy(case), (self.num_classes or 2) - 1
         has_channel = labels.ndim > (2 if spacing is None else len(spacing))
         labels = labels[0] if has_channel and len(labels) == 1 else labels
-        if labels.ndim not in (2, 3) or (spacing is not None and len(spacing) != labels.ndim):
-            raise InputError(
-                f"{name} has shape {labels.shape}, but must have 2 or 3 axes, and spacing a number "
-                "for each: give a single case a batch axis, and for one-hot masks pass their argmax"
-            )
+        got, one_hot = f"{name} has shape {labels.shape}", "for one-hot masks, pass their argmax"
+        if labels.ndim not in (2, 3):
+            advice = "give a single case a batch axis" if labels.ndim < 2 else one_hot
+            raise InputError(f"{got}, but must have 2 or 3 axes: {advice}")
+        if spacing is not None and len(spacing) != labels.ndim:
+            hint = f"; {one_hot}" if len(spacing) < labels.ndim else ""
+            raise InputError(f"{got}, and spacing needs a number per axis{hint}")
         if labels.dtype != bool and not _are_labels(labels, top):
             raise InputError(
                 f"{name} must hold whole numbers from 0 to {top}: pass num_classes= for label "
@@ -151,18 +167,20 @@ class SurfaceDistance(SampleMean):
             )
         return labels
 
-    def _of_masks(self, pred: Array, target: Array, spacing: Array, tolerance: float) -> list[Any]:
+    def _score_masks(
+        self, pred: Array, target: Array, spacing: Array, tolerance: float
+    ) -> list[Any]:
         if not pred.any() and not target.any():
             return [0.0, 0.0, 0.0, 1.0]
         if not pred.any() or not target.any():
             return [self.penalty] * 3 + [0.0]
-        box = _box_around(pred | target)
+        box = _bounding_box(pred | target)
         first, second = _surface(pred[box]), _surface(target[box])
         each_way = _distances(first, second, spacing), _distances(second, first, spacing)
         both = np.concatenate(each_way)
-        # In float32, as headers hold spacings: three steps of 0.1 are then within 0.3.
+        # Compare in float32, in which file headers store spacings, so that 3 * 0.1 is within 0.3.
         is_near = both.astype(np.float32) <= np.float32(tolerance)
-        hd95 = max(np.percentile(own, 95) for own in each_way)
+        hd95 = max(np.percentile(d, 95) for d in each_way)
         return [both.max(), hd95, both.mean(), is_near.mean()]
 
 
@@ -175,10 +193,10 @@ def _spacings(spacing: Any, cases: int) -> list[Array]:
     if spacing is None:
         return [None] * cases
     is_listed = isinstance(spacing, (list, tuple)) and len(spacing) == cases
-    if is_listed and all(getattr(own, "shape", ()) == (cases,) for own in spacing):
+    if is_listed and all(getattr(x, "shape", ()) == (cases,) for x in spacing):
         raise InputError(  # torch's DataLoader collates tuples into an array for each axis
-            "spacing lists arrays that could be of each case or of each axis: stack them into one "
-            "array of shape (cases, axes)"
+            "spacing lists arrays that could be one per case or one per axis: stack them into "
+            "one array of shape (cases, axes)"
         )
     table = in_numpy(spacing).astype(np.float64)
     if table.ndim not in (1, 2) or table.shape[:-1] not in ((), (cases,)):
@@ -189,10 +207,10 @@ def _spacings(spacing: Any, cases: int) -> list[Array]:
     return list(np.broadcast_to(table, (cases, table.shape[-1])))
 
 
-def _box_around(mask: Array) -> tuple[slice, ...]:
+def _bounding_box(mask: Array) -> tuple[slice, ...]:
     axes = set(range(mask.ndim))
     filled = [np.flatnonzero(mask.any(axis=tuple(axes - {axis}))) for axis in range(mask.ndim)]
-    return tuple(slice(own[0], own[-1] + 1) for own in filled)
+    return tuple(slice(indices[0], indices[-1] + 1) for indices in filled)
 
 
 def _surface(mask: Array) -> Array:
@@ -206,9 +224,9 @@ def _surface(mask: Array) -> Array:
 
 
 def _distances(source: Array, goal: Array, spacing: Array) -> Array:
-    """From each voxel of one surface to the nearest of another, in no order."""
+    """The distance from each voxel of `source` to the nearest voxel of `goal`, in any order."""
     points = np.argwhere(source & ~goal)
-    if len(points) * _VOXELS_A_QUERY < goal.size:
+    if len(points) * _VOXELS_PER_QUERY < goal.size:
         goals, spatial = np.argwhere(goal), require("scipy.spatial", "vision")
         tree = spatial.KDTree(goals * spacing, balanced_tree=False, compact_nodes=False)
         nearest = goals[tree.query(points * spacing)[1]]
@@ -216,5 +234,5 @@ def _distances(source: Array, goal: Array, spacing: Array) -> Array:
         transform = require("scipy.ndimage", "vision").distance_transform_edt
         by_axis = transform(~goal, spacing, return_distances=False, return_indices=True)
         nearest = by_axis[:, *points.T].T
-    apart = np.linalg.norm((nearest - points) * spacing, axis=-1)
-    return np.concatenate([apart, np.zeros(np.count_nonzero(source) - len(points))])
+    distances = np.linalg.norm((nearest - points) * spacing, axis=-1)
+    return np.concatenate([distances, np.zeros(np.count_nonzero(source) - len(points))])

@@ -1,4 +1,4 @@
-"""A batch of images, each a dict of its instances, read into flat columns."""
+"""Reads a batch of images, each a dict of its instances, into flat validated columns."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,19 +12,19 @@ from xutils.metrics._common.host_samples import check_is_list, unmasked_rows
 
 
 class Images:
-    """The images of a batch that count, in `rows`. An error names the one that is at fault."""
+    """A batch's inputs by image. `rows` lists the unmasked images; `error` names an image."""
 
     def __init__(self, batch: Batch, pred: Any, target: Any, image_id: Any) -> None:
         given = {"pred": pred, "target": target, "image_id": image_id}
-        self.inputs = {name: _listed(name, x) for name, x in given.items() if x is not None}
+        self.inputs = {name: _as_list(name, x) for name, x in given.items() if x is not None}
         self.size, self.rows = unmasked_rows(batch, self.inputs)
         self.ids: list[Any] = [None] * self.size
         for row in self.rows:
             self._find_id(row)
 
     def error(self, row: int, cause: str) -> InputError:
-        own = "" if self.ids[row] is None else f" (image_id {self.ids[row]!r})"
-        return InputError(f"image {row} of the batch{own}: {cause}")
+        suffix = "" if self.ids[row] is None else f" (image_id {self.ids[row]!r})"
+        return InputError(f"image {row} of the batch{suffix}: {cause}")
 
     def _find_id(self, row: int) -> None:
         found = [self.inputs["image_id"][row]] if "image_id" in self.inputs else []
@@ -34,47 +34,43 @@ class Images:
                 raise self.error(row, f"{side} must be a dict, got a {type(entry).__name__}")
             found.append(entry.get("image_id"))
         for value in found:
-            if isinstance(value, (np.ndarray, list, tuple)):  # torchvision's tutorial has [id]
+            if isinstance(value, (np.ndarray, list, tuple)):  # torchvision's tutorial passes [id]
                 if np.size(value) != 1:
-                    raise self.error(
-                        row, f"image_id must be one integer or string, got {value!r:.60}"
-                    )
+                    raise self.error(row, f"image_id must be a single value, got {value!r:.60}")
                 value = np.asarray(value).item()
             value = value.item() if isinstance(value, np.generic) else value
             if self.ids[row] is None:
                 self.ids[row] = value
             elif value is not None and value != self.ids[row]:
-                raise self.error(row, f"it is also {value!r}: list all inputs in one order")
+                raise self.error(row, f"its id is also {value!r}: list all inputs in one order")
 
 
 class Instances:
-    """The detections, or the true objects, of all `images` in turn."""
+    """All detections, or all true objects, of `images`, concatenated in the images' order."""
 
     def __init__(self, images: Images, side: str, num_classes: int) -> None:
         self.images, self.side = images, side
         labels = [self._numbers(row, "labels") for row in images.rows]
         self.lengths = np.zeros(images.size, np.int64)
-        self.lengths[images.rows] = [own.size for own in labels]
+        self.lengths[images.rows] = [array.size for array in labels]
         self.starts = np.cumsum(self.lengths) - self.lengths
         self.row = np.repeat(np.arange(images.size), self.lengths)
-        numbers = self._joined("labels", labels, ())
-        self.require(
-            (numbers >= 0) & (numbers < num_classes) & (numbers == np.round(numbers)),
-            numbers,
-            f"labels must be whole numbers from 0 to {num_classes - 1}",
-            "make num_classes one more than the largest label, and drop any padding",
-        )
+        numbers = self._concatenated("labels", labels, ())
+        rule = f"labels must be whole numbers from 0 to {num_classes - 1}"
+        is_index = (numbers >= 0) & (numbers == np.round(numbers))
+        self.require(is_index, numbers, rule, "pass class indices, and drop any padding")
+        self.require(numbers < num_classes, numbers, rule, "make num_classes exceed every label")
         self.labels = numbers.astype(np.int64)
 
     def column(self, key: str, item: tuple[int, ...] = (), default: Array = None) -> Array:
-        """The values under `key` in float64. `default` has those for an image that lacks it."""
-        each = []
+        """The values under `key`, in float64. An image without that key takes `default`'s."""
+        arrays = []
         for row in self.images.rows:
             if default is not None and self.images.inputs[self.side][row].get(key) is None:
-                each.append(default[self.starts[row] :][: self.lengths[row]])
+                arrays.append(default[self.starts[row] :][: self.lengths[row]])
             else:
-                each.append(self._numbers(row, key))
-        return self._joined(key, each, item)
+                arrays.append(self._numbers(row, key))
+        return self._concatenated(key, arrays, item)
 
     def entry(self, row: int, key: str) -> Any:
         entries = self.images.inputs[self.side][row]
@@ -86,11 +82,11 @@ class Instances:
             )
         return entries[key]
 
-    def require(self, is_good: Array, values: Array, rule: str, cure: str) -> None:
-        if not is_good.all():
-            first = int(np.argmin(is_good))
+    def require(self, is_valid: Array, values: Array, rule: str, advice: str) -> None:
+        if not is_valid.all():
+            first = int(np.argmin(is_valid))
             got = values[first].tolist()
-            raise self.images.error(self.row[first], f"{self.side}'s {rule}, got {got}: {cure}")
+            raise self.images.error(self.row[first], f"{self.side}'s {rule}, got {got}: {advice}")
 
     def _numbers(self, row: int, key: str) -> Array:
         value = self.entry(row, key)
@@ -100,24 +96,24 @@ class Instances:
             cause = f"{self.side}'s {key} must be an array of numbers, got {value!r:.60}"
         raise self.images.error(row, cause)
 
-    def _joined(self, key: str, each: Sequence[Array], item: tuple[int, ...]) -> Array:
+    def _concatenated(self, key: str, arrays: Sequence[Array], item: tuple[int, ...]) -> Array:
         shaped = [np.empty((0, *item))]
-        for row, values in zip(self.images.rows, each, strict=True):
+        for row, values in zip(self.images.rows, arrays, strict=True):
             shape = (int(self.lengths[row]), *item)
-            if values.shape != shape and not _differs_by_ones(values.shape, shape):
+            if values.shape != shape and not _same_if_squeezed(values.shape, shape):
                 cause = f"{self.side}'s {key} must have shape {shape}, one for each of its labels"
                 raise self.images.error(row, f"{cause}, got {values.shape}")
             shaped.append(values.reshape(shape))
         return np.concatenate(shaped)
 
 
-def _differs_by_ones(given: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+def _same_if_squeezed(given: tuple[int, ...], shape: tuple[int, ...]) -> bool:
     if shape[0] == 0:
         return 0 in given
     return [size for size in given if size != 1] == [size for size in shape if size != 1]
 
 
-def _listed(name: str, value: Any) -> Any:
+def _as_list(name: str, value: Any) -> Any:
     if isinstance(value, Mapping):
         raise InputError(
             f"{name} must be a list with a dict for each image, got one dict: put it in a list, "
