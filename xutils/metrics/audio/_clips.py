@@ -94,7 +94,9 @@ class Clips:
     @property
     def is_short(self) -> Array:
         """Whether each clip is shorter than `shortest`. Without `lengths` it is a plain False."""
-        return self.is_padded and self.ops.floating(self._lengths[..., 0]) < self._shortest
+        return (
+            self._lengths is not None and self.ops.floating(self._lengths[..., 0]) < self._shortest
+        )
 
     @property
     def _safe_lengths(self) -> Array:
