@@ -92,7 +92,7 @@ class Retraced:
             return [leaf for leaf in results if type(leaf) is not TextStandIn]
 
         jaxpr = jax.make_jaxpr(flat)(arrays)
-        # Without their unused arguments, two programs that read different ones would look alike.
+        # Keep unused arguments, or two programs that read different arguments would look alike.
         executable = _jit(jaxpr_as_fun(jaxpr), keep_unused=True)
         program = executable.lower(*jax.tree.leaves(arrays)).as_text()
         if not jaxpr.effects and not any(word in program for word in _HIDDEN_DEPENDENCIES):

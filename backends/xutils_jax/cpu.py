@@ -1,4 +1,4 @@
-"""Forms of the primitives that keep XLA's temporaries within a CPU's cache."""
+"""Versions of the primitives that keep XLA's temporaries within a CPU's cache."""
 
 import functools
 import math

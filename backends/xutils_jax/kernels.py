@@ -207,7 +207,7 @@ class JaxKernels(JaxArrays, Kernels):
         if second is None or not cpu.is_worth_slicing(first, ndim):
             return plain()
 
-        def sliced() -> Array:  # the compiler drops the energy
+        def sliced() -> Array:  # XLA removes the unused signal energy
             return cpu.energy_and_error(*[self.join_last(x, ndim) for x in (first, second)])[1]
 
         return self._by_platform(sliced, plain, first)

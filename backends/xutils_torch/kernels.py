@@ -178,7 +178,7 @@ class TorchKernels(TorchArrays, Kernels):
     def top(self, scores: Array) -> tuple[Array, Array]:
         if scores.shape[-1] > cpu.FEW_CLASSES and self._is_plain_cpu(scores):
             return cpu.top(self.floating(self.detach(scores)))
-        is_comparable = scores.element_size() > 1  # float8 is not
+        is_comparable = scores.element_size() > 1  # max has no float8 kernel
         highest, index = (scores if is_comparable else scores.float()).max(-1)
         return index, highest
 

@@ -141,7 +141,7 @@ def _tensor_on_device(model: nn.Module) -> Array:
     if first is None or not first.is_meta:
         return first
     for module in model.modules():
-        hook = getattr(module, "_hf_hook", None)  # accelerate's, which may be a sequence of them
+        hook = getattr(module, "_hf_hook", None)  # set by accelerate; may hold several hooks
         for each in getattr(hook, "hooks", [hook]):
             if (device := getattr(each, "execution_device", None)) is not None:
                 return torch.empty(0, dtype=first.dtype, device=device)

@@ -1,4 +1,4 @@
-"""What eager torch asks of an accelerator, counted on the meta device, which takes its branches."""
+"""Counts the work that eager torch gives an accelerator, by running on the meta device."""
 
 import weakref
 
@@ -16,7 +16,10 @@ def _tensors(tree):
 
 
 class Work(TorchDispatchMode):
-    """A launch is a call that is neither a view nor an allocation; its traffic, its tensors' bytes.
+    """The launches and the memory traffic of the calls made inside this context.
+
+    A launch is a call that is neither a view nor an allocation. Its traffic is the size of its
+    tensors in bytes.
 
     Reading a value back needs no count, since a meta tensor has none and raises.
     """

@@ -1,4 +1,4 @@
-"""What the meta device can only count, asked of CUDA itself. They need `--device cuda`."""
+"""Checks on real CUDA of what the meta device can only count. They need `--device cuda`."""
 
 import pytest
 import torch

@@ -38,7 +38,7 @@ BUDGETS = {
 
 @pytest.fixture(autouse=True)
 def values_seem_readable(monkeypatch):
-    """As on a real device, so that a branch which would read them is taken, and raises."""
+    """Treat meta tensors as readable, so that code that would wait for a real device raises."""
     monkeypatch.setattr(TorchArrays, "is_traced", lambda self, array: False)
 
 

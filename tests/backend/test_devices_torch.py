@@ -1,4 +1,4 @@
-"""Intel's GPUs, for which a CPU stands in: some have float64, and some do not."""
+"""Intel GPUs with and without float64, simulated on a CPU."""
 
 from types import SimpleNamespace
 from unittest import mock

@@ -1,4 +1,4 @@
-"""The threads among which NumPy's blocks are shared."""
+"""The thread pool that runs NumPy's blocks."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""Real processes that run programs, and hand back what each gave or raised.
+"""Real processes that run test programs, and report each program's result or exception.
 
 Starting a framework costs seconds, so a job runs many programs, and many tests read its outcome.
 """
@@ -24,7 +24,7 @@ LIMIT = 500  # seconds, for a whole job
 
 @dataclasses.dataclass(frozen=True)
 class Process:
-    """What a program is given."""
+    """The context that a test program receives."""
 
     lib: Library
     rank: int
@@ -123,5 +123,5 @@ def _work(folder, timeout, *names):
 
 
 if __name__ == "__main__":
-    # Under its own name, so that what it pickles can be found again.
+    # Import this module by its real name, so that its pickled classes can be found.
     importlib.import_module("tests.distributed.jobs")._work(*sys.argv[1:])

@@ -1,6 +1,6 @@
-"""Keeps the frameworks' sockets on the loopback interface. Left alone, they listen on all.
+"""Binds the frameworks' sockets to the loopback interface. By default they listen on all.
 
-`python -m tests.distributed.loopback PROGRAM ...` runs a script or a module so confined.
+`python -m tests.distributed.loopback PROGRAM ...` runs a script or a module with that binding.
 """
 
 import contextlib

@@ -1,4 +1,4 @@
-"""With no set-up, and with a launcher's variables but no engine."""
+"""A single process: with no setup, and with a launcher's variables but no connection."""
 
 import subprocess
 import sys

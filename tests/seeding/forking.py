@@ -1,6 +1,6 @@
 """Runs scripts in processes forked from this one, which imports the frameworks once for all.
 
-The arguments are the modules to import. Each line of input is a job, and is answered by a line.
+The arguments are the modules to import. Each input line is a job, and gets one line in reply.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ def run(folder, kill_at):
 
 
 def start(folder, kill_at):
-    """A run's id and its output's pipe. In the run itself this ends the process."""
+    """Fork a run, and return its process id and output pipe. The child exits without returning."""
     reader, writer = os.pipe()
     if pid := os.fork():
         os.close(writer)
@@ -47,8 +47,8 @@ if __name__ == "__main__":
     for line in sys.stdin:
         pid, reader = start(*json.loads(line))
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        # The run's orphaned workers. Python's resource tracker outlives SIGTERM, and tidies up.
+        # Stop the run's orphaned workers. The resource tracker survives SIGTERM and cleans up.
         with contextlib.suppress(ProcessLookupError):
             os.killpg(pid, signal.SIGTERM)
-        with os.fdopen(reader) as output:  # ends when the last of them has
+        with os.fdopen(reader) as output:  # reading ends when the last worker exits
             print(json.dumps([status, output.read().splitlines()]), flush=True)

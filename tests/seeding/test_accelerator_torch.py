@@ -1,4 +1,4 @@
-"""CUDA's generators, through torch's own queue of deferred calls. Only the driver is made up."""
+"""CUDA's generators, with torch's real queue of deferred calls and a mock driver."""
 
 import pytest
 import torch
@@ -10,7 +10,7 @@ from xutils.serialization import Checkpointer
 
 @pytest.fixture
 def generators(monkeypatch):
-    """Those of two GPUs, in a process that has not started CUDA."""
+    """The mock generators of two GPUs, in a process that has not initialized CUDA."""
     generators = (torch.Generator(), torch.Generator())
     for owner, name, value in [
         (torch._C, "_cuda_getDeviceCount", lambda: 2),

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, RandomSampler
 
 from xutils.seeding import ResumableLoader
 from xutils.serialization import Checkpointer
@@ -52,3 +52,18 @@ def test_a_later_epoch_resumes_exactly(kind, tmp_path):
     for stop in (6, 8, 14):
         train(kind, tmp_path / "run", stop)
     assert train(kind, tmp_path / "run") == train(kind, tmp_path / "whole")
+
+
+def test_a_checkpoint_lists_the_loaders_generator_before_its_samplers():
+    first, second = (torch.Generator().manual_seed(seed) for seed in (1, 2))
+    loader = DataLoader(
+        range(4), sampler=RandomSampler(range(4), generator=second), generator=first
+    )
+
+    class Wrapper:
+        def __getattr__(self, name):
+            return getattr(loader, name)
+
+    for each in (loader, Wrapper()):
+        states = ResumableLoader(each).state_dict()["generators"]
+        assert [s.tolist() for s in states] == [g.get_state().tolist() for g in (first, second)]

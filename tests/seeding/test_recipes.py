@@ -59,7 +59,7 @@ def forking(*modules, **variables):
 
 @pytest.fixture(scope="module")
 def run_torch():
-    yield from forking("torch._dynamo", "xutils.serialization")  # optimizers import the first
+    yield from forking("torch._dynamo", "xutils.serialization")  # optimizers import Dynamo
 
 
 @pytest.fixture(scope="module")

@@ -42,7 +42,7 @@ def test_deterministic_sets_the_switches_and_only_warns(deterministic):
 
 
 def test_our_primitives_have_deterministic_forms(deterministic, request):
-    # An operation without one warns, which is an error here.
+    # An operation with no deterministic algorithm warns, which is an error here.
     ops, device = Backend("torch").ops, request.config.getoption("device")
     values = torch.tensor([1.0, 2.0, 4.0], device=device)
     index = torch.tensor([1, 0, 1], device=device)

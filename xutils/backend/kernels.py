@@ -286,7 +286,7 @@ class Kernels(Arrays):
         xp, classes = self.xp, scores.shape[-1]
         own = self.floating(self.pick(scores, index))[..., None]
         behind = self._behind(self.floating(scores), own, index)
-        # Compilers vectorise float32 best, and it counts exactly this far.
+        # Compilers vectorise float32 best, and float32 counts exactly up to 2**24.
         counter = xp.float32 if classes <= 2**24 else index.dtype
         count = xp.where(own[..., 0] == -np.inf, 0, xp.sum(xp.astype(behind, counter), axis=-1))
         return classes - xp.astype(count, index.dtype)

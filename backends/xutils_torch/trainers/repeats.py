@@ -10,7 +10,7 @@ from typing import Any
 import torch.distributed as dist
 from torch.utils.data import DistributedSampler
 
-# The classes whose `__iter__` is known to keep that order.
+# The samplers whose `__iter__` is known to deal out indices round-robin.
 _SAMPLERS = {
     "torch.utils.data.distributed.DistributedSampler",
     "torchdata.stateful_dataloader.sampler.StatefulDistributedSampler",

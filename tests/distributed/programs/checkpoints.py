@@ -40,7 +40,7 @@ def used_parts(process, epoch=1):
     seeding.set_seed(process.rank, backends=[])
     weight = process.lib(np.arange(1000, dtype=np.float32))
     parts["evaluator"].update(values=[10.0**process.rank])
-    parts["nested"]["evaluators"][0].update(values=[1.0])  # alike on all, and yet each one's own
+    parts["nested"]["evaluators"][0].update(values=[1.0])  # equal, but saved per process
     return {**parts, "model": {"weight": weight, "own": np.ones(1) + process.rank}, "epoch": epoch}
 
 

@@ -19,7 +19,7 @@ def on_host(tree):
 
 
 def tree_of(rank):
-    """Each dtype, at values that its own arithmetic or an engine's would get wrong."""
+    """Arrays of each dtype, with values that a naive reduction would get wrong."""
     return {
         "float32": np.array([[1.5, -rank], [np.nan if rank == 1 else 0, np.inf]], np.float32).T,
         "nan first": np.array(np.nan if rank == 0 else 1, np.float32),

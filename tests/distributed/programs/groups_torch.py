@@ -39,7 +39,7 @@ def subgroups(process):
 
 
 def gradient_norms(process):
-    """Gathered and under FSDP2, of a model whose last layer leaves a shard empty."""
+    """Gradient norms, gathered and under FSDP2, of a model whose last layer has an empty shard."""
     model, evaluator = sharded_torch.make(0, True)["model"], xu.Evaluator({"norm": M.GradNorm()})
     model(torch.arange(12.0).reshape(2, 6)).square().mean().backward()
     gathered = torch.cat([weight.grad.full_tensor().ravel() for weight in model.parameters()])
@@ -81,7 +81,7 @@ def uneven_last_batches(process):
 
 
 def replicas_with_buffers(process):
-    """After a training step each process has its own statistics, and only the second a batch."""
+    """After training, batch norm statistics differ by process. Only the second has a batch."""
     model = DistributedDataParallel(torch.nn.BatchNorm1d(1, momentum=1.0))
     own = torch.tensor([[-1.0], [0.0], [1.0]]) + 10 * (1 + process.rank)
     batches, metrics = [(torch.zeros(1, 1), torch.zeros(1, 1))], {"mae": M.MAE()}

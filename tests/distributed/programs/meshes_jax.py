@@ -198,7 +198,7 @@ def along_an_axis(process):
         return {n: distributed.sync(metrics[n], own[n], axis_name="data") for n in metrics}
 
     states = states_of(spread(batches, mesh))
-    # They are global now, so that syncing the processes must add nothing.
+    # The states are already global, so syncing the processes must add nothing.
     states = {name: distributed.sync(metrics[name], state) for name, state in states.items()}
     return {name: on_host(metrics[name].compute(state)) for name, state in states.items()}
 

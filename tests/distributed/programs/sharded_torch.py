@@ -15,7 +15,7 @@ def make(seed, sharded=True):
 
 def train(parts):
     parts["model"](torch.arange(12.0).reshape(2, 6) / 12).square().mean().backward()
-    # To a fixed norm, since torch 2.7's gloo sums the gradients that it is asked to average.
+    # Clip to a fixed norm, since torch 2.7's gloo sums gradients when asked to average them.
     torch.nn.utils.clip_grad_norm_(parts["model"].parameters(), 0.1)
     parts["optimizer"].step()
     parts["optimizer"].zero_grad()

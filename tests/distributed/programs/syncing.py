@@ -20,7 +20,7 @@ from xutils.backend import backend_for, host
 
 
 def without_first(process):
-    """Splits the samples among all processes but the first, which is a job's only one at times."""
+    """Split the samples among all processes but the first, unless the job has only one."""
     others = max(process.size - 1, 1)
 
     def choose(n):
