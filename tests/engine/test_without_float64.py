@@ -50,6 +50,15 @@ def test_the_tenth_powers_of_small_errors(lib):
     assert_same(run(lib, metric, 1e5 * errors, 0 * errors), 9**0.1)
 
 
+def test_weights_do_not_hide_powers_that_vanish(narrow):
+    errors, metric, weights = np.full(4, 1e-25, np.float32), M.MinkowskiDistance(2), np.ones(4)
+    with pytest.raises(ValueError, match=OUT_OF_RANGE):
+        run(narrow, metric, errors, 0 * errors, weights=weights)
+    with pytest.raises(ValueError, match=OUT_OF_RANGE):
+        run(narrow, metric, 1e20 * errors, 0 * errors, weights=1e-30 * weights)
+    assert_same(run(narrow, metric, 1e25 * errors, 0 * errors, weights=4 * weights), 4.0)
+
+
 @pytest.mark.parametrize("scale", [1e-20, 1e20])
 def test_the_rmse_of_extreme_values(lib, scale):
     pred, target = np.float32(scale) * PRED, np.float32(scale) * TARGET

@@ -197,7 +197,6 @@ class MinkowskiDistance(Metric):
         error = absolute_error(batch, pred, target)
         check_powers(batch, error, self.p)
         powers = batch.xp.astype(error, batch.ops.widest_float(error)) ** self.p
-        check_weighted(batch, powers)
         return {"sum": powers, "samples": batch.xp.ones_like(powers, dtype=batch.xp.bool)}
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
