@@ -1,11 +1,16 @@
 """A package is used only through its `__init__`. `.importlinter` has the order of the packages."""
 
 import ast
+import importlib
 
 from tests.libraries import ROOT
 
 # Folders that only sort the modules of their parent package.
 OPEN = ("xutils", "xutils._engine.kinds", "xutils.metrics._common")
+
+
+def exported_by(package):
+    return getattr(importlib.import_module(package), "__all__", ())
 
 
 def imported_by(source):
@@ -16,7 +21,7 @@ def imported_by(source):
             yield node.module
             for alias in node.names:
                 path = ROOT.joinpath(*node.module.split("."), f"{alias.name}.py")
-                if path.exists():
+                if path.exists() and alias.name not in exported_by(node.module):
                     yield f"{node.module}.{alias.name}"
 
 
