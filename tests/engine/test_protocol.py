@@ -144,7 +144,7 @@ def test_bad_shapes_are_refused_at_once(backend, metric, inputs, message):
     ("text", "message"),
     [
         ("accuracy(top_k=0)", "Accuracy: top_k must be a whole number"),
-        ("accuracy(top_k=2, threshold=0.5)", "no top_k"),
+        ("accuracy(top_k=2, threshold=0.5)", "top_k does not apply"),
         ("f1", "num_classes=.*threshold="),
         ("f1(3, average=mean)", "average must be one of 'macro'"),
         ("auroc(bins=4, capacity=4)", "leave out capacity"),

@@ -12,7 +12,7 @@ from tests.metrics.helpers import assert_same, on, run
 from xutils import metrics as M
 
 TIMES = 1.7e9 + np.arange(100)
-OUT_OF_RANGE = r"(vanish|overflow) in float32.*no float64: rescale"
+OUT_OF_RANGE = r"(underflow|overflow) in float32.*no float64: rescale"
 NARROWED = r"float32 cannot hold.*no float64.*jax_enable_x64"
 
 rng = np.random.default_rng(0)

@@ -65,7 +65,6 @@ from xutils.metrics.classification import (
     MatthewsCorrelation,
     MinDCF,
     NegativePredictiveValue,
-    Perplexity,
     Precision,
     PrecisionAtRecall,
     PrecisionRecallCurve,
@@ -110,6 +109,7 @@ from xutils.metrics.image import (
     ssim,
 )
 from xutils.metrics.image import PixelOptions as PixelOptions
+from xutils.metrics.language import Perplexity
 from xutils.metrics.regression import (
     CRPS,
     MAE,

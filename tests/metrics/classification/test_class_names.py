@@ -235,11 +235,11 @@ def test_strings_are_compared_as_they_are(backend):
 
 
 def test_no_two_strings_are_taken_for_equal():
-    from xutils.metrics._common.class_names import _number_of
+    from xutils.metrics._common.class_names import _hashed_label
 
     seen = {}
-    twin = next(x for x in map(str, range(10**6)) if seen.setdefault(_number_of(x), x) != x)
-    check(M.Accuracy(), 0.5, pred=[seen[_number_of(twin)], twin], target=[twin, twin])
+    twin = next(x for x in map(str, range(10**6)) if seen.setdefault(_hashed_label(x), x) != x)
+    check(M.Accuracy(), 0.5, pred=[seen[_hashed_label(twin)], twin], target=[twin, twin])
 
 
 def test_rows_of_strings_are_never_one_hot():

@@ -133,7 +133,7 @@ def test_every_mode_and_average_agrees_with_scikit_learn(backend, metric, refere
     assert_same(result, reference(CLASSES["target"], CLASSES["pred"].argmax(-1), average=average))
     result = run(backend, metric(4, average, threshold=0.5), **MULTILABEL)
     assert_same(result, reference(MULTILABEL["target"], MULTILABEL["pred"] > 0.5, average=average))
-    with pytest.raises(ValueError, match="that of the positive class, so leave out average"):
+    with pytest.raises(ValueError, match="only the positive class, so leave out average"):
         metric(None, average, threshold=0.5)
     result = run(backend, metric(threshold=0.5), **BINARY)
     assert_same(result, reference(BINARY["target"], BINARY["pred"] > 0.5))
@@ -275,6 +275,21 @@ def test_the_advice_for_a_prediction_of_no_class_works(backend):
         run(backend, M.F1(3), pred, target)
     result = run(backend, M.F1(4, classes=range(3)), np.where(pred < 0, 3, pred), target)
     assert_same(result, sk.f1_score(target, pred, labels=range(3), average="macro"))
+
+
+@pytest.mark.parametrize(
+    ("metric", "pred", "valid"),
+    [
+        (M.F1(threshold=0.5), [0.9], "0 or 1"),
+        (M.Accuracy(threshold=0.5), [0.9], "0 or 1"),
+        (M.AUROC(), [0.9], "0 or 1"),
+        (M.F1(2), [[0.1, 0.9]], "a class index from 0 to 1 or one-hot, unless you pass threshold="),
+        (M.CrossEntropy(), [[0.0, 3.0]], "a class index, or a row of probabilities that sums to 1"),
+    ],
+)
+def test_the_error_for_a_bad_label_follows_the_options(metric, pred, valid):
+    with pytest.raises(ValueError, match=rf"1 labels are not valid: each label must be {valid}\. "):
+        run(np.asarray, metric, pred, [7])
 
 
 def test_a_label_that_is_ruled_out_is_a_miss(lib):

@@ -1,1 +1,1 @@
-"""What several families of metrics use."""
+"""Helpers that several families of metrics share."""

@@ -1,4 +1,4 @@
-"""The bounds of a result: those that a metric declares, and those that its values show."""
+"""The range of a metric's result, to which confidence intervals are limited."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -20,13 +20,13 @@ AT_MOST_ONE = (-math.inf, 1.0)
 AT_LEAST_ONE = (1.0, math.inf)
 
 MIN_TAIL_SAMPLES = 3
-"""With fewer samples expected in a tail, there are none in over 5% of sets, and so no interval."""
+"""A tail that expects fewer samples is empty in over 5% of test sets, so it gets no interval."""
 
 _COUNTER = "votes_not_binary"
 
 
 def declared_bounds(metric: Metric, key: Any) -> Bounds:
-    """Of the part of the result that has this last key."""
+    """Return the bounds that `metric` declares for the result entry whose last key is `key`."""
     bounds = metric.result_bounds
     low, high = bounds.get(key, UNBOUNDED) if isinstance(bounds, Mapping) else bounds
     return float(low), float(high)
@@ -38,15 +38,16 @@ def check_bounds(metric: Metric) -> None:
         is_pair = isinstance(pair, (tuple, list)) and len(pair) == 2 and None not in pair
         if not (is_pair and pair[0] < pair[1]):
             raise InputError(
-                f"result_bounds must be (least, most), as (0, math.inf) is, or a dict of such "
-                f"pairs by the result's keys, got {bounds!r}"
+                f"result_bounds must be (least, most), such as (0, math.inf), or a dict that maps "
+                f"the result's keys to such pairs, got {bounds!r}"
             )
 
 
 class ProportionDetector:
-    """Counts a mean's values that are neither 0 nor 1. Without any, it is a proportion.
+    """Detects that a mean is a proportion, by counting its values that are neither 0 nor 1.
 
-    That is only for the mean of whatever a user gives: an error of 0 or 1 could have been 2.
+    Only means of user-defined values are tested. An error that happens to be 0 or 1 on every
+    sample could have been 2, so its mean is not a proportion.
     """
 
     def __init__(self, metric: Metric) -> None:
@@ -58,22 +59,23 @@ class ProportionDetector:
             }
             fields = metric.fields()
             for key, counter in (by_key or {None: _COUNTER}).items():
-                if _field(key) in fields:  # which a subclass may have replaced
+                if _mean_field(key) in fields:  # a subclass may have replaced the field
                     self._counters[key] = counter
 
     def counters(self) -> dict[str, Ambiguity]:
+        """Declare the counters, which are stored as votes that never raise an error."""
         counter = Ambiguity(None, by_sample=True, is_per_result=True)
         return dict.fromkeys(self._counters.values(), counter)
 
     def count(self, batch: Batch, measured: Mapping[str, Any]) -> None:
-        """`measured` is by the fields of a `SampleMean`."""
+        """Count the non-binary values in `measured`, the output of `SampleMean.measure`."""
         for key, counter in self._counters.items():
-            values = measured.get(_field(key))
+            values = measured.get(_mean_field(key))
             values = values.values if isinstance(values, Weighted) else values
             values = batch.ops.asarray(values) if isinstance(values, list) else values
             if values is not None and batch.ops.kind(values) != "bool":
-                is_other = (values != 0) & (values != 1)
-                batch.vote(counter, batch.xp.zeros_like(is_other), is_other)
+                is_non_binary = (values != 0) & (values != 1)
+                batch.vote(counter, batch.xp.zeros_like(is_non_binary), is_non_binary)
 
     def bounds(
         self,
@@ -83,17 +85,17 @@ class ProportionDetector:
         otherwise: Bounds,
         from_mean: Callable[[Any, Array], Array] | None = None,
     ) -> Bounds:
-        """Those of a proportion if the result of this last key is one, and else `otherwise`."""
+        """Return the bounds of a proportion if result `key` is a proportion, else `otherwise`."""
         counter, (least, most) = self._counters.get(key, self._counters.get(None)), otherwise
-        # Grades from 1 to 5 that are all 1, or percentages that are all 0, are no proportion.
+        # Declared bounds win: grades from 1 to 5 that are all 1 are not a proportion.
         if counter is None or least > 0 or most < math.inf:
             return otherwise
-        xp, others = ops.xp, totals[counter][1]
-        ends = [xp.full_like(others, end) for end in (0.0, 1.0)]
+        xp, num_other = ops.xp, totals[counter][1]
+        ends = [xp.full_like(num_other, end) for end in (0.0, 1.0)]
         ends = ends if from_mean is None else [from_mean(xp, end) for end in ends]
-        low, high = [xp.where(others == 0, *pair) for pair in zip(ends, otherwise, strict=True)]
+        low, high = [xp.where(num_other == 0, *pair) for pair in zip(ends, otherwise, strict=True)]
         return low, high
 
 
-def _field(key: Any) -> str:
+def _mean_field(key: Any) -> str:
     return "mean" if key is None else f"mean/{key}"

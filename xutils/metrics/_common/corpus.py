@@ -1,4 +1,4 @@
-"""Metrics that are a formula of statistics summed over a corpus, and no mean over its samples."""
+"""The base of metrics such as BLEU, which sum statistics over a corpus and score the sums."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from xutils.metrics import kinds
 
 @dataclass(frozen=True)
 class CorpusMetric(Metric):
-    """`PerSample` takes it as it takes a `SampleMean`, and `Interval` does not."""
+    """A score of summed statistics. `PerSample` accepts it, but `Interval` needs a true mean."""
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         return {"count": kinds.Sum(), "statistics": kinds.Sum((self._width(),))}
@@ -32,15 +32,15 @@ class CorpusMetric(Metric):
         Args:
             batch: The batch's mask and operations.
             pred: The predictions.
-            target: The truth.
+            target: The references.
 
         Returns:
-            An array of the samples' scores, or a dict of them by `result_keys`.
+            An array of the samples' scores, or a dict of such arrays keyed by `result_keys`.
         """
         return self._scores_alone(batch.xp, self._statistics(batch, pred, target))
 
     def result_keys(self) -> tuple[str, ...] | None:
-        """Declare several scores.
+        """Declare the keys of a result that has several scores.
 
         Returns:
             The keys of the result, or None if it is one array.
@@ -48,15 +48,15 @@ class CorpusMetric(Metric):
         return None
 
     def _width(self) -> int:
-        """How many statistics a sample has."""
+        """Return the number of statistics per sample."""
         raise NotImplementedError
 
     def _statistics(self, batch: Batch, pred: Any, target: Any) -> Array:
-        """A row for each sample."""
+        """Return the statistics of each sample, with shape (samples, width)."""
         raise NotImplementedError
 
     def _scores(self, xp: Any, statistics: Array, count: Array) -> Any:
-        """Of `count` samples whose statistics, along the last axis, were summed."""
+        """Score `statistics` of shape (..., width), which were summed over `count` samples."""
         raise NotImplementedError
 
     def _scores_alone(self, xp: Any, statistics: Array) -> Any:

@@ -1,4 +1,4 @@
-"""The option `top_k`: one cut-off gives an array, several give a dict."""
+"""The option `top_k`. One cutoff gives an array as the result, and several give a dict."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,10 +8,10 @@ from xutils.backend import Array
 
 
 def cutoffs(top_k: int | tuple[int, ...]) -> tuple[int, ...]:
-    """`top_k` as a checked tuple."""
+    """Validate `top_k` and return it as a tuple."""
     each = top_k if isinstance(top_k, tuple) else (top_k,)
     if not each or len(set(each)) < len(each):
-        raise InputError(f"top_k must be a number or distinct numbers, got {top_k!r}")
+        raise InputError(f"top_k must be a number or a list of distinct numbers, got {top_k!r}")
     for k in each:
         whole_number("top_k", k)
     return each

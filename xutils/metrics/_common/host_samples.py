@@ -1,4 +1,4 @@
-"""The inputs of a host metric that reads one sample at a time."""
+"""Input checks for metrics that run on the host and read one sample at a time."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,12 +21,15 @@ def check_is_list(name: str, value: Any) -> None:
 def unmasked_rows(
     batch: Batch, columns: Mapping[str, Any], hint: str = ""
 ) -> tuple[int, list[int]]:
-    """How many samples there are, and which count. The others may be padding that is unreadable."""
+    """Return the number of samples, and the indices of the samples that are not masked.
+
+    Masked samples must not be read, since padding may hold anything.
+    """
     lengths = {name: len(column) for name, column in columns.items()}
     size = max(lengths.values())
     if min(lengths.values()) < size:
         raise InputError(
-            f"each input needs one entry a sample, but their lengths are {lengths}{hint}"
+            f"each input needs one entry per sample, but their lengths are {lengths}{hint}"
         )
     kept, _ = batch.weighting.over((size,))
     return size, np.flatnonzero(np.broadcast_to(True if kept is None else kept, size)).tolist()

@@ -1,77 +1,47 @@
-"""Reading class scores and labels, for every metric that has them."""
+"""Validating class scores and labels, and bringing them into one layout."""
 
-import dataclasses
 import math
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 
-from xutils._engine import (
-    READ_AS,
-    Ambiguity,
-    Batch,
-    InputSpec,
-    Metric,
-    Shape,
-    as_float,
-    shaped_like,
-    shapes_match,
-    shared,
-)
+from xutils._engine import Ambiguity, Batch, Shape, as_float, shaped_like, shapes_match, shared
 from xutils._util import InputError
 from xutils.backend import Array, Kernels, Parts, is_tracing
 from xutils.metrics._common.class_names import ClassNames
 
 SUM_TOLERANCE = 0.02
-"""How far from 1 a row of probabilities may sum, once it is rounded to bfloat16 or for print."""
+"""How far from 1 a row of probabilities may sum, after rounding to bfloat16 or in a text file."""
 
 LAYOUT = "votes_layout"
 _WHICH_AXIS = (
-    "the shape of pred does not tell which axis has the classes: pass class_axis=-1 if it is the "
-    "last, or if pred is a map of labels. For (N, C, ...) pass class_axis=1; Dice and its kin take "
-    "one-hot masks of integers with threshold=0.5 too"
+    "the shape of pred does not show which axis has the classes: pass class_axis=-1 for the last "
+    "axis or for a label map, or class_axis=1 for (N, C, ...). One-hot integer masks also need "
+    "threshold=0.5"
 )
 
 
-@dataclass(frozen=True)
-class LabelMetric(Metric):
-    """A metric of class labels.
+def bad_labels(valid: str, more: str = "") -> dict[str, str | None]:
+    """Declare the fault that `LabelReader` counts. `valid` describes a valid label."""
+    cure = "Convert the labels, or hide padding with ignore_index= or mask="
+    return {"bad_labels": f"labels are not valid: each label must be {valid}. {cure}{more}"}
 
-    Args:
-        ignore_index: A label whose samples are left out, such as that of padding.
-        class_axis: The axis of `pred` that has a score for each class. By default the last, unless
-            the shapes would fit another axis as well, which is an error.
-    """
 
-    _: KW_ONLY
-    ignore_index: int | None = None
-    class_axis: int | None = field(default=None, metadata={READ_AS: -1})
+def layout_ambiguity(class_axis: int | None, message: str = _WHICH_AXIS) -> dict[str, Ambiguity]:
+    """Declare the vote of `LabelReader.vote_on_layout`. Stating `class_axis` settles it."""
+    return {LAYOUT: Ambiguity(message if class_axis is None else None)}
 
-    def faults(self) -> Mapping[str, str | None]:
-        return {
-            "bad_labels": "labels are not valid: a class label is a whole number from 0 to the "
-            "last class, a one-hot row has a single 1 (cross-entropy also takes probabilities), "
-            "and a binary label is 0 or 1. Check that the order is (pred, target), that a binary "
-            "or multilabel metric has threshold=, that scores (N, C, ...) have class_axis=1, and "
-            "that ignore_index= or mask= hides any padding"
-        }
 
-    def _ambiguities(self) -> Mapping[str, Ambiguity]:
-        return {LAYOUT: Ambiguity(_WHICH_AXIS if self.class_axis is None else None)}
-
-    def _input_spec(self) -> InputSpec:
-        return dataclasses.replace(super()._input_spec(), ignored_label=self.ignore_index)
-
-    def _can_concatenate(self, ops: Kernels, first: Array) -> bool:
-        return self.class_axis != 0 and (first.ndim == 1 or self.class_axis != -first.ndim)
-
-    def _labels(self, batch: Batch) -> "LabelReader":
-        return LabelReader(batch, self.ignore_index, self.class_axis)
+def lists_samples_first(pred: Array, class_axis: int | None) -> bool:
+    """Whether the first axis of `pred` lists samples, and is not the class axis."""
+    return class_axis != 0 and (pred.ndim == 1 or class_axis != -pred.ndim)
 
 
 class LabelReader:
-    """Turns inputs into class indices and flags, skipping the ignored and rejecting the invalid."""
+    """Converts the inputs of one batch to class indices or binary labels.
+
+    Samples with the label `ignore_index` are masked. Invalid labels are counted as a fault of the
+    batch, which `compute` reports.
+    """
 
     def __init__(
         self,
@@ -94,21 +64,19 @@ class LabelReader:
 
     def scores_and_indices(
         self, pred: Array, target: Array, num_classes: int | None = None
-    ) -> tuple[Array, Array]:
-        """Float scores with the classes last, and the true class of each sample."""
+    ) -> Parts:
+        """Return float scores with the class axis last, and the true class of each sample."""
         scores, target = self.scores_and_target(pred, target, num_classes)
         if target.ndim == scores.ndim:
-            target, is_not_one_hot = _hot_class(self.batch, target)
+            target, is_not_one_hot = _from_one_hot(self.batch, target)
             self.batch.reject("bad_labels", is_not_one_hot)
             return scores, self.indices(target, scores.shape[-1])
         return scores, self.true_indices(target, scores.shape[-1])
 
-    def scores_and_target(
-        self, pred: Array, target: Array, num_classes: int | None
-    ) -> tuple[Array, Array]:
-        """Float scores with the classes last, and `target` in that shape or without that axis.
+    def scores_and_target(self, pred: Array, target: Array, num_classes: int | None) -> Parts:
+        """Return float scores with the class axis last, and `target` as dense rows or labels.
 
-        Half floats stay so, since a float32 copy of a language model's logits is gigabytes.
+        Half precision is kept, since a float32 copy of a language model's logits takes gigabytes.
         """
         scores = self.classes_last(pred)
         samples = scores.shape[:-1]
@@ -119,102 +87,102 @@ class LabelReader:
         if is_dense and "target" in self.batch.strings:
             raise InputError(
                 f"target holds a string for each score of pred, of shape {tuple(pred.shape)}: give "
-                "each row of scores one label, or for a multilabel problem, a 0 or 1 for each score"
+                "one label per row of scores, or for a multilabel problem a 0 or 1 per score"
             )
         num_classes = num_classes or self.num_names
         if not (is_sparse or is_dense) or num_classes not in (None, scores.shape[-1]):
-            raise InputError(self._mismatch(pred, target, num_classes))
-        # Sparse labels fit both readings only if every axis after the first has the same length.
+            raise InputError(self._mismatch_message(pred, target, num_classes))
+        # Labels fit both (N, C, ...) and (N, ..., C) only if all axes after N have equal lengths.
         both_fit = is_dense or all(size == pred.shape[1] for size in pred.shape[2:])
         self.vote_on_layout(pred, both_fit and may_be_channels_first(pred))
         if is_dense:
-            target = self.classes_last(self.beside(pred, target))
+            target = self.classes_last(self.shaped_like(pred, target))
         elif target.ndim != len(samples):
             target = _reshaped(self.batch, target, tuple(samples))
-        return scores if self.ops.kind(scores) == "float" else widened(self.batch, scores), target
+        return scores if self.ops.kind(scores) == "float" else to_float(self.batch, scores), target
 
     def indices(self, labels: Array, num_classes: int, *, fault: str = "bad_labels") -> Array:
-        """`labels` as indices that are safe to use: those out of range are rejected and clipped."""
-        return self._checked(fault, *_indices(self.batch, labels, num_classes, self.ignore_index))
+        """Convert `labels` to indices. Labels out of range count as `fault`, and are clipped."""
+        return self._report(fault, *_indices(self.batch, labels, num_classes, self.ignore_index))
 
     def true_indices(self, target: Array, num_classes: int) -> Array:
-        """`indices` of the true labels, which may have been names."""
+        """Convert `target` to indices, and reject numbers that could be class names."""
         self._check_numbers("target", target)
         return self.indices(target, num_classes)
 
-    def predicted_and_true(
-        self, pred: Array, target: Array, num_classes: int
-    ) -> tuple[Array, Array]:
-        """The indices for a `pred` that holds labels, as `target` does."""
-        true = self.true_indices(self.beside(pred, target), num_classes)
+    def predicted_and_true(self, pred: Array, target: Array, num_classes: int) -> Parts:
+        """Return the predicted and the true class indices, for a `pred` that holds labels."""
+        true = self.true_indices(self.shaped_like(pred, target), num_classes)
         weighting = self.batch.weighting
-        all_count = not weighting.masks and weighting.weights is None
-        is_at_hand = self.ops.kind(pred) == "float" and self.ops.on_host(pred)
-        if all_count and is_at_hand and not is_tracing(pred):  # or else `compute` tells
+        is_unmasked = not weighting.masks and weighting.weights is None
+        is_readable = self.ops.kind(pred) == "float" and self.ops.on_host(pred)
+        if is_unmasked and is_readable and not is_tracing(pred):  # otherwise `compute` raises
             values = self.ops.floating(pred)
             if self.xp.any(values != self.xp.round(values)):
-                raise InputError(_one_score(pred))
+                raise InputError(_one_score_message(pred))
         self._check_numbers("pred", pred)
         return LabelReader(self.batch, None, -1).indices(pred, num_classes), true
 
     # Binary and multilabel
 
-    def flags(self, target: Array, is_multilabel: bool = False) -> Array:
-        """Binary labels as bools. Of two names, the second is positive."""
+    def binary_labels(self, target: Array, is_multilabel: bool = False) -> Array:
+        """Convert binary labels to bools. With two names, the second is the positive class."""
         if self._names is not None and not is_multilabel:
             self._check_numbers("target", target)
         if self.ignore_index in (0, 1):
-            effect = (
+            dropped = ("negatives", "positives")[self.ignore_index]
+            cure = "leave it out, and if you do mean to drop them, hide them by mask="
+            cure = "to leave a class out, list the others in classes=" if is_multilabel else cure
+            raise InputError(
                 f"ignore_index={self.ignore_index} leaves out every entry of target that is "
-                f"{self.ignore_index}, so all {('negatives', 'positives')[self.ignore_index]}"
+                f"{self.ignore_index}, so all {dropped}: {cure}"
             )
-            if is_multilabel:
-                raise InputError(f"{effect}. To leave a class out, list the others in classes=")
-            cure = "if that is meant, hide them by mask=; to score the other class, leave it out"
-            raise InputError(f"{effect}: {cure}")
-        return self._checked("bad_labels", *_flags(self.batch, target, self.ignore_index))
+        return self._report("bad_labels", *_binary_labels(self.batch, target, self.ignore_index))
 
-    def decisions(
+    def thresholded(
         self, pred: Array, target: Array, threshold: float, num_classes: int | None = None
     ) -> tuple[Array, Array, Array]:
-        """Which scores are NaN, which positive, and the truth."""
-        target = self.beside(pred, target)
+        """Return three bool arrays: NaN scores, predicted positives and actual positives."""
+        target = self.shaped_like(pred, target)
         if self._names is not None:
-            self._check_decisions(self._names, pred, num_classes)
+            self._check_thresholded(self._names, pred, num_classes)
             threshold = 0.5 if "pred" in self.batch.strings else threshold
         if num_classes:
             self.vote_on_layout(pred, may_be_channels_first(pred))
         if self.class_axis != -1:
             self.mask_classes_last(pred)
             pred, target = self.classes_last(pred), self.classes_last(target)
-        return *_above(self.batch, pred, threshold), self.flags(target, (num_classes or 1) > 1)
+        return *_above(self.batch, pred, threshold), self.binary_labels(
+            target, (num_classes or 1) > 1
+        )
 
     def has_one_score(self, pred: Array) -> bool:
         """Whether `pred` is 1-d, or has a class axis of length 1."""
         return bool(pred.ndim == 1 or (pred.ndim > 1 and self.classes_last(pred).shape[-1] == 1))
 
-    def score_and_flag(self, pred: Array, target: Array) -> tuple[Array, Array]:
-        """Where there is one score a sample: that and the truth, with no class axis."""
+    def score_and_label(self, pred: Array, target: Array) -> tuple[Array, Array]:
+        """For a `pred` with one score per sample, return it and the labels with no class axis."""
         if self.num_names not in (None, 2):
             raise InputError(
-                f"pred has shape {tuple(pred.shape)}, a single score a sample, but there are "
-                f"{self.num_names} names: give a score for each, or two names for a binary problem"
+                f"pred has shape {tuple(pred.shape)}, one score per sample, but there are "
+                f"{self.num_names} names: give one score per name"
             )
-        target = self.beside(pred, target)
+        target = self.shaped_like(pred, target)
         if pred.ndim > 2 and not self._is_axis_stated and pred.shape[-2] > 1:
             raise InputError(
-                f"pred has shape {tuple(pred.shape)}: if each entry is a binary problem, pass "
-                "class_axis=-1, and if the classes are on another axis, drop the last"
+                f"pred has shape {tuple(pred.shape)}, whose last axis has length 1: for one "
+                "binary score per entry pass class_axis=-1, and if the classes are on another "
+                "axis, drop the last axis"
             )
         if pred.ndim > 1:
             pred, target = (self.classes_last(array)[..., 0] for array in (pred, target))
-        return as_float(self.ops, pred), self.flags(target)
+        return as_float(self.ops, pred), self.binary_labels(target)
 
     # Layouts
 
-    def beside(self, pred: Array, target: Array) -> Array:
-        """`target` in the shape of `pred`."""
-        return target if target.shape == pred.shape else _beside(self.batch, pred, target)
+    def shaped_like(self, pred: Array, target: Array) -> Array:
+        """Reshape `target` to the shape of `pred`. They may differ only by axes of length 1."""
+        return target if target.shape == pred.shape else _shaped_like(self.batch, pred, target)
 
     def classes_last(self, array: Array) -> Array:
         if not -array.ndim <= self.class_axis < array.ndim:
@@ -222,7 +190,7 @@ class LabelReader:
         return array if self.class_axis == -1 else _moved_last(self.batch, array, self.class_axis)
 
     def mask_classes_last(self, pred: Array) -> None:
-        """A mask, weights or groups with an entry for each score are laid out as `pred` is."""
+        """Move the class axis last in any mask, weights or groups that have an entry per score."""
 
         def moved(array: Array) -> Array:
             return self.classes_last(array) if array.ndim == pred.ndim else array
@@ -231,17 +199,16 @@ class LabelReader:
         self.batch.rejected = {name: moved(where) for name, where in self.batch.rejected.items()}
 
     def mask_by_sample(self, shape: Shape) -> None:
-        """A mask, weights or groups with an entry a sample lose any further axis of length 1."""
-        self.batch.weighting.rearrange(
-            lambda x: (
-                self.xp.reshape(x, shape)
-                if x.ndim > len(shape) and shapes_match(x.shape, shape)
-                else x
-            )
-        )
+        """Drop extra axes of length 1 from a per-sample mask, weights or groups."""
+
+        def squeezed(array: Array) -> Array:
+            has_extra_axes = array.ndim > len(shape) and shapes_match(array.shape, shape)
+            return self.xp.reshape(array, shape) if has_extra_axes else array
+
+        self.batch.weighting.rearrange(squeezed)
 
     def vote_on_layout(self, pred: Array, is_ambiguous: bool) -> None:
-        """One batch of a stream may be square by chance, so the others decide."""
+        """Vote on the class axis. A batch may be square by chance, so one clear batch decides."""
         if pred.ndim > 2 and not self._is_axis_stated:
             rows = pred.shape[0]
             self.batch.vote(LAYOUT, *((rows, 0) if is_ambiguous else (0, rows)))
@@ -250,26 +217,25 @@ class LabelReader:
         if self._names is not None and name not in self.batch.strings and 0 not in labels.shape:
             self._names.check_numbers(name)
 
-    def _check_decisions(self, names: ClassNames, pred: Array, num_classes: int | None) -> None:
+    def _check_thresholded(self, names: ClassNames, pred: Array, num_classes: int | None) -> None:
         if num_classes and self.batch.strings:
             raise InputError(
                 f"{self.batch.strings[0]} holds strings, but with threshold= these {num_classes} "
-                "names are the columns of a multilabel problem, whose labels are 0 or 1. For one "
-                "class a sample, leave out threshold; for a binary problem, give two names and no "
-                "num_classes"
+                "names are the columns of a multilabel problem, whose labels are 0 or 1: for one "
+                "class per sample, leave out threshold"
             )
         if not num_classes and self.ops.kind(pred) != "float" and "pred" not in self.batch.strings:
-            names.check_whole_scores()
+            names.check_integer_scores()
 
-    def _checked(self, fault: str, labels: Array, ignored: Array, invalid: Array) -> Array:
-        """The checks are shared, but each metric skips and counts for itself."""
+    def _report(self, fault: str, labels: Array, ignored: Array, invalid: Array) -> Array:
+        """Mask ignored labels and count invalid labels. Unlike the checks, this is per metric."""
         if ignored is not None:
             self.batch.skip(ignored)
         if invalid is not None:
             self.batch.reject(fault, invalid)
         return labels
 
-    def _mismatch(self, pred: Array, target: Array, num_classes: int | None) -> str:
+    def _mismatch_message(self, pred: Array, target: Array, num_classes: int | None) -> str:
         given, labels = tuple(pred.shape), tuple(target.shape)
         samples = tuple(self.classes_last(pred).shape[:-1])
         axes = [i for i in range(len(given)) if shapes_match(given[:i] + given[i + 1 :], labels)]
@@ -295,7 +261,7 @@ def _reshaped(ops: Kernels, array: Array, shape: Shape) -> Array:
     return ops.xp.reshape(array, shape)
 
 
-_beside = shared(shaped_like)
+_shaped_like = shared(shaped_like)
 
 
 @shared
@@ -303,12 +269,12 @@ def _moved_last(ops: Kernels, array: Array, axis: int) -> Array:
     return ops.xp.moveaxis(array, axis, -1)
 
 
-widened = shared(as_float)
+to_float = shared(as_float)
 
 
 @shared
-def _hot_class(ops: Kernels, target: Array) -> tuple[Array, Array]:
-    """Each row's class, and which rows are not one-hot."""
+def _from_one_hot(ops: Kernels, target: Array) -> tuple[Array, Array]:
+    """Return the class of each row, and which rows are not one-hot."""
     xp, rows = ops.xp, ops.floating(target)
     is_one_hot = (xp.count_nonzero(rows, axis=-1) == 1) & (xp.sum(rows, axis=-1) == 1)
     return xp.argmax(rows, axis=-1), ~is_one_hot
@@ -316,7 +282,10 @@ def _hot_class(ops: Kernels, target: Array) -> tuple[Array, Array]:
 
 @shared
 def _indices(ops: Kernels, labels: Array, num_classes: int, ignore_index: int | None) -> Parts:
-    """Indices in range, which labels are ignored, and which are invalid; None if none can be."""
+    """Return clipped indices, and flags of the ignored and of the invalid labels.
+
+    Either array of flags is None if no label can have that flag.
+    """
     xp, is_float, index = ops.xp, ops.kind(labels) == "float", ops.index_dtype(labels)
     labels = ops.floating(labels) if is_float else xp.astype(labels, index, copy=False)
     ignored = None if ignore_index is None else labels == ignore_index
@@ -327,8 +296,8 @@ def _indices(ops: Kernels, labels: Array, num_classes: int, ignore_index: int | 
 
 
 @shared
-def _flags(ops: Kernels, target: Array, ignore_index: int | None) -> Parts:
-    """As `_indices`, for binary labels."""
+def _binary_labels(ops: Kernels, target: Array, ignore_index: int | None) -> Parts:
+    """Return binary labels as bools, and the same flags as `_indices`."""
     kind = ops.kind(target)
     is_clean = kind == "bool" or (kind == "integer" and ops.surely_below(target, 2))
     if is_clean and ignore_index is None:
@@ -346,21 +315,21 @@ def _above(ops: Kernels, pred: Array, threshold: float) -> tuple[Array, Array]:
 
 @shared
 def top_class(ops: Kernels, scores: Array) -> tuple[Array, Array, Array]:
-    """The class with the highest score, that score, and whether the row gives an answer.
+    """Return each row's top class, its score, and whether the row makes a prediction.
 
-    It gives none if a score is NaN, or if all are -inf, which rules a class out.
+    A row makes no prediction if a score is NaN, or if all scores are -inf.
     """
     top, score = ops.map_scores(ops.top, scores)
     return top, score, score > -math.inf
 
 
 def is_column(array: Array) -> bool:
-    """Whether it has one entry a row."""
+    """Whether `array` has a single entry per row."""
     return bool(array.ndim > 0 and math.prod(array.shape[1:]) == 1)
 
 
 def may_be_fractions(ops: Kernels, pred: Array, threshold: float | None) -> bool:
-    """Whether `pred` is floats that are read as labels, whose values `update` may refuse."""
+    """Whether `pred` is floats that are read as labels, so `update` may raise on its values."""
     return threshold is None and ops.kind(pred) == "float" and is_column(pred)
 
 
@@ -369,29 +338,28 @@ def may_be_channels_first(pred: Array) -> bool:
     return bool(pred.ndim > 2 and pred.shape[1] == pred.shape[-1] > 1)
 
 
-def need_several_classes(pred: Array, target: Array, class_axis: int) -> None:
-    """One score a sample ranks nothing: that is a binary problem."""
+def check_several_classes(pred: Array, target: Array, class_axis: int) -> None:
+    """Reject a `pred` with one score per sample, which is a binary problem."""
     one_column = -pred.ndim <= class_axis < pred.ndim and pred.shape[class_axis] == 1
     if one_column or (pred.ndim <= 1 and pred.shape == target.shape):
-        raise InputError(_one_score(pred))
+        raise InputError(_one_score_message(pred))
 
 
-def _one_score(pred: Array) -> str:
+def _one_score_message(pred: Array) -> str:
     return (
-        f"pred has shape {tuple(pred.shape)}, a single score a sample: pass threshold= "
+        f"pred has shape {tuple(pred.shape)}, one score per sample: pass threshold= "
         "(0.5 for probabilities, 0.0 for logits), or give a score for each class"
     )
 
 
 def check_threshold(threshold: object) -> None:
-    if threshold is not None and (
-        not isinstance(threshold, (int, float)) or threshold != threshold
-    ):
+    is_number = isinstance(threshold, (int, float)) and threshold == threshold  # not NaN
+    if threshold is not None and not is_number:
         raise InputError(f"threshold must be a number, got {threshold!r}")
 
 
-def as_function_values(batch: Batch, values: Array) -> Array:
-    """What a function returns: 0 for an ignored sample, NaN for a rejected one."""
+def function_result(batch: Batch, values: Array) -> Array:
+    """Finish a function's per-sample values: 0 for ignored samples, NaN for invalid samples."""
     if LAYOUT in batch.votes and batch.votes[LAYOUT][0]:
         raise InputError(_WHICH_AXIS)
     xp = batch.xp
@@ -404,5 +372,6 @@ def as_function_values(batch: Batch, values: Array) -> Array:
 
 @shared
 def confusion_cells(ops: Kernels, predicted: Array, true: Array, size: int) -> Array:
-    xp = ops.xp  # label maps are large, and narrower temporaries are quicker
+    """Return each sample's flat index in a confusion matrix with `size` columns."""
+    xp = ops.xp  # label maps are large, and int32 temporaries are faster than int64
     return xp.astype(true, xp.int32) * size + xp.astype(predicted, xp.int32)

@@ -1,4 +1,4 @@
-"""Logits as scores of one class against the rest, and telling them from probabilities."""
+"""Converting logits, and detecting that probabilities were passed in place of logits."""
 
 import math
 from typing import Any
@@ -10,7 +10,7 @@ from xutils.metrics._common.labels import SUM_TOLERANCE
 
 LOGITS = "votes_logits"
 FEW_ROWS = 8
-# A row of 10 logits is almost never exactly a row of probabilities, and one of 100 not even nearly.
+# A row of 10 logits is almost never exactly a distribution, and a row of 100 not even nearly.
 _ENOUGH_CLASSES, _MANY_CLASSES = 10, 100
 _ARE_PROBABILITIES = (
     "the rows of pred sum to 1, but would be read as logits: pass from_logits=False for "
@@ -24,33 +24,33 @@ def sigmoid(xp: Any, logits: Array) -> Array:
 
 @shared
 def log_odds(ops: Kernels, logits: Array) -> Array:
-    """The logit of each class's softmax. It ranks alike, but is not rounded into ties at 0 or 1."""
+    """Return `logit(softmax(logits))`, which ranks like the softmax without ties at 0 and 1."""
     xp = ops.xp
     is_top = xp.argmax(logits, axis=-1)[..., None] == ops.last_axis_index(logits)
     below = logits - xp.max(logits, axis=-1, keepdims=True)
     others = xp.where(is_top, -xp.inf, below)
     second = xp.max(others, axis=-1, keepdims=True)
-    second = xp.where(second == -xp.inf, 0.0, second)  # all others are ruled out
+    second = xp.where(second == -xp.inf, 0.0, second)  # all other logits are -inf
     scaled = xp.exp(others - second)
     total = xp.sum(scaled, axis=-1, keepdims=True)
-    beside_top = xp.log1p((total - scaled) * xp.exp(second))
-    return below - xp.where(is_top, second + xp.log(total), beside_top)
+    log_rest = xp.log1p((total - scaled) * xp.exp(second))
+    return below - xp.where(is_top, second + xp.log(total), log_rest)
 
 
 def checked_from_logits(from_logits: object) -> bool | None:
-    """As a bool or None, also where it was given as 0 or 1."""
+    """Validate `from_logits`, and convert 0 and 1 to bools."""
     one_of("from_logits", from_logits, (None, False, True))
     return None if from_logits is None else bool(from_logits)
 
 
 def sample_rows(ops: Kernels, scores: Array, kept: Array) -> tuple[Array, Array]:
-    """Some rows of `scores` to judge the batch by, as floats, and which of them count, or None.
+    """Return a few rows of `scores` as floats, and their mask, or None if nothing is masked.
 
-    `kept` is None, or says which rows count. Reading all rows would double the cost of a metric.
+    `kept` is the mask of all rows, or None. Checking every row would double a metric's cost.
     """
     xp, samples = ops.xp, tuple(scores.shape[:-1])
     scores, size = ops.detach(scores), math.prod(samples)
-    # A slice is free, but on a mesh XLA would move whole shards for it, and not for a gather.
+    # Slicing is free, but on a mesh XLA would move whole shards for it. A gather avoids that.
     if size <= FEW_ROWS or (kept is None and not ops.is_traced(scores)):
         corner, wanted = [], FEW_ROWS
         for length in samples:
@@ -58,14 +58,14 @@ def sample_rows(ops: Kernels, scores: Array, kept: Array) -> tuple[Array, Array]
             wanted = -(-wanted // max(length, 1))
         return ops.floating(scores[(*corner, ...)]), kept
     if kept is None:
-        place = ops.arange(FEW_ROWS, scores) * (size // FEW_ROWS)
-    else:  # the first row that counts in each of a few runs, as padding may lie anywhere
-        run = -(-size // FEW_ROWS)
+        row = ops.arange(FEW_ROWS, scores) * (size // FEW_ROWS)
+    else:  # padding may be anywhere, so take the first unmasked row from each of a few chunks
+        chunk = -(-size // FEW_ROWS)
         flags = xp.astype(xp.reshape(xp.broadcast_to(kept, samples), (size,)), xp.int8)
-        runs = xp.reshape(zero_padded(ops, flags, run * FEW_ROWS), (FEW_ROWS, run))
-        place = xp.argmax(runs, axis=-1) + run * ops.arange(FEW_ROWS, runs)
-        place, kept = xp.clip(place, max=size - 1), xp.max(runs, axis=-1) != 0
-    index = [place // math.prod(samples[i + 1 :]) % n for i, n in enumerate(samples)]
+        chunks = xp.reshape(zero_padded(ops, flags, chunk * FEW_ROWS), (FEW_ROWS, chunk))
+        row = xp.argmax(chunks, axis=-1) + chunk * ops.arange(FEW_ROWS, chunks)
+        row, kept = xp.clip(row, max=size - 1), xp.max(chunks, axis=-1) != 0
+    index = [row // math.prod(samples[i + 1 :]) % n for i, n in enumerate(samples)]
     return ops.floating(ops.rows_at(scores, index)), kept
 
 
@@ -79,35 +79,39 @@ def count_unmasked(ops: Kernels, flags: Array, kept: Array) -> Array:
     return ops.count_true(flags, flags.ndim)
 
 
-# For metrics that read logits unless `from_logits` is False
+# The rest is for metrics that read logits unless `from_logits` is False.
 
 
 def logits_ambiguity(from_logits: bool | None) -> Ambiguity:
-    """Some rows of logits sum to 1 by chance, and some of rounded probabilities do not."""
+    """Declare the vote of `vote_on_logits`, which needs only a majority of the rows.
+
+    Some rows of logits sum to 1 by chance, and some rows of rounded probabilities do not.
+    """
     if from_logits is False:
-        message = "the rows of pred are no probabilities: for logits, leave out from_logits=False"
+        message = "the rows of pred are not probabilities: for logits, leave out from_logits=False"
         return Ambiguity(message, share=0.5)
     return Ambiguity(None if from_logits else _ARE_PROBABILITIES, share=0.9)
 
 
 def vote_on_logits(batch: Batch, scores: Array, from_logits: bool | None) -> None:
     if not from_logits:
-        weighting = batch.weighting
-        chances, others = _census(batch, scores, SUM_TOLERANCE, weighting.weights, *weighting.masks)
-        batch.vote(LOGITS, *((chances, others) if from_logits is None else (others, chances)))
+        weights, masks = batch.weighting.weights, batch.weighting.masks
+        matches, others = _row_counts(batch, scores, SUM_TOLERANCE, weights, *masks)
+        batch.vote(LOGITS, *((matches, others) if from_logits is None else (others, matches)))
 
 
 def unless_probabilities(batch: Batch, scores: Array, values: Array) -> Array:
-    """The `values` of a function of logits. Of probabilities they are an error, or else NaN.
+    """Return `values`, unless the `scores` that they were computed from are probabilities.
 
-    A loss is called at every training step, so a small batch needs more proof than in a metric.
+    Probabilities raise an error on the host, and give NaN on a device or in a trace. A loss runs
+    at every training step, so the test is stricter for small batches, to avoid false alarms.
     """
     ops, xp, size, classes = batch.ops, batch.xp, math.prod(scores.shape[:-1]), scores.shape[-1]
     if size == 0 or (size == 1 and classes < _ENOUGH_CLASSES):
         return values
     tolerance = SUM_TOLERANCE if size >= 4 or classes >= _MANY_CLASSES else 1e-6
-    chances, others = _census(batch, scores, tolerance, None, *batch.weighting.masks)
-    is_mistake = (others == 0) & (chances >= min(size, 4))
+    matches, others = _row_counts(batch, scores, tolerance, None, *batch.weighting.masks)
+    is_mistake = (others == 0) & (matches >= min(size, 4))
     if size == 1 or (size < 4 and classes >= _MANY_CLASSES):  # (0, 0, 1) may well be logits
         positives = xp.sum(xp.astype(ops.floating(scores) > 0, xp.int32))
         is_mistake = is_mistake & (positives >= _ENOUGH_CLASSES)
@@ -117,8 +121,10 @@ def unless_probabilities(batch: Batch, scores: Array, values: Array) -> Array:
 
 
 @shared
-def _census(ops: Kernels, scores: Array, tolerance: float, weights: Array, *masks: Array) -> Parts:
-    """Of a few rows that count: how many are probabilities, and how many are not."""
+def _row_counts(
+    ops: Kernels, scores: Array, tolerance: float, weights: Array, *masks: Array
+) -> Parts:
+    """Among a few unmasked rows, count how many are probabilities and how many are not."""
     kept, _ = Batch(ops, masks, weights).weighting.over(tuple(scores.shape[:-1]))
     rows, kept = sample_rows(ops, scores, kept)
     flags = are_probabilities(ops, rows, tolerance)

@@ -1,25 +1,15 @@
 """Metrics of class labels and class scores, for classification and segmentation."""
 
 from xutils.metrics.classification._stat_scores import StatScores
+from xutils.metrics.classification.accuracies import Accuracy, ExactMatch, accuracy
 from xutils.metrics.classification.agreement import (
     BalancedAccuracy,
     CohenKappa,
     FleissKappa,
     MatthewsCorrelation,
 )
-from xutils.metrics.classification.confusion import (
-    F1,
-    ConfusionCounts,
-    ConfusionMatrix,
-    Dice,
-    FBeta,
-    GeneralizedDice,
-    IoU,
-    NegativePredictiveValue,
-    Precision,
-    Recall,
-    Specificity,
-)
+from xutils.metrics.classification.calibration import BrierScore, CalibrationError, ReliabilityCurve
+from xutils.metrics.classification.confusion import ConfusionCounts, ConfusionMatrix
 from xutils.metrics.classification.curves import (
     AUROC,
     AveragePrecision,
@@ -34,6 +24,7 @@ from xutils.metrics.classification.label_ranking import (
     LabelRankingAveragePrecision,
     LabelRankingLoss,
 )
+from xutils.metrics.classification.log_loss import CrossEntropy, LogLossMetric, cross_entropy
 from xutils.metrics.classification.operating_points import (
     EER,
     LogAUC,
@@ -43,15 +34,15 @@ from xutils.metrics.classification.operating_points import (
     SensitivityAtSpecificity,
     SpecificityAtSensitivity,
 )
-from xutils.metrics.classification.probability import (
-    BrierScore,
-    CalibrationError,
-    CrossEntropy,
-    Perplexity,
-    ReliabilityCurve,
-    cross_entropy,
+from xutils.metrics.classification.overlap import Dice, GeneralizedDice, IoU
+from xutils.metrics.classification.precision_recall import (
+    F1,
+    FBeta,
+    NegativePredictiveValue,
+    Precision,
+    Recall,
+    Specificity,
 )
-from xutils.metrics.classification.top_k import Accuracy, ExactMatch, accuracy
 
 __all__ = [
     "AUROC",
@@ -77,10 +68,10 @@ __all__ = [
     "LabelRankingAveragePrecision",
     "LabelRankingLoss",
     "LogAUC",
+    "LogLossMetric",
     "MatthewsCorrelation",
     "MinDCF",
     "NegativePredictiveValue",
-    "Perplexity",
     "Precision",
     "PrecisionAtRecall",
     "PrecisionRecallCurve",

@@ -1,10 +1,10 @@
-"""Single scores of how well predicted and true classes agree, or several raters.
+"""Scores of agreement between predicted and true classes, or between several raters.
 
-A multiclass problem has one score. A multilabel one has one for each label, under `average`.
+A multiclass problem has a single score. A multilabel problem has a score per label.
 """
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from xutils._engine import Batch, Metric, built_in
@@ -13,16 +13,18 @@ from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.bounds import CORRELATION
 from xutils.metrics._common.division import safe_divide
-from xutils.metrics.classification._stat_scores import UNSEEN, StatScores, Tallied
+from xutils.metrics.classification._confusion_metric import PSEUDOCOUNT, AveragedScore
+from xutils.metrics.classification._stat_scores import ConfusionCounter, StatScores
 
 
 @dataclass(frozen=True)
-class _Agreement(Tallied):
-    """One score for a multiclass problem, and one for each label of a multilabel one.
+class _Agreement(AveragedScore):
+    """The base of scores that compare the class totals of both sides. Define `_from_shares`.
 
     Args:
-        average: Over the labels: "macro", "micro", "weighted", or None for each.
-        classes: The labels that are averaged or listed; by default all.
+        average: For a multilabel problem: "macro", "micro", "weighted", or None for one score per
+            label. A multiclass problem has a single score.
+        classes: For a multilabel problem: the labels to average or list; by default all.
     """
 
     _are_binary_scores_equal = True
@@ -31,47 +33,59 @@ class _Agreement(Tallied):
         super().check_options()
         if self.threshold is None and (self.average != "macro" or self.classes is not None):
             option = "average" if self.classes is None else "classes"
-            raise InputError(f"{option} is for multilabel problems; a multiclass one has one score")
+            raise InputError(f"{option} is for multilabel problems: leave it out for multiclass")
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         if self.threshold is not None:
             return super().result(ops, totals)
-        tp, fp, fn, _ = self._tally(ops, totals)
-        return self._of_counts(ops.xp, tp, tp + fn, tp + fp)
+        tp, fp, fn, _ = self._counter().stat_scores(ops, totals)
+        return self._from_counts(ops.xp, tp, tp + fn, tp + fp)
 
-    def _score(self, xp: Any, tally: StatScores) -> Array:
-        tp, fp, fn, tn = tally
+    def _score(self, xp: Any, stats: StatScores) -> Array:
+        tp, fp, fn, tn = stats
         two_classes = ((tn, tp), (tn + fp, tp + fn), (tn + fn, tp + fp))
-        return self._of_counts(xp, *[xp.stack(pair, axis=-1) for pair in two_classes])
+        return self._from_counts(xp, *[xp.stack(pair, axis=-1) for pair in two_classes])
 
-    def _of_counts(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
-        # The totals differ by rounding; with its own, a side's only class has a share of exactly 1.
+    def _from_counts(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
+        # The two totals differ by rounding. Each side uses its own, so a lone class has share 1.
         total, other = (xp.sum(side, axis=-1, keepdims=True) for side in (true, predicted))
-        return self._of_shares(xp, hits / total, true / total, predicted / other)
+        return self._from_shares(xp, hits / total, true / total, predicted / other)
 
-    def _of_shares(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
-        """The score, from each class's share of all samples, along the last axis."""
+    def _from_shares(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
+        """Score each class's fractions of all samples: correct, actual and predicted."""
         raise NotImplementedError
 
 
-def _unlike(xp: Any, first: Array, second: Array) -> Array:
-    """The chance that draws from the two distributions differ."""
+def _disagreement(xp: Any, first: Array, second: Array) -> Array:
+    """Return the probability that independent draws from two distributions differ."""
     return xp.sum(first * (1 - second), axis=-1)
 
 
 @built_in("balanced_accuracy")
 @dataclass(frozen=True)
 class BalancedAccuracy(_Agreement):
-    """The mean recall of the classes that are present."""
+    """The mean recall of the classes that are present in `target`.
 
-    def _of_counts(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
+    `balanced accuracy = mean(TP / (TP + FN))`
+
+    Reference: Brodersen et al., "The Balanced Accuracy and Its Posterior Distribution", 2010.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"balanced": M.BalancedAccuracy(2)})
+    >>> evaluator.update([0, 0, 0, 0, 1], [0, 0, 0, 1, 1])
+    >>> round(evaluator.compute()["balanced"], 4)
+    0.75
+    """
+
+    def _from_counts(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
         if self._is_strict:
-            is_even = (true > 0) & ((hits == true) | (hits == 0))
-            hits = xp.where(is_even & (hits == 0), hits + UNSEEN, hits)
-            true = xp.where(is_even, true + UNSEEN, true)
-        return super()._of_counts(xp, hits, true, predicted)
+            is_all_or_none = (true > 0) & ((hits == true) | (hits == 0))
+            hits = xp.where(is_all_or_none & (hits == 0), hits + PSEUDOCOUNT, hits)
+            true = xp.where(is_all_or_none, true + PSEUDOCOUNT, true)
+        return super()._from_counts(xp, hits, true, predicted)
 
-    def _of_shares(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
+    def _from_shares(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
         present = xp.sum(xp.astype(true > 0, true.dtype), axis=-1)
         return xp.sum(safe_divide(xp, hits, true), axis=-1) / present
 
@@ -79,27 +93,56 @@ class BalancedAccuracy(_Agreement):
 @built_in("matthews_correlation")
 @dataclass(frozen=True)
 class MatthewsCorrelation(_Agreement):
-    """The Matthews correlation coefficient; 0 where either side has a single class."""
+    """The Matthews correlation coefficient of the predicted and true classes.
+
+    `MCC = (accuracy - sum(t p)) / sqrt((1 - sum(t^2)) (1 - sum(p^2)))`
+
+    `t` and `p` are each class's fractions of the true and of the predicted labels. The score is 0
+    if either side has a single class.
+
+    Reference: Gorodkin, "Comparing two K-category assignments by a K-category correlation
+    coefficient", 2004.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"mcc": M.MatthewsCorrelation(2)})
+    >>> evaluator.update([0, 1, 1, 1], [0, 0, 1, 1])
+    >>> round(evaluator.compute()["mcc"], 4)
+    0.5774
+    """
 
     result_bounds = CORRELATION
 
-    def _of_shares(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
-        covariance = _unlike(xp, true, predicted) - xp.sum(true - hits, axis=-1)
-        spread = xp.sqrt(_unlike(xp, true, true) * _unlike(xp, predicted, predicted))
+    def _from_shares(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
+        covariance = _disagreement(xp, true, predicted) - xp.sum(true - hits, axis=-1)
+        spread = xp.sqrt(_disagreement(xp, true, true) * _disagreement(xp, predicted, predicted))
         return xp.where(spread == 0, 0.0, covariance / spread)
 
 
 @built_in("cohen_kappa")
 @dataclass(frozen=True)
 class CohenKappa(_Agreement):
-    """Agreement beyond chance.
+    """The agreement of the predicted and true classes beyond chance.
+
+    `kappa = 1 - sum(w observed) / sum(w expected)`
+
+    `observed` is the confusion matrix, and `expected` is the matrix of independent labels with the
+    same class totals. `w[i, j]` is 0 on the diagonal, and by default 1 elsewhere.
+
+    Reference: Cohen, "A Coefficient of Agreement for Nominal Scales", 1960.
 
     Args:
-        weighting: For ordered classes, "linear" or "quadratic".
+        weighting: For ordered classes: "linear" for `w = |i - j|`, or "quadratic" for its square.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"kappa": M.CohenKappa(2)})
+    >>> evaluator.update([0, 1, 1, 1], [0, 0, 1, 1])
+    >>> evaluator.compute()
+    {'kappa': 0.5}
     """
 
-    _: KW_ONLY
-    weighting: str | None = None
+    weighting: str | None = field(default=None, kw_only=True)
 
     result_bounds = CORRELATION
 
@@ -111,34 +154,46 @@ class CohenKappa(_Agreement):
         if self.weighting is not None and self.threshold is not None:
             raise InputError("weighting is for ordered classes: leave it out with threshold")
 
-    @property
-    def _keeps_the_matrix(self) -> bool:
-        return self.threshold is not None or self.weighting is not None
+    def _counter(self) -> ConfusionCounter:
+        keeps_matrix = self.weighting is not None
+        return ConfusionCounter(self.num_classes, self.threshold, keeps_matrix)
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         if self.weighting is None:
             return super().result(ops, totals)
-        xp, seen = ops.xp, totals["matrix"] / ops.xp.sum(totals["matrix"])
-        classes = xp.astype(ops.arange(self._size, seen), seen.dtype)
-        cost = xp.abs(classes[:, None] - classes[None, :]) ** (
-            1 if self.weighting == "linear" else 2
-        )
-        by_chance = xp.sum(seen, axis=1, keepdims=True) * xp.sum(seen, axis=0, keepdims=True)
-        return 1 - xp.sum(cost * seen) / xp.sum(cost * by_chance)
+        xp, observed = ops.xp, totals["matrix"] / ops.xp.sum(totals["matrix"])
+        classes = xp.astype(ops.arange(observed.shape[0], observed), observed.dtype)
+        power = 1 if self.weighting == "linear" else 2
+        cost = xp.abs(classes[:, None] - classes[None, :]) ** power
+        expected = xp.sum(observed, axis=1, keepdims=True) * xp.sum(observed, axis=0, keepdims=True)
+        return 1 - xp.sum(cost * observed) / xp.sum(cost * expected)
 
-    def _of_shares(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
-        return 1 - xp.sum(true - hits, axis=-1) / _unlike(xp, true, predicted)
+    def _from_shares(self, xp: Any, hits: Array, true: Array, predicted: Array) -> Array:
+        return 1 - xp.sum(true - hits, axis=-1) / _disagreement(xp, true, predicted)
 
 
 @built_in("fleiss_kappa")
 @dataclass(frozen=True)
 class FleissKappa(Metric):
-    """The agreement of several raters beyond chance. Items may have different numbers of raters.
+    """The agreement of several raters beyond chance.
 
-    `values` is `(..., num_classes)`: for each item, how many raters chose each class.
+    `kappa = 1 - (1 - P) / (1 - sum(p^2))`
+
+    `P` is the mean over items of the fraction of rater pairs that agree, and `p` is each class's
+    mean fraction of an item's votes. `values` has shape `(..., num_classes)`, and counts how many
+    raters chose each class for each item. Items may have different numbers of raters.
+
+    Reference: Fleiss, "Measuring nominal scale agreement among many raters", 1971.
 
     Args:
         num_classes: The number of classes that a rater chooses from.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"kappa": M.FleissKappa(2)})
+    >>> evaluator.update(values=[[2, 0], [0, 2], [1, 1]])
+    >>> round(evaluator.compute()["kappa"], 4)
+    0.3333
     """
 
     num_classes: int
@@ -171,4 +226,5 @@ class FleissKappa(Metric):
         return {"agreement": agreeing, "shares": votes / raters[..., None]}
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
-        return 1 - (1 - totals["agreement"]) / _unlike(ops.xp, totals["shares"], totals["shares"])
+        shares = totals["shares"]
+        return 1 - (1 - totals["agreement"]) / _disagreement(ops.xp, shares, shares)

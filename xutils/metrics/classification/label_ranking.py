@@ -1,19 +1,44 @@
-"""How well each sample's true labels rank among its scores. As in scikit-learn, a tie loses."""
+"""How well each sample's true labels rank among its scores. Tied labels get the worst rank."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
 
-from xutils._engine import Batch, SampleMean, built_in
+from xutils._engine import READ_AS, Ambiguity, Batch, InputSpec, SampleMean, built_in
 from xutils._util import InputError
 from xutils.backend import Array, Kernels
 from xutils.metrics._common.bounds import NOT_NEGATIVE
 from xutils.metrics._common.division import safe_divide
-from xutils.metrics._common.labels import LabelMetric, may_be_channels_first, widened
+from xutils.metrics._common.labels import (
+    LabelReader,
+    bad_labels,
+    layout_ambiguity,
+    lists_samples_first,
+    may_be_channels_first,
+    to_float,
+)
 
 
 @dataclass(frozen=True)
-class _LabelRanking(LabelMetric, SampleMean):
+class _LabelRanking(SampleMean):
+    """The base of metrics of scores `(..., C)` and multi-hot labels. Define `_score_rows`.
+
+    Args:
+        ignore_index: A value of `target` whose entries are left out, such as the padding label.
+        class_axis: The axis of `pred` that has a score for each label. The default is the last
+            axis, and it is an error if the shapes would fit another axis as well.
+    """
+
+    _: KW_ONLY
+    ignore_index: int | None = None
+    class_axis: int | None = field(default=None, metadata={READ_AS: -1})
+
+    ranked_inputs = ("pred",)
+
+    def faults(self) -> Mapping[str, str | None]:
+        return bad_labels("0 or 1")
+
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        labels, xp = self._labels(batch), batch.xp
+        labels, xp = LabelReader(batch, self.ignore_index, self.class_axis), batch.xp
         if pred.ndim < 2 or labels.classes_last(pred).shape[-1] < 2:
             raise InputError(
                 f"pred has shape {tuple(pred.shape)}, but must have a row for each sample, with a "
@@ -21,21 +46,27 @@ class _LabelRanking(LabelMetric, SampleMean):
             )
         labels.vote_on_layout(pred, may_be_channels_first(pred))
         labels.mask_classes_last(pred)
-        scores = widened(batch, labels.classes_last(pred))
-        true = labels.flags(labels.classes_last(labels.beside(pred, target)), is_multilabel=True)
+        scores = to_float(batch, labels.classes_last(pred))
+        target = labels.classes_last(labels.shaped_like(pred, target))
+        true = labels.binary_labels(target, is_multilabel=True)
         false, is_nan = ~true, xp.isnan(scores)
         if (known := batch.entry_mask(scores.shape)) is not None:
             true, false, is_nan = true & known, false & known, is_nan & known
-        values = self._of_rows(batch.ops, scores, true, false)
+        values = self._score_rows(batch.ops, scores, true, false)
         return xp.where(xp.any(is_nan, axis=-1), xp.nan, values)
 
-    @property
-    def ranked_inputs(self) -> tuple[str, ...]:
-        return ("pred",)
-
-    def _of_rows(self, ops: Kernels, scores: Array, true: Array, false: Array) -> Array:
-        """A label that is masked is neither `true` nor `false`."""
+    def _score_rows(self, ops: Kernels, scores: Array, true: Array, false: Array) -> Array:
+        """Return each sample's value. A masked label is in neither `true` nor `false`."""
         raise NotImplementedError
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return layout_ambiguity(self.class_axis)
+
+    def _input_spec(self) -> InputSpec:
+        return replace(super()._input_spec(), ignored_label=self.ignore_index)
+
+    def _can_concatenate(self, ops: Kernels, first: Array) -> bool:
+        return lists_samples_first(first, self.class_axis)
 
 
 def _count(ops: Kernels, flags: Array, like: Array) -> Array:
@@ -45,11 +76,26 @@ def _count(ops: Kernels, flags: Array, like: Array) -> Array:
 @built_in("coverage_error")
 @dataclass(frozen=True)
 class CoverageError(_LabelRanking):
-    """How many of the highest scores `(..., C)` it takes to cover a sample's multi-hot labels."""
+    """How many of a sample's top scores it takes to cover all its true labels, on average.
+
+    `coverage = count(score >= lowest score of a true label)`
+
+    `pred` is scores `(..., C)`, and `target` is multi-hot. A sample without true labels scores 0.
+
+    Reference: Tsoumakas, Katakis and Vlahavas, "Mining Multi-label Data", 2010. It equals
+    scikit-learn's `coverage_error`.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"coverage": M.CoverageError()})
+    >>> evaluator.update([[0.9, 0.6, 0.3]], [[1, 0, 1]])
+    >>> evaluator.compute()
+    {'coverage': 3.0}
+    """
 
     result_bounds = NOT_NEGATIVE
 
-    def _of_rows(self, ops: Kernels, scores: Array, true: Array, false: Array) -> Array:
+    def _score_rows(self, ops: Kernels, scores: Array, true: Array, false: Array) -> Array:
         xp = ops.xp
         lowest = xp.min(xp.where(true, scores, xp.inf), axis=-1, keepdims=True)
         covering = _count(ops, true | (false & (scores >= lowest)), scores)
@@ -59,11 +105,26 @@ class CoverageError(_LabelRanking):
 @built_in("label_ranking_average_precision")
 @dataclass(frozen=True)
 class LabelRankingAveragePrecision(_LabelRanking):
-    """The mean precision at each of a sample's true labels; 1 if it has none."""
+    """The mean precision at the ranks of a sample's true labels, averaged over the samples.
+
+    `LRAP = mean(true labels scored >= s / all labels scored >= s)` over the true labels' scores `s`
+
+    `pred` is scores `(..., C)`, and `target` is multi-hot. A sample without true labels scores 1.
+
+    Reference: Tsoumakas, Katakis and Vlahavas, "Mining Multi-label Data", 2010. It equals
+    scikit-learn's `label_ranking_average_precision_score`.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"lrap": M.LabelRankingAveragePrecision()})
+    >>> evaluator.update([[0.9, 0.6, 0.3]], [[1, 0, 1]])
+    >>> round(evaluator.compute()["lrap"], 4)
+    0.8333
+    """
 
     is_fraction = True
 
-    def _of_rows(self, ops: Kernels, scores: Array, true: Array, false: Array) -> Array:
+    def _score_rows(self, ops: Kernels, scores: Array, true: Array, false: Array) -> Array:
         xp, positives = ops.xp, _count(ops, true, scores)
         right, wrong = (ops.count_reaching(scores, flags) for flags in (true, false))
         total = xp.sum(xp.where(true, safe_divide(xp, right, right + wrong), 0.0), axis=-1)
@@ -73,11 +134,26 @@ class LabelRankingAveragePrecision(_LabelRanking):
 @built_in("label_ranking_loss")
 @dataclass(frozen=True)
 class LabelRankingLoss(_LabelRanking):
-    """The share of pairs of a true and a false label that are out of order; 0 of no pairs."""
+    """The fraction of a sample's (true, false) label pairs that are misordered, on average.
+
+    `loss = count(false score >= true score) / (true labels * false labels)`
+
+    `pred` is scores `(..., C)`, and `target` is multi-hot. A sample without such pairs scores 0.
+
+    Reference: Tsoumakas, Katakis and Vlahavas, "Mining Multi-label Data", 2010. It equals
+    scikit-learn's `label_ranking_loss`.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"ranking": M.LabelRankingLoss()})
+    >>> evaluator.update([[0.9, 0.6, 0.3]], [[1, 0, 1]])
+    >>> evaluator.compute()
+    {'ranking': 0.5}
+    """
 
     is_fraction = True
 
-    def _of_rows(self, ops: Kernels, scores: Array, true: Array, false: Array) -> Array:
+    def _score_rows(self, ops: Kernels, scores: Array, true: Array, false: Array) -> Array:
         xp = ops.xp
         wrong = xp.sum(xp.where(true, ops.count_reaching(scores, false), 0.0), axis=-1)
         return safe_divide(xp, wrong, _count(ops, true, scores) * _count(ops, false, scores))

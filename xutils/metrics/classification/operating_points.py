@@ -1,7 +1,7 @@
-"""The best threshold for a purpose, and what it achieves. A score at or above it is positive."""
+"""The best threshold for a goal, and what it achieves. A score at or above it is positive."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
 from xutils._engine import built_in
@@ -15,41 +15,69 @@ from xutils.metrics.classification._threshold_metric import ThresholdMetric
 
 
 @dataclass(frozen=True)
-class _OfCurve(ThresholdMetric):
-    """A number from the whole curve: of a binary problem, or of each class against the rest."""
+class _OperatingPoint(ThresholdMetric):
+    """The base of metrics that choose one point on each class's curve. Define `_point`.
+
+    Args:
+        num_classes: The number of classes or labels, each of which gets its own result against the
+            rest. Without it, the problem is binary.
+        details: Whether to return a dict with the value and its `threshold`. A score at or above
+            the threshold is positive.
+    """
 
     _: KW_ONLY
     num_classes: int | None = None
+    details: bool = False
 
+    result_is_smooth = False
+    _name: ClassVar[str]
     _needs_negatives: ClassVar[bool] = True
 
     def check_options(self) -> None:
         super().check_options()
         check_as_keys(self.names or ())
+        one_of("details", self.details, (False, True))
+
+    @property
+    def result_bounds(self) -> ResultBounds:
+        return {self._name: FRACTION} if self.details else FRACTION
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         xp = ops.xp
 
-        def of_class(curve: Curve) -> Any:
-            is_defined = curve.true[-1] > 0  # which it is not after a NaN score
-            if self._needs_negatives:
-                is_defined = is_defined & (curve.negatives[0] > 0)
+        def class_result(curve: Curve) -> Any:
+            is_defined = _is_defined(curve, self._needs_negatives)
             if self._is_strict:
-                in_tail = self._in_tail(xp, curve)[0] / _mean_weight(xp, totals)
+                in_tail = self._tail_size(xp, curve)[0] / _mean_weight(xp, totals)
                 is_defined = is_defined & (in_tail > MIN_TAIL_SAMPLES - 1e-3)
-            return tree_map(lambda x: xp.where(is_defined, x, xp.nan), self._of_curve(ops, curve))
+            value, index = self._point(ops, curve)
+            if self.details:
+                value = {self._name: value, "threshold": ops.pick(curve.thresholds, index)}
+            return tree_map(lambda x: xp.where(is_defined, x, xp.nan), value)
 
-        each = [of_class(curve) for curve in self._curves(ops, totals)]
-        if self.num_classes is None:
-            return each[0]
-        return by_name(tree_map(lambda *rows: xp.stack(rows), *each), self.names)
+        return _stack_classes(xp, self, [class_result(c) for c in self._curves(ops, totals)])
 
-    def _of_curve(self, ops: Kernels, curve: Curve) -> Any:
+    def _point(self, ops: Kernels, curve: Curve) -> tuple[Array, Array]:
+        """Return the metric's value, and the index of its point on the curve."""
         raise NotImplementedError
 
-    def _in_tail(self, xp: Any, curve: Curve) -> Array:
-        """For the strict form: the weight of the rare errors that decide the result."""
+    def _tail_size(self, xp: Any, curve: Curve) -> Array:
+        """Return the expected weight of the rare errors that decide the result.
+
+        The strict form, which `Bootstrap` uses, is NaN if there are too few such errors.
+        """
         raise NotImplementedError
+
+
+def _is_defined(curve: Curve, needs_negatives: bool) -> Array:
+    has_positives = curve.tp[-1] > 0  # also false after a NaN score
+    return has_positives & (curve.negatives[0] > 0) if needs_negatives else has_positives
+
+
+def _stack_classes(xp: Any, metric: ThresholdMetric, results: list[Any]) -> Any:
+    if metric.num_classes is None:
+        return results[0]
+    return by_name(tree_map(lambda *rows: xp.stack(rows), *results), metric.names)
 
 
 def _mean_weight(xp: Any, totals: Mapping[str, Any]) -> Any:
@@ -59,51 +87,21 @@ def _mean_weight(xp: Any, totals: Mapping[str, Any]) -> Any:
     return xp.sum(weights) / xp.sum(xp.astype(weights != 0, weights.dtype))
 
 
-@dataclass(frozen=True)
-class _Point(_OfCurve):
-    """A point on the curve.
-
-    Args:
-        details: Gives a dict that adds the `threshold`, at or above which a score is positive.
-    """
-
-    _: KW_ONLY
-    details: bool = False
-
-    _name: ClassVar[str]
-
-    result_is_smooth = False
-
-    def check_options(self) -> None:
-        super().check_options()
-        one_of("details", self.details, (False, True))
-
-    @property
-    def result_bounds(self) -> ResultBounds:
-        return {self._name: FRACTION} if self.details else FRACTION
-
-    def _of_curve(self, ops: Kernels, curve: Curve) -> Any:
-        value, place = self._point(ops, curve)
-        if not self.details:
-            return value
-        return {self._name: value, "threshold": ops.pick(curve.levels, place)}
-
-    def _point(self, ops: Kernels, curve: Curve) -> tuple[Array, Array]:
-        """The value, and its place on the curve."""
-        raise NotImplementedError
-
-
 @built_in("eer")
 @dataclass(frozen=True)
-class EER(_Point):
-    """The equal error rate: where the ROC curve, with straight lines, has as many of both errors.
+class EER(_OperatingPoint):
+    """The equal error rate, at which false alarms and misses are equally frequent.
 
-    Its threshold is the highest at which the rate of false alarms reaches that of misses.
+    `EER = FPR` at the point where `FPR = 1 - TPR`, on the linearly interpolated ROC curve
 
-    >>> metric = EER(details=True)
-    >>> state = metric.update(metric.init(), [0.9, 0.7, 0.6, 0.1], [1, 0, 1, 0])
-    >>> {key: float(value) for key, value in metric.compute(state).items()}
-    {'eer': 0.5, 'threshold': 0.7}
+    The reported threshold is the highest at which the false alarm rate reaches the miss rate.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"eer": M.EER(details=True)})
+    >>> evaluator.update([0.9, 0.7, 0.6, 0.1], [1, 0, 1, 0])
+    >>> evaluator.compute()
+    {'eer/eer': 0.5, 'eer/threshold': 0.7}
     """
 
     _name = "eer"
@@ -119,13 +117,27 @@ class EER(_Point):
 
 @built_in("min_dcf")
 @dataclass(frozen=True)
-class MinDCF(_Point):
-    """The lowest detection cost of any threshold, over that of accepting all or none, as NIST's.
+class MinDCF(_OperatingPoint):
+    """The minimum normalized detection cost over all thresholds.
+
+        cost = miss_cost * p_target * FNR + false_alarm_cost * (1 - p_target) * FPR
+        minDCF = min(cost) / min(miss_cost * p_target, false_alarm_cost * (1 - p_target))
+
+    The divisor is the cost of accepting or rejecting every sample, whichever is cheaper.
+
+    Reference: the detection cost function of the NIST Speaker Recognition Evaluations.
 
     Args:
         p_target: The prior probability of a positive.
         miss_cost: The cost of a missed positive.
         false_alarm_cost: The cost of an accepted negative.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"dcf": M.MinDCF(p_target=0.5)})
+    >>> evaluator.update([0.9, 0.7, 0.6, 0.1], [1, 0, 1, 0])
+    >>> evaluator.compute()
+    {'dcf': 0.5}
     """
 
     p_target: float = 0.01
@@ -147,8 +159,8 @@ class MinDCF(_Point):
     def _costs(self) -> tuple[float, float]:
         return self.miss_cost * self.p_target, self.false_alarm_cost * (1 - self.p_target)
 
-    def _in_tail(self, xp: Any, curve: Curve) -> Array:
-        """At the best threshold, errors of the dearer kind make about a tenth of the worst cost."""
+    def _tail_size(self, xp: Any, curve: Curve) -> Array:
+        """Assume that the costlier kind of error makes a normalized cost of about 0.1."""
         miss, alarm = self._costs
         return xp.minimum(curve.positives / miss, curve.negatives / alarm) * min(miss, alarm) / 10
 
@@ -159,8 +171,11 @@ class MinDCF(_Point):
 
 
 @dataclass(frozen=True)
-class _Constrained(_Point):
-    """The most of one rate where another reaches the option of its name."""
+class _ConstrainedRate(_OperatingPoint):
+    """The base of metrics that maximize the rate `_name` while another rate meets a minimum.
+
+    `_constraint` names both that other rate and the option that holds its minimum.
+    """
 
     _constraint: ClassVar[str]
     _is_strict = False
@@ -170,16 +185,16 @@ class _Constrained(_Point):
         positive_number(self._constraint, getattr(self, self._constraint))
         number_within(self._constraint, getattr(self, self._constraint), 0, 1)
 
-    def _in_tail(self, xp: Any, curve: Curve) -> Array:
+    def _tail_size(self, xp: Any, curve: Curve) -> Array:
         size = curve.negatives if self._constraint == "specificity" else curve.positives
         return size * (1 - getattr(self, self._constraint))
 
     def _point(self, ops: Kernels, curve: Curve) -> tuple[Array, Array]:
         xp = ops.xp
-        own, other = (_rate(xp, curve, name) for name in (self._name, self._constraint))
-        own = xp.where(_reaches(xp, other, getattr(self, self._constraint)), own, -1.0)
-        best = xp.max(own)
-        return best, xp.argmax(xp.where(_reaches(xp, own, best), other, -1.0))
+        rate, constrained = (_rate(xp, curve, name) for name in (self._name, self._constraint))
+        rate = xp.where(_reaches(xp, constrained, getattr(self, self._constraint)), rate, -1.0)
+        best = xp.max(rate)
+        return best, xp.argmax(xp.where(_reaches(xp, rate, best), constrained, -1.0))
 
 
 def _rate(xp: Any, curve: Curve, name: str) -> Array:
@@ -189,17 +204,28 @@ def _rate(xp: Any, curve: Curve, name: str) -> Array:
 
 
 def _reaches(xp: Any, rates: Array, least: Any) -> Array:
-    """But for rounding, which must not make 1 - 7 / 100 fall short of 0.93."""
+    """Test `rates >= least` up to rounding, so that 1 - 7 / 100 does not fall short of 0.93."""
     return rates >= least - 2 * xp.finfo(rates.dtype).eps
 
 
 @built_in("recall_at_precision")
 @dataclass(frozen=True)
-class RecallAtPrecision(_Constrained):
-    """The highest recall of any threshold that is precise enough; 0, at infinity, if none is.
+class RecallAtPrecision(_ConstrainedRate):
+    """The highest recall at any threshold whose precision is high enough.
+
+    `max(TP / (TP + FN))` over the thresholds at which `TP / (TP + FP) >= precision`
+
+    If no threshold is precise enough, the result is 0, at an infinite threshold.
 
     Args:
-        precision: The least that is allowed.
+        precision: The minimum precision.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"recall": M.RecallAtPrecision(0.9)})
+    >>> evaluator.update([0.9, 0.7, 0.6, 0.1], [1, 0, 1, 0])
+    >>> evaluator.compute()
+    {'recall': 0.5}
     """
 
     precision: float
@@ -209,11 +235,20 @@ class RecallAtPrecision(_Constrained):
 
 @built_in("precision_at_recall")
 @dataclass(frozen=True)
-class PrecisionAtRecall(_Constrained):
-    """The highest precision of any threshold that finds enough of the positives.
+class PrecisionAtRecall(_ConstrainedRate):
+    """The highest precision at any threshold whose recall is high enough.
+
+    `max(TP / (TP + FP))` over the thresholds at which `TP / (TP + FN) >= recall`
 
     Args:
-        recall: The least that is allowed.
+        recall: The minimum recall.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"precision": M.PrecisionAtRecall(0.9)})
+    >>> evaluator.update([0.9, 0.7, 0.6, 0.1], [1, 0, 1, 0])
+    >>> round(evaluator.compute()["precision"], 4)
+    0.6667
     """
 
     recall: float
@@ -223,11 +258,20 @@ class PrecisionAtRecall(_Constrained):
 
 @built_in("sensitivity_at_specificity")
 @dataclass(frozen=True)
-class SensitivityAtSpecificity(_Constrained):
-    """The highest true positive rate of any threshold that rejects enough of the negatives.
+class SensitivityAtSpecificity(_ConstrainedRate):
+    """The highest true positive rate at any threshold whose specificity is high enough.
+
+    `max(TP / (TP + FN))` over the thresholds at which `TN / (TN + FP) >= specificity`
 
     Args:
-        specificity: The least that is allowed: one minus the false positive rate.
+        specificity: The minimum specificity, which is one minus the false positive rate.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"sensitivity": M.SensitivityAtSpecificity(0.9)})
+    >>> evaluator.update([0.9, 0.7, 0.6, 0.1], [1, 0, 1, 0])
+    >>> evaluator.compute()
+    {'sensitivity': 0.5}
     """
 
     specificity: float
@@ -237,11 +281,20 @@ class SensitivityAtSpecificity(_Constrained):
 
 @built_in("specificity_at_sensitivity")
 @dataclass(frozen=True)
-class SpecificityAtSensitivity(_Constrained):
-    """The highest true negative rate of any threshold that finds enough of the positives.
+class SpecificityAtSensitivity(_ConstrainedRate):
+    """The highest true negative rate at any threshold whose sensitivity is high enough.
+
+    `max(TN / (TN + FP))` over the thresholds at which `TP / (TP + FN) >= sensitivity`
 
     Args:
-        sensitivity: The least that is allowed.
+        sensitivity: The minimum sensitivity, or true positive rate.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"specificity": M.SpecificityAtSensitivity(0.9)})
+    >>> evaluator.update([0.9, 0.7, 0.6, 0.1], [1, 0, 1, 0])
+    >>> evaluator.compute()
+    {'specificity': 0.5}
     """
 
     sensitivity: float
@@ -251,29 +304,50 @@ class SpecificityAtSensitivity(_Constrained):
 
 @built_in("log_auc")
 @dataclass(frozen=True)
-class LogAUC(_OfCurve):
-    """The mean height of the ROC curve over a logarithmic axis of false positive rates.
+class LogAUC(ThresholdMetric):
+    """The area under the ROC curve, over a logarithmic axis of false positive rates.
+
+    `LogAUC = integral(TPR d log(FPR)) / log(high / low)`, from `FPR = low` to `FPR = high`
+
+    The logarithm stresses the low false positive rates that matter in screening.
+
+    Reference: Mysinger and Shoichet, "Rapid Context-Dependent Ligand Desolvation in Molecular
+    Docking", 2010.
 
     Args:
-        fpr_range: The (low, high) of those rates.
+        fpr_range: The (low, high) range of false positive rates.
+        num_classes: The number of classes or labels, each of which gets its own result against the
+            rest. Without it, the problem is binary.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"log_auc": M.LogAUC()})
+    >>> evaluator.update([0.9, 0.7, 0.6, 0.1], [1, 0, 1, 0])
+    >>> round(evaluator.compute()["log_auc"], 4)
+    0.5
     """
 
     fpr_range: tuple[float, float] = (0.001, 0.1)
+    num_classes: int | None = field(default=None, kw_only=True)
 
     result_bounds = FRACTION
 
     def check_options(self) -> None:
         super().check_options()
+        check_as_keys(self.names or ())
         ends = self.fpr_range
         if not (isinstance(ends, tuple) and len(ends) == 2 and 0 < ends[0] < ends[1] <= 1):
             raise InputError(f"fpr_range must be (low, high), above 0 and up to 1, got {ends!r}")
 
-    def _of_curve(self, ops: Kernels, curve: Curve) -> Array:
-        xp, x, y = ops.xp, curve.false_positive_rate(), curve.recall()
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
+        areas = [self._area(ops.xp, curve) for curve in self._curves(ops, totals)]
+        return _stack_classes(ops.xp, self, areas)
+
+    def _area(self, xp: Any, curve: Curve) -> Array:
+        x, y = curve.false_positive_rate(), curve.recall()
         within = xp.clip(x, *map(float, self.fpr_range))
         start, end = within[:-1], within[1:]
-        height = y[:-1] + (y[1:] - y[:-1]) * safe_divide(
-            xp, (start + end) / 2 - x[:-1], x[1:] - x[:-1]
-        )
-        widths = xp.log1p((end - start) / start)
-        return xp.sum(widths * height) / xp.sum(widths)
+        midpoint = safe_divide(xp, (start + end) / 2 - x[:-1], x[1:] - x[:-1])
+        heights, widths = y[:-1] + (y[1:] - y[:-1]) * midpoint, xp.log1p((end - start) / start)
+        area = xp.sum(widths * heights) / xp.sum(widths)
+        return xp.where(_is_defined(curve, needs_negatives=True), area, xp.nan)

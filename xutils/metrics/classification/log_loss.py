@@ -1,0 +1,176 @@
+"""The cross-entropy, also called log loss or negative log-likelihood."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+
+from xutils._engine import READ_AS, Ambiguity, Batch, SampleMean, built_in, metric_function, shared
+from xutils._util import InputError
+from xutils.backend import Array, Kernels, Parts
+from xutils.metrics._common.bounds import NOT_NEGATIVE
+from xutils.metrics._common.class_names import ClassNames, checked_class_names
+from xutils.metrics._common.labels import LabelReader, bad_labels, function_result, to_float
+from xutils.metrics._common.logits import (
+    LOGITS,
+    are_probabilities,
+    checked_from_logits,
+    logits_ambiguity,
+    unless_probabilities,
+    vote_on_logits,
+)
+from xutils.metrics.classification._base import ClassificationMetric, function_inputs
+
+BAD_SCORES = {
+    "bad_scores": "samples have probabilities outside [0, 1]: for logits, pass from_logits=True"
+}
+
+
+@metric_function
+def cross_entropy(
+    pred: Array,
+    target: Array,
+    *,
+    ignore_index: int | str | None = None,
+    class_axis: int | None = None,
+    from_logits: bool | None = None,
+    names: Sequence[str] | None = None,
+) -> Array:
+    """Return the negative log-likelihood of each label.
+
+    `loss = -log p[target]`, or `-sum(target * log p)` for soft labels, with `p = softmax(pred)`
+
+    Reference: PyTorch's `cross_entropy` with `reduction="none"`.
+
+    Args:
+        pred: Logits of shape (..., C), or probabilities with `from_logits=False`.
+        target: Integer labels, or a probability for each class, such as a one-hot row.
+        ignore_index: A label whose samples are left out, such as the padding label.
+        class_axis: The axis of `pred` that has a score for each class. The default is the last
+            axis, and it is an error if the shapes would fit another axis as well.
+        from_logits: Whether `pred` holds logits. The default assumes so, and rejects rows that are
+            probabilities: with an error, or with NaN where the check would wait for a device.
+        names: The class names, in the order of their scores. Labels may then be these strings.
+
+    Returns:
+        Each sample's loss in nats: 0 for an ignored sample, and NaN for an invalid label.
+
+    >>> from xutils import metrics as M
+    >>> M.cross_entropy([[0.0, 0.0]], [1]).round(4).tolist()
+    [0.6931]
+    """
+    from_logits = checked_from_logits(from_logits)
+    reader = ClassNames(checked_class_names(names) or ())
+    inputs = {"pred": pred, "target": target}
+    labels, pred, target = function_inputs(inputs, reader, ignore_index, class_axis)
+    batch = labels.batch
+    with batch.ops.quiet():
+        scores, values = _losses(labels, pred, target, from_logits is not False)
+        values = function_result(batch, values)
+        return unless_probabilities(batch, scores, values) if from_logits is None else values
+
+
+def _losses(labels: LabelReader, pred: Array, target: Array, are_logits: bool) -> Parts:
+    """Return the scores with the class axis last, and each sample's negative log-likelihood."""
+    batch = labels.batch
+    check_class_scores(labels, pred, target)
+    scores, target = labels.scores_and_target(pred, target, None)
+    if not are_logits:
+        batch.reject("bad_scores", outside_0_to_1(batch, to_float(batch, scores)))
+    if target.ndim < scores.ndim:
+        indices = labels.true_indices(target, scores.shape[-1])
+        return scores, _log_loss(batch, scores, indices, are_logits)
+    ignored = labels.ignore_index
+    ignored = ignored if ignored is not None and 0 <= ignored < scores.shape[-1] else None
+    loss, is_ignored, is_invalid = _soft_log_loss(batch, scores, target, ignored, are_logits)
+    if is_ignored is not None:
+        batch.skip(is_ignored)
+    batch.reject("bad_labels", is_invalid)
+    return scores, loss
+
+
+def check_class_scores(labels: LabelReader, pred: Array, target: Array) -> None:
+    if (pred.ndim < 2 and pred.shape == target.shape) or labels.classes_last(pred).shape[-1] < 2:
+        raise InputError(
+            f"pred has shape {tuple(pred.shape)} and target {tuple(target.shape)}, but pred must "
+            "have a score for each of two or more classes: give a single logit x as (0, x)"
+        )
+
+
+@shared
+def _log_loss(ops: Kernels, scores: Array, indices: Array, are_logits: bool) -> Array:
+    if are_logits:
+        return 0 - ops.map_scores(ops.log_softmax, scores, indices)  # never -0.0
+    return 0 - ops.xp.log(ops.floating(ops.pick(scores, indices)))
+
+
+@shared
+def _soft_log_loss(
+    ops: Kernels, scores: Array, target: Array, ignored: int | None, are_logits: bool
+) -> Parts:
+    """Return the loss for soft labels, and flags of the ignored and of the invalid rows."""
+    xp = ops.xp
+    if are_logits:
+        neg_log = 0 - ops.log_softmax(scores)
+    else:
+        neg_log = 0 - xp.log(xp.where(ops.floating(target) == 0, 1.0, ops.floating(scores)))
+    shares = xp.astype(target, neg_log.dtype, copy=False)
+    # A class with probability 0 on both sides adds nothing, although 0 * inf is NaN.
+    loss = xp.sum(shares * xp.where((shares == 0) & xp.isinf(neg_log), 0.0, neg_log), axis=-1)
+    is_valid = are_probabilities(ops, shares)
+    if ignored is None:
+        return loss, None, ~is_valid
+    return loss, shares[..., ignored] == 1, ~is_valid | (shares[..., ignored] != 0)
+
+
+@shared
+def outside_0_to_1(ops: Kernels, probs: Array) -> Array:
+    return ops.any_outside(probs, 0, 1)
+
+
+@dataclass(frozen=True)
+class LogLossMetric(ClassificationMetric, SampleMean):
+    """The base of metrics that average the negative log-likelihood of the labels.
+
+    Args:
+        from_logits: Whether `pred` holds logits instead of probabilities. The default assumes so,
+            and raises an error if the rows are probabilities.
+    """
+
+    _: KW_ONLY
+    from_logits: bool | None = field(default=None, metadata={READ_AS: True})
+
+    def check_options(self) -> None:
+        super().check_options()
+        object.__setattr__(self, "from_logits", checked_from_logits(self.from_logits))
+
+    def faults(self) -> Mapping[str, str | None]:
+        labels = bad_labels("a class index, or a row of probabilities that sums to 1")
+        return {**labels, **(BAD_SCORES if self.from_logits is False else {})}
+
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return {**super()._ambiguities(), LOGITS: logits_ambiguity(self.from_logits)}
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
+        labels = self._label_reader(batch)
+        scores, values = _losses(labels, pred, target, self.from_logits is not False)
+        vote_on_logits(batch, scores, self.from_logits)
+        return values
+
+
+@built_in("cross_entropy")
+@dataclass(frozen=True)
+class CrossEntropy(LogLossMetric):
+    """The mean negative log-likelihood, in nats, of all unmasked samples or tokens.
+
+    `mean(-log p[target])`, or `mean(-sum(target * log p))` for soft labels; `p = softmax(pred)`
+
+    Reference: PyTorch's `cross_entropy`.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"nll": M.CrossEntropy()})
+    >>> evaluator.update([[0.0, 0.0]], [1])
+    >>> round(evaluator.compute()["nll"], 4)
+    0.6931
+    """
+
+    result_bounds = NOT_NEGATIVE

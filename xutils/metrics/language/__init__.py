@@ -1,0 +1,5 @@
+"""Metrics of language models."""
+
+from xutils.metrics.language.perplexity import Perplexity
+
+__all__ = ["Perplexity"]
