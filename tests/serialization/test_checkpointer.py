@@ -93,7 +93,7 @@ def test_a_best_that_cannot_be_read_just_now_is_neither_pruned_nor_replaced(tmp_
     assert restored(checkpoints, "best") == 0
 
 
-def test_the_best_step_and_the_metrics_are_told_without_loading(tmp_path):
+def test_the_best_step_and_the_metrics_are_read_without_loading(tmp_path):
     checkpoints = Checkpointer(tmp_path, best="loss", mode="min", background=True)
     assert checkpoints.best_step() is None
     with pytest.raises(CheckpointError, match="no checkpoint"):
@@ -231,7 +231,7 @@ def test_the_latest_falls_back_to_the_newest_intact_one(tmp_path):
         restored(checkpoints)
 
 
-def test_there_is_no_falling_back_from_a_misfit_or_a_newer_format(tmp_path):
+def test_there_is_no_falling_back_from_a_mismatch_or_a_newer_format(tmp_path):
     checkpoints = fill(tmp_path, [None] * 2)
     checkpoints.save(2, {"w": np.zeros(5)})
     with pytest.raises(CheckpointError, match="misshapen"):

@@ -101,7 +101,7 @@ def test_a_copy_is_a_plain_tree(checkpoints):
     assert_state(model.state_dict(), 0)
 
 
-def test_a_misfit_elsewhere_leaves_the_module_alone(checkpoints):
+def test_a_mismatch_elsewhere_leaves_the_module_alone(checkpoints):
     model = new_model(0)
     with pytest.raises(CheckpointError, match="missing: epoch"):
         checkpoints.restore({"model": model.state_dict(), "epoch": 0})

@@ -135,7 +135,7 @@ def test_a_copy_outlives_donation_and_swaps_in(source):
     assert_same(bits(model), before)
 
 
-def test_a_misfit_leaves_the_model_untouched(path):
+def test_a_mismatch_leaves_the_model_untouched(path):
     save(path, Net([3, 3, 3], nnx.Rngs(0), offset=jnp.ones(1)))
     model = used()
     before = bits(model)

@@ -115,7 +115,7 @@ def test_views_of_one_storage_are_not_taken_for_tied(path):
         (lambda: Tied(3, tie=False), "module.weight and head.weight are tied"),
     ],
 )
-def test_a_misfit_leaves_the_model_untouched(path, saved, cause):
+def test_a_mismatch_leaves_the_model_untouched(path, saved, cause):
     model = trained(3)
     before = copy_state(model)
     save(path, saved())

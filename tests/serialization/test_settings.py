@@ -60,7 +60,7 @@ def test_it_comes_back_as_its_value_or_as_the_templates_type(path, value, other,
     assert_same(copy_state(value), value)
 
 
-def test_an_enum_that_lost_the_member_is_a_misfit(path):
+def test_an_enum_that_lost_the_member_is_a_mismatch(path):
     save(path, {"mode": "medium"})
     with pytest.raises(CheckpointError, match=r"mode .*'medium' is not a valid Mode"):
         load(path, like={"mode": Mode.FAST})

@@ -181,7 +181,7 @@ def test_the_steps_of_orbax_are_named(tmp_path, prefix):
         ("version_0/events", contextlib.nullcontext),
     ],
 )
-def test_other_tools_steps_are_told_from_what_else_a_folder_holds(tmp_path, file, outcome):
+def test_other_tools_steps_are_distinguished_from_what_else_a_folder_holds(tmp_path, file, outcome):
     (tmp_path / file).parent.mkdir(exist_ok=True)
     (tmp_path / file).touch()
     with outcome():

@@ -130,7 +130,7 @@ def test_a_template_gives_containers_their_types(path):
     assert_same(load(path)[0], {"count": 3, "mean": GRID * 3})
 
 
-def test_every_misfit_is_listed(path):
+def test_every_mismatch_is_listed(path):
     save(path, {"net": {"old": GRID, "w": GRID, "d": GRID, "k": 1, "l": [GRID]}})
     wanted = {"new": GRID, "w": GRID.T, "d": GRID.astype("f4"), "k": GRID, "l": [GRID, GRID]}
     with pytest.raises(CheckpointError) as raised:

@@ -163,7 +163,7 @@ def test_a_square_conv1d_in_a_file_is_named_until_it_is_converted(bias):
     np.testing.assert_array_equal(ours["attn"]["c_proj"].kernel[...], file["attn.c_proj.weight"])
 
 
-def test_a_square_conv1d_alone_is_told_by_the_rest_of_its_file():
+def test_a_square_conv1d_alone_is_detected_from_the_rest_of_its_file():
     with pytest.raises(CheckpointError, match="is stored transposed"):
         load_weights(nn.Linear(4, 4), gpt2_block()[1].state_dict(), {"attn.c_proj": ""})
 

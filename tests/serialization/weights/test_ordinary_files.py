@@ -44,7 +44,7 @@ def test_what_is_no_array_of_numbers_is_named(value, cause, tmp_path):
     assert load_weights(model, tmp_path / "a.npz", strict=False).missing == ["w"]
 
 
-def test_other_files_are_told_truly(tmp_path):
+def test_other_formats_are_named_in_the_error(tmp_path):
     np.save(tmp_path / "a.npy", np.ones(2))
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("model/config.json", "{}")

@@ -140,7 +140,7 @@ def test_what_does_not_fit_is_named_or_listed():
 
 
 @pytest.mark.parametrize("ours, shape", [("weight", (3, 2)), ("kernel", (2, 3))])
-def test_what_fits_only_the_other_way_round_stops_even_a_lenient_load(ours, shape):
+def test_what_fits_only_transposed_stops_even_a_lenient_load(ours, shape):
     with pytest.raises(CheckpointError, match=r"only if transposed.*convert="):
         load_weights(blank(ours, shape=shape), {"weight": WEIGHT}, strict=False)
 

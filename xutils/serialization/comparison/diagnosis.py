@@ -33,7 +33,7 @@ def intended_differences(pairs: Pairs, free: ModelPass, tolerance: float) -> set
 
 
 class Diagnoser:
-    """Gives each layer its verdict. `guided(seed)` runs a teacher-forced pass, noisy if seeded."""
+    """Gives each layer its verdict. `forced(seed)` runs a teacher-forced pass, noisy if seeded."""
 
     def __init__(
         self, pairs: Pairs, forced: Callable[[int | None], ModelPass], tolerance: float

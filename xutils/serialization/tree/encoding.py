@@ -181,7 +181,7 @@ class Draft:
 
     def _encode_sharded(self, array: Array, spec: ArraySpec, name: str, keys: KeyPath) -> Any:
         if not self._takes_shards:
-            cure = "save it from every process, with a Checkpointer that is not local"
+            cure = "save it with a Checkpointer that is not local, from every process"
             raise self._error(keys, f"it is sharded across processes; {cure}")
         backend = backend_for(array)
         arrays = self.sharded.setdefault(backend.name, {})
