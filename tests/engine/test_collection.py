@@ -74,7 +74,7 @@ EXTRAS = {
 
 def alone(metric, given):
     """The state of a metric that has nobody to share with."""
-    reads = {name for route in M.Collection({"": metric}).routes for name in route.reads}
+    reads = {name for route in M.Collection({"": metric}).pipeline.routes for name in route.reads}
     own = {k: v for k, v in given.items() if k in {"pred", "target", "mask", *reads}}
     return metric.update(metric.init(), **own)
 

@@ -130,7 +130,7 @@ def test_bad_values_are_counted_and_raised_by_compute(lib, metric, inputs, messa
         (
             M.PSNR(data_range=1),
             {"pred": SCORES[None], "target": np.uint8(SCORES[None])},
-            "divide the uint8 one",
+            "divide the uint8 image",
         ),
         (M.Interval(M.Loss()), {"loss": 1.0}, "a value for each sample"),
     ],

@@ -69,7 +69,7 @@ def test_a_state_from_another_backend_is_converted_or_refused():
     metric = M.Mean()
     state = metric.update(metric.update(metric.init(), [1.0]), jnp.array([2.0]))
     assert metric.compute(metric.update(jax.device_get(state), jnp.array([6.0]))) == 3
-    with pytest.raises(ValueError, match="its own init"):
+    with pytest.raises(ValueError, match="this metric's init"):
         jax.jit(metric.update)(metric.init("numpy"), jnp.ones(2))
 
 

@@ -51,7 +51,7 @@ def test_a_metric_without_a_bootstrap_gets_its_values_and_difference():
 @pytest.mark.parametrize("wrap", [lambda metric: metric, lambda metric: M.Running(metric, 2)])
 def test_an_interval_is_refused_as_it_has_no_test(wrap):
     metrics = {"acc": wrap(M.Interval(M.Accuracy()))}
-    with pytest.raises(ValueError, match=r"'acc'.*has no test: use Bootstrap"):
+    with pytest.raises(ValueError, match=r"'acc'.*too little to pair.*: use Bootstrap"):
         xu.compare(seen(OLD, metrics=metrics), seen(NEW, metrics=metrics))
 
 

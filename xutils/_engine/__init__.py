@@ -1,7 +1,6 @@
-"""What every metric stands on: the protocol, and the one path from a batch to a state."""
+"""The `Metric` protocol, the kinds of state, and the code that turns a batch into a state."""
 
-from xutils._engine.batch import Batch, Ragged, Weighted, negated
-from xutils._engine.buckets import CHECKSUM, POSITIONS, ROWS, Buckets
+from xutils._engine.batch import Batch, Ragged, Weighted, negated, shared
 from xutils._engine.checks import (
     TINY,
     Shape,
@@ -18,17 +17,9 @@ from xutils._engine.checks import (
     shapes_match,
     zero_padded,
 )
-from xutils._engine.collection import (
-    Collection,
-    batch_length,
-    batch_rows,
-    is_list_of_values,
-    is_one_sample,
-    list_lengths,
-    row_counts,
-    validate_arguments,
-)
-from xutils._engine.compensated_sum import difference
+from xutils._engine.collection import Collection
+from xutils._engine.compensated_sum import difference, full, low_bits, narrow, widen
+from xutils._engine.conversion import is_numeric, to_backend, to_host
 from xutils._engine.description import READ_AS, RESULT_ONLY, describe
 from xutils._engine.encoders import (
     ComplexAsPairs,
@@ -40,14 +31,14 @@ from xutils._engine.encoders import (
     looks_like_other_index,
     parse_integer,
 )
-from xutils._engine.hashing import hash_text
-from xutils._engine.inputs import Inputs, inputs_of, is_numeric, parameters_of, to_backend, to_host
+from xutils._engine.hashing import HASH_MASK, hash_object, hash_rows, hash_text, mix
+from xutils._engine.inputs import Inputs, inputs_of, parameters_of
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.covariance import Covariance, Gaussian
 from xutils._engine.kinds.ids import Ids, decode_ids
 from xutils._engine.kinds.moments import Moments, Spread
 from xutils._engine.kinds.recent import Recent
-from xutils._engine.kinds.samples import Samples, Vectors
+from xutils._engine.kinds.samples import Collected, Samples, Vectors
 from xutils._engine.kinds.totals import (
     Counts,
     Entries,
@@ -61,6 +52,7 @@ from xutils._engine.kinds.totals import (
 from xutils._engine.kinds.votes import SLICE_SIZES, Ambiguity, drop_ambiguous_votes
 from xutils._engine.metric import Metric
 from xutils._engine.narrowing import USE_FLOAT64
+from xutils._engine.pipeline import is_list_of_values, row_counts
 from xutils._engine.plan import Plan, for_each, is_invalid_weight, plan_of
 from xutils._engine.registry import (
     built_in,
@@ -71,10 +63,9 @@ from xutils._engine.registry import (
     register,
     registered,
 )
-from xutils._engine.resampling import Resampling
+from xutils._engine.resampling import CHECKSUM, POSITIONS, ROWS, Resampling
 from xutils._engine.sample_mean import SampleMean, by_suffix, fields_by_key, result_by_key
 from xutils._engine.schema import ByMetric, Fields
-from xutils._engine.sharing import shared
 from xutils._engine.specs import InputSpec, WrapperSpec
 from xutils._engine.stage import StepOutput, accumulate_on_host
 from xutils._engine.strings import MaskOf, StringReader, Strings, as_strings, check_column_order
@@ -89,6 +80,7 @@ from xutils._engine.syncing import (
 
 __all__ = [
     "CHECKSUM",
+    "HASH_MASK",
     "POSITIONS",
     "READ_AS",
     "RESULT_ONLY",
@@ -98,9 +90,9 @@ __all__ = [
     "USE_FLOAT64",
     "Ambiguity",
     "Batch",
-    "Buckets",
     "ByMetric",
     "ByReplicas",
+    "Collected",
     "Collection",
     "ComplexAsPairs",
     "Counts",
@@ -145,8 +137,6 @@ __all__ = [
     "as_float",
     "as_floats",
     "as_strings",
-    "batch_length",
-    "batch_rows",
     "built_in",
     "by_suffix",
     "check_column_order",
@@ -159,6 +149,9 @@ __all__ = [
     "fields_by_key",
     "float_pair",
     "for_each",
+    "full",
+    "hash_object",
+    "hash_rows",
     "hash_text",
     "in_one_dtype",
     "inputs_of",
@@ -166,12 +159,13 @@ __all__ = [
     "is_invalid_weight",
     "is_list_of_values",
     "is_numeric",
-    "is_one_sample",
-    "list_lengths",
     "looks_like_other_index",
+    "low_bits",
     "merge_each",
     "metric_function",
+    "mix",
     "nan_where",
+    "narrow",
     "negated",
     "paired",
     "parameters_of",
@@ -192,6 +186,6 @@ __all__ = [
     "sync_saved",
     "to_backend",
     "to_host",
-    "validate_arguments",
+    "widen",
     "zero_padded",
 ]

@@ -1,25 +1,29 @@
 """What a metric knows of the batch that it measures."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from xutils._engine.checks import Shape
-from xutils._engine.sharing import Memo, shared
+from xutils._engine.memo import Memo
 from xutils._engine.weighting import Weighting
 from xutils.backend import Array, Kernels
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
 
 class Weighted(NamedTuple):
-    """Values whose own weights stand in for the batch's mask and weights."""
+    """Per-sample values with their own weights, which replace the batch's mask and weights."""
 
     values: Array
     weights: Array
     has_score: Array = None
-    """If each row of the batch is one sample: which have a value. The others leave the mean."""
+    """If each row is one sample: True for the rows that have a value. Other rows are left out."""
 
 
 class Ragged(NamedTuple):
-    """Any number of values for each row of a batch on the host, which they count as much as."""
+    """A varying number of values for each row, on the host. Each value has its row's weight."""
 
     lengths: Array
     values: Any
@@ -49,7 +53,7 @@ class Batch:
         self.weighting = Weighting(ops, [_as_bool(self, mask) for mask in masks], weights)
         self.rejected: dict[str, Array] = {}
         self.votes: dict[str, tuple[Any, Any]] = {}
-        self.has_result_by_row = False  # as under PerSample
+        self.has_result_by_row = False  # set by PerSample
         self.strings: tuple[str, ...] = ()  # the inputs whose integers stand for strings
 
     def skip(self, where: Array) -> None:
@@ -70,17 +74,19 @@ class Batch:
         self.rejected[fault] = where | self.rejected[fault] if fault in self.rejected else where
 
     def vote(self, name: str, ambiguous: Any, clear: Any) -> None:
-        """Count for and against an input with two readings. Only built-in metrics declare those.
+        """Count evidence on whether an input is ambiguous. Only built-in metrics declare votes.
 
         Args:
-            name: The name of the question.
-            ambiguous: How much of the batch could be read either way.
-            clear: How much of it shows that the default reading is right.
+            name: The name of the counter.
+            ambiguous: How much of the batch could be read in either of two ways.
+            clear: How much of the batch shows that the default reading is right.
         """
         self.votes[name] = ambiguous, clear
 
     def entry_mask(self, shape: Shape) -> Array:
-        """Take over the mask of single entries. From then on the batch's mask is one of rows.
+        """Take out the masks of single entries, for a metric that applies them itself.
+
+        Afterwards the batch masks whole rows only: a row counts if any of its entries does.
 
         Args:
             shape: The shape of the inputs, in which a sample is a row along the last axis.
@@ -98,6 +104,24 @@ class Batch:
         for fault, where in self.rejected.items():
             self.rejected[fault] = where & kept if where.shape == shape else where
         return kept
+
+
+def shared(function: Callable[Concatenate[Kernels, P], R]) -> Callable[Concatenate[Batch, P], R]:
+    """Turn a pure `function(ops, ...)` into `function(batch, ...)`, which is cached for the batch.
+
+    The function returns an array or a tuple of arrays. Only built-in metrics use the cache, and
+    they must not change a cached array in place.
+    """
+
+    compute: Callable[..., Any] = function
+
+    @functools.wraps(function)
+    def once(batch: Batch, /, *arguments: Any) -> Any:
+        if batch.memo is None:
+            return compute(batch.ops, *arguments)
+        return batch.memo.get((compute, *arguments), compute, batch.ops, *arguments)
+
+    return once  # type: ignore[return-value]
 
 
 @shared

@@ -9,31 +9,34 @@ from xutils.backend import Array, Function, Kernels, arrays_for, with_any_shardi
 Shape = tuple[int, ...]
 
 TINY = 2.0**-52
-"""Stands in for a zero divisor. It is float64's epsilon in every dtype, so that all agree."""
+"""Replaces a zero divisor. It is float64's epsilon in every dtype, so that all dtypes agree."""
 
 
 def metric_function(function: Function) -> Function:
-    """For a public function of arrays: it takes any sharding, and its errors name it."""
+    """Make a public function of arrays accept any sharding, and name itself in its errors."""
     return cast(Function, names_its_errors(with_any_sharding(function)))
 
 
 def as_arrays(**inputs: Any) -> tuple[Kernels, list[Array]]:
-    """The inputs of a function as real arrays of one backend, on one device, and rounded."""
+    """Convert a function's inputs to real arrays of one backend, on one device.
+
+    The arrays are materialized, so that a compiler cannot skip their rounding to their dtype.
+    """
     ops, like = arrays_for(*inputs.values())
     return ops, [
-        ops.materialize(real(ops, name, to_device(ops, value, like, name)))
+        ops.materialize(as_real(ops, name, to_device(ops, value, like, name)))
         for name, value in inputs.items()
     ]
 
 
 def float_pair(pred: Array, target: Array, least_ndim: int = 0) -> tuple[Kernels, Array, Array]:
-    """Both as floats of one shape."""
+    """Convert `pred` and `target` to floats of one dtype, and check that their shapes match."""
     ops, (pred, target) = as_arrays(pred=pred, target=target)
     return ops, *as_floats(ops, pred, target, least_ndim)
 
 
 def as_floats(ops: Kernels, pred: Array, target: Array, least_ndim: int) -> tuple[Array, Array]:
-    """`float_pair` of what `as_arrays` gave."""
+    """As `float_pair`, for arrays that `as_arrays` has already converted."""
     same_shape(pred, target)
     if pred.ndim < least_ndim:
         raise InputError(f"pred has shape {tuple(pred.shape)}, but needs {least_ndim} or more axes")
@@ -41,21 +44,21 @@ def as_floats(ops: Kernels, pred: Array, target: Array, least_ndim: int) -> tupl
 
 
 def in_one_dtype(ops: Kernels, first: Array, second: Array) -> tuple[Array, Array]:
-    """Two arrays of float32 or float64, in the wider of their dtypes."""
+    """Cast two arrays of float32 or float64 to the wider of their dtypes."""
     if first.dtype != second.dtype:
         first, second = (ops.xp.astype(x, ops.xp.float64, copy=False) for x in (first, second))
     return first, second
 
 
 def as_float(ops: Kernels, array: Array) -> Array:
-    """float32 at least, and for integers that it could not hold, the widest float there is."""
+    """Cast to float32 or wider. Integers of 32 bits or more get the device's widest float."""
     if ops.kind(array) == "integer" and ops.xp.iinfo(array.dtype).bits >= 32:
         return ops.xp.astype(array, ops.widest_float(array))
     return ops.floating(array)
 
 
 def zero_padded(ops: Kernels, array: Array, size: int, before: int = 0) -> Array:
-    """With a last axis of `size`: that many zeros `before` its entries, and the rest after."""
+    """Pad the last axis with zeros to `size`: `before` at the start, the rest at the end."""
     start, end = (
         ops.xp.zeros((*array.shape[:-1], count), dtype=array.dtype, device=ops.device(array))
         for count in (before, size - before - array.shape[-1])
@@ -64,11 +67,12 @@ def zero_padded(ops: Kernels, array: Array, size: int, before: int = 0) -> Array
 
 
 def nan_where(xp: Any, is_bad: Array, values: Array) -> Array:
-    """NaN where `is_bad`, in the gradients too: `where` alone would make those 0."""
+    """Give NaN where `is_bad`, in the gradients too. A plain `where` would give gradients of 0."""
     return values * xp.where(is_bad, xp.nan, xp.ones_like(values))
 
 
-def real(ops: Kernels, name: str, array: Array) -> Array:
+def as_real(ops: Kernels, name: str, array: Array) -> Array:
+    """Return `array` as a dense array, or raise if its dtype is not real, integer or bool."""
     if ops.kind(array) == "other":
         raise InputError(f"{name} has dtype {array.dtype}; it must be real, integer or bool")
     return ops.dense(array)
@@ -83,7 +87,7 @@ def same_shape(pred: Array, target: Array) -> None:
 
 
 def shapes_match(first: Shape, second: Shape) -> bool:
-    """Whether the shapes are equal, or one has more axes of length 1 after the batch's."""
+    """Whether two shapes are equal, or differ only by extra axes of length 1 after the first."""
     if len(first) == len(second):
         return tuple(first) == tuple(second)
     starts_alike = not first or not second or first[0] == second[0]
@@ -91,14 +95,14 @@ def shapes_match(first: Shape, second: Shape) -> bool:
 
 
 def paired(ops: Kernels, pred: Array, target: Array) -> tuple[Array, Array]:
-    """Both in one shape, without the axes of length 1 that only one of them has."""
+    """Give `pred` and `target` one shape, by dropping the axes of length 1 that only one has."""
     if pred.ndim > target.ndim and shapes_match(pred.shape, target.shape):
         return ops.xp.reshape(pred, tuple(target.shape)), target
     return pred, shaped_like(ops, pred, target)
 
 
 def shaped_like(ops: Kernels, pred: Array, target: Array) -> Array:
-    """`target` in the shape of `pred`, from which it may differ by axes of length 1."""
+    """Reshape `target` to the shape of `pred`. They may differ only by axes of length 1."""
     if pred.ndim != target.ndim and shapes_match(pred.shape, target.shape):
         return ops.xp.reshape(target, tuple(pred.shape))
     same_shape(pred, target)

@@ -1,7 +1,8 @@
-"""Sums of about 48 bits on every device.
+"""Sums with about 48 bits of precision on every device.
 
-A wide array is float64 where the device has that. Elsewhere it is float32 with one more, leading
-axis that holds a high and a low part, whose exact sum is the value.
+The sums are held in "wide" arrays. A wide array is float64 if the device has float64. Otherwise it
+is a pair: a float32 array whose extra leading axis holds a high and a low part that add up to the
+value.
 """
 
 import math
@@ -22,17 +23,16 @@ def is_pair(ops: Kernels, wide: Array) -> bool:
 
 
 def full(ops: Kernels, shape: tuple[int, ...], value: int, like: Array) -> Array:
+    """Make a wide array that is filled with an integer."""
     xp, dtype, device = ops.xp, ops.widest_float(like), ops.device(like)
     if dtype == xp.float64:
         return xp.full(shape, value, dtype=dtype, device=device)
-    low = value % 2**24
-    return xp.stack(
-        [xp.full(shape, float(x), dtype=dtype, device=device) for x in (value - low, low)]
-    )
+    parts = value - value % 2**24, value % 2**24
+    return xp.stack([xp.full(shape, float(part), dtype=dtype, device=device) for part in parts])
 
 
 def widen(ops: Kernels, values: Array) -> Array:
-    """Floats or integers as a wide array, exactly."""
+    """Convert floats or integers to a wide array, exactly."""
     dtype = ops.widest_float(values)
     if dtype == ops.xp.float64:
         return ops.xp.astype(values, dtype, copy=False)
@@ -40,24 +40,24 @@ def widen(ops: Kernels, values: Array) -> Array:
 
 
 def split(ops: Kernels, values: Array) -> tuple[Array, Array]:
-    """Floats, and what they lack of `values`: None, but for integers that no float here holds."""
+    """Convert `values` to floats and a remainder, which is None unless floats would round them."""
     xp, dtype = ops.xp, ops.widest_float(values)
     bits = xp.iinfo(values.dtype).bits if ops.kind(values) == "integer" else 0
     if bits < (64 if dtype == xp.float64 else 32):
         return as_float(ops, values), None
     signed = xp.astype(values, xp.int64 if bits == 64 else xp.int32, copy=False)
-    unit = 2048 if bits == 64 else 256  # what is left fits a float's digits
+    unit = 2048 if bits == 64 else 256  # so that the high part fits a float exactly
     low = signed % unit
     if signed.dtype == values.dtype:  # towards zero, so that the parts do not cancel
         low = xp.where((signed < 0) & (low > 0), low - unit, low)
     high = xp.astype(signed - low, dtype)
-    if signed.dtype != values.dtype:  # torch has no arithmetic for the unsigned
+    if signed.dtype != values.dtype:  # undo the wrap-around of the signed cast
         high = xp.where(high < 0, high + 2.0**bits, high)
     return high, xp.astype(low, dtype)
 
 
 def difference(ops: Kernels, first: Array, second: Array) -> Array:
-    """`first - second` in floats, rounded only after subtracting."""
+    """Compute `first - second` in floats. Large integers are rounded only after subtracting."""
     (first, first_rest), (second, second_rest) = split(ops, first), split(ops, second)
     first, second = in_one_dtype(ops, first, second)
     gap = first - second if first_rest is None else (first - second) + first_rest
@@ -65,12 +65,12 @@ def difference(ops: Kernels, first: Array, second: Array) -> Array:
 
 
 def narrow(ops: Kernels, wide: Array) -> Array:
-    """The nearest plain floats."""
+    """Round a wide array to plain floats."""
     return wide[0, ...] + wide[1, ...] if is_pair(ops, wide) else wide
 
 
 def low_bits(ops: Kernels, wide: Array) -> Array:
-    """Whole numbers modulo 2**30, as indices."""
+    """Convert a wide array of whole numbers to indices, modulo 2**30."""
     xp, dtype = ops.xp, ops.index_dtype(wide)
     if is_pair(ops, wide):
         parts = xp.astype(wide - xp.trunc(wide / 2.0**30) * 2.0**30, dtype)
@@ -83,14 +83,14 @@ def add(ops: Kernels, first: Array, second: Array) -> Array:
 
 
 def add_each(ops: Kernels, firsts: list[Array], seconds: list[Array]) -> Sequence[Array]:
-    """`add` for many on one device, which may then need a single launch."""
+    """Add many pairs of wide arrays on one device, in a single kernel launch if possible."""
     if firsts and not is_pair(ops, firsts[0]):
         return ops.add_each(firsts, seconds)
     return [add(ops, *both) for both in zip(firsts, seconds, strict=True)]
 
 
 def total(ops: Kernels, values: Array, ndim: int = 1) -> Array:
-    """The wide sum over the first `ndim` axes."""
+    """Sum over the first `ndim` axes, into a wide array."""
     if ops.kind(values) == "bool":
         return widen(ops, ops.count_true(values, ndim))
     if ops.widest_float(values) == ops.xp.float64:
@@ -99,7 +99,7 @@ def total(ops: Kernels, values: Array, ndim: int = 1) -> Array:
 
 
 def segment_total(ops: Kernels, values: Array, index: Array, size: int) -> Array:
-    """The wide sum of the rows of `values` in each of `size` segments."""
+    """Sum the rows of `values` in each of `size` segments, into a wide array."""
     xp = ops.xp
     if ops.kind(values) == "bool":
         return widen(ops, ops.segment_sum(xp.astype(values, index.dtype), index, size))
@@ -134,10 +134,10 @@ def _add_pairs(xp: Any, first: Pair, second: Pair) -> Pair:
     # Knuth's two-sum recovers what the rounded sum of the high parts lost.
     rounded = first[0] + second[0]
     is_finite = xp.isfinite(rounded)
-    # Where `first` is a constant, XLA would simplify a plain `(first + second) - first`.
+    # If `first` is a constant, XLA would simplify a plain `(first + second) - first`.
     from_second = xp.where(is_finite, rounded, 0.0) - first[0]
     lost = (first[0] - (rounded - from_second)) + (second[0] - from_second)
-    # Beside an infinity that gives NaN, which must not replace it.
+    # If the sum is infinite, `lost` is NaN and must not replace it.
     low = xp.where(is_finite, lost + (first[1] + second[1]), 0.0)
     high = rounded + low
     return high, xp.where(xp.isfinite(high), low - (high - rounded), 0.0)
@@ -154,10 +154,10 @@ def _total_of_pairs(ops: Kernels, ndim: int, values: Array) -> Array:
 
 
 def _fixed_point_total(ops: Kernels, values: Array, index: Array, size: int) -> Array:
-    """A scatter cannot carry pairs, and drifts in float32; in integers it is exact.
+    """Sum by segment in fixed point, since a scatter-add drifts in float32 and cannot add pairs.
 
-    So each value is cut into digits, counted down from the largest value of its segment, and few
-    enough bits long that their sums fit an int32.
+    Each value is split into integer digits, relative to the largest value in its segment. The
+    digits are short enough that their sums fit into an int32, so those sums are exact.
     """
     xp = ops.xp
     finite = xp.where(xp.isfinite(values), values, 0.0)

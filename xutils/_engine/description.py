@@ -5,20 +5,24 @@ import functools
 from typing import Any
 
 READ_AS = "read_as"
-"""In the metadata of an option that chooses between two readings: the one that its default gets."""
+"""A metadata key for an option that chooses between two readings of an input.
+
+Its value is the explicit setting that means the same as the option's default.
+"""
 
 RESULT_ONLY = "only_computes"
-"""In the metadata of an option that leaves the state as it is."""
+"""A metadata key for an option that changes the result but not the state."""
 
 
 def describe(value: Any) -> str:
-    """Options at their defaults are left out, so that a new option changes no description.
+    """Describe a metric or an option's value. States store this text, so it must not change.
 
-    So is an option that states the default's reading, or only computes: those give the same state.
+    Options at their defaults are left out, so that adding an option changes no description. So are
+    `RESULT_ONLY` options and options at their `READ_AS` value, which give the same state.
     """
     if hasattr(value, "__plan__"):
         options = [(option, getattr(value, option.name)) for option in dataclasses.fields(value)]
-        chosen = {option.name: own for option, own in options if not _is_usual(option, own)}
+        chosen = {option.name: own for option, own in options if not _is_omitted(option, own)}
         sources = dict(chosen.pop("_sources", ()))
         text = f"{type(value).__name__}({_keywords(chosen)})"
         return f"{text}.on({_keywords(sources)})" if sources else text
@@ -31,7 +35,7 @@ def describe(value: Any) -> str:
     return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _is_usual(option: dataclasses.Field[Any], value: Any) -> bool:
+def _is_omitted(option: dataclasses.Field[Any], value: Any) -> bool:
     if RESULT_ONLY in option.metadata:
         return True
     return value in (option.default, option.metadata.get(READ_AS, option.default))

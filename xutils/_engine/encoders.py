@@ -1,4 +1,4 @@
-"""Inputs that name things, turned into integers before they go to a device.
+"""Encoders turn inputs such as ids and names into integers before they go to a device.
 
 No device holds text, and JAX may not hold 64-bit integers.
 """
@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from xutils._engine.conversion import to_host
 from xutils._engine.hashing import hash_integers, hash_object
-from xutils._engine.inputs import to_host
 from xutils._engine.kinds.ids import words_of_integers, words_of_text
 from xutils._util import InputError, is_array
 from xutils.backend import (
@@ -28,33 +28,37 @@ from xutils.backend import (
 
 @dataclass(frozen=True)
 class Encoder:
-    """Gives a `Route` an array, or None for no input. With a mask, some of it `may_be_padding`."""
+    """The abstract base of the functions that convert an input for a `Route`.
+
+    An encoder returns an array, or None to drop the input. `may_be_padding` tells it that the batch
+    has a mask or weights, so that an invalid entry may turn out not to count.
+    """
 
     needs_host: ClassVar[bool] = True
-    """Whether it may have to read a value before that goes into a compiled step."""
+    """Whether the encoder may have to read the values before they go into a compiled step."""
 
     @property
     def key(self) -> str:
-        """Metrics share what encoders with the same key give."""
+        """Identifies the encoding. Metrics share the output of encoders that have the same key."""
         return type(self).__name__
 
     def __call__(self, name: str, value: Any, may_be_padding: bool) -> Any:
         if not has_masked_values(value):
-            return self._encoded(name, value, may_be_padding)
-        encoded, hidden = self._encoded(name, value.data, may_be_padding), value.mask
+            return self._encode(name, value, may_be_padding)
+        encoded, hidden = self._encode(name, value.data, may_be_padding), value.mask
         hidden = hidden if encoded.shape == hidden.shape else hidden.reshape(-1, 1)
         return np.ma.masked_array(encoded, np.broadcast_to(hidden, encoded.shape))
 
-    def _encoded(self, name: str, value: Any, may_be_padding: bool) -> Array:
+    def _encode(self, name: str, value: Any, may_be_padding: bool) -> Array:
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class HashEncoder(Encoder):
-    """A hash for each integer or string."""
+    """Hashes each integer or string to 31 bits."""
 
-    def _encoded(self, name: str, value: Any, may_be_padding: bool) -> Array:
-        ops, array, is_text = _opened(name, value)
+    def _encode(self, name: str, value: Any, may_be_padding: bool) -> Array:
+        ops, array, is_text = _to_array(name, value)
         if is_text:
             return _each(hash_object, array)
         return hash_integers(ops, _integers(ops, name, array))
@@ -62,10 +66,10 @@ class HashEncoder(Encoder):
 
 @dataclass(frozen=True)
 class IdEncoder(Encoder):
-    """A row of words for each integer or string, from which `Ids` gives it back."""
+    """Encodes each integer or string as a row of 32-bit words, which `decode_ids` reverses."""
 
-    def _encoded(self, name: str, value: Any, may_be_padding: bool) -> Array:
-        ops, array, is_text = _opened(name, value)
+    def _encode(self, name: str, value: Any, may_be_padding: bool) -> Array:
+        ops, array, is_text = _to_array(name, value)
         if array.ndim == 0 or any(size != 1 for size in array.shape[1:]):
             raise InputError(f"{name} needs one entry a sample, got shape {tuple(array.shape)}")
         if is_text:
@@ -75,7 +79,7 @@ class IdEncoder(Encoder):
 
 @dataclass(frozen=True)
 class NameEncoder(Encoder):
-    """The place of each string among `names`. Numbers are taken to be places already."""
+    """Replaces each string by its index in `names`. Numbers are taken to be indices already."""
 
     names: tuple[str, ...]
     _misleading: tuple[str, ...] = field(init=False, repr=False)
@@ -88,19 +92,18 @@ class NameEncoder(Encoder):
     def key(self) -> str:
         return f"{self.names}"
 
-    def _encoded(self, name: str, value: Any, may_be_padding: bool) -> Array:
-        _, array, is_text = _opened(name, value)
+    def _encode(self, name: str, value: Any, may_be_padding: bool) -> Array:
+        _, array, is_text = _to_array(name, value)
         if not is_text:
             if self._misleading:
                 raise InputError(
                     f"{name} holds numbers, and {self._misleading[0]!r} could be that name or the "
-                    "slice at that index: pass the names as strings, or give the slices names that "
-                    "are no numbers"
+                    "slice at that index: pass the names as strings"
                 )
             return array
-        places = {own: place for place, own in enumerate(self.names)}
-        indices = _each(lambda text: places.get(text, -1), array)
-        if not may_be_padding and np.any(indices < 0):  # or else `compute` tells, if it counted
+        index_of = {own: index for index, own in enumerate(self.names)}
+        indices = _each(lambda text: index_of.get(text, -1), array)
+        if not may_be_padding and np.any(indices < 0):  # otherwise `compute` reports it
             raise InputError(
                 f"{name} holds {array[indices < 0][0]!r}, which is not among names="
                 f"{self.names!r:.200}: add it, or hide those samples with mask="
@@ -108,13 +111,14 @@ class NameEncoder(Encoder):
         return indices
 
 
-def looks_like_other_index(names: tuple[str, ...], place: int) -> bool:
-    number = parse_integer(names[place])
-    return number is not None and number != place and 0 <= number < len(names)
+def looks_like_other_index(names: tuple[str, ...], index: int) -> bool:
+    """Whether the name at `index` spells a number that is the index of another name."""
+    number = parse_integer(names[index])
+    return number is not None and number != index and 0 <= number < len(names)
 
 
 def parse_integer(name: str) -> int | None:
-    """The whole number or bool that `name` spells, if any."""
+    """Return the integer or bool that `name` spells, or None."""
     text = {"false": "0", "true": "1"}.get(name.lower(), name.strip().removesuffix(".0"))
     digits = text[1:] if text[:1] in "+-" else text
     return int(text) if digits.isdecimal() else None
@@ -122,34 +126,29 @@ def parse_integer(name: str) -> int | None:
 
 @dataclass(frozen=True)
 class OptionalNumbers(Encoder):
-    """For an input that is of use where it is an array of real numbers, and else is left out."""
+    """Passes on an array or a list of real numbers, and drops any other input."""
 
     def __call__(self, name: str, value: Any, may_be_padding: bool) -> Any:
-        if isinstance(value, (list, tuple)):
-            return value if all(isinstance(item, Real) for item in value) else None
-        is_plain = is_array(value) and not isinstance(value, np.ma.MaskedArray)
-        if is_plain and not is_compiling() and arrays_for(value)[0] is host():
-            value = np.asarray(value)
-        return value if is_plain and arrays_for(value)[0].kind(value) != "other" else None
+        return _numbers_or_none(value)
 
 
 @dataclass(frozen=True)
-class OptionalTokens(OptionalNumbers):
-    """As `OptionalNumbers`, for integers with two or more axes."""
+class OptionalTokens(Encoder):
+    """Passes on an integer array with two or more axes, and drops any other input."""
 
     needs_host = False
 
     def __call__(self, name: str, value: Any, may_be_padding: bool) -> Any:
         if not is_array(value) or value.ndim < 2:
             return None
-        value = super().__call__(name, value, may_be_padding)
+        value = _numbers_or_none(value)
         is_tokens = value is not None and arrays_for(value)[0].kind(value) == "integer"
         return value if is_tokens else None
 
 
 @dataclass(frozen=True)
 class ComplexAsPairs(Encoder):
-    """Complex numbers as real pairs along a new last axis. All else is left as it is."""
+    """Splits complex numbers into real pairs along a new last axis. Other inputs pass unchanged."""
 
     def __call__(self, name: str, value: Any, may_be_padding: bool) -> Any:
         if not is_array(value) or "complex" not in str(value.dtype):
@@ -159,15 +158,24 @@ class ComplexAsPairs(Encoder):
         return ops.xp.stack([ops.xp.real(value), ops.xp.imag(value)], axis=-1)
 
 
-def _opened(name: str, value: Any) -> tuple[Kernels, Array, bool]:
-    """An array with its operations, and whether it is one of Python's strings."""
+def _numbers_or_none(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return value if all(isinstance(item, Real) for item in value) else None
+    is_plain = is_array(value) and not isinstance(value, np.ma.MaskedArray)
+    if is_plain and not is_compiling() and arrays_for(value)[0] is host():
+        value = np.asarray(value)
+    return value if is_plain and arrays_for(value)[0].kind(value) != "other" else None
+
+
+def _to_array(name: str, value: Any) -> tuple[Kernels, Array, bool]:
+    """Return the kernels for `value`, `value` as an array, and whether it holds strings."""
     ops, _ = arrays_for(value)
     if is_array(value) and (ops is not host() or is_compiling()):
         return ops, value, False
     array = in_numpy(to_host(value))
     if array.dtype.kind not in "OSUT":
         return host(), array, False
-    # From the value itself, since NumPy would make text of a NaN beside strings.
+    # Convert the original list, since NumPy would turn a NaN among strings into text.
     items = np.array(value if isinstance(value, (list, tuple)) else array, dtype=object)
     if all(isinstance(item, Integral) and -(2**63) <= int(item) < 2**63 for item in items.flat):
         return host(), items.astype(np.int64), False
@@ -180,18 +188,20 @@ def _text(name: str, item: Any) -> str:
         return str(os.fsdecode(item))
     if isinstance(item, Integral):
         return str(item)
-    raise InputError(
-        f"{name} must hold integers or strings, got {item!r:.60}: fill in what is missing, and "
-        "apply str() to other objects"
+    cure = (
+        "fill in missing values"
+        if (item == item) is not True or item is None
+        else "apply str() to it"
     )
+    raise InputError(f"{name} must hold integers or strings, got {item!r:.60}: {cure}")
 
 
 def _integers(ops: Kernels, name: str, array: Array) -> Array:
     if ops.kind(array) in ("integer", "bool") or 0 in array.shape:
         return array
     raise InputError(
-        f"{name} must hold integers or strings, got {array.dtype}: convert it. Where JAX made "
-        "floats of integers beyond 32 bits, pass those as strings"
+        f"{name} must hold integers or strings, got {array.dtype}: convert it. Pass integers "
+        "beyond 32 bits as strings, since JAX may turn them into floats"
     )
 
 

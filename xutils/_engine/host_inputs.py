@@ -1,8 +1,9 @@
-"""Inputs that only the host can read, as one metric takes them: strings, tables, masked arrays."""
+"""Reads and validates the inputs that need the host: strings, tables and masked arrays."""
 
 import numpy as np
 
-from xutils._engine.inputs import LABELS, Inputs, not_an_array, to_host
+from xutils._engine.conversion import to_host
+from xutils._engine.inputs import LABELS, Inputs, not_an_array
 from xutils._engine.plan import Plan
 from xutils._engine.strings import Strings, check_column_order
 from xutils._engine.weighting import Weighting
@@ -13,7 +14,7 @@ from xutils.backend import Array, Kernels, host, reject_masked_values
 def read_strings(
     plan: Plan, ops: Kernels, like: Array, strings: dict[str, Strings], routed: Inputs
 ) -> None:
-    """Add to `routed` the metric's integers for the `strings`, which are by route."""
+    """Convert `strings`, keyed by route, to the metric's integers, and add them to `routed`."""
     keys = plan.label_keys
     own = {name: strings[key] for name, key in keys.items() if key in strings}
     if not own:
@@ -37,20 +38,21 @@ def check_columns(plan: Plan, given: Inputs) -> None:
             check_column_order(route.name, given.get(route.source), plan.class_names)
 
 
-def check_hidden(plan: Plan, key: str, array: Array, routed: Inputs) -> None:
-    """Refuse a masked array on the route `key`, if the metric would count what it hides."""
+def check_masked_array(plan: Plan, key: str, routed: Inputs) -> None:
+    """Raise if the metric would count entries that the masked array on the route `key` hides."""
     names = {route.key: route.name for route in plan.routes if route.key in routed}
     if key not in names:
         return
+    array = routed[key]
     kept, _ = _weighting(plan, routed, without=key).over(array.shape)
     counted = np.ma.getmaskarray(array) & (True if kept is None else kept)
-    idle = {"target": plan.inputs.ignored_label, "mask": 0, "weights": 0}.get(names[key])
-    if np.any(counted & (array.data != idle)):
+    harmless = {"target": plan.inputs.ignored_label, "mask": 0, "weights": 0}.get(names[key])
+    if np.any(counted & (array.data != harmless)):
         reject_masked_values(array)
 
 
 def _weighting(plan: Plan, routed: Inputs, without: str | None = None) -> Weighting:
-    """Which samples count. This waits for the device, so it is only for doubtful values."""
+    """Combine the masks and weights on the host. This waits for the device, so call it rarely."""
     keys = [route.key for route in plan.routes if route.name in ("mask", "weights")]
-    guards = [routed[key] for key in keys if key in routed and key != without]
-    return Weighting(host(), [np.asarray(to_host(guard)) != 0 for guard in guards], None)
+    arrays = [routed[key] for key in keys if key in routed and key != without]
+    return Weighting(host(), [np.asarray(to_host(array)) != 0 for array in arrays], None)

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from xutils._engine.collection import Collection
 from xutils._engine.description import READ_AS
 from xutils._engine.inputs import Form, Source, inputs_of
 from xutils._engine.kinds.base import Kind
-from xutils._engine.kinds.samples import Samples
-from xutils._engine.kinds.totals import Counts
+from xutils._engine.kinds.samples import Collected
+from xutils._engine.kinds.totals import Histogram
 from xutils._engine.kinds.votes import Ambiguity
-from xutils._engine.migration_hints import ELSEWHERE, usage
+from xutils._engine.migration_hints import METHOD_HINTS, usage
+from xutils._engine.pipeline import Pipeline
 from xutils._engine.plan import Plan, plan_of, with_error_context
 from xutils._engine.schema import State
 from xutils._engine.specs import InputSpec, WrapperSpec
@@ -24,8 +24,8 @@ from xutils._statistics import UNBOUNDED
 from xutils._util import InputError, documented
 from xutils.backend import Array, Kernels
 
-# What follows from the options, and so is not pickled. Older pickles have the last four.
-_PLANNED = ("__plan__", "_alone", "_routes", "_faults", "_schema", "_unstated")
+# Attributes derived from the options, which are not pickled. Only old pickles have the last four.
+_DERIVED = ("__plan__", "_pipeline", "_routes", "_faults", "_schema", "_unstated")
 
 
 @documented
@@ -57,45 +57,48 @@ class Metric:
     # Tags. Set one as a class attribute, or as a property if it depends on an option.
 
     measures_on_host: ClassVar[bool] = False
-    """Whether `measure` takes its inputs as they are, such as strings, and runs in NumPy."""
+    """Whether `measure` runs in NumPy and takes its inputs unconverted, such as strings."""
 
     batch_ndim: ClassVar[int | None] = None
-    """If the first input has at least this many axes, its first axis is sure to list samples."""
+    """If the first input has at least this many axes, its first axis lists samples.
+
+    An `Evaluator` may then concatenate small batches. With None it never does.
+    """
 
     noise_inflates_result: ClassVar[bool] = False
     """Whether sampling noise alone raises the result, as it does a gap between groups."""
 
     @property
     def result_bounds(self) -> tuple[float, float] | Mapping[str, tuple[float, float]]:
-        """The least and the most that the result can be, or a dict of those by its keys.
+        """The least and the greatest possible result, or a dict of such pairs by the result's keys.
 
-        An interval keeps to them. To declare them, write `result_bounds = (0, 1)` in the class.
+        Confidence intervals stay within them. To declare them, write `result_bounds = (0, 1)`.
         """
         return UNBOUNDED
 
     @property
     def result_is_smooth(self) -> bool:
-        """Whether each sample moves the result only a little. A quantile jumps, so it is False.
+        """Whether each sample moves the result only a little. It is False for a quantile.
 
-        `Bootstrap` chooses its method by this. A `result` of your own that reads `Counts` or
-        `Samples` might take a quantile, so it counts as not smooth unless you say otherwise.
+        `Bootstrap` chooses its method by this tag. If you define `result` and have a `Counts` or
+        `Samples` field, the default is False, because that result might be a quantile.
         """
-        kinds = () if self._is_our_result else self.fields().values()
-        return not any([isinstance(kind, (Counts, Samples)) for kind in kinds])  # noqa: C419
+        kinds = self.fields().values() if self._has_user_result else ()
+        return not any([isinstance(kind, (Histogram, Collected)) for kind in kinds])  # noqa: C419
 
     @property
     def result_is_extreme(self) -> bool:
-        """Whether the result comes from the most extreme samples, so that `Bootstrap` refuses."""
+        """Whether the most extreme samples decide the result. `Bootstrap` refuses such a metric."""
         return False
 
     @property
     def result_is_ragged(self) -> bool:
-        """Whether the result's shape depends on the data, so that `Grouped` cannot stack it."""
+        """Whether the result's shape depends on the data. `Grouped` refuses such a metric."""
         return False
 
     @property
     def ranked_inputs(self) -> tuple[str, ...]:
-        """The inputs of which only the order counts. Rounding them to float32 must make no ties."""
+        """The inputs of which only the order counts. If float32 would tie them, `update` raises."""
         return ()
 
     # What a metric defines
@@ -115,7 +118,7 @@ class Metric:
         """Declare the bad values that `measure` may `batch.reject`.
 
         Returns:
-            For each name, what `compute` then says. With None it gives NaN instead.
+            For each fault's name, the error that `compute` raises, or None to give NaN instead.
         """
         return {}
 
@@ -132,7 +135,7 @@ class Metric:
         raise NotImplementedError(f"{type(self).__name__} must define measure()")
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
-        """The formula from the state to the result.
+        """Compute the result from the state's totals.
 
         Args:
             ops: The backend's primitives. `ops.xp` is the array API namespace.
@@ -146,7 +149,7 @@ class Metric:
     # What a user calls
 
     def init(self, like: Any = None) -> State:
-        """The state of no samples.
+        """Make the state of no samples.
 
         Args:
             like: A backend's name, or an array whose device to use; by default NumPy.
@@ -154,7 +157,7 @@ class Metric:
         Returns:
             A dict of arrays.
         """
-        return self._alone.init(like)[""]
+        return self._pipeline.init(like)[""]
 
     def update(
         self, state: State, *inputs: Any, mask: Any = None, weights: Any = None, **extras: Any
@@ -177,20 +180,16 @@ class Metric:
         if len(inputs) > 2 or any(name in extras for name in names):
             message = "update takes the state, then pred and target, then all else by name"
             raise InputError(message, type(self).__name__)
-        given = {
-            **dict(zip(names, inputs, strict=True)),
-            "mask": mask,
-            "weights": weights,
-            **extras,
-        }
-        return with_error_context(self, "", self._alone.update, {"": state}, **given)[""]
+        given = {"pred": None, "target": None, "mask": mask, "weights": weights}
+        given = {**given, **dict(zip(names, inputs, strict=True)), **extras}
+        return with_error_context(self, "", self._pipeline.update, {"": state}, given)[""]
 
     def merge(self, state: State, other: State) -> State:
-        """Join two states.
+        """Merge two states.
 
         Args:
             state: A state of this metric.
-            other: Another one.
+            other: Another state of this metric.
 
         Returns:
             The state of the samples of both.
@@ -198,13 +197,13 @@ class Metric:
         return with_error_context(self, "", plan_of(self).merge, state, other)
 
     def compute(self, state: State) -> Any:
-        """The result. Bad values that `update` counted raise ValueError, or in a trace give NaN.
+        """Compute the result. Bad values in a batch raise ValueError, or in a trace give NaN.
 
         Args:
             state: A state of this metric.
 
         Returns:
-            An array, or a dict of them. NaN of no samples.
+            An array, or a dict of arrays. The mean of no samples is NaN.
         """
         return with_error_context(self, "", plan_of(self).compute, state)
 
@@ -212,9 +211,9 @@ class Metric:
         """Choose where inputs come from, `mask` and `weights` among them.
 
         Args:
-            **sources: For an input, a string that names an extra or a key of a dict input; or a
-                function of the inputs that its parameters name, where a single parameter of
-                another name gets the input itself; or None to drop an optional input.
+            **sources: A source for each input. A string names an extra, or a key of a dict input. A
+                function is called with the inputs that its parameters name; a single parameter of
+                any other name gets the input itself. None drops an optional input.
 
         Returns:
             A copy of this metric that reads those sources.
@@ -224,7 +223,7 @@ class Metric:
         """
         return dataclasses.replace(self, _sources=tuple({**dict(self._sources), **sources}.items()))
 
-    # The usual slips
+    # Hints for users of other libraries
 
     def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
         raise TypeError(f"a metric is not called: {usage(type(self).__name__)}")
@@ -232,27 +231,35 @@ class Metric:
     if not TYPE_CHECKING:  # a type checker would take any attribute to exist
 
         def __getattr__(self, name):
-            if name in ELSEWHERE:
-                raise AttributeError(f"a metric has no {name}: {ELSEWHERE[name]}")
+            if name in METHOD_HINTS:
+                raise AttributeError(f"a metric has no {name}: {METHOD_HINTS[name]}")
             return object.__getattribute__(self, name)
 
-    # Planning
+    # Private hooks, and what `__init_subclass__` records about a class
 
-    _alone: ClassVar[Collection]
+    _pipeline: ClassVar[Pipeline]
+    """The pipeline of this metric alone, which `init` and `update` run."""
     _declared_inputs: ClassVar[dict[str, bool]] = {}
+    """The parameters of the method `_inputs_named_by`, and whether each is required."""
     _flags: ClassVar[tuple[str, ...]] = ()
+    """The names of a built-in metric's options that are annotated as `bool`."""
     _inputs_named_by: ClassVar[str] = "per_sample"
+    """The method whose parameters name the inputs. A class that lacks it uses `measure`."""
     _is_users: ClassVar[bool] = False
-    _is_our_class: ClassVar[bool] = True
-    _is_our_result: ClassVar[bool] = True
+    """Whether the method that names the inputs was written outside this library."""
+    _is_library_class: ClassVar[bool] = True
+    _has_user_result: ClassVar[bool] = False
     _is_strict: ClassVar[bool | None] = None
-    """False in a metric that has a strict form, and True in that. See `Resampling.strict`."""
+    """Whether `result` refuses to rely on conventions. None if the metric has no such mode.
+
+    A metric that has the mode sets this to False, and `_strict_copy` sets it to True.
+    """
 
     def _required_inputs(self) -> dict[str, bool]:
         return self._declared_inputs
 
     def _input_spec(self) -> InputSpec:
-        """Wrappers, and metrics with unusual inputs, extend this."""
+        """Describe the inputs. Wrappers, and metrics with unusual inputs, extend this."""
         required = self._required_inputs()
         forms: dict[str, Form] = dict.fromkeys(self.ranked_inputs, "ranked array")
         has_own = hasattr(type(self), "_is_one_sample")  # Dynamo cannot follow `__getattr__`
@@ -267,22 +274,27 @@ class Metric:
         )
 
     def _wrapper_spec(self) -> WrapperSpec:
+        """Describe how wrappers change the way that this metric runs."""
         return WrapperSpec()
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
-        """The questions that `measure` may `batch.vote` on, by name."""
+        """Declare the counters that `measure` may `batch.vote` on, by name."""
         return {}
 
-    def __strict__(self) -> "Metric":
-        """For `Resampling.strict`."""
+    def _strict_copy(self) -> "Metric":
+        """Return a copy whose `result` claims only what the samples support, for `Bootstrap`.
+
+        The copy gives NaN for 0 / 0 and for a tail that few samples reach. In an average, it gives
+        no class a score of exactly 0 or 1, because such a class would show no spread.
+        """
         if self._is_strict is None:
             return self
         strict = copy.copy(self)
         object.__setattr__(strict, "_is_strict", True)
         return strict
 
-    def _runs_as(self) -> "Metric":
-        """Itself, or an equivalent metric whose plan it takes."""
+    def _canonical(self) -> "Metric":
+        """Return the equivalent metric that runs in this one's place. Wrappers reorder here."""
         return self
 
     def _can_concatenate(self, ops: Kernels, first: Array) -> bool:
@@ -290,9 +302,10 @@ class Metric:
         return self.batch_ndim is not None and bool(first.ndim >= self.batch_ndim)
 
     def _is_built_in(self) -> bool:
+        """Whether no user code runs: the class is the library's, and no option is a function."""
         options = [getattr(self, option.name) for option in dataclasses.fields(self)]
         functions = [x for x in options if callable(x) and not isinstance(x, Metric)]
-        return self._is_our_class and not functions
+        return self._is_library_class and not functions
 
     def __init_subclass__(cls) -> None:
         if "__init__" in vars(cls) or "__post_init__" in vars(cls):
@@ -301,12 +314,12 @@ class Metric:
                 "under @dataclass(frozen=True), and check them in check_options()"
             )
         measure = getattr(cls, cls._inputs_named_by, cls.measure)
-        # Read here, for torch.compile cannot read a signature when it traces a construction.
+        # Read the signature here, since torch.compile cannot when it traces a constructor.
         cls._declared_inputs = inputs_of(measure, skip=2)
         cls._is_users = not measure.__module__.startswith("xutils.")
-        cls._is_our_class = cls.__module__.startswith("xutils.")
-        cls._is_our_result = cls.result.__module__.startswith("xutils.")
-        if cls._is_our_class:
+        cls._is_library_class = cls.__module__.startswith("xutils.")
+        cls._has_user_result = not cls.result.__module__.startswith("xutils.")
+        if cls._is_library_class:
             declared = [inspect.get_annotations(base) for base in cls.__mro__]
             cls._flags = tuple(name for own in declared for name in own if own[name] is bool)
 
@@ -323,21 +336,21 @@ class Metric:
                 raise InputError(message, type(self).__name__)
             object.__setattr__(self, option.name, value)
         with_error_context(self, "", self.check_options)
-        other = self._runs_as()
-        plan = with_error_context(self, "", self._planned) if other is self else plan_of(other)
+        other = self._canonical()
+        plan = with_error_context(self, "", self._make_plan) if other is self else plan_of(other)
         object.__setattr__(self, "__plan__", plan)
-        object.__setattr__(self, "_alone", Collection({"": self}))
+        object.__setattr__(self, "_pipeline", Pipeline({"": plan}))
 
-    def _planned(self) -> Plan:
+    def _make_plan(self) -> Plan:
         return Plan(self, self._input_spec(), self._wrapper_spec(), self._ambiguities())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in _PLANNED}
+        return {name: value for name, value in vars(self).items() if name not in _DERIVED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in state.items() if name not in _PLANNED})
+        vars(self).update({name: value for name, value in state.items() if name not in _DERIVED})
         for option in dataclasses.fields(self):
-            if READ_AS in option.metadata:  # a pickle from before the option stated its reading
+            if READ_AS in option.metadata:  # old pickles lack the option
                 vars(self).setdefault(option.name, option.metadata[READ_AS])
             if option.name in self._flags:  # older pickles may hold 1 or "yes"
                 vars(self)[option.name] = bool(getattr(self, option.name))
@@ -345,7 +358,7 @@ class Metric:
 
 
 def _frozen(option: Any) -> Any:
-    """Lists as tuples and NumPy's scalars as Python's, so that options hash and print alike."""
+    """Convert lists to tuples and NumPy scalars to Python's, so that options hash consistently."""
     if isinstance(option, list) or type(option) is tuple:
         return tuple(_frozen(item) for item in option)
     return option.item() if isinstance(option, np.generic) else option

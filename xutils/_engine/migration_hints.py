@@ -1,4 +1,4 @@
-"""What to write in place of the habits that users bring from other libraries."""
+"""Error messages for users who call a metric as they would in another library."""
 
 import dataclasses
 import functools
@@ -11,22 +11,22 @@ _PROBLEM = (
     "a problem is multiclass, unless threshold= makes it binary, or with num_classes multilabel"
 )
 
-ELSEWHERE = {
-    **dict.fromkeys(("to", "cuda", "cpu"), "leave that out, for the state follows the batches"),
+METHOD_HINTS = {
+    **dict.fromkeys(("to", "cuda", "cpu"), "leave that out, since the state follows the batches"),
     **{name: f"{_EVALUATOR}, and has {name}()" for name in ("reset", "state_dict")},
-    "clone": "it cannot change, so use the same one again",
+    "clone": "it is immutable, so use the same instance again",
 }
-"""By the name of a method that a metric lacks."""
+"""What to write in place of each method that a metric lacks."""
 
-_OPTIONS = {
+_OPTION_HINTS = {
     "task": _PROBLEM,
     "num_labels": _PROBLEM,
-    "num_classes": "leave it out, for the inputs' shapes tell",
+    "num_classes": "leave it out, since the inputs' shapes give it",
     "labels": "the classes to average are classes=",
     "thresholds": "a fixed number of thresholds is bins=",
     "k": "write top_k=",
     "topk": "write top_k=",
-    "validate_args": "leave it out, for the checks wait for no device",
+    "validate_args": "leave it out, since validation never waits for a device",
 }
 
 
@@ -50,7 +50,7 @@ def explain_bad_arguments(cls: Any) -> None:
         for name in named:
             if name not in options:
                 listed = ", ".join([own for own in options if own[0] != "_"]) or "none"
-                hint = f": {_OPTIONS[name]}" if name in _OPTIONS else ""
+                hint = f": {_OPTION_HINTS[name]}" if name in _OPTION_HINTS else ""
                 raise TypeError(f"{cls.__name__} has no option {name}{hint}. It has {listed}")
         construct(self, *arguments, **named)
 

@@ -1,45 +1,55 @@
-"""A metric as the engine runs it: its routes, the kinds of its fields, and its faults."""
+"""A plan holds what the engine needs to run one metric: its routes, fields and faults."""
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from xutils._engine.batch import Batch, Ragged, Weighted
+from xutils._engine.batch import Batch, Ragged, Weighted, shared
 from xutils._engine.inputs import LABELS, Inputs, plan_routes
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.recent import Recent, WindowDelta
-from xutils._engine.kinds.samples import Samples
+from xutils._engine.kinds.samples import Collected
 from xutils._engine.kinds.totals import Counts, Faults, Mean, Sum
 from xutils._engine.kinds.votes import Ambiguity, Votes
+from xutils._engine.memo import Memo
 from xutils._engine.schema import Fields, Schema, State, pack
-from xutils._engine.sharing import Memo, shared
 from xutils._engine.specs import InputSpec, WrapperSpec
 from xutils._util import InputError, is_array, tree_leaves, tree_map, warn_caller
 from xutils.backend import Array, Kernels, arrays_for, host
-
-if TYPE_CHECKING:
-    from xutils._engine.metric import Metric
 
 Result = TypeVar("Result")
 
 _BAD_WEIGHTS = {
     "bad_weights": "weights are negative, infinite or NaN, or samples have a mask that is neither "
-    "0 nor 1 (a mask is true for what counts: compare yours to make it so)"
+    "0 nor 1: pass finite weights of at least 0, and a bool mask that is true for what counts"
 }
 _NO_GRADIENT = (
     "a metric's state carries no gradient. For a loss, write out its formula, or call one of the "
     "differentiable functions of xutils.metrics, such as cross_entropy, cosine_similarity, psnr, "
     "ssim or si_sdr. To use this result as a constant, stop its gradient or detach it"
 )
-_SHARED_KINDS = (Counts, Faults, Mean, Sum)  # which have no options but a shape and groups
+_SHARED_KINDS = (Counts, Faults, Mean, Sum)  # their only options are shape and groups
+
+
+class Definition(Protocol):
+    """The part of a `Metric` that a plan uses."""
+
+    @property
+    def measures_on_host(self) -> bool: ...
+    def fields(self) -> Mapping[str, Kind]: ...
+    def faults(self) -> Mapping[str, str | None]: ...
+    def measure(self, *arguments: Any, **inputs: Any) -> Mapping[str, Any]: ...
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any: ...
 
 
 class Plan:
+    """Runs one metric: it measures a batch, merges states and computes the result."""
+
     def __init__(
         self,
-        metric: "Metric",
+        metric: Definition,
         inputs: InputSpec,
         wrapping: WrapperSpec,
         ambiguities: Mapping[str, Ambiguity],
@@ -53,16 +63,16 @@ class Plan:
         self.routes = plan_routes(inputs.required, inputs.forms, sources, inputs.encoders)
         self.label_keys = {route.name: route.key for route in self.routes if route.name in LABELS}
         self.class_names: tuple[str, ...] = getattr(inputs.strings, "names", ())
-        way = "" if inputs.strings is None else f"{self.label_keys} {inputs.strings.key}"
-        self.string_keys = {key: f"{name} of {way}" for name, key in self.label_keys.items()}
+        reader = "" if inputs.strings is None else f"{self.label_keys} {inputs.strings.key}"
+        self.string_keys = {key: f"{name} of {reader}" for name, key in self.label_keys.items()}
         self.faults = {**metric.faults(), **_BAD_WEIGHTS}
         counters = {name: Faults(groups=wrapping.fault_groups.get(name)) for name in self.faults}
         votes = {name: _votes_on(name, own, wrapping) for name, own in ambiguities.items()}
         self.schema = Schema({**metric.fields(), **counters, **votes})
-        self._aging = [name for name, kind in self.schema.items() if isinstance(kind, Recent)]
+        self._windowed = [name for name, kind in self.schema.items() if isinstance(kind, Recent)]
 
     def refuse(self, given: Mapping[str, Any]) -> None:
-        """Raise for an input that this metric would be wrong to pass over."""
+        """Raise if `given` has an extra that this metric must not silently ignore."""
         for name, error in self.refused.items():
             if name in given:
                 raise InputError(error)
@@ -75,7 +85,10 @@ class Plan:
         results: dict[Hashable, Any] | None,
         held: Fields,
     ) -> Fields:
-        """What one batch adds to the `held` fields. `results` is what others computed from it."""
+        """Compute what one batch adds to each field.
+
+        `held` has the fields before the batch, and `results` is the cache that the metrics share.
+        """
         inputs, masks, origins, shares = {}, [], [], self.inputs.is_built_in
         strings: tuple[str, ...] = ()
         for route in self.routes:
@@ -102,18 +115,18 @@ class Plan:
 
         weighting = batch.weighting
         if weighting.weights is not None:
-            batch.reject(
-                "bad_weights", weighting.spread(is_invalid_weight(batch, weighting.weights))
-            )
+            is_invalid = is_invalid_weight(batch, weighting.weights)
+            batch.reject("bad_weights", weighting.spread(is_invalid))
         for mask in masks:
             if ops.kind(mask) != "bool":
-                batch.reject("bad_weights", weighting.spread(_not_a_mask(batch, mask)))
+                batch.reject("bad_weights", weighting.spread(_is_invalid_mask(batch, mask)))
 
         deltas: Fields = {}
         buckets = None if self.wrapping.resampling is None else self.wrapping.resampling.buckets
+        bucket: Array = None
         if buckets is not None and measured:
             if self.inputs.targets_may_differ and "unit" in inputs:
-                del inputs["target"]  # from the checksum
+                del inputs["target"]  # keep it out of the checksum
             bucket, deltas = buckets.assign(batch, measured, inputs, masks, held)
         for name, values in (*measured.items(), *batch.rejected.items()):
             # A key found in the data, as in "mean/kl", has the kind of the field without it.
@@ -122,20 +135,19 @@ class Plan:
                 raise InputError(f"measure gave {name!r}, which fields() and faults() do not name")
             if self.inputs.has_user_measure and name in measured:
                 _check_not_reduced(name, values, kind, inputs)
-            if buckets is not None and buckets.holds(kind):
-                deltas[name] = _delta(kind, buckets.batch_for(kind, batch, bucket), values)
-            else:
-                deltas[name] = _delta(kind, batch, values)
+            grouped = batch if buckets is None else buckets.batch_for(kind, batch, bucket)
+            deltas[name] = _delta(kind, grouped, values)
         for name, votes in batch.votes.items():
             if name in self.schema:
                 deltas[name] = self.schema[name].delta(batch, (*votes, held.get(name)))
-        for name in self._aging:
+        for name in self._windowed:
             deltas[name] = WindowDelta(deltas.get(name))
         return deltas
 
-    # States, as users hold them
+    # Functions of the states that users hold
 
     def fields_on(self, ops: Kernels, state: State, like: Array) -> Fields:
+        """Unpack a state into fields on the backend of `ops` and the device of `like`."""
         own, held = arrays_for(*state.values())
         fields = self.schema.unpack(own, state)
         if own.xp is not ops.xp or own.widest_float(held) != ops.widest_float(like):
@@ -154,7 +166,7 @@ class Plan:
         ops, like = arrays_for(*arrays_of(state))
         fields = tree_map(ops.detach, self.fields_on(ops, state, like))
         if any(map(ops.is_traced, tree_leaves(fields))):
-            result = self.conclude(ops, self.read(ops, fields))
+            result = self.result_or_nan(ops, self.read(ops, fields))
         else:
             result = self.finish(self.schema.save(ops, fields))
             result = tree_map(lambda x: x if _is_text(x) else ops.asarray(x, like), result)
@@ -162,7 +174,7 @@ class Plan:
         return tree_map(lambda x: ops.depending_on(x, state, refusal), result)
 
     def read(self, ops: Kernels, fields: Fields) -> Fields:
-        """The totals that the metric's `result` is given. A bootstrap reads its own."""
+        """Compute the totals for the metric's `result`. A bootstrap gets its fields unread."""
         if self.wrapping.resampling is None:
             return self.schema.read(ops, fields)
         return {
@@ -170,39 +182,42 @@ class Plan:
             for name, kind in self.schema.items()
         }
 
-    def conclude(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
-        """The result, NaN if there was a fault. One that is counted by group is the group's."""
-        return self.unless_faulty(ops, totals, self.metric.result(ops, totals))
+    def result_or_nan(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
+        """Compute the result, or NaN after a fault. `Grouped` handles the faults of each group."""
+        return self.nan_if_faulty(ops, totals, self.metric.result(ops, totals))
 
-    def unless_faulty(self, ops: Kernels, totals: Mapping[str, Any], result: Any) -> Any:
-        flags = [count > 0 for count, _ in self.problems(ops, totals)]
-        flags += [flag for flag, _ in self.unsettled(ops, totals)]
+    def nan_if_faulty(self, ops: Kernels, totals: Mapping[str, Any], result: Any) -> Any:
+        flags = [count > 0 for count, _ in self.fault_counts(ops, totals)]
+        flags += [flag for flag, _ in self.unresolved(ops, totals)]
         occurred = [flag for flag in flags if flag.ndim == 0]
         return _nan_if(ops, ops.xp.any(ops.xp.stack(occurred)), result)
 
-    def problems(self, ops: Kernels, totals: Mapping[str, Any]) -> list[tuple[Array, str | None]]:
-        """How often each fault occurred, beside its message."""
+    def fault_counts(
+        self, ops: Kernels, totals: Mapping[str, Any]
+    ) -> list[tuple[Array, str | None]]:
+        """List how often each fault occurred, with its message."""
         problems = [(totals[name], message) for name, message in self.faults.items()]
         for name, kind in self.schema.items():
-            if isinstance(kind, Samples) and kind.capacity is not None:
+            if isinstance(kind, Collected) and kind.capacity is not None:
                 message = f"samples did not fit into capacity={kind.capacity}: raise it"
                 problems.append((ops.xp.clip(totals[name]["seen"] - kind.capacity, min=0), message))
         if self.wrapping.resampling is not None:
-            problems.append(self.wrapping.resampling.buckets.problem(ops, totals))
+            problems.append(self.wrapping.resampling.buckets.fault_count(ops, totals))
         return problems
 
-    def unsettled(self, ops: Kernels, totals: Mapping[str, Any]) -> list[tuple[Array, str]]:
-        """Whether the inputs had two readings that no option chose between, beside the message."""
+    def unresolved(self, ops: Kernels, totals: Mapping[str, Any]) -> list[tuple[Array, str]]:
+        """List whether each ambiguity is unresolved, with its message."""
         return [
             (own.is_unresolved(ops, totals[name]), own.message)
             for name, own in self.ambiguities.items()
             if own.message is not None
         ]
 
-    # Saved forms, which may have fields for keys that were found in the data
+    # Functions of saved states, which may have fields for keys that were found in the data
 
     def schema_with(self, fields: Iterable[str]) -> Schema:
-        plan = self._including(fields)
+        """Extend the schema by the fields for the keys that occur in `fields`, as in "mean/kl"."""
+        plan = self._with_found_keys(fields)
         return self.schema if plan is self else Schema({**self.schema, **plan.schema})
 
     def merge_saved(self, *each: Fields) -> Fields:
@@ -214,55 +229,54 @@ class Plan:
         return merged
 
     def finish(self, saved: Fields) -> Any:
-        """The result in NumPy."""
-        plan, totals = self.checked(saved)
+        """Compute the result of a saved state, in NumPy."""
+        plan, totals = self.validated_totals(saved)
         with host().quiet():
-            return tree_map(np.asarray, plan.conclude(host(), totals))
+            return tree_map(np.asarray, plan.result_or_nan(host(), totals))
 
     def finish_batch(self, saved: Fields, name: str) -> Any:
-        """The result of a batch that also goes into a state, whose `finish` raises."""
+        """As `finish`, for one batch's state. A fault warns and gives NaN; `compute` will raise."""
         try:
             return self.finish(saved)
         except InputError as error:
             cause = error.args[0]
         of_nothing = self.finish(self.schema_with(saved).empty(host(), None))
         warn_caller(
-            f"{title(self.metric, name)}: {cause}. This batch gives NaN, and compute() would raise"
+            f"{_title(self.metric, name)}: {cause}. This batch gives NaN, and compute() would raise"
         )
         return _nan_if(host(), np.asarray(True), of_nothing)
 
-    def checked(self, saved: Fields) -> tuple["Plan", Fields]:
-        """The plan for the keys that were found, and its totals. Bad values are an error."""
-        ops, plan = host(), self._including(saved)
-        if any(
-            map(np.any, tree_leaves([saved[name] for name in saved if name not in plan.schema]))
-        ):
+    def validated_totals(self, saved: Fields) -> tuple["Plan", Fields]:
+        """Return the plan for the keys in `saved`, and its totals. Raise if there were faults."""
+        ops, plan = host(), self._with_found_keys(saved)
+        without_key = [saved[name] for name in saved if name not in plan.schema]
+        if any(map(np.any, tree_leaves(without_key))):
             raise InputError(
-                "got a dict in some batches and a single value in others: give that one a key too"
+                "got a dict in some batches and a single value in others: use a dict in all"
             )
         with ops.quiet():
             totals = plan.read(ops, saved)
-            for count, message in plan.problems(ops, totals):
+            for count, message in plan.fault_counts(ops, totals):
                 if message is not None and np.any(count):
                     raise InputError(f"{int(np.sum(count))} {message}")
-            for is_unresolved, message in plan.unsettled(ops, totals):
+            for is_unresolved, message in plan.unresolved(ops, totals):
                 if np.any(is_unresolved):
-                    raise InputError(self._in_slice(is_unresolved) + message)
+                    raise InputError(self._slice_prefix(is_unresolved) + message)
         return plan, totals
 
-    def _in_slice(self, flags: Array) -> str:
-        """For an error: the first slice that is flagged, if the flags are by slice."""
+    def _slice_prefix(self, flags: Array) -> str:
+        """Name the first flagged slice, for an error. Return "" if `flags` are not by slice."""
         if self.wrapping.slices is None or not np.ndim(flags):
             return ""
         index = int(np.argmax(flags))
         return f"in slice {self.wrapping.slices[index] if self.wrapping.slices else index!r}, "
 
     def regrouped(self, saved: Fields) -> tuple["Plan", Fields]:
-        """The plan and the saved state that are of whole samples."""
+        """Under `ByQuery`, return the plan and the state of whole queries; otherwise, these."""
         regroup = self.wrapping.regroup
-        return (self, saved) if regroup is None else regroup(self.checked(saved)[1])
+        return (self, saved) if regroup is None else regroup(self.validated_totals(saved)[1])
 
-    def _including(self, fields: Iterable[str]) -> "Plan":
+    def _with_found_keys(self, fields: Iterable[str]) -> "Plan":
         if (with_keys := self.inputs.with_keys) is None:
             return self
         found = tuple(sorted({name.partition("/")[2] for name in fields if "/" in name}))
@@ -275,34 +289,35 @@ def _votes_on(name: str, own: Ambiguity, wrapping: WrapperSpec) -> Kind:
     return Recent.of(votes, wrapping.window) if own.is_per_result and wrapping.window else votes
 
 
-def plan_of(metric: "Metric") -> Plan:
+def plan_of(metric: Definition) -> Plan:
     return metric.__plan__  # type: ignore[attr-defined, no-any-return]
 
 
 def for_each(
     plans: Mapping[str, Plan], action: Callable[..., Result], *by_name: Mapping[str, Any]
 ) -> dict[str, Result]:
-    """`action(plan, *its entries in by_name)` for each plan. An error names the metric."""
+    """Call `action(plan, ...)` for each plan, with its entry of each dict in `by_name`.
+
+    An `InputError` gets the metric's name.
+    """
     return {
-        name: with_error_context(
-            plan.metric, name, action, plan, *[entries[name] for entries in by_name]
-        )
+        name: with_error_context(plan.metric, name, action, plan, *[own[name] for own in by_name])
         for name, plan in plans.items()
     }
 
 
 def with_error_context(
-    metric: "Metric", name: str, call: Callable[..., Result], /, *args: Any, **kwargs: Any
+    metric: Definition, name: str, call: Callable[..., Result], /, *args: Any
 ) -> Result:
-    """Call, and name the metric in any `InputError`."""
+    """Return `call(*args)`, and add the metric's name to any `InputError`."""
     try:
-        return call(*args, **kwargs)
+        return call(*args)
     except InputError as error:
         cause = error.args[0]
-    raise InputError(cause, title(metric, name))
+    raise InputError(cause, _title(metric, name))
 
 
-def title(metric: "Metric", name: str) -> str:
+def _title(metric: Definition, name: str) -> str:
     return type(metric).__name__ + (f" {name!r}" if name else "")
 
 
@@ -323,8 +338,8 @@ def is_invalid_weight(ops: Kernels, weights: Array) -> Array:
 
 
 @shared
-def _not_a_mask(ops: Kernels, mask: Array) -> Array:
-    """For each row, whether it looks like an index, a length or an additive mask."""
+def _is_invalid_mask(ops: Kernels, mask: Array) -> Array:
+    """Flag each row with values other than 0 and 1, such as indices or an additive mask."""
     mask = ops.floating(mask)
     odd = (mask != 0) & (mask != 1)
     return ops.xp.any(odd, axis=tuple(range(1, odd.ndim))) if odd.ndim > 1 else odd
@@ -348,12 +363,12 @@ def _delta(kind: Kind, batch: Batch, values: Any) -> Any:
 
 
 def _check_not_reduced(name: str, values: Any, kind: Kind, inputs: Inputs) -> None:
-    """A value for each batch, such as its mean, would make the result depend on the batch size."""
+    """Raise if `measure` reduced the batch itself, since the batch size would change the result."""
     is_batch = any(getattr(leaf, "ndim", 1) for leaf in tree_leaves(inputs))
     if is_batch and getattr(tree_leaves(values)[0], "ndim", 0) == kind.sample_ndim:
         raise InputError(
             f"measure gave {name!r} one value for the whole batch, but must give one a sample: "
-            "leave the reduction to the field's kind, or give a single sample a batch axis"
+            "keep the batch axis, even for a single sample, and let the field's kind reduce it"
         )
 
 

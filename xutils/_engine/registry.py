@@ -33,7 +33,7 @@ def register(name: str) -> Callable[[Factory], Factory]:
 
     def add(factory: Factory) -> Factory:
         taken = _USERS.get(name)
-        # A notebook cell that runs again defines the same thing anew.
+        # A notebook cell that is run again may register the same definition twice.
         if taken and _origin(taken) != _origin(factory):
             raise ValueError(f"{name!r} already names {_origin(taken)}: choose another")
         _USERS[name] = factory
@@ -43,7 +43,7 @@ def register(name: str) -> Callable[[Factory], Factory]:
 
 
 def built_in(name: str) -> Callable[[Factory], Factory]:
-    """`register` for this library's own metrics, which also completes their `help()`."""
+    """Register one of this library's metrics, and complete its `help()`."""
 
     def add(factory: Factory) -> Factory:
         _BUILT_IN[name] = documented(factory)
@@ -54,7 +54,7 @@ def built_in(name: str) -> Callable[[Factory], Factory]:
 
 
 def registered() -> dict[str, Callable[..., Metric]]:
-    """What `create` knows.
+    """List the metrics that `create` can build.
 
     Returns:
         Each metric's class or function, by name.
@@ -63,11 +63,11 @@ def registered() -> dict[str, Callable[..., Metric]]:
 
 
 def create(text: str) -> Metric:
-    """The metric that `text` describes. The text is parsed, never evaluated.
+    """Build the metric that `text` describes. The text is parsed, never evaluated.
 
     Args:
         text: A registered name, with arguments if it has any: literals, bare words (strings) or
-            other metrics. One that names an input gives its source, as `Metric.on` does.
+            other metrics. An argument that names an input sets its source, as `Metric.on` does.
 
     Returns:
         The metric.
@@ -80,20 +80,20 @@ def create(text: str) -> Metric:
 
 
 def create_with(text: str, defaults: Mapping[str, Any], changed: Mapping[str, Any]) -> Metric:
-    """As `create`, with `defaults` for options that `text` leaves open, and `changed` in any case.
+    """As `create`. `defaults` fill the options that `text` leaves out, and `changed` override it.
 
-    Those that the metric does not have are passed over.
+    Entries that are not options of the metric are ignored.
     """
     return _metric(_parsed(text), defaults, changed)
 
 
 def parse_metric_options(text: str) -> dict[str, Any]:
-    """The options that `text` states, by name."""
+    """Return the options that `text` states, by name."""
     return _stated(_parsed(text))
 
 
 def parse_metric_name(text: str, cure: str | None = None) -> str:
-    """The registered name that `text` has. `cure` is for one that is like none of them."""
+    """Return the metric's name in `text`. `cure` ends the error if no known name is close."""
     return _name_of(_parsed(text), cure)
 
 

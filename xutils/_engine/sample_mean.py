@@ -1,4 +1,4 @@
-"""Metrics that are the mean of a value a sample."""
+"""The base of the metrics that are the mean of one value for each sample."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -29,16 +29,19 @@ class SampleMean(Metric):
     """
 
     is_fraction: ClassVar[bool] = False
-    """Whether the values lie in [0, 1], from which `result_bounds` then follow."""
+    """Whether the values lie in [0, 1]. If so, `result_bounds` are derived from that."""
 
     @property
     def may_be_proportion(self) -> bool:
-        """Whether values that are all 0 or 1 get a proportion's interval. An error's do not."""
+        """Whether the mean gets a proportion's interval if all values are 0 or 1.
+
+        It is False for a built-in error such as `MAE`, where a value of 0 or 1 could have been 2.
+        """
         return self._is_users
 
     @property
     def not_per_sample(self) -> str | None:
-        """If these options give no single number for each sample: the options that would."""
+        """None if each sample has a single number; otherwise, which options would give one."""
         return None
 
     @property
@@ -69,7 +72,7 @@ class SampleMean(Metric):
         return None
 
     def from_mean(self, xp: Any, mean: Array) -> Array:
-        """An increasing function of the mean, such as a root. By default there is none.
+        """Apply an increasing function, such as a root, to the mean. The default is the identity.
 
         Args:
             xp: The array API namespace.
@@ -91,18 +94,18 @@ class SampleMean(Metric):
         return result_by_key(self, lambda suffix: self.from_mean(ops.xp, totals[f"mean{suffix}"]))
 
 
-# A field is named "mean", or with keys, "mean/top1". Wrappers use the same suffixes.
-
-
 def fields_by_key(metric: SampleMean, prefix: str, kind: Kind) -> dict[str, Kind]:
+    """Declare a field `prefix`, or one for each result key, as in "mean/top1"."""
     keys = metric.result_keys()
     return {prefix: kind} if keys is None else {f"{prefix}/{key}": kind for key in keys}
 
 
 def by_suffix(values: Any) -> dict[str, Any]:
+    """Key the output of `per_sample` by the suffixes of its fields: "", or "/top1" and so on."""
     return {f"/{k}": v for k, v in values.items()} if isinstance(values, dict) else {"": values}
 
 
 def result_by_key(metric: SampleMean, of_suffix: Callable[[str], Any]) -> Any:
+    """Build the result from `of_suffix`: one value, or a dict by the result keys."""
     keys = metric.result_keys()
     return of_suffix("") if keys is None else {key: of_suffix(f"/{key}") for key in keys}

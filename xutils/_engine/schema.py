@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from xutils._engine.kinds.base import Kind
-from xutils._engine.kinds.samples import Samples
+from xutils._engine.kinds.samples import Collected
 from xutils._util import InputError, initial_value, migrated
 from xutils.backend import Array, Kernels
 
@@ -12,7 +12,7 @@ State = dict[str, Array]
 """What users hold: a flat dict of arrays."""
 
 Fields = dict[str, Any]
-"""The same by field, where collected samples are a dict of columns."""
+"""A state by field. A field of collected samples is a dict of columns."""
 
 
 ByMetric = dict[str, Fields]
@@ -25,7 +25,7 @@ class Schema(dict[str, Kind]):
         return {name: kind.empty(ops, like) for name, kind in self.items()}
 
     def merge(self, ops: Kernels, first: Fields, second: Fields) -> Fields:
-        """`second` may be a batch's deltas, which need not touch every field."""
+        """Merge two sets of fields. `second` may be a batch's deltas, which can lack fields."""
         return {**first, **{n: self[n].merge(ops, first[n], part) for n, part in second.items()}}
 
     def read(self, ops: Kernels, fields: Fields) -> Fields:
@@ -43,16 +43,16 @@ class Schema(dict[str, Kind]):
         def initial(name: str) -> Any:
             field, part = (name, "") if name in self else name.rsplit(".", 1)
             kind, like = self[field], state["bad_weights"]
-            if isinstance(kind, Samples):
+            if isinstance(kind, Collected):
                 return kind.empty(ops, like)[part] if part else kind.empty(ops, like)
             return kind.restore(ops, initial_value(name, kind.saved_shape), like)
 
         return dict(migrated(state, names, initial))
 
     def unpack(self, ops: Kernels, state: State) -> Fields:
-        """The fields of a state that fits this schema."""
+        """Convert a user's state to fields, and raise if it does not fit this schema."""
         keys = {
-            name: {p: f"{name}.{p}" for p in kind.parts} if isinstance(kind, Samples) else name
+            name: {p: f"{name}.{p}" for p in kind.parts} if isinstance(kind, Collected) else name
             for name, kind in self.items()
         }
         if set(state) != set(wanted := pack(keys)):
@@ -66,12 +66,13 @@ class Schema(dict[str, Kind]):
                 return fields
         shapes = {key: tuple(array.shape) for key, array in state.items()}
         raise InputError(
-            f"the state, of shapes {shapes}, is another metric's or backend's: start from its own "
-            'init(), given the backend that you update on, as in init("jax")'
+            f"the state, of shapes {shapes}, is another metric's or backend's: start from this "
+            'metric\'s init(), with the backend that you update on, as in init("jax")'
         )
 
 
 def pack(fields: Fields) -> State:
+    """Flatten fields to a state, in which a column is named "field.column"."""
     state = {}
     for name, field in fields.items():
         if isinstance(field, dict):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xutils._engine.encoders import Encoder
 from xutils._engine.inputs import Form, Source
@@ -10,10 +10,6 @@ from xutils._engine.resampling import Resampling
 from xutils._engine.schema import Fields
 from xutils._engine.strings import StringReader
 from xutils.backend import Array, Kernels
-
-if TYPE_CHECKING:
-    from xutils._engine.metric import Metric
-    from xutils._engine.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -31,21 +27,21 @@ class InputSpec:
     is_built_in: bool
     """Whether no user code sees the inputs. User code might change shared arrays in place."""
     can_concatenate: Callable[[Kernels, Array], bool]
-    """Given the first input: whether such batches may be concatenated and measured as one."""
+    """Tells from the first input whether such batches may be concatenated and measured as one."""
     is_one_sample: Callable[[int], bool] | None = None
-    """Given the target's `ndim`: whether the input is a single sample with no batch axis."""
+    """Tells from the inputs' `ndim` whether they are a single sample with no batch axis."""
     encoders: dict[str, Encoder] = field(default_factory=dict)
-    """For each input that may hold text: what turns it into integers."""
+    """The encoder of each input that needs one, such as an input that may hold text."""
     strings: StringReader | None = None
-    """What turns `pred` and `target` into class indices, if they may be strings."""
+    """The reader that turns `pred` and `target` into class indices, if they may be strings."""
     ignored_label: int | None = None
     """The value of `target` whose samples are left out."""
     refused: dict[str, str] = field(default_factory=dict)
-    """Extras that it would be wrong to ignore, each with its error. `.on(name=None)` allows one."""
+    """The extras that must not be ignored, with their errors. `.on(name=None)` allows an extra."""
     targets_may_differ: bool = False
     """Whether two systems may have different targets for a sample, as lists of candidates do."""
-    with_keys: Callable[[tuple[str, ...]], "Metric"] | None = None
-    """If an input may be a dict with unknown keys: makes the metric with fields for those keys."""
+    with_keys: Callable[[tuple[str, ...]], Any] | None = None
+    """If an input may be a dict with unknown keys, this makes the metric for given keys."""
 
 
 @dataclass(frozen=True)
@@ -53,16 +49,16 @@ class WrapperSpec:
     """How wrappers change the way that a metric runs. A plain metric has the defaults."""
 
     fault_groups: dict[str, int] = field(default_factory=dict)
-    """`Grouped`: the faults and votes that are counted by group, with the number of groups."""
+    """Set by `Grouped`: the number of groups of each fault or vote that is counted by group."""
     slices: tuple[str, ...] | None = None
-    """`Grouped`: the names of the slices, or () if they are a leading axis of the result."""
+    """Set by `Grouped`: the names of the slices, or () if they are a leading axis of the result."""
     window: int = 0
-    """`Running`: how many of the last updates count."""
+    """Set by `Running`: how many of the last updates count."""
     resampling: Resampling | None = None
-    """`Bootstrap`: its buckets and its method."""
-    regroup: Callable[[Mapping[str, Any]], tuple["Plan", Fields]] | None = None
-    """`ByQuery`: turns the totals of rows into the plan and the state of whole queries."""
+    """Set by `Bootstrap`: its buckets and its method."""
+    regroup: Callable[[Mapping[str, Any]], tuple[Any, Fields]] | None = None
+    """Set by `ByQuery`: turns the totals of rows into the `Plan` and the state of whole queries."""
     stays_outermost: bool = False
-    """`Running` and `ByQuery`: a wrapper that is put around one of these runs inside it."""
+    """Set by `Running` and `ByQuery`: a wrapper that is put around them runs inside them."""
     not_compared: str | None = None
-    """`Interval`: the error with which `compare` refuses it."""
+    """Set by `Interval`: the error with which `compare` refuses the metric."""

@@ -1,12 +1,12 @@
-"""The one path from a batch to a state: route, measure, merge."""
+"""A step takes a batch into a state in three parts: route, measure and merge."""
 
 from collections.abc import Hashable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
-from xutils._engine.checks import real
+from xutils._engine.checks import as_real
 from xutils._engine.compensated_sum import add_each
-from xutils._engine.host_inputs import check_columns, check_hidden, read_strings
+from xutils._engine.host_inputs import check_columns, check_masked_array, read_strings
 from xutils._engine.inputs import Inputs, Route
 from xutils._engine.plan import Plan, for_each, with_error_context
 from xutils._engine.schema import ByMetric, Fields
@@ -18,17 +18,18 @@ class StepOutput(NamedTuple):
     """What a step gives back."""
 
     merged: ByMetric
-    """The new values of the fields that it was given and that the batch touched."""
+    """The new values of the fields that the step was given and that the batch touched."""
     dynamic_deltas: ByMetric
-    """The deltas of all other fields, such as those that grow and those of newly found keys."""
+    """The deltas of all other fields, such as growing fields and fields for newly found keys."""
     alone: ByMetric
-    """If the step was also given a blank state: `merged` for that one."""
+    """If the step was also given a blank state, that state after the batch."""
 
 
 class Stage:
-    """The metrics of a collection that measure in one place: on the arrays' device, or the host.
+    """The metrics of a pipeline that measure in one place: on the arrays' device, or on the host.
 
-    Each step takes the batch's `length`, which weighs a value for the whole batch, or None.
+    A step's `length` is the number of rows, or None. It weighs a value that stands for the whole
+    batch, such as a mean loss.
     """
 
     def __init__(self, plans: dict[str, Plan], on_host: bool) -> None:
@@ -49,14 +50,13 @@ class Stage:
         blank: ByMetric | None = None,
         is_routed: bool = False,
     ) -> StepOutput:
-        """`state` after a batch, given as the arguments of `update`, or as `route` made them.
+        """Add a batch to `state`, and to `blank`, a state of no samples, if that is given.
 
-        The same deltas also go into `blank`, a state of no samples.
+        `inputs` are the arguments of `update`, or with `is_routed`, the output of `route`.
         """
 
-        def run(
-            state: ByMetric, inputs: Inputs, blank: Any
-        ) -> StepOutput:  # Dynamo fails on `| None`
+        # `blank` is Any, because Dynamo fails on `| None` in a nested function's annotations.
+        def run(state: ByMetric, inputs: Inputs, blank: Any) -> StepOutput:
             if not is_routed:
                 like = None if self._on_host else state[next(iter(state))]["bad_weights"]
                 inputs = self.route(ops, inputs, like)
@@ -65,23 +65,18 @@ class Stage:
         return ops.compiler.on_mesh(run, state, inputs, blank)
 
     def step_routed(
-        self,
-        ops: Kernels,
-        length: int | None,
-        state: ByMetric,
-        routed: Inputs,
-        blank: ByMetric | None = None,
+        self, ops: Kernels, length: int | None, state: ByMetric, routed: Inputs, blank: Any = None
     ) -> StepOutput:
         return self.step(ops, length, state, routed, blank, is_routed=True)
 
     def route(self, ops: Kernels, given: Inputs, like: Array) -> Inputs:
-        """What the metrics read, each once, by the keys of their routes."""
-        routed, hiding, strings = {}, [], {}
+        """Find and convert each input that the metrics read, once, and key it by its route."""
+        routed, masked, strings = {}, [], {}
         if self._with_names:
             for_each(self._with_names, lambda plan: check_columns(plan, given))
         for key, (route, name) in self._routes.items():
             if route.is_direct and route.name in ("mask", "weights") and route.name not in given:
-                continue  # as in most calls
+                continue  # the usual case
             metric = self.plans[name].metric
             value = with_error_context(metric, name, route.follow, ops, given, like, self._on_host)
             if type(value) is Strings:
@@ -89,13 +84,12 @@ class Stage:
             elif value is not None:
                 routed[key] = value
                 if route.form != "anything" and has_masked_values(value):
-                    hiding.append(route)
+                    masked.append(route)
         if strings:
             for_each(self.plans, lambda plan: read_strings(plan, ops, like, strings, routed))
-        for route in hiding:
-            array = routed[route.key]
-            for_each(self.plans, partial(check_hidden, key=route.key, array=array, routed=routed))
-            routed[route.key] = real(ops, route.name, ops.asarray(array.data, like))
+        for route in masked:
+            for_each(self.plans, partial(check_masked_array, key=route.key, routed=routed))
+            routed[route.key] = as_real(ops, route.name, ops.asarray(routed[route.key].data, like))
         return routed
 
     def measure(
@@ -133,7 +127,7 @@ class Stage:
 
 
 def accumulate_on_host(plan: Plan, batches: Iterable[Inputs]) -> Fields:
-    """The saved state after batches of NumPy inputs, by their own names and not their sources."""
+    """Return the saved state after `batches` of NumPy inputs. Sources set by `.on` are bypassed."""
     stage, ops = Stage({"": plan}, on_host=True), host()
     fields = plan.schema.empty(ops, None)
     for inputs in batches:

@@ -1,7 +1,7 @@
-"""A `pred` or `target` of strings, which a metric that takes them turns into integers.
+"""Strings in `pred` or `target`, which a metric's `StringReader` turns into integers.
 
-Unlike an `Encoder`, this is no part of a route. So numbers take the same routes for all metrics,
-at no cost, and the strings are gone through once however many metrics read them.
+A reader, unlike an `Encoder`, is not part of a route. So all metrics share the same routes for
+numbers, and strings are factorized once however many metrics read them.
 """
 
 import functools
@@ -17,33 +17,33 @@ from xutils._engine.checks import Shape
 from xutils._util import InputError, is_array, tree_leaves
 from xutils.backend import Array, is_compiling
 
-OBJECTS = ("O", "S", "U", "T")
-"""The kinds of dtype, in NumPy and pandas, that are no numbers."""
+OBJECT_KINDS = ("O", "S", "U", "T")
+"""The kinds of dtype, in NumPy and pandas, that are not numbers."""
 
 MaskOf = Callable[[Shape], Array]
-"""For each entry of a shape, whether it counts, in NumPy. None if all do."""
+"""Given a shape, returns a NumPy mask of the entries that count, or None if all count."""
 
 
 class Strings:
-    """The input of that `name`, as the user gave it."""
+    """An input that holds strings, as the user gave it."""
 
     def __init__(self, name: str, value: Any) -> None:
         self.name, self.value = name, value
 
     @property
     def labels(self) -> list[str | None]:
-        """The distinct entries, with None for a missing one."""
+        """The distinct entries, with None for a missing entry."""
         return self._factorized[0]
 
     @property
     def codes(self) -> Array:
-        """For each entry, its place among the `labels`."""
+        """Each entry's index in `labels`."""
         return self._factorized[1]
 
     def numbered(
         self, number_of: Callable[[str], int], kept: MaskOf, if_unknown: str = ""
     ) -> Array:
-        """Each entry's number. One that is missing, or whose number is -1, must not count."""
+        """Map each entry by `number_of`. Raise if one that counts is missing or maps to -1."""
         table = np.array([-1 if own is None else number_of(own) for own in self.labels], np.int32)
         numbers = np.asarray(table[self.codes])
         if np.all(table >= 0):
@@ -64,7 +64,7 @@ class Strings:
 
     @functools.cached_property
     def _factorized(self) -> tuple[list[str | None], Array]:
-        # As objects, since NumPy would make text of a NaN beside strings.
+        # Use objects, since NumPy would turn a NaN among strings into text.
         array = np.array(self.value, dtype=object)
         if isinstance(self.value, np.ma.MaskedArray):
             array[np.ma.getmaskarray(self.value)] = None
@@ -81,7 +81,7 @@ class Strings:
 
     def _label(self, item: Any) -> str | None:
         if isinstance(item, str):
-            return str.__str__(item)  # the value of an enum's member, and not its name
+            return str.__str__(item)  # for an enum member, its value and not its name
         if isinstance(item, bytes):
             return item.decode(errors="surrogateescape")
         # pandas' NA is neither equal nor unequal to itself.
@@ -94,24 +94,24 @@ class Strings:
 
 
 class StringReader(Protocol):
-    """How a metric takes `Strings`."""
+    """Converts `Strings` to integers for a metric."""
 
     @property
     def key(self) -> str:
-        """Metrics share what readers with the same key give."""
+        """Identifies the conversion. Metrics share the output of readers with the same key."""
 
     def __call__(self, inputs: Mapping[str, Any], kept: MaskOf) -> dict[str, Array]:
-        """From `pred` and `target`: NumPy's integers for those that are `Strings`."""
+        """Return NumPy integers for each of `pred` and `target` that is a `Strings`."""
 
 
 def as_strings(name: str, value: Any) -> Strings | None:
-    """None unless `value` holds strings, missing values or other objects."""
+    """Wrap `value` if it holds strings, missing values or other objects, and else return None."""
     value = np.asarray(value) if is_column_of_objects(value) else value
     return Strings(name, value) if _holds_strings(value) else None
 
 
 def check_column_order(name: str, value: Any, names: tuple[str, ...]) -> None:
-    """A DataFrame is read by position, so it must not have the classes in another order."""
+    """Raise if a DataFrame, which is read by position, has the classes in another order."""
     if not is_array(value) and hasattr(value, "columns"):
         columns = tuple(map(str, value.columns))
         if columns != names and set(columns) == set(names):
@@ -122,15 +122,15 @@ def check_column_order(name: str, value: Any, names: tuple[str, ...]) -> None:
 
 
 def is_column_of_objects(value: Any) -> bool:
-    """Whether it is a Series or the like of strings or categories, which only NumPy can read."""
+    """Whether `value` is a column of strings or categories, such as a pandas Series."""
     if isinstance(value, (np.ndarray, np.generic)) or not is_array(value):
         return False
-    return getattr(value.dtype, "kind", None) in OBJECTS
+    return getattr(value.dtype, "kind", None) in OBJECT_KINDS
 
 
 def _holds_strings(value: Any) -> bool:
     if isinstance(value, np.ndarray):
-        return not is_compiling() and value.dtype.kind in OBJECTS  # Dynamo hides the dtype
+        return not is_compiling() and value.dtype.kind in OBJECT_KINDS  # Dynamo hides the dtype
     if not isinstance(value, (list, tuple)):
         return isinstance(value, (str, bytes))
     types = set(map(type, value))

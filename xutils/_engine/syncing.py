@@ -1,41 +1,42 @@
 """Merging metric states across processes and devices, as their kinds say."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from xutils._comm import Communicator, rank, reduce_together
 from xutils._engine import compensated_sum
-from xutils._engine.buckets import POSITIONS
-from xutils._engine.collection import Collection, by_name
+from xutils._engine.collection import Collection
 from xutils._engine.description import describe
 from xutils._engine.kinds.base import Kind
-from xutils._engine.kinds.samples import Samples
+from xutils._engine.kinds.samples import Collected
 from xutils._engine.metric import Metric
 from xutils._engine.plan import Plan, arrays_of, for_each
+from xutils._engine.resampling import POSITIONS
 from xutils._engine.schema import ByMetric, Fields, Schema, State, pack
 from xutils._util import tree_leaves, tree_map
 from xutils.backend import Array, Collectives, Kernels, arrays_for, backend_for, host, is_tracing
 
+_Unpacked = tuple[Kernels, Array, Fields]
 ByReplicas = dict[tuple[int, ...], ByMetric]
-"""Saved states, each under the ranks that all have a copy of it, or under () if it has none."""
+"""Saved states, keyed by the ranks that hold a copy of each. An unshared state has the key ()."""
 
 
 def sync(metric: Any, state: Any, *, axis_name: Hashable | None = None, group: Any = None) -> Any:
-    """Merge a state with those of the other processes, or of the other devices.
+    """Merge a state with the states of the other processes, or of the other devices.
 
     Args:
         metric: The metric or `Collection` whose state it is.
-        state: This process's or device's state. It is left as it is: go on from that.
+        state: This process's or device's state. Go on updating this state, not the merged one.
         axis_name: Inside JAX's `shard_map` or `pmap`, the axis of the devices to merge.
         group: A torch subgroup to merge, in place of all processes.
 
     Returns:
-        The state of the samples of all.
+        The state of the samples of all processes or devices.
 
     >>> from xutils import metrics as M
     >>> metric = M.Mean()
@@ -48,34 +49,30 @@ def sync(metric: Any, state: Any, *, axis_name: Hashable | None = None, group: A
     if axis_name is not None:
         if group is not None:
             raise ValueError("give axis_name for JAX's devices or group for torch's, not both")
-        opened = _opened(metric, state)
-        return for_each(
-            metric.plans, lambda plan, own: _sync_devices(axis_name, plan, *own), opened
-        )
+        return for_each(metric.plans, partial(_sync_devices, axis_name), _unpack(metric, state))
 
     comm = Communicator("sync", group)
     with comm.propagating_errors():
-        opened = _opened(metric, state)
+        unpacked = _unpack(metric, state)
         if is_tracing(*tree_leaves(state)):
             raise ValueError(
                 "sync cannot reach other processes from inside a compiled function: call it "
                 "outside, or in shard_map or pmap pass axis_name"
             )
         states: ByReplicas = {}
-        for name, (ops, like, fields) in opened.items():
+        for name, (ops, like, fields) in unpacked.items():
             whole = ops.compiler.on_mesh(lambda whole: whole, fields)
-            states.setdefault(replicas_of(ops, like), {})[name] = metric.plans[name].schema.save(
-                ops, whole
-            )
+            saved = metric.plans[name].schema.save(ops, whole)
+            states.setdefault(replicas_of(ops, like), {})[name] = saved
     merged = sync_saved(comm, metric.plans, lambda: states)
     return {
         name: pack(metric.plans[name].schema.restore(ops, merged[name], like))
-        for name, (ops, like, _) in opened.items()
+        for name, (ops, like, _) in unpacked.items()
     }
 
 
-def _opened(collection: Any, state: Any) -> dict[str, tuple[Kernels, Array, Fields]]:
-    def of_metric(plan: Plan, own: State) -> tuple[Kernels, Array, Fields]:
+def _unpack(collection: Any, state: Any) -> dict[str, _Unpacked]:
+    def of_metric(plan: Plan, own: State) -> _Unpacked:
         ops, like = arrays_for(*arrays_of(own))
         return ops, like, plan.fields_on(ops, own, like)
 
@@ -84,34 +81,34 @@ def _opened(collection: Any, state: Any) -> dict[str, tuple[Kernels, Array, Fiel
             f"sync takes a metric and its state, got a {type(collection).__name__}; for an "
             "Evaluator, call compute(sync=True)"
         )
-    return for_each(collection.plans, of_metric, by_name(collection, state))
+    return for_each(collection.plans, of_metric, collection.pipeline.validate_state(state))
 
 
 # Processes
 
 
 def replicas_of(ops: Kernels, like: Array) -> tuple[int, ...]:
-    """The ranks that share a state that lies beside `like`."""
+    """Return the ranks that hold copies of a state on the devices of `like`, or ()."""
     is_sharded = like is not None and ops.is_sharded(like)
     return backend_for(like).collectives.ranks_of(like) if is_sharded else ()
 
 
 def is_first_replica(ranks: tuple[int, ...]) -> bool:
-    """A state that several processes hold counts on the first of them."""
+    """Whether this process is the one that counts a state that `ranks` all hold."""
     return not ranks or ranks[0] == rank()
 
 
 def merge_each(plans: Mapping[str, Plan], states: list[ByMetric]) -> ByMetric:
-    return {n: _merge_apart(plan, [s.get(n, {}) for s in states]) for n, plan in plans.items()}
+    return {n: _merge_states(plan, [s.get(n, {}) for s in states]) for n, plan in plans.items()}
 
 
-def _merge_apart(plan: Plan, each: list[Fields]) -> Fields:
-    """Rows that had the same position in two states are not one unit of a bootstrap."""
+def _merge_states(plan: Plan, each: list[Fields]) -> Fields:
+    """Merge saved states. Under a bootstrap, rows at equal positions remain separate units."""
     if plan.wrapping.resampling is None:
         return plan.merge_saved(*each)
     buckets, moved, positions = plan.wrapping.resampling.buckets, [], 0
     for saved in each:
-        moved.append(buckets.after(plan.schema_with(saved), saved, positions))
+        moved.append(buckets.after_positions(plan.schema_with(saved), saved, positions))
         positions += int(saved.get(POSITIONS, 0))
     return plan.merge_saved(*moved)
 
@@ -119,7 +116,7 @@ def _merge_apart(plan: Plan, each: list[Fields]) -> Fields:
 def sync_saved(
     comm: Communicator, plans: Mapping[str, Plan], read: Callable[[], ByReplicas]
 ) -> ByMetric:
-    """The saved states of all processes merged, in three collectives at most."""
+    """Merge the saved states of all processes, in at most three collectives."""
     with comm.propagating_errors():
         states = read()
         counted = [s for ranks, s in states.items() if comm.size == 1 or is_first_replica(ranks)]
@@ -127,10 +124,10 @@ def sync_saved(
         for name, plan in plans.items():
             if plan.wrapping.resampling is not None:
                 buckets, schema = plan.wrapping.resampling.buckets, plan.schema_with(own[name])
-                own[name] = buckets.of_rank(schema, own[name], comm.rank, comm.size)
+                own[name] = buckets.for_rank(schema, own[name], comm.rank, comm.size)
         message = {
-            "parcels": {n: p for n in plans if (p := _parcel(plans[n], own[n]))},
-            "copies": {ranks: _fingerprint(saved) for ranks, saved in _shared(states).items()},
+            "parcels": {n: p for n in plans if (p := _fields_to_gather(plans[n], own[n]))},
+            "copies": {ranks: _fingerprint(saved) for ranks, saved in _replicated(states).items()},
         }
     if comm.size == 1:
         return own
@@ -147,18 +144,18 @@ def sync_saved(
             if kind.adds_up:
                 sums[name, field] = own[name].get(field, kind.empty(host(), None))
             else:
-                merged[name][field] = _merged(kind, [p[field] for p in parcels if field in p])
+                merged[name][field] = _merge_parts(kind, [p[field] for p in parcels if field in p])
     totals = reduce_together(comm, list(sums.values()), "sum", np.float64)
     for (name, field), total in zip(sums, totals, strict=True):
         merged[name][field] = total
     return merged
 
 
-def _parcel(plan: Plan, saved: Fields) -> Fields:
-    """What must be gathered: the fields that do not add up, and the names found in the data."""
+def _fields_to_gather(plan: Plan, saved: Fields) -> Fields:
+    """Select the fields that do not add up, and the names of fields for keys found in the data."""
     parcel: Fields = {}
     for field, kind in plan.schema_with(saved).items():
-        if isinstance(kind, Samples):
+        if isinstance(kind, Collected):
             parcel[field] = _without_unused_rows(saved[field])
         elif not kind.adds_up:
             parcel[field] = saved[field]
@@ -174,9 +171,9 @@ def _without_unused_rows(columns: dict[str, Array]) -> dict[str, Array]:
     return {part: column[kept] if column.ndim else column for part, column in columns.items()}
 
 
-def _merged(kind: Kind, parts: list[Any]) -> Any:
-    if isinstance(kind, Samples) and not kind.grows:
-        # Joined first, so that the buffer is copied once and not once a process.
+def _merge_parts(kind: Kind, parts: list[Any]) -> Any:
+    if isinstance(kind, Collected) and not kind.grows:
+        # Join the parts first, so that the buffer is copied once and not once for each process.
         joined = dataclasses.replace(kind, capacity=None).merge_all(host(), parts)
         seen = sum(part["seen"].astype(np.int64) for part in parts)
         parts = [kind.empty(host(), None), {**joined, "seen": np.asarray(seen)}]
@@ -184,13 +181,13 @@ def _merged(kind: Kind, parts: list[Any]) -> Any:
         return kind.merge_all(host(), parts)
 
 
-def _shared(states: ByReplicas) -> dict[tuple[int, ...], ByMetric]:
-    """The states with copies elsewhere, each under the first and the last of their ranks."""
+def _replicated(states: ByReplicas) -> dict[tuple[int, ...], ByMetric]:
+    """Select the states that other ranks hold too, keyed by the first and last of those ranks."""
     return {(ranks[0], ranks[-1]): saved for ranks, saved in states.items() if len(ranks) > 1}
 
 
 def _fingerprint(saved: ByMetric) -> Array:
-    """A number for each metric, which depends on where in its state a value lies."""
+    """Reduce each metric's state to a number that depends on its values and their positions."""
 
     def of_array(array: Array) -> float:
         values = np.abs(np.where(np.isfinite(array), array, 0).astype(np.float64)).ravel()
@@ -200,7 +197,7 @@ def _fingerprint(saved: ByMetric) -> Array:
 
 
 def _check_copies(each: list[dict[Any, Array]]) -> None:
-    """JAX trusts that what is not sharded is equal everywhere. If it was not, the copies differ."""
+    """Raise if copies of a state differ. JAX only assumes that unsharded inputs are equal."""
     first: dict[Any, Array] = {}
     for copies in each:
         for ranks, fingerprint in copies.items():
@@ -215,30 +212,29 @@ def _check_copies(each: list[dict[Any, Array]]) -> None:
 # Devices
 
 
-def _sync_devices(
-    axis_name: Hashable, plan: Plan, ops: Kernels, like: Array, fields: Fields
-) -> State:
-    engine, schema = backend_for(like).collectives, plan.schema
+def _sync_devices(axis_name: Hashable, plan: Plan, unpacked: _Unpacked) -> State:
+    ops, like, fields = unpacked
+    collectives, schema = backend_for(like).collectives, plan.schema
     sums = {name: fields[name] for name, kind in schema.items() if kind.adds_up}
     rest = {name: field for name, field in fields.items() if name not in sums}
-    merged = _add_devices(engine, axis_name, ops, schema, sums)
+    merged = _add_devices(collectives, axis_name, ops, schema, sums)
     if rest:
-        stacked = engine.stack_over(axis_name, rest)
+        stacked = collectives.stack_over(axis_name, rest)
         growing = {name: stacked.pop(name) for name in rest if schema[name].grows}
         merged |= tree_map(ops.xp.concat, growing)
         if stacked:
-            merged |= engine.fold(functools.partial(schema.merge, ops), stacked)
+            merged |= collectives.fold(partial(schema.merge, ops), stacked)
     return pack({name: merged[name] for name in fields})
 
 
 def _add_devices(
-    engine: Collectives, axis_name: Hashable, ops: Kernels, schema: Schema, sums: Fields
+    collectives: Collectives, axis_name: Hashable, ops: Kernels, schema: Schema, sums: Fields
 ) -> Fields:
-    """All wide sums as one array."""
+    """Add the wide sums over the devices, concatenated so that one collective does it."""
     xp, sizes = ops.xp, [math.prod(schema[name].saved_shape) for name in sums]
     pair = (2,) if compensated_sum.is_pair(ops, next(iter(sums.values()))) else ()
     flat = xp.concat([xp.reshape(field, (*pair, -1)) for field in sums.values()], axis=-1)
-    total = engine.add_over(axis_name, functools.partial(compensated_sum.add, ops), flat)
+    total = collectives.add_over(axis_name, partial(compensated_sum.add, ops), flat)
     return {
         name: xp.reshape(total[..., stop - size : stop], field.shape)
         for (name, field), size, stop in zip(sums.items(), sizes, np.cumsum(sizes), strict=True)

@@ -1,4 +1,4 @@
-"""Masks, weights and groups: applied here, so that no metric has to."""
+"""Applies masks, weights and groups, so that no metric has to."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from xutils.backend import Array, Kernels
 
 
 class Weighting:
-    """Which samples count, how much, and for which group. Each array matches their leading axes."""
+    """Which samples count, how much, and in which group. Arrays match the samples' leading axes."""
 
     def __init__(self, ops: Kernels, masks: list[Array], weights: Array) -> None:
         self.ops, self.masks, self.weights = ops, masks, weights
@@ -18,11 +18,11 @@ class Weighting:
 
     @property
     def is_even(self) -> bool:
-        """Whether all samples count alike, so that no array has to match their shape."""
+        """Whether there are no masks, weights or groups."""
         return not self.masks and self.weights is None and self.group is None
 
     def over(self, shape: Shape) -> tuple[Array, Array]:
-        """Which of the values in `shape` count, and how much. Both broadcast to it, or are None."""
+        """Return the combined mask and the weights, each broadcastable to `shape` or None."""
         kept = self.all_of(self.masks, shape) if self.masks else None
         if self.weights is None:
             return kept, None
@@ -30,11 +30,11 @@ class Weighting:
         return weights != 0 if kept is None else kept & (weights != 0), weights
 
     def total(self, entries: Array) -> Array:
-        """The summed weight of samples that have the shape of `entries`."""
+        """Sum the weights of samples that have the shape of `entries`."""
         return compensated_sum.narrow(self.ops, Rows(self, entries.shape, 0, None).weight(entries))
 
     def any_within(self, shape: Shape, like: Array) -> Array:
-        """For each entry of `shape`, whether anything within it counts. None if all do."""
+        """Tell for each entry of `shape` whether any sample in it counts. None if all count."""
         if not self.masks and self.weights is None:
             return None
         ops, xp = self.ops, self.ops.xp
@@ -50,7 +50,7 @@ class Weighting:
         self.group = None if self.group is None else change(self.group)
 
     def repeated(self, lengths: Array) -> "Weighting":
-        """For values of which each row of the batch has that many."""
+        """Repeat each row's mask, weight and group as often as `lengths` says."""
         xp, shape = self.ops.xp, tuple(lengths.shape)
 
         def of_each_value(name: str, array: Array) -> Array:
@@ -64,7 +64,7 @@ class Weighting:
         return repeated
 
     def spread(self, array: Array) -> Array:
-        """`array` repeated along any further axes that the mask, weights or group have."""
+        """Broadcast `array` along any further axes that the masks, weights or groups have."""
         shape = tuple(array.shape)
         for other in (*self.masks, self.weights, self.group):
             if other is not None and _leading_axes_for(other.shape, shape) is None:
@@ -82,6 +82,7 @@ class Weighting:
         return kept
 
     def aligned(self, name: str, array: Array, shape: Shape) -> Array:
+        """Reshape `array`, which matches the leading axes of `shape`, to broadcast to `shape`."""
         if array.shape == shape:
             return array
         sizes, leading = zip(array.shape, shape), tuple(array.shape)
@@ -97,7 +98,7 @@ class Weighting:
 
 
 def _leading_axes_for(own: Shape, shape: Shape) -> Shape | None:
-    """`own` as a start of `shape`, if axes of length 1 can be dropped or added to make it so."""
+    """Match `own` to the start of `shape` by dropping or adding axes of length 1, or give None."""
     if shapes_match(own, shape):
         return tuple(shape)
     while own and own[-1] == 1:
@@ -108,9 +109,9 @@ def _leading_axes_for(own: Shape, shape: Shape) -> Shape | None:
 class Rows:
     """A batch's samples, and the reductions over them.
 
-    `shape` is that of the per-sample values, whose last `item_ndim` axes are not reduced. With
-    `groups`, each reduction has a leading axis of that length. The samples keep their `ndim` axes,
-    unless groups or `is_list` call for a single one.
+    `shape` is the shape of the per-sample values, whose last `item_ndim` axes are not reduced. With
+    `groups`, each reduction has a leading axis of that length. With `groups` or `is_list`, the
+    samples' axes are flattened into one.
     """
 
     def __init__(
@@ -139,7 +140,7 @@ class Rows:
         return self.kept is None and self.groups is None
 
     def of(self, values: Array) -> Array:
-        """Per-sample values as the reductions take them."""
+        """Reshape per-sample values for the reductions, which take the result as `rows`."""
         given = len(self._samples)
         return values if given == self.ndim else self.ops.join_first(values, given)
 
@@ -158,18 +159,17 @@ class Rows:
         return xp.astype(rows, dtype, copy=False) * weights
 
     def total(self, rows: Array) -> Array:
-        """The wide, weighted sum."""
+        """Compute the weighted sum, as a wide array."""
         return self.unweighted_total(self.weighted(rows))
 
     def unweighted_total(self, rows: Array) -> Array:
+        rows = self.masked(rows, 0)
         if self.groups is None:
-            return compensated_sum.total(self.ops, self.masked(rows, 0), self.ndim)
-        return compensated_sum.segment_total(
-            self.ops, self.masked(rows, 0), self.group, self.groups
-        )
+            return compensated_sum.total(self.ops, rows, self.ndim)
+        return compensated_sum.segment_total(self.ops, rows, self.group, self.groups)
 
     def weight(self, like: Array) -> Array:
-        """The wide sum of the weights."""
+        """Sum the weights, into a wide array."""
         if self.weights is not None:
             return self.unweighted_total(self.weights)
         if self.all_count_once:
@@ -186,7 +186,7 @@ class Rows:
         return self.ops.segment_max(rows, self.group, self.groups)
 
     def of_each_row(self, reduced: Array) -> Array:
-        """What a reduction gave for each row's group."""
+        """Broadcast a reduction's result back to the rows: each row gets its group's value."""
         if self.groups is None:
             return reduced[(*[None] * self.ndim, ...)]
         return self.xp.take(reduced, self.group, axis=0)

@@ -10,9 +10,6 @@ from xutils._engine import (
     Collection,
     Inputs,
     StepOutput,
-    batch_length,
-    is_one_sample,
-    validate_arguments,
 )
 from xutils._util import KeyPath, is_array
 from xutils.backend import Array, Kernels, arrays_for, call_model
@@ -78,10 +75,10 @@ class Forward:
         returns a key as a Python int but would turn a value into an array.
         """
         arguments, carried = self.outputs(ops, rows, weights, carried, batch)
-        given = validate_arguments(self.collection, arguments)
-        length = batch_length(self.collection, given, rows)
-        output = self.collection.array_stage.step(ops, length, state, given)
-        samples = 1 if is_one_sample(self.collection, given) else rows
+        given = self.collection.pipeline.validate_arguments(arguments)
+        length = self.collection.pipeline.batch_length(given, rows)
+        output = self.collection.pipeline.array_stage.step(ops, length, state, given)
+        samples = 1 if self.collection.pipeline.is_one_sample(given) else rows
         return output, {samples: masks_and_weights(given)}, carried
 
 

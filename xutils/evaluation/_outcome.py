@@ -36,19 +36,19 @@ def reported(outcome: Outcome) -> Any:
 
 
 def _resampled(plan: Plan, saved: Fields, resamples: int | None) -> tuple[Any, Pairing]:
-    ops, (plan, totals) = host(), plan.checked(saved)
+    ops, (plan, totals) = host(), plan.validated_totals(saved)
     resampling = plan.wrapping.resampling
     assert resampling is not None
     if resamples is not None and resampling.is_percentile:
         resampling = dataclasses.replace(resampling, resamples=resamples)
 
     def unless_faulty(leaf: Replicates) -> Replicates:
-        value, resampled = plan.unless_faulty(ops, totals, (leaf.value, leaf.resampled))
+        value, resampled = plan.nan_if_faulty(ops, totals, (leaf.value, leaf.resampled))
         return dataclasses.replace(leaf, value=np.array(value), resampled=resampled)
 
     with ops.quiet():
         return tree_map(unless_faulty, resampling.replicates(ops, totals)), Pairing(
-            resampling.contents(totals),
+            resampling.block_fingerprints(totals),
             saved[ROWS],
             saved[CHECKSUM],
             bool(saved[POSITIONS]),

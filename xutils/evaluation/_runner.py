@@ -14,7 +14,6 @@ from xutils._engine import (
     Inputs,
     is_list_of_values,
     is_numeric,
-    list_lengths,
     row_counts,
     to_backend,
 )
@@ -50,7 +49,7 @@ class Runner:
         self._forward = Forward(parts.build, parts.next_carried, step, updater.collection)
         identity: list[Any] = [getattr(f, "__code__", (type(f), id(f))) for f in (model, step)]
         self._steps = CompiledSteps((updater.collection, *identity), runs_user_code=True)
-        self._updater, self._has_host_metrics = updater, bool(updater.collection.host_stage.plans)
+        self._updater, self._has_host_metrics = updater, bool(updater.pipeline.host_stage.plans)
         self._untraceable: dict[int, str] = {}
         """The batch lengths at which the step failed to compile, each with the error's text."""
         self._longest: tuple[Any, int] = (None, -1)
@@ -159,7 +158,7 @@ class Runner:
         if ops is not host():
             given = tree_map(partial(_from_foreign, ops), given, is_leaf=is_list_of_values)
         # If the batch is a list of images, no array's first axis gives the batch's length.
-        listed = list_lengths(self._updater.collection, given, "target", "pred")
+        listed = self._updater.pipeline.list_lengths(given, "target", "pred")
         self._updater.update(given, listed[0] if listed else rows)
 
     def _can_move_labels(self, labels: Any) -> bool:

@@ -18,16 +18,12 @@ from xutils._engine import (
     Metric,
     Plan,
     StepOutput,
-    batch_length,
-    batch_rows,
     drop_ambiguous_votes,
     for_each,
     is_numeric,
-    is_one_sample,
     merge_each,
     sync_saved,
     to_backend,
-    validate_arguments,
 )
 from xutils._util import InputError, is_array, is_listed_text, tree_leaves, tree_map
 from xutils.backend import Array, Kernels, host
@@ -44,6 +40,7 @@ class Updater:
 
     def __init__(self, metrics: Mapping[str, Metric], jit: bool | None) -> None:
         self.collection = metrics if isinstance(metrics, Collection) else Collection(metrics)
+        self.pipeline = self.collection.pipeline
         for name, metric in self.collection.items():
             try:
                 hash(metric)
@@ -53,7 +50,7 @@ class Updater:
                 ) from None
         self.jit = jit
         self.replace_state(StateStore(self.collection.plans))
-        plans = self.collection.array_stage.plans.values()
+        plans = self.pipeline.array_stage.plans.values()
         self._steps = CompiledSteps(self.collection, any(map(_runs_user_code, plans)))
 
     def replace_state(self, store: StateStore) -> None:
@@ -66,7 +63,7 @@ class Updater:
         while buffer:
             with store.ops.quiet():
                 batch, count = buffer.oldest(store.ops)
-                output = self.collection.array_stage.step(store.ops, None, store.fixed, batch)
+                output = self.pipeline.array_stage.step(store.ops, None, store.fixed, batch)
             buffer.drop(count)
             store.record(output)
             store.rows.add(next(iter(batch.values())).shape[0], masks_and_weights(batch))
@@ -83,7 +80,7 @@ class Updater:
         is_in_place = store.ops.are_in_place(given.values(), store.like)
         if is_in_place and buffer.try_add(store.ops, given):
             return
-        given = validate_arguments(self.collection, given)
+        given = self.pipeline.validate_arguments(given)
         ops, like = self._prepare(given, is_in_place)
         outputs = self._run_stages(ops, like, given, is_in_place, rows)
         rows = self._rows_of(given, rows)
@@ -96,7 +93,7 @@ class Updater:
     def step(self, arguments: Mapping[str, Any]) -> Report:
         """Add a batch atomically, and report the results of that batch alone."""
         plans, store = self.collection.plans, self._store
-        given = validate_arguments(self.collection, arguments)
+        given = self.pipeline.validate_arguments(arguments)
         is_in_place = store.ops.are_in_place(given.values(), store.like)
         ops, like = self._prepare(given, is_in_place)
         alone, rows = StateStore(plans, beside=store), self._rows_of(given)
@@ -153,22 +150,22 @@ class Updater:
     ) -> list[StepOutput]:
         """Run each stage that has metrics, without committing its result."""
         store, outputs = self._store, []
-        length = batch_length(self.collection, given, rows)
+        length = self.pipeline.batch_length(given, rows)
         fixed, on_host = (None, None) if blank is None else (blank.fixed, blank.on_host)
         # The array metrics run first, so that the device works while the host does.
-        if (stage := self.collection.array_stage).plans:
+        if (stage := self.pipeline.array_stage).plans:
             with ops.quiet():
                 if self.compiles(ops):
                     outputs.append(self._run_compiled(ops, like, length, given, is_in_place, fixed))
                 else:
                     outputs.append(stage.step(ops, length, store.fixed, given, fixed))
-        if (stage := self.collection.host_stage).plans:
+        if (stage := self.pipeline.host_stage).plans:
             with host().quiet():
                 outputs.append(stage.step(host(), length, store.on_host, given, on_host))
         return outputs
 
     def _rows_of(self, given: Inputs, known: int | None = None) -> int | None:
-        if is_one_sample(self.collection, given):
+        if self.pipeline.is_one_sample(given):
             return 1
         if known is not None:
             return known
@@ -178,7 +175,7 @@ class Updater:
             return int(first.shape[0])
         if is_array(target) or isinstance(target, Real):
             return 1
-        return batch_rows(self.collection, given, ("target", "pred", *given))
+        return self.pipeline.batch_rows(given, ("target", "pred", *given))
 
     def _run_compiled(
         self,
@@ -190,13 +187,13 @@ class Updater:
         blank: ByMetric | None,
     ) -> StepOutput:
         """Run the array stage compiled. After too many shapes, run it eagerly or in NumPy."""
-        stage, state = self.collection.array_stage, self.store.fixed
+        stage, state = self.pipeline.array_stage, self.store.fixed
         step: Callable[..., StepOutput]
         # Some routes must read the values on the host, before they move to the device.
-        needs_routes = self.collection.encodes or self.collection.checks_order
+        needs_routes = self.pipeline.encodes or self.pipeline.checks_order
         is_plain = is_in_place or (is_numeric(given) and not needs_routes)
         step, inputs = stage.step, None
-        if is_plain and not self.collection.host_stage.plans:
+        if is_plain and not self.pipeline.host_stage.plans:
             with suppress(InputError):  # only the routes know if a rejected array is read
                 inputs = given if is_in_place else to_backend(ops, given, like)
         if inputs is None:

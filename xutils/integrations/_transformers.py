@@ -74,7 +74,8 @@ class TransformersMetrics:
         trainer, shift = self._trainer, self._shift
         batch = tokens.with_usual_padding(trainer, batch)
         # A custom step, or a function that routes `pred` to a metric, does its own alignment.
-        is_routed = any(r.name == "pred" and callable(r.source) for r in self._metrics.routes)
+        routes = self._metrics.pipeline.routes
+        is_routed = any(route.name == "pred" and callable(route.source) for route in routes)
         if tokens.generates(trainer) and self._step is None and not is_routed:
             batch, shift = tokens.aligned(trainer, batch, shift), False
         return arguments_of(batch, shift, self._step)

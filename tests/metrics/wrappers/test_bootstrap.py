@@ -265,8 +265,8 @@ def test_a_large_state_gets_fewer_buckets():
 @pytest.mark.parametrize(
     ("metric", "phrase"),
     [
-        (M.Max(), "beyond the extremes"),
-        (M.Grouped(M.Min(), 2), "beyond the extremes"),
+        (M.Max(), "exceeds the extremes"),
+        (M.Grouped(M.Min(), 2), "exceeds the extremes"),
         (M.ROCCurve(), "pass bins="),
         (M.PerSample(M.MAE()), "differing lengths"),
         (M.ConfusionMatrix(1000), "fewer bins, classes or groups"),
@@ -285,7 +285,7 @@ def test_what_cannot_be_bootstrapped_is_refused(metric, phrase):
     [
         (M.Mean(), {"values": VALUES, "unit": UNITS[:7]}, "one for each row"),
         (M.Mean(), {"values": VALUES, "unit": VALUES}, "integers or strings"),
-        (M.Mean(), {"values": [1.0, 2.0], "unit": ["a", None]}, "fill in what is missing"),
+        (M.Mean(), {"values": [1.0, 2.0], "unit": ["a", None]}, "fill in missing values"),
         (M.Loss(), {"loss": 0.5, "target": LABELS}, 'reduction="none"'),
     ],
 )

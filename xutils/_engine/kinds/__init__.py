@@ -1,1 +1,1 @@
-"""How each kind of field starts, what a batch adds, how two merge, and its saved form."""
+"""The kinds of field. Each defines how a field starts, grows by a batch, merges and is saved."""

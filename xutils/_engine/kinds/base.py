@@ -1,4 +1,4 @@
-"""What every kind of state provides. The defaults are those of one wide array."""
+"""The base of all kinds. Its defaults are for a field that is one wide array of sums."""
 
 import functools
 from dataclasses import KW_ONLY, dataclass
@@ -17,7 +17,7 @@ from xutils.backend import Array, Kernels, host
 @documented
 @dataclass(frozen=True)
 class Kind:
-    """A kind of field. A batch gives it per-sample values, whose last axes have its shape.
+    """The abstract base of the kinds of field. A field's per-sample values end in its `shape`.
 
     Args:
         shape: The shape of the field.
@@ -32,12 +32,10 @@ class Kind:
     """Whether fields and their saved forms merge by plain addition."""
 
     is_measured: ClassVar[bool] = True
-    """False for the counts of faults."""
+    """Whether `measure` gives the field's values. It is False for counts of faults and votes."""
 
-    why_not_resampled: ClassVar[str] = (
-        "no resample goes beyond the extremes that were seen, or keeps the samples' order. Report "
-        "it without Bootstrap"
-    )
+    why_not_resampled: ClassVar[str] = "no resample exceeds the extremes seen. Leave out Bootstrap"
+    """The end of `Bootstrap`'s error, for a kind that cannot be resampled."""
 
     @property
     def grows(self) -> bool:
@@ -55,63 +53,61 @@ class Kind:
     @property
     def saved_shape(self) -> Shape:
         groups = () if self.groups is None else (self.groups,)
-        return (*groups, *self.shape, *self._held_as)
+        return (*groups, *self.shape, *self._entry_shape)
 
     @property
-    def _held_as(self) -> Shape:
-        """The shape of the numbers that are held for each entry."""
+    def _entry_shape(self) -> Shape:
+        """The shape of the numbers that the field holds for each entry of `shape`."""
         return ()
 
     def empty(self, ops: Kernels, like: Array) -> Any:
         return self.restore(ops, np.zeros(self.saved_shape), like)
 
     def delta(self, batch: Batch, values: Any) -> Any:
-        """What the per-sample `values` of one batch add."""
+        """Reduce the per-sample `values` of a batch to a delta, which `merge` adds to a field."""
         raise NotImplementedError
 
     def as_field(self, ops: Kernels, delta: Any) -> Any:
-        """A delta of a kind that adds up, in the form of the field."""
+        """Convert a delta to the form of the field. Only kinds that add up need this."""
         return delta
 
     def merge(self, ops: Kernels, first: Any, second: Any) -> Any:
-        """A field merged with another, or with a delta."""
+        """Merge a field with another field or with a delta."""
         return compensated_sum.add(ops, first, second)
 
     def merge_all(self, ops: Kernels, fields: list[Any]) -> Any:
         return functools.reduce(functools.partial(self.merge, ops), fields)
 
     def current(self, ops: Kernels, field: Any) -> Any:
-        """The field as one of all the samples that still count."""
+        """Return the field of the samples that still count. `Recent` merges its window here."""
         return field
 
     def read(self, ops: Kernels, field: Any) -> Any:
-        """What the metric's `result` is given."""
+        """Convert the field to the total that the metric's `result` gets."""
         return compensated_sum.narrow(ops, field)
 
     def of_group(self, ops: Kernels, total: Any, group: Array) -> Any:
-        """One group's part of what `read` gave."""
+        """Select one group from a total that `read` returned."""
         return ops.xp.take(total, group[None], axis=0)[0, ...]
 
     def of_each_group(self, total: Any) -> list[Any]:
-        """`of_group` for all groups, on the host."""
-        return [
-            self.of_group(host(), total, np.asarray(group)) for group in range(self.groups or 0)
-        ]
+        """Select every group from a total, on the host."""
+        return [self.of_group(host(), total, np.asarray(i)) for i in range(self.groups or 0)]
 
-    # Under a bootstrap, a `bucketed` field has this kind's groups, or one, for each bucket.
+    # Under a bootstrap, a `bucketed` field repeats this kind's groups (or one) for each bucket.
 
     def resampled(self, ops: Kernels, bucketed: Any, counts: Array) -> Array:
-        """The field in plain floats, for each row of `counts`, which weighs the buckets."""
+        """Compute the field, in plain floats, for each row of bucket weights in `counts`."""
         table = ops.xp.reshape(compensated_sum.narrow(ops, bucketed), (counts.shape[1], -1))
         sums = ops.weighted_sums(counts, table)
         return ops.xp.reshape(sums, (counts.shape[0], *self.saved_shape))
 
     def read_resample(self, ops: Kernels, bucketed: Any, row: Array) -> Any:
-        """`read` for one row of what `resampled` gave."""
+        """As `read`, for one row that `resampled` returned."""
         return self.read(ops, compensated_sum.widen(ops, row))
 
-    def moved(self, saved: Any, places: Array) -> Any:
-        """A saved, bucketed field with each bucket at its new place."""
+    def permute_buckets(self, saved: Any, places: Array) -> Any:
+        """Move each bucket `i` of a saved, bucketed field to `places[i]`."""
         return saved.reshape(len(places), -1)[np.argsort(places)].reshape(saved.shape)
 
     def save(self, ops: Kernels, field: Any) -> Any:

@@ -1,24 +1,26 @@
-"""The mean and covariance of long vectors, gathered by a matrix product."""
+"""The mean and covariance of long vectors, accumulated by a matrix product."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from xutils._engine import compensated_sum
 from xutils._engine.batch import Batch
 from xutils._engine.checks import Shape
+from xutils._engine.compensated_sum import add, narrow, widen
 from xutils._engine.kinds.base import Kind
-from xutils._engine.kinds.moments import or_one, pooled
+from xutils._engine.kinds.moments import combine_means, one_if_zero
 from xutils._engine.weighting import Rows
 from xutils.backend import Array, Kernels
 
 
 class Gaussian(NamedTuple):
+    """The total of a `Covariance` field."""
+
     weight: Array
     rows: Array
     """How many vectors there were, whatever their weights."""
     mean: Array
     mean_rest: Array
-    """What rounding took from `mean`."""
+    """The rounding error of `mean`."""
     scatter: Array
     """The weighted sum of the deviations' outer products."""
 
@@ -27,28 +29,25 @@ class _Centred(NamedTuple):
     """A batch's delta, which is no larger than the batch."""
 
     head: Array
-    """Wide: the weight, the rows and the mean."""
+    """A wide array of the total weight, the number of rows and the mean."""
     deviations: Array
-    """Each times the root of its weight."""
+    """Each row's deviation from the mean, times the square root of its weight."""
 
 
 @dataclass(frozen=True)
 class Covariance(Kind):
-    """As `Moments`, for too many `variables` to make an outer product of each sample."""
+    """As `Moments`, for so many `variables` that an outer product for each sample is too large."""
 
     variables: int = 1
 
-    why_not_resampled = (
-        "it would need a whole matrix for each of hundreds of buckets. Report the spread over "
-        "seeds, or bootstrap KernelDistance"
-    )
+    why_not_resampled = "each bucket would need a whole matrix. Bootstrap KernelDistance instead"
 
     @property
     def sample_ndim(self) -> int:
         return 1
 
     @property
-    def _held_as(self) -> Shape:
+    def _entry_shape(self) -> Shape:
         return (2 + self.variables + self.variables**2,)
 
     def delta(self, batch: Batch, values: Array) -> _Centred:
@@ -63,18 +62,18 @@ class Covariance(Kind):
             weights = xp.where(is_member, weights[None, :], 0.0)
             values = values[None, ...]
         weight = rows.weight(ones)[..., None]
-        shares = weights[..., None, :] / or_one(xp, compensated_sum.narrow(ops, weight))[..., None]
+        shares = weights[..., None, :] / one_if_zero(xp, narrow(ops, weight))[..., None]
 
         def centred(vectors: Array) -> tuple[Array, Array]:
             if not rows.all_count_once:
                 vectors = xp.where(weights[..., None] != 0, vectors, 0.0)  # padding may be NaN
             centre = ops.weighted_sums(shares, vectors)
-            return compensated_sum.widen(ops, centre[..., 0, :]), vectors - centre
+            return widen(ops, centre[..., 0, :]), vectors - centre
 
         rounded_mean, deviations = centred(values)
         rest, deviations = centred(deviations)
         count = rows.unweighted_total(ones)[..., None]
-        head = xp.concat([weight, count, compensated_sum.add(ops, rounded_mean, rest)], axis=-1)
+        head = xp.concat([weight, count, add(ops, rounded_mean, rest)], axis=-1)
         if not rows.all_count_once:
             deviations = deviations * xp.sqrt(weights)[..., None]
         return _Centred(head, deviations)
@@ -83,24 +82,20 @@ class Covariance(Kind):
         xp = ops.xp
         weight, count, mean, scatter = self._parts(first)
         other = self._parts(second.head if isinstance(second, _Centred) else second)
-        weight, mean, gap, pull = pooled(ops, (weight, mean), (other[0], other[2]))
+        weight, mean, gap, pull = combine_means(ops, (weight, mean), (other[0], other[2]))
         factor = (gap * xp.sqrt(pull))[..., None, :]
         if isinstance(second, _Centred):
             factor = xp.concat([second.deviations, factor], axis=-2)
         else:
-            scatter = compensated_sum.add(ops, scatter, other[3])
-        scatter = compensated_sum.add(ops, scatter, _wide_products(ops, factor))
-        return xp.concat(
-            [weight, compensated_sum.add(ops, count, other[1]), mean, scatter], axis=-1
-        )
+            scatter = add(ops, scatter, other[3])
+        scatter = add(ops, scatter, _wide_products(ops, factor))
+        return xp.concat([weight, add(ops, count, other[1]), mean, scatter], axis=-1)
 
     def read(self, ops: Kernels, field: Array) -> Gaussian:
-        weight, count, mean, scatter = self._parts(compensated_sum.narrow(ops, field))
-        rest = compensated_sum.add(ops, self._parts(field)[2], -compensated_sum.widen(ops, mean))
+        weight, count, mean, scatter = self._parts(narrow(ops, field))
+        rest = add(ops, self._parts(field)[2], -widen(ops, mean))
         matrix = ops.xp.reshape(scatter, (*mean.shape, self.variables))
-        return Gaussian(
-            weight[..., 0], count[..., 0], mean, compensated_sum.narrow(ops, rest), matrix
-        )
+        return Gaussian(weight[..., 0], count[..., 0], mean, narrow(ops, rest), matrix)
 
     def of_group(self, ops: Kernels, total: Gaussian, group: Array) -> Gaussian:
         return Gaussian(*[Kind.of_group(self, ops, part, group) for part in total])
@@ -117,9 +112,10 @@ class Covariance(Kind):
 
 
 def _wide_products(ops: Kernels, rows: Array) -> Array:
-    """The sum of the rows' outer products, flat.
+    """Sum the outer products of the rows, into a flat wide array.
 
-    Rounded to float32 it would spread where the rows do not, which a matrix root magnifies.
+    Rounding to float32 would add variance in directions where the rows have none, and a matrix
+    square root would magnify that error.
     """
     if ops.widest_float(rows) == ops.xp.float64:
         return _products(ops, rows)

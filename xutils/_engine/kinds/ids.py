@@ -1,6 +1,7 @@
-"""The ids of collected samples, integers or strings, each as a row of 32-bit words.
+"""The ids of collected samples, each stored as a row of 32-bit words.
 
-An integer is -1 and its three limbs. A string is the length of its UTF-8, and then those bytes.
+An integer is stored as -1 and its three `limbs`. A string is stored as the length of its UTF-8
+encoding, followed by the bytes.
 """
 
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 
 from xutils._engine.checks import Shape, zero_padded
 from xutils._engine.hashing import in_utf8, limbs
-from xutils._engine.kinds.samples import Columns, Samples
+from xutils._engine.kinds.samples import Collected, Columns
 from xutils._util import InputError
 from xutils.backend import Array, Kernels
 
@@ -18,8 +19,8 @@ _WORDS_OF_AN_INTEGER = 4
 
 
 @dataclass(frozen=True)
-class Ids(Samples):
-    """Where it grows, its rows are as wide as the longest id needs."""
+class Ids(Collected):
+    """Collected ids. Without a capacity, the rows widen to fit the longest id."""
 
     shape: Shape = (_WORDS_OF_AN_INTEGER,)
     columns: tuple[str, ...] = ("words",)
@@ -38,7 +39,7 @@ class Ids(Samples):
 
     def _check_item(self, shape: Shape) -> None:
         if not self.grows and tuple(shape[1:]) != self.shape:
-            raise InputError("a buffer has no room for ids that are strings: leave out capacity")
+            raise InputError("a buffer of fixed size cannot hold string ids: leave out capacity")
 
 
 def words_of_integers(ops: Kernels, integers: Array) -> Array:
@@ -49,14 +50,17 @@ def words_of_integers(ops: Kernels, integers: Array) -> Array:
 def words_of_text(texts: list[str]) -> Array:
     encoded = [in_utf8(text) for text in texts]
     needed = 1 + -(-max(map(len, encoded), default=0) // 4)
-    # Few widths, as each compiles anew, and none that an integer has.
+    # Each width compiles anew, so use powers of two. Strings are always wider than integers.
     width = max(2 * _WORDS_OF_AN_INTEGER, 1 << (needed - 1).bit_length())
     rows = [len(own).to_bytes(4, "little") + own.ljust(4 * width - 4, b"\0") for own in encoded]
     return np.frombuffer(b"".join(rows), "<i4").reshape(len(rows), width).astype(np.int32)
 
 
 def decode_ids(ops: Kernels, field: Columns) -> Array:
-    """Of the rows that count. Under a trace there are only integers, and -1 in all other rows."""
+    """Decode the ids of the rows that count.
+
+    In a trace the shape is fixed, so the other rows give -1, and all ids must be integers.
+    """
     xp, kept = ops.xp, field["weight"] != 0
     words = field["words"] if ops.is_traced(kept) else field["words"][kept]
     length, low, middle, top = xp.unstack(xp.astype(words[:, :4], ops.index_dtype(kept)), axis=-1)

@@ -5,29 +5,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from xutils._engine import compensated_sum
 from xutils._engine.batch import Batch
 from xutils._engine.checks import Shape
+from xutils._engine.compensated_sum import add, is_pair, narrow, split, widen
 from xutils._engine.kinds.base import Kind
 from xutils._util import documented
 from xutils.backend import Array, Kernels, Parts
 
 
 class Spread(NamedTuple):
+    """The total of a `Moments` field."""
+
     weight: Array
     mean: Array
-    """Of shape (..., variables)."""
+    """The means, of shape (..., variables)."""
     covariance: Array
-    """The population's, of shape (..., variables, variables)."""
+    """The population covariance, of shape (..., variables, variables)."""
 
 
 @documented
 @dataclass(frozen=True)
 class Moments(Kind):
-    """Means and covariances of the `variables` along one more, last axis of the values.
+    """Means and covariances of several variables, which lie along an extra last axis of the values.
 
-    It is read as a named tuple of `weight`, `mean` and `covariance`. Deviations are taken from
-    each batch's own mean and merged by Chan's formula, so a large offset costs no precision.
+    It is read as a named tuple of `weight`, `mean` and `covariance`. Deviations are taken from each
+    batch's own mean and merged by Chan's formula, so a large offset costs no precision.
 
     Args:
         variables: The length of that axis.
@@ -44,7 +46,7 @@ class Moments(Kind):
         return len(self.shape) + 1
 
     @property
-    def _held_as(self) -> Shape:
+    def _entry_shape(self) -> Shape:
         return (1 + self.variables + self.variables**2,)
 
     def delta(self, batch: Batch, values: Array | list[Array]) -> Array:
@@ -53,40 +55,38 @@ class Moments(Kind):
         rows = self._rows(batch, values.shape[:-1])
         values = rows.of(values)
         weight = rows.weight(values)[..., None]
-        divisor = or_one(xp, compensated_sum.narrow(ops, weight))
+        divisor = one_if_zero(xp, narrow(ops, weight))
 
         def mean_of(per_row: Array) -> Array:
-            return compensated_sum.narrow(ops, rows.total(per_row)) / divisor
+            return narrow(ops, rows.total(per_row)) / divisor
 
         def centred(per_row: Array) -> tuple[Array, Array]:
-            # Corrected once, the centre of a constant is that constant, and its variance zero.
+            # A second pass makes the mean of a constant exact, and so its variance zero.
             centre = mean_of(per_row)
             centre = centre + mean_of(per_row - rows.of_each_row(centre))
-            return compensated_sum.widen(ops, centre), per_row - rows.of_each_row(centre)
+            return widen(ops, centre), per_row - rows.of_each_row(centre)
 
         mean, deviations = centred(values)
         if rest is not None:
             shift, deviations = centred(deviations + rows.of(rest))
-            mean = compensated_sum.add(ops, mean, shift)
-        offset = mean_of(deviations)  # what rounding the centre lost
-        mean = compensated_sum.add(ops, mean, compensated_sum.widen(ops, offset))
-        excess = compensated_sum.widen(ops, self._products(xp, offset * divisor, offset))
-        scatter = compensated_sum.add(
-            ops, rows.total(self._products(xp, deviations, deviations)), -excess
-        )
+            mean = add(ops, mean, shift)
+        offset = mean_of(deviations)  # the rounding error of the mean
+        mean = add(ops, mean, widen(ops, offset))
+        excess = widen(ops, self._products(xp, offset * divisor, offset))
+        scatter = add(ops, rows.total(self._products(xp, deviations, deviations)), -excess)
         return xp.concat([weight, mean, scatter], axis=-1)
 
     def merge(self, ops: Kernels, first: Array, second: Array) -> Array:
         xp = ops.xp
         (*own, scatter), (*other, other_scatter) = self._parts(first), self._parts(second)
-        weight, mean, gap, pull = pooled(ops, own, other)
-        within = compensated_sum.add(ops, scatter, other_scatter)
-        between = compensated_sum.widen(ops, self._products(xp, pull * gap, gap))
-        return xp.concat([weight, mean, compensated_sum.add(ops, within, between)], axis=-1)
+        weight, mean, gap, pull = combine_means(ops, own, other)
+        within = add(ops, scatter, other_scatter)
+        between = widen(ops, self._products(xp, pull * gap, gap))
+        return xp.concat([weight, mean, add(ops, within, between)], axis=-1)
 
     def read(self, ops: Kernels, field: Array) -> Spread:
         xp, size = ops.xp, self.variables
-        weight, mean, scatter = self._parts(compensated_sum.narrow(ops, field))
+        weight, mean, scatter = self._parts(narrow(ops, field))
         covariance = xp.reshape(scatter / weight, (*scatter.shape[:-1], size, size))
         return Spread(weight[..., 0], xp.where(weight == 0, math.nan, mean), covariance)
 
@@ -94,25 +94,23 @@ class Moments(Kind):
         return Spread(*[Kind.of_group(self, ops, part, group) for part in total])
 
     def resampled(self, ops: Kernels, bucketed: Array, counts: Array) -> Array:
-        """About the mean of all buckets, the moments do add up."""
+        """Take each bucket's moments about the overall mean, so that they can be summed."""
         xp, (resamples, buckets) = ops.xp, counts.shape
-        pair = (2,) if compensated_sum.is_pair(ops, bucketed) else ()
-        held = xp.reshape(bucketed, (*pair, buckets, -1, *self._held_as))
-        weight, mean, scatter = self._parts(compensated_sum.narrow(ops, held))
-        share = weight / or_one(xp, xp.sum(weight, axis=0, keepdims=True))
+        pair = (2,) if is_pair(ops, bucketed) else ()
+        held = xp.reshape(bucketed, (*pair, buckets, -1, *self._entry_shape))
+        weight, mean, scatter = self._parts(narrow(ops, held))
+        share = weight / one_if_zero(xp, xp.sum(weight, axis=0, keepdims=True))
         centre = xp.sum(share * mean, axis=0, keepdims=True)
         centre = centre + xp.sum(share * (mean - centre), axis=0, keepdims=True)
-        gap = compensated_sum.narrow(
-            ops, compensated_sum.add(ops, self._parts(held)[1], -compensated_sum.widen(ops, centre))
-        )
+        gap = narrow(ops, add(ops, self._parts(held)[1], -widen(ops, centre)))
         about_centre = [weight, weight * gap, scatter + self._products(xp, weight * gap, gap)]
 
         table = xp.reshape(xp.concat(about_centre, axis=-1), (buckets, -1))
-        sums = xp.reshape(ops.weighted_sums(counts, table), (resamples, -1, *self._held_as))
+        sums = xp.reshape(ops.weighted_sums(counts, table), (resamples, -1, *self._entry_shape))
         weight, first, second = self._parts(sums)
-        shift = first / or_one(xp, weight)
+        shift = first / one_if_zero(xp, weight)
         scatter = second - self._products(xp, first, shift)
-        # Of a constant resample only rounding is left, which must not pass for a variance.
+        # A constant resample leaves only rounding error, which must not count as variance.
         is_rounding = xp.abs(scatter) <= 16 * xp.finfo(scatter.dtype).eps * xp.abs(second)
         merged = xp.concat([weight, centre + shift, xp.where(is_rounding, 0.0, scatter)], axis=-1)
         return xp.reshape(merged, (resamples, *self.saved_shape))
@@ -125,36 +123,34 @@ class Moments(Kind):
         return xp.reshape(outer, (*first.shape[:-1], self.variables**2))
 
 
-def pooled(ops: Kernels, first: Sequence[Array], second: Sequence[Array]) -> Parts:
-    """Chan's formula, for two wide pairs of a weight and a mean.
+def combine_means(ops: Kernels, first: Sequence[Array], second: Sequence[Array]) -> Parts:
+    """Merge two pairs of a wide weight and a wide mean, by Chan's formula.
 
-    It gives their weight and mean, the gap between the means, and the weight with which the square
-    of that gap adds to the scatter.
+    Returns the merged weight and mean, the gap between the two means, and the weight with which the
+    square of that gap adds to the scatter.
     """
     xp = ops.xp
     # Starting from the heavier side keeps the correction of the mean, and its rounding, small.
-    swap = compensated_sum.narrow(ops, first[0]) < compensated_sum.narrow(ops, second[0])
-    swap = swap[None, ...] if compensated_sum.is_pair(ops, first[0]) else swap
+    swap = narrow(ops, first[0]) < narrow(ops, second[0])
+    swap = swap[None, ...] if is_pair(ops, first[0]) else swap
     heavy_weight, heavy_mean = [xp.where(swap, second[i], first[i]) for i in (0, 1)]
     light_weight, light_mean = [xp.where(swap, first[i], second[i]) for i in (0, 1)]
 
-    weight = compensated_sum.add(ops, heavy_weight, light_weight)
-    gap = compensated_sum.narrow(ops, compensated_sum.add(ops, light_mean, -heavy_mean))
-    share = compensated_sum.narrow(ops, light_weight) / or_one(
-        xp, compensated_sum.narrow(ops, weight)
-    )
-    mean = compensated_sum.add(ops, heavy_mean, compensated_sum.widen(ops, gap * share))
-    return weight, mean, gap, share * compensated_sum.narrow(ops, heavy_weight)
+    weight = add(ops, heavy_weight, light_weight)
+    gap = narrow(ops, add(ops, light_mean, -heavy_mean))
+    share = narrow(ops, light_weight) / one_if_zero(xp, narrow(ops, weight))
+    mean = add(ops, heavy_mean, widen(ops, gap * share))
+    return weight, mean, gap, share * narrow(ops, heavy_weight)
 
 
 def _as_floats(ops: Kernels, values: Array | list[Array]) -> tuple[Array, Array]:
-    """As `wide.split`, in the widest floats. A list has each variable in a dtype of its own."""
+    """As `split`, in the widest floats. A list has one array for each variable, of any dtype."""
     xp = ops.xp
     if not isinstance(values, list):
-        floats, rest = compensated_sum.split(ops, values)
+        floats, rest = split(ops, values)
         return xp.astype(floats, ops.widest_float(floats), copy=False), rest
     parts = [_as_floats(ops, variable) for variable in values]
-    # Variable by variable in memory, or eager loops would run over two entries at a time.
+    # Keep each variable contiguous, or eager kernels would loop over two entries at a time.
     stacked = xp.moveaxis(xp.stack([floats for floats, _ in parts]), 0, -1)
     if all(rest is None for _, rest in parts):
         return stacked, None
@@ -162,5 +158,5 @@ def _as_floats(ops: Kernels, values: Array | list[Array]) -> tuple[Array, Array]
     return stacked, xp.stack(rests, axis=-1)
 
 
-def or_one(xp: Any, weight: Array) -> Array:
+def one_if_zero(xp: Any, weight: Array) -> Array:
     return xp.where(weight == 0, 1.0, weight)

@@ -14,7 +14,7 @@ from xutils.backend import Array, Kernels
 
 
 class WindowDelta(NamedTuple):
-    """The delta of one update, which ages all earlier ones. None if that added nothing."""
+    """The delta of one update, which shifts the window. It holds None if nothing was added."""
 
     delta: Any
 
@@ -23,7 +23,7 @@ class WindowDelta(NamedTuple):
 class Recent(Kind):
     """A slot of the `inner` kind for each of the last `window` updates, the newest first.
 
-    Two fields merge slot by slot, as those of processes that ran side by side.
+    Two fields merge slot by slot, which is right for processes that ran side by side.
     """
 
     _: KW_ONLY
@@ -41,7 +41,7 @@ class Recent(Kind):
 
     @property
     def slots(self) -> Kind:
-        """The same field as a plain kind, with the groups of each slot in turn."""
+        """The field as a plain kind, whose groups are the groups of each slot in turn."""
         return self._slots  # type: ignore[attr-defined, no-any-return]
 
     @property
@@ -85,8 +85,9 @@ class Recent(Kind):
     def read(self, ops: Kernels, field: Array) -> Any:
         return self.inner.read(ops, self.current(ops, field))
 
-    def moved(self, saved: Array, places: Array) -> Array:
-        return np.concat([self.inner.moved(slot, places) for slot in np.split(saved, self.window)])
+    def permute_buckets(self, saved: Array, places: Array) -> Array:
+        slots = np.split(saved, self.window)
+        return np.concat([self.inner.permute_buckets(slot, places) for slot in slots])
 
     def save(self, ops: Kernels, field: Array) -> Array:
         return self.slots.save(ops, field)
@@ -94,15 +95,10 @@ class Recent(Kind):
     def restore(self, ops: Kernels, saved: Any, like: Array) -> Any:
         if not isinstance(saved, WindowDelta):
             return self.slots.restore(ops, saved, like)
-        if isinstance(saved.delta, Entries):  # which a plain histogram would leave on the host
-            return WindowDelta(
-                Entries(*[x if x is None else ops.asarray(x, like) for x in saved.delta])
-            )
-        return (
-            saved
-            if saved.delta is None
-            else WindowDelta(self.inner.restore(ops, saved.delta, like))
-        )
+        delta = saved.delta
+        if isinstance(delta, Entries):  # `SparseCounts.restore` would leave these on the host
+            return WindowDelta(Entries(*[x if x is None else ops.asarray(x, like) for x in delta]))
+        return saved if delta is None else WindowDelta(self.inner.restore(ops, delta, like))
 
     def fits(self, ops: Kernels, field: Any) -> bool:
         return self.slots.fits(ops, field)

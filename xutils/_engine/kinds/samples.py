@@ -16,14 +16,13 @@ from xutils.backend import Array, Kernels
 Columns = dict[str, Array]
 
 
-@documented
 @dataclass(frozen=True)
-class Samples(Kind):
-    """The samples themselves, as a dict of columns with one row of `shape` a sample.
+class Collected(Kind):
+    """The abstract base of the kinds that keep every sample, as a dict of columns.
 
     Args:
-        columns: Their names. A column `weight` is added, in which 0 marks a row to be ignored.
-        flags: The columns that hold small integers. The others hold floats.
+        columns: The columns' names. A column `weight` is added, in which 0 marks an unused row.
+        flags: The columns that hold small integers. The other columns hold floats.
         capacity: The rows of a fixed buffer. By default the field grows with every batch.
     """
 
@@ -51,7 +50,7 @@ class Samples(Kind):
         return (*self.columns, "weight", *group, *(() if self.grows else ("seen",)))
 
     def empty(self, ops: Kernels, like: Array) -> Columns:
-        # float32, so that growing leaves the samples in the dtype that they came in.
+        # A growing field starts as float32, so that joining never widens the samples' dtype.
         floats = np.float32 if self.grows else np.float64
         zeros = {
             part: np.zeros(self._shape_of(part, self.capacity or 0), floats) for part in self.parts
@@ -68,7 +67,7 @@ class Samples(Kind):
         for name in self.columns:
             column = rows.of(values[name])
             column = column if name in self.flags else as_float(ops, column)
-            # A copy, for the caller may reuse its array.
+            # Copy, since the caller may reuse its array.
             dtype = getattr(xp, self._flag_dtype) if name in self.flags else column.dtype
             delta[name] = xp.astype(column, dtype, copy=True)
         ones = xp.ones(rows.count, dtype=xp.float32, device=ops.device(first))
@@ -90,7 +89,7 @@ class Samples(Kind):
             for part in self.parts[:-1]
         }
         added = second["seen"] if "seen" in second else xp.astype(ops.count_true(kept), xp.int32)
-        # Capped, so that counting on past a full buffer never wraps around.
+        # Cap the count, so that it cannot overflow after the buffer is full.
         return {**merged, "seen": xp.clip(first["seen"] + added, max=2**30 - 1)}
 
     def merge_all(self, ops: Kernels, fields: list[Columns]) -> Any:
@@ -107,7 +106,7 @@ class Samples(Kind):
         return {**own, "unused": total["unused"] | ~inside} if "unused" in total else own
 
     def of_each_group(self, total: Columns) -> list[Columns]:
-        """Each group's own rows, so that all together take no longer than the whole."""
+        """Give each group only its own rows, so that all groups together cost one pass."""
         order = np.argsort(total["group"], kind="stable")
         ends = np.cumsum(np.bincount(total["group"], minlength=self.groups or 0))
         return [
@@ -116,14 +115,14 @@ class Samples(Kind):
         ]
 
     def resampled(self, ops: Kernels, bucketed: Columns, counts: Array) -> Array:
-        """Only the weights: the samples stay in their order, so that one sort serves them all."""
+        """Resample only the weights. The rows keep their order, so one sort suffices."""
         drawn = ops.xp.take(counts, bucketed["group"] // (self.groups or 1), axis=1)
         return drawn * ops.xp.astype(bucketed["weight"], counts.dtype)[None, :]
 
     def read_resample(self, ops: Kernels, bucketed: Columns, row: Array) -> Columns:
-        """`unused` tells the rows that no resample has from those that this one lacks.
+        """Return the columns with one resample's weights, and two more columns.
 
-        `own_weight` is that of one draw of the row.
+        `unused` marks the rows that count in no resample. `own_weight` is a row's original weight.
         """
         columns = {part: bucketed[part] for part in self.parts}
         if self.groups is not None:
@@ -131,7 +130,7 @@ class Samples(Kind):
         own = bucketed["weight"]
         return {**columns, "weight": row, "unused": own == 0, "own_weight": own}
 
-    def moved(self, saved: Columns, places: Array) -> Columns:
+    def permute_buckets(self, saved: Columns, places: Array) -> Columns:
         bucket, group = np.divmod(saved["group"], within := (self.groups or 0) // len(places))
         return {**saved, "group": (places[bucket] * within + group).astype(np.int32)}
 
@@ -139,17 +138,13 @@ class Samples(Kind):
         return field
 
     def save(self, ops: Kernels, field: Columns) -> Columns:
-        """On the host. The columns stay narrow until they are written out, to save memory."""
+        """Copy the columns to the host. They keep their narrow dtypes, to save memory."""
         return {part: ops.to_numpy(column) for part, column in field.items()}
 
     def restore(self, ops: Kernels, saved: Columns, like: Array) -> Columns:
         integers = dict.fromkeys(self.flags, self._flag_dtype) | {"group": "int32", "seen": "int32"}
-        return {
-            part: ops.asarray(
-                column.astype(integers.get(part, column.dtype if self.grows else float)), like
-            )
-            for part, column in saved.items()
-        }
+        dtypes = {part: x.dtype if self.grows else float for part, x in saved.items()} | integers
+        return {part: ops.asarray(x.astype(dtypes[part]), like) for part, x in saved.items()}
 
     def fits(self, ops: Kernels, field: Any) -> bool:
         if not isinstance(field, dict) or set(field) != set(self.parts):
@@ -161,9 +156,15 @@ class Samples(Kind):
         return (rows, *self.shape) if part in self.columns else () if part == "seen" else (rows,)
 
 
+@documented
 @dataclass(frozen=True)
-class Vectors(Samples):
-    """Samples that are read a row at a time, so joining them need not turn them into columns."""
+class Samples(Collected):
+    """The samples themselves, as a dict of columns. Each sample is a row of `shape`."""
+
+
+@dataclass(frozen=True)
+class Vectors(Collected):
+    """Samples that are read row by row, so they are joined in row-major order."""
 
     def _join(self, ops: Kernels, chunks: list[Array]) -> Array:
         return ops.xp.concat(chunks)

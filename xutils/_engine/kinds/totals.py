@@ -27,16 +27,25 @@ class Sum(Kind):
         return rows.total(rows.of(values))
 
 
-@documented
 @dataclass(frozen=True)
-class Mean(Kind):
-    """The weighted mean, NaN of no samples. Held as a sum beside its weight."""
+class _Ratio(Kind):
+    """Holds a weighted sum and the sum of the weights, and is read as their ratio."""
 
     adds_up = True
 
     @property
-    def _held_as(self) -> Shape:
+    def _entry_shape(self) -> Shape:
         return (2,)
+
+    def read(self, ops: Kernels, field: Array) -> Array:
+        held = compensated_sum.narrow(ops, field)
+        return held[..., 0] / held[..., 1]
+
+
+@documented
+@dataclass(frozen=True)
+class Mean(_Ratio):
+    """The weighted mean. It is NaN if there are no samples."""
 
     def delta(self, batch: Batch, values: Array) -> Array:
         ops, rows = batch.ops, self._rows(batch, values.shape)
@@ -45,17 +54,13 @@ class Mean(Kind):
             return ops.sum_and_count(rows.of(values), rows.ndim)
         return batch.xp.stack([rows.total(rows.of(values)), rows.weight(values)], axis=-1)
 
-    def read(self, ops: Kernels, field: Array) -> Array:
-        held = compensated_sum.narrow(ops, field)
-        return held[..., 0] / held[..., 1]
-
 
 @dataclass(frozen=True)
-class UnitWeight(Mean):
-    """The weight of one sample, for a formula that counts samples. It reads only the values' shape.
+class UnitWeight(_Ratio):
+    """The weight that stands for one sample, for a formula that needs a number of samples.
 
-    It is the weighted mean of min(weight, 1). So whole weights are repeats, and those up to 1 count
-    only in proportion to each other.
+    It is the weighted mean of `min(weight, 1)`. So whole weights count as repeats, and weights up
+    to 1 count only relative to each other. Only the shape of the values is read.
     """
 
     def delta(self, batch: Batch, values: Array) -> Array:
@@ -65,13 +70,9 @@ class UnitWeight(Mean):
         return batch.xp.stack([own, weight], axis=-1)
 
 
-@documented
 @dataclass(frozen=True)
-class Counts(Kind):
-    """A weighted histogram. A sample's value is the flat index of its cell in `shape`.
-
-    Given a pair of indices and amounts, it sums the amounts in each cell instead.
-    """
+class Histogram(Kind):
+    """The abstract base of the weighted histograms."""
 
     adds_up = True
 
@@ -79,15 +80,8 @@ class Counts(Kind):
     def sample_ndim(self) -> int:
         return 0
 
-    def delta(self, batch: Batch, values: Array | tuple[Array, Array]) -> Any:
-        rows, cells, amounts = self._cells(batch, values)
-        if amounts is not None:
-            return self._histogram(batch.ops, cells, rows.masked(amounts, 0), has_spare=False)
-        cells = rows.masked(cells, math.prod(self.saved_shape))
-        return self._histogram(batch.ops, cells, None, has_spare=rows.kept is not None)
-
     def _cells(self, batch: Batch, values: Any) -> tuple[Rows, Array, Array]:
-        """Each sample's flat index in the field, and what it adds there, or None for 1."""
+        """Return the rows, each sample's flat index in the field, and its amount (None for 1)."""
         values, amounts = values if isinstance(values, tuple) else (values, None)
         rows = Rows(batch.weighting, values.shape, 0, self.groups, is_list=True)
         cells = rows.of(values)
@@ -96,7 +90,7 @@ class Counts(Kind):
         return rows, cells, rows.weights if amounts is None else rows.weighted(rows.of(amounts))
 
     def _histogram(self, ops: Kernels, cells: Array, amounts: Array, has_spare: bool) -> Array:
-        """What is in the spare cell, one past the last, does not count."""
+        """Sum `amounts` by cell. With `has_spare`, one extra cell collects the masked samples."""
         shape = self.saved_shape
         size = math.prod(shape) + has_spare
         if amounts is None:
@@ -107,22 +101,38 @@ class Counts(Kind):
         return counts if len(shape) == 1 else ops.xp.reshape(counts, (*counts.shape[:-1], *shape))
 
 
+@documented
+@dataclass(frozen=True)
+class Counts(Histogram):
+    """A weighted histogram. A sample's value is the flat index of its cell in `shape`.
+
+    Given a pair of indices and amounts, it sums the amounts in each cell instead.
+    """
+
+    def delta(self, batch: Batch, values: Array | tuple[Array, Array]) -> Any:
+        rows, cells, amounts = self._cells(batch, values)
+        if amounts is not None:
+            return self._histogram(batch.ops, cells, rows.masked(amounts, 0), has_spare=False)
+        cells = rows.masked(cells, math.prod(self.saved_shape))
+        return self._histogram(batch.ops, cells, None, has_spare=rows.kept is not None)
+
+
 class Entries(NamedTuple):
-    """A histogram as a list. An entry whose cell is one past the last does not count."""
+    """A histogram's delta as a list of entries. An entry in the cell after the last is ignored."""
 
     cells: Array
     amounts: Array
-    """None for ones."""
+    """What each entry adds, or None if each adds 1."""
 
 
 @dataclass(frozen=True)
-class SparseCounts(Counts):
-    """Counts in far more cells than a batch touches, so that its deltas are `Entries`."""
+class SparseCounts(Histogram):
+    """A histogram with far more cells than a batch touches. Its deltas are `Entries`."""
 
     def delta(self, batch: Batch, values: Array | tuple[Array, Array]) -> Entries:
         rows, cells, amounts = self._cells(batch, values)
         cells = rows.masked(cells, math.prod(self.saved_shape))
-        # A copy, for the caller may reuse its array.
+        # Copy, since the caller may reuse its array.
         return Entries(cells, None if amounts is None else batch.ops.copy(amounts))
 
     def as_field(self, ops: Kernels, delta: Entries) -> Array:
@@ -145,18 +155,17 @@ class Faults(Kind):
         return rows.unweighted_total(rows.of(values))
 
 
-@documented
 @dataclass(frozen=True)
-class Max(Kind):
-    """The largest value, NaN of no samples.
+class _Extreme(Kind):
+    """Holds the largest or smallest value, beside a marker that is 0 once there is a sample.
 
-    Beside it is held the largest of as many zeros, which tells no samples from an infinite one.
+    The marker distinguishes an empty field from one that has seen only infinities.
     """
 
     _sign: ClassVar[int] = 1
 
     @property
-    def _held_as(self) -> Shape:
+    def _entry_shape(self) -> Shape:
         return (2,)
 
     def empty(self, ops: Kernels, like: Array) -> Array:
@@ -189,7 +198,13 @@ class Max(Kind):
 
 @documented
 @dataclass(frozen=True)
-class Min(Max):
-    """The smallest value, NaN of no samples."""
+class Max(_Extreme):
+    """The largest value. It is NaN if there are no samples."""
+
+
+@documented
+@dataclass(frozen=True)
+class Min(_Extreme):
+    """The smallest value. It is NaN if there are no samples."""
 
     _sign = -1

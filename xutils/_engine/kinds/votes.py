@@ -1,4 +1,4 @@
-"""Inputs with two readings, where only the whole stream shows whether the default one is right."""
+"""Counters for inputs that can be read in two ways, where no single batch shows which is meant."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,22 +12,25 @@ from xutils._engine.kinds.base import Kind
 from xutils.backend import Array, Kernels, host
 
 SLICE_SIZES = "votes_samples"
-"""Each sample votes for its slice, which counts them. A state of version 1 has no such counts."""
+"""The vote counter in which `Grouped` counts each slice's samples. Version 1 states lack it."""
 
 
 @dataclass(frozen=True)
 class Ambiguity:
-    """A question that the batches vote on, with `Batch.vote`. Its name starts with "votes_".
+    """Declares a counter of ambiguous and clear votes, whose name starts with "votes_".
+
+    `measure` adds to the counter with `Batch.vote`, and `compute` raises if too many votes are
+    ambiguous.
 
     Args:
-        message: What `compute` raises if too many votes were ambiguous. None if an option has
-            settled the question; the field stays, so that both forms load each other's states.
-        share: The least share of ambiguous votes that raises: 1 for all of them, 0 for any.
-        by_sample: Whether each sample votes, under the masks and for its group. Otherwise the
-            votes are of the whole batch.
-        shape: For votes on several questions, such as one for each output.
-        is_per_result: Whether only the samples of a result may settle it. Those that have left
-            a window then have no say, and neither have the other rows of a `PerSample`.
+        message: The error that `compute` raises, or None if an option has chosen the reading. The
+            counter is kept even then, so that a state loads with or without that option.
+        share: The smallest share of ambiguous votes that raises: 1 for all of them, 0 for any.
+        by_sample: Whether each sample votes, so that masks and groups apply. Otherwise the votes
+            are totals of the whole batch.
+        shape: The shape of several counters, such as one for each output.
+        is_per_result: Whether only the samples behind a result count for it. Then `Running` forgets
+            the votes that leave its window, and `PerSample` raises for any ambiguous row.
     """
 
     message: str | None
@@ -37,7 +40,7 @@ class Ambiguity:
     is_per_result: bool = False
 
     def is_unresolved(self, ops: Kernels, votes: Array) -> Array:
-        """A bool, or one for each group."""
+        """Whether too many votes are ambiguous: one bool, or one for each group."""
         ambiguous, clear = votes[..., 0], votes[..., 1]
         is_unresolved = (ambiguous > 0) & ((1 - self.share) * ambiguous >= self.share * clear)
         axes = tuple(range(-len(self.shape), 0))
@@ -45,7 +48,7 @@ class Ambiguity:
 
 
 def drop_ambiguous_votes(saved: Array) -> Array:
-    """Saved `Votes` without the ambiguous ones."""
+    """Keep only the clear votes of a saved `Votes` field."""
     return saved * np.array([0, 1])
 
 
@@ -59,13 +62,13 @@ class Votes(Kind):
     is_measured = False
 
     @property
-    def _held_as(self) -> Shape:
+    def _entry_shape(self) -> Shape:
         return (2,)
 
     def delta(self, batch: Batch, values: tuple[Any, Any, Array]) -> Array:
         ops, (ambiguous, clear, like) = batch.ops, values
         if ops.xp is host().xp and isinstance(ambiguous, int) and isinstance(clear, int):
-            return np.array([ambiguous, clear], np.float64)  # the same, in far less time
+            return np.array([ambiguous, clear], np.float64)  # a fast path
         counts = [self._counted(batch, votes, like) for votes in (ambiguous, clear)]
         return ops.xp.stack(counts, axis=-1)
 

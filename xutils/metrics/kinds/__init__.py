@@ -1,7 +1,7 @@
-"""The kinds of state. A metric declares its fields with these, and they do the rest.
+"""The kinds of state, with which a metric declares its fields.
 
-A kind knows how a field starts, what a batch adds, how two merge, and the field's saved form:
-NumPy float64 or int64, the same whichever backend held it.
+A kind defines how a field starts, what a batch adds, how two fields merge, and how a field is
+saved. The saved form is NumPy float64 or int64, whichever backend held the field.
 """
 
 from xutils._engine import Counts, Kind, Max, Mean, Min, Moments, Samples, Sum

@@ -1,4 +1,4 @@
-"""Metrics that are made of another metric."""
+"""Metrics that wrap another metric."""
 
 from xutils.metrics.wrappers._base import Wrapper
 from xutils.metrics.wrappers.bootstrap import Bootstrap

@@ -1,4 +1,4 @@
-"""What the metrics that are made of another have in common."""
+"""The base of the wrappers."""
 
 import copy
 import dataclasses
@@ -12,12 +12,12 @@ from xutils.metrics._common.bounds import ResultBounds
 
 
 def _inner_tag(name: str) -> Any:
-    return property(lambda wrapper: getattr(plan_of(wrapper.metric).metric, name))
+    return property(lambda wrapper: getattr(wrapper._inner, name))  # noqa: SLF001
 
 
 @dataclass(frozen=True)
 class Wrapper(Metric):
-    """A metric made of another.
+    """The abstract base of the metrics that wrap another metric.
 
     Args:
         metric: The metric to wrap.
@@ -35,17 +35,21 @@ class Wrapper(Metric):
         if not isinstance(self.metric, Metric):
             raise InputError(f"wraps a metric such as Accuracy(), got {self.metric!r}")
 
-    def _runs_as(self) -> Metric:
-        """It goes within a window, and within a metric that makes whole samples of rows."""
-        inner = plan_of(self.metric)
-        if not inner.wrapping.stays_outermost:
+    def _canonical(self) -> Metric:
+        """Move this wrapper inside a `Running` or `ByQuery` that it wraps."""
+        if not plan_of(self.metric).wrapping.stays_outermost:
             return self
         within = dataclasses.replace(self, metric=self._wrapped)
-        return dataclasses.replace(cast(Wrapper, inner.metric), metric=within)
+        return dataclasses.replace(cast(Wrapper, self._inner), metric=within)
+
+    @property
+    def _inner(self) -> Metric:
+        """The canonical form of `metric`."""
+        return cast(Metric, plan_of(self.metric).metric)
 
     @property
     def _wrapped(self) -> Metric:
-        """The metric that it will wrap when it runs."""
+        """The metric that this wrapper wraps once `_canonical` has moved it."""
         inner = plan_of(self.metric)
         return cast(Wrapper, inner.metric).metric if inner.wrapping.stays_outermost else self.metric
 
@@ -53,8 +57,8 @@ class Wrapper(Metric):
     def result_bounds(self) -> ResultBounds:
         return self.metric.result_bounds
 
-    def __strict__(self) -> Metric:
-        strict = self.metric.__strict__()
+    def _strict_copy(self) -> Metric:
+        strict = self.metric._strict_copy()  # noqa: SLF001
         if strict is self.metric:
             return self
         own = copy.copy(self)
@@ -84,11 +88,19 @@ class Wrapper(Metric):
         return dataclasses.replace(self, metric=with_keys(keys)) if with_keys else self
 
     def _refuse_ragged(self) -> None:
-        if plan_of(self.metric).metric.result_is_ragged:
-            raise InputError(
-                f"{type(self.metric).__name__} gives results of differing lengths: for a curve, "
-                "pass bins="
-            )
+        if self._inner.result_is_ragged:
+            name, cure = type(self.metric).__name__, self._fixed_size_cure()
+            raise InputError(f"{name} gives results of differing lengths: {cure}")
+
+    def _fixed_size_cure(self) -> str:
+        """Name the option that gives the innermost metric a state of fixed size, if it has one."""
+        metric = self.metric
+        while isinstance(metric, Wrapper):
+            metric = metric.metric
+        for option in ("bins", "relative_error"):
+            if getattr(metric, option, 0) is None:
+                return f"pass {option}= to {type(metric).__name__}"
+        return f"use it without {type(self).__name__}"
 
 
 def check_level(level: float) -> None:

@@ -9,12 +9,11 @@ from xutils._engine import (
     RESULT_ONLY,
     Ambiguity,
     Batch,
-    Buckets,
     HashEncoder,
     InputSpec,
     Metric,
     OptionalNumbers,
-    Resampling,
+    OptionalTokens,
     SampleMean,
     WrapperSpec,
     built_in,
@@ -26,27 +25,39 @@ from xutils.backend import Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.bounds import ProportionDetector, check_bounds, declared_bounds
 from xutils.metrics.wrappers._base import Wrapper, check_level
+from xutils.metrics.wrappers._buckets import Buckets
+from xutils.metrics.wrappers._replicates import Resampler
+
+_OPTIONAL = (OptionalNumbers, OptionalTokens)
 
 
 @built_in("bootstrap")
 @dataclass(frozen=True)
 class Bootstrap(Wrapper):
-    """`value`, with its confidence interval from `low` to `high`, and its `std_error`.
+    """A metric's `value`, with its confidence interval from `low` to `high` and its `std_error`.
 
-    The samples that share the extra `unit`, an integer or a string such as a speaker, are
-    resampled together. Without it each row of the first axis is a unit, known by its position,
-    which only an `Evaluator` keeps. A weight stays with its sample. `undefined` counts the
-    resamples in which the metric had no result.
+    With `method="percentile"`, `low` and `high` are the `(1 - level) / 2` and `(1 + level) / 2`
+    quantiles of the metric over resamples of the units, drawn with replacement. With "auto", the
+    standard error comes from a jackknife, or from resamples if the result is not smooth.
+
+    The samples that share the extra `unit`, an integer or a string such as a speaker, are resampled
+    together. Without `unit`, each row of the first axis is a unit and is identified by its
+    position, which only an `Evaluator` tracks. A weight stays with its sample. `undefined` counts
+    the resamples in which the metric had no result.
+
+    Reference: Efron and Tibshirani, "An Introduction to the Bootstrap", 1993.
 
     Args:
         resamples: About how many resamples to compute.
         level: The confidence, between 0 and 1.
         seed: Chooses the resamples.
-        method: "auto" holds its level on few samples and near a bound too. "percentile" is the
-            plain bootstrap, as in sacrebleu, which there is too narrow. Both have the same state.
+        method: "auto" holds its level even on few samples and near a bound. "percentile" is the
+            plain bootstrap, as in sacrebleu, which is too narrow in those cases. Both methods have
+            the same state.
 
     >>> import xutils as xu
-    >>> evaluator = xu.Evaluator({"acc": Bootstrap(xu.metrics.Accuracy(threshold=0.5))})
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"acc": M.Bootstrap(M.Accuracy(threshold=0.5))})
     >>> evaluator.update([0.9] * 80 + [0.1] * 20, [1] * 100)
     >>> [round(evaluator.compute()[f"acc/{key}"], 2) for key in ("low", "value", "high")]
     [0.71, 0.8, 0.87]
@@ -69,16 +80,13 @@ class Bootstrap(Wrapper):
         if inner.wrapping.resampling is not None:
             raise InputError("the metric is bootstrapped already: wrap it once")
         if "unit" in inner.inputs.required:
-            raise InputError(f"reads the extra unit, and so does {name}: rename that one's input")
+            raise InputError(f"{name} has an input named unit, as Bootstrap has: rename it")
         self._refuse_ragged()
-        if inner.metric.result_is_extreme:
+        if self.result_is_extreme:
             raise InputError(f"a bootstrap of {name} is invalid: {kinds.Kind.why_not_resampled}")
         for kind in inner.schema.values():
             if not kind.can_be_resampled:
-                raise InputError(
-                    f"{name} keeps a {type(kind).__name__}, of which a bootstrap is invalid: "
-                    f"{kind.why_not_resampled}"
-                )
+                raise InputError(f"a bootstrap of {name} is invalid: {kind.why_not_resampled}")
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         return self._buckets().fields(self.metric.fields())
@@ -90,7 +98,7 @@ class Bootstrap(Wrapper):
         return measured
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
-        resampling = cast(Resampling, plan_of(self).wrapping.resampling)
+        resampling = cast(Resampler, plan_of(self).wrapping.resampling)
         replicates = resampling.replicates(ops, totals)
         return with_intervals(ops, replicates, self.level, resampling.is_percentile)
 
@@ -110,12 +118,10 @@ class Bootstrap(Wrapper):
 
     def _input_spec(self) -> InputSpec:
         inner = super()._input_spec()
-        required, encoders = (
-            {**inner.required, "unit": False},
-            {**inner.encoders, "unit": HashEncoder()},
-        )
-        # The target goes into a checksum, by which `compare` sees that two systems are paired.
-        if "target" not in required or isinstance(encoders.get("target"), OptionalNumbers):
+        required = {**inner.required, "unit": False}
+        encoders = {**inner.encoders, "unit": HashEncoder()}
+        # The target goes into a checksum, with which `compare` verifies that samples are paired.
+        if "target" not in required or isinstance(encoders.get("target"), _OPTIONAL):
             required["target"], encoders["target"] = False, OptionalNumbers()
         refused = {name: error for name, error in inner.refused.items() if name != "unit"}
         return dataclasses.replace(inner, required=required, encoders=encoders, refused=refused)
@@ -124,13 +130,13 @@ class Bootstrap(Wrapper):
         return {**super()._ambiguities(), **ProportionDetector(self._unsliced).counters()}
 
     def _wrapper_spec(self) -> WrapperSpec:
-        resampling = Resampling(
+        resampling = Resampler(
             inner=plan_of(self.metric),
             buckets=self._buckets(),
             resamples=self.resamples,
             level=self.level,
             is_percentile=self.method == "percentile",
-            strict=self.metric.__strict__(),
+            strict=self.metric._strict_copy(),  # noqa: SLF001
             mean_field=_mean_field(self.metric),
             bounds=self._bounds,
         )
@@ -139,9 +145,10 @@ class Bootstrap(Wrapper):
 
 
 def _mean_field(metric: Metric) -> str | None:
+    """Name the field that holds the result, if the result is one mean over all samples."""
     if not isinstance(metric, SampleMean) or metric.not_per_sample:
         return None
     (name, kind), *others = metric.fields().items()
     if others and not (metric.is_fraction or metric.may_be_proportion):
-        return None  # as each of a dict of losses may be of other samples
+        return None  # the losses in a dict may each come from different samples
     return name if kind == kinds.Mean() or type(kind) is kinds.Counts else None

@@ -9,26 +9,31 @@ from xutils._statistics import UNBOUNDED
 from xutils._util import tree_map
 from xutils.backend import Array, Kernels
 from xutils.metrics._common.bounds import FRACTION, ResultBounds
-from xutils.metrics.wrappers.grouped import Grouped
+from xutils.metrics.wrappers.grouped import ByGroup
 
 
 @built_in("disparity")
 @dataclass(frozen=True)
-class Disparity(Grouped):
-    """The `ratio` of the lowest to the highest of `Grouped`'s results, and the `gap` between them.
+class Disparity(ByGroup):
+    """How far a metric differs between the slices of the data, as a `ratio` and a `gap`.
 
-    Of recall it is equal opportunity, and of the share of positive decisions demographic parity.
-    Both are NaN if a group has no result.
+    `ratio = min(results) / max(results)` and `gap = max(results) - min(results)`, over the results
+    that `Grouped` gives for the extra `group`. Both are NaN if a slice has no result.
 
+    The disparity of recall measures equal opportunity. The disparity of the share of positive
+    decisions measures demographic parity.
+
+    Reference: Hardt, Price and Srebro, "Equality of Opportunity in Supervised Learning", 2016.
+
+    >>> import xutils as xu
     >>> from xutils import metrics as M
-    >>> metric = Disparity(M.Recall(threshold=0.5), num_groups=2)
-    >>> state = metric.update(metric.init(), [0.9, 0.2, 0.8], [1, 1, 1], group=[0, 0, 1])
-    >>> {key: float(value) for key, value in metric.compute(state).items()}
-    {'ratio': 0.5, 'gap': 0.5}
+    >>> evaluator = xu.Evaluator({"recall": M.Disparity(M.Recall(threshold=0.5), num_groups=2)})
+    >>> evaluator.update([0.9, 0.2, 0.8], [1, 1, 1], group=[0, 0, 1])
+    >>> evaluator.compute()
+    {'recall/ratio': 0.5, 'recall/gap': 0.5}
     """
 
     noise_inflates_result = True
-    _lists_slices = False
 
     @property
     def result_bounds(self) -> ResultBounds:

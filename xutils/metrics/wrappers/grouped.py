@@ -26,29 +26,21 @@ from xutils.metrics.wrappers._base import Wrapper
 from xutils.metrics.wrappers.bootstrap import Bootstrap
 
 
-@built_in("grouped")
 @dataclass(frozen=True)
-class Grouped(Wrapper):
-    """`metric` for each slice of the data. The result gets a leading axis of `num_groups`.
-
-    It reads the extra `group`: each sample's slice, from 0, matching the leading axes as a mask.
+class ByGroup(Wrapper):
+    """The abstract base of the wrappers that keep a state for each slice of the data.
 
     Args:
         num_groups: The number of slices.
-        names: The slices' names, in place of their number. Then `group` may hold those, and the
-            result is a dict by name.
-
-    >>> from xutils import metrics as M
-    >>> metric = Grouped(M.Mean(), num_groups=3)
-    >>> metric.compute(metric.update(metric.init(), [1.0, 2.0, 4.0], group=[0, 1, 1])).tolist()
-    [1.0, 3.0, nan]
+        names: The slices' names, in place of their number. `group` may then hold these names.
     """
 
     num_groups: int = None  # type: ignore[assignment]  # check_options takes it from the names
     _: KW_ONLY
     names: tuple[str, ...] | None = None
 
-    _lists_slices: ClassVar[bool] = True
+    _lists_slices: ClassVar[bool] = False
+    """Whether the result has an entry for each slice."""
 
     def check_options(self) -> None:
         super().check_options()
@@ -65,13 +57,16 @@ class Grouped(Wrapper):
         names = checked_names(names, "slice")
         check_as_keys(names)
         if self.num_groups not in (None, len(names)):
-            raise InputError(f"has {len(names)} names, but num_groups={self.num_groups}: drop that")
+            raise InputError(
+                f"has {len(names)} names, but num_groups={self.num_groups}: leave out num_groups"
+            )
         object.__setattr__(self, "names", names)
         object.__setattr__(self, "num_groups", len(names))
 
-    def _runs_as(self) -> Metric:
+    def _canonical(self) -> Metric:
+        """Move this wrapper inside a `Bootstrap` too, so that each slice gets an interval."""
         if not isinstance(self.metric, Bootstrap):
-            return super()._runs_as()
+            return super()._canonical()
         grouped = dataclasses.replace(self, metric=self.metric.metric, _sources=())
         return dataclasses.replace(self.metric, metric=grouped).on(**dict(self._sources))
 
@@ -94,7 +89,7 @@ class Grouped(Wrapper):
         return measured
 
     def _sizes(self, batch: Batch, measured: Mapping[str, Any]) -> Array:
-        """How many rows each slice has that count, or entries if `group` has several a row."""
+        """Count each slice's unmasked rows, or its entries if `group` has several for a row."""
         ops, weighting, size = batch.ops, batch.weighting, self.num_groups
         group = weighting.group
         rows = group.shape[0] if group.ndim and group.shape[0] != 1 else self._rows(batch, measured)
@@ -106,12 +101,9 @@ class Grouped(Wrapper):
         return ops.segment_count(cells, size + 1)[:size]
 
     def _rows(self, batch: Batch, measured: Mapping[str, Any]) -> int:
-        on_host = plan_of(self).on_host  # where a list holds a value for each row
+        on_host = plan_of(self).on_host  # on the host, a list holds a value for each row
         first = tree_leaves(dict(measured), is_leaf=lambda x: on_host and isinstance(x, list))[0]
         return len(first) if isinstance(first, list) else (*first.shape, batch.length or 1)[0]
-
-    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
-        return by_name(self._of_each_group(ops, totals), self.names)
 
     def _of_each_group(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         schema, inner = plan_of(self).schema, plan_of(self.metric)
@@ -125,12 +117,12 @@ class Grouped(Wrapper):
                 of_all | dict(zip(parts, own, strict=True))
                 for own in zip(*parts.values(), strict=True)
             ]
-            results = [inner.conclude(ops, own) for own in each]
+            results = [inner.result_or_nan(ops, own) for own in each]
             return tree_map(lambda *rows: ops.xp.stack(rows), *results)
 
         def of_group(group: Array) -> Any:
             own = {name: schema[name].of_group(ops, totals[name], group) for name in inner.schema}
-            return inner.conclude(ops, own)
+            return inner.result_or_nan(ops, own)
 
         return ops.map_rows(of_group, ops.arange(self.num_groups, totals["bad_groups"]))
 
@@ -150,3 +142,26 @@ class Grouped(Wrapper):
         by_group = dict.fromkeys([*inner.faults, *votes], self.num_groups)
         slices = (self.names or ()) if self._lists_slices else inner.wrapping.slices
         return dataclasses.replace(inner.wrapping, fault_groups=by_group, slices=slices)
+
+
+@built_in("grouped")
+@dataclass(frozen=True)
+class Grouped(ByGroup):
+    """`metric` for each slice of the data: `result[g] = metric(samples with group == g)`.
+
+    The extra `group` gives each sample's slice, from 0. Like a mask, it matches the samples'
+    leading axes. The result gets a leading axis of `num_groups`, or with `names`, is a dict by
+    name.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"mean": M.Grouped(M.Mean(), num_groups=3)})
+    >>> evaluator.update([1.0, 2.0, 4.0], group=[0, 1, 1])
+    >>> evaluator.compute()["mean"].tolist()
+    [1.0, 3.0, nan]
+    """
+
+    _lists_slices = True
+
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
+        return by_name(self._of_each_group(ops, totals), self.names)

@@ -30,29 +30,33 @@ _BY_UNIT = (
     "takes each row as independent, so with unit= it would be too narrow: use Bootstrap in its "
     "place, or if each unit is a single row, write Interval(...).on(unit=None)"
 )
-_NOT_PAIRED = (
-    "an Interval keeps too little to pair two systems' samples, so it has no test: use Bootstrap "
-    "in its place, or for the difference alone, the metric without a wrapper"
-)
+_NOT_PAIRED = "an Interval keeps too little to pair two systems' samples: use Bootstrap instead"
 
 
 @built_in("interval")
 @dataclass(frozen=True)
 class Interval(ByRow):
-    """`mean`, `low` and `high`: a confidence interval for a metric that is a mean over samples.
+    """A confidence interval, `mean`, `low` and `high`, for a metric that is a mean over samples.
 
-    The entries of the batch's first axis must be independent; the tokens or pixels within one need
-    not be. It is Student's interval, and for a mean within bounds, such as an accuracy, Clopper and
-    Pearson's. A weight stays with its sample, so it may be a length or an importance.
+    It is Student's interval, `mean -/+ t * std / sqrt(n)` for `n` rows, where `t` has `n - 1`
+    degrees of freedom. A mean within bounds, such as an accuracy, gets Clopper and Pearson's
+    interval.
+
+    The entries of the batch's first axis must be independent; the tokens or pixels within one entry
+    need not be. A weight stays with its sample, so it may be a length or an importance.
+
+    Reference: Clopper and Pearson, "The Use of Confidence or Fiducial Limits Illustrated in the
+    Case of the Binomial", 1934.
 
     Args:
         level: The confidence, between 0 and 1.
 
+    >>> import xutils as xu
     >>> from xutils import metrics as M
-    >>> metric = Interval(M.Mean())
-    >>> result = metric.compute(metric.update(metric.init(), [4.0, 5.0, 6.0, 5.0, 4.0, 6.0]))
-    >>> {key: round(float(value), 2) for key, value in result.items()}
-    {'mean': 5.0, 'low': 4.06, 'high': 5.94}
+    >>> evaluator = xu.Evaluator({"m": M.Interval(M.Mean())})
+    >>> evaluator.update([4.0, 5.0, 6.0, 5.0, 4.0, 6.0])
+    >>> {key: round(value, 2) for key, value in evaluator.compute().items()}
+    {'m/mean': 5.0, 'm/low': 4.06, 'm/high': 5.94}
     """
 
     level: float = 0.95
@@ -85,9 +89,7 @@ class Interval(ByRow):
     def measure(self, batch: Batch, **inputs: Any) -> Mapping[str, Any]:
         xp, measured = batch.xp, {}
         each = by_suffix(self._mean.per_sample(batch, **inputs))
-        ProportionDetector(self.metric).count(
-            batch, {f"mean{suffix}": x for suffix, x in each.items()}
-        )
+        ProportionDetector(self.metric).count(batch, {f"mean{key}": each[key] for key in each})
         for suffix, values in each.items():
             means, sizes, weights = row_means(batch, values)
             sizes = xp.where(sizes == 0, 0.0, weights * sizes)
@@ -103,7 +105,7 @@ class Interval(ByRow):
         xp, metric = ops.xp, self._mean
 
         def bounds_of(key: str) -> Bounds:
-            """Of the mean, before `from_mean`."""
+            """Return the bounds of the mean, before `from_mean` is applied."""
             if metric.is_fraction:
                 return 0.0, 1.0
             is_plain = type(metric).from_mean is SampleMean.from_mean

@@ -31,24 +31,25 @@ from xutils.metrics.wrappers._base import Wrapper
 
 @dataclass(frozen=True)
 class ByRow(Wrapper):
-    """Takes each entry of the batch's first axis as one sample, however many values it has.
+    """The abstract base of the wrappers that take each row of the first axis as one sample.
 
     Args:
         metric: A mean over samples, such as `Accuracy` or `PSNR`.
     """
 
     _takes: ClassVar[tuple[type, ...]] = (SampleMean,)
+    _otherwise: ClassVar[str] = "for an interval, use Bootstrap"
+    """The cure for a metric that is not among `_takes`."""
 
     def check_options(self) -> None:
         super().check_options()
+        name = type(self._wrapped).__name__
         if not isinstance(self._wrapped, self._takes):
-            raise InputError(
-                f"{type(self.metric).__name__} is not a mean over samples, as Accuracy or PSNR "
-                "is. To use Grouped too, put it outermost. For an interval, use Bootstrap"
-            )
-        if isinstance(self._wrapped, SampleMean) and (cure := self._wrapped.not_per_sample):
-            name = type(self._wrapped).__name__
-            raise InputError(f"this {name} is not a mean over samples of one number each: {cure}")
+            is_grouped = plan_of(self._wrapped).wrapping.slices is not None
+            cure = "put Grouped outermost" if is_grouped else self._otherwise
+            raise InputError(f"{name} is not a mean over samples, as Accuracy or PSNR is: {cure}")
+        if isinstance(self._wrapped, SampleMean) and (hint := self._wrapped.not_per_sample):
+            raise InputError(f"this {name} is not a mean over samples of one number each: {hint}")
 
     @property
     def _mean(self) -> SampleMean:
@@ -56,9 +57,9 @@ class ByRow(Wrapper):
 
 
 def row_means(batch: Batch, values: Any) -> tuple[Array, Array, Array]:
-    """Each row's mean, how many values that is of, and the row's weight."""
+    """Return each row's mean, the number of values in that mean, and the row's weight."""
     ops, xp = batch.ops, batch.xp
-    values = ops.asarray(values) if isinstance(values, list) else values  # of a host metric
+    values = ops.asarray(values) if isinstance(values, list) else values  # from a host metric
     if isinstance(values, Weighted) and values.has_score is not None:
         scores, weights, has_score = values
         return xp.where(has_score, scores, xp.nan), xp.astype(has_score, scores.dtype), weights
@@ -81,7 +82,7 @@ def row_means(batch: Batch, values: Any) -> tuple[Array, Array, Array]:
 @built_in("per_sample")
 @dataclass(frozen=True)
 class PerSample(ByRow):
-    """The value of `metric` for each unmasked entry of the batches' first axis, in their order.
+    """The value of `metric` for each unmasked row of the batches: `result[i] = metric(row i)`.
 
     The optional extra `id` names each sample by an integer or a string. The result is then a dict
     of `value` and `id`. A `compute` that is itself compiled cannot see whether ids were passed, so
@@ -89,13 +90,15 @@ class PerSample(ByRow):
 
     Args:
         metric: A mean over samples, such as `Accuracy`; or a metric of text, such as `WER`.
-        capacity: The rows of a buffer for them; under a trace, unused ones are NaN. By default the
-            state grows.
+        capacity: The rows of a fixed buffer for the values. In a trace, unused rows give NaN. By
+            default the state grows.
 
+    >>> import xutils as xu
     >>> from xutils import metrics as M
-    >>> metric = PerSample(M.MAE())
-    >>> metric.compute(metric.update(metric.init(), [[1, 1], [5, 7]], [[1, 2], [1, 1]])).tolist()
-    [0.5, 5.0]
+    >>> evaluator = xu.Evaluator({"mae": M.PerSample(M.MAE())})
+    >>> evaluator.update([[1, 1], [5, 7]], [[1, 2], [1, 1]], id=["a", "b"])
+    >>> {key: values.tolist() for key, values in evaluator.compute().items()}
+    {'mae/value': [0.5, 5.0], 'mae/id': ['a', 'b']}
     """
 
     _: KW_ONLY
@@ -103,6 +106,7 @@ class PerSample(ByRow):
 
     result_is_ragged = True
     _takes = (SampleMean, CorpusMetric)
+    _otherwise = "use it without PerSample"
 
     def _input_spec(self) -> InputSpec:
         inner = super()._input_spec()
@@ -123,10 +127,9 @@ class PerSample(ByRow):
         return "id" not in plan_of(self.metric).inputs.required
 
     def fields(self) -> Mapping[str, kinds.Kind]:
-        ids = (
-            fields_by_key(self._mean, "ids", Ids(capacity=self.capacity)) if self._reads_ids else {}
-        )
-        return fields_by_key(self._mean, "samples", kinds.Samples(capacity=self.capacity)) | ids
+        ids = fields_by_key(self._mean, "ids", Ids(capacity=self.capacity))
+        samples = fields_by_key(self._mean, "samples", kinds.Samples(capacity=self.capacity))
+        return samples | ids if self._reads_ids else samples
 
     def measure(self, batch: Batch, **inputs: Any) -> Mapping[str, Any]:
         ids, measured = inputs.pop("id", None) if self._reads_ids else None, {}

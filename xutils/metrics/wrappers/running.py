@@ -6,16 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from xutils._engine import (
-    POSITIONS,
-    Batch,
-    InputSpec,
-    Metric,
-    Recent,
-    WrapperSpec,
-    built_in,
-    plan_of,
-)
+from xutils._engine import POSITIONS, Batch, InputSpec, Recent, WrapperSpec, built_in, plan_of
 from xutils._util import InputError, whole_number
 from xutils.backend import Kernels
 from xutils.metrics import kinds
@@ -29,14 +20,17 @@ _MOST_NUMBERS = 2**24
 class Running(Wrapper):
     """`metric` of the samples of the last `window` updates, as for a smooth training curve.
 
-    States merge update by update, as those of processes that ran side by side. A bad value is
-    reported until the state is reset, even after its update has left the window.
+    After update `t` the result is `metric(batches t - window + 1, ..., t)`.
+
+    States merge update by update, which is right for processes that ran side by side. A bad value
+    is reported until the state is reset, even after its update has left the window.
 
     Args:
         window: How many updates count.
 
     >>> import xutils as xu
-    >>> evaluator = xu.Evaluator({"loss": Running(xu.metrics.Loss(), window=2)})
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"loss": M.Running(M.Loss(), window=2)})
     >>> for loss in (9.0, 3.0, 1.0):
     ...     evaluator.update(loss=loss)
     >>> evaluator.compute()
@@ -52,10 +46,10 @@ class Running(Wrapper):
         for kind in schema.values():
             if isinstance(kind, Recent):
                 raise InputError("the metric has a window already: wrap it once")
-            if not (kind.adds_up or isinstance(kind, (kinds.Moments, kinds.Max))):
+            if not (kind.adds_up or isinstance(kind, (kinds.Moments, kinds.Max, kinds.Min))):
                 raise InputError(
-                    f"{type(self.metric).__name__} keeps a {type(kind).__name__}, which has no "
-                    "window. A curve with bins= has, and so has a Quantile with relative_error="
+                    f"the state of {type(self.metric).__name__} cannot be kept for each update: "
+                    f"{self._fixed_size_cure()}"
                 )
         size = sum([math.prod(kind.saved_shape) for kind in schema.values()])
         if size * self.window > _MOST_NUMBERS:
@@ -63,10 +57,6 @@ class Running(Wrapper):
                 f"keeps {size:,} numbers for each update, and at most {_MOST_NUMBERS:,} in all: "
                 "use a shorter window, or fewer bins, classes or groups"
             )
-
-    @property
-    def _inner(self) -> Metric:
-        return plan_of(self.metric).metric
 
     def faults(self) -> Mapping[str, str | None]:
         return self._inner.faults()

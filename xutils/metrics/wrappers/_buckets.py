@@ -1,8 +1,8 @@
-"""How a bootstrap keeps its samples: each unit in one of a fixed number of buckets.
+"""A bootstrap keeps a state for each of a fixed number of buckets, and hashes units to buckets.
 
-The buckets are random groups of units, so resampling them estimates the same spread as resampling
-the units does. That needs a hash: dealing the units out in turn would lose the spread of sorted
-data. Only the first few are dealt out, so that the smallest sets have no collisions.
+The buckets are random groups of units, so resampling buckets estimates the same spread as
+resampling units. Assigning units round-robin would lose the spread of sorted data. Only the first
+few units get a bucket each, so that very small data sets have no collisions.
 """
 
 import dataclasses
@@ -13,36 +13,47 @@ from typing import Any
 
 import numpy as np
 
-from xutils._engine import compensated_sum
-from xutils._engine.batch import Batch, Weighted
-from xutils._engine.checks import Shape
-from xutils._engine.hashing import BITS, hash_object, hash_rows, mix
-from xutils._engine.inputs import Inputs
-from xutils._engine.kinds.base import Kind
-from xutils._engine.kinds.samples import Samples
-from xutils._engine.kinds.totals import Counts, Entries, SparseCounts, Sum
-from xutils._engine.schema import Fields
-from xutils._engine.weighting import Weighting
+from xutils._engine import (
+    CHECKSUM,
+    HASH_MASK,
+    POSITIONS,
+    ROWS,
+    Batch,
+    Collected,
+    Entries,
+    Fields,
+    Inputs,
+    Shape,
+    SparseCounts,
+    Weighted,
+    full,
+    hash_object,
+    hash_rows,
+    low_bits,
+    mix,
+    narrow,
+    widen,
+)
 from xutils._util import InputError, is_array, tree_leaves
 from xutils.backend import Array, Kernels
-
-ROWS, CHECKSUM, POSITIONS = "bootstrap_rows", "bootstrap_checksum", "bootstrap_positions"
-"""For each bucket its samples, and the sum of their hashes; and how many came without a unit."""
+from xutils.metrics.kinds import Counts, Kind, Sum
 
 _MOST_BUCKETS, _FEWEST_BUCKETS, _MOST_NUMBERS = 1024, 256, 2**24
-_CHECKSUM_BITS = 2**20 - 1  # whose sums stay exact in a wide array
+_CHECKSUM_BITS = 2**20 - 1  # small enough that the sums stay exact in a wide array
 
 
 @dataclass(frozen=True)
 class Buckets:
+    """Implements the engine's `Bucketing`. Stored states depend on how it assigns units."""
+
     count: int
     seed: int
     ignored_label: int | None
 
     @staticmethod
     def count_for(kinds: Mapping[str, Kind]) -> int:
-        """As many as the memory allows for a state of these kinds."""
-        size = sum(math.prod(k.saved_shape) for k in kinds.values() if not isinstance(k, Samples))
+        """Choose the most buckets that the memory limit allows for a state of these kinds."""
+        size = sum(math.prod(k.saved_shape) for k in kinds.values() if not isinstance(k, Collected))
         if size * _FEWEST_BUCKETS > _MOST_NUMBERS:
             raise InputError(
                 f"the state has {size:,} numbers, and at most {_MOST_NUMBERS // _FEWEST_BUCKETS:,} "
@@ -51,7 +62,7 @@ class Buckets:
         return min(_MOST_BUCKETS, 1 << (_MOST_NUMBERS // max(size, 1)).bit_length() - 1)
 
     def fields(self, kinds: Mapping[str, Kind]) -> dict[str, Kind]:
-        """`kinds` with a group for each bucket, or with their own groups within each."""
+        """Repeat each kind's groups for each bucket, and add the bootstrap's own fields."""
         bucketed: dict[str, Kind] = {}
         for name, kind in kinds.items():
             kind = SparseCounts(kind.shape, groups=kind.groups) if type(kind) is Counts else kind
@@ -62,16 +73,11 @@ class Buckets:
     # Updating
 
     def assign(
-        self,
-        batch: Batch,
-        measured: Mapping[str, Any],
-        inputs: Inputs,
-        masks: list[Array],
-        held: Fields,
+        self, batch: Batch, measured: Any, inputs: Inputs, masks: list[Array], held: Fields
     ) -> tuple[Array, Fields]:
-        """Each sample's bucket, and the deltas of the buckets' own fields.
+        """Return each sample's bucket, and the deltas of `ROWS`, `CHECKSUM` and `POSITIONS`.
 
-        `masks` are those that the batch came with, and `held` is the state before it.
+        `masks` are the masks that the batch came with, and `held` is the state before the batch.
         """
         ops, xp = batch.ops, batch.xp
         like, unit = _per_sample(measured), inputs.get("unit")
@@ -81,28 +87,29 @@ class Buckets:
             unit = xp.astype(unit, ops.index_dtype(like), copy=False)
             unit = xp.broadcast_to(xp.reshape(unit, unit.shape[: len(shape)]), shape)
         elif kept is None:
-            unit = compensated_sum.low_bits(ops, held[POSITIONS]) + ops.arange(shape[0], like)
-            deltas[POSITIONS] = compensated_sum.full(ops, (), shape[0], like)
+            unit = low_bits(ops, held[POSITIONS]) + ops.arange(shape[0], like)
+            deltas[POSITIONS] = full(ops, (), shape[0], like)
         else:
             before = xp.cumulative_sum(xp.astype(kept, ops.index_dtype(like)), include_initial=True)
-            unit = compensated_sum.low_bits(ops, held[POSITIONS]) + before[:-1]
-            deltas[POSITIONS] = compensated_sum.widen(ops, before[-1])
+            unit = low_bits(ops, held[POSITIONS]) + before[:-1]
+            deltas[POSITIONS] = widen(ops, before[-1])
 
-        hashed = mix(unit ^ mix((self.seed + 1) & BITS))
-        bucket = xp.where(unit < self.dealt_out, unit, hashed & (self.count - 1))
+        hashed = mix(unit ^ mix((self.seed + 1) & HASH_MASK))
+        bucket = xp.where(unit < self.reserved, unit, hashed & (self.count - 1))
         target = self._hash_of_target(ops, inputs.get("target"), masks, shape)
         checks = (hashed if target is None else mix(hashed ^ target)) & _CHECKSUM_BITS
-        cells = ops.join_first(
-            bucket if kept is None else xp.where(kept, bucket, self.count), len(shape)
-        )
+        cells = bucket if kept is None else xp.where(kept, bucket, self.count)
+        cells = ops.join_first(cells, len(shape))
         deltas[ROWS] = Entries(cells, None)
         deltas[CHECKSUM] = Entries(cells, xp.astype(ops.join_first(checks, len(shape)), xp.float32))
         return bucket, deltas
 
     def batch_for(self, kind: Kind, batch: Batch, bucket: Array) -> Batch:
-        """`batch` with the groups of a field that `fields` gave."""
+        """Return `batch` grouped by bucket, if `kind` is one that `fields` has bucketed."""
+        if not _is_bucketed(kind):
+            return batch
         own, bucketed = batch.weighting, Batch(batch.ops)
-        bucketed.weighting = Weighting(batch.ops, own.masks, own.weights)
+        bucketed.weighting.masks, bucketed.weighting.weights = own.masks, own.weights
         if own.group is not None:
             ndim = max(bucket.ndim, own.group.ndim)
             bucket, group = [x[(..., *[None] * (ndim - x.ndim))] for x in (bucket, own.group)]
@@ -111,7 +118,10 @@ class Buckets:
         return bucketed
 
     def _hash_of_target(self, ops: Kernels, target: Any, masks: list[Array], shape: Shape) -> Array:
-        """Without its padding, which may differ with the batch size. None if it has other rows."""
+        """Hash each unit's target without its padding, which may vary with the batch size.
+
+        Returns None if the target does not have a row for each unit.
+        """
         xp = ops.xp
         if target is not None and not (is_array(target) and ops.kind(target) != "other"):
             target = np.asarray(target).tolist() if hasattr(target, "__array__") else target
@@ -130,60 +140,61 @@ class Buckets:
         return hash_rows(ops, target, len(shape))
 
     @property
-    def dealt_out(self) -> int:
-        """How many units have a bucket of their own. An eighth, so as to lose little spread."""
+    def reserved(self) -> int:
+        """How many units get a bucket each. It is only an eighth, so that little spread is lost."""
         return self.count // 8
 
-    # Joining saved states whose positions each started at 0
+    # Merging saved states whose positions each started at 0
 
-    def after(self, schema: Mapping[str, Kind], saved: Fields, positions: int) -> Fields:
-        """`saved` in other buckets, to be merged with a state that has that many `positions`."""
-        return self._moved(schema, saved, positions, positions, self.dealt_out)
+    def after_positions(self, schema: Mapping[str, Kind], saved: Fields, positions: int) -> Fields:
+        """Move the buckets of `saved`, to merge it with a state that has used `positions`."""
+        return self._relocate(schema, saved, positions, positions, self.reserved)
 
-    def of_rank(self, schema: Mapping[str, Kind], saved: Fields, rank: int, size: int) -> Fields:
-        """`saved` in other buckets, to be merged with those of the other processes."""
-        room = self.dealt_out // size
-        return self._moved(schema, saved, rank, rank * room, (rank + 1) * room)
+    def for_rank(self, schema: Mapping[str, Kind], saved: Fields, rank: int, size: int) -> Fields:
+        """Move the buckets of `saved`, to merge it with the states of the other processes."""
+        room = self.reserved // size
+        return self._relocate(schema, saved, rank, rank * room, (rank + 1) * room)
 
-    def _moved(
+    def _relocate(
         self, schema: Mapping[str, Kind], saved: Fields, part: int, start: int, stop: int
     ) -> Fields:
-        """Into the buckets from `start` to `stop` if it fits, and else shuffled by its `part`."""
+        """Shift the units into the buckets `start:stop` if they fit. Else shuffle by `part`."""
         if part == 0 or not saved.get(POSITIONS):
             return saved
         places = np.arange(self.count)
         if start + saved[POSITIONS] <= stop:
             places = (places + start) % self.count
         else:
-            places = np.argsort(mix(mix(places + 1) ^ mix(part & BITS)))
+            places = np.argsort(mix(mix(places + 1) ^ mix(part & HASH_MASK)))
         return {
-            name: schema[name].moved(field, places) if self.holds(schema[name]) else field
+            name: schema[name].permute_buckets(field, places)
+            if _is_bucketed(schema[name])
+            else field
             for name, field in saved.items()
         }
 
-    def holds(self, kind: Kind) -> bool:
-        return kind.groups is not None and kind.is_measured
-
-    # Checks
-
-    def problem(self, ops: Kernels, totals: Mapping[str, Any]) -> tuple[Array, str]:
-        """As one of `Plan.problems`. Positions and units would be taken for one another."""
-        xp, positions = ops.xp, compensated_sum.narrow(ops, totals[POSITIONS])
-        rows = xp.sum(compensated_sum.narrow(ops, totals[ROWS]))
+    def fault_count(self, ops: Kernels, totals: Mapping[str, Any]) -> tuple[Array, str]:
+        """Count the samples without a unit if others had one, since positions and units collide."""
+        xp, positions = ops.xp, narrow(ops, totals[POSITIONS])
+        rows = xp.sum(narrow(ops, totals[ROWS]))
         # A sum in float32, under a trace, is not exact.
         are_mixed = rows > positions * (1 + 64 * xp.finfo(rows.dtype).eps)
         message = "samples came without unit=, and others with it: pass it with every batch"
         return xp.where(are_mixed, positions, 0.0), message
 
 
+def _is_bucketed(kind: Kind) -> bool:
+    return kind.groups is not None and kind.is_measured
+
+
 def _per_sample(measured: Mapping[str, Any]) -> Array:
-    """One of the measured arrays, whose first axis has the batch's rows."""
+    """Return one of the measured arrays, after checking that each has an axis of rows."""
     for values in measured.values():
         is_repeated = isinstance(values, Weighted) and values.weights is None
         if is_repeated or tree_leaves(values)[0].ndim == 0:
             raise InputError(
-                "needs a value for each sample, got a single one for the whole batch: give a loss "
-                'with reduction="none", and a single sample a batch axis'
+                "needs a value for each sample, got a single one for the whole batch: keep the "
+                'batch axis, as a loss does with reduction="none"'
             )
     return tree_leaves(measured)[0]
 

@@ -1,15 +1,15 @@
-"""Other versions of a bucketed set: each is a row of how much every bucket counts in it."""
+"""Random resamples and subsets of buckets. Each is a row that holds every bucket's count."""
 
-from xutils._engine.hashing import BITS, mix
+from xutils._engine import HASH_MASK, mix
 from xutils.backend import Array, Kernels
 
 
 class Draws:
-    """Of buckets that have that many `rows`. All backends draw the same."""
+    """Draws from buckets that hold `rows` samples each. All backends draw the same."""
 
     def __init__(self, ops: Kernels, rows: Array, seed: int) -> None:
         xp = ops.xp
-        self._ops, self._rows, self._salt = ops, rows, mix(~seed & BITS)
+        self._ops, self._rows, self._salt = ops, rows, mix(~seed & HASH_MASK)
         self._is_occupied = rows > 0
         ones = xp.astype(self._is_occupied, ops.index_dtype(rows))
         self.occupied, self._ranks = xp.sum(ones), xp.cumulative_sum(ones)
@@ -17,7 +17,7 @@ class Draws:
         ranks = xp.cumulative_sum(xp.take(ones, order)) - 1
         self._shuffled_ranks = xp.take(ranks, xp.argsort(order))
         self.width = rows.shape[0] if ops.is_traced(rows) else max(int(self.occupied), 1)
-        """The occupied buckets; or under a trace, where shapes are fixed, all of them."""
+        """The number of occupied buckets. In a trace, where shapes are fixed, all buckets."""
 
     def with_replacement(self, start: int, resamples: int) -> Array:
         ops, xp, rows, width = self._ops, self._ops.xp, self._rows, self.width
@@ -31,7 +31,7 @@ class Draws:
         return self._as_counts(xp.take(by_rank, xp.clip(ranks - 1, min=0), axis=1))
 
     def blocks(self, count: int) -> Array:
-        """The buckets dealt out into that many blocks, shuffled, for the first may be in order."""
+        """Deal the buckets into `count` blocks, shuffled since the first may hold sorted data."""
         ops, xp = self._ops, self._ops.xp
         block = xp.where(self._is_occupied, self._shuffled_ranks % count, count)
         return xp.astype(block[None, :] == ops.arange(count, block)[:, None], self._rows.dtype)
@@ -41,18 +41,18 @@ class Draws:
         return self._as_counts(self._hashed(half[:, None] + 1, self._ranks[None, :]) % 2)
 
     def rest(self, counts: Array) -> Array:
-        """The buckets that blocks or halves lack."""
+        """Return the complement of each block or half."""
         return self._as_counts(1 - counts)
 
     def rows_in(self, counts: Array) -> Array:
         return self._ops.weighted_sums(counts, self._rows[:, None])[:, 0]
 
     def at_full_size(self, counts: Array) -> Array:
-        """Or a total would vary with the size of the buckets."""
+        """Scale each row of `counts` to all samples, so that totals do not vary with its size."""
         return counts * self.factors(self.rows_in(counts))[:, None]
 
     def factors(self, rows: Array) -> Array:
-        """From that many rows to all. They have few digits, so that whole counts add exactly."""
+        """Return the factors from `rows` to all samples, rounded so that counts add exactly."""
         xp = self._ops.xp
         return xp.round(xp.sum(self._rows) / xp.clip(rows, min=1.0) * 2.0**30) / 2.0**30
 
