@@ -25,7 +25,8 @@ def checked_classes(classes: Any, num_classes: int | None) -> tuple[int, ...] | 
     each = classes.tolist() if hasattr(classes, "tolist") else classes
     each = tuple(each) if isinstance(each, Iterable) else ()
     in_range = all(isinstance(c, numbers.Integral) and 0 <= int(c) < num_classes for c in each)
-    if not (each and in_range) or bool in [type(c) for c in each] or len(set(each)) < len(each):
+    has_bools = any(isinstance(c, bool) for c in each)
+    if not (each and in_range) or has_bools or len(set(each)) < len(each):
         raise InputError(
             f"classes must list distinct numbers from 0 to {num_classes - 1}, got {classes!r}"
         )

@@ -53,11 +53,8 @@ class ProportionDetector:
     def __init__(self, metric: Metric) -> None:
         self._counters: dict[Any, str] = {}
         if isinstance(metric, SampleMean) and metric.may_be_proportion and not metric.is_fraction:
-            keys = metric.result_keys()
-            by_key: dict[Any, str] = {
-                key: f"{_COUNTER}_{place}" for place, key in enumerate(keys or ())
-            }
-            fields = metric.fields()
+            keys, fields = metric.result_keys() or (), metric.fields()
+            by_key: dict[Any, str] = {key: f"{_COUNTER}_{i}" for i, key in enumerate(keys)}
             for key, counter in (by_key or {None: _COUNTER}).items():
                 if _mean_field(key) in fields:  # a subclass may have replaced the field
                     self._counters[key] = counter

@@ -12,9 +12,8 @@ from xutils._util import InputError
 def check_is_list(name: str, value: Any) -> None:
     if isinstance(value, Sequence) and not isinstance(value, (str, bytes)):
         return
-    cure = (
-        f'choose a key with .on({name}="key")' if isinstance(value, Mapping) else "put it in a list"
-    )
+    is_dict = isinstance(value, Mapping)
+    cure = f'choose a key with .on({name}="key")' if is_dict else "put it in a list"
     raise InputError(f"{name} must list the samples, got a single {type(value).__name__}: {cure}")
 
 

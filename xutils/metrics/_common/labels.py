@@ -62,11 +62,9 @@ class LabelReader:
 
     # Multiclass
 
-    def scores_and_indices(
-        self, pred: Array, target: Array, num_classes: int | None = None
-    ) -> Parts:
-        """Return float scores with the class axis last, and the true class of each sample."""
-        scores, target = self.scores_and_target(pred, target, num_classes)
+    def scores_and_indices(self, pred: Array, target: Array, size: int | None = None) -> Parts:
+        """Return float scores with their `size` classes last, and each sample's true class."""
+        scores, target = self.scores_and_target(pred, target, size)
         if target.ndim == scores.ndim:
             target, is_not_one_hot = _from_one_hot(self.batch, target)
             self.batch.reject("bad_labels", is_not_one_hot)

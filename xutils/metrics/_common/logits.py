@@ -83,7 +83,7 @@ def count_unmasked(ops: Kernels, flags: Array, kept: Array) -> Array:
 
 
 def logits_ambiguity(from_logits: bool | None) -> Ambiguity:
-    """Declare the vote of `vote_on_logits`, which needs only a majority of the rows.
+    """Declare the vote of `vote_on_logits`, which need not be unanimous.
 
     Some rows of logits sum to 1 by chance, and some rows of rounded probabilities do not.
     """
@@ -121,11 +121,9 @@ def unless_probabilities(batch: Batch, scores: Array, values: Array) -> Array:
 
 
 @shared
-def _row_counts(
-    ops: Kernels, scores: Array, tolerance: float, weights: Array, *masks: Array
-) -> Parts:
+def _row_counts(ops: Kernels, scores: Array, atol: float, weights: Array, *masks: Array) -> Parts:
     """Among a few unmasked rows, count how many are probabilities and how many are not."""
     kept, _ = Batch(ops, masks, weights).weighting.over(tuple(scores.shape[:-1]))
     rows, kept = sample_rows(ops, scores, kept)
-    flags = are_probabilities(ops, rows, tolerance)
+    flags = are_probabilities(ops, rows, atol)
     return count_unmasked(ops, flags, kept), count_unmasked(ops, ~flags, kept)

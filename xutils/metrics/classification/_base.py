@@ -106,15 +106,13 @@ def class_indices(classes: tuple[Any, ...] | None, names: Names) -> tuple[int, .
 
 
 def function_inputs(
-    inputs: dict[str, Any],
-    reader: StringReader,
-    ignore_index: int | str | None,
-    class_axis: int | None,
+    pred: Any, target: Any, reader: StringReader, ignore_index: int | str | None, axis: int | None
 ) -> tuple[LabelReader, Array, Array]:
-    """Prepare the inputs of a function as the engine would for a metric.
+    """Prepare the inputs of a function as the engine would for a metric. `axis` is `class_axis`.
 
     Returns a label reader, and `pred` and `target` as arrays with any strings encoded.
     """
+    inputs = {"pred": pred, "target": target}
     for name, value in inputs.items() if isinstance(reader, ClassNames) else ():
         check_column_order(name, value, cast(ClassNames, reader).names)
     parsed = {name: as_strings(name, value) for name, value in inputs.items()}
@@ -125,6 +123,6 @@ def function_inputs(
     batch = Batch(ops)
     batch.strings = tuple(strings)
     if not (isinstance(reader, ClassNames) and reader.names):
-        return LabelReader(batch, ignore_index, class_axis), pred, target
+        return LabelReader(batch, ignore_index, axis), pred, target
     ignored = reader.index_of("ignore_index", ignore_index)
-    return LabelReader(batch, ignored, class_axis, reader), pred, target
+    return LabelReader(batch, ignored, axis, reader), pred, target

@@ -71,9 +71,8 @@ def accuracy(
     """
     whole_number("top_k", top_k)
     _check_top_k(top_k, threshold)
-    inputs = {"pred": pred, "target": target}
     reader = _string_reader(checked_class_names(names), threshold)
-    labels, pred, target = function_inputs(inputs, reader, ignore_index, class_axis)
+    labels, pred, target = function_inputs(pred, target, reader, ignore_index, class_axis)
     with labels.ops.quiet():
         ranks = _ranks(labels, pred, target, top_k, threshold)
     return function_result(labels.batch, ranks < top_k)

@@ -155,8 +155,7 @@ class CohenKappa(_Agreement):
             raise InputError("weighting is for ordered classes: leave it out with threshold")
 
     def _counter(self) -> ConfusionCounter:
-        keeps_matrix = self.weighting is not None
-        return ConfusionCounter(self.num_classes, self.threshold, keeps_matrix)
+        return ConfusionCounter(self.num_classes, self.threshold, keeps_matrix=bool(self.weighting))
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         if self.weighting is None:

@@ -151,10 +151,7 @@ class _CurveMetric(ThresholdMetric):
         return self.bins is None
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
-        curves = [
-            {**self._points(ops.xp, curve), "thresholds": curve.thresholds}
-            for curve in self._curves(ops, totals)
-        ]
+        curves = [self._points(ops.xp, curve) for curve in self._curves(ops, totals)]
         if self.num_classes is None:
             return curves[0]
         return dict(zip(self.names or map(str, range(len(curves))), curves, strict=True))
@@ -183,7 +180,8 @@ class PrecisionRecallCurve(_CurveMetric):
     """
 
     def _points(self, xp: Any, curve: Curve) -> dict[str, Array]:
-        return {"precision": curve.precision(xp), "recall": curve.recall()}
+        precision, recall = curve.precision(xp), curve.recall()
+        return {"precision": precision, "recall": recall, "thresholds": curve.thresholds}
 
 
 @built_in("roc_curve")
@@ -209,7 +207,8 @@ class ROCCurve(_CurveMetric):
     """
 
     def _points(self, xp: Any, curve: Curve) -> dict[str, Array]:
-        return {"fpr": curve.false_positive_rate(), "tpr": curve.recall()}
+        fpr, tpr = curve.false_positive_rate(), curve.recall()
+        return {"fpr": fpr, "tpr": tpr, "thresholds": curve.thresholds}
 
 
 @with_any_sharding

@@ -59,8 +59,7 @@ def cross_entropy(
     """
     from_logits = checked_from_logits(from_logits)
     reader = ClassNames(checked_class_names(names) or ())
-    inputs = {"pred": pred, "target": target}
-    labels, pred, target = function_inputs(inputs, reader, ignore_index, class_axis)
+    labels, pred, target = function_inputs(pred, target, reader, ignore_index, class_axis)
     batch = labels.batch
     with batch.ops.quiet():
         scores, values = _losses(labels, pred, target, from_logits is not False)
