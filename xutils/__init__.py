@@ -21,6 +21,7 @@ __all__ = [
     "seeding",
     "serialization",
     "table",
+    "testing",
     "training",
 ]
 
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
         plot,
         seeding,
         serialization,
+        testing,
         training,
     )
     from xutils.evaluation import Evaluator, evaluate

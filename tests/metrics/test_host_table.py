@@ -1,6 +1,5 @@
 """What holds alike for the metrics of text and of vision that measure on the host."""
 
-import pickle
 from functools import partial
 
 import numpy as np
@@ -8,25 +7,41 @@ import pytest
 
 import xutils as xu
 from tests.metrics.helpers import assert_same, fed, flat, reported, take
-from tests.metrics.host_table import TEXT_TABLE, VISION_HOST_TABLE
+from tests.metrics.host_table import HOST_TABLE, TEXT_TABLE, VISION_HOST_TABLE
 from xutils import metrics as M
+from xutils.testing import check_metric
 
-pytestmark = pytest.mark.parametrize(
+text_and_vision = pytest.mark.parametrize(
     "row", TEXT_TABLE + VISION_HOST_TABLE, ids=lambda row: row.name
 )
 assert_equal = partial(assert_same, rtol=1e-12)
 
 
-def test_a_state_goes_through_a_file_and_a_pickle(row, tmp_path):
+def repeatable(inputs):
+    """Detection refuses an image id that comes twice, and ranks tied scores by their order."""
+    for pred, target in zip(inputs["pred"], inputs["target"], strict=True):
+        if isinstance(pred, dict):
+            places = 64 * target.pop("image_id") + np.arange(len(pred["scores"]))
+            pred["scores"] = pred["scores"] + places / 2**16
+    return inputs
+
+
+@pytest.mark.parametrize("row", HOST_TABLE, ids=lambda row: row.name)
+def test_passes_check_metric(row):
+    check_metric(row.metric, **repeatable(row.inputs()), backends=["numpy"], rtol=1e-12)
+
+
+@text_and_vision
+def test_a_state_goes_through_a_file(row, tmp_path):
     inputs = row.inputs()
     xu.serialization.save(tmp_path / "state", fed(row.metric, take(inputs, slice(9))).state_dict())
     resumed = fed(row.metric)
     resumed.load_state_dict(xu.serialization.load(tmp_path / "state"))
-    resumed = pickle.loads(pickle.dumps(resumed))
     resumed.update(**take(inputs, slice(9, None)))
     assert_equal(dict(resumed.compute()), flat(row.expected(inputs)))
 
 
+@text_and_vision
 def test_each_slice_has_the_tools_number(row):
     inputs, names = row.inputs(), ("news", "talks")
     group = np.resize(names, row.samples)

@@ -1,79 +1,49 @@
-"""What holds for every metric on every array library."""
+"""What holds for every metric of arrays on every array library."""
 
-import itertools
-
-import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import xutils as xu
-from tests.libraries import to_numpy
-from tests.metrics.helpers import (
-    assert_same,
-    flat,
-    metric_for,
-    on,
-    result_of,
-    take,
-    update,
-)
+from tests.libraries import Library, to_numpy
+from tests.metrics.helpers import assert_same, flat, metric_for, on, result_of, take
 from tests.metrics.table import TABLE
 from xutils import metrics as M
+from xutils.testing import check_metric
 
-pytestmark = pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
+every_row = pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
+WEIGH_IN_THEIR_OWN_WAY = M.Bootstrap | M.Interval | M.PerSample
 
 
+@every_row
+@pytest.mark.sweep("jax", "jax-x64")
+def test_passes_check_metric(lib, row, monkeypatch):
+    if lib.backend != "numpy":
+        # This part would compile once more. The last test here and test_compiled_*.py cover it.
+        monkeypatch.setattr("xutils.testing._check_compiling_and_saving", lambda *_: None)
+    # Each batch of another length would be a compilation, so NumPy gives JAX's expected results.
+    backends = ["numpy", lib(0.0)] if lib.backend == "jax" else [lib(0.0)]
+    check_metric(metric_for(lib, row), **row.inputs(), backends=backends, rtol=1e-5)
+
+
+@every_row
 @pytest.mark.sweep("jax-x64")
-def test_equals_the_reference_and_changes_no_argument(lib, row):
-    metric, inputs = metric_for(lib, row), row.inputs()
-    state, batch = metric.init(lib(0.0)), on(lib, inputs)
-    before = {key: to_numpy(array).copy() for key, array in state.items()}
-
-    after = update(lib, metric, state, batch)
-
-    assert_same(metric.compute(after), row.expected(inputs))
-    np.testing.assert_equal({key: to_numpy(array) for key, array in state.items()}, before)
-    np.testing.assert_equal({key: to_numpy(array) for key, array in batch.items()}, inputs)
-
-
-@pytest.mark.sweep("jax", "jax-x64")
-@pytest.mark.unoptimised
-def test_any_split_and_any_order_of_merging_agree(lib, row):
-    metric, inputs, size = metric_for(lib, row), row.inputs(), row.samples
+def test_equals_the_reference(lib, row):
+    inputs = row.inputs()
     expected = row.expected(inputs)
+    assert_same(result_of(lib, row, inputs), expected)
+    if row.metric.result_is_ragged and not row.ordered:  # check_metric lets these keep an order
+        assert_same(result_of(lib, row, take(inputs, slice(None, None, -1))), expected)
 
-    def batch(start, stop):
-        if lib.backend != "jax":
-            return take(inputs, slice(start, stop))
-        # Each new length would be a compilation, so the slice is moved to the front and masked.
-        moved = take(inputs, np.roll(np.arange(size), -start))
-        return {**moved, "mask": np.arange(size) < stop - start, "weights": np.ones(size)}
-
-    @settings(max_examples=4)
-    @given(
-        st.lists(st.integers(0, size), min_size=1, max_size=4), st.randoms(use_true_random=False)
-    )
-    def check(cuts, random):
-        edges = [0, *sorted(cuts), size]
-        states = [metric.init(lib(0.0))]
-        for start, stop in itertools.pairwise(edges):
-            if random.random() < 0.6:
-                states.append(metric.init(lib(0.0)))
-            states[-1] = update(lib, metric, states[-1], on(lib, batch(start, stop)))
-        if not row.ordered:
-            random.shuffle(states)
-        while len(states) > 1:
-            at = random.randrange(len(states) - 1)
-            states[at : at + 2] = [metric.merge(*states[at : at + 2])]
-        assert_same(metric.compute(states[0]), expected)
-
-    check()
+    for key, value in flat(row.metric.compute(row.metric.init(lib(0.0)))).items():  # no samples
+        if isinstance(row.metric, M.ConfusionMatrix | M.ConfusionCounts):
+            assert not to_numpy(value).any()
+        elif key == "/undefined":
+            assert to_numpy(value) == row.metric.resamples
+        elif key not in ("/thresholds", "/precision"):  # where a curve starts
+            assert np.isnan(to_numpy(value)).all(), key
 
 
-@pytest.mark.sweep("jax", "jax-x64")
-def test_masking_equals_leaving_out_and_weights_equal_repeating(lib, row):
+def assert_weights_equal_the_reference(lib, row):
     inputs, index = row.inputs(), np.arange(row.samples)
     kept, weights = index % 5 != 1, (index + 1) % 4
     ruined = {name: array.copy() for name, array in inputs.items()}
@@ -82,7 +52,7 @@ def test_masking_equals_leaving_out_and_weights_equal_repeating(lib, row):
 
     result = result_of(lib, row, {**ruined, "mask": kept, "weights": weights.astype(float)})
 
-    if isinstance(row.metric, M.Interval):  # to which a weight is no number of independent samples
+    if isinstance(row.metric, M.Interval):  # a weight is not a number of independent samples
         expected = row.expected({**inputs, "weights": kept * weights})
     else:
         repeats = kept * (weights > 0 if row.ordered else weights)
@@ -90,37 +60,27 @@ def test_masking_equals_leaving_out_and_weights_equal_repeating(lib, row):
     assert_same(result, expected)
 
 
-@pytest.mark.sweep("jax", "jax-x64")
+@every_row
+def test_a_mask_and_weights_equal_the_reference_of_repeated_rows(row):
+    assert_weights_equal_the_reference(Library("numpy"), row)
+
+
 @pytest.mark.parametrize(
-    ("floats", "integers"),
-    [(np.float16, np.uint16), (ml_dtypes.bfloat16, np.uint32)],
-    ids=["float16", "bfloat16"],
+    "row", [x for x in TABLE if isinstance(x.metric, WEIGH_IN_THEIR_OWN_WAY)], ids=lambda x: x.name
 )
-def test_narrow_and_unsigned_inputs_lose_nothing(lib, row, floats, integers):
-    floats = np.float32 if lib.backend == "strict" else floats  # the standard has no half floats
-    inputs = row.inputs()
-    narrow = {k: v.astype(floats if v.dtype.kind == "f" else integers) for k, v in inputs.items()}
-    assert_same(result_of(lib, row, narrow), row.expected(inputs))
+@pytest.mark.sweep("jax", "jax-x64")
+def test_wrappers_that_check_metric_weighs_by_0_and_1_take_any_weights(lib, row):
+    assert_weights_equal_the_reference(lib, row)
 
 
-def test_no_samples_give_no_number(backend, row):
-    result = flat(row.metric.compute(row.metric.init(backend.backend)))
-    for key, value in result.items():
-        if isinstance(row.metric, M.ConfusionMatrix | M.ConfusionCounts):
-            assert not to_numpy(value).any()
-        elif key == "/undefined":
-            assert value == row.metric.resamples
-        elif key not in ("/thresholds", "/precision"):  # where a curve starts
-            assert np.isnan(to_numpy(value)).all(), key
-
-
+@every_row
 @pytest.mark.sweep("jax")
 @pytest.mark.unoptimised
-def test_an_evaluator_resumes_from_its_saved_state_on_the_host(backend, row):
+def test_an_evaluator_resumes_from_its_saved_state_on_the_host(framework, row):
     inputs, metrics = row.inputs(), {"": row.metric}
     kept = np.arange(row.samples) < 4
     first, second = xu.Evaluator(metrics), xu.Evaluator(metrics)
-    first.update(**on(backend, {**inputs, "mask": kept}))
+    first.update(**on(framework, {**inputs, "mask": kept}))
     second.load_state_dict(first.state_dict())
     second.update(**take(inputs, ~kept))
     assert_same({"": dict(second.compute())}, {"": flat(row.expected(inputs))})
