@@ -76,11 +76,11 @@ def test_wrappers_that_check_metric_weighs_by_0_and_1_take_any_weights(lib, row)
 @every_row
 @pytest.mark.sweep("jax")
 @pytest.mark.unoptimised
-def test_an_evaluator_resumes_from_its_saved_state_on_the_host(framework, row):
+def test_an_evaluator_resumes_from_its_saved_state_on_the_host(backend, row):
     inputs, metrics = row.inputs(), {"": row.metric}
     kept = np.arange(row.samples) < 4
     first, second = xu.Evaluator(metrics), xu.Evaluator(metrics)
-    first.update(**on(framework, {**inputs, "mask": kept}))
+    first.update(**on(backend, {**inputs, "mask": kept}))
     second.load_state_dict(first.state_dict())
     second.update(**take(inputs, ~kept))
     assert_same({"": dict(second.compute())}, {"": flat(row.expected(inputs))})
