@@ -178,6 +178,12 @@ def test_sound_metrics_pass_on_each_backend(backend):
     check_metric(Overlap(), tagged(HEARD), tagged(SAID), backends=backends)
 
 
+@pytest.mark.torch
+def test_checks_of_other_shapes_do_not_affect_a_trace():
+    for metric, size in [(M.Grouped(M.MAE(), 2), 20), (M.Grouped(M.MAE(), 3), 12)]:
+        check_metric(metric, PRED[:size], TARGET[:size], group=LABELS[:size], backends=["torch"])
+
+
 @pytest.mark.parametrize(
     ("metric", "inputs", "extras"),
     [

@@ -261,15 +261,16 @@ def _check_compiling_and_saving(run: _Runner, reference: _Runner) -> None:
         run.expect(resumed.compute(), unbroken.compute())
 
 
-def _traced(run: _Runner) -> Callable[..., Any]:
+def _traced(run: _Runner) -> Any:
     """`update` under a trace. On torch it skips code generation, which would take a minute."""
 
     def update(state: Any, /, **batch: Any) -> Any:
         return run.metric.update(state, **batch)
 
     update.__code__ = update.__code__.replace()  # torch limits the traces of each code object
-    torch = sys.modules["torch"] if run.library == "torch" else None
-    return torch.compile(update, backend="eager", fullgraph=True) if torch else run.step
+    if run.library != "torch":
+        return run.step
+    return sys.modules["torch"].compile(update, backend="eager", fullgraph=True, dynamic=False)
 
 
 def _map_columns(function: Callable[[Any], Any], batch: Inputs) -> Inputs:
