@@ -59,7 +59,7 @@ def test_a_failed_update_changes_nothing(backend):
     before = evaluator.compute()
     with pytest.raises(ValueError, match="Loss 'loss': needs loss"):
         evaluator.update(backend(SCORES), LABELS[::-1])
-    with pytest.raises(ValueError, match="no metric reads los;"):
+    with pytest.raises(ValueError, match="no metric reads los:"):
         evaluator.update(backend(SCORES), LABELS, los=1.0)
     assert evaluator.compute() == before
 

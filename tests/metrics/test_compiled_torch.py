@@ -172,3 +172,9 @@ def test_indices_beside_names_are_one_graph():
     assert_same(suite.compute(state), {"recall/no": 0.5, "recall/yes": 1, "acc": 2 / 3})
     hits = compiled(lambda *x: M.accuracy(*x, names=names))(scores, torch.tensor([1, 0, 0]))
     assert hits.tolist() == [1, 1, 0]
+
+
+def test_labels_are_read_under_dynamic_shapes():
+    metric = M.F1(3)
+    update = torch.compile(metric.update, fullgraph=True, backend="eager", dynamic=True)
+    assert metric.compute(update(metric.init("torch"), torch.eye(3), torch.arange(3))) == 1

@@ -90,8 +90,8 @@ def shapes_match(first: Shape, second: Shape) -> bool:
     """Whether two shapes are equal, or differ only by extra axes of length 1 after the first."""
     if len(first) == len(second):
         return tuple(first) == tuple(second)
-    starts_alike = not first or not second or first[0] == second[0]
-    return starts_alike and [n for n in first if n != 1] == [n for n in second if n != 1]
+    same_rows = len(first) == 0 or len(second) == 0 or first[0] == second[0]
+    return same_rows and [n for n in first if n != 1] == [n for n in second if n != 1]
 
 
 def paired(ops: Kernels, pred: Array, target: Array) -> tuple[Array, Array]:

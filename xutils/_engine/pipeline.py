@@ -20,8 +20,8 @@ class Pipeline:
         self.array_stage = Stage({n: p for n, p in plans.items() if not p.on_host}, False)
         self.host_stage = Stage({n: p for n, p in plans.items() if p.on_host}, True)
         self.routes = [route for plan in plans.values() for route in plan.routes]
-        self.checks_order = any(route.form == "ranked array" for route in self.routes)
-        self.encodes = any(route.encode and route.encode.needs_host for route in self.routes)
+        self._checks_order = any(route.form == "ranked array" for route in self.routes)
+        self._encoded = [route for route in self.routes if route.encode and route.encode.needs_host]
         self._needs_length = any(route.form == "array or dict" for route in self.routes)
         self._refusing = {name: plan for name, plan in plans.items() if plan.refused}
         self._sample_tests = [
@@ -42,7 +42,7 @@ class Pipeline:
             for_each(self.host_stage.plans, _refuse_trace)
         arrays = for_each(self.plans, lambda _, own: arrays_of(own), self.validate_state(state))
         given, updated = self.validate_arguments(arguments), dict(state)
-        if self.encodes:
+        if self._encoded:
             for_each(self.plans, partial(_require_units, given=given))
         length, leaves = self.batch_length(given), tree_leaves(given, is_listed_text)
         if self.host_stage.plans:
@@ -72,6 +72,10 @@ class Pipeline:
                     f"with .on(...). The metrics read {', '.join(sorted(read))}"
                 )
         return given
+
+    def needs_host(self, given: Inputs) -> bool:
+        """Whether a route must read this batch's values on the host, before a compiled step."""
+        return self._checks_order or any(r.name in given or not r.is_direct for r in self._encoded)
 
     def batch_length(self, given: Inputs, default: int | None = None) -> int | None:
         """Count the rows of `target`, or else of `pred`. Return None if no metric needs them."""

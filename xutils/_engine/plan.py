@@ -73,9 +73,8 @@ class Plan:
 
     def refuse(self, given: Mapping[str, Any]) -> None:
         """Raise if `given` has an extra that this metric must not silently ignore."""
-        for name, error in self.refused.items():
-            if name in given:
-                raise InputError(error)
+        if errors := [error for name, error in self.refused.items() if name in given]:
+            raise InputError(errors[0])
 
     def deltas(
         self,
@@ -122,8 +121,8 @@ class Plan:
                 batch.reject("bad_weights", weighting.spread(_is_invalid_mask(batch, mask)))
 
         deltas: Fields = {}
-        buckets = None if self.wrapping.resampling is None else self.wrapping.resampling.buckets
         bucket: Array = None
+        buckets = None if self.wrapping.resampling is None else self.wrapping.resampling.buckets
         if buckets is not None and measured:
             if self.inputs.targets_may_differ and "unit" in inputs:
                 del inputs["target"]  # keep it out of the checksum

@@ -189,9 +189,7 @@ class Updater:
         """Run the array stage compiled. After too many shapes, run it eagerly or in NumPy."""
         stage, state = self.pipeline.array_stage, self.store.fixed
         step: Callable[..., StepOutput]
-        # Some routes must read the values on the host, before they move to the device.
-        needs_routes = self.pipeline.encodes or self.pipeline.checks_order
-        is_plain = is_in_place or (is_numeric(given) and not needs_routes)
+        is_plain = is_in_place or (is_numeric(given) and not self.pipeline.needs_host(given))
         step, inputs = stage.step, None
         if is_plain and not self.pipeline.host_stage.plans:
             with suppress(InputError):  # only the routes know if a rejected array is read

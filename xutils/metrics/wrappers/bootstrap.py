@@ -130,7 +130,7 @@ class Bootstrap(Wrapper):
         return {**super()._ambiguities(), **ProportionDetector(self._unsliced).counters()}
 
     def _wrapper_spec(self) -> WrapperSpec:
-        resampling = Resampler(
+        resampler = Resampler(
             inner=plan_of(self.metric),
             buckets=self._buckets(),
             resamples=self.resamples,
@@ -140,8 +140,7 @@ class Bootstrap(Wrapper):
             mean_field=_mean_field(self.metric),
             bounds=self._bounds,
         )
-        inner = super()._wrapper_spec()
-        return dataclasses.replace(inner, resampling=resampling, not_compared=None)
+        return dataclasses.replace(super()._wrapper_spec(), resampling=resampler, not_compared=None)
 
 
 def _mean_field(metric: Metric) -> str | None:
