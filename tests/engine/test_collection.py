@@ -30,7 +30,7 @@ CLASSIFYING = {
     "perplexity": M.Perplexity(),
     "ece": M.CalibrationError(from_logits=True),
 }
-# Each differs from another in one thing, which must keep their work apart.
+# Each metric differs from another in one option, so the two must not share their work.
 NEAR_TWINS = {
     "plain": M.F1(4),
     "ignoring": M.F1(4, ignore_index=0),
@@ -73,7 +73,7 @@ EXTRAS = {
 
 
 def alone(metric, given):
-    """The state of a metric that has nobody to share with."""
+    """The state of a metric that is updated alone."""
     reads = {name for route in M.Collection({"": metric}).pipeline.routes for name in route.reads}
     own = {k: v for k, v in given.items() if k in {"pred", "target", "mask", *reads}}
     return metric.update(metric.init(), **own)

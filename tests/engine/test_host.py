@@ -1,4 +1,4 @@
-"""A metric that measures on the host has all that the others have."""
+"""A metric that measures on the host supports everything that other metrics do."""
 
 from collections import Counter
 from dataclasses import dataclass

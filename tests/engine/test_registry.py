@@ -1,4 +1,4 @@
-"""Whose metric a name stands for."""
+"""The registry of names, and the options that `create` reads."""
 
 import pickle
 from dataclasses import dataclass

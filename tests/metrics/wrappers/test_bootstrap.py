@@ -1,4 +1,4 @@
-"""How a bootstrap keeps its units. `test_intervals` has what it makes of them."""
+"""How a bootstrap assigns units to buckets. `test_intervals` checks the intervals."""
 
 import math
 import pickle
@@ -15,7 +15,7 @@ from tests.metrics.table import TABLE
 from xutils import metrics as M
 
 RNG = np.random.default_rng(0)
-SIZE = 300  # more than get buckets of their own
+SIZE = 300  # more units than there are reserved buckets
 LABELS = RNG.integers(4, size=SIZE)
 LOGITS = np.float32(RNG.normal(size=(SIZE, 4)) + 2 * np.eye(4)[LABELS])
 VALUES, UNITS = np.float32(RNG.normal(size=SIZE)), RNG.integers(1000, 1060, size=SIZE)
