@@ -1,5 +1,6 @@
 """The code in the manual and in the docstrings runs, and the manual agrees with the code."""
 
+import ast
 import doctest
 import importlib
 import inspect
@@ -52,10 +53,14 @@ def test_the_code_of_a_page_runs(page, tmp_path):
 
 def test_the_docstrings_examples_hold(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    results = [doctest.testmod(importlib.import_module(name)) for name in MODULES]
-    assert (
-        sum(result.failed for result in results) == 0 < sum(result.attempted for result in results)
-    )
+    runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
+    # doctest's own search would skip what a module defines but `publish` has given another path.
+    for module in map(importlib.import_module, MODULES):
+        for node in ast.walk(ast.parse(inspect.getsource(module))):
+            if isinstance(node, ast.Constant) and ">>> " in str(node.value):
+                place = module.__name__, module.__file__, node.lineno - 1
+                runner.run(parser.get_doctest(node.value, dict(vars(module)), *place))
+    assert runner.failures == 0 < runner.tries
 
 
 def test_the_table_of_metrics_is_in_step_with_the_registry():

@@ -1,5 +1,6 @@
 """`help()` on anything public names every parameter, says what comes back, and shows no more."""
 
+import doctest
 import inspect
 import pydoc
 import re
@@ -46,6 +47,17 @@ def faults_of(value):
 def test_every_parameter_and_result_is_described():
     faults = [f"{path} {fault}" for path in PUBLIC for fault in faults_of(PUBLIC[path])]
     assert not faults, "\n".join(faults)
+
+
+def test_every_metric_has_an_example_that_runs_by_itself():
+    runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
+    for name in set(xutils.metrics.__all__) - {"Batch", "kinds", "register", "registered"}:
+        test = parser.get_doctest(
+            getattr(xutils.metrics, name).__doc__, {"__name__": "__main__"}, name, None, 0
+        )
+        assert any(example.want for example in test.examples), name
+        runner.run(test)
+    assert runner.failures == 0
 
 
 @pytest.mark.parametrize("path", [path for path in PUBLIC if inspect.isclass(PUBLIC[path])])

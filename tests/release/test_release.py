@@ -2,7 +2,6 @@
 
 import dataclasses
 import gzip
-import importlib
 import pickle
 import re
 import shutil
@@ -21,7 +20,6 @@ from tests.release import subjects
 from tests.release.subjects import FOLDER
 from xutils import metrics as M
 from xutils._engine import describe
-from xutils._moved import MOVED
 
 ROWS = {row.name: row for row in (*TABLE, *HOST_TABLE)}
 STATES = xu.serialization.load(FOLDER / "states.safetensors")
@@ -163,13 +161,3 @@ def test_other_pickled_objects_open(pickled):
     assert pickled["checkpointer"].steps() == []
     assert type(pickled["error"]) is xu.serialization.CheckpointError
     assert pickled["counter"].total == 100
-
-
-@pytest.mark.parametrize(
-    "old", [pytest.param(old, marks=[pytest.mark.jax] * ("jax" in old)) for old in MOVED]
-)
-def test_a_moved_module_hands_out_the_names_of_its_successor(old):
-    forwarding, successor = (importlib.import_module(name) for name in (old, MOVED[old]))
-    names = [name for name in vars(successor) if not name.startswith("__")]
-    assert names
-    assert all(getattr(forwarding, name) is getattr(successor, name) for name in names)

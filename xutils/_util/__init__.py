@@ -24,6 +24,7 @@ from xutils._util.options import (
     whole_number,
     with_own_code,
 )
+from xutils._util.publishing import publish
 from xutils._util.text import append_line, as_csv, counted, numbered_lines, repeated
 from xutils._util.tree import (
     KeyPath,
@@ -71,6 +72,7 @@ __all__ = [
     "numbered_lines",
     "one_of",
     "positive_number",
+    "publish",
     "reason_to_keep",
     "repeated",
     "require",

@@ -5,12 +5,14 @@
 50.0
 """
 
+from xutils._util import publish
 from xutils.compat._averages import (
     METRICS_REGISTRY,
     AverageMetric,
     Averager,
     GradNormMetric,
     LossMetric,
+    Registry,
 )
 from xutils.compat._coords import make_coord, to_pixel_samples
 from xutils.compat._data import (
@@ -111,3 +113,6 @@ __all__ = [
     "time_text",
     "to_pixel_samples",
 ]
+
+publish(__name__)
+publish(__name__, Registry)

@@ -5,6 +5,7 @@ coordinate follows the axes, as (row, column) does. Every function compiles and 
 on torch and JAX.
 """
 
+from xutils._util import publish
 from xutils.coords._fourier import fourier_features
 from xutils.coords._grids import from_pixel_samples, make_cell, make_coord, to_pixel_samples
 from xutils.coords._querying import query_grid
@@ -22,3 +23,5 @@ __all__ = [
     "sample_at",
     "to_pixel_samples",
 ]
+
+publish(__name__)

@@ -1,5 +1,6 @@
 """Preparing samples and batches, for any backend."""
 
+from xutils._util import publish
 from xutils.data._balancing import balanced_weights
 from xutils.data._batching import collate, length_mask, pad_batch, pad_sequences
 from xutils.data._cropping import crop_or_pad
@@ -18,3 +19,5 @@ __all__ = [
     "read_file_list",
     "stft_presets",
 ]
+
+publish(__name__)

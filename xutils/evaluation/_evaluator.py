@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -167,7 +168,11 @@ class Evaluator:
         return repr(self._updater.collection).replace("Collection", "Evaluator", 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (dict(self._updater.collection), self._updater.jit, self.state_dict())
+        build = partial(Evaluator, jit=self._updater.jit)
+        return build, (dict(self._updater.collection),), self.state_dict()
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        self.load_state_dict(state)
 
     def _replace_state(self, *parts: ByMetric) -> None:
         with self._lock:

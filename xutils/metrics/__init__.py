@@ -1,12 +1,15 @@
 """Metrics, written once against the array API: functions, and classes with a pure state."""
 
 from xutils._engine import Batch, Collection, Metric, SampleMean, create, register, registered
+from xutils._util import publish
 from xutils.metrics import kinds
 from xutils.metrics.aggregation import (
     GradNorm,
     Loss,
     Max,
     Mean,
+    MeanOf,
+    MeanOfEach,
     Min,
     Quantile,
     Std,
@@ -14,8 +17,6 @@ from xutils.metrics.aggregation import (
     mean_of,
     mean_of_each,
 )
-from xutils.metrics.aggregation import MeanOf as MeanOf  # for pickles
-from xutils.metrics.aggregation import MeanOfEach as MeanOfEach
 from xutils.metrics.audio import (
     SDR,
     SISDR,
@@ -303,3 +304,6 @@ __all__ = [
     "stft_distance",
     "stoi",
 ]
+
+publish(__name__)
+publish(__name__, MeanOf, MeanOfEach)

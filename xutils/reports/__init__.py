@@ -1,6 +1,7 @@
 """Reports: printing them, putting them in tables, and comparing them."""
 
 from xutils._statistics import Jackknife, Replicates
+from xutils._util import publish
 from xutils.reports._compare import check_same_metrics, compare
 from xutils.reports._outcome import Outcome, Pairing
 from xutils.reports._printing import aligned
@@ -29,3 +30,6 @@ __all__ = [
     "shape_of",
     "table",
 ]
+
+publish("xutils", Report, compare, table)
+publish(__name__, Jackknife, Outcome, Pairing, Replicates, Slicing)

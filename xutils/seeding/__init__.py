@@ -1,5 +1,7 @@
 """Seeds, named random streams, and the random state of a program and of its data loader."""
 
+from xutils._util import publish
+from xutils.seeding.draws import DrawLog
 from xutils.seeding.generators import (
     fixed_seed_worker,
     generator,
@@ -19,3 +21,6 @@ __all__ = [
     "set_seed",
     "set_state",
 ]
+
+publish(__name__)
+publish(__name__, DrawLog)

@@ -60,6 +60,12 @@ class ResumableLoader(Generic[Item]):
         self._draws = DrawLog(self._host_states)
         self._logs_draws = has_random_order(loader)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_draws" not in state:  # a released pickle has no log of draws
+            self._draws = DrawLog(self._host_states)
+            self._logs_draws = has_random_order(self._loader)
+
     def __iter__(self) -> Iterator[Item]:
         return self
 

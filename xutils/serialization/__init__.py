@@ -1,5 +1,6 @@
 """Saving and loading trees, models and whole runs, as safetensors files with no pickle."""
 
+from xutils._util import publish
 from xutils.serialization.checkpoint import Checkpointer
 from xutils.serialization.comparison import LayerComparison, compare_layers
 from xutils.serialization.contents import contents_of as contents_of  # only the CLI uses it
@@ -35,3 +36,5 @@ __all__ = [
     "serialize_model",
     "swap_state",
 ]
+
+publish(__name__)

@@ -1,5 +1,6 @@
 """The parts of a training loop, for torch and Flax."""
 
+from xutils._util import publish
 from xutils.training._counter import StepCounter
 from xutils.training._counter import period_ends as period_ends  # for compat
 from xutils.training._optimizers import make_optimizer, weight_decay_groups
@@ -28,3 +29,5 @@ __all__ = [
     "measure_inference_time",
     "weight_decay_groups",
 ]
+
+publish(__name__)

@@ -5,5 +5,8 @@ saved. The saved form is NumPy float64 or int64, whichever backend held the fiel
 """
 
 from xutils._engine import Counts, Kind, Max, Mean, Min, Moments, Samples, Sum
+from xutils._util import publish
 
 __all__ = ["Counts", "Kind", "Max", "Mean", "Min", "Moments", "Samples", "Sum"]
+
+publish(__name__)

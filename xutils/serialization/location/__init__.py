@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from xutils._util import PathLike, is_url, local_path, require
+from xutils._util import PathLike, is_url, local_path, publish, require
 from xutils.serialization.location.base import Location
 from xutils.serialization.location.local import Local
 from xutils.serialization.location.remote import Remote
 from xutils.serialization.location.temp_files import scratch_folder
 
 __all__ = ["Local", "Location", "StorageOptions", "locate", "scratch_folder"]
+
+publish("xutils.serialization", Local, Remote)
 
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
