@@ -6,6 +6,7 @@ The quick sessions leave out what is marked `slow`.
 """
 
 import contextlib
+import gc
 import importlib
 import os
 from importlib.util import find_spec
@@ -41,6 +42,12 @@ def pytest_configure(config):
     on_cpu = config.getoption("device") == "cpu"
     os.environ["JAX_PLATFORMS"] = "cpu" if on_cpu else "cuda,cpu"
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    gc.set_threshold(100_000)  # at the default, collecting garbage takes a tenth of the time
+
+
+def pytest_collection_finish():
+    """Tracing makes many objects, and each full collection would also visit every test's."""
+    gc.freeze()
 
 
 def needs_of(path):
