@@ -23,7 +23,7 @@ def test_every_metric_is_listed_with_the_options_that_the_files_leave_open():
     assert set(M.registered()) <= set(rows)
     assert rows["psnr"] == ["data_range=None, luma=False, crop=0, quantize=False"]
     assert rows["stoi"] == ["extended=False"]
-    assert "crop: The pixels to drop" in printed("metrics", "psnr")
+    assert "crop: The number of pixels to drop" in printed("metrics", "psnr")
     assert "did you mean 'psnr'" in refusal("metrics", "PSNR")
 
 

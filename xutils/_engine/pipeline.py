@@ -24,6 +24,7 @@ class Pipeline:
         self._encoded = [route for route in self.routes if route.encode and route.encode.needs_host]
         self._needs_length = any(route.form == "array or dict" for route in self.routes)
         self._refusing = {name: plan for name, plan in plans.items() if plan.refused}
+        self._region_unstated = _with_unstated_region(plans)
         self._sample_tests = [
             plan.inputs.is_one_sample
             for plan in plans.values()
@@ -64,6 +65,12 @@ class Pipeline:
         given = {name: value for name, value in arguments.items() if value is not None}
         if len(given) > ("pred" in given) + ("target" in given):
             for_each(self._refusing, partial(Plan.refuse, given=given))
+            if "region" in given and self._region_unstated:
+                raise InputError(
+                    f"another metric names its region with .on, so it is unclear what "
+                    f"{self._region_unstated[0]!r} scores: give it .on(region=None) for whole "
+                    'images, or .on(region="region")'
+                )
             read = {"pred", "target", "mask", *[n for route in self.routes for n in route.reads]}
             read.update([route.name for route in self.routes if route.reads_its_own_input(given)])
             if unread := [name for name in given if name not in read]:
@@ -105,6 +112,13 @@ class Pipeline:
         samples = [r.name for r in self.routes if r.form == "anything" and r.is_direct]
         lists = [given.get(name) for name in names if name in samples]
         return [len(value) for value in lists if isinstance(value, (list, tuple))]
+
+
+def _with_unstated_region(plans: Mapping[str, Plan]) -> list[str]:
+    """List the metrics that would read the extra `region` by default while another asks for it."""
+    routes = {name: r for name, plan in plans.items() for r in plan.routes if r.name == "region"}
+    asking = [r for r in routes.values() if not r.is_direct and r.source and "region" in r.reads]
+    return [name for name, route in routes.items() if asking and route.is_direct]
 
 
 def row_counts(tree: Any) -> list[int]:

@@ -20,8 +20,9 @@ class SampleMean(Metric):
     """The base of a mean over samples, which `Interval` and `PerSample` take. Define `per_sample`.
 
     >>> from dataclasses import dataclass
+    >>> from xutils import metrics as M
     >>> @dataclass(frozen=True)
-    ... class Bias(SampleMean):
+    ... class Bias(M.SampleMean):
     ...     def per_sample(self, batch, pred, target):
     ...         return pred - target
     >>> float(Bias().compute(Bias().update(Bias().init(), [1.0, 4.0], [1.0, 3.0])))

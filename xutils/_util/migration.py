@@ -14,6 +14,7 @@ import numpy as np
 _ADDED = re.compile(r"votes_.*|bad_regions|ids?([./].*)?")
 _RETIRED = ("sums_to_one",)  # a version 1 field of InceptionScore, replaced by votes
 _OLD_FLAGS = {"True": r"(1|'(?i:1|on|true|y|yes)')", "False": "0"}
+_OPTED_OUT = r"\.on\((region|id)=None\)|, (region|id)=None\b|\b(region|id)=None, "
 SETTLED = 2.0**60
 """A count of clear votes so large that no amount of later data outweighs it."""
 
@@ -38,8 +39,11 @@ def migrated_description(text: str, current: str) -> str:
     """Update a metric's stored description, before it is compared with the `current` one.
 
     Version 1 stored flags as they were given, such as 1 or "yes". It also stored the `average` of
-    a binary metric, which had no effect.
+    a binary metric, which had no effect. It read `region` and `id` only on request, so it needed no
+    `.on(region=None)`.
     """
+    if text == re.sub(_OPTED_OUT, "", current):
+        return current
     for name, value in re.findall(r"(\w+)=(True|False)\b", current):
         text = re.sub(rf"\b{name}={_OLD_FLAGS[value]}(?=[,)])", f"{name}={value}", text)
     return re.sub(r"(?<=\()average=[\w']+, (?![^()]*num_classes=)(?=[^()]*threshold=)", "", text)

@@ -122,3 +122,26 @@ def test_mistakes_name_their_cure():
         M.ssim(pred, target, spatial_dims=3, data_range=1)
     with pytest.raises(ValueError, match="spatial_dims must be one of 2, 3"):
         M.SSIM(spatial_dims=1)
+
+
+@pytest.mark.parametrize("source", ["region", lambda region: ~region], ids=["name", "function"])
+def test_a_metric_beside_one_that_asks_for_the_region_must_state_its_own(source):
+    pred, target = np.random.default_rng(0).random((2, 1, 3, 8, 8))
+    region, part = np.arange(64).reshape(1, 8, 8) < 9, M.PSNR(data_range=1).on(region=source)
+    with pytest.raises(ValueError, match=r"unclear what 'whole' scores.*region=None"):
+        xu.Evaluator({"part": part, "whole": M.PSNR(data_range=1)}).update(
+            pred, target, region=region
+        )
+    evaluator = xu.Evaluator({"part": part, "whole": M.PSNR(data_range=1).on(region=None)})
+    evaluator.update(pred, target, region=region)
+    assert_allclose(evaluator.compute()["whole"], peak_signal_noise_ratio(target, pred))
+
+
+def test_a_state_of_version_1_loads_into_a_metric_that_opts_out_of_the_region():
+    pred, target = np.random.default_rng(0).random((2, 1, 3, 8, 8))
+    old, new = (
+        xu.Evaluator({"": m}) for m in (M.PSNR(data_range=1), M.PSNR(data_range=1).on(region=None))
+    )
+    old.update(pred, target)
+    new.load_state_dict(old.state_dict() | {"version": 1})
+    assert new.compute() == old.compute()
