@@ -179,9 +179,9 @@ def test_sound_metrics_pass_on_each_backend(backend):
 
 
 @pytest.mark.torch
-def test_checks_of_other_shapes_do_not_affect_a_trace():
-    for metric, size in [(M.Grouped(M.MAE(), 2), 20), (M.Grouped(M.MAE(), 3), 12)]:
-        check_metric(metric, PRED[:size], TARGET[:size], group=LABELS[:size], backends=["torch"])
+def test_an_earlier_check_of_other_shapes_does_not_affect_a_trace():
+    check_metric(M.MAE(), PRED[:9], TARGET[:9], backends=["torch"])
+    check_metric(M.Bootstrap(M.MAE(), 20), PRED, TARGET, backends=["torch"])
 
 
 @pytest.mark.parametrize(
