@@ -180,8 +180,9 @@ def test_sound_metrics_pass_on_each_backend(backend):
 
 @pytest.mark.torch
 def test_an_earlier_check_of_other_shapes_does_not_affect_a_trace():
-    check_metric(M.MAE(), PRED[:9], TARGET[:9], backends=["torch"])
-    check_metric(M.Bootstrap(M.MAE(), 20), PRED, TARGET, backends=["torch"])
+    scores = np.random.default_rng(0).normal(size=(20, 3))
+    check_metric(M.MAE(), scores[:9, :2], scores[9:18, :2], backends=["torch"])
+    check_metric(M.Bootstrap(M.F1(3), 20), scores, LABELS, backends=["torch"])
 
 
 @pytest.mark.parametrize(
