@@ -9,8 +9,10 @@ from tests.libraries import ROOT
 OPEN = ("xutils", "xutils._engine.kinds", "xutils.metrics._common")
 
 
-def exported_by(package):
-    return getattr(importlib.import_module(package), "__all__", ())
+def is_submodule(package, name):
+    """A function that the package exports may have the name of its file."""
+    has_file = ROOT.joinpath(*package.split("."), f"{name}.py").exists()
+    return has_file and not callable(getattr(importlib.import_module(package), name, None))
 
 
 def imported_by(source):
@@ -20,8 +22,7 @@ def imported_by(source):
         elif isinstance(node, ast.ImportFrom):
             yield node.module
             for alias in node.names:
-                path = ROOT.joinpath(*node.module.split("."), f"{alias.name}.py")
-                if path.exists() and alias.name not in exported_by(node.module):
+                if is_submodule(node.module, alias.name):
                     yield f"{node.module}.{alias.name}"
 
 

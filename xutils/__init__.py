@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from xutils import _moved  # noqa: F401 (it makes old pickles open)
+from xutils import _moved
 
 __version__ = "0.1.0"
 __all__ = [

@@ -7,7 +7,7 @@ from weakref import WeakSet
 
 import numpy as np
 
-from xutils._util import args_from, by_flat_name, is_number, require
+from xutils._util import args_from, flatten_names, is_number, require
 from xutils.backend import Array, to_numpy
 from xutils.reports import Result, System, result_grid
 
@@ -237,7 +237,7 @@ def _draw_bars(ax: "Axes", system: System, by_height: Mapping[float, Result]) ->
 
 def _curves(result: Mapping[str, Any], name: str | None, *keys: str) -> dict[str, list[Any]]:
     """Find each name prefix that has a 1-D array for all of `keys`, and return those arrays."""
-    flat = by_flat_name(result)
+    flat = flatten_names(result)
     prefixes = [key.removesuffix(keys[0]) for key in flat if key.rpartition("/")[2] == keys[0]]
     if prefixes == sorted(prefixes):  # compiled functions sort keys as text: "10" before "9"
         prefixes.sort(key=lambda prefix: re.sub(r"\b\d+\b", lambda x: x[0].zfill(9), prefix))

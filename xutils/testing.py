@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import pickle
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
@@ -13,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from xutils._engine import Inputs, is_numeric, plan_of, to_host
-from xutils._util import by_flat_name, tree_leaves, tree_map
+from xutils._util import flatten_names, tree_leaves, tree_map
 from xutils.backend import NAMES, Array, arrays_like
 from xutils.evaluation import Evaluator
 from xutils.metrics import Bootstrap, ByQuery, Interval, Metric, PerSample, Running
@@ -157,7 +156,7 @@ class _Runner:
         return state
 
     def compute(self, state: Any) -> Inputs:
-        result = by_flat_name({"result": to_host(self.call(self.metric.compute, state))})
+        result = flatten_names({"result": to_host(self.call(self.metric.compute, state))})
         bounds = self.metric.result_bounds
         for key, ends in bounds.items() if isinstance(bounds, Mapping) else [("result", bounds)]:
             for name, x in result.items():
@@ -241,7 +240,7 @@ def _check_states(run: _Runner, reference: _Runner) -> None:
 def _check_compiling_and_saving(run: _Runner, reference: _Runner) -> None:
     """Run eager and traced. Then save an `Evaluator` halfway, and resume it on the reference."""
     whole = reference.result(run.batch)
-    traced = {"compiling": _traced(run)} if run.is_traceable else {}
+    traced = {"compiling": run.ops.compiler.trace(run.metric.update)} if run.is_traceable else {}
     for check, step in {"backend": run.metric.update, **traced}.items():
         with run.checking(check):
             run.expect(run.compute(run.call(step, run.empty, **run.convert(run.batch))), whole)
@@ -259,18 +258,6 @@ def _check_compiling_and_saving(run: _Runner, reference: _Runner) -> None:
         resumed = pickle.loads(pickled) if pickled else resumed
         resumed.update(**reference.convert(second))
         run.expect(resumed.compute(), unbroken.compute())
-
-
-def _traced(run: _Runner) -> Any:
-    """`update` under a trace. On torch it skips code generation, which would take a minute."""
-
-    def update(state: Any, /, **batch: Any) -> Any:
-        return run.metric.update(state, **batch)
-
-    update.__code__ = update.__code__.replace()  # torch limits the traces of each code object
-    if run.library != "torch":
-        return run.step
-    return sys.modules["torch"].compile(update, backend="eager", fullgraph=True, dynamic=False)
 
 
 def _map_columns(function: Callable[[Any], Any], batch: Inputs) -> Inputs:

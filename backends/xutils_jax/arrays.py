@@ -75,7 +75,7 @@ class JaxArrays(Arrays):
     def is_sharded(self, array: Array) -> bool:
         return is_sharded(array)
 
-    def quiet(self) -> AbstractContextManager[Any]:
+    def ignore_float_errors(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
     def wait(self, tree: Any = None) -> None:

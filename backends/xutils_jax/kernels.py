@@ -55,7 +55,7 @@ class JaxKernels(JaxArrays, Kernels):
             return plain(flags)
         return self._by_platform(lambda: cpu.count_true(flags.ravel()), lambda: plain(flags), flags)
 
-    def largest(self, values: Array, axis: Any, keepdims: bool = False) -> Array:
+    def max_or_nan(self, values: Array, axis: Any, keepdims: bool = False) -> Array:
         has_nan = jnp.isnan(values).any(axis, keepdims=keepdims)  # JAX 0.10's CPU max drops NaN
         return jnp.where(has_nan, jnp.nan, values.max(axis, keepdims=keepdims))
 
@@ -66,7 +66,7 @@ class JaxKernels(JaxArrays, Kernels):
 
         # On a CPU, lax.reduce compiles quickly but runs one element at a time; halving vectorises.
         def halved_first() -> Parts:
-            rows = tuple(self.join_first(part, ndim) for part in parts)
+            rows = tuple(self.flatten_leading(part, ndim) for part in parts)
             return reduced(self._halve(combine, rows, down_to=cpu.SHORT_FOLD), 1)
 
         if parts[0].size <= cpu.SHORT_FOLD:
@@ -82,7 +82,7 @@ class JaxKernels(JaxArrays, Kernels):
 
         # Batched LAPACK calls wait for XLA's threads, and deadlock if they occupy all the threads.
         def one_at_a_time() -> Array:
-            systems = [self.join_first(x, vectors.ndim - 1) for x in (matrices, vectors)]
+            systems = [self.flatten_leading(x, vectors.ndim - 1) for x in (matrices, vectors)]
             return jax.lax.map(lambda own: _by_cholesky(*own), systems).reshape(vectors.shape)
 
         return jax.lax.platform_dependent(
@@ -101,7 +101,7 @@ class JaxKernels(JaxArrays, Kernels):
     def repeat(self, step: Callable[..., Parts], times: int, arrays: Parts) -> Parts:
         return cast(Parts, jax.lax.fori_loop(0, times, lambda _, held: step(self, *held), arrays))
 
-    def bits_of(self, floats: Array) -> Array:
+    def bitcast_to_int32(self, floats: Array) -> Array:
         return jax.lax.bitcast_convert_type(floats, jnp.int32)
 
     def segment_sum(self, values: Array, index: Array, size: int) -> Array:
@@ -125,18 +125,18 @@ class JaxKernels(JaxArrays, Kernels):
         on_cpu = functools.partial(cpu.histogram, index, size) if is_long else scattered
         return self._by_platform(on_cpu, on_accelerator, index)
 
-    def pick(self, values: Array, index: Array) -> Array:
+    def take_last_axis(self, values: Array, index: Array) -> Array:
         def selected() -> Array:  # for a gather, a TPU would first copy all the values
             is_own = self.last_axis_index(values) == index.astype(int)[..., None]
             return jnp.where(is_own, values, 0).sum(-1, dtype=values.dtype)
 
-        gathered = functools.partial(super().pick, values, index)
+        gathered = functools.partial(super().take_last_axis, values, index)
         if not self.is_traced(values):
             return gathered()
         return jax.lax.platform_dependent(tpu=selected, default=gathered)
 
     def rows_at(self, values: Array, index: Sequence[Array]) -> Array:
-        def selected() -> Array:  # as in `pick`, avoid a gather on a TPU
+        def selected() -> Array:  # as in `take_last_axis`, avoid a gather on a TPU
             is_chosen = jnp.ones(index[0].shape, bool)
             for own, size in zip(index, values.shape, strict=False):
                 is_chosen = is_chosen[..., None] & jnp.expand_dims(
@@ -185,7 +185,7 @@ class JaxKernels(JaxArrays, Kernels):
             return plain(logits, index)
 
         def in_blocks() -> Array:
-            rows = self.join_first(logits, index.ndim), index.ravel()
+            rows = self.flatten_leading(logits, index.ndim), index.ravel()
             at_once = rows_in_cache(rows[0])
             flat = jax.lax.map(lambda row: plain(*row), rows, batch_size=at_once)
             return flat.reshape(index.shape)
@@ -208,7 +208,9 @@ class JaxKernels(JaxArrays, Kernels):
             return plain()
 
         def sliced() -> Array:  # XLA removes the unused signal energy
-            return cpu.energy_and_error(*[self.join_last(x, ndim) for x in (first, second)])[1]
+            return cpu.energy_and_error(*[self.flatten_trailing(x, ndim) for x in (first, second)])[
+                1
+            ]
 
         return self._by_platform(sliced, plain, first)
 
@@ -231,7 +233,7 @@ class JaxKernels(JaxArrays, Kernels):
     def map_rows(self, function: Callable[..., Any], *arrays: Array) -> Any:
         return jax.vmap(function)(*arrays)
 
-    def map_in_turn(self, function: Callable[[Array], Any], rows: Array) -> Any:
+    def map_sequentially(self, function: Callable[[Array], Any], rows: Array) -> Any:
         # Wrap `function`, or JAX would reuse an earlier trace with stale captured values.
         return jax.lax.map(jax.checkpoint(lambda row: function(row), prevent_cse=False), rows)
 

@@ -1,5 +1,5 @@
 """The NumPy backend of xutils: plain arrays and trees of them, on the host."""
 
-from xutils_numpy.kernels import KERNELS
+# mypy: implicit-reexport
 
-__all__ = ["KERNELS"]
+from xutils_numpy.kernels import KERNELS

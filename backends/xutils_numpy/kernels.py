@@ -71,10 +71,10 @@ class NumpyKernels(NumpyArrays, Kernels):
         self._map(copy, [slice(i, min(i + step, len(slabs))) for i in range(0, len(slabs), step)])
         return joined
 
-    def surely_below(self, integers: Array, stop: int) -> bool:
+    def known_below(self, integers: Array, stop: int) -> bool:
         return bool(integers.size and integers.min() >= 0 and integers.max() < stop)
 
-    def surely_within(self, floats: Array, low: float, high: float) -> bool:
+    def known_within(self, floats: Array, low: float, high: float) -> bool:
         return bool(floats.size and floats.min() >= low and floats.max() <= high)
 
     def keep_only(self, keep: Array, *tables: Array) -> Parts:
@@ -93,15 +93,15 @@ class NumpyKernels(NumpyArrays, Kernels):
             [row.searchsorted(its, side) for row, its in zip(ascending, levels, strict=True)]
         )
 
-    def pick(self, values: Array, index: Array) -> Array:
+    def take_last_axis(self, values: Array, index: Array) -> Array:
         if values.ndim == 2:  # three times as fast as take_along_axis
             return values[np.arange(len(values)), index]
-        return super().pick(values, index)
+        return super().take_last_axis(values, index)
 
     def label_rank(self, scores: Array, index: Array) -> Array:
         scores = self.floating(scores)
         # Comparing with a broadcast column is slow, so a small one is expanded once for both uses.
-        own = self.pick(scores, index)[..., None]
+        own = self.take_last_axis(scores, index)[..., None]
         own = np.where(own == -np.inf, np.nan, own)
         own = own.repeat(scores.shape[-1], -1) if scores.size <= _SMALL else own
         higher = scores > own
@@ -150,10 +150,10 @@ class NumpyKernels(NumpyArrays, Kernels):
         return super().squared_distance(gaps, None, ndim)
 
     def separable_filter(self, planes: Array, taps: Sequence[float]) -> Array:
-        with self.quiet():  # an infinite pixel times a zero of the band warns
+        with self.ignore_float_errors():  # an infinite pixel times a zero of the band warns
             return by_banded_products(planes, taps)
 
-    def remembering_order(self) -> Kernels:
+    def with_sort_cache(self) -> Kernels:
         ops = NumpyKernels(np)
         ops._sort_cache = {}
         return ops

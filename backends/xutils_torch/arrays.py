@@ -103,7 +103,7 @@ class TorchArrays(Arrays):
             return True
         return bool(torch._C._functorch.is_batchedtensor(array))
 
-    def quiet(self) -> AbstractContextManager[Any]:
+    def ignore_float_errors(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
     def wait(self, tree: Any = None) -> None:

@@ -8,12 +8,17 @@ from typing import Any, cast
 
 import torch
 
+from xutils._util import with_own_code
 from xutils.backend import Compiler, Function, cached_by_key
 
 
 class TorchCompiler(Compiler):
     def jit(self, function: Function) -> Function:
         return cast(Function, partial(Compiled(), function))
+
+    def trace(self, function: Function) -> Function:
+        entry = with_own_code(lambda *arguments, **inputs: function(*arguments, **inputs))
+        return cast(Function, torch.compile(entry, backend="eager", fullgraph=True, dynamic=False))
 
     def compile_step(self, step: Function, key: Hashable, runs_user_code: bool) -> Function:
         if not runs_user_code:

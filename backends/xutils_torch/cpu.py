@@ -60,7 +60,7 @@ def label_rank(scores: Array, index: Array) -> Array:
     return torch.rsub(behind.long(), scores.shape[-1])
 
 
-def count_reaching(scores: Array, flags: Array) -> Array:
+def count_at_or_above(scores: Array, flags: Array) -> Array:
     """Compare one column at a time, since comparing all pairs at once would overflow the cache."""
     scores, weights = by_column(scores, scores.dtype), by_column(flags, scores.dtype)
     counts, reaches = torch.zeros_like(scores), torch.empty_like(scores)

@@ -103,7 +103,7 @@ class TorchKernels(TorchArrays, Kernels):
         solved = torch.linalg.solve_triangular(lower.mT, half, upper=True).squeeze(-1)
         return torch.where(failed.unsqueeze(-1) == 0, solved, torch.nan)
 
-    def bits_of(self, floats: Array) -> Array:
+    def bitcast_to_int32(self, floats: Array) -> Array:
         if torch.compiler.is_compiling() or is_plain(floats):
             return floats.view(torch.int32)
         return _Bits.apply(floats.detach())  # type: ignore[no-untyped-call]
@@ -134,18 +134,18 @@ class TorchKernels(TorchArrays, Kernels):
         ones = index.new_ones((), dtype=self._count_dtype(index)).expand(index.shape)
         return self.segment_sum(ones, index.long(), size)
 
-    def surely_below(self, integers: Array, stop: int) -> bool:
+    def known_below(self, integers: Array, stop: int) -> bool:
         return self._is_plain_cpu(integers) and cpu.all_below(integers, stop)
 
-    def surely_within(self, floats: Array, low: float, high: float) -> bool:
+    def known_within(self, floats: Array, low: float, high: float) -> bool:
         return self._may_branch_on(floats) and cpu.all_within(floats, low, high)
 
     def any_outside(self, rows: Array, low: float, high: float) -> Array:
-        if self.surely_within(rows, low, high):
+        if self.known_within(rows, low, high):
             return rows.new_zeros(rows.shape[:-1], dtype=torch.bool)
         return super().any_outside(rows, low, high)
 
-    def pick(self, values: Array, index: Array) -> Array:
+    def take_last_axis(self, values: Array, index: Array) -> Array:
         return namespace.gather(values, -1, index.unsqueeze(-1)).squeeze(-1)
 
     def rows_at(self, values: Array, index: Sequence[Array]) -> Array:
@@ -165,12 +165,12 @@ class TorchKernels(TorchArrays, Kernels):
     def search_rows(self, ascending: Array, levels: Array, side: str) -> Array:
         return torch.searchsorted(ascending.contiguous(), levels.contiguous(), side=side)
 
-    def count_reaching(self, scores: Array, flags: Array) -> Array:
+    def count_at_or_above(self, scores: Array, flags: Array) -> Array:
         if self._is_plain_cpu(scores, flags) and cpu.has_many_short_rows(scores):
-            return cpu.count_reaching(scores.detach(), flags)
+            return cpu.count_at_or_above(scores.detach(), flags)
         if self._is_plain_cpu(scores, flags) and scores.shape[-1] >= cpu.FEW_CLASSES:
             return cpu.count_reaching_in_order(scores.detach(), flags)
-        return super().count_reaching(scores, flags)
+        return super().count_at_or_above(scores, flags)
 
     def best_matching(self, gains: Array) -> Array:
         return matching.best_total(gains)
@@ -204,7 +204,7 @@ class TorchKernels(TorchArrays, Kernels):
         if self.on_host(logits) or torch.compiler.is_compiling():
             return exact()
         logs = self.floating(logits).log_softmax(-1)
-        return logs if index is None else self.pick(logs, index)
+        return logs if index is None else self.take_last_axis(logs, index)
 
     def _sum_of_exp(self, floats: Array, offset: Array, is_scratch: bool) -> Array:
         below = floats.sub_(offset) if is_scratch else floats - offset
@@ -247,13 +247,13 @@ class TorchKernels(TorchArrays, Kernels):
     def map_rows(self, function: Callable[..., Any], *arrays: Array) -> Any:
         return torch.vmap(function)(*arrays)
 
-    def map_in_turn(self, function: Callable[[Array], Any], rows: Array) -> Any:
+    def map_sequentially(self, function: Callable[[Array], Any], rows: Array) -> Any:
         is_transformed = (
             not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
         )
         if torch.is_grad_enabled() and not is_transformed:  # torch.func rejects checkpointing
             function = functools.partial(checkpoint, function, use_reentrant=False)
-        return super().map_in_turn(function, rows)
+        return super().map_sequentially(function, rows)
 
     def map_blocks(self, function: Callable[..., Any], arrays: Parts, *options: Hashable) -> Any:
         if self._is_plain_cpu(*arrays):

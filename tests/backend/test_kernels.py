@@ -29,8 +29,8 @@ def row_sums(ops, first, second, factor):
 
 
 CASES = {
-    "largest": (
-        lambda ops, x: ops.largest(x, -1),
+    "max_or_nan": (
+        lambda ops, x: ops.max_or_nan(x, -1),
         [np.where(np.arange(24_000).reshape(3, -1) == 10, np.nan, np.float32(1))],
     ),
     "solve": (
@@ -60,7 +60,10 @@ CASES = {
         ],
     ),
     "best_matching": (lambda ops, x: ops.best_matching(x), [np.abs(floats(4, 6))]),
-    "map_in_turn": (lambda ops, x: ops.map_in_turn(lambda row: {"a": 2 * row}, x), [floats(3, 2)]),
+    "map_sequentially": (
+        lambda ops, x: ops.map_sequentially(lambda row: {"a": 2 * row}, x),
+        [floats(3, 2)],
+    ),
     "add_each": (lambda ops, *x: ops.add_each([*x], [*x]), [floats(3), floats(2, 2)]),
     "norm": (lambda ops, *x: ops.norm(x), [floats(3) * 2.0**80, floats(2, 2) * 2.0**80]),
     "segment_sum, crowded": (
@@ -79,8 +82,8 @@ CASES = {
     "by_column": (lambda ops, x: ops.by_column(x), [floats(3, 400, 5, nan=True)]),
     "by_column, of integers": (lambda ops, x: ops.by_column(x) / 2, [integers(9, 3, 400, 5)]),
     **{
-        f"count_reaching, {shape}": (
-            lambda ops, scores, flags: ops.count_reaching(scores, flags > 0),
+        f"count_at_or_above, {shape}": (
+            lambda ops, scores, flags: ops.count_at_or_above(scores, flags > 0),
             [floats(*shape), floats(*shape)],
         )
         for shape in [(6,), (3, 4, 9), (0, 5), (4, 40), (0, 40), (70,), (3, 400, 9), (2, 30, 200)]
@@ -123,8 +126,11 @@ CASES = {
     "segment_count": (lambda ops, x: ops.segment_count(x, 7), [integers(5, 70_001)]),
     "segment_count, of two": (lambda ops, x: ops.segment_count(x, 2), [integers(2, 70_001)]),
     "segment_count, short": (lambda ops, x: ops.segment_count(x, 7), [integers(5, 30)]),
-    "pick, of a table": (lambda ops, *x: ops.pick(*x), [floats(4, 5), integers(5, 4)]),
-    "pick": (lambda ops, *x: ops.pick(*x), [floats(3, 4, 5), integers(5, 3, 4)]),
+    "pick, of a table": (lambda ops, *x: ops.take_last_axis(*x), [floats(4, 5), integers(5, 4)]),
+    "take_last_axis": (
+        lambda ops, *x: ops.take_last_axis(*x),
+        [floats(3, 4, 5), integers(5, 3, 4)],
+    ),
     "rows_at": (
         lambda ops, x, *index: ops.rows_at(x, index),
         [floats(3, 4, 5), integers(3, 6), integers(4, 6)],
@@ -224,7 +230,7 @@ def test_a_primitive_equals_its_default(lib, ops, name):
     with PORTABLE.quiet():
         expected = call(PORTABLE, *inputs)
     run = ops.compiler.jit(partial(call, ops)) if lib.backend == "jax" else partial(call, ops)
-    with ops.quiet():
+    with ops.ignore_float_errors():
         found = run(*map(lib, inputs))
     for ours, default in zip(tree_leaves(found), tree_leaves(expected), strict=True):
         assert ours.shape == default.shape
@@ -239,14 +245,14 @@ def test_a_nan_stays_in_its_plane_of_the_filter(lib, ops):
 
 
 @pytest.mark.parametrize("repeats", [1, 100])
-def test_surely_below_never_vouches_for_a_bad_value(lib, ops, repeats):
-    assert not ops.surely_below(lib([0, 3] * repeats), 3)
-    assert not ops.surely_below(lib([-1, 2] * repeats), 3)
+def test_known_below_never_vouches_for_a_bad_value(lib, ops, repeats):
+    assert not ops.known_below(lib([0, 3] * repeats), 3)
+    assert not ops.known_below(lib([-1, 2] * repeats), 3)
 
 
 @pytest.mark.parametrize("bad", [-0.5, 1.5, np.nan])
-def test_surely_within_never_vouches_for_a_bad_value(lib, ops, bad):
-    assert not ops.surely_within(lib([[0.5, bad]]), 0, 1)
+def test_known_within_never_vouches_for_a_bad_value(lib, ops, bad):
+    assert not ops.known_within(lib([[0.5, bad]]), 0, 1)
 
 
 @pytest.mark.parametrize("other", [0.5, np.nan])

@@ -124,7 +124,7 @@ def calls(monkeypatch):
 
     for name in ("argmax", "exp", "square"):
         count(np, name)
-    for name in ("label_rank", "surely_below", "segment_count", "squared_distance"):
+    for name in ("label_rank", "known_below", "segment_count", "squared_distance"):
         count(type(host()), name)
     return counts
 
@@ -136,7 +136,7 @@ def test_common_work_is_done_once(calls, extras):
     # Two histograms of ranks, and one each of the true and of the predicted classes.
     # Under a mask, one more argmax finds the rows that tell logits from probabilities.
     assert calls.pop("argmax") == 1 + bool(extras)
-    assert calls == {"label_rank": 1, "surely_below": 1, "exp": 1, "segment_count": 4}
+    assert calls == {"label_rank": 1, "known_below": 1, "exp": 1, "segment_count": 4}
 
 
 def test_errors_and_wrapped_scores_are_shared_too(calls):

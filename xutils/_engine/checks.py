@@ -3,7 +3,7 @@
 from typing import Any, cast
 
 from xutils._engine.narrowing import to_device
-from xutils._util import InputError, names_its_errors
+from xutils._util import InputError, with_function_name
 from xutils.backend import Array, Function, Kernels, arrays_for, with_any_sharding
 
 Shape = tuple[int, ...]
@@ -14,7 +14,7 @@ TINY = 2.0**-52
 
 def metric_function(function: Function) -> Function:
     """Make a public function of arrays accept any sharding, and name itself in its errors."""
-    return cast(Function, names_its_errors(with_any_sharding(function)))
+    return cast(Function, with_function_name(with_any_sharding(function)))
 
 
 def as_arrays(**inputs: Any) -> tuple[Kernels, list[Array]]:

@@ -8,7 +8,7 @@ from xutils._engine.metric import Metric
 from xutils._engine.pipeline import Pipeline
 from xutils._engine.plan import Plan, for_each, plan_of
 from xutils._engine.schema import State
-from xutils._util import by_flat_name
+from xutils._util import flatten_names
 from xutils.backend import Array
 
 
@@ -104,7 +104,9 @@ class Collection(Mapping[str, Metric]):
         Returns:
             Arrays under flat names, such as "acc/top1", as an `Evaluator` has them.
         """
-        return by_flat_name(for_each(self.plans, Plan.compute, self.pipeline.validate_state(state)))
+        return flatten_names(
+            for_each(self.plans, Plan.compute, self.pipeline.validate_state(state))
+        )
 
     def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
         raise TypeError(

@@ -43,7 +43,7 @@ def hash_rows(ops: Kernels, array: Array, ndim: int) -> Array:
     """Hash each entry of the first `ndim` axes. The dtype and trailing zeros make no difference."""
     xp = ops.xp
     floats = xp.astype(array, xp.float32, copy=False)
-    bits = ops.bits_of(xp.where(floats == 0, 0.0, floats))
+    bits = ops.bitcast_to_int32(xp.where(floats == 0, 0.0, floats))
     words = xp.astype((bits ^ (bits >> 15)) & HASH_MASK, ops.index_dtype(array))
     while words.ndim > ndim:
         factors = mix(ops.last_axis_index(words) + 1) >> 15 | 1

@@ -139,7 +139,7 @@ def _run_stage(
     stage: Stage, ops: Kernels, like: Array, length: int | None, state: Any, given: Inputs
 ) -> dict[str, State]:
     fields = for_each(stage.plans, lambda plan, own: plan.fields_on(ops, own, like), state)
-    with ops.quiet():
+    with ops.ignore_float_errors():
         output = stage.step(ops, length, fields, given)
     states = for_each(stage.plans, _next_state, fields, output.merged, output.dynamic_deltas)
     for own in states.values():  # lets `compute` notice that it is being differentiated

@@ -158,7 +158,7 @@ class Plan:
     def merge(self, state: State, other: State) -> State:
         ops, like = arrays_for(*arrays_of(state), *arrays_of(other))
         first, second = self.fields_on(ops, state, like), self.fields_on(ops, other, like)
-        with ops.quiet():
+        with ops.ignore_float_errors():
             return pack(self.schema.merge(ops, first, second))
 
     def compute(self, state: State) -> Any:
@@ -221,7 +221,7 @@ class Plan:
 
     def merge_saved(self, *each: Fields) -> Fields:
         merged: Fields = {}
-        with host().quiet():
+        with host().ignore_float_errors():
             for name, kind in self.schema_with([name for saved in each for name in saved]).items():
                 parts = [saved[name] for saved in each if name in saved]
                 merged[name] = kind.merge_all(host(), parts or [kind.empty(host(), None)])
@@ -230,7 +230,7 @@ class Plan:
     def finish(self, saved: Fields) -> Any:
         """Compute the result of a saved state, in NumPy."""
         plan, totals = self.validated_totals(saved)
-        with host().quiet():
+        with host().ignore_float_errors():
             return tree_map(np.asarray, plan.result_or_nan(host(), totals))
 
     def finish_batch(self, saved: Fields, name: str) -> Any:
@@ -253,7 +253,7 @@ class Plan:
             raise InputError(
                 "got a dict in some batches and a single value in others: use a dict in all"
             )
-        with ops.quiet():
+        with ops.ignore_float_errors():
             totals = plan.read(ops, saved)
             for count, message in plan.fault_counts(ops, totals):
                 if message is not None and np.any(count):

@@ -5,7 +5,7 @@ from typing import Any
 
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.samples import Collected
-from xutils._util import InputError, initial_value, migrated
+from xutils._util import InputError, initial_value, migrate_state
 from xutils.backend import Array, Kernels
 
 State = dict[str, Array]
@@ -37,7 +37,7 @@ class Schema(dict[str, Kind]):
     def restore(self, ops: Kernels, saved: Fields, like: Array) -> Fields:
         return {name: self[name].restore(ops, field, like) for name, field in saved.items()}
 
-    def migrated(self, ops: Kernels, state: State, names: Collection[str]) -> State:
+    def migrate(self, ops: Kernels, state: State, names: Collection[str]) -> State:
         """Upgrade a state of version 1. `names` are the keys that it must have, packed or not."""
 
         def initial(name: str) -> Any:
@@ -47,7 +47,7 @@ class Schema(dict[str, Kind]):
                 return kind.empty(ops, like)[part] if part else kind.empty(ops, like)
             return kind.restore(ops, initial_value(name, kind.saved_shape), like)
 
-        return dict(migrated(state, names, initial))
+        return dict(migrate_state(state, names, initial))
 
     def unpack(self, ops: Kernels, state: State) -> Fields:
         """Convert a user's state to fields, and raise if it does not fit this schema."""
@@ -56,7 +56,7 @@ class Schema(dict[str, Kind]):
             for name, kind in self.items()
         }
         if set(state) != set(wanted := pack(keys)):
-            state = self.migrated(ops, state, wanted)
+            state = self.migrate(ops, state, wanted)
         if set(state) == set(wanted):
             fields = {
                 name: {p: state[k] for p, k in key.items()} if isinstance(key, dict) else state[key]

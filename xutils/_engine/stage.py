@@ -132,6 +132,6 @@ def accumulate_on_host(plan: Plan, batches: Iterable[Inputs]) -> Fields:
     fields = plan.schema.empty(ops, None)
     for inputs in batches:
         routed = {route.key: inputs[route.name] for route in plan.routes if route.name in inputs}
-        with ops.quiet():
+        with ops.ignore_float_errors():
             fields.update(stage.step_routed(ops, None, {"": fields}, routed).merged[""])
     return plan.schema.save(ops, fields)

@@ -177,7 +177,7 @@ def _merge_parts(kind: Kind, parts: list[Any]) -> Any:
         joined = dataclasses.replace(kind, capacity=None).merge_all(host(), parts)
         seen = sum(part["seen"].astype(np.int64) for part in parts)
         parts = [kind.empty(host(), None), {**joined, "seen": np.asarray(seen)}]
-    with host().quiet():
+    with host().ignore_float_errors():
         return kind.merge_all(host(), parts)
 
 

@@ -142,7 +142,7 @@ class Rows:
     def of(self, values: Array) -> Array:
         """Reshape per-sample values for the reductions, which take the result as `rows`."""
         given = len(self._samples)
-        return values if given == self.ndim else self.ops.join_first(values, given)
+        return values if given == self.ndim else self.ops.flatten_leading(values, given)
 
     def masked(self, rows: Array, filler: float) -> Array:
         if self.kept is None:
@@ -182,7 +182,7 @@ class Rows:
     def largest(self, rows: Array) -> Array:
         rows = self.masked(rows, -math.inf)
         if self.groups is None:
-            return self.ops.largest(rows, axis=tuple(range(self.ndim)))
+            return self.ops.max_or_nan(rows, axis=tuple(range(self.ndim)))
         return self.ops.segment_max(rows, self.group, self.groups)
 
     def of_each_row(self, reduced: Array) -> Array:

@@ -1,5 +1,7 @@
 """Confidence intervals and paired tests from a result's replicates, independent of any metric."""
 
+# mypy: implicit-reexport
+
 from xutils._statistics.intervals import (
     UNBOUNDED,
     Bounds,
@@ -9,17 +11,3 @@ from xutils._statistics.intervals import (
 )
 from xutils._statistics.paired import paired_percentiles, paired_test
 from xutils._statistics.replicates import Jackknife, Replicates, rounding, with_intervals
-
-__all__ = [
-    "UNBOUNDED",
-    "Bounds",
-    "Jackknife",
-    "Replicates",
-    "Uncertainty",
-    "confidence_interval",
-    "paired_percentiles",
-    "paired_test",
-    "rounding",
-    "with_intervals",
-    "within",
-]

@@ -122,7 +122,7 @@ def std_and_skewness(ops: Kernels, resampled: Array, near: Array) -> tuple[Array
 
 def normalized(ops: Kernels, rows: Array) -> tuple[Array, Array]:
     """Return the L2 norm along the first axis, and `rows` divided by it, without overflow."""
-    xp, largest = ops.xp, ops.largest(ops.xp.abs(rows), axis=0)
+    xp, largest = ops.xp, ops.max_or_nan(ops.xp.abs(rows), axis=0)
     scaled = rows / xp.where(largest == 0, 1.0, largest)[None, ...]
     length = xp.sqrt(xp.sum(scaled * scaled, axis=0))
     return largest * length, scaled / xp.clip(length, min=1.0)[None, ...]

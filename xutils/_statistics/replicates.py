@@ -104,7 +104,9 @@ def by_jackknife(ops: Kernels, pulls: Array, shares: Array, support: Array) -> U
     blocks = xp.sum(xp.astype(shares > 0, pulls.dtype), axis=0)
     std_error, parts = normalized(ops, parts / xp.sqrt(1 - shares))
     # If all blocks have the same effect, the remaining spread is only rounding error.
-    is_rounding = std_error < 1000 * xp.finfo(pulls.dtype).eps * ops.largest(xp.abs(pulls), axis=0)
+    is_rounding = std_error < 1000 * xp.finfo(pulls.dtype).eps * ops.max_or_nan(
+        xp.abs(pulls), axis=0
+    )
     std_error = xp.where(is_rounding, 0.0, std_error)
     squares = parts * parts
     skewness = xp.sum(squares * parts, axis=0)

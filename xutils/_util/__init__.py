@@ -1,5 +1,7 @@
 """Plumbing that knows no array library: trees, files, text and options."""
 
+# mypy: implicit-reexport
+
 from xutils._util.caller import warn_caller
 from xutils._util.docstrings import args_from, documented
 from xutils._util.extras import require
@@ -14,22 +16,22 @@ from xutils._util.files import (
     reason_to_keep,
     unfinished_name,
 )
-from xutils._util.migration import SETTLED, initial_value, migrated, migrated_description
+from xutils._util.migration import SETTLED, initial_value, migrate_state, migrated_description
 from xutils._util.options import (
     InputError,
-    names_its_errors,
-    number_within,
-    one_of,
-    positive_number,
-    whole_number,
+    check_choice,
+    check_integer,
+    check_positive,
+    check_range,
+    with_function_name,
     with_own_code,
 )
 from xutils._util.publishing import publish
-from xutils._util.text import append_line, as_csv, counted, numbered_lines, repeated
+from xutils._util.text import append_line, as_csv, numbered_lines, pluralize, repeated
 from xutils._util.tree import (
     KeyPath,
-    by_flat_name,
     children,
+    flatten_names,
     is_array,
     is_listed_text,
     is_not_plain,
@@ -40,48 +42,3 @@ from xutils._util.tree import (
     tree_map,
     with_children,
 )
-
-__all__ = [
-    "SETTLED",
-    "InputError",
-    "KeyPath",
-    "PathLike",
-    "append_line",
-    "args_from",
-    "as_csv",
-    "atomic_write",
-    "by_flat_name",
-    "children",
-    "counted",
-    "documented",
-    "empty_folder",
-    "initial_value",
-    "is_array",
-    "is_listed_text",
-    "is_not_plain",
-    "is_number",
-    "is_unfinished",
-    "is_url",
-    "local_path",
-    "make_durable_folder",
-    "map_plain",
-    "migrated",
-    "migrated_description",
-    "names_its_errors",
-    "number_within",
-    "numbered_lines",
-    "one_of",
-    "positive_number",
-    "publish",
-    "reason_to_keep",
-    "repeated",
-    "require",
-    "tree_items",
-    "tree_leaves",
-    "tree_map",
-    "unfinished_name",
-    "warn_caller",
-    "whole_number",
-    "with_children",
-    "with_own_code",
-]

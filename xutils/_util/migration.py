@@ -19,7 +19,7 @@ SETTLED = 2.0**60
 """A count of clear votes so large that no amount of later data outweighs it."""
 
 
-def migrated(
+def migrate_state(
     state: Mapping[Any, Any], fields: Collection[Any], initial: Callable[[str], Any]
 ) -> Mapping[Any, Any]:
     """Add to one metric's `state` the `fields` of version 2 that it lacks, as `initial(name)`.

@@ -20,7 +20,7 @@ class InputError(ValueError):
         return ": ".join(reversed(self.args))
 
 
-def names_its_errors(function: Callable[P, R]) -> Callable[P, R]:
+def with_function_name(function: Callable[P, R]) -> Callable[P, R]:
     """Decorate a function so that each `InputError` from it starts with the function's name."""
     name = function.__name__
 
@@ -41,26 +41,26 @@ def with_own_code(wrapper: Callable[P, R]) -> Callable[P, R]:
     return wrapper
 
 
-def whole_number(name: str, value: object, *, least: int = 1, optional: bool = False) -> None:
+def check_integer(name: str, value: object, *, least: int = 1, optional: bool = False) -> None:
     if value is None and optional:
         return
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, got {value!r}")
 
 
-def positive_number(name: str, value: object) -> None:
+def check_positive(name: str, value: object) -> None:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and 0 < value < float("inf")):  # type: ignore[operator]
         raise InputError(f"{name} must be a positive number, got {value!r}")
 
 
-def number_within(name: str, value: object, least: float, most: float) -> None:
+def check_range(name: str, value: object, least: float, most: float) -> None:
     """Require a finite number from `least` to `most`, inclusive."""
     is_number = isinstance(value, (int, float)) and not isinstance(value, bool)
     if not (is_number and least <= value <= most and abs(value) < float("inf")):  # type: ignore[operator, arg-type]
         raise InputError(f"{name} must be a finite number from {least} to {most}, got {value!r}")
 
 
-def one_of(name: str, value: object, choices: Sequence[object]) -> None:
+def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
     if value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")

@@ -86,7 +86,7 @@ def map_plain(function: Callable[[Any], Any], tree: Any) -> Any:
     return tree_map(function, tree, is_leaf=is_not_plain)
 
 
-def by_flat_name(tree: Mapping[Any, Any]) -> dict[str, Any]:
+def flatten_names(tree: Mapping[Any, Any]) -> dict[str, Any]:
     """Flatten nested mappings into one dict, joining the keys with slashes."""
     flat: dict[str, Any] = {}
     for path, value in tree_items(tree, is_leaf=lambda value: not isinstance(value, Mapping)):

@@ -117,7 +117,7 @@ class Arrays:
     def wait(self, tree: Any = None) -> None:
         """Block until the arrays in `tree` are computed, or with None, all pending work."""
 
-    def quiet(self) -> AbstractContextManager[Any]:
+    def ignore_float_errors(self) -> AbstractContextManager[Any]:
         """A context in which infinite and NaN results raise no warning."""
         return np.errstate(divide="ignore", invalid="ignore", over="ignore")
 

@@ -22,6 +22,10 @@ class Compiler:
         """Compile `function`, once for each set of shapes."""
         return function
 
+    def trace(self, function: Function) -> Function:
+        """Like `jit`, but only to check that `function` traces, so it may skip code generation."""
+        return self.jit(function)
+
     def compile_step(self, step: Function, key: Hashable, runs_user_code: bool) -> Function:
         """Compile `step`, reusing an earlier compilation if the program is the same.
 

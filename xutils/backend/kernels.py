@@ -66,7 +66,7 @@ class Kernels(Arrays):
         """Count the true flags. The counts are integers or float64."""
         return self.xp.count_nonzero(flags, axis=tuple(range(ndim)))
 
-    def largest(self, values: Array, axis: Any, keepdims: bool = False) -> Array:
+    def max_or_nan(self, values: Array, axis: Any, keepdims: bool = False) -> Array:
         """Like `xp.max` for floats, but guaranteed to propagate NaN."""
         return self.xp.max(values, axis=axis, keepdims=keepdims)
 
@@ -78,7 +78,7 @@ class Kernels(Arrays):
 
     def fold(self, combine: Callable[[Parts, Parts], Parts], parts: Parts, ndim: int = 1) -> Parts:
         """Reduce arrays of one shape together, in any order. Zeros must be neutral to `combine`."""
-        rows = tuple(self.join_first(part, ndim) for part in parts)
+        rows = tuple(self.flatten_leading(part, ndim) for part in parts)
         return tuple(self.xp.sum(part, axis=0) for part in self._halve(combine, rows, down_to=1))
 
     def _halve(self, combine: Callable[[Parts, Parts], Parts], parts: Parts, down_to: int) -> Parts:
@@ -92,7 +92,7 @@ class Kernels(Arrays):
             )
         return parts
 
-    def join_first(self, array: Array, ndim: int) -> Array:
+    def flatten_leading(self, array: Array, ndim: int) -> Array:
         """Flatten the first `ndim` axes of `array` into one."""
         if ndim == 1:
             return array
@@ -134,7 +134,7 @@ class Kernels(Arrays):
             arrays = step(self, *arrays)
         return arrays
 
-    def bits_of(self, floats: Array) -> Array:
+    def bitcast_to_int32(self, floats: Array) -> Array:
         """Reinterpret the bits of float32 values as int32."""
         return self.asarray(self.to_numpy(floats).view(np.int32), floats)
 
@@ -174,11 +174,11 @@ class Kernels(Arrays):
 
     # Selection and order
 
-    def surely_below(self, integers: Array, stop: int) -> bool:
+    def known_below(self, integers: Array, stop: int) -> bool:
         """True if all values lie in [0, stop) and checking that does not wait for a device."""
         return False
 
-    def surely_within(self, floats: Array, low: float, high: float) -> bool:
+    def known_within(self, floats: Array, low: float, high: float) -> bool:
         """True if all values lie in [low, high] and checking that does not wait for a device."""
         return False
 
@@ -186,7 +186,7 @@ class Kernels(Arrays):
         """For each row along the last axis, whether any float is below `low` or above `high`."""
         return self.xp.any((rows < low) | (rows > high), axis=-1)
 
-    def pick(self, values: Array, index: Array) -> Array:
+    def take_last_axis(self, values: Array, index: Array) -> Array:
         """Take the entry at `index` from each row along the last axis. `index` must be in range."""
         return self.xp.take_along_axis(values, index[..., None], axis=-1)[..., 0]
 
@@ -232,13 +232,13 @@ class Kernels(Arrays):
         above, reaching = (xp.take_along_axis(from_top, count, axis=-1) for count in counts)
         return above, reaching
 
-    def count_reaching(self, scores: Array, flags: Array) -> Array:
+    def count_at_or_above(self, scores: Array, flags: Array) -> Array:
         """For each score, count (in floats) the flagged scores of its row that are `>=` it."""
         xp, weights = self.xp, self.xp.astype(flags, scores.dtype)
         if scores.shape[-1] <= _FEW_SCORES or 0 in scores.shape:
             reaches = xp.astype(scores[..., None, :] >= scores[..., :, None], scores.dtype)
             return xp.sum(reaches * weights[..., None, :], axis=-1)
-        rows, weights = (self.join_first(x, scores.ndim - 1) for x in (scores, weights))
+        rows, weights = (self.flatten_leading(x, scores.ndim - 1) for x in (scores, weights))
         return xp.reshape(self.weight_above(rows, weights, rows)[1], tuple(scores.shape))
 
     def best_matching(self, gains: Array) -> Array:
@@ -252,7 +252,7 @@ class Kernels(Arrays):
             order = xp.take(order, xp.argsort(xp.take(key, order), stable=True))
         return order
 
-    def remembering_order(self) -> "Kernels":
+    def with_sort_cache(self) -> "Kernels":
         """Operations that may cache sorts, for repeated calls of `weight_above` or `order_by`."""
         return self
 
@@ -274,7 +274,7 @@ class Kernels(Arrays):
         """The index of the first highest score, and that score. A NaN is the highest."""
         xp, scores = self.xp, self.floating(scores)
         index = xp.astype(xp.argmax(scores, axis=-1), self.index_dtype(scores), copy=False)
-        return index, self.pick(scores, index)
+        return index, self.take_last_axis(scores, index)
 
     def label_rank(self, scores: Array, index: Array) -> Array:
         """How many scores rank ahead of the one at `index`.
@@ -284,7 +284,7 @@ class Kernels(Arrays):
         since it rules that class out.
         """
         xp, classes = self.xp, scores.shape[-1]
-        own = self.floating(self.pick(scores, index))[..., None]
+        own = self.floating(self.take_last_axis(scores, index))[..., None]
         behind = self._behind(self.floating(scores), own, index)
         # Compilers vectorise float32 best, and float32 counts exactly up to 2**24.
         counter = xp.float32 if classes <= 2**24 else index.dtype
@@ -304,7 +304,11 @@ class Kernels(Arrays):
         """The log-softmax in at least float32, for all classes or only for the class at `index`."""
         floats = self.floating(logits)
         largest = self.detach(self.xp.max(floats, axis=-1, keepdims=True))
-        own = floats if index is None else self.floating(self.pick(logits, index))[..., None]
+        own = (
+            floats
+            if index is None
+            else self.floating(self.take_last_axis(logits, index))[..., None]
+        )
         below = own - largest
         # The largest logit is not added back to this term, since that would round it away.
         rest = self.xp.log(self._sum_of_exp(floats, largest, is_scratch=floats is not logits))
@@ -325,7 +329,7 @@ class Kernels(Arrays):
         difference = first if second is None else first - second
         return self.xp.sum(difference * difference, axis=tuple(range(-ndim, 0)))
 
-    def join_last(self, array: Array, ndim: int) -> Array:
+    def flatten_trailing(self, array: Array, ndim: int) -> Array:
         """Flatten the last `ndim` axes of `array` into one."""
         return self.xp.reshape(array, (*array.shape[:-ndim], math.prod(array.shape[-ndim:])))
 
@@ -350,7 +354,7 @@ class Kernels(Arrays):
         ]
         return tree_map(lambda *rows: self.xp.stack(rows), *results)
 
-    def map_in_turn(self, function: Callable[[Array], Any], rows: Array) -> Any:
+    def map_sequentially(self, function: Callable[[Array], Any], rows: Array) -> Any:
         """Like `map_rows`, but hold one row's temporaries at a time, also for the gradient."""
         return Kernels.map_rows(self, function, rows)
 
@@ -405,7 +409,7 @@ class PortableKernels(Kernels):
 
 def _scaled_norm(ops: Kernels, *arrays: Array) -> Array:
     xp = ops.xp
-    with ops.quiet():
+    with ops.ignore_float_errors():
         # Squares can overflow float32, which has the range of bfloat16, so scale to about 1 first.
         largest = xp.max(xp.stack([ops.floating(xp.max(xp.abs(array))) for array in arrays]))
         scale = xp.clip(ops.detach(largest), 1e-30, 1e30)

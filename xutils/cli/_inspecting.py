@@ -5,7 +5,7 @@ import reprlib
 from collections.abc import Callable
 from typing import Any
 
-from xutils._util import counted
+from xutils._util import pluralize
 from xutils.backend import ArraySpec
 from xutils.cli._terminal import one_line
 from xutils.reports import aligned
@@ -32,7 +32,7 @@ def inspection(path: str, trust_pickle: bool) -> str:
         _lines(steps),
         [one_line(contents.source), *_lines(facts)],
         _lines(entries),
-        [f"{counted(len(sizes), 'array')} with {sum(sizes):,} values"],
+        [f"{pluralize(len(sizes), 'array')} with {sum(sizes):,} values"],
     ]
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
 

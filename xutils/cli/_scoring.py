@@ -8,7 +8,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from xutils._util import as_csv, atomic_write, counted, warn_caller
+from xutils._util import as_csv, atomic_write, pluralize, warn_caller
 from xutils.cli._job import Batch, Job, used_inputs
 from xutils.cli._terminal import one_line
 from xutils.evaluation import Evaluator
@@ -48,7 +48,7 @@ def as_flat_json(report: Report) -> str:
 
 def as_table(report: Report, job: Job) -> str:
     shown = Report({name: value for name, value in report.items() if not job.is_detail(name)})
-    notes = [counted(job.size or 0, job.unit), *job.footnotes()]
+    notes = [pluralize(job.size or 0, job.unit), *job.footnotes()]
     if len(job.systems) > 1:
         notes += [f"{name}: {path}" for name, path in zip(_SYSTEMS, job.systems, strict=True)]
     return "\n".join([str(shown), "", *map(one_line, notes)])

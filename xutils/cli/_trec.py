@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xutils._engine import parameters_of, registered
-from xutils._util import counted, warn_caller
+from xutils._util import pluralize, warn_caller
 from xutils.cli._job import SUFFIX_FLAGS, TABLE_FLAGS, Batch, Inputs, Job
 from xutils.cli._tables import Scratch
 
@@ -92,9 +92,11 @@ class TrecJob(Job):
                 "the same ids in both"
             )
         if missing := len(self._queries) - answered:
-            warn_caller(f"{path} does not answer {counted(missing, 'judged query')}: each scores 0")
+            warn_caller(
+                f"{path} does not answer {pluralize(missing, 'judged query')}: each scores 0"
+            )
         if unjudged:
-            warn_caller(f"left out {counted(unjudged, 'query')} of {path} without judgements")
+            warn_caller(f"left out {pluralize(unjudged, 'query')} of {path} without judgements")
         return scratch.table(
             f"""SELECT query, coalesce(run.value, '-inf') AS pred,
                 greatest(coalesce(judged.value, 0), 0) AS target

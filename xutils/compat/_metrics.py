@@ -7,12 +7,12 @@ import numpy as np
 
 from xutils import metrics as M
 from xutils._engine import as_arrays, float_pair
-from xutils._util import InputError, names_its_errors, positive_number
+from xutils._util import InputError, check_positive, with_function_name
 from xutils.backend import Array, to_numpy
 from xutils.metrics import PixelOptions
 
 
-@names_its_errors
+@with_function_name
 def cal_snr(lbl: Array, est: Array) -> Array:
     """The signal-to-noise ratio, reference first.
 
@@ -28,7 +28,7 @@ def cal_snr(lbl: Array, est: Array) -> Array:
     return 10 * ops.xp.log10(energy / (error + 1e-8) + 1e-8)
 
 
-@names_its_errors
+@with_function_name
 def calc_psnr(
     sr: Array, hr: Array, dataset: str | None = None, scale: float = 1, rgb_range: float = 1
 ) -> Array:
@@ -45,7 +45,7 @@ def calc_psnr(
     Returns:
         A scalar array, in dB.
     """
-    positive_number("rgb_range", rgb_range)
+    check_positive("rgb_range", rgb_range)
     ops, sr, hr = float_pair(sr, hr)
     if dataset is not None:
         options = PixelOptions(rgb_range, -3, **M.benchmark_options(dataset, scale))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from xutils._util import args_from, whole_number
+from xutils._util import args_from, check_integer
 from xutils.backend import Array, Kernels, arrays_for, arrays_like, with_any_sharding
 from xutils.coords._arguments import channels_last, checked_sizes, is_channels_last
 
@@ -95,7 +95,7 @@ def to_pixel_samples(
     """
     ops, like = arrays_for(image)
     image = ops.asarray(image, like)
-    whole_number("to_pixel_samples: spatial_dims", spatial_dims)
+    check_integer("to_pixel_samples: spatial_dims", spatial_dims)
     pixels = channels_last("to_pixel_samples", ops, image, channel_axis, spatial_dims)
     coord = make_coord(pixels.shape[-spatial_dims - 1 : -1], flatten=flatten, like=image)
     return coord, flatten_pixels(ops, pixels, spatial_dims) if flatten else image

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xutils._util import args_from, tree_map, whole_number
+from xutils._util import args_from, check_integer, tree_map
 from xutils.backend import Array, Kernels, adapter_for, arrays_like
 from xutils.coords._grids import cell_centres, checked_axes, make_coord
 
@@ -39,7 +39,7 @@ def query_grid(
     [[-1.0, 0.0], [0.0, 1.0]]
     """
     axes = checked_axes("query_grid", shape, ranges)
-    whole_number("query_grid: chunk_size", chunk_size)
+    check_integer("query_grid: chunk_size", chunk_size)
     sides = tuple([size for size, _, _ in axes])
     cells = math.prod(sides)
     if cells > _MAX_CELLS:
@@ -59,7 +59,7 @@ def query_grid(
         values = model(xp.stack(coord, axis=-1))
         return tree_map(lambda leaf: _checked(leaf, size), values)
 
-    chunks = ops.map_in_turn(query_chunk, ops.arange(-(-cells // size), like) * size)
+    chunks = ops.map_sequentially(query_chunk, ops.arange(-(-cells // size), like) * size)
     return tree_map(lambda leaf: _to_grid(ops, leaf, sides), chunks)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from xutils._util import children, is_array, tree_leaves, tree_map, whole_number, with_children
+from xutils._util import check_integer, children, is_array, tree_leaves, tree_map, with_children
 from xutils.backend import Array, Kernels, arrays_for, with_ndim
 from xutils.data._cropping import pad_end
 
@@ -85,7 +85,7 @@ def pad_sequences(
     """
     if not len(sequences):
         raise ValueError("pad_sequences: there are no sequences")
-    whole_number("pad_sequences: multiple_of", multiple_of)
+    check_integer("pad_sequences: multiple_of", multiple_of)
     ops, like = arrays_for(*sequences)
     arrays = [ops.asarray(sequence, like) for sequence in sequences]
     axis = normalize_axis_index(axis, arrays[0].ndim)

@@ -80,7 +80,9 @@ class BatchBuffer:
         """
         count = max(1, len(self) - self._window)
         batches = slice(self._first, self._first + count)
-        return {name: ops.join_first(x[batches], 2) for name, x in self._buffers.items()}, count
+        return {
+            name: ops.flatten_leading(x[batches], 2) for name, x in self._buffers.items()
+        }, count
 
     def drop(self, count: int) -> None:
         """Free the `count` oldest batches. No state aliases its inputs, so reuse is safe."""

@@ -206,7 +206,7 @@ class Evaluator:
                 fields = part.get(name, {})
                 schema = plan.schema_with(fields)
                 if version == 1:
-                    fields = part[name] = schema.migrated(host(), fields, schema)
+                    fields = part[name] = schema.migrate(host(), fields, schema)
                 fits = (schema[field].fits(host(), fields[field]) for field in fields)
                 if set(fields) != set(schema) or not all(fits):
                     raise ValueError(f"the stored fields of {name!r} do not fit {own[name]}")

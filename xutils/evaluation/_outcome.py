@@ -30,7 +30,7 @@ def reported(outcome: Outcome) -> Any:
     """Return the result as a report shows it, with confidence intervals under a bootstrap."""
     if (pairing := outcome.pairing) is None:
         return outcome.result
-    with host().quiet():
+    with host().ignore_float_errors():
         result = with_intervals(host(), outcome.result, pairing.level, pairing.is_percentile)
     return tree_map(np.array, result)
 
@@ -46,7 +46,7 @@ def _resampled(plan: Plan, saved: Fields, resamples: int | None) -> tuple[Any, P
         value, resampled = plan.nan_if_faulty(ops, totals, (leaf.value, leaf.resampled))
         return dataclasses.replace(leaf, value=np.array(value), resampled=resampled)
 
-    with ops.quiet():
+    with ops.ignore_float_errors():
         return tree_map(unless_faulty, resampling.replicates(ops, totals)), Pairing(
             resampling.block_fingerprints(totals),
             saved[ROWS],

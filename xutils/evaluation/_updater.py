@@ -61,7 +61,7 @@ class Updater:
         """The state of all batches so far. Reading this property flushes the buffered batches."""
         store, buffer = self._store, self._buffer
         while buffer:
-            with store.ops.quiet():
+            with store.ops.ignore_float_errors():
                 batch, count = buffer.oldest(store.ops)
                 output = self.pipeline.array_stage.step(store.ops, None, store.fixed, batch)
             buffer.drop(count)
@@ -154,13 +154,13 @@ class Updater:
         fixed, on_host = (None, None) if blank is None else (blank.fixed, blank.on_host)
         # The array metrics run first, so that the device works while the host does.
         if (stage := self.pipeline.array_stage).plans:
-            with ops.quiet():
+            with ops.ignore_float_errors():
                 if self.compiles(ops):
                     outputs.append(self._run_compiled(ops, like, length, given, is_in_place, fixed))
                 else:
                     outputs.append(stage.step(ops, length, store.fixed, given, fixed))
         if (stage := self.pipeline.host_stage).plans:
-            with host().quiet():
+            with host().ignore_float_errors():
                 outputs.append(stage.step(host(), length, store.on_host, given, on_host))
         return outputs
 
@@ -210,7 +210,7 @@ class Updater:
             return cast(StepOutput, compiled(state, inputs, blank))
         if runs_eagerly:
             return step(ops, length, state, inputs, blank)
-        with host().quiet():
+        with host().ignore_float_errors():
             routed = tree_map(ops.to_numpy, stage.route(ops, given, like))
             held = {
                 name: {POSITIONS: stage.plans[name].schema[POSITIONS].save(ops, fields[POSITIONS])}

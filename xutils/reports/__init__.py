@@ -1,5 +1,7 @@
 """Reports: printing them, putting them in tables, and comparing them."""
 
+# mypy: implicit-reexport
+
 from xutils._statistics import Jackknife, Replicates
 from xutils._util import publish
 from xutils.reports._compare import check_same_metrics, compare
@@ -10,26 +12,6 @@ from xutils.reports._results import Result, is_under, results_of, shape_of
 from xutils.reports._slices import Slicing
 from xutils.reports._systems import System, result_grid
 from xutils.reports._table import table
-
-__all__ = [
-    "Jackknife",
-    "Outcome",
-    "Pairing",
-    "Replicates",
-    "Report",
-    "Result",
-    "Slicing",
-    "System",
-    "aligned",
-    "build_report",
-    "check_same_metrics",
-    "compare",
-    "is_under",
-    "result_grid",
-    "results_of",
-    "shape_of",
-    "table",
-]
 
 publish("xutils", Report, compare, table)
 publish(__name__, Jackknife, Outcome, Pairing, Replicates, Slicing)

@@ -7,7 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from xutils._statistics import Replicates, paired_percentiles, paired_test
-from xutils._util import InputError, whole_number
+from xutils._util import InputError, check_integer
 from xutils.backend import Array, host
 from xutils.reports._outcome import Outcome, Pairing
 from xutils.reports._report import Report, build_report
@@ -56,7 +56,7 @@ def compare(
     >>> round(comparison["mae/difference"], 2), comparison["mae/p_value"] < 0.001
     (-0.51, True)
     """
-    whole_number("resamples", resamples, least=2, optional=True)
+    check_integer("resamples", resamples, least=2, optional=True)
     _check_system(a)
     _check_system(b)
 
@@ -74,7 +74,7 @@ def compare(
     results = {}
     for name, outcome in first.items():
         try:
-            with host().quiet():
+            with host().ignore_float_errors():
                 results[name] = _compare_metric(outcome, second[name], resamples)
         except InputError as error:
             title = outcome.description.partition("(")[0]

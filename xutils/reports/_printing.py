@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils._util import counted
+from xutils._util import pluralize
 from xutils.reports._number_format import NumberFormat, p_value
 from xutils.reports._results import Result, expandable, results_of
 
@@ -25,7 +25,7 @@ def format_report(report: Mapping[str, Any], samples: int | None) -> str:
         lines = _lines([entry for result, fit in fits for entry in _entries(result, fit)])
     else:
         return "\n".join(_lines(report.items()))
-    return "\n".join(lines if samples is None else [*lines, counted(samples, "sample")])
+    return "\n".join(lines if samples is None else [*lines, pluralize(samples, "sample")])
 
 
 def comparison_cells(results: Sequence[Result], decimals: int | None = None) -> list[list[str]]:

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from xutils._util import by_flat_name, tree_map
+from xutils._util import flatten_names, tree_map
 from xutils.reports._class_names import by_class_name
 from xutils.reports._outcome import Outcome
 from xutils.reports._printing import format_report
@@ -41,7 +41,7 @@ class Report(dict[str, Any]):
         Returns:
             A dict with an entry for each number and each element of an array. Text is left out.
         """
-        flat = by_flat_name({name: _by_index(np.asarray(x).tolist()) for name, x in self.items()})
+        flat = flatten_names({name: _by_index(np.asarray(x).tolist()) for name, x in self.items()})
         return {name: x for name, x in flat.items() if not isinstance(x, (str, bytes))}
 
     def with_prefix(self, prefix: str) -> "Report":
@@ -106,7 +106,7 @@ def build_report(
     results: Mapping[str, Any], slicings: Mapping[str, Slicing], samples: int | None
 ) -> Report:
     """Build a report from each metric's nested result."""
-    arrays = {name: np.asarray(result) for name, result in by_flat_name(results).items()}
+    arrays = {name: np.asarray(result) for name, result in flatten_names(results).items()}
     report = Report({name: x.item() if x.ndim == 0 else x for name, x in arrays.items()})
     report.samples = samples
     for name, slicing in slicings.items():

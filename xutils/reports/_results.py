@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from xutils._util import counted
+from xutils._util import pluralize
 
 _UNCERTAINTY_KEYS = ("low", "high", "std_error", "p_value", "undefined")
 _SERIES = (
@@ -51,7 +51,7 @@ class Result:
     def caveat(self) -> str:
         """A warning to show beside a single number's interval, or an empty string."""
         count = self.parts.get("undefined")
-        return f"undefined in {counted(count, 'resample')}" if count else ""
+        return f"undefined in {pluralize(count, 'resample')}" if count else ""
 
     def entries(self) -> dict[str, Any]:
         return {self.stem + key: value for key, value in self.parts.items()}

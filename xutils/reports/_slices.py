@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from xutils._util import by_flat_name
+from xutils._util import flatten_names
 from xutils.reports._results import join_name, results_of
 
 Slices = dict[str, tuple[str, int, int | None]]
@@ -29,7 +29,7 @@ def slices_in(metric: str, slicing: Slicing, results: Any) -> Slices:
     is_uncounted, names, counts = slicing
     if names is None and not is_uncounted:
         return {}
-    stems = [result.name for result in results_of(by_flat_name({metric: results}))]
+    stems = [result.name for result in results_of(flatten_names({metric: results}))]
     if is_uncounted:
         return dict.fromkeys(stems, (metric, UNCOUNTED, None))
     labels = names or tuple(map(str, range(len(counts))))

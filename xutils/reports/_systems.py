@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xutils._util import by_flat_name, is_number
+from xutils._util import flatten_names, is_number
 from xutils.reports._results import Result, expandable, is_under, join_name, results_of
 from xutils.reports._slices import samples_of
 
@@ -53,13 +53,13 @@ def result_grid(reports: Mapping[Any, Any], metrics: Sequence[str]) -> ResultGri
     seeds_of, is_named = _seeds_by_system(reports)
     left_out: dict[str, None] = {}
     selected = [
-        [_select(results_of(by_flat_name(report)), metrics, left_out) for report in seeds]
+        [_select(results_of(flatten_names(report)), metrics, left_out) for report in seeds]
         for seeds in seeds_of.values()
     ]
     every = [result for seeds in selected for results in seeds for result in results]
     for metric in metrics:
         if not any(is_under(name, metric) for name in [*(r.name for r in every), *left_out]):
-            flat = [by_flat_name(seeds[0]) for seeds in seeds_of.values()]
+            flat = [flatten_names(seeds[0]) for seeds in seeds_of.values()]
             known = dict.fromkeys(result.name for report in flat for result in results_of(report))
             raise ValueError(f"no report has a result named {metric!r}; they have {list(known)}")
     if not every:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from xutils._util import as_csv, counted, is_number, one_of, whole_number
+from xutils._util import as_csv, check_choice, check_integer, is_number, pluralize
 from xutils.reports._markup import NumericCell, as_latex, as_markdown
 from xutils.reports._number_format import NumberFormat, p_value
 from xutils.reports._printing import comparison_cells
@@ -49,8 +49,8 @@ def table(
     <BLANKLINE>
     Mean ± sample standard deviation over seeds.
     """
-    one_of("format", format, ("markdown", "latex", "csv"))
-    whole_number("decimals", decimals, least=0, optional=True)
+    check_choice("format", format, ("markdown", "latex", "csv"))
+    check_integer("decimals", decimals, least=0, optional=True)
     grid = result_grid(reports, metrics)
     if format == "csv":
         return as_csv(_csv_rows(grid))
@@ -117,7 +117,7 @@ def _notes(grid: ResultGrid) -> list[str]:
     if any(result.has_interval for result in results):
         notes.append("Brackets hold a confidence interval.")
     if not grid.is_named and (samples := grid.systems[0].samples()[0]) is not None:
-        notes.append(f"{counted(samples, 'sample')}.")
+        notes.append(f"{pluralize(samples, 'sample')}.")
     return notes
 
 

@@ -22,11 +22,11 @@ class StepCounter:
     """
 
     def __init__(self, total: int | None = None, *, every: Mapping[str, int] | None = None) -> None:
-        self.total = None if total is None else whole_number(total, "total")
+        self.total = None if total is None else check_integer(total, "total")
         self.steps = 0
         self.samples = 0
         self._periods = {
-            name: whole_number(period, f"the period of {name!r}", minimum=1)
+            name: check_integer(period, f"the period of {name!r}", minimum=1)
             for name, period in (every or {}).items()
         }
         self._last_fired = dict.fromkeys(self._periods, 0)
@@ -42,7 +42,7 @@ class StepCounter:
         Args:
             samples: The number of samples in the step.
         """
-        self.samples += whole_number(samples, "samples")
+        self.samples += check_integer(samples, "samples")
         self.steps += 1
         self._fired_in_this_step.clear()
 
@@ -79,7 +79,7 @@ class StepCounter:
         """
         if missing := sorted(self.state_dict().keys() - state.keys()):
             raise ValueError(f"this is not the state of a StepCounter: it lacks {missing}")
-        steps, samples = (whole_number(state[key], key) for key in ("steps", "samples"))
+        steps, samples = (check_integer(state[key], key) for key in ("steps", "samples"))
         self._last_fired = {
             name: int(state["last_fired"].get(name, samples)) for name in self._periods
         }
@@ -95,7 +95,7 @@ def period_ends(period: int, before: int, after: int) -> bool:
     return after // period > before // period
 
 
-def whole_number(value: Any, name: str, minimum: int = 0) -> int:
+def check_integer(value: Any, name: str, minimum: int = 0) -> int:
     """Validate `value` and return it as an int. Accept floats such as 1e6, common in configs."""
     try:
         if int(value) == value and value >= minimum:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from xutils._util import append_line, atomic_write, by_flat_name, numbered_lines
+from xutils._util import append_line, atomic_write, flatten_names, numbered_lines
 
 
 def read_history(path: Path) -> list[dict[str, Any]]:
@@ -106,7 +106,7 @@ def _rewrite(path: Path, lines: list[str]) -> None:
 
 def scalars_of(entry: Mapping[str, Any]) -> dict[str, float | str]:
     """Flatten an entry to the scalars and strings that a table or a plot can show."""
-    flat = by_flat_name({name: _series(value) for name, value in entry.items()})
+    flat = flatten_names({name: _series(value) for name, value in entry.items()})
     return {name: value for name, value in flat.items() if isinstance(value, (int, float, str))}
 
 

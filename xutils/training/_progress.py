@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
-from xutils.training._counter import period_ends, whole_number
+from xutils.training._counter import check_integer, period_ends
 from xutils.training._timing import Timer
 
 Item = TypeVar("Item")
@@ -46,7 +46,7 @@ class LogProgress(Generic[Item]):
                 total = len(iterable)  # type: ignore[arg-type]
         self.logger = logger
         self.iterable = iterable
-        self.updates = whole_number(updates, "updates")
+        self.updates = check_integer(updates, "updates")
         self.total = total
         self.name = name
         self.level = level

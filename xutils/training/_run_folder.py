@@ -15,8 +15,8 @@ from xutils import distributed
 from xutils._util import (
     PathLike,
     append_line,
-    by_flat_name,
     empty_folder,
+    flatten_names,
     is_array,
     local_path,
     reason_to_keep,
@@ -25,7 +25,7 @@ from xutils._util import (
     warn_caller,
 )
 from xutils.backend import to_numpy
-from xutils.training._counter import whole_number
+from xutils.training._counter import check_integer
 from xutils.training._csv_copy import CsvCopy
 from xutils.training._history import ResumeDetector, drop_entries_after, read_history, scalars_of
 
@@ -110,7 +110,7 @@ class RunFolder:
             step: The training step of the values.
             prefix: Text to put before each name, joined with a slash.
         """
-        step = whole_number(step, "step")
+        step = check_integer(step, "step")
         if not distributed.is_main():
             return
         entry = dict(_flattened(values, prefix.rstrip("/")))
@@ -146,7 +146,7 @@ class RunFolder:
         Args:
             step: The last step to keep.
         """
-        step = whole_number(step, "step")
+        step = check_integer(step, "step")
         if distributed.is_main():
             drop_entries_after(self._history, step)
         self._resumes = None
@@ -230,7 +230,7 @@ def _check_on_record(function: Any) -> None:
 def _flattened(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     if not isinstance(values, Mapping):
         raise TypeError(f"expected a dict of names and values, got {type(values).__name__}")
-    for name, value in by_flat_name({prefix: values} if prefix else values).items():
+    for name, value in flatten_names({prefix: values} if prefix else values).items():
         yield name, _to_json_value(name, value)
 
 

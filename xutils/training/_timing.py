@@ -20,7 +20,7 @@ from xutils.backend import (
     imported_backends,
     with_keyword_fallback,
 )
-from xutils.training._counter import whole_number
+from xutils.training._counter import check_integer
 
 
 class Timer:
@@ -78,7 +78,7 @@ class SectionTimer:
         if not 0 <= smoothing < 1:
             raise ValueError(f"smoothing must be at least 0 and below 1, got {smoothing}")
         self.smoothing = smoothing
-        self.warmup = whole_number(warmup, "warmup")
+        self.warmup = check_integer(warmup, "warmup")
         self.seconds: dict[str, float] = {}
         self._runs: Counter[str] = Counter()
 
@@ -93,7 +93,7 @@ class SectionTimer:
         Returns:
             A context manager.
         """
-        samples = whole_number(samples, "samples", minimum=1)
+        samples = check_integer(samples, "samples", minimum=1)
         _wait_for_devices()
         timer = Timer()
         yield
@@ -150,8 +150,8 @@ def measure_inference_time(
     >>> times.median <= times.p95
     True
     """
-    repetitions = whole_number(repetitions, "repetitions", minimum=1)
-    warmup = whole_number(warmup, "warmup", minimum=1)
+    repetitions = check_integer(repetitions, "repetitions", minimum=1)
+    warmup = check_integer(warmup, "warmup", minimum=1)
     with eval_mode(model, variables):
 
         def start(by_name: bool) -> tuple[Callable[[], Any], Array, Any, float]:

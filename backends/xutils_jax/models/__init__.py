@@ -1,5 +1,5 @@
 """An adapter for each JAX model library. `MODELS` is the adapter for plain pytrees."""
 
-from xutils_jax.models.pytrees import MODELS
+# mypy: implicit-reexport
 
-__all__ = ["MODELS"]
+from xutils_jax.models.pytrees import MODELS

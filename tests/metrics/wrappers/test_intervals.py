@@ -38,7 +38,7 @@ def test_the_distributions_are_scipys(level):
     freedom = np.array([1, 1.3, 2, 4, 9.5, 30, 1000])
     t = distributions.student_quantile(host(), freedom, level)
     np.testing.assert_allclose(t, stats.t.ppf((1 + level) / 2, freedom), rtol=1e-8)
-    with host().quiet():
+    with host().ignore_float_errors():
         p_values = distributions.student_p_value(host(), freedom, t)
     np.testing.assert_allclose(p_values, 1 - level, rtol=1e-6)
     rate, trials = np.meshgrid([1e-3, 0.04, 0.5, 0.99], [2.5, 25, 1e5])

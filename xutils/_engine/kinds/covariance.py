@@ -123,7 +123,7 @@ def _wide_products(ops: Kernels, rows: Array) -> Array:
 
 
 def _products(ops: Kernels, rows: Array) -> Array:
-    return ops.join_last(ops.weighted_sums(ops.xp.matrix_transpose(rows), rows), 2)
+    return ops.flatten_trailing(ops.weighted_sums(ops.xp.matrix_transpose(rows), rows), 2)
 
 
 def _products_in_two_parts(ops: Kernels, rows: Array) -> Array:

@@ -10,7 +10,7 @@ from xutils._engine.batch import Batch
 from xutils._engine.checks import Shape, as_float
 from xutils._engine.kinds.base import Kind
 from xutils._engine.weighting import Rows
-from xutils._util import documented, whole_number
+from xutils._util import check_integer, documented
 from xutils.backend import Array, Kernels
 
 Columns = dict[str, Array]
@@ -33,7 +33,7 @@ class Collected(Kind):
     _flag_dtype: ClassVar[str] = "int8"
 
     def __post_init__(self) -> None:
-        whole_number("capacity", self.capacity, optional=True)
+        check_integer("capacity", self.capacity, optional=True)
 
     @property
     def can_be_resampled(self) -> bool:

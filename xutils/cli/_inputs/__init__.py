@@ -1,5 +1,7 @@
 """Turning table cells into each metric's inputs: text, class indices or numbers."""
 
+# mypy: implicit-reexport
+
 from collections.abc import Callable
 
 from xutils._engine import parameters_of, registered
@@ -24,12 +26,3 @@ def _builder(name: str) -> Callable[[str, Sides], MetricInputs] | None:
 
 
 BUILDERS = {name: build for name in sorted(registered()) if (build := _builder(name))}
-
-__all__ = [
-    "BUILDERS",
-    "TEXT_METRICS",
-    "WITH_REFERENCES",
-    "Side",
-    "Sides",
-    "with_explicit_tokenizer",
-]

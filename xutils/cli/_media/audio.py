@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xutils._engine import Metric, parse_metric_name
-from xutils._util import counted, require
+from xutils._util import pluralize, require
 from xutils.cli._media.folders import FolderJob, Signal
 from xutils.cli._media.memory import Reserve
 
@@ -37,8 +37,8 @@ class AudioJob(FolderJob):
         channels, length = samples.shape
         properties = {
             f"a sample rate of {rate} Hz": "resample one of the files",
-            counted(channels, "channel"): "mix one of the files down",
-            counted(length, "sample"): "trim or pad one of the files so that they line up",
+            pluralize(channels, "channel"): "mix one of the files down",
+            pluralize(length, "sample"): "trim or pad one of the files so that they line up",
         }
         return Signal(samples, properties, (("sample_rate", rate), ("time_axis", -1)))
 

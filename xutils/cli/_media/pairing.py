@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from xutils._util import counted, repeated, warn_caller
+from xutils._util import pluralize, repeated, warn_caller
 from xutils.cli._job import Request
 
 _HIDDEN_BY_WINDOWS = {"thumbs.db", "desktop.ini"}
@@ -65,7 +65,7 @@ def _names_in(root: Path, extensions: Collection[str]) -> list[str]:
         raise ValueError(f"{root} has no file that ends in {', '.join(extensions)}{example}")
     if others:
         warn_caller(
-            f"left out {counted(len(others), 'file')} of another type in {root}: "
+            f"left out {pluralize(len(others), 'file')} of another type in {root}: "
             f"{', '.join(sorted(others)[:3])}{' ...' * (len(others) > 3)}"
         )
     return sorted(names)

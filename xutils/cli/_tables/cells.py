@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils._util import counted
+from xutils._util import pluralize
 from xutils.cli._tables.text import check_size
 
 _CELLS_PER_BLOCK = 2**17
@@ -46,8 +46,8 @@ class Cells(ABC):
         if self.is_ragged:
             position, values = self._first(lambda cell: len(cell) != self.width)
             raise ValueError(
-                f"{self.place(position)}: it has {counted(len(values), 'value')}, and another row "
-                f"{self.width}: give every row one value for each class or output"
+                f"{self.place(position)}: it has {pluralize(len(values), 'value')}, and another "
+                f"row {self.width}: give every row one value for each class or output"
             )
         numbers = self._floats(rows)
         for row, *column in np.argwhere(np.isnan(numbers))[:1].tolist():

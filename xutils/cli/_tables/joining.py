@@ -1,6 +1,6 @@
 """Pairing a file's rows with the targets' rows, by id or by position."""
 
-from xutils._util import counted, warn_caller
+from xutils._util import pluralize, warn_caller
 from xutils.cli._tables.cells import Cells
 from xutils.cli._tables.table import Table
 
@@ -41,9 +41,9 @@ def join_by_id(table: Table, base: Table, may_be_unanswered: bool) -> None:
         _refuse_unmatched(base, table, missing)
         _refuse_unmatched(table, base, extra)
     if missing:
-        warn_caller(f"{table.path} does not answer {counted(missing, 'question')}: each scores 0")
+        warn_caller(f"{table.path} does not answer {pluralize(missing, 'question')}: each scores 0")
     if extra:
-        warn_caller(f"left out {counted(extra, 'answer')} of {table.path} to other questions")
+        warn_caller(f"left out {pluralize(extra, 'answer')} of {table.path} to other questions")
     table.name, table.row = joined, "row"
     for cells in table.cells.values():
         cells.size = base.size
@@ -53,7 +53,7 @@ def check_counts(cells: Cells, base: Cells, row_name: str) -> None:
     if cells.size != base.size:
         cure = "An empty line counts, also at the end" if row_name == "line" else "Or pass --id"
         raise ValueError(
-            f"{cells.path} has {counted(cells.size, row_name)}, but {base.path} has {base.size}: "
+            f"{cells.path} has {pluralize(cells.size, row_name)}, but {base.path} has {base.size}: "
             f"give both a {row_name} for each sample. {cure}"
         )
 

@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Iterable
 from typing import Any
 
-from xutils._util import InputError, one_of
+from xutils._util import InputError, check_choice
 from xutils.backend import Array, Kernels
 
 
@@ -13,7 +13,7 @@ def check_average(
 ) -> None:
     if average == "none":
         raise InputError("to get one score per class or column, write average=None, without quotes")
-    one_of("average", average, (*choices, None))
+    check_choice("average", average, (*choices, None))
 
 
 def checked_classes(classes: Any, num_classes: int | None) -> tuple[int, ...] | None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from xutils._util import InputError, whole_number
+from xutils._util import InputError, check_integer
 from xutils.backend import Array
 
 
@@ -13,7 +13,7 @@ def cutoffs(top_k: int | tuple[int, ...]) -> tuple[int, ...]:
     if not each or len(set(each)) < len(each):
         raise InputError(f"top_k must be a number or a list of distinct numbers, got {top_k!r}")
     for k in each:
-        whole_number("top_k", k)
+        check_integer("top_k", k)
     return each
 
 

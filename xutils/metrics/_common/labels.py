@@ -287,7 +287,7 @@ def _indices(ops: Kernels, labels: Array, num_classes: int, ignore_index: int | 
     xp, is_float, index = ops.xp, ops.kind(labels) == "float", ops.index_dtype(labels)
     labels = ops.floating(labels) if is_float else xp.astype(labels, index, copy=False)
     ignored = None if ignore_index is None else labels == ignore_index
-    if not is_float and ops.surely_below(labels, num_classes):
+    if not is_float and ops.known_below(labels, num_classes):
         return labels, ignored, None
     indices = xp.clip(xp.astype(labels, index, copy=False), 0, num_classes - 1)
     return indices, ignored, xp.astype(indices, labels.dtype, copy=False) != labels
@@ -297,7 +297,7 @@ def _indices(ops: Kernels, labels: Array, num_classes: int, ignore_index: int | 
 def _binary_labels(ops: Kernels, target: Array, ignore_index: int | None) -> Parts:
     """Return binary labels as bools, and the same flags as `_indices`."""
     kind = ops.kind(target)
-    is_clean = kind == "bool" or (kind == "integer" and ops.surely_below(target, 2))
+    is_clean = kind == "bool" or (kind == "integer" and ops.known_below(target, 2))
     if is_clean and ignore_index is None:
         return ops.xp.astype(target, ops.xp.bool, copy=False), None, None
     target = ops.floating(target)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from xutils._engine import Ambiguity, Batch, nan_where, shared, zero_padded
-from xutils._util import InputError, one_of
+from xutils._util import InputError, check_choice
 from xutils.backend import Array, Kernels, Parts, is_tracing
 from xutils.metrics._common.labels import SUM_TOLERANCE
 
@@ -39,7 +39,7 @@ def log_odds(ops: Kernels, logits: Array) -> Array:
 
 def checked_from_logits(from_logits: object) -> bool | None:
     """Validate `from_logits`, and convert 0 and 1 to bools."""
-    one_of("from_logits", from_logits, (None, False, True))
+    check_choice("from_logits", from_logits, (None, False, True))
     return None if from_logits is None else bool(from_logits)
 
 

@@ -51,7 +51,7 @@ def scale_invariant_score(
             return _rescaled(ops, pred, target, score, each_by_itself)
         return ops.map_blocks(_rescaled, (pred, target), score, each_by_itself)
 
-    with ops.quiet():
+    with ops.ignore_float_errors():
         return ops.with_fast_path(fast, exact, pred)
 
 
@@ -74,7 +74,7 @@ def _gain(ops: Kernels, peak: Array) -> Array:
 def normalize_peak(ops: Kernels, vectors: Array) -> Array:
     """Scale each vector by a power of 2, which is exact, to a peak between 0.5 and 1."""
     xp = ops.xp
-    peak = ops.largest(xp.abs(ops.detach(vectors)), axis=-1, keepdims=True)
+    peak = ops.max_or_nan(xp.abs(ops.detach(vectors)), axis=-1, keepdims=True)
     return vectors * _inverse(ops, 2 ** xp.ceil(xp.log2(xp.where(peak == 0, 1.0, peak))))
 
 

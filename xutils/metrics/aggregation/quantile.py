@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from xutils._engine import Batch, Metric, SparseCounts, UnitWeight, as_float, built_in
-from xutils._util import InputError, number_within
+from xutils._util import InputError, check_range
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.bounds import MIN_TAIL_SAMPLES
@@ -49,11 +49,11 @@ class Quantile(Metric):
 
     def check_options(self) -> None:
         for q in self._levels:
-            number_within("q", q, 0, 1)
+            check_range("q", q, 0, 1)
         if not self._levels or len({_key(q) for q in self._levels}) < len(self._levels):
             raise InputError(f"q must be a number or distinct numbers, got {self.q!r}")
         if self.relative_error is not None:
-            number_within("relative_error", self.relative_error, 0.001, 0.5)
+            check_range("relative_error", self.relative_error, 0.001, 0.5)
             if self.capacity is not None:
                 raise InputError("relative_error keeps a histogram, not the values: drop capacity")
 
@@ -125,7 +125,10 @@ def _mantissa_bits(relative_error: float) -> int:
 
 def _bin_index(ops: Kernels, values: Array, bits: int) -> Array:
     """Return the bin of each float32 value. Larger values have larger bin indices."""
-    words, zero = ops.xp.astype(ops.bits_of(values), ops.index_dtype(values)), _EXPONENTS << bits
+    words, zero = (
+        ops.xp.astype(ops.bitcast_to_int32(values), ops.index_dtype(values)),
+        _EXPONENTS << bits,
+    )
     magnitude = (words & (2**31 - 1)) >> (_MANTISSA_BITS - bits)
     return ops.xp.where(words < 0, zero - 1 - magnitude, zero + magnitude)
 

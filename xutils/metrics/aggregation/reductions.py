@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from xutils._engine import Ambiguity, Batch, Metric, SampleMean, built_in
-from xutils._util import whole_number
+from xutils._util import check_integer
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.bounds import NOT_NEGATIVE
@@ -154,7 +154,7 @@ class Std(Metric):
     result_bounds = NOT_NEGATIVE
 
     def check_options(self) -> None:
-        whole_number("correction", self.correction, least=0)
+        check_integer("correction", self.correction, least=0)
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         return {"moments": kinds.Moments()}

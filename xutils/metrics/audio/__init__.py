@@ -1,5 +1,7 @@
 """Metrics of audio signals. `lengths` gives the true lengths of padded clips."""
 
+# mypy: implicit-reexport
+
 # The functions `sdr` and `snr` replace the submodules of the same names as attributes here.
 from xutils.metrics.audio.intelligibility import STOI, stoi
 from xutils.metrics.audio.permutation import PermutationInvariant, permutation_invariant
@@ -22,26 +24,3 @@ from xutils.metrics.audio.snr import (
     snr,
 )
 from xutils.metrics.audio.spectral import STFTDistance, stft_distance
-
-__all__ = [
-    "SDR",
-    "SISDR",
-    "SISNR",
-    "SNR",
-    "STOI",
-    "ComplexSISNR",
-    "PermutationInvariant",
-    "STFTDistance",
-    "SegmentalSNR",
-    "SourceAggregatedSDR",
-    "complex_si_snr",
-    "permutation_invariant",
-    "sdr",
-    "segmental_snr",
-    "si_sdr",
-    "si_snr",
-    "snr",
-    "source_aggregated_sdr",
-    "stft_distance",
-    "stoi",
-]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xutils._engine import Shape, as_arrays
-from xutils._util import InputError, one_of
+from xutils._util import InputError, check_choice
 from xutils.backend import Array, Kernels, Parts, with_ndim
 from xutils.metrics._common.vectors import as_float_rows, normalize_peak
 
@@ -66,8 +66,10 @@ class Clips:
         lengths = ops.arange(1, self.pred) + self.size
         lengths = lengths if self._lengths is None else self._safe_lengths
         lengths = xp.broadcast_to(lengths, (*leading, 1))
-        rows = tuple([ops.join_first(x, len(leading)) for x in (self.pred, self.target, lengths)])
-        with ops.quiet():
+        rows = tuple(
+            [ops.flatten_leading(x, len(leading)) for x in (self.pred, self.target, lengths)]
+        )
+        with ops.ignore_float_errors():
             parts = ops.map_blocks(_call_normalized, rows, function, options)
         return tuple([xp.reshape(part, leading) for part in parts])
 
@@ -175,7 +177,7 @@ def check_time_axis(time_axis: object) -> None:
 
 
 def check_multichannel(multichannel: object) -> None:
-    one_of("multichannel", multichannel, (None, False, True))
+    check_choice("multichannel", multichannel, (None, False, True))
 
 
 def _refuse_channels_last(shape: Shape) -> None:

@@ -69,7 +69,7 @@ def any_is_silent(ops: Kernels, signals: Parts) -> Array:
             has_sound = has_sound & _has_sound(ops, signal)
         return ~has_sound
 
-    with ops.quiet():
+    with ops.ignore_float_errors():
         return ops.with_fast_path(fast, exact, signals[0])
 
 
@@ -83,7 +83,7 @@ def _has_sound(ops: Kernels, signal: Array) -> Array:
 def joint_ratio(clips: Clips, ndim: int, scale_invariant: bool) -> ClipScores:
     """The SNR or SI-SDR of the clips' last `ndim` axes, flattened into one signal."""
     ops, xp = clips.ops, clips.ops.xp
-    pred, target = (ops.join_last(x, ndim) for x in (clips.pred, clips.target))
+    pred, target = (ops.flatten_trailing(x, ndim) for x in (clips.pred, clips.target))
     values = (si_sdr_of_rows if scale_invariant else snr_of_rows)(ops, pred, target)
     if clips.is_padded:
         zero_or_nan = clips.nan_if_invalid(xp.zeros_like(clips.pred[..., 0]))

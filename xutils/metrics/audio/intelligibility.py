@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xutils._engine import TINY, Ambiguity, Batch, built_in, metric_function
-from xutils._util import InputError, args_from, whole_number
+from xutils._util import InputError, args_from, check_integer
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics._common.bounds import CORRELATION
 from xutils.metrics._common.vectors import safe_sqrt
@@ -79,7 +79,7 @@ def _stoi_and_is_short(
 
 
 def _resampling_ratio(sample_rate: int) -> tuple[int, int]:
-    whole_number("sample_rate", sample_rate, least=1000)
+    check_integer("sample_rate", sample_rate, least=1000)
     up, down = in_lowest_terms(_RATE, int(sample_rate))
     if up * down > _MAX_PHASES:
         raise InputError(
@@ -94,7 +94,7 @@ def _stoi_of_rows(
 ) -> Parts:
     xp, rows = ops.xp, pred.shape[0]
     # The clips stay the first axis, along which a mesh shards them.
-    both = resampled(ops, ops.join_first(xp.stack([pred, target], axis=1), 2), up, down)
+    both = resampled(ops, ops.flatten_leading(xp.stack([pred, target], axis=1), 2), up, down)
     halves = (both.shape[-1] - 1) // _HOP  # pystoi leaves out a frame that ends with the clip
     both = xp.reshape(both[:, : halves * _HOP], (rows, 2, halves, _HOP))
     both, num_frames = _without_silence(ops, both, resampled_length(lengths, up, down))
@@ -135,7 +135,7 @@ def _without_silence(ops: Kernels, halves: Array, lengths: Array) -> Parts:
     starts = frames * xp.reshape(ops.arange(2 * rows, order), (rows, 2, 1))
     order = xp.reshape(starts + order[:, None, :], (-1,))
     first, second = (
-        xp.reshape(xp.take(ops.join_first(half, 3), order, axis=0), first.shape)
+        xp.reshape(xp.take(ops.flatten_leading(half, 3), order, axis=0), first.shape)
         for half in (first, second)
     )
     joined = xp.concat([first[..., :1, :], first[..., 1:, :] + second[..., :-1, :]], axis=-2)
@@ -151,7 +151,7 @@ def _third_octaves(ops: Kernels, frames: Array) -> Array:
     edges = xp.round(_LOWEST_BAND * _FFT_SIZE / _RATE * 2 ** ((steps - 0.5) / 3))
     bins = xp.astype(ops.arange(power.shape[-1], power), power.dtype)[:, None]
     is_in_band = xp.astype((edges[:, :-1] <= bins) & (bins < edges[:, 1:]), power.dtype)
-    by_band = ops.weighted_sums(ops.join_first(power, power.ndim - 1), is_in_band)
+    by_band = ops.weighted_sums(ops.flatten_leading(power, power.ndim - 1), is_in_band)
     return xp.moveaxis(xp.reshape(safe_sqrt(ops, by_band), (*power.shape[:-1], _BANDS)), -1, -2)
 
 

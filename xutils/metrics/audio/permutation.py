@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 
 from xutils._engine import Ambiguity, built_in, metric_function
-from xutils._util import InputError, args_from, one_of
+from xutils._util import InputError, args_from, check_choice
 from xutils.backend import Array
 from xutils.metrics.audio._clip_mean import SILENT_CLIPS, SILENT_TARGETS, MixtureMean
 from xutils.metrics.audio._clips import MAX_SOURCES, has_channels, time_last
@@ -106,7 +106,7 @@ def _permutation_invariant(
 def _by_name(score: str | Callable[..., Array]) -> str | Callable[..., Array]:
     """Validate `score`, and replace a built-in score function by its name."""
     if not callable(score):
-        one_of("score", score, tuple(_SCORES))
+        check_choice("score", score, tuple(_SCORES))
     names = [name for name, function in _SCORES.items() if function is score]
     return names[0] if names else score
 

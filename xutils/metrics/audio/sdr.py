@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 
 from xutils._engine import Ambiguity, Batch, built_in, metric_function
-from xutils._util import InputError, args_from, whole_number
+from xutils._util import InputError, args_from, check_integer
 from xutils.backend import Array
 from xutils.metrics.audio._bss_eval import target_and_distortion
 from xutils.metrics.audio._clip_mean import SILENT_CLIPS, SILENT_TARGETS, ClipMean, MixtureMean
@@ -67,7 +67,7 @@ def sdr_and_signals(
 
 
 def _check_filter_length(taps: int) -> None:
-    whole_number("filter_length", taps)
+    check_integer("filter_length", taps)
     if taps > _MAX_TAPS:
         raise InputError(
             f"filter_length must be at most {_MAX_TAPS}, because memory grows with its square"

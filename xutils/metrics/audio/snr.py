@@ -14,7 +14,7 @@ from xutils._engine import (
     built_in,
     metric_function,
 )
-from xutils._util import InputError, args_from, whole_number
+from xutils._util import InputError, args_from, check_integer
 from xutils.backend import Array
 from xutils.metrics._common.vectors import as_float_rows
 from xutils.metrics.audio._clip_mean import (
@@ -193,8 +193,8 @@ def _segmental_snr(
 
 
 def _check_framing(frame_length: int, hop_length: int | None, limits: tuple[float, float]) -> None:
-    whole_number("frame_length", frame_length)
-    whole_number("hop_length", hop_length, optional=True)
+    check_integer("frame_length", frame_length)
+    check_integer("hop_length", hop_length, optional=True)
     if len(limits) != 2 or not limits[0] < limits[1]:
         raise InputError(f"limits must be (low, high) in dB, got {limits!r}")
 

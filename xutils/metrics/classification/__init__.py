@@ -1,5 +1,7 @@
 """Metrics of class labels and class scores, for classification and segmentation."""
 
+# mypy: implicit-reexport
+
 from xutils.metrics.classification._stat_scores import StatScores
 from xutils.metrics.classification.accuracies import Accuracy, ExactMatch, accuracy
 from xutils.metrics.classification.agreement import (
@@ -43,48 +45,3 @@ from xutils.metrics.classification.precision_recall import (
     Recall,
     Specificity,
 )
-
-__all__ = [
-    "AUROC",
-    "EER",
-    "F1",
-    "Accuracy",
-    "AveragePrecision",
-    "BalancedAccuracy",
-    "BrierScore",
-    "CalibrationError",
-    "CohenKappa",
-    "ConfusionCounts",
-    "ConfusionMatrix",
-    "CoverageError",
-    "CrossEntropy",
-    "Dice",
-    "ExactMatch",
-    "FBeta",
-    "FleissKappa",
-    "GeneralizedDice",
-    "HingeLoss",
-    "IoU",
-    "LabelRankingAveragePrecision",
-    "LabelRankingLoss",
-    "LogAUC",
-    "LogLossMetric",
-    "MatthewsCorrelation",
-    "MinDCF",
-    "NegativePredictiveValue",
-    "Precision",
-    "PrecisionAtRecall",
-    "PrecisionRecallCurve",
-    "ROCCurve",
-    "Recall",
-    "RecallAtPrecision",
-    "ReliabilityCurve",
-    "SensitivityAtSpecificity",
-    "Specificity",
-    "SpecificityAtSensitivity",
-    "StatScores",
-    "accuracy",
-    "auroc",
-    "average_precision",
-    "cross_entropy",
-]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from xutils._engine import READ_AS, Batch, StringReader, plan_of
-from xutils._util import InputError, whole_number
+from xutils._util import InputError, check_integer
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.averages import average_scores, check_average, select_classes
@@ -49,7 +49,7 @@ class ConfusionMetric(ClassificationMetric):
                 "the number of classes is missing: pass num_classes= of 2 or more, names= for "
                 "string labels, or threshold= for a binary problem"
             )
-        whole_number("num_classes", self.num_classes, optional=True)
+        check_integer("num_classes", self.num_classes, optional=True)
 
     def faults(self) -> Mapping[str, str | None]:
         if self.threshold is not None:

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from xutils._engine import READ_AS, Ambiguity, Batch
-from xutils._util import InputError, whole_number
+from xutils._util import InputError, check_integer
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics import kinds
 from xutils.metrics._common.averages import select_classes
@@ -69,7 +69,7 @@ class ThresholdMetric(ClassificationMetric):
         object.__setattr__(self, "num_classes", size)
         object.__setattr__(self, "from_logits", checked_from_logits(self.from_logits))
         for name in ("num_classes", "capacity", "bins"):
-            whole_number(name, getattr(self, name), optional=True)
+            check_integer(name, getattr(self, name), optional=True)
         if self.bins is not None and self.capacity is not None:
             raise InputError("with bins no samples are kept: leave out capacity")
         if self.bins is None and self.score_range != (0, 1):

@@ -14,7 +14,7 @@ from xutils._engine import (
     shapes_match,
     shared,
 )
-from xutils._util import InputError, whole_number
+from xutils._util import InputError, check_integer
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.class_names import AnyStrings, ClassNames, checked_class_names
@@ -69,11 +69,11 @@ def accuracy(
     >>> M.accuracy([[0.1, 0.9], [0.6, 0.4]], [1, 1]).tolist()
     [1.0, 0.0]
     """
-    whole_number("top_k", top_k)
+    check_integer("top_k", top_k)
     _check_top_k(top_k, threshold)
     reader = _string_reader(checked_class_names(names), threshold)
     labels, pred, target = function_inputs(pred, target, reader, ignore_index, class_axis)
-    with labels.ops.quiet():
+    with labels.ops.ignore_float_errors():
         ranks = _ranks(labels, pred, target, top_k, threshold)
     return function_result(labels.batch, ranks < top_k)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xutils._engine import Batch, Metric, built_in
-from xutils._util import InputError, one_of, whole_number
+from xutils._util import InputError, check_choice, check_integer
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.bounds import CORRELATION
@@ -150,7 +150,7 @@ class CohenKappa(_Agreement):
         if self.average in ("linear", "quadratic"):
             raise InputError(f"write CohenKappa({self.num_classes}, weighting={self.average!r})")
         super().check_options()
-        one_of("weighting", self.weighting, (None, "linear", "quadratic"))
+        check_choice("weighting", self.weighting, (None, "linear", "quadratic"))
         if self.weighting is not None and self.threshold is not None:
             raise InputError("weighting is for ordered classes: leave it out with threshold")
 
@@ -201,7 +201,7 @@ class FleissKappa(Metric):
     result_bounds = CORRELATION
 
     def check_options(self) -> None:
-        whole_number("num_classes", self.num_classes, least=2)
+        check_integer("num_classes", self.num_classes, least=2)
 
     def faults(self) -> Mapping[str, str | None]:
         message = "items are not whole counts of two or more raters: count the votes for each class"

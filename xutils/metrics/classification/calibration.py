@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xutils._engine import Batch, SampleMean, built_in, shared
-from xutils._util import one_of, whole_number
+from xutils._util import check_choice, check_integer
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.bounds import FRACTION
@@ -28,7 +28,7 @@ class _ProbabilityMetric(ClassificationMetric):
 
     def check_options(self) -> None:
         super().check_options()
-        one_of("from_logits", self.from_logits, (False, True))
+        check_choice("from_logits", self.from_logits, (False, True))
 
     def faults(self) -> Mapping[str, str | None]:
         return {**super().faults(), **BAD_SCORES}
@@ -102,7 +102,7 @@ class _BinnedCalibration(_ProbabilityMetric):
 
     def check_options(self) -> None:
         super().check_options()
-        whole_number("bins", self.bins)
+        check_integer("bins", self.bins)
 
     def faults(self) -> Mapping[str, str | None]:
         return {**super().faults(), "nan_scores": None}
@@ -187,7 +187,7 @@ class CalibrationError(_BinnedCalibration):
 
     def check_options(self) -> None:
         super().check_options()
-        one_of("norm", self.norm, ("l1", "l2", "max"))
+        check_choice("norm", self.norm, ("l1", "l2", "max"))
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         xp, curve = ops.xp, _reliability(ops.xp, totals)

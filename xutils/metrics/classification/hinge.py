@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from xutils._engine import Batch, SampleMean, built_in
-from xutils._util import one_of
+from xutils._util import check_choice
 from xutils.backend import Array
 from xutils.metrics._common.bounds import NOT_NEGATIVE
 from xutils.metrics._common.labels import to_float
@@ -40,7 +40,7 @@ class HingeLoss(ClassificationMetric, SampleMean):
 
     def check_options(self) -> None:
         super().check_options()
-        one_of("squared", self.squared, (False, True))
+        check_choice("squared", self.squared, (False, True))
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
         ops, xp, labels = batch.ops, batch.xp, self._label_reader(batch)
@@ -51,6 +51,6 @@ class HingeLoss(ClassificationMetric, SampleMean):
             scores, true = labels.scores_and_indices(pred, target)
             scores = to_float(batch, scores)
             others = xp.where(true[..., None] == ops.last_axis_index(scores), -xp.inf, scores)
-            margin = ops.pick(scores, true) - ops.largest(others, axis=-1)
+            margin = ops.take_last_axis(scores, true) - ops.max_or_nan(others, axis=-1)
         loss = xp.clip(1 - margin, min=0.0)
         return loss * loss if self.squared else loss

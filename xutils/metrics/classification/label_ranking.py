@@ -126,7 +126,7 @@ class LabelRankingAveragePrecision(_LabelRanking):
 
     def _score_rows(self, ops: Kernels, scores: Array, true: Array, false: Array) -> Array:
         xp, positives = ops.xp, _count(ops, true, scores)
-        right, wrong = (ops.count_reaching(scores, flags) for flags in (true, false))
+        right, wrong = (ops.count_at_or_above(scores, flags) for flags in (true, false))
         total = xp.sum(xp.where(true, safe_divide(xp, right, right + wrong), 0.0), axis=-1)
         return xp.where(positives == 0, 1.0, safe_divide(xp, total, positives))
 
@@ -155,5 +155,5 @@ class LabelRankingLoss(_LabelRanking):
 
     def _score_rows(self, ops: Kernels, scores: Array, true: Array, false: Array) -> Array:
         xp = ops.xp
-        wrong = xp.sum(xp.where(true, ops.count_reaching(scores, false), 0.0), axis=-1)
+        wrong = xp.sum(xp.where(true, ops.count_at_or_above(scores, false), 0.0), axis=-1)
         return safe_divide(xp, wrong, _count(ops, true, scores) * _count(ops, false, scores))

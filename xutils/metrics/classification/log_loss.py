@@ -61,7 +61,7 @@ def cross_entropy(
     reader = ClassNames(checked_class_names(names) or ())
     labels, pred, target = function_inputs(pred, target, reader, ignore_index, class_axis)
     batch = labels.batch
-    with batch.ops.quiet():
+    with batch.ops.ignore_float_errors():
         scores, values = _losses(labels, pred, target, from_logits is not False)
         values = function_result(batch, values)
         return unless_probabilities(batch, scores, values) if from_logits is None else values
@@ -98,7 +98,7 @@ def check_class_scores(labels: LabelReader, pred: Array, target: Array) -> None:
 def _log_loss(ops: Kernels, scores: Array, indices: Array, are_logits: bool) -> Array:
     if are_logits:
         return 0 - ops.map_scores(ops.log_softmax, scores, indices)  # never -0.0
-    return 0 - ops.xp.log(ops.floating(ops.pick(scores, indices)))
+    return 0 - ops.xp.log(ops.floating(ops.take_last_axis(scores, indices)))
 
 
 @shared

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
 from xutils._engine import built_in
-from xutils._util import InputError, number_within, one_of, positive_number, tree_map
+from xutils._util import InputError, check_choice, check_positive, check_range, tree_map
 from xutils.backend import Array, Kernels
 from xutils.metrics._common.bounds import FRACTION, MIN_TAIL_SAMPLES, ResultBounds
 from xutils.metrics._common.class_names import by_name, check_as_keys
@@ -36,7 +36,7 @@ class _OperatingPoint(ThresholdMetric):
     def check_options(self) -> None:
         super().check_options()
         check_as_keys(self.names or ())
-        one_of("details", self.details, (False, True))
+        check_choice("details", self.details, (False, True))
 
     @property
     def result_bounds(self) -> ResultBounds:
@@ -52,7 +52,10 @@ class _OperatingPoint(ThresholdMetric):
                 is_defined = is_defined & (in_tail > MIN_TAIL_SAMPLES - 1e-3)
             value, index = self._point(ops, curve)
             if self.details:
-                value = {self._name: value, "threshold": ops.pick(curve.thresholds, index)}
+                value = {
+                    self._name: value,
+                    "threshold": ops.take_last_axis(curve.thresholds, index),
+                }
             return tree_map(lambda x: xp.where(is_defined, x, xp.nan), value)
 
         return _stack_classes(xp, self, [class_result(c) for c in self._curves(ops, totals)])
@@ -151,7 +154,7 @@ class MinDCF(_OperatingPoint):
     def check_options(self) -> None:
         super().check_options()
         for name in ("p_target", "miss_cost", "false_alarm_cost"):
-            positive_number(name, getattr(self, name))
+            check_positive(name, getattr(self, name))
         if self.p_target >= 1:
             raise InputError(f"p_target must lie between 0 and 1, got {self.p_target!r}")
 
@@ -182,8 +185,8 @@ class _ConstrainedRate(_OperatingPoint):
 
     def check_options(self) -> None:
         super().check_options()
-        positive_number(self._constraint, getattr(self, self._constraint))
-        number_within(self._constraint, getattr(self, self._constraint), 0, 1)
+        check_positive(self._constraint, getattr(self, self._constraint))
+        check_range(self._constraint, getattr(self, self._constraint), 0, 1)
 
     def _tail_size(self, xp: Any, curve: Curve) -> Array:
         size = curve.negatives if self._constraint == "specificity" else curve.positives

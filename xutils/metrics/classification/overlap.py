@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from xutils._engine import Batch, SampleMean, Weighted, built_in
-from xutils._util import InputError, one_of
+from xutils._util import InputError, check_choice
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.class_names import by_name
@@ -38,8 +38,8 @@ class _Overlap(AveragedScore, SampleMean):
 
     def check_options(self) -> None:
         super().check_options()
-        one_of("per_case", self.per_case, (False, True))
-        one_of("absent", self.absent, ("nnunet", "brats", "monai"))
+        check_choice("per_case", self.per_case, (False, True))
+        check_choice("absent", self.absent, ("nnunet", "brats", "monai"))
         if self.absent != "nnunet" and not self.per_case:
             raise InputError("absent applies only to per-case scores: pass per_case=True too")
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xutils._engine import built_in
-from xutils._util import positive_number
+from xutils._util import check_positive
 from xutils.backend import Array
 from xutils.metrics._common.division import safe_divide
 from xutils.metrics.classification._confusion_metric import AveragedScore
@@ -160,7 +160,7 @@ class FBeta(AveragedScore):
 
     def check_options(self) -> None:
         super().check_options()
-        positive_number("beta", self.beta)
+        check_positive("beta", self.beta)
 
     def _score(self, xp: Any, stats: StatScores) -> Array:
         return f_score(xp, stats, self.beta)

@@ -1,5 +1,7 @@
 """Clustering and nominal association."""
 
+# mypy: implicit-reexport
+
 from xutils.metrics.clustering.association import Association
 from xutils.metrics.clustering.information import (
     AdjustedMutualInfo,
@@ -8,17 +10,3 @@ from xutils.metrics.clustering.information import (
 )
 from xutils.metrics.clustering.pairs import AdjustedRand, ClusterAccuracy, FowlkesMallows, RandIndex
 from xutils.metrics.clustering.separation import CalinskiHarabasz, DaviesBouldin, DunnIndex
-
-__all__ = [
-    "AdjustedMutualInfo",
-    "AdjustedRand",
-    "Association",
-    "CalinskiHarabasz",
-    "ClusterAccuracy",
-    "DaviesBouldin",
-    "DunnIndex",
-    "FowlkesMallows",
-    "MutualInfo",
-    "NormalizedMutualInfo",
-    "RandIndex",
-]

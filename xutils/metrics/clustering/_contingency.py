@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xutils._engine import Batch, Metric, SparseCounts, UnitWeight, paired
-from xutils._util import whole_number
+from xutils._util import check_integer
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.labels import LabelReader, confusion_cells
@@ -24,7 +24,7 @@ class ClusterMetric(Metric):
     batch_ndim = 1
 
     def check_options(self) -> None:
-        whole_number("num_clusters", self.num_clusters)
+        check_integer("num_clusters", self.num_clusters)
 
     def faults(self) -> Mapping[str, str | None]:
         return {"bad_clusters": _bad_labels_message("pred", "num_clusters", self.num_clusters)}
@@ -45,7 +45,7 @@ class ContingencyMetric(ClusterMetric):
 
     def check_options(self) -> None:
         super().check_options()
-        whole_number("num_classes", self.num_classes)
+        check_integer("num_classes", self.num_classes)
 
     def faults(self) -> Mapping[str, str | None]:
         message = _bad_labels_message("target", "num_classes", self.num_classes)

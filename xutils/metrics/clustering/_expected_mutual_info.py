@@ -31,7 +31,7 @@ def expected_mutual_info(ops: Kernels, rows: Array, columns: Array) -> Array:
         exact = _exact_expectation(xp, row, columns[:, None], size, steps)
         return xp.sum(xp.where(variance > _MAX_EXACT_STD**2, series, exact))
 
-    return xp.sum(ops.map_in_turn(row_total, rows)) / size
+    return xp.sum(ops.map_sequentially(row_total, rows)) / size
 
 
 def _exact_expectation(xp: Any, row: Array, columns: Array, size: Array, steps: Array) -> Array:

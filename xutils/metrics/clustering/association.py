@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 
 from xutils._engine import built_in
-from xutils._util import InputError, one_of
+from xutils._util import InputError, check_choice
 from xutils.backend import Array, Kernels
 from xutils.metrics._common.bounds import FRACTION
 from xutils.metrics._common.division import safe_divide
@@ -47,7 +47,7 @@ class Association(ContingencyMetric):
 
     def check_options(self) -> None:
         super().check_options()
-        one_of("method", self.method, ("cramer", "tschuprow", "pearson"))
+        check_choice("method", self.method, ("cramer", "tschuprow", "pearson"))
         if self.bias_correction and self.method == "pearson":
             raise InputError("the contingency coefficient has no bias_correction: leave it out")
 

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 
 from xutils._engine import built_in
-from xutils._util import one_of
+from xutils._util import check_choice
 from xutils.backend import Array, Kernels
 from xutils.metrics._common.bounds import CORRELATION, FRACTION, NOT_NEGATIVE
 from xutils.metrics._common.division import safe_divide
@@ -58,7 +58,7 @@ class _NormalizedInfo(ContingencyMetric):
 
     def check_options(self) -> None:
         super().check_options()
-        one_of("by", self.by, ("arithmetic", "geometric", "min", "max", "pred", "target"))
+        check_choice("by", self.by, ("arithmetic", "geometric", "min", "max", "pred", "target"))
 
     def _score(self, ops: Kernels, table: Array) -> Array:
         xp = ops.xp

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 from xutils._engine import Batch, UnitWeight, Vectors, built_in, shapes_match
-from xutils._util import InputError, whole_number
+from xutils._util import InputError, check_integer
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.bounds import NOT_NEGATIVE
@@ -35,9 +35,9 @@ class _ClusterStats(NamedTuple):
             distances = xp.sqrt(ops.squared_distance(self.centroids - center))
             is_other = (indices != index) & (self.sizes > 0)
             relative = xp.where(distances == 0, 0.0, distances / (radii + radius))
-            return -ops.largest(xp.where(is_other, -relative, -xp.inf), axis=0)
+            return -ops.max_or_nan(xp.where(is_other, -relative, -xp.inf), axis=0)
 
-        return xp.where(self.sizes > 0, ops.map_in_turn(nearest_to, indices), xp.inf)
+        return xp.where(self.sizes > 0, ops.map_sequentially(nearest_to, indices), xp.inf)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class _Separation(ClusterMetric):
 
     def check_options(self) -> None:
         super().check_options()
-        whole_number("num_features", self.num_features)
+        check_integer("num_features", self.num_features)
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         return {
@@ -185,4 +185,4 @@ class DunnIndex(_Separation):
         xp = ops.xp
         nearest = xp.min(stats.nearest_centroid(ops, xp.full_like(stats.sizes, 0.5)))
         with_zero = xp.concat([stats.squares, xp.zeros_like(stats.sizes[:1])])  # never empty
-        return nearest / xp.sqrt(ops.largest(with_zero, axis=0))
+        return nearest / xp.sqrt(ops.max_or_nan(with_zero, axis=0))

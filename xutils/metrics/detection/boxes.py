@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from xutils._engine import as_arrays, as_float, in_one_dtype, metric_function, same_shape
-from xutils._util import InputError, one_of
+from xutils._util import InputError, check_choice
 from xutils.backend import Array, Kernels
 from xutils.metrics._common.division import safe_divide
 
@@ -66,8 +66,8 @@ def convert_boxes(boxes: Array, from_format: str, to_format: str) -> Array:
     >>> M.convert_boxes([10.0, 20.0, 30.0, 60.0], "xyxy", "cxcywh").tolist()
     [20.0, 40.0, 20.0, 40.0]
     """
-    one_of("from_format", from_format, FORMATS)
-    one_of("to_format", to_format, FORMATS)
+    check_choice("from_format", from_format, FORMATS)
+    check_choice("to_format", to_format, FORMATS)
     ops, (boxes,) = as_arrays(boxes=boxes)
     parsed = Boxes.of(_coordinates(ops, "boxes", boxes), from_format)
     position = parsed.centre if to_format == "cxcywh" else parsed.low
@@ -113,8 +113,8 @@ def box_iou(
     >>> M.box_iou([[0, 0, 2, 2]], [[0, 0, 2, 1], [4, 4, 6, 6]]).tolist()
     [[0.5, 0.0]]
     """
-    one_of("form", form, _FORMS)
-    one_of("box_format", box_format, FORMATS)
+    check_choice("form", form, _FORMS)
+    check_choice("box_format", box_format, FORMATS)
     ops, (pred, target) = as_arrays(pred=pred, target=target)
     xp = ops.xp
     pred, target = in_one_dtype(

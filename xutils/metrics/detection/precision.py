@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xutils._engine import Ambiguity, Batch, IdEncoder, Ids, Metric, Ragged, built_in, decode_ids
-from xutils._util import InputError, one_of, whole_number
+from xutils._util import InputError, check_choice, check_integer
 from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
 from xutils.metrics._common.bounds import FRACTION
@@ -53,14 +53,14 @@ class _InstanceAP(Metric):
     result_is_smooth = False
 
     def check_options(self) -> None:
-        whole_number("num_classes", self.num_classes)
+        check_integer("num_classes", self.num_classes)
         for name in ("iou_thresholds", "max_detections"):
             values = np.ravel(np.asarray(getattr(self, name), object)).tolist()
             if not values or len(set(values)) < len(values):
                 raise InputError(f"{name} must list distinct numbers, got {getattr(self, name)!r}")
             object.__setattr__(self, name, tuple(np.asarray(x).item() for x in values))
         for limit in self.max_detections:
-            whole_number("each of max_detections", limit)
+            check_integer("each of max_detections", limit)
         if not all(isinstance(t, numbers.Real) and 0 < t <= 1 for t in self.iou_thresholds):
             raise InputError(
                 f"iou_thresholds must be above 0 and at most 1, got {self.iou_thresholds!r}"
@@ -228,7 +228,7 @@ class BoxAP(_InstanceAP):
 
     def check_options(self) -> None:
         super().check_options()
-        one_of("box_format", self.box_format, FORMATS)
+        check_choice("box_format", self.box_format, FORMATS)
 
     def _geometry(self, found: Instances, true: Instances, is_crowd: Array) -> _Geometry:
         detected, actual = self._boxes(found), self._boxes(true)

@@ -1,22 +1,8 @@
 """Image quality, distances between surfaces, and scores of generated samples."""
 
+# mypy: implicit-reexport
+
 from xutils.metrics.image._pixels import PixelOptions, benchmark_options, luma
 from xutils.metrics.image.generative import FrechetDistance, InceptionScore, KernelDistance
 from xutils.metrics.image.quality import MSSSIM, PSNR, SSIM, ms_ssim, psnr, ssim
 from xutils.metrics.image.surfaces import SurfaceDistance
-
-__all__ = [
-    "MSSSIM",
-    "PSNR",
-    "SSIM",
-    "FrechetDistance",
-    "InceptionScore",
-    "KernelDistance",
-    "PixelOptions",
-    "SurfaceDistance",
-    "benchmark_options",
-    "luma",
-    "ms_ssim",
-    "psnr",
-    "ssim",
-]

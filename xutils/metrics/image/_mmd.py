@@ -81,7 +81,7 @@ class _FeatureSet:
 
 def _moments(ops: Kernels, weights: Array, rows: Array) -> list[Array]:
     weighted = ops.xp.matrix_transpose(rows * weights[:, None])
-    products = ops.join_last(rows[:, :, None] * rows[:, None, :], 2)
+    products = ops.flatten_trailing(rows[:, :, None] * rows[:, None, :], 2)
     second, third = (ops.weighted_sums(weighted, factor) for factor in (rows, products))
     return [ops.xp.sum(weighted, axis=1), second, third]
 

@@ -116,11 +116,11 @@ class RangeCheck:
     def _are_outside(self, ops: Kernels, rows: Array) -> Array:
         """Whether each image is far outside the range, or None if a fast test clears them all."""
         xp, span = ops.xp, self.options.span
-        if ops.surely_within(rows, 0, span):
+        if ops.known_within(rows, 0, span):
             return None
         if not self.options.is_ordinary:
             rows, span = rows / float(span), 1.0
-        with ops.quiet():
+        with ops.ignore_float_errors():
             if not self.needs_black:
                 darkest, (low, high) = xp.min(rows, axis=(-2, -1)), _DARKEST_OF_SIGNED
                 is_signed = (darkest > low * span) & (darkest < high * span)

@@ -17,7 +17,7 @@ from xutils._engine import (
     shaped_like,
     shapes_match,
 )
-from xutils._util import InputError, one_of, positive_number, whole_number
+from xutils._util import InputError, check_choice, check_integer, check_positive
 from xutils.backend import Array, Kernels
 
 Luma = bool | Literal["rounded"]
@@ -50,7 +50,7 @@ def benchmark_options(name: str, scale: float) -> dict[str, Any]:
     """
     if name.lower() not in _BENCHMARKS:
         raise ValueError(f"unknown benchmark {name!r}: choose from {', '.join(_BENCHMARKS)}")
-    positive_number("scale", scale)
+    check_positive("scale", scale)
     uses_luma, multiple, margin = _BENCHMARKS[name.lower()]
     return {"luma": uses_luma, "crop": multiple * math.ceil(scale) + margin}
 
@@ -115,14 +115,14 @@ class PixelOptions:
         if self.has_bounds:
             _check_bounds(self.data_range)
         elif self.data_range is not None:
-            positive_number("data_range", self.data_range)
+            check_positive("data_range", self.data_range)
         if not isinstance(self.channel_axis, (int, np.integer)):
-            one_of("channel_axis", self.channel_axis, ("auto", -3, -1, None))
-        one_of("luma", self.luma, (False, True, "rounded"))
+            check_choice("channel_axis", self.channel_axis, ("auto", -3, -1, None))
+        check_choice("luma", self.luma, (False, True, "rounded"))
         if self.quantize:
             self.refuse_span_of_two()
-        whole_number("crop", self.crop, least=0)
-        one_of("spatial_dims", self.spatial_dims, (1, 2, 3))
+        check_integer("crop", self.crop, least=0)
+        check_choice("spatial_dims", self.spatial_dims, (1, 2, 3))
         if self.crop and self.spatial_dims == 1:
             raise InputError("pixel samples (spatial_dims=1) have no border: leave out crop")
 

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from xutils._engine import READ_AS, Ambiguity, Batch, Covariance, Gaussian, Metric, built_in
-from xutils._util import InputError, whole_number
+from xutils._util import InputError, check_integer
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.bounds import AT_LEAST_ONE, NOT_NEGATIVE
@@ -37,7 +37,7 @@ class _FeatureDistance(Metric):
     batch_ndim = 2
 
     def check_options(self) -> None:
-        whole_number("num_features", self.num_features)
+        check_integer("num_features", self.num_features)
 
     def measure(self, batch: Batch, pred: Array = None, target: Array = None) -> Mapping[str, Any]:
         given = {name: x for name, x in (("pred", pred), ("target", target)) if x is not None}
@@ -205,7 +205,7 @@ class InceptionScore(Metric):
     result_bounds = AT_LEAST_ONE
 
     def check_options(self) -> None:
-        whole_number("num_classes", self.num_classes, least=2)
+        check_integer("num_classes", self.num_classes, least=2)
         object.__setattr__(self, "from_logits", checked_from_logits(self.from_logits))
 
     def fields(self) -> Mapping[str, kinds.Kind]:

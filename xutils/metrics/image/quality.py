@@ -17,7 +17,7 @@ from xutils._engine import (
     nan_where,
     shared,
 )
-from xutils._util import InputError, args_from, one_of
+from xutils._util import InputError, args_from, check_choice
 from xutils.backend import Array, Kernels, shifted_sum
 from xutils.metrics._common.bounds import CORRELATION, FRACTION
 from xutils.metrics.image._pixel_range import RangeCheck, ambiguities
@@ -102,7 +102,7 @@ def _psnr(options: PixelOptions, pred: Array, target: Array, region: Array = Non
         pixels, is_bad = _region_size(ops, region, axes)
         size = xp.astype(pixels, images[0].dtype) * (1 if axis is None else images[0].shape[axis])
     error = ops.squared_distance(images[0], images[1], axes)
-    with ops.quiet():
+    with ops.ignore_float_errors():
         mean_error = _fill_bad(xp, is_bad, error / (size * float(data_range) ** 2), 1.0)
         return _fill_bad(xp, is_bad, -10 * xp.log10(mean_error), math.nan), is_bad
 
@@ -164,7 +164,7 @@ def ssim(
 
 
 def _ssim(options: PixelOptions, *inputs: Array) -> Scores:
-    one_of("spatial_dims", options.spatial_dims, _WINDOW_DIMS)
+    check_choice("spatial_dims", options.spatial_dims, _WINDOW_DIMS)
     score = _mean_ssim if len(inputs) == 2 else _mean_in_region
     return _mean_over_planes(score, options, len(_WINDOW), *inputs)
 
@@ -431,7 +431,7 @@ class SSIM(_RegionMean):
     result_bounds = CORRELATION
 
     def check_options(self) -> None:
-        one_of("spatial_dims", self.spatial_dims, _WINDOW_DIMS)
+        check_choice("spatial_dims", self.spatial_dims, _WINDOW_DIMS)
         super().check_options()
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, region: Array = None) -> Array:

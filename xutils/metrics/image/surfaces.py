@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xutils._engine import Ambiguity, Batch, SampleMean, built_in
-from xutils._util import InputError, require, whole_number
+from xutils._util import InputError, check_integer, require
 from xutils.backend import Array, in_numpy
 from xutils.metrics._common.averages import checked_classes
 from xutils.metrics._common.bounds import FRACTION, NOT_NEGATIVE
@@ -69,7 +69,7 @@ class SurfaceDistance(SampleMean):
     result_bounds = dict.fromkeys(_KEYS, NOT_NEGATIVE) | {"surface_dice": FRACTION}
 
     def check_options(self) -> None:
-        whole_number("num_classes", self.num_classes, least=2, optional=True)
+        check_integer("num_classes", self.num_classes, least=2, optional=True)
         object.__setattr__(self, "classes", checked_classes(self.classes, self.num_classes))
         if isinstance(self.tolerance, tuple) and len(self.tolerance) != len(self._classes):
             raise InputError(

@@ -1,5 +1,5 @@
 """Metrics of language models."""
 
-from xutils.metrics.language.perplexity import Perplexity
+# mypy: implicit-reexport
 
-__all__ = ["Perplexity"]
+from xutils.metrics.language.perplexity import Perplexity

@@ -1,5 +1,7 @@
 """Errors and correlations of real values, and scores of predicted distributions."""
 
+# mypy: implicit-reexport
+
 from xutils.metrics.regression.correlation import Concordance, Kendall, Pearson, Spearman
 from xutils.metrics.regression.cosine import CosineSimilarity, cosine_similarity
 from xutils.metrics.regression.distributions import CRPS, JSDivergence, KLDivergence
@@ -7,28 +9,3 @@ from xutils.metrics.regression.errors import MAE, MSE, MSLE, RMSE, LogCosh, Mink
 from xutils.metrics.regression.percentage_errors import MAPE, SMAPE, WeightedMAPE
 from xutils.metrics.regression.tweedie import TweedieDeviance
 from xutils.metrics.regression.variance_explained import R2, ExplainedVariance, NormalizedRMSE
-
-__all__ = [
-    "CRPS",
-    "MAE",
-    "MAPE",
-    "MSE",
-    "MSLE",
-    "R2",
-    "RMSE",
-    "SMAPE",
-    "Concordance",
-    "CosineSimilarity",
-    "ExplainedVariance",
-    "JSDivergence",
-    "KLDivergence",
-    "Kendall",
-    "LogCosh",
-    "MinkowskiDistance",
-    "NormalizedRMSE",
-    "Pearson",
-    "Spearman",
-    "TweedieDeviance",
-    "WeightedMAPE",
-    "cosine_similarity",
-]

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from xutils._engine import Metric, Spread, paired
-from xutils._util import InputError, whole_number
+from xutils._util import InputError, check_integer
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.averages import check_average
@@ -28,7 +28,7 @@ class PerOutput(Metric):
     pooled: bool = False
 
     def check_options(self) -> None:
-        whole_number("num_outputs", self.num_outputs, optional=True)
+        check_integer("num_outputs", self.num_outputs, optional=True)
         check_average(self.average, ("macro",))
         if self.pooled and self.num_outputs is not None:
             raise InputError("pooled=True treats all elements as one output: drop num_outputs")

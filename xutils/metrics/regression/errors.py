@@ -6,7 +6,7 @@ from math import inf
 from typing import Any
 
 from xutils._engine import Ambiguity, Batch, Metric, built_in
-from xutils._util import number_within
+from xutils._util import check_range
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.bounds import NOT_NEGATIVE
@@ -188,7 +188,7 @@ class MinkowskiDistance(Metric):
     result_bounds = NOT_NEGATIVE
 
     def check_options(self) -> None:
-        number_within("p", self.p, 1, inf)
+        check_range("p", self.p, 1, inf)
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         return {"sum": kinds.Sum(), "samples": kinds.Sum()}

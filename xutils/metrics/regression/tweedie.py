@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import inf
 
 from xutils._engine import Ambiguity, Batch, built_in
-from xutils._util import InputError, number_within
+from xutils._util import InputError, check_range
 from xutils.backend import Array
 from xutils.metrics._common.float_range import check_powers, limits_of_powers
 from xutils.metrics.regression._residuals import MeanError, error_of, like_error, log_ratio, squared
@@ -43,7 +43,7 @@ class TweedieDeviance(MeanError):
     power: float
 
     def check_options(self) -> None:
-        number_within("power", self.power, -inf, inf)
+        check_range("power", self.power, -inf, inf)
         if 0 < self.power < 1:
             raise InputError(f"no distribution has power={self.power}: use 0, or 1 and above")
 

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from xutils._engine import Ambiguity, Batch, Spread, built_in, difference
-from xutils._util import one_of
+from xutils._util import check_choice
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.bounds import AT_MOST_ONE, NOT_NEGATIVE
@@ -111,7 +111,7 @@ class NormalizedRMSE(_ErrorMoments):
 
     def check_options(self) -> None:
         super().check_options()
-        one_of("by", self.by, ("mean", "range", "std", "l2"))
+        check_choice("by", self.by, ("mean", "range", "std", "l2"))
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         extremes = {"least": kinds.Min(self._output_shape), "most": kinds.Max(self._output_shape)}

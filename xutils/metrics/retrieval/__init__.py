@@ -1,5 +1,7 @@
 """Metrics of ranked candidates."""
 
+# mypy: implicit-reexport
+
 from xutils.metrics.retrieval.by_query import ByQuery
 from xutils.metrics.retrieval.ranking import (
     MAP,
@@ -12,16 +14,3 @@ from xutils.metrics.retrieval.ranking import (
     RecallAtK,
     RPrecision,
 )
-
-__all__ = [
-    "MAP",
-    "MRR",
-    "NDCG",
-    "ByQuery",
-    "FallOut",
-    "HitRate",
-    "PrecisionAtK",
-    "QueryAUROC",
-    "RPrecision",
-    "RecallAtK",
-]

@@ -13,7 +13,7 @@ from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
 from xutils._engine import Ambiguity, Batch, InputSpec, SampleMean, built_in
-from xutils._util import InputError, one_of
+from xutils._util import InputError, check_choice
 from xutils.backend import Array, Kernels, with_ndim
 from xutils.metrics._common.cutoffs import by_cutoff, cutoff_keys, cutoffs
 from xutils.metrics._common.division import safe_divide
@@ -84,7 +84,7 @@ class QueryMean(SampleMean):
     batch_ndim = 2
 
     def check_options(self) -> None:
-        one_of("ties", self.ties, ("mean", "trec_eval"))
+        check_choice("ties", self.ties, ("mean", "trec_eval"))
         score = self.retrieved_above
         is_number = isinstance(score, Real) and not isinstance(score, bool) and score < math.inf
         if score is not None and not is_number:

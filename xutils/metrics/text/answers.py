@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from xutils._engine import READ_AS, Ambiguity, Batch, SampleMean, built_in
-from xutils._util import InputError, one_of
+from xutils._util import InputError, check_choice
 from xutils.backend import Array
 from xutils.metrics.text import _tokenizer_checks as checks
 from xutils.metrics.text._inputs import as_list, references_of, score_table, text_of
@@ -58,7 +58,7 @@ class SQuAD(SampleMean):
     is_fraction = True
 
     def check_options(self) -> None:
-        one_of("tokenize", self.tokenize, (None, "ascii", "unicode"))
+        check_choice("tokenize", self.tokenize, (None, "ascii", "unicode"))
 
     def result_keys(self) -> tuple[str, ...]:
         return _KEYS

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xutils._engine import Batch, built_in
-from xutils._util import InputError, one_of, repeated
+from xutils._util import InputError, check_choice, repeated
 from xutils.backend import Array
 from xutils.metrics._common.bounds import FRACTION
 from xutils.metrics._common.corpus import CorpusMetric
@@ -72,7 +72,7 @@ class EntityF1(CorpusMetric):
     _is_strict = False
 
     def check_options(self) -> None:
-        one_of("scheme", self.scheme, (None, *_SCHEMES))
+        check_choice("scheme", self.scheme, (None, *_SCHEMES))
         is_listed = isinstance(self.types, tuple) and all(isinstance(t, str) for t in self.types)
         if not is_listed or not all(self.types) or repeated(self.types):
             raise InputError(f'types must be distinct names like ("PER",), got {self.types!r}')

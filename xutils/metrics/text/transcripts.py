@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
 from xutils._engine import READ_AS, Ambiguity, Batch, built_in
-from xutils._util import InputError, one_of, require
+from xutils._util import InputError, check_choice, require
 from xutils.backend import Array
 from xutils.metrics._common.bounds import FRACTION, NOT_NEGATIVE, ResultBounds
 from xutils.metrics._common.corpus import CorpusMetric
@@ -118,7 +118,7 @@ class WER(_ErrorRate):
     _name = "wer"
 
     def check_options(self) -> None:
-        one_of("tokenize", self.tokenize, (None, "whitespace"))
+        check_choice("tokenize", self.tokenize, (None, "whitespace"))
         super().check_options()
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xutils._engine import READ_AS, Ambiguity, Batch, built_in
-from xutils._util import InputError, one_of, require, whole_number
+from xutils._util import InputError, check_choice, check_integer, require
 from xutils.backend import Array
 from xutils.metrics._common.bounds import NOT_NEGATIVE, PERCENTAGE
 from xutils.metrics._common.corpus import CorpusMetric
@@ -52,7 +52,7 @@ class _Translation(CorpusMetric):
         return str(signature)
 
     def check_options(self) -> None:
-        whole_number("num_references", self.num_references, optional=True)
+        check_integer("num_references", self.num_references, optional=True)
         self._scorer()
 
     def _scorer(self) -> Any:
@@ -117,7 +117,7 @@ class BLEU(_Translation):
                 f"tokenize={self.tokenize!r} would download a model: split the text with "
                 'SentencePiece yourself, and pass tokenize="none"'
             )
-        one_of("tokenize", self.tokenize, (*_TOKENIZERS, None))
+        check_choice("tokenize", self.tokenize, (*_TOKENIZERS, None))
         super().check_options()
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
@@ -191,8 +191,8 @@ class ChrF(_Translation):
     result_bounds = PERCENTAGE
 
     def check_options(self) -> None:
-        whole_number("word_order", self.word_order, least=0)
-        one_of("tokenize", self.tokenize, (None, "whitespace"))
+        check_integer("word_order", self.word_order, least=0)
+        check_choice("tokenize", self.tokenize, (None, "whitespace"))
         super().check_options()
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
@@ -292,7 +292,7 @@ class TER(_Translation):
 
     def check_options(self) -> None:
         require("rapidfuzz", "text")
-        one_of("tokenize", self.tokenize, (None, "tercom"))
+        check_choice("tokenize", self.tokenize, (None, "tercom"))
         super().check_options()
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:

@@ -1,5 +1,7 @@
 """Metrics that wrap another metric."""
 
+# mypy: implicit-reexport
+
 from xutils.metrics.wrappers._base import Wrapper
 from xutils.metrics.wrappers.bootstrap import Bootstrap
 from xutils.metrics.wrappers.disparity import Disparity
@@ -7,5 +9,3 @@ from xutils.metrics.wrappers.grouped import Grouped
 from xutils.metrics.wrappers.interval import Interval
 from xutils.metrics.wrappers.per_sample import PerSample
 from xutils.metrics.wrappers.running import Running
-
-__all__ = ["Bootstrap", "Disparity", "Grouped", "Interval", "PerSample", "Running", "Wrapper"]

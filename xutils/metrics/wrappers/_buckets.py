@@ -99,9 +99,11 @@ class Buckets:
         target = self._hash_of_target(ops, inputs.get("target"), masks, shape)
         checks = (hashed if target is None else mix(hashed ^ target)) & _CHECKSUM_BITS
         cells = bucket if kept is None else xp.where(kept, bucket, self.count)
-        cells = ops.join_first(cells, len(shape))
+        cells = ops.flatten_leading(cells, len(shape))
         deltas[ROWS] = Entries(cells, None)
-        deltas[CHECKSUM] = Entries(cells, xp.astype(ops.join_first(checks, len(shape)), xp.float32))
+        deltas[CHECKSUM] = Entries(
+            cells, xp.astype(ops.flatten_leading(checks, len(shape)), xp.float32)
+        )
         return bucket, deltas
 
     def batch_for(self, kind: Kind, batch: Batch, bucket: Array) -> Batch:

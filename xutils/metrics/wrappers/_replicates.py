@@ -87,7 +87,7 @@ class _Estimator:
         self.rows = narrow(ops, totals[ROWS])
         self._draws = Draws(ops, self.rows, resampling.buckets.seed)
         # A user's formula might sort new scores each time, and the cache would keep them all.
-        self._own_ops = ops.remembering_order() if inner.inputs.is_built_in else ops
+        self._own_ops = ops.with_sort_cache() if inner.inputs.is_built_in else ops
         self._whole = self._fields(xp.ones_like(self.rows)[None, :])
         whole = self._read([x[0, ...] for x in self._whole])
         self.result = inner.metric.result(ops, whole)

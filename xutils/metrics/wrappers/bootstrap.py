@@ -20,7 +20,7 @@ from xutils._engine import (
     plan_of,
 )
 from xutils._statistics import Bounds, with_intervals
-from xutils._util import InputError, one_of, whole_number
+from xutils._util import InputError, check_choice, check_integer
 from xutils.backend import Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.bounds import ProportionDetector, check_bounds, declared_bounds
@@ -71,11 +71,11 @@ class Bootstrap(Wrapper):
 
     def check_options(self) -> None:
         super().check_options()
-        whole_number("resamples", self.resamples, least=2)
-        whole_number("seed", self.seed, least=0)
+        check_integer("resamples", self.resamples, least=2)
+        check_integer("seed", self.seed, least=0)
         check_level(self.level)
         check_bounds(self.metric)
-        one_of("method", self.method, ("auto", "percentile"))
+        check_choice("method", self.method, ("auto", "percentile"))
         inner, name = plan_of(self.metric), type(self.metric).__name__
         if inner.wrapping.resampling is not None:
             raise InputError("the metric is bootstrapped already: wrap it once")

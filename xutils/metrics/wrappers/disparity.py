@@ -44,7 +44,7 @@ class Disparity(ByGroup):
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         def compared(by_group: Array) -> dict[str, Array]:
             by_group = ops.xp.astype(by_group, ops.widest_float(by_group))
-            lowest, highest = -ops.largest(-by_group, axis=0), ops.largest(by_group, axis=0)
+            lowest, highest = -ops.max_or_nan(-by_group, axis=0), ops.max_or_nan(by_group, axis=0)
             return {"ratio": lowest / highest, "gap": highest - lowest}
 
         return tree_map(compared, self._of_each_group(ops, totals))

@@ -17,7 +17,7 @@ from xutils._engine import (
     built_in,
     plan_of,
 )
-from xutils._util import InputError, tree_leaves, tree_map, whole_number
+from xutils._util import InputError, check_integer, tree_leaves, tree_map
 from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
 from xutils.metrics._common.class_names import by_name, check_as_keys, checked_names
@@ -48,7 +48,7 @@ class ByGroup(Wrapper):
             self._check_names(self.names)
         elif self.num_groups is None:
             raise InputError('pass num_groups=, or names= as in names=("en", "de")')
-        whole_number("num_groups", self.num_groups)
+        check_integer("num_groups", self.num_groups)
         if "group" in plan_of(self.metric).inputs.required:
             raise InputError("cannot group twice: combine both into one index, a * num_b + b")
         self._refuse_ragged()
@@ -96,8 +96,8 @@ class ByGroup(Wrapper):
         shape = (rows, *group.shape[1:]) if math.prod(group.shape[1:]) > 1 else (rows,)
         cells = ops.xp.broadcast_to(weighting.aligned("group", group, shape), shape)
         if (kept := weighting.any_within(shape, cells)) is None:
-            return ops.segment_count(ops.join_first(cells, len(shape)), size)
-        cells = ops.join_first(ops.xp.where(kept, cells, size), len(shape))
+            return ops.segment_count(ops.flatten_leading(cells, len(shape)), size)
+        cells = ops.flatten_leading(ops.xp.where(kept, cells, size), len(shape))
         return ops.segment_count(cells, size + 1)[:size]
 
     def _rows(self, batch: Batch, measured: Mapping[str, Any]) -> int:

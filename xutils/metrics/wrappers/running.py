@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xutils._engine import POSITIONS, Batch, InputSpec, Recent, WrapperSpec, built_in, plan_of
-from xutils._util import InputError, whole_number
+from xutils._util import InputError, check_integer
 from xutils.backend import Kernels
 from xutils.metrics import kinds
 from xutils.metrics.wrappers._base import Wrapper
@@ -41,7 +41,7 @@ class Running(Wrapper):
 
     def check_options(self) -> None:
         super().check_options()
-        whole_number("window", self.window)
+        check_integer("window", self.window)
         schema = plan_of(self.metric).schema
         for kind in schema.values():
             if isinstance(kind, Recent):

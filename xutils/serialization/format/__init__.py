@@ -1,5 +1,7 @@
 """The file format: safetensors with checksums. Trees are encoded one level up, in `tree`."""
 
+# mypy: implicit-reexport
+
 from xutils.serialization.format.container import (
     CHUNK_BYTES,
     CODES,
@@ -17,23 +19,3 @@ from xutils.serialization.format.errors import (
 )
 from xutils.serialization.format.kinds import FileKind, kind_of
 from xutils.serialization.format.reader import Reader, aligned_bytes, open_reader, read_at
-
-__all__ = [
-    "CHUNK_BYTES",
-    "CODES",
-    "DTYPES",
-    "CheckpointError",
-    "DamagedError",
-    "Entry",
-    "FileKind",
-    "MissingError",
-    "Reader",
-    "aligned_bytes",
-    "kind_of",
-    "last_numbered",
-    "open_reader",
-    "read_at",
-    "to_json",
-    "wrap_os_errors",
-    "write_container",
-]

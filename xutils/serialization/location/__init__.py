@@ -1,5 +1,7 @@
 """Files and folders on a disk or behind a URL, whatever their format."""
 
+# mypy: implicit-reexport
+
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -9,8 +11,6 @@ from xutils.serialization.location.base import Location
 from xutils.serialization.location.local import Local
 from xutils.serialization.location.remote import Remote
 from xutils.serialization.location.temp_files import scratch_folder
-
-__all__ = ["Local", "Location", "StorageOptions", "locate", "scratch_folder"]
 
 publish("xutils.serialization", Local, Remote)
 

@@ -1,5 +1,7 @@
 """Saving a tree or a model to one file, and loading it back."""
 
+# mypy: implicit-reexport
+
 from xutils.serialization.tree.copies import copy_state
 from xutils.serialization.tree.decoding import StoredArray, decode, decode_tree, lazy_tree
 from xutils.serialization.tree.encoding import Draft
@@ -25,34 +27,3 @@ from xutils.serialization.tree.structure import (
     storage_of,
     to_plain,
 )
-
-__all__ = [
-    "CONTAINERS",
-    "AccessorHolder",
-    "Draft",
-    "StoredArray",
-    "capture_init",
-    "copy_state",
-    "decode",
-    "decode_tree",
-    "deserialize_model",
-    "holder_of",
-    "is_array",
-    "layers_field",
-    "lazy_tree",
-    "load",
-    "load_in_place",
-    "load_model",
-    "materialize",
-    "model_and_variables",
-    "node_of",
-    "recorded_layers",
-    "restore",
-    "save",
-    "save_model",
-    "serialize_model",
-    "sharded_requests",
-    "storage_of",
-    "swap_state",
-    "to_plain",
-]

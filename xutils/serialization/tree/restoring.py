@@ -14,7 +14,7 @@ from xutils._util import (
     initial_value,
     is_not_plain,
     map_plain,
-    migrated,
+    migrate_state,
     tree_leaves,
 )
 from xutils.backend import (
@@ -194,7 +194,7 @@ class _Restorer:
             template, strict = type(saved)(), False
         wanted = dict(children(template) or ())
         if type(saved) is dict:  # it may be a metric's state from an earlier release
-            saved = migrated(saved, wanted, lambda name: _initial_like(name, wanted[name]))
+            saved = migrate_state(saved, wanted, lambda name: _initial_like(name, wanted[name]))
         own_keys = {plain_key(key): key for key in wanted}
         found = {own_keys.get(key, key): item for key, item in children(saved) or ()}
         if strict:

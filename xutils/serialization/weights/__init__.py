@@ -1,5 +1,7 @@
 """Transferring weights between models of any two libraries, and from other tools' files."""
 
+# mypy: implicit-reexport
+
 from xutils.serialization.weights.converting import Convert, converted
 from xutils.serialization.weights.exporting import save_weights
 from xutils.serialization.weights.files import tensors_at
@@ -15,25 +17,3 @@ from xutils.serialization.weights.tensors import (
     tensor_of,
     tensors_of_model,
 )
-
-__all__ = [
-    "WITHOUT_VALUES",
-    "Convert",
-    "LayerPair",
-    "LoadedWeights",
-    "Plan",
-    "Rename",
-    "Transfer",
-    "ancestors",
-    "converted",
-    "load_weights",
-    "modernized",
-    "paired_layers",
-    "plan_for",
-    "renamed",
-    "save_weights",
-    "summarize_names",
-    "tensor_of",
-    "tensors_at",
-    "tensors_of_model",
-]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils._util import PathLike, one_of
+from xutils._util import PathLike, check_choice
 from xutils.backend import path_of
 from xutils.serialization.format import CODES, CheckpointError, Entry, to_json, write_container
 from xutils.serialization.location import StorageOptions, locate
@@ -53,7 +53,7 @@ def save_weights(
         example: An input of a compact Linen module, as for `load_weights`.
         storage_options: What fsspec needs for a URL, such as an endpoint and keys.
     """
-    one_of("layout", layout, tuple(_FORMATS))
+    check_choice("layout", layout, tuple(_FORMATS))
     location, weights = locate(path, storage_options), weights_of(model, variables, example)
     if weights is None or weights.library is None:
         raise TypeError(
