@@ -8,6 +8,7 @@ The quick sessions leave out what is marked `slow`.
 import contextlib
 import gc
 import importlib
+import logging
 import os
 from importlib.util import find_spec
 from pathlib import Path
@@ -48,6 +49,13 @@ def pytest_configure(config):
 def pytest_collection_finish():
     """Tracing makes many objects, and each full collection would also visit every test's."""
     gc.freeze()
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_call():
+    """torch formats every graph that it traces if this logger has a handler, such as pytest's."""
+    logging.getLogger("torch.__trace").handlers.clear()
+    return (yield)
 
 
 def needs_of(path):

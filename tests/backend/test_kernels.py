@@ -227,7 +227,7 @@ def ops(request, lib, monkeypatch):
 @pytest.mark.parametrize("name", CASES)
 def test_a_primitive_equals_its_default(lib, ops, name):
     call, inputs = CASES[name]
-    with PORTABLE.quiet():
+    with PORTABLE.ignore_float_errors():
         expected = call(PORTABLE, *inputs)
     run = ops.compiler.jit(partial(call, ops)) if lib.backend == "jax" else partial(call, ops)
     with ops.ignore_float_errors():

@@ -2,7 +2,6 @@
 
 import importlib
 import itertools
-import logging
 
 import numpy as np
 import pytest
@@ -39,7 +38,6 @@ def compiled(framework, function):
         return importlib.import_module("jax").jit(function)
     torch = importlib.import_module("torch")
     torch.compiler.reset()
-    logging.getLogger("torch.__trace").handlers.clear()  # pytest's, for which it prints each graph
     return torch.compile(function, fullgraph=True, dynamic=False)
 
 
