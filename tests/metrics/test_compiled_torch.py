@@ -178,3 +178,12 @@ def test_labels_are_read_under_dynamic_shapes():
     metric = M.F1(3)
     update = torch.compile(metric.update, fullgraph=True, backend="eager", dynamic=True)
     assert metric.compute(update(metric.init("torch"), torch.eye(3), torch.arange(3))) == 1
+
+
+def test_groups_and_units_are_read_under_dynamic_shapes():
+    metric = M.Bootstrap(M.Grouped(M.F1(3), num_groups=2), resamples=4)
+    update = torch.compile(metric.update, fullgraph=True, backend="eager", dynamic=True)
+    scores, rows = torch.rand(5, 3), torch.arange(5)
+    extras = {"group": rows % 2, "unit": rows[:, None], "mask": rows > 0}
+    arguments = metric.init("torch"), scores, rows % 3
+    assert_same(update(*arguments, **extras), metric.update(*arguments, **extras))

@@ -90,6 +90,7 @@ def shapes_match(first: Shape, second: Shape) -> bool:
     """Whether two shapes are equal, or differ only by extra axes of length 1 after the first."""
     if len(first) == len(second):
         return tuple(first) == tuple(second)
+    # Dynamo cannot trace `not shape` if the shape is dynamic.
     same_rows = len(first) == 0 or len(second) == 0 or first[0] == second[0]
     return same_rows and [n for n in first if n != 1] == [n for n in second if n != 1]
 
