@@ -299,9 +299,8 @@ def _with_legend(ax: "Axes", **placement: Any) -> "Axes":
     """Add a legend with literal labels: matplotlib hides a leading _ and reads $ as math."""
     shown, _ = ax.get_legend_handles_labels()
     handles = [artist for artist in ax.get_children() if artist in _LABELLED or artist in shown]
-    handles += [
-        handle for handle in shown if handle not in handles
-    ]  # containers, such as bar charts
+    # Containers, such as bar charts, are not among the children.
+    handles += [handle for handle in shown if handle not in handles]
     if 0 < len(handles) <= _MAX_LABELS:
         legend = ax.legend(handles, [""] * len(handles), fontsize="small", **placement)
         for handle, text in zip(handles, legend.get_texts(), strict=True):

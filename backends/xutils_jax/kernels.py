@@ -208,9 +208,8 @@ class JaxKernels(JaxArrays, Kernels):
             return plain()
 
         def sliced() -> Array:  # XLA removes the unused signal energy
-            return cpu.energy_and_error(*[self.flatten_trailing(x, ndim) for x in (first, second)])[
-                1
-            ]
+            rows = [self.flatten_trailing(x, ndim) for x in (first, second)]
+            return cpu.energy_and_error(*rows)[1]
 
         return self._by_platform(sliced, plain, first)
 

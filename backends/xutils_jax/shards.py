@@ -13,7 +13,7 @@ import numpy as np
 from xutils.backend import Array, ArraySpec, Shards
 from xutils_jax.collectives import COLLECTIVES
 from xutils_jax.orbax_files import orbax, restore_alone
-from xutils_jax.storage import is_key
+from xutils_jax.storage import without_key_type
 
 
 class JaxShards(Shards):
@@ -30,7 +30,7 @@ class JaxShards(Shards):
 
     def save(self, folder: Path, arrays: Mapping[str, Array]) -> None:
         ocp = orbax()
-        tree = {_key(name): _without_key_type(array) for name, array in arrays.items()}
+        tree = {_key(name): without_key_type(array) for name, array in arrays.items()}
         # Orbax finds its OCDBT files with a glob that includes the whole path. Under a folder such
         # as lr[0.1] it finds none, yet reports success.
         is_literal = glob.escape(str(folder)) == str(folder)
@@ -56,10 +56,6 @@ class JaxShards(Shards):
 
 def _key(name: str) -> str:
     return quote(name, safe="@")  # Orbax makes paths of its keys
-
-
-def _without_key_type(array: Array) -> Array:
-    return jax.random.key_data(array) if is_key(array) else array
 
 
 SHARDS = JaxShards()

@@ -35,8 +35,7 @@ class JaxStorage(Storage):
         return ArraySpec(array.dtype.name, array.shape, {"weak": True} if array.weak_type else {})
 
     def read(self, array: Array) -> np.ndarray[Any, Any]:
-        if is_key(array):
-            array = jax.random.key_data(array)
+        array = without_key_type(array)
         if self.ops.is_sharded(array) or not self.ops.on_host(array):
             # An array caches its host copy, so read from a temporary copy to free that memory.
             array = jax.device_put(array, array.sharding, may_alias=False)
@@ -83,6 +82,10 @@ def _name_of(entry: Any) -> Any:
 
 def is_key(array: Array) -> bool:
     return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
+
+
+def without_key_type(array: Array) -> Array:
+    return jax.random.key_data(array) if is_key(array) else array
 
 
 def key_impl(key: Array) -> str:

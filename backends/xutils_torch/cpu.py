@@ -9,7 +9,7 @@ import torch
 
 from xutils._util import tree_leaves, tree_map
 from xutils.backend import Array, Parts
-from xutils_numpy import KERNELS as NUMPY
+from xutils_numpy.kernels import KERNELS as NUMPY
 
 SCORES_AT_ONCE, SQUARES_AT_ONCE, HUGE = 2**20, 2**21, 2**25
 FEW_CLASSES, _MANY_ROWS = 32, 2**10

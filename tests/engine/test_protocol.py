@@ -104,7 +104,7 @@ def test_bad_values_are_counted_and_raised_by_compute(lib, metric, inputs, messa
             "must be equal",
         ),
         (M.R2(), {"pred": SCORES, "target": SCORES}, "num_outputs=3.*pooled=True"),
-        (M.R2(2), {"pred": SCORES, "target": SCORES}, r"must end in \(2,\)"),
+        (M.R2(2), {"pred": SCORES, "target": SCORES}, "num_outputs=2: set num_outputs"),
         (M.Mean(), {"values": np.ones(3), "mask": np.ones((3, 2))}, r"mask has shape \(3, 2\)"),
         (M.Mean(), {"values": np.ones((2, 3)), "weights": np.ones(3)}, r"weights has shape \(3,\)"),
         (M.Mean(), {"values": np.ones(2, np.complex64)}, "must be real"),

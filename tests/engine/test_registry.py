@@ -1,7 +1,6 @@
 """The registry of names, and the options that `create` reads."""
 
 import pickle
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -16,7 +15,6 @@ def test_a_users_name_wins_over_a_built_in(monkeypatch, users_first):
     for table in ("_BUILT_IN", "_USERS"):
         monkeypatch.setattr(registry, table, dict(getattr(registry, table)))
 
-    @dataclass(frozen=True)
     class Ours(M.Mean):
         """Shipped by xutils."""
 

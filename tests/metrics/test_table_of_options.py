@@ -16,6 +16,8 @@ from tests.metrics.table import TABLE
 
 ROWS = [*TABLE, *HOST_TABLE]
 NOT_OPTIONS = {"metric", "function", "options"}
+# These options set the shape of the inputs, so every error about a shape must name them.
+SHAPE_OPTIONS = {"num_classes", "num_features", "num_outputs", "threshold"}
 
 # For each option, values to try on a row's own inputs.
 VALUES = {
@@ -316,6 +318,6 @@ def test_no_option_is_accepted_and_then_ignored(cls):
             assert is_idle == may_be_idle, (row.name, option)
             if works or any(has_effect_in(x, row, option) for x in TRIALS.get(option, [])):
                 with_effect.add(option)
-            else:
-                assert all(option in str(error) for error in errors), (row.name, option, errors)
+                errors = [e for e in errors if option in SHAPE_OPTIONS and "shape" in str(e)]
+            assert all(option in str(error) for error in errors), (row.name, option, errors)
     assert with_effect == options

@@ -53,7 +53,6 @@ class Encoder:
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
 class HashEncoder(Encoder):
     """Hashes each integer or string to 31 bits."""
 
@@ -64,7 +63,6 @@ class HashEncoder(Encoder):
         return hash_integers(ops, _integers(ops, name, array))
 
 
-@dataclass(frozen=True)
 class IdEncoder(Encoder):
     """Encodes each integer or string as a row of 32-bit words, which `decode_ids` reverses."""
 
@@ -124,7 +122,6 @@ def parse_integer(name: str) -> int | None:
     return int(text) if digits.isdecimal() else None
 
 
-@dataclass(frozen=True)
 class OptionalNumbers(Encoder):
     """Passes on an array or a list of real numbers, and drops any other input."""
 
@@ -132,7 +129,6 @@ class OptionalNumbers(Encoder):
         return _numbers_or_none(value)
 
 
-@dataclass(frozen=True)
 class OptionalTokens(Encoder):
     """Passes on an integer array with two or more axes, and drops any other input."""
 
@@ -146,7 +142,6 @@ class OptionalTokens(Encoder):
         return value if is_tokens else None
 
 
-@dataclass(frozen=True)
 class ComplexAsPairs(Encoder):
     """Splits complex numbers into real pairs along a new last axis. Other inputs pass unchanged."""
 

@@ -4,7 +4,8 @@ import ast
 import difflib
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, dataclass_transform
 
 from xutils._engine.inputs import parameters_of
 from xutils._engine.metric import Metric
@@ -13,6 +14,7 @@ from xutils._engine.plan import plan_of
 from xutils._util import documented
 
 Factory = TypeVar("Factory", bound=Callable[..., Metric])
+Class = TypeVar("Class", bound=type[Metric])
 
 _BUILT_IN: dict[str, Callable[..., Metric]] = {}
 _USERS: dict[str, Callable[..., Metric]] = {}
@@ -42,13 +44,14 @@ def register(name: str) -> Callable[[Factory], Factory]:
     return add
 
 
-def built_in(name: str) -> Callable[[Factory], Factory]:
-    """Register one of this library's metrics, and complete its `help()`."""
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def built_in(name: str) -> Callable[[Class], Class]:
+    """Make a library metric a frozen dataclass, register it, and complete its `help()`."""
 
-    def add(factory: Factory) -> Factory:
-        _BUILT_IN[name] = documented(factory)
-        explain_bad_arguments(factory)
-        return factory
+    def add(cls: Class) -> Class:
+        _BUILT_IN[name] = documented(dataclass(frozen=True)(cls))
+        explain_bad_arguments(cls)
+        return cls
 
     return add
 

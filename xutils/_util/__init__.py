@@ -3,6 +3,7 @@
 # mypy: implicit-reexport
 
 from xutils._util.caller import warn_caller
+from xutils._util.columns import aligned, aligned_lines
 from xutils._util.docstrings import args_from, documented
 from xutils._util.extras import require
 from xutils._util.files import (

@@ -7,7 +7,7 @@ import importlib
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from xutils.backend.random import Random
 from xutils.backend.shards import Shards
 from xutils.backend.storage import Storage
 from xutils.backend.training import Training
+
+Interface = TypeVar("Interface")
 
 NAMES = ("numpy", "torch", "jax")
 _BACKEND_OF_PACKAGE = {
@@ -36,48 +38,32 @@ _ADAPTERS = {
 }
 
 
+class _Part(Generic[Interface]):
+    """An attribute of `Backend` that imports the instance `xutils_<backend>.<module>.<MODULE>`."""
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+
+    def __get__(self, backend: "Backend", owner: type) -> Interface:
+        module = importlib.import_module(f"xutils_{backend.name}.{self._module}")
+        return cast(Interface, getattr(module, self._module.upper()))
+
+
 @dataclass(frozen=True)
 class Backend:
     """One framework's implementations of the interface, each imported at first use."""
 
     name: str
 
-    @property
-    def ops(self) -> Kernels:
-        return cast(Kernels, self._part("kernels"))
-
-    @property
-    def models(self) -> ModelAdapter:
-        """The adapter for plain trees of this framework's arrays."""
-        return cast(ModelAdapter, self._part("models"))
-
-    @property
-    def training(self) -> Training:
-        return cast(Training, self._part("training"))
-
-    @property
-    def random(self) -> Random:
-        return cast(Random, self._part("random"))
-
-    @property
-    def storage(self) -> Storage:
-        return cast(Storage, self._part("storage"))
-
-    @property
-    def collectives(self) -> Collectives:
-        return cast(Collectives, self._part("collectives"))
-
-    @property
-    def shards(self) -> Shards:
-        return cast(Shards, self._part("shards"))
-
-    @property
-    def live(self) -> Live:
-        return cast(Live, self._part("live"))
-
-    def _part(self, part: str) -> object:
-        """The instance `xutils_<name>.<part>.<PART>`."""
-        return getattr(importlib.import_module(f"xutils_{self.name}.{part}"), part.upper())
+    ops = _Part[Kernels]("kernels")
+    models = _Part[ModelAdapter]("models")
+    """The adapter for plain trees of this framework's arrays."""
+    training = _Part[Training]("training")
+    random = _Part[Random]("random")
+    storage = _Part[Storage]("storage")
+    collectives = _Part[Collectives]("collectives")
+    shards = _Part[Shards]("shards")
+    live = _Part[Live]("live")
 
 
 def backend_for(source: Any) -> Backend:

@@ -5,10 +5,9 @@ import reprlib
 from collections.abc import Callable
 from typing import Any
 
-from xutils._util import pluralize
+from xutils._util import aligned_lines, pluralize
 from xutils.backend import ArraySpec
 from xutils.cli._terminal import one_line
-from xutils.reports import aligned
 from xutils.serialization import CheckpointError, contents_of
 
 _BRIEF = reprlib.Repr()
@@ -45,4 +44,4 @@ def _lines(rows: list[list[str]]) -> list[str]:
     """Escape and align the cells. Rows may differ in length, as steps differ in their metrics."""
     count = max(map(len, rows), default=0)
     cells = [[*map(one_line, row), *[""] * (count - len(row))] for row in rows]
-    return ["  ".join(row).rstrip() for row in aligned(cells, left=range(count))]
+    return aligned_lines(cells, left=range(count))

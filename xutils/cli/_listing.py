@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Collection
 
 from xutils._engine import parameters_of, parse_metric_name, registered
+from xutils._util import aligned_lines
 from xutils.cli._dispatch import JOBS, jobs_of
-from xutils.reports import aligned
 
 
 def listing() -> str:
@@ -28,8 +28,8 @@ def explanation(spec: str) -> str:
 
 
 def _block(title: str, names: Collection[str], fixed: Collection[str]) -> str:
-    rows = aligned([[name, _options(name, fixed)] for name in names], left=(0, 1))
-    return "\n  ".join([f"{title}:", *("  ".join(row).rstrip() for row in rows)])
+    lines = aligned_lines([[name, _options(name, fixed)] for name in names], left=(0, 1))
+    return "\n  ".join([f"{title}:", *lines])
 
 
 def _options(name: str, fixed: Collection[str]) -> str:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -19,7 +18,6 @@ COUNT = "\0samples"
 _TOTAL = Sum()
 
 
-@dataclass(frozen=True)
 class _Rows(Metric):
     def fields(self) -> Mapping[str, Kind]:
         return {"rows": _TOTAL}

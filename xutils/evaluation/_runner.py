@@ -163,7 +163,7 @@ class Runner:
 
     def _can_move_labels(self, labels: Any) -> bool:
         """Whether a batch's labels can move to the device. If not, the metrics convert them."""
-        if self._has_host_metrics or not _are_arrays(labels):
+        if self._has_host_metrics or not is_numeric(labels) or any(map(is_list_of_values, labels)):
             return False
         ops, like = self._ops, self._model.like
         if ops is None or ops.widest_float(like) == ops.xp.float64:
@@ -232,10 +232,6 @@ def _format_paths(paths: set[KeyPath]) -> str:
 
 def _is_real(leaf: Any) -> bool:
     return is_array(leaf) and arrays_for(leaf)[0].kind(leaf) != "other"
-
-
-def _are_arrays(labels: Any) -> bool:
-    return is_numeric(labels) and not any(map(is_list_of_values, labels))
 
 
 def _rows_in(batch: Any) -> int:

@@ -6,7 +6,6 @@ from xutils._statistics import Jackknife, Replicates
 from xutils._util import publish
 from xutils.reports._compare import check_same_metrics, compare
 from xutils.reports._outcome import Outcome, Pairing
-from xutils.reports._printing import aligned
 from xutils.reports._report import Report, build_report
 from xutils.reports._results import Result, is_under, results_of, shape_of
 from xutils.reports._slices import Slicing

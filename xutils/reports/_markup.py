@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from xutils.reports._printing import aligned
+from xutils._util import aligned
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _LOOSE_SPACE = re.compile(r"^ | $|(?<= ) ")

@@ -1,12 +1,11 @@
 """Formats a report as text for a terminal."""
 
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from xutils._util import pluralize
+from xutils._util import aligned_lines, pluralize
 from xutils.reports._number_format import NumberFormat, p_value
 from xutils.reports._results import Result, expandable, results_of
 
@@ -20,7 +19,7 @@ def format_report(report: Mapping[str, Any], samples: int | None) -> str:
     if any(result.is_comparison for result in results):
         rows = [row for result, fit in fits for row in (result.elements() if fit else [result])]
         cells = [[_printable(cell) for cell in row] for row in comparison_cells(rows)]
-        lines = ["  ".join(row).rstrip() for row in aligned(cells, left=(0, 4))]
+        lines = aligned_lines(cells, left=(0, 4))
     elif any(result.has_interval for result in results):
         lines = _lines([entry for result, fit in fits for entry in _entries(result, fit)])
     else:
@@ -39,17 +38,6 @@ def comparison_cells(results: Sequence[Result], decimals: int | None = None) -> 
         rows.append([result.name, *pair, difference, error, p_value(result), other])
     used = [i for i in range(len(rows[0])) if i < 4 or any(row[i] for row in rows[1:])]
     return [[row[i] for i in used] for row in rows]
-
-
-def aligned(rows: Sequence[Sequence[str]], left: Sequence[int]) -> list[list[str]]:
-    """Pad each cell to its column's width. Columns in `left` align left, and the others right."""
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-
-    def padded(cell: str, column: int) -> str:
-        gap = " " * (widths[column] - _width(cell))
-        return cell + gap if column in left else gap + cell
-
-    return [[padded(cell, column) for column, cell in enumerate(row)] for row in rows]
 
 
 def _max_rows(result: Result) -> int:
@@ -78,9 +66,3 @@ def _cell(value: Any, indent: int) -> str:
 def _printable(text: str) -> str:
     """Escape line breaks and tabs, which would look like another row or column."""
     return text if text.isprintable() else repr(text)
-
-
-def _width(text: str) -> int:
-    """Count terminal columns: a Chinese character takes two, and a combining accent none."""
-    shown = (char for char in text if not unicodedata.combining(char))
-    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in shown)

@@ -46,9 +46,8 @@ class CsvCopy:
         try:
             yield
             self._last_stamps = self._stamps()
-        except (
-            OSError
-        ) as error:  # on Windows, a spreadsheet program locks the files that it has open
+        except OSError as error:
+            # On Windows, a spreadsheet program locks the files that it has open.
             message = f"{self._path} is behind the history until it can be written: {error}"
             warnings.warn(message, stacklevel=1)
 

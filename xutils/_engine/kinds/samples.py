@@ -162,7 +162,6 @@ class Samples(Collected):
     """The samples themselves, as a dict of columns. Each sample is a row of `shape`."""
 
 
-@dataclass(frozen=True)
 class Vectors(Collected):
     """Samples that are read row by row, so they are joined in row-major order."""
 

@@ -27,7 +27,6 @@ class Sum(Kind):
         return rows.total(rows.of(values))
 
 
-@dataclass(frozen=True)
 class _Ratio(Kind):
     """Holds a weighted sum and the sum of the weights, and is read as their ratio."""
 
@@ -55,7 +54,6 @@ class Mean(_Ratio):
         return batch.xp.stack([rows.total(rows.of(values)), rows.weight(values)], axis=-1)
 
 
-@dataclass(frozen=True)
 class UnitWeight(_Ratio):
     """The weight that stands for one sample, for a formula that needs a number of samples.
 
@@ -70,7 +68,6 @@ class UnitWeight(_Ratio):
         return batch.xp.stack([own, weight], axis=-1)
 
 
-@dataclass(frozen=True)
 class Histogram(Kind):
     """The abstract base of the weighted histograms."""
 
@@ -125,7 +122,6 @@ class Entries(NamedTuple):
     """What each entry adds, or None if each adds 1."""
 
 
-@dataclass(frozen=True)
 class SparseCounts(Histogram):
     """A histogram with far more cells than a batch touches. Its deltas are `Entries`."""
 
@@ -142,7 +138,6 @@ class SparseCounts(Histogram):
         return saved if isinstance(saved, Entries) else super().restore(ops, saved, like)
 
 
-@dataclass(frozen=True)
 class Faults(Kind):
     """How many unmasked samples were bad. See `Metric.faults`."""
 
@@ -155,7 +150,6 @@ class Faults(Kind):
         return rows.unweighted_total(rows.of(values))
 
 
-@dataclass(frozen=True)
 class _Extreme(Kind):
     """Holds the largest or smallest value, beside a marker that is 0 once there is a sample.
 

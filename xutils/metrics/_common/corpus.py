@@ -1,7 +1,6 @@
 """The base of metrics such as BLEU, which sum statistics over a corpus and score the sums."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from xutils._engine import Batch, Metric
@@ -10,7 +9,6 @@ from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 
 
-@dataclass(frozen=True)
 class CorpusMetric(Metric):
     """A score of summed statistics. `PerSample` accepts it, but `Interval` needs a true mean."""
 

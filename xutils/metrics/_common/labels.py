@@ -141,6 +141,11 @@ class LabelReader:
         self, pred: Array, target: Array, threshold: float, num_classes: int | None = None
     ) -> tuple[Array, Array, Array]:
         """Return three bool arrays: NaN scores, predicted positives and actual positives."""
+        if pred.ndim > target.ndim and not shapes_match(pred.shape, target.shape):
+            raise InputError(
+                f"pred has shape {tuple(pred.shape)} and target {tuple(target.shape)}, but "
+                "threshold= needs a label for each score: for class scores, leave out threshold"
+            )
         target = self.shaped_like(pred, target)
         if self._names is not None:
             self._check_thresholded(self._names, pred, num_classes)

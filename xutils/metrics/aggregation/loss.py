@@ -97,7 +97,6 @@ class _ExtraMean(SampleMean):
 
 
 @built_in("loss")
-@dataclass(frozen=True)
 class Loss(_ExtraMean):
     """The weighted mean of the extra `loss`.
 
@@ -155,7 +154,6 @@ def _vote_on_padding(batch: Batch, loss: Any, target: Array) -> None:
 
 
 @built_in("grad_norm")
-@dataclass(frozen=True)
 class GradNorm(_ExtraMean):
     """The weighted mean of the extra `grad_norm`.
 

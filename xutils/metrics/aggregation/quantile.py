@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any
 
 from xutils._engine import Batch, Metric, SparseCounts, UnitWeight, as_float, built_in
@@ -15,7 +15,6 @@ _EXPONENTS, _BIAS, _MANTISSA_BITS = 256, 127, 23  # of a float32
 
 
 @built_in("quantile")
-@dataclass(frozen=True)
 class Quantile(Metric):
     """One or more quantiles of `values`.
 

@@ -1,7 +1,6 @@
 """The mean, sum, extremes and standard deviation of all unmasked elements of `values`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from xutils._engine import Ambiguity, Batch, Metric, SampleMean, built_in
@@ -18,7 +17,6 @@ from xutils.metrics._common.float_range import (
 
 
 @built_in("mean")
-@dataclass(frozen=True)
 class Mean(SampleMean):
     """The weighted mean of `values`.
 
@@ -44,7 +42,6 @@ class Mean(SampleMean):
 
 
 @built_in("sum")
-@dataclass(frozen=True)
 class Sum(Metric):
     """The weighted sum of `values`.
 
@@ -75,7 +72,6 @@ class Sum(Metric):
         return ops.xp.where(totals["samples"] > 0, totals["sum"], ops.xp.nan)
 
 
-@dataclass(frozen=True)
 class _Extreme(Metric):
     _kind: ClassVar[kinds.Kind]
 
@@ -92,7 +88,6 @@ class _Extreme(Metric):
 
 
 @built_in("min")
-@dataclass(frozen=True)
 class Min(_Extreme):
     """The smallest of `values`.
 
@@ -110,7 +105,6 @@ class Min(_Extreme):
 
 
 @built_in("max")
-@dataclass(frozen=True)
 class Max(_Extreme):
     """The largest of `values`.
 
@@ -128,7 +122,6 @@ class Max(_Extreme):
 
 
 @built_in("std")
-@dataclass(frozen=True)
 class Std(Metric):
     """The standard deviation of `values`.
 

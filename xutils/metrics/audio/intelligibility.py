@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from xutils._engine import TINY, Ambiguity, Batch, built_in, metric_function
 from xutils._util import InputError, args_from, check_integer
@@ -187,7 +186,6 @@ def _norm(ops: Kernels, values: Array, axis: int) -> Array:
 
 @args_from(stoi)
 @built_in("stoi")
-@dataclass(frozen=True)
 class STOI(ClipMean):
     """The mean short-time objective intelligibility of the clips.
 

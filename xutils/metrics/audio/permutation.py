@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 
 from xutils._engine import Ambiguity, built_in, metric_function
 from xutils._util import InputError, args_from, check_choice
@@ -113,7 +113,6 @@ def _by_name(score: str | Callable[..., Array]) -> str | Callable[..., Array]:
 
 @args_from(permutation_invariant)
 @built_in("permutation_invariant")
-@dataclass(frozen=True)
 class PermutationInvariant(MixtureMean):
     """The mean score of separated sources `(..., S, T)` under their best assignment to the targets.
 

@@ -1,7 +1,7 @@
 """Signal-to-distortion ratios: BSS Eval's, scale-invariant, and source-aggregated."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 
 from xutils._engine import Ambiguity, Batch, built_in, metric_function
 from xutils._util import InputError, args_from, check_integer
@@ -76,7 +76,6 @@ def _check_filter_length(taps: int) -> None:
 
 @args_from(sdr)
 @built_in("sdr")
-@dataclass(frozen=True)
 class SDR(ClipMean):
     """The mean signal-to-distortion ratio of BSS Eval, in dB.
 
@@ -146,7 +145,6 @@ def si_sdr_and_signals(
 
 
 @built_in("si_sdr")
-@dataclass(frozen=True)
 class SISDR(ClipMean):
     """The mean scale-invariant signal-to-distortion ratio, in dB.
 
@@ -218,7 +216,6 @@ def _source_aggregated_sdr(
 
 @args_from(source_aggregated_sdr)
 @built_in("source_aggregated_sdr")
-@dataclass(frozen=True)
 class SourceAggregatedSDR(MixtureMean):
     """The mean source-aggregated signal-to-distortion ratio of mixtures `(..., S, T)`, in dB.
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from xutils._engine import (
     Ambiguity,
@@ -63,7 +62,6 @@ def snr_and_signals(
 
 
 @built_in("snr")
-@dataclass(frozen=True)
 class SNR(ClipMean):
     """The mean signal-to-noise ratio, in dB.
 
@@ -115,7 +113,6 @@ def si_snr_and_signals(
 
 
 @built_in("si_snr")
-@dataclass(frozen=True)
 class SISNR(ClipMean):
     """The mean scale-invariant signal-to-noise ratio, in dB.
 
@@ -201,7 +198,6 @@ def _check_framing(frame_length: int, hop_length: int | None, limits: tuple[floa
 
 @args_from(segmental_snr)
 @built_in("segmental_snr")
-@dataclass(frozen=True)
 class SegmentalSNR(ClipMean):
     """The mean segmental signal-to-noise ratio, in dB.
 
@@ -273,7 +269,6 @@ def _complex_si_snr(pred: Array, target: Array, lengths: Array) -> ClipScores:
 
 
 @built_in("complex_si_snr")
-@dataclass(frozen=True)
 class ComplexSISNR(SampleMean):
     """The mean scale-invariant signal-to-noise ratio of complex spectrograms, in dB.
 

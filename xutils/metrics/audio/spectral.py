@@ -1,7 +1,6 @@
 """The multi-resolution STFT distance."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from xutils._engine import built_in, metric_function
@@ -90,7 +89,6 @@ def _at_resolution(clips: Clips, size: int, hop: int) -> Array:
 
 @args_from(stft_distance)
 @built_in("stft_distance")
-@dataclass(frozen=True)
 class STFTDistance(ClipMean):
     """The mean multi-resolution STFT distance: spectral convergence plus log-magnitude error.
 

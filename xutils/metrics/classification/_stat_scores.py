@@ -81,9 +81,9 @@ class ConfusionCounter:
             )
         if self.num_classes and columns != self.num_classes:
             raise InputError(
-                f"pred has shape {tuple(pred.shape)}, but multilabel scores need num_classes="
-                f"{self.num_classes} entries on axis {labels.class_axis}: for a binary problem, "
-                "leave num_classes out"
+                f"pred has shape {tuple(pred.shape)}, but with threshold= multilabel scores need "
+                f"num_classes={self.num_classes} entries on axis {labels.class_axis}: for a binary "
+                "problem, leave num_classes out"
             )
         return _binary_cells(batch, positive, truth, self.num_classes)
 

@@ -105,7 +105,6 @@ def _string_reader(names: tuple[str, ...] | None, threshold: float | None) -> St
 
 
 @built_in("accuracy")
-@dataclass(frozen=True)
 class Accuracy(_AccuracyMetric):
     """The fraction of samples whose label is among the `top_k` highest scores.
 
@@ -182,7 +181,6 @@ class Accuracy(_AccuracyMetric):
 
 
 @built_in("exact_match")
-@dataclass(frozen=True)
 class ExactMatch(_AccuracyMetric):
     """The fraction of samples in which every label along the last axis is correct.
 

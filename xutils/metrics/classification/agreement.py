@@ -4,7 +4,7 @@ A multiclass problem has a single score. A multilabel problem has a score per la
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from xutils._engine import Batch, Metric, built_in
@@ -17,7 +17,6 @@ from xutils.metrics.classification._confusion_metric import PSEUDOCOUNT, Average
 from xutils.metrics.classification._stat_scores import ConfusionCounter, StatScores
 
 
-@dataclass(frozen=True)
 class _Agreement(AveragedScore):
     """The base of scores that compare the class totals of both sides. Define `_from_shares`.
 
@@ -62,7 +61,6 @@ def _disagreement(xp: Any, first: Array, second: Array) -> Array:
 
 
 @built_in("balanced_accuracy")
-@dataclass(frozen=True)
 class BalancedAccuracy(_Agreement):
     """The mean recall of the classes that are present in `target`.
 
@@ -91,7 +89,6 @@ class BalancedAccuracy(_Agreement):
 
 
 @built_in("matthews_correlation")
-@dataclass(frozen=True)
 class MatthewsCorrelation(_Agreement):
     """The Matthews correlation coefficient of the predicted and true classes.
 
@@ -120,7 +117,6 @@ class MatthewsCorrelation(_Agreement):
 
 
 @built_in("cohen_kappa")
-@dataclass(frozen=True)
 class CohenKappa(_Agreement):
     """The agreement of the predicted and true classes beyond chance.
 
@@ -172,7 +168,6 @@ class CohenKappa(_Agreement):
 
 
 @built_in("fleiss_kappa")
-@dataclass(frozen=True)
 class FleissKappa(Metric):
     """The agreement of several raters beyond chance.
 

@@ -26,10 +26,6 @@ class _ProbabilityMetric(ClassificationMetric):
 
     from_logits: bool = field(default=False, kw_only=True)
 
-    def check_options(self) -> None:
-        super().check_options()
-        check_choice("from_logits", self.from_logits, (False, True))
-
     def faults(self) -> Mapping[str, str | None]:
         return {**super().faults(), **BAD_SCORES}
 
@@ -56,7 +52,6 @@ def _softmax(ops: Kernels, logits: Array) -> Array:
 
 
 @built_in("brier_score")
-@dataclass(frozen=True)
 class BrierScore(_ProbabilityMetric, SampleMean):
     """The mean squared error of predicted probabilities.
 
@@ -134,7 +129,6 @@ def _reliability(xp: Any, totals: Mapping[str, Any]) -> dict[str, Array]:
 
 
 @built_in("reliability_curve")
-@dataclass(frozen=True)
 class ReliabilityCurve(_BinnedCalibration):
     """The mean `confidence`, the `accuracy` and the `share` of the samples in each confidence bin.
 
@@ -159,7 +153,6 @@ class ReliabilityCurve(_BinnedCalibration):
 
 
 @built_in("calibration_error")
-@dataclass(frozen=True)
 class CalibrationError(_BinnedCalibration):
     """The gap between confidence and accuracy, over the bins of a `ReliabilityCurve`.
 

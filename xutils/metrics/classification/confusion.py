@@ -1,7 +1,7 @@
 """The raw counts of predicted against true classes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from xutils._engine import built_in
@@ -14,7 +14,6 @@ from xutils.metrics.classification._stat_scores import ConfusionCounter, StatSco
 
 
 @built_in("confusion_matrix")
-@dataclass(frozen=True)
 class ConfusionMatrix(ConfusionMetric):
     """The confusion matrix, with the true classes in rows.
 
@@ -43,7 +42,6 @@ class ConfusionMatrix(ConfusionMetric):
 
 
 @built_in("confusion_counts")
-@dataclass(frozen=True)
 class ConfusionCounts(ConfusionMetric):
     """The true and false positives and negatives of each class.
 

@@ -81,7 +81,6 @@ class _AreaMetric(ThresholdMetric):
 
 
 @built_in("average_precision")
-@dataclass(frozen=True)
 class AveragePrecision(_AreaMetric):
     """The area under the precision-recall curve, without interpolation.
 
@@ -113,7 +112,6 @@ class AveragePrecision(_AreaMetric):
 
 
 @built_in("auroc")
-@dataclass(frozen=True)
 class AUROC(_AreaMetric):
     """The area under the ROC curve: the probability that a positive outscores a negative.
 
@@ -139,7 +137,6 @@ class AUROC(_AreaMetric):
         return beaten, (counts.positives > 0) & (counts.negatives > 0)
 
 
-@dataclass(frozen=True)
 class _CurveMetric(ThresholdMetric):
     result_bounds = dict.fromkeys(("precision", "recall", "fpr", "tpr"), FRACTION)
 
@@ -158,7 +155,6 @@ class _CurveMetric(ThresholdMetric):
 
 
 @built_in("precision_recall_curve")
-@dataclass(frozen=True)
 class PrecisionRecallCurve(_CurveMetric):
     """The `precision` and `recall` at each of the descending `thresholds`.
 
@@ -185,7 +181,6 @@ class PrecisionRecallCurve(_CurveMetric):
 
 
 @built_in("roc_curve")
-@dataclass(frozen=True)
 class ROCCurve(_CurveMetric):
     """The false and true positive rates, `fpr` and `tpr`, at the descending `thresholds`.
 

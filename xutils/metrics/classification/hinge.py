@@ -1,9 +1,8 @@
 """The loss of a support vector machine."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from xutils._engine import Batch, SampleMean, built_in
-from xutils._util import check_choice
 from xutils.backend import Array
 from xutils.metrics._common.bounds import NOT_NEGATIVE
 from xutils.metrics._common.labels import to_float
@@ -11,7 +10,6 @@ from xutils.metrics.classification._base import ClassificationMetric
 
 
 @built_in("hinge_loss")
-@dataclass(frozen=True)
 class HingeLoss(ClassificationMetric, SampleMean):
     """The mean amount by which the margin falls short of 1.
 
@@ -37,10 +35,6 @@ class HingeLoss(ClassificationMetric, SampleMean):
     squared: bool = field(default=False, kw_only=True)
 
     result_bounds = NOT_NEGATIVE
-
-    def check_options(self) -> None:
-        super().check_options()
-        check_choice("squared", self.squared, (False, True))
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
         ops, xp, labels = batch.ops, batch.xp, self._label_reader(batch)

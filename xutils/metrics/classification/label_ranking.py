@@ -74,7 +74,6 @@ def _count(ops: Kernels, flags: Array, like: Array) -> Array:
 
 
 @built_in("coverage_error")
-@dataclass(frozen=True)
 class CoverageError(_LabelRanking):
     """How many of a sample's top scores it takes to cover all its true labels, on average.
 
@@ -103,7 +102,6 @@ class CoverageError(_LabelRanking):
 
 
 @built_in("label_ranking_average_precision")
-@dataclass(frozen=True)
 class LabelRankingAveragePrecision(_LabelRanking):
     """The mean precision at the ranks of a sample's true labels, averaged over the samples.
 
@@ -132,7 +130,6 @@ class LabelRankingAveragePrecision(_LabelRanking):
 
 
 @built_in("label_ranking_loss")
-@dataclass(frozen=True)
 class LabelRankingLoss(_LabelRanking):
     """The fraction of a sample's (true, false) label pairs that are misordered, on average.
 

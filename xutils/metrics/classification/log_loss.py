@@ -156,7 +156,6 @@ class LogLossMetric(ClassificationMetric, SampleMean):
 
 
 @built_in("cross_entropy")
-@dataclass(frozen=True)
 class CrossEntropy(LogLossMetric):
     """The mean negative log-likelihood, in nats, of all unmasked samples or tokens.
 

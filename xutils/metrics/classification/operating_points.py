@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
 from xutils._engine import built_in
-from xutils._util import InputError, check_choice, check_positive, check_range, tree_map
+from xutils._util import InputError, check_positive, check_range, tree_map
 from xutils.backend import Array, Kernels
 from xutils.metrics._common.bounds import FRACTION, MIN_TAIL_SAMPLES, ResultBounds
 from xutils.metrics._common.class_names import by_name, check_as_keys
@@ -36,7 +36,6 @@ class _OperatingPoint(ThresholdMetric):
     def check_options(self) -> None:
         super().check_options()
         check_as_keys(self.names or ())
-        check_choice("details", self.details, (False, True))
 
     @property
     def result_bounds(self) -> ResultBounds:
@@ -91,7 +90,6 @@ def _mean_weight(xp: Any, totals: Mapping[str, Any]) -> Any:
 
 
 @built_in("eer")
-@dataclass(frozen=True)
 class EER(_OperatingPoint):
     """The equal error rate, at which false alarms and misses are equally frequent.
 
@@ -119,7 +117,6 @@ class EER(_OperatingPoint):
 
 
 @built_in("min_dcf")
-@dataclass(frozen=True)
 class MinDCF(_OperatingPoint):
     """The minimum normalized detection cost over all thresholds.
 
@@ -173,7 +170,6 @@ class MinDCF(_OperatingPoint):
         return ops.xp.min(costs), ops.xp.argmin(costs)
 
 
-@dataclass(frozen=True)
 class _ConstrainedRate(_OperatingPoint):
     """The base of metrics that maximize the rate `_name` while another rate meets a minimum.
 
@@ -212,7 +208,6 @@ def _reaches(xp: Any, rates: Array, least: Any) -> Array:
 
 
 @built_in("recall_at_precision")
-@dataclass(frozen=True)
 class RecallAtPrecision(_ConstrainedRate):
     """The highest recall at any threshold whose precision is high enough.
 
@@ -237,7 +232,6 @@ class RecallAtPrecision(_ConstrainedRate):
 
 
 @built_in("precision_at_recall")
-@dataclass(frozen=True)
 class PrecisionAtRecall(_ConstrainedRate):
     """The highest precision at any threshold whose recall is high enough.
 
@@ -260,7 +254,6 @@ class PrecisionAtRecall(_ConstrainedRate):
 
 
 @built_in("sensitivity_at_specificity")
-@dataclass(frozen=True)
 class SensitivityAtSpecificity(_ConstrainedRate):
     """The highest true positive rate at any threshold whose specificity is high enough.
 
@@ -283,7 +276,6 @@ class SensitivityAtSpecificity(_ConstrainedRate):
 
 
 @built_in("specificity_at_sensitivity")
-@dataclass(frozen=True)
 class SpecificityAtSensitivity(_ConstrainedRate):
     """The highest true negative rate at any threshold whose sensitivity is high enough.
 
@@ -306,7 +298,6 @@ class SpecificityAtSensitivity(_ConstrainedRate):
 
 
 @built_in("log_auc")
-@dataclass(frozen=True)
 class LogAUC(ThresholdMetric):
     """The area under the ROC curve, over a logarithmic axis of false positive rates.
 

@@ -38,7 +38,6 @@ class _Overlap(AveragedScore, SampleMean):
 
     def check_options(self) -> None:
         super().check_options()
-        check_choice("per_case", self.per_case, (False, True))
         check_choice("absent", self.absent, ("nnunet", "brats", "monai"))
         if self.absent != "nnunet" and not self.per_case:
             raise InputError("absent applies only to per-case scores: pass per_case=True too")
@@ -110,7 +109,6 @@ def _count_per_case(
 
 
 @built_in("iou")
-@dataclass(frozen=True)
 class IoU(_Overlap):
     """The intersection over union, or Jaccard index, of label maps of any rank.
 
@@ -134,7 +132,6 @@ class IoU(_Overlap):
 
 
 @built_in("dice")
-@dataclass(frozen=True)
 class Dice(_Overlap):
     """The Dice coefficient, or F1 score, of label maps of any rank.
 
@@ -158,7 +155,6 @@ class Dice(_Overlap):
 
 
 @built_in("generalized_dice")
-@dataclass(frozen=True)
 class GeneralizedDice(SampleMean, ConfusionMetric):
     """The mean over cases of a Dice score that weights small classes up.
 

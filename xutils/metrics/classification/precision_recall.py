@@ -1,6 +1,6 @@
 """Precision, recall, their counterparts for the negatives, and the F-scores."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from xutils._engine import built_in
@@ -12,7 +12,6 @@ from xutils.metrics.classification._stat_scores import StatScores, f_score
 
 
 @built_in("precision")
-@dataclass(frozen=True)
 class Precision(AveragedScore):
     """The fraction of predicted positives that are correct.
 
@@ -36,7 +35,6 @@ class Precision(AveragedScore):
 
 
 @built_in("recall")
-@dataclass(frozen=True)
 class Recall(AveragedScore):
     """The fraction of actual positives that are found, also called sensitivity.
 
@@ -60,7 +58,6 @@ class Recall(AveragedScore):
 
 
 @built_in("specificity")
-@dataclass(frozen=True)
 class Specificity(AveragedScore):
     """The fraction of actual negatives that are rejected, or the true negative rate.
 
@@ -86,7 +83,6 @@ class Specificity(AveragedScore):
 
 
 @built_in("negative_predictive_value")
-@dataclass(frozen=True)
 class NegativePredictiveValue(AveragedScore):
     """The fraction of predicted negatives that are correct.
 
@@ -112,7 +108,6 @@ class NegativePredictiveValue(AveragedScore):
 
 
 @built_in("f1")
-@dataclass(frozen=True)
 class F1(AveragedScore):
     """The harmonic mean of precision and recall.
 
@@ -135,7 +130,6 @@ class F1(AveragedScore):
 
 
 @built_in("fbeta")
-@dataclass(frozen=True)
 class FBeta(AveragedScore):
     """The weighted harmonic mean of precision and recall.
 

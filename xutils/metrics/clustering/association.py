@@ -1,6 +1,6 @@
 """The association of two nominal variables, from the chi-squared statistic."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 
 from xutils._engine import built_in
 from xutils._util import InputError, check_choice
@@ -11,7 +11,6 @@ from xutils.metrics.clustering._contingency import ContingencyMetric, count_nonz
 
 
 @built_in("association")
-@dataclass(frozen=True)
 class Association(ContingencyMetric):
     """How strongly two nominal variables depend on each other, from 0 to 1.
 

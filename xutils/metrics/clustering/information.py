@@ -21,7 +21,6 @@ def _mutual_info(ops: Kernels, table: Array) -> Array:
 
 
 @built_in("mutual_info")
-@dataclass(frozen=True)
 class MutualInfo(ContingencyMetric):
     """The mutual information of two labellings, in nats.
 
@@ -87,7 +86,6 @@ class _NormalizedInfo(ContingencyMetric):
 
 
 @built_in("normalized_mutual_info")
-@dataclass(frozen=True)
 class NormalizedMutualInfo(_NormalizedInfo):
     """The mutual information of two labellings, scaled to run from 0 to 1.
 
@@ -110,7 +108,6 @@ class NormalizedMutualInfo(_NormalizedInfo):
 
 
 @built_in("adjusted_mutual_info")
-@dataclass(frozen=True)
 class AdjustedMutualInfo(_NormalizedInfo):
     """The normalized mutual information, adjusted so that a random partition scores about 0.
 

@@ -1,6 +1,5 @@
 """Scores of two labellings that count pairs of samples, or that pair clusters with classes."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from xutils._engine import built_in
@@ -24,7 +23,6 @@ def _pair_counts(xp: Any, table: Array) -> StatScores:
 
 
 @built_in("rand_index")
-@dataclass(frozen=True)
 class RandIndex(ContingencyMetric):
     """The fraction of pairs of samples on which two labellings agree.
 
@@ -48,7 +46,6 @@ class RandIndex(ContingencyMetric):
 
 
 @built_in("adjusted_rand")
-@dataclass(frozen=True)
 class AdjustedRand(ContingencyMetric):
     """The Rand index adjusted for chance: 1 for equal partitions, and about 0 for random labels.
 
@@ -74,7 +71,6 @@ class AdjustedRand(ContingencyMetric):
 
 
 @built_in("fowlkes_mallows")
-@dataclass(frozen=True)
 class FowlkesMallows(ContingencyMetric):
     """The geometric mean of the precision and the recall of pairs of samples.
 
@@ -99,7 +95,6 @@ class FowlkesMallows(ContingencyMetric):
 
 
 @built_in("cluster_accuracy")
-@dataclass(frozen=True)
 class ClusterAccuracy(ContingencyMetric):
     """The accuracy under the best one-to-one matching of clusters to classes.
 

@@ -101,7 +101,6 @@ class _Separation(ClusterMetric):
 
 
 @built_in("calinski_harabasz")
-@dataclass(frozen=True)
 class CalinskiHarabasz(_Separation):
     """The ratio of the variance between clusters to the variance within them. Higher is better.
 
@@ -131,7 +130,6 @@ class CalinskiHarabasz(_Separation):
 
 
 @built_in("davies_bouldin")
-@dataclass(frozen=True)
 class DaviesBouldin(_Separation):
     """The mean similarity of each cluster to its most similar cluster. Lower is better.
 
@@ -159,7 +157,6 @@ class DaviesBouldin(_Separation):
 
 
 @built_in("dunn_index")
-@dataclass(frozen=True)
 class DunnIndex(_Separation):
     """The Dunn index, in its variant with centroids. Higher is better.
 

@@ -196,7 +196,6 @@ def _refuse_repeats(totals: Mapping[str, Any]) -> None:
 
 
 @built_in("box_ap")
-@dataclass(frozen=True)
 class BoxAP(_InstanceAP):
     """COCO's average precision and recall of boxes.
 
@@ -253,7 +252,6 @@ class BoxAP(_InstanceAP):
 
 
 @built_in("mask_ap")
-@dataclass(frozen=True)
 class MaskAP(_InstanceAP):
     """COCO's average precision and recall of instance masks.
 

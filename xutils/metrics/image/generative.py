@@ -43,21 +43,23 @@ class _FeatureDistance(Metric):
         given = {name: x for name, x in (("pred", pred), ("target", target)) if x is not None}
         if not given:
             raise InputError("needs features: pass generated ones as pred, or real ones as target")
-        return {name: _vectors(batch, name, x, self.num_features) for name, x in given.items()}
+        return {
+            name: _vectors(batch, name, x, "num_features", self.num_features)
+            for name, x in given.items()
+        }
 
 
-def _vectors(batch: Batch, name: str, array: Array, size: int) -> Array:
+def _vectors(batch: Batch, name: str, array: Array, option: str, size: int) -> Array:
     """Reshape to (N, size), dropping the axes of length 1 that pooling may have left."""
     if array.ndim < 2 or size not in array.shape[1:] or math.prod(array.shape[1:]) != size:
         raise InputError(
-            f"{name} has shape {tuple(array.shape)}, but must be (samples, {size}): pass your "
-            "network's outputs, pooled to one vector per sample"
+            f"{name} has shape {tuple(array.shape)}, but {option}={size} needs (samples, {size}): "
+            f"pass your network's outputs as one vector per sample, and its length as {option}"
         )
     return batch.xp.reshape(array, (array.shape[0], size))
 
 
 @built_in("frechet_distance")
-@dataclass(frozen=True)
 class FrechetDistance(_FeatureDistance):
     """The squared Fréchet distance between Gaussians fitted to two sets of features, as in FID.
 
@@ -134,7 +136,6 @@ def _squared_bures_distance(ops: Kernels, covariances: Array, ranks: Array) -> A
 
 
 @built_in("kernel_distance")
-@dataclass(frozen=True)
 class KernelDistance(_FeatureDistance):
     """The unbiased squared maximum mean discrepancy of two sets of features, as in KID.
 
@@ -172,7 +173,6 @@ class KernelDistance(_FeatureDistance):
 
 
 @built_in("inception_score")
-@dataclass(frozen=True)
 class InceptionScore(Metric):
     """The Inception Score of generated samples, from 1 to `num_classes`.
 
@@ -212,7 +212,7 @@ class InceptionScore(Metric):
         return {"chances": kinds.Mean((self.num_classes,)), "entropy": kinds.Mean()}
 
     def measure(self, batch: Batch, pred: Array) -> Mapping[str, Array]:
-        scores = batch.ops.by_column(_vectors(batch, "pred", pred, self.num_classes))
+        scores = batch.ops.by_column(_vectors(batch, "pred", pred, "num_classes", self.num_classes))
         vote_on_logits(batch, scores, self.from_logits)
         probs, logs = (scores, None) if self.from_logits is False else batch.ops.softmax(scores)
         return {"chances": probs, "entropy": entropy(batch.ops, probs, logs)}

@@ -381,7 +381,6 @@ class _RegionMean(_ImageMean):
 
 @args_from(psnr)
 @built_in("psnr")
-@dataclass(frozen=True)
 class PSNR(_RegionMean):
     """The mean peak signal-to-noise ratio of the images, in dB.
 
@@ -405,7 +404,6 @@ class PSNR(_RegionMean):
 
 @args_from(ssim)
 @built_in("ssim")
-@dataclass(frozen=True)
 class SSIM(_RegionMean):
     """The mean structural similarity index of the images.
 
@@ -440,7 +438,6 @@ class SSIM(_RegionMean):
 
 @args_from(psnr)
 @built_in("ms_ssim")
-@dataclass(frozen=True)
 class MSSSIM(_ImageMean):
     """The mean multi-scale structural similarity index of the images, each scored by `ms_ssim`.
 

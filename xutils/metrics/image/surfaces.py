@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,6 @@ _CHANNELS = "votes_channels"
 
 
 @built_in("surface_distance")
-@dataclass(frozen=True)
 class SurfaceDistance(SampleMean):
     """Mean distances between the surfaces of predicted and true segmentations.
 

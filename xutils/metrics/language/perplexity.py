@@ -1,6 +1,5 @@
 """The perplexity of a language model."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from xutils._engine import built_in
@@ -10,7 +9,6 @@ from xutils.metrics.classification import LogLossMetric
 
 
 @built_in("perplexity")
-@dataclass(frozen=True)
 class Perplexity(LogLossMetric):
     """The exponential of the mean cross-entropy of all unmasked tokens.
 

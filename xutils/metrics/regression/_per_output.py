@@ -49,6 +49,11 @@ class PerOutput(Metric):
                 f"pred has shape {tuple(pred.shape)}: pass num_outputs={pred.shape[-1]} to score "
                 "each column separately, as scikit-learn does, or pooled=True to pool all elements"
             )
+        if self.num_outputs is not None and tuple(pred.shape[-1:]) != self._output_shape:
+            raise InputError(
+                f"pred has shape {tuple(pred.shape)}, but num_outputs={self.num_outputs}: set "
+                "num_outputs to the length of the last axis, or leave it out for a single output"
+            )
         return pred, target
 
     def _can_concatenate(self, ops: Kernels, first: Array) -> bool:

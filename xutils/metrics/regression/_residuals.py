@@ -1,6 +1,5 @@
 """Elementwise errors. The metrics of a collection share them, so each is computed once a batch."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from xutils._engine import Batch, SampleMean, difference, paired, shared
@@ -8,7 +7,6 @@ from xutils.backend import Array, Kernels
 from xutils.metrics._common.bounds import NOT_NEGATIVE
 
 
-@dataclass(frozen=True)
 class MeanError(SampleMean):
     """Base of the metrics that average a non-negative error over all elements."""
 

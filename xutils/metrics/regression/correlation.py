@@ -18,7 +18,6 @@ from xutils.metrics.regression._kendall import tau_b
 from xutils.metrics.regression._per_output import PerOutput, variance_or_nan
 
 
-@dataclass(frozen=True)
 class _MomentCorrelation(PerOutput):
     """Base of the correlations that keep the moments of `pred` (variable 0) and `target` (1)."""
 
@@ -36,7 +35,6 @@ class _MomentCorrelation(PerOutput):
 
 
 @built_in("pearson")
-@dataclass(frozen=True)
 class Pearson(_MomentCorrelation):
     """Pearson's linear correlation coefficient.
 
@@ -57,7 +55,6 @@ class Pearson(_MomentCorrelation):
 
 
 @built_in("concordance")
-@dataclass(frozen=True)
 class Concordance(_MomentCorrelation):
     """Lin's concordance correlation coefficient.
 
@@ -123,7 +120,6 @@ class _RankCorrelation(PerOutput):
 
 
 @built_in("kendall")
-@dataclass(frozen=True)
 class Kendall(_RankCorrelation):
     """Kendall's rank correlation coefficient, tau-b.
 
@@ -148,7 +144,6 @@ class Kendall(_RankCorrelation):
 
 
 @built_in("spearman")
-@dataclass(frozen=True)
 class Spearman(_RankCorrelation):
     """Spearman's rank correlation coefficient.
 

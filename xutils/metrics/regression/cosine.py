@@ -1,7 +1,5 @@
 """Cosine similarity."""
 
-from dataclasses import dataclass
-
 from xutils._engine import Batch, SampleMean, as_arrays, built_in, metric_function
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics._common.bounds import CORRELATION
@@ -36,7 +34,6 @@ def cosine_similarity(pred: Array, target: Array) -> Array:
 
 
 @built_in("cosine_similarity")
-@dataclass(frozen=True)
 class CosineSimilarity(SampleMean):
     """The mean cosine similarity of pairs of vectors.
 

@@ -24,7 +24,6 @@ class _Distribution(NamedTuple):
 
 
 @built_in("crps")
-@dataclass(frozen=True)
 class CRPS(SampleMean):
     """The continuous ranked probability score of an ensemble forecast.
 
@@ -117,7 +116,6 @@ def _distribution(batch: Batch, fault: str, rows: Array, from_logits: bool) -> _
 
 
 @built_in("kl_divergence")
-@dataclass(frozen=True)
 class KLDivergence(_Divergence):
     """The Kullback-Leibler divergence KL(target || pred), in nats.
 
@@ -153,7 +151,6 @@ class KLDivergence(_Divergence):
 
 
 @built_in("js_divergence")
-@dataclass(frozen=True)
 class JSDivergence(_Divergence):
     """The Jensen-Shannon divergence in nats, from 0 to log(2).
 

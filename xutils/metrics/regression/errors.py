@@ -1,7 +1,6 @@
 """Absolute and squared errors, and their variants."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from math import inf
 from typing import Any
 
@@ -27,7 +26,6 @@ from xutils.metrics.regression._residuals import (
 
 
 @built_in("mae")
-@dataclass(frozen=True)
 class MAE(MeanError):
     """The mean absolute error.
 
@@ -52,7 +50,6 @@ class MAE(MeanError):
         return limits_of_weights()
 
 
-@dataclass(frozen=True)
 class _QuadraticError(MeanError):
     """Base of the errors that take squares, and so must check the range of float32."""
 
@@ -66,7 +63,6 @@ class _QuadraticError(MeanError):
 
 
 @built_in("mse")
-@dataclass(frozen=True)
 class MSE(_QuadraticError):
     """The mean squared error.
 
@@ -84,7 +80,6 @@ class MSE(_QuadraticError):
 
 
 @built_in("rmse")
-@dataclass(frozen=True)
 class RMSE(_QuadraticError):
     """The root mean squared error.
 
@@ -106,7 +101,6 @@ class RMSE(_QuadraticError):
 
 
 @built_in("msle")
-@dataclass(frozen=True)
 class MSLE(_QuadraticError):
     """The mean squared logarithmic error.
 
@@ -136,7 +130,6 @@ class MSLE(_QuadraticError):
 
 
 @built_in("log_cosh")
-@dataclass(frozen=True)
 class LogCosh(_QuadraticError):
     """The mean log-cosh error.
 
@@ -162,7 +155,6 @@ class LogCosh(_QuadraticError):
 
 
 @built_in("minkowski_distance")
-@dataclass(frozen=True)
 class MinkowskiDistance(Metric):
     """The p-norm of the errors.
 

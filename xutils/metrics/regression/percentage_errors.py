@@ -1,7 +1,6 @@
 """Errors relative to the size of the target. They are fractions: 0.5 means 50%."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from xutils._engine import TINY, Ambiguity, Batch, Metric, built_in
@@ -14,7 +13,6 @@ from xutils.metrics.regression._residuals import MeanError, absolute_error, like
 
 
 @built_in("mape")
-@dataclass(frozen=True)
 class MAPE(MeanError):
     """The mean absolute percentage error, as a fraction.
 
@@ -38,7 +36,6 @@ class MAPE(MeanError):
 
 
 @built_in("smape")
-@dataclass(frozen=True)
 class SMAPE(MeanError):
     """The symmetric mean absolute percentage error, from 0 to 2.
 
@@ -62,7 +59,6 @@ class SMAPE(MeanError):
 
 
 @built_in("weighted_mape")
-@dataclass(frozen=True)
 class WeightedMAPE(Metric):
     """The weighted mean absolute percentage error, as a fraction.
 

@@ -1,7 +1,6 @@
 """The Tweedie deviance, which includes the Poisson and gamma deviances."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from math import inf
 
 from xutils._engine import Ambiguity, Batch, built_in
@@ -12,7 +11,6 @@ from xutils.metrics.regression._residuals import MeanError, error_of, like_error
 
 
 @built_in("tweedie_deviance")
-@dataclass(frozen=True)
 class TweedieDeviance(MeanError):
     """The mean deviance of a Tweedie distribution whose mean is `pred`.
 

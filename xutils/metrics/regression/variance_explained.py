@@ -1,7 +1,7 @@
 """Scores that compare the error with the target's variance, or with another scale of the target."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any
 
 from xutils._engine import Ambiguity, Batch, Spread, built_in, difference
@@ -18,7 +18,6 @@ from xutils.metrics._common.float_range import (
 from xutils.metrics.regression._per_output import PerOutput, variance_or_nan
 
 
-@dataclass(frozen=True)
 class _ErrorMoments(PerOutput):
     """Base of the scores that keep the moments of the error (variable 0) and the target (1)."""
 
@@ -35,7 +34,6 @@ class _ErrorMoments(PerOutput):
 
 
 @built_in("explained_variance")
-@dataclass(frozen=True)
 class ExplainedVariance(_ErrorMoments):
     """The fraction of the target's variance that the predictions explain.
 
@@ -60,7 +58,6 @@ class ExplainedVariance(_ErrorMoments):
 
 
 @built_in("r2")
-@dataclass(frozen=True)
 class R2(_ErrorMoments):
     """The coefficient of determination.
 
@@ -84,7 +81,6 @@ class R2(_ErrorMoments):
 
 
 @built_in("normalized_rmse")
-@dataclass(frozen=True)
 class NormalizedRMSE(_ErrorMoments):
     """The root mean squared error, divided by a scale of the target.
 

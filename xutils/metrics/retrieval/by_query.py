@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -34,7 +33,6 @@ _NO_UNIT = -1  # marks rows without a unit; a unit's hash is never negative
 
 
 @built_in("by_query")
-@dataclass(frozen=True)
 class ByQuery(Wrapper):
     """A ranking metric of flat rows: a score, a relevance and the extra `query` for each candidate.
 

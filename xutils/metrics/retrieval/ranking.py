@@ -206,7 +206,6 @@ class _RequiredCutoff(QueryMean):
 
 
 @built_in("precision_at_k")
-@dataclass(frozen=True)
 class PrecisionAtK(_RequiredCutoff):
     """The fraction of the top k ranks that hold a relevant candidate.
 
@@ -230,7 +229,6 @@ class PrecisionAtK(_RequiredCutoff):
 
 
 @built_in("recall_at_k")
-@dataclass(frozen=True)
 class RecallAtK(_RequiredCutoff):
     """The fraction of the relevant candidates that are in the top k ranks.
 
@@ -254,7 +252,6 @@ class RecallAtK(_RequiredCutoff):
 
 
 @built_in("hit_rate")
-@dataclass(frozen=True)
 class HitRate(_RequiredCutoff):
     """The fraction of queries with a relevant candidate in the top k ranks.
 
@@ -277,7 +274,6 @@ class HitRate(_RequiredCutoff):
 
 
 @built_in("mrr")
-@dataclass(frozen=True)
 class MRR(_OptionalCutoff):
     """The mean reciprocal rank.
 
@@ -301,7 +297,6 @@ class MRR(_OptionalCutoff):
 
 
 @built_in("ndcg")
-@dataclass(frozen=True)
 class NDCG(_OptionalCutoff):
     """The normalized discounted cumulative gain.
 
@@ -333,7 +328,6 @@ class NDCG(_OptionalCutoff):
 
 
 @built_in("map")
-@dataclass(frozen=True)
 class MAP(_OptionalCutoff):
     """The mean average precision.
 
@@ -364,7 +358,6 @@ class MAP(_OptionalCutoff):
 
 
 @built_in("r_precision")
-@dataclass(frozen=True)
 class RPrecision(QueryMean):
     """The precision at rank R, where R is the query's number of relevant candidates.
 
@@ -391,7 +384,6 @@ class RPrecision(QueryMean):
 
 
 @built_in("fall_out")
-@dataclass(frozen=True)
 class FallOut(_RequiredCutoff):
     """The fraction of the irrelevant candidates that are in the top k ranks. Lower is better.
 
@@ -418,7 +410,6 @@ class FallOut(_RequiredCutoff):
 
 
 @built_in("query_auroc")
-@dataclass(frozen=True)
 class QueryAUROC(QueryMean):
     """The area under each query's ROC curve, averaged over queries.
 

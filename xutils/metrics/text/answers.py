@@ -3,7 +3,7 @@
 import re
 import string
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, field
 from typing import Any
 
 from xutils._engine import READ_AS, Ambiguity, Batch, SampleMean, built_in
@@ -22,7 +22,6 @@ _ZERO_WIDTH_SPACE = "\u200b"  # Khmer and Thai may separate words with it
 
 
 @built_in("squad")
-@dataclass(frozen=True)
 class SQuAD(SampleMean):
     """SQuAD's `exact_match` and `f1` of answers to questions, from 0 to 100.
 

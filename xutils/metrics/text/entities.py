@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,6 @@ _SCHEMES = {
 
 
 @built_in("entity_f1")
-@dataclass(frozen=True)
 class EntityF1(CorpusMetric):
     """The `precision`, `recall` and `f1` of whole entities in tagged sentences.
 

@@ -4,7 +4,7 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, field
 from typing import Any
 
 from xutils._engine import READ_AS, Ambiguity, Batch, SampleMean, built_in
@@ -24,7 +24,6 @@ Sentences = list[list[str]]
 
 
 @built_in("rouge")
-@dataclass(frozen=True)
 class ROUGE(SampleMean):
     """ROUGE of summaries: `rouge1`, `rouge2`, `rougeL` and `rougeLsum`, from 0 to 1.
 

@@ -91,7 +91,6 @@ class _ErrorRate(CorpusMetric):
 
 
 @built_in("wer")
-@dataclass(frozen=True)
 class WER(_ErrorRate):
     """The word error rate of transcripts, as a fraction.
 
@@ -138,7 +137,6 @@ class WER(_ErrorRate):
 
 
 @built_in("cer")
-@dataclass(frozen=True)
 class CER(_ErrorRate):
     """The character error rate of transcripts, as a fraction.
 

@@ -77,7 +77,6 @@ class _Translation(CorpusMetric):
 
 
 @built_in("bleu")
-@dataclass(frozen=True)
 class BLEU(_Translation):
     """Corpus BLEU of translations, from 0 to 100.
 
@@ -157,7 +156,6 @@ class BLEU(_Translation):
 
 
 @built_in("chrf")
-@dataclass(frozen=True)
 class ChrF(_Translation):
     """Corpus chrF of translations, from 0 to 100: an F-score of character n-grams.
 
@@ -253,7 +251,6 @@ def _mean_where(xp: Any, selected: Array, values: Array) -> Array:
 
 
 @built_in("ter")
-@dataclass(frozen=True)
 class TER(_Translation):
     """The translation edit rate of the corpus, in percent. Lower is better, and it may exceed 100.
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, field
 from typing import Any, cast
 
 from xutils._engine import (
@@ -32,7 +32,6 @@ _OPTIONAL = (OptionalNumbers, OptionalTokens)
 
 
 @built_in("bootstrap")
-@dataclass(frozen=True)
 class Bootstrap(Wrapper):
     """A metric's `value`, with its confidence interval from `low` to `high` and its `std_error`.
 

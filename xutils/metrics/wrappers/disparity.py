@@ -1,7 +1,6 @@
 """Group fairness: how far a metric differs between the slices of the data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from xutils._engine import built_in
@@ -13,7 +12,6 @@ from xutils.metrics.wrappers.grouped import ByGroup
 
 
 @built_in("disparity")
-@dataclass(frozen=True)
 class Disparity(ByGroup):
     """How far a metric differs between the slices of the data, as a `ratio` and a `gap`.
 

@@ -145,7 +145,6 @@ class ByGroup(Wrapper):
 
 
 @built_in("grouped")
-@dataclass(frozen=True)
 class Grouped(ByGroup):
     """`metric` for each slice of the data: `result[g] = metric(samples with group == g)`.
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -34,7 +33,6 @@ _NOT_PAIRED = "an Interval keeps too little to pair two systems' samples: use Bo
 
 
 @built_in("interval")
-@dataclass(frozen=True)
 class Interval(ByRow):
     """A confidence interval, `mean`, `low` and `high`, for a metric that is a mean over samples.
 

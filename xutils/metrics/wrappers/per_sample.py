@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar, cast
 
 from xutils._engine import (
@@ -29,7 +29,6 @@ from xutils.metrics._common.corpus import CorpusMetric
 from xutils.metrics.wrappers._base import Wrapper
 
 
-@dataclass(frozen=True)
 class ByRow(Wrapper):
     """The abstract base of the wrappers that take each row of the first axis as one sample.
 
@@ -80,7 +79,6 @@ def row_means(batch: Batch, values: Any) -> tuple[Array, Array, Array]:
 
 
 @built_in("per_sample")
-@dataclass(frozen=True)
 class PerSample(ByRow):
     """The value of `metric` for each unmasked row of the batches: `result[i] = metric(row i)`.
 

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from xutils._engine import POSITIONS, Batch, InputSpec, Recent, WrapperSpec, built_in, plan_of
@@ -16,7 +15,6 @@ _MOST_NUMBERS = 2**24
 
 
 @built_in("running")
-@dataclass(frozen=True)
 class Running(Wrapper):
     """`metric` of the samples of the last `window` updates, as for a smooth training curve.
 

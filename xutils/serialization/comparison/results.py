@@ -5,6 +5,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
+from xutils._util import aligned_lines
+
 OUTPUT = "<output>"
 _GELU_GAP = 1e-4  # a larger tolerance cannot tell the forms of GELU apart
 Verdict = Literal["equal", "rounding", "inherited", "layer", "code", "skipped"]
@@ -86,8 +88,7 @@ class LayerComparison:
             errors = [_number(error) for error in (each.error, each.alone, each.before)]
             verdict = ": ".join(filter(None, [_VERDICTS[each.verdict], each.cause]))
             rows.append((name, each.kind, *errors, verdict))  # type: ignore[arg-type]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines = aligned_lines(rows, left=range(len(rows[0])))
         return "\n".join([*lines, "", *self.notes, self._summary()])
 
     def _summary(self) -> str:
