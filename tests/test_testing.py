@@ -139,6 +139,69 @@ def test_a_planted_fault_fails_its_own_check(metric, check):
         check_metric(metric, PRED, TARGET)
 
 
+@pytest.mark.parametrize("scale", [0.03, 1e-3])
+def test_small_results_are_checked_as_closely(scale):
+    pred, target = PRED * scale, TARGET * scale
+    check_metric(M.MSE(), pred, target, backends=["numpy"])
+    with pytest.raises(AssertionError, match="half precision check"):
+        check_metric(Planted(in_the_inputs_dtype), pred, target, backends=["numpy"])
+
+
+def test_narrow_integers_must_not_wrap_but_may_imply_a_range():
+    def wraps(batch, pred, target):
+        return batch.ops.floating(abs(pred - target))
+
+    def rescales(batch, pred, target):
+        return squared_error(batch, pred, target) / (255**2 if pred.dtype == np.uint8 else 1)
+
+    images = np.random.default_rng(0).integers(256, size=(2, 8, 3, 12, 12), dtype=np.uint8)
+    for metric in (Planted(rescales), M.PSNR(), M.SSIM(data_range=255), M.MAE()):
+        check_metric(metric, *images, backends=["numpy"])
+    with pytest.raises(AssertionError, match="narrow integers check"):
+        check_metric(Planted(wraps), *images, backends=["numpy"])
+
+
+def test_tags_that_do_not_hold_are_caught():
+    class HalfError(M.SampleMean):
+        is_fraction = True
+
+        def per_sample(self, batch, pred, target):
+            return squared_error(batch, pred, target) ** 0.5 / 2
+
+    class Keyed(Planted):
+        result_bounds = property(lambda self: {"x": (0, 1)})
+
+    with pytest.raises(
+        AssertionError, match=r"(?s)bounds check.* outside \(0.0, 1.0\).* is_fraction"
+    ):
+        check_metric(HalfError(), PRED, TARGET, backends=["numpy"])
+    with pytest.raises(AssertionError, match=r"bounds check .* 'x' is not in \['result'\]"):
+        check_metric(Keyed(), PRED, TARGET, backends=["numpy"])
+
+
+@pytest.mark.jax
+def test_rounding_the_inputs_to_float32_is_no_failure():
+    check_metric(M.MAE(), PRED + 1e4, TARGET + 1e4, backends=["numpy", "jax"])
+
+
+def test_wrong_arguments_are_told_their_cure():
+    for other in (M.MAE, squared_error):
+        with pytest.raises(TypeError, match="is not a metric: pass an instance, or mean_of"):
+            check_metric(other, PRED, TARGET)
+    with pytest.raises(TypeError, match=r"backends=\['numpy'\]"):
+        check_metric(M.MAE(), PRED, TARGET, backends="numpy")
+
+
+def test_a_long_error_is_quoted_whole():
+    def fails_on_one_row(batch, pred, target):
+        if len(pred) == 1:
+            raise RuntimeError("lengthy " * 99 + "end")
+        return squared_error(batch, pred, target)
+
+    with pytest.raises(AssertionError, match=r"(lengthy ){99}end.\)\. Compute"):
+        check_metric(Planted(fails_on_one_row), PRED, TARGET)
+
+
 def test_a_failure_gives_both_numbers_and_a_cure():
     pred, target = np.arange(7.0), np.zeros(7)
     message = r"^Planted fails the merging check on numpy: result is 86.0, but should be 91.0. A ki"

@@ -15,7 +15,7 @@ from xutils._engine import Inputs, is_numeric, plan_of, to_host
 from xutils._util import flatten_names, tree_leaves, tree_map
 from xutils.backend import NAMES, Array, arrays_like
 from xutils.evaluation import Evaluator
-from xutils.metrics import Bootstrap, ByQuery, Interval, Metric, PerSample, Running
+from xutils.metrics import Bootstrap, ByQuery, Interval, Metric, PerSample, Running, SampleMean
 
 __all__ = ["check_metric"]
 
@@ -23,15 +23,17 @@ __all__ = ["check_metric"]
 _WEIGHTS = (0, 1, 0, 2, 1, 0, 3)
 _CURES = {
     "in place": "Write `x = x - y` for `x -= y`, and copy a list before you change it.",
-    "bounds": "Correct result_bounds, or the formula.",
-    "backend": "Use batch.xp in place of one library's functions, and xp.where in place of if.",
+    "bounds": "Correct the formula, result_bounds, or is_fraction, which bounds each row's value.",
+    "backend": "Use batch.xp in place of one library's functions, and xp.where in place of if; in "
+    'mean_of, use operators. If the metric is for one framework, pass backends=["torch"], say.',
     "splitting": "Compute each sample's values from its row alone, and let the kinds reduce them.",
     "merging": "A kind's merge must give the state of the samples of both its arguments.",
     "empty state": "A kind's merge with its empty field must change nothing.",
     "mask": "Let the built-in kinds reduce the samples' values: they apply the mask.",
-    "padding": "Keep each row's values out of the other rows, and clip labels before indexing.",
+    "padding": "Keep rows apart, clip labels, and read Samples as xp.where(weight > 0, value, 0).",
     "weights": "Let the built-in kinds reduce the values, and read the weight column of Samples.",
     "half precision": "Widen each input with batch.ops.floating before any arithmetic.",
+    "narrow integers": "Widen each input with batch.ops.floating before arithmetic can wrap it.",
     "compiling": "Use batch.xp.where or batch.reject in place of a branch on the inputs' values.",
     "saving": "A kind's restore must undo its save, and options must survive pickling.",
 }
@@ -48,9 +50,12 @@ def check_metric(
 
     On each backend, eager and compiled, the result must not change when the rows are split into
     batches, or when states are merged, saved or pickled. A mask must equal dropping rows, even if
-    those hold NaN. Integer weights must equal repeating rows, and half precision must equal the
-    same values in float32. Results must lie within `result_bounds`, and no input or state may be
-    changed in place. The formula itself is not checked.
+    those hold NaN. Integer weights must equal repeating rows. Half precision, and integers of 8 or
+    16 bits, must equal the same values in a wider dtype. Results must lie within `result_bounds`,
+    and no input or state may be changed in place. The formula itself is not checked.
+
+    Any input or extra whose length equals the number of rows is split by row. So if an extra is
+    for the whole batch, such as a cost for each class, pass a different number of rows.
 
     `Running` is compared with the rows in its window. A `Bootstrap` without `unit` gets a unit for
     each row. `Bootstrap`, `Interval` and `PerSample` get weights of only 0 and 1, because a
@@ -60,8 +65,10 @@ def check_metric(
         metric: The metric to check.
         *inputs: One batch of 7 or more varied rows, as `Metric.update` takes it.
         backends: Names of backends, or arrays whose library and device to use. The first gives
-            the expected results. By default NumPy, and then each installed framework.
-        rtol: The relative tolerance. The absolute tolerance is a tenth of it.
+            the expected results. By default NumPy, and then each installed framework. If any of
+            them lacks float64, all get inputs that are rounded to float32's precision.
+        rtol: The relative tolerance. The absolute tolerance is a tenth of it, and shrinks in
+            proportion for a result that stays below 1 on the inputs and on parts of them.
         **extras: Inputs by name, other than `mask` and `weights`.
 
     Raises:
@@ -73,17 +80,26 @@ def check_metric(
     >>> pred, target = np.random.default_rng(0).normal(size=(2, 20))
     >>> check_metric(M.MAE(), pred, target, backends=["numpy"])
     """
+    if not isinstance(metric, Metric):
+        raise TypeError(f"{metric!r} is not a metric: pass an instance, or mean_of(function)")
+    if isinstance(backends, str):
+        raise TypeError(f"backends must be a list: pass backends=[{backends!r}]")
     if len(inputs) > 2 or {"mask", "weights"} & set(extras):
         raise ValueError("pass only pred, target and extras: the checks make the mask and weights")
     first = plan_of(metric).routes[0]
     is_only_input = len(inputs) == 1 and first.is_direct and first.name not in extras
     given = dict(zip([first.name] if is_only_input else ["pred", "target"], inputs, strict=False))
     batch = _map_columns(partial(_as_column, metric), to_host(given | extras))
-    reference = None
-    for like in backends or filter(find_spec, NAMES):
+    reference, backends = None, backends or list(filter(find_spec, NAMES))
+    if not all(ops.keeps_float64(like) for ops, like in map(arrays_like, backends)):
+        batch = tree_map(lambda x: x.astype("f4").astype(x.dtype) if _kind(x) == "f" else x, batch)
+    for like in backends:
         runner = _Runner(metric, batch, like, rtol)
         _check_states(runner, reference := reference or runner)
         _check_compiling_and_saving(runner, reference)
+    by_row = isinstance(metric, SampleMean) and metric.is_fraction and not metric.not_per_sample
+    if by_row and type(metric).result_bounds is SampleMean.result_bounds:
+        _Runner(PerSample(metric), batch, backends[0], rtol).result(batch)  # checks the bounds
 
 
 class _Runner:
@@ -93,6 +109,7 @@ class _Runner:
         self.metric, self.batch, self.rtol, self.empty = metric, batch, rtol, metric.init(like)
         self.ops, self.like = arrays_like(like)
         self.library = self.ops.xp.__name__.partition(".")[0].removeprefix("xutils_")
+        self.scales: dict[str, float] = {}  # each result's largest finite magnitude
         self.layers = [metric]
         while isinstance(inner := getattr(self.layers[-1], "metric", None), Metric):
             self.layers.append(inner)
@@ -159,24 +176,27 @@ class _Runner:
         result = flatten_names({"result": to_host(self.call(self.metric.compute, state))})
         bounds = self.metric.result_bounds
         for key, ends in bounds.items() if isinstance(bounds, Mapping) else [("result", bounds)]:
-            for name, x in result.items():
+            if not (own := {n: x for n, x in result.items() if f"/{key}/" in f"/{n}/"}):
+                raise self.failure("bounds", f"the key {key!r} is not in {list(result)}")
+            for name, x in own.items():
                 is_score = not name.endswith(("/std_error", "/undefined", "/id"))
-                if is_score and key in name.split("/") and not self.is_close(x, np.clip(x, *ends)):
+                if is_score and not self.is_close(name, x, np.clip(x, *ends)):
                     raise self.failure("bounds", f"{name} is {x}, which is outside {ends}")
         return result
 
     def result(self, *batches: Inputs) -> Inputs:
         return self.compute(self.state(*batches))
 
-    def is_close(self, got: Any, expected: Any) -> bool:
+    def is_close(self, name: str, got: Any, expected: Any) -> bool:
         if np.shape(got) != np.shape(expected) or np.asarray(got).dtype.kind in "OUT":
             return np.array_equal(got, expected)
-        return np.allclose(got, expected, self.rtol, self.rtol / 10, equal_nan=True)
+        atol = self.rtol / 10 * min(self.scales.get(name) or 1, 1)
+        return np.allclose(got, expected, self.rtol, atol, equal_nan=True)
 
     def expect(self, got: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
         for name in {**expected, **got}:
-            if not self.is_close(value := got.get(name, []), wanted := expected.get(name, [])):
-                raise self.failure(self.check, f"{name} is {value}, but should be {wanted}")
+            if not self.is_close(name, own := got.get(name, []), wanted := expected.get(name, [])):
+                raise self.failure(self.check, f"{name} is {own}, but should be {wanted}")
 
     @contextlib.contextmanager
     def checking(self, check: str) -> Iterator[None]:
@@ -187,7 +207,7 @@ class _Runner:
         except AssertionError:
             raise
         except Exception as error:
-            raise self.failure(check, f"it raised {error!r:.300}") from error
+            raise self.failure(check, f"it raised {error!r}") from error
 
     def failure(self, check: str, finding: str) -> AssertionError:
         failed = f"{type(self.metric).__name__} fails the {check} check on {self.library}"
@@ -208,12 +228,16 @@ def _check_states(run: _Runner, reference: _Runner) -> None:
     whole = of_rows(rows)
     if all(np.all(x != x) for x in whole.values()):
         raise ValueError("the result is NaN, so no check could fail: pass rows that give a number")
+    with reference.checking("splitting"):
+        subsets = [of_rows(index) for index in (rows[kept], parts[3], rows[: run.size // 2])]
+    for name in whole:
+        floats = [own[name] for own in (whole, *subsets) if _kind(own[name]) == "f"]
+        run.scales[name] = max([abs(x[np.isfinite(x)]).max(initial=0) for x in floats], default=0)
     with run.checking("backend"):
         run.expect(run.result(run.only(rows)), whole)
     with run.checking("splitting"):
         run.expect(run.result(*map(run.only, parts)), of_rows(*parts[-run.window :]))
-    subsets = map(of_rows, (rows[kept], parts[3], rows[: run.size // 2]))
-    if all(run.is_close(own[name], whole[name]) for own in subsets for name in whole):
+    if all(run.is_close(name, own[name], whole[name]) for own in subsets for name in whole):
         raise ValueError("parts of the inputs give the same result as all: pass more varied rows")
     with run.checking("merging"):
         a, b, c, d = [run.state(run.only(part)) for part in parts]
@@ -235,6 +259,7 @@ def _check_states(run: _Runner, reference: _Runner) -> None:
         with run.checking("half precision"), np.errstate(over="ignore"):
             half = _with_floats(run.batch, dtype)
             run.expect(run.result(half), reference.result(_with_floats(half, np.float32)))
+    _check_narrow_integers(reference, whole)
 
 
 def _check_compiling_and_saving(run: _Runner, reference: _Runner) -> None:
@@ -260,6 +285,21 @@ def _check_compiling_and_saving(run: _Runner, reference: _Runner) -> None:
         run.expect(resumed.compute(), unbroken.compute())
 
 
+def _check_narrow_integers(run: _Runner, whole: Inputs) -> None:
+    """A metric may refuse wide integers, or read narrow ones as fractions of their range."""
+
+    def result(widen: Callable[[Array], Array]) -> Inputs:
+        wide = tree_map(lambda x: widen(x) if _kind(x) in "iu" and x.itemsize < 4 else x, run.batch)
+        return run.result(wide)
+
+    run.check, expected = "narrow integers", whole
+    with contextlib.suppress(Exception):
+        expected = result(lambda x: x.astype(np.int32))
+        run.expect(whole, result(lambda x: x / (np.iinfo(x.dtype).max + (_kind(x) == "i"))))
+        return
+    run.expect(whole, expected)
+
+
 def _map_columns(function: Callable[[Any], Any], batch: Inputs) -> Inputs:
     """Apply `function` to each input, or to each entry of an input that is a dict."""
     return dict(tree_map(function, batch, is_leaf=lambda x: not isinstance(x, Mapping)))
@@ -267,8 +307,7 @@ def _map_columns(function: Callable[[Any], Any], batch: Inputs) -> Inputs:
 
 def _as_column(metric: Metric, value: Any) -> Any:
     """An input as an array of numbers, or else as a list of the samples."""
-    is_listed = isinstance(value, (list, tuple))
-    if is_listed and (metric.measures_on_host or not is_numeric(value)):
+    if isinstance(value, (list, tuple)) and (metric.measures_on_host or not is_numeric(value)):
         return list(value)
     array = np.asarray(value)
     return array if _kind(array) in "biuf" else array.tolist()

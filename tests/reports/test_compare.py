@@ -143,7 +143,7 @@ def test_other_metrics_counts_or_objects_are_errors():
     with pytest.raises(TypeError, match="two Evaluators or their Reports, got a dict"):
         xu.compare(old, old.state_dict())
     for numbers in (xu.Report(old.compute()), seen(OLD).step(OLD, LABELS)):
-        with pytest.raises(ValueError, match="has only numbers"):
+        with pytest.raises(ValueError, match=r"has only numbers.* compute it again"):
             xu.compare(old, numbers)
     with pytest.raises(ValueError, match="resamples"):
         xu.compare(old, old, resamples=0)

@@ -20,8 +20,8 @@ def read_strings(
     if not own:
         return
     if plan.inputs.strings is None:
-        name = next(iter(own))
-        raise InputError(not_an_array(name, own[name].value))
+        cure = "" if plan.inputs.is_built_in else ". For text, use mean_of_each or measures_on_host"
+        raise InputError(not_an_array(name := next(iter(own)), own[name].value) + cure)
 
     def kept(shape: tuple[int, ...]) -> Array:
         return _weighting(plan, routed).any_within(shape, None)

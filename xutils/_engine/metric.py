@@ -13,7 +13,7 @@ from xutils._engine.description import READ_AS
 from xutils._engine.inputs import Form, Source, inputs_of
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.samples import Collected
-from xutils._engine.kinds.totals import Histogram
+from xutils._engine.kinds.totals import Counts, Histogram
 from xutils._engine.kinds.votes import Ambiguity
 from xutils._engine.migration_hints import METHOD_HINTS, usage
 from xutils._engine.pipeline import Pipeline
@@ -263,6 +263,7 @@ class Metric:
         required = self._required_inputs()
         forms: dict[str, Form] = dict.fromkeys(self.ranked_inputs, "ranked array")
         has_own = hasattr(type(self), "_is_one_sample")  # Dynamo cannot follow `__getattr__`
+        kinds = self.fields() if self._is_users else {}
         return InputSpec(
             required,
             dict.fromkeys(required, "anything") if self.measures_on_host else forms,
@@ -271,6 +272,7 @@ class Metric:
             self._is_built_in(),
             self._can_concatenate,
             self._is_one_sample if has_own else None,  # type: ignore[attr-defined]
+            checked_counts={n: k.shape for n, k in kinds.items() if type(k) is Counts},
         )
 
     def _wrapper_spec(self) -> WrapperSpec:
@@ -314,6 +316,8 @@ class Metric:
                 "under @dataclass(frozen=True), and check them in check_options()"
             )
         measure = getattr(cls, cls._inputs_named_by, cls.measure)
+        if [*inputs_of(measure, skip=1)][:1] in (["pred"], ["target"], ["values"]):
+            raise TypeError(f"{measure.__qualname__} lacks batch: take (self, batch, pred, ...)")
         # Read the signature here, since torch.compile cannot when it traces a constructor.
         cls._declared_inputs = inputs_of(measure, skip=2)
         cls._is_users = not measure.__module__.startswith("xutils.")

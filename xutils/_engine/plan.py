@@ -66,9 +66,14 @@ class Plan:
         reader = "" if inputs.strings is None else f"{self.label_keys} {inputs.strings.key}"
         self.string_keys = {key: f"{name} of {reader}" for name, key in self.label_keys.items()}
         self.faults = {**metric.faults(), **_BAD_WEIGHTS}
+        for name, shape in inputs.checked_counts.items():
+            cause = f"indices for the field {name!r} are outside 0 to {math.prod(shape) - 1}"
+            self.faults[f"bad_indices_{name}"] = f"{cause}: enlarge its shape, or mask them"
         counters = {name: Faults(groups=wrapping.fault_groups.get(name)) for name in self.faults}
         votes = {name: _votes_on(name, own, wrapping) for name, own in ambiguities.items()}
         self.schema = Schema({**metric.fields(), **counters, **votes})
+        if bare := [kind.__name__ for kind in self.schema.values() if isinstance(kind, type)]:
+            raise InputError(f"fields() gave the class {bare[0]}: write kinds.{bare[0]}()")
         self._windowed = [name for name, kind in self.schema.items() if isinstance(kind, Recent)]
 
     def refuse(self, given: Mapping[str, Any]) -> None:
@@ -111,6 +116,8 @@ class Plan:
         measured = self.metric.measure(batch, **inputs)
         if self.on_host:
             measured = tree_map(_list_as_array, measured, is_leaf=lambda x: isinstance(x, list))
+        if shapes := self.inputs.checked_counts:
+            measured = {n: _in_range(batch, n, shapes.get(n), x) for n, x in measured.items()}
 
         weighting = batch.weighting
         if weighting.weights is not None:
@@ -133,7 +140,7 @@ class Plan:
             if kind is None:
                 raise InputError(f"measure gave {name!r}, which fields() and faults() do not name")
             if self.inputs.has_user_measure and name in measured:
-                _check_not_reduced(name, values, kind, inputs)
+                _check_measured(name, values, kind, inputs)
             grouped = batch if buckets is None else buckets.batch_for(kind, batch, bucket)
             deltas[name] = _delta(kind, grouped, values)
         for name, votes in batch.votes.items():
@@ -361,8 +368,22 @@ def _delta(kind: Kind, batch: Batch, values: Any) -> Any:
     return batch.memo.get((*recipe, weighting.group, *weighting.masks), kind.delta, batch, values)
 
 
-def _check_not_reduced(name: str, values: Any, kind: Kind, inputs: Inputs) -> None:
-    """Raise if `measure` reduced the batch itself, since the batch size would change the result."""
+def _in_range(batch: Batch, name: str, shape: tuple[int, ...] | None, cells: Any) -> Any:
+    """Count the indices outside a `Counts` field as faults, and replace them by 0."""
+    if type(cells) is tuple:
+        return _in_range(batch, name, shape, cells[0]), *cells[1:]
+    if shape is None or not is_array(cells) or batch.ops.kind(cells) == "float":
+        return cells
+    cells = batch.xp.astype(cells, batch.ops.index_dtype(cells))
+    is_outside = (cells < 0) | (cells >= math.prod(shape))
+    batch.reject(f"bad_indices_{name}", is_outside)
+    return batch.xp.where(is_outside, 0, cells)
+
+
+def _check_measured(name: str, values: Any, kind: Kind, inputs: Inputs) -> None:
+    """Raise if a user's `measure` gave values in the wrong form, or reduced the batch itself."""
+    if isinstance(kind, Collected) and is_array(values):
+        raise InputError(f"measure gave {name!r} an array: give a dict of {list(kind.columns)}")
     is_batch = any(getattr(leaf, "ndim", 1) for leaf in tree_leaves(inputs))
     if is_batch and getattr(tree_leaves(values)[0], "ndim", 0) == kind.sample_ndim:
         raise InputError(

@@ -38,7 +38,7 @@ class Schema(dict[str, Kind]):
         return {name: self[name].restore(ops, field, like) for name, field in saved.items()}
 
     def migrate(self, ops: Kernels, state: State, names: Collection[str]) -> State:
-        """Upgrade a state of version 1. `names` are the keys that it must have, packed or not."""
+        """Upgrade a stored state. `names` are the keys that it must have, packed or not."""
 
         def initial(name: str) -> Any:
             field, part = (name, "") if name in self else name.rsplit(".", 1)

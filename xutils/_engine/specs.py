@@ -42,6 +42,8 @@ class InputSpec:
     """Whether two systems may have different targets for a sample, as lists of candidates do."""
     with_keys: Callable[[tuple[str, ...]], Any] | None = None
     """If an input may be a dict with unknown keys, this makes the metric for given keys."""
+    checked_counts: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """The shape of each `Counts` field whose indices come from a user's `measure`."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 Version 2 added the `votes_*` fields. Each counts the evidence that an input is ambiguous and the
 evidence that it is clear, and `compute` raises if too much of it is ambiguous. Version 2 also
 always has the fields for the extras `region` and `id`, which version 1 had only after `.on(...)`.
+A user's metric has a fault counter `bad_indices_*` for each `Counts` field, which a stored state
+of either version may lack.
 """
 
 import re
@@ -11,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-_ADDED = re.compile(r"votes_.*|bad_regions|ids?([./].*)?")
+_ADDED = re.compile(r"votes_.*|bad_regions|bad_indices_.*|ids?([./].*)?")
 _RETIRED = ("sums_to_one",)  # a version 1 field of InceptionScore, replaced by votes
 _OLD_FLAGS = {"True": r"(1|'(?i:1|on|true|y|yes)')", "False": "0"}
 _OPTED_OUT = r"\.on\((region|id)=None\)|, (region|id)=None\b|\b(region|id)=None, "

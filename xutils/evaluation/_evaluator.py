@@ -203,10 +203,9 @@ class Evaluator:
         ]
         for name, plan in self._plans.items():
             for part in parts:
-                fields = part.get(name, {})
-                schema = plan.schema_with(fields)
-                if version == 1:
-                    fields = part[name] = schema.migrate(host(), fields, schema)
+                schema = plan.schema_with(fields := part.get(name, {}))
+                added = [key for key in schema if version == 1 or key.startswith("bad_indices_")]
+                fields = part[name] = schema.migrate(host(), fields, added)
                 fits = (schema[field].fits(host(), fields[field]) for field in fields)
                 if set(fields) != set(schema) or not all(fits):
                     raise ValueError(f"the stored fields of {name!r} do not fit {own[name]}")

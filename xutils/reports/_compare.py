@@ -102,8 +102,8 @@ def _check_system(system: Any) -> None:
         raise TypeError(f"compare takes two Evaluators or their Reports, got a {kind}: {cure}")
     if isinstance(system, Report) and not system.__outcomes__:
         raise ValueError(
-            "this Report has only numbers, which cannot be paired: pass the original Report from "
-            "evaluate, compute or a trainer's adapter"
+            "this Report has only numbers, which cannot be paired: compute it again with evaluate, "
+            "compute or a trainer's adapter. A copy, or an earlier release's pickle, has no states"
         )
 
 

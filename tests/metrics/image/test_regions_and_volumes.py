@@ -145,3 +145,10 @@ def test_a_state_of_version_1_loads_into_a_metric_that_opts_out_of_the_region():
     old.update(pred, target)
     new.load_state_dict(old.state_dict() | {"version": 1})
     assert new.compute() == old.compute()
+
+
+@pytest.mark.parametrize("metric", [M.PSNR(data_range=1), M.SSIM(data_range=1)])
+def test_a_mask_of_pixels_is_told_to_be_a_region(metric):
+    pred, target, region = inputs(2)
+    with pytest.raises(ValueError, match="as region="):
+        metric.update(metric.init(), pred, target, mask=region)

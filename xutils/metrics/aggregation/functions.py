@@ -1,5 +1,7 @@
 """Metrics that average a user's function."""
 
+import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
@@ -13,6 +15,8 @@ from xutils.backend import Array, Kernels
 from xutils.metrics._common.host_samples import check_is_list, unmasked_rows
 
 _POSITIONAL = ("values", "pred", "target")
+_TARGET = r"y|y_true|(\w+_)?(target|label|reference|ref|truth)s?|true|gold|gt|actual"
+_PRED = r"y_(pred|score|proba?|hat)|(pred|hyp|candidate|estimate|output|logit|score|prob)\w*"
 
 
 @dataclass(frozen=True)
@@ -28,10 +32,14 @@ class _FunctionMean(SampleMean):
     options: tuple[tuple[str, Any], ...] = ()
 
     may_be_proportion = True
+    _is_swapped = False
+    """Whether the function takes the target first. Only `update` raises, so that pickles open."""
 
     def check_options(self) -> None:
         if isinstance(self.function, Metric):
             raise InputError("got a metric instead of a function: use that metric directly")
+        names = " ".join([n for n in parameters_of(self.function) if n not in dict(self.options)])
+        object.__setattr__(self, "_is_swapped", bool(re.match(rf"({_TARGET}) ({_PRED})\b", names)))
 
     def _required_inputs(self) -> dict[str, bool]:
         defaults = parameters_of(self.function)
@@ -46,6 +54,9 @@ class _FunctionMean(SampleMean):
         return inputs
 
     def _call(self, inputs: dict[str, Any]) -> Any:
+        if self._is_swapped:
+            cure = "pass `lambda pred, target: function(target, pred)` in its place"
+            raise InputError(f"the function takes the target first, but would get pred: {cure}")
         named = {name: value for name, value in inputs.items() if name not in _POSITIONAL}
         return self.function(*_positional(inputs), **named, **dict(self.options))
 
@@ -111,7 +122,7 @@ def mean_of(function: Callable[..., Array], **options: Any) -> Metric:
     >>> evaluator.compute()
     {'within_one': 0.5}
     """
-    return MeanOf(function, tuple(sorted(options.items())))
+    return MeanOf(function, _checked_options(function, options))
 
 
 def mean_of_each(function: Callable[..., Any], **options: Any) -> Metric:
@@ -138,7 +149,14 @@ def mean_of_each(function: Callable[..., Any], **options: Any) -> Metric:
     >>> evaluator.compute()
     {'exact': 0.5}
     """
-    return MeanOfEach(function, tuple(sorted(options.items())))
+    return MeanOfEach(function, _checked_options(function, options))
+
+
+def _checked_options(function: Callable[..., Any], options: dict[str, Any]) -> tuple[Any, ...]:
+    unknown = sorted(options.keys() - (names := parameters_of(function)))
+    if names and unknown and "**" not in str(inspect.signature(function, follow_wrapped=False)):
+        raise InputError(f"the function has no option {unknown[0]!r}: it takes {', '.join(names)}")
+    return tuple(sorted(options.items()))
 
 
 def _positional(inputs: dict[str, Any]) -> list[Any]:

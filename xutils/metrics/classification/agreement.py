@@ -125,7 +125,9 @@ class CohenKappa(_Agreement):
     `observed` is the confusion matrix, and `expected` is the matrix of independent labels with the
     same class totals. `w[i, j]` is 0 on the diagonal, and by default 1 elsewhere.
 
-    Reference: Cohen, "A Coefficient of Agreement for Nominal Scales", 1960.
+    Reference: Cohen, "A Coefficient of Agreement for Nominal Scales", 1960. For `weighting`: Cohen,
+    "Weighted Kappa: Nominal Scale Agreement with Provision for Scaled Disagreement or Partial
+    Credit", 1968.
 
     Args:
         weighting: For ordered classes: "linear" for `w = |i - j|`, or "quadratic" for its square.

@@ -138,8 +138,6 @@ class AUROC(_AreaMetric):
 
 
 class _CurveMetric(ThresholdMetric):
-    result_bounds = dict.fromkeys(("precision", "recall", "fpr", "tpr"), FRACTION)
-
     def _points(self, xp: Any, curve: Curve) -> dict[str, Array]:
         raise NotImplementedError
 
@@ -175,6 +173,8 @@ class PrecisionRecallCurve(_CurveMetric):
     ([1.0, 1.0, 0.5], [0.0, 1.0, 1.0])
     """
 
+    result_bounds = dict.fromkeys(("precision", "recall"), FRACTION)
+
     def _points(self, xp: Any, curve: Curve) -> dict[str, Array]:
         precision, recall = curve.precision(xp), curve.recall()
         return {"precision": precision, "recall": recall, "thresholds": curve.thresholds}
@@ -200,6 +200,8 @@ class ROCCurve(_CurveMetric):
     >>> report["roc/fpr"].tolist(), report["roc/tpr"].tolist()
     ([0.0, 0.0, 1.0], [0.0, 1.0, 1.0])
     """
+
+    result_bounds = dict.fromkeys(("fpr", "tpr"), FRACTION)
 
     def _points(self, xp: Any, curve: Curve) -> dict[str, Array]:
         fpr, tpr = curve.false_positive_rate(), curve.recall()

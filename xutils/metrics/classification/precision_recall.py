@@ -88,8 +88,9 @@ class NegativePredictiveValue(AveragedScore):
 
     `NPV = TN / (TN + FN)`
 
-    A class with no actual or predicted negatives is NaN, and is left out of the average. In a
-    multiclass problem, so is a class that is neither present nor predicted.
+    A class with neither actual nor predicted negatives is NaN, and is left out of the average. In a
+    multiclass problem, so is a class that is neither present nor predicted. A class that has actual
+    negatives but no predicted negatives scores 0.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M

@@ -139,9 +139,10 @@ def _squared_bures_distance(ops: Kernels, covariances: Array, ranks: Array) -> A
 class KernelDistance(_FeatureDistance):
     """The unbiased squared maximum mean discrepancy of two sets of features, as in KID.
 
-    `mean(k(x, x')) + mean(k(y, y')) - 2 mean(k(x, y))`, over pairs of different samples, where `x`
-    is from `pred`, `y` is from `target`, and `k(x, y) = (dot(x, y) / num_features + 1)^3`. All
-    pairs are used, which gives the value that the usual mean over random subsets estimates.
+    `mean(k(x, x')) + mean(k(y, y')) - 2 mean(k(x, y))`, where `x` is from `pred`, `y` is from
+    `target`, and `k(x, y) = (dot(x, y) / num_features + 1)^3`. The first two means are over all
+    pairs of different samples, and the third is over all pairs. This gives the value that the usual
+    mean over random subsets estimates.
 
     `pred` holds the features of generated samples, and `target` the features of real samples. An
     update may pass either or both.

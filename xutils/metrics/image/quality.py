@@ -353,6 +353,9 @@ class _ImageMean(SampleMean):
     ) -> Array:
         regions = () if region is None else (region,)
         scores, is_bad = _scores(batch, score, self._options(), pred, target, *regions)
+        for mask in batch.weighting.masks if isinstance(self, _RegionMean) else ():
+            if mask.ndim > scores.ndim and math.prod(mask.shape) > math.prod(scores.shape) > 0:
+                raise InputError("mask hides whole images: pass a mask of pixels as region=")
         if is_bad is not None:
             batch.reject("bad_regions", is_bad)
         _range_check(score, self._options()).vote(batch, pred, target, region)

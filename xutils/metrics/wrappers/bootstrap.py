@@ -50,9 +50,10 @@ class Bootstrap(Wrapper):
         resamples: About how many resamples to compute.
         level: The confidence, between 0 and 1.
         seed: Chooses the resamples.
-        method: "auto" holds its level even on few samples and near a bound. "percentile" is the
-            plain bootstrap, as in sacrebleu, which is too narrow in those cases. Both methods have
-            the same state.
+        method: "percentile" is the plain bootstrap, as in sacrebleu. On few samples or near a
+            bound, its interval contains the true value less often than `level` says. "auto" widens
+            the interval in those cases, so it may reach beyond the range of the data. Both methods
+            have the same state.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M

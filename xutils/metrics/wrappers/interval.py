@@ -37,8 +37,9 @@ class Interval(ByRow):
     """A confidence interval, `mean`, `low` and `high`, for a metric that is a mean over samples.
 
     It is Student's interval, `mean -/+ t * std / sqrt(n)` for `n` rows, where `t` has `n - 1`
-    degrees of freedom. A mean within bounds, such as an accuracy, gets Clopper and Pearson's
-    interval.
+    degrees of freedom. A mean whose `result_bounds` are both finite, such as an accuracy's 0 and 1,
+    gets Clopper and Pearson's interval instead. So does a `Mean`, or a mean of your own, whose
+    values are all 0 or 1.
 
     The entries of the batch's first axis must be independent; the tokens or pixels within one entry
     need not be. A weight stays with its sample, so it may be a length or an importance.
