@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tempfile
 import venv
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import nox
 
 nox.needs_version = ">=2025.2.9"
-nox.options.default_venv_backend = "venv"
+nox.options.default_venv_backend = "uv"
 nox.options.error_on_missing_interpreters = False
 
 PROJECT = nox.project.load_toml("pyproject.toml")
@@ -34,14 +35,33 @@ TEST_ENVIRONMENT = {
     "PYTHONDONTWRITEBYTECODE": None,  # or each process that a test starts compiles its framework
 }
 
-os.environ.setdefault("PIP_NO_COMPILE", "false")  # pip's spelling of --no-compile, which is quicker
+SWEEPS = {
+    "torch": "slow and not unoptimised and torch and not jax",
+    "others": "slow and not unoptimised and (jax or not torch)",
+    "unoptimised": "slow and unoptimised",
+}
+OF_OTHER_VERSIONS = "not torch and not once and not (jax and slow)"
+
+
+def install(session, *requirements, python=None):
+    """Install with uv, which takes a fifth of pip's time. `python` is the session's by default."""
+    python = python or Path(session.bin, "python")
+    if TORCH in requirements:  # pip's own settings may name a source of builds without CUDA
+        pip_install(session, python, "--no-deps", TORCH)
+    uv = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", python]
+    session.run_install(*uv, *requirements, external=True)
+
+
+def pip_install(session, python, *arguments):
+    pip = [sys.executable, "-m", "pip", "--python", python, "install", "--no-compile"]
+    session.run_install(*pip, *arguments, external=True, silent=True)
 
 
 def run_tests(session, marks, python="python", optimised=True):
     variables = TEST_ENVIRONMENT | ({} if optimised else quick_xla(session, python))
     options = ["-n", "auto", "--dist", "worksteal", "-q", "-m", marks, *session.posargs]
-    # Of the two runs of `sweeps`, a `-k` may leave one with nothing.
-    codes = [0, NO_TESTS] if session.posargs and session.name == "sweeps" else [0]
+    # A `-k` may leave a part of `sweeps` with nothing.
+    codes = [0, NO_TESTS] if session.posargs and marks in SWEEPS.values() else [0]
     session.run(python, "-m", "pytest", *options, env=variables, external=True, success_codes=codes)
 
 
@@ -66,13 +86,12 @@ def shared_python(session, without=()):
     """
     whole = Path(".nox/shared").absolute()
     if whole not in INSTALLED:
-        venv.create(whole, symlinks=True, with_pip=not whole.exists())
+        if not whole.exists():
+            venv.create(whole, symlinks=True)
         tools = nox.project.dependency_groups(PROJECT, "test", "integrations", "lint")
-        install = ["-m", "pip", "install", TORCH, "pytorch-msssim", "-e", ".[all]", *tools]
-        session.run_install(whole / "bin/python", *install, external=True, silent=True)
-        session.run_install(
-            whole / "bin/python", "-m", "pip", "install", *ASSIGNMENT, external=True, silent=True
-        )
+        python = whole / "bin/python"
+        install(session, TORCH, "pytorch-msssim", "-e", ".[all]", *tools, python=python)
+        pip_install(session, python, *ASSIGNMENT)
         INSTALLED.add(whole)
     if not without:
         return whole / "bin/python"
@@ -127,10 +146,10 @@ def interop(session):
 
 
 @nox.session(python=False, default=False)
-def sweeps(session):
+@nox.parametrize("part", list(SWEEPS), ids=list(SWEEPS))
+def sweeps(session, part):
     """The slow tests: every metric through every compiler, more processes, examples and docs."""
-    run_tests(session, "slow and unoptimised", shared_python(session), optimised=False)
-    run_tests(session, "slow and not unoptimised", shared_python(session))
+    run_tests(session, SWEEPS[part], shared_python(session), optimised=part != "unoptimised")
 
 
 @nox.session(default=False, reuse_venv=True)
@@ -147,12 +166,11 @@ def docs(session):
 def wheel(session, extra):
     """The main job from a wheel, built from the sdist and installed away from the checkout."""
     script = Path("tests/installed.py").absolute()
-    session.install("build")
     with tempfile.TemporaryDirectory() as folder:
-        session.run("python", "-m", "build", "--outdir", folder, silent=True)
+        session.run(sys.executable, "-m", "uv", "build", "-q", "--out-dir", folder, external=True)
         (built,) = Path(folder).glob("*.whl")
         pinned = [TORCH] if extra == "torch" else []
-        session.install(f"{built}[{extra}]" if extra else built, *pinned)
+        install(session, f"{built}[{extra}]" if extra else built, *pinned)
         with session.chdir(folder):
             session.run("python", "-I", script, *filter(None, [extra]))
 
@@ -160,10 +178,9 @@ def wheel(session, extra):
 @nox.session(python=NEWEST_PYTHON, default=False)
 def newest(session):
     """The newest Python, JAX, Flax and NumPy. Warnings are errors, as in every session."""
-    session.install(
-        "--upgrade", "-e", ".[jax,equinox,orbax,urls,text,vision,cli,examples]", *TEST_TOOLS
-    )
-    run_tests(session, "not torch", optimised="JAX_DISABLE_MOST_OPTIMIZATIONS" not in os.environ)
+    extras = ".[jax,equinox,orbax,urls,text,vision,cli,examples]"
+    session.install("--upgrade", "-e", extras, *TEST_TOOLS)
+    run_tests(session, OF_OTHER_VERSIONS, optimised=False)
 
 
 @nox.session(default=False)
@@ -178,7 +195,7 @@ def oldest(session):
     bounds.remove(fsspec)
     session.install("-e", ".[examples]", *bounds, *TEST_TOOLS)
     session.install("--no-deps", fsspec)  # Orbax brings gcsfs, which wants a newer one
-    run_tests(session, "not torch and not (jax and slow)", optimised=False)
+    run_tests(session, OF_OTHER_VERSIONS, optimised=False)
 
 
 @nox.session(venv_backend="micromamba|mamba|conda", venv_params=CONDA_FORGE, default=False)
@@ -190,7 +207,7 @@ def oldest(session):
 def other_torch(session, build):
     """The quick torch tests at its lower bound and at the newest, in conda-forge's small builds."""
     session.conda_install(*CONDA_FORGE, build)
-    session.install("-e", ".[text,vision,cli,examples]", "pytorch-msssim", *TEST_TOOLS)
+    install(session, "-e", ".[text,vision,cli,examples]", "pytorch-msssim", *TEST_TOOLS)
     run_tests(session, "torch and not jax and not slow")
 
 
@@ -203,7 +220,7 @@ def other_torch(session, build):
 def boxes(session):
     """Against torchmetrics' scores of boxes. They need torchvision, which PyPI builds for CUDA."""
     session.conda_install(*CONDA_FORGE, "pytorch-cpu", "torchvision=*=cpu*")
-    session.install("-e", ".[vision,examples]", "torchmetrics", *TEST_TOOLS)
+    install(session, "-e", ".[vision,examples]", "torchmetrics", *TEST_TOOLS)
     session.run("python", "-c", "import torchvision")  # or the tests would be skipped
     tests = ["tests/metrics/test_peers_torch.py", "-k", "OverUnion or MeanAverage"]
     session.run("python", "-m", "pytest", "-q", *tests, *session.posargs)
@@ -235,8 +252,8 @@ def accelerators(session, target):
 @nox.session(default=False)
 def bench(session):
     """The speed ratios. Run it while nothing else runs."""
-    session.install(TORCH, "-e", ".[all]", *nox.project.dependency_groups(PROJECT, "bench"))
-    session.install(*ASSIGNMENT)
+    install(session, TORCH, "-e", ".[all]", *nox.project.dependency_groups(PROJECT, "bench"))
+    pip_install(session, Path(session.bin, "python"), *ASSIGNMENT)
     session.run("python", "-m", "benchmarks", *session.posargs)
     if not session.posargs:
         session.run("python", "-m", "benchmarks.storage")

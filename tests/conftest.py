@@ -18,7 +18,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests import s3
-from tests.libraries import Library, params
+from tests.libraries import Library, params, share_an_mlir_context
 
 FRAMEWORKS = {"torch", "jax"}
 INSTALLED = {name for name in FRAMEWORKS if find_spec(name)}
@@ -44,6 +44,7 @@ def pytest_configure(config):
     os.environ["JAX_PLATFORMS"] = "cpu" if on_cpu else "cuda,cpu"
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     gc.set_threshold(100_000)  # at the default, collecting garbage takes a tenth of the time
+    share_an_mlir_context()
 
 
 def pytest_collection_finish():

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import importlib
 import os
+from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
@@ -97,11 +98,22 @@ def as_on_an_accelerator(library, enabled=True):
 def params(*names):
     """Parameters for those libraries, marked with the framework that each needs."""
     marks = {"torch": [pytest.mark.torch], "jax": [pytest.mark.jax]}
+    marks["strict"] = [pytest.mark.once]  # it checks only that we keep to the standard
     slow = {"torch-inductor": [pytest.mark.slow]}
     return [
         pytest.param(name, marks=marks.get(Library(name).backend, []) + slow.get(name, []), id=name)
         for name in names
     ]
+
+
+def share_an_mlir_context():
+    """JAX builds a context for each program that it lowers, in a fifth of a quick test's time.
+
+    One context for all is a change to JAX, so it is only for runs that skip optimisations anyway.
+    """
+    if os.environ.get("JAX_DISABLE_MOST_OPTIMIZATIONS") and find_spec("jax"):
+        mlir = importlib.import_module("jax._src.interpreters.mlir")
+        mlir.make_ir_context = functools.cache(mlir.make_ir_context)
 
 
 @contextlib.contextmanager

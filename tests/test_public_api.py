@@ -64,6 +64,7 @@ def test_importing_everything_imports_no_framework(backend):
     assert subprocess.run([sys.executable, "-c", code], env=environment()).returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.torch
 @pytest.mark.jax
 def test_a_users_script_passes_mypy_with_useful_types(tmp_path):

@@ -26,7 +26,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: pip install nox
+      - run: pip install nox uv
       - name: Install the S3 server
         if: contains(fromJSON('["numpy", "torch", "jax", "interop", "sweeps"]'), matrix.session)
         run: |

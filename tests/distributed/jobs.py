@@ -4,6 +4,7 @@ Starting a framework costs seconds, so a job runs many programs, and many tests 
 """
 
 import dataclasses
+import gc
 import importlib
 import os
 import pickle
@@ -15,7 +16,7 @@ import warnings
 from pathlib import Path
 
 from tests.distributed import loopback
-from tests.libraries import ROOT, Library, environment
+from tests.libraries import ROOT, Library, environment, share_an_mlir_context
 from xutils import distributed
 
 CONFINED = [sys.executable, "-m", "tests.distributed.loopback"]
@@ -110,6 +111,9 @@ def _work(folder, timeout, *names):
     backend = os.environ["TEST_BACKEND"]
     parts = [name.split(":") for name in names]
     programs = [getattr(importlib.import_module(module), name) for module, name in parts]
+    gc.set_threshold(100_000)  # as in conftest.py
+    if backend == "jax":
+        share_an_mlir_context()
     distributed.init(backend, timeout=float(timeout))
     process = Process(Library(backend), distributed.rank(), distributed.world_size(), Path(folder))
     warnings.simplefilter("error")

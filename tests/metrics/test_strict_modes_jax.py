@@ -21,8 +21,6 @@ lib = library_fixture("jax", "jax-x64")
 def quick_collections():
     """The leak check collects garbage after each trace. It need not search the older objects."""
     gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @contextlib.contextmanager

@@ -32,6 +32,8 @@ def compared(metric, a, b, name="values", **shared):
     ],
     ids=lambda x: str(getattr(x, "units", x)),
 )
+@pytest.mark.slow
+@pytest.mark.once
 def test_equal_systems_differ_in_at_most_one_run_of_twenty(name, design, runs):
     found = comparisons(COMPARED[name], design, runs)
     is_significant, has_ends = found["p_value"] < 0.05, ~np.isnan(found["low"])
@@ -40,6 +42,8 @@ def test_equal_systems_differ_in_at_most_one_run_of_twenty(name, design, runs):
     assert np.array_equal(is_significant[has_ends], excludes_zero[has_ends])
 
 
+@pytest.mark.slow
+@pytest.mark.once
 def test_a_gain_is_found_that_separate_intervals_hide():
     found = comparisons(COMPARED["mean"], Design(500), 100, 0.06, separately=True)
     assert np.mean(found["p_value"] < 0.05) > 0.75

@@ -12,6 +12,8 @@ from benchmarks import simulation
 from benchmarks.simulation import DESIGNS, MODELS, RATIO, WITH_UNIT, Design, coverage, intervals
 from xutils import metrics as M
 
+pytestmark = [pytest.mark.slow, pytest.mark.once]
+
 RESAMPLES = 4000  # so that the two widths differ by the buckets more than by the draws
 
 
@@ -52,7 +54,6 @@ def test_each_kind_of_state_has_scipys_width(metric, statistic, size):
     assert ours == pytest.approx(theirs, rel=0.1)
 
 
-@pytest.mark.slow
 def test_cifar10_has_scipys_width(data):
     pred = np.load(data / "cifar10" / "probabilities.npy").argmax(1)
     target = np.load(data / "cifar10" / "labels.npy").astype(int)

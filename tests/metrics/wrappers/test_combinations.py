@@ -25,12 +25,16 @@ def three_sigma(level):
 
 
 @pytest.mark.parametrize(("size", "level"), [(3, 0.95), (10, 0.8), (100, 0.99)])
+@pytest.mark.slow
+@pytest.mark.once
 def test_the_interval_of_a_mean_covers(size, level):
     values = np.random.default_rng(0).normal(5, 2, (TRIALS, size))
     assert coverage(M.Interval(M.Mean(), level), 5, values=values) == three_sigma(level)
 
 
 @pytest.mark.parametrize(("size", "rate"), [(200, 0.7), (100, 0.97), (100, 0.99)])
+@pytest.mark.slow
+@pytest.mark.once
 def test_the_interval_of_an_accuracy_covers(size, rate):
     hits = np.random.default_rng(0).random((TRIALS, size)) < rate
     # The count of hits is discrete, so no interval can cover at exactly the stated rate.
@@ -42,6 +46,8 @@ def test_the_interval_of_an_accuracy_covers(size, rate):
     assert covered == three_sigma(exact)
 
 
+@pytest.mark.slow
+@pytest.mark.once
 def test_the_interval_covers_when_the_tokens_of_a_sequence_are_correlated():
     rng = np.random.default_rng(0)
     values = rng.normal(size=(TRIALS, 80, 1)) + 0.3 * rng.normal(size=(TRIALS, 80, 8))
@@ -67,6 +73,8 @@ def test_an_accuracy_gets_the_exact_interval(lib):
 
 
 @pytest.mark.parametrize("scale", [1, 1e-3])
+@pytest.mark.slow
+@pytest.mark.once
 def test_weights_may_be_lengths_at_any_scale(scale):
     rng = np.random.default_rng(0)
     lengths = rng.integers(1, 100, (TRIALS, 50))
