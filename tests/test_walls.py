@@ -1,9 +1,10 @@
-"""A package is used only through its `__init__`. `.importlinter` has the order of the packages."""
+"""The rules of the layout that `.importlinter` cannot state."""
 
 import ast
 import importlib
 
 from tests.libraries import ROOT
+from xutils import metrics as M
 
 # Folders that only sort the modules of their parent package.
 OPEN = ("xutils", "xutils._engine.kinds", "xutils.metrics._common")
@@ -53,3 +54,15 @@ def test_each_form_of_import_is_seen():
     ):
         assert list(breaches("xutils.cli._job", source))
         assert not list(breaches("xutils._engine.stage", source))
+
+
+def test_no_class_that_is_instantiated_is_a_parent():
+    trees = [ast.parse(path.read_text(encoding="utf-8")) for path in ROOT.glob("xutils/**/*.py")]
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    classes = [node for node in nodes if isinstance(node, ast.ClassDef)]
+    parents = {ast.unparse(base) for node in classes for base in node.bases}
+    called = {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
+    errors = {x.name for x in classes if any(ast.unparse(b) == "Exception" for b in x.bases)}
+    assert sorted(parents & called & {node.name for node in classes} - errors) == []
+    metrics = {x for x in M.registered().values() if x.__module__ == M.__name__}
+    assert not [x for x in metrics if metrics.intersection(x.__mro__[1:])]
