@@ -6,37 +6,31 @@ from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-_FLAT_METRICS = """
-_pixels _sample_mean agreement basic bootstrap by_query confusion curves deviations disparity
-distributions functions generative hinge intelligibility interval joint_ratios label_ranking loss
-operating_points probability quantile ranking running surfaces top_k
-""".split()  # noqa: SIM905
+# Former modules of each public package, whose names that package exports.
+_FORMER = {
+    "xutils.distributed": "_processes _sync",
+    "xutils.metrics": """_base _batch _pixels _registry _sample_mean agreement basic bootstrap
+        by_query confusion curves deviations disparity distributions functions generative hinge
+        intelligibility interval joint_ratios label_ranking loss operating_points probability
+        quantile ranking running surfaces top_k""",
+    "xutils.metrics.kinds": "_base _moments _samples",
+    "xutils.serialization": "_background _checkpointer _trees",
+}
 MOVED = {
-    **{f"xutils.metrics.{name}": "xutils.metrics" for name in _FLAT_METRICS},
+    **{f"{new}.{old}": new for new, modules in _FORMER.items() for old in modules.split()},
     "xutils.backend.states": "xutils.backend.storage",
-    "xutils.distributed._processes": "xutils._comm.processes",
-    "xutils.distributed._sync": "xutils._engine.syncing",
     "xutils.distributed._world": "xutils._comm.communicator",
     "xutils.evaluation._compare": "xutils.reports",
     "xutils.evaluation._report": "xutils.reports",
     "xutils.evaluation._table": "xutils.reports",
-    "xutils.metrics._base": "xutils._engine.metric",
-    "xutils.metrics._batch": "xutils._engine.batch",
     "xutils.metrics._checks": "xutils._engine.checks",
     "xutils.metrics._describe": "xutils._engine.description",
-    "xutils.metrics._registry": "xutils._engine.registry",
     "xutils.metrics._schema": "xutils._engine.schema",
     "xutils.metrics._sources": "xutils._engine.inputs",
-    "xutils.metrics.kinds._base": "xutils._engine.kinds.base",
-    "xutils.metrics.kinds._moments": "xutils._engine.kinds.moments",
-    "xutils.metrics.kinds._samples": "xutils._engine.kinds.samples",
     "xutils.metrics.kinds._totals": "xutils._engine.kinds.totals",
-    "xutils.serialization._background": "xutils.serialization.checkpoint.background",
-    "xutils.serialization._checkpointer": "xutils.serialization.checkpoint.checkpointer",
     "xutils.serialization._errors": "xutils.serialization.format.errors",
     "xutils.serialization._models": "xutils.serialization.tree.models",
     "xutils.serialization._structure": "xutils.serialization.tree.structure",
-    "xutils.serialization._trees": "xutils.serialization.tree.files",
     "xutils_jax.states": "xutils_jax.models.nnx",
 }
 

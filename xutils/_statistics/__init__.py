@@ -2,12 +2,6 @@
 
 # mypy: implicit-reexport
 
-from xutils._statistics.intervals import (
-    UNBOUNDED,
-    Bounds,
-    Uncertainty,
-    confidence_interval,
-    within,
-)
+from xutils._statistics.intervals import UNBOUNDED, Bounds, Uncertainty, confidence_interval, within
 from xutils._statistics.paired import paired_percentiles, paired_test
 from xutils._statistics.replicates import Jackknife, Replicates, rounding, with_intervals

@@ -5,15 +5,14 @@ from typing import Any
 
 
 def publish(package: str, *values: Any) -> None:
-    """Make pickles name these values as members of `package`, so that their files are free to move.
+    """Make pickles name `values`, and the package's `__all__`, as members of `package`.
 
-    Without `values`, this takes the package's `__all__`. Pass the private classes that are inside
-    users' pickles as well. Their names are then a stored format.
+    Their files are then free to move. Pass the private classes that are inside users' pickles,
+    whose names are a stored format from then on.
     """
     members = vars(sys.modules[package])
-    if not values:
-        exported = [members[name] for name in members["__all__"]]
-        values = tuple(x for x in exported if getattr(x, "__qualname__", "") in members["__all__"])
-    for value in values:
-        if not hasattr(sys.modules[value.__module__], "__path__"):  # or another package has it
+    names = members.get("__all__", ())
+    exported = [x for x in map(members.get, names) if getattr(x, "__qualname__", "") in names]
+    for value in (*values, *exported):
+        if not hasattr(sys.modules[value.__module__], "__path__"):  # else it is already published
             value.__module__, members[value.__name__] = package, value

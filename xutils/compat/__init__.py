@@ -114,5 +114,4 @@ __all__ = [
     "to_pixel_samples",
 ]
 
-publish(__name__)
 publish(__name__, Registry)

@@ -23,5 +23,4 @@ __all__ = [
     "world_size",
 ]
 
-publish(__name__)
 publish(__name__, _MaskedItems)

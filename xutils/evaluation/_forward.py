@@ -5,12 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from xutils._engine import (
-    ByMetric,
-    Collection,
-    Inputs,
-    StepOutput,
-)
+from xutils._engine import ByMetric, Collection, Inputs, StepOutput
 from xutils._util import KeyPath, is_array
 from xutils.backend import Array, Kernels, arrays_for, call_model
 from xutils.evaluation._mean_loss import lacks_count, with_labels

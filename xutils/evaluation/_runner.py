@@ -9,14 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils._engine import (
-    ByMetric,
-    Inputs,
-    is_list_of_values,
-    is_numeric,
-    row_counts,
-    to_backend,
-)
+from xutils._engine import ByMetric, Inputs, is_list_of_values, is_numeric, row_counts, to_backend
 from xutils._util import InputError, KeyPath, children, is_array, tree_items, tree_leaves, tree_map
 from xutils.backend import (
     Kernels,

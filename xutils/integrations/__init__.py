@@ -7,5 +7,4 @@ from xutils.integrations._transformers import TransformersMetrics
 
 __all__ = ["LightningMetrics", "TransformersMetrics"]
 
-publish(__name__)
 publish(__name__, Tally)

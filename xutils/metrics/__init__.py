@@ -305,5 +305,4 @@ __all__ = [
     "stoi",
 ]
 
-publish(__name__)
 publish(__name__, MeanOf, MeanOfEach)

@@ -22,5 +22,4 @@ __all__ = [
     "set_state",
 ]
 
-publish(__name__)
 publish(__name__, DrawLog)

@@ -6,12 +6,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from xutils._util import warn_caller
-from xutils.serialization.format import (
-    CheckpointError,
-    last_numbered,
-    open_reader,
-    wrap_os_errors,
-)
+from xutils.serialization.format import CheckpointError, last_numbered, open_reader, wrap_os_errors
 from xutils.serialization.location import Location
 from xutils.serialization.tree import decode
 
