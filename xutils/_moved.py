@@ -24,7 +24,6 @@ MOVED = {
     "xutils.evaluation._report": "xutils.reports",
     "xutils.evaluation._table": "xutils.reports",
     "xutils.metrics._checks": "xutils._engine.checks",
-    "xutils.metrics._describe": "xutils._engine.description",
     "xutils.metrics._schema": "xutils._engine.schema",
     "xutils.metrics._sources": "xutils._engine.inputs",
     "xutils.metrics.kinds._totals": "xutils._engine.kinds.totals",

@@ -89,7 +89,7 @@ class Histogram(Kind):
     def _histogram(self, ops: Kernels, cells: Array, amounts: Array, has_spare: bool) -> Array:
         """Sum `amounts` by cell. With `has_spare`, one extra cell collects the masked samples."""
         shape = self.saved_shape
-        size = math.prod(shape) + has_spare
+        size = math.prod(shape) + int(has_spare)
         if amounts is None:
             counts = compensated_sum.widen(ops, ops.segment_count(cells, size))
         else:

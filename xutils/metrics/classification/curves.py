@@ -240,9 +240,8 @@ def average_precision(
     >>> round(float(M.average_precision([0.9, 0.7, 0.6, 0.1], [1, 0, 1, 0])), 4)
     0.8333
     """
-    names = checked_class_names(names)
-    metric = AveragePrecision(num_classes, average, from_logits=from_logits, names=names)
-    return _compute_at_once(metric, pred, target)
+    options = {"num_classes": num_classes, "average": average, "from_logits": from_logits}
+    return _compute_at_once(AveragePrecision, pred, target, names, options)
 
 
 @args_from(average_precision)
@@ -269,12 +268,13 @@ def auroc(
     >>> float(M.auroc([0.9, 0.7, 0.6, 0.1], [1, 0, 1, 0]))
     0.75
     """
-    names = checked_class_names(names)
-    metric = AUROC(num_classes, average, from_logits=from_logits, names=names)
-    return _compute_at_once(metric, pred, target)
+    options = {"num_classes": num_classes, "average": average, "from_logits": from_logits}
+    return _compute_at_once(AUROC, pred, target, names, options)
 
 
-def _compute_at_once(metric: _AreaMetric, pred: Array, target: Array) -> Any:
+def _compute_at_once(cls: Any, pred: Array, target: Array, names: Any, options: Any) -> Any:
+    """Options go by keyword, since torch 2.7's compiler misplaces a dataclass's positional ones."""
+    metric = cls(names=checked_class_names(names), **options)
     if as_strings("target", target) is None:
         ops, arrays = as_arrays(pred=pred, target=target)
     else:

@@ -48,6 +48,8 @@ class Buckets:
 
     count: int
     seed: int
+    salt: int
+    """The hash of the seed. torch 2.7 cannot compute it in a trace with dynamic shapes."""
     ignored_label: int | None
 
     @staticmethod
@@ -94,7 +96,7 @@ class Buckets:
             unit = low_bits(ops, held[POSITIONS]) + before[:-1]
             deltas[POSITIONS] = widen(ops, before[-1])
 
-        hashed = mix(unit ^ mix((self.seed + 1) & HASH_MASK))
+        hashed = mix(unit ^ self.salt)
         bucket = xp.where(unit < self.reserved, unit, hashed & (self.count - 1))
         target = self._hash_of_target(ops, inputs.get("target"), masks, shape)
         checks = (hashed if target is None else mix(hashed ^ target)) & _CHECKSUM_BITS

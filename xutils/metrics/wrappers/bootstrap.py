@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, field
 from typing import Any, cast
 
 from xutils._engine import (
+    HASH_MASK,
     RESULT_ONLY,
     Ambiguity,
     Batch,
@@ -17,6 +18,7 @@ from xutils._engine import (
     SampleMean,
     WrapperSpec,
     built_in,
+    mix,
     plan_of,
 )
 from xutils._statistics import Bounds, with_intervals
@@ -103,8 +105,8 @@ class Bootstrap(Wrapper):
         return with_intervals(ops, replicates, self.level, resampling.is_percentile)
 
     def _buckets(self) -> Buckets:
-        count = Buckets.count_for(self.metric.fields())
-        return Buckets(count, self.seed, plan_of(self.metric).inputs.ignored_label)
+        count, salt = Buckets.count_for(self.metric.fields()), mix((self.seed + 1) & HASH_MASK)
+        return Buckets(count, self.seed, salt, plan_of(self.metric).inputs.ignored_label)
 
     @property
     def _unsliced(self) -> Metric:
