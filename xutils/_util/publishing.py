@@ -12,7 +12,7 @@ def publish(package: str, *values: Any) -> None:
     """
     members = vars(sys.modules[package])
     names = members.get("__all__", ())
-    exported = [x for x in map(members.get, names) if getattr(x, "__qualname__", "") in names]
+    exported = [members[n] for n in names if getattr(members.get(n), "__qualname__", "") == n]
     for value in (*values, *exported):
         if not hasattr(sys.modules[value.__module__], "__path__"):  # else it is already published
             value.__module__, members[value.__name__] = package, value
