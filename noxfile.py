@@ -44,7 +44,7 @@ OF_OTHER_VERSIONS = "not torch and not once and not (jax and slow)"
 
 
 def install(session, *requirements, python=None):
-    """Install with uv, which takes a fifth of pip's time. `python` is the session's by default."""
+    """Install with uv, which is much quicker than pip. `python` is the session's by default."""
     python = python or Path(session.bin, "python")
     if TORCH in requirements:  # pip's own settings may name a source of builds without CUDA
         pip_install(session, python, "--no-deps", TORCH)
@@ -180,7 +180,8 @@ def newest(session):
     """The newest Python, JAX, Flax and NumPy. Warnings are errors, as in every session."""
     extras = ".[jax,equinox,orbax,urls,text,vision,cli,examples]"
     session.install("--upgrade", "-e", extras, *TEST_TOOLS)
-    run_tests(session, OF_OTHER_VERSIONS, optimised=False)
+    # With `-m`, the caller may choose slow tests, which need XLA's optimiser.
+    run_tests(session, OF_OTHER_VERSIONS, optimised="-m" in session.posargs)
 
 
 @nox.session(default=False)

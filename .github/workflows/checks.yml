@@ -34,3 +34,6 @@ jobs:
           echo "$RUNNER_TEMP/seaweedfs/bin" >> "$GITHUB_PATH"
           echo XUTILS_TEST_S3=1 >> "$GITHUB_ENV"
       - run: nox --error-on-missing-interpreters --session ${{ matrix.session }}
+      - name: The slow JAX tests with the newest releases
+        if: matrix.session == 'newest'
+        run: nox -R --session newest -- -m "jax and slow and not torch"
