@@ -86,9 +86,7 @@ def check_metric(
         raise TypeError(f"backends must be a list: pass backends=[{backends!r}]")
     if len(inputs) > 2 or {"mask", "weights"} & set(extras):
         raise ValueError("pass only pred, target and extras: the checks make the mask and weights")
-    first = plan_of(metric).routes[0]
-    is_only_input = len(inputs) == 1 and first.is_direct and first.name not in extras
-    given = dict(zip([first.name] if is_only_input else ["pred", "target"], inputs, strict=False))
+    given = dict(zip(plan_of(metric).positional_names(len(inputs), extras), inputs, strict=True))
     batch = _map_columns(partial(_as_column, metric), to_host(given | extras))
     reference, backends = None, backends or list(filter(find_spec, NAMES))
     if not all(ops.keeps_float64(like) for ops, like in map(arrays_like, backends)):

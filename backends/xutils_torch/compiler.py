@@ -1,6 +1,5 @@
 """Compiling with torch.compile, whose guards detect changes in the values that a step reads."""
 
-import types
 import warnings
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -40,8 +39,7 @@ class Compiled:
         def entry(function: Callable[..., Any], *arguments: Any) -> Any:
             return function(*arguments)
 
-        # torch limits the recompilations of a code object, so each instance gets its own copy.
-        self._entry = types.FunctionType(entry.__code__.replace(), entry.__globals__)
+        self._entry = with_own_code(entry)
         self._compiled: Any = None
 
     def __call__(self, *arguments: Any) -> Any:

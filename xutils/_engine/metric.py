@@ -174,9 +174,7 @@ class Metric:
         Returns:
             The state after the batch.
         """
-        first = plan_of(self).routes[0]
-        is_only_input = len(inputs) == 1 and first.is_direct and first.name not in extras
-        names = (first.name,) if is_only_input else ("pred", "target")[: len(inputs)]
+        names = plan_of(self).positional_names(len(inputs), extras)
         if len(inputs) > 2 or any(name in extras for name in names):
             message = "update takes the state, then pred and target, then all else by name"
             raise InputError(message, type(self).__name__)

@@ -76,6 +76,12 @@ class Plan:
             raise InputError(f"fields() gave the class {bare[0]}: write kinds.{bare[0]}()")
         self._windowed = [name for name, kind in self.schema.items() if isinstance(kind, Recent)]
 
+    def positional_names(self, count: int, extras: Inputs) -> tuple[str, ...]:
+        """Name `count` positional inputs: `pred` and `target`, or the metric's only input."""
+        first = self.routes[0]
+        is_only_input = count == 1 and first.is_direct and first.name not in extras
+        return (first.name,) if is_only_input else ("pred", "target")[:count]
+
     def refuse(self, given: Mapping[str, Any]) -> None:
         """Raise if `given` has an extra that this metric must not silently ignore."""
         if errors := [error for name, error in self.refused.items() if name in given]:
