@@ -4,7 +4,7 @@ No device holds text, and JAX may not hold 64-bit integers.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -67,6 +67,8 @@ class IdEncoder(Encoder):
     """Encodes each integer or string as a row of 32-bit words, which `decode_ids` reverses."""
 
     def _encode(self, name: str, value: Any, may_be_padding: bool) -> Array:
+        if texts := _listed_texts(value):
+            return words_of_text(texts)
         ops, array, is_text = _to_array(name, value)
         if array.ndim == 0 or any(size != 1 for size in array.shape[1:]):
             raise InputError(f"{name} needs one entry a sample, got shape {tuple(array.shape)}")
@@ -103,7 +105,7 @@ class NameEncoder(Encoder):
         indices = _each(lambda text: index_of.get(text, -1), array)
         if not may_be_padding and np.any(indices < 0):  # otherwise `compute` reports it
             raise InputError(
-                f"{name} holds {array[indices < 0][0]!r}, which is not among names="
+                f"{name} holds {array[indices < 0].item(0)!r}, which is not among names="
                 f"{self.names!r:.200}: add it, or hide those samples with mask="
             )
         return indices
@@ -164,18 +166,32 @@ def _numbers_or_none(value: Any) -> Any:
 
 def _to_array(name: str, value: Any) -> tuple[Kernels, Array, bool]:
     """Return the kernels for `value`, `value` as an array, and whether it holds strings."""
+    if texts := _listed_texts(value):
+        return host(), np.array(texts, dtype=object), True
     ops, _ = arrays_for(value)
     if is_array(value) and (ops is not host() or is_compiling()):
         return ops, value, False
     array = in_numpy(to_host(value))
     if array.dtype.kind not in "OSUT":
         return host(), array, False
+    if array.dtype.kind == "U" and array.size and is_array(value):
+        return host(), array, True
     # Convert the original list, since NumPy would turn a NaN among strings into text.
     items = np.array(value if isinstance(value, (list, tuple)) else array, dtype=object)
     if all(isinstance(item, Integral) and -(2**63) <= int(item) < 2**63 for item in items.flat):
         return host(), items.astype(np.int64), False
-    texts = [_text(name, item) for item in items.flat]
+    texts = _listed_texts(items.ravel().tolist()) or [_text(name, item) for item in items.flat]
     return host(), np.array(texts, dtype=object).reshape(items.shape), True
+
+
+def _listed_texts(value: Any) -> Sequence[str] | None:
+    """Return the items of a list that holds only strings, without a check of each in Python."""
+    if not (isinstance(value, (list, tuple)) and value and isinstance(value[0], str)):
+        return None
+    types = set(map(type, value))
+    if types == {str}:
+        return value
+    return [*map(str, value)] if all(issubclass(own, str) for own in types) else None
 
 
 def _text(name: str, item: Any) -> str:
@@ -201,4 +217,4 @@ def _integers(ops: Kernels, name: str, array: Array) -> Array:
 
 
 def _each(function: Callable[[str], int], texts: Array) -> Array:
-    return np.array([function(text) for text in texts.flat], np.int64).reshape(texts.shape)
+    return np.array([*map(function, texts.ravel().tolist())], np.int64).reshape(texts.shape)

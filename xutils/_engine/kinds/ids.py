@@ -4,6 +4,7 @@ An integer is stored as -1 and its three `limbs`. A string is stored as the leng
 encoding, followed by the bytes.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,13 +48,27 @@ def words_of_integers(ops: Kernels, integers: Array) -> Array:
     return ops.xp.stack([ops.xp.full_like(low, -1), low, middle, top], axis=-1)
 
 
-def words_of_text(texts: list[str]) -> Array:
-    encoded = [in_utf8(text) for text in texts]
-    needed = 1 + -(-max(map(len, encoded), default=0) // 4)
+def words_of_text(texts: Sequence[str]) -> Array:
+    """Encode all strings in one pass, and cut each row out of the joined bytes."""
+    joined = in_utf8("\0".join(texts)) + b"\0"
+    ends = np.flatnonzero(np.frombuffer(joined, np.uint8) == 0)
+    if len(ends) != len(texts):  # a string holds the separator
+        ends = np.cumsum([len(in_utf8(text)) + 1 for text in texts], dtype=np.intp) - 1
+    starts = np.concatenate([[0], ends + 1])[:-1]
+    lengths = ends - starts
+    needed = 1 + -(-int(lengths.max(initial=0)) // 4)
     # Each width compiles anew, so use powers of two. Strings are always wider than integers.
-    width = max(2 * _WORDS_OF_AN_INTEGER, 1 << (needed - 1).bit_length())
-    rows = [len(own).to_bytes(4, "little") + own.ljust(4 * width - 4, b"\0") for own in encoded]
-    return np.frombuffer(b"".join(rows), "<i4").reshape(len(rows), width).astype(np.int32)
+    size = 4 * max(2 * _WORDS_OF_AN_INTEGER, 1 << (needed - 1).bit_length())
+    words = _windows(b"".join([bytes(4), joined, bytes(size)]), starts, size)
+    words &= _windows(b"\xff" * size + bytes(size), size - 4 - lengths, size)  # clears the rest
+    words[:, 0] = lengths
+    return words.astype(np.int32, copy=False)
+
+
+def _windows(data: bytes, starts: Array, size: int) -> Array:
+    """Copy the `size` bytes at each of `starts` into a row of words."""
+    every = np.ndarray((len(data) - size + 1,), f"V{size}", data, strides=(1,))
+    return every[starts].view("<i4").reshape(len(starts), size // 4)
 
 
 def decode_ids(ops: Kernels, field: Columns) -> Array:
