@@ -229,6 +229,39 @@ def test_one_long_query_does_not_widen_all_others():
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize("name", ["interval", "bootstrap", "per_sample"])
+def test_queries_of_very_different_sizes(name):
+    rng, metric = np.random.default_rng(0), WRAPPERS[name](M.MAP(**AS_TREC_EVAL))
+    query = np.repeat(np.arange(90), rng.choice([1, 30, 600], 90))
+    pred, target = rng.integers(9, size=(2, len(query)))
+    rows = {"pred": pred, "target": target // 7, "query": query, "document": np.arange(len(query))}
+    units = {"unit": np.arange(90)} if name == "bootstrap" else {}
+    expected = flat(run(np.asarray, metric, **table_of(rows), **units))
+    assert_same(dict(fed({"": M.ByQuery(metric)}, rows).compute()), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "pieces", ["ab", "a\x7fé文\ud800\uffff😀", ["a" * 9, "😀" * 2, "\0b"]], ids=len
+)
+def test_ids_of_any_length_and_script_are_ordered_as_text(pieces):
+    rng, pieces = np.random.default_rng(0), list(pieces)
+    ids = ["".join(pieces[i] for i in rng.integers(len(pieces), size=n % 12)) for n in range(300)]
+    ids = sorted(set(ids))
+    query, document = np.nonzero(rng.random((len(ids), len(ids))) < 0.3)
+    rows = {"pred": 0.0 * query, "target": rng.integers(2, size=len(query))}
+    metric = M.PerSample(M.ByQuery(M.MAP(**AS_TREC_EVAL)))
+    found, expected = (
+        fed({"": metric}, {**rows, "query": names[query], "document": names[document]}).compute()
+        for names in (np.array(ids), 1000 + np.arange(len(ids)))
+    )
+    np.testing.assert_array_equal(found[""], expected[""])
+
+
+def test_a_score_below_float32s_range_ranks_above_what_was_not_retrieved():
+    scores = np.array([[-1e300, -1e299, -np.inf, -3e38]])
+    assert run(np.asarray, M.MRR(**AS_TREC_EVAL), scores, [[1, 0, 0, 0]]) == 1 / 3
+
+
 ROWS = {"pred": [0.1, 0.2], "target": [0, 1], "query": ["a", "a"]}
 
 
@@ -237,6 +270,8 @@ ROWS = {"pred": [0.1, 0.2], "target": [0, 1], "query": ["a", "a"]}
     [
         (M.MAP(ties="trec_eval"), [{}], "needs document"),
         (M.MAP(), [{"document": ["x", "x"]}], "query 'a' has the document 'x' more than once"),
+        (M.MAP(), [{"document": [1, 2]}, {"document": ["3", "2"]}], "document '2' more than once"),
+        (M.MAP(), [{"query": ["a", math.nan]}], "got nan: fill in missing values"),
         (M.MAP(), [{"document": [1, 2]}, {}], "pass it with every batch"),
         (M.MAP(), [{"weights": [1, 2]}], "rows of query 'a' differ in weights"),
         (M.Grouped(M.MAP(), 2), [{"group": [0, 1]}], "rows of query 'a' differ in group"),

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from xutils._engine import Ambiguity, Batch, InputSpec, SampleMean, built_in
 from xutils._util import InputError, check_choice
-from xutils.backend import Array, Kernels, with_ndim
+from xutils.backend import Array, Kernels, Parts, with_ndim
 from xutils.metrics._common.cutoffs import by_cutoff, cutoff_keys, cutoffs
 from xutils.metrics._common.division import safe_divide
 from xutils.metrics._common.float_range import check_order, limits_of_order
@@ -144,18 +144,13 @@ class QueryMean(SampleMean):
         threshold = -math.inf if self.retrieved_above is None else float(self.retrieved_above)
         retrieved = _unmasked(present, scores > threshold)
         found = xp.where(retrieved, gains, 0.0)
-        if self.ties == "trec_eval":
-            order = xp.argsort(xp.astype(scores, xp.float32), axis=-1, stable=True)
-            scores = xp.astype(xp.argsort(order, axis=-1), scores.dtype)
-        scores, found, retrieved = (
-            xp.reshape(xp.astype(table, scores.dtype), (-1, candidates))
-            for table in (xp.where(retrieved, scores, -xp.inf), found, retrieved)
+        count = _count_in_trec_order if self.ties == "trec_eval" else _count_with_ties
+        scores, retrieved, found = (
+            xp.reshape(table, (-1, candidates)) for table in (scores, retrieved, found)
         )
-        levels = xp.flip(xp.sort(scores, axis=-1), axis=-1)[:, :depth]
         ahead, through, gain_ahead, gain_through = (
             xp.reshape(table, (*queries, depth))
-            for weights in (retrieved, found)
-            for table in ops.weight_above(scores, weights, levels)
+            for table in count(ops, scores, retrieved, found, depth)
         )
         tied_gain = xp.where(ranks <= through, gain_through - gain_ahead, 0.0)
         return Ranked(ranks, ahead, through, gain_ahead, tied_gain, gains, present)
@@ -167,6 +162,32 @@ class QueryMean(SampleMean):
     def _normalize(self, xp: Any, ranked: Ranked, k: int, total: Array) -> Array:
         """Return each query's score, given `total`, the sum of its first `k` terms."""
         return total
+
+
+def _count_with_ties(
+    ops: Kernels, scores: Array, retrieved: Array, gains: Array, depth: int
+) -> Parts:
+    """For each top rank: the candidates ahead of and through its tie group, then their gains."""
+    xp = ops.xp
+    scores = xp.where(retrieved, scores, -xp.inf)
+    levels = xp.flip(xp.sort(scores, axis=-1), axis=-1)[:, :depth]
+    counts = ops.weight_above(scores, xp.astype(retrieved, scores.dtype), levels)
+    return *counts, *ops.weight_above(scores, gains, levels)
+
+
+def _count_in_trec_order(
+    ops: Kernels, scores: Array, retrieved: Array, gains: Array, depth: int
+) -> Parts:
+    """As `_count_with_ties`, where each candidate has a rank of its own, so nothing is searched."""
+    xp = ops.xp
+    order = xp.flip(xp.argsort(xp.astype(scores, xp.float32), axis=-1, stable=True), axis=-1)
+    is_left_out = xp.astype(~xp.take_along_axis(retrieved, order, axis=-1), xp.int8)
+    top = xp.argsort(is_left_out, axis=-1, stable=True)[:, :depth]
+    top_gains = xp.take_along_axis(gains, xp.take_along_axis(order, top, axis=-1), axis=-1)
+    sums = xp.cumulative_sum(top_gains, axis=-1, include_initial=True)
+    found = xp.sum(xp.astype(retrieved, scores.dtype), axis=-1, keepdims=True)
+    counts = xp.minimum(xp.astype(ops.arange(depth + 1, scores), scores.dtype)[None, :], found)
+    return counts[:, :-1], counts[:, 1:], sums[:, :-1], sums[:, 1:]
 
 
 def _unmasked(present: Array, flags: Array) -> Array:
