@@ -261,6 +261,7 @@ def bench(session):
         session.run("python", "-m", "benchmarks.weights")
         session.run("python", "-m", "benchmarks.bootstrap")
         session.run("python", "-m", "benchmarks.text_and_speech")
+        session.run("python", "-m", "benchmarks.retrieval")
         session.run("python", "-m", "benchmarks.vision")
         session.run("python", "-m", "benchmarks.command")
         session.run("python", "-m", "benchmarks.every_peer")
