@@ -12,11 +12,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import bleuscore
 import jiwer
 import mir_eval
 import numpy as np
 import pystoi
 import sacrebleu
+import werx
 from rouge_score.rouge_scorer import RougeScorer
 from sacrebleu.tokenizers import tokenizer_13a, tokenizer_re, tokenizer_ter
 from scipy.io import wavfile
@@ -70,6 +72,7 @@ def text_races(data: Path) -> Iterator[Race]:
     for metric, tool in ((M.WER(), jiwer.wer), (M.CER(), jiwer.cer)):
         peer = contender("jiwer", partial(tool, target, pred))
         yield of_text(type(metric).__name__, peer, metric, pred, target)
+    yield of_text("WER", contender("werx", partial(werx.wer, target, pred)), M.WER(), pred, target)
 
     pred, target = lines("mt/Online-B.txt", "mt/ref.A.txt")
     for metric in (M.BLEU(), M.ChrF(), M.TER()):
@@ -77,6 +80,9 @@ def text_races(data: Path) -> Iterator[Race]:
         peer = contender("sacrebleu", lambda tool=tool: tool.corpus_score(pred, [target]).score)
         yield of_text(type(metric).__name__, peer, metric, pred, target)
     peer = contender("torchmetrics", lambda: 100 * sacre_bleu_score(pred, [[t] for t in target]))
+    yield of_text("BLEU", peer, M.BLEU(), pred, target)
+    references = [[own] for own in target]
+    peer = contender("bleuscore", lambda: 100 * bleuscore.compute(references, pred)["bleu"])
     yield of_text("BLEU", peer, M.BLEU(), pred, target)
 
     texts = json.loads((data / "rouge/summaries.json").read_bytes())["bart"]
