@@ -106,3 +106,13 @@ def row_by_row(ops: Kernels, function: Callable[..., Any], options: Any, arrays:
         return jax.tree.map(lambda block: block[0], result)
 
     return jax.lax.map(of_row, arrays)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def plane_by_plane(ops: Kernels, function: Callable[..., Any], options: Any, images: Parts) -> Any:
+    """Transpose one image at a time. A copy of the whole batch would double the time of SSIM."""
+
+    def of_image(image: Parts) -> Any:
+        return row_by_row(ops, function, options, tuple(jnp.moveaxis(x, -1, 0) for x in image))
+
+    return jax.lax.map(of_image, images).ravel()

@@ -243,6 +243,15 @@ class JaxKernels(JaxArrays, Kernels):
             arrays[0],
         )
 
+    def map_planes(self, function: Callable[..., Any], images: Parts, *options: Hashable) -> Array:
+        def all_at_once() -> Array:
+            planes = [self.flatten_leading(self._channels_first(x), 2) for x in images]
+            return function(self, *planes, *options)
+
+        return self._by_platform(
+            lambda: cpu.plane_by_plane(self, function, options, images), all_at_once, images[0]
+        )
+
     def _by_platform(self, on_cpu: Callable[[], Any], plain: Callable[[], Any], like: Array) -> Any:
         """Choose a form by platform. A trace keeps both forms, and the compiler picks one."""
         if not jax.typeof(like).sharding.mesh.empty:  # a CPU loop would gather sharded rows

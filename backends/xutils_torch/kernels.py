@@ -230,8 +230,8 @@ class TorchKernels(TorchArrays, Kernels):
             return of_block(self, *arrays)
         return self._in_blocks(rows_in_cache(first, cpu.SQUARES_AT_ONCE), of_block, arrays)
 
-    def channels_first(self, images: Array) -> Array:
-        planes = super().channels_first(images)
+    def _channels_first(self, images: Array) -> Array:
+        planes = super()._channels_first(images)
         if torch.compiler.is_compiling() and self.on_host(planes) and not planes.is_contiguous():
             return cpu.stored(planes.contiguous())
         return planes

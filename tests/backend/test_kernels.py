@@ -213,6 +213,13 @@ CASES = {
         lambda ops, *x: ops.map_blocks(row_sums, x, 2),
         [floats(5, 400_000), floats(5, 400_000)],
     ),
+    **{
+        f"map_planes, {shape}": (
+            lambda ops, *x: ops.map_planes(row_sums, x, 2),
+            [floats(*shape), floats(*shape)],
+        )
+        for shape in [(4, 50, 3), (1, 50, 2), (0, 50, 3)]
+    },
 }
 
 

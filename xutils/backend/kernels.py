@@ -337,10 +337,6 @@ class Kernels(Arrays):
         """The squared distances of `signal` from zero and from `estimate`, ideally in one pass."""
         return self.squared_distance(signal), self.squared_distance(signal, estimate)
 
-    def channels_first(self, images: Array) -> Array:
-        """Transpose (..., H, W, C) to (..., C, H, W), for work on one plane at a time."""
-        return self.xp.moveaxis(images, -1, -3)
-
     def separable_filter(self, planes: Array, taps: Sequence[float]) -> Array:
         """Correlate both of the last two axes with `taps`, unpadded, at full precision."""
         return shifted_sum(shifted_sum(planes, taps, axis=-2), taps, axis=-1)
@@ -365,6 +361,14 @@ class Kernels(Arrays):
         also cache the compiled function, so `function` must not close over arrays.
         """
         return function(self, *arrays, *options)
+
+    def map_planes(self, function: Callable[..., Any], images: Parts, *options: Hashable) -> Array:
+        """`map_blocks` over each channel of each image in `(N, ..., C)`. Gives `N * C` values."""
+        planes = tuple([self.flatten_leading(self._channels_first(x), 2) for x in images])
+        return self.map_blocks(function, planes, *options)
+
+    def _channels_first(self, images: Array) -> Array:
+        return self.xp.moveaxis(images, -1, 1)
 
     def map_scores(self, function: Callable[..., Any], scores: Array, *indices: Array) -> Any:
         """Call `function(scores, *indices)`, which must treat each row of scores independently.

@@ -220,8 +220,10 @@ def _mean_over_planes(
     ops, images, axis, data_range = options.prepare(pred, target, has_windows=True)
     xp, dims = ops.xp, options.spatial_dims
     images += [] if region is None else [options.region_of(ops, region, pred, target)]
-    images = [_channels_first(ops, image, axis, dims) for image in images]
-    leading, sides = tuple(images[0].shape[:-dims]), tuple(images[0].shape[-dims:])
+    if axis is None:
+        images = [xp.expand_dims(image, axis=-dims - 1) for image in images]
+    shape, is_last = tuple(images[0].shape), axis == -1
+    leading, sides = shape[: -dims - 1], shape[-dims - 1 : -1] if is_last else shape[-dims:]
     if min(sides) < smallest:
         raise InputError(
             f"images are {' x '.join(map(str, sides))} after the crop, but need at least "
@@ -230,19 +232,13 @@ def _mean_over_planes(
         )
     is_bad = None
     if region is not None:
-        is_bad = _region_size(ops, images[2][_centres(dims)], dims + 1)[1]
-        images[2] = xp.broadcast_to(images[2], images[0].shape)
-    planes = [xp.reshape(image, (math.prod(leading), *sides)) for image in images]
-    by_plane = xp.reshape(ops.map_blocks(score, tuple(planes), data_range), leading)
+        centres = (*_centres(dims), slice(None)) if is_last else _centres(dims)
+        is_bad = _region_size(ops, images[2][centres], dims + 1)[1]
+        images[2] = xp.broadcast_to(images[2], shape)
+    rows = tuple([ops.flatten_leading(image, len(leading) + (not is_last)) for image in images])
+    by_plane = (ops.map_planes if is_last else ops.map_blocks)(score, rows, data_range)
+    by_plane = xp.reshape(by_plane, (*leading, shape[-1 if is_last else -dims - 1]))
     return _fill_bad(xp, is_bad, xp.mean(by_plane, axis=-1), math.nan), is_bad
-
-
-def _channels_first(ops: Kernels, images: Array, axis: int | None, dims: int) -> Array:
-    if axis is None:
-        return ops.xp.expand_dims(images, axis=-dims - 1)
-    if axis != -1:
-        return images
-    return ops.channels_first(images) if dims == 2 else ops.xp.moveaxis(images, -1, -dims - 1)
 
 
 def _centres(dims: int) -> tuple[Any, ...]:
