@@ -16,6 +16,7 @@ from xutils_torch.arrays import TorchArrays, has_gradient, is_plain
 from xutils_torch.compiler import COMPILER
 
 _SCORES_ON_DEVICE = 2**26  # at once: 256 MiB for each float32 temporary
+_FEW_ON_DEVICE = 2**22  # values, for which a launch costs about as much as a pass
 _FEW_BINS = 16
 
 
@@ -263,6 +264,17 @@ class TorchKernels(TorchArrays, Kernels):
             return cpu.in_eighths(lambda *blocks: function(self, *blocks, *options), arrays)
         return function(self, *arrays, *options)
 
+    def map_sum_and_gap(self, function: Callable[..., Parts], first: Array, second: Array) -> Parts:
+        if self.on_host(first) or not is_plain(first, second) or not _is_worth_joining(first):
+            return super().map_sum_and_gap(function, first, second)
+        if has_gradient(first) or has_gradient(second):  # autograd does not allow `out`
+            return super().map_sum_and_gap(function, first, second)
+        both = first.new_empty((2, *first.shape))
+        torch.add(first, second, out=both[0])
+        torch.sub(first, second, out=both[1])
+        parts, count = function(self, both.flatten(0, 1)), len(first)
+        return *[part[:count] for part in parts], *[part[count:] for part in parts]
+
     def _scores_at_once(self, scores: Array) -> int | None:
         if not is_plain(scores) or scores.requires_grad:  # each block's gradient is full-size
             return None
@@ -281,6 +293,11 @@ class TorchKernels(TorchArrays, Kernels):
         return self._is_plain_cpu(array) and not (
             torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state()
         )
+
+
+def _is_worth_joining(rows: Array) -> bool:
+    """Whether to halve an accelerator's launches, at the price of larger temporaries."""
+    return bool(len(rows) > 1 and rows.numel() <= _FEW_ON_DEVICE)
 
 
 def _squared_gaps(first: Array, second: Array) -> Array:

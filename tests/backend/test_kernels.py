@@ -209,6 +209,13 @@ CASES = {
         lambda ops, x: ops.map_rows(lambda row: {"top": ops.xp.max(row)}, x),
         [floats(3, 9000)],
     ),
+    **{
+        f"map_sum_and_gap, {shape}": (
+            lambda ops, *x: ops.map_sum_and_gap(lambda _, rows: (rows * rows, rows[:, 0, :]), *x),
+            [floats(*shape), floats(*shape)],
+        )
+        for shape in [(3, 4, 5), (1, 4, 5), (0, 4, 5)]
+    },
     "map_blocks": (
         lambda ops, *x: ops.map_blocks(row_sums, x, 2),
         [floats(5, 400_000), floats(5, 400_000)],

@@ -370,6 +370,13 @@ class Kernels(Arrays):
     def _channels_first(self, images: Array) -> Array:
         return self.xp.moveaxis(images, -1, 1)
 
+    def map_sum_and_gap(self, function: Callable[..., Parts], first: Array, second: Array) -> Parts:
+        """The results of `function(self, rows)` for `first + second`, then for `first - second`.
+
+        `function` must treat each row independently, since a backend may pass both in one call.
+        """
+        return *function(self, first + second), *function(self, first - second)
+
     def map_scores(self, function: Callable[..., Any], scores: Array, *indices: Array) -> Any:
         """Call `function(scores, *indices)`, which must treat each row of scores independently.
 

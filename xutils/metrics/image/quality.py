@@ -267,8 +267,7 @@ def _ssim_map(ops: Kernels, x: Array, y: Array, data_range: float, luminance: bo
     The formula is rewritten in terms of `x + y` and `x - y`. That form needs four filtered maps
     instead of five, cannot exceed 1, and is precise where the planes nearly agree.
     """
-    sum_mean, sum_variance = _local_moments(ops, x + y)
-    diff_mean, diff_variance = _local_moments(ops, x - y)
+    sum_mean, sum_variance, diff_mean, diff_variance = ops.map_sum_and_gap(_local_moments, x, y)
     score = _ssim_term(sum_variance + 2 * (0.03 * data_range) ** 2, diff_variance)
     if luminance:
         score = score * _ssim_term(sum_mean**2 + 2 * (0.01 * data_range) ** 2, diff_mean**2)
@@ -284,7 +283,7 @@ def _local_moments(ops: Kernels, planes: Array) -> tuple[Array, Array]:
     offset = ops.detach(ops.xp.mean(planes, axis=tuple(range(1, planes.ndim)), keepdims=True))
     centred = planes - offset
     mean = _windowed(ops, centred)
-    variance = _windowed(ops, centred * centred) - mean * mean
+    variance = ops.minus_product(_windowed(ops, centred * centred), mean, mean)
     return mean + offset, ops.xp.clip(variance, min=0.0)
 
 
