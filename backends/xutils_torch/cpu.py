@@ -12,6 +12,8 @@ from xutils.backend import Array, Parts
 from xutils_numpy.kernels import KERNELS as NUMPY
 
 SCORES_AT_ONCE, SQUARES_AT_ONCE, HUGE = 2**20, 2**21, 2**25
+FEW_SQUARES = 2**17  # storing this many is quicker than the extra calls of `energy`
+_FEW_BOUNDED = 2**14  # beyond this many, aminmax is slower than amin and amax
 FEW_CLASSES, _MANY_ROWS = 32, 2**10
 SHORT_ROW, _PIECE = 4096, 256
 _LOG2_E = 1 / math.log(2)  # for exp2, which is up to four times as quick as exp
@@ -28,6 +30,9 @@ def all_within(floats: Array, low: float, high: float) -> bool:
     """Check the bounds with whole-tensor reductions, which are much faster than row by row."""
     if not floats.numel():
         return True
+    if high < math.inf and floats.numel() <= _FEW_BOUNDED:
+        least, most = floats.aminmax()
+        return bool(least.item() >= low and most.item() <= high)
     return bool(floats.amin().item() >= low and (high == math.inf or floats.amax().item() <= high))
 
 

@@ -62,7 +62,8 @@ class TorchKernels(TorchArrays, Kernels):
     ) -> Array:
         if not self._may_branch_on(like):
             return exact()
-        return super().with_fast_path(fast, exact, like)
+        values, is_valid = fast()
+        return values if is_valid.all() else exact()
 
     def count_true(self, flags: Array, ndim: int = 1) -> Array:
         if self.on_host(flags):
@@ -213,21 +214,23 @@ class TorchKernels(TorchArrays, Kernels):
         return terms.sum(-1, keepdim=True)
 
     def squared_distance(self, first: Array, second: Array = None, ndim: int = 1) -> Array:
-        arrays = (first,) if second is None else (first, second)
-        is_long = self.on_host(first) and math.prod(first.shape[-ndim:]) > cpu.SHORT_ROW
-        if torch.compiler.is_compiling() and is_long:
+        arrays, axes = (first,) if second is None else (first, second), tuple(range(-ndim, 0))
+        on_host = self.on_host(first)
+        is_long = on_host and math.prod(first.shape[-ndim:]) > cpu.SHORT_ROW
+        if is_long and torch.compiler.is_compiling():
             gaps = first if second is None else first - second
             return cpu.sum_in_short_rows(gaps.square().flatten(-ndim))
         if not is_plain(*arrays) or any(map(has_gradient, arrays)):
             return super().squared_distance(first, second, ndim)
+        if not on_host or first.numel() <= cpu.FEW_SQUARES:
+            return _squares(*arrays).sum(axes)
 
         def of_block(_: Kernels, *block: Array) -> Array:
             if is_long and ndim == 1:
                 return cpu.energy(block[0] if second is None else block[0] - block[1])
-            squares = block[0].square() if second is None else _squared_gaps(*block)
-            return squares.sum(tuple(range(-ndim, 0)))
+            return _squares(*block).sum(axes)
 
-        if first.ndim == ndim or not self.on_host(first) or (second is None and is_long):
+        if first.ndim == ndim or (second is None and is_long):
             return of_block(self, *arrays)
         return self._in_blocks(rows_in_cache(first, cpu.SQUARES_AT_ONCE), of_block, arrays)
 
@@ -290,9 +293,9 @@ class TorchKernels(TorchArrays, Kernels):
 
     def _may_branch_on(self, array: Array) -> bool:
         """Whether Python may branch on the values. make_fx and jit.trace cannot record a branch."""
-        return self._is_plain_cpu(array) and not (
-            torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state()
-        )
+        if not (is_plain(array) and self.on_host(array)):
+            return False
+        return not (torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state())
 
 
 def _is_worth_joining(rows: Array) -> bool:
@@ -300,8 +303,11 @@ def _is_worth_joining(rows: Array) -> bool:
     return bool(len(rows) > 1 and rows.numel() <= _FEW_ON_DEVICE)
 
 
-def _squared_gaps(first: Array, second: Array) -> Array:
-    return torch.nn.functional.mse_loss(first, second, reduction="none")  # in one pass
+def _squares(first: Array, second: Array = None) -> Array:
+    """`(first - second) ** 2` in one pass. The public `mse_loss` adds microseconds of Python."""
+    if second is None:
+        return first.square()
+    return torch._C._nn.mse_loss(first, second, 0)  # type: ignore[arg-type]  # noqa: SLF001
 
 
 KERNELS = TorchKernels(namespace)

@@ -51,7 +51,7 @@ def calc_psnr(
         options = PixelOptions(rgb_range, -3, **M.benchmark_options(dataset, scale))
         options.check()
         try:
-            _, (sr, hr), _, _ = options.prepare(sr, hr)
+            (sr, hr), _, _ = options.prepare(ops, sr, hr)
         except InputError:  # the message would suggest an option that calc_psnr lacks
             raise InputError(
                 f"{dataset} needs NCHW images of 1 or 3 channels that are larger than a crop of "

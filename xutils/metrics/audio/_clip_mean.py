@@ -12,7 +12,7 @@ from xutils.metrics.audio._clips import (
     check_time_axis,
     common_shape,
 )
-from xutils.metrics.audio._decibels import any_is_silent
+from xutils.metrics.audio._decibels import all_have_sound
 
 LENGTH_FAULTS = {"bad_lengths": "clips have lengths that are not from 1 to the padded length"}
 
@@ -56,10 +56,10 @@ def count_silence(batch: Batch, scores: Array, *signals: Array) -> Array:
     The metric's `_ambiguities` must be `SILENT_TARGETS` or `SILENT_CLIPS`, which `compute` raises.
     """
     if signals:
-        is_silent = any_is_silent(batch.ops, signals)
-        if is_silent.ndim > scores.ndim:  # the extra axes list the sources of each mixture
-            is_silent = batch.xp.any(is_silent, axis=tuple(range(scores.ndim, is_silent.ndim)))
-        batch.vote("votes_silence", is_silent, ~is_silent)
+        has_sound = all_have_sound(batch.ops, signals)
+        if has_sound.ndim > scores.ndim:  # the extra axes list the sources of each mixture
+            has_sound = batch.xp.all(has_sound, axis=tuple(range(scores.ndim, has_sound.ndim)))
+        batch.vote("votes_silence", ~has_sound, has_sound)
     return scores
 
 

@@ -31,7 +31,10 @@ def projected_decibels(ops: Kernels, projected: Array, error: Array, target_ener
     An estimate whose projection is zero gets the worst score.
     """
     xp, ratio = ops.xp, decibels(ops, projected, error)
-    floored = xp.where(projected == 0, _WORST_DB, xp.clip(ratio, min=_WORST_DB))
+    floored = xp.clip(ratio, min=_WORST_DB)
+    if ops.known_within(projected, TINY, math.inf):  # then no target is silent either
+        return floored
+    floored = xp.where(projected == 0, _WORST_DB, floored)
     # For a silent target, silence is the right estimate, and a loss should lead there.
     return xp.where(target_energy == 0, ratio, floored)
 
@@ -52,8 +55,8 @@ def si_sdr_of_rows(ops: Kernels, pred: Array, target: Array) -> Array:
     return scale_invariant_score(ops, _si_sdr_and_levels, pred, target, each_by_itself=True)
 
 
-def any_is_silent(ops: Kernels, signals: Parts) -> Array:
-    """For each row, whether it is all zeros in any of `signals`."""
+def all_have_sound(ops: Kernels, signals: Parts) -> Array:
+    """For each row, whether it has a nonzero sample in each of `signals`."""
     xp, step = ops.xp, max(1, signals[0].shape[-1] // _PROBES)
 
     def fast() -> Parts:  # a single nonzero sample proves that a row is not silent
@@ -61,13 +64,13 @@ def any_is_silent(ops: Kernels, signals: Parts) -> Array:
         for signal in signals[1:]:
             probes = probes * signal[..., ::step]
         has_sound = xp.any(probes, axis=-1)
-        return ~has_sound, has_sound
+        return has_sound, has_sound
 
     def exact() -> Array:
         has_sound = _has_sound(ops, signals[0])
         for signal in signals[1:]:
             has_sound = has_sound & _has_sound(ops, signal)
-        return ~has_sound
+        return has_sound
 
     with ops.ignore_float_errors():
         return ops.with_fast_path(fast, exact, signals[0])

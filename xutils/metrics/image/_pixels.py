@@ -160,21 +160,22 @@ class PixelOptions:
             )
 
     def prepare(
-        self, pred: Array, target: Array, has_windows: bool = False
-    ) -> tuple[Kernels, list[Array], int | None, float]:
-        """Preprocess both images. Returns ops, the images, the negative channel axis, the span."""
-        self.check()
-        ops, images = as_arrays(pred=pred, target=target)
-        images = self.paired(ops, *images)
-        xp, axis, data_range = ops.xp, self.axis_of(images[0]), self.range_of(ops, *images)
+        self, ops: Kernels, pred: Array, target: Array, has_windows: bool = False
+    ) -> tuple[list[Array], int | None, float]:
+        """Preprocess two arrays. Returns the images, the negative channel axis, and the span."""
+        pred, target = self.paired(ops, pred, target)
+        xp, axis, data_range = ops.xp, self.axis_of(pred), self.range_of(ops, pred, target)
         if self.channel_axis == "auto":
-            self._refuse_other_layouts(tuple(images[0].shape), has_windows)
-        images = [self.cropped(image, axis) for image in images]
-        images = [ops.floating(x) if self.is_ordinary else as_float(ops, x) for x in images]
+            self._refuse_other_layouts(tuple(pred.shape), has_windows)
+        pred, target = self.cropped(pred, axis), self.cropped(target, axis)
+        if is_ordinary := self.is_ordinary:
+            images = [ops.floating(pred), ops.floating(target)]
+        else:
+            images = [as_float(ops, pred), as_float(ops, target)]
         if self.needs_black(has_windows):
             self.refuse_span_of_two()
             images = [image - self.low for image in images] if self.low else images
-        if not self.is_ordinary:  # rescale, or squares would overflow or underflow float32
+        if not is_ordinary:  # rescale, or squares would overflow or underflow float32
             images, data_range = [image / float(data_range) for image in images], 1
         images = list(in_one_dtype(ops, *images))
         if self.quantize or self.luma == "rounded":
@@ -184,7 +185,7 @@ class PixelOptions:
         if self.luma and axis is not None and images[0].shape[axis] != 1:
             images = [_luma(xp, image, axis, data_range) for image in images]
             images = [_round(xp, image) for image in images] if self.luma == "rounded" else images
-        return ops, images, axis, data_range
+        return images, axis, data_range
 
     def region_of(self, ops: Kernels, region: Array, pred: Array, target: Array) -> Array:
         """`region` as floats, cropped and with the axes of the prepared images."""
@@ -275,6 +276,8 @@ class PixelOptions:
         return [pred, shaped_like(ops, pred, target)]
 
     def cropped(self, image: Array, axis: int | None) -> Array:
+        if not self.crop and 0 not in image.shape:
+            return image
         channels = (slice(None),) if axis == -1 else ()
         sizes = tuple(image.shape[: image.ndim - len(channels)][-self.spatial_dims :])
         if min(sizes) <= 2 * self.crop:
@@ -283,7 +286,7 @@ class PixelOptions:
                 "channel_axis"
             )
         inner = [slice(self.crop, size - self.crop) for size in sizes]
-        return image[(..., *inner, *channels)] if self.crop else image
+        return image[(..., *inner, *channels)]
 
 
 def _check_bounds(bounds: Any) -> None:

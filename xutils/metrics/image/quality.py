@@ -80,20 +80,22 @@ def psnr(
 def _score_images(
     score: Callable[..., Scores], pred: Array, target: Array, region: Array, *options: Any
 ) -> Array:
-    regions = {} if region is None else {"region": region}
+    pixels, regions = PixelOptions(*options), {} if region is None else {"region": region}
+    pixels.check()
     ops, arrays = as_arrays(pred=pred, target=target, **regions)
-    values = score(PixelOptions(*options), *arrays)[0]
-    is_outside = _range_check(score, options).flags(ops, *arrays)
+    values = score(ops, pixels, *arrays)[0]
+    is_outside = _range_check(score, pixels).flags(ops, *arrays)
     return values if is_outside is None else nan_where(ops.xp, is_outside, values)
 
 
-def _range_check(score: Callable[..., Scores], options: tuple[Any, ...]) -> RangeCheck:
-    pixels = PixelOptions(*options)
+def _range_check(score: Callable[..., Scores], pixels: PixelOptions) -> RangeCheck:
     return RangeCheck(pixels, pixels.needs_black(has_windows=score is not _psnr))
 
 
-def _psnr(options: PixelOptions, pred: Array, target: Array, region: Array = None) -> Scores:
-    ops, images, axis, data_range = options.prepare(pred, target)
+def _psnr(
+    ops: Kernels, options: PixelOptions, pred: Array, target: Array, region: Array = None
+) -> Scores:
+    images, axis, data_range = options.prepare(ops, pred, target)
     xp, axes = ops.xp, options.spatial_dims + (axis is not None)
     size, is_bad = math.prod(images[0].shape[-axes:]), None
     if region is not None:
@@ -163,10 +165,10 @@ def ssim(
     return _score_images(_ssim, pred, target, region, *options)
 
 
-def _ssim(options: PixelOptions, *inputs: Array) -> Scores:
+def _ssim(ops: Kernels, options: PixelOptions, *inputs: Array) -> Scores:
     check_choice("spatial_dims", options.spatial_dims, _WINDOW_DIMS)
     score = _mean_ssim if len(inputs) == 2 else _mean_in_region
-    return _mean_over_planes(score, options, len(_WINDOW), *inputs)
+    return _mean_over_planes(ops, score, options, len(_WINDOW), *inputs)
 
 
 @args_from(psnr)
@@ -203,12 +205,13 @@ def ms_ssim(
     return _score_images(_ms_ssim, pred, target, None, *options)
 
 
-def _ms_ssim(options: PixelOptions, pred: Array, target: Array) -> Scores:
+def _ms_ssim(ops: Kernels, options: PixelOptions, pred: Array, target: Array) -> Scores:
     smallest = (len(_WINDOW) - 1) * 2 ** (len(_SCALE_EXPONENTS) - 1) + 1
-    return _mean_over_planes(_multiscale, options, smallest, pred, target)
+    return _mean_over_planes(ops, _multiscale, options, smallest, pred, target)
 
 
 def _mean_over_planes(
+    ops: Kernels,
     score: Callable[..., Array],
     options: PixelOptions,
     smallest: int,
@@ -217,7 +220,7 @@ def _mean_over_planes(
     region: Array = None,
 ) -> Scores:
     """Apply `score` to each plane, which is one channel of an image, and average by image."""
-    ops, images, axis, data_range = options.prepare(pred, target, has_windows=True)
+    images, axis, data_range = options.prepare(ops, pred, target, has_windows=True)
     xp, dims = ops.xp, options.spatial_dims
     images += [] if region is None else [options.region_of(ops, region, pred, target)]
     if axis is None:
@@ -346,20 +349,20 @@ class _ImageMean(SampleMean):
         target: Array,
         region: Array = None,
     ) -> Array:
-        regions = () if region is None else (region,)
-        scores, is_bad = _scores(batch, score, self._options(), pred, target, *regions)
+        options, regions = self._options(), () if region is None else (region,)
+        scores, is_bad = _scores(batch, score, options, pred, target, *regions)
         for mask in batch.weighting.masks if isinstance(self, _RegionMean) else ():
             if mask.ndim > scores.ndim and math.prod(mask.shape) > math.prod(scores.shape) > 0:
                 raise InputError("mask hides whole images: pass a mask of pixels as region=")
         if is_bad is not None:
             batch.reject("bad_regions", is_bad)
-        _range_check(score, self._options()).vote(batch, pred, target, region)
+        _range_check(score, PixelOptions(*options)).vote(batch, pred, target, region)
         return scores
 
 
 @shared
 def _scores(ops: Kernels, score: Callable[..., Scores], options: Any, *inputs: Array) -> Scores:
-    return score(PixelOptions(*options), *inputs)
+    return score(ops, PixelOptions(*options), *inputs)
 
 
 @dataclass(frozen=True, kw_only=True)
