@@ -15,7 +15,7 @@ SCORES_AT_ONCE, SQUARES_AT_ONCE, HUGE = 2**20, 2**21, 2**25
 FEW_SQUARES = 2**17  # storing this many is quicker than the extra calls of `energy`
 _FEW_BOUNDED = 2**14  # beyond this many, aminmax is slower than amin and amax
 FEW_CLASSES, _MANY_ROWS = 32, 2**10
-SHORT_ROW, _PIECE = 4096, 256
+SHORT_ROW, _PIECE, _SLICES = 4096, 256, 8
 _LOG2_E = 1 / math.log(2)  # for exp2, which is up to four times as quick as exp
 
 
@@ -118,6 +118,15 @@ def sum_in_short_rows(values: Array) -> Array:
     whole = values.shape[-1] // SHORT_ROW * SHORT_ROW
     by_row = values[..., :whole].unflatten(-1, (-1, SHORT_ROW)).sum(-1)
     return by_row.sum(-1) + values[..., whole:].sum(-1)
+
+
+def peaks_across_slices(rows: Array) -> Array:
+    """Compare slices elementwise. In a compiled reduction, each comparison waits for the last."""
+    width = rows.shape[-1] // _SLICES + 1
+    peaks = rows[..., -width:].abs()  # this may overlap the slice before it
+    for i in range(_SLICES - 1):
+        peaks = torch.maximum(peaks, rows[..., i * width : (i + 1) * width].abs())
+    return peaks
 
 
 @torch.library.custom_op("xutils::count", mutates_args=())

@@ -79,7 +79,7 @@ class TorchKernels(TorchArrays, Kernels):
         return both
 
     def add_each(self, firsts: list[Array], seconds: list[Array]) -> Sequence[Array]:
-        if not is_plain(*firsts, *seconds):
+        if len(firsts) == 1 or not is_plain(*firsts, *seconds):
             return super().add_each(firsts, seconds)
         return torch._foreach_add(firsts, seconds)
 
@@ -234,6 +234,11 @@ class TorchKernels(TorchArrays, Kernels):
             return of_block(self, *arrays)
         return self._in_blocks(rows_in_cache(first, cpu.SQUARES_AT_ONCE), of_block, arrays)
 
+    def peak(self, rows: Array) -> Array:
+        if torch.compiler.is_compiling() and self.on_host(rows) and rows.shape[-1] > cpu.SHORT_ROW:
+            rows = cpu.peaks_across_slices(rows)
+        return super().peak(rows)
+
     def _channels_first(self, images: Array) -> Array:
         planes = super()._channels_first(images)
         if torch.compiler.is_compiling() and self.on_host(planes) and not planes.is_contiguous():
@@ -299,8 +304,11 @@ class TorchKernels(TorchArrays, Kernels):
 
 
 def _is_worth_joining(rows: Array) -> bool:
-    """Whether to halve an accelerator's launches, at the price of larger temporaries."""
-    return bool(len(rows) > 1 and rows.numel() <= _FEW_ON_DEVICE)
+    """Whether to halve an accelerator's launches, at the price of larger temporaries.
+
+    A single plane is always joined, because the depthwise convolution needs two.
+    """
+    return bool(len(rows) == 1 or rows.numel() <= _FEW_ON_DEVICE)
 
 
 def _squares(first: Array, second: Array = None) -> Array:

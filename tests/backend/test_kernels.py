@@ -290,6 +290,17 @@ def test_the_compiled_forms_of_long_counts_and_sums():
 
 
 @pytest.mark.torch
+@pytest.mark.parametrize("size", [4097, 4104, 5003])
+@pytest.mark.parametrize("value", [-3.0, np.nan])
+def test_the_compiled_peak_misses_no_sample(size, value):
+    import torch
+
+    rows = torch.zeros(size, size).fill_diagonal_(value)
+    peak = torch.compile(arrays_for(rows)[0].peak, fullgraph=True, backend="aot_eager")
+    np.testing.assert_array_equal(peak(rows), np.full((size, 1), abs(value)))
+
+
+@pytest.mark.torch
 def test_the_compiled_form_of_count_ahead_takes_any_number_of_classes():
     import torch
 

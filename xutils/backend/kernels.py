@@ -329,6 +329,10 @@ class Kernels(Arrays):
         difference = first if second is None else first - second
         return self.xp.sum(difference * difference, axis=tuple(range(-ndim, 0)))
 
+    def peak(self, rows: Array) -> Array:
+        """The largest magnitude along the last axis, which is kept with length 1."""
+        return self.xp.max(self.xp.abs(rows), axis=-1, keepdims=True)
+
     def flatten_trailing(self, array: Array, ndim: int) -> Array:
         """Flatten the last `ndim` axes of `array` into one."""
         return self.xp.reshape(array, (*array.shape[:-ndim], math.prod(array.shape[-ndim:])))

@@ -59,7 +59,7 @@ def _rescaled(
     ops: Kernels, pred: Array, target: Array, score: Callable[..., Parts], each_by_itself: bool
 ) -> Array:
     xp = ops.xp
-    peaks = [xp.max(xp.abs(ops.detach(x)), axis=-1, keepdims=True) for x in (pred, target)]
+    peaks = [ops.peak(ops.detach(x)) for x in (pred, target)]
     is_zero = xp.minimum(*peaks) == 0  # a pair with a zero vector is left unscaled
     peaks = peaks if each_by_itself else [xp.maximum(*peaks)] * 2
     first, second = (_gain(ops, xp.where(is_zero, 1.0, peak)) for peak in peaks)

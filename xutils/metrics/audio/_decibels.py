@@ -77,10 +77,9 @@ def all_have_sound(ops: Kernels, signals: Parts) -> Array:
 
 
 def _has_sound(ops: Kernels, signal: Array) -> Array:
-    xp = ops.xp
     if is_compiling():  # torch.compile reuses the peak that `scale_invariant_score` takes
-        return xp.max(xp.abs(signal), axis=-1, keepdims=True)[..., 0] != 0
-    return xp.any(signal, axis=-1)
+        return ops.peak(signal)[..., 0] != 0
+    return ops.xp.any(signal, axis=-1)
 
 
 def joint_ratio(clips: Clips, ndim: int, scale_invariant: bool) -> ClipScores:
