@@ -57,9 +57,10 @@ def pip_install(session, python, *arguments):
     session.run_install(*pip, *arguments, external=True, silent=True)
 
 
-def run_tests(session, marks, python="python", optimised=True):
+def run_tests(session, marks, python="python", optimised=True, buffered=True):
     variables = TEST_ENVIRONMENT | ({} if optimised else quick_xla(session, python))
     options = ["-n", "auto", "--dist", "worksteal", "-q", "-m", marks, *session.posargs]
+    options += [] if buffered else ["--unbuffered"]
     # A `-k` may leave a part of `sweeps` with nothing.
     codes = [0, NO_TESTS] if session.posargs and marks in SWEEPS.values() else [0]
     session.run(python, "-m", "pytest", *options, env=variables, external=True, success_codes=codes)
@@ -149,7 +150,8 @@ def interop(session):
 @nox.parametrize("part", list(SWEEPS), ids=list(SWEEPS))
 def sweeps(session, part):
     """The slow tests: every metric through every compiler, more processes, examples and docs."""
-    run_tests(session, SWEEPS[part], shared_python(session), optimised=part != "unoptimised")
+    python = shared_python(session)
+    run_tests(session, SWEEPS[part], python, optimised=part != "unoptimised", buffered=False)
 
 
 @nox.session(default=False, reuse_venv=True)
@@ -181,7 +183,7 @@ def newest(session):
     extras = ".[jax,equinox,orbax,urls,text,vision,cli,examples]"
     session.install("--upgrade", "-e", extras, *TEST_TOOLS)
     # With `-m`, the caller may choose slow tests, which need XLA's optimiser.
-    run_tests(session, OF_OTHER_VERSIONS, optimised="-m" in session.posargs)
+    run_tests(session, OF_OTHER_VERSIONS, optimised="-m" in session.posargs, buffered=False)
 
 
 @nox.session(default=False)
@@ -257,6 +259,7 @@ def bench(session):
     pip_install(session, Path(session.bin, "python"), *ASSIGNMENT)
     session.run("python", "-m", "benchmarks", *session.posargs)
     if not session.posargs:
+        session.run("python", "-m", "benchmarks.scripts", "--neighbours")
         session.run("python", "-m", "benchmarks.storage")
         session.run("python", "-m", "benchmarks.weights")
         session.run("python", "-m", "benchmarks.bootstrap")

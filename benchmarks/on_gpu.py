@@ -14,7 +14,7 @@ TESTS = [
     "tests/accelerators",
     "tests/backend/test_kernels.py",
     "tests/engine/test_precision.py",
-    "tests/evaluation/test_batch_buffer.py",
+    "tests/evaluation/test_buffering.py",
     "tests/metrics/test_table.py",
     "tests/training/test_timing.py",
 ]

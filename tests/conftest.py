@@ -36,6 +36,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", choices=["cpu", "cuda"], help="where arrays live")
+    parser.addoption("--unbuffered", action="store_true", help="measure each batch at its update")
 
 
 def pytest_configure(config):
@@ -114,6 +115,18 @@ def library_fixture(*names):
 lib = library_fixture("numpy", "strict", "torch", "jax", "jax-x64")  # every array library
 backend = library_fixture("numpy", "torch", "jax")  # those that have a backend
 framework = library_fixture("torch", "jax")  # those that compile and differentiate
+
+
+@pytest.fixture
+def unbuffered(monkeypatch):
+    """Send small batches the way of large ones, and so on JAX through its own kernels."""
+    monkeypatch.setattr("xutils.evaluation._executors.buffering_for", lambda *_: None)
+
+
+@pytest.fixture(autouse=True)
+def buffering_as_chosen(request):
+    if request.config.getoption("unbuffered") and not request.node.get_closest_marker("buffered"):
+        request.getfixturevalue("unbuffered")
 
 
 @pytest.fixture(scope="session")

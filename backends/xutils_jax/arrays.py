@@ -1,6 +1,6 @@
 """JAX arrays."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -15,6 +15,8 @@ from xutils_jax.meshes import from_host, is_sharded
 
 
 class JaxArrays(Arrays):
+    most_to_buffer = 2**14
+
     def asarray(self, value: Any, like: Array = None) -> Array:
         if isinstance(value, jax.Array):
             return jax.device_put(value, like.device) if self._needs_moving(value, like) else value
@@ -24,6 +26,17 @@ class JaxArrays(Arrays):
         # Copy, because JAX may read the host memory later, after the caller has reused it.
         array = np.array(numeric_array(value))
         return from_host(array.astype(_dtype_to_hold(array), copy=False), self.device(like))
+
+    def buffer_for(self, count: int, shape: tuple[int, ...], dtype: Any, like: Array) -> Any:
+        return [None] * count
+
+    def to_buffer(self, arrays: Sequence[Array], indices: Iterable[int]) -> list[Array]:
+        return [self.copy(arrays[index]) for index in indices]  # the caller may donate its own
+
+    def layout(self, value: Any) -> Any:
+        if type(value).__name__ != "ArrayImpl":  # `isinstance` is slow, and the class is private
+            return None
+        return value.aval, value.committed and value.sharding  # JAX moves the others as it needs
 
     def are_in_place(self, values: Iterable[Any], like: Array) -> bool:
         if self.is_traced(like):

@@ -4,17 +4,15 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar, cast
 
 import jax
-import xxhash
 from jax.extend.core import jaxpr_as_fun
+from jax.sharding import NamedSharding, get_abstract_mesh
 
 from xutils.backend import Array, Compiler, Function, cached_by_key
 from xutils_jax import meshes
+from xutils_jax.programs import key_of
 from xutils_jax.text import TextStandIn, is_text, is_text_or_list, refusing_text
 
 Result = TypeVar("Result")
-
-# A lowered program that contains one of these words depends on values that its text omits.
-_HIDDEN_DEPENDENCIES = ("callback", "host_transfer", "jax.const")
 
 
 class JaxCompiler(Compiler):
@@ -26,6 +24,19 @@ class JaxCompiler(Compiler):
 
     def compile_step(self, step: Function, key: Hashable, runs_user_code: bool) -> Function:
         return cast(Function, Retraced(step) if runs_user_code else cached_by_key(key, _jit(step)))
+
+    def can_trace_now(self, like: Array) -> bool:
+        return not isinstance(like.sharding, NamedSharding) and get_abstract_mesh().empty
+
+    def trace_now(self, function: Function, arrays: list[Array]) -> tuple[Function, Hashable]:
+        jaxpr, outputs = jax.make_jaxpr(function, return_shape=True)(arrays)
+        run, structure = jaxpr_as_fun(jaxpr), jax.tree.structure(outputs)
+        return cast(Function, lambda leaves: jax.tree.unflatten(structure, run(*leaves))), key_of(
+            jaxpr, arrays
+        )
+
+    def flatten(self, tree: Any) -> tuple[list[Any], Any]:
+        return jax.tree.flatten(tree)
 
     def has_explicit_axes(self, values: Iterable[Any]) -> bool:
         arrays = [value for value in values if isinstance(value, jax.Array)]
@@ -92,20 +103,15 @@ class Retraced:
             return [leaf for leaf in results if type(leaf) is not TextStandIn]
 
         jaxpr = jax.make_jaxpr(flat)(arrays)
-        # Keep unused arguments, or two programs that read different arguments would look alike.
-        executable = _jit(jaxpr_as_fun(jaxpr), keep_unused=True)
-        program = executable.lower(*jax.tree.leaves(arrays)).as_text()
-        if not jaxpr.effects and not any(word in program for word in _HIDDEN_DEPENDENCIES):
-            digest = xxhash.xxh3_128_digest(program.encode())
-            executable = cached_by_key((digest, *jaxpr.in_avals, *jaxpr.out_avals), executable)
-        return executable, *layout
+        key = key_of(jaxpr, jax.tree.leaves(arrays))
+        return cached_by_key(key, _jit(jaxpr_as_fun(jaxpr))), *layout
 
 
-def _jit(function: Callable[..., Any], keep_unused: bool = False) -> Any:
+def _jit(function: Callable[..., Any]) -> Any:
     def step(*arguments: Any) -> Any:  # the name shows in JAX's logs and profiles
         return function(*arguments)
 
-    return jax.jit(step, keep_unused=keep_unused)
+    return jax.jit(step)
 
 
 COMPILER = JaxCompiler()

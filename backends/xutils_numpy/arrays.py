@@ -14,6 +14,10 @@ class NumpyArrays(Arrays):
     def asarray(self, value: Any, like: Array = None) -> Array:
         return in_numpy(value)
 
+    def layout(self, value: Any) -> Any:
+        is_plain = type(value) is np.ndarray and self.kind(value) != "other"
+        return (value.shape, value.dtype) if is_plain else None
+
     def are_in_place(self, values: Iterable[Any], like: Array) -> bool:
         return all(type(value) is np.ndarray and value.dtype.kind in "biuf" for value in values)
 

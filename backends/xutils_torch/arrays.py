@@ -61,9 +61,26 @@ class TorchArrays(Arrays):
     def copy(self, array: Array) -> Array:
         return array.clone()
 
-    def buffer_for(self, array: Array, count: int) -> Array:
+    def buffer_for(self, count: int, shape: tuple[int, ...], dtype: Any, like: Array) -> Any:
         with torch.inference_mode(False):  # an inference tensor is read-only outside that mode
-            return super().buffer_for(array, count)
+            return super().buffer_for(count, shape, dtype, like)
+
+    def put_batch(self, buffer: list[Any], index: int, arrays: list[Array]) -> None:
+        for column, array in zip(buffer, arrays, strict=True):
+            if type(array) is float:  # assigning it might copy it from the host, and wait
+                column[index].fill_(array)
+            else:
+                column[index] = array.detach() if array.requires_grad else array
+
+    def layout(self, value: Any) -> Any:
+        if type(value) is not torch.Tensor or value.layout is not torch.strided or value.is_nested:
+            return None
+        if torch.compiler.is_dynamo_compiling() or torch._C._are_functorch_transforms_active():
+            return None
+        return value.shape, value.dtype, value.device
+
+    def zeros_on_host(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray[Any, Any]:
+        return self.to_numpy(torch.zeros(shape, dtype=dtype, device="cpu"))
 
     def are_in_place(self, values: Iterable[Any], like: Array) -> bool:
         if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
@@ -134,11 +151,10 @@ def is_plain(*tensors: Array) -> bool:
     """Whether operations on these tensors run eagerly, with no compiler, transform or subclass."""
     if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
         return False
-    return all(map(_is_eager, tensors))
-
-
-def _is_eager(tensor: Any) -> bool:
-    return type(tensor) is torch.Tensor and not tensor.is_xla  # type: ignore[attr-defined]
+    for tensor in tensors:  # noqa: SIM110
+        if type(tensor) is not torch.Tensor or tensor.is_xla:  # type: ignore[attr-defined]
+            return False
+    return True
 
 
 def has_gradient(tensor: Array) -> bool:

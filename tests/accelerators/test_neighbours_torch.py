@@ -8,6 +8,7 @@ from tests.accelerators.test_work_torch import (
     BUDGETS,
     IMAGES,
     TOKENS,
+    inputs_seem_large,  # noqa: F401 (a fixture)
     second_update,
     values_seem_readable,  # noqa: F401 (a fixture)
 )
@@ -18,6 +19,8 @@ PICTURES = {
     "odd": on_device(3, 3, 127, 129),
     "one image": on_device(1, 3, 130, 126),
     "grey": on_device(2, 1, 130, 126),
+    "one grey image": on_device(1, 1, 130, 126),
+    "one large grey image": on_device(1, 1, 2160, 3840),
     "large": on_device(8, 3, 512, 512),
     "frames": on_device(2, 2, 3, 130, 126),
     "cropped": on_device(2, 3, 132, 132)[..., 1:-1, 3:-3],
@@ -63,7 +66,9 @@ def test_class_scores(name, rows):
     assert_within_budget(name, on_device(rows, 1000), on_device(rows, dtype=torch.int64))
 
 
-@pytest.mark.parametrize("shape", [(199, 49_153), (257, 50_257), (511, 128_256)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(2, 100, 49_152), (199, 49_153), (257, 50_257), (511, 128_256)], ids=str
+)
 @pytest.mark.parametrize("name", budgets_of(TOKENS))
 def test_tokens(name, shape):
     logits = on_device(*shape, dtype=torch.bfloat16)

@@ -37,6 +37,13 @@ BUDGETS = {
 
 
 @pytest.fixture(autouse=True)
+def inputs_seem_large(request, monkeypatch):
+    """A buffer would hide the work of an update."""
+    if not request.node.get_closest_marker("buffered"):
+        monkeypatch.setattr(TorchArrays, "most_to_buffer", 0)
+
+
+@pytest.fixture(autouse=True)
 def values_seem_readable(monkeypatch):
     """Treat meta tensors as readable, so that code that would wait for a real device raises."""
     monkeypatch.setattr(TorchArrays, "is_traced", lambda self, array: False)
@@ -64,6 +71,18 @@ def test_an_update_keeps_to_its_budget(name):
     assert round(passes, 1) <= traffic
 
 
+@pytest.mark.buffered
+@pytest.mark.parametrize("loss", [on_device(), 0.5], ids=type)
+@pytest.mark.parametrize("shape", [(64, 10), (33, 7), (128, 100)])
+def test_accuracy_with_a_loss_averages_at_most_4_launches(shape, loss):
+    evaluator = xu.Evaluator({"acc": M.Accuracy(), "loss": M.Loss()})
+    with Work() as work:
+        for _ in range(256):
+            evaluator.update(on_device(*shape), on_device(shape[0], dtype=torch.int64), loss=loss)
+    print(f"{len(work.launches) / 256:.2f} launches")
+    assert 0 < len(work.launches) <= 4 * 256 and work.waits == 0
+
+
 @pytest.mark.parametrize("dtypes", [[torch.float32], [torch.float32, torch.bfloat16]])
 def test_the_norm_of_300_gradients_takes_a_few_launches(dtypes):
     gradients = [on_device(64, 64, dtype=dtypes[i % len(dtypes)]) for i in range(300)]
@@ -83,7 +102,7 @@ def test_4_gb_of_logits_need_at_most_1_gib_more(metric, shift):
     assert 0 < work.peak <= 2**30
 
 
-@pytest.mark.parametrize(("images", "convolves"), [(1, False), (2, True), (2**17, False)])
+@pytest.mark.parametrize(("images", "convolves"), [(1, True), (2, True), (2**17, False)])
 def test_only_what_suits_the_depthwise_kernel_is_convolved(images, convolves):
     grey = on_device(images, 1, 128, 128)
     work = second_update([M.SSIM(data_range=1.0)], {"pred": grey, "target": grey})

@@ -7,12 +7,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import xutils as xu
 from tests.metrics import references
 from xutils import metrics as M
 from xutils._util import tree_leaves
-from xutils.evaluation._batch_buffer import MAX_BATCHES
+from xutils.backend import host
+from xutils.evaluation._buffering import MAX_BATCHES
 
 SCORES, LABELS = np.float32([[3, 2, 1], [3, 2, 1], [1, 2, 3]]), np.array([0, 1, 2])
 
@@ -123,6 +125,23 @@ def test_merge_adds_the_other_evaluators_batches(backend):
     assert merged.compute() == pytest.approx(whole.compute())
 
 
+def test_merging_many_shards_joins_their_samples_only_once(monkeypatch):
+    metrics, joined, join = {"auroc": M.AUROC()}, [], type(host()).join_rows
+    scores, labels = np.random.default_rng(0).random((200, 4)), np.array([0, 1, 1, 0])
+
+    def counted(ops, chunks):
+        joined.append(sum(map(len, chunks)))
+        return join(ops, chunks)
+
+    monkeypatch.setattr(type(host()), "join_rows", counted)
+    total = xu.Evaluator(metrics)
+    for row in scores:
+        (shard := xu.Evaluator(metrics)).update(row, labels)
+        total.merge(shard)
+    assert total.compute()["auroc"] == pytest.approx(roc_auc_score([*labels] * 200, scores.ravel()))
+    assert 0 < sum(joined) <= 10 * scores.size  # each of three columns, in its shard and at the end
+
+
 @pytest.mark.parametrize("metrics", [M.Mean(), [M.Mean()], {}, {"mean": M.Mean}, {"mean": "mean"}])
 def test_metrics_must_be_a_dict_of_instances(metrics):
     with pytest.raises(ValueError, match="metrics must"):
@@ -198,7 +217,7 @@ def test_a_later_batch_on_another_device_takes_the_state_along():
     evaluator = xu.Evaluator({"mean": M.Mean()})
     for device in ("cpu", "cpu", "meta"):
         evaluator.update(torch.ones(3, device=device))
-        assert evaluator._updater.store.like.device.type == device
+        assert evaluator._updater.flush().place.like.device.type == device
 
 
 @pytest.mark.torch

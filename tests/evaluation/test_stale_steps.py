@@ -175,11 +175,62 @@ def test_each_evaluation_traces_once_and_only_a_new_program_compiles(framework, 
 
 @only_jax
 def test_built_in_metrics_are_not_traced_again(framework, compilations, monkeypatch):
-    xu.Evaluator(METRICS).update(*map(framework, BATCHES[0]))
+    batch = framework(np.ones(2**15)), framework(np.zeros(2**15))  # too large to be buffered
+
+    def errors():
+        (evaluator := xu.Evaluator(METRICS)).update(*batch)
+        reports = (
+            evaluator.compute(),
+            xu.evaluate(scaled, [batch], METRICS, variables=framework(2.0)),
+        )
+        return [report["mae"] for report in reports]
+
+    errors()
     monkeypatch.delattr(M.MAE, "per_sample")
-    evaluator = xu.Evaluator(METRICS)
-    evaluator.update(*map(framework, BATCHES[0]))
-    assert (evaluator.compute()["mae"], compilations()) == (1, 1)
+    assert (errors(), compilations()) == ([1, 2], 2)
+
+
+@only_jax
+@pytest.mark.parametrize("size", [2, 2**15])
+def test_a_new_function_that_does_the_same_compiles_nothing(framework, compilations, size):
+    for _ in range(2):
+        metrics = {
+            "on": M.Mean().on(values=lambda pred: 2 * pred),
+            "of": M.mean_of(lambda x: 3 * x),
+        }
+        (evaluator := xu.Evaluator(metrics)).update(framework(np.ones(size)))
+        assert (evaluator.compute(), compilations()) == ({"on": 2, "of": 3}, 1)
+
+
+@only_jax
+def test_programs_that_differ_in_one_detail_are_told_apart(framework):
+    import jax
+    import jax.numpy as jnp
+
+    def with_own_gradient(scale):
+        function = jax.custom_jvp(lambda x: scale * x)
+        function.defjvps(lambda tangent, result, x: tangent)
+        return function
+
+    functions = [
+        *[lambda x, axis=axis: jnp.cumsum(x, axis) for axis in (0, 1)],
+        *[lambda x, zero=zero: jnp.copysign(x, zero) for zero in (0.0, -0.0)],
+        *[lambda x, power=power: x**power for power in (2, 3)],
+        *[lambda x, scale=scale: jax.jit(lambda x: scale * x)(x) for scale in (2, 3)],
+        *[lambda x, n=n: jax.lax.fori_loop(0, n, lambda _, x: x + 1, x) for n in (2, 3)],
+        *map(with_own_gradient, (2, 3)),
+        lambda x: x - x[::-1] * x,
+        lambda x: x[::-1] * x - x,
+    ]
+    inputs = framework([[1.0, 2.0], [3.0, 5.0]])
+    for function in functions:
+        report = xu.evaluate(
+            lambda _, x, function=function: function(x),
+            [(inputs, 0 * inputs)],
+            {"sum": M.Sum().on(values="pred")},
+            variables=inputs,
+        )
+        assert report["sum"] == function(inputs).sum()
 
 
 @only_jax

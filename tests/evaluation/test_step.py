@@ -13,8 +13,8 @@ from tests.metrics.helpers import assert_same, fed, on, reported, take
 from tests.metrics.host_table import HOST_TABLE
 from tests.metrics.table import TABLE
 from xutils import metrics as M
-from xutils._util import tree_leaves
-from xutils.evaluation._compiling import MAX_SHAPES
+from xutils._util import tree_items
+from xutils.evaluation._executors import MAX_SHAPES
 
 framework = library_fixture("torch-dynamo", "jax")
 
@@ -28,8 +28,12 @@ def by_name(rows):
 
 
 def assert_same_state(evaluator, other):
-    ours, theirs = (tree_leaves(each.state_dict()["fields"]) for each in (evaluator, other))
-    for own, expected in zip(ours, theirs, strict=True):
+    ours, theirs = (dict(tree_items(each.state_dict()["fields"])) for each in (evaluator, other))
+    assert ours.keys() == theirs.keys()
+    for path, own in ours.items():
+        expected = theirs[path]
+        if path[1].startswith("votes_too"):  # one vote is cast for all batches that were joined
+            own, expected = np.sign(own), np.sign(expected)
         np.testing.assert_allclose(own, expected, rtol=1e-6, atol=1e-6, strict=True)
     assert evaluator.compute().samples == other.compute().samples
 

@@ -2,7 +2,7 @@
 
 # mypy: implicit-reexport
 
-from xutils._engine.batch import Batch, Ragged, Weighted, negated, shared
+from xutils._engine.batch import Batch, Extent, Ragged, Weighted, negated, reweighted, shared
 from xutils._engine.checks import (
     TINY,
     Shape,
@@ -10,6 +10,7 @@ from xutils._engine.checks import (
     as_float,
     as_floats,
     float_pair,
+    has_row_mask,
     in_one_dtype,
     metric_function,
     nan_where,
@@ -20,27 +21,15 @@ from xutils._engine.checks import (
     zero_padded,
 )
 from xutils._engine.collection import Collection
-from xutils._engine.compensated_sum import difference, full, low_bits, narrow, widen
+from xutils._engine.compensated_sum import difference, full, low_bits, narrow, total, widen
 from xutils._engine.conversion import is_numeric, to_backend, to_host
 from xutils._engine.description import READ_AS, RESULT_ONLY, describe
-from xutils._engine.encoders import (
-    ComplexAsPairs,
-    HashEncoder,
-    IdEncoder,
-    NameEncoder,
-    OptionalNumbers,
-    OptionalTokens,
-    looks_like_other_index,
-    parse_integer,
-)
-from xutils._engine.hashing import HASH_MASK, hash_object, hash_rows, hash_text, mix
-from xutils._engine.inputs import Inputs, inputs_of, parameters_of
+from xutils._engine.encoder import Encoder
+from xutils._engine.inputs import Inputs, Source, inputs_of, parameters_of
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.covariance import Covariance, Gaussian
-from xutils._engine.kinds.ids import Ids, decode_ids
 from xutils._engine.kinds.moments import Moments, Spread
-from xutils._engine.kinds.recent import Recent
-from xutils._engine.kinds.samples import Collected, Samples, Vectors
+from xutils._engine.kinds.samples import Collected, Columns, Samples, Vectors
 from xutils._engine.kinds.totals import (
     Counts,
     Entries,
@@ -52,10 +41,12 @@ from xutils._engine.kinds.totals import (
     UnitWeight,
 )
 from xutils._engine.kinds.votes import SLICE_SIZES, Ambiguity, drop_ambiguous_votes
+from xutils._engine.measuring import is_invalid_weight, measure
 from xutils._engine.metric import Metric
 from xutils._engine.narrowing import USE_FLOAT64
-from xutils._engine.pipeline import is_list_of_values, row_counts
-from xutils._engine.plan import Plan, for_each, is_invalid_weight, plan_of
+from xutils._engine.pipeline import Pipeline, is_list_of_values, row_counts
+from xutils._engine.plan import Plan, for_each, plan_of
+from xutils._engine.reducing import Measured, delta_of, reduce_batch
 from xutils._engine.registry import (
     built_in,
     create,
@@ -65,11 +56,10 @@ from xutils._engine.registry import (
     register,
     registered,
 )
-from xutils._engine.resampling import CHECKSUM, POSITIONS, ROWS, Resampling
 from xutils._engine.sample_mean import SampleMean, by_suffix, fields_by_key, result_by_key
-from xutils._engine.schema import ByMetric, Fields
+from xutils._engine.schema import ByMetric, Fields, Schema
 from xutils._engine.specs import InputSpec, WrapperSpec
-from xutils._engine.stage import StepOutput, accumulate_on_host
+from xutils._engine.stage import Stage, StepOutput
 from xutils._engine.strings import MaskOf, StringReader, Strings, as_strings, check_column_order
 from xutils._engine.syncing import (
     ByReplicas,
@@ -79,3 +69,4 @@ from xutils._engine.syncing import (
     sync,
     sync_saved,
 )
+from xutils._engine.weighting import Weighting

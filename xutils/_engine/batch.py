@@ -29,6 +29,17 @@ class Ragged(NamedTuple):
     values: Any
 
 
+class Extent(NamedTuple):
+    """The size of a batch."""
+
+    length: int | None = None
+    """What a value for the whole batch weighs, such as a mean loss: the length of `target`."""
+    rows: int | None = None
+    """What the batch adds to a report's `samples`, before masks. None if that is unknown."""
+    updates: int = 1
+    """How many equal batches were concatenated to make this one. Their scalars were stacked."""
+
+
 class Batch:
     """The first argument of `Metric.measure`. `batch.xp` is the array API namespace.
 
@@ -55,6 +66,11 @@ class Batch:
         self.votes: dict[str, tuple[Any, Any]] = {}
         self.has_result_by_row = False  # set by PerSample
         self.strings: tuple[str, ...] = ()  # the inputs whose integers stand for strings
+        self.like: Array = None  # an array on the state's device
+        self.rows: int | None = None  # this and `updates` are as in `Extent`
+        self.updates = 1
+        self.derived: Array = None  # what `InputSpec.derive` gave
+        self.may_raise = False  # set by a `measure` that raises for some values
 
     def skip(self, where: Array) -> None:
         """Leave samples out, as if they were masked.
@@ -104,6 +120,13 @@ class Batch:
         for fault, where in self.rejected.items():
             self.rejected[fault] = where & kept if where.shape == shape else where
         return kept
+
+
+def reweighted(batch: Batch, weighting: Weighting) -> Batch:
+    """Make a batch for a kind to reduce, with other masks, weights or groups than `batch` has."""
+    own = Batch(batch.ops)
+    own.weighting, own.like, own.updates = weighting, batch.like, batch.updates
+    return own
 
 
 def shared(function: Callable[Concatenate[Kernels, P], R]) -> Callable[Concatenate[Batch, P], R]:

@@ -1,9 +1,10 @@
 """Checks and conversions of arrays that several metrics share."""
 
+from collections.abc import Mapping
 from typing import Any, cast
 
 from xutils._engine.narrowing import to_device
-from xutils._util import InputError, with_function_name
+from xutils._util import InputError, is_array, with_function_name
 from xutils.backend import Array, Function, Kernels, arrays_for, with_any_sharding
 
 Shape = tuple[int, ...]
@@ -76,6 +77,12 @@ def as_real(ops: Kernels, name: str, array: Array) -> Array:
     if ops.kind(array) == "other":
         raise InputError(f"{name} has dtype {array.dtype}; it must be real, integer or bool")
     return ops.dense(array)
+
+
+def has_row_mask(batch: Any) -> bool:
+    """Whether a data loader's batch is a dict with a "mask" of its rows, which may hide padding."""
+    mask: Array = batch.get("mask") if isinstance(batch, Mapping) else None
+    return is_array(mask) and mask.ndim == 1 and arrays_for(mask)[0].kind(mask) == "bool"
 
 
 def same_shape(pred: Array, target: Array) -> None:

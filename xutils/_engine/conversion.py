@@ -8,7 +8,16 @@ import numpy as np
 
 from xutils._engine.narrowing import to_device
 from xutils._engine.strings import OBJECT_KINDS, is_column_of_objects
-from xutils._util import children, is_array, is_listed_text, tree_leaves, tree_map, with_children
+from xutils._util import (
+    children,
+    is_array,
+    is_listed_data,
+    is_listed_numbers,
+    is_listed_text,
+    tree_leaves,
+    tree_map,
+    with_children,
+)
 from xutils.backend import (
     Array,
     Kernels,
@@ -38,7 +47,7 @@ def to_backend(ops: Kernels, value: Any, like: Array, name: str | None = None) -
         return {
             key: to_backend(ops, item, like, name) for key, item in branches if item is not None
         }
-    if all(isinstance(leaf, Real) for leaf in tree_leaves(value)):
+    if is_listed_numbers(value) or all(isinstance(leaf, Real) for leaf in tree_leaves(value)):
         return to_device(ops, value, like, name)
     return with_children(value, [to_backend(ops, item, like, name) for _, item in branches])
 
@@ -72,7 +81,7 @@ def holds_numbers(value: Any) -> bool:
 
 def to_host(value: Any) -> Any:
     """Replace the framework's arrays in the tree `value` by NumPy arrays."""
-    arrays = [leaf for leaf in tree_leaves(value, is_listed_text) if is_array(leaf)]
+    arrays = [leaf for leaf in tree_leaves(value, is_listed_data) if is_array(leaf)]
     ops, _ = arrays_for(*arrays)
     if ops is host():
         return value

@@ -20,7 +20,8 @@ def read_strings(
     if not own:
         return
     if plan.inputs.strings is None:
-        cure = "" if plan.inputs.is_built_in else ". For text, use mean_of_each or measures_on_host"
+        is_users = plan.inputs.derive or not plan.inputs.is_built_in
+        cure = ". For text, use mean_of_each or measures_on_host" if is_users else ""
         raise InputError(not_an_array(name := next(iter(own)), own[name].value) + cure)
 
     def kept(shape: tuple[int, ...]) -> Array:

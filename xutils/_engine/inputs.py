@@ -9,10 +9,10 @@ import numpy as np
 
 from xutils._engine.checks import as_real
 from xutils._engine.conversion import as_input, holds_numbers, to_backend, to_host
-from xutils._engine.encoders import Encoder
+from xutils._engine.encoder import Encoder
 from xutils._engine.narrowing import check_narrowing, check_no_ties
 from xutils._engine.strings import as_strings
-from xutils._util import InputError, is_array, is_listed_text, tree_leaves
+from xutils._util import InputError, is_array, is_listed_numbers, is_listed_text, tree_leaves
 from xutils.backend import Array, Kernels, has_masked_values, in_numpy
 
 Source = str | Callable[..., Any] | None
@@ -78,11 +78,14 @@ class Route:
         validate. Labels that are not numbers become `Strings`, which each metric converts in its
         own way.
         """
-        is_plain = self.is_direct and not on_host and self.encode is None
-        if is_plain and holds_numbers(given.get(self.name)):  # the usual case
-            self._check_order(ops, given[self.name], like)
-            return as_real(ops, self.name, as_input(ops, given[self.name], like, self.name))
-        value = self._find(given, _as_it_is if on_host else partial(self._converted, ops, like))
+        value: Any = given.get(self.name) if self.is_direct else None
+        if value is None:
+            value = self._find(given, _as_it_is if on_host else partial(self._converted, ops, like))
+        if not on_host and self.encode is None and holds_numbers(value):  # the usual case
+            self._check_order(ops, value, like)
+            return as_real(ops, self.name, as_input(ops, value, like, self.name))
+        if on_host and self.form != "anything" and is_listed_numbers(value):
+            value = np.asarray(value)  # once, so that no later step walks the list
         value = to_host(value) if on_host else value
         if value is not None and self.encode is not None:
             may_be_padding = self._has_own_mask or "mask" in given or "weights" in given

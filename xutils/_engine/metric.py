@@ -22,7 +22,7 @@ from xutils._engine.schema import State
 from xutils._engine.specs import InputSpec, WrapperSpec
 from xutils._statistics import UNBOUNDED
 from xutils._util import InputError, documented
-from xutils.backend import Array, Kernels
+from xutils.backend import Kernels
 
 # Attributes derived from the options, which are not pickled. Only old pickles have the last four.
 _DERIVED = ("__plan__", "_pipeline", "_routes", "_faults", "_schema", "_unstated")
@@ -58,12 +58,6 @@ class Metric:
 
     measures_on_host: ClassVar[bool] = False
     """Whether `measure` runs in NumPy and takes its inputs unconverted, such as strings."""
-
-    batch_ndim: ClassVar[int | None] = None
-    """If the first input has at least this many axes, its first axis lists samples.
-
-    An `Evaluator` may then concatenate small batches. With None it never does.
-    """
 
     noise_inflates_result: ClassVar[bool] = False
     """Whether sampling noise alone raises the result, as it does a gap between groups."""
@@ -268,7 +262,6 @@ class Metric:
             dict(self._sources),
             self._is_users,
             self._is_built_in(),
-            self._can_concatenate,
             self._is_one_sample if has_own else None,  # type: ignore[attr-defined]
             checked_counts={n: k.shape for n, k in kinds.items() if type(k) is Counts},
         )
@@ -296,10 +289,6 @@ class Metric:
     def _canonical(self) -> "Metric":
         """Return the equivalent metric that runs in this one's place. Wrappers reorder here."""
         return self
-
-    def _can_concatenate(self, ops: Kernels, first: Array) -> bool:
-        """See `InputSpec.can_concatenate`. No value in such a batch may make `measure` raise."""
-        return self.batch_ndim is not None and bool(first.ndim >= self.batch_ndim)
 
     def _is_built_in(self) -> bool:
         """Whether no user code runs: the class is the library's, and no option is a function."""

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
+from xutils._engine.batch import Extent
 from xutils._engine.inputs import Inputs
 from xutils._engine.plan import Plan, arrays_of, for_each
 from xutils._engine.schema import Fields, State, pack
 from xutils._engine.stage import Stage
-from xutils._util import InputError, is_array, is_listed_text, tree_leaves
+from xutils._util import InputError, is_array, is_listed_data, tree_leaves
 from xutils.backend import Array, Kernels, arrays_for, arrays_like, host, is_tracing
 
 
@@ -20,11 +21,13 @@ class Pipeline:
         self.array_stage = Stage({n: p for n, p in plans.items() if not p.on_host}, False)
         self.host_stage = Stage({n: p for n, p in plans.items() if p.on_host}, True)
         self.routes = [route for plan in plans.values() for route in plan.routes]
-        self._checks_order = any(route.form == "ranked array" for route in self.routes)
+        checks_order = any(route.form == "ranked array" for route in self.routes)
+        self._reads_on_host = checks_order or bool(self.host_stage.plans)
         self._encoded = [route for route in self.routes if route.encode and route.encode.needs_host]
         self._needs_length = any(route.form == "array or dict" for route in self.routes)
         self._refusing = {name: plan for name, plan in plans.items() if plan.refused}
-        self._region_unstated = _with_unstated_region(plans)
+        self._needing = {n: plan for n, plan in plans.items() if plan.wrapping.pure_form_needs}
+        self._unstated = _unstated(plans)
         self._sample_tests = [
             plan.inputs.is_one_sample
             for plan in plans.values()
@@ -39,19 +42,18 @@ class Pipeline:
         }
 
     def update(self, state: Mapping[str, State], arguments: Inputs) -> dict[str, State]:
-        if self.host_stage.plans and is_tracing(*tree_leaves([arguments, state], is_listed_text)):
+        if self.host_stage.plans and is_tracing(*tree_leaves([arguments, state], is_listed_data)):
             for_each(self.host_stage.plans, _refuse_trace)
         arrays = for_each(self.plans, lambda _, own: arrays_of(own), self.validate_state(state))
         given, updated = self.validate_arguments(arguments), dict(state)
-        if self._encoded:
-            for_each(self.plans, partial(_require_units, given=given))
-        length, leaves = self.batch_length(given), tree_leaves(given, is_listed_text)
+        for_each(self._needing, partial(_require_inputs, given=given))
+        extent, leaves = Extent(self.batch_length(given)), tree_leaves(given, is_listed_data)
         if self.host_stage.plans:
-            updated.update(_run_stage(self.host_stage, host(), None, length, state, given))
+            updated.update(_run_stage(self.host_stage, host(), None, extent, state, given))
         if self.array_stage.plans:
             held = [x for name in self.array_stage.plans for x in arrays[name][:1]]
             ops, like = arrays_for(*leaves, *held)
-            updated.update(_run_stage(self.array_stage, ops, like, length, state, given))
+            updated.update(_run_stage(self.array_stage, ops, like, extent, state, given))
         return updated
 
     def validate_state(self, state: Mapping[str, State]) -> Mapping[str, State]:
@@ -65,12 +67,12 @@ class Pipeline:
         given = {name: value for name, value in arguments.items() if value is not None}
         if len(given) > ("pred" in given) + ("target" in given):
             for_each(self._refusing, partial(Plan.refuse, given=given))
-            if "region" in given and self._region_unstated:
-                raise InputError(
-                    f"another metric names its region with .on, so it is unclear what "
-                    f"{self._region_unstated[0]!r} scores: give it .on(region=None) for whole "
-                    'images, or .on(region="region")'
-                )
+            for extra, name, cure in self._unstated:
+                if extra in given:
+                    raise InputError(
+                        f"another metric names its {extra} with .on, so it is unclear what "
+                        f"{name!r} scores: {cure}"
+                    )
             read = {"pred", "target", "mask", *[n for route in self.routes for n in route.reads]}
             read.update([route.name for route in self.routes if route.reads_its_own_input(given)])
             if unread := [name for name in given if name not in read]:
@@ -80,9 +82,12 @@ class Pipeline:
                 )
         return given
 
-    def needs_host(self, given: Inputs) -> bool:
-        """Whether a route must read this batch's values on the host, before a compiled step."""
-        return self._checks_order or any(r.name in given or not r.is_direct for r in self._encoded)
+    def needs_host(self, name: str) -> bool:
+        """Whether the argument `name` may be read on the host, so that it must not move first."""
+        return self._reads_on_host or any(r.name == name or not r.is_direct for r in self._encoded)
+
+    def encodes(self, given: Inputs) -> bool:
+        return any(route.name in given or not route.is_direct for route in self._encoded)
 
     def batch_length(self, given: Inputs, default: int | None = None) -> int | None:
         """Count the rows of `target`, or else of `pred`. Return None if no metric needs them."""
@@ -114,11 +119,15 @@ class Pipeline:
         return [len(value) for value in lists if isinstance(value, (list, tuple))]
 
 
-def _with_unstated_region(plans: Mapping[str, Plan]) -> list[str]:
-    """List the metrics that would read the extra `region` by default while another asks for it."""
-    routes = {name: r for name, plan in plans.items() for r in plan.routes if r.name == "region"}
-    asking = [r for r in routes.values() if not r.is_direct and r.source and "region" in r.reads]
-    return [name for name, route in routes.items() if asking and route.is_direct]
+def _unstated(plans: Mapping[str, Plan]) -> list[tuple[str, str, str]]:
+    """List each extra, metric and cure of `InputSpec.state_if_named` that applies."""
+    routes = [(name, route) for name, plan in plans.items() for route in plan.routes]
+    named = [r.name for _, r in routes if not r.is_direct and r.source and r.name in r.reads]
+    return [
+        (r.name, name, plans[name].inputs.state_if_named[r.name])
+        for name, r in routes
+        if r.is_direct and r.name in named and r.name in plans[name].inputs.state_if_named
+    ]
 
 
 def row_counts(tree: Any) -> list[int]:
@@ -132,15 +141,15 @@ def row_counts(tree: Any) -> list[int]:
 
 def is_list_of_values(value: Any) -> bool:
     is_list = isinstance(value, (list, tuple))
-    return is_list and not any(map(is_array, tree_leaves(value, is_listed_text)))
+    return is_list and not any(map(is_array, tree_leaves(value, is_listed_data)))
 
 
 def _run_stage(
-    stage: Stage, ops: Kernels, like: Array, length: int | None, state: Any, given: Inputs
+    stage: Stage, ops: Kernels, like: Array, extent: Extent, state: Any, given: Inputs
 ) -> dict[str, State]:
     fields = for_each(stage.plans, lambda plan, own: plan.fields_on(ops, own, like), state)
     with ops.ignore_float_errors():
-        output = stage.step(ops, length, fields, given)
+        output = stage.step(ops, extent, fields, given)
     states = for_each(stage.plans, _next_state, fields, output.merged, output.dynamic_deltas)
     for own in states.values():  # lets `compute` notice that it is being differentiated
         own["bad_weights"] = ops.depending_on(own["bad_weights"], given)
@@ -160,13 +169,10 @@ def _next_state(plan: Plan, fields: Fields, merged: Fields, dynamic_deltas: Fiel
     return pack({**fields, **merged})
 
 
-def _require_units(plan: Plan, given: Inputs) -> None:
-    has_units = plan.inputs.sources.get("unit", given.get("unit")) is not None
-    if plan.wrapping.resampling is not None and not has_units:
-        raise InputError(
-            "needs unit= outside an Evaluator, since positions would start again in each state: "
-            "pass each sample's index in the dataset, for example"
-        )
+def _require_inputs(plan: Plan, given: Inputs) -> None:
+    for name, error in plan.wrapping.pure_form_needs.items():
+        if plan.inputs.sources.get(name, given.get(name)) is None:
+            raise InputError(error)
 
 
 def _refuse_trace(plan: Plan) -> None:

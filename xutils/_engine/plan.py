@@ -1,19 +1,18 @@
 """A plan holds what the engine needs to run one metric: its routes, fields and faults."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
+from operator import or_
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from xutils._engine.batch import Batch, Ragged, Weighted, shared
 from xutils._engine.inputs import LABELS, Inputs, plan_routes
 from xutils._engine.kinds.base import Kind
-from xutils._engine.kinds.recent import Recent, WindowDelta
 from xutils._engine.kinds.samples import Collected
-from xutils._engine.kinds.totals import Counts, Faults, Mean, Sum
+from xutils._engine.kinds.totals import Faults
 from xutils._engine.kinds.votes import Ambiguity, Votes
-from xutils._engine.memo import Memo
 from xutils._engine.schema import Fields, Schema, State, pack
 from xutils._engine.specs import InputSpec, WrapperSpec
 from xutils._util import InputError, is_array, tree_leaves, tree_map, warn_caller
@@ -30,7 +29,6 @@ _NO_GRADIENT = (
     "differentiable functions of xutils.metrics, such as cross_entropy, cosine_similarity, psnr, "
     "ssim or si_sdr. To use this result as a constant, stop its gradient or detach it"
 )
-_SHARED_KINDS = (Counts, Faults, Mean, Sum)  # their only options are shape and groups
 
 
 class Definition(Protocol):
@@ -45,7 +43,7 @@ class Definition(Protocol):
 
 
 class Plan:
-    """Runs one metric: it measures a batch, merges states and computes the result."""
+    """One metric's routes and fields, and the functions that merge and finish its states."""
 
     def __init__(
         self,
@@ -65,16 +63,27 @@ class Plan:
         self.class_names: tuple[str, ...] = getattr(inputs.strings, "names", ())
         reader = "" if inputs.strings is None else f"{self.label_keys} {inputs.strings.key}"
         self.string_keys = {key: f"{name} of {reader}" for name, key in self.label_keys.items()}
+        self.derived_key = (
+            f"derived {id(inputs.derive)} {[r.key for r in self.routes]}" if inputs.derive else ""
+        )
+        self.keys = [
+            *[route.key for route in self.routes],
+            *self.string_keys.values(),
+            self.derived_key,
+        ]
+        """The keys of all routed inputs that the metric may read."""
+        self.has_functions = bool(inputs.derive) or any([callable(r.source) for r in self.routes])  # noqa: C419
         self.faults = {**metric.faults(), **_BAD_WEIGHTS}
         for name, shape in inputs.checked_counts.items():
             cause = f"indices for the field {name!r} are outside 0 to {math.prod(shape) - 1}"
             self.faults[f"bad_indices_{name}"] = f"{cause}: enlarge its shape, or mask them"
-        counters = {name: Faults(groups=wrapping.fault_groups.get(name)) for name in self.faults}
-        votes = {name: _votes_on(name, own, wrapping) for name, own in ambiguities.items()}
-        self.schema = Schema({**metric.fields(), **counters, **votes})
+        counters = dict.fromkeys(self.faults, Faults())
+        votes = {
+            n: Votes(shape=own.shape, by_sample=own.by_sample) for n, own in ambiguities.items()
+        }
+        self.schema = Schema({**metric.fields(), **counters, **votes, **wrapping.counters})
         if bare := [kind.__name__ for kind in self.schema.values() if isinstance(kind, type)]:
             raise InputError(f"fields() gave the class {bare[0]}: write kinds.{bare[0]}()")
-        self._windowed = [name for name, kind in self.schema.items() if isinstance(kind, Recent)]
 
     def positional_names(self, count: int, extras: Inputs) -> tuple[str, ...]:
         """Name `count` positional inputs: `pred` and `target`, or the metric's only input."""
@@ -86,75 +95,6 @@ class Plan:
         """Raise if `given` has an extra that this metric must not silently ignore."""
         if errors := [error for name, error in self.refused.items() if name in given]:
             raise InputError(errors[0])
-
-    def deltas(
-        self,
-        ops: Kernels,
-        routed: Inputs,
-        length: int | None,
-        results: dict[Hashable, Any] | None,
-        held: Fields,
-    ) -> Fields:
-        """Compute what one batch adds to each field.
-
-        `held` has the fields before the batch, and `results` is the cache that the metrics share.
-        """
-        inputs, masks, origins, shares = {}, [], [], self.inputs.is_built_in
-        strings: tuple[str, ...] = ()
-        for route in self.routes:
-            key = route.key
-            value = routed.get(key)
-            if value is None:
-                if key not in self.string_keys or self.string_keys[key] not in routed:
-                    continue
-                key, strings = self.string_keys[key], (*strings, route.name)
-                value = routed[key]
-            if results is not None and not shares and callable(route.source) and is_array(value):
-                value = ops.copy(value)
-            origins.append((value, key))
-            if route.name == "mask":
-                masks.append(value)
-            else:
-                inputs[route.name] = value
-        memo = Memo(results, origins) if results is not None and shares else None
-        batch = Batch(ops, masks, inputs.pop("weights", None), length, memo)
-        batch.strings = strings
-        measured = self.metric.measure(batch, **inputs)
-        if self.on_host:
-            measured = tree_map(_list_as_array, measured, is_leaf=lambda x: isinstance(x, list))
-        if shapes := self.inputs.checked_counts:
-            measured = {n: _in_range(batch, n, shapes.get(n), x) for n, x in measured.items()}
-
-        weighting = batch.weighting
-        if weighting.weights is not None:
-            is_invalid = is_invalid_weight(batch, weighting.weights)
-            batch.reject("bad_weights", weighting.spread(is_invalid))
-        for mask in masks:
-            if ops.kind(mask) != "bool":
-                batch.reject("bad_weights", weighting.spread(_is_invalid_mask(batch, mask)))
-
-        deltas: Fields = {}
-        bucket: Array = None
-        buckets = None if self.wrapping.resampling is None else self.wrapping.resampling.buckets
-        if buckets is not None and measured:
-            if self.inputs.targets_may_differ and "unit" in inputs:
-                del inputs["target"]  # keep it out of the checksum
-            bucket, deltas = buckets.assign(batch, measured, inputs, masks, held)
-        for name, values in (*measured.items(), *batch.rejected.items()):
-            # A key found in the data, as in "mean/kl", has the kind of the field without it.
-            kind = self.schema.get(name) or self.schema.get(name.partition("/")[0])
-            if kind is None:
-                raise InputError(f"measure gave {name!r}, which fields() and faults() do not name")
-            if self.inputs.has_user_measure and name in measured:
-                _check_measured(name, values, kind, inputs)
-            grouped = batch if buckets is None else buckets.batch_for(kind, batch, bucket)
-            deltas[name] = _delta(kind, grouped, values)
-        for name, votes in batch.votes.items():
-            if name in self.schema:
-                deltas[name] = self.schema[name].delta(batch, (*votes, held.get(name)))
-        for name in self._windowed:
-            deltas[name] = WindowDelta(deltas.get(name))
-        return deltas
 
     # Functions of the states that users hold
 
@@ -178,21 +118,12 @@ class Plan:
         ops, like = arrays_for(*arrays_of(state))
         fields = tree_map(ops.detach, self.fields_on(ops, state, like))
         if any(map(ops.is_traced, tree_leaves(fields))):
-            result = self.result_or_nan(ops, self.read(ops, fields))
+            result = self.result_or_nan(ops, self.wrapping.read(self.schema, ops, fields))
         else:
             result = self.finish(self.schema.save(ops, fields))
             result = tree_map(lambda x: x if _is_text(x) else ops.asarray(x, like), result)
         refusal = f"{type(self.metric).__name__}: {_NO_GRADIENT}"
         return tree_map(lambda x: ops.depending_on(x, state, refusal), result)
-
-    def read(self, ops: Kernels, fields: Fields) -> Fields:
-        """Compute the totals for the metric's `result`. A bootstrap gets its fields unread."""
-        if self.wrapping.resampling is None:
-            return self.schema.read(ops, fields)
-        return {
-            name: (kind.current if kind.is_measured else kind.read)(ops, fields[name])
-            for name, kind in self.schema.items()
-        }
 
     def result_or_nan(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         """Compute the result, or NaN after a fault. `Grouped` handles the faults of each group."""
@@ -201,8 +132,7 @@ class Plan:
     def nan_if_faulty(self, ops: Kernels, totals: Mapping[str, Any], result: Any) -> Any:
         flags = [count > 0 for count, _ in self.fault_counts(ops, totals)]
         flags += [flag for flag, _ in self.unresolved(ops, totals)]
-        occurred = [flag for flag in flags if flag.ndim == 0]
-        return _nan_if(ops, ops.xp.any(ops.xp.stack(occurred)), result)
+        return _nan_if(ops, reduce(or_, [flag for flag in flags if flag.ndim == 0]), result)
 
     def fault_counts(
         self, ops: Kernels, totals: Mapping[str, Any]
@@ -213,9 +143,7 @@ class Plan:
             if isinstance(kind, Collected) and kind.capacity is not None:
                 message = f"samples did not fit into capacity={kind.capacity}: raise it"
                 problems.append((ops.xp.clip(totals[name]["seen"] - kind.capacity, min=0), message))
-        if self.wrapping.resampling is not None:
-            problems.append(self.wrapping.resampling.buckets.fault_count(ops, totals))
-        return problems
+        return [*problems, *[count(ops, totals) for count in self.wrapping.more_faults]]
 
     def unresolved(self, ops: Kernels, totals: Mapping[str, Any]) -> list[tuple[Array, str]]:
         """List whether each ambiguity is unresolved, with its message."""
@@ -244,7 +172,10 @@ class Plan:
         """Compute the result of a saved state, in NumPy."""
         plan, totals = self.validated_totals(saved)
         with host().ignore_float_errors():
-            return tree_map(np.asarray, plan.result_or_nan(host(), totals))
+            result = plan.metric.result(host(), totals)
+            if None in plan.faults.values():  # the other faults have raised
+                result = plan.nan_if_faulty(host(), totals, result)
+            return tree_map(np.array, result)  # a copy, since it may be a view of the state
 
     def finish_batch(self, saved: Fields, name: str) -> Any:
         """As `finish`, for one batch's state. A fault warns and gives NaN; `compute` will raise."""
@@ -262,17 +193,17 @@ class Plan:
         """Return the plan for the keys in `saved`, and its totals. Raise if there were faults."""
         ops, plan = host(), self._with_found_keys(saved)
         without_key = [saved[name] for name in saved if name not in plan.schema]
-        if any(map(np.any, tree_leaves(without_key))):
+        if without_key and any(map(np.any, tree_leaves(without_key))):
             raise InputError(
                 "got a dict in some batches and a single value in others: use a dict in all"
             )
         with ops.ignore_float_errors():
-            totals = plan.read(ops, saved)
+            totals = plan.wrapping.read(plan.schema, ops, saved)
             for count, message in plan.fault_counts(ops, totals):
-                if message is not None and np.any(count):
+                if message is not None and np.count_nonzero(count):
                     raise InputError(f"{int(np.sum(count))} {message}")
             for is_unresolved, message in plan.unresolved(ops, totals):
-                if np.any(is_unresolved):
+                if np.count_nonzero(is_unresolved):
                     raise InputError(self._slice_prefix(is_unresolved) + message)
         return plan, totals
 
@@ -283,22 +214,11 @@ class Plan:
         index = int(np.argmax(flags))
         return f"in slice {self.wrapping.slices[index] if self.wrapping.slices else index!r}, "
 
-    def regrouped(self, saved: Fields) -> tuple["Plan", Fields]:
-        """Under `ByQuery`, return the plan and the state of whole queries; otherwise, these."""
-        regroup = self.wrapping.regroup
-        return (self, saved) if regroup is None else regroup(self.validated_totals(saved)[1])
-
     def _with_found_keys(self, fields: Iterable[str]) -> "Plan":
         if (with_keys := self.inputs.with_keys) is None:
             return self
         found = tuple(sorted({name.partition("/")[2] for name in fields if "/" in name}))
         return plan_of(with_keys(found)) if found else self
-
-
-def _votes_on(name: str, own: Ambiguity, wrapping: WrapperSpec) -> Kind:
-    groups = wrapping.fault_groups.get(name)
-    votes = Votes(shape=own.shape, by_sample=own.by_sample, groups=groups)
-    return Recent.of(votes, wrapping.window) if own.is_per_result and wrapping.window else votes
 
 
 def plan_of(metric: Definition) -> Plan:
@@ -341,65 +261,6 @@ def arrays_of(state: State) -> list[Array]:
             "state = metric.update(state, pred, target), or let an Evaluator hold the state"
         )
     return list(state.values())
-
-
-@shared
-def is_invalid_weight(ops: Kernels, weights: Array) -> Array:
-    weights = ops.floating(weights)
-    return ~((weights >= 0) & (weights < math.inf))
-
-
-@shared
-def _is_invalid_mask(ops: Kernels, mask: Array) -> Array:
-    """Flag each row with values other than 0 and 1, such as indices or an additive mask."""
-    mask = ops.floating(mask)
-    odd = (mask != 0) & (mask != 1)
-    return ops.xp.any(odd, axis=tuple(range(1, odd.ndim))) if odd.ndim > 1 else odd
-
-
-def _delta(kind: Kind, batch: Batch, values: Any) -> Any:
-    weighting = batch.weighting
-    if isinstance(values, Weighted):
-        masks = [] if values.has_score is None else [values.has_score]
-        reweighted = Batch(batch.ops, masks, values.weights)
-        reweighted.weighting.group = weighting.group
-        return kind.delta(reweighted, values.values)
-    if isinstance(values, Ragged):
-        flattened = Batch(batch.ops)
-        flattened.weighting = weighting.repeated(values.lengths)
-        return kind.delta(flattened, values.values)
-    if batch.memo is None or type(kind) not in _SHARED_KINDS:
-        return kind.delta(batch, values)
-    recipe = (type(kind).__name__, kind.shape, kind.groups, values, weighting.weights)
-    return batch.memo.get((*recipe, weighting.group, *weighting.masks), kind.delta, batch, values)
-
-
-def _in_range(batch: Batch, name: str, shape: tuple[int, ...] | None, cells: Any) -> Any:
-    """Count the indices outside a `Counts` field as faults, and replace them by 0."""
-    if type(cells) is tuple:
-        return _in_range(batch, name, shape, cells[0]), *cells[1:]
-    if shape is None or not is_array(cells) or batch.ops.kind(cells) == "float":
-        return cells
-    cells = batch.xp.astype(cells, batch.ops.index_dtype(cells))
-    is_outside = (cells < 0) | (cells >= math.prod(shape))
-    batch.reject(f"bad_indices_{name}", is_outside)
-    return batch.xp.where(is_outside, 0, cells)
-
-
-def _check_measured(name: str, values: Any, kind: Kind, inputs: Inputs) -> None:
-    """Raise if a user's `measure` gave values in the wrong form, or reduced the batch itself."""
-    if isinstance(kind, Collected) and is_array(values):
-        raise InputError(f"measure gave {name!r} an array: give a dict of {list(kind.columns)}")
-    is_batch = any(getattr(leaf, "ndim", 1) for leaf in tree_leaves(inputs))
-    if is_batch and getattr(tree_leaves(values)[0], "ndim", 0) == kind.sample_ndim:
-        raise InputError(
-            f"measure gave {name!r} one value for the whole batch, but must give one a sample: "
-            "keep the batch axis, even for a single sample, and let the field's kind reduce it"
-        )
-
-
-def _list_as_array(values: Any) -> Any:
-    return np.asarray(values) if isinstance(values, list) else values
 
 
 def _nan_if(ops: Kernels, condition: Array, result: Any) -> Any:

@@ -21,6 +21,13 @@ ByMetric = dict[str, Fields]
 class Schema(dict[str, Kind]):
     """The kind of each field."""
 
+    def kind_of(self, name: str) -> Kind:
+        """Look up a field. A key found in the data, as in "mean/kl", has the kind of "mean"."""
+        kind = self.get(name) or self.get(name.partition("/")[0])
+        if kind is None:
+            raise InputError(f"measure gave {name!r}, which fields() and faults() do not name")
+        return kind
+
     def empty(self, ops: Kernels, like: Array) -> Fields:
         return {name: kind.empty(ops, like) for name, kind in self.items()}
 

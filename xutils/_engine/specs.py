@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from xutils._engine.encoders import Encoder
-from xutils._engine.inputs import Form, Source
-from xutils._engine.resampling import Resampling
-from xutils._engine.schema import Fields
+from xutils._engine.encoder import Encoder
+from xutils._engine.inputs import Form, Inputs, Source
+from xutils._engine.kinds.base import Kind
+from xutils._engine.reducing import Measured, reduce_batch
+from xutils._engine.schema import Fields, Schema
 from xutils._engine.strings import StringReader
 from xutils.backend import Array, Kernels
 
@@ -25,9 +26,7 @@ class InputSpec:
     has_user_measure: bool
     """Whether `measure` was written outside this library."""
     is_built_in: bool
-    """Whether no user code sees the inputs. User code might change shared arrays in place."""
-    can_concatenate: Callable[[Kernels, Array], bool]
-    """Tells from the first input whether such batches may be concatenated and measured as one."""
+    """Whether `measure` runs no user code, which might change shared arrays in place."""
     is_one_sample: Callable[[int], bool] | None = None
     """Tells from the inputs' `ndim` whether they are a single sample with no batch axis."""
     encoders: dict[str, Encoder] = field(default_factory=dict)
@@ -38,6 +37,12 @@ class InputSpec:
     """The value of `target` whose samples are left out."""
     refused: dict[str, str] = field(default_factory=dict)
     """The extras that must not be ignored, with their errors. `.on(name=None)` allows an extra."""
+    state_if_named: dict[str, str] = field(default_factory=dict)
+    """The extras that need a source if another metric asks for them with `.on`, with the cures."""
+    derive: Callable[[Kernels, Inputs], Array] | None = None
+    """A user's function of the inputs. It runs with the routes, and gives `batch.derived`."""
+    complete: Callable[[Any, Inputs, Mapping[str, Source]], Inputs] | None = None
+    """In `evaluate`, checks and completes a step's outputs, given the batch and `sources`."""
     targets_may_differ: bool = False
     """Whether two systems may have different targets for a sample, as lists of candidates do."""
     with_keys: Callable[[tuple[str, ...]], Any] | None = None
@@ -48,19 +53,33 @@ class InputSpec:
 
 @dataclass(frozen=True)
 class WrapperSpec:
-    """How wrappers change the way that a metric runs. A plain metric has the defaults."""
+    """The steps of a run that a wrapper may replace. A plain metric has the defaults."""
 
-    fault_groups: dict[str, int] = field(default_factory=dict)
-    """Set by `Grouped`: the number of groups of each fault or vote that is counted by group."""
+    counters: dict[str, Kind] = field(default_factory=dict)
+    """The kinds of the counters of faults and votes that a wrapper has changed."""
+    reduce: Callable[[Schema, Measured, Fields], Fields] = reduce_batch
+    read: Callable[[Schema, Kernels, Fields], Fields] = Schema.read
+    more_faults: tuple[Callable[[Kernels, Mapping[str, Any]], tuple[Array, str]], ...] = ()
+    """Each function counts a fault that only the totals show, and gives its message."""
+    before_merge: Callable[[Any, list[Fields]], list[Fields]] = lambda plan, each: each
+    """Prepares the saved states of a `Plan` for merging."""
+    before_sync: Callable[[Any, Fields, int, int], Fields] = lambda plan, saved, rank, size: saved
+    """Prepares one process's saved state for merging with those of the others."""
+    finish: Callable[[Any, Fields, int | None], tuple[Any, Any]] = lambda plan, saved, _: (
+        plan.finish(saved),
+        None,
+    )
+    """Gives an `Outcome` its result and pairing, from a `Plan`, its state and `resamples`."""
+    pure_form_needs: dict[str, str] = field(default_factory=dict)
+    """The inputs that are optional only in an `Evaluator`, with the errors for their absence."""
+
     slices: tuple[str, ...] | None = None
-    """Set by `Grouped`: the names of the slices, or () if they are a leading axis of the result."""
-    window: int = 0
-    """Set by `Running`: how many of the last updates count."""
-    resampling: Resampling | None = None
-    """Set by `Bootstrap`: its buckets and its method."""
-    regroup: Callable[[Mapping[str, Any]], tuple[Any, Fields]] | None = None
-    """Set by `ByQuery`: turns the totals of rows into the `Plan` and the state of whole queries."""
-    stays_outermost: bool = False
-    """Set by `Running` and `ByQuery`: a wrapper that is put around them runs inside them."""
+    """The names of the result's slices, or () if the slices are a leading axis."""
+    is_uncounted: bool = False
+    """Whether the result's samples are other than all rows of the batches."""
+    has_own_rows: bool = False
+    """Whether the rows may differ between systems, as retrieved documents do."""
     not_compared: str | None = None
-    """Set by `Interval`: the error with which `compare` refuses the metric."""
+    """The error with which `compare` refuses the metric."""
+    stays_outermost: bool = False
+    """Whether a wrapper that is put around this metric runs inside it."""

@@ -1,17 +1,19 @@
 """A step takes a batch into a state in three parts: route, measure and merge."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
+from xutils._engine.batch import Extent
 from xutils._engine.checks import as_real
 from xutils._engine.compensated_sum import add_each
 from xutils._engine.host_inputs import check_columns, check_masked_array, read_strings
 from xutils._engine.inputs import Inputs, Route
+from xutils._engine.measuring import derive, measure
 from xutils._engine.plan import Plan, for_each, with_error_context
 from xutils._engine.schema import ByMetric, Fields
 from xutils._engine.strings import Strings
-from xutils.backend import Array, Kernels, has_masked_values, host
+from xutils.backend import Array, Kernels, has_masked_values
 
 
 class StepOutput(NamedTuple):
@@ -21,15 +23,14 @@ class StepOutput(NamedTuple):
     """The new values of the fields that the step was given and that the batch touched."""
     dynamic_deltas: ByMetric
     """The deltas of all other fields, such as growing fields and fields for newly found keys."""
-    alone: ByMetric
-    """If the step was also given a blank state, that state after the batch."""
+    alone: Any
+    """If the step was also given a blank state, the `StepOutput` for that state."""
 
 
 class Stage:
     """The metrics of a pipeline that measure in one place: on the arrays' device, or on the host.
 
-    A step's `length` is the number of rows, or None. It weighs a value that stands for the whole
-    batch, such as a mean loss.
+    A step runs the metrics whose fields it is given.
     """
 
     def __init__(self, plans: dict[str, Plan], on_host: bool) -> None:
@@ -39,12 +40,14 @@ class Stage:
             for route in plan.routes:
                 if route.key not in self._routes or route.form == "ranked array":
                     self._routes[route.key] = route, name
+        self._shares = len([plan for plan in plans.values() if plan.inputs.required]) > 1
+        self._deriving = {name: plan for name, plan in plans.items() if plan.inputs.derive}
         self._with_names = {name: plan for name, plan in self.plans.items() if plan.class_names}
 
     def step(
         self,
         ops: Kernels,
-        length: int | None,
+        extent: Extent,
         state: ByMetric,
         inputs: Inputs,
         blank: ByMetric | None = None,
@@ -55,19 +58,8 @@ class Stage:
         `inputs` are the arguments of `update`, or with `is_routed`, the output of `route`.
         """
 
-        # `blank` is Any, because Dynamo fails on `| None` in a nested function's annotations.
-        def run(state: ByMetric, inputs: Inputs, blank: Any) -> StepOutput:
-            if not is_routed:
-                like = None if self._on_host else state[next(iter(state))]["bad_weights"]
-                inputs = self.route(ops, inputs, like)
-            return self.merge(ops, state, self.measure(ops, length, inputs, state), blank)
-
+        run = partial(self._step, ops, extent, is_routed)
         return ops.compiler.on_mesh(run, state, inputs, blank)
-
-    def step_routed(
-        self, ops: Kernels, length: int | None, state: ByMetric, routed: Inputs, blank: Any = None
-    ) -> StepOutput:
-        return self.step(ops, length, state, routed, blank, is_routed=True)
 
     def route(self, ops: Kernels, given: Inputs, like: Array) -> Inputs:
         """Find and convert each input that the metrics read, once, and key it by its route."""
@@ -90,27 +82,38 @@ class Stage:
         for route in masked:
             for_each(self.plans, partial(check_masked_array, key=route.key, routed=routed))
             routed[route.key] = as_real(ops, route.name, ops.asarray(routed[route.key].data, like))
+        for name, plan in self._deriving.items():
+            routed[plan.derived_key] = with_error_context(
+                plan.metric, name, derive, plan, ops, routed
+            )
         return routed
 
-    def measure(
-        self, ops: Kernels, length: int | None, routed: Inputs, state: ByMetric
-    ) -> ByMetric:
-        results: dict[Hashable, Any] | None = {} if len(self.plans) > 1 else None
-        return {
+    def _step(
+        self, ops: Kernels, extent: Extent, is_routed: bool, state: Any, inputs: Inputs, blank: Any
+    ) -> StepOutput:
+        routed = (
+            inputs
+            if is_routed
+            else self.route(ops, inputs, state[next(iter(state))]["bad_weights"])
+        )
+        results: dict[Hashable, Any] | None = {} if self._shares else None
+        deltas = {
             name: with_error_context(
-                plan.metric, name, plan.deltas, ops, routed, length, results, state.get(name, {})
+                plan.metric, name, _deltas, plan, ops, extent, routed, state[name], results
             )
             for name, plan in self.plans.items()
+            if name in state
         }
+        return self._merge(ops, state, deltas, blank)
 
-    def merge(
+    def _merge(
         self, ops: Kernels, state: ByMetric, deltas: ByMetric, blank: ByMetric | None = None
     ) -> StepOutput:
         merged: ByMetric = {}
         dynamic: ByMetric = {}
         places, totals, additions = [], [], []
-        for name, plan in self.plans.items():
-            held, merged[name], dynamic[name] = state.get(name, {}), {}, {}
+        for name in deltas:
+            plan, held, merged[name], dynamic[name] = self.plans[name], state[name], {}, {}
             for field, delta in deltas[name].items():
                 if field not in held:
                     dynamic[name][field] = delta
@@ -122,16 +125,12 @@ class Stage:
                     merged[name][field] = plan.schema[field].merge(ops, held[field], delta)
         for (name, field), total in zip(places, add_each(ops, totals, additions), strict=True):
             merged[name][field] = total
-        alone = {} if blank is None else self.merge(ops, blank, deltas).merged
+        alone = None if blank is None else self._merge(ops, blank, deltas)
         return StepOutput(merged, dynamic, alone)
 
 
-def accumulate_on_host(plan: Plan, batches: Iterable[Inputs]) -> Fields:
-    """Return the saved state after `batches` of NumPy inputs. Sources set by `.on` are bypassed."""
-    stage, ops = Stage({"": plan}, on_host=True), host()
-    fields = plan.schema.empty(ops, None)
-    for inputs in batches:
-        routed = {route.key: inputs[route.name] for route in plan.routes if route.name in inputs}
-        with ops.ignore_float_errors():
-            fields.update(stage.step_routed(ops, None, {"": fields}, routed).merged[""])
-    return plan.schema.save(ops, fields)
+def _deltas(
+    plan: Plan, ops: Kernels, extent: Extent, routed: Inputs, held: Fields, results: Any
+) -> Fields:
+    measured = measure(plan, ops, routed, extent, held["bad_weights"], results)
+    return plan.wrapping.reduce(plan.schema, measured, held)

@@ -16,7 +16,6 @@ from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.samples import Collected
 from xutils._engine.metric import Metric
 from xutils._engine.plan import Plan, arrays_of, for_each
-from xutils._engine.resampling import POSITIONS
 from xutils._engine.schema import ByMetric, Fields, Schema, State, pack
 from xutils._util import tree_leaves, tree_map
 from xutils.backend import Array, Collectives, Kernels, arrays_for, backend_for, host, is_tracing
@@ -99,18 +98,10 @@ def is_first_replica(ranks: tuple[int, ...]) -> bool:
 
 
 def merge_each(plans: Mapping[str, Plan], states: list[ByMetric]) -> ByMetric:
-    return {n: _merge_states(plan, [s.get(n, {}) for s in states]) for n, plan in plans.items()}
-
-
-def _merge_states(plan: Plan, each: list[Fields]) -> Fields:
-    """Merge saved states. Under a bootstrap, rows at equal positions remain separate units."""
-    if plan.wrapping.resampling is None:
-        return plan.merge_saved(*each)
-    buckets, moved, positions = plan.wrapping.resampling.buckets, [], 0
-    for saved in each:
-        moved.append(buckets.after_positions(plan.schema_with(saved), saved, positions))
-        positions += int(saved.get(POSITIONS, 0))
-    return plan.merge_saved(*moved)
+    return {
+        name: plan.merge_saved(*plan.wrapping.before_merge(plan, [s.get(name, {}) for s in states]))
+        for name, plan in plans.items()
+    }
 
 
 def sync_saved(
@@ -122,9 +113,7 @@ def sync_saved(
         counted = [s for ranks, s in states.items() if comm.size == 1 or is_first_replica(ranks)]
         own = merge_each(plans, counted)
         for name, plan in plans.items():
-            if plan.wrapping.resampling is not None:
-                buckets, schema = plan.wrapping.resampling.buckets, plan.schema_with(own[name])
-                own[name] = buckets.for_rank(schema, own[name], comm.rank, comm.size)
+            own[name] = plan.wrapping.before_sync(plan, own[name], comm.rank, comm.size)
         message = {
             "parcels": {n: p for n in plans if (p := _fields_to_gather(plans[n], own[n]))},
             "copies": {ranks: _fingerprint(saved) for ranks, saved in _replicated(states).items()},

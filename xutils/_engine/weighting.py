@@ -29,9 +29,18 @@ class Weighting:
         weights = self.aligned("weights", self.weights, shape)
         return weights != 0 if kept is None else kept & (weights != 0), weights
 
-    def total(self, entries: Array) -> Array:
-        """Sum the weights of samples that have the shape of `entries`."""
-        return compensated_sum.narrow(self.ops, Rows(self, entries.shape, 0, None).weight(entries))
+    def totals(self, shape: Shape, parts: int) -> Array:
+        """Sum the weights of samples of this `shape`, in equal `parts` along the first axis.
+
+        There must be a mask or weights.
+        """
+        ops, xp = self.ops, self.ops.xp
+        kept, weights = self.over(shape)
+        amounts = xp.broadcast_to(kept if weights is None else xp.where(kept, weights, 0), shape)
+        if parts == 1:
+            return compensated_sum.narrow(ops, compensated_sum.total(ops, amounts, len(shape)))
+        by_part = xp.matrix_transpose(xp.reshape(amounts, (parts, -1)))
+        return compensated_sum.narrow(ops, compensated_sum.total(ops, by_part))
 
     def any_within(self, shape: Shape, like: Array) -> Array:
         """Tell for each entry of `shape` whether any sample in it counts. None if all count."""

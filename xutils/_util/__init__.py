@@ -34,6 +34,8 @@ from xutils._util.tree import (
     children,
     flatten_names,
     is_array,
+    is_listed_data,
+    is_listed_numbers,
     is_listed_text,
     is_not_plain,
     is_number,

@@ -39,6 +39,18 @@ def is_listed_text(value: Any) -> bool:
     return True
 
 
+def is_listed_numbers(value: Any) -> bool:
+    """Whether `value` is a flat list of Python's own numbers."""
+    plain = {int, float, bool}
+    is_list = isinstance(value, (list, tuple)) and len(value) > 0
+    return is_list and type(value[0]) in plain and set(map(type, value)) <= plain
+
+
+def is_listed_data(value: Any) -> bool:
+    """An `is_leaf` for finding arrays, which skips long lists of strings or numbers."""
+    return is_listed_text(value) or is_listed_numbers(value)
+
+
 def children(tree: Any) -> Iterable[tuple[Any, Any]] | None:
     """Return a container's (key or index, value) pairs, or None if `tree` is not a container."""
     if isinstance(tree, (dict, Mapping)):

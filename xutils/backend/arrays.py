@@ -1,7 +1,7 @@
 """Converting arrays, and querying their device and dtype."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, Self, TypeAlias
 
@@ -21,6 +21,9 @@ class Arrays:
     A `like` argument is an array whose device to use, or None for the default device.
     """
 
+    most_to_buffer = 100_000
+    """The size of an array up to which copying it costs less than measuring it by itself."""
+
     def __init__(self, xp: Any) -> None:
         self.xp = xp
         self.has_float32_state = False
@@ -39,9 +42,29 @@ class Arrays:
     def copy(self, array: Array) -> Array:
         return self.xp.asarray(array, copy=True)
 
-    def buffer_for(self, array: Array, count: int) -> Array:
-        """Allocate an uninitialized array of shape `(count, *array.shape)` to assign rows to."""
-        return self.xp.empty((count, *array.shape), dtype=array.dtype, device=self.device(array))
+    def to_buffer(self, arrays: Sequence[Array], indices: Iterable[int]) -> list[Array]:
+        """Pick the arrays at `indices` within a step. Copy them, if `put_batch` does not."""
+        return [arrays[index] for index in indices]
+
+    def buffer_for(self, count: int, shape: tuple[int, ...], dtype: Any, like: Array) -> Any:
+        """Allocate `count` places to assign arrays to. It is one array, or a list."""
+        return self.xp.empty((count, *shape), dtype=dtype, device=self.device(like))
+
+    def put_batch(self, buffer: list[Any], index: int, arrays: list[Array]) -> None:
+        """Write each result of `to_buffer` at `index` of its own result of `buffer_for`."""
+        for column, array in zip(buffer, arrays, strict=True):
+            column[index] = array
+
+    def layout(self, value: Any) -> Any:
+        """The shape, dtype and device of a plain array of this library, or None for anything else.
+
+        Arrays with equal layouts differ only in their values. It runs for every input of an update.
+        """
+        return None
+
+    def zeros_on_host(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray[Any, Any]:
+        """Make NumPy zeros of one of this library's dtypes."""
+        return np.zeros(shape, dtype)
 
     def are_in_place(self, values: Iterable[Any], like: Array) -> bool:
         """True if a cheap check shows that all values are plain arrays on the device of `like`."""

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
+from xutils._util import tree_leaves
 from xutils.backend.arrays import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -35,6 +36,22 @@ class Compiler:
         """
         return step
 
+    def can_trace_now(self, like: Array) -> bool:
+        """Whether `trace_now` works for the device of `like`."""
+        return False
+
+    def trace_now(self, function: Function, arrays: list[Array]) -> tuple[Function, Hashable]:
+        """Trace `function`, from a list of arrays to lists of arrays, without compiling it.
+
+        Returns a function that repeats the traced operations, and a key that is equal only for the
+        same operations on the same constants. The key is None if they cannot be compared.
+        """
+        raise NotImplementedError
+
+    def flatten(self, tree: Any) -> tuple[list[Any], Any]:
+        """Give a tree's leaves and structure. With `can_trace_now`, that can `unflatten` them."""
+        return tree_leaves(tree), None
+
     def has_explicit_axes(self, values: Iterable[Any]) -> bool:
         """Whether any value is on a mesh with explicit axes, which reject sharding-unaware code."""
         return False
@@ -56,8 +73,11 @@ class EagerCompiler(Compiler):
 
 
 def cached_by_key(key: Hashable, compiled: Function) -> Function:
-    """Return the function cached under `key`. If there is none, cache and return `compiled`."""
-    return _slot(key).setdefault(0, compiled)  # type: ignore[no-any-return]
+    """Return the function cached under `key`. If there is none, cache and return `compiled`.
+
+    Nothing is cached under None.
+    """
+    return compiled if key is None else _slot(key).setdefault(0, compiled)
 
 
 @functools.lru_cache(maxsize=128)

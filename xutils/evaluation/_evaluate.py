@@ -8,8 +8,9 @@ from xutils._engine import Collection, Metric
 from xutils._util import is_array
 from xutils.backend import adapter_for, eval_mode
 from xutils.evaluation._forward import Step
+from xutils.evaluation._reporting import communicator, report_of
 from xutils.evaluation._runner import Runner
-from xutils.evaluation._updater import Updater, communicator
+from xutils.evaluation._updater import Updater
 from xutils.reports import Report
 
 
@@ -72,7 +73,7 @@ def evaluate(
                 _check_tuple_batch(batch)
             runner.feed(batch)
         runner.finish()
-    report = updater.report(communicator(bool(sync), group))
+    report = report_of(updater, communicator(bool(sync), group))
     # One of several processes may have no batch. Raise after the sync, so that no process hangs.
     if not runner.has_run and (report.samples == 0 if sync else distributed.world_size() == 1):
         raise ValueError(

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn, Self
 
@@ -11,9 +11,10 @@ import numpy as np
 from xutils._engine import ByMetric, Collection, Metric, describe, merge_each
 from xutils._util import args_from, migrated_description, tree_map
 from xutils.backend import Array, host, to_numpy
-from xutils.evaluation._row_count import COUNT, count_state, samples_in, with_count
-from xutils.evaluation._store import StateStore
-from xutils.evaluation._updater import Updater, communicator
+from xutils.evaluation._reporting import communicator, outcomes_of, report_of, report_of_batch
+from xutils.evaluation._row_count import COUNT, count_state, samples_in
+from xutils.evaluation._store import Store
+from xutils.evaluation._updater import Updater
 from xutils.reports import Outcome, Report, check_same_metrics
 
 _STATE_VERSION = 2
@@ -84,7 +85,7 @@ class Evaluator:
         """
         given = {"pred": pred, "target": target, "mask": mask, "weights": weights, **extras}
         with self._lock:
-            return self._updater.step(given)
+            return self._updater.step(given, partial(report_of_batch, self._plans))
 
     def compute(self, sync: bool = False, *, group: Any = None) -> Report:
         """Compute the results of all batches so far, without changing the state.
@@ -99,12 +100,11 @@ class Evaluator:
         if isinstance(sync, Mapping):
             raise TypeError("an Evaluator holds its own state: write evaluator.compute()")
         with self._lock:
-            return self._updater.report(communicator(sync, group))
+            return report_of(self._updater, communicator(sync, group))
 
     def reset(self) -> None:
         """Forget all batches."""
-        with self._lock:
-            self._updater = Updater(self._updater.collection, self._updater.jit)
+        self._replace_state()
 
     def merge(self, other: Self) -> None:
         """Add another evaluator's batches.
@@ -115,8 +115,7 @@ class Evaluator:
         check_same_metrics(self._descriptions(), other._descriptions())
         others = other._states()  # first, so that no thread holds two locks
         with self._lock:
-            parts = zip(self._states(), others, strict=True)
-            self._replace_state(*[self._merged(own + theirs) for own, theirs in parts])
+            self._updater.replace(self._updater.flush().merged(*others))
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state, in a form that an evaluator on any backend can load.
@@ -126,7 +125,8 @@ class Evaluator:
         """
         state = {"version": _STATE_VERSION, "metrics": self._descriptions()}
         for key, part in zip(_STATE_KEYS, self._states(), strict=True):
-            if merged := self._merged(part):
+            if part:
+                merged = merge_each(self._updater.plans, part)
                 if (samples := samples_in(merged)) is not None:
                     state[_STATE_KEYS[key]] = np.asarray(samples, np.int64)
                 del merged[COUNT]
@@ -140,7 +140,7 @@ class Evaluator:
             state: The result of `state_dict`. A state of different metrics raises an error, and
                 leaves this evaluator unchanged.
         """
-        self._replace_state(*self._parse_state(state))
+        self._replace_state(*[[part] for part in self._parse_state(state)])
 
     def __merged_state__(self, states: list[Any]) -> dict[str, Any]:
         """Merge several processes' `states`, for a process that resumes their checkpoints.
@@ -148,7 +148,7 @@ class Evaluator:
         Replicas are left out, since they repeat state that some process already counts.
         """
         merged = Evaluator(self._updater.collection)
-        merged._replace_state(self._merged([self._parse_state(state)[0] for state in states]))
+        merged._replace_state([self._parse_state(state)[0] for state in states])
         return merged.state_dict()
 
     def __compute_outcomes__(
@@ -156,7 +156,7 @@ class Evaluator:
     ) -> tuple[dict[str, Outcome], int | None]:
         """Give `compare` the outcomes and the sample count that a report from `compute` keeps."""
         with self._lock:
-            return self._updater.outcomes(communicator(sync, group), resamples)
+            return outcomes_of(self._updater, communicator(sync, group), resamples)
 
     def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
         raise TypeError(
@@ -174,16 +174,16 @@ class Evaluator:
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         self.load_state_dict(state)
 
-    def _replace_state(self, *parts: ByMetric) -> None:
+    def _replace_state(
+        self, counted: Sequence[ByMetric] = (), replicas: Sequence[ByMetric] = ()
+    ) -> None:
+        store = Store.empty(self._updater.plans)
         with self._lock:
-            self._updater.replace_state(StateStore(self._plans, *parts))
+            self._updater.replace(store.merged(counted, replicas) if counted else store)
 
     def _states(self) -> tuple[list[ByMetric], list[ByMetric]]:
         with self._lock:
-            return self._updater.store.counted_and_replicas()
-
-    def _merged(self, states: list[ByMetric]) -> ByMetric:
-        return merge_each(with_count(self._plans), states) if states else {}
+            return self._updater.flush().counted_and_replicas()
 
     def _parse_state(self, state: Mapping[str, Any]) -> list[ByMetric]:
         """Validate a state dict, and return its counted state and, if it has one, its replica."""

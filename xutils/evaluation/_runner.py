@@ -5,11 +5,11 @@ import logging
 from collections import Counter
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from xutils._engine import ByMetric, Inputs, is_list_of_values, is_numeric, row_counts, to_backend
+from xutils._engine import Inputs, is_list_of_values, is_numeric, row_counts, to_backend
 from xutils._util import InputError, KeyPath, children, is_array, tree_items, tree_leaves, tree_map
 from xutils.backend import (
     Kernels,
@@ -20,8 +20,9 @@ from xutils.backend import (
     host,
     with_keyword_fallback,
 )
-from xutils.evaluation._compiling import CompiledSteps
+from xutils.evaluation._executors import MAX_SHAPES, Source
 from xutils.evaluation._forward import Forward, Step, labels_of
+from xutils.evaluation._layout import signature_of
 from xutils.evaluation._precision import is_numpy_float64, needs_64_bits
 from xutils.evaluation._short_batches import onto_mesh_of, outputs_with_padding, retry_with_padding
 from xutils.evaluation._updater import Updater
@@ -39,27 +40,43 @@ class Runner:
         self._ops = None if backend.name == "numpy" else backend.ops  # None: the outputs decide
         self._on_device = self._ops and self._ops.asarray(np.zeros(()), parts.like)
         self._compiles = bool(split and self._ops and updater.compiles(self._ops))
-        self._forward = Forward(parts.build, parts.next_carried, step, updater.collection)
-        identity: list[Any] = [getattr(f, "__code__", (type(f), id(f))) for f in (model, step)]
-        self._steps = CompiledSteps((updater.collection, *identity), runs_user_code=True)
-        self._updater, self._has_host_metrics = updater, bool(updater.pipeline.host_stage.plans)
+        specs = [plan.inputs for plan in updater.collection.plans.values()]
+        completions = tuple([(spec.complete, spec.sources) for spec in specs if spec.complete])
+        self._code = [getattr(f, "__code__", (type(f), id(f))) for f in (model, step)]
+        self._use(Forward(parts.build, parts.next_carried, step, completions))
+        self._updater, self._has_host_metrics = (
+            updater,
+            bool(updater.collection.pipeline.host_stage.plans),
+        )
         self._untraceable: dict[int, str] = {}
         """The batch lengths at which the step failed to compile, each with the error's text."""
         self._longest: tuple[Any, int] = (None, -1)
         self._paths_64: set[KeyPath] = set()
         """The paths of the batch's arrays that stay in 64 bits, since 32 bits are too coarse."""
+        self._usual: tuple[Any, int] = None, 0
+        """The signature and the length of the last batch, if it needed no moving."""
         self.has_run = False
 
     def feed(self, batch: Any) -> None:
         labels: Inputs = {}
-        if self._forward.step is None and not self._can_move_labels(batch[1:]):
-            batch, labels = batch[:1], labels_of(batch)
-        batch, rows = self._move(batch), _rows_in(batch)
+        batch, (usual, rows) = list(batch) if self._forward.step is None else batch, self._usual
+        signature = self._signature(batch)
+        if is_new := signature is None or signature != usual:
+            if self._forward.step is None and not self._can_move_labels(batch[1:]):
+                batch, labels = batch[:1], labels_of(batch)
+            moved, rows = self._move(batch), _rows_in(batch)
+            # An array that is moved changes its layout, so the signature shows whether any was.
+            batch, self._usual = (
+                moved,
+                (signature if self._signature(moved) == signature else None, rows),
+            )
         if self._compiles and rows >= self._longest[1]:
             self._longest = batch, rows
         full, full_rows = self._longest
         try:
-            self._run(onto_mesh_of(batch, full) if rows < full_rows else batch, rows, labels)
+            self._run(
+                onto_mesh_of(batch, full) if rows < full_rows else batch, rows, labels, is_new
+            )
         except Exception as error:
             # Padding cannot fix an InputError, unless squeeze() dropped a one-row batch's axis.
             if rows >= full_rows or (isinstance(error, InputError) and rows > 1):
@@ -72,7 +89,7 @@ class Runner:
                     return self._outputs(padded, full_rows)
 
                 given = outputs_with_padding(outputs_of, batch, rows, full, full_rows)
-                self._update(given, labels, batch, rows)
+                self._update(given, labels, batch, rows, True)
         self.has_run = True
 
     def finish(self) -> None:
@@ -80,18 +97,28 @@ class Runner:
         if self._model.keep is not None:
             self._model.keep(self._model.carried)
 
-    def _run(self, batch: Any, rows: int, labels: Inputs) -> None:
+    def _signature(self, tree: Any) -> Any:
+        return signature_of(self._ops, tree, []) if self._ops and children(tree) else None
+
+    def _use(self, forward: Forward) -> None:
+        key: Any = (*self._code, forward.by_name, forward.narrowed)
+        self._forward, self._source = forward, Source(forward.outputs, key, self._model.weights)
+        self._steps: dict[Any, Any] = {}
+
+    def _run(self, batch: Any, rows: int, labels: Inputs, is_new: bool) -> None:
         """Run one batch. `labels` skip the step and go straight to the metrics."""
         was_traceable = rows not in self._untraceable
-        if self._compiles and not (labels or self._has_host_metrics) and is_numeric(batch):
-            store = self._updater.store
-            store.move_to(tree_leaves([batch, self._on_device]))
-            if result := self._compiled(self._forward.with_metrics, batch, rows, store.fixed):
-                output, masks, self._model.carried = result
-                store.record(output)
-                store.rows.add(*next(iter(masks.items())))
+        if (
+            self._compiles
+            and not (labels or self._has_host_metrics)
+            and (not is_new or is_numeric(batch))
+        ):
+            if is_new:
+                self._updater.move_to([batch, self._on_device])
+            if result := self._try_compiled(self._updater.update_from, batch, rows):
+                (self._model.carried,) = result
                 return
-        self._update(self._outputs(batch, rows), labels, batch, rows)
+        self._update(self._outputs(batch, rows), labels, batch, rows, is_new)
         if was_traceable and rows in self._untraceable:
             logging.getLogger("xutils").warning(
                 "evaluate runs the model uncompiled on batches of %d, as tracing it failed with %s",
@@ -102,22 +129,20 @@ class Runner:
     def _outputs(self, batch: Any, rows: int) -> Inputs:
         def run(by_name: bool) -> Inputs:
             if by_name:
-                self._forward = dataclasses.replace(self._forward, by_name=True)
-                self._steps.clear()
+                self._use(dataclasses.replace(self._forward, by_name=True))
                 self._untraceable.clear()
-            model, outputs = self._model, self._forward.outputs
-            result = self._compiled(outputs, batch, rows) if self._compiles else None
-            given, model.carried = result or self._uncompiled(batch, rows)
+            result = self._try_compiled(self._alone, batch, rows) if self._compiles else None
+            given, self._model.carried = result or self._uncompiled(batch)
             return given
 
         is_first = self._forward.step is None and not self.has_run
         return with_keyword_fallback(run, batch[0]) if is_first else run(False)
 
-    def _uncompiled(self, batch: Any, rows: int) -> tuple[Inputs, Any]:
+    def _uncompiled(self, batch: Any) -> tuple[Inputs, Any]:
         model = self._model
         try:
             with self._adapter.narrowing_inputs(model.weights) if self._paths_64 else nullcontext():
-                return self._forward.outputs(None, rows, model.weights, model.carried, batch)
+                return self._forward.outputs(model.weights, (model.carried, batch))
         except Exception as error:
             if self._paths_64:
                 error.add_note(
@@ -126,24 +151,33 @@ class Runner:
                 )
             raise
 
-    def _compiled(self, step: Any, batch: Any, rows: int, *state: ByMetric) -> Any:
-        """Run `step` compiled, or return None if it must run uncompiled.
+    def _try_compiled(self, run: Any, batch: Any, rows: int) -> Any:
+        """Return what `run` gives, or None if the batch must run uncompiled.
 
         Errors are not raised here: an error in the step itself recurs in the uncompiled run.
         """
-        ops, model = self._ops, self._model
-        if ops is None or rows in self._untraceable:
+        if rows in self._untraceable:
             return None
-        run = self._steps.get(
-            step, ops, rows, tree_leaves(batch), lambda: not ops.compiler.compiles_each_operation
-        )
         try:
-            return run and run(model.weights, model.carried, batch, *state)
+            return run(self._source, (self._model.carried, batch), rows)
         except Exception as error:
             self._untraceable[rows] = f"{type(error).__name__}: {error}".splitlines()[0]
             return None
 
-    def _update(self, given: Inputs, labels: Inputs, batch: Any, rows: int) -> None:
+    def _alone(self, source: Source, tree: Any, rows: int) -> Any:
+        """Run the model compiled, without the metrics."""
+        compiler = cast(Kernels, self._ops).compiler
+        key = (rows, *[leaf.shape for leaf in tree_leaves(tree[1]) if is_array(leaf)])
+        if key not in self._steps:
+            if len(self._steps) >= MAX_SHAPES and not compiler.compiles_each_operation:
+                return None
+            self._steps[key] = compiler.compile_step(source.function, (source.key, key), True)
+        return self._steps[key](source.weights, tree)
+
+    def _update(self, given: Inputs, labels: Inputs, batch: Any, rows: int, is_new: bool) -> None:
+        if not (is_new or self._has_host_metrics) and self._signature(given):
+            self._updater.update(given, rows)
+            return
         # The outputs decide the backend, since a batch may come from another framework's loader.
         inputs = {id(leaf) for leaf in tree_leaves(batch)}
         ops, _ = arrays_for(*[leaf for leaf in tree_leaves(given) if id(leaf) not in inputs])
@@ -151,7 +185,7 @@ class Runner:
         if ops is not host():
             given = tree_map(partial(_from_foreign, ops), given, is_leaf=is_list_of_values)
         # If the batch is a list of images, no array's first axis gives the batch's length.
-        listed = self._updater.pipeline.list_lengths(given, "target", "pred")
+        listed = self._updater.collection.pipeline.list_lengths(given, "target", "pred")
         self._updater.update(given, listed[0] if listed else rows)
 
     def _can_move_labels(self, labels: Any) -> bool:
@@ -215,8 +249,7 @@ class Runner:
         paths = (paths | set(self._forward.narrowed)) - self._paths_64
         if paths != set(self._forward.narrowed):
             narrowed = tuple(sorted(paths, key=repr))
-            self._forward = dataclasses.replace(self._forward, narrowed=narrowed)
-            self._steps.clear()
+            self._use(dataclasses.replace(self._forward, narrowed=narrowed))
 
 
 def _format_paths(paths: set[KeyPath]) -> str:

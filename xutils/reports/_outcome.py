@@ -3,7 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from xutils.backend import Array
+import numpy as np
+
+from xutils._statistics import with_intervals
+from xutils._util import tree_map
+from xutils.backend import Array, host
 from xutils.reports._slices import Slicing
 
 
@@ -38,3 +42,11 @@ class Outcome:
     """Whether the rows may differ between systems, as retrieved documents do."""
     not_compared: str | None
     """The error message, if `compare` must refuse this metric."""
+
+    def reported(self) -> Any:
+        """Return the result as a report shows it, with confidence intervals under a bootstrap."""
+        if (pairing := self.pairing) is None:
+            return self.result
+        with host().ignore_float_errors():
+            result = with_intervals(host(), self.result, pairing.level, pairing.is_percentile)
+        return tree_map(np.array, result)

@@ -61,7 +61,10 @@ class Kind:
         return ()
 
     def empty(self, ops: Kernels, like: Array) -> Any:
-        return self.restore(ops, np.zeros(self.saved_shape), like)
+        xp = ops.xp
+        if ops.compiler.compiles_each_operation or ops.widest_float(like) != xp.float64:
+            return self.restore(ops, np.zeros(self.saved_shape), like)
+        return xp.zeros(self.saved_shape, dtype=xp.float64, device=ops.device(like))
 
     def delta(self, batch: Batch, values: Any) -> Any:
         """Reduce the per-sample `values` of a batch to a delta, which `merge` adds to a field."""

@@ -1,7 +1,7 @@
 """The mean and covariance of long vectors, accumulated by a matrix product."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xutils._engine.batch import Batch
 from xutils._engine.checks import Shape
@@ -99,12 +99,6 @@ class Covariance(Kind):
 
     def of_group(self, ops: Kernels, total: Gaussian, group: Array) -> Gaussian:
         return Gaussian(*[Kind.of_group(self, ops, part, group) for part in total])
-
-    def restore(self, ops: Kernels, saved: Any, like: Array) -> Any:
-        if isinstance(saved, _Centred):
-            head = super().restore(ops, saved.head, like)
-            return _Centred(head, ops.asarray(saved.deviations, like))
-        return super().restore(ops, saved, like)
 
     def _parts(self, field: Array) -> tuple[Array, Array, Array, Array]:
         end = 2 + self.variables

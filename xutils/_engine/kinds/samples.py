@@ -139,7 +139,7 @@ class Collected(Kind):
 
     def save(self, ops: Kernels, field: Columns) -> Columns:
         """Copy the columns to the host. They keep their narrow dtypes, to save memory."""
-        return {part: ops.to_numpy(column) for part, column in field.items()}
+        return {part: ops.to_numpy(field[part]) for part in self.parts}
 
     def restore(self, ops: Kernels, saved: Columns, like: Array) -> Columns:
         integers = dict.fromkeys(self.flags, self._flag_dtype) | {"group": "int32", "seen": "int32"}

@@ -134,8 +134,22 @@ class SparseCounts(Histogram):
     def as_field(self, ops: Kernels, delta: Entries) -> Array:
         return self._histogram(ops, delta.cells, delta.amounts, has_spare=True)
 
-    def restore(self, ops: Kernels, saved: Any, like: Array) -> Any:
-        return saved if isinstance(saved, Entries) else super().restore(ops, saved, like)
+    def save(self, ops: Kernels, field: Any) -> Any:
+        if not isinstance(field, Entries):
+            return super().save(ops, field)
+        return Entries(*[x if x is None else ops.to_numpy(x) for x in field])
+
+    def merge_all(self, ops: Kernels, fields: list[Any]) -> Array:
+        """Add saved fields and saved `Entries`, with a single copy of the histogram."""
+        cells = np.zeros(math.prod(self.saved_shape) + 1)
+        for part in fields:
+            if isinstance(part, Entries):
+                np.add.at(
+                    cells, part.cells, 1.0 if part.amounts is None else np.float64(part.amounts)
+                )
+            else:
+                cells[:-1] += part.ravel()
+        return cells[:-1].reshape(self.saved_shape)
 
 
 class Faults(Kind):

@@ -9,7 +9,7 @@ from xutils._engine import compensated_sum
 from xutils._engine.batch import Batch
 from xutils._engine.checks import Shape
 from xutils._engine.kinds.base import Kind
-from xutils.backend import Array, Kernels, host
+from xutils.backend import Array, Kernels, host, is_tracing
 
 SLICE_SIZES = "votes_samples"
 """The vote counter in which `Grouped` counts each slice's samples. Version 1 states lack it."""
@@ -65,16 +65,20 @@ class Votes(Kind):
     def _entry_shape(self) -> Shape:
         return (2,)
 
-    def delta(self, batch: Batch, values: tuple[Any, Any, Array]) -> Array:
-        ops, (ambiguous, clear, like) = batch.ops, values
-        if ops.xp is host().xp and isinstance(ambiguous, int) and isinstance(clear, int):
-            return np.array([ambiguous, clear], np.float64)  # a fast path
-        counts = [self._counted(batch, votes, like) for votes in (ambiguous, clear)]
+    def delta(self, batch: Batch, values: tuple[Any, Any]) -> Array:
+        ops, (ambiguous, clear) = batch.ops, values
+        if isinstance(ambiguous, int) and isinstance(clear, int):
+            xp, device = ops.xp, ops.device(batch.like)
+            if xp is host().xp:
+                return np.array([ambiguous, clear], np.float64)
+            if ops.widest_float(batch.like) == xp.float64 and not is_tracing(batch.like):
+                return xp.linspace(ambiguous, clear, 2, dtype=xp.float64, device=device)  # 1 launch
+        counts = [self._counted(batch, votes) for votes in (ambiguous, clear)]
         return ops.xp.stack(counts, axis=-1)
 
-    def _counted(self, batch: Batch, votes: Any, like: Array) -> Array:
+    def _counted(self, batch: Batch, votes: Any) -> Array:
         if isinstance(votes, int):
-            return compensated_sum.full(batch.ops, self.shape, int(votes), like)
+            return compensated_sum.full(batch.ops, self.shape, int(votes), batch.like)
         if not self.by_sample:
             return compensated_sum.widen(batch.ops, votes)
         votes = batch.weighting.spread(votes)

@@ -33,8 +33,6 @@ class _MeanScore(SampleMean):
 
     name: str
 
-    batch_ndim = 1
-
     @property
     def result_bounds(self) -> tuple[float, float]:
         bounds = getattr(registered()[self.name], "result_bounds", None)

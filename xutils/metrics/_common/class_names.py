@@ -7,16 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from xutils._engine import (
-    MaskOf,
-    Strings,
-    hash_text,
-    looks_like_other_index,
-    parse_integer,
-    shapes_match,
-)
+from xutils._engine import MaskOf, Strings, shapes_match
 from xutils._util import InputError, repeated, tree_map
 from xutils.backend import Array
+from xutils.metrics._common.encoders import looks_like_other_index, parse_integer
+from xutils.metrics._common.hashing import hash_text
 from xutils.reports import results_of
 
 

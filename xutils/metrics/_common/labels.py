@@ -31,11 +31,6 @@ def layout_ambiguity(class_axis: int | None, message: str = _WHICH_AXIS) -> dict
     return {LAYOUT: Ambiguity(message if class_axis is None else None)}
 
 
-def lists_samples_first(pred: Array, class_axis: int | None) -> bool:
-    """Whether the first axis of `pred` lists samples, and is not the class axis."""
-    return class_axis != 0 and (pred.ndim == 1 or class_axis != -pred.ndim)
-
-
 class LabelReader:
     """Converts the inputs of one batch to class indices or binary labels.
 
@@ -115,7 +110,7 @@ class LabelReader:
         is_unmasked = not weighting.masks and weighting.weights is None
         is_readable = self.ops.kind(pred) == "float" and self.ops.on_host(pred)
         if is_unmasked and is_readable and not is_tracing(pred):  # otherwise `compute` raises
-            values = self.ops.floating(pred)
+            values, self.batch.may_raise = self.ops.floating(pred), True
             if self.xp.any(values != self.xp.round(values)):
                 raise InputError(_one_score_message(pred))
         self._check_numbers("pred", pred)

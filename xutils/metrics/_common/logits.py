@@ -126,4 +126,7 @@ def _row_counts(ops: Kernels, scores: Array, atol: float, weights: Array, *masks
     kept, _ = Batch(ops, masks, weights).weighting.over(tuple(scores.shape[:-1]))
     rows, kept = sample_rows(ops, scores, kept)
     flags = are_probabilities(ops, rows, atol)
-    return count_unmasked(ops, flags, kept), count_unmasked(ops, ~flags, kept)
+    matches = count_unmasked(ops, flags, kept)
+    return matches, math.prod(flags.shape) - matches if kept is None else count_unmasked(
+        ops, ~flags, kept
+    )

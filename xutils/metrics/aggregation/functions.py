@@ -3,13 +3,22 @@
 import inspect
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from xutils._engine import Batch, Metric, SampleMean, inputs_of, parameters_of, same_shape
+from xutils._engine import (
+    Batch,
+    InputSpec,
+    Metric,
+    SampleMean,
+    inputs_of,
+    parameters_of,
+    same_shape,
+)
 from xutils._util import InputError, documented, is_array
 from xutils.backend import Array, Kernels
 from xutils.metrics._common.host_samples import check_is_list, unmasked_rows
@@ -67,7 +76,18 @@ class MeanOf(_FunctionMean):
     """The mean of a function of whole arrays. Create it with `mean_of`."""
 
     def per_sample(self, batch: Batch, **inputs: Array) -> Array:
-        inputs = {name: _at_least_32_bits(batch.ops, array) for name, array in inputs.items()}
+        has_own = batch.derived is None  # a subclass or another metric has called this method
+        return self._values(tuple(inputs), batch.ops, inputs) if has_own else batch.derived
+
+    def _input_spec(self) -> InputSpec:
+        """Run the function with the routes, so that only its values have to wait in a buffer."""
+        spec = super()._input_spec()
+        if not self._is_library_class:
+            return spec
+        return replace(spec, is_built_in=True, derive=partial(self._values, tuple(spec.required)))
+
+    def _values(self, names: tuple[str, ...], ops: Kernels, routed: dict[str, Array]) -> Array:
+        inputs = {name: _at_least_32_bits(ops, routed[name]) for name in names if name in routed}
         leading = _positional(inputs)
         first, last = tuple(leading[0].shape), tuple(leading[-1].shape)
         if first == (*last, 1) or last == (*first, 1):  # (N,) and (N, 1) would broadcast to (N, N)
@@ -80,7 +100,7 @@ class MeanOf(_FunctionMean):
                 "the function returned one number for the whole batch, but must return a value per "
                 'sample: remove its reduction, for example with reduction="none"'
             )
-        return batch.ops.asarray(values, leading[0])
+        return ops.detach(ops.asarray(values, leading[0]))
 
 
 @documented

@@ -9,20 +9,24 @@ from typing import Any
 from xutils._engine import (
     Ambiguity,
     Batch,
+    Inputs,
     InputSpec,
     Metric,
-    OptionalTokens,
     SampleMean,
+    Source,
     Weighted,
     built_in,
+    has_row_mask,
     is_invalid_weight,
 )
 from xutils._util import InputError, is_array, tree_leaves
 from xutils.backend import Array
 from xutils.metrics._common.bounds import NOT_NEGATIVE
+from xutils.metrics._common.encoders import OptionalTokens
 
 _IGNORED_LABEL = -100  # marks padding in torch and Hugging Face
 _PADDING = "votes_padding"
+_INPUTS = ("loss", "count", "mask", "weights")
 
 
 @dataclass(frozen=True)
@@ -61,15 +65,15 @@ class _ExtraMean(SampleMean):
 
     def _weighted(self, batch: Batch, values: Any, count: Array) -> Any:
         if count is not None:
-            if math.prod(count.shape) != 1:
+            if not _is_scalar(batch, count):
                 raise InputError(f"count must be one number, got shape {tuple(count.shape)}")
             sizes = [math.prod(leaf.shape) for leaf in tree_leaves(values) if is_array(leaf)]
-            if min(sizes, default=1) > 1:
+            if min(sizes, default=0) > batch.updates:
                 raise InputError(
                     "count weighs a batch-level scalar, but got per-sample values: drop count with "
                     ".on(count=None), and weight the samples with weights="
                 )
-            count = batch.xp.reshape(count, ())
+            count = _for_each_update(batch, count)
             batch.reject("bad_counts", is_invalid_weight(batch, count))
         if not isinstance(values, dict):
             if self.keys is not None:
@@ -81,19 +85,34 @@ class _ExtraMean(SampleMean):
         return {str(key): self._weighted_leaf(batch, value, count) for key, value in values.items()}
 
     def _weighted_leaf(self, batch: Batch, value: Array, count: Array) -> Array | Weighted:
-        xp = batch.xp
-        if math.prod(value.shape) != 1:
+        """Give a scalar the weight of its batch. Per-sample values stay as they are."""
+        if not _is_scalar(batch, value):
             return value
-        scalar, weighting = xp.reshape(value, ()), batch.weighting
+        xp, scalar, weighting = batch.xp, _for_each_update(batch, value), batch.weighting
         if count is not None:
             return Weighted(scalar, count)
-        repeated = xp.broadcast_to(scalar, () if batch.length is None else (batch.length,))
+        repeated = scalar
+        if batch.length is not None and batch.updates == 1:
+            repeated = xp.broadcast_to(scalar, (batch.length,))
+        elif batch.length is not None:
+            each = xp.broadcast_to(scalar[:, None], (batch.updates, batch.length // batch.updates))
+            repeated = xp.reshape(each, (batch.length,))
         repeated = weighting.spread(repeated)
-        if value.ndim and math.prod(repeated.shape) == 1:
+        if math.prod(repeated.shape) == batch.updates and value.ndim > (batch.updates > 1):
             return value  # the per-sample value of a batch with one sample
-        if weighting.is_even:
+        if not weighting.masks and weighting.weights is None:
             return Weighted(repeated, None)
-        return Weighted(scalar, weighting.total(repeated))
+        return Weighted(scalar, weighting.totals(tuple(repeated.shape), batch.updates))
+
+
+def _is_scalar(batch: Batch, array: Array) -> bool:
+    """Whether `array` has one number for each update of the batch."""
+    return math.prod(array.shape) == batch.updates
+
+
+def _for_each_update(batch: Batch, scalars: Array) -> Array:
+    shape = () if batch.updates == 1 else (batch.updates,)
+    return scalars if scalars.shape == shape else batch.xp.reshape(scalars, shape)
 
 
 @built_in("loss")
@@ -131,10 +150,37 @@ class Loss(_ExtraMean):
         return {_PADDING: Ambiguity(message, share=0.0)}
 
     def _input_spec(self) -> InputSpec:
-        spec = super()._input_spec()
+        spec = dataclasses.replace(super()._input_spec(), complete=_complete_step)
         if self._is_users:  # a subclass's per_sample may read target for another purpose
             return spec
         return dataclasses.replace(spec, encoders={"target": OptionalTokens()})
+
+
+def _complete_step(batch: Any, given: Inputs, sources: Mapping[str, Source]) -> Inputs:
+    """Look for padding in the batch, if a step's loss is one number that nothing weighs."""
+    loss, mask = given.get("loss"), given.get("mask")
+    if given.get("count") is not None or given.get("weights") is not None:
+        return given
+    if getattr(mask, "ndim", 0) > 1 or any([name in sources for name in _INPUTS]):  # noqa: C419
+        return given
+    entries: list[Any] = list(loss.values()) if isinstance(loss, Mapping) else [loss]
+    if not any([isinstance(x, float) or (is_array(x) and x.ndim == 0) for x in entries]):  # noqa: C419
+        return given
+    if mask is not None and _is_row_mask(batch, mask):
+        raise ValueError(
+            "the batch has a mask of its rows, but the loss is one number, which may include the "
+            'padding: return a loss for each row (reduction="none"). If the loss is already the '
+            'mean of the unmasked rows, return "count": mask.sum() too'
+        )
+    labels = batch.get("labels") if isinstance(batch, Mapping) else None
+    is_alone = given.get("pred") is None and given.get("target") is None
+    return {**given, "target": labels} if is_alone and is_array(labels) else given
+
+
+def _is_row_mask(batch: Any, mask: Array) -> bool:
+    """Whether a step returned a mask of padded rows, as `shard_indices` and `pad_batch` make."""
+    is_last = isinstance(batch, (tuple, list)) and mask is batch[-1]
+    return has_row_mask({"mask": mask} if is_last else batch)
 
 
 def _vote_on_padding(batch: Batch, loss: Any, target: Array) -> None:
@@ -144,7 +190,7 @@ def _vote_on_padding(batch: Batch, loss: Any, target: Array) -> None:
     """
     weighting, rows = batch.weighting, target.shape[0]
     sizes = [math.prod(leaf.shape) for leaf in tree_leaves(loss) if is_array(leaf)]
-    is_per_row = all([size == rows > 1 for size in sizes])  # noqa: C419
+    is_per_row = all([size == rows > batch.updates for size in sizes])  # noqa: C419
     has_token_mask = any([math.prod(mask.shape) != rows for mask in weighting.masks])  # noqa: C419
     if is_per_row or has_token_mask or weighting.weights is not None:
         return

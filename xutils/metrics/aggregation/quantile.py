@@ -42,7 +42,6 @@ class Quantile(Metric):
     capacity: int | None = None
     relative_error: float | None = None
 
-    batch_ndim = 1
     result_is_smooth = False
     _is_strict = False
 

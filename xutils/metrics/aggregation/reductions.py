@@ -30,7 +30,6 @@ class Mean(SampleMean):
     {'mean': 2.0}
     """
 
-    batch_ndim = 1
     may_be_proportion = True
 
     def per_sample(self, batch: Batch, values: Array) -> Array:
@@ -56,8 +55,6 @@ class Sum(Metric):
     {'sum': 8.0}
     """
 
-    batch_ndim = 1
-
     def fields(self) -> Mapping[str, kinds.Kind]:
         return {"sum": kinds.Sum(), "samples": kinds.Sum()}
 
@@ -74,8 +71,6 @@ class Sum(Metric):
 
 class _Extreme(Metric):
     _kind: ClassVar[kinds.Kind]
-
-    batch_ndim = 1
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         return {"value": self._kind}
@@ -143,7 +138,6 @@ class Std(Metric):
 
     correction: int = 0
 
-    batch_ndim = 1
     result_bounds = NOT_NEGATIVE
 
     def check_options(self) -> None:

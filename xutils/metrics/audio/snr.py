@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from xutils._engine import (
     Ambiguity,
     Batch,
-    ComplexAsPairs,
     InputSpec,
     SampleMean,
     as_arrays,
@@ -15,6 +14,7 @@ from xutils._engine import (
 )
 from xutils._util import InputError, args_from, check_integer
 from xutils.backend import Array
+from xutils.metrics._common.encoders import ComplexAsPairs
 from xutils.metrics._common.vectors import as_float_rows
 from xutils.metrics.audio._clip_mean import (
     LENGTH_FAULTS,

@@ -17,14 +17,13 @@ from xutils._engine import (
     plan_of,
 )
 from xutils._util import InputError
-from xutils.backend import Array, Kernels
+from xutils.backend import Array
 from xutils.metrics._common.averages import checked_classes
 from xutils.metrics._common.class_names import ClassNames, checked_class_names
 from xutils.metrics._common.labels import (
     LabelReader,
     bad_labels,
     layout_ambiguity,
-    lists_samples_first,
 )
 
 Names = tuple[str, ...] | None
@@ -63,9 +62,6 @@ class ClassificationMetric(Metric):
         ignored = ClassNames(self.names or ()).index_of("ignore_index", self.ignore_index)
         reader = self._string_reader()
         return replace(super()._input_spec(), ignored_label=ignored, strings=reader)
-
-    def _can_concatenate(self, ops: Kernels, first: Array) -> bool:
-        return lists_samples_first(first, self.class_axis)
 
     def _label_reader(self, batch: Batch) -> LabelReader:
         if self.names is None:

@@ -11,7 +11,7 @@ from xutils.metrics import kinds
 from xutils.metrics._common.averages import average_scores, check_average, select_classes
 from xutils.metrics._common.bounds import FRACTION
 from xutils.metrics._common.class_names import ClassNames, by_name, check_as_keys
-from xutils.metrics._common.labels import bad_labels, check_threshold, may_be_fractions
+from xutils.metrics._common.labels import bad_labels, check_threshold
 from xutils.metrics.classification._base import (
     ClassificationMetric,
     checked_class_subset,
@@ -82,10 +82,6 @@ class ConfusionMetric(ClassificationMetric):
 
     def _string_reader(self) -> StringReader:
         return ClassNames(self.names or (), takes_predicted_labels=True)
-
-    def _can_concatenate(self, ops: Kernels, first: Array) -> bool:
-        may_raise = may_be_fractions(ops, first, self.threshold)
-        return super()._can_concatenate(ops, first) and not may_raise
 
 
 @dataclass(frozen=True)

@@ -168,9 +168,6 @@ class ThresholdMetric(ClassificationMetric):
     def ranked_inputs(self) -> tuple[str, ...]:
         return ("pred",) if self.bins is None else ()
 
-    def _can_concatenate(self, ops: Kernels, first: Array) -> bool:
-        return super()._can_concatenate(ops, first) and (first.ndim > 1 or self.num_classes is None)
-
     def _vote_on_scores(self, batch: Batch, scores: Array, multi_hot: Array) -> None:
         """Vote on whether `pred` is the logits of a multiclass problem.
 

@@ -171,10 +171,6 @@ class Accuracy(_AccuracyMetric):
     def result_keys(self) -> tuple[str, ...] | None:
         return cutoff_keys(self.top_k)
 
-    def _can_concatenate(self, ops: Kernels, first: Array) -> bool:
-        may_raise = may_be_fractions(ops, first, self.threshold)
-        return super()._can_concatenate(ops, first) and not may_raise
-
     @property
     def _max_k(self) -> int:
         return max(self.top_k) if isinstance(self.top_k, tuple) else self.top_k

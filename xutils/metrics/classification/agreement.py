@@ -194,7 +194,6 @@ class FleissKappa(Metric):
 
     num_classes: int
 
-    batch_ndim = 2
     result_bounds = CORRELATION
 
     def check_options(self) -> None:

@@ -12,7 +12,6 @@ from xutils.metrics._common.labels import (
     LabelReader,
     bad_labels,
     layout_ambiguity,
-    lists_samples_first,
     may_be_channels_first,
     to_float,
 )
@@ -64,9 +63,6 @@ class _LabelRanking(SampleMean):
 
     def _input_spec(self) -> InputSpec:
         return replace(super()._input_spec(), ignored_label=self.ignore_index)
-
-    def _can_concatenate(self, ops: Kernels, first: Array) -> bool:
-        return lists_samples_first(first, self.class_axis)
 
 
 def _count(ops: Kernels, flags: Array, like: Array) -> Array:

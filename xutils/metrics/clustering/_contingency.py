@@ -21,8 +21,6 @@ class ClusterMetric(Metric):
 
     num_clusters: int
 
-    batch_ndim = 1
-
     def check_options(self) -> None:
         check_integer("num_clusters", self.num_clusters)
 

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xutils._engine import Ambiguity, Batch, IdEncoder, Ids, Metric, Ragged, built_in, decode_ids
+from xutils._engine import Ambiguity, Batch, Metric, Ragged, built_in
 from xutils._util import InputError, check_choice, check_integer
 from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
 from xutils.metrics._common.bounds import FRACTION
 from xutils.metrics._common.division import safe_divide
+from xutils.metrics._common.encoders import IdEncoder
+from xutils.metrics._common.ids import Ids, decode_ids
 from xutils.metrics.detection import _matching, _rle
 from xutils.metrics.detection._inputs import Images, Instances
 from xutils.metrics.detection._matching import HIT, IGNORED, SIZES, Detections, Objects, Overlaps

@@ -34,8 +34,6 @@ class _FeatureDistance(Metric):
 
     num_features: int
 
-    batch_ndim = 2
-
     def check_options(self) -> None:
         check_integer("num_features", self.num_features)
 
@@ -202,7 +200,6 @@ class InceptionScore(Metric):
     _: KW_ONLY
     from_logits: bool | None = field(default=None, metadata={READ_AS: True})
 
-    batch_ndim = 2
     result_bounds = AT_LEAST_ONE
 
     def check_options(self) -> None:

@@ -333,7 +333,10 @@ class _ImageMean(SampleMean):
     def _input_spec(self) -> InputSpec:
         spec = super()._input_spec()
         message = "cannot score a region: to score whole images, write .on(region=None)"
-        return spec if "region" in spec.required else replace(spec, refused={"region": message})
+        if "region" not in spec.required:
+            return replace(spec, refused={"region": message})
+        cure = 'give it .on(region=None) for whole images, or .on(region="region")'
+        return replace(spec, state_if_named={"region": cure})
 
     def _is_one_sample(self, ndim: int) -> bool:
         return ndim == getattr(self, "spatial_dims", 2) + (self.channel_axis is not None)

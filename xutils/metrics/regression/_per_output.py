@@ -56,9 +56,6 @@ class PerOutput(Metric):
             )
         return pred, target
 
-    def _can_concatenate(self, ops: Kernels, first: Array) -> bool:
-        return bool(first.ndim > len(self._output_shape))
-
     def _averaged(self, xp: Any, scores: Array) -> Array:
         return scores if self.average is None else xp.mean(scores)
 

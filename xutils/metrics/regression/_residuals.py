@@ -10,7 +10,6 @@ from xutils.metrics._common.bounds import NOT_NEGATIVE
 class MeanError(SampleMean):
     """Base of the metrics that average a non-negative error over all elements."""
 
-    batch_ndim = 1
     result_bounds = NOT_NEGATIVE
 
 

@@ -50,7 +50,6 @@ class CosineSimilarity(SampleMean):
     0.3
     """
 
-    batch_ndim = 2
     result_bounds = CORRELATION
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:

@@ -42,7 +42,6 @@ class CRPS(SampleMean):
     {'crps': 0.5}
     """
 
-    batch_ndim = 2
     result_bounds = NOT_NEGATIVE
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
@@ -76,8 +75,6 @@ class _Divergence(SampleMean):
     _: KW_ONLY
     from_logits: bool = False
     log_target: bool = False
-
-    batch_ndim = 2
 
     def faults(self) -> Mapping[str, str | None]:
         message = (

@@ -176,7 +176,6 @@ class MinkowskiDistance(Metric):
 
     p: float
 
-    batch_ndim = 1
     result_bounds = NOT_NEGATIVE
 
     def check_options(self) -> None:

@@ -72,7 +72,6 @@ class WeightedMAPE(Metric):
     {'wmape': 0.5}
     """
 
-    batch_ndim = 1
     result_bounds = NOT_NEGATIVE
 
     def fields(self) -> Mapping[str, kinds.Kind]:

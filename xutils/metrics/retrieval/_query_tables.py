@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from xutils._engine import HashEncoder, IdEncoder, Inputs, decode_ids
+from xutils._engine import Inputs
 from xutils._util import InputError
 from xutils.backend import Array, host
+from xutils.metrics._common.encoders import HashEncoder, IdEncoder
+from xutils.metrics._common.ids import decode_ids
 
 NO_UNIT = -1  # marks rows without a unit; a unit's hash is never negative
 _MAX_TABLE_CELLS = 2**20

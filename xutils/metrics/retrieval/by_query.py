@@ -8,20 +8,21 @@ import numpy as np
 
 from xutils._engine import (
     Batch,
+    Extent,
     Fields,
-    IdEncoder,
-    Ids,
     InputSpec,
     Metric,
     Plan,
+    Stage,
     WrapperSpec,
-    accumulate_on_host,
     built_in,
     plan_of,
 )
 from xutils._util import InputError
-from xutils.backend import Array, Kernels
+from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
+from xutils.metrics._common.encoders import IdEncoder
+from xutils.metrics._common.ids import Ids
 from xutils.metrics.retrieval._query_tables import NO_UNIT, query_tables
 from xutils.metrics.retrieval.ranking import QueryMean
 from xutils.metrics.wrappers import Wrapper
@@ -76,13 +77,19 @@ class ByQuery(Wrapper):
         return dataclasses.replace(inner, required=required, encoders=encoders)
 
     def _wrapper_spec(self) -> WrapperSpec:
-        return dataclasses.replace(
-            super()._wrapper_spec(),
-            fault_groups={},
-            resampling=None,
-            regroup=self._regroup,
+        inner = super()._wrapper_spec()
+        return WrapperSpec(
+            finish=self._finish,
+            slices=inner.slices,
+            is_uncounted=True,
+            has_own_rows=True,
+            not_compared=inner.not_compared,
             stays_outermost=True,
         )
+
+    def _finish(self, plan: Plan, saved: Fields, resamples: int | None) -> tuple[Any, Any]:
+        inner, of_queries = self._regroup(plan.validated_totals(saved)[1])
+        return inner.wrapping.finish(inner, of_queries, resamples)
 
     def faults(self) -> Mapping[str, str | None]:
         return {}
@@ -111,5 +118,11 @@ class ByQuery(Wrapper):
         return plan.finish(saved)
 
     def _regroup(self, totals: Mapping[str, Any]) -> tuple[Plan, Fields]:
-        plan = plan_of(self.metric)
-        return plan, accumulate_on_host(plan, query_tables(totals, self._per_query_inputs))
+        """Run the wrapped metric on tables of whole queries, and give its plan and saved state."""
+        plan, ops = plan_of(self.metric), host()
+        stage, state = Stage({"": plan}, on_host=True), {"": plan.schema.empty(ops, None)}
+        for table in query_tables(totals, self._per_query_inputs):
+            routed = {route.key: table[route.name] for route in plan.routes if route.name in table}
+            with ops.ignore_float_errors():
+                state[""] |= stage.step(ops, Extent(), state, routed, is_routed=True).merged[""]
+        return plan, plan.schema.save(ops, state[""])

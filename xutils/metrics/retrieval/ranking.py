@@ -81,8 +81,6 @@ class QueryMean(SampleMean):
     is_fraction = True
     _is_graded: ClassVar[bool] = False
 
-    batch_ndim = 2
-
     def check_options(self) -> None:
         check_choice("ties", self.ties, ("mean", "trec_eval"))
         score = self.retrieved_above

@@ -6,8 +6,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
-from xutils._engine import Ambiguity, InputSpec, Metric, WrapperSpec, plan_of
+from xutils._engine import (
+    Ambiguity,
+    Batch,
+    InputSpec,
+    Metric,
+    Weighting,
+    WrapperSpec,
+    plan_of,
+    reweighted,
+)
 from xutils._util import InputError
+from xutils.backend import Array
 from xutils.metrics._common.bounds import ResultBounds
 
 
@@ -101,6 +111,18 @@ class Wrapper(Metric):
             if getattr(metric, option, 0) is None:
                 return f"pass {option}= to {type(metric).__name__}"
         return f"use it without {type(self).__name__}"
+
+
+def in_groups(batch: Batch, outer: Array, size: int) -> Batch:
+    """Put each sample in the group `outer`, which holds `size` of the batch's own groups."""
+    own = batch.weighting
+    weighting = Weighting(batch.ops, list(own.masks), own.weights)
+    weighting.group = outer
+    if own.group is not None:
+        ndim = max(outer.ndim, own.group.ndim)
+        outer, inner = [x[(..., *[None] * (ndim - x.ndim))] for x in (outer, own.group)]
+        weighting.group = outer * size + inner
+    return reweighted(batch, weighting)
 
 
 def check_level(level: float) -> None:

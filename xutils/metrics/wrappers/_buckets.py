@@ -14,29 +14,34 @@ from typing import Any
 import numpy as np
 
 from xutils._engine import (
-    CHECKSUM,
-    HASH_MASK,
-    POSITIONS,
-    ROWS,
-    Batch,
     Collected,
     Entries,
     Fields,
-    Inputs,
+    Measured,
+    Plan,
+    Schema,
     Shape,
     SparseCounts,
     Weighted,
+    delta_of,
     full,
-    hash_object,
-    hash_rows,
     low_bits,
-    mix,
     narrow,
+    reduce_batch,
     widen,
 )
 from xutils._util import InputError, is_array, tree_leaves
 from xutils.backend import Array, Kernels
+from xutils.metrics._common.hashing import HASH_MASK, hash_object, hash_rows, mix
 from xutils.metrics.kinds import Counts, Kind, Sum
+from xutils.metrics.wrappers._base import in_groups
+
+ROWS, CHECKSUM, POSITIONS = "bootstrap_rows", "bootstrap_checksum", "bootstrap_positions"
+"""The fields that a bootstrap adds to a state.
+
+`ROWS` counts the samples in each bucket, and `CHECKSUM` sums their hashes. `POSITIONS` counts the
+samples that came without `unit=`, which are identified by their position.
+"""
 
 _MOST_BUCKETS, _FEWEST_BUCKETS, _MOST_NUMBERS = 1024, 256, 2**24
 _CHECKSUM_BITS = 2**20 - 1  # small enough that the sums stay exact in a wide array
@@ -44,13 +49,14 @@ _CHECKSUM_BITS = 2**20 - 1  # small enough that the sums stay exact in a wide ar
 
 @dataclass(frozen=True)
 class Buckets:
-    """Implements the engine's `Bucketing`. Stored states depend on how it assigns units."""
+    """Assigns units to buckets. Stored states depend on how it does that."""
 
     count: int
     seed: int
     salt: int
     """The hash of the seed. torch 2.7 cannot compute it in a trace with dynamic shapes."""
     ignored_label: int | None
+    targets_may_differ: bool
 
     @staticmethod
     def count_for(kinds: Mapping[str, Kind]) -> int:
@@ -74,15 +80,25 @@ class Buckets:
 
     # Updating
 
-    def assign(
-        self, batch: Batch, measured: Any, inputs: Inputs, masks: list[Array], held: Fields
-    ) -> tuple[Array, Fields]:
-        """Return each sample's bucket, and the deltas of `ROWS`, `CHECKSUM` and `POSITIONS`.
+    def reduce(self, schema: Schema, measured: Measured, held: Fields) -> Fields:
+        """Reduce the measured values by bucket, and the faults and votes as a whole."""
+        batch, values, inputs, masks = measured
+        deltas = reduce_batch(schema, Measured(batch, {}, inputs, masks), held)
+        if not values:
+            return deltas
+        bucket, own = self._assign(measured, held)
+        for name in values:
+            kind = schema.kind_of(name)
+            by_bucket = in_groups(batch, bucket, (kind.groups or 0) // self.count)
+            deltas[name] = delta_of(kind, by_bucket, values[name])
+        return {**deltas, **own}
 
-        `masks` are the masks that the batch came with, and `held` is the state before the batch.
-        """
+    def _assign(self, measured: Measured, held: Fields) -> tuple[Array, Fields]:
+        """Return each sample's bucket, and the deltas of `ROWS`, `CHECKSUM` and `POSITIONS`."""
+        batch, values, inputs, masks = measured
         ops, xp = batch.ops, batch.xp
-        like, unit = _per_sample(measured), inputs.get("unit")
+        like, unit = _per_sample(values), inputs.get("unit")
+        target = None if self.targets_may_differ and unit is not None else inputs.get("target")
         shape = _shape_of_units(like.shape[0], unit)
         kept, deltas = batch.weighting.any_within(shape, like), {}
         if unit is not None:
@@ -98,7 +114,7 @@ class Buckets:
 
         hashed = mix(unit ^ self.salt)
         bucket = xp.where(unit < self.reserved, unit, hashed & (self.count - 1))
-        target = self._hash_of_target(ops, inputs.get("target"), masks, shape)
+        target = self._hash_of_target(ops, target, masks, shape)
         checks = (hashed if target is None else mix(hashed ^ target)) & _CHECKSUM_BITS
         cells = bucket if kept is None else xp.where(kept, bucket, self.count)
         cells = ops.flatten_leading(cells, len(shape))
@@ -107,19 +123,6 @@ class Buckets:
             cells, xp.astype(ops.flatten_leading(checks, len(shape)), xp.float32)
         )
         return bucket, deltas
-
-    def batch_for(self, kind: Kind, batch: Batch, bucket: Array) -> Batch:
-        """Return `batch` grouped by bucket, if `kind` is one that `fields` has bucketed."""
-        if not _is_bucketed(kind):
-            return batch
-        own, bucketed = batch.weighting, Batch(batch.ops)
-        bucketed.weighting.masks, bucketed.weighting.weights = own.masks, own.weights
-        if own.group is not None:
-            ndim = max(bucket.ndim, own.group.ndim)
-            bucket, group = [x[(..., *[None] * (ndim - x.ndim))] for x in (bucket, own.group)]
-            bucket = bucket * ((kind.groups or 0) // self.count) + group
-        bucketed.weighting.group = bucket
-        return bucketed
 
     def _hash_of_target(self, ops: Kernels, target: Any, masks: list[Array], shape: Shape) -> Array:
         """Hash each unit's target without its padding, which may vary with the batch size.
@@ -150,14 +153,18 @@ class Buckets:
 
     # Merging saved states whose positions each started at 0
 
-    def after_positions(self, schema: Mapping[str, Kind], saved: Fields, positions: int) -> Fields:
-        """Move the buckets of `saved`, to merge it with a state that has used `positions`."""
-        return self._relocate(schema, saved, positions, positions, self.reserved)
+    def before_merge(self, plan: Plan, each: list[Fields]) -> list[Fields]:
+        """Move the buckets of the later states, so that rows at equal positions stay apart."""
+        moved, used = [], 0
+        for saved in each:
+            moved.append(self._relocate(plan.schema_with(saved), saved, used, used, self.reserved))
+            used += int(saved.get(POSITIONS, 0))
+        return moved
 
-    def for_rank(self, schema: Mapping[str, Kind], saved: Fields, rank: int, size: int) -> Fields:
+    def before_sync(self, plan: Plan, saved: Fields, rank: int, size: int) -> Fields:
         """Move the buckets of `saved`, to merge it with the states of the other processes."""
         room = self.reserved // size
-        return self._relocate(schema, saved, rank, rank * room, (rank + 1) * room)
+        return self._relocate(plan.schema_with(saved), saved, rank, rank * room, (rank + 1) * room)
 
     def _relocate(
         self, schema: Mapping[str, Kind], saved: Fields, part: int, start: int, stop: int
@@ -175,6 +182,15 @@ class Buckets:
             if _is_bucketed(schema[name])
             else field
             for name, field in saved.items()
+        }
+
+    # Reading
+
+    def read(self, schema: Schema, ops: Kernels, fields: Fields) -> Fields:
+        """Leave the bucketed fields unread, since each resample reads them anew."""
+        return {
+            name: (kind.current if kind.is_measured else kind.read)(ops, fields[name])
+            for name, kind in schema.items()
         }
 
     def fault_count(self, ops: Kernels, totals: Mapping[str, Any]) -> tuple[Array, str]:

@@ -1,7 +1,7 @@
 """Random resamples and subsets of buckets. Each is a row that holds every bucket's count."""
 
-from xutils._engine import HASH_MASK, mix
 from xutils.backend import Array, Kernels
+from xutils.metrics._common.hashing import HASH_MASK, mix
 
 
 class Draws:

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
 
-from xutils._engine import ROWS, Collected, Mean, Metric, Plan, Resampling, narrow
+from xutils._engine import Collected, Fields, Mean, Metric, Plan, narrow
 from xutils._statistics import Bounds, Jackknife, Replicates, rounding
 from xutils._util import InputError, tree_items, tree_leaves, tree_map
 from xutils.backend import Array, Kernels, host
-from xutils.metrics.wrappers._buckets import Buckets
+from xutils.metrics.wrappers._buckets import CHECKSUM, POSITIONS, ROWS, Buckets
 from xutils.metrics.wrappers._draws import Draws
+from xutils.reports import Pairing
 
 _FEWEST_BLOCKS = 32
 _NUMBERS_AT_ONCE, _MOST_RESULTS = 2**20, 2**27
@@ -22,10 +23,13 @@ _NOISE = 0.12  # the usual relative error of a count of units from 1,024 buckets
 
 
 @dataclass(frozen=True)
-class Resampler(Resampling):
+class Resampler:
     """Chooses between the jackknife and resampling for the `inner` metric."""
 
     buckets: Buckets
+    resamples: int
+    level: float
+    is_percentile: bool
     inner: Plan
     strict: Metric
     """The inner metric's `_strict_copy`, whose result claims only what the samples support."""
@@ -39,7 +43,29 @@ class Resampler(Resampling):
         """The most blocks for the jackknife, so that it takes about as long as the resamples."""
         return min(self.buckets.count, max(_FEWEST_BLOCKS, self.resamples * 5 // 4))
 
+    def __call__(self, plan: Plan, saved: Fields, resamples: int | None) -> tuple[Any, Pairing]:
+        """Finish a saved state for a report. `resamples` overrides a percentile bootstrap's."""
+        ops, (plan, totals) = host(), plan.validated_totals(saved)
+        own = cast(Resampler, plan.wrapping.finish)  # the plan now knows any keys found in the data
+        own = replace(own, resamples=resamples) if resamples and own.is_percentile else own
+
+        def unless_faulty(leaf: Replicates) -> Replicates:
+            value, resampled = plan.nan_if_faulty(ops, totals, (leaf.value, leaf.resampled))
+            return replace(leaf, value=np.array(value), resampled=resampled)
+
+        with ops.ignore_float_errors():
+            return tree_map(unless_faulty, own.replicates(ops, totals)), Pairing(
+                own.block_fingerprints(totals),
+                saved[ROWS],
+                saved[CHECKSUM],
+                bool(saved[POSITIONS]),
+                own.resamples,
+                own.level,
+                own.is_percentile,
+            )
+
     def replicates(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
+        """Compute the metric's result, with `Replicates` in place of each array."""
         estimator = _Estimator(self, ops, totals)
         paths = [path for path, _ in tree_items(estimator.result)]
         bounds = [self.bounds(ops, totals, path[-1] if path else None) for path in paths]
@@ -62,6 +88,7 @@ class Resampler(Resampling):
         return tree_map(lambda _: each.pop(0), estimator.result)
 
     def block_fingerprints(self, totals: Mapping[str, Any]) -> Array:
+        """Identify the state of each jackknife block by a number, or by NaN if it has samples."""
         ops, kinds = host(), self.inner.schema.items()
         draws = Draws(ops, totals[ROWS], self.buckets.seed)
         blocks = draws.blocks(min(self.most_blocks, draws.width))

@@ -6,19 +6,14 @@ from dataclasses import KW_ONLY, field
 from typing import Any, cast
 
 from xutils._engine import (
-    HASH_MASK,
     RESULT_ONLY,
     Ambiguity,
     Batch,
-    HashEncoder,
     InputSpec,
     Metric,
-    OptionalNumbers,
-    OptionalTokens,
     SampleMean,
     WrapperSpec,
     built_in,
-    mix,
     plan_of,
 )
 from xutils._statistics import Bounds, with_intervals
@@ -26,11 +21,17 @@ from xutils._util import InputError, check_choice, check_integer
 from xutils.backend import Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.bounds import ProportionDetector, check_bounds, declared_bounds
+from xutils.metrics._common.encoders import HashEncoder, OptionalNumbers, OptionalTokens
+from xutils.metrics._common.hashing import HASH_MASK, mix
 from xutils.metrics.wrappers._base import Wrapper, check_level
 from xutils.metrics.wrappers._buckets import Buckets
 from xutils.metrics.wrappers._replicates import Resampler
 
 _OPTIONAL = (OptionalNumbers, OptionalTokens)
+_NEEDS_UNIT = (
+    "needs unit= outside an Evaluator, since positions would start again in each state: pass each "
+    "sample's index in the dataset, for example"
+)
 
 
 @built_in("bootstrap")
@@ -79,7 +80,7 @@ class Bootstrap(Wrapper):
         check_bounds(self.metric)
         check_choice("method", self.method, ("auto", "percentile"))
         inner, name = plan_of(self.metric), type(self.metric).__name__
-        if inner.wrapping.resampling is not None:
+        if isinstance(inner.wrapping.finish, Resampler):
             raise InputError("the metric is bootstrapped already: wrap it once")
         if "unit" in inner.inputs.required:
             raise InputError(f"{name} has an input named unit, as Bootstrap has: rename it")
@@ -100,13 +101,14 @@ class Bootstrap(Wrapper):
         return measured
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
-        resampling = cast(Resampler, plan_of(self).wrapping.resampling)
+        resampling = cast(Resampler, plan_of(self).wrapping.finish)
         replicates = resampling.replicates(ops, totals)
         return with_intervals(ops, replicates, self.level, resampling.is_percentile)
 
     def _buckets(self) -> Buckets:
         count, salt = Buckets.count_for(self.metric.fields()), mix((self.seed + 1) & HASH_MASK)
-        return Buckets(count, self.seed, salt, plan_of(self.metric).inputs.ignored_label)
+        inputs = plan_of(self.metric).inputs
+        return Buckets(count, self.seed, salt, inputs.ignored_label, inputs.targets_may_differ)
 
     @property
     def _unsliced(self) -> Metric:
@@ -132,9 +134,10 @@ class Bootstrap(Wrapper):
         return {**super()._ambiguities(), **ProportionDetector(self._unsliced).counters()}
 
     def _wrapper_spec(self) -> WrapperSpec:
+        buckets = self._buckets()
         resampler = Resampler(
             inner=plan_of(self.metric),
-            buckets=self._buckets(),
+            buckets=buckets,
             resamples=self.resamples,
             level=self.level,
             is_percentile=self.method == "percentile",
@@ -142,7 +145,17 @@ class Bootstrap(Wrapper):
             mean_field=_mean_field(self.metric),
             bounds=self._bounds,
         )
-        return dataclasses.replace(super()._wrapper_spec(), resampling=resampler, not_compared=None)
+        return dataclasses.replace(
+            super()._wrapper_spec(),
+            reduce=buckets.reduce,
+            read=buckets.read,
+            more_faults=(buckets.fault_count,),
+            before_merge=buckets.before_merge,
+            before_sync=buckets.before_sync,
+            finish=resampler,
+            pure_form_needs={"unit": _NEEDS_UNIT},
+            not_compared=None,
+        )
 
 
 def _mean_field(metric: Metric) -> str | None:

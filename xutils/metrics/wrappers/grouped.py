@@ -12,7 +12,6 @@ from xutils._engine import (
     Batch,
     InputSpec,
     Metric,
-    NameEncoder,
     WrapperSpec,
     built_in,
     plan_of,
@@ -21,6 +20,7 @@ from xutils._util import InputError, check_integer, tree_leaves, tree_map
 from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
 from xutils.metrics._common.class_names import by_name, check_as_keys, checked_names
+from xutils.metrics._common.encoders import NameEncoder
 from xutils.metrics._common.labels import LabelReader
 from xutils.metrics.wrappers._base import Wrapper
 from xutils.metrics.wrappers.bootstrap import Bootstrap
@@ -139,9 +139,12 @@ class ByGroup(Wrapper):
     def _wrapper_spec(self) -> WrapperSpec:
         inner = plan_of(self.metric)
         votes = [name for name, own in inner.ambiguities.items() if own.by_sample]
-        by_group = dict.fromkeys([*inner.faults, *votes], self.num_groups)
+        counters = {
+            name: dataclasses.replace(inner.schema[name], groups=self.num_groups)
+            for name in (*inner.faults, *votes)
+        }
         slices = (self.names or ()) if self._lists_slices else inner.wrapping.slices
-        return dataclasses.replace(inner.wrapping, fault_groups=by_group, slices=slices)
+        return dataclasses.replace(inner.wrapping, counters=counters, slices=slices)
 
 
 @built_in("grouped")

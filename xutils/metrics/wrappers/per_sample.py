@@ -9,15 +9,12 @@ from typing import Any, ClassVar, cast
 from xutils._engine import (
     Ambiguity,
     Batch,
-    IdEncoder,
-    Ids,
     InputSpec,
     SampleMean,
     Weighted,
     as_float,
     built_in,
     by_suffix,
-    decode_ids,
     fields_by_key,
     plan_of,
     result_by_key,
@@ -26,6 +23,8 @@ from xutils._util import InputError
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.corpus import CorpusMetric
+from xutils.metrics._common.encoders import IdEncoder
+from xutils.metrics._common.ids import Ids, decode_ids
 from xutils.metrics.wrappers._base import Wrapper
 
 

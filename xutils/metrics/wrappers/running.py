@@ -5,11 +5,22 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from xutils._engine import POSITIONS, Batch, InputSpec, Recent, WrapperSpec, built_in, plan_of
+from xutils._engine import (
+    Batch,
+    Fields,
+    InputSpec,
+    Measured,
+    Schema,
+    WrapperSpec,
+    built_in,
+    plan_of,
+)
 from xutils._util import InputError, check_integer
 from xutils.backend import Kernels
 from xutils.metrics import kinds
 from xutils.metrics.wrappers._base import Wrapper
+from xutils.metrics.wrappers._buckets import POSITIONS
+from xutils.metrics.wrappers._window import Recent, WindowDelta
 
 _MOST_NUMBERS = 2**24
 
@@ -78,5 +89,26 @@ class Running(Wrapper):
         return dataclasses.replace(super()._input_spec(), with_keys=None)
 
     def _wrapper_spec(self) -> WrapperSpec:
-        inner = super()._wrapper_spec()
-        return dataclasses.replace(inner, stays_outermost=True, window=self.window)
+        inner = plan_of(self.metric)
+        votes = [name for name, own in inner.ambiguities.items() if own.is_per_result]
+        windowed = {name: Recent.of(inner.schema[name], self.window) for name in votes}
+        return dataclasses.replace(
+            inner.wrapping,
+            counters={**inner.wrapping.counters, **windowed},
+            reduce=self._reduce,
+            is_uncounted=True,
+            stays_outermost=True,
+        )
+
+    def _reduce(self, schema: Schema, measured: Measured, held: Fields) -> Fields:
+        """Shift the window of every field, even if the batch adds nothing to it."""
+        deltas, updates = (
+            plan_of(self.metric).wrapping.reduce(schema, measured, held),
+            measured.batch.updates,
+        )
+        for name, kind in schema.items():
+            if isinstance(kind, Recent) and not isinstance(delta := deltas.get(name), WindowDelta):
+                if delta is not None and updates > 1:
+                    raise InputError("a bootstrap's counts do not show which update they come from")
+                deltas[name] = WindowDelta(delta, min(updates, self.window))
+        return deltas

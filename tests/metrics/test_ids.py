@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from xutils._engine import IdEncoder
+from xutils.metrics._common.encoders import IdEncoder
 
 TEXTS = [
     [""],

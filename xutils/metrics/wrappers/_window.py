@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xutils._engine.batch import Batch
-from xutils._engine.checks import Shape
-from xutils._engine.kinds.base import Kind
-from xutils._engine.kinds.totals import Entries
+from xutils._engine import Batch, Kind, Shape
+from xutils._util import InputError, tree_leaves
 from xutils.backend import Array, Kernels
+from xutils.metrics.wrappers._base import in_groups
 
 
 class WindowDelta(NamedTuple):
-    """The delta of one update, which shifts the window. It holds None if nothing was added."""
+    """The delta of the newest `updates`, which shift the window. It is None if they add nothing."""
 
     delta: Any
+    updates: int
 
 
 @dataclass(frozen=True)
@@ -59,18 +59,28 @@ class Recent(Kind):
     def empty(self, ops: Kernels, like: Array) -> Array:
         return self.slots.empty(ops, like)
 
-    def delta(self, batch: Batch, values: Any) -> Any:
-        return self.inner.delta(batch, values)
+    def delta(self, batch: Batch, values: Any) -> WindowDelta:
+        """Reduce each of the batch's updates to a slot of its own."""
+        if batch.updates == 1:
+            return WindowDelta(self.inner.delta(batch, values), 1)
+        first, updates = tree_leaves(values)[0], min(batch.updates, self.window)
+        rows, rest = divmod(first.shape[0], batch.updates)
+        if rest:
+            raise InputError("the values do not show which update they come from")
+        age = batch.updates - 1 - batch.ops.arange(first.shape[0], first) // rows
+        by_age = in_groups(batch, batch.xp.clip(age, max=updates - 1), self._rows_of_a_slot)
+        if updates == 1:  # the inner kind has only the batch's own groups
+            by_age.weighting.group = batch.weighting.group
+        by_age.weighting.masks.append(age < updates)
+        return WindowDelta(self._newest(updates).delta(by_age, values), updates)
 
     def merge(self, ops: Kernels, first: Array, second: Any) -> Array:
         if not isinstance(second, WindowDelta):
             return self.slots.merge(ops, first, second)
-        if second.delta is None:
-            newest = self.inner.empty(ops, first)
-        else:
-            newest = self.inner.as_field(ops, second.delta)
-        newest = ops.xp.reshape(newest, tuple(self._part(first, 0, 1).shape))
-        kept = self._part(first, 0, self.window - 1)
+        (delta, updates), kind = second, self._newest(second.updates)
+        newest = kind.empty(ops, first) if delta is None else kind.as_field(ops, delta)
+        newest = ops.xp.reshape(newest, tuple(self._part(first, 0, updates).shape))
+        kept = self._part(first, 0, self.window - updates)
         return ops.xp.concat([newest, kept], axis=-len(self.saved_shape))
 
     def current(self, ops: Kernels, field: Array) -> Array:
@@ -92,13 +102,8 @@ class Recent(Kind):
     def save(self, ops: Kernels, field: Array) -> Array:
         return self.slots.save(ops, field)
 
-    def restore(self, ops: Kernels, saved: Any, like: Array) -> Any:
-        if not isinstance(saved, WindowDelta):
-            return self.slots.restore(ops, saved, like)
-        delta = saved.delta
-        if isinstance(delta, Entries):  # `SparseCounts.restore` would leave these on the host
-            return WindowDelta(Entries(*[x if x is None else ops.asarray(x, like) for x in delta]))
-        return saved if delta is None else WindowDelta(self.inner.restore(ops, delta, like))
+    def restore(self, ops: Kernels, saved: Array, like: Array) -> Array:
+        return self.slots.restore(ops, saved, like)
 
     def fits(self, ops: Kernels, field: Any) -> bool:
         return self.slots.fits(ops, field)
@@ -106,6 +111,10 @@ class Recent(Kind):
     @property
     def _rows_of_a_slot(self) -> int:
         return self.inner.groups or 1
+
+    def _newest(self, updates: int) -> Kind:
+        groups = updates * self._rows_of_a_slot
+        return self.inner if updates == 1 else dataclasses.replace(self.inner, groups=groups)
 
     def _part(self, field: Array, start: int, stop: int) -> Array:
         rows = slice(start * self._rows_of_a_slot, stop * self._rows_of_a_slot)

@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from xutils._engine.checks import Shape, zero_padded
-from xutils._engine.hashing import in_utf8, limbs
-from xutils._engine.kinds.samples import Collected, Columns
+from xutils._engine import Collected, Columns, Shape, zero_padded
 from xutils._util import InputError
 from xutils.backend import Array, Kernels
+from xutils.metrics._common.hashing import in_utf8, limbs
 
 _WORDS_OF_AN_INTEGER = 4
 
