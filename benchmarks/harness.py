@@ -28,6 +28,8 @@ class Race:
     peer: Contender
     others: list[Contender]
     rtol: float = 1e-4
+    before_each: Callable[[], Any] | None = None
+    """Runs untimed before each timed call, for example to empty a cache."""
 
     def run(self, rounds: int) -> None:
         everyone = [self.peer, *self.others]
@@ -43,7 +45,9 @@ class Race:
         calls = [max(1, int(TURN_SECONDS / _seconds(c.run, calls=1))) for c in everyone]
         for _ in range(rounds):
             for contender, count in zip(everyone, calls, strict=True):
-                contender.times.append(_seconds(contender.run, count))
+                if self.before_each is not None:
+                    self.before_each()
+                contender.times.append(_seconds(contender.run, 1 if self.before_each else count))
 
     def ratio(self, ours: Contender) -> float:
         return statistics.median(self.peer.times) / statistics.median(ours.times)
