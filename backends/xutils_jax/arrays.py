@@ -15,7 +15,7 @@ from xutils_jax.meshes import from_host, is_sharded
 
 
 class JaxArrays(Arrays):
-    most_to_buffer = 2**14
+    most_to_buffer = 2**13  # on a CPU, NumPy is slower than a compiled step from about here
 
     def asarray(self, value: Any, like: Array = None) -> Array:
         if isinstance(value, jax.Array):

@@ -78,7 +78,7 @@ def test_a_collection_runs_in_scan_inside_shard_map(meshes):
 
 def test_sharded_batches_work_without_jit(meshes):
     for report in meshes(2)[programs.uncompiled]:
-        np.testing.assert_equal(dict(report), {"each": [0, 1, 2, 3], "sum": 6})
+        np.testing.assert_equal(dict(report), {"each": [0, 1, 2, 3], "sum": 6, "gathered": 0.5})
 
 
 def test_a_step_reports_its_batch_without_the_other_processes(meshes):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 import pytest
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 from sklearn.metrics import f1_score, top_k_accuracy_score
 
 import xutils as xu
@@ -217,9 +217,100 @@ def test_a_scalar_loss_is_a_value_and_a_weight(backend, steps, monkeypatch, extr
     assert len(steps) <= 4
 
 
-@pytest.mark.parametrize("rows", [1, 4])
-def test_padding_in_a_later_batch_is_still_found(backend, rows):
-    evaluator, tokens = xu.Evaluator({"loss": M.Loss()}), np.ones((rows, 3), int)
+def test_a_batchs_mean_loss_is_not_split_among_its_groups(backend):
+    evaluator = xu.Evaluator({"loss": M.Grouped(M.Loss(), 2)})
+    with pytest.raises(ValueError, match="group has shape"):
+        evaluator.update(target=backend(LABELS[0]), loss=5.0, group=backend([0, 0, 1, 1]))
+
+
+@pytest.mark.parametrize("extras", [{}, {"count": 4}])
+def test_a_group_for_each_batch_counts_all_its_rows(backend, extras):
+    evaluator = xu.Evaluator({"loss": M.Grouped(M.Loss(), 2)})
+    for place in range(10):
+        evaluator.update(target=backend(LABELS[0]), loss=1.0 * place, group=place % 2, **extras)
+    assert evaluator.compute()["loss"].tolist() == [4, 5]
+    assert "20 samples" in xu.table(evaluator.compute(), "loss/0")
+
+
+@pytest.mark.parametrize(("extras", "rows"), [({"weights": 2.0}, 9), ({"mask": False}, 0)])
+def test_single_rows_take_a_scalar_mask_or_weight(backend, extras, rows):
+    evaluator = xu.Evaluator({"mae": M.MAE()})
+    for _ in range(9):
+        evaluator.update(backend(np.ones(1)), backend(np.zeros(1)), **extras)
+    assert evaluator.compute().samples == rows
+
+
+def test_a_scalar_target_gives_a_bootstrap_the_same_checksum(request):
+    def state():
+        evaluator = xu.Evaluator({"mean": M.Bootstrap(M.Mean())})
+        for place in range(9):
+            evaluator.update(values=np.ones(1), target=np.array(1.0 * place))
+        return evaluator.state_dict()
+
+    buffered = state()
+    request.getfixturevalue("unbuffered")
+    np.testing.assert_equal(buffered, state())
+
+
+@pytest.mark.parametrize("extras", [{}, {"mask": np.arange(20) > 2}])
+def test_rows_of_every_batch_are_checked_for_probabilities(backend, extras):
+    evaluator, logits = xu.Evaluator({"ce": M.CrossEntropy()}), RNG.normal(size=(20, 5))
+    for place in range(100):
+        pred = np.float32(logits if place < 3 else softmax(logits, -1))
+        evaluator.update(backend(pred), backend(np.zeros(20, int)), **extras)
+    with pytest.raises(ValueError, match="from_logits=False"):
+        evaluator.compute()
+
+
+def test_user_code_that_changes_its_inputs_harms_no_other_metric(eager):
+    scratch = eager(np.zeros(2))
+
+    def halved(pred, target):
+        pred /= 2
+        scratch[...] = pred
+        return scratch
+
+    @dataclass(frozen=True)
+    class Halved(M.SampleMean):
+        def per_sample(self, batch, pred, target):
+            return halved(pred, target)
+
+    own = {"half": M.mean_of(halved), "whole": M.mean_of(lambda p, t: halved(2 * p, t))}
+    evaluator = xu.Evaluator({"mse": M.MSE(), **own, "class": Halved()})
+    for _ in range(9):
+        evaluator.update(eager(np.full(2, 2.0)), eager(np.zeros(2)))
+    assert evaluator.compute() == {"mse": 4, "half": 1, "whole": 2, "class": 1}
+
+
+def test_a_users_wrapper_may_change_what_a_function_gets():
+    @dataclass(frozen=True)
+    class Shifted(M.Running):
+        def measure(self, batch, values):
+            return super().measure(batch, values=values + 1)
+
+    (evaluator := xu.Evaluator({"m": Shifted(M.mean_of(lambda x: 2 * x), 2)})).update([1.0])
+    assert evaluator.compute() == {"m": 4}
+
+
+@pytest.mark.jax
+@pytest.mark.parametrize("backend", ["far"], indirect=True)
+def test_an_accelerator_traces_the_buffers_step_once(backend, steps, monkeypatch):
+    monkeypatch.setattr(_buffering, "MAX_BATCHES", 2)
+    report = fed(backend, {"own": M.mean_of(lambda pred, target: pred)}, 20).compute()
+    assert (report["own"], len(steps)) == (pytest.approx(SCORES[:20].mean()), 1)
+
+
+def test_numpys_error_settings_change_nothing(backend):
+    evaluator = xu.Evaluator({"ce": M.CrossEntropy()})
+    with np.errstate(all="raise"):
+        for _ in range(3):
+            evaluator.update(backend(np.float32([[60, -60]])), backend([1]))
+        assert evaluator.compute()["ce"] == 120
+
+
+@pytest.mark.parametrize("shape", [(1, 3), (4, 3), (12,)], ids=str)
+def test_padding_in_a_later_batch_is_still_found(backend, shape):
+    evaluator, tokens = xu.Evaluator({"loss": M.Loss()}), np.ones(shape, int)
     for place in range(9):
         evaluator.update(target=backend(tokens * (-100 if place == 6 else 1)), loss=backend(1.0))
     with pytest.raises(ValueError, match="padding"):

@@ -70,7 +70,7 @@ class Batch:
         self.rows: int | None = None  # this and `updates` are as in `Extent`
         self.updates = 1
         self.derived: Array = None  # what `InputSpec.derive` gave
-        self.may_raise = False  # set by a `measure` that raises for some values
+        self.can_wait = True  # cleared if joining batches would change more than shapes show
 
     def skip(self, where: Array) -> None:
         """Leave samples out, as if they were masked.

@@ -17,14 +17,9 @@ from xutils._util import InputError, is_array, tree_leaves, tree_map
 from xutils.backend import Array, Kernels
 
 
-def derive(plan: Plan, ops: Kernels, routed: Inputs) -> Array:
-    """Run `InputSpec.derive`. It gets copies of what functions gave, which others may read too."""
-    inputs = {
-        route.name: ops.copy(routed[route.key]) if callable(route.source) else routed[route.key]
-        for route in plan.routes
-        if route.key in routed
-    }
-    return plan.inputs.derive(ops, inputs)  # type: ignore[misc]
+def derive(plan: Plan, ops: Kernels, routed: Inputs, is_shared: bool) -> Array:
+    inputs = {route.name: routed[route.key] for route in plan.routes if route.key in routed}
+    return plan.inputs.derive(ops, inputs, is_shared)  # type: ignore[misc]
 
 
 def measure(
@@ -46,8 +41,10 @@ def measure(
                 continue
             key, strings = plan.string_keys[key], (*strings, route.name)
             value = routed[key]
-        if results is not None and not shares and callable(route.source) and is_array(value):
-            value = ops.copy(value)
+        if results is not None and not shares and is_array(value):
+            # User code might change an array that other metrics share, or have yet to buffer.
+            is_small = not plan.on_host and math.prod(value.shape) <= ops.most_to_buffer
+            value = ops.copy(value) if is_small or callable(route.source) else value
         origins.append((value, key))
         if route.name == "mask":
             masks.append(value)

@@ -39,8 +39,9 @@ class InputSpec:
     """The extras that must not be ignored, with their errors. `.on(name=None)` allows an extra."""
     state_if_named: dict[str, str] = field(default_factory=dict)
     """The extras that need a source if another metric asks for them with `.on`, with the cures."""
-    derive: Callable[[Kernels, Inputs], Array] | None = None
-    """A user's function of the inputs. It runs with the routes, and gives `batch.derived`."""
+    derive: Callable[[Kernels, Inputs, bool], Array] | None = None
+    """Runs a user's function with the routes, to give `batch.derived`. It is told whether other
+    metrics share its inputs."""
     complete: Callable[[Any, Inputs, Mapping[str, Source]], Inputs] | None = None
     """In `evaluate`, checks and completes a step's outputs, given the batch and `sources`."""
     targets_may_differ: bool = False

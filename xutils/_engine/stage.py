@@ -83,9 +83,9 @@ class Stage:
             for_each(self.plans, partial(check_masked_array, key=route.key, routed=routed))
             routed[route.key] = as_real(ops, route.name, ops.asarray(routed[route.key].data, like))
         for name, plan in self._deriving.items():
-            routed[plan.derived_key] = with_error_context(
-                plan.metric, name, derive, plan, ops, routed
-            )
+            values = with_error_context(plan.metric, name, derive, plan, ops, routed, self._shares)
+            # The next function might write into the same array.
+            routed[plan.derived_key] = ops.copy(values) if len(self._deriving) > 1 else values
         return routed
 
     def _step(

@@ -29,18 +29,18 @@ class Weighting:
         weights = self.aligned("weights", self.weights, shape)
         return weights != 0 if kept is None else kept & (weights != 0), weights
 
-    def totals(self, shape: Shape, parts: int) -> Array:
-        """Sum the weights of samples of this `shape`, in equal `parts` along the first axis.
-
-        There must be a mask or weights.
-        """
+    def totals(self, entries: Array, parts: int) -> Array:
+        """Sum the weights of samples in the shape of `entries`, in equal `parts` of the rows."""
         ops, xp = self.ops, self.ops.xp
-        kept, weights = self.over(shape)
-        amounts = xp.broadcast_to(kept if weights is None else xp.where(kept, weights, 0), shape)
-        if parts == 1:
-            return compensated_sum.narrow(ops, compensated_sum.total(ops, amounts, len(shape)))
-        by_part = xp.matrix_transpose(xp.reshape(amounts, (parts, -1)))
-        return compensated_sum.narrow(ops, compensated_sum.total(ops, by_part))
+        kept, weights = self.over(entries.shape)
+        kept = xp.ones_like(entries, dtype=xp.bool) if kept is None else kept
+        amounts = xp.broadcast_to(
+            kept if weights is None else xp.where(kept, weights, 0), entries.shape
+        )
+        if parts > 1:
+            amounts = xp.matrix_transpose(xp.reshape(amounts, (parts, -1)))
+        sums = compensated_sum.total(ops, amounts, amounts.ndim if parts == 1 else 1)
+        return compensated_sum.narrow(ops, sums)
 
     def any_within(self, shape: Shape, like: Array) -> Array:
         """Tell for each entry of `shape` whether any sample in it counts. None if all count."""

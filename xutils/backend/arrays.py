@@ -141,8 +141,8 @@ class Arrays:
         """Block until the arrays in `tree` are computed, or with None, all pending work."""
 
     def ignore_float_errors(self) -> AbstractContextManager[Any]:
-        """A context in which infinite and NaN results raise no warning."""
-        return np.errstate(divide="ignore", invalid="ignore", over="ignore")
+        """A context in which infinite, NaN and tiny results raise no warning."""
+        return np.errstate(divide="ignore", invalid="ignore", over="ignore", under="ignore")
 
 
 def with_ndim(array: Array, ndim: int) -> Array:

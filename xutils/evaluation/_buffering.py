@@ -16,8 +16,9 @@ from xutils.evaluation._layout import Layout, filled
 
 MAX_BATCHES, _MAX_INPUTS = 128, 2**21
 _MAX_VALUES, _MAX_VALUES_OF_A_BATCH = 2**19, 2**15  # per-sample values need wide temporaries
-_TRIAL_UPDATES, _MAX_VERDICTS = 3, 64
-_VERDICTS: WeakKeyDictionary[Plan, dict[Any, int]] = WeakKeyDictionary()
+_TRIAL_UPDATES, _MAX_TRIALS = 3, 64
+_TRIALS: WeakKeyDictionary[Plan, dict[Any, int]] = WeakKeyDictionary()
+"""What `_trial` gave for each metric and layout."""
 
 
 class Buffering(NamedTuple):
@@ -77,13 +78,13 @@ def _capacity(plan: Plan, specs: Inputs, extent: Extent, ops: Kernels, like: Arr
     # A user's `measure` never waits, since it may read anything, and raise for any value.
     if not plan.inputs.is_built_in or min(sizes) == 0 or max(sizes) > ops.most_to_buffer:
         return 0
-    layout, verdicts = Layout.of(specs, extent)[0], _VERDICTS.setdefault(plan, {})
+    layout, trials = Layout.of(specs, extent)[0], _TRIALS.setdefault(plan, {})
     key = layout, ops.keeps_float64(like)
-    if (values := verdicts.get(key)) is None:
-        if len(verdicts) >= _MAX_VERDICTS:
-            verdicts.clear()
+    if (values := trials.get(key)) is None:
+        if len(trials) >= _MAX_TRIALS:
+            trials.clear()
         zeros = [ops.zeros_on_host((_TRIAL_UPDATES, *own), dtype) for own, dtype in layout.arrays]
-        values = verdicts[key] = _trial(plan, host().for_state_of(ops, like), layout, zeros)
+        values = trials[key] = _trial(plan, host().for_state_of(ops, like), layout, zeros)
     is_worth_it = 0 < values <= _MAX_VALUES_OF_A_BATCH
     return min(_MAX_INPUTS // max(sizes), _MAX_VALUES // values) if is_worth_it else 0
 
@@ -105,7 +106,9 @@ def _trial(plan: Plan, ops: Kernels, layout: Layout, zeros: list[Array]) -> int:
                 plan.wrapping.reduce(plan.schema, measured, held)
         except Exception:
             return 0
+        if not batch.can_wait:
+            return 0
+        # The first axis is divided by the number of batches. A scalar counts as one row.
         shapes = [((*x.shape, 1)[0] / count, *x.shape[1:]) for x in tree_leaves(values)]
         found.append((shapes, [*batch.votes]))
-    is_joinable = found[0] == found[1] and not batch.may_raise
-    return int(max([1, *map(math.prod, shapes)])) if is_joinable else 0
+    return int(max([1, *map(math.prod, shapes)])) if found[0] == found[1] else 0

@@ -52,6 +52,7 @@ class Executors:
         self._can_trace = self._compiler.can_trace_now(self.place.like)
         self._in_numpy = Place(host().for_state_of(*store.place))
         self._compiled: dict[Hashable, dict[bool, Executor]] = {}
+        self._joining: dict[Hashable, Any] = {}
         self._last: tuple[Any, Executor | None] = None, None
 
     def on_host(self, extent: Extent) -> Executor:
@@ -64,7 +65,7 @@ class Executors:
         return Executor(run, place, tuple(stage.plans))
 
     def for_routed(self, layout: Layout, may_wait: bool) -> tuple[Executor, bool]:
-        """Choose for arrays that have been routed. Also tell whether the choice is final."""
+        """Choose for arrays that have been routed. Also tell whether later ones may reuse it."""
         if not self._compiler.compiles_each_operation:
             # Waiting gains nothing if each batch has another layout, so it starts at a repeat.
             last, executor = self._last
@@ -101,26 +102,25 @@ class Executors:
         return self._cached(key, may_wait, self._trace, source, rows, arrays, structure), arrays
 
     def for_buffer(
-        self, kept: Buffering, buffer: list[Any], count: int, may_sync: bool
+        self, buffering: Buffering, buffer: list[Any], count: int, may_sync: bool
     ) -> list[tuple[Executor, Any]]:
         """Choose for the `count` batches that have waited, and give each executor's argument.
 
         Where each shape costs a compilation, NumPy measures them, unless that would wait for an
         accelerator. Then a full buffer is joined there, and fewer batches run one at a time.
         """
-        place, size, is_full = self.place, count, count == kept.capacity
+        place, is_full = self.place, count == buffering.capacity
         is_compiled = self._compiler.compiles_each_operation
         if is_compiled and (place.is_cpu or (may_sync and not is_full)):
             place, is_compiled = self._in_numpy, False
-        elif is_compiled and not is_full:
-            size = 1
-        run = partial(_run_joined, self.stage, place.ops, kept.layout, size)
-        run = (
-            self._compiler.compile_step(run, (self._metrics, kept, size), self._runs_user_code)
-            if is_compiled
-            else run
-        )
-        executor = Executor(run, place, tuple(kept.names))
+        size = 1 if is_compiled and not is_full else count
+        run = partial(_run_joined, self.stage, place.ops, buffering.layout, size)
+        if is_compiled:
+            step = self._compiler.compile_step(
+                run, (self._metrics, buffering, size), self._runs_user_code
+            )
+            run = self._joining.setdefault((buffering, size), step)
+        executor = Executor(run, place, tuple(buffering.names))
         return [(executor, [x[i : i + size] for x in buffer]) for i in range(0, count, size)]
 
     def _has_room(self, key: Hashable) -> bool:
@@ -142,7 +142,7 @@ class Executors:
         if COUNT not in now or any(key in self.stage.plans[COUNT].keys for key, _ in layout.places):
             return Executor(run, place, tuple(now), later)
         rows = math.nan if layout.extent.rows is None else layout.extent.rows
-        return Executor(run, place, tuple(now[:-1]), later, rows)
+        return Executor(run, place, tuple([name for name in now if name != COUNT]), later, rows)
 
     def _compile(self, layout: Layout, front: Any, front_key: Hashable, may_wait: bool) -> Executor:
         """Compile the metrics behind `front`, a traced function that gives the routed arrays."""
@@ -163,7 +163,7 @@ class Executors:
         def front(both: list[Array]) -> tuple[list[Array], list[Array]]:
             tree = structure.unflatten(both[len(weights) :])
             given, carried = source.function(of_weights.unflatten(both[: len(weights)]), tree)
-            given, extent = checked(self._metrics.pipeline, given, rows)
+            given, extent = validated(self._metrics.pipeline, given, rows)
             layout, routed = Layout.of(self.stage.route(self._ops, given, None), extent)
             carried, of_carried = self._compiler.flatten(carried)
             found.extend([layout, of_carried])
@@ -180,42 +180,44 @@ class Executors:
         return executor._replace(run=run)
 
     def _compile_whole(self, source: Source, rows: int | None, key: Hashable, _: bool) -> Executor:
-        front = partial(_checked_outputs, self._metrics.pipeline, source.function, rows)
-        run = partial(_run_whole, self.stage, self._ops, front)
+        pipeline = self._metrics.pipeline
+        run = partial(_run_whole, self.stage, self._ops, pipeline, source.function, rows)
         step = self._compiler.compile_step(run, (self._metrics, key), True)
         return Executor(partial(step, source.weights), self.place, tuple(self.stage.plans))
 
 
-def checked(pipeline: Pipeline, arguments: Inputs, rows: int | None) -> tuple[Inputs, Extent]:
+def validated(pipeline: Pipeline, arguments: Inputs, rows: int | None) -> tuple[Inputs, Extent]:
     given = pipeline.validate_arguments(arguments)
     return given, extent_of(pipeline, given, rows)
 
 
-# The steps. A compiler caches them, so they hold no arrays and no `Executors`.
+# The steps. A compiler caches them, so they hold no arrays and no `Executors`. `call` is what
+# `Executor.run` is given.
 
 
-def _run(stage: Stage, ops: Kernels, front: Any, layout: Layout, kept: Any, *given: Any) -> Any:
-    (fields, blank, arrays), carried, output = given, None, None
+def _run(
+    stage: Stage, ops: Kernels, front: Any, layout: Layout, buffered: tuple[int, ...], *call: Any
+) -> Any:
+    (fields, blank, arrays), carried, output = call, None, None
     if front is not None:
         arrays, carried = front(arrays)
     if fields:
         like = next(iter(fields.values()))["bad_weights"]
         routed = filled(layout.places, [ops.detach(ops.asarray(array, like)) for array in arrays])
         output = stage.step(ops, layout.extent, fields, routed, blank, is_routed=True)
-    return output, ops.to_buffer(arrays, kept), carried
+    return output, ops.to_buffer(arrays, buffered), carried
 
 
-def _run_joined(stage: Stage, ops: Kernels, layout: Layout, count: int, *given: Any) -> Any:
-    routed, extent = joined(ops, layout, count, given[2])
-    return stage.step(ops, extent, given[0], routed, is_routed=True), [], None
+def _run_joined(stage: Stage, ops: Kernels, layout: Layout, count: int, *call: Any) -> Any:
+    fields, _, buffer = call
+    routed, extent = joined(ops, layout, count, buffer)
+    return stage.step(ops, extent, fields, routed, is_routed=True), [], None
 
 
-def _run_whole(stage: Stage, ops: Kernels, front: Any, weights: Any, *given: Any) -> Any:
-    fields, blank, tree = given
-    inputs, extent, carried = front(weights, tree)
-    return stage.step(ops, extent, fields, inputs, blank), [], carried
-
-
-def _checked_outputs(pipeline: Pipeline, source: Any, rows: int | None, *inputs: Any) -> Any:
-    given, carried = source(*inputs)
-    return *checked(pipeline, given, rows), carried
+def _run_whole(
+    stage: Stage, ops: Kernels, pipeline: Pipeline, source: Any, rows: int | None, *call: Any
+) -> Any:
+    weights, fields, blank, tree = call
+    arguments, carried = source(weights, tree)
+    given, extent = validated(pipeline, arguments, rows)
+    return stage.step(ops, extent, fields, given, blank), [], carried

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from xutils._engine import Entries, Kind, SparseCounts
 from xutils.backend import Array, Kernels, host
 
-_LEAST_ENTRIES, _ENTRIES_OF_A_DELTA = 2**16, 2**10
+_COMPACT_AFTER, _LEAST_COST_OF_A_DELTA = 2**16, 2**10
 
 
 class Log(NamedTuple):
@@ -20,12 +20,13 @@ class Log(NamedTuple):
 
 
 def logged(kind: Kind, log: Log | None, ops: Kernels, like: Array, delta: Any) -> Log:
+    """Append a delta. Samples and a histogram's entries wait, and the rest merge at once."""
     if isinstance(kind, SparseCounts):
         # Adding entries copies the whole histogram, so wait until there are enough of them.
-        if log and log.entries > max(_LEAST_ENTRIES, math.prod(kind.saved_shape) // 4):
+        if log and log.entries > max(_COMPACT_AFTER, math.prod(kind.saved_shape) // 4):
             log = Log(host(), saved(kind, log))
         size = delta.cells.shape[0] if isinstance(delta, Entries) else math.prod(delta.shape)
-        return Log(ops, delta, log, (log.entries if log else 0) + max(size, _ENTRIES_OF_A_DELTA))
+        return Log(ops, delta, log, (log.entries if log else 0) + max(size, _LEAST_COST_OF_A_DELTA))
     if kind.grows or (kind.adds_up and log is None):
         return Log(ops, delta, log)
     return Log(ops, kind.merge(ops, log.newest if log else kind.empty(ops, like), delta))

@@ -8,7 +8,7 @@ from typing import Any
 from xutils._engine import Extent, Inputs, Pipeline, to_backend
 from xutils._util import InputError, tree_map
 from xutils.backend import Array
-from xutils.evaluation._executors import Executor, Executors, Source, checked
+from xutils.evaluation._executors import Executor, Executors, Source, validated
 from xutils.evaluation._layout import Layout, signature_of, with_arrays
 
 _MAX_SHORTCUTS = 32
@@ -34,7 +34,7 @@ class Router:
         from_host: list[tuple[int, str]] = []
         signature = signature_of(self._ops, arguments, arrays, from_host)
         if from_host and signature:
-            signature = self._moved(signature, arrays, from_host)
+            signature = self._move_from_host(signature, arrays, from_host)
         if shortcut := self._shortcuts.get(key := (signature, rows, may_wait)):
             executor, indices = shortcut
             return [(executor, arrays if indices is None else [arrays[i] for i in indices])]
@@ -47,7 +47,7 @@ class Router:
             if not is_here and executors.place.for_batch(arguments) is not executors.place:
                 return None
             is_plain = is_here or (signature and all(ops.asarray(x, like) is x for x in arrays))
-            given, extent = checked(self._pipeline, arguments, rows)
+            given, extent = validated(self._pipeline, arguments, rows)
             if self._pipeline.host_stage.plans:  # last, so that the device works beside them
                 first = [self._routed(given, extent, may_wait)[0]] if executors.stage.plans else []
                 return [*first, (executors.on_host(extent), given)]
@@ -57,14 +57,15 @@ class Router:
         return [self._of_plain(key, arguments, arrays, self._last[1])]
 
     def _of_plain(self, key: Any, arguments: Inputs, arrays: list[Array], extent: Extent) -> Run:
-        """Route checked `arguments`, whose `arrays` are on the device. Look for a shortcut."""
+        """Route valid `arguments`, whose `arrays` are on the device. Look for a shortcut."""
+        signature, rows, may_wait = key
         given = {n: x for n, x in with_arrays(arguments, iter(arrays)).items() if x is not None}
         if self.executors.compiles and (self._has_functions or self._pipeline.encodes(given)):
-            source = Source(partial(_arguments_from, with_arrays(arguments, count())), key[0])
-            if run := self.executors.for_source(source, arrays, *key[1:]):
+            source = Source(partial(_arguments_from, with_arrays(arguments, count())), signature)
+            if run := self.executors.for_source(source, arrays, rows, may_wait):
                 self._remember(key, run[0], None)
                 return run
-        (executor, routed), is_final = self._routed(given, extent, key[2])
+        (executor, routed), is_final = self._routed(given, extent, may_wait)
         if is_final and not self._has_functions:
             # Routes that only pick among the arrays would pick the same in every batch like it.
             index_of = {id(array): index for index, array in enumerate(arrays)}
@@ -74,8 +75,12 @@ class Router:
         return executor, routed
 
     def _routed(self, given: Inputs, extent: Extent, may_wait: bool) -> tuple[Run, bool]:
-        with self._ops.ignore_float_errors():
-            routed = self.executors.stage.route(self._ops, given, self.executors.place.like)
+        (ops, like), route = self.executors.place, self.executors.stage.route
+        with ops.ignore_float_errors():
+            if self._has_functions and ops.compiler.has_explicit_axes([like]):
+                routed = ops.compiler.on_mesh(partial(route, ops, like=like), given)
+            else:
+                routed = route(ops, given, like)
         layout, arrays = Layout.of(routed, extent)
         may_wait = may_wait and all(map(self._ops.layout, arrays))
         executor, is_final = self.executors.for_routed(layout, may_wait)
@@ -86,8 +91,10 @@ class Router:
             self._shortcuts.clear()
         self._shortcuts[key] = executor, indices
 
-    def _moved(self, signature: Any, arrays: list[Any], from_host: list[tuple[int, str]]) -> Any:
-        """Move numbers and NumPy arrays to the device, and add their layouts to the signature.
+    def _move_from_host(
+        self, signature: Any, arrays: list[Any], from_host: list[tuple[int, str]]
+    ) -> Any:
+        """Move the numbers and NumPy arrays in `arrays`, and add their layouts to `signature`.
 
         Returns None if the routes must see them first.
         """

@@ -77,8 +77,9 @@ class _RowCount(Metric):
         batch.weighting = Weighting(batch.ops, [], None)  # the real metrics check the weights
         for mask in [x for x in (*given.masks, given.weights) if rows and x is not None]:
             flags = xp.astype(mask, xp.bool, copy=False)
-            parts = rows if flags.ndim > 0 and flags.shape[0] == rows else batch.updates
-            if parts != rows:
+            is_by_row = flags.ndim > 0 and flags.shape[0] == rows
+            parts = rows if is_by_row else batch.updates
+            if not is_by_row:
                 flags = xp.reshape(flags, (parts, -1))
             if flags.ndim > 1:
                 flags = xp.any(flags, axis=tuple(range(1, flags.ndim)))

@@ -95,7 +95,7 @@ class Store(NamedTuple):
         for name in names:
             held = self.held.get(name)
             if held is None or held.place is not place:
-                held = self._loaded(name, self._without_samples(name), place)
+                held = self._loaded(name, self._saved_but_for_growing(name), place)
                 store = store._replace(held={**store.held, name: held})
             fixed[name] = held.fixed
         return store, fixed
@@ -128,7 +128,7 @@ class Store(NamedTuple):
         """Add saved states. The samples that this store has kept are not copied."""
         if self.ranks:
             return self.moved_to(self.on_host).merged(counted, replicas)
-        own = {name: self._without_samples(name) for name in self.plans}
+        own = {name: self._saved_but_for_growing(name) for name in self.plans}
         merged, inactive = merge_each(self.plans, [own, *counted]), dict(self.inactive)
         held = {name: self._loaded(name, merged[name], self.on_host) for name in self.plans}
         if replicas:
@@ -159,7 +159,7 @@ class Store(NamedTuple):
         counted = [saved for ranks, saved in states if is_first_replica(ranks)]
         return counted, [saved for ranks, saved in states if not is_first_replica(ranks)]
 
-    def _without_samples(self, name: str) -> Fields:
+    def _saved_but_for_growing(self, name: str) -> Fields:
         if name not in self.held:
             return {}
         schema = self.plans[name].schema_with(self.held[name].logs)

@@ -54,11 +54,13 @@ class Updater:
 
     def flush(self, may_sync: bool = True) -> Store:
         """Measure the batches that wait, and return the state of all batches."""
-        store, (kept, buffer, count), router = self._state
-        if kept and count:
-            for executor, batches in router.executors.for_buffer(kept, buffer, count, may_sync):
-                store = _ran(executor, batches, store, None)[0]
-            self._state = store, (kept, buffer, 0), router
+        store, (buffering, buffer, count), router = self._state
+        if buffering and count:
+            for executor, batches in router.executors.for_buffer(
+                buffering, buffer, count, may_sync
+            ):
+                store = _run_and_record(executor, batches, store, None)[0]
+            self._state = store, (buffering, buffer, 0), router
         return store
 
     def update(self, arguments: Inputs, rows: int | None = None) -> None:
@@ -87,24 +89,28 @@ class Updater:
 
     def _add(self, runs: list[Run], report: Any = None) -> Any:
         """Run a batch and commit it. Return its `report`, or else what its source carries."""
-        store, (kept, buffer, count), router = self._state
+        store, (buffering, buffer, count), router = self._state
         later = runs[0][0].later  # host metrics never wait, and they come last
-        if kept and count and (count == kept.capacity or (later is not kept and later != kept)):
+        if (
+            buffering
+            and count
+            and (count == buffering.capacity or (later is not buffering and later != buffering))
+        ):
             store, count = self.flush(may_sync=False), 0
-        if later and later is not kept and later != kept:
+        if later and later is not buffering and later != buffering:
             ops, like = store.place
             buffer = [ops.buffer_for(later.capacity, *array, like) for array in later.layout.arrays]
         before, alone = store, report and Store.empty(self.plans)
         for executor, argument in runs:
-            store, alone, arrays, carried = _ran(executor, argument, store, alone)
+            store, alone, arrays, carried = _run_and_record(executor, argument, store, alone)
             if executor.later:
                 executor.place.ops.put_batch(buffer, count, arrays)  # beyond the committed batches
         result = report(alone, before) if report else carried
-        self._state = store, (later, buffer, count + 1) if later else (kept, buffer, 0), router
+        self._state = store, (later, buffer, count + 1) if later else (buffering, buffer, 0), router
         return result
 
 
-def _ran(
+def _run_and_record(
     executor: Executor, argument: Any, store: Store, alone: Any
 ) -> tuple[Store, Any, Any, Any]:
     """Record an executor's step in `store`, and in the store `alone` unless that is None."""

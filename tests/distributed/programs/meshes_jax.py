@@ -121,7 +121,9 @@ def collection_in_a_scan_on_a_mesh(process):
 
 
 def uncompiled(process):
-    evaluator = xu.Evaluator({"each": M.PerSample(M.Mean()), "sum": M.Sum()}, jit=False)
+    gathered = M.mean_of(lambda values: values[jax.numpy.arange(4) // 2])
+    metrics = {"each": M.PerSample(M.Mean()), "sum": M.Sum(), "gathered": gathered}
+    evaluator = xu.Evaluator(metrics, jit=False)
     evaluator.update(values=spread(np.arange(4.0), mesh_of("explicit")))
     return evaluator.compute(sync=True)
 

@@ -104,12 +104,12 @@ class OptionalNumbers(Encoder):
 
 
 class OptionalTokens(Encoder):
-    """Passes on an integer array with two or more axes, and drops any other input."""
+    """Passes on an array of integers, and drops any other input."""
 
     needs_host = False
 
     def __call__(self, name: str, value: Any, may_be_padding: bool) -> Any:
-        if not is_array(value) or value.ndim < 2:
+        if not is_array(value) or value.ndim == 0:
             return None
         value = _numbers_or_none(value)
         is_tokens = value is not None and arrays_for(value)[0].kind(value) == "integer"

@@ -110,7 +110,8 @@ class LabelReader:
         is_unmasked = not weighting.masks and weighting.weights is None
         is_readable = self.ops.kind(pred) == "float" and self.ops.on_host(pred)
         if is_unmasked and is_readable and not is_tracing(pred):  # otherwise `compute` raises
-            values, self.batch.may_raise = self.ops.floating(pred), True
+            self.batch.can_wait = False  # the error below must come from its own update
+            values = self.ops.floating(pred)
             if self.xp.any(values != self.xp.round(values)):
                 raise InputError(_one_score_message(pred))
         self._check_numbers("pred", pred)

@@ -43,27 +43,28 @@ def checked_from_logits(from_logits: object) -> bool | None:
     return None if from_logits is None else bool(from_logits)
 
 
-def sample_rows(ops: Kernels, scores: Array, kept: Array) -> tuple[Array, Array]:
+def sample_rows(ops: Kernels, scores: Array, kept: Array, updates: int) -> tuple[Array, Array]:
     """Return a few rows of `scores` as floats, and their mask, or None if nothing is masked.
 
     `kept` is the mask of all rows, or None. Checking every row would double a metric's cost.
+    Joined batches get a few rows for each of their `updates`.
     """
     xp, samples = ops.xp, tuple(scores.shape[:-1])
-    scores, size = ops.detach(scores), math.prod(samples)
+    scores, size, count = ops.detach(scores), math.prod(samples), FEW_ROWS * updates
     # Slicing is free, but on a mesh XLA would move whole shards for it. A gather avoids that.
-    if size <= FEW_ROWS or (kept is None and not ops.is_traced(scores)):
-        corner, wanted = [], FEW_ROWS
+    if size <= count or (kept is None and updates == 1 and not ops.is_traced(scores)):
+        corner, wanted = [], count
         for length in samples:
             corner.append(slice(0, min(length, wanted)))
             wanted = -(-wanted // max(length, 1))
         return ops.floating(scores[(*corner, ...)]), kept
     if kept is None:
-        row = ops.arange(FEW_ROWS, scores) * (size // FEW_ROWS)
+        row = ops.arange(count, scores) * size // count
     else:  # padding may be anywhere, so take the first unmasked row from each of a few chunks
-        chunk = -(-size // FEW_ROWS)
+        chunk = -(-size // count)
         flags = xp.astype(xp.reshape(xp.broadcast_to(kept, samples), (size,)), xp.int8)
-        chunks = xp.reshape(zero_padded(ops, flags, chunk * FEW_ROWS), (FEW_ROWS, chunk))
-        row = xp.argmax(chunks, axis=-1) + chunk * ops.arange(FEW_ROWS, chunks)
+        chunks = xp.reshape(zero_padded(ops, flags, chunk * count), (count, chunk))
+        row = xp.argmax(chunks, axis=-1) + chunk * ops.arange(count, chunks)
         row, kept = xp.clip(row, max=size - 1), xp.max(chunks, axis=-1) != 0
     index = [row // math.prod(samples[i + 1 :]) % n for i, n in enumerate(samples)]
     return ops.floating(ops.rows_at(scores, index)), kept
@@ -96,7 +97,7 @@ def logits_ambiguity(from_logits: bool | None) -> Ambiguity:
 def vote_on_logits(batch: Batch, scores: Array, from_logits: bool | None) -> None:
     if not from_logits:
         weights, masks = batch.weighting.weights, batch.weighting.masks
-        matches, others = _row_counts(batch, scores, SUM_TOLERANCE, weights, *masks)
+        matches, others = _row_counts(batch, scores, SUM_TOLERANCE, batch.updates, weights, *masks)
         batch.vote(LOGITS, *((matches, others) if from_logits is None else (others, matches)))
 
 
@@ -110,7 +111,7 @@ def unless_probabilities(batch: Batch, scores: Array, values: Array) -> Array:
     if size == 0 or (size == 1 and classes < _ENOUGH_CLASSES):
         return values
     tolerance = SUM_TOLERANCE if size >= 4 or classes >= _MANY_CLASSES else 1e-6
-    matches, others = _row_counts(batch, scores, tolerance, None, *batch.weighting.masks)
+    matches, others = _row_counts(batch, scores, tolerance, 1, None, *batch.weighting.masks)
     is_mistake = (others == 0) & (matches >= min(size, 4))
     if size == 1 or (size < 4 and classes >= _MANY_CLASSES):  # (0, 0, 1) may well be logits
         positives = xp.sum(xp.astype(ops.floating(scores) > 0, xp.int32))
@@ -121,10 +122,12 @@ def unless_probabilities(batch: Batch, scores: Array, values: Array) -> Array:
 
 
 @shared
-def _row_counts(ops: Kernels, scores: Array, atol: float, weights: Array, *masks: Array) -> Parts:
+def _row_counts(
+    ops: Kernels, scores: Array, atol: float, updates: int, weights: Array, *masks: Array
+) -> Parts:
     """Among a few unmasked rows, count how many are probabilities and how many are not."""
     kept, _ = Batch(ops, masks, weights).weighting.over(tuple(scores.shape[:-1]))
-    rows, kept = sample_rows(ops, scores, kept)
+    rows, kept = sample_rows(ops, scores, kept, updates)
     flags = are_probabilities(ops, rows, atol)
     matches = count_unmasked(ops, flags, kept)
     return matches, math.prod(flags.shape) - matches if kept is None else count_unmasked(

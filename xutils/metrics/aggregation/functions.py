@@ -77,7 +77,7 @@ class MeanOf(_FunctionMean):
 
     def per_sample(self, batch: Batch, **inputs: Array) -> Array:
         has_own = batch.derived is None  # a subclass or another metric has called this method
-        return self._values(tuple(inputs), batch.ops, inputs) if has_own else batch.derived
+        return self._values(tuple(inputs), batch.ops, inputs, False) if has_own else batch.derived
 
     def _input_spec(self) -> InputSpec:
         """Run the function with the routes, so that only its values have to wait in a buffer."""
@@ -86,8 +86,10 @@ class MeanOf(_FunctionMean):
             return spec
         return replace(spec, is_built_in=True, derive=partial(self._values, tuple(spec.required)))
 
-    def _values(self, names: tuple[str, ...], ops: Kernels, routed: dict[str, Array]) -> Array:
-        inputs = {name: _at_least_32_bits(ops, routed[name]) for name in names if name in routed}
+    def _values(self, names: tuple[str, ...], ops: Kernels, given: Any, is_shared: bool) -> Array:
+        inputs = {name: _at_least_32_bits(ops, given[name]) for name in names if name in given}
+        if is_shared:  # the function might change its inputs in place
+            inputs = {name: ops.copy(x) if x is given[name] else x for name, x in inputs.items()}
         leading = _positional(inputs)
         first, last = tuple(leading[0].shape), tuple(leading[-1].shape)
         if first == (*last, 1) or last == (*first, 1):  # (N,) and (N, 1) would broadcast to (N, N)

@@ -98,11 +98,12 @@ class _ExtraMean(SampleMean):
             each = xp.broadcast_to(scalar[:, None], (batch.updates, batch.length // batch.updates))
             repeated = xp.reshape(each, (batch.length,))
         repeated = weighting.spread(repeated)
-        if math.prod(repeated.shape) == batch.updates and value.ndim > (batch.updates > 1):
+        has_batch_axis = value.ndim > (1 if batch.updates > 1 else 0)
+        if has_batch_axis and math.prod(repeated.shape) == batch.updates:
             return value  # the per-sample value of a batch with one sample
-        if not weighting.masks and weighting.weights is None:
+        if weighting.is_even:
             return Weighted(repeated, None)
-        return Weighted(scalar, weighting.totals(tuple(repeated.shape), batch.updates))
+        return Weighted(scalar, weighting.totals(repeated, batch.updates))
 
 
 def _is_scalar(batch: Batch, array: Array) -> bool:
@@ -136,7 +137,12 @@ class Loss(_ExtraMean):
     """
 
     def per_sample(self, batch: Batch, loss: Any, count: Array = None, target: Array = None) -> Any:
-        if count is None and target is not None and target.ndim > 1:
+        if (
+            count is None
+            and target is not None
+            and target.ndim
+            and batch.ops.kind(target) == "integer"
+        ):
             _vote_on_padding(batch, loss, target)
         return self._weighted(batch, loss, count)
 
@@ -186,11 +192,11 @@ def _is_row_mask(batch: Any, mask: Array) -> bool:
 def _vote_on_padding(batch: Batch, loss: Any, target: Array) -> None:
     """Flag labels of -100, unless a token mask or weights say how much the batch counts.
 
-    Otherwise a batch with more padding would get too much weight. A loss per row is not flagged.
+    Otherwise a batch with more padding would get too much weight. A loss per sequence is fine.
     """
     weighting, rows = batch.weighting, target.shape[0]
     sizes = [math.prod(leaf.shape) for leaf in tree_leaves(loss) if is_array(leaf)]
-    is_per_row = all([size == rows > batch.updates for size in sizes])  # noqa: C419
+    is_per_row = target.ndim > 1 and all([size == rows > batch.updates for size in sizes])  # noqa: C419
     has_token_mask = any([math.prod(mask.shape) != rows for mask in weighting.masks])  # noqa: C419
     if is_per_row or has_token_mask or weighting.weights is not None:
         return

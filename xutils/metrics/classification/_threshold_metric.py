@@ -178,7 +178,7 @@ class ThresholdMetric(ClassificationMetric):
         entries, _ = batch.weighting.over(tuple(scores.shape))
         multilabel = 0 if multi_hot is None else _is_multilabel(ops, multi_hot, entries)
         whole = None if entries is None else xp.all(entries, axis=-1)
-        rows, kept = sample_rows(ops, scores, whole)
+        rows, kept = sample_rows(ops, scores, whole, batch.updates)
         rows = sigmoid(xp, rows) if self.from_logits else rows
         is_other = ~are_probabilities(ops, rows) & ~xp.any(xp.isnan(rows), axis=-1)
         batch.vote(LOGITS, count_unmasked(ops, is_other, kept), multilabel)

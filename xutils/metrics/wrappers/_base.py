@@ -84,6 +84,7 @@ class Wrapper(Metric):
             inner,
             sources={**inner.sources, **dict(self._sources)},
             is_built_in=inner.is_built_in and self._is_built_in(),
+            derive=inner.derive if self._is_library_class else None,
             with_keys=inner.with_keys and self._with_keys,
         )
 

@@ -99,6 +99,8 @@ class Buckets:
         ops, xp = batch.ops, batch.xp
         like, unit = _per_sample(values), inputs.get("unit")
         target = None if self.targets_may_differ and unit is not None else inputs.get("target")
+        if getattr(target, "ndim", None) == 0:  # stacked, it would enter the checksum
+            batch.can_wait = False
         shape = _shape_of_units(like.shape[0], unit)
         kept, deltas = batch.weighting.any_within(shape, like), {}
         if unit is not None:
