@@ -180,6 +180,13 @@ def test_labels_are_read_under_dynamic_shapes():
     assert metric.compute(update(metric.init("torch"), torch.eye(3), torch.arange(3))) == 1
 
 
+def test_the_axis_of_classes_may_be_dynamic():
+    metric, scores = M.Precision(4), torch.eye(4).repeat(2, 1)
+    torch._dynamo.maybe_mark_dynamic(scores, 1)  # as it becomes after a call with other classes
+    update = torch.compile(metric.update, fullgraph=True, backend="eager")
+    assert metric.compute(update(metric.init("torch"), scores, torch.arange(8) % 4)) == 1
+
+
 def test_groups_and_units_are_read_under_dynamic_shapes():
     metric = M.Bootstrap(M.Grouped(M.F1(3), num_groups=2), resamples=4)
     update = torch.compile(metric.update, fullgraph=True, backend="eager", dynamic=True)

@@ -95,7 +95,7 @@ class Weighting:
         if array.shape == shape:
             return array
         sizes, leading = zip(array.shape, shape), tuple(array.shape)
-        if array.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in sizes):
+        if array.ndim > len(shape) or any(size != 1 and size != want for size, want in sizes):
             if (found := _leading_axes_for(leading, shape)) is None:
                 cure = "" if name == "group" else f", or drop it by .on({name}=None)"
                 raise InputError(

@@ -83,7 +83,8 @@ class LabelReader:
                 "one label per row of scores, or for a multilabel problem a 0 or 1 per score"
             )
         num_classes = num_classes or self.num_names
-        if not (is_sparse or is_dense) or num_classes not in (None, scores.shape[-1]):
+        # Dynamo finds no constant `in` a tuple that holds a dynamic size.
+        if not (is_sparse or is_dense) or (num_classes and num_classes != scores.shape[-1]):
             raise InputError(self._mismatch_message(pred, target, num_classes))
         # Labels fit both (N, C, ...) and (N, ..., C) only if all axes after N have equal lengths.
         both_fit = is_dense or all(size == pred.shape[1] for size in pred.shape[2:])

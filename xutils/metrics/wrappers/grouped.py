@@ -93,7 +93,7 @@ class ByGroup(Wrapper):
         ops, weighting, size = batch.ops, batch.weighting, self.num_groups
         group = weighting.group
         rows = group.shape[0] if group.ndim and group.shape[0] != 1 else self._rows(batch, measured)
-        if rows == batch.updates > 1 and batch.length not in (None, rows):
+        if batch.updates > 1 and rows == batch.updates and batch.length not in (None, rows):
             batch.can_wait = False  # each of these values stands for a whole batch of rows
         shape = (rows, *group.shape[1:]) if math.prod(group.shape[1:]) > 1 else (rows,)
         cells = ops.xp.broadcast_to(weighting.aligned("group", group, shape), shape)
