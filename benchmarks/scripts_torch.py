@@ -44,7 +44,7 @@ def _ours(run: Callable[[], Any]) -> Contender:
 
 def _outputs(shape: Shape) -> tuple[Any, Any, Any]:
     """Logits and a loss that carry gradients, as they do in training, and the labels."""
-    labels = torch.randint(shape[1], shape[:1])
+    labels = torch.randperm(shape[0]) % shape[1]
     logits = torch.randn(shape, requires_grad=True) + 2 * nn.functional.one_hot(labels, shape[1])
     return logits, labels, nn.functional.cross_entropy(logits, labels)
 

@@ -24,7 +24,7 @@ def materialize(array: Array) -> Array:
         return array
     if not jnp.issubdtype(array.dtype, jnp.floating):
         return jax.lax.optimization_barrier(array)
-    return _of_floats(array)
+    return _traced_once(array)
 
 
 @jax.custom_jvp
@@ -37,6 +37,7 @@ def _of_floats(array: Array) -> Array:
 
 
 _of_floats.defjvps(lambda tangent, result, array: tangent)
+_traced_once = jax.jit(_of_floats, inline=True)  # the same operations, from a cache
 
 
 def _through_a_call(array: Array) -> Array:

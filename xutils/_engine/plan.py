@@ -131,7 +131,7 @@ class Plan:
 
     def nan_if_faulty(self, ops: Kernels, totals: Mapping[str, Any], result: Any) -> Any:
         flags = [count > 0 for count, _ in self.fault_counts(ops, totals)]
-        flags += [flag for flag, _ in self.unresolved(ops, totals)]
+        flags += [x.is_unresolved(ops, totals[n]) for n, x in self.ambiguities.items() if x.message]
         return _nan_if(ops, reduce(or_, [flag for flag in flags if flag.ndim == 0]), result)
 
     def fault_counts(
@@ -144,14 +144,6 @@ class Plan:
                 message = f"samples did not fit into capacity={kind.capacity}: raise it"
                 problems.append((ops.xp.clip(totals[name]["seen"] - kind.capacity, min=0), message))
         return [*problems, *[count(ops, totals) for count in self.wrapping.more_faults]]
-
-    def unresolved(self, ops: Kernels, totals: Mapping[str, Any]) -> list[tuple[Array, str]]:
-        """List whether each ambiguity is unresolved, with its message."""
-        return [
-            (own.is_unresolved(ops, totals[name]), own.message)
-            for name, own in self.ambiguities.items()
-            if own.message is not None
-        ]
 
     # Functions of saved states, which may have fields for keys that were found in the data
 
@@ -202,9 +194,10 @@ class Plan:
             for count, message in plan.fault_counts(ops, totals):
                 if message is not None and np.count_nonzero(count):
                     raise InputError(f"{int(np.sum(count))} {message}")
-            for is_unresolved, message in plan.unresolved(ops, totals):
-                if np.count_nonzero(is_unresolved):
-                    raise InputError(self._slice_prefix(is_unresolved) + message)
+            for name, own in plan.ambiguities.items():
+                has_votes = own.message and np.count_nonzero(totals[name])
+                if has_votes and np.count_nonzero(flags := own.is_unresolved(ops, totals[name])):
+                    raise InputError(f"{self._slice_prefix(flags)}{own.message}")
         return plan, totals
 
     def _slice_prefix(self, flags: Array) -> str:

@@ -62,7 +62,7 @@ def joined(ops: Kernels, layout: Layout, count: int, buffer: list[Any]) -> tuple
 
 
 def _stacked(ops: Kernels, batches: Any) -> Array:
-    return ops.xp.asarray([*map(ops.asarray, batches)]) if type(batches) is list else batches
+    return ops.xp.asarray([*map(ops.xp.asarray, batches)]) if type(batches) is list else batches
 
 
 class _Spec:

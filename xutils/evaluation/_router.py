@@ -40,6 +40,9 @@ class Router:
             return [(executor, arrays if indices is None else [arrays[i] for i in indices])]
 
         (ops, like), executors = self.executors.place, self.executors
+        if key == self._last[0] and self._has_functions and not (from_host or executors.compiles):
+            given = {name: value for name, value in arguments.items() if value is not None}
+            return [self._routed(given, self._last[1], may_wait)[0]]  # it has no shortcut
         if signature:
             arrays = [ops.detach(ops.asarray(x, like) if type(x) is float else x) for x in arrays]
         if key != self._last[0]:
