@@ -7,7 +7,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import torch
+from torch._C import _are_functorch_transforms_active
 from torch.autograd.forward_ad import unpack_dual
+from torch.compiler import is_dynamo_compiling
 from torch.masked import MaskedTensor
 
 from xutils._util import InputError, tree_leaves
@@ -66,7 +68,7 @@ class TorchArrays(Arrays):
             return super().buffer_for(count, shape, dtype, like)
 
     def put_batch(self, buffer: list[Any], index: int, arrays: list[Array]) -> None:
-        for column, array in zip(buffer, arrays, strict=True):
+        for column, array in zip(buffer, arrays):  # noqa: B905 (the keyword is slow)
             if type(array) is float:  # assigning it might copy it from the host, and wait
                 column[index].fill_(array)
             else:
@@ -75,9 +77,9 @@ class TorchArrays(Arrays):
     def layout(self, value: Any) -> Any:
         if type(value) is not torch.Tensor or value.layout is not torch.strided or value.is_nested:
             return None
-        if torch.compiler.is_dynamo_compiling() or torch._C._are_functorch_transforms_active():
+        if is_dynamo_compiling() or _are_functorch_transforms_active():
             return None
-        return value.shape, value.dtype, value.device
+        return value.shape, value.dtype, value.is_cpu or value.device
 
     def zeros_on_host(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray[Any, Any]:
         return self.to_numpy(torch.zeros(shape, dtype=dtype, device="cpu"))

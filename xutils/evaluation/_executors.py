@@ -19,9 +19,9 @@ MAX_SHAPES = 4
 class Executor(NamedTuple):
     """Runs the metrics `now` on a batch, and hands on the inputs of those that run `later`."""
 
-    run: Callable[[Any, Any, Any], tuple[Any, list[Array], Any]]
+    run: Any
     """Takes the fields, blank fields or None, and the batch. Gives a `StepOutput`, those inputs,
-    and what a `Source` carries to its next call."""
+    and what a `Source` carries to its next call. It is None if the batch is just those inputs."""
     place: Place
     """Where the fields must be."""
     now: tuple[str, ...]
@@ -75,6 +75,8 @@ class Executors:
                 executor = self._eager(layout, self.place, later)
                 if self.compiles and executor.now and self._has_room(layout):
                     executor = self._cached(layout, False, self._compile, layout, None, ())
+                elif later and not executor.now and later.layout == layout:
+                    executor = executor._replace(run=None)
                 self._last = (layout, may_wait), executor if is_repeat else None
             return executor, is_repeat
         if not self.compiles:

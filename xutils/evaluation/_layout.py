@@ -50,11 +50,10 @@ def signature_of(ops: Kernels, tree: Any, arrays: list[Any], from_host: Any = No
     signature: list[Any] = [type(tree)]
     is_dict = type(tree) is dict or isinstance(tree, Mapping)
     for key, value in tree.items() if is_dict else enumerate(tree):
-        layout = None if value is None else ops.layout(value)
-        if layout:
+        if value is None and is_dict:
+            continue
+        if layout := ops.layout(value):
             arrays.append(value)
-        elif value is None:
-            pass
         elif type(value) in (float, int, bool, np.ndarray) and is_dict and from_host is not None:
             from_host.append((len(arrays), key))
             arrays.append(value)

@@ -100,9 +100,10 @@ class Updater:
         if later and later is not buffering and later != buffering:
             ops, like = store.place
             buffer = [ops.buffer_for(later.capacity, *array, like) for array in later.layout.arrays]
-        before, alone = store, report and Store.empty(self.plans)
-        for executor, argument in runs:
-            store, alone, arrays, carried = _run_and_record(executor, argument, store, alone)
+        before, alone, carried = store, report and Store.empty(self.plans), None
+        for executor, arrays in runs:
+            if executor.run:
+                store, alone, arrays, carried = _run_and_record(executor, arrays, store, alone)
             if executor.later:
                 executor.place.ops.put_batch(buffer, count, arrays)  # beyond the committed batches
         result = report(alone, before) if report else carried
