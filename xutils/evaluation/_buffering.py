@@ -7,17 +7,16 @@ than one. No metric declares that this is right for it: a trial on zeros shows w
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 from xutils._engine import Extent, Inputs, Plan, measure
 from xutils._util import tree_leaves
 from xutils.backend import Array, Kernels, host
 from xutils.evaluation._layout import Layout, filled
 
-MAX_BATCHES, _MAX_INPUTS = 128, 2**21
-_MAX_VALUES, _MAX_VALUES_OF_A_BATCH = 2**19, 2**15  # per-sample values need wide temporaries
-_TRIAL_UPDATES, _MAX_TRIALS = 3, 64
-_TRIALS: WeakKeyDictionary[Plan, dict[Any, int]] = WeakKeyDictionary()
+MAX_BATCHES, _ENOUGH_BATCHES = 128, 16
+_MAX_ELEMENTS = 2**19  # beyond this, a CPU's temporaries get slow
+_TRIAL_UPDATES, _MAX_TRIALS = 3, 1024
+_TRIALS: dict[Any, int] = {}
 """What `_trial` gave for each metric and layout."""
 
 
@@ -78,15 +77,15 @@ def _capacity(plan: Plan, specs: Inputs, extent: Extent, ops: Kernels, like: Arr
     # A user's `measure` never waits, since it may read anything, and raise for any value.
     if not plan.inputs.is_built_in or min(sizes) == 0 or max(sizes) > ops.most_to_buffer:
         return 0
-    layout, trials = Layout.of(specs, extent)[0], _TRIALS.setdefault(plan, {})
-    key = layout, ops.keeps_float64(like)
-    if (values := trials.get(key)) is None:
-        if len(trials) >= _MAX_TRIALS:
-            trials.clear()
+    layout = Layout.of(specs, extent)[0]
+    key = repr(plan.metric), layout, ops.keeps_float64(like)  # text keeps no user's function alive
+    if (values := _TRIALS.get(key)) is None:
+        if len(_TRIALS) >= _MAX_TRIALS:
+            _TRIALS.clear()
         zeros = [ops.zeros_on_host((_TRIAL_UPDATES, *own), dtype) for own, dtype in layout.arrays]
-        values = trials[key] = _trial(plan, host().for_state_of(ops, like), layout, zeros)
-    is_worth_it = 0 < values <= _MAX_VALUES_OF_A_BATCH
-    return min(_MAX_INPUTS // max(sizes), _MAX_VALUES // values) if is_worth_it else 0
+        values = _TRIALS[key] = _trial(plan, host().for_state_of(ops, like), layout, zeros)
+    is_worth_it = 0 < values * _ENOUGH_BATCHES <= _MAX_ELEMENTS
+    return max(_ENOUGH_BATCHES, _MAX_ELEMENTS // max(*sizes, values)) if is_worth_it else 0
 
 
 def _trial(plan: Plan, ops: Kernels, layout: Layout, zeros: list[Array]) -> int:

@@ -1,13 +1,14 @@
 """A field of the last few updates only."""
 
+import copy
 import dataclasses
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from xutils._engine import Batch, Kind, Shape
-from xutils._util import InputError, tree_leaves
+from xutils._engine import Batch, Kind, Shape, reweighted
+from xutils._util import InputError, tree_leaves, tree_map
 from xutils.backend import Array, Kernels
 from xutils.metrics.wrappers._base import in_groups
 
@@ -67,12 +68,17 @@ class Recent(Kind):
         rows, rest = divmod(first.shape[0], batch.updates)
         if rest:
             raise InputError("the values do not show which update they come from")
-        age = batch.updates - 1 - batch.ops.arange(first.shape[0], first) // rows
-        by_age = in_groups(batch, batch.xp.clip(age, max=updates - 1), self._rows_of_a_slot)
-        if updates == 1:  # the inner kind has only the batch's own groups
-            by_age.weighting.group = batch.weighting.group
-        by_age.weighting.masks.append(age < updates)
-        return WindowDelta(self._newest(updates).delta(by_age, values), updates)
+        size = first.shape[0]
+
+        def newest(array: Array) -> Array:
+            return array[size - updates * rows :, ...] if array.shape[:1] == (size,) else array
+
+        batch = reweighted(batch, copy.copy(batch.weighting))
+        batch.weighting.rearrange(newest)
+        if updates > 1:
+            age = updates - 1 - batch.ops.arange(updates * rows, first) // rows
+            batch = in_groups(batch, age, self._rows_of_a_slot)
+        return WindowDelta(self._newest(updates).delta(batch, tree_map(newest, values)), updates)
 
     def merge(self, ops: Kernels, first: Array, second: Any) -> Array:
         if not isinstance(second, WindowDelta):
