@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xutils._engine import Extent, Inputs
-from xutils._util import children, is_array, is_number, with_children
+from xutils._util import children, tree_map
 from xutils.backend import Array, Kernels
 
 Places = tuple[tuple[str, Any], ...]
@@ -66,15 +66,4 @@ def signature_of(ops: Kernels, tree: Any, arrays: list[Any], from_host: Any = No
 
 def with_arrays(tree: Any, arrays: Iterator[Array]) -> Any:
     """Put `arrays` in the places of those that `signature_of` found in `tree`."""
-    branches = children(tree) or ()
-    return with_children(
-        tree,
-        [
-            None
-            if x is None
-            else next(arrays)
-            if is_array(x) or is_number(x)
-            else with_arrays(x, arrays)
-            for _, x in branches
-        ],
-    )
+    return tree_map(lambda _: next(arrays), tree)

@@ -44,10 +44,8 @@ class Runner:
         completions = tuple([(spec.complete, spec.sources) for spec in specs if spec.complete])
         self._code = [getattr(f, "__code__", (type(f), id(f))) for f in (model, step)]
         self._use(Forward(parts.build, parts.next_carried, step, completions))
-        self._updater, self._has_host_metrics = (
-            updater,
-            bool(updater.collection.pipeline.host_stage.plans),
-        )
+        self._updater = updater
+        self._has_host_metrics = bool(updater.collection.pipeline.host_stage.plans)
         self._untraceable: dict[int, str] = {}
         """The batch lengths at which the step failed to compile, each with the error's text."""
         self._longest: tuple[Any, int] = (None, -1)
@@ -64,12 +62,9 @@ class Runner:
         if is_new := signature is None or signature != usual:
             if self._forward.step is None and not self._can_move_labels(batch[1:]):
                 batch, labels = batch[:1], labels_of(batch)
-            moved, rows = self._move(batch), _rows_in(batch)
+            batch, rows = self._move(batch), _rows_in(batch)
             # An array that is moved changes its layout, so the signature shows whether any was.
-            batch, self._usual = (
-                moved,
-                (signature if self._signature(moved) == signature else None, rows),
-            )
+            self._usual = signature if self._signature(batch) == signature else None, rows
         if self._compiles and rows >= self._longest[1]:
             self._longest = batch, rows
         full, full_rows = self._longest
