@@ -21,11 +21,12 @@ from xutils._engine.plan import Plan, plan_of, with_error_context
 from xutils._engine.schema import State
 from xutils._engine.specs import InputSpec, WrapperSpec
 from xutils._statistics import UNBOUNDED
-from xutils._util import InputError, documented
+from xutils._util import Direction, InputError, documented
 from xutils.backend import Kernels
 
 # Attributes derived from the options, which are not pickled. Only old pickles have the last four.
 _DERIVED = ("__plan__", "_pipeline", "_routes", "_faults", "_schema", "_unstated")
+_FORMULA = frozenset({"measure", "per_sample", "from_mean", "result"})
 
 
 @documented
@@ -61,6 +62,15 @@ class Metric:
 
     noise_inflates_result: ClassVar[bool] = False
     """Whether sampling noise alone raises the result, as it does a gap between groups."""
+
+    @property
+    def higher_is_better(self) -> Direction:
+        """Whether a higher result is better, or a dict of such flags by the result's keys.
+
+        None means that neither is. Tables and the trainers' adapters find the best result by this
+        tag. To declare it, write `higher_is_better = False`.
+        """
+        return None
 
     @property
     def result_bounds(self) -> tuple[float, float] | Mapping[str, tuple[float, float]]:
@@ -310,6 +320,11 @@ class Metric:
         cls._is_users = not measure.__module__.startswith("xutils.")
         cls._is_library_class = cls.__module__.startswith("xutils.")
         cls._has_user_result = not cls.result.__module__.startswith("xutils.")
+        # A new formula, such as one minus the accuracy, may reverse a built-in metric's direction.
+        owner = next(base for base in cls.__mro__ if "higher_is_better" in vars(base))
+        has_new_formula = not cls._is_library_class and not _FORMULA.isdisjoint(vars(cls))
+        if has_new_formula and owner.__module__.startswith("xutils."):
+            cls.higher_is_better = None  # type: ignore[assignment, method-assign]
         if cls._is_library_class:
             declared = [inspect.get_annotations(base) for base in cls.__mro__]
             cls._flags = tuple(name for own in declared for name in own if own[name] is bool)

@@ -19,7 +19,7 @@ from xutils._engine import (
     has_row_mask,
     is_invalid_weight,
 )
-from xutils._util import InputError, is_array, tree_leaves
+from xutils._util import Direction, InputError, is_array, tree_leaves
 from xutils.backend import Array
 from xutils.metrics._common.bounds import NOT_NEGATIVE
 from xutils.metrics._common.encoders import OptionalTokens
@@ -135,6 +135,11 @@ class Loss(_ExtraMean):
     >>> evaluator.compute()
     {'loss/kl': 0.75}
     """
+
+    @property
+    def higher_is_better(self) -> Direction:
+        # A Loss that is routed to another input may be the mean of anything.
+        return None if "loss" in dict(self._sources) else False
 
     def per_sample(self, batch: Batch, loss: Any, count: Array = None, target: Array = None) -> Any:
         if (

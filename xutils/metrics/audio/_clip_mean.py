@@ -82,6 +82,8 @@ class ClipMean(SampleMean):
     _score_options: ClassVar[tuple[str, ...]] = ()
     _on_silence: ClassVar[Mapping[str, Ambiguity]] = SILENT_TARGETS
 
+    higher_is_better = True
+
     def check_options(self) -> None:
         check_time_axis(self.time_axis)
 

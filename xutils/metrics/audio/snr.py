@@ -288,6 +288,8 @@ class ComplexSISNR(SampleMean):
     20.0
     """
 
+    higher_is_better = True
+
     def faults(self) -> Mapping[str, str | None]:
         return dict(LENGTH_FAULTS)
 

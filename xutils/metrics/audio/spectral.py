@@ -114,6 +114,7 @@ class STFTDistance(ClipMean):
 
     sample_rate: int
 
+    higher_is_better = False
     _score = staticmethod(_stft_distance)
     _score_options = ("sample_rate",)
     _on_silence = SILENT_CLIPS

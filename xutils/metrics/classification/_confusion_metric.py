@@ -98,6 +98,7 @@ class AveragedScore(ConfusionMetric):
     classes: tuple[int | str, ...] | None = field(default=None, kw_only=True)
     average: str | None = field(default="auto", metadata={READ_AS: "macro"})
 
+    higher_is_better = True
     result_bounds = FRACTION
     _is_strict = False
     _are_binary_scores_equal: ClassVar[bool] = False

@@ -88,6 +88,7 @@ class _AccuracyMetric(ClassificationMetric, SampleMean):
 
     threshold: float | None = field(default=None, kw_only=True)
 
+    higher_is_better = True
     is_fraction = True
 
     def faults(self) -> Mapping[str, str | None]:

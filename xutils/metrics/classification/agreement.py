@@ -194,6 +194,7 @@ class FleissKappa(Metric):
 
     num_classes: int
 
+    higher_is_better = True
     result_bounds = CORRELATION
 
     def check_options(self) -> None:

@@ -70,6 +70,7 @@ class BrierScore(_ProbabilityMetric, SampleMean):
     {'brier': 0.125}
     """
 
+    higher_is_better = False
     result_bounds = (0.0, 2.0)
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
@@ -176,6 +177,7 @@ class CalibrationError(_BinnedCalibration):
 
     norm: str = "l1"
 
+    higher_is_better = False
     noise_inflates_result = True
 
     def check_options(self) -> None:

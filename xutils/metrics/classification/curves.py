@@ -35,6 +35,7 @@ class _AreaMetric(ThresholdMetric):
     average: str | None = "macro"
     classes: tuple[int | str, ...] | None = field(default=None, kw_only=True)
 
+    higher_is_better = True
     result_bounds = FRACTION
 
     def check_options(self) -> None:

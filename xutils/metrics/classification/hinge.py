@@ -34,6 +34,7 @@ class HingeLoss(ClassificationMetric, SampleMean):
 
     squared: bool = field(default=False, kw_only=True)
 
+    higher_is_better = False
     result_bounds = NOT_NEGATIVE
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:

@@ -88,6 +88,7 @@ class CoverageError(_LabelRanking):
     {'coverage': 3.0}
     """
 
+    higher_is_better = False
     result_bounds = NOT_NEGATIVE
 
     def _score_rows(self, ops: Kernels, scores: Array, true: Array, false: Array) -> Array:
@@ -116,6 +117,7 @@ class LabelRankingAveragePrecision(_LabelRanking):
     0.8333
     """
 
+    higher_is_better = True
     is_fraction = True
 
     def _score_rows(self, ops: Kernels, scores: Array, true: Array, false: Array) -> Array:
@@ -144,6 +146,7 @@ class LabelRankingLoss(_LabelRanking):
     {'ranking': 0.5}
     """
 
+    higher_is_better = False
     is_fraction = True
 
     def _score_rows(self, ops: Kernels, scores: Array, true: Array, false: Array) -> Array:

@@ -137,6 +137,8 @@ class LogLossMetric(ClassificationMetric, SampleMean):
     _: KW_ONLY
     from_logits: bool | None = field(default=None, metadata={READ_AS: True})
 
+    higher_is_better = False
+
     def check_options(self) -> None:
         super().check_options()
         object.__setattr__(self, "from_logits", checked_from_logits(self.from_logits))

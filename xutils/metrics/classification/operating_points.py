@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
 from xutils._engine import built_in
-from xutils._util import InputError, check_positive, check_range, tree_map
+from xutils._util import Direction, InputError, check_positive, check_range, tree_map
 from xutils.backend import Array, Kernels
 from xutils.metrics._common.bounds import FRACTION, MIN_TAIL_SAMPLES, ResultBounds
 from xutils.metrics._common.class_names import by_name, check_as_keys
@@ -32,10 +32,15 @@ class _OperatingPoint(ThresholdMetric):
     result_is_smooth = False
     _name: ClassVar[str]
     _needs_negatives: ClassVar[bool] = True
+    _is_error: ClassVar[bool] = False
 
     def check_options(self) -> None:
         super().check_options()
         check_as_keys(self.names or ())
+
+    @property
+    def higher_is_better(self) -> Direction:
+        return {self._name: not self._is_error} if self.details else not self._is_error
 
     @property
     def result_bounds(self) -> ResultBounds:
@@ -106,6 +111,7 @@ class EER(_OperatingPoint):
     """
 
     _name = "eer"
+    _is_error = True
 
     def _point(self, ops: Kernels, curve: Curve) -> tuple[Array, Array]:
         xp, alarms = ops.xp, curve.false_positive_rate()
@@ -146,6 +152,7 @@ class MinDCF(_OperatingPoint):
     false_alarm_cost: float = 1.0
 
     _name = "min_dcf"
+    _is_error = True
     _is_strict = False
 
     def check_options(self) -> None:
@@ -324,6 +331,7 @@ class LogAUC(ThresholdMetric):
     fpr_range: tuple[float, float] = (0.001, 0.1)
     num_classes: int | None = field(default=None, kw_only=True)
 
+    higher_is_better = True
     result_bounds = FRACTION
 
     def check_options(self) -> None:

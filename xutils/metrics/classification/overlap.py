@@ -179,6 +179,7 @@ class GeneralizedDice(SampleMean, ConfusionMetric):
 
     classes: tuple[int | str, ...] | None = field(default=None, kw_only=True)
 
+    higher_is_better = True
     is_fraction = True
 
     def check_options(self) -> None:

@@ -41,6 +41,8 @@ class ContingencyMetric(ClusterMetric):
 
     num_classes: int
 
+    higher_is_better = True
+
     def check_options(self) -> None:
         super().check_options()
         check_integer("num_classes", self.num_classes)

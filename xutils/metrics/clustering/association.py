@@ -41,6 +41,7 @@ class Association(ContingencyMetric):
     _: KW_ONLY
     bias_correction: bool = False
 
+    higher_is_better = None  # type: ignore[assignment]
     result_bounds = FRACTION
     noise_inflates_result = True
 

@@ -121,6 +121,8 @@ class CalinskiHarabasz(_Separation):
     50.0
     """
 
+    higher_is_better = True
+
     def _score(self, ops: Kernels, stats: _ClusterStats) -> Array:
         xp, size, k = ops.xp, ops.xp.sum(stats.sizes), count_nonzero(ops.xp, stats.sizes)
         center = xp.sum(stats.sizes[:, None] * stats.centroids, axis=0, keepdims=True) / size
@@ -149,6 +151,8 @@ class DaviesBouldin(_Separation):
     0.2
     """
 
+    higher_is_better = False
+
     def _score(self, ops: Kernels, stats: _ClusterStats) -> Array:
         xp, distances = ops.xp, ops.xp.sqrt(stats.squares)
         total = ops.segment_sum(stats.weights * distances, stats.cluster, self.num_clusters)
@@ -176,6 +180,7 @@ class DunnIndex(_Separation):
     10.0
     """
 
+    higher_is_better = True
     result_is_extreme = True
 
     def _score(self, ops: Kernels, stats: _ClusterStats) -> Array:

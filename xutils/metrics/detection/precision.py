@@ -50,6 +50,7 @@ class _InstanceAP(Metric):
     iou_thresholds: tuple[float, ...] = _THRESHOLDS
     max_detections: tuple[int, ...] = (1, 10, 100)
 
+    higher_is_better = True
     measures_on_host = True
     result_bounds = FRACTION
     result_is_smooth = False

@@ -34,6 +34,8 @@ class _FeatureDistance(Metric):
 
     num_features: int
 
+    higher_is_better = False
+
     def check_options(self) -> None:
         check_integer("num_features", self.num_features)
 
@@ -200,6 +202,7 @@ class InceptionScore(Metric):
     _: KW_ONLY
     from_logits: bool | None = field(default=None, metadata={READ_AS: True})
 
+    higher_is_better = True
     result_bounds = AT_LEAST_ONE
 
     def check_options(self) -> None:

@@ -324,6 +324,8 @@ class _ImageMean(SampleMean):
     crop: int = 0
     quantize: bool = False
 
+    higher_is_better = True
+
     def check_options(self) -> None:
         PixelOptions(*self._options()).check()
 

@@ -4,6 +4,7 @@ import math
 import numbers
 from collections.abc import Mapping
 from dataclasses import KW_ONLY
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,7 @@ class SurfaceDistance(SampleMean):
     classes: tuple[int, ...] | None = None
     penalty: float = math.inf
 
+    higher_is_better = MappingProxyType({key: key == "surface_dice" for key in _KEYS})
     measures_on_host = True
     result_bounds = dict.fromkeys(_KEYS, NOT_NEGATIVE) | {"surface_dice": FRACTION}
 

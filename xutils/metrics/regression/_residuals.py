@@ -10,6 +10,7 @@ from xutils.metrics._common.bounds import NOT_NEGATIVE
 class MeanError(SampleMean):
     """Base of the metrics that average a non-negative error over all elements."""
 
+    higher_is_better = False
     result_bounds = NOT_NEGATIVE
 
 

@@ -21,6 +21,7 @@ from xutils.metrics.regression._per_output import PerOutput, variance_or_nan
 class _MomentCorrelation(PerOutput):
     """Base of the correlations that keep the moments of `pred` (variable 0) and `target` (1)."""
 
+    higher_is_better = True
     result_bounds = CORRELATION
 
     def measure(self, batch: Batch, pred: Array, target: Array) -> Mapping[str, Any]:
@@ -88,6 +89,7 @@ class _RankCorrelation(PerOutput):
     _: KW_ONLY
     capacity: int | None = None
 
+    higher_is_better = True
     result_bounds = CORRELATION
 
     def fields(self) -> Mapping[str, kinds.Kind]:

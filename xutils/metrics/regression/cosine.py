@@ -50,6 +50,7 @@ class CosineSimilarity(SampleMean):
     0.3
     """
 
+    higher_is_better = True
     result_bounds = CORRELATION
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:

@@ -42,6 +42,7 @@ class CRPS(SampleMean):
     {'crps': 0.5}
     """
 
+    higher_is_better = False
     result_bounds = NOT_NEGATIVE
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
@@ -75,6 +76,8 @@ class _Divergence(SampleMean):
     _: KW_ONLY
     from_logits: bool = False
     log_target: bool = False
+
+    higher_is_better = False
 
     def faults(self) -> Mapping[str, str | None]:
         message = (

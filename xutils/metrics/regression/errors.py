@@ -176,6 +176,7 @@ class MinkowskiDistance(Metric):
 
     p: float
 
+    higher_is_better = False
     result_bounds = NOT_NEGATIVE
 
     def check_options(self) -> None:

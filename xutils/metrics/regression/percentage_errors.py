@@ -72,6 +72,7 @@ class WeightedMAPE(Metric):
     {'wmape': 0.5}
     """
 
+    higher_is_better = False
     result_bounds = NOT_NEGATIVE
 
     def fields(self) -> Mapping[str, kinds.Kind]:

@@ -50,6 +50,7 @@ class ExplainedVariance(_ErrorMoments):
     0.9167
     """
 
+    higher_is_better = True
     result_bounds = AT_MOST_ONE
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
@@ -73,6 +74,7 @@ class R2(_ErrorMoments):
     0.875
     """
 
+    higher_is_better = True
     result_bounds = AT_MOST_ONE
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
@@ -103,6 +105,7 @@ class NormalizedRMSE(_ErrorMoments):
     _: KW_ONLY
     by: str = "mean"
 
+    higher_is_better = False
     result_bounds = NOT_NEGATIVE
 
     def check_options(self) -> None:

@@ -78,6 +78,7 @@ class QueryMean(SampleMean):
     ties: str = "mean"
     retrieved_above: float | None = None
 
+    higher_is_better = True
     is_fraction = True
     _is_graded: ClassVar[bool] = False
 
@@ -420,6 +421,8 @@ class FallOut(_RequiredCutoff):
     >>> evaluator.compute()
     {'fall_out': 0.5}
     """
+
+    higher_is_better = False
 
     def _rank_terms(self, xp: Any, ranked: Ranked) -> Array:
         return xp.where(ranked.ranks <= ranked.through, 1 - ranked.expected_gain(xp), 0.0)

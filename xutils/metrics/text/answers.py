@@ -53,6 +53,7 @@ class SQuAD(SampleMean):
     unanswerable: bool = False
     tokenize: str | None = field(default=None, metadata={READ_AS: "ascii"})
 
+    higher_is_better = True
     measures_on_host = True
     is_fraction = True
 

@@ -66,6 +66,7 @@ class EntityF1(CorpusMetric):
     scheme: str | None = None
     types: tuple[str, ...] = ()
 
+    higher_is_better = True
     measures_on_host = True
     result_bounds = FRACTION
     _is_strict = False

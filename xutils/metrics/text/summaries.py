@@ -57,6 +57,7 @@ class ROUGE(SampleMean):
         default=None, metadata={READ_AS: "ascii"}
     )
 
+    higher_is_better = True
     measures_on_host = True
     is_fraction = True
 

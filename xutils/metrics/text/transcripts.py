@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
 from xutils._engine import READ_AS, Ambiguity, Batch, built_in
-from xutils._util import InputError, check_choice, require
+from xutils._util import Direction, InputError, check_choice, require
 from xutils.backend import Array
 from xutils.metrics._common.bounds import FRACTION, NOT_NEGATIVE, ResultBounds
 from xutils.metrics._common.corpus import CorpusMetric
@@ -48,6 +48,12 @@ class _ErrorRate(CorpusMetric):
         require("rapidfuzz", "text")
         if self.normalize is not None and not callable(self.normalize):
             raise InputError(f"normalize must be a function, as str.lower is: {self.normalize!r}")
+
+    @property
+    def higher_is_better(self) -> Direction:
+        if not self.details:
+            return False
+        return {key: key in ("wip", "hits") for key in self.result_keys() or ()}
 
     @property
     def result_bounds(self) -> ResultBounds:

@@ -108,6 +108,7 @@ class BLEU(_Translation):
     _: KW_ONLY
     lowercase: bool = False
 
+    higher_is_better = True
     result_bounds = PERCENTAGE
 
     def check_options(self) -> None:
@@ -186,6 +187,7 @@ class ChrF(_Translation):
     lowercase: bool = False
     tokenize: str | None = field(default=None, metadata={READ_AS: "whitespace"})
 
+    higher_is_better = True
     result_bounds = PERCENTAGE
 
     def check_options(self) -> None:
@@ -285,6 +287,7 @@ class TER(_Translation):
     case_sensitive: bool = False
     tokenize: str | None = field(default=None, metadata={READ_AS: "tercom"})
 
+    higher_is_better = False
     result_bounds = NOT_NEGATIVE
 
     def check_options(self) -> None:

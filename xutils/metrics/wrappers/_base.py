@@ -35,6 +35,7 @@ class Wrapper(Metric):
 
     metric: Metric
 
+    higher_is_better = _inner_tag("higher_is_better")
     measures_on_host = _inner_tag("measures_on_host")
     noise_inflates_result = _inner_tag("noise_inflates_result")
     result_is_smooth = _inner_tag("result_is_smooth")

@@ -1,6 +1,7 @@
 """Group fairness: how far a metric differs between the slices of the data."""
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 from xutils._engine import built_in
@@ -31,6 +32,7 @@ class Disparity(ByGroup):
     {'recall/ratio': 0.5, 'recall/gap': 0.5}
     """
 
+    higher_is_better = MappingProxyType({"ratio": True, "gap": False})
     noise_inflates_result = True
 
     @property

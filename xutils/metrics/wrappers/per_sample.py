@@ -101,6 +101,7 @@ class PerSample(ByRow):
     _: KW_ONLY
     capacity: int | None = None
 
+    higher_is_better = None
     result_is_ragged = True
     _takes = (SampleMean, CorpusMetric)
     _otherwise = "use it without PerSample"
