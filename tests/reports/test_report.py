@@ -196,3 +196,19 @@ def test_bad_class_names_are_explained(names, metrics, axis, message):
     report = xu.Report({"f1": np.ones(3), "f1/macro": 1.0, "matrix": np.eye(3)})
     with pytest.raises((ValueError, TypeError), match=message):
         report.with_class_names(names, *metrics, axis=axis)
+
+
+def test_a_report_knows_which_way_each_result_is_better():
+    metrics = {
+        "acc": M.Bootstrap(M.Accuracy()),
+        "acc/loss": M.Grouped(M.CrossEntropy(), 2),
+        "gap": M.Disparity(M.Accuracy(), 2),
+        "matrix": M.ConfusionMatrix(3),
+    }
+    evaluator = xu.Evaluator(metrics)
+    evaluator.update(np.eye(3)[[0, 1, 2, 2]] * 3, [0, 1, 2, 1], group=[0, 0, 1, 1])
+    report = evaluator.compute().with_class_names(["en", "de"], "acc/loss").with_prefix("val")
+    report = pickle.loads(pickle.dumps(report))
+    expected = {"acc": True, "acc/low": True, "acc/std_error": None, "acc/loss/de": False}
+    expected |= {"gap/ratio": True, "gap/gap": False, "matrix": None, "absent": None}
+    assert {name: report.higher_is_better(f"val/{name}") for name in expected} == expected

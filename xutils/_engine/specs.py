@@ -80,6 +80,8 @@ class WrapperSpec:
     """Whether the result's samples are other than all rows of the batches."""
     has_own_rows: bool = False
     """Whether the rows may differ between systems, as retrieved documents do."""
+    level: float | None = None
+    """The confidence of the result's intervals, if it has any."""
     not_compared: str | None = None
     """The error with which `compare` refuses the metric."""
     stays_outermost: bool = False

@@ -1,6 +1,8 @@
 """Turns a store into a `Report`."""
 
+from collections.abc import Mapping
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from xutils._comm import Communicator
 from xutils._engine import (
     SLICE_SIZES,
     Fields,
+    Metric,
     Plan,
     describe,
     drop_ambiguous_votes,
@@ -65,7 +68,14 @@ def report_of_batch(plans: dict[str, Plan], alone: Store, before: Store) -> Repo
 def _outcome(plan: Plan, saved: Fields, resamples: int | None) -> Outcome:
     spec = plan.wrapping
     result, pairing = spec.finish(plan, saved, resamples)
-    slicing = slicing_of(plan, saved)
+    direction = cast(Metric, plan.metric).higher_is_better
     return Outcome(
-        describe(plan.metric), result, pairing, slicing, spec.has_own_rows, spec.not_compared
+        describe(plan.metric),
+        result,
+        pairing,
+        slicing_of(plan, saved),
+        spec.has_own_rows,
+        spec.not_compared,
+        dict(direction) if isinstance(direction, Mapping) else direction,  # a dict pickles
+        spec.level,
     )

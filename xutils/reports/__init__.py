@@ -7,7 +7,7 @@ from xutils._util import publish
 from xutils.reports._compare import check_same_metrics, compare
 from xutils.reports._outcome import Outcome, Pairing
 from xutils.reports._report import Report, build_report
-from xutils.reports._results import Result, is_under, results_of, shape_of
+from xutils.reports._results import Result, direction_among, is_under, results_of, shape_of
 from xutils.reports._slices import Slicing
 from xutils.reports._systems import System, result_grid
 from xutils.reports._table import table

@@ -16,8 +16,8 @@ def by_class_name(
     class_names: Iterable[object],
     metrics: Sequence[str],
     axis: int | None,
-) -> tuple[dict[str, Any], Slices]:
-    """Return the report's entries with arrays split by class, and the updated `Slices`."""
+) -> tuple[list[Result], Slices]:
+    """Return the report's results with arrays split by class, and the updated `Slices`."""
     names, results = _validate_names(class_names), results_of(report)
     arrays = [result.name for result in results if result.shape]
     if not metrics:
@@ -47,7 +47,7 @@ def by_class_name(
                 f"{list(result.entries())} would be read as {kind}: rename one of these classes, "
                 "for example with a capital letter"
             )
-    return dict(entries), slices
+    return named, slices
 
 
 def _slices_of(result: Result, slices: Slices, names: list[str], axis: int | None) -> Slices:
@@ -93,7 +93,9 @@ def _split(result: Result, names: list[str], axis: int | None) -> list[Result]:
 
     return [
         result.renamed(
-            join_name(result.name, name), {key: of_class(x, i) for key, x in result.parts.items()}
+            join_name(result.name, name),
+            {key: of_class(x, i) for key, x in result.parts.items()},
+            result.origin.taken(shape, (*[slice(None)] * (axis % len(shape)), i)),
         )
         for i, name in enumerate(names)
     ]

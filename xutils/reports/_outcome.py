@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xutils._statistics import with_intervals
-from xutils._util import tree_map
+from xutils._util import Direction, tree_map
 from xutils.backend import Array, host
 from xutils.reports._slices import Slicing
 
@@ -42,6 +42,9 @@ class Outcome:
     """Whether the rows may differ between systems, as retrieved documents do."""
     not_compared: str | None
     """The error message, if `compare` must refuse this metric."""
+    higher_is_better: Direction = None
+    level: float | None = None
+    """The confidence of the result's intervals, if it has any."""
 
     def reported(self) -> Any:
         """Return the result as a report shows it, with confidence intervals under a bootstrap."""

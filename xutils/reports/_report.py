@@ -12,6 +12,7 @@ from xutils._util import flatten_names, tree_map
 from xutils.reports._class_names import by_class_name
 from xutils.reports._outcome import Outcome
 from xutils.reports._printing import format_report
+from xutils.reports._results import Origin, closest_parent, direction_among, results_of
 from xutils.reports._slices import Slices, Slicing, samples_of, slices_in
 
 
@@ -34,6 +35,21 @@ class Report(dict[str, Any]):
 
     __slices__ = cast(Slices, MappingProxyType({}))
     __outcomes__ = cast(Mapping[str, Outcome], MappingProxyType({}))
+    __origins__ = cast(Mapping[str, Origin], MappingProxyType({}))
+
+    def higher_is_better(self, name: str) -> bool | None:
+        """Look up the tag of the metric that gave a result.
+
+        Args:
+            name: The result's name, such as "acc" or "acc/value".
+
+        Returns:
+            None if the metric has no direction, or if the report is not of a whole evaluation.
+        """
+        if (renamed := closest_parent(name, self.__origins__)) is not None:
+            name = self.__origins__[renamed].name + name[len(renamed) :]
+        tags = {metric: own.higher_is_better for metric, own in self.__outcomes__.items()}
+        return direction_among(tags, name)
 
     def scalars(self) -> dict[str, float]:
         """Flatten the report to single numbers, as loggers expect.
@@ -58,7 +74,8 @@ class Report(dict[str, Any]):
         """
         prefix += "/" if prefix[-1:].isalnum() else ""
         slices = {prefix + name: info for name, info in self.__slices__.items()}
-        return self._with({prefix + name: value for name, value in self.items()}, slices)
+        origins = {prefix + result.name: result.origin for result in results_of(self)}
+        return self._with({prefix + name: value for name, value in self.items()}, slices, origins)
 
     def with_class_names(
         self, names: Iterable[object], *metrics: str, axis: int | None = None
@@ -79,7 +96,9 @@ class Report(dict[str, Any]):
         >>> Report({"f1": np.array([0.5, 1.0])}).with_class_names(["cat", "dog"], "f1")
         {'f1/cat': 0.5, 'f1/dog': 1.0}
         """
-        return self._with(*by_class_name(self, self.__slices__, names, metrics, axis))
+        results, slices = by_class_name(self, self.__slices__, names, metrics, axis)
+        entries = {name: x for result in results for name, x in result.entries().items()}
+        return self._with(entries, slices, {result.name: result.origin for result in results})
 
     def to_json(self, *, indent: int | None = None) -> str:
         """Serialize the report as standard JSON.
@@ -96,9 +115,11 @@ class Report(dict[str, Any]):
     def __str__(self) -> str:
         return format_report(self, samples_of(self, self))
 
-    def _with(self, entries: Mapping[str, Any], slices: Slices) -> "Report":
+    def _with(
+        self, entries: Mapping[str, Any], slices: Slices, origins: dict[str, Origin]
+    ) -> "Report":
         report = Report(entries)
-        vars(report).update(vars(self), __slices__=slices)
+        vars(report).update(vars(self), __slices__=slices, __origins__=origins)
         return report
 
 

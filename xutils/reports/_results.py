@@ -2,11 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Container, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
-from xutils._util import pluralize
+import numpy as np
+
+from xutils._util import Direction, direction_at, pluralize
 
 _UNCERTAINTY_KEYS = ("low", "high", "std_error", "p_value", "undefined")
 _SERIES = (
@@ -18,12 +20,26 @@ _SERIES = (
 """Sets of keys whose arrays are indexed by a curve's points or by samples, never by class."""
 
 
+class Origin(NamedTuple):
+    """Where a result came from, before a report's `with_` methods renamed or split it."""
+
+    name: str
+    positions: Any = None
+    """The flat index in the original array of each number. None if the array was not split."""
+
+    def taken(self, shape: tuple[int, ...], index: Any) -> "Origin":
+        """Return the origin of `array[index]`, where the array has `shape`."""
+        whole = np.arange(math.prod(shape)) if self.positions is None else self.positions
+        return Origin(self.name, whole.reshape(shape)[index])
+
+
 @dataclass(frozen=True)
 class Result:
     """The entries named `stem` plus a key of `parts`. An ungrouped entry has the key ""."""
 
     stem: str
     parts: Mapping[str, Any]
+    origin: Origin = field(default_factory=lambda: Origin(""))
 
     @property
     def name(self) -> str:
@@ -56,15 +72,18 @@ class Result:
     def entries(self) -> dict[str, Any]:
         return {self.stem + key: value for key, value in self.parts.items()}
 
-    def renamed(self, name: str, parts: Mapping[str, Any]) -> "Result":
-        return Result(name if "" in parts else f"{name}/", parts)
+    def renamed(self, name: str, parts: Mapping[str, Any], origin: Any = None) -> "Result":
+        return Result(name if "" in parts else f"{name}/", parts, origin or self.origin)
 
     def elements(self) -> Iterator["Result"]:
         """Yield a scalar result for each element of the arrays, named as by `Report.scalars`."""
         parts = {key: x.tolist() if hasattr(x, "tolist") else x for key, x in self.parts.items()}
-        for index in itertools.product(*map(range, self.shape)):
+        shape = self.shape
+        origin = self.origin.taken(shape, ...)
+        for index in itertools.product(*map(range, shape)):
             name = join_name(self.name, *map(str, index))
-            yield self.renamed(name, {key: _element_at(x, index) for key, x in parts.items()})
+            own = {key: _element_at(x, index) for key, x in parts.items()}
+            yield self.renamed(name, own, origin.taken(shape, index))
 
 
 def results_of(flat: Mapping[str, Any]) -> list[Result]:
@@ -82,7 +101,8 @@ def results_of(flat: Mapping[str, Any]) -> list[Result]:
             results[stem, True] = Result(stem, grouped[stem])
         else:
             results[name, False] = Result(name, {"": value})
-    return list(results.values())
+    origins = getattr(flat, "__origins__", {})
+    return [replace(x, origin=origins.get(x.name, Origin(x.name))) for x in results.values()]
 
 
 def expandable(results: list[Result], limit: Callable[[Result], int]) -> list[bool]:
@@ -118,6 +138,21 @@ def shape_of(value: Any) -> tuple[int, ...]:
 def is_under(name: str, metric: str) -> bool:
     """Whether `name` is `metric` itself or a result nested under it."""
     return name == metric or name.startswith(f"{metric}/")
+
+
+def closest_parent(name: str, names: Container[str]) -> str | None:
+    """Find the longest of `names` that is `name` itself, or that `name` is nested under."""
+    while name and name not in names:
+        name = name.rpartition("/")[0]
+    return name if name in names else None
+
+
+def direction_among(tags: Mapping[str, Direction], name: str) -> bool | None:
+    """Tell whether higher is better for an entry such as "acc/top1", given each metric's tag."""
+    metric = closest_parent(name, tags)
+    if metric is None or name[len(metric) :].endswith(("/std_error", "/undefined")):
+        return None
+    return direction_at(tags[metric], name[len(metric) :])
 
 
 def join_name(name: str, *keys: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from xutils._util import flatten_names
-from xutils.reports._results import join_name, results_of
+from xutils.reports._results import closest_parent, join_name, results_of
 
 Slices = dict[str, tuple[str, int, int | None]]
 """Maps the name prefix of a slice's results to (metric, slice index, sample count or None)."""
@@ -50,12 +50,10 @@ def samples_of(report: Any, names: Iterable[str]) -> int | None:
     chosen: dict[str, dict[int, int | None]] = defaultdict(dict)
     has_whole = False
     for name in names:
-        while name and name not in slices:
-            name = name.rpartition("/")[0]
-        if name not in slices:  # the result covers all samples
+        if (parent := closest_parent(name, slices)) is None:  # the result covers all samples
             has_whole = True
             continue
-        metric, index, count = slices[name]
+        metric, index, count = slices[parent]
         if index == UNCOUNTED:
             return None
         chosen[metric][index] = count

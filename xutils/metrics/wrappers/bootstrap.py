@@ -154,6 +154,7 @@ class Bootstrap(Wrapper):
             before_sync=buckets.before_sync,
             finish=resampler,
             pure_form_needs={"unit": _NEEDS_UNIT},
+            level=self.level,
             not_compared=None,
         )
 

@@ -71,7 +71,9 @@ class Interval(ByRow):
         return dataclasses.replace(inner, refused={**inner.refused, **refused})
 
     def _wrapper_spec(self) -> WrapperSpec:
-        return dataclasses.replace(super()._wrapper_spec(), not_compared=_NOT_PAIRED)
+        return dataclasses.replace(
+            super()._wrapper_spec(), level=self.level, not_compared=_NOT_PAIRED
+        )
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         own = {**limits_of_moments("means"), **ProportionDetector(self.metric).counters()}
