@@ -24,6 +24,7 @@ _WEIGHTS = (0, 1, 0, 2, 1, 0, 3)
 _CURES = {
     "in place": "Write `x = x - y` for `x -= y`, and copy a list before you change it.",
     "bounds": "Correct the formula, result_bounds, or is_fraction, which bounds each row's value.",
+    "direction": "Key higher_is_better by the keys of the result, or make it True or False.",
     "backend": "Use batch.xp in place of one library's functions, and xp.where in place of if; in "
     'mean_of, use operators. If the metric is for one framework, pass backends=["torch"], say.',
     "splitting": "Compute each sample's values from its row alone, and let the kinds reduce them.",
@@ -52,7 +53,8 @@ def check_metric(
     batches, or when states are merged, saved or pickled. A mask must equal dropping rows, even if
     those hold NaN. Integer weights must equal repeating rows. Half precision, and integers of 8 or
     16 bits, must equal the same values in a wider dtype. Results must lie within `result_bounds`,
-    and no input or state may be changed in place. The formula itself is not checked.
+    and have the keys that `higher_is_better` names. No input or state may be changed in place. The
+    formula itself is not checked.
 
     Any input or extra whose length equals the number of rows is split by row. So if an extra is
     for the whole batch, such as a cost for each class, pass a different number of rows.
@@ -180,6 +182,10 @@ class _Runner:
                 is_score = not name.endswith(("/std_error", "/undefined", "/id"))
                 if is_score and not self.is_close(name, x, np.clip(x, *ends)):
                     raise self.failure("bounds", f"{name} is {x}, which is outside {ends}")
+        direction = self.metric.higher_is_better
+        for key in direction if isinstance(direction, Mapping) else ():
+            if not any(key in name.split("/")[1:] for name in result):
+                raise self.failure("direction", f"the key {key!r} is not in {list(result)}")
         return result
 
     def result(self, *batches: Inputs) -> Inputs:

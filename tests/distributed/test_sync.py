@@ -63,6 +63,13 @@ def test_a_process_with_no_batch_learns_the_keys_of_a_loss(job_of, engine):
         np.testing.assert_equal(dict(report), expected)
 
 
+def test_the_keys_of_a_function_sync_and_must_be_the_same_on_all_processes(pair):
+    for report, refusal in pair[programs.function_keys]:
+        assert (report["arrays/square"], report["each/size/value"]) == (5, 3)
+        assert report["each/hit/low"] == pytest.approx(0.025**0.5)  # two of two, exactly
+        assert refusal.matches(ValueError, "keys (hit) for some samples and the keys (hit, size)")
+
+
 @pytest.mark.parametrize(
     ("case", "phrase"),
     [

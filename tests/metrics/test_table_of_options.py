@@ -16,6 +16,8 @@ from tests.metrics.table import TABLE
 
 ROWS = [*TABLE, *HOST_TABLE]
 NOT_OPTIONS = {"metric", "function", "options"}
+# These options only set a tag, which test_directions.py checks.
+TAGS = {"Mean": {"higher_is_better"}, "MeanOf": {"direction"}}
 # These options set the shape of the inputs, so every error about a shape must name them.
 SHAPE_OPTIONS = {"num_classes", "num_features", "num_outputs", "threshold"}
 
@@ -212,7 +214,10 @@ TRIALS = {
     "ignore_index": [
         Trial(-1, each_input(lambda x: np.concatenate([0 * x[:1] - 1, x[1:]]), "target"))
     ],
-    "keys": [Trial(("kl",), each_input(lambda values: {"kl": values}, "loss", "grad_norm"))],
+    "keys": [
+        Trial(("kl",), each_input(lambda values: {"kl": values}, "loss", "grad_norm")),
+        Trial(("kl",), beside={"function": lambda pred, target, lengths: {"kl": pred}}),
+    ],
     "lowercase": [Trial(True, as_texts("A b c d e", "a b c d e"))],
     "luma": [Trial(True, made_by(makers.images(3, 161, 161), samples=1), {"channel_axis": -3})],
     "multichannel": [Trial(True, made_by(makers.noisy((2, 3, 40))))],
@@ -303,6 +308,7 @@ def has_effect_in(trial, row, option):
 def test_no_option_is_accepted_and_then_ignored(cls):
     """In each row an option has an effect or is refused by name, and in some row it has one."""
     options = {f.name for f in dataclasses.fields(cls) if f.name[0] != "_"} - NOT_OPTIONS
+    options -= TAGS.get(cls.__name__, set())
     with_effect = set()
     for row in [row for row in ROWS if type(row.metric) is cls]:
         inputs = row.inputs()

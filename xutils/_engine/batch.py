@@ -69,7 +69,7 @@ class Batch:
         self.like: Array = None  # an array on the state's device
         self.rows: int | None = None  # this and `updates` are as in `Extent`
         self.updates = 1
-        self.derived: Array = None  # what `InputSpec.derive` gave
+        self.derived: Any = None  # what `InputSpec.derive` gave
         self.can_wait = True  # cleared if joining batches would change more than shapes show
 
     def skip(self, where: Array) -> None:

@@ -13,11 +13,12 @@ from xutils._engine.kinds.samples import Collected
 from xutils._engine.memo import Memo
 from xutils._engine.plan import Plan
 from xutils._engine.reducing import Measured
+from xutils._engine.schema import KEY_SET
 from xutils._util import InputError, is_array, tree_leaves, tree_map
 from xutils.backend import Array, Kernels
 
 
-def derive(plan: Plan, ops: Kernels, routed: Inputs, is_shared: bool) -> Array:
+def derive(plan: Plan, ops: Kernels, routed: Inputs, is_shared: bool) -> Any:
     inputs = {route.name: routed[route.key] for route in plan.routes if route.key in routed}
     return plan.inputs.derive(ops, inputs, is_shared)  # type: ignore[misc]
 
@@ -62,6 +63,10 @@ def measure(
     if plan.inputs.has_user_measure:
         for name, own in values.items():
             _check_measured(name, own, plan.schema.kind_of(name), inputs)
+    if plan.inputs.has_function_keys and plan.inputs.with_keys is not None:
+        keys = {name.partition("/")[2] for name in values if "/" in name}
+        if keys:
+            batch.vote(KEY_SET + ", ".join(sorted(keys)), 0, 0)
 
     weighting = batch.weighting
     if weighting.weights is not None:

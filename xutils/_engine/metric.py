@@ -21,7 +21,7 @@ from xutils._engine.plan import Plan, plan_of, with_error_context
 from xutils._engine.schema import State
 from xutils._engine.specs import InputSpec, WrapperSpec
 from xutils._statistics import UNBOUNDED
-from xutils._util import Direction, InputError, documented
+from xutils._util import Direction, InputError, check_direction, documented
 from xutils.backend import Kernels
 
 # Attributes derived from the options, which are not pickled. Only old pickles have the last four.
@@ -322,7 +322,8 @@ class Metric:
         cls._has_user_result = not cls.result.__module__.startswith("xutils.")
         # A new formula, such as one minus the accuracy, may reverse a built-in metric's direction.
         owner = next(base for base in cls.__mro__ if "higher_is_better" in vars(base))
-        has_new_formula = not cls._is_library_class and not _FORMULA.isdisjoint(vars(cls))
+        users = [base for base in cls.__mro__ if not base.__module__.startswith("xutils.")]
+        has_new_formula = any(not _FORMULA.isdisjoint(vars(base)) for base in users)
         if has_new_formula and owner.__module__.startswith("xutils."):
             cls.higher_is_better = None  # type: ignore[assignment, method-assign]
         if cls._is_library_class:
@@ -342,6 +343,8 @@ class Metric:
                 raise InputError(message, type(self).__name__)
             object.__setattr__(self, option.name, value)
         with_error_context(self, "", self.check_options)
+        if not self._is_library_class:
+            with_error_context(self, "", check_direction, self.higher_is_better)
         other = self._canonical()
         plan = with_error_context(self, "", self._make_plan) if other is self else plan_of(other)
         object.__setattr__(self, "__plan__", plan)

@@ -159,7 +159,10 @@ def _run_stage(
 def _next_state(plan: Plan, fields: Fields, merged: Fields, dynamic_deltas: Fields) -> State:
     """Pack the updated fields. Only an `Evaluator` can add a field, or grow one in a trace."""
     if dynamic_deltas:
-        raise InputError("got a dict of values: name its keys, as in Loss(keys=('kl', 'ce'))")
+        raise InputError(
+            "got a dict of values: name its keys, as in Loss(keys=('kl', 'ce')) or "
+            "mean_of(function, keys=('em', 'f1'))"
+        )
     for name, field in merged.items():
         if plan.schema[name].grows and is_tracing(field["weight"]):
             raise InputError(

@@ -13,7 +13,7 @@ from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.samples import Collected
 from xutils._engine.kinds.totals import Faults
 from xutils._engine.kinds.votes import Ambiguity, Votes
-from xutils._engine.schema import Fields, Schema, State, pack
+from xutils._engine.schema import KEY_SET, Fields, Schema, State, pack
 from xutils._engine.specs import InputSpec, WrapperSpec
 from xutils._util import InputError, is_array, tree_leaves, tree_map, warn_caller
 from xutils.backend import Array, Kernels, arrays_for, host
@@ -150,7 +150,10 @@ class Plan:
     def schema_with(self, fields: Iterable[str]) -> Schema:
         """Extend the schema by the fields for the keys that occur in `fields`, as in "mean/kl"."""
         plan = self._with_found_keys(fields)
-        return self.schema if plan is self else Schema({**self.schema, **plan.schema})
+        if plan is self:
+            return self.schema
+        key_sets = {name: self.schema.kind_of(name) for name in _key_sets(fields)}
+        return Schema({**self.schema, **plan.schema, **key_sets})
 
     def merge_saved(self, *each: Fields) -> Fields:
         merged: Fields = {}
@@ -184,11 +187,8 @@ class Plan:
     def validated_totals(self, saved: Fields) -> tuple["Plan", Fields]:
         """Return the plan for the keys in `saved`, and its totals. Raise if there were faults."""
         ops, plan = host(), self._with_found_keys(saved)
-        without_key = [saved[name] for name in saved if name not in plan.schema]
-        if without_key and any(map(np.any, tree_leaves(without_key))):
-            raise InputError(
-                "got a dict in some batches and a single value in others: use a dict in all"
-            )
+        if plan is not self:
+            _check_same_keys(saved, plan.schema)
         with ops.ignore_float_errors():
             totals = plan.wrapping.read(plan.schema, ops, saved)
             for count, message in plan.fault_counts(ops, totals):
@@ -210,8 +210,36 @@ class Plan:
     def _with_found_keys(self, fields: Iterable[str]) -> "Plan":
         if (with_keys := self.inputs.with_keys) is None:
             return self
-        found = tuple(sorted({name.partition("/")[2] for name in fields if "/" in name}))
-        return plan_of(with_keys(found)) if found else self
+        keyed = [name for name in fields if "/" in name and not name.startswith(KEY_SET)]
+        found = tuple(sorted({name.partition("/")[2] for name in keyed}))
+        plan = plan_of(with_keys(found)) if found else self
+        # A bootstrap of a large state has fewer buckets, and so differs from the one that ran.
+        if found and any(plan.schema.get(name, own) != own for name, own in self.schema.items()):
+            raise InputError(f"has too large a state to find keys in the data: pass keys={found}")
+        return plan
+
+
+def _key_sets(fields: Iterable[str]) -> list[str]:
+    return sorted({name for name in fields if name.startswith(KEY_SET)})
+
+
+def _check_same_keys(saved: Fields, keyed: Schema) -> None:
+    """Raise if some batches gave no dict, or if a function's dicts had different keys."""
+    without_key = [field for name, field in saved.items() if name not in keyed]
+    if any(np.any(x["weight"] if isinstance(x, dict) else x) for x in without_key):
+        raise InputError(
+            "got a dict in some batches and a single value in others: use a dict in all"
+        )
+    sets = [name.removeprefix(KEY_SET) for name in _key_sets(saved)]
+    if len(sets) > 1:
+        raise InputError(different_keys(*[f"the keys ({keys})" for keys in sets[:2]]))
+
+
+def different_keys(one: str, other: str) -> str:
+    return (
+        f"the function gave {one} for some samples and {other} for others: give every key for "
+        "every sample, or make a metric with a mask of its own for each key"
+    )
 
 
 def plan_of(metric: Definition) -> Plan:

@@ -30,8 +30,8 @@ def reduce_batch(schema: Schema, measured: Measured, held: Fields) -> Fields:
     for name, values in (*measured.values.items(), *batch.rejected.items()):
         deltas[name] = delta_of(schema.kind_of(name), batch, values)
     for name, votes in batch.votes.items():
-        if name in schema:
-            deltas[name] = schema[name].delta(batch, votes)
+        if name in schema or "/" in name:
+            deltas[name] = schema.kind_of(name).delta(batch, votes)
     return deltas
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.samples import Collected
+from xutils._engine.kinds.votes import Votes
 from xutils._util import InputError, initial_value, migrate_state
 from xutils.backend import Array, Kernels
 
@@ -17,6 +18,14 @@ Fields = dict[str, Any]
 
 ByMetric = dict[str, Fields]
 
+KEY_SET = "votes_keys/"
+"""Starts the name of a field that records a batch's keys, as in "votes_keys/em, f1".
+
+The field holds zeros. Its name survives merging, syncing and saving, so `compute` can tell whether
+all batches had the same keys.
+"""
+_OF_KEY_SET = Votes()
+
 
 class Schema(dict[str, Kind]):
     """The kind of each field."""
@@ -24,6 +33,8 @@ class Schema(dict[str, Kind]):
     def kind_of(self, name: str) -> Kind:
         """Look up a field. A key found in the data, as in "mean/kl", has the kind of "mean"."""
         kind = self.get(name) or self.get(name.partition("/")[0])
+        if kind is None and name.startswith(KEY_SET):
+            return _OF_KEY_SET
         if kind is None:
             raise InputError(f"measure gave {name!r}, which fields() and faults() do not name")
         return kind

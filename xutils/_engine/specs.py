@@ -39,7 +39,7 @@ class InputSpec:
     """The extras that must not be ignored, with their errors. `.on(name=None)` allows an extra."""
     state_if_named: dict[str, str] = field(default_factory=dict)
     """The extras that need a source if another metric asks for them with `.on`, with the cures."""
-    derive: Callable[[Kernels, Inputs, bool], Array] | None = None
+    derive: Callable[[Kernels, Inputs, bool], Any] | None = None
     """Runs a user's function with the routes, to give `batch.derived`. It is told whether other
     metrics share its inputs."""
     complete: Callable[[Any, Inputs, Mapping[str, Source]], Inputs] | None = None
@@ -48,6 +48,9 @@ class InputSpec:
     """Whether two systems may have different targets for a sample, as lists of candidates do."""
     with_keys: Callable[[tuple[str, ...]], Any] | None = None
     """If an input may be a dict with unknown keys, this makes the metric for given keys."""
+    has_function_keys: bool = False
+    """Whether a user's function chooses the keys. All batches must then have the same keys, and a
+    key's counters are named after it, since its position is not known."""
     checked_counts: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """The shape of each `Counts` field whose indices come from a user's `measure`."""
 

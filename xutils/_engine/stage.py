@@ -13,6 +13,7 @@ from xutils._engine.measuring import derive, measure
 from xutils._engine.plan import Plan, for_each, with_error_context
 from xutils._engine.schema import ByMetric, Fields
 from xutils._engine.strings import Strings
+from xutils._util import tree_map
 from xutils.backend import Array, Kernels, has_masked_values
 
 
@@ -85,7 +86,8 @@ class Stage:
         for name, plan in self._deriving.items():
             values = with_error_context(plan.metric, name, derive, plan, ops, routed, self._shares)
             # The next function might write into the same array.
-            routed[plan.derived_key] = ops.copy(values) if len(self._deriving) > 1 else values
+            is_alone = len(self._deriving) == 1
+            routed[plan.derived_key] = values if is_alone else tree_map(ops.copy, values)
         return routed
 
     def _step(

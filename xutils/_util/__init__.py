@@ -4,7 +4,7 @@
 
 from xutils._util.caller import warn_caller
 from xutils._util.columns import aligned, aligned_lines
-from xutils._util.direction import Direction, direction_at
+from xutils._util.direction import Direction, check_direction, direction_at
 from xutils._util.docstrings import args_from, documented
 from xutils._util.extras import require
 from xutils._util.files import (

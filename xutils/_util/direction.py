@@ -2,8 +2,20 @@
 
 from collections.abc import Mapping
 
+from xutils._util.options import InputError
+
 Direction = bool | Mapping[str, bool | None] | None
 """The type of `Metric.higher_is_better`."""
+
+
+def check_direction(direction: object) -> None:
+    by_key = direction if isinstance(direction, Mapping) else {"": direction}
+    for key, flag in by_key.items():
+        if not (isinstance(key, str) and (flag is None or isinstance(flag, bool))):
+            raise InputError(
+                "higher_is_better must be True, False, None, or a dict of those by the result's "
+                f"keys, got {direction!r}"
+            )
 
 
 def direction_at(direction: Direction, path: str) -> bool | None:

@@ -162,6 +162,20 @@ def found_keys(process):
     return evaluator.compute(sync=True)
 
 
+def function_keys(process):
+    """The first process sees no batch. Then it sees a sample that lacks a key."""
+    each = M.mean_of_each(lambda sample: sample)
+    square = M.mean_of(lambda values: {"square": values**2}).on(values="x")
+    evaluator = xu.Evaluator({"each": M.Bootstrap(each), "arrays": square})
+    if process.rank:
+        samples = [{"hit": 1.0, "size": 2.0}, {"hit": 1.0, "size": 4.0}]
+        evaluator.update(values=samples, x=process.lib([1.0, 3.0]))
+    report = evaluator.compute(sync=True)
+    if not process.rank:
+        evaluator.update(values=[{"hit": 0.0}], x=process.lib([1.0]))
+    return report, attempt(evaluator.compute, sync=True)
+
+
 def bad_states(process):
     rank = process.rank
     labels = xu.Evaluator({"f1": M.F1(2)})
@@ -199,6 +213,7 @@ PROGRAMS = {
         named_samples,
         by_position,
         wide_sums,
+        function_keys,
         bad_states,
         evaluating,
     ],

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from xutils._engine import Ambiguity, Batch, Metric, SampleMean, Weighted
+from xutils._engine import Ambiguity, Batch, Metric, SampleMean, Weighted, plan_of
 from xutils._statistics import UNBOUNDED, Bounds
 from xutils._util import InputError
 from xutils.backend import Array, Kernels
@@ -52,9 +52,13 @@ class ProportionDetector:
 
     def __init__(self, metric: Metric) -> None:
         self._counters: dict[Any, str] = {}
+        self._is_by_name = plan_of(metric).inputs.has_function_keys
         if isinstance(metric, SampleMean) and metric.may_be_proportion and not metric.is_fraction:
             keys, fields = metric.result_keys() or (), metric.fields()
-            by_key: dict[Any, str] = {key: f"{_COUNTER}_{i}" for i, key in enumerate(keys)}
+            by_key: dict[Any, str] = {
+                key: _counter_of(key) if self._is_by_name else f"{_COUNTER}_{i}"
+                for i, key in enumerate(keys)
+            }
             for key, counter in (by_key or {None: _COUNTER}).items():
                 if _mean_field(key) in fields:  # a subclass may have replaced the field
                     self._counters[key] = counter
@@ -66,7 +70,11 @@ class ProportionDetector:
 
     def count(self, batch: Batch, measured: Mapping[str, Any]) -> None:
         """Count the non-binary values in `measured`, the output of `SampleMean.measure`."""
-        for key, counter in self._counters.items():
+        counters = self._counters
+        if self._is_by_name and None in counters:  # the data may show keys
+            keys = [name[len("mean/") :] for name in measured if name.startswith("mean/")]
+            counters = {**counters, **{key: _counter_of(key) for key in keys}}
+        for key, counter in counters.items():
             values = measured.get(_mean_field(key))
             values = values.values if isinstance(values, Weighted) else values
             values = batch.ops.asarray(values) if isinstance(values, list) else values
@@ -92,6 +100,10 @@ class ProportionDetector:
         ends = ends if from_mean is None else [from_mean(xp, end) for end in ends]
         low, high = [xp.where(num_other == 0, *pair) for pair in zip(ends, otherwise, strict=True)]
         return low, high
+
+
+def _counter_of(key: str) -> str:
+    return f"{_COUNTER}/{key}"
 
 
 def _mean_field(key: Any) -> str:

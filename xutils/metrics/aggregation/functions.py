@@ -2,8 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -11,17 +11,19 @@ from typing import Any
 import numpy as np
 
 from xutils._engine import (
+    RESULT_ONLY,
     Batch,
     InputSpec,
     Metric,
-    SampleMean,
+    different_keys,
     inputs_of,
     parameters_of,
     same_shape,
 )
-from xutils._util import InputError, documented, is_array
+from xutils._util import Direction, InputError, check_direction, documented, is_array
 from xutils.backend import Array, Kernels
 from xutils.metrics._common.host_samples import check_is_list, unmasked_rows
+from xutils.metrics.aggregation._keys import KeyedMean
 
 _POSITIONAL = ("values", "pred", "target")
 _TARGET = r"y|y_true|(\w+_)?(target|label|reference|ref|truth)s?|true|gold|gt|actual"
@@ -29,22 +31,32 @@ _PRED = r"y_(pred|score|proba?|hat)|(pred|hyp|candidate|estimate|output|logit|sc
 
 
 @dataclass(frozen=True)
-class _FunctionMean(SampleMean):
+class _FunctionMean(KeyedMean):
     """Base of the means of a function, whose signature determines the metric's inputs.
 
     Args:
         function: The function to average.
         options: The function's fixed keyword arguments, as `(name, value)` pairs.
+        keys: The keys of the function's dict, if they were stated.
+        direction: The tag `higher_is_better`, with pairs in place of a dict.
     """
 
     function: Callable[..., Any]
     options: tuple[tuple[str, Any], ...] = ()
+    _: KW_ONLY
+    keys: tuple[str, ...] | None = None
+    direction: Any = field(default=None, repr=False, metadata={RESULT_ONLY: True})
 
     may_be_proportion = True
     _is_swapped = False
     """Whether the function takes the target first. Only `update` raises, so that pickles open."""
 
+    @property
+    def higher_is_better(self) -> Direction:
+        return dict(self.direction) if isinstance(self.direction, tuple) else self.direction
+
     def check_options(self) -> None:
+        super().check_options()
         if isinstance(self.function, Metric):
             raise InputError("got a metric instead of a function: use that metric directly")
         names = " ".join([n for n in parameters_of(self.function) if n not in dict(self.options)])
@@ -62,6 +74,23 @@ class _FunctionMean(SampleMean):
                 inputs[name] = required[name]
         return inputs
 
+    def _input_spec(self) -> InputSpec:
+        return replace(super()._input_spec(), has_function_keys=True)
+
+    def _by_key(self, returned: Any, convert: Callable[[Any], Any]) -> Any:
+        """Convert what the function returned, or each entry if that is a dict."""
+        is_dict = isinstance(returned, Mapping)
+        entries = {str(key): returned[key] for key in returned} if is_dict else {}
+        if is_dict and not entries:
+            raise InputError("the function returned an empty dict: give every key for every sample")
+        if self.keys is not None and set(self.keys) != set(entries):
+            raise InputError(f"has keys={self.keys}, but the function gave {_form(returned)}")
+        for key, _ in self.direction if isinstance(self.direction, tuple) else ():
+            if key not in entries:
+                cause = f"higher_is_better has the key {key!r}"
+                raise InputError(f"{cause}, but the function gave {_form(returned)}")
+        return {key: convert(entries[key]) for key in entries} if is_dict else convert(returned)
+
     def _call(self, inputs: dict[str, Any]) -> Any:
         if self._is_swapped:
             cure = "pass `lambda pred, target: function(target, pred)` in its place"
@@ -75,7 +104,7 @@ class _FunctionMean(SampleMean):
 class MeanOf(_FunctionMean):
     """The mean of a function of whole arrays. Create it with `mean_of`."""
 
-    def per_sample(self, batch: Batch, **inputs: Array) -> Array:
+    def per_sample(self, batch: Batch, **inputs: Array) -> Any:
         has_own = batch.derived is None  # a subclass or another metric has called this method
         return self._values(tuple(inputs), batch.ops, inputs, False) if has_own else batch.derived
 
@@ -86,7 +115,7 @@ class MeanOf(_FunctionMean):
             return spec
         return replace(spec, is_built_in=True, derive=partial(self._values, tuple(spec.required)))
 
-    def _values(self, names: tuple[str, ...], ops: Kernels, given: Any, is_shared: bool) -> Array:
+    def _values(self, names: tuple[str, ...], ops: Kernels, given: Any, is_shared: bool) -> Any:
         inputs = {name: _at_least_32_bits(ops, given[name]) for name in names if name in given}
         if is_shared:  # the function might change its inputs in place
             inputs = {name: ops.copy(x) if x is given[name] else x for name, x in inputs.items()}
@@ -94,15 +123,7 @@ class MeanOf(_FunctionMean):
         first, last = tuple(leading[0].shape), tuple(leading[-1].shape)
         if first == (*last, 1) or last == (*first, 1):  # (N,) and (N, 1) would broadcast to (N, N)
             same_shape(*leading)
-        values = self._call(inputs)
-        if not is_array(values):
-            raise InputError(f"the function must return an array, got a {type(values).__name__}")
-        if values.ndim == 0 and leading[0].ndim > 0:
-            raise InputError(
-                "the function returned one number for the whole batch, but must return a value per "
-                'sample: remove its reduction, for example with reduction="none"'
-            )
-        return ops.detach(ops.asarray(values, leading[0]))
+        return self._by_key(self._call(inputs), partial(_as_values, ops, leading[0]))
 
 
 @documented
@@ -112,16 +133,22 @@ class MeanOfEach(_FunctionMean):
 
     measures_on_host = True
 
-    def per_sample(self, batch: Batch, **inputs: Any) -> Array:
+    def per_sample(self, batch: Batch, **inputs: Any) -> Any:
         columns = {name: _sample_sequence(batch.ops, name, value) for name, value in inputs.items()}
         size, rows = unmasked_rows(batch, columns)
-        values = np.zeros(size)
-        for row in rows:
-            values[row] = _as_float(self._call({name: columns[name][row] for name in columns}))
-        return values
+        samples = ({name: columns[name][row] for name in columns} for row in rows)
+        each = [self._by_key(self._call(sample), _as_float) for sample in samples]
+        keys = _common_keys(each) if each else self.keys
+
+        def column(numbers: list[float]) -> Array:
+            values = np.zeros(size)
+            values[rows] = numbers
+            return values
+
+        return {key: column([own[key] for own in each]) for key in keys} if keys else column(each)
 
 
-def mean_of(function: Callable[..., Array], **options: Any) -> Metric:
+def mean_of(function: Callable[..., Any], **options: Any) -> Metric:
     """Make a metric that averages a function of whole arrays.
 
     `mean(function(pred, target))`, over all unmasked samples. The function runs on the arrays'
@@ -129,9 +156,11 @@ def mean_of(function: Callable[..., Array], **options: Any) -> Metric:
 
     Args:
         function: Takes `(pred, target)`, or `values` if it has one argument, and returns a value
-            per sample. Further parameters that are required or default to None are read from
-            the extras.
-        **options: Fixed keyword arguments of the function.
+            per sample, or a dict of such arrays, which gives a result for each key. Further
+            parameters that are required or default to None are read from the extras.
+        **options: Fixed keyword arguments of the function. Two options go to the metric, unless
+            the function takes them. `higher_is_better` is True, False, or a dict of them by key.
+            `keys` names the dict's keys, which `Running` and the metric's own `update` need.
 
     Returns:
         The metric.
@@ -144,7 +173,7 @@ def mean_of(function: Callable[..., Array], **options: Any) -> Metric:
     >>> evaluator.compute()
     {'within_one': 0.5}
     """
-    return MeanOf(function, _checked_options(function, options))
+    return _made(MeanOf, function, options)
 
 
 def mean_of_each(function: Callable[..., Any], **options: Any) -> Metric:
@@ -156,9 +185,11 @@ def mean_of_each(function: Callable[..., Any], **options: Any) -> Metric:
 
     Args:
         function: Takes one sample's `(pred, target)`, or its `values` if it has one argument, and
-            returns a number. Further parameters that are required or default to None are read from
-            the extras, which need an entry per sample. It is not called on masked samples.
-        **options: Fixed keyword arguments of the function.
+            returns a number, or a dict of numbers with the same keys for every sample. Further
+            parameters that are required or default to None are read from the extras, which need
+            an entry per sample. It is not called on masked samples.
+        **options: Fixed keyword arguments of the function, or `higher_is_better` and `keys`, as
+            for `mean_of`.
 
     Returns:
         The metric.
@@ -171,7 +202,28 @@ def mean_of_each(function: Callable[..., Any], **options: Any) -> Metric:
     >>> evaluator.compute()
     {'exact': 0.5}
     """
-    return MeanOfEach(function, _checked_options(function, options))
+    return _made(MeanOfEach, function, options)
+
+
+def _made(
+    cls: type[_FunctionMean], function: Callable[..., Any], options: dict[str, Any]
+) -> Metric:
+    given = [name for name in ("higher_is_better", "keys") if name in options]
+    own = {name: options.pop(name) for name in given if not _takes(function, name)}
+    check_direction(direction := own.get("higher_is_better"))
+    pairs = tuple(sorted(direction.items())) if isinstance(direction, Mapping) else direction
+    return cls(function, _checked_options(function, options), keys=own.get("keys"), direction=pairs)
+
+
+def _takes(function: Callable[..., Any], option: str) -> bool:
+    """Whether the function might read a keyword. A module's call passes it on to `forward`."""
+    function = getattr(function, "forward", function)
+    try:
+        inner, outer = [inspect.signature(function, follow_wrapped=x) for x in (True, False)]
+    except ValueError:  # some builtins have no signature
+        return False
+    takes_any = any(own.kind is own.VAR_KEYWORD for own in inner.parameters.values())
+    return takes_any or option in inner.parameters or option in outer.parameters
 
 
 def _checked_options(function: Callable[..., Any], options: dict[str, Any]) -> tuple[Any, ...]:
@@ -200,6 +252,32 @@ def _sample_sequence(ops: Kernels, name: str, value: Any) -> Any:
         return _at_least_32_bits(ops, value) if isinstance(value, np.ndarray) else np.asarray(value)
     check_is_list(name, value)
     return value
+
+
+def _as_values(ops: Kernels, first_input: Array, values: Any) -> Array:
+    if not is_array(values):
+        got = type(values).__name__
+        raise InputError(f"the function must return an array, or a dict of arrays, got a {got}")
+    if values.ndim == 0 and first_input.ndim > 0:
+        raise InputError(
+            "the function returned one number for the whole batch, but must return a value per "
+            'sample: remove its reduction, for example with reduction="none"'
+        )
+    return ops.detach(ops.asarray(values, first_input))
+
+
+def _form(returned: Any) -> str:
+    is_dict = isinstance(returned, Mapping)
+    return f"the keys ({', '.join(sorted(map(str, returned)))})" if is_dict else "a single value"
+
+
+def _common_keys(each: list[Any]) -> tuple[str, ...] | None:
+    """Return the keys that all samples have, or None if each has a single value."""
+    keys = [own.keys() if isinstance(own, dict) else None for own in each]
+    for own, its_keys in zip(each, keys, strict=True):
+        if its_keys != keys[0]:
+            raise InputError(different_keys(_form(each[0]), _form(own)))
+    return None if keys[0] is None else tuple(keys[0])
 
 
 def _as_float(value: Any) -> float:

@@ -11,8 +11,6 @@ from xutils._engine import (
     Batch,
     Inputs,
     InputSpec,
-    Metric,
-    SampleMean,
     Source,
     Weighted,
     built_in,
@@ -23,6 +21,7 @@ from xutils._util import Direction, InputError, is_array, tree_leaves
 from xutils.backend import Array
 from xutils.metrics._common.bounds import NOT_NEGATIVE
 from xutils.metrics._common.encoders import OptionalTokens
+from xutils.metrics.aggregation._keys import KeyedMean
 
 _IGNORED_LABEL = -100  # marks padding in torch and Hugging Face
 _PADDING = "votes_padding"
@@ -30,7 +29,7 @@ _INPUTS = ("loss", "count", "mask", "weights")
 
 
 @dataclass(frozen=True)
-class _ExtraMean(SampleMean):
+class _ExtraMean(KeyedMean):
     """Base of the means of an extra that is a scalar, an array of per-sample values, or a dict.
 
     Args:
@@ -42,26 +41,13 @@ class _ExtraMean(SampleMean):
 
     may_be_proportion = False  # the keys may be unknown until the first batch
 
-    def check_options(self) -> None:
-        keys = () if self.keys is None else self.keys
-        if not isinstance(keys, tuple) or not all(isinstance(key, str) for key in keys):
-            raise InputError(f"keys must be a tuple of strings, got {self.keys!r}")
-
     def faults(self) -> Mapping[str, str | None]:
         return {"bad_counts": "samples had a count that is negative, infinite or NaN"}
 
-    def result_keys(self) -> tuple[str, ...] | None:
-        return self.keys
-
     def _input_spec(self) -> InputSpec:
         return dataclasses.replace(
-            super()._input_spec(),
-            forms=dict.fromkeys(("loss", "grad_norm"), "array or dict"),
-            with_keys=self._with_keys if self.keys is None else None,
+            super()._input_spec(), forms=dict.fromkeys(("loss", "grad_norm"), "array or dict")
         )
-
-    def _with_keys(self, keys: tuple[str, ...]) -> Metric:
-        return dataclasses.replace(self, keys=keys)
 
     def _weighted(self, batch: Batch, values: Any, count: Array) -> Any:
         if count is not None:

@@ -1,10 +1,11 @@
 """The mean, sum, extremes and standard deviation of all unmasked elements of `values`."""
 
 from collections.abc import Mapping
+from dataclasses import field
 from typing import Any, ClassVar
 
-from xutils._engine import Ambiguity, Batch, Metric, SampleMean, built_in
-from xutils._util import check_integer
+from xutils._engine import RESULT_ONLY, Ambiguity, Batch, Metric, SampleMean, built_in
+from xutils._util import InputError, check_integer
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.bounds import NOT_NEGATIVE
@@ -22,6 +23,9 @@ class Mean(SampleMean):
 
     `sum(weights * values) / sum(weights)`, over all unmasked elements.
 
+    Args:
+        higher_is_better: Whether a higher mean is better, for tables and for the best checkpoint.
+
     >>> import xutils as xu
     >>> from xutils import metrics as M
     >>> evaluator = xu.Evaluator({"mean": M.Mean()})
@@ -30,7 +34,18 @@ class Mean(SampleMean):
     {'mean': 2.0}
     """
 
+    higher_is_better: bool | None = field(
+        default=None, kw_only=True, repr=False, metadata={RESULT_ONLY: True}
+    )
+
     may_be_proportion = True
+
+    def check_options(self) -> None:
+        if self.higher_is_better is None:  # the option's default must not hide a subclass's tag
+            object.__setattr__(self, "higher_is_better", type(self).higher_is_better)
+        elif not isinstance(self.higher_is_better, bool):
+            got = self.higher_is_better
+            raise InputError(f"higher_is_better must be True, False or None, got {got!r}")
 
     def per_sample(self, batch: Batch, values: Array) -> Array:
         check_weighted(batch, values)
