@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 import xxhash
 
+import xutils as xu
 from tests.serialization.helpers import flip, write_raw
 from tests.serialization.test_checkpointer import file_of, restored
+from xutils import metrics as M
 from xutils.serialization import Checkpointer, CheckpointError
 from xutils.serialization.location import Local
 
@@ -151,3 +153,30 @@ def test_a_step_that_is_saved_again_keeps_its_score_with_its_arrays(tmp_path, va
     again.save(2, {"w": np.full(2, value)})
     again.save(3, {"w": np.ones(2)}, metrics={"loss": 0.5})
     assert again.steps() == kept
+
+
+def report_of(metric, error):
+    evaluator = xu.Evaluator({"mae": metric})
+    evaluator.update([0.5 * error, 1.5 * error], [0.0, 0.0])
+    return evaluator.compute().with_prefix("val")
+
+
+@pytest.mark.parametrize("wrap", [M.Bootstrap, M.Interval])
+@pytest.mark.parametrize("options", [{}, {"best": "val/mae", "mode": "min"}])
+def test_the_best_metric_may_get_an_interval_when_a_run_resumes(wrap, options, tmp_path):
+    first = Checkpointer(tmp_path, keep=1, best="val/mae", mode="min")
+    first.save(0, {"w": 0}, metrics=report_of(M.MAE(), 2))
+    resumed = Checkpointer(tmp_path, keep=1, **options)
+    for step, error in ((1, 1), (2, 3)):
+        resumed.save(step, {"w": step}, metrics=report_of(wrap(M.MAE()), error))
+    assert (resumed.steps(), resumed.best_step()) == ([1, 2], 1)
+    assert resumed.metrics("best")["val/mae"] == 1
+
+
+@pytest.mark.parametrize("metric", [M.MAE(), M.Bootstrap(M.MAE())])
+def test_a_mode_that_would_keep_the_worst_step_is_refused(metric, tmp_path):
+    checkpoints = Checkpointer(tmp_path, best="val/mae", mode="max")
+    with pytest.raises(ValueError, match=r'lower .val/mae. is better.*mode="min"'):
+        checkpoints.save(0, {"w": 0}, metrics=report_of(metric, 1))
+    checkpoints.save(0, {"w": 0}, metrics=dict(report_of(metric, 1)))
+    assert checkpoints.best_step() == 0

@@ -19,6 +19,7 @@ from xutils._util.files import (
     unfinished_name,
 )
 from xutils._util.migration import SETTLED, initial_value, migrate_state, migrated_description
+from xutils._util.monitors import check_mode, with_plain_names
 from xutils._util.options import (
     InputError,
     check_choice,

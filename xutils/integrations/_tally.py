@@ -8,8 +8,7 @@ from typing import Any
 from xutils._comm import Communicator
 from xutils._engine import Collection
 from xutils.evaluation import Evaluator
-from xutils.integrations._directions import higher_is_better
-from xutils.reports import Report
+from xutils.reports import Report, direction_among
 
 
 class Tally:
@@ -23,7 +22,8 @@ class Tally:
         self._evaluators[loader].update(**arguments)
 
     def higher_is_better(self, result: str) -> bool | None:
-        return higher_is_better(self._collection, result)
+        tags = {name: metric.higher_is_better for name, metric in self._collection.items()}
+        return direction_among(tags, result)
 
     def reports(self, sync: bool) -> dict[str, Report]:
         """Return a report per dataloader, including loaders that fed only other processes."""

@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from xutils._engine import Collection, Metric
-from xutils._util import is_number
+from xutils._util import check_mode, is_number, with_plain_names
 from xutils.evaluation import Evaluator
-from xutils.integrations._directions import higher_is_better
-from xutils.reports import Report
+from xutils.reports import Report, direction_among
 
 
 class TransformersMetrics:
@@ -64,8 +63,9 @@ class TransformersMetrics:
             self._evaluator.update(**self._arguments_of(batch))
         if not compute_result:
             return {}
+        _check_direction(self._trainer, self._metrics)  # its arguments or datasets may have changed
         self._report = self._evaluator.compute()  # each process was given the samples of all
-        return {name: value for name, value in self._report.items() if is_number(value)}
+        return with_plain_names({name: x for name, x in self._report.items() if is_number(x)})
 
     def _arguments_of(self, batch: dict[str, Any]) -> dict[str, Any]:
         from xutils_torch.trainers import transformers_tokens as tokens
@@ -82,14 +82,31 @@ class TransformersMetrics:
 
 
 def _check_direction(trainer: Any, metrics: Collection) -> None:
-    """Check `greater_is_better`: the Trainer assumes True unless the name ends in "loss"."""
-    args, datasets = trainer.args, trainer.eval_dataset
-    name = (args.metric_for_best_model or "").removeprefix("eval_")
-    for dataset in datasets if isinstance(datasets, dict) else ():
-        name = name.removeprefix(f"{dataset}_")
-    is_higher = higher_is_better(metrics, name)
-    if is_higher is not None and is_higher != bool(args.greater_is_better):
-        raise ValueError(
-            f"a {'higher' if is_higher else 'lower'} {name!r} is better, so the Trainer would keep "
-            f"the worst checkpoint: pass greater_is_better={is_higher} to its arguments"
-        )
+    """Check the two directions in which the Trainer follows `metric_for_best_model`.
+
+    `greater_is_better` chooses the best checkpoint and stops early, and defaults to True unless the
+    name ends in "loss". A scheduler that waits for a plateau has its own mode, by default "min".
+    """
+    args, scheduler = trainer.args, trainer.lr_scheduler
+    mode, cure = getattr(scheduler, "mode", None), 'give it mode="{}"'
+    if args.lr_scheduler_type in ("reduce_lr_on_plateau", "greedy"):
+        cure = 'pass lr_scheduler_kwargs={"mode": "{}"} to the arguments'
+        if scheduler is None:  # the Trainer makes it when training starts
+            mode = (args.lr_scheduler_kwargs or {}).get("mode", "min")
+    tags = {name: metric.higher_is_better for name, metric in metrics.items()}
+    for name in _monitored_names(trainer):
+        if (is_higher := direction_among(tags, name)) is not None:
+            own = "max" if args.greater_is_better else "min"
+            check_mode(name, is_higher, own, "the Trainer", f"pass greater_is_better={is_higher}")
+            check_mode(name, is_higher, mode, "the learning rate's scheduler", cure)
+
+
+def _monitored_names(trainer: Any) -> list[str]:
+    """List the names of the results that the Trainer would log as `metric_for_best_model`."""
+    if (monitored := trainer.args.metric_for_best_model) is None:
+        return []
+    logged, datasets = "eval_" + monitored.removeprefix("eval_"), trainer.eval_dataset
+    prefixes = [f"eval_{name}_" for name in datasets] if isinstance(datasets, dict) else []
+    names = [logged.removeprefix(own) for own in prefixes if logged.startswith(own)]
+    # The Trainer adds no prefix to a name that has it already.
+    return [*(names or [logged.removeprefix("eval_")]), logged]

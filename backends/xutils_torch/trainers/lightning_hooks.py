@@ -13,7 +13,15 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from xutils._util import is_array, is_number, tree_leaves, tree_map, warn_caller
+from xutils._util import (
+    check_mode,
+    is_array,
+    is_number,
+    tree_leaves,
+    tree_map,
+    warn_caller,
+    with_plain_names,
+)
 from xutils_torch.kernels import KERNELS
 from xutils_torch.trainers.repeats import without_repeats
 
@@ -108,9 +116,14 @@ class MetricsCallback(Callback):
         self._logged = {}
         if stage == "fit":
             self._start_training_epoch()
-            self._check_monitors(trainer)
+            for other in trainer.callbacks:
+                self._check_monitor(getattr(other, "monitor", None), other)
         if trainer.world_size > 1:
             _check_that_all_can_sync(trainer, pl_module)
+
+    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        for config in trainer.lr_scheduler_configs:  # they do not exist yet in `setup`
+            self._check_monitor(config.monitor, config.scheduler)
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._trainer = None
@@ -210,20 +223,12 @@ class MetricsCallback(Callback):
     def _start_training_epoch(self) -> None:
         self._tallies["train"], self._trained = self._new_tally(), 0
 
-    def _check_monitors(self, trainer: Any) -> None:
-        """Reject a monitor with the wrong mode. `ModelCheckpoint` and others default to "min"."""
-        for other in trainer.callbacks:
-            monitor, mode = getattr(other, "monitor", None), getattr(other, "mode", None)
-            logged = _LOGGED_NAME.fullmatch(monitor) if isinstance(monitor, str) else None
-            if logged is None or mode not in ("min", "max"):
-                continue
+    def _check_monitor(self, name: object, monitor: Any) -> None:
+        """Reject a callback or scheduler with the wrong mode. They all default to "min"."""
+        if isinstance(name, str) and (logged := _LOGGED_NAME.fullmatch(name)):
             is_higher = self._tallies["val"].higher_is_better(logged[1])
-            if is_higher is not None and is_higher != (mode == "max"):
-                raise ValueError(
-                    f"a {'higher' if is_higher else 'lower'} {monitor!r} is better, so "
-                    f"{type(other).__name__} would take the worst model for the best: give it "
-                    f'mode="{"max" if is_higher else "min"}"'
-                )
+            mode = getattr(monitor, "mode", None)
+            check_mode(name, is_higher, mode, type(monitor).__name__, 'give it mode="{}"')
 
     def _unique(
         self, trainer: Any, batch: _Batch, arguments: Mapping[str, Any]
@@ -244,7 +249,7 @@ class MetricsCallback(Callback):
             for other in trainer.callbacks:
                 if other is not self and isinstance(other, MetricsCallback):
                     _check_names_differ(stage, report, other._logged.get(stage + suffix, {}))  # noqa: SLF001
-            for name, value in report.items():
+            for name, value in with_plain_names(report).items():
                 if is_number(value):
                     module.log(
                         f"{stage}/{name}{suffix}",
@@ -269,7 +274,7 @@ def _reset_progress(loop: Any) -> None:
 
 
 def _check_names_differ(stage: str, ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> None:
-    if common := sorted(ours.keys() & theirs.keys()):
+    if common := sorted(with_plain_names(ours).keys() & with_plain_names(theirs).keys()):
         raise ValueError(f"two LightningMetrics log {stage}/{common[0]}: rename the metric in one")
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Literal, Self
 
 from xutils._comm import Communicator
-from xutils._util import PathLike, warn_caller
+from xutils._util import PathLike, check_mode, warn_caller, with_plain_names
 from xutils.serialization.checkpoint.background import Background
 from xutils.serialization.checkpoint.coordination import fail_together
 from xutils.serialization.checkpoint.folder import StepFolder
@@ -36,7 +36,8 @@ class Checkpointer:
         best: The name of a metric. The checkpoint with its best value is kept too. The default is
             the metric that the folder was last saved with. If you change the metric, the best
             checkpoint by the former metric also stays.
-        mode: "min" or "max": whether a lower or a higher value of `best` is better.
+        mode: "min" or "max": whether a lower or a higher value of `best` is better. It is an
+            error if `save` gets a `Report` whose metric says the opposite.
         background: Whether `save` returns after taking a snapshot, and writes in a thread.
         local: Whether to ignore the other processes, and save and restore on this one alone.
         storage_options: What fsspec needs for a URL, such as an endpoint and keys.
@@ -100,8 +101,8 @@ class Checkpointer:
             self.wait()
             step, scores = _step_number(step), _scalars(metrics or {})
             _check_parts(parts, Mapping)
-            if metrics and self._best is not None and self._best not in scores:
-                raise ValueError(f"metrics has no number {self._best!r}, only {sorted(scores)}")
+            if metrics and self._best is not None:
+                _check_best(self._best, self._mode, metrics, scores)
             draft = Draft(self._folder.file(step), takes_shards=not self._local)
             draft.add("tree", dict(parts))
             # If the thread does all the writing, it also prepares the folder and reports errors.
@@ -204,7 +205,7 @@ class Checkpointer:
         while True:
             chosen = self._resolve_step(step, self.steps(), {})
             try:
-                return self._folder.metrics(chosen)
+                return with_plain_names(self._folder.metrics(chosen))
             except MissingError:
                 if chosen in self.steps():  # otherwise a running job has just deleted the step
                     raise
@@ -285,6 +286,14 @@ def _check_parts(parts: Any, kind: type) -> None:
         raise ValueError(
             f'parts must be a dict with names, as in {{"model": model}}, got {reprlib.repr(parts)}'
         )
+
+
+def _check_best(best: str, mode: object, metrics: Any, scores: Mapping[str, float]) -> None:
+    if best not in with_plain_names(scores):
+        raise ValueError(f"metrics has no number {best!r}, only {sorted(scores)}")
+    if hasattr(metrics, "higher_is_better"):  # a Report
+        is_higher = metrics.higher_is_better(best)
+        check_mode(best, is_higher, mode, "the Checkpointer", 'give it mode="{}"')
 
 
 def _scalars(metrics: Mapping[str, Any]) -> dict[str, float]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from xutils._util import with_plain_names
 from xutils.serialization.checkpoint.folder import StepFolder
 from xutils.serialization.format import CheckpointError, DamagedError, MissingError
 
@@ -22,7 +23,8 @@ class Ranking(NamedTuple):
     def best_of(self, metrics: Metrics) -> int | None:
         """Return the best step, or the earliest on a tie. NaN is never best."""
         sign = 1 if self.mode == "min" else -1
-        scores = {step: sign * own.get(self.metric, math.nan) for step, own in metrics.items()}
+        named = {step: with_plain_names(own) for step, own in metrics.items()}
+        scores = {step: sign * own.get(self.metric, math.nan) for step, own in named.items()}
         ranked = [(score, step) for step, score in scores.items() if not math.isnan(score)]
         return min(ranked)[1] if ranked else None
 
