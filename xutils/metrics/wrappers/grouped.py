@@ -12,11 +12,12 @@ from xutils._engine import (
     Batch,
     InputSpec,
     Metric,
+    Weighted,
     WrapperSpec,
     built_in,
     plan_of,
 )
-from xutils._util import InputError, check_integer, tree_leaves, tree_map
+from xutils._util import InputError, check_choice, check_integer, tree_leaves, tree_map
 from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
 from xutils.metrics._common.class_names import by_name, check_as_keys, checked_names
@@ -24,6 +25,8 @@ from xutils.metrics._common.encoders import NameEncoder
 from xutils.metrics._common.labels import LabelReader
 from xutils.metrics.wrappers._base import Wrapper
 from xutils.metrics.wrappers.bootstrap import Bootstrap
+
+_MEAN, _WEIGHTS = "mean", "slice_weights"
 
 
 @dataclass(frozen=True)
@@ -91,16 +94,19 @@ class ByGroup(Wrapper):
     def _sizes(self, batch: Batch, measured: Mapping[str, Any]) -> Array:
         """Count each slice's unmasked rows, or its entries if `group` has several for a row."""
         ops, weighting, size = batch.ops, batch.weighting, self.num_groups
-        group = weighting.group
-        rows = group.shape[0] if group.ndim and group.shape[0] != 1 else self._rows(batch, measured)
-        if batch.updates > 1 and rows == batch.updates and batch.length not in (None, rows):
-            batch.can_wait = False  # each of these values stands for a whole batch of rows
-        shape = (rows, *group.shape[1:]) if math.prod(group.shape[1:]) > 1 else (rows,)
+        group, shape = weighting.group, self._shape_of_samples(batch, measured)
         cells = ops.xp.broadcast_to(weighting.aligned("group", group, shape), shape)
         if (kept := weighting.any_within(shape, cells)) is None:
             return ops.segment_count(ops.flatten_leading(cells, len(shape)), size)
         cells = ops.flatten_leading(ops.xp.where(kept, cells, size), len(shape))
         return ops.segment_count(cells, size + 1)[:size]
+
+    def _shape_of_samples(self, batch: Batch, measured: Mapping[str, Any]) -> tuple[int, ...]:
+        group = batch.weighting.group
+        rows = group.shape[0] if group.ndim and group.shape[0] != 1 else self._rows(batch, measured)
+        if batch.updates > 1 and rows == batch.updates and batch.length not in (None, rows):
+            batch.can_wait = False  # each of these values stands for a whole batch of rows
+        return (rows, *group.shape[1:]) if math.prod(group.shape[1:]) > 1 else (rows,)
 
     def _rows(self, batch: Batch, measured: Mapping[str, Any]) -> int:
         on_host = plan_of(self).on_host  # on the host, a list holds a value for each row
@@ -145,8 +151,7 @@ class ByGroup(Wrapper):
             name: dataclasses.replace(inner.schema[name], groups=self.num_groups)
             for name in (*inner.faults, *votes)
         }
-        slices = (self.names or ()) if self._lists_slices else inner.wrapping.slices
-        return dataclasses.replace(inner.wrapping, counters=counters, slices=slices)
+        return dataclasses.replace(inner.wrapping, counters=counters)
 
 
 @built_in("grouped")
@@ -157,6 +162,11 @@ class Grouped(ByGroup):
     leading axes. The result gets a leading axis of `num_groups`, or with `names`, is a dict by
     name.
 
+    Args:
+        average: "macro" adds the plain mean over the slices under the key `mean`, which is NaN if a
+            slice is empty. "weighted" weights each slice by its number of samples. The result is
+            then a dict, in which slices without names are "0", "1" and so on.
+
     >>> import xutils as xu
     >>> from xutils import metrics as M
     >>> evaluator = xu.Evaluator({"mean": M.Grouped(M.Mean(), num_groups=3)})
@@ -165,7 +175,67 @@ class Grouped(ByGroup):
     [1.0, 3.0, nan]
     """
 
+    _: KW_ONLY
+    average: str | None = None
+
     _lists_slices = True
 
+    def check_options(self) -> None:
+        super().check_options()
+        check_choice("average", self.average, (None, "macro", "weighted"))
+        if self.average is None:
+            return
+        if _MEAN in (self.names or ()):
+            raise InputError(f"average= needs the key {_MEAN!r}: rename the slice of that name")
+        check_as_keys([*(self.names or ()), _MEAN])
+        inner = plan_of(self.metric).wrapping
+        if inner.level is not None and inner.not_compared is not None:
+            raise InputError(
+                "a mean of intervals is no interval: use Bootstrap in place of Interval"
+            )
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        own = {_WEIGHTS: kinds.Sum(groups=self.num_groups)} if self.average == "weighted" else {}
+        return {**super().fields(), **own}
+
+    def measure(self, batch: Batch, group: Array, **inputs: Any) -> Mapping[str, Any]:
+        measured = super().measure(batch, group, **inputs)
+        if self.average != "weighted" or not measured:
+            return measured
+        # Unlike the slices' counts, this field is resampled, and a sample's weight counts in it.
+        ops, weighting = batch.ops, batch.weighting
+        shape = self._shape_of_samples(batch, measured)
+        ones = ops.xp.ones(shape, dtype=ops.xp.bool, device=ops.device(weighting.group))
+        entries = weighting.spread(ones)
+        kept, weights = weighting.over(entries.shape)
+        sizes = entries if kept is None else entries & kept
+        sizes = (
+            ops.xp.astype(sizes, ops.xp.float32)
+            if weights is None
+            else ops.xp.where(sizes, weights, 0)
+        )
+        if sizes.ndim > len(shape):  # a row of tokens is one sample
+            sizes = ops.xp.max(sizes, axis=tuple(range(len(shape), sizes.ndim)))
+        return {**measured, _WEIGHTS: Weighted(ones, sizes)}
+
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
-        return by_name(self._of_each_group(ops, totals), self.names)
+        xp, each = ops.xp, self._of_each_group(ops, totals)
+
+        def mean(by_group: Array) -> Array:
+            by_group = xp.astype(by_group, ops.widest_float(by_group))
+            if self.average == "macro":
+                return xp.mean(by_group, axis=0)
+            weights = xp.reshape(totals[_WEIGHTS], (-1, *[1] * (by_group.ndim - 1)))
+            return xp.sum(xp.where(weights > 0, weights * by_group, 0.0), axis=0) / xp.sum(weights)
+
+        slices = by_name(each, self._keys)
+        return slices if self.average is None else {**slices, _MEAN: tree_map(mean, each)}
+
+    @property
+    def _keys(self) -> tuple[str, ...] | None:
+        if self.names is None and self.average is not None:
+            return tuple([str(index) for index in range(self.num_groups)])
+        return self.names
+
+    def _wrapper_spec(self) -> WrapperSpec:
+        return dataclasses.replace(super()._wrapper_spec(), slices=self._keys or ())
