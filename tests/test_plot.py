@@ -212,3 +212,35 @@ def test_the_curves_of_named_classes_keep_their_names(ax, order):
     plot.roc_curve({name: curves[name] for name in order(curves)}, class_names=names, ax=ax)
     drawn = {line.get_label(): list(line.get_ydata()) for line in ax.lines}
     assert (drawn["zebra"], drawn["ant"]) == ([0, 1, 1], [0, 0, 1])
+
+
+def test_a_ranking_goes_from_the_best_down_by_the_metrics_tag(ax):
+    def errors(size):
+        evaluator = xu.Evaluator({"mae": M.Bootstrap(M.MAE())})
+        evaluator.update(size * np.linspace(0, 2, 21), np.zeros(21))
+        return evaluator.compute()
+
+    systems = {
+        "nan": errors(np.nan),
+        "$big$": errors(5),
+        "seeds": [errors(2), errors(4)],
+        "x": errors(1),
+    }
+    plot.ranking(systems, "mae", ax=ax)
+    assert [text.get_text() for text in ax.get_yticklabels()] == ["x", "seeds", "$big$", "nan"]
+    assert (ax.get_xlabel(), ax.yaxis_inverted()) == ("mae ↓", True)
+    ends = {segment[0][1]: [x for x, _ in segment] for segment in bars(ax)}
+    assert ends[0] == [systems["x"]["mae/low"], systems["x"]["mae/high"]]
+    assert ends[1] == pytest.approx([3 - np.sqrt(2), 3 + np.sqrt(2)])
+
+
+def test_a_ranking_of_one_reports_entries(ax):
+    report = {"elo/ant": 1.0, "elo/bee": 3.0, "elo/cat": 2.0, "other": 9.0}
+    with pytest.raises(ValueError, match="pass higher_is_better="):
+        plot.ranking(report, "elo", ax=ax)
+    with pytest.raises(ValueError, match="several results: name one"):
+        plot.ranking({"x": report}, "elo", ax=ax)
+    with pytest.raises(ValueError, match=r"\['y'\] have no number"):
+        plot.ranking({"x": report, "y": {"elo": 1}}, "other", ax=ax)
+    plot.ranking(report, "elo", higher_is_better=True, ax=ax)
+    assert [text.get_text() for text in ax.get_yticklabels()] == ["bee", "cat", "ant"]

@@ -37,7 +37,7 @@ def test_a_small_consistent_gain_shows_though_the_intervals_overlap():
     assert (found["loss/a"], found["loss/b"]) == (a["loss/value"], b["loss/value"])
     assert found["loss/difference"] == b["loss/value"] - a["loss/value"]
     assert found["loss/low"] < found["loss/difference"] < found["loss/high"] < 0
-    assert found["loss/p_value"] == 2 / 512  # the lowest p-value with 512 sign flips
+    assert found["loss/p_value"] < 1e-50  # the loss falls on each of 400 samples
     assert found.samples == SIZE
 
 
@@ -140,7 +140,7 @@ def test_other_metrics_counts_or_objects_are_errors():
         xu.compare(old, seen(NEW, metrics=fewer))
     with pytest.raises(ValueError, match="a has seen 400 samples and b 399"):
         xu.compare(old, seen(NEW, ROWS[1:]))
-    with pytest.raises(TypeError, match="two Evaluators or their Reports, got a dict"):
+    with pytest.raises(TypeError, match="Evaluators or their Reports, but b is a dict"):
         xu.compare(old, old.state_dict())
     for numbers in (xu.Report(old.compute()), seen(OLD).step(OLD, LABELS)):
         with pytest.raises(ValueError, match=r"has only numbers.* compute it again"):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import xutils as xu
+from xutils import metrics as M
 
 
 def report_of(samples=None, **metrics):

@@ -32,7 +32,7 @@ def test_markdown():
         "| old    | 0.80 [0.75, 0.85] (undefined in 2 resamples) | -0.33 |     1 |     500 |",
         "| new    |                                  0.87 ± 0.04 |       |     3 |     500 |",
         "",
-        "Mean ± sample standard deviation over seeds. Brackets hold a confidence interval.",
+        "Mean ± sample standard deviation over seeds. Brackets hold confidence intervals.",
     ]
 
 
@@ -47,7 +47,8 @@ def test_latex():
         r"{*}b & 2.000${\times}10^{-7}$ $\pm$ 1.414${\times}10^{-7}$ & 2 \\",
         r"c & $-\infty$ & 1 \\",
         r"\bottomrule",
-        r"\multicolumn{3}{l}{\footnotesize Mean $\pm$ sample standard deviation over seeds.} \\",
+        r"\multicolumn{3}{l}{\footnotesize Mean $\pm$ sample standard deviation over} \\",
+        r"\multicolumn{3}{l}{\footnotesize seeds.} \\",
         r"\end{tabular}",
     ]
 

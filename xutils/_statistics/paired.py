@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import replace
+from statistics import NormalDist
 
 import numpy as np
 
-from xutils._statistics.distributions import normal_quantile, student_p_value, student_quantile
+from xutils._statistics.distributions import student_p_value, student_quantile
 from xutils._statistics.intervals import (
     Uncertainty,
     bounds_for,
@@ -24,7 +25,7 @@ from xutils._statistics.sign_flips import PairedTest, count_flips, sign_flip_tes
 from xutils._util import InputError, tree_map
 from xutils.backend import Array, host
 
-_MIN_UNITS_TO_FLIP = 6  # with fewer units, sign flips cannot reach p < 0.05
+MIN_UNITS_TO_FLIP = 6  # with fewer units, sign flips cannot reach p < 0.05
 _CHUNK_SIZE, _MAX_NUMBERS = 2**17, 2**28
 _NEGLIGIBLE = 0.1  # as a fraction of the variance
 
@@ -34,10 +35,11 @@ def paired_test(
 ) -> dict[str, Array]:
     """Test b - a. The interval excludes zero exactly where the p-value is below 1 - `level`.
 
-    `are_alike` flags the blocks of the jackknife in which both systems have the same state.
+    `are_alike` flags the blocks of the jackknife in which both systems have the same state. The
+    entries `freedom` and `step` of the result are for `Variance`.
     """
     blocks = 0 if a.jackknife is None else len(a.jackknife.pulls)
-    size, flips = a.value.size, count_flips(resamples, blocks)
+    size, flips = a.value.size, count_flips(max(resamples, math.ceil(1 / (1 - level))), blocks)
     if flips * size > _MAX_NUMBERS:
         raise InputError(
             f"{resamples:,} resamples of a result of {size:,} numbers would take too long: ask "
@@ -73,20 +75,20 @@ def _test_columns(
     if a.jackknife is None or b.jackknife is None:
         deltas = _denoised(b.resampled - a.resampled, noise)
         error = by_resamples(ops, deltas, difference, support)
-        result = _student(difference, error, level)
+        result, step = student_test(difference, error, level), np.zeros_like(difference)
     else:
         deltas = _denoised(b.jackknife.pulls - a.jackknife.pulls, noise)
         shares = _shares(a.jackknife, b.jackknife)
         error = by_jackknife(ops, deltas, shares, support)
         parts = _without_ties(influences(ops, deltas, shares) + shares * difference, are_alike)
         result = _flip_or_student(difference, error, parts, shares, flips, level)
+        step = _step(parts, shares)
         if not a.jackknife.all_count:
-            result = _conservative(result, _student(difference, error, level))
+            result = _conservative(result, student_test(difference, error, level))
             support = np.where(error.units > 0, error.units, support)
 
-    least, most = zip(*[bounds_for(ops, side.value, side.bounds) for side in (a, b)], strict=True)
-    span = np.maximum(*most) - np.minimum(*least)
-    constant = _sign_test(difference, support, span, flips, level)
+    span = largest_difference(a, b)
+    constant = _sign_test(difference, support, span, level)
     low, high, p_value = np.where(error.std_error == 0, constant, result)
     low, high = np.maximum(low, -span), np.minimum(high, span)
     has_test = np.isfinite(difference) & np.isfinite(error.std_error)
@@ -97,7 +99,15 @@ def _test_columns(
         "std_error": np.where(has_test, error.std_error, np.nan),
         "p_value": np.where(has_test, p_value, np.nan),
         "undefined": np.count_nonzero(np.isnan(deltas), axis=0),
+        "freedom": np.where(error.std_error == 0, support - 1, error.freedom),
+        "step": np.where(error.std_error == 0, span / support, step),
     }
+
+
+def largest_difference(a: Replicates, b: Replicates) -> Array:
+    """Compute the largest difference that the bounds of the results allow."""
+    least, most = zip(*[bounds_for(host(), x.value, x.bounds) for x in (a, b)], strict=True)
+    return np.maximum(*most) - np.minimum(*least)
 
 
 def paired_percentiles(
@@ -112,7 +122,21 @@ def paired_percentiles(
     beyond = np.minimum(np.sum(deltas <= 0, axis=0), np.sum(deltas >= 0, axis=0))
     p_value = np.minimum(1, (2 * beyond + 1) / (len(deltas) - undefined + 1))
     p_value = np.where(np.isnan(interval["low"]), np.nan, p_value)
-    return {**interval, "p_value": p_value, "undefined": undefined}
+    power = {"freedom": np.full_like(p_value, np.inf), "step": np.zeros_like(p_value)}
+    return {**interval, "p_value": p_value, "undefined": undefined, **power}
+
+
+def _step(parts: Array, shares: Array) -> Array:
+    """Find what one unit typically adds to a difference in which others tie, or 0 if none tie."""
+    largest, steps, has_ties = _steps(parts, shares)
+    return np.where(has_ties, largest * np.sum(steps**3, axis=0) / np.sum(steps**2, axis=0), 0)
+
+
+def _steps(parts: Array, shares: Array) -> tuple[Array, Array, Array]:
+    """Return the largest part, each part's size as a fraction of it, and whether any part is 0."""
+    largest = np.max(np.abs(parts), axis=0, initial=0)
+    steps = np.abs(parts) / largest
+    return largest, steps, np.any((steps < 1e-4) & (shares > 0), axis=0)
 
 
 def _shares(a: Jackknife, b: Jackknife) -> Array:
@@ -141,12 +165,11 @@ def _flip_or_student(
     difference: Array, error: Uncertainty, parts: Array, shares: Array, flips: int, level: float
 ) -> PairedTest:
     """Run the sign-flip test, or Student's test if few units have differences of unequal size."""
-    largest = np.max(np.abs(parts), axis=0, initial=0)
-    steps = np.abs(parts) / largest
+    largest, steps, has_ties = _steps(parts, shares)
     are_signs = np.all(np.minimum(steps, 1 - steps) < 1e-4, axis=0)
-    is_few = (error.units < _MIN_UNITS_TO_FLIP) | (2 ** (1 - error.units) >= 1 - level)
+    is_few = (error.units < MIN_UNITS_TO_FLIP) | (2 ** (1 - error.units) >= 1 - level)
     are_flipped = (error.std_error > 0) & (are_signs | ~is_few)
-    result = _student(difference, error, level)
+    result = student_test(difference, error, level)
     if not np.any(are_flipped):
         return result
     by_flips = np.array(result)
@@ -158,8 +181,7 @@ def _flip_or_student(
     # The sign-flip interval stays within the observed differences, so it is too narrow if few units
     # differ. Widen it as if one more unit differed, as in Agresti and Min's interval.
     t = student_quantile(host(), np.maximum(error.freedom, 1), level)
-    low, high = skewed_student(host(), difference, error, t, normal_quantile(host(), t, level))
-    has_ties = np.any((steps < 1e-4) & (shares > 0), axis=0)
+    low, high = skewed_student(host(), difference, error, t, NormalDist().inv_cdf((1 + level) / 2))
     margin = t * np.hypot(error.std_error, np.where(has_ties, largest, 0))
     low, high = np.minimum(low, difference - margin), np.maximum(high, difference + margin)
     low = np.where((flipped.low > 0) & (low <= 0), flipped.low, np.minimum(low, flipped.low))
@@ -173,16 +195,14 @@ def _conservative(flipped: PairedTest, student: PairedTest) -> PairedTest:
     return PairedTest(low, high, np.maximum(flipped.p_value, student.p_value))
 
 
-def _student(difference: Array, error: Uncertainty, level: float) -> PairedTest:
+def student_test(difference: Array, error: Uncertainty, level: float) -> PairedTest:
     freedom = np.maximum(error.freedom, 1)
     margin = error.std_error * student_quantile(host(), freedom, level)
     p_value = student_p_value(host(), freedom, difference / error.std_error)
     return PairedTest(difference - margin, difference + margin, p_value)
 
 
-def _sign_test(
-    difference: Array, units: Array, span: Array, flips: int, level: float
-) -> PairedTest:
+def _sign_test(difference: Array, units: Array, span: Array, level: float) -> PairedTest:
     """Run the sign test, for a difference that is the same in every unit.
 
     There is an interval only if the difference is zero or the largest that the bounds allow. It is
@@ -194,7 +214,7 @@ def _sign_test(
         np.where(has_ends, difference + unseen * (end - difference), math.nan)
         for end in (-span, span)
     )
-    p_value = np.where(difference == 0, 1, np.clip(2 ** (1 - units), 2 / flips, 1))
+    p_value = np.where(difference == 0, 1, np.clip(2 ** (1 - units), np.finfo(float).tiny, 1))
     return PairedTest(low, high, p_value)
 
 

@@ -3,6 +3,9 @@
 The sign patterns are the rows of a Hadamard matrix. They form a group, so the test keeps its level
 with any number of patterns, and the fast Walsh-Hadamard transform evaluates them all at once. With
 at most log2(flips) blocks, the patterns are exhaustive.
+
+A small p-value rests on few of those patterns, so it is estimated again by importance sampling. It
+then has no floor, and a correction for any number of tests can still reject.
 """
 
 import functools
@@ -14,6 +17,8 @@ import numpy as np
 from xutils.backend import Array
 
 _TIE = 1e-6  # relative to the largest part
+_FEW_PATTERNS = 24  # a count of at most this many is off by a fifth or more
+_MAX_DRAWS, _NEWTON_STEPS = 4096, 30
 
 
 class PairedTest(NamedTuple):
@@ -23,7 +28,7 @@ class PairedTest(NamedTuple):
 
 
 def count_flips(resamples: int, blocks: int) -> int:
-    """Choose the number of sign patterns: a power of two that lets p fall below 1 / `resamples`."""
+    """Choose the number of sign patterns: a power of two above twice `resamples`."""
     return 1 << max(2 * resamples, blocks).bit_length()
 
 
@@ -45,7 +50,43 @@ def sign_flip_test(parts: Array, shares: Array, flips: int, level: float) -> Pai
         sign * np.partition(np.where(is_empty, -np.inf, sign * means), place, axis=0)[place]
         for sign in (1, -1)
     )
-    return PairedTest(low, high, np.minimum(1, 2 * rarer / flips))
+    p_value = np.minimum(1, 2 * rarer / flips)
+    is_exhaustive = np.sum(np.abs(parts) > tie, axis=0) < flips.bit_length()
+    for column in np.flatnonzero((rarer <= _FEW_PATTERNS) & ~is_exhaustive):
+        finer = 2 * _tail(parts[:, column], tie[column], min(flips // 2, _MAX_DRAWS))
+        if (finer < 1 - level) == (p_value[column] < 1 - level):  # it must agree with the interval
+            p_value[column] = min(finer, 1)
+    return PairedTest(low, high, p_value)
+
+
+def _tail(parts: Array, tie: float, draws: int) -> float:
+    """Estimate the chance that random signs give a sum as far to the same side as that of `parts`.
+
+    The signs are drawn with Siegmund's exponential tilt, under which the observed sum is typical,
+    and each draw is weighted back. The relative error is then about the same at any depth.
+    """
+    parts = parts[np.abs(parts) > tie]
+    largest = np.max(np.abs(parts))
+    sizes = np.abs(parts) / largest
+    against = np.sum(sizes[np.sign(parts) != np.sign(np.sum(parts))])
+    if against == 0:
+        return float(0.5 ** len(parts))
+    tilt, chances = 0.0, np.full_like(sizes, 0.5)
+    for _ in range(_NEWTON_STEPS):
+        if (excess := chances @ sizes - against) < 0.001 * against:
+            break
+        tilt += excess / ((chances * (1 - chances)) @ sizes**2)
+        chances = 1 / (1 + np.exp(tilt * sizes))
+    # Summing in float64 keeps the ties that right and wrong answers have.
+    drawn = (chances > _uniforms(draws, 1 << (len(parts) - 1).bit_length())[: len(parts)].T) @ sizes
+    weights = np.exp(tilt * (drawn[drawn <= against + tie / largest] - against))
+    log_scale = tilt * against - np.sum(np.log(2 * (1 - chances)))
+    return max(float(np.sum(weights) / draws * np.exp(log_scale)), float(0.5 ** len(parts)))
+
+
+@functools.lru_cache(4)
+def _uniforms(draws: int, blocks: int) -> Array:
+    return np.random.RandomState(0).random_sample((blocks, draws))
 
 
 @functools.lru_cache(4)

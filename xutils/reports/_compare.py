@@ -1,51 +1,64 @@
-"""`compare`: paired tests of two systems that were evaluated on the same samples."""
+"""`compare`: paired tests of systems that were evaluated on the same samples."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any, Protocol, runtime_checkable
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 
-from xutils._statistics import Replicates, paired_percentiles, paired_test
-from xutils._util import InputError, check_integer
-from xutils.backend import Array, host
-from xutils.reports._outcome import Outcome, Pairing
+from xutils._statistics import CORRECTIONS, corrected
+from xutils._util import check_choice, check_integer, flatten_names, repeated, tree_map
+from xutils.reports._differences import Difference, differences
 from xutils.reports._report import Report, build_report
+from xutils.reports._results import is_under
+from xutils.reports._runs import EvaluatorLike, Run, check_baseline, runs_of
+from xutils.reports._significance import described, resamples_needed, too_few_resamples
 
-
-@runtime_checkable
-class EvaluatorLike(Protocol):
-    """What `compare` needs of an `Evaluator`, which this package must not import."""
-
-    def __compute_outcomes__(
-        self, sync: bool, group: Any, resamples: int | None
-    ) -> tuple[dict[str, Outcome], int | None]: ...
+_Run = EvaluatorLike | Mapping[str, Any]
+_Pair = tuple[str, str, str]
+"""The prefix of a pair's results, and the labels of its two systems."""
 
 
 def compare(
-    a: EvaluatorLike | Report,
-    b: EvaluatorLike | Report,
+    a: _Run | Sequence[_Run],
+    b: _Run | Sequence[_Run] | None = None,
     resamples: int | None = None,
     *,
+    baseline: str | None = None,
+    metrics: str | Sequence[str] | None = None,
+    correction: Literal["auto", "holm", "benjamini-hochberg"] | None = "auto",
     sync: bool = False,
     group: Any = None,
 ) -> Report:
-    """Compare two systems by a paired test. Printing the result shows a table.
+    """Compare systems by paired tests. Printing the result shows a table.
+
+    A system is an `Evaluator`, or the `Report` of `evaluate`, `compute` or a trainer, or a dict of
+    these by task. A list of them holds the seeds of one system, and the test then covers both the
+    training runs and the test set.
 
     Args:
-        a: The baseline: its `Evaluator`, or the `Report` of `evaluate`, `compute` or a trainer.
-        b: The `Evaluator` or `Report` of another system, with the same metrics and samples. Without
-            `unit=`, the samples must have had the same order and the same split among processes.
-        resamples: The number of resamples; a p-value can be as low as `1 / resamples`. By default
-            each `Bootstrap` uses its own number.
+        a: The baseline. Without `b`, a dict from the name of each system to that system.
+        b: Another system, with the same metrics and samples. Without `unit=`, the samples must have
+            had the same order and the same split among processes.
+        resamples: The number of resamples; more give a more precise p-value. By default each
+            `Bootstrap` uses its own number.
+        baseline: The named system that each of the others is compared with. By default, all pairs
+            are compared.
+        metrics: The names of the results to compare; by default all.
+        correction: How to correct the p-values for their number, all together. "auto" is Holm's
+            method for named systems, and None for `a` and `b`.
         sync: Whether to merge the evaluators of all processes first. Every process must then call
             `compare`.
         group: A torch subgroup to sync with, in place of all processes.
 
     Returns:
         A `Report` with `a`, `b` and their `difference`, b - a, under each result's name. A
-        `Bootstrap` adds the difference's interval, `low` and `high`, its `std_error`, and a
-        two-sided `p_value`. If the difference was NaN in some resamples, `undefined` counts them.
+        `Bootstrap` adds the difference's interval, `low` and `high`, its `std_error`, a two-sided
+        `p_value`, and `detectable`, the least true difference that would be found in 80% of such
+        tests. A correction keeps the uncorrected `raw_p_value`. If the difference was NaN in some
+        resamples, `undefined` counts them. With named systems, each name starts with that of `b`,
+        as in "ours/acc/p_value", or in all pairs with both, as in "ours vs base/acc/p_value".
 
     >>> from xutils import Evaluator, metrics as M
     >>> old, new = (Evaluator({"mae": M.Bootstrap(M.MAE())}) for _ in range(2))
@@ -57,119 +70,94 @@ def compare(
     (-0.51, True)
     """
     check_integer("resamples", resamples, least=2, optional=True)
-    _check_system(a)
-    _check_system(b)
+    check_choice("correction", correction, ("auto", *CORRECTIONS, None))
+    systems, pairs = _named(a, baseline) if b is None else _two(a, b, baseline)
+    method = ("holm" if b is None else None) if correction == "auto" else correction
+    wanted = [metrics] if isinstance(metrics, str) else metrics or None
 
-    def outcomes_of(system: EvaluatorLike | Report) -> tuple[Mapping[str, Outcome], int | None]:
-        if isinstance(system, EvaluatorLike):
-            return system.__compute_outcomes__(sync, group, resamples)
-        return system.__outcomes__, system.samples
+    def compared(resamples: int | None) -> tuple[dict[str, list[Run]], dict[str, Any]]:
+        runs = {name: runs_of(name, x, resamples, sync, group) for name, x in systems.items()}
+        trees: list[tuple[str, Any]] = []
+        for prefix, first, second in pairs:
+            own = differences(runs[first], runs[second], wanted, resamples)
+            _check_found(wanted or (), own, runs[first][0])
+            trees += [(prefix + name, tree) for name, tree in own.items()]
+        if twice := repeated(name for name, _ in trees):
+            raise ValueError(f"two results would be named {twice[0]!r}: rename a system")
+        return runs, dict(trees)
 
-    (first, samples_a), (second, samples_b) = outcomes_of(a), outcomes_of(b)
-    check_same_metrics(*[{n: x.description for n, x in side.items()} for side in (first, second)])
-    if any(outcome.has_own_rows for outcome in first.values()):
-        samples_a = samples_b = None
-    if None not in (samples_a, samples_b) and samples_a != samples_b:
-        raise ValueError(f"a has seen {samples_a} samples and b {samples_b}: use the same data")
-    results = {}
-    for name, outcome in first.items():
-        try:
-            with host().ignore_float_errors():
-                results[name] = _compare_metric(outcome, second[name], resamples)
-        except InputError as error:
-            title = outcome.description.partition("(")[0]
-            raise InputError(error.args[0], f"{title} {name!r}" if name else title) from None
-    slicings = {name: outcome.slicing for name, outcome in first.items()}
-    return build_report(results, slicings, samples_a or samples_b)
-
-
-def check_same_metrics(ours: Mapping[str, str], theirs: Mapping[str, str]) -> None:
-    """Raise unless two dicts of metrics' descriptions are equal."""
-    differences = [
-        f"{name!r} is {ours.get(name, 'absent')} here and {theirs.get(name, 'absent')} there"
-        for name in sorted({*ours, *theirs})
-        if ours.get(name) != theirs.get(name)
-    ]
-    if differences:
-        raise ValueError(f"the metrics must be configured alike, but {'; '.join(differences)}")
-
-
-def _check_system(system: Any) -> None:
-    if not isinstance(system, (EvaluatorLike, Report)):
-        is_state = isinstance(system, Mapping) and "fields" in system
-        cure = "load the state into an Evaluator" if is_state else "pass the result of evaluate"
-        kind = type(system).__name__
-        raise TypeError(f"compare takes two Evaluators or their Reports, got a {kind}: {cure}")
-    if isinstance(system, Report) and not system.__outcomes__:
-        raise ValueError(
-            "this Report has only numbers, which cannot be paired: compute it again with evaluate, "
-            "compute or a trainer's adapter. A copy, or an earlier release's pickle, has no states"
-        )
-
-
-def _compare_metric(a: Outcome, b: Outcome, resamples: int | None) -> Any:
-    if a.not_compared is not None:
-        raise InputError(a.not_compared)
-    if a.pairing is None or b.pairing is None:
-        return _map_pairs(_difference, a.result, b.result)
-    _check_paired(a.pairing, b.pairing)
-    if a.pairing.is_percentile != b.pairing.is_percentile:
-        raise InputError('only one of a and b has method="percentile": give both the same method')
-    resamples = resamples or a.pairing.resamples
-    test: Callable[..., dict[str, Array]]
-    if not a.pairing.is_percentile:
-        are_alike = np.isclose(a.pairing.contents, b.pairing.contents, rtol=1e-14, atol=0)
-        test = partial(paired_test, are_alike=are_alike)
-    elif resamples <= (kept := min(a.pairing.resamples, b.pairing.resamples)):
-        test = paired_percentiles
-    else:
-        raise InputError(
-            f"a report keeps only its {kept:,} resamples of a percentile bootstrap: compare the "
-            "Evaluators instead"
-        )
-    test = partial(test, resamples=resamples, level=a.pairing.level)
-    return _map_pairs(partial(_with_test, test), a.result, b.result)
-
-
-def _map_pairs(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
-    """Apply `function` to the matching leaves of two nested results."""
-    if not isinstance(a, dict) and not isinstance(b, dict):
-        return function(a, b)
-    keys = [list(side) if isinstance(side, dict) else [] for side in (a, b)]
-    if set(keys[0]) != set(keys[1]):
-        raise InputError(f"a has the keys {keys[0]} and b {keys[1]}: give both the same keys")
-    return {key: _map_pairs(function, a[key], b[key]) for key in a}
-
-
-def _difference(a: Array, b: Array) -> dict[str, Array]:
-    if a.shape != b.shape or "U" in (a.dtype.kind, b.dtype.kind):  # such as curves or ids
-        return {"a": a.copy(), "b": b.copy()}
-    return {"a": a.copy(), "b": b.copy(), "difference": np.subtract(b, a, dtype=np.float64)}
-
-
-def _with_test(test: Callable[..., dict[str, Array]], a: Replicates, b: Replicates) -> Any:
-    result = {**_difference(a.value, b.value), **test(a, b)}
-    if not np.any(result["undefined"]):
-        del result["undefined"]
-    return result
-
-
-def _check_paired(a: Pairing, b: Pairing) -> None:
-    """Raise unless both bootstraps saw the same samples in the same buckets."""
-    if np.array_equal(a.rows, b.rows) and np.array_equal(a.checksum, b.checksum):
-        return
-    counts = [int(side.rows.sum()) for side in (a, b)]
-    if counts[0] != counts[1]:
-        raise InputError(
-            f"counted {counts[0]} samples in a and {counts[1]} in b: give both the same samples, "
-            "masks and weights"
-        )
-    if a.has_positions or b.has_positions:
-        raise InputError(
-            "the samples of a and b do not pair up, as they were shuffled or sharded differently "
-            "or their targets differ: pass unit= to both, such as each sample's dataset index"
-        )
-    raise InputError(
-        "a and b did not see the same units with the same targets: give each sample the same "
-        "target and unit= in both, such as its index in the dataset (not in the batch)"
+    runs, trees = compared(resamples)
+    tests = [x.test for x in flatten_names(trees).values() if x.test is not None]
+    family = _count_tests(trees)
+    if method and (needed := resamples_needed(tests, family)):
+        if resamples or any(run.is_kept for own in runs.values() for run in own):
+            raise too_few_resamples(needed, family)
+        runs, trees = compared(needed)
+    report = _report_of(trees, method, runs[pairs[0][1]][0], [pair[0] for pair in pairs])
+    sides = (
+        'In "x vs y", b is x and a is y.'
+        if baseline is None
+        else f"The baseline, a, is {baseline!r}."
     )
+    report.__remarks__ = (*([sides] if b is None else []), *described(tests, method, family))
+    return report
+
+
+def _two(a: Any, b: Any, baseline: Any) -> tuple[dict[str, Any], list[_Pair]]:
+    if baseline is not None:
+        raise TypeError("of two systems, the first is the baseline: leave out baseline=")
+    return {"a": a, "b": b}, [("", "a", "b")]
+
+
+def _named(systems: Any, baseline: Any) -> tuple[dict[str, Any], list[_Pair]]:
+    """Return the systems by their labels, and the pairs to compare."""
+    if isinstance(systems, Report) or not isinstance(systems, Mapping) or len(systems) < 2:
+        raise TypeError(
+            "compare takes two systems, or a dict of two or more by name, as in "
+            "compare({'base': a, 'ours': b})"
+        )
+    if baseline is None:
+        named = [(f"{b} vs {a}/", a, b) for a, b in itertools.combinations(systems, 2)]
+    else:
+        check_baseline(baseline, systems)
+        named = [(f"{b}/", baseline, b) for b in systems if b != baseline]
+    pairs = [(prefix, repr(a), repr(b)) for prefix, a, b in named]
+    return {repr(name): system for name, system in systems.items()}, pairs
+
+
+def _check_found(wanted: Sequence[str], trees: dict[str, Any], run: Run) -> None:
+    found = flatten_names(trees)
+    for metric in wanted:
+        if not any(is_under(name, metric) for name in found):
+            known = list(flatten_names({name: x.result for name, x in run.outcomes.items()}))
+            raise ValueError(f"metrics= names {metric!r}, but the results are {known}")
+
+
+def _count_tests(trees: dict[str, Any]) -> int:
+    tested = [x for x in flatten_names(trees).values() if x.test is not None]
+    return sum(int(np.count_nonzero(~np.isnan(x.entries["p_value"]))) for x in tested)
+
+
+def _report_of(
+    trees: dict[str, Any], correction: str | None, run: Run, prefixes: list[str]
+) -> Report:
+    """Correct all p-values together, and flatten the differences. `run` is any of the runs."""
+    tested: dict[str, Difference] = {n: x for n, x in flatten_names(trees).items() if x.test}
+    raw = [x.entries["p_value"] for x in tested.values()]
+    together = corrected(np.concatenate([[], *map(np.ravel, raw)]), correction)
+    family = max(_count_tests(trees), 1) if correction else 1
+    tests = {name: replace(x.test, family=family) for name, x in tested.items() if x.test}
+    each = np.split(together, np.cumsum([p.size for p in raw])) if raw else []
+    for (name, difference), before, after in zip(tested.items(), raw, each, strict=False):
+        if correction:
+            difference.entries.update(p_value=after.reshape(before.shape), raw_p_value=before)
+        difference.entries["detectable"] = tests[name].detectable()
+    slicings = {p + name: x.slicing for p in prefixes for name, x in run.outcomes.items()}
+    counts = {run.samples[name] for name in run.outcomes if prefixes[0] + name in trees}
+    report = build_report(
+        tree_map(lambda difference: difference.entries, trees),
+        {name: slicings[name] for name in trees},
+        counts.pop() if len(counts) == 1 else None,
+    )
+    report.__tests__ = tests
+    return report

@@ -1,6 +1,7 @@
 """Writes tables as Markdown or LaTeX, escaping names so that they are never read as markup."""
 
 import re
+import textwrap
 from collections.abc import Callable, Sequence
 
 from xutils._util import aligned
@@ -24,19 +25,38 @@ _LATEX = str.maketrans(
         "`": r"\textasciigrave{}",
         '"': r"\texttt{\char34}",  # in the default encoding, only this font has the glyph
         "±": r"$\pm$",
+        "†": r"$\dagger$",
+        "↑": r"$\uparrow$",
+        "↓": r"$\downarrow$",
     }
 )
 _LIGATURE = re.compile(r"([-',])(?=\1)")
-_MATH = {"-": "$-$", "<": "$<$", "±": r"$\pm$", "inf": r"$\infty$", "[": "{[}"}
+_MATH = {
+    "-": "$-$",
+    "<": "$<$",
+    "±": r"$\pm$",
+    "inf": r"$\infty$",
+    "[": "{[}",
+    "†": r"\rlap{$^\dagger$}",  # it takes no width, so that the digits stay aligned
+}
+_NARROWEST_NOTE = 40
 
 
 class NumericCell(str):
     """A cell of formatted numbers, whose signs and brackets must not be escaped as text."""
 
+    bold: int
+    """How many characters at the start are bold."""
+
+    def __new__(cls, text: str, bold: int = 0) -> "NumericCell":
+        cell = super().__new__(cls, text)
+        cell.bold = bold
+        return cell
+
 
 def as_markdown(rows: Sequence[Sequence[str]], notes: Sequence[str], remark: str) -> str:
     # The extra row makes each column wide enough for the header rule's dashes and colon.
-    cells = [*_escaped(rows, _markdown_text, str), ["----"] * len(rows[0])]
+    cells = [*_escaped(rows, _markdown_text, _markdown_numbers), ["----"] * len(rows[0])]
     header, *body, rule = aligned(cells, left=(0,))
     rule = ["-" * (len(x) - 1) + ":" if i else "-" * len(x) for i, x in enumerate(rule)]
     lines = [f"| {' | '.join(row)} |" for row in (header, rule, *body)]
@@ -46,9 +66,16 @@ def as_markdown(rows: Sequence[Sequence[str]], notes: Sequence[str], remark: str
 
 def as_latex(rows: Sequence[Sequence[str]], notes: Sequence[str], remark: str) -> str:
     """Write a booktabs table. `remark` is meant for the paper's author, so it becomes a comment."""
-    cells = aligned(_escaped(rows, _latex_text, _latex_numbers), left=(0,))
+    cells = aligned(_escaped(rows, _latex_text, _latex_cell), left=(0,))
     header, *body = (rf"{' & '.join(row)} \\" for row in cells)
     count = len(rows[0])
+    # A note that is wider than the table would stretch its last column.
+    width = max(
+        sum(max(map(len, column)) + 2 for column in zip(*rows, strict=True)), _NARROWEST_NOTE
+    )
+    notes = textwrap.wrap(
+        _on_one_line(" ".join(notes)), width, break_on_hyphens=False, break_long_words=False
+    )
     lines = [
         *([f"% {_on_one_line(remark)}"] if remark else []),
         rf"\begin{{tabular}}{{l{'r' * (count - 1)}}}",
@@ -60,7 +87,7 @@ def as_latex(rows: Sequence[Sequence[str]], notes: Sequence[str], remark: str) -
 
 
 def _escaped(
-    rows: Sequence[Sequence[str]], text: Callable[[str], str], numbers: Callable[[str], str]
+    rows: Sequence[Sequence[str]], text: Callable[[str], str], numbers: Callable[[NumericCell], str]
 ) -> list[list[str]]:
     return [[numbers(x) if isinstance(x, NumericCell) else text(x) for x in row] for row in rows]
 
@@ -79,9 +106,19 @@ def _latex_text(text: str) -> str:
     return _LOOSE_SPACE.sub("~", text)
 
 
+def _markdown_numbers(cell: NumericCell) -> str:
+    return f"**{cell[: cell.bold]}**{cell[cell.bold :]}" if cell.bold else cell
+
+
+def _latex_cell(cell: NumericCell) -> str:
+    bold, rest = _latex_numbers(cell[: cell.bold]), _latex_numbers(cell[cell.bold :])
+    bold = rf"\boldmath {bold}" if "$" in bold else bold
+    return rf"\textbf{{{bold}}}{rest}" if bold else rest
+
+
 def _latex_numbers(text: str) -> str:
     def as_math(match: re.Match[str]) -> str:
         return rf"${{\times}}10^{{{int(match[1])}}}$" if match[1] else _MATH[match[0]]
 
     # Join adjacent formulas, since $$ would open display math.
-    return re.sub(r"(?<=\d)e([-+]\d+)|[-<±\[]|inf\b", as_math, text).replace("$$", "")
+    return re.sub(r"(?<=\d)e([-+]\d+)|[-<±†\[]|inf\b", as_math, text).replace("$$", "")

@@ -76,8 +76,8 @@ class NumberFormat:
         return " ".join(filter(None, [self.value(result), self.error(result)]))
 
 
-def p_value(result: Result) -> str:
-    p = result.parts.get("p_value")
+def p_value(result: Result, key: str = "p_value") -> str:
+    p = result.parts.get(key)
     if p is None or result.shape:
         return ""
     return "<0.001" if p < 0.001 else f"{p:.3g}"

@@ -1,6 +1,7 @@
 """Formats a report as text for a terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -27,15 +28,19 @@ def format_report(report: Mapping[str, Any], samples: int | None) -> str:
     return "\n".join(lines if samples is None else [*lines, pluralize(samples, "sample")])
 
 
-def comparison_cells(results: Sequence[Result], decimals: int | None = None) -> list[list[str]]:
+def comparison_cells(
+    results: Sequence[Result], decimals: Sequence[int | None] = ()
+) -> list[list[str]]:
     """Build a header and a row for each result. Empty optional columns are left out."""
-    rows = [["metric", "a", "b", "b - a", "interval", "p-value", "value"]]
-    for result in results:
-        digits = NumberFormat([result], decimals)
+    rows = [["metric", "a", "b", "b - a", "interval", "p-value", "raw p", "detectable", "value"]]
+    for result, places in zip_longest(results, decimals):
+        digits = NumberFormat([result], places)
         pair = [digits.number(result.parts.get(key)) for key in ("a", "b")]
         value, error = digits.value(result), "" if result.shape else digits.error(result)
         difference, other = (value, "") if result.is_comparison else ("", value)
-        rows.append([result.name, *pair, difference, error, p_value(result), other])
+        p_values = [p_value(result, key) for key in ("p_value", "raw_p_value")]
+        detectable = "" if result.shape else digits.number(result.parts.get("detectable"))
+        rows.append([result.name, *pair, difference, error, *p_values, detectable, other])
     used = [i for i in range(len(rows[0])) if i < 4 or any(row[i] for row in rows[1:])]
     return [[row[i] for i in used] for row in rows]
 

@@ -8,11 +8,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from xutils._util import flatten_names, tree_map
+from xutils._util import check_integer, flatten_names, is_number, tree_map
 from xutils.reports._class_names import by_class_name
 from xutils.reports._outcome import Outcome
 from xutils.reports._printing import format_report
 from xutils.reports._results import Origin, closest_parent, direction_among, results_of
+from xutils.reports._significance import POWER, Test
 from xutils.reports._slices import Slices, Slicing, samples_of, slices_in
 
 
@@ -36,6 +37,8 @@ class Report(dict[str, Any]):
     __slices__ = cast(Slices, MappingProxyType({}))
     __outcomes__ = cast(Mapping[str, Outcome], MappingProxyType({}))
     __origins__ = cast(Mapping[str, Origin], MappingProxyType({}))
+    __tests__ = cast(Mapping[str, Test], MappingProxyType({}))
+    __remarks__: tuple[str, ...] = ()
 
     def higher_is_better(self, name: str) -> bool | None:
         """Look up the tag of the metric that gave a result.
@@ -50,6 +53,42 @@ class Report(dict[str, Any]):
             name = self.__origins__[renamed].name + name[len(renamed) :]
         tags = {metric: own.higher_is_better for metric, own in self.__outcomes__.items()}
         return direction_among(tags, name)
+
+    def units_needed(
+        self, name: str, difference: float, *, power: float = POWER, units: int | None = None
+    ) -> int:
+        """Estimate, from a comparison, how large a test set must be to detect a difference.
+
+        The new set is taken to be like the compared one: it has the same mix of slices, and the
+        same test, correction and number of seeds.
+
+        Args:
+            name: A result of this comparison, such as "acc" or "ours/acc".
+            difference: The true difference to detect, on the metric's own scale.
+            power: The share of such test sets in which the difference is to be significant.
+            units: How many units were compared. It is needed only if `unit=` joined the samples
+                into more than about 5,000 units, which the state cannot count.
+
+        Returns:
+            The number of units, which without `unit=` is the number of samples.
+        """
+        if not (is_number(difference) and 0 < abs(difference) < math.inf and 0.5 <= power < 1):
+            raise ValueError(
+                "the difference must be a finite number other than 0, and power from 0.5 to below "
+                f"1; got {difference!r} and {power!r}"
+            )
+        check_integer("units", units, least=2, optional=True)
+        tested = [x for x in results_of(self) if x.origin.name in self.__tests__]
+        origins = {x.name: x.origin for result in tested for x in result.elements()}
+        if name not in origins:
+            raise ValueError(
+                f"{name!r} is no tested number: ask the result of compare about a metric under "
+                f"Bootstrap. This report has {list(origins)!r:.300}"
+            )
+        test, position = self.__tests__[origins[name].name], int(origins[name].positions)
+        if (units := units or test.units) is None:
+            raise ValueError("there are too many units to count: pass their number as units=")
+        return test.units_needed(position, abs(difference), power, units)
 
     def scalars(self) -> dict[str, float]:
         """Flatten the report to single numbers, as loggers expect.
@@ -113,7 +152,7 @@ class Report(dict[str, Any]):
         return json.dumps(tree_map(_json_number, plain), indent=indent, allow_nan=False)
 
     def __str__(self) -> str:
-        return format_report(self, samples_of(self, self))
+        return "\n".join([format_report(self, samples_of(self, self)), *self.__remarks__])
 
     def _with(
         self, entries: Mapping[str, Any], slices: Slices, origins: dict[str, Origin]

@@ -8,9 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xutils._util import Direction, direction_at, pluralize
+from xutils._util import Direction, direction_at, is_number, pluralize
 
-_UNCERTAINTY_KEYS = ("low", "high", "std_error", "p_value", "undefined")
+_UNCERTAINTY_KEYS = (
+    "low",
+    "high",
+    "std_error",
+    "p_value",
+    "raw_p_value",
+    "detectable",
+    "undefined",
+)
 _SERIES = (
     {"fpr", "tpr", "thresholds"},
     {"precision", "recall", "thresholds"},
@@ -58,6 +66,10 @@ class Result:
     @property
     def is_comparison(self) -> bool:
         return "a" in self.parts or "difference" in self.parts
+
+    @property
+    def is_numeric(self) -> bool:
+        return all(map(is_number, self.parts.values()))
 
     @property
     def shape(self) -> tuple[int, ...]:

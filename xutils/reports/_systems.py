@@ -3,11 +3,22 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from xutils._util import flatten_names, is_number
-from xutils.reports._results import Result, expandable, is_under, join_name, results_of
+from xutils._util import flatten_names, is_number, repeated
+from xutils.reports._outcome import Outcome
+from xutils.reports._report import Report
+from xutils.reports._results import (
+    Result,
+    closest_parent,
+    direction_among,
+    expandable,
+    is_under,
+    join_name,
+    results_of,
+)
+from xutils.reports._runs import by_task, reports_by_task
 from xutils.reports._slices import samples_of
 
 _MAX_ELEMENTS = 32
@@ -21,10 +32,36 @@ class System:
     results: dict[str, Result]
     reports: list[Any]
     """One report for each seed."""
+    outcomes: list[dict[str, Outcome]]
+    """The finished metrics of each seed. A report of plain numbers has none."""
 
     @property
     def seeds(self) -> int:
         return len(self.reports)
+
+    def metric_of(self, name: str) -> str | None:
+        """Name the metric that gave a result, if every seed's report kept it."""
+        if name not in self.results:
+            return None
+        metric = closest_parent(self.results[name].origin.name, self.outcomes[0])
+        return metric if all(metric in own for own in self.outcomes) else None
+
+    def is_bootstrapped(self, name: str) -> bool:
+        metric = self.metric_of(name)
+        return metric is not None and self.outcomes[0][metric].pairing is not None
+
+    def level(self, name: str) -> float | None:
+        """Return the confidence of a result's interval, if it is known."""
+        if (metric := self.metric_of(name)) is not None:
+            return self.outcomes[0][metric].level
+        test = getattr(self.reports[0], "__tests__", {}).get(self.results[name].origin.name)
+        return None if test is None else float(test.level)
+
+    def higher_is_better(self, name: str) -> bool | None:
+        if (metric := self.metric_of(name)) is None:
+            return None
+        tag = self.outcomes[0][metric].higher_is_better
+        return direction_among({metric: tag}, self.results[name].origin.name)
 
     def samples(self, *names: str) -> list[int | None]:
         """Count for each seed the samples behind the named results, or by default all results."""
@@ -43,6 +80,13 @@ class ResultGrid:
     is_named: bool
     """Whether the systems have names. It is False if a single report was passed."""
     is_of_differences: bool
+    known: list[str]
+    """The names of all results, shown or not."""
+
+    def higher_is_better(self, name: str) -> bool | None:
+        """Return the direction on which the systems that know one agree."""
+        directions = {system.higher_is_better(name) for system in self.systems} - {None}
+        return directions.pop() if len(directions) == 1 else None
 
 
 def result_grid(reports: Mapping[Any, Any], metrics: Sequence[str]) -> ResultGrid:
@@ -52,28 +96,48 @@ def result_grid(reports: Mapping[Any, Any], metrics: Sequence[str]) -> ResultGri
     """
     seeds_of, is_named = _seeds_by_system(reports)
     left_out: dict[str, None] = {}
-    selected = [
-        [_select(results_of(flatten_names(report)), metrics, left_out) for report in seeds]
-        for seeds in seeds_of.values()
-    ]
+    found = [[_results_in(report) for report in seeds] for seeds in seeds_of.values()]
+    known = list(dict.fromkeys(result.name for seeds in found for result in seeds[0]))
+    selected = [[_select(results, metrics, left_out) for results in seeds] for seeds in found]
     every = [result for seeds in selected for results in seeds for result in results]
     for metric in metrics:
         if not any(is_under(name, metric) for name in [*(r.name for r in every), *left_out]):
-            flat = [flatten_names(seeds[0]) for seeds in seeds_of.values()]
-            known = dict.fromkeys(result.name for report in flat for result in results_of(report))
-            raise ValueError(f"no report has a result named {metric!r}; they have {list(known)}")
+            raise ValueError(f"no report has a result named {metric!r}; they have {known}")
     if not every:
         cure = f": name an array of {list(left_out)} to show its elements" if left_out else ""
         raise ValueError(f"the reports have no single numbers to show{cure}")
     is_mixed = len({result.is_comparison for result in every}) > 1
     systems = [
-        System(str(name), _over_seeds(name, [_by_name(x, is_mixed) for x in each]), seeds)
+        System(
+            str(name),
+            _over_seeds(name, [_by_name(x, is_mixed) for x in each]),
+            seeds,
+            [_outcomes_in(report) for report in seeds],
+        )
         for (name, seeds), each in zip(seeds_of.items(), selected, strict=True)
     ]
     names = list(dict.fromkeys(name for system in systems for name in system.results))
     names.sort(key=lambda name: [not is_under(name, metric) for metric in metrics])
     are_differences = every[0].is_comparison and not is_mixed
-    return ResultGrid(systems, names, list(left_out), is_named, are_differences)
+    return ResultGrid(systems, names, list(left_out), is_named, are_differences, known)
+
+
+def _results_in(run: Mapping[str, Any]) -> list[Result]:
+    """List the results of a report, or of a dict of reports by task, with their origins."""
+    origins = {
+        join_name(task, x.name): x.origin._replace(name=join_name(task, x.origin.name))
+        for task, report in by_task(run).items()
+        if isinstance(report, Report)
+        for x in results_of(report)
+    }
+    return [
+        replace(x, origin=origins.get(x.name, x.origin)) for x in results_of(flatten_names(run))
+    ]
+
+
+def _outcomes_in(run: Mapping[str, Any]) -> dict[str, Outcome]:
+    reports = reports_by_task(run).items()
+    return {join_name(task, n): x for task, own in reports for n, x in own.__outcomes__.items()}
 
 
 def _seeds_by_system(reports: Mapping[Any, Any]) -> tuple[dict[Any, list[Any]], bool]:
@@ -86,6 +150,8 @@ def _seeds_by_system(reports: Mapping[Any, Any]) -> tuple[dict[Any, list[Any]], 
     listed = {n: list(x) if isinstance(x, (list, tuple)) else [x] for n, x in reports.items()}
     if not any(isinstance(x, Mapping) for seeds in listed.values() for x in seeds):
         return {"": [reports]}, False
+    if twice := repeated(map(str, listed)):
+        raise ValueError(f"two systems are named {twice[0]!r}: rename one of them")
     for name, seeds in listed.items():
         if not seeds or not all(isinstance(report, Mapping) for report in seeds):
             raise ValueError(

@@ -1,16 +1,28 @@
 """`table`: several reports as one Markdown, LaTeX or CSV table."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from xutils._util import as_csv, check_choice, check_integer, is_number, pluralize
+from xutils._statistics import CORRECTIONS
+from xutils._util import as_csv, check_choice, is_number, pluralize
+from xutils.reports._baseline import Verdicts, against_baseline, notes_on
+from xutils.reports._cells import Style, styles_of
 from xutils.reports._markup import NumericCell, as_latex, as_markdown
-from xutils.reports._number_format import NumberFormat, p_value
 from xutils.reports._printing import comparison_cells
-from xutils.reports._results import Result
+from xutils.reports._runs import check_baseline
 from xutils.reports._systems import ResultGrid, System, result_grid
 
-_CSV_PARTS = ("a", "b", "low", "high", "std_error", "p_value", "undefined")
+_CSV_PARTS = (
+    "a",
+    "b",
+    "low",
+    "high",
+    "std_error",
+    "p_value",
+    "raw_p_value",
+    "detectable",
+    "undefined",
+)
 _MAX_NAMED = 5
 
 
@@ -18,57 +30,82 @@ def table(
     reports: Mapping[str, Any],
     *metrics: str,
     format: Literal["markdown", "latex", "csv"] = "markdown",
-    decimals: int | None = None,
+    baseline: str | None = None,
+    correction: Literal["holm", "benjamini-hochberg"] | None = "holm",
+    percent: bool | str | Iterable[str] = False,
+    decimals: int | Mapping[str, int] | None = None,
+    higher_is_better: bool | Mapping[str, bool | None] | None = None,
     transpose: bool = False,
 ) -> str:
     """Make a table with a row for each system and a column for each metric.
 
     A value has its confidence interval in brackets. Several seeds of a system show as their mean
-    ± their sample standard deviation, which is NaN if any seed's value is NaN.
+    ± their sample standard deviation, which is NaN if any seed's value is NaN. An arrow shows
+    which way a metric is better, and its best value is bold.
 
     Args:
         reports: A dict from each system's name to its report, or to a list with a report for each
-            seed. A single report or comparison gives a table with a row for each metric.
+            seed. A report may be a dict of reports by task. A single report or comparison gives a
+            table with a row for each metric.
         *metrics: The results to show, in this order. By default all, except for curves, matrices
             and arrays of more than 32 entries.
         format: "markdown", "latex" (which needs the package booktabs) or "csv". A CSV table has a
-            row for each system and metric, and a column for each number, which is never rounded.
-        decimals: The digits after the point. By default a metric has four significant digits, or
-            more if its uncertainty is too small to show in four.
+            row for each system and metric, and a column for each number, which is never rounded
+            or scaled.
+        baseline: The name of a system. Each result under `Bootstrap` is tested against that
+            system's, as by `compare`, and a significant difference is marked with †.
+        correction: How to correct the tests of all the cells for their number.
+        percent: The names of the results to show as percentages, or True for all.
+        decimals: The digits after the point, or a dict of them by result. By default a metric has
+            four significant digits, or more if its uncertainty is too small to show in four.
+        higher_is_better: A dict by result that replaces the metrics' own tags, or one flag for all.
+            A result with None gets no arrow and no bold.
         transpose: Whether to swap the rows and columns of Markdown or LaTeX.
 
     Returns:
         The table's text.
 
-    >>> seeds = [{"acc": 0.84}, {"acc": 0.86}, {"acc": 0.88}]
-    >>> print(table({"old": {"acc": 0.8125}, "new": seeds}, decimals=2), end="")
-    | system |         acc | seeds |
-    | ------ | ----------: | ----: |
-    | old    |        0.81 |     1 |
-    | new    | 0.86 ± 0.02 |     3 |
+    >>> systems = {"old": {"acc": 0.8125}, "new": [{"acc": 0.84}, {"acc": 0.86}, {"acc": 0.88}]}
+    >>> print(table(systems, percent="acc", decimals=1, higher_is_better=True), end="")
+    | system |      acc (%) ↑ | seeds |
+    | ------ | -------------: | ----: |
+    | old    |           81.2 |     1 |
+    | new    | **86.0** ± 2.0 |     3 |
     <BLANKLINE>
-    Mean ± sample standard deviation over seeds.
+    Mean ± sample standard deviation over seeds. The best value is bold.
     """
     check_choice("format", format, ("markdown", "latex", "csv"))
-    check_integer("decimals", decimals, least=0, optional=True)
+    check_choice("correction", correction, (*CORRECTIONS, None))
     grid = result_grid(reports, metrics)
+    styles = styles_of(grid, decimals, percent, higher_is_better)
+    verdicts: Verdicts = {}
+    on_tests = []
+    if baseline is not None:
+        if not grid.is_named:
+            raise ValueError("baseline= needs systems by name, as in table({'base': a, 'ours': b})")
+        check_baseline(baseline, reports)
+        base = grid.systems[list(reports).index(baseline)]
+        verdicts = against_baseline(grid, base, correction)
+        on_tests = notes_on(verdicts, grid, base, correction)
     if format == "csv":
-        return as_csv(_csv_rows(grid))
-    rows = _system_rows(grid, decimals) if grid.is_named else _metric_rows(grid, decimals)
+        return as_csv(_csv_rows(grid, verdicts))
+    rows = _system_rows(grid, styles, verdicts) if grid.is_named else _metric_rows(grid, styles)
+    notes = [*_notes(grid, rows), *on_tests]
     if transpose:
         rows = [list(column) for column in zip(*rows, strict=True)]
         rows[0][0] = "metric" if grid.is_named else ""
     write = as_latex if format == "latex" else as_markdown
-    return write(rows, _notes(grid), _left_out_note(grid.left_out))
+    return write(rows, notes, _left_out_note(grid.left_out))
 
 
-def _system_rows(grid: ResultGrid, decimals: int | None) -> list[list[str]]:
+def _system_rows(grid: ResultGrid, styles: dict[str, Style], verdicts: Verdicts) -> list[list[str]]:
     systems = grid.systems
+    significant = {cell for cell, verdict in verdicts.items() if verdict.is_significant}
     columns = [["system", *(system.name for system in systems)]]
-    for name in grid.names:
+    for name, style in styles.items():
         results = [system.results.get(name) for system in systems]
-        digits = NumberFormat(filter(None, results), decimals)
-        columns.append([name, *(_cell(result, digits) for result in results)])
+        marked = {i for i, system in enumerate(systems) if (system.name, name) in significant}
+        columns.append([style.heading(name), *style.cells(results, marked)])
     if any(system.seeds > 1 for system in systems):
         columns.append(["seeds", *(str(system.seeds) for system in systems)])
     if any(map(_samples_cell, systems)):
@@ -76,29 +113,17 @@ def _system_rows(grid: ResultGrid, decimals: int | None) -> list[list[str]]:
     return [list(row) for row in zip(*columns, strict=True)]
 
 
-def _metric_rows(grid: ResultGrid, decimals: int | None) -> list[list[str]]:
-    results = [grid.systems[0].results[name] for name in grid.names]
-    if not any(result.is_comparison for result in results):
-        rows = [[r.name, _cell(r, NumberFormat([r], decimals))] for r in results]
-        return [["metric", "value"], *rows]
-    header, *rows = comparison_cells(results, decimals)
-    for result, row in zip(results, rows, strict=True):
-        if _is_numeric(result):
+def _metric_rows(grid: ResultGrid, styles: dict[str, Style]) -> list[list[str]]:
+    pairs = [(grid.systems[0].results[name], style) for name, style in styles.items()]
+    if not any(result.is_comparison for result, _ in pairs):
+        return [["metric", "value"], *([x.heading(r.name), *x.cells([r])] for r, x in pairs)]
+    scaled = [style.scaled(result) for result, style in pairs]
+    header, *rows = comparison_cells(scaled, [style.decimals for _, style in pairs])
+    for (result, style), row in zip(pairs, rows, strict=True):
+        row[0] = style.heading(row[0])
+        if result.is_numeric:
             row[1:] = map(NumericCell, row[1:])
     return [header, *rows]
-
-
-def _cell(result: Result | None, digits: NumberFormat) -> str:
-    if result is None or result.value is None:
-        return ""
-    text, p = digits.value_and_error(result), p_value(result)
-    if p:
-        text += f", p < {p[1:]}" if p[0] == "<" else f", p = {p}"
-    return NumericCell(text) if _is_numeric(result) else text
-
-
-def _is_numeric(result: Result) -> bool:
-    return all(map(is_number, result.parts.values()))
 
 
 def _samples_cell(system: System) -> str:
@@ -107,15 +132,22 @@ def _samples_cell(system: System) -> str:
     return "" if list(counts) == ["?"] else ", ".join(counts)
 
 
-def _notes(grid: ResultGrid) -> list[str]:
+def _notes(grid: ResultGrid, rows: list[list[str]]) -> list[str]:
     results = [result for system in grid.systems for result in system.results.values()]
     notes = []
     if grid.is_named and grid.is_of_differences:
         notes.append("Values are differences, b - a.")
     if any("std" in result.parts for result in results):
         notes.append("Mean ± sample standard deviation over seeds.")
-    if any(result.has_interval for result in results):
-        notes.append("Brackets hold a confidence interval.")
+    levels = {x.level(n) for x in grid.systems for n in x.results if x.results[n].has_interval}
+    if levels:
+        known = [] if None in levels else sorted(filter(None, levels))
+        stated = " or ".join(f"{100 * level:.6g}%" for level in known)
+        notes.append(f"Brackets hold {stated + ' ' if stated else ''}confidence intervals.")
+    if any(isinstance(cell, NumericCell) and cell.bold for row in rows for cell in row):
+        notes.append("The best value is bold.")
+    reports = [report for system in grid.systems for report in system.reports]
+    notes += dict.fromkeys(x for report in reports for x in getattr(report, "__remarks__", ()))
     if not grid.is_named and (samples := grid.systems[0].samples()[0]) is not None:
         notes.append(f"{pluralize(samples, 'sample')}.")
     return notes
@@ -126,7 +158,7 @@ def _left_out_note(names: list[str]) -> str:
     return f"Arrays not shown: {', '.join(names[:_MAX_NAMED])}{more}." if names else ""
 
 
-def _csv_rows(grid: ResultGrid) -> list[list[Any]]:
+def _csv_rows(grid: ResultGrid, verdicts: Verdicts) -> list[list[Any]]:
     """Build the rows of a CSV file, leaving out columns that would be empty."""
     records = []
     for system in grid.systems:
@@ -144,10 +176,14 @@ def _csv_rows(grid: ResultGrid) -> list[list[Any]]:
                 "samples": samples[0] if len(set(samples)) == 1 else None,
                 "text": str(value) if is_text and value is not None else None,
             }
-            if not _is_numeric(result) and "a" in result.parts and result.value is None:
+            if not result.is_numeric and "a" in result.parts and result.value is None:
                 # Keep text out of the numeric columns.
                 a, b = result.parts["a"], result.parts["b"]
                 record |= {"a": None, "b": None, "text": f"a: {a}, b: {b}"}
+            if verdict := verdicts.get((system.name, name)):
+                record |= {
+                    key: getattr(verdict, key) for key in ("difference", "p_value", "raw_p_value")
+                }
             records.append(record)
     columns = [key for key in records[0] if any(record[key] is not None for record in records)]
     return [columns, *([record[key] for key in columns] for record in records)]

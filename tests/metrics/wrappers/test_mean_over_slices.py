@@ -1,0 +1,85 @@
+"""`Grouped(average=)`: a mean over tasks, with its own interval."""
+
+import numpy as np
+import pytest
+from sklearn import metrics as sk
+
+import xutils as xu
+from benchmarks import comparisons
+from benchmarks.comparisons import report_of
+from xutils import metrics as M
+
+RNG = np.random.default_rng(0)
+GROUP = RNG.permutation(np.repeat([0, 1, 2], [15, 35, 70]))
+TARGET = RNG.integers(3, size=120)
+LOGITS = np.float32(RNG.normal(size=(120, 3)) + GROUP[:, None] * np.eye(3)[TARGET])
+BATCH = {"pred": LOGITS, "target": TARGET, "group": GROUP}
+
+
+@pytest.mark.parametrize("average", ["macro", "weighted"])
+def test_the_mean_is_of_the_slices_results(average, backend):
+    weights, mask = np.float32(RNG.uniform(0.5, 2, 120)), RNG.random(120) < 0.8
+    batch = {**BATCH, "weights": weights, "mask": mask}
+    metric = M.Grouped(M.F1(3), names=("x", "y", "z"), average=average)
+    found = report_of(metric, **{name: backend(x) for name, x in batch.items()})
+    own = [weights * mask * (index == GROUP) for index in range(3)]
+    each = [sk.f1_score(TARGET, LOGITS.argmax(1), average="macro", sample_weight=x) for x in own]
+    mean = np.average(each, weights=np.sum(own, axis=1) if average == "weighted" else None)
+    assert found == pytest.approx(
+        dict(zip(["m/x", "m/y", "m/z", "m/mean"], [*each, mean], strict=True))
+    )
+
+
+@pytest.mark.parametrize("metric", [M.Accuracy((1, 2)), M.AUROC(3, from_logits=True)])
+def test_it_keeps_the_protocol(metric):
+    xu.testing.check_metric(M.Grouped(metric, 3, average="weighted"), LOGITS, TARGET, group=GROUP)
+
+
+def test_a_row_of_tokens_is_one_sample():
+    values, mask = np.array([[1.0, 1, 1], [4, 9, 9], [9, 9, 9]]), np.tri(3, dtype=bool)[[2, 0, 0]]
+    mask[2] = False
+    found = report_of(
+        M.Grouped(M.Mean(), 2, average="weighted"), values=values, mask=mask, group=[0, 1, 1]
+    )
+    assert found == {"m/0": 1, "m/1": 4, "m/mean": 2.5}
+
+
+def test_an_empty_slice_has_no_size_but_spoils_a_plain_mean():
+    plain, weighted = (
+        report_of(M.Grouped(M.Accuracy(), 4, average=x), **BATCH) for x in ("macro", "weighted")
+    )
+    assert np.isnan(plain["m/mean"])
+    assert weighted["m/mean"] == pytest.approx(np.mean(LOGITS.argmax(1) == TARGET))
+
+
+def test_the_standard_errors_are_the_stratified_and_the_pooled_one():
+    values = RNG.normal(GROUP)
+    plain, weighted = (
+        report_of(M.Grouped(M.Bootstrap(M.Mean()), 3, average=x), values=values, group=GROUP)
+        for x in ("macro", "weighted")
+    )
+    each = [plain[f"m/{index}/std_error"] for index in range(3)]
+    assert plain["m/mean/std_error"] == pytest.approx(np.linalg.norm(each) / 3, rel=0.04)
+    assert weighted["m/mean/std_error"] == pytest.approx(np.std(values, ddof=1) / np.sqrt(120))
+    assert "|     120 |" in xu.table({"x": plain}, "m/mean")
+    assert "|      15 |" in xu.table({"x": plain}, "m/0")
+
+
+def test_what_has_no_such_mean_is_refused():
+    with pytest.raises(ValueError, match="use Bootstrap in place of Interval"):
+        M.Grouped(M.Interval(M.Accuracy()), 3, average="macro")
+    with pytest.raises(ValueError, match="rename the slice"):
+        M.Grouped(M.Accuracy(), names=("mean", "kind"), average="macro")
+    with pytest.raises(ValueError, match="would together read as an interval"):
+        M.Grouped(M.Accuracy(), names=("low", "high"), average="macro")
+    with pytest.raises(ValueError, match="average must be one of"):
+        M.Grouped(M.Accuracy(), 3, average="micro")
+
+
+@pytest.mark.slow
+@pytest.mark.once
+@pytest.mark.parametrize("average", ["macro", "weighted"])
+def test_its_interval_and_its_test_keep_their_level(average):
+    covered, significant = comparisons.over_tasks(average, [20, 40, 60], runs=200)
+    assert covered > 0.92
+    assert significant < 0.08
