@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.cli.command import printed, refusal, rows_of, scores
+from tests.cli.command import printed, refusal, rows_of, run, scores
 from tests.metrics.detection.scenes import KEYS, coco_files, pycocotools, scenes
 
 BOXES = ("found.json", "truth.json", "-m", "box_ap")
@@ -88,3 +88,14 @@ def test_real_files(data, kind, metric):
     found = scores(data / "coco" / answers["dt"], data / "coco/gt.json", "-m", metric)
     assert list(found.values())[:12] == pytest.approx(list(answers["stats"].values()))
     assert found[f"{metric}/ap_per_class/person"] == pytest.approx(answers["AP_per_category"]["1"])
+
+
+def test_three_systems_give_a_table_without_the_classes(files):
+    write(*files)
+    Path("none.json").write_text("[]")
+    Path("half.json").write_text(json.dumps(files[1][::2]))
+    others = ("--compare", "none.json", "--compare", "half.json")
+    found, table = scores(*BOXES, *others), run("score", *BOXES, *others).stdout
+    assert found["none.json/box_ap/ap/b"] == 0 < found["half.json/box_ap/ap/b"]
+    assert "box_ap/ap ↑" in table
+    assert "per_class" not in table + "".join(found)

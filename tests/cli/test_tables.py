@@ -371,7 +371,6 @@ def test_a_row_that_is_ignored_has_no_score_in_the_csv():
 def test_flags_that_would_have_no_effect_are_refused():
     write("t.csv", csv(TABLE))
     flags = ("score", "t.csv", *COLUMNS, "-m", "f1")
-    assert "one system" in refusal(*flags, "--compare", "t.csv", "--compare", "t.csv")
     assert "leave out --pred-suffix" in refusal(*flags, "--pred-suffix", "x4")
     assert "leave out --unit" in refusal("score", "a", "b", "-m", "psnr", "--unit", "u")
     assert "give TARGET" in refusal("score", "a", "-m", "psnr")

@@ -1,11 +1,13 @@
 """The commands and their arguments. Errors and warnings are printed as single lines."""
 
 import warnings
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 
+from xutils._util import repeated
 from xutils.cli._terminal import one_line
 
 _INPUT = click.Path(path_type=Path, readable=False)
@@ -91,7 +93,12 @@ def xutils() -> None:
     type=_INPUT,
     multiple=True,
     metavar="OTHER",
-    help="Score a second system too, and test OTHER minus PRED by a paired test.",
+    help="Score another system too, and test OTHER minus PRED. Repeat it for a table of systems.",
+)
+@click.option(
+    "--table",
+    type=click.Choice(["markdown", "latex", "csv"]),
+    help="Print a table for a paper, with a row for each system.",
 )
 @click.option(
     "--csv",
@@ -105,6 +112,7 @@ def score(
     metrics: tuple[str, ...],
     interval: bool,
     others: tuple[Path, ...],
+    table: Literal["markdown", "latex", "csv"] | None,
     csv: Path | None,
     as_json: bool,
     **flags: Any,
@@ -119,17 +127,27 @@ def score(
       xutils score old.txt truth.txt -m wer --compare new.txt
       xutils score restored/ originals/ -m psnr -m ssim
     """
+    from xutils.cli import _output
     from xutils.cli._dispatch import job_for
     from xutils.cli._job import Request
-    from xutils.cli._scoring import as_flat_json, as_table, run_job
+    from xutils.cli._scoring import run_job
 
-    if len(others) > 1:
-        raise ValueError("--compare takes one system: run a command for each")
+    if table and as_json:
+        raise ValueError("--table and --json both replace the output: give one of them")
+    systems = [pred, *others]
+    table = table or ("markdown" if len(others) > 1 else None)
+    if table and (twice := repeated(map(str, systems))):
+        raise ValueError(f"{twice[0]} is given twice: each system is a row, so give it once")
     if len(flags["formats"]) > 2:
         raise ValueError("give --format once for all files, or twice: for PRED and for TARGET")
-    with job_for(metrics, Request([pred, *others], targets, **flags)) as job:
-        report = run_job(job, interval=interval, csv=csv)
-        click.echo(as_flat_json(report) if as_json else as_table(report, job))
+    with job_for(metrics, Request(systems, targets, **flags)) as job:
+        if table and not as_json:
+            write_out = partial(_output.as_table, job, table)
+        else:
+            write_out = partial(_output.as_json if as_json else _output.as_text, job)
+        click.echo(run_job(job, write_out, interval=interval, csv=csv))
+        if table and not as_json:  # standard output holds the table alone, ready for a file
+            click.echo("\n".join(_output.footnotes(job)), err=True)
 
 
 @xutils.command()

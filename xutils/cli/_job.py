@@ -60,7 +60,7 @@ class Request:
 
 
 class Job(ABC):
-    """Reads the files of one or two systems, and yields batches for the metrics.
+    """Reads the files of one or more systems, and yields batches for the metrics.
 
     `specs` maps each result's name to its metric as the user wrote it, such as "psnr(crop=4)".
     """
@@ -90,6 +90,11 @@ class Job(ABC):
                 )
         self.prepare()
 
+    @property
+    def labels(self) -> list[str]:
+        """What the output calls each system: two are `a` and `b`, as in `compare`."""
+        return ["a", "b"] if len(self.systems) == 2 else list(map(str, self.systems))
+
     @abstractmethod
     def prepare(self) -> None:
         """Set `metrics`, and validate whatever can be validated before scoring starts."""
@@ -113,8 +118,8 @@ class Job(ABC):
         """Describe where a sample is, for an error message."""
         return f"{self.systems[system]} against {self.targets[0]}, {self.unit} {name}"
 
-    def with_names(self, report: Report) -> Report:
-        """Return the report with class indices replaced by the class names in the files."""
+    def with_names(self, report: Report, prefix: str = "") -> Report:
+        """Name the classes as the files do, in the results whose names start with `prefix`."""
         return report
 
     def is_detail(self, name: str) -> bool:

@@ -86,7 +86,7 @@ class RowJob(Job):
         named = [*samples.ids, *filter(None, (samples.unit, samples.group))]
         columns |= {cells.names[0]: cells.texts(rows) for cells in named}
         if any(inputs.classes for inputs in self._inputs.values()):
-            systems = ["pred"] if len(self.systems) == 1 else ["pred/a", "pred/b"]
+            systems = ["pred"] if len(self.systems) == 1 else [f"pred/{x}" for x in self.labels]
             sides = [*self._sides.targets, *self._sides.preds]
             named_sides = zip(["target", *systems], sides, strict=True)
             columns |= {name: side.texts(rows) for name, side in named_sides if side.has_labels}
@@ -106,8 +106,9 @@ class RowJob(Job):
                 scores[name] = column.tolist()
         return scores
 
-    def with_names(self, report: Report) -> Report:
-        for name, inputs in self._inputs.items():
+    def with_names(self, report: Report, prefix: str = "") -> Report:
+        for metric, inputs in self._inputs.items():
+            name = prefix + metric
             has_arrays = any(is_under(key, name) and shape_of(x) for key, x in report.items())
             if inputs.named_axis is not None and has_arrays:
                 try:

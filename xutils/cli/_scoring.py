@@ -1,4 +1,4 @@
-"""The scoring loop of `xutils score`, and its table, JSON and CSV output."""
+"""The scoring loop of `xutils score`, and its CSV file of each sample's scores."""
 
 import bisect
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,17 +8,17 @@ from typing import Any
 
 from tqdm import tqdm
 
-from xutils._util import as_csv, atomic_write, pluralize, warn_caller
+from xutils._util import as_csv, atomic_write, warn_caller
 from xutils.cli._job import Batch, Job, used_inputs
-from xutils.cli._terminal import one_line
 from xutils.evaluation import Evaluator
 from xutils.metrics import Bootstrap
-from xutils.reports import Report, compare
-
-_SYSTEMS = ("a", "b")  # the names that `compare` gives the two systems
+from xutils.reports import Report
 
 
-def run_job(job: Job, *, interval: bool, csv: Path | None) -> Report:
+def run_job(
+    job: Job, write_out: Callable[[list[Report]], str], *, interval: bool, csv: Path | None
+) -> str:
+    """Score each system, and return the text that `write_out` makes of their reports."""
     metrics = job.metrics
     if interval or len(job.systems) > 1:
         metrics = {name: Bootstrap(metric) for name, metric in metrics.items()}
@@ -35,23 +35,11 @@ def run_job(job: Job, *, interval: bool, csv: Path | None) -> Report:
             if write:
                 write(batch)
             progress.update(len(batch.names))
-        first, *others = evaluators
-        report = compare(first, others[0]) if others else first.compute()
-        if report.samples == 1 and metrics is not job.metrics:
+        # Any error must come here, before the CSV file is put in place.
+        reports = [evaluator.compute() for evaluator in evaluators]
+        if reports[0].samples == 1 and metrics is not job.metrics:
             warn_caller(f"one {job.unit} gives no interval: the bootstrap needs several")
-        return job.with_names(report)
-
-
-def as_flat_json(report: Report) -> str:
-    return Report(report.scalars()).to_json(indent=2)
-
-
-def as_table(report: Report, job: Job) -> str:
-    shown = Report({name: value for name, value in report.items() if not job.is_detail(name)})
-    notes = [pluralize(job.size or 0, job.unit), *job.footnotes()]
-    if len(job.systems) > 1:
-        notes += [f"{name}: {path}" for name, path in zip(_SYSTEMS, job.systems, strict=True)]
-    return "\n".join([str(shown), "", *map(one_line, notes)])
+        return write_out(reports)
 
 
 @contextmanager
@@ -93,7 +81,9 @@ def _csv_writer(csv: Path, job: Job) -> Iterator[Callable[[Batch], None]]:
             raise ValueError(f"cannot write {csv}: {error.strerror}") from error
 
         def write(batch: Batch) -> None:
-            scores = _side_by_side([job.sample_scores(inputs) for inputs in batch.inputs])
+            scores = _side_by_side(
+                job.labels, [job.sample_scores(inputs) for inputs in batch.inputs]
+            )
             shared = job.sample_columns(batch)
             header = [] if file.tell() else [[*shared, *scores]]
             text = as_csv([*header, *zip(*shared.values(), *scores.values(), strict=True)])
@@ -102,8 +92,10 @@ def _csv_writer(csv: Path, job: Job) -> Iterator[Callable[[Batch], None]]:
         yield write
 
 
-def _side_by_side(systems: list[Mapping[str, Sequence[Any]]]) -> Mapping[str, Sequence[Any]]:
+def _side_by_side(
+    labels: list[str], systems: list[Mapping[str, Sequence[Any]]]
+) -> Mapping[str, Sequence[Any]]:
     if len(systems) == 1:
         return systems[0]
-    named = list(zip(_SYSTEMS, systems, strict=True))
+    named = list(zip(labels, systems, strict=True))
     return {f"{name}/{system}": scores[name] for name in systems[0] for system, scores in named}

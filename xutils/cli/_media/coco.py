@@ -70,7 +70,9 @@ class CocoJob(Job):
             if _PER_CLASS not in name
         }
 
-    def with_names(self, report: Report) -> Report:
+    def with_names(self, report: Report, prefix: str = "") -> Report:
+        if prefix:  # a comparison of many systems leaves out the details
+            return report
         return report.with_class_names(self._names, *[f"{n}/{_PER_CLASS}" for n in self.metrics])
 
     def is_detail(self, name: str) -> bool:

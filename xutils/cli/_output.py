@@ -1,0 +1,53 @@
+"""What `xutils score` prints: results for a terminal, a table for a paper, or JSON."""
+
+from typing import Literal
+
+from xutils._util import pluralize
+from xutils.cli._job import Job
+from xutils.cli._terminal import one_line
+from xutils.reports import Report, compare, results_of, table
+
+TableFormat = Literal["markdown", "latex", "csv"]
+
+
+def as_text(job: Job, reports: list[Report]) -> str:
+    """Show the results of one system, or the comparison of two."""
+    report = _one_or_two(job, reports)
+    shown = Report({name: value for name, value in report.items() if not job.is_detail(name)})
+    notes = footnotes(job)
+    if len(reports) > 1:
+        notes += [one_line(f"{x}: {path}") for x, path in zip(job.labels, job.systems, strict=True)]
+    return "\n".join([str(shown), "", *notes])
+
+
+def as_table(job: Job, table_format: TableFormat, reports: list[Report]) -> str:
+    """Show a row for each system, tested against the first."""
+    systems = {str(path): job.with_names(x) for path, x in zip(job.systems, reports, strict=True)}
+    first = str(job.systems[0])
+    baseline = first if len(systems) > 1 else None
+    shown = _main_results(job, systems[first])
+    return table(systems, *shown, format=table_format, baseline=baseline).removesuffix("\n")
+
+
+def as_json(job: Job, reports: list[Report]) -> str:
+    if len(reports) <= 2:
+        report = _one_or_two(job, reports)
+    else:
+        # These are the results that `as_table` shows, so both have the same corrected p-values.
+        systems, shown = dict(zip(job.labels, reports, strict=True)), _main_results(job, reports[0])
+        report = compare(systems, baseline=job.labels[0], metrics=shown)
+        for label in job.labels[1:]:
+            report = job.with_names(report, f"{label}/")
+    return Report(report.scalars()).to_json(indent=2)
+
+
+def footnotes(job: Job) -> list[str]:
+    return [one_line(x) for x in (pluralize(job.size or 0, job.unit), *job.footnotes())]
+
+
+def _one_or_two(job: Job, reports: list[Report]) -> Report:
+    return job.with_names(reports[0] if len(reports) == 1 else compare(reports[0], reports[1]))
+
+
+def _main_results(job: Job, report: Report) -> list[str]:
+    return [result.name for result in results_of(report) if not job.is_detail(result.name)]
