@@ -38,7 +38,7 @@ class Report(dict[str, Any]):
     __outcomes__ = cast(Mapping[str, Outcome], MappingProxyType({}))
     __origins__ = cast(Mapping[str, Origin], MappingProxyType({}))
     __tests__ = cast(Mapping[str, Test], MappingProxyType({}))
-    __remarks__: tuple[str, ...] = ()
+    __remarks__ = cast(tuple[str, ...], ())
 
     def higher_is_better(self, name: str) -> bool | None:
         """Look up the tag of the metric that gave a result.

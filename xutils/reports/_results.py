@@ -10,7 +10,7 @@ import numpy as np
 
 from xutils._util import Direction, direction_at, is_number, pluralize
 
-_UNCERTAINTY_KEYS = (
+UNCERTAINTY_KEYS = (
     "low",
     "high",
     "std_error",
@@ -196,7 +196,7 @@ def _grouped_parts(entries: Mapping[str, Any], is_comparison: bool) -> dict[str,
     for keys in (("a", "b", "difference"), ("value", "low", "high"), ("mean", "low", "high")):
         if entries.keys() >= set(keys) and len({shape_of(entries[key]) for key in keys}) == 1:
             shapes = ((), shape_of(entries[keys[0]]))
-            wanted = keys + _UNCERTAINTY_KEYS
+            wanted = keys + UNCERTAINTY_KEYS
             return {k: x for k, x in entries.items() if k in wanted and shape_of(x) in shapes}
     return dict(entries) if is_comparison and entries.keys() == {"a", "b"} else {}
 

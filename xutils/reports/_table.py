@@ -9,20 +9,11 @@ from xutils.reports._baseline import Verdicts, against_baseline, notes_on
 from xutils.reports._cells import Style, styles_of
 from xutils.reports._markup import NumericCell, as_latex, as_markdown
 from xutils.reports._printing import comparison_cells
+from xutils.reports._results import UNCERTAINTY_KEYS
 from xutils.reports._runs import check_baseline
 from xutils.reports._systems import ResultGrid, System, result_grid
 
-_CSV_PARTS = (
-    "a",
-    "b",
-    "low",
-    "high",
-    "std_error",
-    "p_value",
-    "raw_p_value",
-    "detectable",
-    "undefined",
-)
+_CSV_PARTS = ("a", "b", *UNCERTAINTY_KEYS)
 _MAX_NAMED = 5
 
 
