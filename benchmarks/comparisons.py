@@ -97,12 +97,15 @@ def share_with_any_finding(
     return float(np.mean(found))
 
 
-def over_tasks(average: str, sizes: list[int], runs: int) -> tuple[float, float]:
+def over_tasks(
+    average: str, sizes: list[int], runs: int, last: float = 0.85
+) -> tuple[float, float]:
     """How often a mean over tasks holds the truth, and how often two equal means differ.
 
-    Each system is better than the other on some tasks, by amounts that cancel in the mean.
+    The tasks' accuracies rise to `last`. Each system is better than the other on some tasks, by
+    amounts that cancel in the mean.
     """
-    rng, rates = _generator(average, sizes), np.linspace(0.35, 0.85, len(sizes))
+    rng, rates = _generator(average, sizes), np.linspace(0.35, last, len(sizes))
     weights = np.array(sizes if average == "weighted" else [1] * len(sizes), float)
     shifts = 0.04 * (-1.0) ** np.arange(len(sizes))
     shifts -= np.average(shifts, weights=weights)
@@ -163,8 +166,9 @@ def _many_row(name: str, seeds: int, all_pairs: bool, runs: int) -> list[Any]:
     return [name, str(seeds), "all pairs" if all_pairs else "a baseline", str(runs), share]
 
 
-def _tasks_row(average: str, sizes: list[int], runs: int) -> list[Any]:
-    return [average, ", ".join(map(str, sizes)), *over_tasks(average, sizes, runs)]
+def _tasks_row(average: str, sizes: list[int], last: float, runs: int) -> list[Any]:
+    named = f"{len(sizes)} of {sizes[0]}" if len(set(sizes)) == 1 else ", ".join(map(str, sizes))
+    return [average, named, f"35% to {last:.0%}", *over_tasks(average, sizes, runs // 2, last)]
 
 
 def _power_row(data: str, units: int, runs: int) -> list[Any]:
@@ -187,9 +191,15 @@ TABLES = {
         [("mean", 1, False), ("accuracy", 1, False), ("mean", 3, False), ("mean", 1, True)],
     ),
     "tasks": (
-        ["average", "sizes", "the interval holds the truth", "equal means differ"],
+        ["average", "tasks", "accuracies", "the interval holds the truth", "equal means differ"],
         _tasks_row,
-        [(x, n) for x in ("macro", "weighted") for n in ([100] * 4, [20, 50, 200, 1000])],
+        [
+            ("macro", [100] * 4, 0.85),
+            ("macro", [20, 50, 200, 1000], 0.85),
+            ("macro", [1000, 20], 0.95),
+            ("macro", [10] * 20, 0.95),
+            ("weighted", [20, 50, 200, 1000], 0.85),
+        ],
     ),
     "power": (
         ["data", "units", "`detectable`", "`units_needed`"],

@@ -202,7 +202,13 @@ def test_intervals_and_comparisons_are_the_librarys():
     )
     table = printed("score", *PSNR, "--compare", "new").splitlines()
     assert table[:2] == str(xu.compare(old, new)).splitlines()[:2]
-    assert table[2:] == ["", "12 files", "a: pred", "b: new"]
+    assert table[2:] == [
+        "",
+        "12 files",
+        "Two-sided paired permutation test over the test set.",
+        "a: pred",
+        "b: new",
+    ]
 
 
 def test_an_error_keeps_to_its_bounds_and_is_no_proportion():

@@ -60,3 +60,13 @@ def test_json_and_the_samples_have_each_system(reports):
 def test_flags_that_contradict_are_refused(reports):
     assert "b.csv is given twice" in refusal(*ARGUMENTS, *OTHERS, "--compare", "b.csv")
     assert "give one of them" in refusal(*ARGUMENTS, "--table", "csv", "--json")
+
+
+def test_a_table_leaves_out_curves():
+    np.save("scores.npy", np.linspace(0, 1, 50))
+    np.save("labels.npy", np.arange(50) % 2)
+    text = run(
+        "score", "scores.npy", "labels.npy", "-m", "roc_curve", "-m", "auroc", "--table", "markdown"
+    ).stdout
+    assert text.splitlines()[0].count("|") == 4
+    assert "Arrays not shown: roc_curve/fpr" in text

@@ -182,7 +182,7 @@ def test_a_percentile_bootstrap_draws_enough_resamples_or_says_that_it_cannot():
         evaluator.update(gain + RNG.normal(size=SIZE))
     assert max(p_values(xu.compare(systems))) < 0.05
     finished = {name: evaluator.compute() for name, evaluator in systems.items()}
-    with pytest.raises(ValueError, match="among 6 tests: give its Bootstrap resamples=480"):
+    with pytest.raises(ValueError, match="among 6 tests: give it resamples=480"):
         xu.compare(finished)
     with pytest.raises(ValueError, match="among 3 tests"):
         xu.table(finished, baseline=0)
@@ -292,3 +292,36 @@ def test_a_renamed_and_pickled_comparison_answers_for_each_class():
 @pytest.mark.parametrize(("data", "units"), [("a mean", 60), ("20% of answers differ", 200)])
 def test_the_stated_power_is_reached(data, units):
     assert comparisons.powers(data, units, runs=300) == pytest.approx((0.8, 0.8), abs=0.08)
+
+
+@pytest.mark.parametrize("size", [5, 6, 8, 12])
+def test_few_units_can_pass_a_correction(size):
+    table = RNG.normal(size=(11, size)) + 100 * (np.arange(11) > 0)[:, None]
+    found = xu.compare(dict(enumerate(reports(table))), baseline=0)
+    assert max(p_values(found)) < 0.05
+    assert ("paired t-test" if size < 12 else "permutation test") in str(found)
+
+
+@pytest.mark.parametrize("names", [None, ("small", "large")])
+def test_a_slice_gets_mcnemars_test_whatever_the_other_slices_do(names):
+    group = 1 * (np.arange(3000) >= 300)
+    a, b = RNG.random((2, 3000)) < 0.6
+    a[:4], b[:4], b[4:300] = False, True, a[4:300]
+    metric = M.Bootstrap(M.Grouped(M.Mean(), 2, names=names))
+    found = xu.compare(*(report_of(metric, values=x, group=group) for x in (a, b)))
+    assert p_values(found)[0] == pytest.approx(2 / 2**4)
+
+
+@pytest.mark.parametrize("scale", [1e-100, 1, 1e100])
+def test_seeds_that_differ_by_constants_have_a_power_at_any_scale(scale):
+    found = xu.compare(*(reports(scale * (SHARED + np.c_[[0, 0.1, -0.1]] + x)) for x in (0, 1)))
+    assert found["m/p_value"] == pytest.approx(stats.ttest_ind([0, 1, -1], [10, 11, 9]).pvalue)
+    assert found["m/detectable"] / scale == pytest.approx(0.307, rel=0.02)
+    assert found.units_needed("m", scale) == 2
+
+
+def test_a_nested_name_does_not_choose_its_parent():
+    pair = [xu.Evaluator({"acc": MEAN, "acc/strict": MEAN}) for _ in "ab"]
+    for evaluator in pair:
+        evaluator.update(RNG.normal(size=SIZE))
+    assert all("strict" in name for name in xu.compare(*pair, metrics="acc/strict"))

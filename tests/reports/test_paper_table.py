@@ -162,3 +162,46 @@ def test_the_latex_compiles(tmp_path):
     )
     assert done.returncode == 0, done.stdout[-2000:]
     assert b"Missing character" not in (tmp_path / "t.log").read_bytes()
+
+
+def test_entries_that_the_user_adds_have_no_test_and_no_direction():
+    systems = {name: SYSTEMS[name].with_prefix("val") for name in ("base", "ours")}
+    for report in systems.values():
+        report.update(SYSTEMS["same"])
+        report["val/acc/error"] = 1 - report["val/acc/value"]
+    text = xu.table(systems, "val/acc", "acc", baseline="base")
+    assert having("†", text) == having("**", text) == {("ours", "val/acc ↑")}
+    assert text.endswith("Not tested: val/acc/error, acc.\n")
+    assert systems["ours"].higher_is_better("val/acc/error") is None
+
+
+def test_a_loss_that_a_wrapper_routes_elsewhere_has_no_direction():
+    for metric in (M.Bootstrap(M.Loss()), M.Running(M.Grouped(M.Loss(), 2), 3)):
+        assert metric.on(mask="kept").higher_is_better is False
+        assert metric.on(loss="reward").higher_is_better is None
+
+
+def test_the_note_names_the_test_of_the_shown_slice():
+    rng, group = np.random.default_rng(0), 1 * (np.arange(104) < 4)
+    systems = {name: xu.Evaluator({"m": M.Bootstrap(M.Grouped(M.Mean(), 2))}) for name in "ab"}
+    for evaluator in systems.values():
+        evaluator.update(rng.normal(size=104), group=group)
+    with pytest.raises(TypeError, match=r"got an Evaluator: call its compute"):
+        xu.table(systems, baseline="a")
+    reports = {name: evaluator.compute() for name, evaluator in systems.items()}
+    assert "Two-sided paired permutation test over the test set." in xu.table(
+        reports, "m/0", baseline="a"
+    )
+    assert "Two-sided paired t-test over the test set." in xu.table(reports, "m/1", baseline="a")
+
+
+def test_the_level_is_stated_for_queries_and_for_an_interval():
+    evaluator = xu.Evaluator(
+        {"mrr": M.Bootstrap(M.ByQuery(M.MRR()), level=0.9), "mae": M.Interval(M.MAE(), 0.8)}
+    )
+    evaluator.update(
+        np.random.default_rng(0).random(300), 1.0 * (LABELS == 0), query=np.arange(300) // 3
+    )
+    assert "90% confidence" in xu.table(evaluator.compute(), "mrr")
+    assert "mae ↓" in (text := xu.table(evaluator.compute(), "mae"))
+    assert "80% confidence" in text

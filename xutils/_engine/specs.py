@@ -79,6 +79,8 @@ class WrapperSpec:
 
     slices: tuple[str, ...] | None = None
     """The names of the result's slices, or () if the slices are a leading axis."""
+    mean_of_slices: str | None = None
+    """The key of the result that holds the plain mean of the slices, if there is one."""
     is_uncounted: bool = False
     """Whether the result's samples are other than all rows of the batches."""
     has_own_rows: bool = False

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,18 +26,45 @@ from xutils._statistics.sign_flips import PairedTest, count_flips, sign_flip_tes
 from xutils._util import InputError, tree_map
 from xutils.backend import Array, host
 
-MIN_UNITS_TO_FLIP = 6  # with fewer units, sign flips cannot reach p < 0.05
+_MIN_UNITS_TO_FLIP = 6  # with fewer units, sign flips cannot reach p < 0.05
 _CHUNK_SIZE, _MAX_NUMBERS = 2**17, 2**28
 _NEGLIGIBLE = 0.1  # as a fraction of the variance
 
 
+class _Options(NamedTuple):
+    flips: int
+    level: float
+    family: int
+
+
+class _Steps(NamedTuple):
+    """The sizes of the blocks' parts in a difference."""
+
+    largest: Array
+    fractions: Array
+    """Each part's size, as a fraction of the largest."""
+    has_ties: Array
+
+    @classmethod
+    def of(cls, parts: Array, shares: Array) -> "_Steps":
+        largest = np.max(np.abs(parts), axis=0, initial=0)
+        fractions = np.abs(parts) / largest
+        return cls(largest, fractions, np.any((fractions < 1e-4) & (shares > 0), axis=0))
+
+    def typical(self) -> Array:
+        """Find what one unit adds to a difference in which others tie, or 0 if none tie."""
+        size = np.sum(self.fractions**3, axis=0) / np.sum(self.fractions**2, axis=0)
+        return np.where(self.has_ties, self.largest * size, 0)
+
+
 def paired_test(
-    a: Replicates, b: Replicates, are_alike: Array, resamples: int, level: float
+    a: Replicates, b: Replicates, are_alike: Array, resamples: int, level: float, family: int
 ) -> dict[str, Array]:
     """Test b - a. The interval excludes zero exactly where the p-value is below 1 - `level`.
 
-    `are_alike` flags the blocks of the jackknife in which both systems have the same state. The
-    entries `freedom` and `step` of the result are for `Variance`.
+    `are_alike` flags, for each number, the blocks of the jackknife in which both systems have the
+    same state. `family` is the number of tests that the p-value will be corrected for. The entries
+    `freedom` and `step` of the result are for `Variance`, and `is_permutation` names the test.
     """
     blocks = 0 if a.jackknife is None else len(a.jackknife.pulls)
     size, flips = a.value.size, count_flips(max(resamples, math.ceil(1 / (1 - level))), blocks)
@@ -46,8 +74,15 @@ def paired_test(
             f"for at most {_MAX_NUMBERS // size // 4:,}"
         )
     step = max(1, _CHUNK_SIZE // flips)
+    if blocks:
+        are_alike = np.broadcast_to(are_alike, (blocks, *a.value.shape)).reshape(blocks, size)
     parts = [
-        _test_columns(_columns(a, start, step), _columns(b, start, step), are_alike, flips, level)
+        _test_columns(
+            _columns(a, start, step),
+            _columns(b, start, step),
+            are_alike[..., start : start + step],
+            _Options(flips, level, family),
+        )
         for start in range(0, max(size, 1), step)
     ]
     return dict(tree_map(lambda *x: np.concatenate(x).reshape(a.value.shape), *parts))
@@ -67,24 +102,30 @@ def _columns(side: Replicates, start: int, count: int) -> Replicates:
 
 
 def _test_columns(
-    a: Replicates, b: Replicates, are_alike: Array, flips: int, level: float
+    a: Replicates, b: Replicates, are_alike: Array, options: _Options
 ) -> dict[str, Array]:
-    ops, first, second = host(), a.value, b.value
+    ops, first, second, level = host(), a.value, b.value, options.level
     noise = rounding(ops, np.abs(first) + np.abs(second))
     difference, support = _denoised(second - first, noise), np.minimum(a.support, b.support)
     if a.jackknife is None or b.jackknife is None:
         deltas = _denoised(b.resampled - a.resampled, noise)
         error = by_resamples(ops, deltas, difference, support)
         result, step = student_test(difference, error, level), np.zeros_like(difference)
+        are_flipped = np.zeros(difference.shape, bool)
     else:
         deltas = _denoised(b.jackknife.pulls - a.jackknife.pulls, noise)
         shares = _shares(a.jackknife, b.jackknife)
         error = by_jackknife(ops, deltas, shares, support)
         parts = _without_ties(influences(ops, deltas, shares) + shares * difference, are_alike)
-        result = _flip_or_student(difference, error, parts, shares, flips, level)
-        step = _step(parts, shares)
+        steps = _Steps.of(parts, shares)
+        are_flipped, step = _can_flip(error, steps, options), steps.typical()
+        student = student_test(difference, error, level)
+        flipped = _widened(
+            _flip_where(are_flipped, parts, shares, options), difference, error, steps, level
+        )
+        flipped = flipped if a.jackknife.all_count else _conservative(flipped, student)
+        result = PairedTest(*np.where(are_flipped, flipped, student))
         if not a.jackknife.all_count:
-            result = _conservative(result, student_test(difference, error, level))
             support = np.where(error.units > 0, error.units, support)
 
     span = largest_difference(a, b)
@@ -100,7 +141,8 @@ def _test_columns(
         "p_value": np.where(has_test, p_value, np.nan),
         "undefined": np.count_nonzero(np.isnan(deltas), axis=0),
         "freedom": np.where(error.std_error == 0, support - 1, error.freedom),
-        "step": np.where(error.std_error == 0, span / support, step),
+        "step": np.where((error.std_error == 0) & (span < np.inf), span / support, step),
+        "is_permutation": are_flipped | (error.std_error == 0),
     }
 
 
@@ -110,12 +152,9 @@ def largest_difference(a: Replicates, b: Replicates) -> Array:
     return np.maximum(*most) - np.minimum(*least)
 
 
-def paired_percentiles(
-    a: Replicates, b: Replicates, resamples: int, level: float
-) -> dict[str, Array]:
+def paired_percentiles(a: Replicates, b: Replicates, level: float) -> dict[str, Array]:
     """Test b - a by the percentile bootstrap, from both systems' results on the same resamples."""
-    first, second = a.resampled[:resamples], b.resampled[:resamples]
-    deltas = _denoised(second - first, 1e-12 * np.abs(first))
+    deltas = _denoised(b.resampled - a.resampled, 1e-12 * np.abs(a.resampled))
     interval = percentile_interval(host(), deltas, level)
     undefined = interval.pop("undefined")
     # p is the tail mass at which the interval reaches zero, counting the result as one resample.
@@ -124,19 +163,6 @@ def paired_percentiles(
     p_value = np.where(np.isnan(interval["low"]), np.nan, p_value)
     power = {"freedom": np.full_like(p_value, np.inf), "step": np.zeros_like(p_value)}
     return {**interval, "p_value": p_value, "undefined": undefined, **power}
-
-
-def _step(parts: Array, shares: Array) -> Array:
-    """Find what one unit typically adds to a difference in which others tie, or 0 if none tie."""
-    largest, steps, has_ties = _steps(parts, shares)
-    return np.where(has_ties, largest * np.sum(steps**3, axis=0) / np.sum(steps**2, axis=0), 0)
-
-
-def _steps(parts: Array, shares: Array) -> tuple[Array, Array, Array]:
-    """Return the largest part, each part's size as a fraction of it, and whether any part is 0."""
-    largest = np.max(np.abs(parts), axis=0, initial=0)
-    steps = np.abs(parts) / largest
-    return largest, steps, np.any((steps < 1e-4) & (shares > 0), axis=0)
 
 
 def _shares(a: Jackknife, b: Jackknife) -> Array:
@@ -154,39 +180,46 @@ def _without_ties(parts: Array, are_alike: Array) -> Array:
     """
     if not np.any(are_alike):
         return parts
-    squares = parts * parts
-    are_ties = np.sum(squares[are_alike], axis=0) < _NEGLIGIBLE * np.sum(squares, axis=0)
-    sizes = np.where(are_alike[:, None], 0, np.abs(parts))
-    rest = np.sum(parts[are_alike], axis=0) * sizes / np.sum(sizes, axis=0)
-    return np.where(are_ties, np.where(are_alike[:, None], 0, parts + rest), parts)
+    alike, others = np.where(are_alike, parts, 0), np.where(are_alike, 0, parts)
+    are_ties = np.sum(alike * alike, axis=0) < _NEGLIGIBLE * np.sum(parts * parts, axis=0)
+    rest = np.sum(alike, axis=0) * np.abs(others) / np.sum(np.abs(others), axis=0)
+    return np.where(are_ties, others + rest, parts)
 
 
-def _flip_or_student(
-    difference: Array, error: Uncertainty, parts: Array, shares: Array, flips: int, level: float
+def _can_flip(error: Uncertainty, steps: _Steps, options: _Options) -> Array:
+    """Choose sign flips over Student's test, unless too few units have unequal differences.
+
+    The least p-value of n units is 2^(1 - n), and it must be able to pass the correction.
+    """
+    are_signs = np.all(np.minimum(steps.fractions, 1 - steps.fractions) < 1e-4, axis=0)
+    cannot_pass = options.family * 2 ** (1 - error.units) >= 1 - options.level
+    is_few = (error.units < _MIN_UNITS_TO_FLIP) | cannot_pass
+    return (error.std_error > 0) & (are_signs | ~is_few)
+
+
+def _flip_where(chosen: Array, parts: Array, shares: Array, options: _Options) -> PairedTest:
+    """Run the sign-flip test on the chosen columns. The others get NaN."""
+    result = np.full((3, len(chosen)), np.nan)
+    if np.any(chosen):
+        flips, level = options.flips, options.level
+        result[:, chosen] = sign_flip_test(parts[:, chosen], shares[:, chosen], flips, level)
+    return PairedTest(*result)
+
+
+def _widened(
+    flipped: PairedTest, difference: Array, error: Uncertainty, steps: _Steps, level: float
 ) -> PairedTest:
-    """Run the sign-flip test, or Student's test if few units have differences of unequal size."""
-    largest, steps, has_ties = _steps(parts, shares)
-    are_signs = np.all(np.minimum(steps, 1 - steps) < 1e-4, axis=0)
-    is_few = (error.units < MIN_UNITS_TO_FLIP) | (2 ** (1 - error.units) >= 1 - level)
-    are_flipped = (error.std_error > 0) & (are_signs | ~is_few)
-    result = student_test(difference, error, level)
-    if not np.any(are_flipped):
-        return result
-    by_flips = np.array(result)
-    by_flips[:, are_flipped] = sign_flip_test(
-        parts[:, are_flipped], shares[:, are_flipped], flips, level
-    )
-    flipped = PairedTest(*by_flips)
+    """Widen the sign-flip interval as if one more unit differed, as in Agresti and Min's interval.
 
-    # The sign-flip interval stays within the observed differences, so it is too narrow if few units
-    # differ. Widen it as if one more unit differed, as in Agresti and Min's interval.
+    That interval stays within the observed differences, so it is too narrow if few units differ.
+    """
     t = student_quantile(host(), np.maximum(error.freedom, 1), level)
     low, high = skewed_student(host(), difference, error, t, NormalDist().inv_cdf((1 + level) / 2))
-    margin = t * np.hypot(error.std_error, np.where(has_ties, largest, 0))
+    margin = t * np.hypot(error.std_error, np.where(steps.has_ties, steps.largest, 0))
     low, high = np.minimum(low, difference - margin), np.maximum(high, difference + margin)
     low = np.where((flipped.low > 0) & (low <= 0), flipped.low, np.minimum(low, flipped.low))
     high = np.where((flipped.high < 0) & (high >= 0), flipped.high, np.maximum(high, flipped.high))
-    return PairedTest(*np.where(are_flipped, (low, high, flipped.p_value), result))
+    return PairedTest(low, high, flipped.p_value)
 
 
 def _conservative(flipped: PairedTest, student: PairedTest) -> PairedTest:

@@ -1,6 +1,6 @@
 """A result's bootstrap or jackknife replicates, and the uncertainty estimated from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from xutils._statistics.intervals import (
@@ -10,6 +10,7 @@ from xutils._statistics.intervals import (
     normalized,
     percentile_interval,
     std_and_skewness,
+    within,
 )
 from xutils._util import tree_map
 from xutils.backend import Array, Kernels
@@ -48,10 +49,36 @@ class Replicates:
     bias: Array
     support: Array
     """A lower bound on the units behind each number. It is NaN if too few samples support it."""
+    unseen: tuple[Array, Array] | None = None
+    """Margins below and above the value, for errors that the replicates cannot show."""
 
     def undefined(self, ops: Kernels) -> Array:
         values = self.resampled if self.jackknife is None else self.jackknife.pulls
         return ops.xp.count_nonzero(ops.xp.isnan(values), axis=0)
+
+
+def as_mean_of(
+    ops: Kernels, mean: Replicates, slices: list[Replicates], level: float
+) -> Replicates:
+    """Complete the replicates of a plain mean over `slices`, by what the slices alone show.
+
+    A block of the data has no such mean unless it holds every slice, which hides the mean's
+    support. And a slice at one of its bounds has no spread, although it is uncertain.
+    """
+    xp, (least, most) = ops.xp, mean.bounds
+    values = xp.astype(xp.stack([x.value for x in slices]), mean.support.dtype)
+    units = xp.clip(xp.stack([x.support for x in slices]), min=1.0)
+    # Satterthwaite's rule, if each slice's variance is inverse to its units.
+    support = xp.sum(1 / units, axis=0) ** 2 / xp.sum(units**-3, axis=0)
+    # The margin of Clopper and Pearson's interval of a rate of 0.
+    margins = (most - least) * (1 - ((1 - level) / 2) ** (1 / units)) / len(slices)
+
+    def margin_from(bound: Any) -> Array:
+        is_there = (xp.abs(values - bound) <= 1e-6 * (most - least)) & xp.isfinite(margins)
+        return xp.sqrt(xp.sum(xp.where(is_there, margins, 0.0) ** 2, axis=0))
+
+    unseen = margin_from(most), margin_from(least)
+    return replace(mean, support=xp.maximum(mean.support, support), unseen=unseen)
 
 
 def with_intervals(ops: Kernels, replicates: Any, level: float, by_percentiles: bool) -> Any:
@@ -81,6 +108,14 @@ def _interval(ops: Kernels, leaf: Replicates, level: float) -> dict[str, Array]:
         is_of_mean=leaf.jackknife is not None and leaf.jackknife.all_count,
     )
     low, high = confidence_interval(ops, value, error, leaf.bounds, level)
+    if leaf.unseen is not None:
+        # Independent errors add as squares. Without any spread, only the unseen ones are left.
+        is_flat = error.std_error == 0
+        below = xp.hypot(xp.where(is_flat, 0.0, value - low), leaf.unseen[0])
+        above = xp.hypot(xp.where(is_flat, 0.0, high - value), leaf.unseen[1])
+        wider = within(ops, value, value - below, value + above, leaf.bounds)
+        is_exact = is_flat & (low < high)  # all slices lie at the same bound
+        low, high = xp.where(is_exact, low, wider[0]), xp.where(is_exact, high, wider[1])
     undefined = leaf.undefined(ops)
     return {"low": low, "high": high, "std_error": error.std_error, "undefined": undefined}
 

@@ -52,7 +52,7 @@ def _mean(runs: Runs) -> Replicates:
     if first.support is not None:
         common = replace(common, support=np.min([run.support for run in runs], axis=0))
     if first.jackknife is None:
-        return replace(common, resampled=mean(lambda run: run.resampled))
+        return replace(common, resampled=mean(_replicates))
     pulls = mean(_replicates)
     return replace(common, jackknife=replace(first.jackknife, pulls=pulls))
 
@@ -64,16 +64,16 @@ def _replicates(run: Replicates) -> Array:
 def _with_seeds(variance: Variance, *sides: tuple[Runs, Replicates]) -> Variance:
     """Add each system's variance between runs. A single run is taken to vary as the other's do."""
     seeded = [(runs, mean) for runs, mean in sides if len(runs) > 1]
-    of_seeds, of_both, squares = 0.0, 0.0, 0.0
+    of_each, of_both = [], 0.0
     for runs, mean in seeded:
         freedom = len(runs) - 1
         scale = (1 / len(runs) + (1 if len(seeded) == 1 else 0)) / freedom
         gaps = np.array([run.value - mean.value for run in runs])
         gaps = np.where(np.abs(gaps) <= rounding(host(), mean.value), 0, gaps)
-        own = scale * np.sum(gaps * gaps, axis=0)
-        of_seeds, squares = of_seeds + own, squares + own * own / freedom
+        of_each.append((scale * np.sum(gaps * gaps, axis=0), freedom))
         of_both = of_both + scale * sum(_std_error_of_gap(run, mean) ** 2 for run in runs)
-    welch = np.where(squares > 0, of_seeds * of_seeds / squares, 1)
+    of_seeds = sum(own for own, _ in of_each)
+    welch = np.fmax(1 / sum((own / of_seeds) ** 2 / freedom for own, freedom in of_each), 1)
     return replace(variance, of_seeds=of_seeds, seed_freedom=welch, of_both=of_both)
 
 

@@ -5,7 +5,7 @@ with any number of patterns, and the fast Walsh-Hadamard transform evaluates the
 at most log2(flips) blocks, the patterns are exhaustive.
 
 A small p-value rests on few of those patterns, so it is estimated again by importance sampling. It
-then has no floor, and a correction for any number of tests can still reject.
+can then be as small as the exact one, however few patterns there are.
 """
 
 import functools

@@ -135,18 +135,19 @@ def score(
     if table and as_json:
         raise ValueError("--table and --json both replace the output: give one of them")
     systems = [pred, *others]
-    table = table or ("markdown" if len(others) > 1 else None)
-    if table and (twice := repeated(map(str, systems))):
+    if len(others) > 1 and not as_json:
+        table = table or "markdown"
+    if (table or len(others) > 1) and (twice := repeated(map(str, systems))):
         raise ValueError(f"{twice[0]} is given twice: each system is a row, so give it once")
     if len(flags["formats"]) > 2:
         raise ValueError("give --format once for all files, or twice: for PRED and for TARGET")
     with job_for(metrics, Request(systems, targets, **flags)) as job:
-        if table and not as_json:
+        if table:
             write_out = partial(_output.as_table, job, table)
         else:
             write_out = partial(_output.as_json if as_json else _output.as_text, job)
         click.echo(run_job(job, write_out, interval=interval, csv=csv))
-        if table and not as_json:  # standard output holds the table alone, ready for a file
+        if table:  # standard output holds the table alone, ready for a file
             click.echo("\n".join(_output.footnotes(job)), err=True)
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 from xutils._util import pluralize
 from xutils.cli._job import Job
 from xutils.cli._terminal import one_line
-from xutils.reports import Report, compare, results_of, table
+from xutils.reports import Report, Result, compare, result_grid, table
 
 TableFormat = Literal["markdown", "latex", "csv"]
 
@@ -14,7 +14,7 @@ def as_text(job: Job, reports: list[Report]) -> str:
     """Show the results of one system, or the comparison of two."""
     report = _one_or_two(job, reports)
     shown = Report({name: value for name, value in report.items() if not job.is_detail(name)})
-    notes = footnotes(job)
+    notes = [*footnotes(job), *report.__remarks__]
     if len(reports) > 1:
         notes += [one_line(f"{x}: {path}") for x, path in zip(job.labels, job.systems, strict=True)]
     return "\n".join([str(shown), "", *notes])
@@ -25,7 +25,8 @@ def as_table(job: Job, table_format: TableFormat, reports: list[Report]) -> str:
     systems = {str(path): job.with_names(x) for path, x in zip(job.systems, reports, strict=True)}
     first = str(job.systems[0])
     baseline = first if len(systems) > 1 else None
-    shown = _main_results(job, systems[first])
+    has_details = any(map(job.is_detail, systems[first]))
+    shown = [result.name for result in _shown(job, reports[0])] if has_details else []
     return table(systems, *shown, format=table_format, baseline=baseline).removesuffix("\n")
 
 
@@ -34,7 +35,8 @@ def as_json(job: Job, reports: list[Report]) -> str:
         report = _one_or_two(job, reports)
     else:
         # These are the results that `as_table` shows, so both have the same corrected p-values.
-        systems, shown = dict(zip(job.labels, reports, strict=True)), _main_results(job, reports[0])
+        shown = list({x.origin.name: None for x in _shown(job, reports[0]) if x.origin})
+        systems = dict(zip(job.labels, reports, strict=True))
         report = compare(systems, baseline=job.labels[0], metrics=shown)
         for label in job.labels[1:]:
             report = job.with_names(report, f"{label}/")
@@ -49,5 +51,7 @@ def _one_or_two(job: Job, reports: list[Report]) -> Report:
     return job.with_names(reports[0] if len(reports) == 1 else compare(reports[0], reports[1]))
 
 
-def _main_results(job: Job, report: Report) -> list[str]:
-    return [result.name for result in results_of(report) if not job.is_detail(result.name)]
+def _shown(job: Job, report: Report) -> list[Result]:
+    """List what a table shows by default, without the job's details."""
+    results = result_grid(job.with_names(report), ()).systems[0].results.values()
+    return [result for result in results if not job.is_detail(result.name)]

@@ -95,7 +95,7 @@ def _split(result: Result, names: list[str], axis: int | None) -> list[Result]:
         result.renamed(
             join_name(result.name, name),
             {key: of_class(x, i) for key, x in result.parts.items()},
-            result.origin.taken(shape, (*[slice(None)] * (axis % len(shape)), i)),
+            result.origin and result.origin.taken(shape, (*[slice(None)] * (axis % len(shape)), i)),
         )
         for i, name in enumerate(names)
     ]

@@ -9,11 +9,11 @@ import numpy as np
 
 from xutils._statistics import CORRECTIONS, corrected
 from xutils._util import check_choice, check_integer, flatten_names, repeated, tree_map
-from xutils.reports._differences import Difference, differences
+from xutils.reports._differences import Difference, Request, differences, is_wanted
 from xutils.reports._report import Report, build_report
 from xutils.reports._results import is_under
 from xutils.reports._runs import EvaluatorLike, Run, check_baseline, runs_of
-from xutils.reports._significance import described, resamples_needed, too_few_resamples
+from xutils.reports._significance import described, resamples_needed
 
 _Run = EvaluatorLike | Mapping[str, Any]
 _Pair = tuple[str, str, str]
@@ -75,31 +75,31 @@ def compare(
     method = ("holm" if b is None else None) if correction == "auto" else correction
     wanted = [metrics] if isinstance(metrics, str) else metrics or None
 
-    def compared(resamples: int | None) -> tuple[dict[str, list[Run]], dict[str, Any]]:
+    runs = {name: runs_of(name, x, resamples, sync, group) for name, x in systems.items()}
+    first = runs[pairs[0][1]][0]
+    numbers = _tested_numbers(first, wanted)
+    family = len(pairs) * sum(numbers.values()) if method else 1
+    pairings = [own for name in numbers if numbers[name] and (own := first.outcomes[name].pairing)]
+    needed = max((resamples_needed(x, x.resamples, family) or 0 for x in pairings), default=0)
+    if needed and not resamples and not any(run.is_kept for own in runs.values() for run in own):
+        resamples = needed
         runs = {name: runs_of(name, x, resamples, sync, group) for name, x in systems.items()}
-        trees: list[tuple[str, Any]] = []
-        for prefix, first, second in pairs:
-            own = differences(runs[first], runs[second], wanted, resamples)
-            _check_found(wanted or (), own, runs[first][0])
-            trees += [(prefix + name, tree) for name, tree in own.items()]
-        if twice := repeated(name for name, _ in trees):
-            raise ValueError(f"two results would be named {twice[0]!r}: rename a system")
-        return runs, dict(trees)
-
-    runs, trees = compared(resamples)
-    tests = [x.test for x in flatten_names(trees).values() if x.test is not None]
-    family = _count_tests(trees)
-    if method and (needed := resamples_needed(tests, family)):
-        if resamples or any(run.is_kept for own in runs.values() for run in own):
-            raise too_few_resamples(needed, family)
-        runs, trees = compared(needed)
-    report = _report_of(trees, method, runs[pairs[0][1]][0], [pair[0] for pair in pairs])
-    sides = (
-        'In "x vs y", b is x and a is y.'
-        if baseline is None
-        else f"The baseline, a, is {baseline!r}."
-    )
-    report.__remarks__ = (*([sides] if b is None else []), *described(tests, method, family))
+    request = Request(wanted, resamples, family)
+    trees = [
+        (prefix + name, tree)
+        for prefix, x, y in pairs
+        for name, tree in differences(runs[x], runs[y], request).items()
+    ]
+    if twice := repeated(name for name, _ in trees):
+        raise ValueError(f"two results would be named {twice[0]!r}: rename a system")
+    report = _report_of(dict(trees), method, first, [prefix for prefix, _, _ in pairs])
+    if b is None:
+        sides = (
+            'In "x vs y", b is x and a is y.'
+            if baseline is None
+            else f"The baseline, a, is {baseline!r}."
+        )
+        report.__remarks__ = (sides, *report.__remarks__)
     return report
 
 
@@ -125,17 +125,18 @@ def _named(systems: Any, baseline: Any) -> tuple[dict[str, Any], list[_Pair]]:
     return {repr(name): system for name, system in systems.items()}, pairs
 
 
-def _check_found(wanted: Sequence[str], trees: dict[str, Any], run: Run) -> None:
-    found = flatten_names(trees)
-    for metric in wanted:
-        if not any(is_under(name, metric) for name in found):
-            known = list(flatten_names({name: x.result for name, x in run.outcomes.items()}))
+def _tested_numbers(run: Run, wanted: Sequence[str] | None) -> dict[str, int]:
+    """Count each metric's wanted numbers that have a test. A name that is not there is an error."""
+    leaves = {name: flatten_names({name: x.result}) for name, x in run.outcomes.items()}
+    known = [name for own in leaves.values() for name in own]
+    for metric in wanted or ():
+        if not any(is_under(name, metric) for name in known):
             raise ValueError(f"metrics= names {metric!r}, but the results are {known}")
-
-
-def _count_tests(trees: dict[str, Any]) -> int:
-    tested = [x for x in flatten_names(trees).values() if x.test is not None]
-    return sum(int(np.count_nonzero(~np.isnan(x.entries["p_value"]))) for x in tested)
+    return {
+        metric: sum(x.value.size for name, x in own.items() if is_wanted(name, wanted))
+        for metric, own in leaves.items()
+        if run.outcomes[metric].pairing is not None
+    }
 
 
 def _report_of(
@@ -145,7 +146,8 @@ def _report_of(
     tested: dict[str, Difference] = {n: x for n, x in flatten_names(trees).items() if x.test}
     raw = [x.entries["p_value"] for x in tested.values()]
     together = corrected(np.concatenate([[], *map(np.ravel, raw)]), correction)
-    family = max(_count_tests(trees), 1) if correction else 1
+    count = int(np.count_nonzero(~np.isnan(together)))
+    family = max(count, 1) if correction else 1
     tests = {name: replace(x.test, family=family) for name, x in tested.items() if x.test}
     each = np.split(together, np.cumsum([p.size for p in raw])) if raw else []
     for (name, difference), before, after in zip(tested.items(), raw, each, strict=False):
@@ -160,4 +162,5 @@ def _report_of(
         counts.pop() if len(counts) == 1 else None,
     )
     report.__tests__ = tests
+    report.__remarks__ = tuple(described(tests.values(), correction, count))
     return report

@@ -1,9 +1,9 @@
 """The differences between two systems' results, with their tests before any correction."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from xutils.backend import Array, host
 from xutils.reports._outcome import Pairing
 from xutils.reports._results import is_under
 from xutils.reports._runs import Run
-from xutils.reports._significance import Test
+from xutils.reports._significance import Test, names_of_tests, resamples_needed
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,19 @@ class Difference:
     test: Test | None = None
 
 
-def differences(
-    a: Sequence[Run], b: Sequence[Run], wanted: Sequence[str] | None, resamples: int | None
-) -> dict[str, Any]:
-    """Compare the `wanted` results, or all. Each metric gives a tree of `Difference`s."""
+class Request(NamedTuple):
+    wanted: Sequence[str] | None
+    """The names of the results to compare, or None for all."""
+    resamples: int | None
+    family: int
+    """The most tests that the p-values will be corrected for."""
+
+
+def differences(a: Sequence[Run], b: Sequence[Run], request: Request) -> dict[str, Any]:
+    """Compare two systems' runs. Each metric gives a tree of `Difference`s."""
     runs = [*a, *b]
     described = [
-        {name: x.description for name, x in run.outcomes.items() if _may_hold(name, wanted)}
+        {name: x.description for name, x in run.outcomes.items() if _may_hold(name, request.wanted)}
         for run in runs
     ]
     for run, own in zip(runs[1:], described[1:], strict=True):
@@ -40,7 +46,7 @@ def differences(
     for name, description in described[0].items():
         try:
             with host().ignore_float_errors():
-                trees[name] = _compare_metric(name, a, b, wanted, resamples)
+                trees[name] = _compare_metric(name, a, b, request)
         except InputError as error:
             title = description.partition("(")[0]
             raise InputError(error.args[0], f"{title} {name!r}" if name else title) from None
@@ -60,18 +66,16 @@ def check_same_metrics(
         raise ValueError(f"the metrics must be configured alike, but {'; '.join(unlike)}")
 
 
+def is_wanted(name: str, wanted: Sequence[str] | None) -> bool:
+    return wanted is None or any(is_under(name, x) for x in wanted)
+
+
 def _may_hold(name: str, wanted: Sequence[str] | None) -> bool:
     """Whether `name` is wanted, or a wanted result is nested under it."""
-    return wanted is None or any(is_under(name, x) or is_under(x, name) for x in wanted)
+    return is_wanted(name, wanted) or any(is_under(x, name) for x in wanted or ())
 
 
-def _compare_metric(
-    name: str,
-    a: Sequence[Run],
-    b: Sequence[Run],
-    wanted: Sequence[str] | None,
-    resamples: int | None,
-) -> Any:
+def _compare_metric(name: str, a: Sequence[Run], b: Sequence[Run], request: Request) -> Any:
     runs = [*a, *b]
     outcomes = [run.outcomes[name] for run in runs]
     for run in runs[1:]:
@@ -79,11 +83,17 @@ def _compare_metric(
     if outcomes[0].not_compared is not None:
         raise InputError(outcomes[0].not_compared)
     pairings = [outcome.pairing for outcome in outcomes if outcome.pairing is not None]
-    of_arrays = partial(_tested, pairings, resamples) if pairings else _untested
+    slices = outcomes[0].slicing.names
 
-    def of_results(path: str, results: list[Any]) -> Any:
+    def of_results(path: str, results: list[Any], own_slice: str | None = None) -> Any:
         if not any(isinstance(result, dict) for result in results):
-            return of_arrays(results[: len(a)], results[len(a) :])
+            sides = results[: len(a)], results[len(a) :]
+            if not is_wanted(path, request.wanted):
+                return {}
+            if not pairings:
+                return _untested(*sides)
+            are_alike = partial(_are_alike, pairings, slices, own_slice, results[0].value.ndim)
+            return _tested(*sides, pairings, are_alike, request)
         keys = [list(result) if isinstance(result, dict) else [] for result in results]
         for run, own in zip(runs, keys, strict=True):
             if set(own) != set(keys[0]):
@@ -91,8 +101,11 @@ def _compare_metric(
                     f"{runs[0].label} has the keys {keys[0]} and {run.label} {own}: give both the "
                     "same keys"
                 )
-        chosen = [key for key in keys[0] if _may_hold(f"{path}/{key}", wanted)]
-        return {key: of_results(f"{path}/{key}", [x[key] for x in results]) for key in chosen}
+        chosen = [key for key in keys[0] if _may_hold(f"{path}/{key}", request.wanted)]
+        return {
+            key: of_results(f"{path}/{key}", [x[key] for x in results], own_slice or key)
+            for key in chosen
+        }
 
     return of_results(name, [outcome.result for outcome in outcomes])
 
@@ -117,35 +130,52 @@ def _mean_of_runs(arrays: Sequence[Array]) -> Array:
     return np.asarray(np.mean(arrays, axis=0, dtype=np.float64))
 
 
+def _are_alike(
+    pairings: Sequence[Pairing], slices: tuple[str, ...] | None, own: str | None, ndim: int
+) -> Array:
+    """Flag the blocks in which all runs have the same state behind each number of a result."""
+    contents = np.array([x.contents.reshape(len(x.contents), -1) for x in pairings])
+    by_slice = np.isclose(contents[0], contents[1:], rtol=1e-14, atol=0).all(axis=0)
+    if slices == ():  # the slices are the first axis of the result
+        return by_slice.reshape(*by_slice.shape, *[1] * (ndim - 1))
+    is_one = slices is not None and own in slices and by_slice.shape[1] == len(slices)
+    flags = by_slice[:, slices.index(own)] if slices and is_one else by_slice.all(axis=1)
+    return flags.reshape(-1, *[1] * ndim)
+
+
 def _tested(
-    pairings: Sequence[Pairing],
-    resamples: int | None,
     a: Sequence[Replicates],
     b: Sequence[Replicates],
+    pairings: Sequence[Pairing],
+    are_alike: Callable[[], Array],
+    request: Request,
 ) -> Difference:
-    pairing = pairings[0]
-    resamples = resamples or pairing.resamples
+    pairing, runs = pairings[0], (len(a), len(b))
+    resamples = request.resamples or pairing.resamples
     test: Callable[..., dict[str, Array]]
     if not pairing.is_percentile:
-        contents = np.array([own.contents for own in pairings])
-        are_alike = np.isclose(contents[0], contents[1:], rtol=1e-14, atol=0).all(axis=0)
-        test = partial(paired_test, are_alike=are_alike)
+        test = partial(
+            paired_test, are_alike=are_alike(), resamples=resamples, family=request.family
+        )
+    elif needed := resamples_needed(pairing, resamples, request.family):
+        raise InputError(
+            f"a percentile bootstrap has too few resamples to find a difference among "
+            f"{request.family:,} tests: give it resamples={needed}, or use the default method"
+        )
     elif resamples <= (kept := min(own.resamples for own in pairings)):
         test = paired_percentiles
+        a, b = ([replace(x, resampled=x.resampled[:resamples]) for x in side] for side in (a, b))
     else:
         raise InputError(
             f"a report keeps only its {kept:,} resamples of a percentile bootstrap: compare the "
             "Evaluators instead"
         )
-    test = partial(test, resamples=resamples, level=pairing.level)
-    entries, variance = over_runs(test, a, b, pairing.level)
+    entries, variance = over_runs(partial(test, level=pairing.level), a, b, pairing.level)
     if not np.any(entries["undefined"]):
         del entries["undefined"]
+    names = names_of_tests(entries, runs, pairing.is_percentile)
     values = _untested([run.value for run in a], [run.value for run in b]).entries
-    is_smooth = a[0].jackknife is not None
-    return Difference(
-        values | entries, Test.of(pairing, (len(a), len(b)), is_smooth, resamples, variance)
-    )
+    return Difference(values | entries, Test(names, pairing.level, runs, pairing.units(), variance))
 
 
 def _check_same_samples(name: str, a: Run, b: Run) -> None:

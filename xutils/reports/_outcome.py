@@ -1,14 +1,16 @@
 """What a report keeps of each metric: its result, and what `compare` needs to test it."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from xutils._statistics import with_intervals
-from xutils._util import Direction, tree_map
+from xutils._statistics import Replicates, with_intervals
+from xutils._util import Direction, flatten_names, tree_map
 from xutils.backend import Array, host
+from xutils.reports._results import Origin, Result
 from xutils.reports._slices import Slicing
 
 _FEWEST_EMPTY = 8  # with fewer empty buckets, their number says little about the units
@@ -19,7 +21,7 @@ class Pairing:
     """A bootstrap's options, and fingerprints that show whether two systems saw the same data."""
 
     contents: Array
-    """A fingerprint of the metric's state in each block of the jackknife."""
+    """A fingerprint of the metric's state in each block of the jackknife, for each slice."""
     rows: Array
     """The number of samples in each bucket of the bootstrap."""
     checksum: Array
@@ -69,3 +71,20 @@ class Outcome:
         with host().ignore_float_errors():
             result = with_intervals(host(), self.result, pairing.level, pairing.is_percentile)
         return tree_map(np.array, result)
+
+
+def with_known_origins(results: list[Result], outcomes: Mapping[str, Outcome]) -> list[Result]:
+    """Drop the origin of each result that no outcome gave, as users may add or change entries."""
+    leaves = flatten_names({name: outcome.result for name, outcome in outcomes.items()})
+
+    def is_known(result: Result, origin: Origin) -> bool:
+        # A metric that gives its own interval has the value under a key.
+        names = (origin.name + key for key in ("", "/value", "/mean"))
+        if (leaf := next((leaves[x] for x in names if x in leaves), None)) is None:
+            return False
+        value = np.asarray(leaf.value if isinstance(leaf, Replicates) else leaf)
+        value = value if origin.positions is None else np.ravel(value)[origin.positions]
+        shown = np.asarray(result.value)
+        return np.array_equal(value, shown, equal_nan=value.dtype.kind == shown.dtype.kind == "f")
+
+    return [x if x.origin and is_known(x, x.origin) else replace(x, origin=None) for x in results]

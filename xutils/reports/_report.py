@@ -10,7 +10,7 @@ import numpy as np
 
 from xutils._util import check_integer, flatten_names, is_number, tree_map
 from xutils.reports._class_names import by_class_name
-from xutils.reports._outcome import Outcome
+from xutils.reports._outcome import Outcome, with_known_origins
 from xutils.reports._printing import format_report
 from xutils.reports._results import Origin, closest_parent, direction_among, results_of
 from xutils.reports._significance import POWER, Test
@@ -36,7 +36,7 @@ class Report(dict[str, Any]):
 
     __slices__ = cast(Slices, MappingProxyType({}))
     __outcomes__ = cast(Mapping[str, Outcome], MappingProxyType({}))
-    __origins__ = cast(Mapping[str, Origin], MappingProxyType({}))
+    __origins__ = cast(Mapping[str, Origin | None], MappingProxyType({}))
     __tests__ = cast(Mapping[str, Test], MappingProxyType({}))
     __remarks__ = cast(tuple[str, ...], ())
 
@@ -49,8 +49,11 @@ class Report(dict[str, Any]):
         Returns:
             None if the metric has no direction, or if the report is not of a whole evaluation.
         """
-        if (renamed := closest_parent(name, self.__origins__)) is not None:
-            name = self.__origins__[renamed].name + name[len(renamed) :]
+        results = {x.name: x for x in with_known_origins(results_of(self), self.__outcomes__)}
+        parent = closest_parent(name, results)
+        if parent is None or (origin := results[parent].origin) is None:
+            return None
+        name = origin.name + name[len(parent) :]
         tags = {metric: own.higher_is_better for metric, own in self.__outcomes__.items()}
         return direction_among(tags, name)
 
@@ -78,8 +81,8 @@ class Report(dict[str, Any]):
                 f"1; got {difference!r} and {power!r}"
             )
         check_integer("units", units, least=2, optional=True)
-        tested = [x for x in results_of(self) if x.origin.name in self.__tests__]
-        origins = {x.name: x.origin for result in tested for x in result.elements()}
+        tested = [x for x in results_of(self) if x.origin and x.origin.name in self.__tests__]
+        origins = {x.name: x.origin for result in tested for x in result.elements() if x.origin}
         if name not in origins:
             raise ValueError(
                 f"{name!r} is no tested number: ask the result of compare about a metric under "
@@ -155,7 +158,7 @@ class Report(dict[str, Any]):
         return "\n".join([format_report(self, samples_of(self, self)), *self.__remarks__])
 
     def _with(
-        self, entries: Mapping[str, Any], slices: Slices, origins: dict[str, Origin]
+        self, entries: Mapping[str, Any], slices: Slices, origins: dict[str, Origin | None]
     ) -> "Report":
         report = Report(entries)
         vars(report).update(vars(self), __slices__=slices, __origins__=origins)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Container, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +47,7 @@ class Result:
 
     stem: str
     parts: Mapping[str, Any]
-    origin: Origin = field(default_factory=lambda: Origin(""))
+    origin: Origin | None = None
 
     @property
     def name(self) -> str:
@@ -91,11 +91,11 @@ class Result:
         """Yield a scalar result for each element of the arrays, named as by `Report.scalars`."""
         parts = {key: x.tolist() if hasattr(x, "tolist") else x for key, x in self.parts.items()}
         shape = self.shape
-        origin = self.origin.taken(shape, ...)
+        origin = self.origin and self.origin.taken(shape, ...)
         for index in itertools.product(*map(range, shape)):
             name = join_name(self.name, *map(str, index))
             own = {key: _element_at(x, index) for key, x in parts.items()}
-            yield self.renamed(name, own, origin.taken(shape, index))
+            yield self.renamed(name, own, origin and origin.taken(shape, index))
 
 
 def results_of(flat: Mapping[str, Any]) -> list[Result]:
@@ -114,7 +114,11 @@ def results_of(flat: Mapping[str, Any]) -> list[Result]:
         else:
             results[name, False] = Result(name, {"": value})
     origins = getattr(flat, "__origins__", {})
-    return [replace(x, origin=origins.get(x.name, Origin(x.name))) for x in results.values()]
+    # Once a report is renamed, a name that has no origin was added by the user.
+    return [
+        replace(x, origin=origins.get(x.name) if origins else Origin(x.name))
+        for x in results.values()
+    ]
 
 
 def expandable(results: list[Result], limit: Callable[[Result], int]) -> list[bool]:

@@ -4,52 +4,36 @@ import bisect
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from xutils._statistics import CORRECTIONS, MIN_UNITS_TO_FLIP, Variance
+from xutils._statistics import CORRECTIONS, Variance
 from xutils._util import pluralize
 from xutils.backend import Array, host
 from xutils.reports._outcome import Pairing
 
 POWER = 0.8
 _MOST_UNITS = 10**12
+_OVER_SEEDS = "t-test over training seeds and the test set"
+_PERMUTATION = "paired permutation test over the test set"
+_BOOTSTRAP = "paired bootstrap test over the test set"
+_STUDENT = "paired t-test over the test set"
 
 
 @dataclass(frozen=True)
 class Test:
     """The test of one array of a result, between two systems."""
 
-    name: str
+    names: Array
+    """The name of the test of each number."""
     level: float
     runs: tuple[int, int]
     """The number of training runs of each system."""
-    least_p_value: float
     units: int | None
     variance: Variance
     family: int = 1
     """The number of tests that the p-values are corrected for."""
-
-    @classmethod
-    def of(
-        cls,
-        pairing: Pairing,
-        runs: tuple[int, int],
-        is_smooth: bool,
-        resamples: int,
-        variance: Variance,
-    ) -> "Test":
-        units = pairing.units()
-        if max(runs) > 1:
-            name = "t-test over training seeds and the test set"
-        elif pairing.is_percentile:
-            name = "paired bootstrap test over the test set"
-        elif is_smooth and (units is None or units >= MIN_UNITS_TO_FLIP):
-            name = "paired permutation test over the test set"
-        else:
-            name = "paired t-test over the test set"
-        least_p_value = 1 / (resamples + 1) if pairing.is_percentile else 0.0
-        return cls(name, pairing.level, runs, least_p_value, units, variance)
 
     def detectable(self, power: float = POWER, factor: float = 1.0) -> Array:
         """Find the least difference that passes the correction, with `factor` times the units."""
@@ -68,7 +52,7 @@ class Test:
                 "the difference does not vary over this test set, or is undefined, so it cannot "
                 "show how many units are needed: compare on more samples first"
             )
-        if (least := detectable(_MOST_UNITS)) > difference:
+        if not (least := detectable(_MOST_UNITS)) <= difference:
             raise ValueError(
                 f"no test set is large enough: with these seeds, the least difference that can be "
                 f"detected is {least:.2g}. Train more seeds"
@@ -77,22 +61,29 @@ class Test:
         return counts[bisect.bisect(counts, False, key=lambda n: detectable(n) <= difference)]
 
 
-def resamples_needed(tests: Collection[Test], family: int) -> int | None:
+def names_of_tests(entries: dict[str, Array], runs: tuple[int, int], is_percentile: bool) -> Array:
+    """Name the test of each number, or give "" if it has none. It takes out `is_permutation`."""
+    is_permutation = entries.pop("is_permutation", False)
+    if max(runs) > 1:
+        names: Any = _OVER_SEEDS
+    elif is_percentile:
+        names = _BOOTSTRAP
+    else:
+        names = np.where(is_permutation, _PERMUTATION, _STUDENT)
+    return np.where(np.isnan(entries["p_value"]), "", names)
+
+
+def resamples_needed(pairing: Pairing, resamples: int, family: int) -> int | None:
     """Choose more resamples if a percentile bootstrap's are too few to pass the correction."""
-    levels = [x.level for x in tests if family > 1 and x.least_p_value * family >= 1 - x.level]
-    return math.ceil(4 * family / (1 - max(levels))) if levels else None
-
-
-def too_few_resamples(needed: int, family: int) -> ValueError:
-    return ValueError(
-        f"a percentile bootstrap has too few resamples to find a difference among {family:,} "
-        f'tests: give its Bootstrap resamples={needed}, or leave out method="percentile"'
-    )
+    alpha = 1 - pairing.level
+    are_too_few = pairing.is_percentile and family > 1 and family / (resamples + 1) >= alpha
+    return math.ceil(4 * family / alpha) if are_too_few else None
 
 
 def described(tests: Collection[Test], correction: str | None, family: int) -> list[str]:
     """Write the sentences that say how p-values were found."""
-    names = dict.fromkeys(test.name for test in tests)
+    found = {name for test in tests for name in np.ravel(test.names).tolist()}
+    names = [name for name in (_OVER_SEEDS, _PERMUTATION, _BOOTSTRAP, _STUDENT) if name in found]
     sentences = [f"Two-sided {', or '.join(names)}."] if names else []
     if any(min(test.runs) == 1 < max(test.runs) for test in tests):
         sentences.append("A single run is assumed to vary between seeds as the other system's do.")

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from xutils._util import flatten_names, is_number, repeated
-from xutils.reports._outcome import Outcome
+from xutils.reports._outcome import Outcome, with_known_origins
 from xutils.reports._report import Report
 from xutils.reports._results import (
+    Origin,
     Result,
     closest_parent,
     direction_among,
@@ -18,7 +19,7 @@ from xutils.reports._results import (
     join_name,
     results_of,
 )
-from xutils.reports._runs import by_task, reports_by_task
+from xutils.reports._runs import EvaluatorLike, by_task, reports_by_task
 from xutils.reports._slices import samples_of
 
 _MAX_ELEMENTS = 32
@@ -32,36 +33,32 @@ class System:
     results: dict[str, Result]
     reports: list[Any]
     """One report for each seed."""
-    outcomes: list[dict[str, Outcome]]
-    """The finished metrics of each seed. A report of plain numbers has none."""
+    outcomes: dict[str, Outcome]
+    """The finished metrics of the first seed. A report of plain numbers has none."""
 
     @property
     def seeds(self) -> int:
         return len(self.reports)
 
-    def metric_of(self, name: str) -> str | None:
-        """Name the metric that gave a result, if every seed's report kept it."""
-        if name not in self.results:
-            return None
-        metric = closest_parent(self.results[name].origin.name, self.outcomes[0])
-        return metric if all(metric in own for own in self.outcomes) else None
-
-    def is_bootstrapped(self, name: str) -> bool:
+    def outcome_of(self, name: str) -> Outcome | None:
+        """Find the metric that gave a result, if every seed's report kept it."""
         metric = self.metric_of(name)
-        return metric is not None and self.outcomes[0][metric].pairing is not None
+        return None if metric is None else self.outcomes[metric]
+
+    def metric_of(self, name: str) -> str | None:
+        origin = self.results[name].origin if name in self.results else None
+        return origin and closest_parent(origin.name, self.outcomes)
 
     def level(self, name: str) -> float | None:
         """Return the confidence of a result's interval, if it is known."""
-        if (metric := self.metric_of(name)) is not None:
-            return self.outcomes[0][metric].level
-        test = getattr(self.reports[0], "__tests__", {}).get(self.results[name].origin.name)
-        return None if test is None else float(test.level)
+        origin, tests = self.results[name].origin, getattr(self.reports[0], "__tests__", {})
+        source = self.outcome_of(name) or (origin and tests.get(origin.name))
+        return source.level if source else None
 
     def higher_is_better(self, name: str) -> bool | None:
-        if (metric := self.metric_of(name)) is None:
+        if (metric := self.metric_of(name)) is None or not (origin := self.results[name].origin):
             return None
-        tag = self.outcomes[0][metric].higher_is_better
-        return direction_among({metric: tag}, self.results[name].origin.name)
+        return direction_among({metric: self.outcomes[metric].higher_is_better}, origin.name)
 
     def samples(self, *names: str) -> list[int | None]:
         """Count for each seed the samples behind the named results, or by default all results."""
@@ -112,7 +109,7 @@ def result_grid(reports: Mapping[Any, Any], metrics: Sequence[str]) -> ResultGri
             str(name),
             _over_seeds(name, [_by_name(x, is_mixed) for x in each]),
             seeds,
-            [_outcomes_in(report) for report in seeds],
+            _outcomes_in(seeds[0]),
         )
         for (name, seeds), each in zip(seeds_of.items(), selected, strict=True)
     ]
@@ -124,15 +121,19 @@ def result_grid(reports: Mapping[Any, Any], metrics: Sequence[str]) -> ResultGri
 
 def _results_in(run: Mapping[str, Any]) -> list[Result]:
     """List the results of a report, or of a dict of reports by task, with their origins."""
-    origins = {
-        join_name(task, x.name): x.origin._replace(name=join_name(task, x.origin.name))
-        for task, report in by_task(run).items()
-        if isinstance(report, Report)
-        for x in results_of(report)
-    }
-    return [
-        replace(x, origin=origins.get(x.name, x.origin)) for x in results_of(flatten_names(run))
-    ]
+    origins: dict[str, Origin] = {}
+    for task, report in by_task(run).items():
+        if isinstance(report, EvaluatorLike):
+            raise TypeError("a table or a plot takes Reports, got an Evaluator: call its compute()")
+        results = results_of(report) if isinstance(report, Report) else []
+        if results and not report.__tests__:
+            results = with_known_origins(results, report.__outcomes__)
+        origins |= {
+            join_name(task, x.name): x.origin._replace(name=join_name(task, x.origin.name))
+            for x in results
+            if x.origin
+        }
+    return [replace(x, origin=origins.get(x.name)) for x in results_of(flatten_names(run))]
 
 
 def _outcomes_in(run: Mapping[str, Any]) -> dict[str, Outcome]:
@@ -202,6 +203,8 @@ def _over_seeds(system: object, seeds: list[dict[str, Result]]) -> dict[str, Res
                 "pass the names of the metrics that every seed has"
             )
         first, values = seeds[0][name], [seed[name].value for seed in seeds]
+        if any(seed[name].origin != first.origin for seed in seeds):
+            first = replace(first, origin=None)
         key = "difference" if first.is_comparison else "mean"
         if all(map(is_number, values)):
             mean, std = _mean_and_std(values)

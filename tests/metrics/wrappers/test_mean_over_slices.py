@@ -8,6 +8,7 @@ import xutils as xu
 from benchmarks import comparisons
 from benchmarks.comparisons import report_of
 from xutils import metrics as M
+from xutils.backend import backend_for
 
 RNG = np.random.default_rng(0)
 GROUP = RNG.permutation(np.repeat([0, 1, 2], [15, 35, 70]))
@@ -83,3 +84,53 @@ def test_its_interval_and_its_test_keep_their_level(average):
     covered, significant = comparisons.over_tasks(average, [20, 40, 60], runs=200)
     assert covered > 0.92
     assert significant < 0.08
+
+
+@pytest.mark.parametrize("is_right", [0, 1])
+def test_a_small_slice_at_a_bound_is_still_uncertain(is_right):
+    group, values = np.repeat([0, 1], [1000, 20]), np.r_[np.arange(1000) % 10 < 7, [is_right] * 20]
+    found = report_of(
+        M.Bootstrap(M.Grouped(M.Mean(), 2, average="macro")), values=values, group=group
+    )
+    for end in ("low", "high"):  # Zou and Donner's recovery of variance from the slices' intervals
+        each = [found[f"m/{index}/{end}"] - found[f"m/{index}/value"] for index in range(2)]
+        margin = abs(found[f"m/mean/{end}"] - found["m/mean/value"])
+        assert margin == pytest.approx(np.linalg.norm(each) / 2, rel=0.06)
+
+
+def test_slices_at_opposite_bounds_have_an_interval(backend):
+    metric, ones = M.Bootstrap(M.Grouped(M.Mean(), 2, average="macro")), np.arange(20) % 2
+    values, group, unit = map(backend, (np.float32(ones), ones, np.arange(20)))
+    state = metric.update(metric.init(values), values, group=group, unit=unit)
+    compute = (
+        backend_for("jax").ops.compiler.jit(metric.compute)
+        if backend.name == "jax"
+        else metric.compute
+    )
+    found = compute(state)
+    margin = float(found["0"]["high"]) / 2
+    assert [float(found["mean"][x]) for x in ("low", "high")] == pytest.approx(
+        [0.5 - margin, 0.5 + margin], rel=1e-4
+    )
+
+
+def test_the_mean_of_many_equal_slices_is_as_certain_as_the_mean_of_all():
+    rows = np.arange(500)
+    a, group = 1.0 * (rows * 7 % 11 < 6), rows // 10
+    metrics = {"macro": M.Grouped(M.Mean(), 50, average="macro"), "all": M.Mean()}
+    pair = [xu.Evaluator({name: M.Bootstrap(x) for name, x in metrics.items()}) for _ in "ab"]
+    for evaluator, values in zip(pair, (a, np.maximum(a, rows % 7 == 0)), strict=True):
+        evaluator.update(values, group=group)
+    alone, found = pair[0].compute(), xu.compare(*pair, metrics=["macro/mean", "all"])
+    assert alone["macro/mean/low"] == pytest.approx(alone["all/low"], abs=0.01)
+    assert found["macro/mean/p_value"] < 1e-5
+    assert found["macro/mean/detectable"] == pytest.approx(found["all/detectable"], rel=0.15)
+
+
+@pytest.mark.buffered
+def test_a_loss_without_rows_weighs_its_slice_by_its_count():
+    evaluator = xu.Evaluator({"m": M.Grouped(M.Loss(), 2, average="weighted")})
+    for _ in range(5):
+        evaluator.update(loss=1.0, count=90, group=0)
+        evaluator.update(loss=3.0, count=10, group=1)
+    assert evaluator.compute()["m/mean"] == pytest.approx(1.2)

@@ -83,6 +83,7 @@ class ByQuery(Wrapper):
             slices=inner.slices,
             is_uncounted=True,
             has_own_rows=True,
+            level=inner.level,
             not_compared=inner.not_compared,
             stays_outermost=True,
         )

@@ -16,7 +16,7 @@ from xutils._engine import (
     plan_of,
     reweighted,
 )
-from xutils._util import InputError
+from xutils._util import Direction, InputError
 from xutils.backend import Array
 from xutils.metrics._common.bounds import ResultBounds
 
@@ -35,7 +35,6 @@ class Wrapper(Metric):
 
     metric: Metric
 
-    higher_is_better = _inner_tag("higher_is_better")
     measures_on_host = _inner_tag("measures_on_host")
     noise_inflates_result = _inner_tag("noise_inflates_result")
     result_is_smooth = _inner_tag("result_is_smooth")
@@ -63,6 +62,13 @@ class Wrapper(Metric):
         """The metric that this wrapper wraps once `_canonical` has moved it."""
         inner = plan_of(self.metric)
         return cast(Wrapper, inner.metric).metric if inner.wrapping.stays_outermost else self.metric
+
+    @property
+    def higher_is_better(self) -> Direction:
+        # The direction may depend on where the wrapped metric's inputs come from.
+        inputs = plan_of(self.metric).inputs.required
+        sources = {name: source for name, source in self._sources if name in inputs}
+        return (self.metric.on(**sources) if sources else self.metric).higher_is_better
 
     @property
     def result_bounds(self) -> ResultBounds:

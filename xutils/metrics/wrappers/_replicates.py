@@ -7,8 +7,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from xutils._engine import Collected, Fields, Mean, Metric, Plan, narrow
-from xutils._statistics import Bounds, Jackknife, Replicates, rounding
+from xutils._engine import SLICE_SIZES, Collected, Fields, Mean, Metric, Plan, narrow
+from xutils._statistics import Bounds, Jackknife, Replicates, as_mean_of, rounding
 from xutils._util import InputError, tree_items, tree_leaves, tree_map
 from xutils.backend import Array, Kernels, host
 from xutils.metrics.wrappers._buckets import CHECKSUM, POSITIONS, ROWS, Buckets
@@ -85,19 +85,28 @@ class Resampler:
             support = estimator.all_units() if is_known else estimator.refined_support(jackknives)
         columns = (tree_leaves(estimator.result), bounds, jackknives, resampled, biases, support)
         each = [Replicates(*row) for row in zip(*columns, strict=True)]
-        return tree_map(lambda _: each.pop(0), estimator.result)
+        tree = tree_map(lambda _: each.pop(0), estimator.result)
+        if (key := self.inner.wrapping.mean_of_slices) is None or self.is_percentile:
+            return tree
+        slices = [tree[name] for name in tree if name != key]
+        mean = tree_map(
+            lambda x, *own: as_mean_of(ops, x, list(own), self.level), tree[key], *slices
+        )
+        return {**tree, key: mean}
 
     def block_fingerprints(self, totals: Mapping[str, Any]) -> Array:
-        """Identify the state of each jackknife block by a number, or by NaN if it has samples."""
+        """Identify each slice's state in each jackknife block by a number, or NaN for samples."""
         ops, kinds = host(), self.inner.schema.items()
         draws = Draws(ops, totals[ROWS], self.buckets.seed)
         blocks = draws.blocks(min(self.most_blocks, draws.width))
         fields = [totals[name] for name, kind in kinds if kind.is_measured]
+        is_sliced = self.inner.wrapping.slices is not None
+        slices = self.inner.schema[SLICE_SIZES].shape[0] if is_sliced else 1
         if any(isinstance(field, dict) for field in fields):
-            return np.full(len(blocks), np.nan)
-        tables = [field.reshape(self.buckets.count, -1) for field in fields]
+            return np.full((len(blocks), slices), np.nan)
+        tables = [field.reshape(self.buckets.count, slices, -1) for field in fields]
         return blocks @ sum(
-            x @ np.sin(place + 0.5 + len(tables) * np.arange(x.shape[1]))
+            x @ np.sin(place + 0.5 + len(tables) * np.arange(x.shape[2]))
             for place, x in enumerate(tables)
         )
 

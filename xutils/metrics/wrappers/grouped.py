@@ -164,7 +164,7 @@ class Grouped(ByGroup):
 
     Args:
         average: "macro" adds the plain mean over the slices under the key `mean`, which is NaN if a
-            slice is empty. "weighted" weights each slice by its number of samples. The result is
+            slice's is. "weighted" weights each slice by its number of samples. The result is
             then a dict, in which slices without names are "0", "1" and so on.
 
     >>> import xutils as xu
@@ -203,20 +203,20 @@ class Grouped(ByGroup):
         if self.average != "weighted" or not measured:
             return measured
         # Unlike the slices' counts, this field is resampled, and a sample's weight counts in it.
-        ops, weighting = batch.ops, batch.weighting
-        shape = self._shape_of_samples(batch, measured)
-        ones = ops.xp.ones(shape, dtype=ops.xp.bool, device=ops.device(weighting.group))
-        entries = weighting.spread(ones)
-        kept, weights = weighting.over(entries.shape)
-        sizes = entries if kept is None else entries & kept
-        sizes = (
-            ops.xp.astype(sizes, ops.xp.float32)
-            if weights is None
-            else ops.xp.where(sizes, weights, 0)
-        )
-        if sizes.ndim > len(shape):  # a row of tokens is one sample
-            sizes = ops.xp.max(sizes, axis=tuple(range(len(shape), sizes.ndim)))
-        return {**measured, _WEIGHTS: Weighted(ones, sizes)}
+        sizes = self._weights_of_samples(batch, measured)
+        return {**measured, _WEIGHTS: Weighted(batch.xp.ones_like(sizes), sizes)}
+
+    def _weights_of_samples(self, batch: Batch, measured: Mapping[str, Any]) -> Array:
+        xp, weighting, first = batch.xp, batch.weighting, next(iter(measured.values()))
+        if batch.length is None and isinstance(first, Weighted) and first.weights is not None:
+            return first.weights  # the batch has no rows, only a loss and its `count`
+        shape, device = self._shape_of_samples(batch, measured), batch.ops.device(weighting.group)
+        sizes = weighting.spread(xp.ones(shape, dtype=xp.float32, device=device))
+        kept, weights = weighting.over(sizes.shape)
+        sizes = sizes if weights is None else sizes * weights
+        sizes = sizes if kept is None else xp.where(kept, sizes, 0.0)
+        tokens = tuple(range(len(shape), sizes.ndim))  # a row of tokens is one sample
+        return xp.max(sizes, axis=tokens) if tokens else sizes
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         xp, each = ops.xp, self._of_each_group(ops, totals)
@@ -238,4 +238,6 @@ class Grouped(ByGroup):
         return self.names
 
     def _wrapper_spec(self) -> WrapperSpec:
-        return dataclasses.replace(super()._wrapper_spec(), slices=self._keys or ())
+        mean = _MEAN if self.average == "macro" else None
+        inner = super()._wrapper_spec()
+        return dataclasses.replace(inner, slices=self._keys or (), mean_of_slices=mean)
