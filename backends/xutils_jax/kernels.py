@@ -243,6 +243,20 @@ class JaxKernels(JaxArrays, Kernels):
             arrays[0],
         )
 
+    def map_score_pairs(
+        self, function: Callable[..., Any], first: Array, second: Array, *options: Hashable
+    ) -> Any:
+        plain = functools.partial(function, self, first, second, *options)
+        if first.size <= 2**22 or first.shape[-1] < 2**10:
+            return plain()
+
+        def by_row() -> Any:
+            rows = tuple(self.flatten_leading(x, x.ndim - 1) for x in (first, second))
+            flat = cpu.row_by_row(self, function, options, rows)
+            return jax.tree.map(lambda each: each.reshape(first.shape[:-1]), flat)
+
+        return self._by_platform(by_row, plain, first)
+
     def map_planes(self, function: Callable[..., Any], images: Parts, *options: Hashable) -> Array:
         def all_at_once() -> Array:
             planes = [self.flatten_leading(self._channels_first(x), 2) for x in images]

@@ -149,6 +149,9 @@ class NumpyKernels(NumpyArrays, Kernels):
             return np.vecdot(gaps, gaps)
         return super().squared_distance(gaps, None, ndim)
 
+    def row_norms(self, rows: Array) -> Array:
+        return np.sqrt(np.vecdot(rows, rows))
+
     def separable_filter(self, planes: Array, taps: Sequence[float]) -> Array:
         with self.ignore_float_errors():  # an infinite pixel times a zero of the band warns
             return by_banded_products(planes, taps)

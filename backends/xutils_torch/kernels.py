@@ -234,6 +234,9 @@ class TorchKernels(TorchArrays, Kernels):
             return of_block(self, *arrays)
         return self._in_blocks(rows_in_cache(first, cpu.SQUARES_AT_ONCE), of_block, arrays)
 
+    def row_norms(self, rows: Array) -> Array:
+        return torch.linalg.vector_norm(rows, dim=-1)  # which stores no squares
+
     def peak(self, rows: Array) -> Array:
         if torch.compiler.is_compiling() and self.on_host(rows) and rows.shape[-1] > cpu.SHORT_ROW:
             rows = cpu.peaks_across_slices(rows)

@@ -102,6 +102,25 @@ def test_4_gb_of_logits_need_at_most_1_gib_more(metric, shift):
     assert 0 < work.peak <= 2**30
 
 
+@pytest.mark.parametrize(
+    "metric",
+    [
+        M.Perplexity(shift=True),
+        M.BitsPerByte(shift=True).on(num_bytes="target"),
+        M.KLDivergence(from_logits=True, log_target=True, shift=True).on(target="original"),
+        M.JSDivergence(from_logits=True, log_target=True).on(target="original"),
+    ],
+    ids=lambda metric: type(metric).__name__,
+)
+def test_a_bootstrap_of_language_models_needs_at_most_1_gib_more(metric):
+    logits, original = (on_device(4, 2048, 128_256, dtype=torch.bfloat16) for _ in range(2))
+    given = {"pred": logits, "target": on_device(4, 2048, dtype=torch.int64)}
+    given |= {"original": original} if hasattr(metric, "log_target") else {}
+    work = second_update([M.Bootstrap(metric)], given)
+    print(f"{work.peak / 2**20:.1f} MiB")
+    assert 0 < work.peak <= 2**30
+
+
 @pytest.mark.parametrize(("images", "convolves"), [(1, True), (2, True), (2**17, False)])
 def test_only_what_suits_the_depthwise_kernel_is_convolved(images, convolves):
     grey = on_device(images, 1, 128, 128)

@@ -227,6 +227,11 @@ CASES = {
         )
         for shape in [(4, 50, 3), (1, 50, 2), (0, 50, 3)]
     },
+    "row_norms": (lambda ops, x: ops.row_norms(x), [floats(3, 5, 40)]),
+    "map_score_pairs": (
+        lambda ops, *x: ops.map_score_pairs(row_sums, *x, 2.0),
+        [floats(2, 9, 2**18), floats(2, 9, 2**18)],
+    ),
 }
 
 

@@ -43,6 +43,8 @@ INPUTS = {
     **dict.fromkeys(["frechet_distance", "kernel_distance"], (SCORES, OTHER, {"num_features": 3})),
     **dict.fromkeys(["coverage_error", "label_ranking_loss"], (SCORES, HOT, {})),
     "label_ranking_average_precision": (SCORES, HOT, {}),
+    "multiple_choice": (np.log(SCORES), 1 * TRUE, {}),
+    "pass_at_k": (HOT, None, {}),
     "crps": (SCORES, OTHER[:, 0], {}),
     "fleiss_kappa": (HOT + 1, None, {"num_classes": 3}),
     "inception_score": (np.log(SCORES), None, {"num_classes": 3}),

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from sklearn import metrics as sk
 
+from tests.metrics.language_table import LANGUAGE_HOST_TABLE
 from tests.metrics.row import Row
 from tests.metrics.text import tools
 from tests.metrics.vision_table import VISION_HOST_TABLE
@@ -79,5 +80,6 @@ TEXT_TABLE = [
 HOST_TABLE = [
     *TEXT_TABLE,
     *VISION_HOST_TABLE,
+    *LANGUAGE_HOST_TABLE,
     Row("by_query", M.ByQuery(M.NDCG()), candidates, ndcg_by_query),
 ]

@@ -149,6 +149,36 @@ def sentences(rng):
     return {"pred": [*map(" ".join, heard)], "target": [*map(" ".join, said)]}
 
 
+def of_one_length(rng):
+    return {k: [" ".join(x.split()[:12]) for x in own] for k, own in sentences(rng).items()}
+
+
+# A stand-in for BERTScore's network: a table of embeddings, in which 500 is a special token
+
+EMBEDDINGS = torch.rand(501, 768, generator=torch.Generator().manual_seed(0)) - 0.4
+
+
+def tokenized(texts, max_length=16):
+    rows = [[500, *[int(word[1:].replace("h", "0")) for word in x.split()], 500] for x in texts]
+    ids = torch.tensor([row + [-1] * (max_length - len(row)) for row in rows])
+    return {"input_ids": ids.clamp(min=0), "attention_mask": (ids >= 0).long()}
+
+
+def embedded(batch):
+    tokens = {side: tokenized(texts) for side, texts in batch.items()}
+    masks = {f"{k}_mask": x["attention_mask"] * (x["input_ids"] != 500) for k, x in tokens.items()}
+    return {side: EMBEDDINGS[own["input_ids"]] for side, own in tokens.items()} | masks
+
+
+ENCODER = {
+    "model_name_or_path": "table",
+    "model": torch.nn.Embedding.from_pretrained(EMBEDDINGS),
+    "user_tokenizer": tokenized,
+    "user_forward_fn": lambda model, tokens: model(tokens["input_ids"]),
+    "max_length": 16,
+}
+
+
 # How torchmetrics takes them
 
 
@@ -324,6 +354,7 @@ CASES = {
         batches=5,
     ),
     "InceptionScore": Case(lambda rng, D: {"pred": rng.normal(size=(256, D))}, theirs=_first),
+    "BERTScore": Case(of_one_length, theirs=lambda r: r["f1"].mean(), given=embedded, batches=5),
     "Perplexity": Case(tokens, batches=4),
     **_cases(
         "CharErrorRate EditDistance MatchErrorRate WordErrorRate WordInfoLost WordInfoPreserved",
@@ -376,7 +407,7 @@ def contenders(row, batches, sizes=NARROW):
     size = batches * len(next(iter(data[0].values())))
     network = torch.nn.Identity()
     network.num_features = sizes["D"]
-    names = {**sizes, "N": size, "network": network, "torch": torch}
+    names = {**sizes, "N": size, "network": network, "encoder": ENCODER, "torch": torch}
     modules = [importlib.import_module(f"torchmetrics.{name}") for name in FAMILIES.split()]
     peer = eval(row.theirs, {k: v for module in modules for k, v in vars(module).items()} | names)
     metrics, then = eval(row.ours, vars(xu.metrics) | names), compile(row.then, PAGE, "eval")

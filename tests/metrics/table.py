@@ -46,6 +46,7 @@ from tests.metrics.inputs import (
     tokens,
     values,
 )
+from tests.metrics.language_table import LANGUAGE_TABLE
 from tests.metrics.row import Row
 from tests.metrics.statistics_table import STATISTICS_TABLE
 from tests.metrics.vision_table import VISION_TABLE
@@ -367,4 +368,5 @@ TABLE = [
         in_units(binary),
         bootstrapped(sklearn(sk.roc_auc_score), 8),
     ),
+    *LANGUAGE_TABLE,
 ]

@@ -25,11 +25,11 @@ HIGHER = """Accuracy ExactMatch BalancedAccuracy Precision Recall Specificity F1
     SISDR SISNR SDR STOI SegmentalSNR SourceAggregatedSDR ComplexSISNR PermutationInvariant BLEU
     ChrF ROUGE SQuAD EntityF1 PrecisionAtK RecallAtK HitRate MRR NDCG MAP RPrecision QueryAUROC
     MutualInfo NormalizedMutualInfo AdjustedMutualInfo RandIndex AdjustedRand FowlkesMallows
-    ClusterAccuracy CalinskiHarabasz DunnIndex"""
+    ClusterAccuracy CalinskiHarabasz DunnIndex PassAtK MajorityVote MultipleChoice BERTScore"""
 LOWER = """Loss CrossEntropy Perplexity BrierScore CalibrationError HingeLoss MAE MSE RMSE MAPE
     SMAPE WeightedMAPE MSLE LogCosh CRPS NormalizedRMSE MinkowskiDistance TweedieDeviance
     KLDivergence JSDivergence WER CER TER EER MinDCF STFTDistance FrechetDistance KernelDistance
-    CoverageError LabelRankingLoss FallOut DaviesBouldin"""
+    CoverageError LabelRankingLoss FallOut DaviesBouldin BitsPerByte"""
 NEITHER = """Mean Sum Min Max Std Quantile GradNorm ConfusionMatrix ConfusionCounts ROCCurve
     PrecisionRecallCurve ReliabilityCurve Association PerSample"""
 PINNED = {
@@ -89,7 +89,14 @@ def improved(row):
     inputs = row.inputs()
     if row.metric.higher_is_better is None or not {"pred", "target"} <= inputs.keys():
         return None
-    pred = perfect(inputs["pred"], inputs["target"])
+    pred, target = inputs["pred"], inputs["target"]
+    if getattr(row.metric, "token_log_probs", False):
+        return inputs | {"pred": 0 * pred}
+    if isinstance(row.metric, M.MultipleChoice):
+        return inputs | {"pred": perfect(pred, target) - 9}
+    if getattr(row.metric, "shift", False) and target.dtype.kind == "i":
+        target = np.roll(target, -1, axis=1)
+    pred = perfect(pred, target)
     return None if pred is None else inputs | {"pred": pred}
 
 

@@ -1,4 +1,4 @@
-"""What holds alike for the metrics of text and of vision that measure on the host."""
+"""What holds alike for the metrics of text, vision and language that measure on the host."""
 
 from functools import partial
 
@@ -8,11 +8,12 @@ import pytest
 import xutils as xu
 from tests.metrics.helpers import assert_same, fed, flat, reported, take
 from tests.metrics.host_table import HOST_TABLE, TEXT_TABLE, VISION_HOST_TABLE
+from tests.metrics.language_table import LANGUAGE_HOST_TABLE
 from xutils import metrics as M
 from xutils.testing import check_metric
 
-text_and_vision = pytest.mark.parametrize(
-    "row", TEXT_TABLE + VISION_HOST_TABLE, ids=lambda row: row.name
+of_one_sample_a_row = pytest.mark.parametrize(
+    "row", TEXT_TABLE + VISION_HOST_TABLE + LANGUAGE_HOST_TABLE, ids=lambda row: row.name
 )
 assert_equal = partial(assert_same, rtol=1e-12)
 
@@ -31,7 +32,7 @@ def test_passes_check_metric(row):
     check_metric(row.metric, **repeatable(row.inputs()), backends=["numpy"], rtol=1e-12)
 
 
-@text_and_vision
+@of_one_sample_a_row
 def test_a_state_goes_through_a_file(row, tmp_path):
     inputs = row.inputs()
     xu.serialization.save(tmp_path / "state", fed(row.metric, take(inputs, slice(9))).state_dict())
@@ -41,7 +42,7 @@ def test_a_state_goes_through_a_file(row, tmp_path):
     assert_equal(dict(resumed.compute()), flat(row.expected(inputs)))
 
 
-@text_and_vision
+@of_one_sample_a_row
 def test_each_slice_has_the_tools_number(row):
     inputs, names = row.inputs(), ("news", "talks")
     group = np.resize(names, row.samples)

@@ -144,3 +144,14 @@ def test_ssim_is_theirs_of_images_that_are_padded_as_they_pad():
     padded = {k: torch.nn.functional.pad(v, [5] * 4, "reflect") for k, v in batch.items()}
     theirs = tm.image.StructuralSimilarityIndexMeasure(data_range=1.0)(*batch.values())
     assert peers.our_result(M.SSIM(data_range=1.0), [padded]) == pytest.approx(theirs.item(), 1e-5)
+
+
+def test_bert_score_keeps_texts_of_differing_lengths_with_their_references():
+    def theirs(pred, target):
+        return tm.text.BERTScore(**peers.ENCODER)(pred, target)["f1"].mean().item()
+
+    texts = peers.sentences(np.random.default_rng(0))
+    ours = peers.our_result(M.BERTScore(special_tokens=False), [peers.embedded(texts)])["f1"]
+    alone = [theirs([pred], [target]) for pred, target in zip(*texts.values(), strict=True)]
+    assert ours == pytest.approx(np.mean(alone))
+    assert theirs(**texts) < ours / 2

@@ -31,6 +31,7 @@ def reported(row, **inputs):
 def axis_option(row):
     """The name of the option that says where an axis is, if the row's inputs have that axis."""
     names = [n for n in ("class_axis", "time_axis") if hasattr(row.metric, n)]
+    names = [] if getattr(row.metric, "token_log_probs", False) else names  # it has no classes
     names += ["channel_axis"] if getattr(row.metric, "channel_axis", None) else []
     return (
         names[0]

@@ -24,6 +24,7 @@ SHAPE_OPTIONS = {"num_classes", "num_features", "num_outputs", "threshold"}
 # For each option, values to try on a row's own inputs.
 VALUES = {
     "absent": ["monai", "brats"],
+    "all_pass": [True, False],
     "asian_support": [True],
     "average": ["micro", "macro", None],
     "beta": [3],
@@ -50,6 +51,7 @@ VALUES = {
     "hop_length": [3],
     "ignore_index": [1],
     "iou_thresholds": [(0.3,)],
+    "k": [4],
     "keys": [("kl",)],
     "level": [0.5],
     "limits": [(0, 1)],
@@ -91,7 +93,9 @@ VALUES = {
     "score_range": [(0, 2)],
     "seed": [1],
     "sensitivity": [0.1],
+    "shift": [True, False],
     "spatial_dims": [3],
+    "special_tokens": [False],
     "specificity": [0.1],
     "squared": [True],
     "stem": [False],
@@ -99,6 +103,7 @@ VALUES = {
     "threshold": [0.25],
     "ties": ["mean", "trec_eval"],
     "time_axis": [0],
+    "token_log_probs": [True],
     "tokenize": ["char", "unicode"],
     "tolerance": [2.0],
     "top_k": [1, 2],
@@ -119,9 +124,10 @@ MAKES_NO_DIFFERENCE = {
     # A class that never occurs does not count.
     "num_classes": """iou dice-per_case generalized_dice rand_index adjusted_rand fowlkes_mallows
         cluster_accuracy mutual_info normalized_mutual_info adjusted_mutual_info association""",
-    # A sigmoid keeps the order of scores, and the last four rows read logits by default.
+    # A sigmoid keeps the order of scores, and the last six rows read logits by default.
     "from_logits": """average_precision average_precision-capacity eer min_dcf log_auc
-        cross_entropy cross_entropy-soft perplexity inception_score""",
+        cross_entropy cross_entropy-soft perplexity perplexity-shift bits_per_byte
+        inception_score""",
     # There is one score or one output.
     "average": "average_precision-capacity auroc-bins explained_variance concordance",
     "pooled": "explained_variance concordance",
@@ -212,7 +218,8 @@ TRIALS = {
         Trial(True, beside={"bins": 4, "capacity": None}),
     ],
     "ignore_index": [
-        Trial(-1, each_input(lambda x: np.concatenate([0 * x[:1] - 1, x[1:]]), "target"))
+        Trial(-1, each_input(lambda x: np.concatenate([0 * x[:1] - 1, x[1:]]), "target")),
+        Trial(1, lambda inputs: inputs | {"labels": np.arange(25) % 2}),
     ],
     "keys": [
         Trial(("kl",), each_input(lambda values: {"kl": values}, "loss", "grad_norm")),
@@ -246,6 +253,10 @@ TRIALS = {
     "pooled": [Trial(True, made_by(makers.noisy((3,))), ONE_OUTPUT)],
     "scheme": [Trial("IOE2", as_texts(["I-PER", "E-PER"], ["I-PER", "E-PER"]), {"strict": True})],
     "score_range": [Trial((0, 4), beside={"bins": 4, "capacity": None})],
+    "shift": [
+        Trial(True, made_by(makers.tokens)),
+        Trial(True, both(lambda table: table.reshape(5, 5, -1))),
+    ],
     "spatial_dims": [Trial(3, made_by(makers.images(1, 12, 12, 12), samples=2))],
     "stem": [Trial(False, as_texts("running", "runs"))],
     "strict": [Trial(True, as_texts(["I-PER"], ["B-PER"]), {"scheme": "IOB2"})],
@@ -261,6 +272,9 @@ TRIALS = {
     ],
     "ties": [Trial("trec_eval", each_input(np.zeros_like, "pred"))],
     "time_axis": [Trial(0, last_axis_first)],
+    "token_log_probs": [
+        Trial(True, each_input(lambda pred: -abs(pred[..., 0]), "pred"), {"shift": False})
+    ],
     "tokenize": [
         Trial(name, as_texts("今天天气很好我们去公园散步", "今天天气不好我们去公园散步"))
         for name in ("whitespace", "tercom", "unicode")

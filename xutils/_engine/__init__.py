@@ -44,6 +44,7 @@ from xutils._engine.kinds.votes import SLICE_SIZES, Ambiguity, drop_ambiguous_vo
 from xutils._engine.measuring import is_invalid_weight, measure
 from xutils._engine.metric import Metric
 from xutils._engine.narrowing import USE_FLOAT64
+from xutils._engine.padding import Table, values_and_mask
 from xutils._engine.pipeline import Pipeline, is_list_of_values, row_counts
 from xutils._engine.plan import Plan, different_keys, for_each, plan_of
 from xutils._engine.reducing import Measured, delta_of, reduce_batch

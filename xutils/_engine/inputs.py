@@ -11,14 +11,18 @@ from xutils._engine.checks import as_real
 from xutils._engine.conversion import as_input, holds_numbers, to_backend, to_host
 from xutils._engine.encoder import Encoder
 from xutils._engine.narrowing import check_narrowing, check_no_ties
+from xutils._engine.padding import is_list_of_rows, padded
 from xutils._engine.strings import as_strings
 from xutils._util import InputError, is_array, is_listed_numbers, is_listed_text, tree_leaves
 from xutils.backend import Array, Kernels, has_masked_values, in_numpy
 
 Source = str | Callable[..., Any] | None
 Inputs = dict[str, Any]
-Form = Literal["array", "ranked array", "array or dict", "anything"]
-"""What an input may be. A "ranked array" is also checked for ties that rounding would create."""
+Form = Literal["array", "ranked array", "array or dict", "array or rows", "anything"]
+"""What an input may be. A "ranked array" is also checked for ties that rounding would create.
+
+An "array or rows" may be a list of rows of differing lengths, which is padded into a `Table`.
+"""
 
 LABELS = ("pred", "target")
 """The inputs that may be `Strings`."""
@@ -84,6 +88,8 @@ class Route:
         if not on_host and self.encode is None and holds_numbers(value):  # the usual case
             self._check_order(ops, value, like)
             return as_real(ops, self.name, as_input(ops, value, like, self.name))
+        if self.form == "array or rows" and is_list_of_rows(value):
+            return to_backend(ops, padded(ops, value, like, self.name), like, self.name)
         if on_host and self.form != "anything" and is_listed_numbers(value):
             value = np.asarray(value)  # once, so that no later step walks the list
         value = to_host(value) if on_host else value

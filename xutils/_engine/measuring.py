@@ -68,6 +68,8 @@ def measure(
         if keys:
             batch.vote(KEY_SET + ", ".join(sorted(keys)), 0, 0)
 
+    if batch.fingerprint is not None:
+        inputs["target"] = batch.fingerprint
     weighting = batch.weighting
     if weighting.weights is not None:
         batch.reject("bad_weights", weighting.spread(is_invalid_weight(batch, weighting.weights)))

@@ -113,9 +113,13 @@ class Pipeline:
         return bool(ndims) and any([test(max(ndims)) for test in self._sample_tests])  # noqa: C419
 
     def list_lengths(self, given: Inputs, *names: str) -> list[int]:
-        """Return the length of each named input that a host metric reads as a list of samples."""
-        samples = [r.name for r in self.routes if r.form == "anything" and r.is_direct]
+        """Return the length of each named input that a metric reads as a list of samples."""
+        forms = ("anything", "array or rows")
+        samples = [r.name for r in self.routes if r.form in forms and r.is_direct]
+        samples += ["pred"] * ("values" in samples and "target" not in given)  # the only input
         lists = [given.get(name) for name in names if name in samples]
+        tables = [r for r in self.routes if r.form == "array or rows" and r.name in names]
+        lists += [given.get(r.source) for r in tables if isinstance(r.source, str)]
         return [len(value) for value in lists if isinstance(value, (list, tuple))]
 
 

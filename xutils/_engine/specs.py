@@ -35,6 +35,8 @@ class InputSpec:
     """The reader that turns `pred` and `target` into class indices, if they may be strings."""
     ignored_label: int | None = None
     """The value of `target` whose samples are left out."""
+    shifts_labels: bool = False
+    """Whether the metric pairs each position with the next label, so that no caller may shift."""
     refused: dict[str, str] = field(default_factory=dict)
     """The extras that must not be ignored, with their errors. `.on(name=None)` allows an extra."""
     state_if_named: dict[str, str] = field(default_factory=dict)

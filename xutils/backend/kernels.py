@@ -329,6 +329,10 @@ class Kernels(Arrays):
         difference = first if second is None else first - second
         return self.xp.sum(difference * difference, axis=tuple(range(-ndim, 0)))
 
+    def row_norms(self, rows: Array) -> Array:
+        """The L2 norms along the last axis. It may add in sequence, so it is for short rows."""
+        return self.xp.sqrt(self.squared_distance(rows))
+
     def peak(self, rows: Array) -> Array:
         """The largest magnitude along the last axis, which is kept with length 1."""
         return self.xp.max(self.xp.abs(rows), axis=-1, keepdims=True)
@@ -387,14 +391,29 @@ class Kernels(Arrays):
         In eager mode the rows are passed in blocks, so that the temporaries stay small compared
         with a model's logits.
         """
-        most, inner = self._scores_at_once(scores), math.prod(scores.shape[1:])
+        return self._by_scores(self._scores_at_once(scores), function, scores, *indices)
+
+    def map_score_pairs(
+        self, function: Callable[..., Any], first: Array, second: Array, *options: Hashable
+    ) -> Any:
+        """Call `function(self, first, second, *options)` on blocks of rows, as `map_scores` does.
+
+        The blocks are smaller, since comparing two distributions takes more temporaries. A backend
+        may cache the compiled function, so `function` must not close over arrays.
+        """
+        most = self._scores_at_once(first)
+        return self._by_scores(
+            most and most // 4, lambda *pair: function(self, *pair, *options), first, second
+        )
+
+    def _by_scores(self, most: int | None, function: Callable[..., Any], *arrays: Array) -> Any:
+        scores, inner = arrays[0], math.prod(arrays[0].shape[1:])
         if most is None or scores.ndim < 2 or scores.shape[0] * inner <= most:
-            return function(scores, *indices)
-        arrays = (scores, *indices)
+            return function(*arrays)
         if inner <= most or scores.ndim == 2:
             return self._in_blocks(max(1, most // inner), lambda _, *x: function(*x), arrays)
         # Recurse over one axis, since flattening a slice such as logits[:, :-1] would copy it.
-        each = [self.map_scores(function, *row) for row in zip(*arrays, strict=True)]
+        each = [self._by_scores(most, function, *row) for row in zip(*arrays, strict=True)]
         return tree_map(lambda *rows: self.xp.stack(rows), *each)
 
     def _scores_at_once(self, scores: Array) -> int | None:

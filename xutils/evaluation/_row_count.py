@@ -102,6 +102,9 @@ def with_count(plans: Mapping[str, Plan]) -> dict[str, Plan]:
 
 def extent_of(pipeline: Pipeline, given: Inputs, known: int | None) -> Extent:
     """Measure a batch's size. `known` is its number of rows, if a data loader's batch showed it."""
+    # If the samples are listed, as images or questions, no array's first axis need count them.
+    if known is not None and (listed := pipeline.list_lengths(given, "target", "pred")):
+        known = listed[0]
     length, target = pipeline.batch_length(given, known), given.get("target")
     first: Any = target if len(given) != 1 else next(iter(given.values()))
     if pipeline.is_one_sample(given):

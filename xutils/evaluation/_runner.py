@@ -179,9 +179,7 @@ class Runner:
         given = {**given, **labels}
         if ops is not host():
             given = tree_map(partial(_from_foreign, ops), given, is_leaf=is_list_of_values)
-        # If the batch is a list of images, no array's first axis gives the batch's length.
-        listed = self._updater.collection.pipeline.list_lengths(given, "target", "pred")
-        self._updater.update(given, listed[0] if listed else rows)
+        self._updater.update(given, rows)
 
     def _can_move_labels(self, labels: Any) -> bool:
         """Whether a batch's labels can move to the device. If not, the metrics convert them."""

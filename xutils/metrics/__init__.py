@@ -110,7 +110,14 @@ from xutils.metrics.image import (
     ssim,
 )
 from xutils.metrics.image import PixelOptions as PixelOptions
-from xutils.metrics.language import Perplexity
+from xutils.metrics.language import (
+    BERTScore,
+    BitsPerByte,
+    MajorityVote,
+    MultipleChoice,
+    PassAtK,
+    Perplexity,
+)
 from xutils.metrics.regression import (
     CRPS,
     MAE,
@@ -183,8 +190,10 @@ __all__ = [
     "AdjustedRand",
     "Association",
     "AveragePrecision",
+    "BERTScore",
     "BalancedAccuracy",
     "Batch",
+    "BitsPerByte",
     "Bootstrap",
     "BoxAP",
     "BrierScore",
@@ -231,6 +240,7 @@ __all__ = [
     "LogAUC",
     "LogCosh",
     "Loss",
+    "MajorityVote",
     "MaskAP",
     "MatthewsCorrelation",
     "Max",
@@ -239,10 +249,12 @@ __all__ = [
     "Min",
     "MinDCF",
     "MinkowskiDistance",
+    "MultipleChoice",
     "MutualInfo",
     "NegativePredictiveValue",
     "NormalizedMutualInfo",
     "NormalizedRMSE",
+    "PassAtK",
     "Pearson",
     "PerSample",
     "PermutationInvariant",

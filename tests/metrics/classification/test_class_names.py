@@ -172,8 +172,9 @@ def test_every_metric_with_names_gives_what_it_gives_of_indices():
         stated |= {"from_logits": True} if "from_logits" in options else {}
         size = {"num_classes": 3} if "num_classes" in options else {}
         pred = LOGITS.reshape(30, 2, 3)
-        plain = reported(cls(**stated, **size), {"pred": pred, "target": TRUE.reshape(30, 2)})
-        batch = {"pred": pred, "target": TARGET.reshape(30, 2).tolist()}
+        given = {"pred": pred} | ({"num_bytes": np.full(30, 7)} if cls is M.BitsPerByte else {})
+        plain = reported(cls(**stated, **size), given | {"target": TRUE.reshape(30, 2)})
+        batch = given | {"target": TARGET.reshape(30, 2).tolist()}
         named = reported(cls(**stated, names=NAMES), batch)
         numbers = [np.sort(np.hstack([*map(np.ravel, own.values())])) for own in (plain, named)]
         np.testing.assert_array_equal(*numbers, err_msg=name)

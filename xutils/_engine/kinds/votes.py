@@ -31,6 +31,7 @@ class Ambiguity:
         shape: The shape of several counters, such as one for each output.
         is_per_result: Whether only the samples behind a result count for it. Then `Running` forgets
             the votes that leave its window, and `PerSample` raises for any ambiguous row.
+        only_if_mixed: Whether to raise if there are votes of both kinds, whatever their shares.
     """
 
     message: str | None
@@ -38,11 +39,13 @@ class Ambiguity:
     by_sample: bool = False
     shape: Shape = ()
     is_per_result: bool = False
+    only_if_mixed: bool = False
 
     def is_unresolved(self, ops: Kernels, votes: Array) -> Array:
         """Whether too many votes are ambiguous: one bool, or one for each group."""
         ambiguous, clear = votes[..., 0], votes[..., 1]
-        is_unresolved = (ambiguous > 0) & ((1 - self.share) * ambiguous >= self.share * clear)
+        are_many = (1 - self.share) * ambiguous >= self.share * clear
+        is_unresolved = (ambiguous > 0) & (clear > 0 if self.only_if_mixed else are_many)
         axes = tuple(range(-len(self.shape), 0))
         return ops.xp.any(is_unresolved, axis=axes) if axes else is_unresolved
 

@@ -5,15 +5,17 @@
 from collections.abc import Callable
 
 from xutils._engine import parameters_of, registered
-from xutils.cli._inputs import classes, numbers, text
+from xutils.cli._inputs import classes, language, numbers, text
 from xutils.cli._inputs.sides import MetricInputs, Side, Sides
 from xutils.cli._inputs.text import TEXT_METRICS, WITH_REFERENCES, with_explicit_tokenizer
 
-_NOT_FOR_TABLES = ("generalized_dice",)
+_NOT_FOR_TABLES = ("generalized_dice", "bits_per_byte")
 
 
 def _builder(name: str) -> Callable[[str, Sides], MetricInputs] | None:
     options = parameters_of(registered()[name])
+    if name in language.BUILDERS:
+        return language.BUILDERS[name]
     if name in TEXT_METRICS:
         return text.text_inputs
     if name in (*numbers.PAIRED_METRICS, *numbers.UNPAIRED_METRICS) or "ties" in options:

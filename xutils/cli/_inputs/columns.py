@@ -32,6 +32,15 @@ def match_columns(target: Side, pred: Side) -> Reader:
     return pred.numbers
 
 
+def in_numbered_order(side: Side) -> Reader:
+    """Return a reader of lists, in which columns such as ll_1 and ll_0 follow their numbers."""
+    stems = _stems(side.cells.names) if len(side.cells.names) > 1 else [""]
+    if not all(map(str.isdecimal, stems)):
+        return side.cells.number_lists
+    order = sorted(range(len(stems)), key=lambda place: int(stems[place]))
+    return lambda rows: side.numbers(rows)[:, order]
+
+
 def classes_in(names: Sequence[str], labels: Collection[str]) -> list[str] | None:
     """Return each score column's class, if names such as p_cat and p_dog cover all labels."""
     by_case = {label.casefold(): label for label in labels}

@@ -1,5 +1,6 @@
 """The values of one side (predictions or targets), read in blocks of rows."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -39,7 +40,10 @@ class Cells(ABC):
 
     @abstractmethod
     def _floats(self, rows: range) -> Numbers:
-        """Parse the cells as floats, with NaN for each cell that is not a number."""
+        """Parse the cells as floats, with NaN for each cell that is not a number.
+
+        Lists of differing lengths are concatenated.
+        """
 
     def numbers(self, rows: range) -> Numbers:
         """Return floats of shape (rows,) or (rows, width). Raise if a cell is not a number."""
@@ -52,12 +56,25 @@ class Cells(ABC):
         numbers = self._floats(rows)
         for row, *column in np.argwhere(np.isnan(numbers))[:1].tolist():
             (text,) = self.texts(rows[row : row + 1])
-            text = text[column[0]] if column else text
-            raise ValueError(
-                f"{self.place(rows[row])}: {text!r:.60} is not a number. Write numbers as in "
-                "1234.5, or check the column and the metric"
-            )
+            raise self._not_a_number(rows[row], text[column[0]] if column else text)
         return numbers
+
+    def number_lists(self, rows: range) -> Any:
+        """Like `numbers`, with a list for each row, whose lengths may differ."""
+        if not self.is_ragged:
+            return self.numbers(rows).reshape(len(rows), -1)
+        texts, flat = self.texts(rows), self._floats(rows)
+        for index in np.flatnonzero(np.isnan(flat))[:1]:
+            cells = [(row, text) for row, own in zip(rows, texts, strict=True) for text in own]
+            raise self._not_a_number(*cells[index])
+        numbers = iter(flat.tolist())
+        return [list(itertools.islice(numbers, len(own))) for own in texts]
+
+    def _not_a_number(self, position: int, text: str) -> ValueError:
+        return ValueError(
+            f"{self.place(position)}: {text!r:.60} is not a number. Write numbers as in 1234.5, or "
+            "check the column and the metric"
+        )
 
     def distinct(self, limit: int) -> set[str] | None:
         """Return the distinct values, or None if there are more than `limit`."""

@@ -127,7 +127,7 @@ class StoredCells(Cells):
                 WHEN 'true' THEN 1 WHEN 'false' THEN 0 ELSE 'nan'::DOUBLE END)"""
         query = f"SELECT {number} FROM (SELECT {self._unnested} AS cell {self._from_rows(rows)})"
         flat: Numbers = np.asarray(self.table.scratch.array(query))
-        return flat.reshape(len(rows), self.width) if self.width else flat
+        return flat.reshape(len(rows), self.width) if self.width and not self.is_ragged else flat
 
     @property
     def _unnested(self) -> str:

@@ -7,13 +7,13 @@ from xutils._util import InputError, check_integer
 from xutils.backend import Array
 
 
-def cutoffs(top_k: int | tuple[int, ...]) -> tuple[int, ...]:
-    """Validate `top_k` and return it as a tuple."""
+def cutoffs(top_k: int | tuple[int, ...], name: str = "top_k") -> tuple[int, ...]:
+    """Validate `top_k`, or the option `name`, and return it as a tuple."""
     each = top_k if isinstance(top_k, tuple) else (top_k,)
     if not each or len(set(each)) < len(each):
-        raise InputError(f"top_k must be a number or a list of distinct numbers, got {top_k!r}")
+        raise InputError(f"{name} must be a number or a list of distinct numbers, got {top_k!r}")
     for k in each:
-        check_integer("top_k", k)
+        check_integer(name, k)
     return each
 
 

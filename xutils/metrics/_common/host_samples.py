@@ -9,6 +9,11 @@ from xutils._engine import Batch
 from xutils._util import InputError
 
 
+def as_list(value: Any) -> Any:
+    """Convert an array, Series or DataFrame to lists. Masked array entries become None."""
+    return np.asanyarray(value).tolist() if hasattr(value, "__array__") else value
+
+
 def check_is_list(name: str, value: Any) -> None:
     if isinstance(value, Sequence) and not isinstance(value, (str, bytes)):
         return

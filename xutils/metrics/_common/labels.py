@@ -12,6 +12,9 @@ from xutils.metrics._common.class_names import ClassNames
 SUM_TOLERANCE = 0.02
 """How far from 1 a row of probabilities may sum, after rounding to bfloat16 or in a text file."""
 
+MAX_CLASSES = 2**30
+"""The bound on labels where no scores show the number of classes."""
+
 LAYOUT = "votes_layout"
 _WHICH_AXIS = (
     "the shape of pred does not show which axis has the classes: pass class_axis=-1 for the last "

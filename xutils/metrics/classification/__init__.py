@@ -26,7 +26,12 @@ from xutils.metrics.classification.label_ranking import (
     LabelRankingAveragePrecision,
     LabelRankingLoss,
 )
-from xutils.metrics.classification.log_loss import CrossEntropy, LogLossMetric, cross_entropy
+from xutils.metrics.classification.log_loss import (
+    CrossEntropy,
+    LikelihoodMetric,
+    LogLossMetric,
+    cross_entropy,
+)
 from xutils.metrics.classification.operating_points import (
     EER,
     LogAUC,

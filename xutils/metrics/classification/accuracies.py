@@ -1,12 +1,13 @@
 """Top-k, binary and multilabel accuracy, and the exact match of sequences or label sets."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from xutils._engine import (
     Ambiguity,
     Batch,
+    InputSpec,
     SampleMean,
     StringReader,
     built_in,
@@ -21,6 +22,7 @@ from xutils.metrics._common.class_names import AnyStrings, ClassNames, checked_c
 from xutils.metrics._common.cutoffs import by_cutoff, cutoff_keys, cutoffs
 from xutils.metrics._common.labels import (
     LAYOUT,
+    MAX_CLASSES,
     LabelReader,
     bad_labels,
     check_several_classes,
@@ -31,9 +33,8 @@ from xutils.metrics._common.labels import (
     may_be_fractions,
     top_class,
 )
+from xutils.metrics._common.next_tokens import shift_ambiguities, with_next_labels
 from xutils.metrics.classification._base import ClassificationMetric, function_inputs
-
-_MAX_CLASSES = 2**30
 
 
 @metric_function
@@ -120,6 +121,8 @@ class Accuracy(_AccuracyMetric):
 
     Args:
         top_k: The label must be among this many highest scores. Several numbers give a dict.
+        shift: Whether each position predicts the next label, as in a causal language model. Each
+            row's first label is then not scored. Masks, weights and groups describe the labels.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M
@@ -130,10 +133,16 @@ class Accuracy(_AccuracyMetric):
     """
 
     top_k: int | tuple[int, ...] = 1
+    shift: bool = field(default=False, kw_only=True)
 
     def check_options(self) -> None:
         super().check_options()
         _check_top_k(self.top_k, self.threshold)
+        if self.shift and self.threshold is not None:
+            raise InputError("shift is for tokens, not thresholded scores: leave out threshold")
+
+    def _input_spec(self) -> InputSpec:
+        return replace(super()._input_spec(), shifts_labels=self.shift)
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         message = (
@@ -141,7 +150,7 @@ class Accuracy(_AccuracyMetric):
             "one-hot targets, pass class_axis=-1 for the last, or class_axis=1 for (N, C, ...). If "
             "pred and target are binary labels, pass threshold=0.5"
         )
-        return layout_ambiguity(self.class_axis, message)
+        return layout_ambiguity(self.class_axis, message) | shift_ambiguities(self.shift)
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Any:
         ranks = self._ranks(batch, pred, target)
@@ -156,7 +165,19 @@ class Accuracy(_AccuracyMetric):
         return {"ranks": self._ranks(batch, pred, target)}
 
     def _ranks(self, batch: Batch, pred: Array, target: Array) -> Array:
-        labels, max_k = self._label_reader(batch), self._max_k
+        labels = self._label_reader(batch)
+        if not self.shift:
+            return self._aligned_ranks(labels, pred, target)
+        are_tokens = batch.ops.kind(pred) == "integer" and pred.ndim == 2
+        positions = pred.shape if are_tokens else labels.classes_last(pred).shape[:-1]
+
+        def of_labels(true: Array) -> Array:
+            return self._aligned_ranks(labels, pred, true)
+
+        return with_next_labels(batch, positions, target, labels.ignore_index, of_labels)
+
+    def _aligned_ranks(self, labels: LabelReader, pred: Array, target: Array) -> Array:
+        batch, max_k = labels.batch, self._max_k
         is_map = batch.ops.kind(pred) == "integer" and pred.ndim > 1 and not is_column(pred)
         is_plain = self.threshold is None and self.class_axis is None and max_k == 1
         if batch.strings or not (is_map and is_plain and pred.shape == target.shape):
@@ -261,10 +282,10 @@ def _ranks(
 def _label_misses(labels: LabelReader, pred: Array, target: Array) -> Array:
     ops, xp = labels.ops, labels.xp
     if ops.kind(pred) == "integer" and not labels.num_names:  # so a prediction of -1 is a miss
-        true = labels.indices(labels.shaped_like(pred, target), _MAX_CLASSES)
+        true = labels.indices(labels.shaped_like(pred, target), MAX_CLASSES)
         predicted = xp.astype(pred, true.dtype)
     else:
-        predicted, true = labels.predicted_and_true(pred, target, labels.num_names or _MAX_CLASSES)
+        predicted, true = labels.predicted_and_true(pred, target, labels.num_names or MAX_CLASSES)
     return xp.astype(predicted != true, true.dtype)
 
 

@@ -1,14 +1,32 @@
 """The cross-entropy, also called log loss or negative log-likelihood."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 
-from xutils._engine import READ_AS, Ambiguity, Batch, SampleMean, built_in, metric_function, shared
+from xutils._engine import (
+    READ_AS,
+    Ambiguity,
+    Batch,
+    InputSpec,
+    SampleMean,
+    Table,
+    built_in,
+    metric_function,
+    shapes_match,
+    shared,
+    values_and_mask,
+)
 from xutils._util import InputError
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics._common.bounds import NOT_NEGATIVE
 from xutils.metrics._common.class_names import ClassNames, checked_class_names
-from xutils.metrics._common.labels import LabelReader, bad_labels, function_result, to_float
+from xutils.metrics._common.labels import (
+    MAX_CLASSES,
+    LabelReader,
+    bad_labels,
+    function_result,
+    to_float,
+)
 from xutils.metrics._common.logits import (
     LOGITS,
     are_probabilities,
@@ -17,11 +35,17 @@ from xutils.metrics._common.logits import (
     unless_probabilities,
     vote_on_logits,
 )
+from xutils.metrics._common.next_tokens import shift_ambiguities, with_next_labels
 from xutils.metrics.classification._base import ClassificationMetric, function_inputs
 
 BAD_SCORES = {
     "bad_scores": "samples have probabilities outside [0, 1]: for logits, pass from_logits=True"
 }
+_POSITIVE_LOGS = {
+    "bad_scores": "tokens have a positive log-probability: negate losses, take the logarithm of "
+    "probabilities, and for logits leave out token_log_probs"
+}
+_ROUNDING = 1e-3  # how far above 0 the saved log-probability of a certain token may be
 
 
 @metric_function
@@ -126,35 +150,97 @@ def outside_0_to_1(ops: Kernels, probs: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class LogLossMetric(ClassificationMetric, SampleMean):
-    """The base of metrics that average the negative log-likelihood of the labels.
+class LikelihoodMetric(ClassificationMetric):
+    """The base of metrics of the labels' negative log-likelihoods.
 
     Args:
         from_logits: Whether `pred` holds logits instead of probabilities. The default assumes so,
             and raises an error if the rows are probabilities.
+        shift: Whether each position predicts the next label, as in a causal language model. Each
+            row's first label is then not scored. Masks, weights and groups describe the labels.
+        token_log_probs: Whether `pred` holds only the natural log-probability of each true token:
+            an array, or a list for each text. `target` is then needed only for `ignore_index`.
     """
 
     _: KW_ONLY
     from_logits: bool | None = field(default=None, metadata={READ_AS: True})
+    shift: bool = False
+    token_log_probs: bool = False
 
     higher_is_better = False
 
     def check_options(self) -> None:
         super().check_options()
         object.__setattr__(self, "from_logits", checked_from_logits(self.from_logits))
+        stated = (self.shift or None, self.from_logits, self.class_axis)
+        for name, value in zip(("shift", "from_logits", "class_axis"), stated, strict=True):
+            if self.token_log_probs and value is not None:
+                raise InputError(
+                    f"with token_log_probs=True each value already belongs to its token, so {name} "
+                    "does not apply: leave it out"
+                )
 
     def faults(self) -> Mapping[str, str | None]:
+        if self.token_log_probs:
+            return {**bad_labels("a token's id, beside token_log_probs=True"), **_POSITIVE_LOGS}
         labels = bad_labels("a class index, or a row of probabilities that sums to 1")
         return {**labels, **(BAD_SCORES if self.from_logits is False else {})}
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
-        return {**super()._ambiguities(), LOGITS: logits_ambiguity(self.from_logits)}
+        own = {LOGITS: logits_ambiguity(self.from_logits), **shift_ambiguities(self.shift)}
+        return {**super()._ambiguities(), **own}
 
-    def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
+    def _input_spec(self) -> InputSpec:
+        spec = super()._input_spec()
+        needs_target = not self.token_log_probs or self.ignore_index is not None
+        return replace(
+            spec,
+            required={**spec.required, "target": needs_target},
+            forms={"pred": "array or rows"} if self.token_log_probs else spec.forms,
+            shifts_labels=self.shift,
+        )
+
+    def _log_losses(self, batch: Batch, pred: Table, target: Array) -> Array:
+        """Return the negative log-likelihood of each label, in nats."""
         labels = self._label_reader(batch)
-        scores, values = _losses(labels, pred, target, self.from_logits is not False)
-        vote_on_logits(batch, scores, self.from_logits)
-        return values
+        if self.token_log_probs:
+            return _saved_losses(labels, pred, target)
+
+        def of_labels(true: Array) -> Array:
+            scores, values = _losses(labels, pred, true, self.from_logits is not False)
+            vote_on_logits(batch, scores, self.from_logits)
+            return values
+
+        if not self.shift:
+            return of_labels(target)
+        positions = labels.classes_last(pred).shape[:-1]
+        return with_next_labels(batch, positions, target, labels.ignore_index, of_labels)
+
+
+def _saved_losses(labels: LabelReader, pred: Table, target: Array) -> Array:
+    batch, (logs, is_token) = labels.batch, values_and_mask(pred)
+    if is_token is not None:
+        batch.weighting.masks.append(is_token)
+    # Without labels, a third axis is more likely to be the vocabulary than an axis of tokens.
+    if logs.ndim > 2 if target is None else not shapes_match(logs.shape, target.shape):
+        raise InputError(
+            f"pred has shape {tuple(logs.shape)}, but token_log_probs=True takes one value for "
+            "each true token, in the shape of target or as (texts, tokens): for a score of every "
+            "token of the vocabulary, leave it out"
+        )
+    if target is not None:
+        labels.true_indices(labels.shaped_like(logs, target), MAX_CLASSES)
+    logs = batch.ops.floating(logs)
+    batch.reject("bad_scores", logs > _ROUNDING)
+    return batch.xp.clip(0 - logs, min=0.0)
+
+
+@dataclass(frozen=True)
+class LogLossMetric(LikelihoodMetric, SampleMean):
+    """The base of metrics that average the negative log-likelihood of the labels."""
+
+    def per_sample(self, batch: Batch, pred: Table, target: Array = None) -> Array:
+        return self._log_losses(batch, pred, target)
 
 
 @built_in("cross_entropy")

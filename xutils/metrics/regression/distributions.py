@@ -1,18 +1,32 @@
 """Scores of predicted distributions: CRPS, and the KL and Jensen-Shannon divergences."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import NamedTuple
 
-from xutils._engine import Ambiguity, Batch, SampleMean, built_in, difference, shapes_match
-from xutils._util import InputError
+from xutils._engine import (
+    Ambiguity,
+    Batch,
+    InputSpec,
+    SampleMean,
+    as_floats,
+    built_in,
+    difference,
+    paired,
+    same_shape,
+    shapes_match,
+)
+from xutils._util import InputError, check_integer
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics._common.bounds import NOT_NEGATIVE
 from xutils.metrics._common.entropies import relative_entropy
 from xutils.metrics._common.float_range import check_weighted, limits_of_weights
 from xutils.metrics._common.labels import SUM_TOLERANCE
-from xutils.metrics._common.vectors import as_float_rows
+from xutils.metrics._common.next_tokens import shift_ambiguities, with_next_labels
+
+_VOCABULARY = 2**12  # rows of this many entries are too long for a bootstrap to hash
+_NOT_SMALL = 2.0**-7  # above this, the plain sum's rounding error of 1e-7 is negligible
 
 
 class _Distribution(NamedTuple):
@@ -64,6 +78,9 @@ class CRPS(SampleMean):
         return limits_of_weights()
 
 
+_Formula = Callable[[Kernels, _Distribution, _Distribution], Array]
+
+
 @dataclass(frozen=True)
 class _Divergence(SampleMean):
     """Base of the divergences between distributions along the last axis.
@@ -71,13 +88,23 @@ class _Divergence(SampleMean):
     Args:
         from_logits: Whether `pred` holds logits or log-probabilities instead of probabilities.
         log_target: Whether `target` holds logits or log-probabilities instead of probabilities.
+        ignore_index: The rows whose entry in the extra `labels` equals this are left out.
+        shift: Whether each position predicts the next token, as in a causal language model. Then
+            `labels`, masks, weights and groups describe that next token, so the positions that
+            count are those that `Perplexity(shift=True)` scores.
     """
 
     _: KW_ONLY
     from_logits: bool = False
     log_target: bool = False
+    ignore_index: int | None = None
+    shift: bool = False
 
     higher_is_better = False
+
+    def check_options(self) -> None:
+        if self.ignore_index is not None:
+            check_integer("ignore_index", self.ignore_index, least=-(2**31))
 
     def faults(self) -> Mapping[str, str | None]:
         message = (
@@ -89,30 +116,82 @@ class _Divergence(SampleMean):
             "bad_target": message.format("target", "log_target"),
         }
 
-    def per_sample(self, batch: Batch, pred: Array, target: Array) -> Array:
-        pred, target = as_float_rows(batch.ops, pred, target)
-        if pred.shape[-1] < 2:
-            raise InputError(
-                f"pred has shape {tuple(pred.shape)}, but a distribution along its last axis needs "
-                "two or more entries: give a single probability p as (1 - p, p)"
-            )
-        predicted = _distribution(batch, "bad_pred", pred, self.from_logits)
-        true = _distribution(batch, "bad_target", target, self.log_target)
-        return self._divergence(batch.ops, predicted, true)
+    def _ambiguities(self) -> Mapping[str, Ambiguity]:
+        return shift_ambiguities(self.shift)
 
-    def _divergence(self, ops: Kernels, pred: _Distribution, target: _Distribution) -> Array:
+    def _required_inputs(self) -> dict[str, bool]:
+        """Without `ignore_index` nothing reads `labels`, so passing them is an error."""
+        required = super()._required_inputs()
+        return {k: v for k, v in required.items() if k != "labels" or self.ignore_index is not None}
+
+    def _input_spec(self) -> InputSpec:
+        return replace(super()._input_spec(), shifts_labels=self.shift)
+
+    def per_sample(self, batch: Batch, pred: Array, target: Array, labels: Array = None) -> Array:
+        ops, xp = batch.ops, batch.xp
+        pred, target = _checked_rows(ops, pred, target)
+        shape = tuple(pred.shape[:-1])
+        if self.ignore_index is not None:
+            if labels is None or not shapes_match(labels.shape, shape):
+                raise InputError(
+                    f"ignore_index needs the extra labels, of shape {shape}, since target holds "
+                    'distributions: pass labels=, or name its source with .on(labels="key")'
+                )
+            labels = ops.floating(xp.reshape(labels, shape))
+            batch.skip(is_ignored := labels == self.ignore_index)
+            batch.fingerprint = xp.where(is_ignored, 0.0, labels)
+        elif pred.ndim > 1 and pred.shape[-1] >= _VOCABULARY:
+            batch.fingerprint = target[..., 0]
+
+        def of_positions(_: Array = None) -> Array:
+            options = self._formula(), self.from_logits, self.log_target
+            values, *are_bad = ops.map_score_pairs(_of_rows, pred, target, *options)
+            for fault, is_bad in zip(("bad_pred", "bad_target"), are_bad, strict=True):
+                if is_bad is not None:
+                    batch.reject(fault, is_bad)
+            return values
+
+        if not self.shift:
+            return of_positions()
+        if labels is None:  # no label is a token, so none looks like padding
+            labels = xp.full(shape, -1.0, dtype=xp.float32, device=ops.device(pred))
+        return with_next_labels(batch, shape, labels, self.ignore_index, of_positions)
+
+    def _formula(self) -> _Formula:
         raise NotImplementedError
 
 
-def _distribution(batch: Batch, fault: str, rows: Array, from_logits: bool) -> _Distribution:
-    xp, rows = batch.xp, batch.ops.by_column(rows)
+def _checked_rows(ops: Kernels, pred: Array, target: Array) -> Parts:
+    """Give both sides one shape. They keep their dtypes: a float32 copy may take gigabytes."""
+    if min(pred.ndim, target.ndim) > 1:  # (N, 1) with (N,) could be one row or N rows
+        pred, target = paired(ops, pred, target)
+    same_shape(pred, target)
+    if pred.ndim == 0 or pred.shape[-1] < 2:
+        raise InputError(
+            f"pred has shape {tuple(pred.shape)}, but a distribution along its last axis needs "
+            "two or more entries: give a single probability p as (1 - p, p)"
+        )
+    return pred, target
+
+
+def _of_rows(
+    ops: Kernels, pred: Array, target: Array, formula: _Formula, from_logits: bool, log_target: bool
+) -> Parts:
+    """Return each row's divergence, and for each side, flags of the invalid rows or None."""
+    pred, target = as_floats(ops, pred, target, 1)
+    predicted, is_bad_pred = _distribution(ops, pred, from_logits)
+    true, is_bad_target = _distribution(ops, target, log_target)
+    return formula(ops, predicted, true), is_bad_pred, is_bad_target
+
+
+def _distribution(ops: Kernels, rows: Array, from_logits: bool) -> tuple[_Distribution, Array]:
+    xp, rows = ops.xp, ops.by_column(rows)
     if from_logits:
-        return _Distribution(*batch.ops.softmax(rows))
+        return _Distribution(*ops.softmax(rows)), None
     total = xp.sum(rows, axis=-1)
-    is_negative = batch.ops.any_outside(rows, 0, xp.inf)
-    batch.reject(fault, is_negative | (xp.abs(total - 1) > SUM_TOLERANCE))
+    is_bad = ops.any_outside(rows, 0, xp.inf) | (xp.abs(total - 1) > SUM_TOLERANCE)
     # Renormalize: the rounding error of bfloat16 rows may exceed a small divergence.
-    return _Distribution(rows / total[..., None])
+    return _Distribution(rows / total[..., None]), is_bad
 
 
 @built_in("kl_divergence")
@@ -134,20 +213,27 @@ class KLDivergence(_Divergence):
 
     result_bounds = NOT_NEGATIVE
 
-    def _divergence(self, ops: Kernels, pred: _Distribution, target: _Distribution) -> Array:
-        xp, probs = ops.xp, target.probs
+    def _formula(self) -> _Formula:
+        return _kullback_leibler
 
-        def fast() -> Parts:  # saves a logarithm, but the ratio may overflow
-            divergence = relative_entropy(ops, probs, xp.log(probs / pred.probs))
-            return divergence, divergence < math.inf
 
-        def exact() -> Array:
-            divergence = relative_entropy(ops, probs, target.logs(ops) - pred.logs(ops))
-            return xp.where(xp.isnan(pred.probs[..., 0]), math.nan, divergence)
+def _kullback_leibler(ops: Kernels, pred: _Distribution, target: _Distribution) -> Array:
+    xp, p, q = ops.xp, target.probs, pred.probs
 
-        if self.from_logits or self.log_target:
-            return exact()
-        return ops.with_fast_path(fast, exact, probs)
+    def fast() -> Parts:  # saves a logarithm, but the ratio may overflow
+        divergence = relative_entropy(ops, p, xp.log(p / q))
+        return divergence, (divergence > _NOT_SMALL) & (divergence < math.inf)
+
+    def exact() -> Array:
+        # Each term is p * log(p / q) + (q - p). The q - p sum to 0, but they cancel the first order
+        # of each term, and with it the rounding errors that would drown a small divergence.
+        log_ratio = xp.where(p == 0, -100.0, target.logs(ops) - pred.logs(ops))
+        q_minus_p = xp.where(log_ratio > 0, p, -q) * xp.expm1(-xp.abs(log_ratio))
+        return xp.clip(xp.sum(p * log_ratio + q_minus_p, axis=-1), min=0.0)
+
+    if pred.given_logs is not None or target.given_logs is not None:
+        return exact()
+    return ops.with_fast_path(fast, exact, p)
 
 
 @built_in("js_divergence")
@@ -169,8 +255,19 @@ class JSDivergence(_Divergence):
 
     result_bounds = (0.0, math.log(2))
 
-    def _divergence(self, ops: Kernels, pred: _Distribution, target: _Distribution) -> Array:
-        xp, sides = ops.xp, (pred.probs, target.probs)
-        total = sides[0] + sides[1]  # not halved: half of the smallest float would round to 0
-        first, second = (relative_entropy(ops, p, xp.log((p + p) / total)) for p in sides)
-        return (first + second) / 2
+    def _formula(self) -> _Formula:
+        return _jensen_shannon
+
+
+def _jensen_shannon(ops: Kernels, pred: _Distribution, target: _Distribution) -> Array:
+    xp, p, q = ops.xp, target.probs, pred.probs
+    limits = xp.finfo(p.dtype)
+    total = xp.clip(p + q, min=float(limits.smallest_normal))
+
+    def from_mixture(own: Array, other: Array) -> Array:
+        # own / m is 1 + gap, and log1p keeps the digits of a small gap. The limit keeps it finite.
+        gap = xp.clip((own - other) / total, min=float(limits.eps) / 2 - 1)
+        return xp.sum(own * xp.log1p(gap), axis=-1)
+
+    # Keep the two sums apart: JAX 0.10 miscompiles one sum of log1p(gap) and log1p(-gap) on a CPU.
+    return xp.clip((from_mixture(p, q) + from_mixture(q, p)) / 2, min=0.0)

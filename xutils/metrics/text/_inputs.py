@@ -10,7 +10,7 @@ import numpy as np
 from xutils._engine import Batch
 from xutils._util import InputError, tree_leaves
 from xutils.backend import Array
-from xutils.metrics._common.host_samples import check_is_list, unmasked_rows
+from xutils.metrics._common.host_samples import as_list, check_is_list, unmasked_rows
 
 _ZIP_HINT = ". With several references, each sample has a list: pass list(zip(refs_a, refs_b))"
 
@@ -45,11 +45,6 @@ def unmasked_pairs(
     hint = _ZIP_HINT if is_transposed else ""
     size, rows = unmasked_rows(batch, {"pred": pred, "target": target}, hint)
     return size, rows, [pred[row] for row in rows], [target[row] for row in rows]
-
-
-def as_list(value: Any) -> Any:
-    """Convert an array, Series or DataFrame to lists. Masked array entries become None."""
-    return np.asanyarray(value).tolist() if hasattr(value, "__array__") else value
 
 
 def is_list(value: Any) -> bool:

@@ -9,8 +9,9 @@ from typing import Any
 from xutils._engine import READ_AS, Ambiguity, Batch, SampleMean, built_in
 from xutils._util import InputError, check_choice
 from xutils.backend import Array
+from xutils.metrics._common.host_samples import as_list
 from xutils.metrics.text import _tokenizer_checks as checks
-from xutils.metrics.text._inputs import as_list, references_of, score_table, text_of
+from xutils.metrics.text._inputs import references_of, score_table, text_of
 from xutils.metrics.text._ngrams import f_measure, matches
 from xutils.metrics.text._scripts import is_not_latin, spaced_out, to_nfc, without_punctuation
 

@@ -14,7 +14,8 @@ from xutils.backend import Array
 from xutils.metrics._common.bounds import FRACTION
 from xutils.metrics._common.corpus import CorpusMetric
 from xutils.metrics._common.division import safe_divide
-from xutils.metrics.text._inputs import as_list, is_list, unmasked_pairs
+from xutils.metrics._common.host_samples import as_list
+from xutils.metrics.text._inputs import is_list, unmasked_pairs
 
 _SCORES = ("precision", "recall", "f1")
 
