@@ -1,9 +1,10 @@
 """Against each field's standard tool, on real outputs: `python -m benchmarks.text_and_speech`.
 
-It reads the folder in `XUTILS_TEST_DATA`.
+It reads the folder in `XUTILS_TEST_DATA`. BERTScore runs without it, on random embeddings.
 """
 
 import argparse
+import itertools
 import json
 import os
 import warnings
@@ -18,7 +19,9 @@ import mir_eval
 import numpy as np
 import pystoi
 import sacrebleu
+import torch
 import werx
+from bert_score.utils import greedy_cos_idf
 from rouge_score.rouge_scorer import RougeScorer
 from sacrebleu.tokenizers import tokenizer_13a, tokenizer_re, tokenizer_ter
 from scipy.io import wavfile
@@ -31,7 +34,7 @@ from benchmarks.harness import HEADER, Contender, Race
 from xutils import metrics as M
 from xutils.backend import backend_for
 
-BATCH_SIZE, CLIPS = 64, 16
+BATCH_SIZE, CLIPS, UPDATES = 64, 16, 4
 BACKENDS = {"NumPy": "numpy", "torch eager": "torch", "JAX": "jax"}
 TOKENIZERS = tokenizer_13a.Tokenizer13a, tokenizer_re.TokenizerRegexp, tokenizer_ter.TercomTokenizer
 
@@ -125,19 +128,53 @@ def speech_races(data: Path) -> Iterator[Race]:
         yield Race(name, peer, each)
 
 
+def embedding_races() -> Iterator[Race]:
+    """The matching alone: the network that gives the embeddings is the same for both."""
+    rng = np.random.default_rng(0)
+    for tokens, features in ((40, 768), (256, 1024)):
+        batch, theirs, places = {}, [], np.arange(tokens)
+        for side in ("target", "pred"):
+            lengths = rng.integers(tokens // 2, tokens + 1, (BATCH_SIZE, 1))
+            batch[side] = 1 + rng.standard_normal((BATCH_SIZE, tokens, features), np.float32)
+            batch[f"{side}_mask"] = places < lengths
+            weights = np.float32((places > 0) & (places < lengths - 1))
+            theirs += map(torch.tensor, (batch[side], batch[f"{side}_mask"], weights))
+
+        def of_backend(label: str, batch: dict[str, Any] = batch) -> Contender:
+            evaluator, ops = xu.Evaluator({"": M.BERTScore()}), backend_for(BACKENDS[label]).ops
+            # A copy has the framework's own alignment, as the package's tensors do.
+            arrays = {name: ops.copy(ops.asarray(array)) for name, array in batch.items()}
+
+            def score() -> float:
+                evaluator.reset()
+                for _ in range(UPDATES):
+                    evaluator.update(**arrays)
+                return float(evaluator.compute()["/f1"])
+
+            return contender(label, score)
+
+        def by_package(arrays: list[Any] = theirs) -> float:
+            return torch.cat([greedy_cos_idf(*arrays)[2] for _ in range(UPDATES)]).mean().item()
+
+        peer = contender("bert-score", by_package)
+        name = f"BERTScore, {UPDATES} batches of {BATCH_SIZE} x {tokens} x {features:,}"
+        yield Race(name, peer, [*map(of_backend, BACKENDS)], rtol=1e-5)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.text_and_speech")
     parser.add_argument("--rounds", type=int, default=5)
     rounds, folder = parser.parse_args().rounds, os.environ.get("XUTILS_TEST_DATA")
-    if not folder:
+    races = [embedding_races()]
+    if folder:
+        races += text_races(Path(folder)), speech_races(Path(folder))
+    else:
         print("Text and speech are left out: XUTILS_TEST_DATA is not set.")
-        return
     warnings.filterwarnings("ignore", "mir_eval.separation", FutureWarning)
     print(*HEADER, sep="\n")
-    for races in (text_races, speech_races):
-        for race in races(Path(folder)):
-            race.run(rounds)
-            print(*race.rows(), sep="\n", flush=True)
+    for race in itertools.chain(*races):
+        race.run(rounds)
+        print(*race.rows(), sep="\n", flush=True)
 
 
 if __name__ == "__main__":
