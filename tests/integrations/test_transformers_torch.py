@@ -90,6 +90,11 @@ def test_a_causal_language_model_is_shifted_and_its_padding_left_out(mode, tmp_p
     metrics = {"acc": M.Accuracy(), "perplexity": M.Perplexity()}
     report = evaluated(run, runs.texts(), metrics, shift=True)
     assert report == pytest.approx(runs.next_token_scores(), rel=1e-12)
+    shifting = {"perplexity": M.Perplexity(shift=True)}
+    by_itself = evaluated(run, runs.texts(), shifting, shift=False)
+    assert by_itself["perplexity"] == pytest.approx(report["perplexity"])
+    with pytest.raises(ValueError, match="shifted twice"):
+        evaluated(run, runs.texts(), shifting, shift=True)
     with pytest.raises(ValueError, match="pass shift=True if"):
         evaluated(run, runs.texts(), metrics)
 

@@ -41,6 +41,12 @@ class TransformersMetrics:
             )
         self._trainer, self._shift, self._step = trainer, shift, step
         self._metrics = Collection(metrics)
+        shifting = [name for name, plan in self._metrics.plans.items() if plan.inputs.shifts_labels]
+        if shift and shifting:
+            raise ValueError(
+                f"{shifting[0]!r} has shift=True too, so the labels would be shifted twice: leave "
+                "it out of the metric"
+            )
         self._evaluator = Evaluator(self._metrics)
         self._unfinished: object = None
         self._report: Report | None = None
