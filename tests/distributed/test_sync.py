@@ -115,4 +115,6 @@ def test_the_positions_of_two_processes_are_different_units(pair):
         assert report.samples == comparison.samples == samples
         assert report["mean/std_error"] == pytest.approx(0.5 / math.sqrt(samples), rel=0.1)
         assert (comparison["mean/difference"], comparison["mean/std_error"]) == (1, 0)
-        assert comparison["mean/p_value"] == pytest.approx(2 / min(2**samples, 2048))
+        assert comparison["mean/p_value"] == pytest.approx(
+            max(2.0 ** (1 - samples), 2.0**-1022), abs=0
+        )

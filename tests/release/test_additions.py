@@ -123,7 +123,7 @@ def test_other_pickled_objects_open():
     first = with_state_of(pickled["evaluator"], additions.suite())
     comparisons = [xu.compare(own, b) for own in (a, first)]
     for comparison in comparisons:
-        del comparison["f1/std_error"]  # which a comparison of that release lacks
+        del comparison["f1/std_error"], comparison["f1/detectable"]  # which that release lacks
     for found, expected in [
         (pickled["report"], report),
         *[(pickled["comparison"], comparison) for comparison in comparisons],

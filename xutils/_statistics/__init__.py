@@ -4,7 +4,7 @@
 
 from xutils._statistics.corrections import CORRECTIONS, corrected
 from xutils._statistics.intervals import UNBOUNDED, Bounds, Uncertainty, confidence_interval, within
-from xutils._statistics.paired import paired_percentiles, paired_test
+from xutils._statistics.paired import Agreement, paired_percentiles, paired_test
 from xutils._statistics.power import Variance
 from xutils._statistics.replicates import (
     Jackknife,

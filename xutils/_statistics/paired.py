@@ -28,7 +28,16 @@ from xutils.backend import Array, host
 
 _MIN_UNITS_TO_FLIP = 6  # with fewer units, sign flips cannot reach p < 0.05
 _CHUNK_SIZE, _MAX_NUMBERS = 2**17, 2**28
+_FEW_DIFFERENCES = 2
 _NEGLIGIBLE = 0.1  # as a fraction of the variance
+
+
+class Agreement(NamedTuple):
+    """Flags the blocks of the jackknife, along the first axis, in which all runs have one state."""
+
+    of_slices: Array
+    of_numbers: Array
+    """The flags of the slices that each number of the result rests on."""
 
 
 class _Options(NamedTuple):
@@ -58,13 +67,12 @@ class _Steps(NamedTuple):
 
 
 def paired_test(
-    a: Replicates, b: Replicates, are_alike: Array, resamples: int, level: float, family: int
+    a: Replicates, b: Replicates, agreement: Agreement, resamples: int, level: float, family: int
 ) -> dict[str, Array]:
     """Test b - a. The interval excludes zero exactly where the p-value is below 1 - `level`.
 
-    `are_alike` flags, for each number, the blocks of the jackknife in which both systems have the
-    same state. `family` is the number of tests that the p-value will be corrected for. The entries
-    `freedom` and `step` of the result are for `Variance`, and `is_permutation` names the test.
+    `family` is the number of tests that the p-value will be corrected for. The entries `freedom`
+    and `step` of the result are for `Variance`, and `is_permutation` names the test.
     """
     blocks = 0 if a.jackknife is None else len(a.jackknife.pulls)
     size, flips = a.value.size, count_flips(max(resamples, math.ceil(1 / (1 - level))), blocks)
@@ -74,6 +82,7 @@ def paired_test(
             f"for at most {_MAX_NUMBERS // size // 4:,}"
         )
     step = max(1, _CHUNK_SIZE // flips)
+    are_alike, unseen = agreement.of_numbers, np.ravel(_unseen_error(a, agreement))
     if blocks:
         are_alike = np.broadcast_to(are_alike, (blocks, *a.value.shape)).reshape(blocks, size)
     parts = [
@@ -81,11 +90,23 @@ def paired_test(
             _columns(a, start, step),
             _columns(b, start, step),
             are_alike[..., start : start + step],
+            unseen[start : start + step],
             _Options(flips, level, family),
         )
         for start in range(0, max(size, 1), step)
     ]
     return dict(tree_map(lambda *x: np.concatenate(x).reshape(a.value.shape), *parts))
+
+
+def _unseen_error(mean: Replicates, agreement: Agreement) -> Array:
+    """Allow for one more differing unit in a small slice where the systems almost always agree.
+
+    Such a slice shows too little spread, although it may weigh much in a plain mean of the slices.
+    """
+    if mean.slice_steps is None:
+        return np.zeros(mean.value.shape)
+    is_quiet = np.count_nonzero(~agreement.of_slices, axis=0) <= _FEW_DIFFERENCES
+    return np.max(mean.slice_steps[is_quiet], axis=0, initial=0)
 
 
 def _columns(side: Replicates, start: int, count: int) -> Replicates:
@@ -102,7 +123,7 @@ def _columns(side: Replicates, start: int, count: int) -> Replicates:
 
 
 def _test_columns(
-    a: Replicates, b: Replicates, are_alike: Array, options: _Options
+    a: Replicates, b: Replicates, are_alike: Array, unseen: Array, options: _Options
 ) -> dict[str, Array]:
     ops, first, second, level = host(), a.value, b.value, options.level
     noise = rounding(ops, np.abs(first) + np.abs(second))
@@ -116,6 +137,7 @@ def _test_columns(
         deltas = _denoised(b.jackknife.pulls - a.jackknife.pulls, noise)
         shares = _shares(a.jackknife, b.jackknife)
         error = by_jackknife(ops, deltas, shares, support)
+        error = replace(error, std_error=np.hypot(error.std_error, unseen * (error.std_error > 0)))
         parts = _without_ties(influences(ops, deltas, shares) + shares * difference, are_alike)
         steps = _Steps.of(parts, shares)
         are_flipped, step = _can_flip(error, steps, options), steps.typical()

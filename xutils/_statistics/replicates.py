@@ -51,6 +51,8 @@ class Replicates:
     """A lower bound on the units behind each number. It is NaN if too few samples support it."""
     unseen: tuple[Array, Array] | None = None
     """Margins below and above the value, for errors that the replicates cannot show."""
+    slice_steps: Array = None
+    """For a plain mean over slices, the most that one unit of each slice can move it."""
 
     def undefined(self, ops: Kernels) -> Array:
         values = self.resampled if self.jackknife is None else self.jackknife.pulls
@@ -70,6 +72,7 @@ def as_mean_of(
     units = xp.clip(xp.stack([x.support for x in slices]), min=1.0)
     # Satterthwaite's rule, if each slice's variance is inverse to its units.
     support = xp.sum(1 / units, axis=0) ** 2 / xp.sum(units**-3, axis=0)
+    steps = (most - least) / units / len(slices)
     # The margin of Clopper and Pearson's interval of a rate of 0.
     margins = (most - least) * (1 - ((1 - level) / 2) ** (1 / units)) / len(slices)
 
@@ -78,7 +81,8 @@ def as_mean_of(
         return xp.sqrt(xp.sum(xp.where(is_there, margins, 0.0) ** 2, axis=0))
 
     unseen = margin_from(most), margin_from(least)
-    return replace(mean, support=xp.maximum(mean.support, support), unseen=unseen)
+    support, steps = xp.maximum(mean.support, support), xp.where(xp.isfinite(steps), steps, 0.0)
+    return replace(mean, support=support, unseen=unseen, slice_steps=steps)
 
 
 def with_intervals(ops: Kernels, replicates: Any, level: float, by_percentiles: bool) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xutils._statistics import Replicates, over_runs, paired_percentiles, paired_test
+from xutils._statistics import Agreement, Replicates, over_runs, paired_percentiles, paired_test
 from xutils._util import InputError
 from xutils.backend import Array, host
 from xutils.reports._outcome import Pairing
@@ -92,8 +92,8 @@ def _compare_metric(name: str, a: Sequence[Run], b: Sequence[Run], request: Requ
                 return {}
             if not pairings:
                 return _untested(*sides)
-            are_alike = partial(_are_alike, pairings, slices, own_slice, results[0].value.ndim)
-            return _tested(*sides, pairings, are_alike, request)
+            agreement = partial(_agreement, pairings, slices, own_slice, results[0].value.ndim)
+            return _tested(*sides, pairings, agreement, request)
         keys = [list(result) if isinstance(result, dict) else [] for result in results]
         for run, own in zip(runs, keys, strict=True):
             if set(own) != set(keys[0]):
@@ -130,24 +130,24 @@ def _mean_of_runs(arrays: Sequence[Array]) -> Array:
     return np.asarray(np.mean(arrays, axis=0, dtype=np.float64))
 
 
-def _are_alike(
+def _agreement(
     pairings: Sequence[Pairing], slices: tuple[str, ...] | None, own: str | None, ndim: int
-) -> Array:
-    """Flag the blocks in which all runs have the same state behind each number of a result."""
+) -> Agreement:
+    """Compare the runs' states, for a result of `ndim` axes that has the first key `own`."""
     contents = np.array([x.contents.reshape(len(x.contents), -1) for x in pairings])
     by_slice = np.isclose(contents[0], contents[1:], rtol=1e-14, atol=0).all(axis=0)
     if slices == ():  # the slices are the first axis of the result
-        return by_slice.reshape(*by_slice.shape, *[1] * (ndim - 1))
+        return Agreement(by_slice, by_slice.reshape(*by_slice.shape, *[1] * (ndim - 1)))
     is_one = slices is not None and own in slices and by_slice.shape[1] == len(slices)
     flags = by_slice[:, slices.index(own)] if slices and is_one else by_slice.all(axis=1)
-    return flags.reshape(-1, *[1] * ndim)
+    return Agreement(by_slice, flags.reshape(-1, *[1] * ndim))
 
 
 def _tested(
     a: Sequence[Replicates],
     b: Sequence[Replicates],
     pairings: Sequence[Pairing],
-    are_alike: Callable[[], Array],
+    agreement: Callable[[], Agreement],
     request: Request,
 ) -> Difference:
     pairing, runs = pairings[0], (len(a), len(b))
@@ -155,7 +155,7 @@ def _tested(
     test: Callable[..., dict[str, Array]]
     if not pairing.is_percentile:
         test = partial(
-            paired_test, are_alike=are_alike(), resamples=resamples, family=request.family
+            paired_test, agreement=agreement(), resamples=resamples, family=request.family
         )
     elif needed := resamples_needed(pairing, resamples, request.family):
         raise InputError(

@@ -21,12 +21,12 @@ def table(
     reports: Mapping[str, Any],
     *metrics: str,
     format: Literal["markdown", "latex", "csv"] = "markdown",
+    decimals: int | Mapping[str, int] | None = None,
+    transpose: bool = False,
     baseline: str | None = None,
     correction: Literal["holm", "benjamini-hochberg"] | None = "holm",
     percent: bool | str | Iterable[str] = False,
-    decimals: int | Mapping[str, int] | None = None,
     higher_is_better: bool | Mapping[str, bool | None] | None = None,
-    transpose: bool = False,
 ) -> str:
     """Make a table with a row for each system and a column for each metric.
 
@@ -43,15 +43,15 @@ def table(
         format: "markdown", "latex" (which needs the package booktabs) or "csv". A CSV table has a
             row for each system and metric, and a column for each number, which is never rounded
             or scaled.
+        decimals: The digits after the point, or a dict of them by result. By default a metric has
+            four significant digits, or more if its uncertainty is too small to show in four.
+        transpose: Whether to swap the rows and columns of Markdown or LaTeX.
         baseline: The name of a system. Each result under `Bootstrap` is tested against that
             system's, as by `compare`, and a significant difference is marked with †.
         correction: How to correct the tests of all the cells for their number.
         percent: The names of the results to show as percentages, or True for all.
-        decimals: The digits after the point, or a dict of them by result. By default a metric has
-            four significant digits, or more if its uncertainty is too small to show in four.
         higher_is_better: A dict by result that replaces the metrics' own tags, or one flag for all.
             A result with None gets no arrow and no bold.
-        transpose: Whether to swap the rows and columns of Markdown or LaTeX.
 
     Returns:
         The table's text.

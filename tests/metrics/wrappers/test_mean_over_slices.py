@@ -134,3 +134,14 @@ def test_a_loss_without_rows_weighs_its_slice_by_its_count():
         evaluator.update(loss=1.0, count=90, group=0)
         evaluator.update(loss=3.0, count=10, group=1)
     assert evaluator.compute()["m/mean"] == pytest.approx(1.2)
+
+
+def test_a_small_task_on_which_two_systems_agree_could_hide_a_loss():
+    rows, metric = np.arange(1020), M.Bootstrap(M.Grouped(M.Mean(), 2, average="macro"))
+    pair = [
+        report_of(metric, values=rows >= first, group=1 * (rows >= 1000)) for first in (340, 300)
+    ]
+    found = xu.compare(*pair)
+    assert found["m/0/p_value"] < 1e-9  # 4 points, which one loss among 20 samples would cancel
+    assert found["m/mean/p_value"] > 0.05
+    assert found["m/mean/low"] < 0
