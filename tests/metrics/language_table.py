@@ -29,7 +29,8 @@ def saved_tokens(rng, n):
 
 def two_models(rng, n):
     pred, target = coarse(rng.normal(size=(2, n, 4, 5)))
-    return {"pred": pred, "target": target, "labels": rng.integers(0, 5, (n, 4))}
+    labels = rng.integers(0, 5, (n, 4)) * (np.arange(4) > 0)  # each row has the start token 0
+    return {"pred": pred, "target": target, "labels": labels}
 
 
 def attempts(rng, n):

@@ -139,7 +139,7 @@ def test_latex_marks_and_a_note_that_keeps_to_the_tables_width():
     systems = {"a_1": SYSTEMS["base"], "b": SYSTEMS["ours"]}
     text = xu.table(systems, "acc", format="latex", baseline="a_1", percent=True, decimals=0)
     assert r"acc (\%) $\uparrow$" in text
-    assert re.search(r"\\textbf\{\d\d\} \{\[\}\d\d, \d\d\]\\rlap\{\$\^\\dagger\$\} &", text)
+    assert re.search(r"\\textbf\{\d\d\} \{\[\}\d\d, \d\d\]\\rlap\{\$\^\\dagger\$\} ", text)
     notes = re.findall(r"\\footnotesize (.*)\} ", text)
     assert r"$\dagger$ differs from a\_1" in " ".join(notes)
     assert max(map(len, notes)) < 55
@@ -205,3 +205,17 @@ def test_the_level_is_stated_for_queries_and_for_an_interval():
     assert "90% confidence" in xu.table(evaluator.compute(), "mrr")
     assert "mae ↓" in (text := xu.table(evaluator.compute(), "mae"))
     assert "80% confidence" in text
+
+
+@pytest.mark.parametrize("percent", [True, "acc"])
+def test_a_quoted_percentage_is_not_scaled_again(percent):
+    with pytest.raises(ValueError, match=r"'acc' of 'quoted' is 97.1, .*: divide it by 100"):
+        xu.table({**SYSTEMS, "quoted": {"acc": 97.1}}, "acc", percent=percent)
+
+
+def test_latex_has_shared_counts_in_its_note():
+    seeds = {name: [SYSTEMS[name], SYSTEMS["same"]] for name in ("base", "ours")}
+    text = xu.table(seeds, "acc", format="latex")
+    assert "{lr}" in text
+    assert "2 seeds, 300 samples." in text
+    assert "& seeds" in xu.table({**seeds, "poor": SYSTEMS["poor"]}, "acc", format="latex")

@@ -1,5 +1,6 @@
 """A result's bootstrap or jackknife replicates, and the uncertainty estimated from them."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -49,6 +50,8 @@ class Replicates:
     bias: Array
     support: Array
     """A lower bound on the units behind each number. It is NaN if too few samples support it."""
+    is_exponential: bool = False
+    """Whether the value is the exponential of a mean, whose interval is found for its logarithm."""
     unseen: tuple[Array, Array] | None = None
     """Margins below and above the value, for errors that the replicates cannot show."""
     slice_steps: Array = None
@@ -91,9 +94,25 @@ def with_intervals(ops: Kernels, replicates: Any, level: float, by_percentiles: 
     def with_interval(leaf: Replicates) -> dict[str, Array]:
         if by_percentiles:
             return {"value": leaf.value, **percentile_interval(ops, leaf.resampled, level)}
-        return {"value": leaf.value, **_interval(ops, leaf, level)}
+        interval = _interval(ops, leaf, level)
+        if leaf.is_exponential and leaf.jackknife is not None:
+            ends = _interval(ops, _logarithm(ops, leaf, leaf.jackknife), level)
+            interval |= {end: ops.xp.exp(ends[end]) for end in ("low", "high")}
+        return {"value": leaf.value, **interval}
 
     return tree_map(with_interval, replicates)
+
+
+def _logarithm(ops: Kernels, leaf: Replicates, jackknife: Jackknife) -> Replicates:
+    xp, value = ops.xp, ops.xp.astype(leaf.value, leaf.bias.dtype)
+    pulls = -xp.log1p(-jackknife.pulls / value[None, ...])
+    return replace(
+        leaf,
+        value=xp.log(value),
+        bounds=(0.0, math.inf),
+        jackknife=replace(jackknife, pulls=pulls),
+        bias=xp.zeros_like(leaf.bias),
+    )
 
 
 def _interval(ops: Kernels, leaf: Replicates, level: float) -> dict[str, Array]:

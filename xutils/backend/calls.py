@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from xutils._util import InputError
+
 Result = TypeVar("Result")
 
 
@@ -21,6 +23,8 @@ def with_keyword_fallback(first_call: Callable[[bool], Result], inputs: Any) -> 
         if isinstance(inputs, Mapping):
             try:
                 return first_call(True)
+            except InputError as refusal:  # the model ran, and a metric refused its outputs
+                raise refusal from None
             except Exception as other:
                 error.add_note(
                     f"model(inputs) raised this error for a dict with the keys {list(inputs)}, and "

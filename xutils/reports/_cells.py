@@ -62,13 +62,13 @@ class Style:
 
 def styles_of(grid: ResultGrid, decimals: Any, percent: Any, direction: Any) -> dict[str, Style]:
     """Resolve the options of `table`, each of which is one value or a dict by result."""
-    if percent is True:
-        _check_fractions(grid)
-    elif isinstance(percent, Iterable) and not isinstance(percent, Mapping):
+    if isinstance(percent, Iterable) and not isinstance(percent, Mapping):
         percent = dict.fromkeys([percent] if isinstance(percent, str) else percent, True)
     places = _by_result("decimals", decimals, grid)
     percents = _by_result("percent", percent, grid)
     directions = _by_result("higher_is_better", direction, grid)
+    for name in filter(percents.get, grid.names):
+        _check_fractions(grid, name, is_named=percent is not True)
     styles = {}
     for name in grid.names:
         is_higher = directions[name] if name in directions else grid.higher_is_better(name)
@@ -91,11 +91,18 @@ def _by_result(option: str, given: Any, grid: ResultGrid) -> dict[str, Any]:
     return values
 
 
-def _check_fractions(grid: ResultGrid) -> None:
-    for system in grid.systems:
-        for name, result in system.results.items():
-            if is_number(result.value) and abs(result.value) > 1:
-                raise ValueError(
-                    f"{name!r} is {result.value:.4g}, which is no fraction: name the results to "
-                    "show as percentages, as in percent=['acc']"
-                )
+def _check_fractions(grid: ResultGrid, name: str, is_named: bool) -> None:
+    """Refuse to scale what is a percentage already, or no fraction at all."""
+    values = {x.name: x.results[name].value for x in grid.systems if name in x.results}
+    large = [system for system, x in values.items() if is_number(x) and abs(x) > 1]
+    measured = {x.name for x in grid.systems if x.outcome_of(name)}
+    if (quoted := [x for x in large if x not in measured]) and measured - set(large):
+        raise ValueError(
+            f"{name!r} of {quoted[0]!r} is {values[quoted[0]]:.4g}, but the other systems have "
+            "fractions: divide it by 100"
+        )
+    if large and not is_named:
+        raise ValueError(
+            f"{name!r} is {values[large[0]]:.4g}, which is no fraction: name the results to show "
+            "as percentages, as in percent=['acc']"
+        )

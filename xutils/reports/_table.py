@@ -82,6 +82,8 @@ def table(
         return as_csv(_csv_rows(grid, verdicts))
     rows = _system_rows(grid, styles, verdicts) if grid.is_named else _metric_rows(grid, styles)
     notes = [*_notes(grid, rows), *on_tests]
+    if format == "latex" and grid.is_named:
+        notes = [*_take_shared_counts(rows, len(styles) + 1), *notes]
     if transpose:
         rows = [list(column) for column in zip(*rows, strict=True)]
         rows[0][0] = "metric" if grid.is_named else ""
@@ -115,6 +117,18 @@ def _metric_rows(grid: ResultGrid, styles: dict[str, Style]) -> list[list[str]]:
         if result.is_numeric:
             row[1:] = map(NumericCell, row[1:])
     return [header, *rows]
+
+
+def _take_shared_counts(rows: list[list[str]], start: int) -> list[str]:
+    """Move the counts that all systems share from their columns to a note: a page is narrow."""
+    counts: list[str] = []
+    for column in reversed(range(start, len(rows[0]))):
+        noun, count, *others = (row[column] for row in rows)
+        if count.isdecimal() and set(others) <= {count}:
+            counts.insert(0, pluralize(int(count), noun.removesuffix("s")))
+            for row in rows:
+                del row[column]
+    return [f"{', '.join(counts)}."] if counts else []
 
 
 def _samples_cell(system: System) -> str:

@@ -240,3 +240,12 @@ def test_each_metric_of_arrays_takes_slices_and_a_bootstrap(name):
     for key, value in flat(row.expected(inputs)).items():
         assert report[f"{key}/low"] < report[f"{key}/value"] < report[f"{key}/high"]
         assert report[f"{key}/value"] == pytest.approx(value)
+
+
+def test_padding_of_zero_does_not_win(backend):
+    padded, metric = np.where(IS_REAL, SCORES, np.float32(0)), M.MultipleChoice()
+    with pytest.raises(ValueError, match=r"end in 0.*pass a mask"):
+        run(backend, metric, padded, TRUE)
+    assert_same(run(backend, metric, padded, TRUE, mask=IS_REAL)["accuracy"], CHOSEN["accuracy"])
+    certain = np.float32([[0, -30], [-30, 0]])
+    assert run(backend, metric, certain, np.array([0, 1]))["accuracy"] == 1

@@ -192,3 +192,44 @@ def test_models_with_different_tokenizers_are_paired_by_their_bytes():
     assert xu.compare(a, b)["/difference"] == pytest.approx(difference)
     with pytest.raises(ValueError, match="samples"):
         xu.compare(a, elsewhere)
+
+
+@pytest.mark.parametrize("kind", [M.Perplexity, M.Accuracy])
+def test_left_padding_that_only_the_labels_show_is_refused(backend, kind):
+    metric = kind(shift=True, ignore_index=-100)
+    labels = np.where(np.arange(6) >= np.arange(12)[:, None] % 3, IDS, -100)
+    with pytest.raises(ValueError, match=r"padded on the left.*set labels\[:, 0\]"):
+        run(backend, metric, LOGITS, labels)
+    labels[:, 0] = -100  # now they are prompts
+    expected = run(backend, kind(ignore_index=-100), LOGITS[:, :-1], labels[:, 1:])
+    assert_same(run(backend, metric, LOGITS, labels), expected)
+
+
+def test_evaluate_does_not_score_a_tokenizers_padding(backend):
+    inputs = {"logits": backend(LOGITS), "attention_mask": backend(IS_REAL)}
+    metrics, ids = {"": M.Bootstrap(M.CrossEntropy(shift=True))}, backend(IDS)
+
+    def step(model, batch):
+        return {"pred": batch["logits"], "target": batch["ids"]}
+
+    def masked(model, batch):
+        return {**step(model, batch), "mask": batch["attention_mask"]}
+
+    with pytest.raises(ValueError, match="has an attention_mask, but the metrics got no mask"):
+        xu.evaluate(lambda x: x, [{**inputs, "ids": ids}], metrics, step=step)
+    with pytest.raises(ValueError, match="has an attention_mask"):
+        xu.evaluate(lambda logits, attention_mask: logits, [(inputs, ids)], metrics)
+    found = xu.evaluate(lambda x: x, [{**inputs, "ids": ids}], metrics, step=masked)
+    assert found["/value"] == pytest.approx(-LOGS[SCORED].mean())
+
+
+def test_the_interval_of_a_perplexity_is_that_of_its_cross_entropy():
+    rows = [[-2.0] * 10, [-3.0] * 8, [-4.0] * 6, [-5.0] * 6, [-7.0] * 4, [-8.0] * 2]
+    perplexity, entropy = (
+        reported(M.Bootstrap(kind(token_log_probs=True)), {"pred": rows})
+        for kind in (M.Perplexity, M.CrossEntropy)
+    )
+    for key in perplexity:
+        if key.endswith(("low", "high")):
+            assert np.log(perplexity[key]) == pytest.approx(entropy[key])
+            assert perplexity[key] > 2

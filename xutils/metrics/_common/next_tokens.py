@@ -4,24 +4,64 @@ The labels are moved to their predictions, and the per-token values are moved ba
 are not copied, and masks, weights, groups and units stay with the labels that they describe.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
 
-from xutils._engine import Ambiguity, Batch, Shape, Weighting, shapes_match, shared
+from xutils._engine import (
+    Ambiguity,
+    Batch,
+    Inputs,
+    InputSpec,
+    Shape,
+    Source,
+    Weighting,
+    shapes_match,
+    shared,
+)
 from xutils._util import InputError
 from xutils.backend import Array, Kernels
 
-_LEFT_PADDING = "votes_left_padding"
+_LEFT_PADDING, _IGNORED_STARTS = "votes_left_padding", "votes_ignored_starts"
 _ENOUGH_REPEATS = 3  # a masked prompt does not consist of one token that is repeated this often
 
 
 def shift_ambiguities(shift: bool) -> dict[str, Ambiguity]:
-    """Declare the vote of `with_next_labels`."""
+    """Declare the votes of `with_next_labels`."""
     message = (
         "the rows are padded on the left, so with shift=True the padding would predict each first "
         "token: pad on the right, or set the labels of the padding and of the first token to "
         "ignore_index"
     )
-    return {_LEFT_PADDING: Ambiguity(message, share=0.9)} if shift else {}
+    mixed = (
+        "some rows start with ignore_index and others with a token. If they are padded on the "
+        "left, with shift=True the padding would predict each first token: pad on the right. If "
+        "they hide a prompt or an overlap, set labels[:, 0] to ignore_index, as it is never scored"
+    )
+    votes = {
+        _LEFT_PADDING: Ambiguity(message, share=0.9),
+        _IGNORED_STARTS: Ambiguity(mixed, only_if_mixed=True),
+    }
+    return votes if shift else {}
+
+
+def with_shift(spec: InputSpec, shift: bool, ignored: object) -> InputSpec:
+    """Add the option `shift` to a metric's inputs."""
+    needs_mask = shift and ignored is None
+    return replace(spec, shifts_labels=shift, complete=_check_masked if needs_mask else None)
+
+
+def _check_masked(batch: Any, given: Inputs, sources: Mapping[str, Source]) -> Inputs:
+    """In `evaluate`, refuse to score the padding of a tokenizer's batch."""
+    parts = batch if isinstance(batch, (tuple, list)) else [batch]
+    has_padding = any([isinstance(x, Mapping) and "attention_mask" in x for x in parts])  # noqa: C419
+    if has_padding and not any([n in given or n in sources for n in ("mask", "weights")]):  # noqa: C419
+        raise InputError(
+            "the batch has an attention_mask, but the metrics got no mask, so they would score its "
+            'padding: give it as the batch\'s third entry, or return it from step as "mask" (or '
+            "None to score every token), or pass ignore_index="
+        )
+    return given
 
 
 def with_next_labels(
@@ -43,6 +83,8 @@ def with_next_labels(
     outer, rejected = batch.weighting, batch.rejected
     if (unmasked := outer.all_of(outer.masks, shape)) is not None and 0 not in shape:
         _vote_on_left_padding(batch, labels, xp.broadcast_to(unmasked, shape), ignored)
+    if ignored is not None and 0 not in shape:
+        _vote_on_starts(batch, labels != ignored, unmasked)
     outer.masks.append(xp.broadcast_to(ops.last_axis_index(labels) > 0, shape))
     kept = _rotated(batch, xp.broadcast_to(outer.over(shape)[0], shape), 1)
 
@@ -75,3 +117,11 @@ def _vote_on_left_padding(batch: Batch, labels: Array, kept: Array, ignored: int
     votes = is_token & (hidden >= _ENOUGH_REPEATS)
     counts = [ops.count_true(votes & own, votes.ndim) for own in (is_repeated, ~is_repeated)]
     batch.vote(_LEFT_PADDING, *counts)
+
+
+def _vote_on_starts(batch: Batch, is_token: Array, unmasked: Array) -> None:
+    """Every row has a prompt to hide, but the longest row of a batch has no padding."""
+    is_scored = batch.xp.any(is_token if unmasked is None else is_token & unmasked, axis=-1)
+    starts = is_token[..., 0]
+    counts = [batch.ops.count_true(is_scored & own, starts.ndim) for own in (~starts, starts)]
+    batch.vote(_IGNORED_STARTS, *counts)

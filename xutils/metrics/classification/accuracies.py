@@ -1,7 +1,7 @@
 """Top-k, binary and multilabel accuracy, and the exact match of sequences or label sets."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from xutils._engine import (
@@ -33,7 +33,7 @@ from xutils.metrics._common.labels import (
     may_be_fractions,
     top_class,
 )
-from xutils.metrics._common.next_tokens import shift_ambiguities, with_next_labels
+from xutils.metrics._common.next_tokens import shift_ambiguities, with_next_labels, with_shift
 from xutils.metrics.classification._base import ClassificationMetric, function_inputs
 
 
@@ -142,7 +142,7 @@ class Accuracy(_AccuracyMetric):
             raise InputError("shift is for tokens, not thresholded scores: leave out threshold")
 
     def _input_spec(self) -> InputSpec:
-        return replace(super()._input_spec(), shifts_labels=self.shift)
+        return with_shift(super()._input_spec(), self.shift, self.ignore_index)
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         message = (

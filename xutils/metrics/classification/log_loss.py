@@ -35,7 +35,7 @@ from xutils.metrics._common.logits import (
     unless_probabilities,
     vote_on_logits,
 )
-from xutils.metrics._common.next_tokens import shift_ambiguities, with_next_labels
+from xutils.metrics._common.next_tokens import shift_ambiguities, with_next_labels, with_shift
 from xutils.metrics.classification._base import ClassificationMetric, function_inputs
 
 BAD_SCORES = {
@@ -191,13 +191,12 @@ class LikelihoodMetric(ClassificationMetric):
         return {**super()._ambiguities(), **own}
 
     def _input_spec(self) -> InputSpec:
-        spec = super()._input_spec()
+        spec = with_shift(super()._input_spec(), self.shift, self.ignore_index)
         needs_target = not self.token_log_probs or self.ignore_index is not None
         return replace(
             spec,
             required={**spec.required, "target": needs_target},
             forms={"pred": "array or rows"} if self.token_log_probs else spec.forms,
-            shifts_labels=self.shift,
         )
 
     def _log_losses(self, batch: Batch, pred: Table, target: Array) -> Array:

@@ -20,7 +20,7 @@ from xutils.backend import Array, Kernels
 from xutils.metrics._common.labels import LabelReader
 from xutils.metrics.language._inputs import table_and_mask, with_shape
 
-_LENGTHS, _SIGNS = "votes_lengths", "votes_signs"
+_LENGTHS, _SIGNS, _ZEROS = "votes_lengths", "votes_signs", "votes_zeros"
 
 
 @built_in("multiple_choice")
@@ -68,7 +68,15 @@ class MultipleChoice(SampleMean):
             "no value of pred is negative, so they are not log-likelihoods: negate losses, and "
             "take the logarithm of probabilities"
         )
-        return {_LENGTHS: Ambiguity(mixed, only_if_mixed=True), _SIGNS: Ambiguity(positive)}
+        padded = (
+            "some rows of pred end in 0, which as padding would beat every choice: pass a mask of "
+            "the real choices, or a list for each question"
+        )
+        return {
+            _LENGTHS: Ambiguity(mixed, only_if_mixed=True),
+            _SIGNS: Ambiguity(positive),
+            _ZEROS: Ambiguity(padded),
+        }
 
     def _input_spec(self) -> InputSpec:
         spec = super()._input_spec()
@@ -78,6 +86,7 @@ class MultipleChoice(SampleMean):
         self, batch: Batch, pred: Table, target: Array, lengths: Table = None
     ) -> dict[str, Array]:
         ops, xp = batch.ops, batch.xp
+        has_entry_mask = any([math.prod(x.shape[1:]) != 1 for x in batch.weighting.masks])  # noqa: C419
         scores, is_choice = table_and_mask(batch, "pred", pred, "questions, choices")
         scores, (questions, width) = as_float(ops, scores), scores.shape
         target = with_shape(batch, "target", target, (questions,), "an index for each question")
@@ -85,6 +94,8 @@ class MultipleChoice(SampleMean):
         batch.reject("no_choices", ~xp.any(is_choice, axis=-1))
         batch.reject("bad_labels", ~xp.any(is_choice & _is_at(ops, true, scores), axis=-1))
         _vote_on_signs(batch, scores, is_choice)
+        if not has_entry_mask and values_and_mask(pred)[1] is None:
+            _vote_on_zeros(batch, scores)
         batch.vote(_LENGTHS, *((questions, 0) if lengths is None else (0, questions)))
 
         each = {"accuracy": scores}
@@ -114,6 +125,15 @@ def _vote_on_signs(batch: Batch, scores: Array, is_choice: Array) -> None:
     kept, _ = batch.weighting.over(tuple(scores.shape))
     kept = is_choice if kept is None else kept & is_choice
     batch.vote(_SIGNS, *[batch.ops.count_true(kept & own, 2) for own in (scores > 0, scores < 0)])
+
+
+def _vote_on_zeros(batch: Batch, scores: Array) -> None:
+    """A model that is certain gives 0 to a choice at any place, but padding only ends a row."""
+    xp, kept = batch.xp, batch.weighting.over(tuple(scores.shape))[0]
+    is_zero = scores == 0 if kept is None else kept & (scores == 0)
+    is_last = is_zero[:, -1] & xp.any(scores != 0, axis=-1)
+    is_inner = xp.any(is_zero[:, :-1] & (scores[:, 1:] != 0), axis=-1)
+    batch.vote(_ZEROS, *[batch.ops.count_true(own, 1) for own in (is_last, is_inner)])
 
 
 def _checked_lengths(batch: Batch, lengths: Table, is_choice: Array) -> Array:

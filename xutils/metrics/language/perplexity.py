@@ -36,6 +36,7 @@ class Perplexity(LogLossMetric):
     """
 
     result_bounds = AT_LEAST_ONE
+    _is_exponential = True
 
     def from_mean(self, xp: Any, mean: Array) -> Array:
         return xp.exp(mean)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 from xutils._engine import (
@@ -23,7 +23,7 @@ from xutils.metrics._common.bounds import NOT_NEGATIVE
 from xutils.metrics._common.entropies import relative_entropy
 from xutils.metrics._common.float_range import check_weighted, limits_of_weights
 from xutils.metrics._common.labels import SUM_TOLERANCE
-from xutils.metrics._common.next_tokens import shift_ambiguities, with_next_labels
+from xutils.metrics._common.next_tokens import shift_ambiguities, with_next_labels, with_shift
 
 _VOCABULARY = 2**12  # rows of this many entries are too long for a bootstrap to hash
 _NOT_SMALL = 2.0**-7  # above this, the plain sum's rounding error of 1e-7 is negligible
@@ -125,7 +125,7 @@ class _Divergence(SampleMean):
         return {k: v for k, v in required.items() if k != "labels" or self.ignore_index is not None}
 
     def _input_spec(self) -> InputSpec:
-        return replace(super()._input_spec(), shifts_labels=self.shift)
+        return with_shift(super()._input_spec(), self.shift, self.ignore_index)
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, labels: Array = None) -> Array:
         ops, xp = batch.ops, batch.xp

@@ -35,6 +35,7 @@ class Resampler:
     """The inner metric's `_strict_copy`, whose result claims only what the samples support."""
     mean_field: str | None
     """If the result is one mean over all samples, the `Mean` or `Counts` field that holds it."""
+    is_exponential: bool
     bounds: Callable[[Kernels, Mapping[str, Any], Any], Bounds]
     """Gives the bounds of one array of the result, from the totals and that array's last key."""
 
@@ -84,7 +85,10 @@ class Resampler:
             is_known = self.mean_field is not None or not is_bounded
             support = estimator.all_units() if is_known else estimator.refined_support(jackknives)
         columns = (tree_leaves(estimator.result), bounds, jackknives, resampled, biases, support)
-        each = [Replicates(*row) for row in zip(*columns, strict=True)]
+        each = [
+            replace(Replicates(*row), is_exponential=self.is_exponential)
+            for row in zip(*columns, strict=True)
+        ]
         tree = tree_map(lambda _: each.pop(0), estimator.result)
         if (key := self.inner.wrapping.mean_of_slices) is None or self.is_percentile:
             return tree

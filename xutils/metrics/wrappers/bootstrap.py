@@ -143,6 +143,7 @@ class Bootstrap(Wrapper):
             is_percentile=self.method == "percentile",
             strict=self.metric._strict_copy(),  # noqa: SLF001
             mean_field=_mean_field(self.metric),
+            is_exponential=hasattr(type(self._unsliced), "_is_exponential"),
             bounds=self._bounds,
         )
         return dataclasses.replace(
