@@ -26,7 +26,7 @@ def test_the_example_compares_two_classifiers():
     command = [sys.executable, ROOT / "examples/compare.py"]
     printed = subprocess.check_output(command, env=environment(), text=True)
     rows = re.findall(
-        r"^\w+ +(\S+) +(\S+) +(\S+) +\[(\S+), (\S+)\] +<?[\d.]+$", printed, re.MULTILINE
+        r"^\w+ +(\S+) +(\S+) +(\S+) +\[(\S+), (\S+)\] +<?[\d.]+ +[\d.]+$", printed, re.MULTILINE
     )
     assert len(rows) == 3
     for a, b, difference, low, high in (map(float, row) for row in rows):

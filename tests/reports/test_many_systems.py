@@ -287,11 +287,25 @@ def test_a_renamed_and_pickled_comparison_answers_for_each_class():
         found.units_needed("m/0", 1, power=80)
 
 
+@pytest.mark.parametrize(("size", "rate"), [(200, 0.2), (1000, 0.1), (5000, 0.3)])
+def test_right_and_wrong_answers_have_the_power_of_mcnemars_exact_test(size, rate):
+    def power(units, gain):
+        differing = np.arange(1, units + 1)
+        critical = stats.binom.isf(0.025, differing, 0.5)
+        rejected = stats.binom.sf(critical, differing, (rate + gain) / 2 / rate)
+        return stats.binom.pmf(differing, units, rate) @ rejected
+
+    rows, half = np.arange(size), size * rate / 2
+    found = xu.compare(*reports([rows < half, (half <= rows) & (rows < 2 * half)]))
+    least = found["m/detectable"]
+    assert power(size, least) == pytest.approx(0.8, abs=0.05)
+    assert power(found.units_needed("m", least / 2), least / 2) == pytest.approx(0.8, abs=0.05)
+
+
 @pytest.mark.slow
 @pytest.mark.once
-@pytest.mark.parametrize(("data", "units"), [("a mean", 60), ("20% of answers differ", 200)])
-def test_the_stated_power_is_reached(data, units):
-    assert comparisons.powers(data, units, runs=300) == pytest.approx((0.8, 0.8), abs=0.08)
+def test_the_stated_power_is_reached():
+    assert comparisons.powers("a mean", 60, runs=300) == pytest.approx((0.8, 0.8), abs=0.08)
 
 
 @pytest.mark.parametrize("size", [5, 6, 8, 12])

@@ -21,7 +21,7 @@ def output_of(example, *options):
 
 def test_whisper_errs_more_in_noise():
     pytest.importorskip("piper")
-    rows = re.findall(r"([\d.]+) \[([\d.]+), ([\d.]+)\] \| +12 ", output_of("transcribe.py"))
+    rows = re.findall(r"([\d.]+)\** \[([\d.]+), ([\d.]+)\] \| +12 ", output_of("transcribe.py"))
     quiet, noisy = ([*map(float, row)] for row in rows)
     assert all(low < value < high for value, low, high in (quiet, noisy))
     assert quiet[0] < 0.35 < noisy[0]
