@@ -41,7 +41,9 @@ def by_regression(left, right, score, unit=None):
     """scikit-learn's logistic regression, with the last model as the baseline."""
     one_hot = np.eye(left.max() + 1)
     features = (one_hot[left] - one_hot[right])[:, :-1]
-    fit = LogisticRegression(C=np.inf, fit_intercept=False, solver="newton-cholesky", tol=1e-12)
+    # scikit-learn 1.10 replaces C by alpha.
+    no_penalty = {"alpha": 0} if "alpha" in LogisticRegression().get_params() else {"C": np.inf}
+    fit = LogisticRegression(**no_penalty, fit_intercept=False, solver="newton-cholesky", tol=1e-12)
     fit.fit(np.tile(features, (2, 1)), np.repeat([1, 0], len(left)), np.r_[score, 1 - score])
     strengths = np.append(fit.coef_, 0)
     return strengths - strengths.mean()
