@@ -116,7 +116,9 @@ class Report(dict[str, Any]):
         """
         prefix += "/" if prefix[-1:].isalnum() else ""
         slices = {prefix + name: info for name, info in self.__slices__.items()}
-        origins = {prefix + result.name: result.origin for result in results_of(self)}
+        # A training loop may prefix each step's report, which has nothing to look up by origin.
+        results = results_of(self) if self.__outcomes__ or self.__tests__ else []
+        origins = {prefix + result.name: result.origin for result in results}
         return self._with({prefix + name: value for name, value in self.items()}, slices, origins)
 
     def with_class_names(
