@@ -54,6 +54,11 @@ def clopper_pearson(ops: Kernels, rate: Array, trials: Array, level: float) -> t
     return rate - margins[0, ...], rate + margins[1, ...]
 
 
+def unseen_rate(trials: Array, level: float) -> Array:
+    """Compute the upper end of `clopper_pearson` for a rate of 0, which has a closed form."""
+    return 1 - ((1 - level) / 2) ** (1 / trials)
+
+
 def _quantile(ops: Kernels, a: Array, b: Array, share: float) -> Array:
     """Find the y below which lies the fraction `share` of the probability mass."""
     xp, log_total = ops.xp, ops.xp.log(_total(ops, a, b))

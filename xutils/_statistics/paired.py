@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xutils._statistics.distributions import student_p_value, student_quantile
+from xutils._statistics.distributions import student_p_value, student_quantile, unseen_rate
 from xutils._statistics.intervals import (
     Uncertainty,
     bounds_for,
@@ -263,7 +263,7 @@ def _sign_test(difference: Array, units: Array, span: Array, level: float) -> Pa
     There is an interval only if the difference is zero or the largest that the bounds allow. It is
     then derived from the Clopper-Pearson interval of a rate of 0.
     """
-    unseen = 1 - ((1 - level) / 2) ** (1 / units)
+    unseen = unseen_rate(units, level)
     has_ends = (difference == 0) | np.isclose(np.abs(difference), span)
     low, high = (
         np.where(has_ends, difference + unseen * (end - difference), math.nan)

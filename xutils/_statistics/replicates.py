@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from xutils._statistics.distributions import unseen_rate
 from xutils._statistics.intervals import (
     Bounds,
     Uncertainty,
@@ -57,9 +58,13 @@ class Replicates:
     slice_steps: Array = None
     """For a plain mean over slices, the most that one unit of each slice can move it."""
 
+    @property
+    def each(self) -> Array:
+        """The result of each resample, or the pull of each block."""
+        return self.resampled if self.jackknife is None else self.jackknife.pulls
+
     def undefined(self, ops: Kernels) -> Array:
-        values = self.resampled if self.jackknife is None else self.jackknife.pulls
-        return ops.xp.count_nonzero(ops.xp.isnan(values), axis=0)
+        return ops.xp.count_nonzero(ops.xp.isnan(self.each), axis=0)
 
 
 def as_mean_of(
@@ -76,8 +81,7 @@ def as_mean_of(
     # Satterthwaite's rule, if each slice's variance is inverse to its units.
     support = xp.sum(1 / units, axis=0) ** 2 / xp.sum(units**-3, axis=0)
     steps = (most - least) / units / len(slices)
-    # The margin of Clopper and Pearson's interval of a rate of 0.
-    margins = (most - least) * (1 - ((1 - level) / 2) ** (1 / units)) / len(slices)
+    margins = (most - least) * unseen_rate(units, level) / len(slices)
 
     def margin_from(bound: Any) -> Array:
         is_there = (xp.abs(values - bound) <= 1e-6 * (most - least)) & xp.isfinite(margins)

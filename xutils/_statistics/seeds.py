@@ -51,14 +51,10 @@ def _mean(runs: Runs) -> Replicates:
     common = replace(first, value=mean(lambda run: run.value), bounds=(min(least), max(most)))
     if first.support is not None:
         common = replace(common, support=np.min([run.support for run in runs], axis=0))
+    each = mean(lambda run: run.each)
     if first.jackknife is None:
-        return replace(common, resampled=mean(_replicates))
-    pulls = mean(_replicates)
-    return replace(common, jackknife=replace(first.jackknife, pulls=pulls))
-
-
-def _replicates(run: Replicates) -> Array:
-    return run.resampled if run.jackknife is None else run.jackknife.pulls
+        return replace(common, resampled=each)
+    return replace(common, jackknife=replace(first.jackknife, pulls=each))
 
 
 def _with_seeds(variance: Variance, *sides: tuple[Runs, Replicates]) -> Variance:
@@ -79,7 +75,7 @@ def _with_seeds(variance: Variance, *sides: tuple[Runs, Replicates]) -> Variance
 
 def _std_error_of_gap(run: Replicates, mean: Replicates) -> Array:
     """Estimate how much the gap between a run and its system's mean varies with the units."""
-    ops, gaps = host(), _replicates(run) - _replicates(mean)
+    ops, gaps = host(), run.each - mean.each
     if mean.jackknife is None:
         return std_and_skewness(ops, gaps, run.value - mean.value)[0]
     shares = Jackknife(gaps, mean.jackknife.sizes, mean.jackknife.all_count).shares(ops)

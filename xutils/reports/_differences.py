@@ -83,7 +83,7 @@ def _compare_metric(name: str, a: Sequence[Run], b: Sequence[Run], request: Requ
     if outcomes[0].not_compared is not None:
         raise InputError(outcomes[0].not_compared)
     pairings = [outcome.pairing for outcome in outcomes if outcome.pairing is not None]
-    slices = outcomes[0].slicing.names
+    slices, by_slice = outcomes[0].slicing.names, _alike_by_slice(pairings)
 
     def of_results(path: str, results: list[Any], own_slice: str | None = None) -> Any:
         if not any(isinstance(result, dict) for result in results):
@@ -92,7 +92,7 @@ def _compare_metric(name: str, a: Sequence[Run], b: Sequence[Run], request: Requ
                 return {}
             if not pairings:
                 return _untested(*sides)
-            agreement = partial(_agreement, pairings, slices, own_slice, results[0].value.ndim)
+            agreement = _agreement(by_slice, slices, own_slice, results[0].value.ndim)
             return _tested(*sides, pairings, agreement, request)
         keys = [list(result) if isinstance(result, dict) else [] for result in results]
         for run, own in zip(runs, keys, strict=True):
@@ -130,16 +130,23 @@ def _mean_of_runs(arrays: Sequence[Array]) -> Array:
     return np.asarray(np.mean(arrays, axis=0, dtype=np.float64))
 
 
+def _alike_by_slice(pairings: Sequence[Pairing]) -> Array:
+    """Flag the blocks and slices in which all runs have one state. Only a jackknife needs them."""
+    if not pairings or pairings[0].is_percentile:
+        return None
+    contents = np.array([pairing.contents for pairing in pairings])
+    return np.isclose(contents[0], contents[1:], rtol=1e-14, atol=0).all(axis=0)
+
+
 def _agreement(
-    pairings: Sequence[Pairing], slices: tuple[str, ...] | None, own: str | None, ndim: int
-) -> Agreement:
-    """Compare the runs' states, for a result of `ndim` axes that has the first key `own`."""
-    contents = np.array([x.contents.reshape(len(x.contents), -1) for x in pairings])
-    by_slice = np.isclose(contents[0], contents[1:], rtol=1e-14, atol=0).all(axis=0)
+    by_slice: Array, slices: tuple[str, ...] | None, own: str | None, ndim: int
+) -> Agreement | None:
+    """Choose the flags of a result that has `ndim` axes and the first key `own`."""
+    if by_slice is None:
+        return None
     if slices == ():  # the slices are the first axis of the result
         return Agreement(by_slice, by_slice.reshape(*by_slice.shape, *[1] * (ndim - 1)))
-    is_one = slices is not None and own in slices and by_slice.shape[1] == len(slices)
-    flags = by_slice[:, slices.index(own)] if slices and is_one else by_slice.all(axis=1)
+    flags = by_slice[:, slices.index(own)] if slices and own in slices else by_slice.all(axis=1)
     return Agreement(by_slice, flags.reshape(-1, *[1] * ndim))
 
 
@@ -147,16 +154,14 @@ def _tested(
     a: Sequence[Replicates],
     b: Sequence[Replicates],
     pairings: Sequence[Pairing],
-    agreement: Callable[[], Agreement],
+    agreement: Agreement | None,
     request: Request,
 ) -> Difference:
     pairing, runs = pairings[0], (len(a), len(b))
     resamples = request.resamples or pairing.resamples
     test: Callable[..., dict[str, Array]]
-    if not pairing.is_percentile:
-        test = partial(
-            paired_test, agreement=agreement(), resamples=resamples, family=request.family
-        )
+    if agreement is not None:
+        test = partial(paired_test, agreement=agreement, resamples=resamples, family=request.family)
     elif needed := resamples_needed(pairing, resamples, request.family):
         raise InputError(
             f"a percentile bootstrap has too few resamples to find a difference among "
@@ -173,9 +178,10 @@ def _tested(
     entries, variance = over_runs(partial(test, level=pairing.level), a, b, pairing.level)
     if not np.any(entries["undefined"]):
         del entries["undefined"]
-    names = names_of_tests(entries, runs, pairing.is_percentile)
+    is_permutation = entries.pop("is_permutation", False)
+    names = names_of_tests(entries["p_value"], is_permutation, runs, pairing.is_percentile)
     values = _untested([run.value for run in a], [run.value for run in b]).entries
-    return Difference(values | entries, Test(names, pairing.level, runs, pairing.units(), variance))
+    return Difference(values | entries, Test(names, pairing.level, runs, pairing.units, variance))
 
 
 def _check_same_samples(name: str, a: Run, b: Run) -> None:

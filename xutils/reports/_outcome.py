@@ -1,6 +1,5 @@
 """What a report keeps of each metric: its result, and what `compare` needs to test it."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,8 +11,6 @@ from xutils._util import Direction, flatten_names, tree_map
 from xutils.backend import Array, host
 from xutils.reports._results import Origin, Result
 from xutils.reports._slices import Slicing
-
-_FEWEST_EMPTY = 8  # with fewer empty buckets, their number says little about the units
 
 
 @dataclass(frozen=True)
@@ -31,19 +28,8 @@ class Pairing:
     resamples: int
     level: float
     is_percentile: bool
-
-    def units(self) -> int | None:
-        """Count the units. With `unit=` this is an estimate, or None if there are too many."""
-        rows, count = int(self.rows.sum()), len(self.rows)
-        empty = count - np.count_nonzero(self.rows)
-        if self.has_positions:
-            return rows
-        if not np.any(self.rows[count // 8 :]):  # the first few integers have a bucket each
-            return int(count - empty)
-        if empty >= _FEWEST_EMPTY:  # Whang's linear counting
-            return min(rows, round(count * math.log(count / empty)))
-        # Units of one row each fill the buckets as a Poisson distribution does.
-        return rows if np.var(self.rows) < 1.2 * np.mean(self.rows) else None
+    units: int | None
+    """The number of units, which with `unit=` is an estimate. None if there are too many."""
 
 
 @dataclass(frozen=True)

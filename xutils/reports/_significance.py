@@ -61,16 +61,17 @@ class Test:
         return counts[bisect.bisect(counts, False, key=lambda n: detectable(n) <= difference)]
 
 
-def names_of_tests(entries: dict[str, Array], runs: tuple[int, int], is_percentile: bool) -> Array:
-    """Name the test of each number, or give "" if it has none. It takes out `is_permutation`."""
-    is_permutation = entries.pop("is_permutation", False)
+def names_of_tests(
+    p_value: Array, is_permutation: Array, runs: tuple[int, int], is_percentile: bool
+) -> Array:
+    """Name the test of each number, or give "" if it has none."""
     if max(runs) > 1:
         names: Any = _OVER_SEEDS
     elif is_percentile:
         names = _BOOTSTRAP
     else:
         names = np.where(is_permutation, _PERMUTATION, _STUDENT)
-    return np.where(np.isnan(entries["p_value"]), "", names)
+    return np.where(np.isnan(p_value), "", names)
 
 
 def resamples_needed(pairing: Pairing, resamples: int, family: int) -> int | None:

@@ -44,6 +44,7 @@ samples that came without `unit=`, which are identified by their position.
 """
 
 _MOST_BUCKETS, _FEWEST_BUCKETS, _MOST_NUMBERS = 1024, 256, 2**24
+_FEWEST_EMPTY = 8  # with fewer empty buckets, their number says little about the units
 _CHECKSUM_BITS = 2**20 - 1  # small enough that the sums stay exact in a wide array
 
 
@@ -152,6 +153,19 @@ class Buckets:
     def reserved(self) -> int:
         """How many units get a bucket each. It is only an eighth, so that little spread is lost."""
         return self.count // 8
+
+    def count_units(self, saved: Fields) -> int | None:
+        """Count a saved state's units, or give None if there are too many to tell."""
+        by_bucket = saved[ROWS]
+        rows, empty = int(by_bucket.sum()), self.count - int(np.count_nonzero(by_bucket))
+        if saved[POSITIONS]:
+            return rows
+        if not np.any(by_bucket[self.reserved :]):
+            return self.count - empty
+        if empty >= _FEWEST_EMPTY:  # Whang's linear counting
+            return min(rows, round(self.count * math.log(self.count / empty)))
+        # Units of one row each fill the buckets as a Poisson distribution does.
+        return rows if np.var(by_bucket) < 1.2 * np.mean(by_bucket) else None
 
     # Merging saved states whose positions each started at 0
 

@@ -63,6 +63,7 @@ class Resampler:
                 own.resamples,
                 own.level,
                 own.is_percentile,
+                own.buckets.count_units(saved),
             )
 
     def replicates(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
