@@ -273,13 +273,14 @@ def test_a_bad_image_is_named(cause):
     assert "pred/a.png" in line and cause in line
 
 
-def test_the_set5_protocol_is_one_line(data):
+def test_each_protocol_of_set5_is_one_line(data):
     for path in (data / "set5/x4").glob("*_hr.png"):
         with Image.open(path) as high, Image.open(str(path).replace("_hr", "_lr")) as low:
             enlarged = resize(np.asarray(low), scale=4, channel_axis=-1, edge="replicate")
             save_pair(path.name, [enlarged, np.asarray(high)])
-    metrics = ["-m", "psnr(luma=rounded, crop=4)", "-m", "ssim(luma=rounded, crop=4)"]
-    scores("pred", "target", *metrics, "--csv", "each.csv")
+    set5 = ("pred", "target", *BOTH, "--benchmark", "set5", "--scale", 4)
+    assert scores(*set5) == close({"psnr": 28.430235, "ssim": 0.811136})  # by BasicSR 1.4.2
+    scores(*set5, "--protocol", "matlab", "--csv", "each.csv")
     with (data / "set5/bicubic.csv").open() as file:
         matlab = [row for row in csv.DictReader(file) if row["scale"] == "4"]
     for own, true in zip(rows_of("each.csv"), matlab, strict=True):

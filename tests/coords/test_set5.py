@@ -16,6 +16,9 @@ pytestmark = pytest.mark.parametrize(
 )
 
 PAPERS_ROW = {2: ("33.66", "0.9299"), 3: ("30.39", "0.8682"), 4: ("28.42", "0.8104")}
+# The means of `calculate_psnr` and `calculate_ssim` in BasicSR 1.4.2, with `crop_border=scale` and
+# `test_y_channel=True`.
+BASICSR = {2: (33.674147, 0.930287), 3: (30.404746, 0.868907), 4: (28.430235, 0.811136)}
 IMAGES = ["001", "002", "003", "004", "005"]
 
 
@@ -48,13 +51,25 @@ def test_each_image_scores_as_in_matlab(data, backend, read, scale):
     with (data / "set5" / "bicubic.csv").open() as file:
         rows = {row["image"]: row for row in csv.DictReader(file) if int(row["scale"]) == scale}
     psnr_error, ssim_error = (0.001, 0.00002) if backend.has_float64 else (0.005, 0.0001)
-    options = {"channel_axis": -1, "luma": "rounded", "crop": scale}
+    options = {"channel_axis": -1, **M.benchmark_options("set5", scale, protocol="matlab")}
     for image in IMAGES:
         original = read(image, "hr")
         enlarged = resize(read(image, "lr"), scale=scale, channel_axis=-1, edge="replicate")
         psnr, ssim = (float(f(enlarged, original, **options)) for f in (M.psnr, M.ssim))
         assert psnr == pytest.approx(float(rows[image]["psnr"]), abs=psnr_error)
         assert ssim == pytest.approx(float(rows[image]["ssim"]), abs=ssim_error)
+
+
+def test_the_default_protocol_scores_as_basicsr(backend, read, scale):
+    psnr_error, ssim_error = (0.00001, 0.000002) if backend.has_float64 else (0.005, 0.0001)
+    options = {"channel_axis": -1, **M.benchmark_options("set5", scale)}
+    scores = []
+    for image in IMAGES:
+        enlarged = resize(read(image, "lr"), scale=scale, channel_axis=-1, edge="replicate")
+        scores.append([float(f(enlarged, read(image, "hr"), **options)) for f in (M.psnr, M.ssim)])
+    psnr, ssim = np.mean(scores, axis=0)
+    assert psnr == pytest.approx(BASICSR[scale][0], abs=psnr_error)
+    assert ssim == pytest.approx(BASICSR[scale][1], abs=ssim_error)
 
 
 def test_shrinking_gives_the_small_images_bit_for_bit(read, scale):

@@ -36,6 +36,16 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     click.echo(f"Warning: {one_line(str(message))}", err=True)
 
 
+def _one_value(_: click.Context, option: click.Parameter, values: tuple[Any, ...]) -> Any:
+    """Refuse a flag that is repeated with another value, of which click would keep the last."""
+    if len(set(values)) > 1:
+        raise click.BadParameter("it is given twice, with different values", param=option)
+    return values[0] if values else None
+
+
+_single_option = partial(click.option, multiple=True, callback=_one_value)
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="xutils-ml")
 def xutils() -> None:
@@ -86,6 +96,23 @@ def xutils() -> None:
 )
 @click.option("--pred-suffix", metavar="TEXT", help="Ignore this ending of PRED's file names.")
 @click.option("--target-suffix", metavar="TEXT", help="Ignore this ending of TARGET's file names.")
+@_single_option(
+    "--benchmark",
+    metavar="NAME",
+    help="Score images with the luma and crop of a super-resolution benchmark, such as set5.",
+)
+@_single_option(
+    "--scale",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="FACTOR",
+    help="The upscaling factor of --benchmark.",
+)
+@_single_option(
+    "--protocol",
+    metavar="NAME",
+    help="Whose luma --benchmark scores: basicsr (unrounded, the default) or matlab (rounded).",
+)
+@click.option("--luma", is_flag=True, help="Give luma=true to each image metric that takes it.")
 @click.option("--interval", is_flag=True, help="Add 95% bootstrap intervals.")
 @click.option(
     "--compare",

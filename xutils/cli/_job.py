@@ -31,6 +31,7 @@ class Batch(NamedTuple):
 
 TABLE_FLAGS = ("pred_columns", "target_columns", "ids", "unit", "group", "formats")
 SUFFIX_FLAGS = ("pred_suffix", "target_suffix")
+_IMAGE_FLAGS = ("benchmark", "scale", "protocol", "luma")
 
 
 def _flag(name: str, default: Any = None) -> Any:
@@ -51,6 +52,10 @@ class Request:
     formats: Sequence[str] = _flag("--format", ())
     pred_suffix: str | None = _flag("--pred-suffix")
     target_suffix: str | None = _flag("--target-suffix")
+    benchmark: str | None = _flag("--benchmark")
+    scale: float | None = _flag("--scale")
+    protocol: str | None = _flag("--protocol")
+    luma: bool = _flag("--luma", False)
 
     def refuse(self, reason: str, *names: str) -> None:
         """Raise if any of the named fields was given. `reason` says why it would have no effect."""
@@ -71,6 +76,7 @@ class Job(ABC):
     fixed_options: ClassVar[tuple[str, ...]] = ()
     """The metric options that the files determine, and that the user may not change."""
     unused_flags: ClassVar[tuple[str, ...]] = TABLE_FLAGS
+    takes_image_flags: ClassVar[bool] = False
     needs_target: ClassVar[bool] = True
 
     metrics: Mapping[str, Metric]
@@ -80,6 +86,8 @@ class Job(ABC):
     def __init__(self, specs: Mapping[str, str], request: Request, resources: ExitStack) -> None:
         self.specs, self.request, self.resources = specs, request, resources
         request.refuse(f"the metrics score {self.medium}", *self.unused_flags)
+        if not self.takes_image_flags:
+            request.refuse(f"the metrics score {self.medium}", *_IMAGE_FLAGS)
         if self.needs_target and not request.targets:
             raise ValueError(f"{next(iter(specs))} needs targets: give TARGET after PRED")
         self.systems, self.targets = request.systems, (targets := request.targets)

@@ -121,5 +121,7 @@ def test_benchmark_options():
     assert M.benchmark_options("URBAN100", 2.5) == {"luma": True, "crop": 3}
     assert M.benchmark_options("scid", 4) == {"luma": True, "crop": 1}
     assert M.benchmark_options("div2k", 4.0) == {"luma": False, "crop": 10}
+    assert M.benchmark_options("div2k", 4, "matlab") == {"luma": False, "crop": 10}
+    assert M.benchmark_options("set14", 3, "matlab") == {"luma": "rounded", "crop": 3}
     with pytest.raises(ValueError, match="set5, set14"):
         M.benchmark_options("set6", 2)

@@ -9,6 +9,7 @@ import numpy as np
 from xutils._engine import Metric
 from xutils.cli._media.folders import FolderJob, Signal
 from xutils.cli._media.image_files import configure_decoders, read_image
+from xutils.cli._media.image_flags import ImageFlags
 from xutils.cli._media.memory import Reserve
 from xutils.cli._media.raster import Pixels
 from xutils.metrics import luma
@@ -22,14 +23,22 @@ class ImageJob(FolderJob):
     medium = "images"
     metric_names = ("psnr", "ssim", "ms_ssim", "mae", "mse", "rmse")
     fixed_options = ("channel_axis", "spatial_dims")
+    takes_image_flags = True
     extensions = (
         *(".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff"),
         *(".bmp", ".webp", ".gif", ".ppm", ".pgm", ".pnm"),
     )
 
     def prepare(self) -> None:
+        self._flags = ImageFlags(self.request, self.specs)
         super().prepare()
         configure_decoders()
+
+    def create(self, spec: str, **options: Any) -> Metric:
+        return super().create(spec, **options, **self._flags.options_for(spec))
+
+    def footnotes(self) -> list[str]:
+        return self._flags.footnotes()
 
     def read(self, path: str, reserve: Reserve) -> Signal:
         pixels, white, orientation = read_image(path, reserve)

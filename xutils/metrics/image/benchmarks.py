@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from xutils._util import check_positive
+from xutils._util import check_choice, check_positive
 
 # For each data set: whether it is scored on luma, and its crop as (multiple of the scale, margin).
 _BENCHMARKS = {
@@ -11,14 +11,20 @@ _BENCHMARKS = {
     **dict.fromkeys(("sci1k", "scid", "siqad"), (True, 0, 1)),
     "div2k": (False, 1, 6),
 }
+_LUMA_OF_PROTOCOL = {"basicsr": True, "matlab": "rounded"}
 
 
-def benchmark_options(name: str, scale: float) -> dict[str, Any]:
+def benchmark_options(name: str, scale: float, protocol: str = "basicsr") -> dict[str, Any]:
     """The options with which a super-resolution benchmark is conventionally scored.
+
+    Both protocols score 8-bit images, so for a model's floats also pass `quantize=True`.
 
     Args:
         name: The benchmark, such as "set5" or "div2k".
         scale: The upscaling factor.
+        protocol: Whose luma to score. "basicsr" leaves it unrounded, as the BasicSR toolbox does.
+            "matlab" rounds it to 8 bits, as in the MATLAB scores of SelfExSR (Huang, Singh and
+            Ahuja, 2015). DIV2K is scored on RGB under both.
 
     Returns:
         The `luma` and `crop` options for an image metric.
@@ -26,9 +32,13 @@ def benchmark_options(name: str, scale: float) -> dict[str, Any]:
     >>> from xutils import metrics as M
     >>> M.benchmark_options("Set5", 4)
     {'luma': True, 'crop': 4}
+    >>> M.benchmark_options("Set5", 4, protocol="matlab")
+    {'luma': 'rounded', 'crop': 4}
     """
     if name.lower() not in _BENCHMARKS:
         raise ValueError(f"unknown benchmark {name!r}: choose from {', '.join(_BENCHMARKS)}")
     check_positive("scale", scale)
+    check_choice("protocol", protocol, tuple(_LUMA_OF_PROTOCOL))
     uses_luma, multiple, margin = _BENCHMARKS[name.lower()]
-    return {"luma": uses_luma, "crop": multiple * math.ceil(scale) + margin}
+    luma = _LUMA_OF_PROTOCOL[protocol] if uses_luma else False
+    return {"luma": luma, "crop": multiple * math.ceil(scale) + margin}

@@ -1,0 +1,97 @@
+"""`--benchmark` and `--luma` give each image metric the options that it has, and say so."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from skimage.color import rgb2ycbcr
+
+from tests.cli.command import noisy_pair, printed, refusal, run, save_pair, scikit_image, scores
+
+BOTH = ("pred", "target", "-m", "psnr", "-m", "ssim")
+SET5 = ("--benchmark", "set5", "--scale", "4")
+PAIR = noisy_pair(0, (40, 44, 3))
+
+
+def luma(image):
+    return rgb2ycbcr(image)[..., 0]
+
+
+def notes(*arguments):
+    return printed("score", *arguments).partition("\n1 file\n")[2].splitlines()
+
+
+@pytest.mark.parametrize(
+    ("flags", "prepare", "expected_notes"),
+    [
+        (
+            SET5,
+            lambda image: luma(image)[4:-4, 4:-4],
+            ["set5 x4, protocol basicsr", "psnr, ssim: unrounded luma, border of 4 cropped"],
+        ),
+        (
+            ("--benchmark", "B100", "--scale", "2.5", "--protocol", "matlab"),
+            lambda image: luma(image).round()[3:-3, 3:-3],
+            ["B100 x2.5, protocol matlab", "psnr, ssim: rounded luma, border of 3 cropped"],
+        ),
+        (
+            ("--benchmark", "div2k", "--scale", "2"),
+            lambda image: image[8:-8, 8:-8],
+            ["div2k x2", "psnr, ssim: all channels, border of 8 cropped"],
+        ),
+        (("--luma",), luma, ["psnr, ssim: unrounded luma, no crop"]),
+    ],
+)
+def test_the_flags_choose_the_pixels_and_the_output_names_them(flags, prepare, expected_notes):
+    save_pair("a.png", PAIR)
+    assert scores(*BOTH, *flags) == pytest.approx(scikit_image(*map(prepare, PAIR), 255), rel=1e-5)
+    assert notes(*BOTH, *flags) == expected_notes
+
+
+def test_a_metric_gets_only_the_options_that_it_has():
+    save_pair("a.png", PAIR)
+    arguments = (*BOTH, "-m", "mae", *SET5)
+    assert scores(*arguments)["mae"] == pytest.approx(abs(np.subtract(*PAIR, dtype=float)).mean())
+    assert notes(*arguments)[-1] == "mae: all channels, no crop"
+    assert "protocol basicsr" in run("score", *arguments, "--table", "latex").stderr
+    assert notes("pred", "target", "-m", "psnr(crop=2)", "--luma") == [
+        "psnr: unrounded luma, border of 2 cropped"
+    ]
+    assert notes(*BOTH) == []
+
+
+def test_an_option_may_be_repeated_only_with_the_same_value():
+    save_pair("a.png", PAIR)
+    again = ("pred", "target", "-m", "psnr(luma=true, crop=4)", "-m", "ssim", "--luma", *SET5)
+    assert scores(*again, *SET5) == scores(*BOTH, *SET5)
+    for flags in (("--scale", 2), ("--benchmark", "div2k"), ("--protocol=matlab", "--protocol=x")):
+        result = run("score", *again, *flags)
+        assert result.exit_code == 2 and "given twice, with different values" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("metric", "flags", "message"),
+    [
+        ("psnr(crop=0)", SET5, "has crop=0, but --benchmark sets crop=4"),
+        ("ssim(luma=rounded)", SET5, "has luma='rounded', but --benchmark sets luma=True"),
+        ("psnr(luma=false)", ("--luma",), "has luma=False, but --luma sets luma=True"),
+        ("psnr", (*SET5, "--protocol", "matlab", "--luma"), "scores rounded luma here"),
+        ("psnr", ("--benchmark", "div2k", "--scale", "2", "--luma"), "scores all channels here"),
+        ("psnr", ("--benchmark", "set5"), "as in --scale 4"),
+        ("psnr", ("--scale", "4"), "no --benchmark, so leave out --scale"),
+        ("psnr", ("--luma", "--protocol", "matlab"), "no --benchmark, so leave out --protocol"),
+        ("psnr", ("--benchmark", "set6", "--scale", "4"), "choose from set5"),
+        ("psnr", ("--benchmark", "set5", "--scale", "inf"), "scale must be a positive number"),
+        ("psnr", (*SET5, "--protocol", "mine"), "one of 'basicsr', 'matlab'"),
+        ("mae", SET5, "no metric takes luma or crop, so leave out --benchmark"),
+        ("snr", SET5, "the metrics score audio, so leave out --benchmark"),
+    ],
+)
+def test_flags_that_conflict_or_have_no_effect_are_refused(metric, flags, message):
+    save_pair("a.png", PAIR)
+    assert message in refusal("score", "pred", "target", "-m", metric, *flags)
+
+
+def test_tables_take_no_image_flags():
+    Path("a.txt").write_text("1\n2\n")
+    assert "leave out --luma" in refusal("score", "a.txt", "a.txt", "-m", "mae", "--luma")
