@@ -88,12 +88,14 @@ VALUES = {
     "retrieved_above": [0.5],
     "sample_rate": [16000, 7000],
     "scale_invariant": [False],
+    "scales": [2],
     "scheme": ["IOB2"],
     "score": ["snr"],
     "score_range": [(0, 2)],
     "seed": [1],
     "sensitivity": [0.1],
     "shift": [True, False],
+    "sigma": [0.5],
     "spatial_dims": [3],
     "special_tokens": [False],
     "specificity": [0.1],
@@ -110,7 +112,7 @@ VALUES = {
     "types": [("LOC",)],
     "unanswerable": [True],
     "weighting": ["linear"],
-    "window": [1],
+    "window": [1, 5],
     "word_order": [0],
 }
 

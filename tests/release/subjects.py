@@ -24,7 +24,7 @@ def as_in_version_1(fields):
 def _is_of_one_version(name, field):
     if name.partition("/")[0] in ("id", "ids"):
         return not np.any(field["weight"])
-    return name.startswith("votes_") or name in ("sums_to_one", "bad_regions")
+    return name.startswith("votes_") or name in ("sums_to_one", "bad_regions", "bad_indices_sizes")
 
 
 def counted(target):

@@ -5,5 +5,6 @@
 from xutils.metrics.image._pixels import PixelOptions, luma
 from xutils.metrics.image.benchmarks import benchmark_options
 from xutils.metrics.image.generative import FrechetDistance, InceptionScore, KernelDistance
-from xutils.metrics.image.quality import MSSSIM, PSNR, SSIM, ms_ssim, psnr, ssim
+from xutils.metrics.image.peak_snr import PSNR, psnr
+from xutils.metrics.image.structural import MSSSIM, SSIM, ms_ssim, ssim
 from xutils.metrics.image.surfaces import SurfaceDistance

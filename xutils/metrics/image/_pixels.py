@@ -19,6 +19,7 @@ from xutils._engine import (
 )
 from xutils._util import InputError, check_choice, check_integer, check_positive
 from xutils.backend import Array, Kernels
+from xutils.metrics.image._sizes import read_sizes, zero_padding
 
 Luma = bool | Literal["rounded"]
 DataRange = float | tuple[float, float] | None
@@ -133,7 +134,12 @@ class PixelOptions:
             )
 
     def prepare(
-        self, ops: Kernels, pred: Array, target: Array, has_windows: bool = False
+        self,
+        ops: Kernels,
+        pred: Array,
+        target: Array,
+        has_windows: bool = False,
+        extents: Array = None,
     ) -> tuple[list[Array], int | None, float]:
         """Preprocess two arrays. Returns the images, the negative channel axis, and the span."""
         pred, target = self.paired(ops, pred, target)
@@ -148,6 +154,7 @@ class PixelOptions:
         if self.needs_black(has_windows):
             self.refuse_span_of_two()
             images = [image - self.low for image in images] if self.low else images
+        images = [zero_padding(ops, image, extents, axis == -1) for image in images]
         if not is_ordinary:  # rescale, or squares would overflow or underflow float32
             images, data_range = [image / float(data_range) for image in images], 1
         images = list(in_one_dtype(ops, *images))
@@ -173,6 +180,20 @@ class PixelOptions:
                 f"without the channel axis: {pixels}. Nothing is broadcast"
             )
         return self.cropped(xp.reshape(ops.floating(region), tuple(shape)), axis)
+
+    def extents_of(
+        self, ops: Kernels, sizes: Array, pred: Array, target: Array, smallest: int = 1
+    ) -> tuple[Array, Array]:
+        """Each padded image's true sides after the crop, and whether its size is invalid.
+
+        A size is invalid if it is fractional, beyond the array, or below `smallest` after the crop.
+        Such an image has no true pixel: its extents are 0.
+        """
+        image, dims = self.paired(ops, pred, target)[0], self.spatial_dims
+        axis, border = self.axis_of(image), 2 * self.crop
+        leading, sides = image.shape[: -dims - (axis is not None)], sides_of(image, axis, dims)
+        sizes, is_valid = read_sizes(ops, sizes, tuple(leading), sides, smallest + border)
+        return ops.xp.where(is_valid[..., None], sizes - border, 0), ~is_valid
 
     def range_of(self, ops: Kernels, *images: Array) -> float:
         is_uint8 = [image.dtype == ops.xp.uint8 for image in images]
@@ -252,7 +273,7 @@ class PixelOptions:
         if not self.crop and 0 not in image.shape:
             return image
         channels = (slice(None),) if axis == -1 else ()
-        sizes = tuple(image.shape[: image.ndim - len(channels)][-self.spatial_dims :])
+        sizes = sides_of(image, axis, self.spatial_dims)
         if min(sizes) <= 2 * self.crop:
             raise InputError(
                 f"crop={self.crop} leaves nothing of images of size {sizes}: lower it, or check "
@@ -260,6 +281,11 @@ class PixelOptions:
             )
         inner = [slice(self.crop, size - self.crop) for size in sizes]
         return image[(..., *inner, *channels)]
+
+
+def sides_of(image: Array, axis: int | None, dims: int) -> Shape:
+    """The lengths of the spatial axes."""
+    return tuple(image.shape[-dims - 1 : -1] if axis == -1 else image.shape[-dims:])
 
 
 def _check_bounds(bounds: Any) -> None:
