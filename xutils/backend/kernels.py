@@ -448,7 +448,9 @@ def _scaled_norm(ops: Kernels, *arrays: Array) -> Array:
         largest = xp.max(xp.stack([ops.floating(xp.max(xp.abs(array))) for array in arrays]))
         scale = xp.clip(ops.detach(largest), 1e-30, 1e30)
         squares = [xp.sum(xp.square(ops.floating(xp.abs(array)) / scale)) for array in arrays]
-        return scale * xp.sqrt(xp.sum(xp.stack(squares)))
+        total = xp.sum(xp.stack(squares))
+        is_zero = total == 0  # there the square root's gradient is infinite
+        return xp.where(is_zero, 0.0, scale * xp.sqrt(xp.where(is_zero, 1.0, total)))
 
 
 def best_matching(gains: Array) -> Array:

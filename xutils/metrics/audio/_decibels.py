@@ -11,6 +11,7 @@ ClipScores = Parts
 """The score of each clip, followed by the signals whose silence would make it misleading."""
 
 _WORST_DB = 10 * math.log10(TINY)  # -156.5 dB
+_ROUNDING = 1e-11  # -110 dB: a smaller error may be nothing but float32's rounding
 _PROBES = 4
 
 
@@ -28,10 +29,13 @@ def decibels(ops: Kernels, energy: Array, error: Array) -> Array:
 def projected_decibels(ops: Kernels, projected: Array, error: Array, target_energy: Array) -> Array:
     """The energy of an estimate's projection on the target over that of its error, in dB.
 
-    An estimate whose projection is zero gets the worst score.
+    An estimate whose projection is zero gets the worst score, and a perfect one has no gradient.
     """
     xp, ratio = ops.xp, decibels(ops, projected, error)
     floored = xp.clip(ratio, min=_WORST_DB)
+    if (constant := ops.detach(floored)) is not floored:
+        # The gradient grows as the error shrinks, so that of a rounding error is huge and random.
+        floored = xp.where(error <= _ROUNDING * projected + TINY, constant, floored)
     if ops.known_within(projected, TINY, math.inf):  # then no target is silent either
         return floored
     floored = xp.where(projected == 0, _WORST_DB, floored)

@@ -184,7 +184,9 @@ def _segmental_snr(
     ops, hop = clips.ops, hop_length or frame_length
     starts = hop * ops.arange(1 + (clips.size - frame_length) // hop, clips.pred)
     pred, target = clips.frames(starts, frame_length)
-    by_frame = ops.xp.clip(snr_of_rows(ops, pred, target), float(limits[0]), float(limits[1]))
+    by_frame, low, high = snr_of_rows(ops, pred, target), float(limits[0]), float(limits[1])
+    # Avoid xp.clip: its gradient at a limit, such as 0 dB for silence, differs between frameworks.
+    by_frame = ops.xp.where(by_frame < low, low, ops.xp.where(by_frame > high, high, by_frame))
     mean = clips.mean_of_frames(by_frame, starts + frame_length)
     return clips.nan_if_invalid(mean), clips.pred, clips.target
 

@@ -83,7 +83,8 @@ def _at_resolution(clips: Clips, size: int, hop: int) -> Array:
     pred, target = (magnitudes(frames) for frames in clips.frames(centres - size // 2, size))
     energy, error = (clips.mean_of_frames(x, centres) for x in ops.energy_and_error(target, pred))
     convergence = safe_sqrt(ops, error / energy)
-    log_error = xp.mean(xp.abs(xp.log(pred / target)), axis=-1)
+    # The gradient of abs at 0 is 1 in JAX, which would push a perfect estimate away.
+    log_error = xp.mean(xp.where(pred == target, 0.0, xp.abs(xp.log(pred / target))), axis=-1)
     return convergence + clips.mean_of_frames(log_error, centres)
 
 
