@@ -10,7 +10,7 @@ import soundfile
 from pystoi import stoi
 
 from tests.cli.command import refusal, rows_of, scores
-from tests.metrics.references import si_sdr
+from tests.metrics.references import si_sdr, stft_distance
 
 
 def clips(seed, shape):
@@ -38,6 +38,17 @@ def test_each_file_counts_once_whatever_its_rate_length_and_channels():
     each = [[float(row["si_sdr"]), float(row["stoi"])] for row in rows_of("each.csv")]
     np.testing.assert_allclose(each, expected, rtol=1e-6)
     np.testing.assert_allclose(list(found.values()), np.mean(expected, axis=0), rtol=1e-6)
+
+
+def test_the_stft_distance_of_full_band_files():
+    pair = clips(0, 9000)
+    for name, clip in zip(("a.wav", "b.wav"), pair, strict=True):
+        write(name, clip, 44100)
+    found = scores(
+        "a.wav", "b.wav", "-m", "stft_distance", "-m", "stft_distance(fft_sizes=(64, 200))"
+    )
+    resolutions = [(1024, 256), (2048, 512), (4096, 1024)], [(64, 16), (200, 50)]
+    assert list(found.values()) == pytest.approx([stft_distance(*pair, x) for x in resolutions])
 
 
 def test_channels_are_the_sources_of_a_separation():

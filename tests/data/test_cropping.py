@@ -71,11 +71,14 @@ def test_bad_arguments_are_named():
         crop_or_pad(SIGNALS, -1, np.random.default_rng(0))
 
 
-def test_stft_presets_name_the_known_rates():
+def test_stft_presets_at_any_rate():
     assert stft_presets(22050)[2]._asdict() == {
         "n_fft": 2048,
         "hop_length": 1024,
         "win_length": 2048,
     }
-    with pytest.raises(ValueError, match="44100: use 8000, 16000, 22050"):
-        stft_presets(44100)
+    shortest = {1000: 16, 11025: 256, 24000: 512, 32000: 512, 44100: 1024, 48000: 1024, 96000: 2048}
+    for rate, size in shortest.items():
+        assert stft_presets(rate) == tuple((n, n // 4, n) for n in (size, 2 * size, 4 * size))
+    with pytest.raises(ValueError, match="give it in Hz"):
+        stft_presets(48)

@@ -150,7 +150,7 @@ def test_bad_shapes_are_refused_at_once(backend, metric, inputs, message):
         ("auroc(bins=4, capacity=4)", "leave out capacity"),
         ("psnr(data_range=0)", "data_range must be a positive"),
         ("psnr(data_range=2, quantize=true)", r"data_range=\(-1, 1\)"),
-        ("stft_distance(44100)", "STFTDistance: .*16000"),
+        ("stft_distance(44.1)", "STFTDistance: .*in Hz"),
         ("interval(f1(3))", "not a mean over samples"),
         ("interval(accuracy)", r"such as Accuracy\(\)"),
         ("interval(mean(), level=95)", "level must lie between"),

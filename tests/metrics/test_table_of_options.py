@@ -43,6 +43,7 @@ VALUES = {
     "details": [True, False],
     "extended": [True],
     "false_alarm_cost": [3],
+    "fft_sizes": [(64, 100)],
     "filter_length": [3],
     "fpr_range": [(0.1, 1)],
     "frame_length": [20],

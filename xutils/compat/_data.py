@@ -101,6 +101,11 @@ class AugBasic:
     """
 
     def __init__(self, fs: int) -> None:
+        if fs not in (8000, 16000, 22050):
+            raise ValueError(
+                f"AugBasic takes a sample rate of 8000, 16000, 22050, got {fs!r}: for another, use "
+                "xutils.data.stft_presets"
+            )
         presets = data.stft_presets(fs)
         self.fs = fs
         self.fft_params = {

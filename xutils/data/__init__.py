@@ -7,6 +7,7 @@ from xutils.data._cropping import crop_or_pad
 from xutils.data._cropping import window as window  # for compat
 from xutils.data._file_lists import read_file_list
 from xutils.data._stft import STFTPreset, stft_presets
+from xutils.data._stft import preset_of_size as preset_of_size  # for STFTDistance
 
 __all__ = [
     "STFTPreset",
