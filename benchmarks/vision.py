@@ -1,4 +1,4 @@
-"""Detection and surface distances against their standard tools: `python -m benchmarks.vision`."""
+"""Detection, surfaces and features against their standard tools: `python -m benchmarks.vision`."""
 
 import argparse
 import contextlib
@@ -13,6 +13,7 @@ import hotcoco
 import numpy as np
 import torch
 from monai import metrics as monai
+from prdc import compute_prdc
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -22,6 +23,7 @@ from xutils import metrics as M
 
 IMAGES, CLASSES, OBJECTS, DETECTIONS, BATCH_SIZE = 1000, 80, 7, 73, 16
 VOLUME, SPACING = (256, 256, 128), (0.8, 0.8, 2.5)
+FEATURES, NEIGHBORS = ((10_000, 64), (5_000, 2048)), 5
 
 
 def contender(name: str, score: Callable[[], Any]) -> Contender:
@@ -131,13 +133,29 @@ def surface_races() -> Iterator[Race]:
         )
 
 
+def feature_races() -> Iterator[Race]:
+    def of_prdc(pred: Any, target: Any) -> list[float]:
+        with contextlib.redirect_stdout(io.StringIO()):
+            return list(compute_prdc(target, pred, NEIGHBORS).values())
+
+    for samples, width in FEATURES:
+        pred, target = np.random.default_rng(0).standard_normal((2, samples, width), np.float32)
+        batch = {"pred": pred, "target": target}
+        yield Race(
+            f"PRDC, {samples:,} x {width:,}",
+            contender("prdc", partial(of_prdc, pred, target)),
+            [ours("at once", M.PRDC(width, NEIGHBORS), [batch], slice(4))],
+            rtol=1e-3,  # prdc rounds its distances to float32, which ties a few
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.vision")
     parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
     warnings.filterwarnings("ignore", module="monai")
     print(*HEADER, sep="\n")
-    for races in (detection_races, surface_races):
+    for races in (detection_races, surface_races, feature_races):
         for race in races():
             race.run(rounds)
             print(*race.rows(), sep="\n", flush=True)

@@ -1,4 +1,4 @@
-"""Fréchet and kernel distances between DINOv2's features of images. It downloads 88 MB.
+"""Fréchet and kernel distances, precision and recall of DINOv2's features. It downloads 88 MB.
 
 Crops of scikit-image's photos stand in for real images, and spoilt crops for generated ones.
 
@@ -49,7 +49,11 @@ def main() -> None:
         return network((resized - MEAN) / STD).pooler_output
 
     width = network.config.hidden_size
-    metrics = {"frechet": M.FrechetDistance(width), "kernel": M.KernelDistance(width)}
+    metrics = {
+        "frechet": M.FrechetDistance(width),
+        "kernel": M.KernelDistance(width),
+        "prdc": M.PRDC(width, k=3),
+    }
     real = xu.Evaluator(metrics)
     for _ in range(options.batches):
         real.update(target=features(crops(rng)))
@@ -60,7 +64,10 @@ def main() -> None:
         for _ in range(options.batches):
             evaluator.update(pred=features(generate(crops(rng))))
         report = evaluator.compute()
-        print(f"{name}: Fréchet {report['frechet']:.0f}, kernel {report['kernel']:.2f}")
+        print(
+            f"{name}: Fréchet {report['frechet']:.0f}, kernel {report['kernel']:.2f}, "
+            f"precision {report['prdc/precision']:.2f}, recall {report['prdc/recall']:.2f}"
+        )
 
 
 if __name__ == "__main__":

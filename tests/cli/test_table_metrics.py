@@ -42,6 +42,7 @@ INPUTS = {
     **dict.fromkeys(["cosine_similarity", "kl_divergence", "js_divergence"], (SCORES, OTHER, {})),
     **dict.fromkeys(["frechet_distance", "kernel_distance"], (SCORES, OTHER, {"num_features": 3})),
     **dict.fromkeys(["coverage_error", "label_ranking_loss"], (SCORES, HOT, {})),
+    "prdc": (SCORES, OTHER, {"num_features": 3}),
     "label_ranking_average_precision": (SCORES, HOT, {}),
     "multiple_choice": (np.log(SCORES), 1 * TRUE, {}),
     "pass_at_k": (HOT, None, {}),
@@ -59,6 +60,7 @@ def test_every_metric_gives_what_it_does_in_python(name):
     options = parameters_of(M.registered()[name])
     stated = {key: value for key, value in STATED.items() if key in options}
     stated |= {"from_logits": False} if name in ("cross_entropy", "perplexity") else {}
+    stated |= {"k": 2} if name == "prdc" else {}
     sizes = {key: 3 for key in ("num_classes", "num_clusters", "num_features") if key in options}
     if name in INPUTS or not options.keys() & {"ties", "num_clusters", "ignore_index"}:
         pred, target, sizes = INPUTS.get(name, OF_NUMBERS)

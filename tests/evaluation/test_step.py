@@ -186,7 +186,7 @@ def test_bad_values_give_nan_and_a_warning_and_are_kept_for_compute(backend):
         stepped.compute()
 
 
-@by_name(TABLE)
+@by_name([row for row in TABLE if not isinstance(row.metric, M.PRDC)])  # it refuses weights
 def test_every_metric_survives_bad_weights(row):
     inputs, evaluator = row.inputs(), xu.Evaluator({"": row.metric})
     with pytest.warns(UserWarning, match="weights are negative"):

@@ -25,7 +25,8 @@ HIGHER = """Accuracy ExactMatch BalancedAccuracy Precision Recall Specificity F1
     SISDR SISNR SDR STOI SegmentalSNR SourceAggregatedSDR ComplexSISNR PermutationInvariant BLEU
     ChrF ROUGE SQuAD EntityF1 PrecisionAtK RecallAtK HitRate MRR NDCG MAP RPrecision QueryAUROC
     MutualInfo NormalizedMutualInfo AdjustedMutualInfo RandIndex AdjustedRand FowlkesMallows
-    ClusterAccuracy CalinskiHarabasz DunnIndex PassAtK MajorityVote MultipleChoice BERTScore"""
+    ClusterAccuracy CalinskiHarabasz DunnIndex PassAtK MajorityVote MultipleChoice BERTScore
+    PRDC"""
 LOWER = """Loss CrossEntropy Perplexity BrierScore CalibrationError HingeLoss MAE MSE RMSE MAPE
     SMAPE WeightedMAPE MSLE LogCosh CRPS NormalizedRMSE MinkowskiDistance TweedieDeviance
     KLDivergence JSDivergence WER CER TER EER MinDCF STFTDistance FrechetDistance KernelDistance

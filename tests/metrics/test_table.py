@@ -60,7 +60,9 @@ def assert_weights_equal_the_reference(lib, row):
     assert_same(result, expected)
 
 
-@every_row
+@pytest.mark.parametrize(
+    "row", [x for x in TABLE if not isinstance(x.metric, M.PRDC)], ids=lambda x: x.name
+)  # PRDC refuses weights
 def test_a_mask_and_weights_equal_the_reference_of_repeated_rows(row):
     assert_weights_equal_the_reference(Library("numpy"), row)
 

@@ -53,6 +53,7 @@ VALUES = {
     "ignore_index": [1],
     "iou_thresholds": [(0.3,)],
     "k": [4],
+    "kernel": ["kid", "cmmd"],
     "keys": [("kl",)],
     "level": [0.5],
     "limits": [(0, 1)],
@@ -84,6 +85,7 @@ VALUES = {
     "q": [0.1],
     "quantize": [True],
     "recall": [1],
+    "reference": [{"mu": np.zeros(3), "sigma": np.eye(3)}],
     "relative_error": [0.01],
     "resamples": [9],
     "retrieved_above": [0.5],
@@ -254,6 +256,7 @@ TRIALS = {
     "num_references": [Trial(2, as_texts("a b c d", ["a b c", "b c d"]), {"num_references": 1})],
     "penalty": [Trial(5.0, each_input(np.zeros_like, "pred"))],
     "pooled": [Trial(True, made_by(makers.noisy((3,))), ONE_OUTPUT)],
+    "reference": [Trial(VALUES["reference"][0], lambda inputs: {"pred": inputs["pred"]})],
     "scheme": [Trial("IOE2", as_texts(["I-PER", "E-PER"], ["I-PER", "E-PER"]), {"strict": True})],
     "score_range": [Trial((0, 4), beside={"bins": 4, "capacity": None})],
     "shift": [

@@ -1,5 +1,7 @@
 """The rows of the shared tables for segmentation, generation and detection."""
 
+from functools import partial
+
 import numpy as np
 from scipy import linalg, ndimage, spatial, special, stats
 from sklearn import metrics as sk
@@ -40,6 +42,33 @@ def squared_mmd(pred, target):
     return sum(within) - 2 * kernel(pred, target).mean()
 
 
+def cmmd(pred, target):
+    def mean(first, second):
+        units = [x / np.linalg.norm(x, axis=1, keepdims=True) for x in (first, second)]
+        return np.exp(-spatial.distance.cdist(*units, "sqeuclidean") / (2 * 10**2)).mean()
+
+    return 1000 * (mean(pred, pred) + mean(target, target) - 2 * mean(pred, target))
+
+
+def neighbor_scores(pred, target, k=2):
+    """From differences, which unlike the products of the package prdc are exact for ties."""
+    distances = partial(spatial.distance.cdist, metric="sqeuclidean")
+    fake, real = (np.sort(distances(own, own))[:, k] for own in (pred, target))
+    between = distances(target, pred)
+    is_inside = between < real[:, None]
+    return {
+        "precision": is_inside.any(0).mean(),
+        "recall": (between < fake).any(1).mean(),
+        "density": is_inside.sum(0).mean() / k,
+        "coverage": is_inside.any(1).mean(),
+    }
+
+
+def unpaired(rng, n):
+    pred, target = np.float32(rng.normal(size=(2, n, 3)))
+    return {"pred": pred + 1, "target": target}
+
+
 def logits_alone(rng, n):
     return {"pred": logits(rng, n)["pred"]}
 
@@ -78,6 +107,8 @@ VISION_TABLE = [
     Row("generalized_dice", M.GeneralizedDice(CLASSES), sparse_label_maps, generalized_dice),
     Row("frechet_distance", M.FrechetDistance(3), noisy((3,)), frechet, degree=2),
     Row("kernel_distance", M.KernelDistance(3), noisy((3,)), squared_mmd, degree=None),
+    Row("kernel_distance-cmmd", M.KernelDistance(3, kernel="cmmd"), unpaired, cmmd),
+    Row("prdc", M.PRDC(3, 2).on(weights=None), unpaired, neighbor_scores),
     Row("inception_score", M.InceptionScore(CLASSES), logits_alone, inception_score, degree=None),
 ]
 VISION_HOST_TABLE = [

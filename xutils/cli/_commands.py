@@ -137,10 +137,8 @@ def score(
     pred: Path,
     targets: tuple[Path, ...],
     metrics: tuple[str, ...],
-    interval: bool,
     others: tuple[Path, ...],
     table: Literal["markdown", "latex", "csv"] | None,
-    csv: Path | None,
     as_json: bool,
     **flags: Any,
 ) -> None:
@@ -173,9 +171,25 @@ def score(
             write_out = partial(_output.as_table, job, table)
         else:
             write_out = partial(_output.as_json if as_json else _output.as_text, job)
-        click.echo(run_job(job, write_out, interval=interval, csv=csv))
+        click.echo(run_job(job, write_out))
         if table:  # standard output holds the table alone, ready for a file
             click.echo("\n".join(_output.footnotes(job)), err=True)
+
+
+@xutils.command()
+@click.argument("features", type=_INPUT)
+@click.argument("out", type=click.Path(path_type=Path))
+@_single_option(
+    "--column", metavar="NAME", help="The array of the features, in an .npz of several."
+)
+def statistics(features: Path, out: Path, column: str | None) -> None:
+    """Write the mean and covariance of FEATURES, a .npy or .npz file, to the new .npz file OUT.
+
+    OUT holds mu and sigma, which `xutils score -m frechet_distance` and pytorch-fid read.
+    """
+    from xutils.cli._features import write_statistics
+
+    click.echo(one_line(write_statistics(features, column, out)))
 
 
 @xutils.command()

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from xutils._engine import parse_metric_name
+from xutils.cli._features import FeatureJob
 from xutils.cli._job import Job, Request
 from xutils.cli._media import AudioJob, CocoJob, ImageJob
 from xutils.cli._rows import RowJob
 from xutils.cli._tables import format_of
 from xutils.cli._trec import TrecJob
 
-JOBS: tuple[type[Job], ...] = (RowJob, TrecJob, ImageJob, AudioJob, CocoJob)
+JOBS: tuple[type[Job], ...] = (RowJob, TrecJob, ImageJob, AudioJob, CocoJob, FeatureJob)
 
 
 def jobs_of(name: str) -> list[type[Job]]:
@@ -43,8 +44,14 @@ def job_for(specs: Sequence[str], request: Request) -> Iterator[Job]:
 
 
 def _has_rows(request: Request, other: type[Job]) -> bool:
-    """Whether the input is a table, given that the metrics also fit `other` (images or TREC)."""
+    """Whether the input is a table, given that the metrics also fit `other`."""
     path, stated = request.systems[0], next(iter(request.formats), None)
+    if other is FeatureJob:
+        files = [*request.systems, *request.targets]
+        if any(file.is_dir() or file.suffix.lower() == ".npz" for file in files):
+            return False
+        needs_pairs = request.interval or request.csv or len(request.systems) > 1
+        return bool(needs_pairs) or any(file.suffix.lower() != ".npy" for file in files)
     if other is ImageJob:
         return not path.is_dir() and path.suffix.lower() not in ImageJob.extensions
     has_columns = bool(request.pred_columns or request.target_columns or request.ids)

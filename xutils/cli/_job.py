@@ -15,6 +15,7 @@ from xutils._engine import (
     plan_of,
     registered,
 )
+from xutils._util import pluralize
 from xutils.evaluation import Evaluator
 from xutils.metrics import PerSample
 from xutils.reports import Report
@@ -56,6 +57,8 @@ class Request:
     scale: float | None = _flag("--scale")
     protocol: str | None = _flag("--protocol")
     luma: bool = _flag("--luma", False)
+    interval: bool = _flag("--interval", False)
+    csv: Path | None = _flag("--csv")  # noqa: RUF009  # `_flag` gives a `field`
 
     def refuse(self, reason: str, *names: str) -> None:
         """Raise if any of the named fields was given. `reason` says why it would have no effect."""
@@ -126,6 +129,9 @@ class Job(ABC):
         """Describe where a sample is, for an error message."""
         return f"{self.systems[system]} against {self.targets[0]}, {self.unit} {name}"
 
+    def report(self, evaluator: Evaluator) -> Report:
+        return evaluator.compute()
+
     def with_names(self, report: Report, prefix: str = "") -> Report:
         """Name the classes as the files do, in the results whose names start with `prefix`."""
         return report
@@ -133,6 +139,10 @@ class Job(ABC):
     def is_detail(self, name: str) -> bool:
         """Whether to show a result only in the JSON output, to keep the table short."""
         return False
+
+    def summary(self) -> str:
+        """Say how much was scored."""
+        return pluralize(self.size or 0, self.unit)
 
     def footnotes(self) -> list[str]:
         return []

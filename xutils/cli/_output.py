@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from xutils._util import pluralize
 from xutils.cli._job import Job
 from xutils.cli._terminal import one_line
 from xutils.reports import Report, Result, compare, result_grid, table
@@ -44,7 +43,7 @@ def as_json(job: Job, reports: list[Report]) -> str:
 
 
 def footnotes(job: Job) -> list[str]:
-    return [one_line(x) for x in (pluralize(job.size or 0, job.unit), *job.footnotes())]
+    return [one_line(x) for x in (job.summary(), *job.footnotes())]
 
 
 def _one_or_two(job: Job, reports: list[Report]) -> Report:

@@ -15,12 +15,10 @@ from xutils.metrics import Bootstrap
 from xutils.reports import Report
 
 
-def run_job(
-    job: Job, write_out: Callable[[list[Report]], str], *, interval: bool, csv: Path | None
-) -> str:
+def run_job(job: Job, write_out: Callable[[list[Report]], str]) -> str:
     """Score each system, and return the text that `write_out` makes of their reports."""
-    metrics = job.metrics
-    if interval or len(job.systems) > 1:
+    metrics, csv = job.metrics, job.request.csv
+    if job.request.interval or len(job.systems) > 1:
         metrics = {name: Bootstrap(metric) for name, metric in metrics.items()}
     evaluators = [Evaluator(metrics) for _ in job.systems]
     with ExitStack() as stack:
@@ -36,7 +34,7 @@ def run_job(
                 write(batch)
             progress.update(len(batch.names))
         # Any error must come here, before the CSV file is put in place.
-        reports = [evaluator.compute() for evaluator in evaluators]
+        reports = [job.report(evaluator) for evaluator in evaluators]
         if reports[0].samples == 1 and metrics is not job.metrics:
             warn_caller(f"one {job.unit} gives no interval: the bootstrap needs several")
         return write_out(reports)

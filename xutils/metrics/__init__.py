@@ -97,6 +97,7 @@ from xutils.metrics.clustering import (
 from xutils.metrics.detection import BoxAP, MaskAP, box_iou, convert_boxes
 from xutils.metrics.image import (
     MSSSIM,
+    PRDC,
     PSNR,
     SSIM,
     FrechetDistance,
@@ -110,6 +111,7 @@ from xutils.metrics.image import (
     ssim,
 )
 from xutils.metrics.image import PixelOptions as PixelOptions
+from xutils.metrics.image import Statistics as Statistics
 from xutils.metrics.language import (
     BERTScore,
     BitsPerByte,
@@ -172,6 +174,7 @@ __all__ = [
     "MSLE",
     "MSSSIM",
     "NDCG",
+    "PRDC",
     "PSNR",
     "R2",
     "RMSE",

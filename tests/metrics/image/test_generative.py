@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import polynomial_kernel
 
 from tests.metrics.adapters import bootstrapped
 from tests.metrics.helpers import assert_same, fed, flat, on, reported, take
-from tests.metrics.vision_table import frechet, inception_score, squared_mmd
+from tests.metrics.vision_table import cmmd, frechet, inception_score, squared_mmd
 from xutils import metrics as M
 from xutils.metrics.image import _mmd
 
@@ -27,6 +27,14 @@ def frechet_of_samples(pred, target):
     first, second = [(own - own.mean(0)) / np.sqrt(len(own) - 1) for own in sides]
     shapes = np.sum(first**2) + np.sum(second**2) - 2 * linalg.svdvals(first @ second.T).sum()
     return np.sum((sides[0].mean(0) - sides[1].mean(0)) ** 2) + shapes
+
+
+def peak_of_compute(evaluator):
+    tracemalloc.start()
+    evaluator.compute()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak
 
 
 def in_turn(lib, inputs, size):
@@ -90,12 +98,31 @@ def test_a_wide_state_takes_a_batch_in_little_memory():
 
 
 def test_the_moments_of_many_samples_take_little_memory():
-    evaluator = fed(M.KernelDistance(64), features(20_000, 4096, 64))
-    tracemalloc.start()
-    evaluator.compute()
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert peak < 80e6
+    assert peak_of_compute(fed(M.KernelDistance(64), features(20_000, 4096, 64))) < 80e6
+
+
+def test_cmmd_takes_little_memory():
+    evaluator = fed(M.KernelDistance(16, kernel="cmmd"), features(4000, 4000, 16))
+    assert peak_of_compute(evaluator) < 4000**2
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("size", [4, 768])
+def test_cmmd_is_biased_and_of_unit_vectors(backend, monkeypatch, size, dtype):
+    monkeypatch.setattr(_mmd, "_BLOCK_IN_CACHE", 16)
+    inputs = {side: dtype(30 * x) for side, x in features(40, 60, size, offset=1).items()}
+    found = reported(M.KernelDistance(size, kernel="cmmd"), *in_turn(backend, inputs, 20))[""]
+    assert_same(found, cmmd(*map(np.float64, inputs.values())), rtol=1e-9)
+
+
+def test_cmmd_of_known_cases():
+    def of(pred, target):
+        return reported(M.KernelDistance(2, kernel="cmmd"), {"pred": pred, "target": target})[""]
+
+    assert of([[5.0, 0.0]], [[0.0, 0.1]]) == pytest.approx(2000 * (1 - np.exp(-2 / 200)))
+    real = features(1, 30, 2)["target"]
+    assert 0 <= of(real[::-1], real) < 1e-12
+    assert np.isnan(of([[0.0, 0.0], [1.0, 0.0]], real))  # a vector of zeros has no direction
 
 
 @pytest.mark.parametrize("metric", [M.FrechetDistance(3), M.KernelDistance(3)], ids=type)
@@ -167,6 +194,7 @@ def test_the_inception_score_of_sure_logits_and_of_probabilities():
         (lambda: reported(M.FrechetDistance(4), {"pred": np.ones((2, 3, 8, 8))}), "your network"),
         (lambda: reported(M.KernelDistance(4), {"target": np.ones(4)}), r"\(samples, 4\)"),
         (lambda: reported(M.KernelDistance(4), {"mask": np.ones(4)}), "needs features"),
+        (lambda: M.KernelDistance(4, kernel="gaussian"), "one of 'kid', 'cmmd'"),
         (lambda: M.FrechetDistance(10**5), "at most 16,384"),
         (lambda: M.Bootstrap(M.FrechetDistance(4)), "a whole matrix"),
     ],

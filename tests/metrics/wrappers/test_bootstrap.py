@@ -40,7 +40,7 @@ def of(metric, *inputs, resamples=200, method="auto", **named):
 def has_a_bootstrap(metric):
     inner = getattr(metric, "metric", metric)
     is_exact_curve = isinstance(inner, M.PrecisionRecallCurve | M.ROCCurve) and not inner.bins
-    is_invalid = isinstance(inner, M.Min | M.Max | M.FrechetDistance | M.DunnIndex)
+    is_invalid = isinstance(inner, M.Min | M.Max | M.FrechetDistance | M.PRDC | M.DunnIndex)
     return not (is_exact_curve or is_invalid or isinstance(metric, M.PerSample | M.Bootstrap))
 
 

@@ -13,7 +13,7 @@ PAIRED_METRICS = (
     *("mae", "mse", "rmse", "mape", "smape", "weighted_mape", "msle", "log_cosh"),
     *("minkowski_distance", "tweedie_deviance", "r2", "explained_variance", "normalized_rmse"),
     *("pearson", "spearman", "kendall", "concordance", "cosine_similarity"),
-    *("crps", "kl_divergence", "js_divergence", "frechet_distance", "kernel_distance"),
+    *("crps", "kl_divergence", "js_divergence", "frechet_distance", "kernel_distance", "prdc"),
 )
 _VECTOR_METRICS = ("cosine_similarity", "kl_divergence", "js_divergence", "fleiss_kappa")
 

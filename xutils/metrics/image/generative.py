@@ -1,15 +1,27 @@
 """Metrics of generated samples, computed from the features or logits of the user's network."""
 
 import math
+import os
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, cast
 
-from xutils._engine import READ_AS, Ambiguity, Batch, Covariance, Gaussian, Metric, built_in
-from xutils._util import InputError, check_integer
-from xutils.backend import Array, Kernels
+from xutils._engine import (
+    READ_AS,
+    Ambiguity,
+    Batch,
+    Collected,
+    Covariance,
+    Gaussian,
+    InputSpec,
+    Metric,
+    built_in,
+    plan_of,
+)
+from xutils._util import InputError, PathLike, check_choice, check_integer
+from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
-from xutils.metrics._common.bounds import AT_LEAST_ONE, NOT_NEGATIVE
+from xutils.metrics._common.bounds import AT_LEAST_ONE, FRACTION, NOT_NEGATIVE, ResultBounds
 from xutils.metrics._common.entropies import entropy
 from xutils.metrics._common.float_range import check_moments, limits_of_moments
 from xutils.metrics._common.logits import (
@@ -18,23 +30,24 @@ from xutils.metrics._common.logits import (
     logits_ambiguity,
     vote_on_logits,
 )
-from xutils.metrics.image._mmd import squared_discrepancy
+from xutils.metrics.image._frechet import squared_frechet_distance
+from xutils.metrics.image._mmd import cmmd, kid
+from xutils.metrics.image._neighbors import SCORES, neighbor_scores
+from xutils.metrics.image._statistics_file import Statistics, write_statistics
 
 _SIDES = ("pred", "target")
 _MAX_FEATURES = 2**14  # each covariance matrix then takes 2 GiB
 
 
 @dataclass(frozen=True)
-class _FeatureDistance(Metric):
-    """The abstract base of a distance between the features of generated and of real samples.
+class _FeatureMetric(Metric):
+    """The abstract base of the metrics that compare the features of generated and real samples.
 
     Args:
         num_features: The length of each sample's feature vector.
     """
 
     num_features: int
-
-    higher_is_better = False
 
     def check_options(self) -> None:
         check_integer("num_features", self.num_features)
@@ -60,7 +73,7 @@ def _vectors(batch: Batch, name: str, array: Array, option: str, size: int) -> A
 
 
 @built_in("frechet_distance")
-class FrechetDistance(_FeatureDistance):
+class FrechetDistance(_FeatureMetric):
     """The squared Fréchet distance between Gaussians fitted to two sets of features, as in FID.
 
     `|m1 - m2|^2 + tr(C1 + C2 - 2 sqrt(C1 C2))`, for the sets' means `m` and sample covariances `C`.
@@ -71,6 +84,10 @@ class FrechetDistance(_FeatureDistance):
     Reference: Heusel et al., "GANs Trained by a Two Time-Scale Update Rule Converge to a Local Nash
     Equilibrium", 2017.
 
+    Args:
+        reference: The statistics of the real samples, in place of `target`: an `.npz` file of `mu`
+            and `sigma`, as pytorch-fid or `save_statistics` writes it, or a dict of the two.
+
     >>> import xutils as xu
     >>> from xutils import metrics as M
     >>> evaluator = xu.Evaluator({"fid": M.FrechetDistance(num_features=1)})
@@ -80,6 +97,9 @@ class FrechetDistance(_FeatureDistance):
     10.0
     """
 
+    reference: PathLike | Mapping[str, Any] | Statistics | None = None
+
+    higher_is_better = False
     result_bounds = NOT_NEGATIVE
 
     def check_options(self) -> None:
@@ -89,68 +109,111 @@ class FrechetDistance(_FeatureDistance):
                 f"keeps a matrix of num_features squared, and takes at most {_MAX_FEATURES:,}, "
                 f"got {self.num_features:,}: pool the features, or use KernelDistance"
             )
+        if self.reference is not None:
+            object.__setattr__(self, "reference", _statistics(self.reference, self.num_features))
 
     def fields(self) -> Mapping[str, kinds.Kind]:
-        return dict.fromkeys(_SIDES, Covariance(variables=self.num_features))
+        sides = _SIDES if self.reference is None else ("pred",)
+        return {self._field(side): Covariance(variables=self.num_features) for side in sides}
+
+    def _field(self, side: str) -> str:
+        """Name a side's field after the reference, so that the state fits no other reference."""
+        if self.reference is None:
+            return side
+        return f"{side}_against_{cast(Statistics, self.reference).digest}"
 
     def measure(self, batch: Batch, pred: Array = None, target: Array = None) -> Mapping[str, Any]:
+        if self.reference is not None and target is not None:
+            raise InputError(
+                "got target, but reference= stands for the real samples: leave out one of them. "
+                "If target is for other metrics, write .on(target=None)"
+            )
+        if self.reference is not None and pred is None and "target" in dict(self._sources):
+            return {}  # the batch holds only the target of other metrics
         sides = super().measure(batch, pred, target)
         for features in sides.values():
             check_moments(batch, "features", features)
-        return sides
+        return {self._field(side): features for side, features in sides.items()}
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         return limits_of_moments("features")
 
     def result(self, ops: Kernels, totals: Mapping[str, Gaussian]) -> Array:
-        xp, pred, target = ops.xp, totals["pred"], totals["target"]
-        gap = (pred.mean - target.mean) + (pred.mean_rest - target.mean_rest)
-        scatters = xp.stack([pred.scatter, target.scatter])
-        dof = xp.stack([pred.weight, target.weight])[:, None, None] - 1
-        is_defined = xp.all(xp.isfinite(scatters)) & xp.all(dof > 0)
-        covariances = xp.where(is_defined, scatters / dof, 0.0)  # NaN can crash LAPACK
-        ranks = xp.stack([pred.rows, target.rows]) - 1
-        bures = ops.in_float64(_squared_bures_distance, (covariances, ranks))
-        return xp.where(is_defined, xp.sum(gap * gap) + bures, xp.nan)
+        pred, reference = totals[self._field("pred")], cast(Statistics | None, self.reference)
+        target = totals["target"] if reference is None else reference.as_gaussian(ops, pred.mean)
+        return squared_frechet_distance(ops, pred, target)
+
+    def save_statistics(
+        self, state: Mapping[str, Array], path: PathLike, side: str = "target"
+    ) -> None:
+        """Write one side's `mu` and `sigma` in float64, for `reference=` or for pytorch-fid.
+
+        Args:
+            state: What `update`, `merge` or `sync` gave.
+            path: The file to write, which ends in `.npz`.
+            side: "target" for the real samples, or "pred" for the generated ones.
+        """
+        check_choice("side", side, _SIDES if self.reference is None else ("pred",))
+        if not isinstance(state, Mapping) or "bad_weights" not in state:
+            raise InputError(
+                "save_statistics takes this metric's own state: write state = metric.init(), and "
+                "then state = metric.update(state, target=features) for each batch"
+            )
+        plan = plan_of(self)
+        _, totals = plan.validated_totals(plan.fields_on(host(), dict(state), None))
+        total = totals[self._field(side)]
+        if total.rows < 2 or total.weight <= 1:
+            raise InputError(
+                f"{side} has {total.rows:.0f} samples of weight {total.weight:g}, but a covariance "
+                f"needs two: update with {side}=features, or choose the other side with side="
+            )
+        write_statistics(path, total)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle the reference's arrays, so that the pickle needs no file and no private class."""
+        state = super().__getstate__()
+        if isinstance(self.reference, Statistics):
+            state["reference"] = {"mu": self.reference.mu, "sigma": self.reference.sigma}
+        return state
 
 
-def _squared_bures_distance(ops: Kernels, covariances: Array, ranks: Array) -> Array:
-    """tr(A) + tr(B) - 2 tr(sqrt(A B)), for two `covariances` whose ranks are at most `ranks`.
-
-    With A = F F' and B = G G', the last trace is the sum of the singular values of F' G. Unlike
-    the square root of A B, that sum is well conditioned even for singular matrices.
-    """
-    xp, factors = ops.xp, []
-    if ranks.ndim > 1:  # loop, because batched LAPACK calls can hang in XLA
-        pairs = zip(xp.unstack(covariances), xp.unstack(ranks), strict=True)
-        return xp.stack([_squared_bures_distance(ops, *pair) for pair in pairs])
-    for side in (0, 1):
-        values, vectors = xp.linalg.eigh(covariances[side, ...])
-        # Eigenvalues beyond the rank are rounding errors, which the square root would magnify.
-        from_top = xp.astype(values.shape[0] - ops.arange(values.shape[0], values), values.dtype)
-        values = xp.where((from_top <= ranks[side]) & (values > 0), values, 0.0)
-        factors.append(vectors * xp.sqrt(values)[None, :])
-    first, second = factors
-    shared = xp.sum(xp.linalg.svdvals(ops.weighted_sums(xp.matrix_transpose(first), second)))
-    return xp.clip(xp.sum(first * first) + xp.sum(second * second) - 2 * shared, min=0.0)
+def _statistics(reference: object, num_features: int) -> Statistics:
+    if isinstance(reference, (str, os.PathLike)):
+        reference = Statistics.read(reference)
+    elif isinstance(reference, Mapping):
+        reference = Statistics(reference, "reference")
+    if not isinstance(reference, Statistics):
+        raise InputError(
+            "reference must be the path of an .npz file, or a dict of mu and sigma, got "
+            f"{type(reference).__name__}"
+        )
+    if reference.width != num_features:
+        raise InputError(
+            f"reference has statistics of {reference.width} features, but num_features="
+            f"{num_features}: use statistics from the same network and layer"
+        )
+    return reference
 
 
 @built_in("kernel_distance")
-class KernelDistance(_FeatureDistance):
-    """The unbiased squared maximum mean discrepancy of two sets of features, as in KID.
+class KernelDistance(_FeatureMetric):
+    """The squared maximum mean discrepancy of two sets of features, as in KID or CMMD.
 
-    `mean(k(x, x')) + mean(k(y, y')) - 2 mean(k(x, y))`, where `x` is from `pred`, `y` is from
-    `target`, and `k(x, y) = (dot(x, y) / num_features + 1)^3`. The first two means are over all
-    pairs of different samples, and the third is over all pairs. This gives the value that the usual
-    mean over random subsets estimates.
+    `mean(k(x, x')) + mean(k(y, y')) - 2 mean(k(x, y))`, where `x` is from `pred`, and `y` is from
+    `target`.
 
     `pred` holds the features of generated samples, and `target` the features of real samples. An
     update may pass either or both.
 
-    Reference: Bińkowski et al., "Demystifying MMD GANs", 2018.
+    Reference: Bińkowski et al., "Demystifying MMD GANs", 2018. Jayasumana et al., "Rethinking FID:
+    Towards a Better Evaluation Metric for Image Generation", 2024.
 
     Args:
         capacity: The size of a fixed buffer for each set, in samples. By default the state grows.
+        kernel: "kid" is `(dot(x, y) / num_features + 1)^3`, with the first two means over pairs of
+            different samples. That is the unbiased value which the usual mean over random subsets
+            estimates. "cmmd" is `1000 exp(-|x - y|^2 / 200)` of features scaled to length 1, with
+            all means over all pairs. That is the biased value which CMMD's released code gives.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M
@@ -162,6 +225,17 @@ class KernelDistance(_FeatureDistance):
 
     _: KW_ONLY
     capacity: int | None = None
+    kernel: str = "kid"
+
+    higher_is_better = False
+
+    @property
+    def result_bounds(self) -> ResultBounds:
+        return NOT_NEGATIVE if self.kernel == "cmmd" else super().result_bounds
+
+    def check_options(self) -> None:
+        super().check_options()
+        check_choice("kernel", self.kernel, ("kid", "cmmd"))
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         return dict.fromkeys(_SIDES, kinds.Samples((self.num_features,), capacity=self.capacity))
@@ -170,7 +244,80 @@ class KernelDistance(_FeatureDistance):
         return {name: {"value": x} for name, x in super().measure(batch, pred, target).items()}
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
-        return squared_discrepancy(ops, totals["pred"], totals["target"])
+        return (cmmd if self.kernel == "cmmd" else kid)(ops, totals["pred"], totals["target"])
+
+
+class _Neighbors(Collected):
+    """Samples among which nearest neighbours are sought."""
+
+    can_be_resampled = False
+    why_not_resampled = (
+        "a sample that is drawn twice would be its own nearest neighbour. Leave out Bootstrap, and "
+        "score several sets of generated samples"
+    )
+
+    def _join(self, ops: Kernels, chunks: list[Array]) -> Array:
+        return ops.xp.concat(chunks)  # in row-major order, since blocks of rows are read
+
+
+@built_in("prdc")
+class PRDC(_FeatureMetric):
+    """The `precision`, `recall`, `density` and `coverage` of generated samples' features.
+
+    Each sample has an open ball that reaches to its `k`-th nearest neighbour in its own set.
+    `precision = mean(a generated sample is in a real ball)`, and `recall` is the reverse. `density`
+    is the mean number of real balls that hold a generated sample, divided by `k`. `coverage` is the
+    share of real balls that hold a generated sample.
+
+    `pred` holds the features of generated samples, and `target` the features of real samples. An
+    update may pass either or both. The results are NaN unless each set has more than `k` samples.
+
+    Reference: Kynkäänniemi et al., "Improved Precision and Recall Metric for Assessing Generative
+    Models", 2019. Naeem et al., "Reliable Fidelity and Diversity Metrics for Generative Models",
+    2020.
+
+    Args:
+        k: Which neighbour sets a ball's radius. Kynkäänniemi et al. use 3, and Naeem et al. use 5.
+        capacity: The size of a fixed buffer for each set, in samples. By default the state grows.
+
+    >>> import xutils as xu
+    >>> from xutils import metrics as M
+    >>> evaluator = xu.Evaluator({"k1": M.PRDC(num_features=1, k=1)})
+    >>> evaluator.update(target=[[0.0], [2.0], [10.0], [12.0]])
+    >>> evaluator.update(pred=[[0.5], [1.5]])  # realistic, but only of one of the two modes
+    >>> evaluator.compute()
+    {'k1/precision': 1.0, 'k1/recall': 0.5, 'k1/density': 2.0, 'k1/coverage': 0.5}
+    """
+
+    k: int
+    _: KW_ONLY
+    capacity: int | None = None
+
+    higher_is_better = True
+
+    @property
+    def result_bounds(self) -> ResultBounds:
+        return {**dict.fromkeys(SCORES, FRACTION), "density": NOT_NEGATIVE}
+
+    def check_options(self) -> None:
+        super().check_options()
+        check_integer("k", self.k)
+
+    def fields(self) -> Mapping[str, kinds.Kind]:
+        return dict.fromkeys(_SIDES, _Neighbors((self.num_features,), capacity=self.capacity))
+
+    def measure(self, batch: Batch, pred: Array = None, target: Array = None) -> Mapping[str, Any]:
+        return {name: {"value": x} for name, x in super().measure(batch, pred, target).items()}
+
+    def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Mapping[str, Array]:
+        return neighbor_scores(ops, totals["pred"], totals["target"], self.k)
+
+    def _input_spec(self) -> InputSpec:
+        message = (
+            "counts nearest neighbours, for which weights have no meaning: leave samples out with "
+            "mask=. If the weights are for other metrics, write .on(weights=None)"
+        )
+        return replace(super()._input_spec(), refused={"weights": message})
 
 
 @built_in("inception_score")
