@@ -13,11 +13,12 @@ from xutils.backend import Array, Function, Kernels, Parts, best_matching, rows_
 from xutils_jax import barrier, cpu, gradients
 from xutils_jax.arrays import JaxArrays
 from xutils_jax.compiler import COMPILER
+from xutils_jax.networks import JaxNetworks
 
 _FEW_BINS, _LANES = 16, 128
 
 
-class JaxKernels(JaxArrays, Kernels):
+class JaxKernels(JaxArrays, JaxNetworks, Kernels):
     compiler = COMPILER
 
     def fuse(self, function: Function, options: int = 0) -> Function:

@@ -10,12 +10,13 @@ import xxhash
 from xutils.backend import Array, Kernels, Parts, rows_in_cache
 from xutils_numpy.arrays import NumpyArrays
 from xutils_numpy.filtering import by_banded_products
+from xutils_numpy.networks import NumpyNetworks
 from xutils_numpy.threads import map_in_threads
 
 _SMALL = 2**10
 
 
-class NumpyKernels(NumpyArrays, Kernels):
+class NumpyKernels(NumpyArrays, NumpyNetworks, Kernels):
     _sort_cache: dict[Hashable, Any] | None = None
 
     def segment_sum(self, values: Array, index: Array, size: int) -> Array:

@@ -14,6 +14,7 @@ from xutils.backend import Array, Kernels, Parts, rows_in_cache
 from xutils_torch import cpu, filtering, gradients, histograms, matching, namespace, norms
 from xutils_torch.arrays import TorchArrays, has_gradient, is_plain
 from xutils_torch.compiler import COMPILER
+from xutils_torch.networks import TorchNetworks
 
 _SCORES_ON_DEVICE = 2**26  # at once: 256 MiB for each float32 temporary
 _FEW_ON_DEVICE = 2**22  # values, for which a launch costs about as much as a pass
@@ -36,7 +37,7 @@ class _Bits(torch.autograd.Function):
         return _Bits.apply(floats), axes[0]  # type: ignore[no-untyped-call]
 
 
-class TorchKernels(TorchArrays, Kernels):
+class TorchKernels(TorchArrays, TorchNetworks, Kernels):
     compiler = COMPILER
 
     def materialize(self, array: Array) -> Array:

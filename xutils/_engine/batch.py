@@ -70,6 +70,7 @@ class Batch:
         self.rows: int | None = None  # this and `updates` are as in `Extent`
         self.updates = 1
         self.derived: Any = None  # what `InputSpec.derive` gave
+        self.parameters: Any = None  # what `InputSpec.parameters` gave, if the step was passed it
         self.fingerprint: Array = None  # identifies each row in place of `target`, for `compare`
         self.can_wait = True  # cleared if joining batches would change more than shapes show
 

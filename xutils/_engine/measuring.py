@@ -51,10 +51,13 @@ def measure(
             masks.append(value)
         else:
             inputs[route.name] = value
+    parameters = routed.get(plan.parameters_key)
+    origins += [(x, f"{plan.parameters_key} {i}") for i, x in enumerate(parameters or ())]
     memo = Memo(results, origins) if results is not None and shares else None
     batch = Batch(ops, masks, inputs.pop("weights", None), extent.length, memo)
     batch.strings, batch.like, batch.derived = strings, like, routed.get(plan.derived_key)
     batch.rows, batch.updates = extent.rows, extent.updates
+    batch.parameters = parameters
     values = plan.metric.measure(batch, **inputs)
     if plan.on_host:
         values = tree_map(_list_as_array, values, is_leaf=lambda x: isinstance(x, list))

@@ -66,6 +66,7 @@ class Plan:
         self.derived_key = (
             f"derived {id(inputs.derive)} {[r.key for r in self.routes]}" if inputs.derive else ""
         )
+        self.parameters_key = f"parameters {inputs.parameters_name}" if inputs.parameters else ""
         self.keys = [
             *[route.key for route in self.routes],
             *self.string_keys.values(),

@@ -44,6 +44,11 @@ class InputSpec:
     derive: Callable[[Kernels, Inputs, bool], Any] | None = None
     """Runs a user's function with the routes, to give `batch.derived`. It is told whether other
     metrics share its inputs."""
+    parameters: Callable[[Kernels, Array], Any] | None = None
+    """Gives the fixed weights of the metric's network, on the device of an array. A compiled step
+    takes them as arguments, and hands them on as `batch.parameters`."""
+    parameters_name: str = ""
+    """Is equal for the metrics whose `parameters` are the same."""
     complete: Callable[[Any, Inputs, Mapping[str, Source]], Inputs] | None = None
     """In `evaluate`, checks and completes a step's outputs, given the batch and `sources`."""
     targets_may_differ: bool = False

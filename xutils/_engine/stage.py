@@ -53,14 +53,24 @@ class Stage:
         inputs: Inputs,
         blank: ByMetric | None = None,
         is_routed: bool = False,
+        parameters: Inputs | None = None,
     ) -> StepOutput:
         """Add a batch to `state`, and to `blank`, a state of no samples, if that is given.
 
         `inputs` are the arguments of `update`, or with `is_routed`, the output of `route`.
+        `parameters` are from the method of that name. Without them, each metric finds its own.
         """
 
         run = partial(self._step, ops, extent, is_routed)
-        return ops.compiler.on_mesh(run, state, inputs, blank)
+        return ops.compiler.on_mesh(run, state, inputs, blank, parameters)
+
+    def parameters(self, ops: Kernels, like: Array) -> Inputs:
+        """Get the weights of the metrics' networks, on the device of `like`."""
+        return {
+            plan.parameters_key: with_error_context(plan.metric, name, load, ops, like)
+            for name, plan in self.plans.items()
+            if (load := plan.inputs.parameters)
+        }
 
     def route(self, ops: Kernels, given: Inputs, like: Array) -> Inputs:
         """Find and convert each input that the metrics read, once, and key it by its route."""
@@ -90,14 +100,14 @@ class Stage:
             routed[plan.derived_key] = values if is_alone else tree_map(ops.copy, values)
         return routed
 
-    def _step(
-        self, ops: Kernels, extent: Extent, is_routed: bool, state: Any, inputs: Inputs, blank: Any
-    ) -> StepOutput:
+    def _step(self, ops: Kernels, extent: Extent, is_routed: bool, *arguments: Any) -> StepOutput:
+        state, inputs, blank, parameters = arguments
         routed = (
             inputs
             if is_routed
             else self.route(ops, inputs, state[next(iter(state))]["bad_weights"])
         )
+        routed = {**routed, **parameters} if parameters else routed
         results: dict[Hashable, Any] | None = {} if self._shares else None
         deltas = {
             name: with_error_context(

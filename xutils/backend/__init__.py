@@ -41,6 +41,7 @@ from xutils.backend.lookup import (
 )
 from xutils.backend.models import ModelAdapter, Parameter, SplitModel, named_arrays
 from xutils.backend.modes import Undo, shared_mode_switch
+from xutils.backend.networks import PIXELS_ON_DEVICE, PIXELS_ON_HOST, Loader, Networks
 from xutils.backend.random import Random
 from xutils.backend.running import Call, OnHost, Runner, Tap
 from xutils.backend.settings import (

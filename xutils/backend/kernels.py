@@ -10,14 +10,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xutils._util import require, tree_map
-from xutils.backend.arrays import Array, Arrays, with_ndim
+from xutils.backend.arrays import Array, with_ndim
 from xutils.backend.compiler import Compiler, EagerCompiler, Function
+from xutils.backend.networks import Networks
 
 Parts: TypeAlias = tuple[Array, ...]
 _FEW_SCORES = 32  # up to this many scores, comparing all pairs is faster than sorting
 
 
-class Kernels(Arrays):
+class Kernels(Networks):
     """The `ops` of a formula: one library's conversions, primitives and `compiler`."""
 
     compiler: Compiler = EagerCompiler()

@@ -77,6 +77,8 @@ def _capacity(plan: Plan, specs: Inputs, extent: Extent, ops: Kernels, like: Arr
     # A user's `measure` never waits, since it may read anything, and raise for any value.
     if not plan.inputs.is_built_in or min(sizes) == 0 or max(sizes) > ops.most_to_buffer:
         return 0
+    if plan.inputs.parameters:  # a network is never cheap, even in the trial
+        return 0
     layout = Layout.of(specs, extent)[0]
     key = repr(plan.metric), layout, ops.keeps_float64(like)  # text keeps no user's function alive
     if (values := _TRIALS.get(key)) is None:

@@ -153,7 +153,12 @@ class Executors:
         executor = self._eager(layout, self.place, later, front)
         key = None if front_key is None else (self._metrics, self._ops.xp, front_key, layout, later)
         step = self._compiler.compile_step(executor.run, key, self._runs_user_code)
-        return executor._replace(run=step)
+        return executor._replace(run=self._with_parameters(step))
+
+    def _with_parameters(self, step: Any) -> Any:
+        """Pass the metrics' networks as an argument, since a compiler would freeze them in."""
+        parameters = self.stage.parameters(*self.place)
+        return (lambda *call: step(*call, parameters)) if parameters else step
 
     def _trace(
         self, source: Source, rows: int | None, arrays: list[Array], structure: Any, may_wait: bool
@@ -185,6 +190,7 @@ class Executors:
         pipeline = self._metrics.pipeline
         run = partial(_run_whole, self.stage, self._ops, pipeline, source.function, rows)
         step = self._compiler.compile_step(run, (self._metrics, key), True)
+        step = self._with_parameters(step)
         return Executor(partial(step, source.weights), self.place, tuple(self.stage.plans))
 
 
@@ -194,19 +200,19 @@ def validated(pipeline: Pipeline, arguments: Inputs, rows: int | None) -> tuple[
 
 
 # The steps. A compiler caches them, so they hold no arrays and no `Executors`. `call` is what
-# `Executor.run` is given.
+# `Executor.run` is given, and then the metrics' parameters if the step is compiled and has any.
 
 
 def _run(
     stage: Stage, ops: Kernels, front: Any, layout: Layout, buffered: tuple[int, ...], *call: Any
 ) -> Any:
-    (fields, blank, arrays), carried, output = call, None, None
+    (fields, blank, arrays, *parameters), carried, output = call, None, None
     if front is not None:
         arrays, carried = front(arrays)
     if fields:
         like = next(iter(fields.values()))["bad_weights"]
         routed = filled(layout.places, [ops.detach(ops.asarray(array, like)) for array in arrays])
-        output = stage.step(ops, layout.extent, fields, routed, blank, is_routed=True)
+        output = stage.step(ops, layout.extent, fields, routed, blank, True, *parameters)
     return output, ops.to_buffer(arrays, buffered), carried
 
 
@@ -219,7 +225,7 @@ def _run_joined(stage: Stage, ops: Kernels, layout: Layout, count: int, *call: A
 def _run_whole(
     stage: Stage, ops: Kernels, pipeline: Pipeline, source: Any, rows: int | None, *call: Any
 ) -> Any:
-    weights, fields, blank, tree = call
+    weights, fields, blank, tree, *parameters = call
     arguments, carried = source(weights, tree)
     given, extent = validated(pipeline, arguments, rows)
-    return stage.step(ops, extent, fields, given, blank), [], carried
+    return stage.step(ops, extent, fields, given, blank, False, *parameters), [], carried

@@ -96,17 +96,23 @@ from xutils.metrics.clustering import (
 )
 from xutils.metrics.detection import BoxAP, MaskAP, box_iou, convert_boxes
 from xutils.metrics.image import (
+    DISTS,
+    LPIPS,
     MSSSIM,
     PRDC,
     PSNR,
     SSIM,
+    BackboneFile,
     FrechetDistance,
     InceptionScore,
     KernelDistance,
     SurfaceDistance,
     benchmark_options,
+    dists,
+    lpips,
     luma,
     ms_ssim,
+    perceptual_weights,
     psnr,
     ssim,
 )
@@ -164,8 +170,10 @@ __all__ = [
     "BLEU",
     "CER",
     "CRPS",
+    "DISTS",
     "EER",
     "F1",
+    "LPIPS",
     "MAE",
     "MAP",
     "MAPE",
@@ -300,11 +308,14 @@ __all__ = [
     "cosine_similarity",
     "create",
     "cross_entropy",
+    "dists",
     "kinds",
+    "lpips",
     "luma",
     "mean_of",
     "mean_of_each",
     "ms_ssim",
+    "perceptual_weights",
     "permutation_invariant",
     "psnr",
     "register",
@@ -320,4 +331,4 @@ __all__ = [
     "stoi",
 ]
 
-publish(__name__, MeanOf, MeanOfEach)
+publish(__name__, BackboneFile, MeanOf, MeanOfEach)

@@ -5,6 +5,7 @@ from xutils.serialization.checkpoint import Checkpointer
 from xutils.serialization.comparison import LayerComparison, compare_layers
 from xutils.serialization.contents import contents_of as contents_of  # only the CLI uses it
 from xutils.serialization.format import CheckpointError
+from xutils.serialization.location import locate as locate  # for the perceptual metrics
 from xutils.serialization.tree import (
     capture_init,
     copy_state,
@@ -17,6 +18,7 @@ from xutils.serialization.tree import (
     swap_state,
 )
 from xutils.serialization.weights import LoadedWeights, load_weights, save_weights
+from xutils.serialization.weights import tensors_at as tensors_at  # for the perceptual metrics
 
 __all__ = [
     "CheckpointError",

@@ -63,6 +63,9 @@ class Score(NamedTuple):
     """The shortest side that it can score. For a score that takes regions, this is its window."""
     cure: Callable[[int], str] | None = None
     """Gives the options that would fit a side that is too short, or "" if none would."""
+    prepares_in_blocks: bool = False
+    """Whether the formula takes the images as they came, to `prepare` a few of them at a time. The
+    arguments of `PixelOptions` then precede its settings."""
 
 
 def score_images(
@@ -102,15 +105,20 @@ def _scored(
     extents, has_bad_size, region_size, has_bad_region = None, None, None, None
     if sizes is not None:
         extents, has_bad_size = pixels.extents_of(ops, sizes, pred, target, score.smallest)
-    (x, y), axis, span = pixels.prepare(ops, pred, target, score.has_windows, extents)
-    dims = pixels.spatial_dims
-    _check_sides(score, sides_of(x, axis, dims))
+    dims, settings = pixels.spatial_dims, score.settings
+    if score.prepares_in_blocks:
+        (x, y), axis, span = pixels.validated(ops, pred, target, score.has_windows)
+        sides, settings = sides_of(pixels.cropped(x, axis), axis, dims), (options, *settings)
+    else:
+        (x, y), axis, span = pixels.prepare(ops, pred, target, score.has_windows, extents)
+        sides = sides_of(x, axis, dims)
+    _check_sides(score, sides)
     if region is not None:
         region = pixels.region_of(ops, region, pred, target)
         region = _window_centres(ops, region, extents, score.smallest // 2, axis, dims)
         region_size, has_bad_region = _region_size(ops, region, dims + (axis is not None))
     images = Images(x, y, axis, span, dims, extents, region, region_size)
-    values = score.formula(ops, images, *score.settings)
+    values = score.formula(ops, images, *settings)
     for is_bad in (has_bad_size, has_bad_region):
         values = values if is_bad is None else ops.xp.where(is_bad, math.nan, values)
     return values, extents, has_bad_size, has_bad_region

@@ -133,6 +133,18 @@ class PixelOptions:
                 "pass data_range=(-1, 1) for images in [-1, 1], or data_range=(0, 2)"
             )
 
+    def validated(
+        self, ops: Kernels, pred: Array, target: Array, has_windows: bool
+    ) -> tuple[list[Array], int | None, float]:
+        """As `prepare`, but only give the images one shape, which copies nothing."""
+        pred, target = self.paired(ops, pred, target)
+        axis, data_range = self.axis_of(pred), self.range_of(ops, pred, target)
+        if self.channel_axis == "auto":
+            self._refuse_other_layouts(tuple(pred.shape), has_windows)
+        if self.needs_black(has_windows):
+            self.refuse_span_of_two()
+        return [pred, target], axis, data_range
+
     def prepare(
         self,
         ops: Kernels,
@@ -142,17 +154,14 @@ class PixelOptions:
         extents: Array = None,
     ) -> tuple[list[Array], int | None, float]:
         """Preprocess two arrays. Returns the images, the negative channel axis, and the span."""
-        pred, target = self.paired(ops, pred, target)
-        xp, axis, data_range = ops.xp, self.axis_of(pred), self.range_of(ops, pred, target)
-        if self.channel_axis == "auto":
-            self._refuse_other_layouts(tuple(pred.shape), has_windows)
+        (pred, target), axis, data_range = self.validated(ops, pred, target, has_windows)
+        xp = ops.xp
         pred, target = self.cropped(pred, axis), self.cropped(target, axis)
         if is_ordinary := self.is_ordinary:
             images = [ops.floating(pred), ops.floating(target)]
         else:
             images = [as_float(ops, pred), as_float(ops, target)]
         if self.needs_black(has_windows):
-            self.refuse_span_of_two()
             images = [image - self.low for image in images] if self.low else images
         images = [zero_padding(ops, image, extents, axis == -1) for image in images]
         if not is_ordinary:  # rescale, or squares would overflow or underflow float32
