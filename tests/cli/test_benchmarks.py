@@ -7,6 +7,7 @@ import pytest
 from skimage.color import rgb2ycbcr
 
 from tests.cli.command import noisy_pair, printed, refusal, run, save_pair, scikit_image, scores
+from xutils import metrics as M
 
 BOTH = ("pred", "target", "-m", "psnr", "-m", "ssim")
 SET5 = ("--benchmark", "set5", "--scale", "4")
@@ -58,6 +59,19 @@ def test_a_metric_gets_only_the_options_that_it_has():
         "psnr: unrounded luma, border of 2 cropped"
     ]
     assert notes(*BOTH) == []
+
+
+@pytest.mark.parametrize("is_grey", [False, True])
+def test_beside_scores_of_luma_the_networks_get_the_cropped_colours(is_grey):
+    pred, target = PAIR[0], np.dstack([PAIR[1][..., 0]] * 3) if is_grey else PAIR[1]
+    save_pair("a.png", [pred, target[..., 0] if is_grey else target])
+    pred, target = pred[4:-4, 4:-4], target[4:-4, 4:-4]
+    expected = scikit_image(luma(pred), luma(target), 255)
+    expected["lpips"] = float(M.lpips(pred, target, "vgg", channel_axis=-1))
+    expected["dists"] = float(M.dists(pred, target, channel_axis=-1))
+    arguments = (*BOTH, "-m", "lpips(vgg)", "-m", "dists", *SET5)
+    assert scores(*arguments) == pytest.approx(expected, rel=1e-5)
+    assert notes(*arguments)[-1] == "lpips, dists: all channels, border of 4 cropped"
 
 
 def test_an_option_may_be_repeated_only_with_the_same_value():

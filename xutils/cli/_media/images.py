@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils._engine import Metric
+from xutils._engine import Metric, parse_metric_name
 from xutils.cli._media.folders import FolderJob, Signal
 from xutils.cli._media.image_files import configure_decoders, read_image
 from xutils.cli._media.image_flags import ImageFlags
@@ -17,11 +17,12 @@ from xutils.metrics import luma
 # Bounds on float pixels, in multiples of a scalar data_range. They leave room for noise, and for
 # pixels in [-1, 1] with data_range=2.
 _MIN_PIXEL, _MAX_PIXEL = -0.55, 2.0
+_OF_RGB = ("lpips", "dists")  # these read a grey image as three equal channels
 
 
 class ImageJob(FolderJob):
     medium = "images"
-    metric_names = ("psnr", "ssim", "ms_ssim", "mae", "mse", "rmse")
+    metric_names = ("psnr", "ssim", "ms_ssim", *_OF_RGB, "mae", "mse", "rmse")
     fixed_options = ("channel_axis", "spatial_dims")
     takes_image_flags = True
     extensions = (
@@ -66,14 +67,15 @@ class ImageJob(FolderJob):
                 _check_range(path, target.values, name, metric.data_range)
 
     def target_for(self, pred: Signal, target: Signal, metrics: Mapping[str, Metric]) -> Signal:
-        """If every metric uses luma, expand a grey target to RGB to match a colour prediction.
+        """Expand a grey target to match a colour prediction, if every metric is of luma or RGB.
 
         The Y channel runs from 16 to 235, so the grey values must go through the same conversion as
         the prediction.
         """
         bands, height, width = target.values.shape
         is_grey_and_colour = bands == 1 and pred.values.shape == (3, height, width)
-        if not (is_grey_and_colour and all(getattr(m, "luma", False) for m in metrics.values())):
+        others = [m for n, m in metrics.items() if parse_metric_name(self.specs[n]) not in _OF_RGB]
+        if not (is_grey_and_colour and all(getattr(m, "luma", False) for m in others)):
             return target
         first: Any = next(iter(metrics.values()))
         if _depth_of(pred) == _depth_of(target):
