@@ -220,13 +220,18 @@ def other_torch(session, build):
     venv_params=CONDA_FORGE,
     default=False,
 )
-def boxes(session):
-    """Against torchmetrics' scores of boxes. They need torchvision, which PyPI builds for CUDA."""
+def torchvision(session):
+    """Against the peers that need torchvision, which PyPI builds for CUDA: boxes, LPIPS, DISTS."""
     session.conda_install(*CONDA_FORGE, "pytorch-cpu", "torchvision=*=cpu*")
-    install(session, "-e", ".[vision,examples]", "torchmetrics", *TEST_TOOLS)
-    session.run("python", "-c", "import torchvision")  # or the tests would be skipped
-    tests = ["tests/metrics/test_peers_torch.py", "-k", "OverUnion or MeanAverage"]
-    session.run("python", "-m", "pytest", "-q", *tests, *session.posargs)
+    install(session, "-e", ".[vision,examples]", "torchmetrics", "jax", *TEST_TOOLS)
+    install(session, "--no-deps", "lpips==0.1.4", "DISTS-pytorch==0.1")
+    if session.posargs[:1] == ["bench"]:
+        session.run("python", "-m", "benchmarks.perceptual")
+        return
+    session.run("python", "-c", "import tests.metrics.image.authors")  # or tests would be skipped
+    files = ["tests/metrics/test_peers_torch.py", "tests/metrics/image/test_authors_interop.py"]
+    chosen = ["-k", "OverUnion or MeanAverage or authors"]
+    session.run("python", "-m", "pytest", "-q", *files, *chosen, *session.posargs)
 
 
 @nox.session(default=False)

@@ -49,9 +49,20 @@ def test_every_parameter_and_result_is_described():
     assert not faults, "\n".join(faults)
 
 
-def test_every_metric_has_an_example_that_runs_by_itself():
+METRICS = set(xutils.metrics.__all__) - {"Batch", "kinds", "register", "registered"}
+THAT_DOWNLOAD = {"DISTS", "LPIPS", "dists", "lpips", "perceptual_weights"}
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        METRICS - THAT_DOWNLOAD,
+        pytest.param(THAT_DOWNLOAD, marks=[pytest.mark.slow, pytest.mark.once]),
+    ],
+)
+def test_every_metric_has_an_example_that_runs_by_itself(names):
     runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
-    for name in set(xutils.metrics.__all__) - {"Batch", "kinds", "register", "registered"}:
+    for name in names:
         test = parser.get_doctest(
             getattr(xutils.metrics, name).__doc__, {"__name__": "__main__"}, name, None, 0
         )

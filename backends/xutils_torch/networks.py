@@ -30,7 +30,10 @@ class TorchNetworks(Networks):
         return torch.max_pool2d(images.permute(0, 3, 1, 2), size, stride).permute(0, 2, 3, 1)
 
     def weighted_pool(self, images: Array, taps: tuple[float, ...], stride: int) -> Array:
-        line = torch.stack([images.new_full((), tap) for tap in taps])
+        # Filling, unlike copying from the host, does not wait for the device.
+        line = torch.stack(
+            [torch.full((), tap, dtype=images.dtype, device=images.device) for tap in taps]
+        )
         filters = torch.outer(line, line).expand(images.shape[-1], 1, -1, -1)
         return _convolved(images, filters, None, stride, len(taps) // 2).permute(0, 2, 3, 1)
 

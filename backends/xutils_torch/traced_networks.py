@@ -52,4 +52,4 @@ def map_images(
 
 @map_images.register_fake
 def _(function: str, weights: Any, arrays: Any, pixels: int, options: str) -> Any:
-    return arrays[0].new_empty(arrays[0].shape[0], dtype=torch.float32)
+    return weights[0].new_empty(arrays[0].shape[0])

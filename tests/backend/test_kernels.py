@@ -227,6 +227,18 @@ CASES = {
         )
         for shape in [(4, 50, 3), (1, 50, 2), (0, 50, 3)]
     },
+    **{
+        f"conv_relu, {size} by {stride}": (
+            lambda ops, *x, stride=stride: ops.conv_relu(*x, stride, 2),
+            [floats(*shape), floats(size, size, shape[-1], 4), floats(4)],
+        )
+        for size, stride, shape in [(3, 1, (2, 300, 130, 8)), (5, 4, (3, 14, 12, 3))]
+    },
+    "max_pool": (lambda ops, x: ops.max_pool(x, 3, 2), [floats(2, 8, 9, 3)]),
+    "weighted_pool": (
+        lambda ops, x: ops.weighted_pool(x, (0.5, 0.125, 0.25), 2),
+        [floats(2, 8, 9, 3)],
+    ),
     "row_norms": (lambda ops, x: ops.row_norms(x), [floats(3, 5, 40)]),
     "map_score_pairs": (
         lambda ops, *x: ops.map_score_pairs(row_sums, *x, 2.0),

@@ -7,8 +7,10 @@ import pytest
 from skimage.color import rgb2ycbcr
 
 from tests.cli.command import noisy_pair, printed, refusal, run, save_pair, scikit_image, scores
+from tests.metrics.image.networks import weights_file
 from xutils import metrics as M
 
+VGG = weights_file("vgg")
 BOTH = ("pred", "target", "-m", "psnr", "-m", "ssim")
 SET5 = ("--benchmark", "set5", "--scale", "4")
 PAIR = noisy_pair(0, (40, 44, 3))
@@ -67,9 +69,16 @@ def test_beside_scores_of_luma_the_networks_get_the_cropped_colours(is_grey):
     save_pair("a.png", [pred, target[..., 0] if is_grey else target])
     pred, target = pred[4:-4, 4:-4], target[4:-4, 4:-4]
     expected = scikit_image(luma(pred), luma(target), 255)
-    expected["lpips"] = float(M.lpips(pred, target, "vgg", channel_axis=-1))
-    expected["dists"] = float(M.dists(pred, target, channel_axis=-1))
-    arguments = (*BOTH, "-m", "lpips(vgg)", "-m", "dists", *SET5)
+    expected["lpips"] = float(M.lpips(pred, target, "vgg", weights=VGG, channel_axis=-1))
+    expected["dists"] = float(M.dists(pred, target, weights=VGG, channel_axis=-1))
+    arguments = (
+        *BOTH,
+        "-m",
+        f"lpips(vgg, weights={VGG!r})",
+        "-m",
+        f"dists(weights={VGG!r})",
+        *SET5,
+    )
     assert scores(*arguments) == pytest.approx(expected, rel=1e-5)
     assert notes(*arguments)[-1] == "lpips, dists: all channels, border of 4 cropped"
 

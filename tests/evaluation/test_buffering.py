@@ -412,7 +412,7 @@ def test_every_metric_waits_and_no_value_makes_it_raise_late(eager, steps, row):
             odd = {name: np.full_like(x, np.float64(value or 0)) for name, x in inputs.items()}
         evaluator.update(**on(eager, inputs if value is None else odd))
     evaluator.state_dict()
-    assert len(steps) == 2
+    assert len(steps) == (9 if row.name in ("lpips", "dists") else 2)  # a network never waits
 
 
 @pytest.mark.parametrize(

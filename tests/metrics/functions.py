@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from tests.metrics.image.networks import weights_file
 from xutils import coords, data, training
 from xutils import metrics as M
 
@@ -13,6 +14,7 @@ CLIPS = [*np.float32(_rng.normal(size=(2, 2, 2, 300)))]
 IMAGES = [*np.float32(_rng.random((2, 2, 4, 12, 14)))]
 POINTS, LENGTHS = np.float32(_rng.uniform(-1, 1, (2, 6, 2))), np.array([280, 300])
 BOXES = [*np.float32(_rng.random((2, 2, 4, 4)))]
+COLOURS = np.float32(np.random.default_rng(1).random((2, 2, 2, 3, 32, 34)))
 
 
 def _with_lengths(function, **options):
@@ -31,6 +33,8 @@ FUNCTIONS = {
     "complex_si_snr": (M.complex_si_snr, [clips.reshape(2, 2, 150, 2) for clips in CLIPS]),
     "cosine_similarity": (M.cosine_similarity, CLIPS),
     "cross_entropy": (M.cross_entropy, [LOGITS, LABELS]),
+    "dists": (partial(M.dists, data_range=1, weights=weights_file("vgg")), [*COLOURS[..., :5, :6]]),
+    "lpips": (partial(M.lpips, net="alex", data_range=1, weights=weights_file("alex")), [*COLOURS]),
     "luma": (partial(M.luma, data_range=1), [np.float32(_rng.random((2, 2, 3, 4, 6)))]),
     "ms_ssim": (
         partial(M.ms_ssim, data_range=1, channel_axis=None),
@@ -66,6 +70,7 @@ OF_NO_ARRAYS = [
     "kinds",
     "mean_of",
     "mean_of_each",
+    "perceptual_weights",
     "register",
     "registered",
 ]

@@ -30,7 +30,7 @@ HIGHER = """Accuracy ExactMatch BalancedAccuracy Precision Recall Specificity F1
 LOWER = """Loss CrossEntropy Perplexity BrierScore CalibrationError HingeLoss MAE MSE RMSE MAPE
     SMAPE WeightedMAPE MSLE LogCosh CRPS NormalizedRMSE MinkowskiDistance TweedieDeviance
     KLDivergence JSDivergence WER CER TER EER MinDCF STFTDistance FrechetDistance KernelDistance
-    CoverageError LabelRankingLoss FallOut DaviesBouldin BitsPerByte"""
+    CoverageError LabelRankingLoss FallOut DaviesBouldin BitsPerByte LPIPS DISTS"""
 NEITHER = """Mean Sum Min Max Std Quantile GradNorm ConfusionMatrix ConfusionCounts ROCCurve
     PrecisionRecallCurve ReliabilityCurve Association PerSample"""
 PINNED = {

@@ -11,6 +11,7 @@ from scipy import special
 from tests.metrics import inputs as makers
 from tests.metrics.helpers import assert_same, take
 from tests.metrics.host_table import HOST_TABLE, objects
+from tests.metrics.image.networks import weights_file
 from tests.metrics.inputs import CLASSES
 from tests.metrics.table import TABLE
 
@@ -65,6 +66,7 @@ VALUES = {
     "miss_cost": [9],
     "multichannel": [True],
     "names": [("1", "0")],  # beside these names, indices are refused
+    "net": ["vgg"],
     "no_punct": [True],
     "norm": ["max"],
     "normalize": [lambda text: text[1:]],
@@ -115,6 +117,7 @@ VALUES = {
     "types": [("LOC",)],
     "unanswerable": [True],
     "weighting": ["linear"],
+    "weights": [weights_file("alex", 1), weights_file("vgg", 1)],
     "window": [1, 5],
     "word_order": [0],
 }
@@ -238,6 +241,7 @@ TRIALS = {
         Trial(("a", "b"), as_letters("group")),
         Trial(tuple("abcd"), made_by(makers.probabilities, as_letters("target")), MULTICLASS),
     ],
+    "net": [Trial("vgg", beside={"weights": weights_file("vgg")})],
     "no_punct": [Trial(True, as_texts("a b ,", "a b"))],
     "normalized": [Trial(True, as_texts("a, b", "a , b"))],
     "num_classes": [

@@ -7,7 +7,8 @@ from scipy import linalg, ndimage, spatial, special, stats
 from sklearn import metrics as sk
 
 from tests.metrics.detection import scenes
-from tests.metrics.inputs import CLASSES, label_maps, logits, noisy
+from tests.metrics.image import networks
+from tests.metrics.inputs import CLASSES, images, label_maps, logits, noisy
 from tests.metrics.row import Row
 from xutils import metrics as M
 
@@ -110,6 +111,20 @@ VISION_TABLE = [
     Row("kernel_distance-cmmd", M.KernelDistance(3, kernel="cmmd"), unpaired, cmmd),
     Row("prdc", M.PRDC(3, 2).on(weights=None), unpaired, neighbor_scores),
     Row("inception_score", M.InceptionScore(CLASSES), logits_alone, inception_score, degree=None),
+    Row(
+        "lpips",
+        M.LPIPS("alex", data_range=1.0, weights=networks.weights_file("alex")),
+        images(3, 33, 39),
+        lambda pred, target: networks.lpips(pred, target, "alex").mean(),
+        samples=7,
+    ),
+    Row(
+        "dists",
+        M.DISTS(data_range=1.0, weights=networks.weights_file("vgg")),
+        images(3, 5, 6),
+        lambda pred, target: networks.dists(pred, target).mean(),
+        samples=7,
+    ),
 ]
 VISION_HOST_TABLE = [
     Row("box_ap", M.BoxAP(3), scenes.scenes, scenes.pycocotools),

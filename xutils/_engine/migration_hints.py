@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from xutils._util import InputError, is_array
 
@@ -25,6 +25,8 @@ _OPTION_HINTS = {
     "labels": "the classes to average are classes=",
     "thresholds": "a fixed number of thresholds is bins=",
     "k": "write top_k=",
+    "net_type": "write net=",
+    "luma": "only PSNR, SSIM and MSSSIM score luma",
     "topk": "write top_k=",
     "validate_args": "leave it out, since validation never waits for a device",
 }
@@ -42,6 +44,11 @@ def explain_bad_arguments(cls: Any) -> None:
     """Make a metric's constructor say what to write, if it gets data or an unknown option."""
     construct = cls.__init__
     options = [option.name for option in dataclasses.fields(cls)]
+    choices = {
+        option.name: " or ".join(map(repr, get_args(option.type)))
+        for option in dataclasses.fields(cls)
+        if option.default is dataclasses.MISSING and get_origin(option.type) is Literal
+    }
 
     @functools.wraps(construct)
     def checked(self: Any, /, *arguments: Any, **named: Any) -> None:
@@ -52,6 +59,9 @@ def explain_bad_arguments(cls: Any) -> None:
                 listed = ", ".join([own for own in options if own[0] != "_"]) or "none"
                 hint = f": {_OPTION_HINTS[name]}" if name in _OPTION_HINTS else ""
                 raise TypeError(f"{cls.__name__} has no option {name}{hint}. It has {listed}")
+        for name in choices:
+            if not arguments and name not in named:
+                raise TypeError(f"{cls.__name__} needs {name}: {choices[name]}")
         construct(self, *arguments, **named)
 
     cls.__init__ = checked

@@ -67,8 +67,8 @@ class Networks(Arrays):
     ) -> Array:
         """Call `function(self, weights, blocks, *options)` on a few rows of `arrays` at a time.
 
-        Each row is an image of `pixels` pixels, and gets one float32. `function` is at the top
-        level of its module and `options` are literals, so that a backend can name the call.
+        Each row is an image of `pixels` pixels, and gets one float like the weights. `function`
+        is at the top of its module and `options` are literals, so that a backend can name the call.
         """
         rows, count = self._images_at_once(arrays[0], pixels), arrays[0].shape[0]
         if count <= rows:

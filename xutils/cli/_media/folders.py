@@ -29,7 +29,7 @@ class Signal(NamedTuple):
 
 @dataclass(frozen=True)
 class _MeanScore(SampleMean):
-    """The mean of per-file scores. Its intervals respect the bounds of the metric called `name`."""
+    """The mean of per-file scores. It has the bounds and direction of the metric called `name`."""
 
     name: str
 
@@ -37,6 +37,11 @@ class _MeanScore(SampleMean):
     def result_bounds(self) -> tuple[float, float]:
         bounds = getattr(registered()[self.name], "result_bounds", None)
         return bounds if isinstance(bounds, tuple) else UNBOUNDED
+
+    @property
+    def higher_is_better(self) -> bool | None:
+        direction = getattr(registered()[self.name], "higher_is_better", None)
+        return direction if isinstance(direction, bool) else None
 
     def per_sample(self, batch: Any, values: Any) -> Any:
         return values

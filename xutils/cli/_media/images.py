@@ -18,6 +18,7 @@ from xutils.metrics import luma
 # pixels in [-1, 1] with data_range=2.
 _MIN_PIXEL, _MAX_PIXEL = -0.55, 2.0
 _OF_RGB = ("lpips", "dists")  # these read a grey image as three equal channels
+_GROWTH_IN_A_NETWORK = 40  # an image's features take this many times its size in float64
 
 
 class ImageJob(FolderJob):
@@ -42,7 +43,9 @@ class ImageJob(FolderJob):
         return self._flags.footnotes()
 
     def read(self, path: str, reserve: Reserve) -> Signal:
-        pixels, white, orientation = read_image(path, reserve)
+        has_network = any(parse_metric_name(spec) in _OF_RGB for spec in self.specs.values())
+        growth = _GROWTH_IN_A_NETWORK if has_network else 1
+        pixels, white, orientation = read_image(path, lambda values: reserve(growth * values))
         height, width, bands = pixels.shape
         properties = {
             f"{width} x {height} pixels": "crop or resize one of the images",

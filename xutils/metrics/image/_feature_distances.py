@@ -61,7 +61,7 @@ def _validated(ops: Kernels, net: str, weights: Sequence[Array], like: Array) ->
     if shapes[: len(wanted)] != wanted or len(shapes) == len(wanted):
         raise InputError(f'weights must be a path, or what perceptual_weights("{net}") gave')
     weights = [ops.detach(ops.asarray(array, like)) for array in weights]
-    if any([array.dtype != ops.xp.float32 for array in weights]):  # noqa: C419
+    if weights[0].dtype not in (ops.xp.float32, ops.xp.float64):
         raise InputError("weights are not float32: leave them out when you cast the model's")
     return weights
 
@@ -76,7 +76,9 @@ def _of_block(
 ) -> Array:
     images, axis, span = PixelOptions(*options).prepare(ops, block[0], block[1], has_windows=True)
     extents = block[2] if len(block) > 2 else None
-    colours = [Maps(ops, _as_rgb(ops, image / span, axis), extents) for image in images]
+    colours = [
+        Maps(ops, _as_rgb(ops, image / span, axis, weights[0].dtype), extents) for image in images
+    ]
     pair = [Maps(ops, _standardised(ops, maps.values), extents) for maps in colours]
     calibration = weights[len(shapes_of(net)) :]
     if distance == "lpips":
@@ -92,11 +94,11 @@ def _of_block(
     return ops.xp.sum(products, axis=tuple(range(1, products.ndim)))
 
 
-def _as_rgb(ops: Kernels, images: Array, axis: int | None) -> Array:
-    """Put the channels last, in float32. As for the authors, grey serves as all three colours."""
+def _as_rgb(ops: Kernels, images: Array, axis: int | None, dtype: Any) -> Array:
+    """Put the channels last. As for the authors, grey serves as all three colours."""
     xp = ops.xp
     images = images[..., None] if axis is None else xp.moveaxis(images, axis, -1)
-    return xp.broadcast_to(xp.astype(images, xp.float32, copy=False), (*images.shape[:3], 3))
+    return xp.broadcast_to(xp.astype(images, dtype, copy=False), (*images.shape[:3], 3))
 
 
 def _standardised(ops: Kernels, images: Array) -> Array:

@@ -113,7 +113,8 @@ def perceptual_weights(net: Net, weights: PathLike | None = None, *, like: Any) 
         like: A backend's name, or an array whose device to use.
 
     Returns:
-        A tuple of arrays for `weights=`. They are shared, so do not change or donate them.
+        A tuple of arrays for `weights=`. They are shared, so do not change or donate them. Cast to
+        float64, they make the network run in float64, as a check by finite differences needs.
 
     >>> from xutils import metrics as M
     >>> M.perceptual_weights("vgg", like="numpy")[0].shape
@@ -164,7 +165,7 @@ class _NetworkMean(ImageMean):
 
     @property
     def _net(self) -> str:
-        return getattr(self, "net", "vgg")
+        return "vgg"
 
     @property
     def _file(self) -> BackboneFile:
@@ -207,6 +208,10 @@ class LPIPS(_NetworkMean):
     net: Net
 
     _distance = "lpips"
+
+    @property
+    def _net(self) -> str:
+        return self.net
 
 
 @args_from(dists)
