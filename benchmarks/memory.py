@@ -43,6 +43,19 @@ def ssim_of_32_full_hd_frames(ops: Arrays, jit: bool) -> Job:
     return updates(ops, jit, {"ssim": M.SSIM(data_range=1.0)}, list(frames))
 
 
+def lpips_of(count: int, ops: Arrays, jit: bool) -> Job:
+    images = np.random.default_rng(0).integers(0, 256, (2, count, 3, 512, 512), np.uint8)
+    return updates(ops, jit, {"lpips": M.LPIPS("vgg")}, list(images))
+
+
+def lpips_of_1_image_of_512_pixels_a_side(ops: Arrays, jit: bool) -> Job:
+    return lpips_of(1, ops, jit)
+
+
+def lpips_of_8_such_images(ops: Arrays, jit: bool) -> Job:
+    return lpips_of(8, ops, jit)
+
+
 def a_million_updates(ops: Arrays, jit: bool) -> Job:
     workload = make("small_top_k")
     return updates(ops, jit, workload.metrics, [workload.pred, workload.target], times=1_000_000)

@@ -15,6 +15,7 @@ TESTS = [
     "tests/backend/test_kernels.py",
     "tests/engine/test_precision.py",
     "tests/evaluation/test_buffering.py",
+    "tests/metrics/image/test_perceptual.py",
     "tests/metrics/test_table.py",
     "tests/training/test_timing.py",
 ]

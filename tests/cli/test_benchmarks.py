@@ -118,3 +118,9 @@ def test_flags_that_conflict_or_have_no_effect_are_refused(metric, flags, messag
 def test_tables_take_no_image_flags():
     Path("a.txt").write_text("1\n2\n")
     assert "leave out --luma" in refusal("score", "a.txt", "a.txt", "-m", "mae", "--luma")
+
+
+def test_a_table_of_folders_shows_which_way_each_metric_points():
+    save_pair("a.png", PAIR)
+    header = run("score", *BOTH, "-m", "mae", "--table", "markdown").stdout.splitlines()[0]
+    assert [cell.strip() for cell in header.split("|")[-4:-1]] == ["psnr ↑", "ssim ↑", "mae ↓"]

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-import xutils
 from xutils._util import InputError, PathLike, is_url, local_path, require
 from xutils.metrics.image._backbones import shapes_of
 
@@ -102,14 +101,16 @@ def _downloaded() -> str:
 @functools.cache
 def _read_once(net: str, path: str, stamps: Any) -> str:
     """Keep the weights at `path`, and give their digest. `stamps` change when the files do."""
+    from xutils.serialization import CheckpointError, load  # late, as few metrics read files
+
     try:
         arrays = _read(net, path)
         checksums = [hashlib.sha256(array.data).hexdigest()[:8] for array in arrays]
         if net == "vgg":
             _check_against_published(path, checksums)
-    except (xutils.serialization.CheckpointError, InputError) as error:
+    except (CheckpointError, InputError) as error:
         raise InputError(f"{error}. Replace it by {_WHERE[net]}") from error
-    calibrations = xutils.serialization.load(_CALIBRATIONS)
+    calibrations = load(_CALIBRATIONS)
     arrays += tuple(calibrations[x] for x in (f"lpips_{net}", f"dists_{net}") if x in calibrations)
     _READ.setdefault((net, digest := _digest_of(checksums)), arrays)
     return digest
@@ -117,9 +118,11 @@ def _read_once(net: str, path: str, stamps: Any) -> str:
 
 def _read(net: str, path: str) -> Arrays:
     """Read the convolutions' weights alone, as float32 in the layout of `conv_relu`."""
+    from xutils.serialization import locate, tensors_at
+
     arrays = []
     with ExitStack() as files:
-        tensors = xutils.serialization.tensors_at(xutils.serialization.locate(path), files)
+        tensors = tensors_at(locate(path), files)
         for name, shape in shapes_of(net).items():
             stored = (*shape[:1:-1], *shape[:2]) if len(shape) == 4 else shape
             tensor = tensors.get(name) or tensors.get(name.removeprefix("features."))
