@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.libraries import to_numpy
-from xutils.data import collate, length_mask, pad_batch, pad_sequences
+from xutils.data import collate, length_mask, pad_batch, pad_images, pad_sequences
 
 Pair = namedtuple("Pair", ["audio", "label"])
 
@@ -135,3 +135,49 @@ def test_a_batch_that_cannot_be_padded_is_refused():
         pad_batch((np.ones(2), np.ones(3)), 4)
     with pytest.raises(ValueError, match="5 does not fit size=4"):
         pad_batch(np.ones(5), 4)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "options", "padded", "sizes"),
+    [
+        ([(3, 2, 5), (3, 4, 1)], {}, (3, 4, 5), [[2, 5], [4, 1]]),
+        ([(2, 5), (4, 1)], {"size": 6}, (6, 6), [[2, 5], [4, 1]]),
+        ([(7, 2, 5)], {"size": (3, 8), "channel_axis": -3}, (7, 3, 8), [[2, 5]]),
+        ([(2, 5, 3)], {"multiple_of": 4, "channel_axis": -1}, (4, 8, 3), [[2, 5]]),
+        ([(1, 2, 3, 4), (1, 3, 1, 2)], {"spatial_dims": 3}, (1, 3, 3, 4), [[2, 3, 4], [3, 1, 2]]),
+    ],
+)
+def test_pad_images(lib, shapes, options, padded, sizes):
+    rng = np.random.default_rng(0)
+    images = [rng.integers(256, size=shape, dtype=np.uint8) for shape in shapes]
+    batch, found = map(to_numpy, pad_images([*map(lib, images)], value=9, **options))
+    assert (batch.dtype, found.dtype.kind, found.tolist()) == (np.uint8, "i", sizes)
+    for row, image in zip(batch, images, strict=True):
+        widths = [(0, extra) for extra in np.subtract(padded, image.shape)]
+        assert row.tolist() == np.pad(image, widths, constant_values=9).tolist()
+
+
+@pytest.mark.parametrize(
+    ("shapes", "options", "message"),
+    [
+        ([], {}, "no images"),
+        ([(8, 6, 3), (8, 9, 3)], {}, "channel_axis=-1"),
+        ([(3, 8, 8), (1, 8, 8)], {}, "same channels"),
+        ([(3, 8, 8), (8, 8)], {}, "same channels"),
+        ([(8, 8)], {"channel_axis": -1}, "too few axes"),
+        ([(3, 8, 8)], {"channel_axis": 1}, "channel_axis must be"),
+        ([(3, 8, 4), (3, 2, 9)], {"size": 8}, r"up to \(8, 9\) do not fit size=8"),
+        ([(3, 8, 8)], {"size": (3, 8, 8)}, "one number or 2"),
+        ([(3, 8, 8)], {"size": 8.5}, "whole number"),
+        ([(3, 8, 8)], {"multiple_of": 0}, "multiple_of"),
+        ([(3, 8, 8)], {"value": -1}, "cannot hold"),
+    ],
+)
+def test_pad_images_names_what_is_wrong(shapes, options, message):
+    with pytest.raises(ValueError, match=f"^pad_images: .*{message}"):
+        pad_images([np.zeros(shape, np.uint8) for shape in shapes], **options)
+
+
+def test_pad_images_does_not_mix_bytes_with_floats():
+    with pytest.raises(ValueError, match="one dtype and range"):
+        pad_images([np.zeros((2, 2), np.uint8), np.zeros((2, 2))])

@@ -2,7 +2,7 @@
 
 from xutils._util import publish
 from xutils.data._balancing import balanced_weights
-from xutils.data._batching import collate, length_mask, pad_batch, pad_sequences
+from xutils.data._batching import collate, length_mask, pad_batch, pad_images, pad_sequences
 from xutils.data._cropping import crop_or_pad
 from xutils.data._cropping import window as window  # for compat
 from xutils.data._file_lists import read_file_list
@@ -16,6 +16,7 @@ __all__ = [
     "crop_or_pad",
     "length_mask",
     "pad_batch",
+    "pad_images",
     "pad_sequences",
     "read_file_list",
     "stft_presets",

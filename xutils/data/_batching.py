@@ -1,12 +1,20 @@
 """Collating samples into batches, and padding batches to a fixed shape."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from xutils._util import check_integer, children, is_array, tree_leaves, tree_map, with_children
+from xutils._util import (
+    check_choice,
+    check_integer,
+    children,
+    is_array,
+    tree_leaves,
+    tree_map,
+    with_children,
+)
 from xutils.backend import Array, Kernels, arrays_for, with_ndim
 from xutils.data._cropping import pad_end
 
@@ -110,6 +118,90 @@ def pad_sequences(
         raise ValueError(f"pad_sequences: sequences of {dtype} cannot hold value={value}")
     rows = [pad_end(ops.xp.astype(a, dtype, copy=False), length, axis, value) for a in arrays]
     return ops.xp.stack(rows), ops.asarray(lengths, like)
+
+
+def pad_images(
+    images: Sequence[Array],
+    size: int | Sequence[int] | None = None,
+    *,
+    multiple_of: int = 1,
+    channel_axis: int | Literal["auto"] | None = "auto",
+    spatial_dims: int = 2,
+    value: float = 0,
+) -> tuple[Array, Array]:
+    """Stack images of differing sizes, padded at the bottom and right.
+
+    Args:
+        images: Arrays of one dtype.
+        size: The (height, width) to pad to, or one number for both, so that a compiled step sees
+            one shape. The default is the largest height and the largest width.
+        multiple_of: Round the padded sides up to a multiple of this number.
+        channel_axis: -3 for channels first, -1 for channels last, or None for no channels. "auto"
+            means channels first, and is an error if that would give more than 4 channels.
+        spatial_dims: 3 for volumes `(C, D, H, W)`.
+        value: The padding value.
+
+    Returns:
+        The batch, and each image's height and width, which image metrics take as `sizes=`.
+
+    >>> import numpy as np
+    >>> batch, sizes = pad_images([np.ones((3, 20, 30)), np.ones((3, 40, 10))], multiple_of=16)
+    >>> batch.shape, sizes.tolist()
+    ((2, 3, 48, 32), [[20, 30], [40, 10]])
+    """
+    if not len(images):
+        raise ValueError("pad_images: there are no images")
+    check_integer("pad_images: multiple_of", multiple_of)
+    ops, like = arrays_for(*images)
+    arrays = [ops.asarray(image, like) for image in images]
+    axes = _spatial_axes([tuple(array.shape) for array in arrays], channel_axis, spatial_dims)
+    if len(dtypes := sorted({str(array.dtype) for array in arrays})) > 1:
+        raise ValueError(
+            f"pad_images: the images have the dtypes {dtypes}, whose ranges may differ; "
+            "convert them to one dtype and range"
+        )
+    if not _can_hold(ops, arrays[0].dtype, value):
+        raise ValueError(f"pad_images: images of {arrays[0].dtype} cannot hold value={value}")
+    sizes = [[array.shape[axis] for axis in axes] for array in arrays]
+    sides = _padded_sides(tuple(map(max, zip(*sizes, strict=True))), size)
+    for axis, side in zip(axes, sides, strict=True):
+        arrays = [pad_end(a, side + -side % int(multiple_of), axis, value) for a in arrays]
+    return ops.xp.stack(arrays), ops.asarray(sizes, like)
+
+
+def _spatial_axes(shapes: list[tuple[int, ...]], channel_axis: Any, dims: int) -> range:
+    """The axes to pad. The shapes must be equal on all other axes."""
+    check_choice("pad_images: spatial_dims", dims, (2, 3))
+    check_choice("pad_images: channel_axis", channel_axis, ("auto", -3, -1, None))
+    shape = shapes[0]
+    stop = len(shape) - (channel_axis == -1)
+    start = stop - dims
+    if start < 0:
+        raise ValueError(f"pad_images: shape {shape} has too few axes for {dims} sides")
+    if channel_axis == "auto" and start and shape[start - 1] > 4:
+        raise ValueError(
+            f"pad_images: shape {shape} may not have {shape[start - 1]} channels first; pass "
+            "channel_axis=-1 if the channels are last, or channel_axis=-3 if they are first"
+        )
+    if len({(len(own), *own[:start], *own[stop:]) for own in shapes}) > 1:
+        raise ValueError(
+            f"pad_images: the shapes {sorted(set(shapes))} differ in more than their sides; "
+            "give all images the same channels, and check channel_axis"
+        )
+    return range(start, stop)
+
+
+def _padded_sides(largest: tuple[int, ...], size: Any) -> tuple[int, ...]:
+    if size is None:
+        return largest
+    sides = tuple(size) if np.ndim(size) else (size,) * len(largest)
+    if len(sides) != len(largest):
+        raise ValueError(f"pad_images: size must be one number or {len(largest)}, got {size}")
+    for side, needed in zip(sides, largest, strict=True):
+        check_integer("pad_images: size", side)
+        if side < needed:
+            raise ValueError(f"pad_images: images of up to {largest} do not fit size={size}")
+    return tuple(map(int, sides))
 
 
 def length_mask(lengths: Array, length: int) -> Array:

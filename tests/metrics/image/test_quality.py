@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from skimage import color, data
+from skimage.metrics import structural_similarity
 
 from tests.libraries import to_numpy
 from tests.metrics import references as ref
@@ -95,6 +96,71 @@ def test_ms_ssim_and_its_gradient_agree_with_pytorch_msssim():
     torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-5)
     gradients = [torch.autograd.grad(value.sum(), pred)[0] for value in (ours, theirs)]
     assert (gradients[0] - gradients[1]).norm() < 1e-3 * gradients[1].norm()
+
+
+@pytest.mark.parametrize(("window", "sigma"), [(3, 0.4), (7, 0.8), (17, 2.3), (23, 3)])
+def test_other_windows_are_those_of_scikit_image(backend, window, sigma):
+    target = data.camera()[None, :257, :260]  # large enough for the filters of large planes
+    pred = target // 32 * 32
+    options = {"gaussian_weights": True, "use_sample_covariance": False, "sigma": sigma}
+    found = run(backend, M.SSIM(window=window, sigma=sigma), pred, target)
+    assert_same(found, structural_similarity(pred[0], target[0], **options))
+
+
+@pytest.mark.torch
+def test_a_window_that_cuts_its_gaussian_is_that_of_pytorch_msssim():
+    import pytorch_msssim
+    import torch
+
+    # Their window is float32. Its sum misses 1, which would bias the variances.
+    window = pytorch_msssim.SSIM(win_size=7, win_sigma=2.0).win.double()
+    pair = [torch.tensor(x[..., :9, :12] / 255) for x in (NOISY, PHOTO)]
+    theirs = pytorch_msssim.ssim(*pair, 1, size_average=False, win=window / window[0].sum())
+    assert_same(M.ssim(*pair, data_range=1, window=7, sigma=2.0), theirs)
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("scales", [1, 2, 3, 4])
+def test_fewer_scales_take_the_first_exponents_over_their_sum(scales):
+    import pytorch_msssim
+    import torch
+
+    first = np.array([0.0448, 0.2856, 0.3001, 0.2363])[:scales]
+    pair = [torch.tensor(x / 255) for x in (NOISY, PHOTO)]
+    theirs = pytorch_msssim.ms_ssim(*pair, 1, weights=list(first / first.sum()))
+    assert_same(run(np.asarray, M.MSSSIM(scales=scales), NOISY, PHOTO), theirs)
+
+
+@pytest.mark.parametrize(
+    ("function", "option", "fitting"),
+    [
+        (M.ms_ssim, "scales", {160: 4, 81: 4, 80: 3, 41: 3, 40: 2, 21: 2, 20: 1, 11: 1, 10: None}),
+        (M.ssim, "window", {10: 9, 9: 9, 3: 3, 2: None}),
+    ],
+)
+def test_a_small_image_is_told_the_option_that_fits(function, option, fitting):
+    for side, value in fitting.items():
+        pair = [x[..., :side, :] for x in (NOISY, PHOTO)]
+        cure = f"pass {option}={value}," if value else "use larger images"
+        with pytest.raises(ValueError, match=rf"{side} x 192 .* \d+: {cure}"):
+            function(*pair, channel_axis=-3)
+        assert not value or 0 < function(*pair, **{option: value}) < 1
+
+
+@pytest.mark.parametrize(
+    ("metric", "function", "option", "values"),
+    [
+        (M.SSIM, M.ssim, "window", [1, 8, 7.0, True]),
+        (M.SSIM, M.ssim, "sigma", [0, -1, np.nan, None]),
+        (M.MSSSIM, M.ms_ssim, "scales", [0, 6, 2.0]),
+    ],
+)
+def test_bad_windows_and_scales_are_refused(metric, function, option, values):
+    for value in values:
+        with pytest.raises(ValueError, match=f"^{metric.__name__}: {option} must be"):
+            metric(**{option: value})
+        with pytest.raises(ValueError, match=f"^{function.__name__}: {option} must be"):
+            function(NOISY, PHOTO, **{option: value})
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,9 @@ Taps = tuple[float, ...]
 
 def gaussian(window: int, sigma: float) -> Taps:
     """The weights of a window along one axis, which add up to 1."""
-    heights = [math.exp(-0.5 * ((i - window // 2) / float(sigma)) ** 2) for i in range(window)]
+    offsets = [(i - window // 2) / float(sigma) for i in range(window)]
+    # torch.compile may make sigma symbolic, and then cannot raise a negative offset to a power.
+    heights = [math.exp(-0.5 * offset * offset) for offset in offsets]
     total = sum(heights)
     return tuple([height / total for height in heights])
 
