@@ -163,7 +163,8 @@ class PixelOptions:
             images = [as_float(ops, pred), as_float(ops, target)]
         if self.needs_black(has_windows):
             images = [image - self.low for image in images] if self.low else images
-        images = [zero_padding(ops, image, extents, axis == -1) for image in images]
+        if extents is not None:
+            images = [zero_padding(ops, image, extents, axis == -1) for image in images]
         if not is_ordinary:  # rescale, or squares would overflow or underflow float32
             images, data_range = [image / float(data_range) for image in images], 1
         images = list(in_one_dtype(ops, *images))

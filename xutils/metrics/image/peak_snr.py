@@ -2,7 +2,7 @@
 
 import math
 
-from xutils._engine import built_in, metric_function
+from xutils._engine import TINY, built_in, metric_function
 from xutils._util import args_from
 from xutils.backend import Array, Kernels
 from xutils.metrics.image._image_mean import Images, RegionMean, Score, score_images
@@ -70,7 +70,7 @@ def _psnr(ops: Kernels, images: Images, is_differentiable: bool) -> Array:
     error = ops.squared_distance(pred, target, axes)
     with ops.ignore_float_errors():
         error = error / (size * float(images.span) ** 2)
-        if not is_differentiable:
+        if not is_differentiable or ops.known_within(error, TINY, math.inf):
             return -10 * xp.log10(error)
         is_equal = error == 0  # the logarithm of 0 would make the gradient NaN
         return xp.where(is_equal, math.inf, -10 * xp.log10(xp.where(is_equal, 1.0, error)))
