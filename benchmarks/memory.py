@@ -88,6 +88,8 @@ JOBS = {
     job.__name__: job
     for job in (
         ssim_of_32_full_hd_frames,
+        lpips_of_1_image_of_512_pixels_a_side,
+        lpips_of_8_such_images,
         a_million_updates,
         frechet_updates_of_2048_features,
         saving_512_mb,

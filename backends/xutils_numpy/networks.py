@@ -1,5 +1,7 @@
 """Convolution in NumPy, as matrix products."""
 
+import functools
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -26,3 +28,6 @@ class NumpyNetworks(Networks):
                 np.matmul(windows[block].reshape(len(out), -1), matrix, out=out)
                 np.maximum(np.add(out, bias, out=out), 0, out=out)
         return features
+
+    def max_pool(self, images: Array, size: int, stride: int) -> Array:
+        return functools.reduce(np.maximum, self._windows(images, size, stride, 0))

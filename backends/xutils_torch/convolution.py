@@ -9,6 +9,7 @@ import torch
 
 from xutils.backend import Array
 from xutils_torch.arrays import is_plain
+from xutils_torch.filtering import multiplies_in_full_precision
 
 
 def convolve(
@@ -25,14 +26,11 @@ def convolve(
     """
     groups, dtype = len(filters) if filters.shape[1] == 1 else 1, images.dtype
     lost = [(side + 2 * padding - filters.shape[-1]) % stride for side in sides] or [0, 0]
-    if images.is_cpu and _rounds_on_cpu():  # no call can turn that off, but it spares float64
-        images, filters, bias = (
-            images.double(),
-            filters.double(),
-            bias if bias is None else bias.double(),
-        )
     geometry = [stride] * 2, [padding] * 2, [1, 1], bool(sides), lost, groups
     with torch._C._DisableAutocast():
+        if images.is_cpu and _rounds_on_cpu():  # no call can turn that off, but it spares float64
+            images, filters = images.double(), filters.double()
+            bias = None if bias is None else bias.double()
         if type(images) is not torch.Tensor or images.is_meta:  # only the shape is asked for
             return torch.convolution(images, filters, bias, *geometry).to(dtype)
         cudnn = torch.backends.cudnn
@@ -44,8 +42,10 @@ def convolve(
 
 
 def _rounds_on_cpu() -> bool:
+    """torch convolves small inputs by matrix products, so their setting counts too."""
     settings = getattr(torch.backends.mkldnn, "conv", None)  # from torch 2.9
-    return settings is not None and settings.fp32_precision not in ("none", "ieee")
+    is_reduced = settings is not None and settings.fp32_precision not in ("none", "ieee")
+    return is_reduced or not multiplies_in_full_precision()
 
 
 class Convolution(torch.autograd.Function):

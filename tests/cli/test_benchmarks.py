@@ -123,4 +123,4 @@ def test_tables_take_no_image_flags():
 def test_a_table_of_folders_shows_which_way_each_metric_points():
     save_pair("a.png", PAIR)
     header = run("score", *BOTH, "-m", "mae", "--table", "markdown").stdout.splitlines()[0]
-    assert [cell.strip() for cell in header.split("|")[-4:-1]] == ["psnr ↑", "ssim ↑", "mae ↓"]
+    assert [cell.strip() for cell in header.split("|")[-5:-2]] == ["psnr ↑", "ssim ↑", "mae ↓"]

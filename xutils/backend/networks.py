@@ -3,8 +3,8 @@
 Images are `(N, H, W, C)`, and filters are `(height, width, inputs, outputs)`.
 """
 
-import functools
 import itertools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
@@ -36,8 +36,14 @@ class Networks(Arrays):
         return self.xp.where(total <= 0, 0.0, total)
 
     def max_pool(self, images: Array, size: int, stride: int) -> Array:
-        """The largest value of each whole window. The first of equal values gets the gradient."""
-        return functools.reduce(self.xp.maximum, self._windows(images, size, stride, 0))
+        """The largest value of each whole window. The first of equal values gets the gradient.
+
+        A NaN may be lost.
+        """
+        largest, *others = self._windows(images, size, stride, 0)
+        for other in others:  # `maximum` would split the gradient among equal values
+            largest = self.xp.where(other > largest, other, largest)
+        return largest
 
     def weighted_pool(self, images: Array, taps: tuple[float, ...], stride: int) -> Array:
         """Blur each channel with `taps` along both axes, under zero padding, and subsample it."""
@@ -73,6 +79,7 @@ class Networks(Arrays):
         rows, count = self._images_at_once(arrays[0], pixels), arrays[0].shape[0]
         if count <= rows:
             return function(self, weights, arrays, *options)
+        rows = math.ceil(count / math.ceil(count / rows))  # so that the last block is not tiny
         spans = [slice(start, min(start + rows, count)) for start in range(0, count, rows)]
         blocks = [[array[span, ...] for array in arrays] for span in spans]
         return self.xp.concat([function(self, weights, block, *options) for block in blocks])

@@ -89,7 +89,7 @@ class Maps:
     def mean(self, values: Array) -> Array:
         """Each channel's mean over an image, as `(N, C)`. `values` must be zero beyond it."""
         xp = self.ops.xp
-        total = xp.sum(xp.sum(values, axis=1), axis=1)  # NumPy would add millions in one sequence
+        total = xp.sum(xp.sum(values, axis=2), axis=1)  # NumPy would add millions in one sequence
         if self.extents is None:
             return total / (values.shape[1] * values.shape[2])
         return total / pixel_count(self.ops, self.extents, values)[:, None]
