@@ -38,6 +38,11 @@ with tempfile.TemporaryDirectory() as folder:
     xu.serialization.save(f"{folder}/report.safetensors", dict(report))
     assert xu.serialization.load(f"{folder}/report.safetensors") == report
 
+# The wheel has the authors' weights for each channel, and their licences.
+calibration = Path(M.__file__).parent / "image/calibration"
+assert "lpips_vgg" in xu.serialization.load(calibration / "weights.safetensors")
+assert len([*calibration.glob("LICENSE-*")]) == 2
+
 forgotten = {name: lambda name=name: M.Mean().init(name) for name in absent}
 forgotten["plot"] = lambda: xu.plot.confusion_matrix(np.eye(2))
 for extra, use in forgotten.items():

@@ -55,7 +55,8 @@ def test_the_docstrings_examples_hold(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
     # doctest's own search would skip what a module defines but `publish` has given another path.
-    for module in map(importlib.import_module, MODULES):
+    # The examples of the perceptual metrics download VGG16, so a slow test of `help()` runs them.
+    for module in [importlib.import_module(x) for x in MODULES if not x.endswith(".perceptual")]:
         for node in ast.walk(ast.parse(inspect.getsource(module))):
             if isinstance(node, ast.Constant) and ">>> " in str(node.value):
                 place = module.__name__, module.__file__, node.lineno - 1

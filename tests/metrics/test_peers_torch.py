@@ -34,7 +34,7 @@ def test_the_page_has_every_metric_and_counts_them_rightly(data):
 def test_both_cells_of_a_row_give_the_same(row):
     case = peers.CASES[row.name]
     if case.lacks_torchvision:
-        pytest.skip("torchmetrics needs torchvision, which the session boxes has")
+        pytest.skip("torchmetrics needs torchvision, which the session torchvision has")
     theirs, ours = peers.contenders(row, batches=min(4, case.batches))
     expected = theirs()
     assert np.isfinite(expected).all() and expected.any()
