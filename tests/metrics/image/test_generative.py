@@ -11,7 +11,7 @@ from tests.metrics.adapters import bootstrapped
 from tests.metrics.helpers import assert_same, fed, flat, on, reported, take
 from tests.metrics.vision_table import cmmd, frechet, inception_score, squared_mmd
 from xutils import metrics as M
-from xutils.metrics.image import _mmd
+from xutils.metrics.image import _mmd, _neighbors
 
 
 def features(generated, real, size, offset=0.0):
@@ -77,6 +77,51 @@ def test_frechet_is_right_inside_jit_and_by_group():
     expected = [frechet_of_samples(**take(inputs, group == own)) for own in (0, 1)]
     found = jax.jit(lambda **x: metric.compute(metric.update(metric.init("jax"), **x)))
     assert_same(found(**inputs, group=group), np.array(expected))
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    "metric",
+    [
+        M.FrechetDistance(3),
+        M.FrechetDistance(3, {"mu": np.ones(3), "sigma": np.eye(3)}).on(target=None),
+        M.KernelDistance(3, kernel="cmmd"),
+        M.PRDC(3, 2),
+    ],
+    ids=["frechet", "reference", "cmmd", "prdc"],
+)
+def test_torch_compiles_compute_as_one_graph(monkeypatch, metric):
+    import torch
+
+    for module in (_mmd, _neighbors):
+        monkeypatch.setattr(module, "_BLOCK", 16)
+    state = metric.update(metric.init("torch"), **on(torch.from_numpy, features(20, 30, 3)))
+    compiled = torch.compile(metric.compute, fullgraph=True, backend="eager")
+    assert_same(compiled(state), metric.compute(state))
+
+
+@pytest.mark.jax
+@pytest.mark.parametrize(
+    "metric",
+    [M.PRDC(8, 5, capacity=20_000), M.KernelDistance(8, capacity=20_000, kernel="cmmd")],
+    ids=["prdc", "cmmd"],
+)
+def test_a_compiled_compute_holds_few_blocks_of_pairs(metric):
+    import jax
+
+    compiled = jax.jit(metric.compute).lower(metric.init("jax")).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 100e6
+
+
+@pytest.mark.jax
+@pytest.mark.parametrize(("kernel", "reference"), [("kid", squared_mmd), ("cmmd", cmmd)])
+def test_the_kernel_distance_of_several_blocks_inside_jit(monkeypatch, kernel, reference):
+    import jax
+
+    monkeypatch.setattr(_mmd, "_BLOCK", 16)
+    inputs, metric = features(40, 30, 8), M.KernelDistance(8, capacity=40, kernel=kernel)
+    found = jax.jit(lambda **x: metric.compute(metric.update(metric.init("jax"), **x)))(**inputs)
+    assert_same(found, reference(*map(np.float64, inputs.values())))
 
 
 def test_a_bad_feature_spoils_only_its_own_group():

@@ -16,7 +16,6 @@ from xutils.metrics.image import _neighbors
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(_neighbors, "_BLOCK", 32)
-    monkeypatch.setattr(_neighbors, "_TRACED_BLOCK", 32)
 
 
 def assert_scores(found, expected):

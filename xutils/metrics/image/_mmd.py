@@ -75,7 +75,7 @@ class _FeatureSet:
         weights = xp.astype(samples["weight"], dtype)
         self._ops, self._kernel, self._by_moments = ops, kernel, by_moments
         self.weight, self.blocks = xp.sum(weights), []
-        size = _BLOCK if ops.is_traced(weights) else _BLOCK_IN_CACHE  # a trace unrolls the loops
+        size = _BLOCK if ops.is_traced(weights) else _BLOCK_IN_CACHE
         for start in range(0, max(weights.shape[0], 1), size):
             span = slice(start, min(start + size, weights.shape[0]))
             rows = kernel.scaled(ops, xp.astype(samples["value"][span, :], dtype))
@@ -100,6 +100,8 @@ class _FeatureSet:
         if self._by_moments:
             terms = zip(_COEFFICIENTS, self.moments, other.moments, strict=True)
             return sum(factor * self._ops.xp.sum(a * b) for factor, a, b in terms)
+        if self._ops.is_traced(self.weight) and len(self.blocks) * len(other.blocks) > 1:
+            return self._looped_total_with(other)
         if other is not self:
             return sum(self._kernel_sum(*a, *b) for a in self.blocks for b in other.blocks)
         return sum(
@@ -107,6 +109,25 @@ class _FeatureSet:
             for row, block in enumerate(self.blocks)
             for column in range(row + 1)
         )
+
+    def _looped_total_with(self, other: Self) -> Array:
+        """XLA would hold all the blocks of an unrolled loop at once."""
+        ops, others = self._ops, other.stacked()
+
+        def of_block(own: Array) -> Array:
+            def of_pair(block: Array) -> Array:
+                return self._kernel_sum(own[:, 0], own[:, 1:], block[:, 0], block[:, 1:])
+
+            return ops.map_sequentially(of_pair, others)
+
+        return ops.xp.sum(ops.map_sequentially(of_block, self.stacked()))
+
+    def stacked(self) -> Array:
+        """The blocks as one array, padded with zeros. A row is a weight and then the features."""
+        xp = self._ops.xp
+        tables = [xp.concat([weights[:, None], rows], axis=1) for weights, rows in self.blocks]
+        padding = xp.zeros_like(tables[0][tables[-1].shape[0] :, :])
+        return xp.stack([*tables[:-1], xp.concat([tables[-1], padding])])
 
     def _kernel_sum(self, weights: Array, rows: Array, others: Array, columns: Array) -> Array:
         ops = self._ops

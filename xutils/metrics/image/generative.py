@@ -139,7 +139,7 @@ class FrechetDistance(_FeatureMetric):
         return limits_of_moments("features")
 
     def result(self, ops: Kernels, totals: Mapping[str, Gaussian]) -> Array:
-        pred, reference = totals[self._field("pred")], cast(Statistics | None, self.reference)
+        pred, reference = totals[self._field("pred")], cast("Statistics | None", self.reference)
         target = totals["target"] if reference is None else reference.as_gaussian(ops, pred.mean)
         return squared_frechet_distance(ops, pred, target)
 
