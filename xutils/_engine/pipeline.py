@@ -70,7 +70,7 @@ class Pipeline:
             for extra, name, cure in self._unstated:
                 if extra in given:
                     raise InputError(
-                        f"another metric names its {extra} with .on, so it is unclear what "
+                        f"another metric reads {extra} or names it with .on, so it is unclear what "
                         f"{name!r} scores: {cure}"
                     )
             read = {"pred", "target", "mask", *[n for route in self.routes for n in route.reads]}
@@ -127,6 +127,11 @@ def _unstated(plans: Mapping[str, Plan]) -> list[tuple[str, str, str]]:
     """List each extra, metric and cure of `InputSpec.state_if_named` that applies."""
     routes = [(name, route) for name, plan in plans.items() for route in plan.routes]
     named = [r.name for _, r in routes if not r.is_direct and r.source and r.name in r.reads]
+    guarded = [extra for plan in plans.values() for extra in plan.inputs.state_if_read]
+    others = [
+        r for name, r in routes if r.source and r.name not in plans[name].inputs.state_if_read
+    ]
+    named += [extra for r in others for extra in r.reads if extra in guarded]
     return [
         (r.name, name, plans[name].inputs.state_if_named[r.name])
         for name, r in routes

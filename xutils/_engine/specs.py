@@ -41,6 +41,9 @@ class InputSpec:
     """The extras that must not be ignored, with their errors. `.on(name=None)` allows an extra."""
     state_if_named: dict[str, str] = field(default_factory=dict)
     """The extras that need a source if another metric asks for them with `.on`, with the cures."""
+    state_if_read: tuple[str, ...] = ()
+    """Those of `state_if_named` that also need a source if anything else reads them, such as a
+    user's metric or `weights`, for which the name may mean something else."""
     derive: Callable[[Kernels, Inputs, bool], Any] | None = None
     """Runs a user's function with the routes, to give `batch.derived`. It is told whether other
     metrics share its inputs."""

@@ -18,7 +18,13 @@ from xutils._util.files import (
     reason_to_keep,
     unfinished_name,
 )
-from xutils._util.migration import SETTLED, initial_value, migrate_state, migrated_description
+from xutils._util.migration import (
+    SETTLED,
+    initial_value,
+    migrate_state,
+    migrated_description,
+    without_dropped_sizes,
+)
 from xutils._util.monitors import check_mode, with_plain_names
 from xutils._util.npz import open_npz
 from xutils._util.options import (

@@ -51,6 +51,11 @@ def migrated_description(text: str, current: str) -> str:
     return re.sub(r"(?<=\()average=[\w']+, (?![^()]*num_classes=)(?=[^()]*threshold=)", "", text)
 
 
+def without_dropped_sizes(text: str) -> str:
+    """Remove `.on(sizes=None)` from a description. States from before that extra lack it."""
+    return re.sub(r"\.on\(sizes=None\)|, sizes=None\b|\bsizes=None, ", "", text)
+
+
 def initial_value(name: str, shape: tuple[int, ...]) -> np.ndarray[Any, Any]:
     """The array that an old state gets for a new field: zeros, except for clear votes.
 

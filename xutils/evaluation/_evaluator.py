@@ -9,7 +9,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from xutils._engine import ByMetric, Collection, Metric, describe, merge_each
-from xutils._util import args_from, migrated_description, tree_map
+from xutils._util import args_from, migrated_description, tree_map, without_dropped_sizes
 from xutils.backend import Array, host, to_numpy
 from xutils.evaluation._reporting import communicator, outcomes_of, report_of, report_of_batch
 from xutils.evaluation._row_count import COUNT, count_state, samples_in
@@ -195,6 +195,7 @@ class Evaluator:
         if version == 1:
             changed = [name for name in own if stored.get(name, own[name]) != own[name]]
             stored |= {name: migrated_description(stored[name], own[name]) for name in changed}
+        stored |= {n: own[n] for n in own if stored.get(n) == without_dropped_sizes(own[n])}
         check_same_metrics(own, stored)
         parts = [
             tree_map(_to_64_bits, state[key]) | count_state(_to_64_bits(state.get(rows, math.nan)))

@@ -1,6 +1,8 @@
 """The networks in JAX's programs."""
 
 import re
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +10,7 @@ import numpy as np
 import pytest
 
 import xutils as xu
-from tests.libraries import compiled_steps, forget_compiled_steps
+from tests.libraries import compiled_steps, environment, forget_compiled_steps
 from tests.metrics.image import networks
 from xutils import metrics as M
 from xutils_jax import compiler
@@ -85,3 +87,28 @@ def test_images_of_many_sizes_compile_once():
     assert len(steps) == 1
     alone = [x[1:, :, : sizes[-1, 1, 0], : sizes[-1, 1, 1]] for x in (PRED, TARGET)]
     assert last == pytest.approx(networks.lpips(*alone, "alex")[0], rel=1e-5)
+
+
+ON_A_MESH = """
+import sys, jax, numpy as np
+from xutils import metrics as M
+
+images = np.random.default_rng(0).random((2, 8, 3, 200, 200), np.float32)
+images[0] *= np.arange(1, 9)[:, None, None, None] / 8
+score = lambda *pair: M.lpips(*pair, "alex", weights=sys.argv[1], data_range=1)
+for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit):
+    rows = jax.NamedSharding(jax.make_mesh((4,), ("data",), (kind,)), jax.P("data"))
+    pair = jax.device_put([*images], rows)
+    compiled = jax.jit(score).lower(*pair).compile()
+    np.testing.assert_allclose(compiled(*pair), score(*images), rtol=1e-5)
+    print([word for word in ("all-gather", "all-to-all", "while") if word in compiled.as_text()])
+"""
+
+
+@pytest.mark.slow
+def test_each_device_scores_its_own_images_in_turn():
+    variables = environment(JAX_NUM_CPU_DEVICES="4")
+    output = subprocess.check_output(
+        [sys.executable, "-c", ON_A_MESH, ALEX], env=variables, text=True
+    )
+    assert output.splitlines() == ["['while']"] * 2

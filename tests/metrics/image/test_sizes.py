@@ -211,6 +211,24 @@ def test_a_metric_must_state_its_sizes_if_another_does():
         xu.Evaluator({"true": true, "ssim": M.SSIM(data_range=1)}).update(pred, target, sizes=SIZES)
 
 
+@pytest.mark.parametrize(
+    "other",
+    [
+        M.Mean().on(values="sizes"),
+        M.MAE().on(weights=lambda sizes: sizes[:, 0]),
+        M.mean_of(lambda pred, target, sizes: sizes[:, 0]),
+    ],
+)
+def test_a_metric_must_state_its_sizes_if_another_kind_reads_them(other):
+    psnr, batch = M.PSNR(data_range=1), [padded(x, fillers=[0]) for x in (PREDS, TARGETS)]
+    with pytest.raises(ValueError, match=r"unclear what 'psnr' scores: .*\.on\(sizes=None\)"):
+        xu.Evaluator({"psnr": psnr, "other": other}).update(*batch, sizes=SIZES)
+    evaluator = xu.Evaluator({"psnr": psnr.on(sizes=None), "other": other})
+    evaluator.load_state_dict(xu.Evaluator({"psnr": psnr, "other": other}).state_dict())
+    evaluator.update(*batch, sizes=SIZES)
+    assert_same(evaluator.compute()["psnr"], ref.psnr(*batch).mean())
+
+
 def test_a_subclass_that_takes_no_sizes_refuses_them():
     class Halved(M.PSNR):
         def per_sample(self, batch, pred, target):

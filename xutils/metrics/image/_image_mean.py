@@ -195,7 +195,7 @@ class ImageMean(SampleMean):
     def _input_spec(self) -> InputSpec:
         spec = super()._input_spec()
         refused = {name: error for name, error in _IF_NOT_READ.items() if name not in spec.required}
-        return replace(spec, refused=refused, state_if_named=_IF_UNSTATED)
+        return replace(spec, refused=refused, state_if_named=_IF_UNSTATED, state_if_read=("sizes",))
 
     def _is_one_sample(self, ndim: int) -> bool:
         return ndim == getattr(self, "spatial_dims", 2) + (self.channel_axis is not None)
