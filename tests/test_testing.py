@@ -294,3 +294,8 @@ def test_a_change_within_a_sample_is_caught_and_spares_the_callers_inputs():
 def test_inputs_on_which_no_check_could_fail_are_refused(inputs, extras, message):
     with pytest.raises(ValueError, match=message):
         check_metric(Planted(), *inputs, **extras)
+
+
+def test_a_metric_that_refuses_weights_is_checked_without_them():
+    pred, target = np.random.default_rng(0).normal(size=(2, 24, 3))
+    check_metric(M.PRDC(3, 2), pred, target)

@@ -121,7 +121,8 @@ class _Runner:
         if self.has(Bootstrap) and "unit" not in {*batch, *plan.inputs.sources}:
             self.batch = batch | {"unit": np.arange(self.size)}
         self.window = sum(layer.window for layer in self.layers if isinstance(layer, Running))
-        self.takes_weights = "weights" not in plan.inputs.sources and not self.has(ByQuery)
+        is_free = "weights" not in {*plan.inputs.sources, *plan.inputs.refused}
+        self.takes_weights = is_free and not self.has(ByQuery)
         grows = any(kind.grows for kind in plan.schema.values())
         self.is_traceable = is_numeric(batch) and not (grows or metric.measures_on_host)
         compiles = self.is_traceable and self.ops.compiler.is_on_by_default

@@ -15,7 +15,10 @@ _KEPT = SimpleNamespace()
 
 class TorchNetworks(Networks):
     def fixed_weights(self, load: Loader, options: tuple[Any, ...], like: Array) -> Sequence[Array]:
-        keeper = _traced().keep if torch.compiler.is_compiling() else keep
+        keeper = keep
+        if torch.compiler.is_compiling():
+            are_literals = all([x is None or isinstance(x, str) for x in options])  # noqa: C419
+            keeper = _traced().keep if are_literals else _traced().keep_between_graphs
         device = (torch.empty(0) if like is None else like).device
         weights: Sequence[Array] = getattr(_KEPT, keeper(load, options, device))
         return weights

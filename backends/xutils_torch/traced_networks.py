@@ -34,6 +34,9 @@ def keep(load: Loader, options: tuple[Any, ...], device: torch.device) -> str:
     return networks.keep(load, options, device)
 
 
+keep_between_graphs = torch.compiler.disable(networks.keep)  # Dynamo cannot read a `pathlib.Path`
+
+
 @torch.library.custom_op("xutils::map_images", mutates_args=())
 def map_images(
     function: str,

@@ -59,6 +59,10 @@ SUBJECTS = {name: Subject(row.metric, name) for name, row in _TABLES.items()} | 
     "running-counts": Subject(M.Running(M.F1(4), 3), "f1-classes"),
     "per_sample-named": Subject(M.PerSample(M.WER()).on(id="id"), "wer", {"id": _NAMES}),
     "quantile-capacity": Subject(M.Quantile(0.5, capacity=32), "quantile"),
+    "frechet_distance-reference": Subject(
+        M.FrechetDistance(3, {"mu": np.ones(3), "sigma": np.eye(3)}).on(target=None),
+        "frechet_distance",
+    ),
     "mean_of_each": Subject(M.mean_of_each(same_length), "wer"),
 }
 

@@ -1,6 +1,7 @@
 """The networks under torch's settings, transforms and compiler."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -90,11 +91,8 @@ def test_weights_that_a_mode_or_a_transform_first_asked_for_serve_a_later_gradie
 
 
 @pytest.mark.parametrize("name", params(*TORCH_COMPILERS))
-def test_a_loss_compiles_whole_at_its_first_call_with_the_weights_as_inputs(
-    name, first_call, tmp_path
-):
-    inputs, other = [], tmp_path / "other.safetensors"
-    other.symlink_to(weights_file("alex", 1))
+def test_a_loss_compiles_whole_at_its_first_call_with_the_weights_as_inputs(name, first_call):
+    inputs, other = [], weights_file("alex", 1)
 
     def counting(graph, examples):
         inputs.append(len(examples))
@@ -125,3 +123,11 @@ def test_a_compiled_evaluator_takes_large_images_one_at_a_time(name, monkeypatch
         evaluator.update(pred, target, sizes=sizes)
     assert rows == [1] * 3 * 10
     np.testing.assert_allclose(evaluator.compute()["m"], expected.repeat(2), rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # which Dynamo reads at a graph break
+def test_a_compiled_loss_takes_a_path_object(first_call):
+    def loss(pred, target, path=Path(ALEX)):
+        return M.lpips(pred, target, "alex", weights=path, data_range=1)
+
+    assert_close(with_gradient(torch.compile(loss, backend="eager")), with_gradient(lpips))

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, ClassVar, cast
 
 from xutils._engine import READ_AS, Batch, InputSpec, built_in, metric_function
@@ -129,8 +128,7 @@ def _score_with(distance: str, net: str, weights: Weights) -> Score:
     check_choice("net", net, tuple(BLOCKS))
     if isinstance(weights, (tuple, list)):
         return network_score(distance, net, arrays=tuple(weights))
-    # torch.compile hands only plain values to the code that reads the file.
-    return network_score(distance, net, str(weights) if isinstance(weights, Path) else weights)
+    return network_score(distance, net, weights)
 
 
 @dataclass(frozen=True, kw_only=True)
