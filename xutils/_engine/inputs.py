@@ -211,5 +211,7 @@ def not_an_array(name: str, value: Any) -> str:
     elif is_array(value) or any(isinstance(leaf, str) for leaf in tree_leaves(value)):
         got, cure = f"{type(value).__name__} of text or objects", "replace names by their indices"
     else:
-        got, cure = type(value).__name__, f"stack it, or choose a part: .on({name}=lambda x: x[0])"
+        how = f" (by torch.stack({name}, 1), if a DataLoader collated it from tuples)"
+        got, stack = type(value).__name__, "stack it" + ("" if name in LABELS else how)
+        cure = f"{stack}, or choose a part: .on({name}=lambda x: x[0])"
     return f"{name} must be an array, got a {got}: {cure}"

@@ -14,7 +14,7 @@ from xutils._engine.kinds.samples import Collected
 from xutils._engine.kinds.totals import Faults
 from xutils._engine.kinds.votes import Ambiguity, Votes
 from xutils._engine.schema import KEY_SET, Fields, Schema, State, pack
-from xutils._engine.specs import InputSpec, WrapperSpec
+from xutils._engine.specs import PADDING_EXTRAS, InputSpec, WrapperSpec
 from xutils._util import InputError, is_array, tree_leaves, tree_map, warn_caller
 from xutils.backend import Array, Kernels, arrays_for, host
 
@@ -54,7 +54,8 @@ class Plan:
     ) -> None:
         self.metric, self.inputs, self.wrapping = metric, inputs, wrapping
         self.ambiguities, self.on_host = ambiguities, metric.measures_on_host
-        dropped = [name for name in inputs.refused if inputs.sources.get(name, name) is None]
+        unread = [*inputs.refused, *[n for n in PADDING_EXTRAS if n not in inputs.required]]
+        dropped = [name for name in unread if inputs.sources.get(name, name) is None]
         self.refused = {n: error for n, error in inputs.refused.items() if n not in dropped}
         self.refuse(inputs.sources)
         sources = {name: own for name, own in inputs.sources.items() if name not in dropped}

@@ -12,6 +12,9 @@ from xutils._engine.schema import Fields, Schema
 from xutils._engine.strings import StringReader
 from xutils.backend import Array, Kernels
 
+PADDING_EXTRAS = ("sizes", "lengths")
+"""The values of `InputSpec.padded_by`. Any metric may ignore one, as in `.on(sizes=None)`."""
+
 
 @dataclass(frozen=True)
 class InputSpec:
@@ -44,6 +47,9 @@ class InputSpec:
     state_if_read: tuple[str, ...] = ()
     """Those of `state_if_named` that also need a source if anything else reads them, such as a
     user's metric or `weights`, for which the name may mean something else."""
+    padded_by: str = ""
+    """The extra that says where the padding of `pred` and `target` starts. A `step` must not drop
+    it, and no built-in metric beside this one may score that padding unasked."""
     derive: Callable[[Kernels, Inputs, bool], Any] | None = None
     """Runs a user's function with the routes, to give `batch.derived`. It is told whether other
     metrics share its inputs."""

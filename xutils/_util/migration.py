@@ -52,8 +52,9 @@ def migrated_description(text: str, current: str) -> str:
 
 
 def without_dropped_sizes(text: str) -> str:
-    """Remove `.on(sizes=None)` from a description. States from before that extra lack it."""
-    return re.sub(r"\.on\(sizes=None\)|, sizes=None\b|\bsizes=None, ", "", text)
+    """Remove `.on(sizes=None)` and `.on(lengths=None)`, which older states did not need."""
+    dropped = "(sizes|lengths)=None"
+    return re.sub(rf"\.on\({dropped}\)|, {dropped}\b|\b{dropped}, ", "", text)
 
 
 def initial_value(name: str, shape: tuple[int, ...]) -> np.ndarray[Any, Any]:

@@ -22,6 +22,8 @@ class Forward:
     step: Step | None
     completions: tuple[Any, ...]
     """Each `InputSpec.complete` of the metrics, with its sources."""
+    padding_extras: tuple[str, ...]
+    """The extras that a step must return if its batch has them, such as "sizes"."""
     by_name: bool = False
     """Whether a batch's inputs are a dict of the model's keyword arguments."""
     narrowed: tuple[KeyPath, ...] = ()
@@ -47,6 +49,12 @@ class Forward:
                 'the batch has a "mask" of its rows, which may hide padding, but step returned '
                 'no mask: return it too, or "mask": None to count every row'
             )
+        for name in self.padding_extras if isinstance(batch, Mapping) else ():
+            if name not in given and batch.get(name) is not None:
+                raise ValueError(
+                    f'the batch has "{name}", which may describe padding, but step returned no '
+                    f'{name}: return it too, or "{name}": None to score the whole arrays'
+                )
         given = dict(given)
         for complete, sources in self.completions:
             given = complete(batch, given, sources)

@@ -43,7 +43,8 @@ class Runner:
         specs = [plan.inputs for plan in updater.collection.plans.values()]
         completions = tuple([(spec.complete, spec.sources) for spec in specs if spec.complete])
         self._code = [getattr(f, "__code__", (type(f), id(f))) for f in (model, step)]
-        self._use(Forward(parts.build, parts.next_carried, step, completions))
+        padding = updater.collection.pipeline.padding_extras
+        self._use(Forward(parts.build, parts.next_carried, step, completions, padding))
         self._updater = updater
         self._has_host_metrics = bool(updater.collection.pipeline.host_stage.plans)
         self._untraceable: dict[int, str] = {}

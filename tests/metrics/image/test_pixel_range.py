@@ -1,5 +1,7 @@
 """`data_range` as a pair, and targets that show a stated range to be a mistake."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -10,6 +12,8 @@ import xutils as xu
 from tests.libraries import as_on_an_accelerator, to_numpy
 from tests.metrics import references as ref
 from tests.metrics.helpers import assert_same, run
+from tests.metrics.image import networks
+from tests.metrics.test_gradients import gradient_of
 from xutils import compat
 from xutils import metrics as M
 from xutils.backend import arrays_for
@@ -17,6 +21,7 @@ from xutils.backend import arrays_for
 PHOTO = np.moveaxis(astronaut()[::3, ::3], -1, 0)[None] / 255
 NOISY = np.round(255 * PHOTO + np.random.default_rng(0).normal(0, 12, PHOTO.shape)) / 255
 SMALL = NOISY[..., ::4, ::4], PHOTO[..., ::4, ::4]
+BYTES = np.uint8(np.round(255 * SMALL[1]))
 FAR_OUTSIDE = r"far outside data_range=.*data_range=\(-1, 1\)"
 
 
@@ -109,6 +114,85 @@ def test_targets_far_outside_the_range_are_refused(backend, metric, function, ch
 def test_a_pair_is_taken_at_its_word(backend):
     bright = [4 * x for x in SMALL]
     assert_same(run(backend, M.SSIM(data_range=(0, 1)), *bright), ref.ssim(*bright)[0])
+
+
+@pytest.mark.parametrize(("metric", "function"), [(M.PSNR, M.psnr), (M.SSIM, M.ssim)])
+@pytest.mark.parametrize("pair", [(-1, 1), (0, 1)])
+def test_targets_many_spans_outside_a_pair_are_refused(backend, metric, function, pair):
+    with pytest.raises(ValueError, match=FAR_OUTSIDE):
+        run(backend, metric(data_range=pair), *in_bytes(*SMALL))
+    with pytest.raises(ValueError, match=FAR_OUTSIDE):
+        function(*map(backend, in_bytes(*SMALL)), data_range=pair)
+
+
+def test_a_pair_takes_heavy_noise_and_a_highlight(backend):
+    target = SMALL[1] + np.random.default_rng(0).normal(size=SMALL[1].shape)
+    target[..., 20:23, 20:23] = 20
+    found = run(backend, M.SSIM(data_range=(0, 1)), SMALL[0], target)
+    assert_same(found, ref.ssim(SMALL[0], target)[0])
+
+
+def test_uint8_under_a_signed_pair_is_refused(backend):
+    for pred in (BYTES, signed(SMALL[0])[0]):
+        with pytest.raises(ValueError, match="uint8 images have no negative values"):
+            M.psnr(backend(pred), backend(BYTES), data_range=(-1, 1))
+
+
+@pytest.mark.parametrize(
+    ("metric", "function", "reference"), [(M.PSNR, M.psnr, ref.psnr), (M.SSIM, M.ssim, ref.ssim)]
+)
+def test_a_stream_from_0_to_1_under_a_signed_pair_is_refused(backend, metric, function, reference):
+    evaluator, bright = xu.Evaluator({"": metric(data_range=(-1, 1))}), [(x + 1) / 2 for x in SMALL]
+    evaluator.update(*map(backend, SMALL))
+    with pytest.raises(ValueError, match=r"no target has a negative pixel.*\(images \+ 1\) / 2"):
+        evaluator.compute()
+    assert_same(run(backend, metric(data_range=1.0), *bright), reference(*bright)[0])
+    assert_same(function(*map(backend, SMALL), data_range=(-1, 1)), reference(*bright))
+    speck = SMALL[1].copy()
+    speck[0, 0, 0, 0] = -0.5
+    evaluator.update(backend(SMALL[0]), backend(speck))
+    expected = reference(*bright) + reference(bright[0], (speck + 1) / 2)
+    assert_same(evaluator.compute()[""], expected[0] / 2)
+
+
+def test_a_signed_pair_is_checked_on_an_accelerator(framework):
+    with as_on_an_accelerator(framework):
+        assert np.isfinite(to_numpy(M.psnr(*map(framework, SMALL), data_range=(-1, 1)))).all()
+        with pytest.raises(ValueError, match="no target has a negative pixel"):
+            run(framework, M.PSNR(data_range=(-1, 1)), *SMALL)
+
+
+def test_a_network_checks_any_pair_on_an_accelerator(framework):
+    metric = M.LPIPS("alex", data_range=(0, 1), weights=networks.weights_file("alex"))
+    with as_on_an_accelerator(framework), pytest.raises(ValueError, match=FAR_OUTSIDE):
+        run(framework, metric, *map(np.float32, in_bytes(*SMALL)))
+
+
+def test_predictions_from_0_to_1_beside_uint8_targets_are_refused(backend):
+    pred, target = backend(SMALL[0]), backend(BYTES)
+    with pytest.raises(ValueError, match=r"one image is uint8.*divide the uint8 image by 255"):
+        M.psnr(pred, target)
+    with pytest.raises(ValueError, match="predictions of uint8 targets"):
+        M.psnr(pred, target, data_range=255)
+    evaluator = xu.Evaluator({"": M.PSNR(data_range=255)})
+    evaluator.update(pred, target)
+    with pytest.raises(ValueError, match="predictions of uint8 targets"):
+        evaluator.compute()
+    evaluator.update(255 * pred, target)
+    dark, bright = (ref.psnr(scale * SMALL[0], np.float64(BYTES), 255)[0] for scale in (1, 255))
+    assert_same(evaluator.compute()[""], (dark + bright) / 2)
+    assert_same(run(backend, M.PSNR(data_range=(0, 255)), SMALL[0], BYTES), dark)
+
+
+def test_the_loss_of_an_untrained_model_is_not_refused(framework):
+    gradient = gradient_of(framework, partial(M.psnr, data_range=255))
+    found = to_numpy(gradient(framework(np.float32(SMALL[0])), framework(BYTES)))
+    assert np.isfinite(found).all() and found.any()
+
+
+def test_mean_of_says_why_uint8_needs_a_range():
+    with pytest.raises(ValueError, match=r"these are int64 \(mean_of widens uint8\)"):
+        run(np.asarray, M.mean_of(M.psnr), BYTES, BYTES)
 
 
 def test_calc_psnr_names_its_own_option():

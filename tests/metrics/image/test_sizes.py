@@ -40,6 +40,7 @@ def padded(images, sides=(52, 53), fillers=FILLERS):
 
 PREDS, TARGETS = pairs_of(SIZES)
 PRED, TARGET = padded(PREDS, fillers=FILLERS[::-1]), padded(TARGETS)
+VALID = padded([np.ones(x.shape, bool) for x in TARGETS], fillers=[False])
 
 
 def compiled(lib, function):
@@ -161,9 +162,9 @@ def test_an_empty_row_passes_no_gradient(framework, function, metric, own):
 
 def test_an_image_too_small_for_the_windows_is_an_error(backend):
     sizes = np.array([(10, 50), *SIZES[1:]])
-    with pytest.raises(ValueError, match=r"from 11 to the padded size.*window="):
+    with pytest.raises(ValueError, match=r"from 11 to the padded size.*window=9 or less"):
         run(backend, M.SSIM(data_range=1), PRED, TARGET, sizes=sizes)
-    with pytest.raises(ValueError, match=r"from 41 to the padded size.*scales="):
+    with pytest.raises(ValueError, match=r"from 41 to the padded size.*scales=2 or less"):
         run(backend, M.MSSSIM(data_range=1, scales=3), PRED, TARGET, sizes=sizes)
 
 
@@ -227,6 +228,83 @@ def test_a_metric_must_state_its_sizes_if_another_kind_reads_them(other):
     evaluator.load_state_dict(xu.Evaluator({"psnr": psnr, "other": other}).state_dict())
     evaluator.update(*batch, sizes=SIZES)
     assert_same(evaluator.compute()["psnr"], ref.psnr(*batch).mean())
+
+
+def test_a_metric_that_reads_sizes_twice_is_not_told_of_another():
+    grouped = M.Grouped(M.PSNR(data_range=1), 2).on(group="sizes")
+    with pytest.raises(ValueError, match=r"^sizes is named with .on, or is also read for another"):
+        xu.Evaluator({"psnr": grouped}).update(PRED, TARGET, sizes=[0, 1, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("reader", "extra", "value", "valid"),
+    [
+        (M.PSNR(data_range=1), "sizes", SIZES, VALID),
+        (M.Bootstrap(M.SNR()), "lengths", SIZES[:, 1], np.arange(53) < SIZES[:, 1:, None, None]),
+    ],
+)
+def test_a_metric_that_would_score_the_padding_is_refused(reader, extra, value, valid):
+    pred, target = (padded(x, fillers=[0.5]) for x in (PREDS, TARGETS))
+
+    def mae(metric, reader=reader, **extras):
+        evaluator = xu.Evaluator({"reader": reader, "mae": metric})
+        evaluator.update(pred, target, **{extra: value}, **extras)
+        return evaluator.compute()["mae"]
+
+    for case in [
+        partial(mae, M.MAE()),
+        partial(mae, M.Bootstrap(M.RMSE())),
+        partial(mae, M.MAE(), mask=np.ones(4, bool)),
+        partial(mae, M.MAE(), reader.on(**{extra: extra})),
+        partial(mae, M.MAE(), reader.on(pred=lambda pred: pred.clip(0, 1))),
+    ]:
+        with pytest.raises(ValueError, match=rf"'mae' does not read {extra}.*mask=\"valid\""):
+            case()
+    errors, whole = np.abs(pred - target), M.MAE().on(**{extra: None})
+    expected = errors[np.broadcast_to(valid, errors.shape)].mean()
+    assert_same(mae(M.MAE().on(mask="valid"), valid=valid), expected)
+    assert_same(mae(M.MAE(), reader.on(mask=None), mask=valid), expected)
+    assert_same(mae(whole), errors.mean())
+    assert_same(mae(M.MAE(), reader.on(**{extra: None})), errors.mean())
+    assert mae(M.MAE().on(pred="a", target="b"), a=[1.0] * 4, b=[3.0] * 4) == 2
+    xu.Evaluator({"mae": whole}).load_state_dict(xu.Evaluator({"mae": M.MAE()}).state_dict())
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_sizes_that_were_collated_from_tuples_are_refused(backend, count):
+    batch = backend(PRED[:count]), backend(TARGET[:count])
+    collated = [backend(side) for side in SIZES[:count].T.copy()]
+    with pytest.raises(ValueError, match=r"torch\.stack\(sizes, 1\)"):
+        M.psnr(*batch, data_range=1, sizes=collated)
+    with pytest.raises(ValueError, match=r"torch\.stack\(sizes, 1\)"):
+        xu.Evaluator({"": M.PSNR(data_range=1)}).update(*batch, sizes=collated)
+    found = M.psnr(*batch, data_range=1, sizes=SIZES[:count].tolist())
+    assert_same(found, ref.psnr(PREDS, TARGETS)[:count])
+
+
+def test_a_step_must_not_forget_the_sizes(backend):
+    pred, target = (padded(x, fillers=[0]) for x in (PREDS, TARGETS))
+    batch = {"x": backend(pred), "y": backend(target), "sizes": backend(SIZES)}
+
+    def scored(metric=M.PSNR(data_range=1), **more):  # noqa: B008
+        def step(model, batch):
+            return {"pred": model(batch["x"]), "target": batch["y"], **more}
+
+        return xu.evaluate(lambda x: x, [batch], {"m": metric}, step=step)["m"]
+
+    with pytest.raises(ValueError, match=r'step returned no sizes.*"sizes": None'):
+        scored()
+    assert_same(scored(sizes=batch["sizes"]), ref.psnr(PREDS, TARGETS).mean())
+    assert_same(scored(sizes=None), ref.psnr(pred, target).mean())
+    assert_same(scored(M.PSNR(data_range=1).on(sizes=None)), ref.psnr(pred, target).mean())
+    assert_same(scored(M.MAE()), np.abs(pred - target).mean())
+
+
+@EACH_SCORE
+def test_sizes_in_the_place_of_a_mask_are_refused(function, metric, own):
+    batch = *(padded(x, fillers=[0]) for x in (PREDS, TARGETS)), SIZES
+    with pytest.raises(ValueError, match='a step= that returns "sizes"'):
+        xu.evaluate(lambda x: x, [batch], {"m": metric(data_range=1, **own)})
 
 
 def test_a_subclass_that_takes_no_sizes_refuses_them():

@@ -1,10 +1,10 @@
 """The base classes of the metrics that average a score over clips."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar
 
-from xutils._engine import READ_AS, Ambiguity, Batch, SampleMean, shared
+from xutils._engine import READ_AS, Ambiguity, Batch, InputSpec, SampleMean, shared
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics.audio._clips import (
     bad_lengths,
@@ -95,6 +95,9 @@ class ClipMean(SampleMean):
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         return self._on_silence
+
+    def _input_spec(self) -> InputSpec:
+        return replace(super()._input_spec(), padded_by="lengths")
 
     def _is_one_sample(self, ndim: int) -> bool:
         """Whether the first axis is time, so that the input has no batch axis."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from xutils._engine import (
     Ambiguity,
     Batch,
+    Encoder,
     InputSpec,
     SampleMean,
     as_arrays,
@@ -304,5 +305,6 @@ class ComplexSISNR(SampleMean):
         return SILENT_TARGETS
 
     def _input_spec(self) -> InputSpec:
-        pairs = ComplexAsPairs()
-        return dataclasses.replace(super()._input_spec(), encoders={"pred": pairs, "target": pairs})
+        spec, pairs = super()._input_spec(), ComplexAsPairs()
+        encoders: dict[str, Encoder] = {"pred": pairs, "target": pairs}
+        return dataclasses.replace(spec, encoders=encoders, padded_by="lengths")

@@ -19,7 +19,7 @@ from xutils._util import InputError
 from xutils.backend import Array, Kernels
 from xutils.metrics.image._pixel_range import RangeCheck, ambiguities
 from xutils.metrics.image._pixels import ChannelAxis, DataRange, Luma, PixelOptions, sides_of
-from xutils.metrics.image._sizes import zero_padding
+from xutils.metrics.image._sizes import refuse_collated, zero_padding
 
 # A stored state of any version may lack a counter whose name starts with "bad_indices_".
 _BAD_SIZES = "bad_indices_sizes"
@@ -31,6 +31,10 @@ _IF_UNSTATED = {
     "region": 'give it .on(region=None) for whole images, or .on(region="region")',
     "sizes": 'give it .on(sizes="sizes") for padded images, or .on(sizes=None)',
 }
+_SIZES_AS_MASK = (
+    "mask hides whole images, but has the shape of their sizes: pass those as sizes=. In evaluate, "
+    'the third entry of a tuple is a mask, so pass a step= that returns "sizes"'
+)
 
 
 class Images(NamedTuple):
@@ -79,6 +83,7 @@ def score_images(
     """The body of a public function. `options` are the arguments of `PixelOptions`."""
     pixels = PixelOptions(*options)
     pixels.check()
+    refuse_collated(sizes, pixels.spatial_dims)
     extras = {name: x for name, x in (("region", region), ("sizes", sizes)) if x is not None}
     ops, (pred, target, *arrays) = as_arrays(pred=pred, target=target, **extras)
     region, sizes = None if region is None else arrays[0], None if sizes is None else arrays[-1]
@@ -88,7 +93,7 @@ def score_images(
 
 
 def _range_check(score: Score, pixels: PixelOptions) -> RangeCheck:
-    return RangeCheck(pixels, pixels.needs_black(score.has_windows))
+    return RangeCheck(pixels, pixels.needs_black(score.has_windows), score.prepares_in_blocks)
 
 
 def _scored(
@@ -172,12 +177,14 @@ class ImageMean(SampleMean):
         PixelOptions(*self._options()).check()
 
     def faults(self) -> Mapping[str, str | None]:
-        least = self._score().smallest + 2 * self.crop
+        score = self._score()
+        least = score.smallest + 2 * self.crop
+        cure = "" if score.cure is None else score.cure(score.smallest - 1)
         message = (
             f"images have sizes that are not whole numbers from {least} to the padded size: pass "
             "each image's true (height, width), and hide empty rows with mask="
         )
-        return {_BAD_SIZES: message + self._cure_for_small_sizes()}
+        return {_BAD_SIZES: message + (f". Smaller images need {cure} or less" if cure else "")}
 
     def per_sample(self, batch: Batch, pred: Array, target: Array, sizes: Array = None) -> Array:
         return self._scores(batch, self._score(), pred, target, None, sizes)
@@ -186,16 +193,14 @@ class ImageMean(SampleMean):
         """The score under this metric's options. It raises for options that are invalid."""
         raise NotImplementedError
 
-    def _cure_for_small_sizes(self) -> str:
-        return ""
-
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         return ambiguities(self.data_range)
 
     def _input_spec(self) -> InputSpec:
         spec = super()._input_spec()
         refused = {name: error for name, error in _IF_NOT_READ.items() if name not in spec.required}
-        return replace(spec, refused=refused, state_if_named=_IF_UNSTATED, state_if_read=("sizes",))
+        spec = replace(spec, refused=refused, padded_by="sizes")
+        return replace(spec, state_if_named=_IF_UNSTATED, state_if_read=("sizes",))
 
     def _is_one_sample(self, ndim: int) -> bool:
         return ndim == getattr(self, "spatial_dims", 2) + (self.channel_axis is not None)
@@ -207,13 +212,17 @@ class ImageMean(SampleMean):
         self, batch: Batch, score: Score, pred: Array, target: Array, region: Array, sizes: Array
     ) -> Array:
         options = self._options()
+        pixels = PixelOptions(*options)
         scores, extents, has_bad_size, has_bad_region = _scored_once(
             batch, score, options, pred, target, region, sizes
         )
         for fault, is_bad in ((_BAD_SIZES, has_bad_size), ("bad_regions", has_bad_region)):
             if is_bad is not None:
                 batch.reject(fault, is_bad)
-        _range_check(score, PixelOptions(*options)).vote(batch, pred, target, region, extents)
+        for mask in batch.weighting.masks:
+            if scores.ndim == 1 < pixels.spatial_dims and mask.shape[1:] == (pixels.spatial_dims,):
+                raise InputError(_SIZES_AS_MASK)
+        _range_check(score, pixels).vote(batch, pred, target, region, extents)
         return scores
 
 

@@ -1,7 +1,7 @@
 """Detects a wrong `data_range` from a few pixels of each target.
 
-Only a single number is checked; a (low, high) pair is trusted. Predictions are never checked,
-because a model may overshoot.
+A (low, high) pair gets far more room than a single number. A model may overshoot, so predictions
+are checked only for being floats in [0, 1] beside uint8 targets.
 """
 
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from xutils.metrics.image._sizes import places_along, side_of, zero_padding
 
 # These limits are multiples of the range's span. They leave room for resized or noisy targets.
 _LOW, _HIGH = -0.25, 1.5
+_FAR_FROM_PAIR = 4.0  # for the pixels' mean distance from the middle of a pair
 # A score that needs only the span allows any offset. These two limits detect images in [-1, 1].
 _MAX_STD = 0.6  # the standard deviation of values within the range is at most 0.5
 _DARKEST_OF_SIGNED = (-1.05, -0.55)
@@ -29,8 +30,15 @@ def ambiguities(data_range: DataRange) -> dict[str, Ambiguity]:
 
 
 def _too_dark(data_range: DataRange) -> str:
+    if isinstance(data_range, (tuple, list)):
+        return (
+            f"no target has a negative pixel, but data_range={data_range}: pass data_range=1.0 for "
+            "images in [0, 1]. If they are that bright, shift them to start at 0 and pass their "
+            "span, as in (images + 1) / 2 with data_range=1.0"
+        )
     return (
-        f"the targets seem to lie in [0, 1], but data_range={data_range}: pass data_range=1.0, or "
+        "the targets, or the predictions of uint8 targets, seem to lie in [0, 1], but "
+        f"data_range={data_range}: divide any uint8 images by 255 and pass data_range=1.0, or "
         f"data_range=(0, {data_range}) if they are that dark"
     )
 
@@ -60,15 +68,23 @@ class RangeCheck:
     options: PixelOptions
     needs_black: bool
     """Whether the score depends on where the range starts, and not only on its span."""
+    has_network: bool
+    """Whether the score runs a network, beside which the check costs nothing."""
 
     def vote(self, batch: Batch, pred: Array, target: Array, region: Array, extents: Array) -> None:
-        if not self._applies(target):
+        if not self._applies(batch.ops, target):
             return
         ops, rows = batch.ops, self._middle_rows(batch.ops, pred, target, region, extents)
         if (is_outside := self._are_outside(ops, rows)) is not None:
             batch.vote("votes_outside_range", is_outside, ~is_outside)
-        # One dark image proves nothing, so `compute` raises only if no image at all was bright.
-        if shades := self._dark_and_bright(ops, rows, pred, target, extents):
+        # One image proves nothing, so `compute` raises only if no image at all clears the range.
+        if self.options.has_bounds and self._centre == 0:
+            darkest = self._extreme(ops, rows, pred, target, extents, is_darkest=True)
+            batch.vote("votes_dark", darkest >= 0, darkest < 0)
+        elif shades := (
+            self._dark_and_bright(ops, rows, pred, target, extents)
+            or self._shades_of_pred(ops, pred, target, region, extents)
+        ):
             batch.vote("votes_dark", *shades)
 
     def flags(
@@ -78,59 +94,99 @@ class RangeCheck:
 
         Returns a bool for each image, or None if no image is bad.
         """
-        if not self._applies(target):
+        if not self._applies(ops, target):
             return None
         rows, given = self._middle_rows(ops, pred, target, region, extents), self.options.data_range
         is_bad = _raise_or_flag(ops, self._are_outside(ops, rows), _far_outside(given))
         if shades := self._dark_and_bright(ops, rows, pred, target, extents):
             is_dark = _raise_or_flag(ops, shades[0] & ~ops.xp.any(shades[1]), _too_dark(given))
             return is_dark if is_bad is None else is_bad | is_dark
+        # An untrained model's output may be that dark, so a loss is never refused or made NaN.
+        is_score = ops.on_host(pred) and not ops.is_traced(pred) and ops.detach(pred) is pred
+        if is_score and (shades := self._shades_of_pred(ops, pred, target, region, extents)):
+            _raise_or_flag(ops, shades[0] & ~ops.xp.any(shades[1]), _too_dark(given))
         return is_bad
+
+    @property
+    def _centre(self) -> float:
+        """What sampled pixels are measured from: the middle of a pair, and else 0."""
+        return self.options.low + self.options.span / 2 if self.options.has_bounds else 0.0
+
+    def _may_be_dark(self, ops: Kernels, image: Array) -> bool:
+        is_wide = self.options.span >= _EIGHT_BITS and not self.options.has_bounds
+        return is_wide and ops.kind(image) == "float"
+
+    def _shades_of_pred(
+        self, ops: Kernels, pred: Array, target: Array, region: Array, extents: Array
+    ) -> Parts:
+        """As `_dark_and_bright`, for the predictions of uint8 targets."""
+        if target.dtype != ops.xp.uint8 or not self._may_be_dark(ops, pred):
+            return ()
+        rows = self._middle_rows(ops, target, pred, region, extents)
+        return self._dark_and_bright(ops, rows, target, pred, extents)
 
     def _dark_and_bright(
         self, ops: Kernels, rows: Array, pred: Array, target: Array, extents: Array
     ) -> Parts:
         """Flag the images that seem to lie in [0, 1], and the images that clearly do not.
 
-        Returns () unless the targets are floats and the span is at least 255. An image of only
-        0 and 1 gets neither flag, because it may be a black 8-bit frame.
+        Returns () unless the targets are floats under a single number of at least 255. An image of
+        only 0 and 1 gets neither flag, because it may be a black 8-bit frame.
         """
-        if self.options.span < _EIGHT_BITS or ops.kind(target) != "float":
+        if not self._may_be_dark(ops, target):
             return ()
-        brightest = self._brightest(ops, rows, pred, target, extents)
+        brightest = self._extreme(ops, rows, pred, target, extents, is_darkest=False)
         has_fractions = ops.xp.any((rows > 0) & (rows < 1), axis=(-2, -1))
         is_dark = (brightest > 0) & (brightest <= _HIGH) & ((brightest != 1) | has_fractions)
         return is_dark, brightest > _HIGH
 
-    def _brightest(
-        self, ops: Kernels, rows: Array, pred: Array, target: Array, extents: Array
+    def _extreme(
+        self,
+        ops: Kernels,
+        rows: Array,
+        pred: Array,
+        target: Array,
+        extents: Array,
+        is_darkest: bool,
     ) -> Array:
-        """Each target's maximum, or any sampled value that already proves the image bright.
+        """Each target's minimum or maximum, or a sampled value that proves it negative or bright.
 
-        If the sampled pixels are dark, all pixels are read: the sample may miss a small object.
+        If the sampled pixels prove nothing, all are read: the sample may miss a small object.
         """
-        sampled = ops.xp.max(rows, axis=(-2, -1))
+        extreme = ops.xp.min if is_darkest else ops.xp.max
+        sampled = extreme(rows, axis=(-2, -1))
 
-        def full_maximum() -> Array:
+        def of_all_pixels() -> Array:
             image = self.options.paired(ops, pred, target)[1]
             if extents is not None:
                 axis = self.options.axis_of(image)
                 image = zero_padding(ops, self.options.cropped(image, axis), extents, axis == -1)
-            return ops.floating(ops.xp.max(image, axis=tuple(range(sampled.ndim, image.ndim))))
+            return ops.floating(extreme(image, axis=tuple(range(sampled.ndim, image.ndim))))
 
-        return ops.with_fast_path(lambda: (sampled, sampled > _HIGH), full_maximum, sampled)
+        def of_sample() -> Parts:
+            return sampled, sampled < 0 if is_darkest else sampled > _HIGH
 
-    def _applies(self, target: Array) -> bool:
-        return not (self.options.data_range is None or self.options.has_bounds or 0 in target.shape)
+        return ops.with_fast_path(of_sample, of_all_pixels, sampled)
+
+    def _applies(self, ops: Kernels, target: Array) -> bool:
+        options = self.options
+        if options.data_range is None or 0 in target.shape:
+            return False
+        # A pair from 0 spares an eager accelerator the check's launches, unless a network runs too.
+        is_spared = options.has_bounds and options.low == 0 and not self.has_network
+        return not is_spared or ops.on_host(target) or ops.is_traced(target)
 
     def _are_outside(self, ops: Kernels, rows: Array) -> Array:
         """Whether each image is far outside the range, or None if a fast test clears them all."""
         xp, span = ops.xp, self.options.span
-        if ops.known_within(rows, 0, span):
+        reach = _FAR_FROM_PAIR * span
+        if ops.known_within(rows, *((-reach, reach) if self.options.has_bounds else (0, span))):
             return None
         if not self.options.is_ordinary:
             rows, span = rows / float(span), 1.0
         with ops.ignore_float_errors():
+            if self.options.has_bounds:
+                return xp.mean(xp.abs(rows), axis=(-2, -1)) > _FAR_FROM_PAIR * span
             if not self.needs_black:
                 darkest, (low, high) = xp.min(rows, axis=(-2, -1)), _DARKEST_OF_SIGNED
                 is_signed = (darkest > low * span) & (darkest < high * span)
@@ -148,6 +204,7 @@ class RangeCheck:
         axis = options.axis_of(image)
         rows = self._middle(ops, options.cropped(image, axis), axis, extents)
         rows = as_float(ops, ops.detach(rows))
+        rows = rows - self._centre if self._centre else rows
         if extents is not None:  # an image of an invalid size has no true pixel to sample
             rows = xp.where(side_of(extents, 0, rows.ndim) > 0, rows, 0.0)
         if region is None:

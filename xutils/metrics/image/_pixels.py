@@ -207,18 +207,24 @@ class PixelOptions:
 
     def range_of(self, ops: Kernels, *images: Array) -> float:
         is_uint8 = [image.dtype == ops.xp.uint8 for image in images]
-        if self.data_range is not None:
-            if self.span <= 2 and any(is_uint8) and not all(is_uint8):
-                raise InputError(
-                    f"one image is uint8 and the other is not, under data_range={self.data_range}: "
-                    "divide the uint8 image by 255"
-                )
+        if any(is_uint8) and self.low < 0:
+            raise InputError(
+                f"uint8 images have no negative values, but data_range={self.data_range}: convert "
+                "them to floats in that range, or leave out data_range if all images are uint8"
+            )
+        if any(is_uint8) and not all(is_uint8) and (self.data_range is None or self.span <= 2):
+            raise InputError(
+                f"one image is uint8 and the other is not, under data_range={self.data_range}: "
+                "if the other is in [0, 1], divide the uint8 image by 255 and pass data_range=1.0. "
+                "Pass data_range=255 only if both are in [0, 255]"
+            )
+        if self.data_range is not None or all(is_uint8):
             return self.span
-        if all(is_uint8):
-            return 255
+        is_integer = ops.kind(images[0]) == "integer"
+        widened = f", and these are {images[0].dtype} (mean_of widens uint8)" if is_integer else ""
         raise InputError(
-            "data_range is required unless the images are uint8: pass 1.0 for values in [0, 1], "
-            "255 for [0, 255], or (-1, 1) for [-1, 1]"
+            f"data_range is required unless the images are uint8{widened}: pass 1.0 for values in "
+            "[0, 1], 255 for [0, 255], or (-1, 1) for [-1, 1]"
         )
 
     def axis_of(self, image: Array) -> int | None:

@@ -5,10 +5,21 @@ axis. The padding follows the true pixels on each axis. An invalid size has exte
 """
 
 from xutils._engine import Shape
-from xutils._util import InputError
+from xutils._util import InputError, is_array
 from xutils.backend import Array, Kernels
 
 _SIDES = {1: "number of pixels", 2: "height and width", 3: "depth, height and width"}
+
+
+def refuse_collated(sizes: object, dims: int) -> None:
+    """Raise for a list that may hold an array for each side, as a DataLoader makes of tuples."""
+    rows = sizes if isinstance(sizes, (list, tuple)) else ()
+    if len(rows) == dims > 1 and all([is_array(row) and row.ndim > 0 for row in rows]):  # noqa: C419
+        raise InputError(
+            f"sizes is a list of {dims} arrays, which may be one for each side or one for each "
+            "image: pass torch.stack(sizes, 1) if a DataLoader collated it from tuples, and else "
+            "stack it on axis 0"
+        )
 
 
 def read_sizes(

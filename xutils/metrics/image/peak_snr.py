@@ -32,17 +32,18 @@ def psnr(
         pred: The images to score.
         target: The originals.
         data_range: The value of white if black is 0, such as 1.0, or (black, white), such as
-            (-1, 1). It is required, except for uint8. If it is a single number, a target far
-            outside it is an error; when traced or on an accelerator, a function gives NaN instead.
+            (-1, 1). It is required, except for uint8. A target far outside it is an error; when
+            traced or on an accelerator, a function gives NaN instead.
         channel_axis: The axis of the channels, or None for images without one. "auto" means -3,
             and is an error for a shape that plausibly has another layout.
         luma: Whether to score only BT.601 luma (Y). "rounded" also rounds Y to 8 bits.
         crop: The number of pixels to drop at each border.
-        quantize: Whether to clamp and round the inputs to 8 bits.
+        quantize: Whether to clamp and round the inputs to 8 bits. The gradient is then 0, so leave
+            it out of a loss.
         spatial_dims: 1 for pixel samples `(..., Q, C)`, and 3 for volumes `(..., C, D, H, W)`.
         region: A bool for each pixel, without the channel axis. Only true pixels count, and an
             image without any scores NaN.
-        sizes: The true height and width of images that are padded at the bottom and right, as
+        sizes: The true (height, width) of targets that are padded at the bottom and right, as
             `(N, 2)`. An image scores NaN if its size is too small, or is beyond the array.
 
     Returns:

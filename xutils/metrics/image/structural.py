@@ -168,9 +168,6 @@ class SSIM(RegionMean):
     def _score(self) -> Score:
         return _ssim(self.spatial_dims, self.window, self.sigma)
 
-    def _cure_for_small_sizes(self) -> str:
-        return ". Smaller images need a window= of at most their side after the crop"
-
 
 @args_from(ms_ssim)
 @built_in("ms_ssim")
@@ -201,6 +198,3 @@ class MSSSIM(ImageMean):
 
     def _score(self) -> Score:
         return _ms_ssim(self.scales)
-
-    def _cure_for_small_sizes(self) -> str:
-        return f". For scales= of 1 to 5, the sides after the crop must reach {_SHORTEST_SIDES}"
