@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import torch
 from torch._C import _are_functorch_transforms_active
-from torch.autograd.forward_ad import unpack_dual
+from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.masked import MaskedTensor
 
@@ -115,7 +115,10 @@ class TorchArrays(Arrays):
         return torch.int64
 
     def detach(self, array: Array) -> Array:
-        return array.detach() if array.requires_grad else array
+        # `requires_grad` shows neither a tangent of forward mode, nor a gradient beneath `vmap`.
+        if array.requires_grad or forward_ad._current_level >= 0:  # noqa: SLF001
+            return array.detach()
+        return array.detach() if _are_functorch_transforms_active() else array
 
     def is_traced(self, array: Array) -> bool:
         if torch.compiler.is_compiling() or array.is_meta:
@@ -160,7 +163,7 @@ def is_plain(*tensors: Array) -> bool:
 
 
 def has_gradient(tensor: Array) -> bool:
-    return bool(tensor.requires_grad or unpack_dual(tensor).tangent is not None)
+    return bool(tensor.requires_grad or forward_ad.unpack_dual(tensor).tangent is not None)
 
 
 def _from_numpy(array: np.ndarray[Any, Any]) -> torch.Tensor:

@@ -35,3 +35,19 @@ def test_only_the_perfect_clips_of_a_batch_have_no_gradient(framework, name):
     found = to_numpy(gradient_of(framework, FUNCTIONS[name])(framework(pred), framework(TARGET)))
     assert np.isfinite(found).all()
     assert found.any(axis=(1, 2)).tolist() == [False, False, True]
+
+
+@pytest.mark.torch
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")  # in torch's own jvp
+def test_the_same_in_forward_mode_and_beneath_vmap():
+    import torch
+    from torch.autograd import forward_ad
+
+    target, noise = torch.tensor(TARGET[:2, 0]), torch.tensor(NOISE[:2, 0])
+    pred = target + torch.tensor([[2e-7], [3e-5]]) * noise  # 134 dB and 90 dB
+    with forward_ad.dual_level():
+        dual = forward_ad.unpack_dual(M.si_sdr(forward_ad.make_dual(pred, noise), target))
+    _, tangent = torch.func.jvp(partial(M.si_sdr, target=target), (pred,), (noise,))
+    torch.vmap(M.si_sdr)(pred.requires_grad_(), target).sum().backward()
+    for found in (dual.tangent, tangent, (pred.grad * noise).sum(-1)):
+        assert found.tolist() == [0, pytest.approx(-20 / np.log(10) / 3e-5, rel=0.01)]
