@@ -77,8 +77,8 @@ def test_psnr_on_benchmarks(backend, channels, dataset, scale, luma, crop):
 
 
 def test_psnr_says_what_it_cannot_score():
-    with pytest.raises(ValueError, match=r"'manga109'.*set5, set14"):
-        utils.calc_psnr(SR, HR, "manga109")
+    with pytest.raises(ValueError, match=r"'set6'.*set5, set14"):
+        utils.calc_psnr(SR, HR, "set6")
     with pytest.raises(ValueError, match=r"calc_psnr: set5 needs NCHW .*\(2, 24, 24, 3\)"):
         utils.calc_psnr(np.moveaxis(SR, 1, -1), np.moveaxis(HR, 1, -1), "set5")
     with pytest.raises(ValueError, match="crop of 12"):

@@ -27,7 +27,7 @@ CASES = {
     "44.1 kHz": ((44100, None), [(1024, 256, 1024), (2048, 512, 2048), (4096, 1024, 4096)]),
     "sizes": ((48000, [4, 101, 750]), [(4, 1, 4), (101, 25, 101), (750, 187, 750)]),
     "short windows": ((250, (*AURALOSS, (64, 25, 33))), [*AURALOSS, (64, 25, 33)]),
-    "odd transforms": ((8000, [(75, 25, 40), (75, 90, 51)]), [(75, 25, 40), (75, 90, 51)]),
+    "odd transforms": ((8000, [(75, 25, 40), (75, 51, 51)]), [(75, 25, 40), (75, 51, 51)]),
 }
 
 
@@ -96,3 +96,23 @@ def test_one_resolution(lib, fft_sizes):
 def test_bad_sizes_are_refused(fft_sizes):
     with pytest.raises(ValueError, match=r"STFTDistance: .*fft_sizes"):
         M.STFTDistance(16000, fft_sizes)
+
+
+@pytest.mark.parametrize(
+    ("fft_sizes", "message"),
+    [
+        ([*zip(*AURALOSS, strict=True)], r"list\(zip\(fft_sizes, hop_sizes"),
+        ([(1024, 600, 120)], "hop_length <= win_length"),
+        ((1024, 120, 600), r"write \[\(1024, 120, 600\)\].*order: \[120, 600, 1024\]"),
+        ([1024, 256, 1024], "looks like one"),
+    ],
+)
+def test_numbers_in_the_wrong_places_are_refused(fft_sizes, message):
+    with pytest.raises(ValueError, match=message):
+        distance(16000, fft_sizes)(PRED, TARGET)
+
+
+@pytest.mark.parametrize("sizes", [(1024, 2048, 512), (2048, 1024, 512), (120, 600, 1024)], ids=str)
+def test_three_sizes(sizes):
+    expected = ref.stft_distance(PRED[0], TARGET[0], [(size, size // 4) for size in sizes])
+    assert_same(distance(16000, sizes)(PRED[0], TARGET[0]), expected)

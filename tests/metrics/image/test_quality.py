@@ -189,5 +189,7 @@ def test_benchmark_options():
     assert M.benchmark_options("div2k", 4.0) == {"luma": False, "crop": 10}
     assert M.benchmark_options("div2k", 4, "matlab") == {"luma": False, "crop": 10}
     assert M.benchmark_options("set14", 3, "matlab") == {"luma": "rounded", "crop": 3}
-    with pytest.raises(ValueError, match="set5, set14"):
+    for name in ("Manga109", "BSD100", "benchmark"):
+        assert M.benchmark_options(name, 3) == {"luma": True, "crop": 3}
+    with pytest.raises(ValueError, match=r"choose from set5, set14(?!.*benchmark)"):
         M.benchmark_options("set6", 2)

@@ -80,13 +80,18 @@ def _presets(sample_rate: int, fft_sizes: FFTSizes) -> Sequence[STFTPreset]:
     if fft_sizes is None:
         return stft_presets(sample_rate)
     check_positive("sample_rate", sample_rate)
-    if isinstance(fft_sizes, STFTPreset):  # it would be read as three sizes
-        raise InputError("fft_sizes lists resolutions: put a single STFTPreset in a list")
     if not isinstance(fft_sizes, (tuple, list)):
         return [_preset(fft_sizes)]
     if not fft_sizes:
         raise InputError("fft_sizes is empty: give a size, or None for those of the sample rate")
-    return [_preset(entry) for entry in fft_sizes]
+    presets = [_preset(entry) for entry in fft_sizes]
+    sizes = [int(entry) for entry in fft_sizes if not isinstance(entry, (tuple, list))]
+    if len(sizes) == len(presets) == 3 and sizes[1] <= sizes[2] <= sizes[0] != sizes[1]:
+        raise InputError(
+            f"fft_sizes={tuple(sizes)} looks like one (n_fft, hop_length, win_length): for that, "
+            f"write [{tuple(sizes)}]. For three sizes, put them in rising order: {sorted(sizes)}"
+        )
+    return presets
 
 
 def _preset(entry: Any) -> STFTPreset:
@@ -95,10 +100,11 @@ def _preset(entry: Any) -> STFTPreset:
         return preset_of_size(int(entry))
     for number in entry:
         check_integer("each number in fft_sizes", number)
-    if len(entry) != 3 or not 1 < entry[2] <= entry[0]:
+    if len(entry) != 3 or not max(2, entry[1]) <= entry[2] <= entry[0]:
         raise InputError(
             f"fft_sizes has {tuple(entry)}, but an entry must be a size, or (n_fft, hop_length, "
-            "win_length) with a win_length from 2 to n_fft"
+            "win_length) with hop_length <= win_length <= n_fft and a win_length of at least 2. "
+            "For a list of each of the three, pass list(zip(fft_sizes, hop_sizes, win_lengths))"
         )
     return STFTPreset(int(entry[0]), int(entry[1]), int(entry[2]))
 

@@ -7,10 +7,11 @@ from xutils._util import check_choice, check_positive
 
 # For each data set: whether it is scored on luma, and its crop as (multiple of the scale, margin).
 _BENCHMARKS = {
-    **dict.fromkeys(("set5", "set14", "urban100", "b100", "benchmark"), (True, 1, 0)),
+    **dict.fromkeys(("set5", "set14", "urban100", "b100", "bsd100", "manga109"), (True, 1, 0)),
     **dict.fromkeys(("sci1k", "scid", "siqad"), (True, 0, 1)),
     "div2k": (False, 1, 6),
 }
+_ALIASES = {"benchmark": "set5"}  # what callers of `calc_psnr` name any of the first sets
 _LUMA_OF_PROTOCOL = {"basicsr": True, "matlab": "rounded"}
 
 
@@ -35,10 +36,11 @@ def benchmark_options(name: str, scale: float, protocol: str = "basicsr") -> dic
     >>> M.benchmark_options("Set5", 4, protocol="matlab")
     {'luma': 'rounded', 'crop': 4}
     """
-    if name.lower() not in _BENCHMARKS:
+    key = _ALIASES.get(name.lower(), name.lower())
+    if key not in _BENCHMARKS:
         raise ValueError(f"unknown benchmark {name!r}: choose from {', '.join(_BENCHMARKS)}")
     check_positive("scale", scale)
     check_choice("protocol", protocol, tuple(_LUMA_OF_PROTOCOL))
-    uses_luma, multiple, margin = _BENCHMARKS[name.lower()]
+    uses_luma, multiple, margin = _BENCHMARKS[key]
     luma = _LUMA_OF_PROTOCOL[protocol] if uses_luma else False
     return {"luma": luma, "crop": multiple * math.ceil(scale) + margin}
