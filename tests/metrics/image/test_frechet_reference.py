@@ -3,13 +3,14 @@
 import pickle
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import xutils as xu
 from tests.metrics.helpers import assert_same, fed, reported
 from tests.metrics.image.test_generative import features, frechet_of_samples, in_turn
-from tests.metrics.vision_table import squared_mmd
+from tests.metrics.vision_table import frechet, squared_mmd
 from xutils import metrics as M
 from xutils.testing import check_metric
 
@@ -64,6 +65,21 @@ def test_the_rounding_of_a_singular_float32_sigma_is_not_taken_for_variance():
     assert_same(found, frechet_of_samples(pred, target), rtol=1e-6)
 
 
+@pytest.mark.parametrize("count", [60, 1000])
+def test_a_sigma_may_have_the_rounding_of_float32_but_not_of_half_precision(count):
+    rng = np.random.default_rng(0)
+    rotation = np.linalg.qr(rng.normal(size=(256, 256)))[0]
+    pred, target = (10 * rng.normal(size=(2, 1000, 256)) / np.arange(1, 257)) @ rotation
+    target = np.float32(target[:count])
+    mu, sigma = target.mean(0), np.cov(target.T, dtype=np.float32)
+    found = reported(M.FrechetDistance(256, {"mu": mu, "sigma": sigma}), {"pred": pred})[""]
+    assert_same(found, frechet(pred, np.float64(target)), rtol=1e-4)
+    for dtype in (np.float16, ml_dtypes.bfloat16):
+        for coarse in (sigma.astype(dtype), np.float64(sigma.astype(dtype))):
+            with pytest.raises(ValueError, match=r"half precision.*from the features, in float64"):
+                M.FrechetDistance(256, {"mu": mu, "sigma": coarse})
+
+
 def test_passes_check_metric(backend):
     check_metric(M.FrechetDistance(8, "real.npz"), PRED[:30], backends=[backend(0.0)])
 
@@ -91,6 +107,17 @@ def test_saved_statistics_are_those_of_numpy(backend, side):
         np.testing.assert_allclose(saved["mu"], statistics(inputs[side])["mu"], rtol=1e-10)
 
 
+def test_statistics_are_saved_from_an_evaluator(backend):
+    metric = M.FrechetDistance(8)
+    evaluator = xu.Evaluator({"kd": M.KernelDistance(8), "fd": metric})
+    for batch in in_turn(backend, INPUTS, 20):
+        evaluator.update(**batch)
+    for side, rows in INPUTS.items():
+        metric.save_statistics(evaluator.state_dict(), "saved.npz", side)
+        with np.load("saved.npz") as saved:
+            assert_same(dict(saved), statistics(rows), rtol=1e-5)
+
+
 def test_what_has_no_statistics_is_not_saved():
     metric = M.FrechetDistance(8)
     whole = metric.update(metric.init(), target=TARGET)
@@ -98,7 +125,8 @@ def test_what_has_no_statistics_is_not_saved():
         "target has 0 samples": (metric.update(metric.init(), PRED), "a.npz"),
         "NaN or infinite": (metric.update(whole, target=TARGET * np.inf), "a.npz"),
         "weights are negative": (metric.update(whole, target=TARGET, weights=-1.0), "a.npz"),
-        r"metric.init\(\)": (fed(metric, INPUTS), "a.npz"),
+        r"evaluator.state_dict\(\)": (fed(metric, INPUTS), "a.npz"),
+        "must have FrechetDistance": (fed(M.KernelDistance(8), INPUTS).state_dict(), "a.npz"),
         "another metric's": (M.FrechetDistance(3).init(), "a.npz"),
         "must end in .npz": (whole, "a.npy"),
     }
@@ -161,6 +189,7 @@ def test_a_target_beside_a_reference_is_refused_unless_it_is_for_other_metrics()
         ({"mu": SIGMA, "sigma": MU}, r"mu of shape \(8, 8\)"),
         ({"mu": MU, "sigma": np.linalg.cholesky(SIGMA)}, "no covariance"),
         ({"mu": MU, "sigma": SIGMA - np.eye(8)}, "no covariance"),
+        ({"mu": MU, "sigma": np.eye(8, dtype="f2")}, "a sigma in half precision"),
         ({"mu": MU * np.nan, "sigma": SIGMA}, "NaN or infinity in mu"),
         ({"mu": MU, "sigma": SIGMA + 0j}, "dtype complex128"),
         ({"mu": np.array([Trap()]), "sigma": SIGMA}, "cannot read mu"),

@@ -172,8 +172,20 @@ def test_cmmd_of_known_cases():
 
 @pytest.mark.parametrize("metric", [M.FrechetDistance(3), M.KernelDistance(3)], ids=type)
 def test_each_side_needs_two_samples(metric):
-    for inputs in (features(5, 1, 3), features(0, 5, 3), {"pred": np.eye(3)}):
-        assert np.isnan(reported(metric, inputs)[""])
+    assert np.isnan(reported(metric, features(5, 1, 3))[""])
+
+
+@pytest.mark.parametrize(
+    "metric", [M.FrechetDistance(3), M.KernelDistance(3, capacity=9), M.PRDC(3, 1)], ids=type
+)
+def test_an_empty_side_is_named(metric):
+    for side, inputs in (("pred", features(0, 5, 3)), ("target", {"pred": np.eye(3)})):
+        with pytest.warns(UserWarning, match=f"since {side} has no samples"):
+            assert np.isnan(list(reported(metric, inputs).values())).all()
+    # One side alone is usual for a batch and for a group.
+    assert np.isnan(list(fed(metric).step(np.eye(3)).values())).all()
+    grouped = reported(M.Grouped(metric, 2), {"pred": np.eye(3), "group": [0, 0, 0]})
+    assert np.isnan(list(grouped.values())).all()
 
 
 @pytest.mark.parametrize("size", [6, 8], ids=["by moments", "by pairs"])

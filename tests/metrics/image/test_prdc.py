@@ -111,7 +111,7 @@ def test_copies_far_from_zero_inside_jit_and_by_group():
 def test_a_bad_feature_or_too_few_samples_give_nan(side):
     inputs, other = features(20, 20, 3), {"pred": "target", "target": "pred"}[side]
     spoilt = [np.where(np.arange(20)[:, None] == 7, x, inputs[side]) for x in (np.nan, np.inf)]
-    batches = [{side: rows} for rows in (*spoilt, inputs[side][:3], inputs[side][:0])]
+    batches = [{side: rows} for rows in (*spoilt, inputs[side][:3])]
     for batch in (*batches, {side: inputs[side], "mask": np.arange(20) < 3}):
         found = reported(M.PRDC(3, 3), batch, {other: inputs[other]})
         assert np.isnan(list(found.values())).all()

@@ -35,7 +35,7 @@ def kid(ops: Kernels, first: Mapping[str, Array], second: Mapping[str, Array]) -
 
 
 def cmmd(ops: Kernels, first: Mapping[str, Array], second: Mapping[str, Array]) -> Array:
-    """The biased squared MMD, which also pairs each sample with itself, as CMMD's code does."""
+    """The biased squared MMD, which also pairs each sample with itself."""
     kernel = _Kernel(_of_unit_length, _gaussian)
     one, other = (_FeatureSet(ops, own, kernel, False) for own in (first, second))
     squared = one.mean_with(one) + other.mean_with(other) - 2 * one.mean_with(other)

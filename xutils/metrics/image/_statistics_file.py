@@ -12,6 +12,9 @@ from xutils.backend import Array, Kernels, host, to_numpy
 from xutils.metrics.image._frechet import squared_frechet_distance
 
 _MOST_ROUNDING = 1e-3  # relative to the largest variance
+# Relative to the eigenvalues' root mean square. float32 gives up to 2e-6, and float16 about 5e-4.
+_MOST_NOISE = 2e-5
+_COMPUTE_AGAIN = "compute it again from the features, in float64: np.cov(features, rowvar=False)"
 
 
 class Statistics:
@@ -86,6 +89,8 @@ def _finite_floats(arrays: Mapping[str, Any], key: str, name: str) -> np.ndarray
         array = to_numpy(arrays[key])
     except ValueError as error:
         raise InputError(f"{name}: cannot read {key} ({error}): {cure}") from error
+    if key == "sigma" and array.dtype.kind in "fV" and array.itemsize < 4:  # bfloat16's kind is V
+        raise InputError(f"{name} has a sigma in half precision: {_COMPUTE_AGAIN}")
     if array.dtype.kind not in "fiu":
         raise InputError(f"{name} has {key} of dtype {array.dtype}: {cure}")
     if not np.isfinite(array).all():
@@ -101,9 +106,9 @@ def _checked_rank(sigma: np.ndarray[Any, Any], name: str) -> int:
     # Rounding moves an eigenvalue of 0 either way, so the negative ones show how far.
     noise = max(-values[0], 0.0)
     is_symmetric = np.abs(sigma - sigma.T).max() <= _MOST_ROUNDING * sigma.diagonal().max()
-    if not is_symmetric or noise > _MOST_ROUNDING * values[-1]:
+    if not is_symmetric or noise > _MOST_NOISE * np.sqrt(np.mean(values**2)):
         raise InputError(
             f"{name} has a sigma that is not symmetric and positive semidefinite, so it is no "
-            "covariance: save np.cov(features, rowvar=False)"
+            f"covariance, or one that half precision or TF32 has rounded: {_COMPUTE_AGAIN}"
         )
     return int(np.count_nonzero(values > 2 * noise))

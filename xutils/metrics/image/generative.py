@@ -15,10 +15,13 @@ from xutils._engine import (
     Gaussian,
     InputSpec,
     Metric,
+    Plan,
+    WrapperSpec,
     built_in,
+    describe,
     plan_of,
 )
-from xutils._util import InputError, PathLike, check_choice, check_integer
+from xutils._util import InputError, PathLike, check_choice, check_integer, warn_caller
 from xutils.backend import Array, Kernels, host
 from xutils.metrics import kinds
 from xutils.metrics._common.bounds import AT_LEAST_ONE, FRACTION, NOT_NEGATIVE, ResultBounds
@@ -60,6 +63,34 @@ class _FeatureMetric(Metric):
             name: _vectors(batch, name, x, "num_features", self.num_features)
             for name, x in given.items()
         }
+
+    def _wrapper_spec(self) -> WrapperSpec:
+        return replace(super()._wrapper_spec(), finish=_finish)
+
+
+def _finish(plan: Plan, saved: dict[str, Any], _: int | None) -> tuple[Any, None]:
+    """Explain the NaN of an empty side. It is no error, since a run may gather one side alone."""
+    result = plan.finish(saved)
+    if isinstance(plan.metric, _FeatureMetric) and "target" in saved:
+        totals = plan.validated_totals(saved)[1]
+        empty = [side for side in _SIDES if _is_empty(totals[side])]
+        if len(empty) == 1:
+            warn_caller(
+                f"{type(plan.metric).__name__} is NaN, since {empty[0]} has no samples: write "
+                "update(pred=generated) and update(target=real)"
+            )
+    return result, None
+
+
+def _is_empty(total: Gaussian | Mapping[str, Array]) -> bool:
+    return not (total.weight if isinstance(total, Gaussian) else total["weight"]).any()
+
+
+class _SampleMetric(_FeatureMetric):
+    """The abstract base of the feature metrics that keep every sample."""
+
+    def measure(self, batch: Batch, pred: Array = None, target: Array = None) -> Mapping[str, Any]:
+        return {name: {"value": x} for name, x in super().measure(batch, pred, target).items()}
 
 
 def _vectors(batch: Batch, name: str, array: Array, option: str, size: int) -> Array:
@@ -144,23 +175,18 @@ class FrechetDistance(_FeatureMetric):
         return squared_frechet_distance(ops, pred, target)
 
     def save_statistics(
-        self, state: Mapping[str, Array], path: PathLike, side: str = "target"
+        self, state: Mapping[str, Any], path: PathLike, side: str = "target"
     ) -> None:
         """Write one side's `mu` and `sigma` in float64, for `reference=` or for pytorch-fid.
 
         Args:
-            state: What `update`, `merge` or `sync` gave.
+            state: What `update`, `merge` or `sync` gave, or the `state_dict()` of an `Evaluator`
+                that has this metric.
             path: The file to write, which ends in `.npz`.
             side: "target" for the real samples, or "pred" for the generated ones.
         """
         check_choice("side", side, _SIDES if self.reference is None else ("pred",))
-        if not isinstance(state, Mapping) or "bad_weights" not in state:
-            raise InputError(
-                "save_statistics takes this metric's own state: write state = metric.init(), and "
-                "then state = metric.update(state, target=features) for each batch"
-            )
-        plan = plan_of(self)
-        _, totals = plan.validated_totals(plan.fields_on(host(), dict(state), None))
+        _, totals = plan_of(self).validated_totals(self._fields_in(state))
         total = totals[self._field(side)]
         if total.rows < 2 or total.weight <= 1:
             raise InputError(
@@ -168,6 +194,26 @@ class FrechetDistance(_FeatureMetric):
                 f"needs two: update with {side}=features, or choose the other side with side="
             )
         write_statistics(path, total)
+
+    def _fields_in(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        plan, own = plan_of(self), describe(self)
+        if isinstance(state, Mapping) and "bad_weights" in state:
+            return plan.fields_on(host(), dict(state), None)
+        if not isinstance(state, Mapping) or not {"metrics", "fields"} <= set(state):
+            raise InputError(
+                "save_statistics takes a state: pass evaluator.state_dict(), or what "
+                "metric.update made of metric.init()"
+            )
+        names = [name for name, stored in state["metrics"].items() if stored == own]
+        if len(names) != 1:
+            raise InputError(
+                f"the evaluator must have {own} once, but it has {state['metrics']}: call "
+                "save_statistics on its own metric, which no wrapper may enclose"
+            )
+        # "echo" holds the samples that this process shares with another, as `compute` counts them.
+        return plan.merge_saved(
+            *[state[key][names[0]] for key in ("fields", "echo") if key in state]
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle the reference's arrays, so that the pickle needs no file and no private class."""
@@ -196,7 +242,7 @@ def _statistics(reference: object, num_features: int) -> Statistics:
 
 
 @built_in("kernel_distance")
-class KernelDistance(_FeatureMetric):
+class KernelDistance(_SampleMetric):
     """The squared maximum mean discrepancy of two sets of features, as in KID or CMMD.
 
     `mean(k(x, x')) + mean(k(y, y')) - 2 mean(k(x, y))`, where `x` is from `pred`, and `y` is from
@@ -213,7 +259,7 @@ class KernelDistance(_FeatureMetric):
         kernel: "kid" is `(dot(x, y) / num_features + 1)^3`, with the first two means over pairs of
             different samples. That is the unbiased value which the usual mean over random subsets
             estimates. "cmmd" is `1000 exp(-|x - y|^2 / 200)` of features scaled to length 1, with
-            all means over all pairs. That is the biased value which CMMD's released code gives.
+            all means over all pairs. That is the biased value which the port `clip-mmd` gives.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M
@@ -240,9 +286,6 @@ class KernelDistance(_FeatureMetric):
     def fields(self) -> Mapping[str, kinds.Kind]:
         return dict.fromkeys(_SIDES, kinds.Samples((self.num_features,), capacity=self.capacity))
 
-    def measure(self, batch: Batch, pred: Array = None, target: Array = None) -> Mapping[str, Any]:
-        return {name: {"value": x} for name, x in super().measure(batch, pred, target).items()}
-
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Array:
         return (cmmd if self.kernel == "cmmd" else kid)(ops, totals["pred"], totals["target"])
 
@@ -261,7 +304,7 @@ class _Neighbors(Collected):
 
 
 @built_in("prdc")
-class PRDC(_FeatureMetric):
+class PRDC(_SampleMetric):
     """The `precision`, `recall`, `density` and `coverage` of generated samples' features.
 
     Each sample has an open ball that reaches to its `k`-th nearest neighbour in its own set.
@@ -305,9 +348,6 @@ class PRDC(_FeatureMetric):
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         return dict.fromkeys(_SIDES, _Neighbors((self.num_features,), capacity=self.capacity))
-
-    def measure(self, batch: Batch, pred: Array = None, target: Array = None) -> Mapping[str, Any]:
-        return {name: {"value": x} for name, x in super().measure(batch, pred, target).items()}
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Mapping[str, Array]:
         return neighbor_scores(ops, totals["pred"], totals["target"], self.k)
