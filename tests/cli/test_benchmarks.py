@@ -83,6 +83,26 @@ def test_beside_scores_of_luma_the_networks_get_the_cropped_colours(is_grey):
     assert notes(*arguments)[-1] == "lpips, dists: all channels, border of 4 cropped"
 
 
+def test_a_network_keeps_the_crop_that_it_states():
+    save_pair("a.png", PAIR)
+    arguments = (*BOTH, "-m", f"lpips(vgg, crop=0, weights={VGG!r})", *SET5)
+    whole = float(M.lpips(*PAIR, "vgg", weights=VGG, channel_axis=-1))
+    assert scores(*arguments) == pytest.approx(scores(*BOTH, *SET5) | {"lpips": whole}, rel=1e-5)
+    assert notes(*arguments)[-1] == "lpips: all channels, no crop"
+
+
+@pytest.mark.parametrize(
+    ("metric", "message"),
+    [
+        ("lpips", "lpips needs net, as in lpips(net=vgg) or lpips(net=alex)"),
+        ("lpips(vgg, weights=w/dir)", 'in quotes, as in "w/dir"'),
+    ],
+)
+def test_an_error_shows_how_to_write_a_network(metric, message):
+    save_pair("a.png", PAIR)
+    assert message in refusal("score", "pred", "target", "-m", metric)
+
+
 def test_an_option_may_be_repeated_only_with_the_same_value():
     save_pair("a.png", PAIR)
     again = ("pred", "target", "-m", "psnr(luma=true, crop=4)", "-m", "ssim", "--luma", *SET5)

@@ -145,6 +145,24 @@ def test_what_does_not_apply_to_features_is_refused():
     assert "num_features is 6" in refusal(*command, "-m", "frechet_distance(5)")
 
 
+@pytest.mark.parametrize(
+    ("arguments", "ending"),
+    [
+        ("target.npy -m prdc(5)", "as in prdc(k=5); its options are num_features, k, capacity"),
+        ("target.npy -m FID", "did you mean 'frechet_distance'?"),
+        ("target.npy -m kid", "did you mean 'kernel_distance'?"),
+        ("target.npy -m cmmd", "did you mean 'kernel_distance(kernel=cmmd)'?"),
+        ("target.npy -m kernel_distance --interval", "without --interval, --compare and --csv"),
+        ("real.npz -m frechet_distance -m prdc(k=3)", "give the features themselves"),
+        ("more.npz -m prdc(k=3)", "among ['x'], name them with --target-column"),
+    ],
+)
+def test_an_error_ends_in_a_cure_that_works(arguments, ending):
+    np.savez("real.npz", **statistics(TARGET))
+    np.savez("more.npz", **statistics(TARGET), sigma_s=np.eye(3), x=TARGET)
+    assert refusal("score", "pred.npy", *arguments.split()).rstrip().endswith(ending)
+
+
 def test_arrays_of_equal_length_have_an_interval_as_tables_do():
     np.save("pred.npy", PRED[:40])
     found = scores("pred.npy", "target.npy", "-m", "kernel_distance", "--interval")

@@ -2,10 +2,11 @@
 
 import ast
 import difflib
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, Literal, TypeVar, dataclass_transform, get_args, get_origin
 
 from xutils._engine.inputs import parameters_of
 from xutils._engine.metric import Metric
@@ -19,6 +20,11 @@ Class = TypeVar("Class", bound=type[Metric])
 _BUILT_IN: dict[str, Callable[..., Metric]] = {}
 _USERS: dict[str, Callable[..., Metric]] = {}
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
+_ABBREVIATIONS = {
+    "fid": "frechet_distance",
+    "kid": "kernel_distance",
+    "cmmd": "kernel_distance(kernel=cmmd)",
+}
 
 
 def register(name: str) -> Callable[[Factory], Factory]:
@@ -115,6 +121,7 @@ def _name_of(call: ast.Call, cure: str | None = None) -> str:
     name, known = ast.unparse(call.func), registered()
     if name not in known:
         nearest = difflib.get_close_matches(name.lower(), known, n=1)
+        nearest = [_ABBREVIATIONS[name.lower()]] if name.lower() in _ABBREVIATIONS else nearest
         cure = cure or f"known: {', '.join(known)}"
         hint = f"did you mean {nearest[0]!r}?" if nearest else cure
         raise ValueError(f"unknown metric {name!r}; {hint}")
@@ -146,13 +153,30 @@ def _metric(call: ast.Call, defaults: Mapping[str, Any], changed: Mapping[str, A
     try:
         metric = factory(*arguments, **{k: given[k] for k in given if k in options})
     except TypeError as error:
-        raise ValueError(f"{name}: {error}; its options are {', '.join(options)}") from None
+        cause = _missing_option(call, given, defaults) or f"{name}: {error}"
+        raise ValueError(f"{cause}; its options are {', '.join(options)}") from None
     unknown = sorted(set(sources) - {route.name for route in plan_of(metric).routes})
     if unknown:
         raise ValueError(
             f"{name} has no option {unknown[0]!r}; it has {', '.join(options) or 'none'}"
         )
     return metric.on(**sources) if sources else metric
+
+
+def _missing_option(call: ast.Call, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
+    """Say how to write the first required option that is left out, or return ""."""
+    name, options = _name_of(call), _options_of(call)
+    for option in options[len(call.args) :]:
+        parameter = inspect.signature(registered()[name]).parameters[option]
+        if parameter.default is parameter.empty and option not in given:
+            values = ["..."]
+            if get_origin(parameter.annotation) is Literal:
+                values = list(get_args(parameter.annotation))
+            elif len(call.args) == 1 and options[0] in defaults:  # as in prdc(5) of files
+                values = [ast.unparse(call.args[0])]
+            forms = " or ".join(f"{name}({option}={value})" for value in values)
+            return f"{name} needs {option}, as in {forms}"
+    return ""
 
 
 def _value(node: ast.expr) -> Any:
@@ -167,8 +191,10 @@ def _value(node: ast.expr) -> Any:
     try:
         return ast.literal_eval(node)
     except (ValueError, TypeError):
+        text = ast.unparse(node).replace(" ", "")  # `unparse` spaces out a path such as a/b
         raise ValueError(
-            f"cannot read {ast.unparse(node)!r}: give a number, a word, a quoted string or a metric"
+            f"cannot read {text}: give a number, a word, a metric, or text in quotes, as in "
+            f'"{text}"'
         ) from None
 
 

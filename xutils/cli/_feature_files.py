@@ -128,12 +128,14 @@ def _chosen(path: Path, headers: dict[str, _Header], key: str | None, flag: str)
     found = f"{ {name: header.shape for name, header in headers.items()}!r:.300}"
     if key is not None:
         raise ValueError(f"{path} has no array {key!r} for {flag}: it holds {found}")
+    fitting = [name for name, own in headers.items() if own.may_be_features]
     if set(Statistics.KEYS) <= set(headers):
+        others = [name for name in fitting if not name.startswith(Statistics.KEYS)]
+        or_name = f", or if they are among {others!r:.200}, name them with {flag}" if others else ""
         raise ValueError(
             f"{path} holds statistics, which only `xutils score -m frechet_distance` reads: give "
-            f"the features themselves, or if they are among {found}, name them with {flag}"
+            f"the features themselves{or_name}"
         )
-    fitting = [name for name, own in headers.items() if own.may_be_features]
     # A square array may be a covariance that is saved under another name than sigma.
     is_square = len(fitting) == 1 and headers[fitting[0]].shape[0] == headers[fitting[0]].shape[1]
     if len(headers) == 1 or (len(fitting) == 1 and not is_square):

@@ -40,11 +40,16 @@ class ImageFlags:
         self._title = [f"{name} x{scale:g}{whose}"]
 
     def options_for(self, spec: str) -> dict[str, Any]:
-        """Return the options that the metric takes. Raise if `spec` gives one another value."""
+        """Return the options that the metric takes. Raise if `spec` gives one another value.
+
+        A network metric, which has no luma, keeps its own crop: many papers do not crop for it.
+        """
         known = parameters_of(registered()[parse_metric_name(spec)])
         options = {name: value for name, value in self._options.items() if name in known}
         for name, stated in parse_metric_options(spec).items():
-            if options.get(name, stated) != stated:
+            if name in options and "luma" not in known:
+                options[name] = stated
+            elif options.get(name, stated) != stated:
                 raise ValueError(
                     f"{spec} has {name}={stated!r}, but {self._flag} sets {name}="
                     f"{options[name]!r}: leave out one of them"

@@ -52,6 +52,8 @@ def join_by_id(table: Table, base: Table, may_be_unanswered: bool) -> None:
 def check_counts(cells: Cells, base: Cells, row_name: str) -> None:
     if cells.size != base.size:
         cure = "An empty line counts, also at the end" if row_name == "line" else "Or pass --id"
+        if any(str(side.path).lower().endswith(".npy") for side in (cells, base)):
+            cure = "Only sets of features may differ, without --interval, --compare and --csv"
         raise ValueError(
             f"{cells.path} has {pluralize(cells.size, row_name)}, but {base.path} has {base.size}: "
             f"give both a {row_name} for each sample. {cure}"
