@@ -6,10 +6,16 @@ torch's own backward pass reads the global TF32 setting, and so does all that In
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import is_fake
 
 from xutils.backend import Array
 from xutils_torch.arrays import is_plain
 from xutils_torch.filtering import multiplies_in_full_precision
+
+
+def layout_on(device: torch.device) -> torch.memory_format:
+    """A CPU convolves up to twice as fast with the channels last. cuDNN needs TF32 for that."""
+    return torch.channels_last if device.type == "cpu" else torch.contiguous_format
 
 
 def convolve(
@@ -26,12 +32,13 @@ def convolve(
     """
     groups, dtype = len(filters) if filters.shape[1] == 1 else 1, images.dtype
     lost = [(side + 2 * padding - filters.shape[-1]) % stride for side in sides] or [0, 0]
+    images = images.contiguous(memory_format=layout_on(images.device))
     geometry = [stride] * 2, [padding] * 2, [1, 1], bool(sides), lost, groups
     with torch._C._DisableAutocast():
         if images.is_cpu and _rounds_on_cpu():  # no call can turn that off, but it spares float64
             images, filters = images.double(), filters.double()
             bias = None if bias is None else bias.double()
-        if type(images) is not torch.Tensor or images.is_meta:  # only the shape is asked for
+        if is_fake(images) or images.is_meta:  # only the shape is asked for
             return torch.convolution(images, filters, bias, *geometry).to(dtype)
         cudnn = torch.backends.cudnn
         is_deterministic = cudnn.deterministic or torch.are_deterministic_algorithms_enabled()

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from xutils._util import InputError
 from xutils.backend import Array, Loader, Networks
 from xutils_torch import convolution
 
@@ -27,7 +28,8 @@ class TorchNetworks(Networks):
         self, images: Array, filters: Array, bias: Array, stride: int, padding: int
     ) -> Array:
         features = _convolved(images, filters.permute(3, 2, 0, 1), bias, stride, padding)
-        return features.relu_().permute(0, 2, 3, 1)
+        is_own = type(features) is torch.Tensor  # a subclass wraps the result as a view
+        return (features.relu_() if is_own else features.relu()).permute(0, 2, 3, 1)
 
     def max_pool(self, images: Array, size: int, stride: int) -> Array:
         return torch.max_pool2d(images.permute(0, 3, 1, 2), size, stride).permute(0, 2, 3, 1)
@@ -48,6 +50,8 @@ class TorchNetworks(Networks):
         pixels: int,
         *options: Hashable,
     ) -> Array:
+        if hasattr(arrays[0], "to_local"):
+            raise InputError("the network takes no DTensor: pass each process's .to_local()")
         if not torch.compiler.is_compiling():
             return super().map_images(function, weights, arrays, pixels, *options)
         # A backward pass keeps every block's features, so blocks would save nothing.
@@ -56,12 +60,9 @@ class TorchNetworks(Networks):
         if has_gradient or is_one_block or torch._C._are_functorch_transforms_active():
             return function(self, weights, arrays, *options)
         name = f"{function.__module__}:{function.__name__}"
-        return _traced().map_images(name, list(weights), list(arrays), pixels, f"{options}")
-
-
-def layout_on(device: torch.device) -> torch.memory_format:
-    """A CPU convolves up to twice as fast with the channels last. cuDNN needs TF32 for that."""
-    return torch.channels_last if device.type == "cpu" else torch.contiguous_format
+        numbers: list[Any] = []
+        template = _traced().template_of(options, numbers)
+        return _traced().map_images(name, list(weights), list(arrays), pixels, template, numbers)
 
 
 def keep(load: Loader, options: tuple[Any, ...], device: torch.device) -> str:
@@ -83,7 +84,9 @@ def _placed(array: Any, device: torch.device) -> torch.Tensor:
     tensor = torch.from_numpy(array)
     if tensor.ndim < 4:
         return tensor.to(device, copy=True)
-    filters = tensor.permute(3, 2, 0, 1).to(device, copy=True, memory_format=layout_on(device))
+    filters = tensor.permute(3, 2, 0, 1).to(
+        device, copy=True, memory_format=convolution.layout_on(device)
+    )
     return filters.permute(2, 3, 1, 0)
 
 

@@ -34,7 +34,8 @@ def test_the_same_weights_in_another_file_or_a_folder_are_the_same_metric(tmp_pa
     weights = load_file(ALEX)
     save_file(weights | {"classifier.1.bias": np.ones(4)}, tmp_path / "model.safetensors")
     np.savez(tmp_path / "features.npz", **{name[9:]: np.float64(x) for name, x in weights.items()})
-    for source in (tmp_path, tmp_path / "features.npz"):
+    xu.serialization.save(tmp_path / "run", {"state_dict": {"module": weights}, "epoch": 3})
+    for source in (tmp_path, tmp_path / "features.npz", tmp_path / "run"):
         assert M.LPIPS("alex", weights=source) == M.LPIPS("alex", weights=ALEX)
         fed(source).load_state_dict(fed(ALEX).state_dict())
 
@@ -105,7 +106,8 @@ def changed(name, value):
         (lambda path: path.write_text("<html>Sign in</html>"), "no known kind"),
         (lambda path: path.write_text("version https://git-lfs.github.com"), "Git LFS"),
         (lambda path: shutil.copy(weights_file("vgg"), path), "not of net='alex'"),
-        (changed("features.10.bias", np.zeros(256)), "features.10.bias is all zeros"),
+        (changed("features.10.weight", np.zeros((256, 256, 3, 3))), "10.weight is all zeros"),
+        (changed("lin0.model.1.weight", [1]), "LPIPS's channels"),
         (changed("features.0.bias", [np.nan] * 64), "not finite"),
     ],
 )
@@ -127,6 +129,8 @@ def test_loaded_weights_serve_only_their_own_net():
     np.testing.assert_equal(M.lpips(PRED, TARGET, "alex", weights=weights), expected)
     with pytest.raises(ValueError, match="perceptual_weights"):
         M.dists(PRED, TARGET, weights=weights)
+    with pytest.raises(ValueError, match="perceptual_weights"):
+        M.lpips(PRED, TARGET, "alex", weights=weights[:-1])
     with pytest.raises(ValueError, match="not float32"):
         M.lpips(PRED, TARGET, "alex", weights=[np.float16(x) for x in weights])
 

@@ -131,3 +131,33 @@ def test_a_compiled_loss_takes_a_path_object(first_call):
         return M.lpips(pred, target, "alex", weights=path, data_range=1)
 
     assert_close(with_gradient(torch.compile(loss, backend="eager")), with_gradient(lpips))
+
+
+class Annotated(torch.Tensor):
+    """As MONAI's images are."""
+
+
+def test_a_subclass_has_the_same_gradient_and_no_tf32(monkeypatch):
+    expected = with_gradient(dists)
+    monkeypatch.delattr(torch, "convolution")  # which obeys the global setting
+    found = with_gradient(dists, PRED.as_subclass(Annotated))
+    assert_close([x.as_subclass(torch.Tensor) for x in found], expected)
+
+
+def test_options_that_the_compiler_holds_as_symbols_reach_the_blocks(first_call):
+    def score(images, white, crop):
+        return lpips(*images, data_range=white, crop=crop)
+
+    images = torch.tensor(np.random.default_rng(0).random((2, 2, 3, 200, 200), np.float32))
+    compiled = torch.compile(score, backend="eager", fullgraph=True, dynamic=True)
+    for options in [(1.0, 2), (1.25, 3)]:
+        assert_close([compiled(images, *options)], [score(images, *options)])
+
+
+def test_an_exported_loss_has_its_gradient():
+    class Loss(torch.nn.Module):
+        def forward(self, pred, target):
+            return lpips(pred, target)
+
+    exported = torch.export.export(Loss(), (PRED, TARGET), strict=False).module()
+    assert_close(with_gradient(exported), with_gradient(lpips))

@@ -16,8 +16,11 @@ from xutils.metrics.image._backbones import shapes_of
 
 Arrays = tuple[np.ndarray[Any, Any], ...]
 
+CALIBRATED = {"vgg": ("lpips", "dists"), "alex": ("lpips",)}
+"""The distances for which each network has the authors' weights of its channels."""
+
 _REPOSITORY, _REVISION = "timm/vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f"
-_FILE = "model.safetensors"
+_FILE, _FIRST = "model.safetensors", "features.0.weight"
 _CALIBRATIONS = Path(__file__).with_name("calibration") / "weights.safetensors"
 # The start of the SHA-256 of each of the published VGG16's weights, in the order of `shapes_of`.
 _CHECKSUMS = (
@@ -88,8 +91,8 @@ def load_network(net: str, path: PathLike | None, digest: str | None = None) -> 
 
 
 def _downloaded() -> str:
-    hub = require("huggingface_hub", "perceptual")
     try:
+        hub = require("huggingface_hub", "perceptual")
         return str(hub.hf_hub_download(_REPOSITORY, _FILE, revision=_REVISION))
     except Exception as error:  # the hub's versions raise those of several HTTP libraries
         raise InputError(
@@ -110,8 +113,10 @@ def _read_once(net: str, path: str, stamps: Any) -> str:
             _check_against_published(path, checksums)
     except (CheckpointError, InputError) as error:
         raise InputError(f"{error}. Replace it by {_WHERE[net]}") from error
+    except ModuleNotFoundError as error:
+        raise InputError(f"cannot read {path}: {error}. A safetensors file needs none") from error
     calibrations = load(_CALIBRATIONS)
-    arrays += tuple(calibrations[x] for x in (f"lpips_{net}", f"dists_{net}") if x in calibrations)
+    arrays += tuple(calibrations[f"{distance}_{net}"] for distance in CALIBRATED[net])
     _READ.setdefault((net, digest := _digest_of(checksums)), arrays)
     return digest
 
@@ -123,9 +128,13 @@ def _read(net: str, path: str) -> Arrays:
     arrays = []
     with ExitStack() as files:
         tensors = tensors_at(locate(path), files)
+        if "lin0.model.1.weight" in tensors:
+            raise InputError(f"{path} has the weights of LPIPS's channels, which xutils has itself")
+        first = [name for name in tensors if f".{name}".endswith(f".{_FIRST}")]
+        prefix = f"{first[0].removesuffix(_FIRST)}features." if len(first) == 1 else ""
         for name, shape in shapes_of(net).items():
             stored = (*shape[:1:-1], *shape[:2]) if len(shape) == 4 else shape
-            tensor = tensors.get(name) or tensors.get(name.removeprefix("features."))
+            tensor = tensors.get(name.replace("features.", prefix))
             if tensor is None or tuple(tensor.shape) != stored:
                 raise InputError(
                     f"{path} is not of net={net!r}: it has no {name} of shape {stored}"
@@ -134,7 +143,7 @@ def _read(net: str, path: str) -> Arrays:
             array = np.array(
                 array.transpose(2, 3, 1, 0) if len(shape) == 4 else array, "<f4", order="C"
             )
-            if not (np.isfinite(array).all() and array.any()):
+            if not np.isfinite(array).all() or (len(shape) == 4 and not array.any()):
                 raise InputError(f"{path} is damaged: {name} is all zeros, or not finite")
             arrays.append(array)
     return tuple(arrays)

@@ -6,7 +6,7 @@ from typing import Any
 
 from xutils._util import InputError
 from xutils.backend import Array, Kernels
-from xutils.metrics.image._backbone_weights import load_network
+from xutils.metrics.image._backbone_weights import CALIBRATED, load_network
 from xutils.metrics.image._backbones import (
     Maps,
     compared_by_block,
@@ -49,7 +49,8 @@ def _of_batch(
     arrays = [images.pred, images.target] + ([] if images.extents is None else [images.extents])
     arrays = [ops.flatten_leading(array, len(leading)) for array in arrays]
     pixels = math.prod(shape[len(leading) :]) // channels
-    options = options[0], axis, *options[2:]
+    data_range, _, *others = options
+    options = data_range, axis, *others  # a positive axis would be another one in a block
     return xp.reshape(
         ops.map_images(_of_block, weights, arrays, pixels, distance, net, options), leading
     )
@@ -58,7 +59,7 @@ def _of_batch(
 def _validated(ops: Kernels, net: str, weights: Sequence[Array], like: Array) -> list[Array]:
     wanted = list(shapes_of(net).values())
     shapes = [tuple(getattr(array, "shape", ())) for array in weights]
-    if shapes[: len(wanted)] != wanted or len(shapes) == len(wanted):
+    if shapes[: len(wanted)] != wanted or len(shapes) != len(wanted) + len(CALIBRATED[net]):
         raise InputError(f'weights must be a path, or what perceptual_weights("{net}") gave')
     weights = [ops.detach(ops.asarray(array, like)) for array in weights]
     if weights[0].dtype not in (ops.xp.float32, ops.xp.float64):
