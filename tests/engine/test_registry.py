@@ -27,7 +27,7 @@ def test_a_users_name_wins_over_a_built_in(monkeypatch, users_first):
 
 
 def test_no_flag_takes_a_word_of_refusal_for_true():
-    needed = {"sample_rate": 8000, "num_classes": 2, "num_clusters": 2}
+    needed = {"sample_rate": 8000, "num_classes": 2, "num_clusters": 2, "net": "vgg"}
     needed |= dict.fromkeys(("precision", "recall", "specificity", "sensitivity"), 0.5)
     flags = [
         (name, option)

@@ -4,7 +4,9 @@ A (low, high) pair gets far more room than a single number. A model may overshoo
 are checked only for being floats in [0, 1] beside uint8 targets.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from xutils._engine import Ambiguity, Batch, as_float
 from xutils._util import InputError
@@ -50,14 +52,19 @@ def _far_outside(data_range: DataRange) -> str:
     )
 
 
-def _raise_or_flag(ops: Kernels, is_bad: Array, message: str) -> Array:
-    """Raise if any of `is_bad` is set and reading it needs no device sync. Otherwise return it."""
+def _raise_or_flag(
+    ops: Kernels, is_bad: Array, message: Callable[[Any], str], given: DataRange
+) -> Array:
+    """Raise if any of `is_bad` is set and reading it needs no device sync. Otherwise return it.
+
+    The message is made only then, since torch.compile cannot format a range that is a symbol.
+    """
     if is_bad is None or ops.is_traced(is_bad):
         return is_bad
 
     def refuse() -> Parts:
         if ops.xp.any(is_bad):
-            raise InputError(message)
+            raise InputError(message(given))
         return is_bad, ~is_bad
 
     return ops.with_fast_path(refuse, lambda: is_bad, is_bad)
@@ -97,14 +104,14 @@ class RangeCheck:
         if not self._applies(ops, target):
             return None
         rows, given = self._middle_rows(ops, pred, target, region, extents), self.options.data_range
-        is_bad = _raise_or_flag(ops, self._are_outside(ops, rows), _far_outside(given))
+        is_bad = _raise_or_flag(ops, self._are_outside(ops, rows), _far_outside, given)
         if shades := self._dark_and_bright(ops, rows, pred, target, extents):
-            is_dark = _raise_or_flag(ops, shades[0] & ~ops.xp.any(shades[1]), _too_dark(given))
+            is_dark = _raise_or_flag(ops, shades[0] & ~ops.xp.any(shades[1]), _too_dark, given)
             return is_dark if is_bad is None else is_bad | is_dark
         # An untrained model's output may be that dark, so a loss is never refused or made NaN.
         is_score = ops.on_host(pred) and not ops.is_traced(pred) and ops.detach(pred) is pred
         if is_score and (shades := self._shades_of_pred(ops, pred, target, region, extents)):
-            _raise_or_flag(ops, shades[0] & ~ops.xp.any(shades[1]), _too_dark(given))
+            _raise_or_flag(ops, shades[0] & ~ops.xp.any(shades[1]), _too_dark, given)
         return is_bad
 
     @property
