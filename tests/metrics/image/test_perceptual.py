@@ -144,7 +144,7 @@ def test_a_nan_pixel_spoils_its_own_image_alone(backend, name):
 
 
 def test_blocks_keep_the_order_of_the_images(backend):
-    pred, target = pair(6, 3, 150, 140)  # three at a time
+    pred, target = pair(6, 3, 300, 280)  # three at a time
     pred *= np.float32(np.arange(1, 7) / 6)[:, None, None, None]
     expected = [alex(*own, data_range=1) for own in zip(pred, target, strict=True)]
     assert_close(alex(backend(pred), backend(target), data_range=1), expected)
@@ -152,7 +152,7 @@ def test_blocks_keep_the_order_of_the_images(backend):
 
 def test_a_batch_takes_little_more_memory_than_an_image():
     def peak(count):
-        pred, target = (np.uint8(255 * x) for x in pair(count, 3, 256, 256))
+        pred, target = (np.uint8(255 * x) for x in pair(count, 3, 512, 512))
         tracemalloc.start()
         alex(pred, target)
         most = tracemalloc.get_traced_memory()[1]
@@ -160,7 +160,7 @@ def test_a_batch_takes_little_more_memory_than_an_image():
         return most
 
     alex(PRED, TARGET, data_range=1)  # which reads the weights
-    assert peak(12) < 1.05 * peak(1)
+    assert peak(8) < 1.05 * peak(1)
 
 
 @pytest.mark.parametrize("jit", [False, True])

@@ -93,7 +93,7 @@ ON_A_MESH = """
 import sys, jax, numpy as np
 from xutils import metrics as M
 
-images = np.random.default_rng(0).random((2, 8, 3, 200, 200), np.float32)
+images = np.random.default_rng(0).random((2, 8, 3, 400, 400), np.float32)
 images[0] *= np.arange(1, 9)[:, None, None, None] / 8
 score = lambda *pair: M.lpips(*pair, "alex", weights=sys.argv[1], data_range=1)
 for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit):

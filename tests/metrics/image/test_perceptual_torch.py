@@ -109,8 +109,8 @@ def test_a_loss_compiles_whole_at_its_first_call_with_the_weights_as_inputs(name
 
 @pytest.mark.parametrize("name", params(*TORCH_COMPILERS))
 def test_a_compiled_evaluator_takes_large_images_one_at_a_time(name, monkeypatch, first_call):
-    pred, target = torch.tensor(np.random.default_rng(0).random((2, 3, 3, 200, 200), np.float32))
-    sizes = torch.tensor([[200, 200], [40, 150], [99, 33]])
+    pred, target = torch.tensor(np.random.default_rng(0).random((2, 3, 3, 400, 400), np.float32))
+    sizes = torch.tensor([[400, 400], [40, 150], [99, 33]])
     expected = lpips(pred, target, sizes=sizes)
     with Library(name).active():
         metric = M.PerSample(M.LPIPS("alex", weights=ALEX, data_range=1.0))
@@ -148,7 +148,7 @@ def test_options_that_the_compiler_holds_as_symbols_reach_the_blocks(first_call)
     def score(images, white, crop):
         return lpips(*images, data_range=white, crop=crop)
 
-    images = torch.tensor(np.random.default_rng(0).random((2, 2, 3, 200, 200), np.float32))
+    images = torch.tensor(np.random.default_rng(0).random((2, 2, 3, 400, 400), np.float32))
     compiled = torch.compile(score, backend="eager", fullgraph=True, dynamic=True)
     for options in [(1.0, 2), (1.25, 3)]:
         assert_close([compiled(images, *options)], [score(images, *options)])

@@ -8,6 +8,7 @@ from xutils._util import InputError
 from xutils.backend import Array, Kernels
 from xutils.metrics.image._backbone_weights import CALIBRATED, load_network
 from xutils.metrics.image._backbones import (
+    BLOCKS,
     Maps,
     compared_by_block,
     l2_pooled,
@@ -48,7 +49,8 @@ def _of_batch(
         weights = _validated(ops, net, weights, images.pred)
     arrays = [images.pred, images.target] + ([] if images.extents is None else [images.extents])
     arrays = [ops.flatten_leading(array, len(leading)) for array in arrays]
-    pixels = math.prod(shape[len(leading) :]) // channels
+    # A first layer with a stride leaves smaller features, so more images fit into a block.
+    pixels = max(1, math.prod(shape[len(leading) :]) // (channels * BLOCKS[net][0].convs[0].stride))
     data_range, _, *others = options
     options = data_range, axis, *others  # a positive axis would be another one in a block
     return xp.reshape(
