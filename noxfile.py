@@ -226,7 +226,9 @@ def torchvision(session):
     install(session, "-e", ".[vision,examples]", "torchmetrics", "jax", *TEST_TOOLS)
     install(session, "--no-deps", "lpips==0.1.4", "DISTS-pytorch==0.1")
     if session.posargs[:1] == ["bench"]:
-        session.run("python", "-m", "benchmarks.perceptual")
+        # Inductor's probe for vector instructions fails to link in conda-forge's build.
+        variables = {"TORCHINDUCTOR_VEC_ISA_OK": "1"}
+        session.run("python", "-m", "benchmarks.perceptual", env=variables)
         return
     session.run("python", "-c", "import tests.metrics.image.authors")  # or tests would be skipped
     files = ["tests/metrics/test_peers_torch.py", "tests/metrics/image/test_authors_interop.py"]

@@ -1,6 +1,7 @@
 """LPIPS and DISTS against their authors' packages: `nox -s torchvision -- bench`."""
 
 import argparse
+import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -71,6 +72,9 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=["vgg", "alex", "dists"])
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
+    # On one core, since the idle threads of one framework would slow the next contender.
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    torch.set_num_threads(1)
     print(*HEADER, sep="\n")
     for race in races(options.names):
         race.run(options.rounds)
