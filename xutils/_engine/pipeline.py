@@ -5,15 +5,13 @@ from functools import partial
 from typing import Any
 
 from xutils._engine.batch import Extent
-from xutils._engine.inputs import LABELS, Inputs, Route
+from xutils._engine.extras import WEIGHTING, is_padding, scores_padding, unstated_extras
+from xutils._engine.inputs import Inputs
 from xutils._engine.plan import Plan, arrays_of, for_each
 from xutils._engine.schema import Fields, State, pack
-from xutils._engine.specs import InputSpec
 from xutils._engine.stage import Stage
 from xutils._util import InputError, is_array, is_listed_data, tree_leaves
 from xutils.backend import Array, Kernels, arrays_for, arrays_like, host, is_tracing
-
-_WEIGHTING = ("mask", "weights")
 
 
 class Pipeline:
@@ -30,15 +28,15 @@ class Pipeline:
         self._needs_length = any(route.form == "array or dict" for route in self.routes)
         self._refusing = {name: plan for name, plan in plans.items() if plan.refused}
         self._needing = {n: plan for n, plan in plans.items() if plan.wrapping.pure_form_needs}
-        self._unstated = _unstated(plans)
-        padding = [(p.inputs, r) for p in plans.values() for r in p.routes if _is_padding(p, r)]
+        self._unstated = unstated_extras(plans)
+        padding = [(p.inputs, r) for p in plans.values() for r in p.routes if is_padding(p, r)]
         self.padding_extras = tuple([route.name for _, route in padding if route.is_direct])
         """The extras that a metric reads as the place of the padding, if they are given."""
         self._scoring_padding = [
             (name, spec, route)
             for spec, route in padding
             for name, plan in plans.items()
-            if _scores_padding(plan.inputs, spec)
+            if scores_padding(plan.inputs, spec)
         ]
         self._sample_tests = [
             plan.inputs.is_one_sample
@@ -94,7 +92,7 @@ class Pipeline:
                 )
         for name, padded, route in self._scoring_padding:
             # A mask or weights that the padded metric drops are meant for the other metrics.
-            is_hidden = [n for n in _WEIGHTING if n in given and padded.sources.get(n, n) is None]
+            is_hidden = [n for n in WEIGHTING if n in given and padded.sources.get(n, n) is None]
             if (route.name in given or not route.is_direct) and not is_hidden:
                 raise InputError(
                     f"{name!r} does not read {route.name}, and would score the padding: give it "
@@ -142,38 +140,6 @@ class Pipeline:
         tables = [r for r in self.routes if r.form == "array or rows" and r.name in names]
         lists += [given.get(r.source) for r in tables if isinstance(r.source, str)]
         return [len(value) for value in lists if isinstance(value, (list, tuple))]
-
-
-def _unstated(plans: Mapping[str, Plan]) -> list[tuple[str, str, str]]:
-    """List each extra, metric and cure of `InputSpec.state_if_named` that applies."""
-    routes = [(name, route) for name, plan in plans.items() for route in plan.routes]
-    named = [r.name for _, r in routes if not r.is_direct and r.source and r.name in r.reads]
-    guarded = [extra for plan in plans.values() for extra in plan.inputs.state_if_read]
-    others = [
-        r for name, r in routes if r.source and r.name not in plans[name].inputs.state_if_read
-    ]
-    named += [extra for r in others for extra in r.reads if extra in guarded]
-    return [
-        (r.name, name, plans[name].inputs.state_if_named[r.name])
-        for name, r in routes
-        if r.is_direct and r.name in named and r.name in plans[name].inputs.state_if_named
-    ]
-
-
-def _is_padding(plan: Plan, route: Route) -> bool:
-    return route.name == plan.inputs.padded_by and route.source is not None
-
-
-def _scores_padding(spec: InputSpec, padded: InputSpec) -> bool:
-    """Whether a built-in metric reads the inputs of `padded`, with no word on their padding."""
-    sources, extra = spec.sources, padded.padded_by
-    if spec.has_user_measure or spec.has_function_keys or extra in [*spec.required, *sources]:
-        return False
-    if [name for name in _WEIGHTING if sources.get(name) is not None]:
-        return False
-    same = [name for name in LABELS if sources.get(name, name) == padded.sources.get(name, name)]
-    read = [n for n in LABELS if n in spec.required and (n in same or n not in sources)]
-    return len(same) > 0 and len(read) == len(LABELS)
 
 
 def row_counts(tree: Any) -> list[int]:
