@@ -119,7 +119,7 @@ def _center(ops: Kernels, weights: Array, features: Array) -> Array:
     rows = xp.astype(xp.take(features, chosen, axis=0), weights.dtype)
     is_kept = xp.take(weights, chosen) != 0
     ascending = xp.sort(xp.where(is_kept[:, None], rows, math.inf), axis=0)
-    return xp.take(ascending, (xp.count_nonzero(is_kept) // 2)[None], axis=0)
+    return xp.take(ascending, xp.count_nonzero(is_kept, axis=0, keepdims=True) // 2, axis=0)
 
 
 def _scores(
