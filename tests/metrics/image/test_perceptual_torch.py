@@ -154,6 +154,8 @@ def test_options_that_the_compiler_holds_as_symbols_reach_the_blocks(first_call)
         assert_close([compiled(images, *options)], [score(images, *options)])
 
 
+# torch 2.7 warns of each constant that it puts back into an exported module.
+@pytest.mark.filterwarnings("ignore:.*get_attr", "ignore:Node .* target")
 def test_an_exported_loss_has_its_gradient():
     class Loss(torch.nn.Module):
         def forward(self, pred, target):
