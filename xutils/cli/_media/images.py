@@ -33,6 +33,7 @@ class ImageJob(FolderJob):
 
     def prepare(self) -> None:
         self._flags = ImageFlags(self.request, self.specs)
+        self._of_rgb = {n for n, spec in self.specs.items() if parse_metric_name(spec) in _OF_RGB}
         super().prepare()
         configure_decoders()
 
@@ -43,8 +44,7 @@ class ImageJob(FolderJob):
         return self._flags.footnotes()
 
     def read(self, path: str, reserve: Reserve) -> Signal:
-        has_network = any(parse_metric_name(spec) in _OF_RGB for spec in self.specs.values())
-        growth = _GROWTH_IN_A_NETWORK if has_network else 1
+        growth = _GROWTH_IN_A_NETWORK if self._of_rgb else 1
         pixels, white, orientation = read_image(path, lambda values: reserve(growth * values))
         height, width, bands = pixels.shape
         properties = {
@@ -77,7 +77,7 @@ class ImageJob(FolderJob):
         """
         bands, height, width = target.values.shape
         is_grey_and_colour = bands == 1 and pred.values.shape == (3, height, width)
-        others = [m for n, m in metrics.items() if parse_metric_name(self.specs[n]) not in _OF_RGB]
+        others = [metric for name, metric in metrics.items() if name not in self._of_rgb]
         if not (is_grey_and_colour and all(getattr(m, "luma", False) for m in others)):
             return target
         first: Any = next(iter(metrics.values()))
