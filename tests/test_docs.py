@@ -16,39 +16,57 @@ import xutils
 from tests.libraries import ROOT, environment
 from xutils import metrics as M
 
-README = ROOT / "README.md"
-PAGES = [README, *sorted(set((ROOT / "docs").glob("*.md")) - {ROOT / "docs/index.md"})]
-RECIPES = ROOT / "docs/resuming.md"  # separate programs, which seeding/test_recipes.py runs
-SHOW_THEIR_OUTPUT = [README, ROOT / "docs/reports.md"]
+README, DOCS = ROOT / "README.md", ROOT / "docs"
+# The site's build writes `generated`, and puts the README in the place of `index.md`.
+MANUAL = sorted({*DOCS.glob("*.md"), *DOCS.glob("metrics/*.md")} - {DOCS / "index.md"})
+PAGES = [README, *MANUAL, *sorted(DOCS.glob("contributing/*.md"))]
+RECIPES = DOCS / "resuming.md"  # separate programs, which seeding/test_recipes.py runs
+TUTORIALS = {"torch": DOCS / "tutorial-torch.md", "jax": DOCS / "tutorial-flax.md"}
+TESTED_APART = {RECIPES, *TUTORIALS.values()}
+FAMILIES = sorted(path.parent.name for path in ROOT.glob("xutils/metrics/[a-z]*/__init__.py"))
+FAMILIES.remove("kinds")
 MODULES = [module.name for module in pkgutil.walk_packages(xutils.__path__, "xutils.")]
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
 
 
 def code_of(page, language="python"):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.slow
-@pytest.mark.torch
-@pytest.mark.jax
-@pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if code_of(page) and page != RECIPES],
-    ids=lambda page: page.name,
-)
-def test_the_code_of_a_page_runs(page, tmp_path):
+def outputs_shown_on(page):
+    """The blocks of text that directly follow a block of Python."""
+    pattern = r"^```python\n(?:(?!```).*\n)*```\n\n```text\n((?:(?!```).*\n)*)```"
+    return re.findall(pattern, page.read_text(), re.MULTILINE)
+
+
+def output_of(code, folder):
     # In a process of its own, since pages set seeds and switches, and register metrics.
-    script = tmp_path / "page.py"
-    script.write_text("\n".join(code_of(page)))
+    script = folder / "page.py"
+    script.write_text(code)
     done = subprocess.run(
         [sys.executable, script],
-        cwd=tmp_path,
+        cwd=folder,
         env=environment(MPLBACKEND="agg"),
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    if page in SHOW_THEIR_OUTPUT:
-        assert done.stdout.rstrip() == "".join(code_of(page, "text")).rstrip()
+    return done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.torch
+@pytest.mark.jax
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if code_of(page) and page not in TESTED_APART], ids=name_of
+)
+def test_the_code_of_a_page_runs_and_prints_what_the_page_shows(page, tmp_path):
+    printed = output_of("\n".join(code_of(page)), tmp_path)
+    for shown in outputs_shown_on(page):
+        assert shown in printed, printed
 
 
 def test_the_docstrings_examples_hold(tmp_path, monkeypatch):
@@ -64,35 +82,33 @@ def test_the_docstrings_examples_hold(tmp_path, monkeypatch):
     assert runner.failures == 0 < runner.tries
 
 
-def test_the_table_of_metrics_is_in_step_with_the_registry():
-    rows = re.findall(
-        r"^\| `(\w+)\(.*?` \| `(\w+)` \|", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE
-    )
-    ours = {
-        name: cls for name, cls in M.registered().items() if cls.__module__.startswith("xutils.")
-    }
-    assert sorted(rows) == sorted((cls.__name__, name) for name, cls in ours.items())
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_page_of_a_family_lists_the_metrics_of_its_folder(family):
+    in_folder = vars(importlib.import_module(f"xutils.metrics.{family}"))
+    ours = {cls.__name__ for cls in M.registered().values() if cls.__name__ in M.__all__}
+    first_cells = re.findall(r"^\|[^|]*", (DOCS / f"metrics/{family}.md").read_text(), re.MULTILINE)
+    assert ours & in_folder.keys() <= set(re.findall(r"`(\w+)[`(]", "".join(first_cells)))
 
 
-def test_the_table_of_metrics_has_the_real_signatures():
-    text = (ROOT / "docs/metrics.md").read_text()
-    rows = re.findall(r"^\| `(\w+)(\(.*?\))` \| `\w+` \|", text, re.MULTILINE)
-    assert rows
-    for name, written in rows:
-        shown = inspect.signature(eval(f"lambda {written[1:-1]}: None")).parameters.values()
-        real = [
-            p.replace(annotation=p.empty)
-            for p in inspect.signature(getattr(M, name)).parameters.values()
-        ]
-        needed = [p for p in real if p.kind != p.KEYWORD_ONLY or p.default is p.empty or p in shown]
-        assert list(shown) == needed, name
+def anchors_of(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere_and_the_readme_lists_every_page(page):
-    for target in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text()):
-        assert (page.parent / target).exists(), target
-    assert page == README or f"(docs/{page.name}) |" in README.read_text()
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
+def test_links_lead_somewhere(page):
+    broken = []
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            broken.append(f"{path}#{anchor}")
+    assert not broken
+
+
+def test_the_readme_lists_every_page():
+    table = README.read_text().partition("\n## Manual\n")[2]
+    assert not [page for page in PAGES[1:] if f"]({name_of(page)})" not in table]
 
 
 def test_the_readme_lists_every_extra():

@@ -128,7 +128,7 @@ def test_recall_of_a_document_that_was_not_retrieved(backend):
 
 def test_the_manuals_recipe_counts_a_query_that_the_run_does_not_answer():
     recipe = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/retrieval.md").read_text(), re.DOTALL
+        r"```python\n(.*?)```", (ROOT / "docs/metrics/retrieval.md").read_text(), re.DOTALL
     )[1]
     steps = recipe[recipe.index("evaluator = ") : recipe.index("assert ")]
     given = {"run": {"q1": {"d1": 1.0}}, "qrels": {"q1": {"d1": 1}, "q2": {"d2": 1}}}

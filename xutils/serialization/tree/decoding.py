@@ -1,4 +1,4 @@
-"""Decoding a tree from the JSON in a file's header. docs/file-format.md lists the JSON forms."""
+"""Decoding a tree from the JSON in a header. docs/contributing/file-format.md lists the forms."""
 
 import base64
 import copy

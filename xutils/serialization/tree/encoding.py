@@ -1,4 +1,4 @@
-"""Encoding a tree as JSON that refers to arrays by name. docs/file-format.md lists the forms."""
+"""Encoding a tree as JSON that names its arrays, as docs/contributing/file-format.md says."""
 
 import base64
 import enum
