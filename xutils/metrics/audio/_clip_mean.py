@@ -72,7 +72,8 @@ class ClipMean(SampleMean):
 
     Args:
         time_axis: The time axis: 0 for arrays from soundfile. All other axes list the clips.
-            None means the last axis, and is an error if that axis is short enough to be channels.
+            None means the last axis, and raises an error if that axis could hold channels: it has
+            2 to 64 entries, and another axis is at least 16 times as long.
     """
 
     _: KW_ONLY

@@ -51,6 +51,12 @@ def stoi(
     Returns:
         Each clip's score. NaN if its target has less than 0.41 seconds that are not silent.
 
+    Notes:
+        Any usual sample rate works, and the resampling is the same as pystoi's. If the padded batch
+        itself is shorter than 0.41 seconds, the function raises an error. A segment in which the
+        estimate is exactly zero counts as 0 in ESTOI, whereas pystoi gives it a random number near
+        0.
+
     >>> import numpy as np
     >>> from xutils import metrics as M
     >>> clean = np.random.default_rng(0).normal(size=8000)
@@ -190,7 +196,8 @@ class STOI(ClipMean):
     """The mean short-time objective intelligibility of the clips.
 
     A clip scores `mean(correlation(X, Y))`, where `X` and `Y` are short segments of the two
-    signals' third-octave band envelopes; see `stoi`. For padded clips, pass the extra `lengths`.
+    signals' third-octave band envelopes. The help of `stoi` has the details. For padded clips, pass
+    `lengths=` to `update`.
 
     Reference: Taal et al., "An Algorithm for Intelligibility Prediction of Time-Frequency Weighted
     Noisy Speech", 2011. For ESTOI: Jensen and Taal, "An Algorithm for Predicting the

@@ -45,6 +45,9 @@ def permutation_invariant(
     `max(mean(score(pred[i], target[order[i]])))`, with the mean over the sources `i` and the
     maximum over all permutations `order`.
 
+    There may be at most 8 sources. With `multichannel=True`, all channels of a source share one
+    assignment, which is chosen by their mean score.
+
     Reference: Yu et al., "Permutation Invariant Training of Deep Models for Speaker-Independent
     Multi-talker Speech Separation", 2017.
 
@@ -119,8 +122,9 @@ class PermutationInvariant(MixtureMean):
     `max(mean(score(pred[i], target[order[i]])))`, with the mean over the sources `i` and the
     maximum over all permutations `order`.
 
-    Each mixture is scored by `permutation_invariant`. With a built-in `score`, a silent
-    target is an error. For padded mixtures, pass the extra `lengths`.
+    Each mixture is scored by `permutation_invariant`. With a built-in `score`, a silent target
+    raises an error. With "snr", a silent estimate raises an error too. For padded mixtures, pass
+    `lengths=` to `update`.
 
     Reference: Yu et al., "Permutation Invariant Training of Deep Models for Speaker-Independent
     Multi-talker Speech Separation", 2017.

@@ -47,6 +47,21 @@ def sdr(
     Returns:
         Each clip's ratio in dB.
 
+    Notes:
+        The score equals `bss_eval_sources` with `compute_permutation=False`. A clip must be at
+        least as long as the filter. A perfect estimate scores about 150 dB or more, depending on
+        rounding.
+
+        The filter is fitted in float64, even on JAX without x64. On a device without float64, such
+        as a TPU or Apple's GPU, a lattice filter finishes the fit in float32, with one step per
+        tap. Run on a CPU, the float32 form equals mir_eval within 0.0001 dB on noisy and
+        band-limited sound, and within 0.01 dB on faded 16-bit tones.
+
+        A synthetic faded tone without any noise makes the equations singular. Rounding then decides
+        the score in every tool, and mir_eval's score can be many dB below the exact one.
+
+        The function can be differentiated only once.
+
     >>> from xutils import metrics as M
     >>> pred, target = [6.0, 8.0, 1.0], [1.0, 0.0, 0.0]  # s is [6, 8, 0]
     >>> round(float(M.sdr(pred, target, filter_length=2)), 3)
@@ -83,7 +98,7 @@ class SDR(ClipMean):
     closest to `pred`.
 
     Each clip is scored by `sdr`. A silent target is an error.
-    For padded clips, pass the extra `lengths`.
+    For padded clips, pass `lengths=` to `update`.
 
     Reference: Vincent, Gribonval and Févotte, "Performance Measurement in Blind Audio Source
     Separation", 2006. It equals the SDR of mir_eval's `bss_eval_sources`.
@@ -151,7 +166,7 @@ class SISDR(ClipMean):
     `10 log10(|s|^2 / |pred - s|^2)`, where `s = target * dot(pred, target) / |target|^2`.
 
     Each clip is scored by `si_sdr`. A silent target is an error.
-    For padded clips, pass the extra `lengths`.
+    For padded clips, pass `lengths=` to `update`.
 
     Reference: Le Roux et al., "SDR - Half-baked or Well Done?", 2019.
 
@@ -182,13 +197,17 @@ def source_aggregated_sdr(
     `10 log10(sum(|a * target|^2) / sum(|pred - a * target|^2))`, with sums over the `S` sources.
     The factor `a` minimizes the error, or is 1 without `scale_invariant`.
 
+    The sources are taken in the order given. With `multichannel=True`, the sums run over all
+    channels too.
+
     Reference: von Neumann et al., "SA-SDR: A Novel Loss Function for Separation of Meeting Style
     Data", 2022.
 
     Args:
         scale_invariant: Whether the targets are first scaled, all by the same factor.
-        multichannel: True for sources with channels, `(B, S, C, T)`. None means `(..., S, T)`, and
-            is an error for a shape of 4 or more axes that could be read either way.
+        multichannel: True for sources with channels, `(B, S, C, T)`, and False for `(..., S, T)`.
+            None acts as False, but raises an error for a shape of 4 or more axes whose third axis
+            from the end has 2 to 8 entries, because that axis could list the sources.
 
     Returns:
         Each mixture's ratio in dB. It stays meaningful if some sources are silent.
@@ -223,7 +242,10 @@ class SourceAggregatedSDR(MixtureMean):
     The factor `a` minimizes the error, or is 1 without `scale_invariant`.
 
     Each mixture is scored by `source_aggregated_sdr`. Some of its sources may be silent.
-    For padded mixtures, pass the extra `lengths`.
+    For padded mixtures, pass `lengths=` to `update`.
+
+    A mixture whose targets are all silent raises an error. Without `scale_invariant`, a mixture
+    whose estimates are all silent raises an error too.
 
     Reference: von Neumann et al., "SA-SDR: A Novel Loss Function for Separation of Meeting Style
     Data", 2022.

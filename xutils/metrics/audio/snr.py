@@ -42,10 +42,23 @@ def snr(
         target: The clean signals.
         lengths: The true lengths of padded clips.
         time_axis: The time axis: 0 for arrays from soundfile. The result has all other axes.
-            None means the last axis, and is an error if that axis is short enough to be channels.
+            None means the last axis, and raises an error if that axis could hold channels: it has
+            2 to 64 entries, and another axis is at least 16 times as long.
 
     Returns:
         Each clip's ratio in dB.
+
+    Notes:
+        The audio functions also serve as losses, so unlike the metrics they accept silence. The
+        ratios add 2^-52 to each energy, which keeps values and gradients finite. `snr` of a silent
+        estimate is 0 dB. `stoi` of a silent target is NaN.
+
+        A perfect estimate has a gradient of zero in torch and in JAX. For `sdr` and the
+        scale-invariant ratios, any estimate above 110 dB counts as perfect, because its gradient
+        would only follow rounding errors.
+
+        Before a ratio is computed, a clip whose peak is below 2^-12 or above 2^30 is scaled to a
+        peak of 1, unless the estimate or the target is silent.
 
     >>> from xutils import metrics as M
     >>> round(float(M.snr([1.1, -0.9], [1.0, -1.0])), 3)
@@ -69,7 +82,7 @@ class SNR(ClipMean):
     `10 log10(|target|^2 / |pred - target|^2)`
 
     Each clip is scored by `snr`. A silent target or estimate is an error.
-    For padded clips, pass the extra `lengths`.
+    For padded clips, pass `lengths=` to `update`.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M
@@ -120,7 +133,7 @@ class SISNR(ClipMean):
     `si_sdr(pred - mean(pred), target - mean(target))`
 
     Each clip is scored by `si_snr`. A silent or constant target is an error.
-    For padded clips, pass the extra `lengths`.
+    For padded clips, pass `lengths=` to `update`.
 
     Reference: Luo and Mesgarani, "TasNet: Time-Domain Audio Separation Network for Real-Time,
     Single-Channel Speech Separation", 2018.
@@ -207,7 +220,7 @@ class SegmentalSNR(ClipMean):
     `mean(clip(snr(pred_frame, target_frame), *limits))` over a clip's complete frames.
 
     Each clip is scored by `segmental_snr`. A silent target or estimate is an error.
-    For padded clips, pass the extra `lengths`.
+    For padded clips, pass `lengths=` to `update`.
 
     Reference: Hansen and Pellom, "An Effective Quality Evaluation Protocol for Speech Enhancement
     Algorithms", 1998.
@@ -278,7 +291,7 @@ class ComplexSISNR(SampleMean):
     `si_sdr(p, t)`, where `p` and `t` list all real and imaginary parts of `pred` and `target`.
 
     Each spectrogram is scored by `complex_si_snr`. A silent target is an error.
-    For padded spectrograms, pass the extra `lengths`.
+    For padded spectrograms, pass `lengths=` to `update`.
 
     Reference: It equals torchmetrics' `complex_scale_invariant_signal_noise_ratio`.
 

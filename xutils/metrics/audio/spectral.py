@@ -50,6 +50,16 @@ def stft_distance(
     Returns:
         Each clip's distance.
 
+    Notes:
+        A clip's distance equals auraloss's `MultiResolutionSTFTLoss` at the same resolutions, with
+        `eps=1e-7`. For auraloss's default resolutions, pass
+        `fft_sizes=[(1024, 120, 600), (2048, 240, 1200), (512, 50, 240)]`. The two differ on a
+        batch, because auraloss computes one spectral convergence over all clips, so that loud clips
+        weigh more.
+
+        Three plain sizes that could be one `(n_fft, hop_length, win_length)`, such as (1024, 120,
+        600), raise an error. Put the triple in a list, or put three sizes in rising order.
+
     >>> import numpy as np
     >>> from xutils import metrics as M
     >>> clean = np.random.default_rng(0).normal(size=8000)
@@ -140,7 +150,7 @@ class STFTDistance(ClipMean):
     `pred` and `target`, averaged over several resolutions.
 
     Each clip is scored by `stft_distance`. A silent target or estimate is an error.
-    For padded clips, pass the extra `lengths`.
+    For padded clips, pass `lengths=` to `update`.
 
     Reference: Yamamoto, Song and Kim, "Parallel WaveGAN: A Fast Waveform Generation Model Based on
     Generative Adversarial Networks with Multi-Resolution Spectrogram", 2020.

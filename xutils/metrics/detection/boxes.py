@@ -92,7 +92,9 @@ def box_iou(
         distance     DIoU = IoU - (distance between the centres / diagonal(hull))^2
         complete     CIoU = DIoU - v^2 / (1 - IoU + v)
 
-    where `v = (2 / pi * (atan(w1 / h1) - atan(w2 / h2)))^2` compares the aspect ratios.
+    where `v = (2 / pi * (atan(w1 / h1) - atan(w2 / h2)))^2` compares the aspect ratios. No
+    gradient flows through CIoU's trade-off weight, `v / (1 - IoU + v)`. A box without area has an
+    IoU of 0.
 
     Reference: Rezatofighi et al., "Generalized Intersection over Union: A Metric and A Loss for
     Bounding Box Regression", 2019. Zheng et al., "Distance-IoU Loss: Faster and Better Learning for

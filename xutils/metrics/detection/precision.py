@@ -40,7 +40,8 @@ class _InstanceAP(Metric):
 
     Args:
         num_classes: One more than the largest label. Classes without true objects are left out.
-        iou_thresholds: The IoUs from which a detection is correct; by default 0.5, 0.55 ... 0.95.
+        iou_thresholds: The smallest IoUs at which a detection counts as correct. The default is
+            0.5 to 0.95 in steps of 0.05.
         max_detections: Limits on the detections per image and class. Recall is reported for each
             limit, and all other results use the largest.
     """
@@ -205,9 +206,20 @@ class BoxAP(_InstanceAP):
     `ap = mean(highest precision at a recall >= r)`, over 101 values of `r` from 0 to 1, the IoU
     thresholds and the classes. The `ar` results average the final recall likewise.
 
-    For each image, `pred` has a dict of `boxes`, `labels` and `scores`. `target` has a dict of
-    `boxes` and `labels`, and optionally `iscrowd`, `area` and `image_id`. Detections with equal
-    scores are ordered by `image_id`.
+    `pred` has one dict per image, with `boxes`, `labels` and `scores`. `target` has one dict per
+    image, with `boxes` and `labels`, and optionally `iscrowd` and `area`. An `image_id` is an
+    integer or a string, in either dict or as a keyword argument of `update`. Detections with equal
+    scores are ordered by `image_id`, or by arrival if there are no ids. A repeated id raises an
+    error. An invalid image raises an error that names its id and its place in the batch, and leaves
+    the state unchanged.
+
+    The results are `ap`, `ap50`, `ap75`, `ap_small`, `ap_medium`, `ap_large`, `ar1`, `ar10`,
+    `ar100`, `ar_small`, `ar_medium`, `ar_large` and `ap_per_class`. `ap50` or `ap75` is NaN if its
+    threshold is not in `iou_thresholds`. Each limit in `max_detections` has its own `ar` key. `ap`
+    uses the largest limit, whereas pycocotools always uses 100.
+
+    Each update matches its own images. With the default thresholds, the state then keeps 72 bytes
+    per detection, which `state_dict()` widens to 360.
 
     Reference: Lin et al., "Microsoft COCO: Common Objects in Context", 2014. It equals
     pycocotools, but gives NaN where pycocotools gives -1.
@@ -261,9 +273,9 @@ class MaskAP(_InstanceAP):
     `ap = mean(highest precision at a recall >= r)`, over 101 values of `r` from 0 to 1, the IoU
     thresholds and the classes. The IoU is that of the masks' pixels.
 
-    The inputs and results are those of `BoxAP`, with `masks` in place of `boxes`. An image's masks
-    are bools of shape (N, H, W), or a list of COCO's run-length encodings. The package's `vision`
-    extra must be installed.
+    The inputs and results are the same as for `BoxAP`, with `masks` in place of `boxes`. An image's
+    masks are bools of shape (N, H, W) or (N, 1, H, W), or a list of COCO's run-length encodings.
+    Convert polygons with `COCO.annToRLE`. Install `xutils[vision]` to use this metric.
 
     Reference: Lin et al., "Microsoft COCO: Common Objects in Context", 2014. It equals
     pycocotools, but gives NaN where pycocotools gives -1.

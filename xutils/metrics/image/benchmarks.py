@@ -18,14 +18,18 @@ _LUMA_OF_PROTOCOL = {"basicsr": True, "matlab": "rounded"}
 def benchmark_options(name: str, scale: float, protocol: str = "basicsr") -> dict[str, Any]:
     """The options with which a super-resolution benchmark is conventionally scored.
 
+    "set5", "set14", "b100" (or "bsd100"), "urban100" and "manga109" are scored on luma, with a crop
+    of the scale, rounded up. "sci1k", "scid" and "siqad" are scored on luma, with a crop of 1.
+    "div2k" is scored on RGB, with a crop of the rounded-up scale plus 6.
+
     Both protocols score 8-bit images, so for a model's floats also pass `quantize=True`.
 
     Args:
         name: The benchmark, such as "set5" or "div2k".
         scale: The upscaling factor.
-        protocol: Whose luma to score. "basicsr" leaves it unrounded, as the BasicSR toolbox does.
-            "matlab" rounds it to 8 bits, as in the MATLAB scores of SelfExSR (Huang, Singh and
-            Ahuja, 2015). DIV2K is scored on RGB under both.
+        protocol: "basicsr" leaves the luma unrounded, and equals the functions of BasicSR 1.4.2
+            with `test_y_channel=True` and the same crop. "matlab" rounds the luma to 8 bits, and
+            equals the MATLAB scores of SelfExSR (Huang, Singh and Ahuja, CVPR 2015).
 
     Returns:
         The `luma` and `crop` options for an image metric.

@@ -32,7 +32,19 @@ class FrechetDistance(FeatureMetric):
     `|m1 - m2|^2 + tr(C1 + C2 - 2 sqrt(C1 C2))`, for the sets' means `m` and sample covariances `C`.
 
     `pred` holds the features of generated samples, and `target` the features of real samples. An
-    update may pass either or both.
+    update may pass either or both. The result is NaN unless each set has at least two samples.
+    `num_features` may be at most 16,384.
+
+    The result stays accurate for features far from zero, and for fewer samples than features.
+    Matrix products use float64, even on JAX without x64. A device without float64, such as a TPU,
+    uses float32 instead. Run on a CPU, the float32 form was 0.03% too low for a generator that had
+    collapsed to 3 of 128 directions.
+
+    A `reference` file is read once, when the metric is created. Its other arrays are ignored, and
+    nothing is unpickled. A `sigma` raises an error if it is in half precision, or if its negative
+    eigenvalues exceed float32's rounding errors. The state records a hash of the statistics, so it
+    loads and merges after the file has moved, but not with other statistics. With a `reference`,
+    passing `target` raises an error. If other metrics need `target`, use `.on(target=None)`.
 
     Reference: Heusel et al., "GANs Trained by a Two Time-Scale Update Rule Converge to a Local Nash
     Equilibrium", 2017.
@@ -102,8 +114,8 @@ class FrechetDistance(FeatureMetric):
         """Write one side's `mu` and `sigma` in float64, for `reference=` or for pytorch-fid.
 
         Args:
-            state: What `update`, `merge` or `sync` gave, or the `state_dict()` of an `Evaluator`
-                that has this metric.
+            state: The result of `update`, `merge` or `sync`, or the `state_dict()` of an
+                `Evaluator` that has this metric. With several processes, merge or sync first.
             path: The file to write, which ends in `.npz`.
             side: "target" for the real samples, or "pred" for the generated ones.
         """

@@ -39,6 +39,15 @@ class KernelDistance(SampleMetric):
     `pred` holds the features of generated samples, and `target` the features of real samples. An
     update may pass either or both.
 
+    KID is unbiased, so it can be negative. It is NaN unless each set has at least two samples. CMMD
+    is biased, because each sample is also paired with itself. That adds up to `10 / N` for each set
+    of `N` samples, so compare sets of equal size. To compare CMMD with a paper's, use that paper's
+    CLIP model and its cropping and resizing.
+
+    The time of `compute`, and of each resample of a `Bootstrap`, grows with the square of the
+    number of samples. The exception is KID of many samples with at most 64 features, which takes
+    linear time outside compiled code.
+
     Reference: Bińkowski et al., "Demystifying MMD GANs", 2018. Jayasumana et al., "Rethinking FID:
     Towards a Better Evaluation Metric for Image Generation", 2024.
 
@@ -103,6 +112,14 @@ class PRDC(SampleMetric):
     `pred` holds the features of generated samples, and `target` the features of real samples. An
     update may pass either or both. The results are NaN unless each set has more than `k` samples.
 
+    The results equal those of Naeem et al.'s package `prdc`. As in that package, a point on a
+    ball's surface is outside the ball, whereas Kynkäänniemi et al. count it as inside. The
+    difference matters only for tied or repeated features. `density` can exceed 1.
+
+    Distances are computed in float64, and distances that differ only by rounding count as tied. A
+    `compute` that is traced for a TPU uses float32. Distances are held in blocks of at most 1,024
+    by 1,024, so they take little memory.
+
     Reference: Kynkäänniemi et al., "Improved Precision and Recall Metric for Assessing Generative
     Models", 2019. Naeem et al., "Reliable Fidelity and Diversity Metrics for Generative Models",
     2020.
@@ -155,8 +172,9 @@ class InceptionScore(Metric):
     `exp(mean(KL(p || mean(p))))`, where `p` is a classifier's distribution for a sample. The score
     is high if the classifier is confident of each sample and the classes vary between samples.
 
-    `pred` holds the classifier's logits. All samples are scored together; for splits, use
-    `Grouped`.
+    `pred` holds the classifier's logits. All samples are scored together. For the usual ten splits,
+    use `Grouped(InceptionScore(num_classes), 10)`, pass `group=index % 10` to `update`, and take
+    the mean and standard deviation of the ten results.
 
     Reference: Salimans et al., "Improved Techniques for Training GANs", 2016.
 

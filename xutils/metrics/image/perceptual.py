@@ -37,7 +37,8 @@ def lpips(
     `sum over five layers of mean(w . (x / |x| - y / |y|)^2)`, where `x` and `y` are the features of
     a pixel in the two images, and `w` holds the authors' weight for each channel.
 
-    Images are RGB or grey, and are not resized. The network runs in float32.
+    Images are RGB or grey, and are not resized. A grey image counts as three equal colour channels,
+    as in the authors' package. The sides must be at least 16 pixels for VGG16, and 31 for AlexNet.
 
     Reference: Zhang, Isola, Efros, Shechtman and Wang, "The Unreasonable Effectiveness of Deep
     Features as a Perceptual Metric", 2018.
@@ -49,6 +50,24 @@ def lpips(
 
     Returns:
         Each image's distance.
+
+    Notes:
+        The networks of LPIPS and DISTS run in float32, regardless of the images' dtype, autocast
+        and TF32. If torch is set to use TF32 or bfloat16 on a CPU, they run in float64 instead,
+        which is several times slower. PyTorch/XLA keeps its own precision.
+
+        When no gradient is needed, large images pass through the network one at a time, so a batch
+        takes little more memory than one image. With VGG16, that is about 1.4 GB per million
+        pixels.
+
+        For `torch.compile(fullgraph=True)`, give a path in `weights` as a string. For `jax.jit`
+        before JAX 0.12, see `perceptual_weights`.
+
+        On Set5, LPIPS and DISTS equal `lpips` 0.1.4 and `DISTS-pytorch` 0.1 within 2e-6. In
+        float64, each pixel's gradient equals theirs within 1e-4 of the largest gradient. In
+        float32, rounding flips a few ReLUs and maxima, which moves some pixels' gradients by up to
+        0.5% of the largest. The authors' own float32 and float64 gradients differ in the same way.
+        These comparisons use the real weights of VGG16, but only random weights for AlexNet.
 
     >>> import numpy as np
     >>> from xutils import metrics as M
@@ -79,7 +98,9 @@ def dists(
     of the images and of five layers of VGG16. `mx` and `my` are a channel's two means, `vx` and
     `vy` its variances, and `cxy` the covariance. `a` and `b` are the authors' weights.
 
-    Images are RGB or grey, and are not resized. The network runs in float32.
+    Images are RGB or grey, and are not resized. A grey image counts as three equal colour channels,
+    as in the authors' package. The notes of `lpips` on precision, memory, compilation and agreement
+    apply here too.
 
     Reference: Ding, Ma, Wang and Simoncelli, "Image Quality Assessment: Unifying Structure and
     Texture Similarity", 2020.
@@ -104,7 +125,11 @@ def dists(
 def perceptual_weights(net: Net, weights: PathLike | None = None, *, like: Any) -> Sequence[Array]:
     """Load the weights of `lpips` and `dists`, to pass them into a function that you compile.
 
-    Before version 0.12, `jax.jit` copies the arrays that are not its arguments into the program.
+    `Evaluator`, `evaluate`, `torch.compile` and, from JAX 0.12, `jax.jit` pass the weights to the
+    compiled program as arguments. An older `jax.jit` copies VGG16's 59 MB into the program of a
+    loss or of a metric's pure `update`. The numbers are the same, but compiling takes about a
+    second longer. To avoid the copy in a loss, make this function's result an argument of the
+    compiled function, and pass it on as `weights=`.
 
     Args:
         net: "vgg" or "alex".
@@ -114,6 +139,28 @@ def perceptual_weights(net: Net, weights: PathLike | None = None, *, like: Any) 
     Returns:
         A tuple of arrays for `weights=`. They are shared, so do not change or donate them. Cast to
         float64, they make the network run in float64, as a check by finite differences needs.
+
+    Notes:
+        These notes apply to `weights=` of all perceptual functions and metrics.
+
+        The default VGG16 is torchvision's ImageNet model, from a fixed revision of
+        `timm/vgg16.tv_in1k` on the Hugging Face hub. A local file may have any format that
+        `load_weights` reads, with torchvision's parameter names. Reading a `.pth` file needs torch
+        2.10 or later. To use AlexNet without that, save
+        `torchvision.models.alexnet(weights="DEFAULT").state_dict()` once with
+        `safetensors.torch.save_file`, on any machine that has torchvision.
+
+        Each array of VGG16 has a checksum, so a damaged copy raises an error. A file in which every
+        array differs counts as another network, and is used with a warning that its scores cannot
+        be compared with published ones. AlexNet has no checksums.
+
+        A metric or a compiled function keeps the weights that it first read, even if the file
+        changes. A metric's state holds only a digest of the weights. The state loads and merges
+        with the same weights from any file, but not with other weights.
+
+        The authors' per-channel weights ship with xutils. Those of LPIPS 0.1 are by Zhang, Isola,
+        Efros, Shechtman and Wang (BSD 2-Clause licence), and those of DISTS are by Ding, Ma, Wang
+        and Simoncelli (MIT licence).
 
     >>> from xutils import metrics as M
     >>> M.perceptual_weights("vgg", like="numpy")[0].shape
@@ -190,6 +237,9 @@ class LPIPS(_NetworkMean):
     `sum over five layers of mean(w . (x / |x| - y / |y|)^2)`, where `x` and `y` are the features of
     a pixel in the two images, and `w` holds the authors' weight for each channel.
 
+    The help of `lpips` covers precision and memory, and the help of `perceptual_weights` covers the
+    files of weights. To score padded images, pass their true `sizes=` to `update`.
+
     Reference: Zhang, Isola, Efros, Shechtman and Wang, "The Unreasonable Effectiveness of Deep
     Features as a Perceptual Metric", 2018.
 
@@ -220,6 +270,9 @@ class DISTS(_NetworkMean):
     `1 - sum(a (2 mx my + c) / (mx^2 + my^2 + c) + b (2 cxy + c) / (vx + vy + c))` over the channels
     of the images and of five layers of VGG16. `mx` and `my` are a channel's two means, `vx` and
     `vy` its variances, and `cxy` the covariance. `a` and `b` are the authors' weights.
+
+    The help of `lpips` covers precision and memory, and the help of `perceptual_weights` covers the
+    files of weights. To score padded images, pass their true `sizes=` to `update`.
 
     Reference: Ding, Ma, Wang and Simoncelli, "Image Quality Assessment: Unifying Structure and
     Texture Similarity", 2020.

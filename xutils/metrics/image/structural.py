@@ -40,7 +40,12 @@ def ssim(
     `mx` and `my` are a window's means in the two images, `vx` and `vy` its variances, and `cxy` the
     covariance. `C1 = (0.01 span)^2` and `C2 = (0.03 span)^2`, for the span of `data_range`.
 
-    The window is a Gaussian. Images are not padded, and the variances are population variances.
+    The window is a Gaussian. Images are not padded, so no window is centred within `window // 2`
+    pixels of the border. The variances are population variances.
+
+    `window` and `sigma` correspond to pytorch-msssim's `win_size` and `win_sigma`. The score equals
+    scikit-image's with `gaussian_weights=True, use_sample_covariance=False` if
+    `window = 2 * int(3.5 * sigma + 0.5) + 1`, which holds for the defaults.
 
     Reference: Wang, Bovik, Sheikh and Simoncelli, "Image Quality Assessment: From Error Visibility
     to Structural Similarity", 2004.
@@ -102,8 +107,10 @@ def ms_ssim(
     Assessment", 2003.
 
     Args:
-        scales: From 1 to 5, which need sides of 11, 21, 41, 81 and 161 pixels. Fewer than five take
-            the first exponents, divided by their sum, and the last scale has the luminance term.
+        scales: The number of scales. 1 to 5 scales need sides of 11, 21, 41, 81 and 161 pixels.
+            Fewer than five scales use the first exponents divided by their sum, as piq does with
+            its `scale_weights`, and the last scale has the luminance term. Scores with different
+            numbers of scales are not comparable.
 
     Returns:
         Each image's score, averaged over its channels.
@@ -143,8 +150,11 @@ class SSIM(RegionMean):
     `mx` and `my` are a window's means in the two images, `vx` and `vy` its variances, and `cxy` the
     covariance. `C1 = (0.01 span)^2` and `C2 = (0.03 span)^2`, for the span of `data_range`.
 
-    Each image is scored by `ssim`. With the extra `region`, only windows centred in it count.
-    For padded images, pass the extra `sizes`.
+    Each image is scored by `ssim`, whose help relates it to other tools. To score padded images,
+    pass their true `sizes=` to `update`. To score only the windows that are centred on some pixels,
+    pass `region=` to `update`. An image whose region has no scored pixel raises an error. If one
+    metric names the input, as in `.on(region="region")`, every other image metric must also state
+    its `region` with `.on`.
 
     Reference: Wang, Bovik, Sheikh and Simoncelli, "Image Quality Assessment: From Error Visibility
     to Structural Similarity", 2004.
@@ -176,7 +186,8 @@ class MSSSIM(ImageMean):
 
     `cs1^0.0448 * cs2^0.2856 * cs3^0.3001 * cs4^0.2363 * ssim5^0.1333`, where each scale halves the
     images, and `cs` is `ssim` without its luminance term. A negative factor counts as 0.
-    For padded images, pass the extra `sizes`.
+
+    To score padded images, pass their true `sizes=` to `update`.
 
     Reference: Wang, Simoncelli and Bovik, "Multiscale Structural Similarity for Image Quality
     Assessment", 2003.

@@ -26,17 +26,23 @@ _CHANNELS = "votes_channels"
 class SurfaceDistance(SampleMean):
     """Mean distances between the surfaces of predicted and true segmentations.
 
-    A surface is the voxels of a mask that have a face on the background. With `d1` the distances
-    from each predicted surface voxel to the true surface, `d2` the reverse, and `d` both together:
+    A mask's surface consists of its voxels that have a face on the background or on the border.
+    Let `d1` be the distances from each predicted surface voxel to the true surface, `d2` the
+    reverse, and `d` both together:
 
         hausdorff     max(d)
         hd95          max(percentile(d1, 95), percentile(d2, 95))
         assd          mean(d)
         surface_dice  mean(d <= tolerance)
 
-    The inputs are bool masks (N, ...), or lists of cases that differ in shape. The extra `spacing`,
-    (dims,) or (N, dims), is the size of a voxel along each axis; by default 1. The package's
-    `vision` extra must be installed.
+    MedPy's HD95 differs, because it pools the two directions. The surface Dice counts voxels, and
+    does not weight them by area.
+
+    The inputs are bool masks (N, H, W) or (N, D, H, W), or lists of cases that differ in shape. A
+    channel axis of length 1 is dropped. Pass the size of a voxel along each axis to `update` as
+    `spacing=`, with shape (dims,) or (N, dims). The default size is 1. Volumes need `spacing` if
+    their first or last axis could hold classes, because it is one-hot, has 2 to 4 entries, or has
+    `num_classes` entries. Install `xutils[vision]` to use this metric.
 
     Every case counts in the mean. If both masks are empty, the distances are 0 and the Dice is 1.
     If only one mask is empty, the distances are `penalty` and the Dice is 0.
@@ -47,7 +53,8 @@ class SurfaceDistance(SampleMean):
         tolerance: How far apart surfaces may lie for the surface Dice, in the units of `spacing`.
             One number, or one for each of `classes`.
         num_classes: If given, the inputs are label maps, and a case scores its mean over `classes`.
-        classes: The classes that are scored; by default all but 0, the background.
+        classes: The classes to score. The default is all but 0, the background. For a separate
+            result per class, create one metric for each, with `classes=(k,)`.
         penalty: The distance to an empty mask. BraTS uses the diagonal of its volumes, 373.13.
 
     >>> import xutils as xu

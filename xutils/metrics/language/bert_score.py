@@ -18,10 +18,10 @@ class BERTScore(SampleMean):
     `precision = mean_i max_j cos(pred_i, target_j)`, `recall = mean_j max_i cos(pred_i, target_j)`,
     and `f1` is their harmonic mean for each pair of texts.
 
-    `pred` and `target` are your network's token embeddings, `(texts, tokens, features)`. The extras
-    `pred_mask` and `target_mask` are the tokenizer's attention masks. The optional `pred_weights`
-    and `target_weights` weigh the tokens in the means, for example by their inverse document
-    frequency. A pair scores 0 if either text is empty, or has no weight.
+    `pred` and `target` are your network's token embeddings, `(texts, tokens, features)`. Pass the
+    tokenizer's attention masks to `update` as `pred_mask=` and `target_mask=`. The optional
+    `pred_weights=` and `target_weights=` weight the tokens in the means, for example by their
+    inverse document frequency. A pair scores 0 if either text is empty, or has no weight.
 
     Reference: Zhang et al., "BERTScore: Evaluating Text Generation with BERT", 2020. It equals the
     `bert-score` package on the same embeddings.

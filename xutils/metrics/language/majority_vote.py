@@ -18,10 +18,11 @@ class MajorityVote(SampleMean):
 
     `mean((1 if target is among the most frequent answers, else 0) / number of such answers)`
 
-    So a tie earns the chance that it is broken rightly. `pred` has a list of answers for each
-    question, and `target` the true answer. Answers are strings or numbers, and are compared as they
-    are. None or NaN is a sample that gave no answer, and has no vote. A question without any answer
-    scores 0.
+    A tie therefore earns the chance of breaking it correctly. `pred` has a list of answers for each
+    question, and `target` has the true answer. Answers are strings or numbers, and are compared
+    exactly. Comparing a string with a number raises an error. None or NaN marks a sample that gave
+    no answer, and has no vote, but an empty string is an ordinary answer. A question without any
+    answer scores 0.
 
     Reference: Wang et al., "Self-Consistency Improves Chain of Thought Reasoning in Language
     Models", 2023.

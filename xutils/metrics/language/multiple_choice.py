@@ -30,11 +30,16 @@ class MultipleChoice(SampleMean):
     `accuracy = mean(argmax(pred) == target)`, `normalized = mean(argmax(pred / lengths) == target)`
 
     `pred` has each choice's summed log-likelihood: a list for each question, or a table
-    `(questions, choices)` with a `mask` of that shape. `target` is the index of the true choice.
-    The result has `normalized` only with the extra `lengths`, which is laid out like `pred`.
+    `(questions, choices)` with a `mask` of that shape. A table padded with 0 but given no mask
+    raises an error. `target` is the index of the true choice.
 
-    On a tie the lower index wins. A NaN counts against the question, and a true choice at -inf is
-    a miss. A question without choices, or with an index beyond them, is an error.
+    The result has `normalized` only if you pass `lengths=` to `update`, laid out like `pred`.
+    `Interval`, `PerSample` and a compiled `compute` cannot tell that `lengths` is absent, and list
+    an empty `normalized`. Use `.on(lengths=None)` to drop that key.
+
+    On a tie the lower index wins. A question counts as wrong if it has a NaN, or if its true choice
+    is at -inf. A question without choices, or with a target beyond its choices, raises an error. To
+    leave a question out, give it a weight of 0, or use a mask with one entry per question.
 
     Reference: lm-evaluation-harness's `acc`, and with lengths in characters, its `acc_norm`.
 

@@ -22,7 +22,10 @@ class Perplexity(LogLossMetric):
 
     `perplexity = exp(mean(-log p[target]))`, with `p = softmax(pred)`
 
-    For a causal language model's logits and its own input as labels, pass `shift=True`.
+    For a causal language model's logits and its own input as labels, pass `shift=True`. In
+    `evaluate`, a batch that has an `attention_mask` then needs a `mask` or `ignore_index`, so that
+    its padding is not scored. Left padding is valid only if the labels of the padding and of each
+    text's first token are set to `ignore_index`.
 
     Reference: Jelinek et al., "Perplexity: a measure of the difficulty of speech recognition
     tasks", 1977.
@@ -48,10 +51,13 @@ class BitsPerByte(LikelihoodMetric):
 
     `bits per byte = sum(-log2 p[target]) / sum(num_bytes)`
 
-    The inputs are those of `Perplexity`. The extra `num_bytes` is the UTF-8 length of the text that
-    each row's scored tokens spell, or that of each token. The bytes of a token, or of a row, that
-    is not scored do not count. With `shift=True` no first token is scored, so start each row with
-    the tokenizer's start token.
+    The inputs are the same as for `Perplexity`. In addition, pass `num_bytes=` to `update`: for
+    each row, the UTF-8 length of the text that its scored tokens spell. Leave out the bytes of a
+    prompt or of an overlap between windows that is not scored. Alternatively, give `num_bytes` per
+    token, in the shape of the labels, and only the bytes of scored tokens count.
+
+    With `shift=True` no first token is scored, so start each row with the tokenizer's start token.
+    If `num_bytes` is given per row, rows that start with different tokens raise an error.
 
     Reference: Gao et al., "The Pile: An 800GB Dataset of Diverse Text for Language Modeling", 2020.
 

@@ -39,8 +39,9 @@ class SQuAD(SampleMean):
         unanswerable: Whether to follow SQuAD 2.0 instead of 1.1: a question may have an empty
             list of answers, and then "" is the right prediction.
         tokenize: "ascii" drops ASCII punctuation and splits at whitespace, as the official script
-            does. "unicode" drops all punctuation, and in a script without spaces makes each letter
-            a token. None acts as "ascii", but a corpus in a script other than Latin is an error.
+            does. "unicode" normalizes both sides to NFC and drops the punctuation of any script. In
+            a script without spaces, it makes each letter a token. None acts as "ascii", but raises
+            an error for a corpus in a script other than Latin.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M

@@ -40,7 +40,10 @@ class EntityF1(CorpusMetric):
     `f1 = 2 * correct / (predicted + true)`, with entities counted over the whole corpus. A
     predicted entity is correct if a true entity has the same type, start and end.
 
-    Each sample is one sentence's list of tags.
+    Each sample is one sentence's list of tags. A tag outside the scheme raises an error, where
+    seqeval would warn or guess the scheme. With `strict=True`, a true tag that belongs to no
+    well-formed entity raises an error too. seqeval drops such a tag, so a model could miss it at no
+    cost.
 
     Reference: Tjong Kim Sang and De Meulder, "Introduction to the CoNLL-2003 Shared Task:
     Language-Independent Named Entity Recognition", 2003. It equals seqeval's micro average.
@@ -50,7 +53,8 @@ class EntityF1(CorpusMetric):
             after "O" also starts an entity. With True, malformed tags in `target` are an error.
         scheme: "IOB1", "IOB2", "IOE1", "IOE2", "IOBES" or "BILOU". None means IOB2 with `strict`,
             and otherwise accepts every scheme except BILOU.
-        types: The entity types that also get scores of their own, such as `PER/f1`.
+        types: The entity types that also get scores of their own, such as `PER/f1`. A type that is
+            neither present nor predicted scores NaN.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M

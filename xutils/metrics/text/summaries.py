@@ -33,15 +33,21 @@ class ROUGE(SampleMean):
 
     Each target is a string or a list of references. Each score takes its best reference.
 
+    The default tokenizer cannot read a reference that is mostly in a script other than Latin, or
+    that is in a language with accents. A reference counts as the latter if, apart from names, it
+    has two or more different accented words, and if it has fewer common English words than accented
+    ones. English text with "Beyoncé" or "café" in it therefore gets rouge-score's result.
+
     Reference: Lin, "ROUGE: A Package for Automatic Evaluation of Summaries", 2004. It equals
     Google's rouge-score.
 
     Args:
         stem: Whether to apply NLTK's Porter stemmer, as most papers do.
         tokenize: "ascii" is rouge-score's tokenizer, which keeps only a to z and the digits.
-            "unicode" keeps the letters of any script, and in a script without spaces makes each
-            letter a token. A function maps a line to its tokens. None acts as "ascii", but a corpus
-            that needs other letters is an error.
+            "unicode" keeps the letters and digits of any script, with their accents and vowel
+            signs, in NFC. In a script without spaces, it makes each letter a token. Both ignore
+            case. A function gets each line in its original case, and returns a list of strings.
+            None acts as "ascii", but raises an error for a corpus that needs other letters.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M

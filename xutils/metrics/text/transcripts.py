@@ -28,11 +28,13 @@ class _ErrorRate(CorpusMetric):
     Args:
         normalize: A function from a string to a string, applied to both sides after NFC and
             before `lowercase` and `no_punct`.
-        lowercase: Whether to ignore case.
-        no_punct: Whether to drop all Unicode punctuation. Runs of whitespace then count as one
-            space, because dropping a dash between two words leaves two spaces.
-        details: Whether to return a dict that adds `mer`, `wil`, `wip`, the mean `edit_distance`
-            per sample, and the counts of `hits`, `substitutions`, `deletions` and `insertions`.
+        lowercase: Whether to ignore case, as jiwer's `ToLowerCase` does.
+        no_punct: Whether to drop all Unicode punctuation and then merge runs of whitespace, as
+            jiwer's `RemovePunctuation` and `RemoveMultipleSpaces` do. "it's - $5" becomes "its $5".
+        details: Whether to return a dict that adds the match error rate `mer`, the word information
+            lost `wil` and preserved `wip`, the mean `edit_distance` per sample, and the counts of
+            `hits`, `substitutions`, `deletions` and `insertions`. The counts are jiwer's. Kaldi
+            splits the same total of edits differently.
     """
 
     _: KW_ONLY
@@ -103,6 +105,9 @@ class WER(_ErrorRate):
     `(substitutions + deletions + insertions) / reference words`, with each count summed over the
     whole corpus. Both sides are normalized to NFC, so composed and decomposed accents are equal.
 
+    Words are split at any whitespace, including tabs, newlines and no-break spaces, which jiwer
+    does not do. If all references are empty, the rate is the number of insertions, as in jiwer.
+
     Reference: It equals jiwer's `wer`.
 
     Args:
@@ -149,6 +154,8 @@ class CER(_ErrorRate):
     `(substitutions + deletions + insertions) / reference characters`, with each count summed over
     the whole corpus. Characters are the code points of the stripped text in NFC. Each whitespace
     character counts as one space, so a tab equals a space, and two spaces do not.
+
+    If all references are empty, the rate is the number of insertions, as in jiwer.
 
     Reference: It equals jiwer's `cer`.
 

@@ -85,6 +85,10 @@ class BLEU(_Translation):
     total length of the references that are closest in length. Zero precisions are smoothed as by
     sacrebleu's "exp". Each target is a string or a list of references.
 
+    Under `PerSample`, each sample gets sacrebleu's `sentence_bleu`. sacrebleu's SentencePiece
+    tokenizers are refused, because they download a model. Split such text yourself, and pass
+    `tokenize="none"`.
+
     Reference: Papineni et al., "BLEU: a Method for Automatic Evaluation of Machine Translation",
     2002. It equals sacrebleu.
 
