@@ -15,6 +15,7 @@ import pytest
 import xutils
 from tests.libraries import ROOT, environment
 from xutils import metrics as M
+from xutils.training import RunFolder
 
 README, DOCS = ROOT / "README.md", ROOT / "docs"
 # The site's build writes `generated`, and puts the README in the place of `index.md`.
@@ -22,7 +23,7 @@ MANUAL = sorted({*DOCS.glob("*.md"), *DOCS.glob("metrics/*.md")} - {DOCS / "inde
 PAGES = [README, *MANUAL, *sorted(DOCS.glob("contributing/*.md"))]
 RECIPES = DOCS / "resuming.md"  # separate programs, which seeding/test_recipes.py runs
 TUTORIALS = {"torch": DOCS / "tutorial-torch.md", "jax": DOCS / "tutorial-flax.md"}
-TESTED_APART = {RECIPES, *TUTORIALS.values()}
+TESTED_APART = {README, RECIPES, *TUTORIALS.values()}
 FAMILIES = sorted(path.parent.name for path in ROOT.glob("xutils/metrics/[a-z]*/__init__.py"))
 FAMILIES.remove("kinds")
 MODULES = [module.name for module in pkgutil.walk_packages(xutils.__path__, "xutils.")]
@@ -69,6 +70,33 @@ def test_the_code_of_a_page_runs_and_prints_what_the_page_shows(page, tmp_path):
         assert shown in printed, printed
 
 
+# Each of these runs in a session that has only that framework installed.
+with_one_framework = pytest.mark.parametrize(
+    "framework", [pytest.param(name, marks=getattr(pytest.mark, name)) for name in TUTORIALS]
+)
+
+
+@with_one_framework
+def test_the_readmes_example_prints_the_same_with_either_framework(framework, tmp_path):
+    (example,) = code_of(README)
+    assert [output_of(example, tmp_path)] == outputs_shown_on(README)
+
+
+@with_one_framework
+def test_a_tutorial_runs_and_prints_what_it_shows(framework, tmp_path):
+    page = TUTORIALS[framework]
+    printed = output_of("\n".join(code_of(page)), tmp_path)
+
+    def without_numbers(text):  # training gives other digits on another CPU or version
+        return re.sub(r"[\s-]+", " ", re.sub(r"\d+\.\d+", "#", text)).strip()
+
+    assert without_numbers(printed) == without_numbers("".join(outputs_shown_on(page)))
+    assert float(re.search(r"\| cnn +\| \*\*([\d.]+)", printed)[1]) > 95
+    histories = {run.name: RunFolder(run).history() for run in (tmp_path / "runs").iterdir()}
+    assert histories["interrupted"] == histories["cnn-0"]
+    assert min(history[-1]["step"] for history in histories.values()) < 30, "none stopped early"
+
+
 def test_the_docstrings_examples_hold(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
@@ -104,6 +132,10 @@ def test_links_lead_somewhere(page):
         if not target.exists() or (anchor and anchor not in anchors_of(target)):
             broken.append(f"{path}#{anchor}")
     assert not broken
+
+
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text().split()) for page in MANUAL) <= 32_000
 
 
 def test_the_readme_lists_every_page():

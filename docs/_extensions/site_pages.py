@@ -46,8 +46,8 @@ def front_page() -> str:
 
 
 def with_links_to_examples(text: str) -> str:
-    text = re.sub(r"\]\(\.\./examples/?\)", "](generated/examples/index.md)", text)
-    return re.sub(r"\]\(\.\./examples/(\w+)\.py\)", r"](generated/examples/\1.md)", text)
+    text = re.sub(r"\]\((\.\./)+examples/?\)", "](/generated/examples/index.md)", text)
+    return re.sub(r"\]\((?:\.\./)+examples/(\w+)\.py\)", r"](/generated/examples/\1.md)", text)
 
 
 def write_examples(app: Sphinx) -> None:

@@ -7,8 +7,10 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
+from docutils import nodes
 from site_pages import ROOT, toctree, write
 from site_plots import images_of
+from sphinx import addnodes
 from sphinx.application import Sphinx
 from sphinx.util import logging
 
@@ -17,7 +19,7 @@ from xutils import metrics
 
 # The methods of metrics stand once, under `Metric`. These are what else a subclass may define.
 _FOR_SUBCLASSES = {metrics.Metric: ["measures_on_host"], metrics.SampleMean: ["per_sample"]}
-_ROW_OF_METRIC = re.compile(r"^\| (`([A-Z]\w+)\(.*?`)", re.MULTILINE)
+_NAME_OR_CALL = re.compile(r"(?:help\()?([\w.]+)(?:\(.*)?\)?")
 _CODE = re.compile(r"(?<!`)`([^`]+)`(?!`)(\w?)")
 # An example, code, or a starred argument; else a character that is markup only to Sphinx.
 _LITERAL = re.compile(r"(^ *>>> .*(?:\n.+)*|`[^`]+`|^ +\*+\w+:)|[|*]", re.MULTILINE)
@@ -80,10 +82,8 @@ def write_pages(app: Sphinx) -> None:
         write(f"{module.__name__}.rst", page_of(module))
 
 
-def link_from_manual(app: Sphinx, name: str, source: list[str]) -> None:
-    if name == "metrics":
-        source[0] = _ROW_OF_METRIC.sub(r"| [\1](#xutils.metrics.\2)", source[0])
-    elif name == "api":
+def list_modules(app: Sphinx, name: str, source: list[str]) -> None:
+    if name == "api":
         summaries = {m.__name__: str(m.__doc__).partition("\n")[0] for m in modules()}
         rows = [f"| [{m}](generated/{m}.rst) | {summary} |\n" for m, summary in summaries.items()]
         tree = toctree([f"generated/{module}" for module in summaries], ":hidden:")
@@ -99,6 +99,39 @@ def public_classes() -> dict[str, str]:
             if inspect.isclass(value):
                 paths.setdefault(name, []).append(f"{module.__name__}.{name}")
     return {name: found[0] for name, found in paths.items() if len(found) == 1}
+
+
+@cache
+def public_spellings() -> dict[str, str]:
+    """The path for each way in which the manual writes a public name, as `M.F1` and `F1`."""
+    paths = dict(public_classes())
+    for module in modules():
+        for name in contents(module):
+            path = f"{module.__name__}.{name}"
+            short = path.removeprefix("xutils.")
+            paths |= {path: path, f"xu.{short}": path, short: path}
+            if module is metrics:
+                paths[f"M.{name}"] = path
+    return paths
+
+
+def link_names(app: Sphinx, doctree: nodes.document) -> None:
+    """Links the first mention of a public name in each section of the manual to the reference."""
+    if app.env.docname.startswith(("generated/", "from-", "compat")):
+        return  # docstrings have links of their own, and the others name other libraries' classes
+    seen = set()
+    for code in list(doctree.findall(nodes.literal)):
+        written = _NAME_OR_CALL.fullmatch(code.astext())
+        path = public_spellings().get(written[1]) if written else None
+        section = code.parent
+        while not isinstance(section, nodes.section | nodes.document):
+            section = section.parent
+        is_prose = isinstance(code.parent, nodes.paragraph)
+        if path and is_prose and (path, id(section)) not in seen:
+            seen.add((path, id(section)))
+            link = addnodes.pending_xref(refdomain="py", reftype="obj", reftarget=path)
+            code.replace_self(link)
+            link.append(code)
 
 
 def from_markdown(app: Sphinx, what: str, name: str, *rest: Any) -> None:
@@ -140,7 +173,8 @@ def check_names(app: Sphinx, error: Exception | None) -> None:
 
 def setup(app: Sphinx) -> None:
     app.connect("builder-inited", write_pages, priority=600)  # after the plots are drawn
-    app.connect("source-read", link_from_manual)
+    app.connect("source-read", list_modules)
     app.connect("autodoc-process-docstring", from_markdown, priority=400)  # before Napoleon
     app.connect("doctree-read", forget_private_paths)
+    app.connect("doctree-read", link_names)
     app.connect("build-finished", check_names)
