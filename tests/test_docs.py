@@ -134,6 +134,11 @@ def test_links_lead_somewhere(page):
     assert not broken
 
 
+def test_nothing_tells_users_to_install_the_other_project_called_xutils():
+    for path in [*PAGES, *ROOT.glob("xutils/**/*.py"), *ROOT.glob("examples/*.py")]:
+        assert not re.search(r"xutils\[|pip install ['\"]?xutils(?!-ml)", path.read_text()), path
+
+
 def test_the_manual_stays_short():
     assert sum(len(page.read_text().split()) for page in MANUAL) <= 32_000
 

@@ -205,6 +205,17 @@ def test_left_padding_that_only_the_labels_show_is_refused(backend, kind):
     assert_same(run(backend, metric, LOGITS, labels), expected)
 
 
+@pytest.mark.parametrize("longest_padding", [1, 2])
+def test_short_left_padding_under_a_mask_is_refused(backend, longest_padding):
+    metric = M.CrossEntropy(shift=True)
+    mask = np.arange(6) >= np.arange(12)[:, None] % (longest_padding + 1)
+    labels = np.where(mask, IDS, 8)
+    with pytest.raises(ValueError, match=r"padded on the left.*mask\[:, 0\]"):
+        run(backend, metric, LOGITS, labels, mask=mask)
+    mask[:, 0] = False  # now they are prompts
+    assert_same(run(backend, metric, LOGITS, labels, mask=mask), -LOGS[mask[:, 1:]].mean())
+
+
 def test_evaluate_does_not_score_a_tokenizers_padding(backend):
     inputs = {"logits": backend(LOGITS), "attention_mask": backend(IS_REAL)}
     metrics, ids = {"": M.Bootstrap(M.CrossEntropy(shift=True))}, backend(IDS)

@@ -34,9 +34,10 @@ def shift_ambiguities(shift: bool) -> dict[str, Ambiguity]:
         "ignore_index"
     )
     mixed = (
-        "some rows start with ignore_index and others with a token. If they are padded on the "
+        "the first label is hidden in some rows and not in others. If they are padded on the "
         "left, with shift=True the padding would predict each first token: pad on the right. If "
-        "they hide a prompt or an overlap, set labels[:, 0] to ignore_index, as it is never scored"
+        "they hide a prompt or an overlap, set labels[:, 0] to ignore_index or mask[:, 0] to "
+        "False in every row, as the first label is never scored"
     )
     votes = {
         _LEFT_PADDING: Ambiguity(message, share=0.9),
@@ -81,10 +82,9 @@ def with_next_labels(
         )
     labels = labels if labels.ndim == len(shape) else xp.reshape(labels, shape)
     outer, rejected = batch.weighting, batch.rejected
-    if (unmasked := outer.all_of(outer.masks, shape)) is not None and 0 not in shape:
-        _vote_on_left_padding(batch, labels, xp.broadcast_to(unmasked, shape), ignored)
-    if ignored is not None and 0 not in shape:
-        _vote_on_starts(batch, labels != ignored, unmasked)
+    unmasked = outer.all_of(outer.masks, shape)
+    if (unmasked is not None or ignored is not None) and 0 not in shape:
+        _vote_on_left_padding(batch, labels, unmasked, ignored)
     outer.masks.append(xp.broadcast_to(ops.last_axis_index(labels) > 0, shape))
     kept = _rotated(batch, xp.broadcast_to(outer.over(shape)[0], shape), 1)
 
@@ -108,20 +108,30 @@ def _rotated(ops: Kernels, array: Array, first: int) -> Array:
 
 
 def _vote_on_left_padding(batch: Batch, labels: Array, kept: Array, ignored: int | None) -> None:
-    """A mask may hide a prompt, whose last position predicts a real token, or hide padding."""
-    ops, xp, labels = batch.ops, batch.xp, batch.ops.floating(labels)
-    hidden, first = xp.argmax(xp.astype(kept, xp.int8), axis=-1), labels[..., 0]
-    is_later = ops.last_axis_index(labels) >= hidden[..., None]
-    is_repeated = xp.all(is_later | (labels == first[..., None]), axis=-1)
-    is_token = first >= 0 if ignored is None else (first >= 0) & (first != ignored)
-    votes = is_token & (hidden >= _ENOUGH_REPEATS)
-    counts = [ops.count_true(votes & own, votes.ndim) for own in (is_repeated, ~is_repeated)]
-    batch.vote(_LEFT_PADDING, *counts)
+    """Hidden first labels may be a prompt, whose end predicts a real token, or may be padding.
+
+    Short padding, or padding that is `ignored`, looks like a prompt. But every row has a prompt to
+    hide, whereas the longest row of a batch has no padding.
+    """
+    ops, xp = batch.ops, batch.xp
+    is_scored = xp.ones_like(labels, dtype=xp.bool) if ignored is None else labels != ignored
+    starts_shown = is_scored[..., 0]
+    starts_hidden = ~starts_shown
+    if kept is not None:
+        kept, labels = xp.broadcast_to(kept, labels.shape), ops.floating(labels)
+        hidden, first = xp.argmax(xp.astype(kept, xp.int8), axis=-1), labels[..., 0]
+        is_later = ops.last_axis_index(labels) >= hidden[..., None]
+        is_repeated = xp.all(is_later | (labels == first[..., None]), axis=-1)
+        hides_tokens = starts_shown & (first >= 0) & (hidden > 0)
+        hides_many = hides_tokens & (hidden >= _ENOUGH_REPEATS)
+        _vote_by_row(batch, _LEFT_PADDING, hides_many, is_repeated, ~is_repeated)
+        # A mask that also hides later tokens selects tokens, and is no attention mask.
+        has_holes = xp.any(xp.any(kept, axis=-1) & xp.any(is_later & ~kept, axis=-1))
+        starts_hidden = starts_hidden | (hides_tokens & ~hides_many & is_repeated & ~has_holes)
+        starts_shown, is_scored = starts_shown & (hidden == 0), is_scored & kept
+    _vote_by_row(batch, _IGNORED_STARTS, xp.any(is_scored, axis=-1), starts_hidden, starts_shown)
 
 
-def _vote_on_starts(batch: Batch, is_token: Array, unmasked: Array) -> None:
-    """Every row has a prompt to hide, but the longest row of a batch has no padding."""
-    is_scored = batch.xp.any(is_token if unmasked is None else is_token & unmasked, axis=-1)
-    starts = is_token[..., 0]
-    counts = [batch.ops.count_true(is_scored & own, starts.ndim) for own in (~starts, starts)]
-    batch.vote(_IGNORED_STARTS, *counts)
+def _vote_by_row(batch: Batch, field: str, voters: Array, ambiguous: Array, clear: Array) -> None:
+    counts = [batch.ops.count_true(voters & own, voters.ndim) for own in (ambiguous, clear)]
+    batch.vote(field, *counts)

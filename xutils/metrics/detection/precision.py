@@ -275,7 +275,7 @@ class MaskAP(_InstanceAP):
 
     The inputs and results are the same as for `BoxAP`, with `masks` in place of `boxes`. An image's
     masks are bools of shape (N, H, W) or (N, 1, H, W), or a list of COCO's run-length encodings.
-    Convert polygons with `COCO.annToRLE`. Install `xutils[vision]` to use this metric.
+    Convert polygons with `COCO.annToRLE`. Install the extra `vision` to use this metric.
 
     Reference: Lin et al., "Microsoft COCO: Common Objects in Context", 2014. It equals
     pycocotools, but gives NaN where pycocotools gives -1.

@@ -42,7 +42,7 @@ class SurfaceDistance(SampleMean):
     channel axis of length 1 is dropped. Pass the size of a voxel along each axis to `update` as
     `spacing=`, with shape (dims,) or (N, dims). The default size is 1. Volumes need `spacing` if
     their first or last axis could hold classes, because it is one-hot, has 2 to 4 entries, or has
-    `num_classes` entries. Install `xutils[vision]` to use this metric.
+    `num_classes` entries. Install the extra `vision` to use this metric.
 
     Every case counts in the mean. If both masks are empty, the distances are 0 and the Dice is 1.
     If only one mask is empty, the distances are `penalty` and the Dice is 0.
