@@ -37,8 +37,10 @@ class Listed:
 
 
 def listed():
-    section = PAGE.read_text().partition("## Every metric")[2].partition("\n## ")[0]
+    """The rows of the tables, and the metrics that "Limits" names as not covered."""
+    section, _, limits = PAGE.read_text().partition("## Every metric")[2].partition("\n## Limits")
     rows = re.findall(r"^\| `(.+?)` \| (?:`(.+?)`(?:, then `(.+?)`)? \|)?", section, re.MULTILINE)
+    rows += [(name, "", "") for name in re.findall(r"`(\w+)`", limits)]
     return [Listed(theirs, ours or None, then or "r") for theirs, ours, then in rows]
 
 

@@ -130,7 +130,7 @@ def test_the_manuals_recipe_counts_a_query_that_the_run_does_not_answer():
     recipe = re.findall(
         r"```python\n(.*?)```", (ROOT / "docs/metrics/retrieval.md").read_text(), re.DOTALL
     )[1]
-    steps = recipe[recipe.index("evaluator = ") : recipe.index("assert ")]
+    steps = recipe[recipe.index("evaluator = ") : recipe.index("print(")]
     given = {"run": {"q1": {"d1": 1.0}}, "qrels": {"q1": {"d1": 1}, "q2": {"d2": 1}}}
     names = {"xu": xu, "M": M, "math": math, **given}
     exec(steps, names)

@@ -33,7 +33,7 @@ class _ExtraMean(KeyedMean):
     """Base of the means of an extra that is a scalar, an array of per-sample values, or a dict.
 
     Args:
-        keys: The keys, if the extra is a dict. An `Evaluator` infers them from the data, but the
+        keys: The keys, if the input is a dict. An `Evaluator` infers them from the data, but the
             metric's own `update` needs them.
     """
 
@@ -104,14 +104,19 @@ def _for_each_update(batch: Batch, scalars: Array) -> Array:
 
 @built_in("loss")
 class Loss(_ExtraMean):
-    """The weighted mean of the extra `loss`.
+    """The weighted mean of the keyword argument `loss`.
 
-    `sum(count * loss) / sum(count)` over batches, if `loss` is one number per batch. The extra
-    `count` is what that number is a mean over, such as the number of tokens. It defaults to the
-    number of unmasked entries, or without a mask to the batch's length.
+    `sum(count * loss) / sum(count)` over batches, if `loss` is one number per batch. The keyword
+    argument `count` is the number of items that the loss is a mean over, such as tokens. It
+    defaults to the number of unmasked entries, or else to the batch's length, or else to 1.
 
     `loss` may also be an array of per-sample values, or a dict of losses, which gives a result per
     key. If `target` holds token labels that include -100, `count` or a mask is required.
+
+    The batch's length is the length of `target`, or else of `pred`. A list of arrays, or of dicts
+    of arrays, is read as several outputs of one batch, unless a host metric in the same evaluator
+    reads the list directly. If such a list has one entry per sample, pass `count`. A single image
+    or audio clip without a batch axis counts as one sample if an image or audio metric reads it.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M
@@ -198,10 +203,10 @@ def _vote_on_padding(batch: Batch, loss: Any, target: Array) -> None:
 
 @built_in("grad_norm")
 class GradNorm(_ExtraMean):
-    """The weighted mean of the extra `grad_norm`.
+    """The weighted mean of the keyword argument `grad_norm`.
 
-    `sum(count * grad_norm) / sum(count)` over batches. The extra `count` has the same default as in
-    `Loss`, and `grad_norm` may likewise be an array of per-sample values or a dict.
+    `sum(count * grad_norm) / sum(count)` over batches. The keyword argument `count` has the same
+    default as in `Loss`. `grad_norm` may also be an array of per-sample values, or a dict.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M

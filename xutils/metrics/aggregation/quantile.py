@@ -21,6 +21,17 @@ class Quantile(Metric):
     `sorted(values)[q * (n - 1)]`, interpolated linearly between neighboring values. The state keeps
     every value, unless `relative_error` is set.
 
+    With `relative_error`, the result is the exact quantile of the rounded values. It is therefore
+    within that fraction of the true quantile, unless it lies between a negative and a positive
+    value. A `Bootstrap` interval does not include this rounding error. The histogram has 4,096 bins
+    for a `relative_error` of 0.1, 32,768 for 0.01, and 262,144 for 0.001. It counts magnitudes
+    below 1.2e-38 as 0, and finite magnitudes above 3.4e38 raise an error. An infinite value, such
+    as a timeout, stays infinite.
+
+    Weights of 1 or more count as repeats. Weights up to 1, such as weights that sum to 1, count
+    only in proportion to each other. In general, one sample stands for the weighted mean of
+    `min(weight, 1)`.
+
     Reference: NumPy's `quantile`, with its default method.
 
     Args:

@@ -23,6 +23,8 @@ class Mean(SampleMean):
 
     `sum(weights * values) / sum(weights)`, over all unmasked elements.
 
+    Reference: NumPy's `average`.
+
     Args:
         higher_is_better: Whether a higher mean is better, for tables and for the best checkpoint.
 
@@ -59,8 +61,9 @@ class Mean(SampleMean):
 class Sum(Metric):
     """The weighted sum of `values`.
 
-    `sum(weights * values)`, over all unmasked elements. Like every metric, it is NaN if there are
-    no samples.
+    `sum(weights * values)`, over all unmasked elements. It is NaN if there are no samples.
+
+    Reference: NumPy's `sum`.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M
@@ -103,6 +106,8 @@ class Min(_Extreme):
 
     `min(values)`, over the unmasked elements whose weight is not 0.
 
+    Reference: NumPy's `min`.
+
     >>> import xutils as xu
     >>> from xutils import metrics as M
     >>> evaluator = xu.Evaluator({"min": M.Min()})
@@ -119,6 +124,8 @@ class Max(_Extreme):
     """The largest of `values`.
 
     `max(values)`, over the unmasked elements whose weight is not 0.
+
+    Reference: NumPy's `max`.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M

@@ -34,11 +34,14 @@ class ClassificationMetric(Metric):
     """The base of metrics whose `target` holds class labels, as indices or as strings.
 
     Args:
-        ignore_index: A label whose samples are left out, such as the padding label.
+        ignore_index: A label whose samples are left out, such as the padding label. It may be one
+            of `names`. With binary or multilabel targets, 0 and 1 raise an error, since they would
+            drop every negative or every positive.
         class_axis: The axis of `pred` that has a score for each class. The default is the last
             axis, and it is an error if the shapes would fit another axis as well.
         names: The class names, in the order of their indices and scores. Labels may then be these
-            strings. In a binary problem, the second name is the positive class.
+            strings. In a binary problem, the second name is the positive class. Numeric labels
+            raise an error if a name could be another class's index, as in `("1", "2", "3")`.
     """
 
     _: KW_ONLY

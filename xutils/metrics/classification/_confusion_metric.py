@@ -33,7 +33,9 @@ class ConfusionMetric(ClassificationMetric):
         num_classes: The number of classes, or with `threshold` the number of labels. Leave it out
             for a binary problem.
         threshold: For binary and multilabel problems: a score above it is a positive prediction.
-            Without it, `pred` is multiclass scores `(..., C)` or integer labels.
+            Use 0.5 for probabilities and 0.0 for logits. Without it, `pred` is multiclass scores
+            `(..., C)` or predicted labels. Labels are whole numbers of any dtype, but a map of
+            predicted labels must have an integer dtype.
     """
 
     num_classes: int | None = None
@@ -91,8 +93,9 @@ class AveragedScore(ConfusionMetric):
     Args:
         average: "macro", "micro", "weighted", or None for one score per class. The default, "auto",
             means "macro". A binary problem takes no average, and scores the positive class.
-        classes: The classes to average or list; by default all. Samples of other classes still
-            count, for example as false positives.
+        classes: The classes to average or list, by index or name; by default all. Samples of other
+            classes still count, for example as false positives. If `ignore_index` is one of the
+            classes, that class is left out too.
     """
 
     classes: tuple[int | str, ...] | None = field(default=None, kw_only=True)

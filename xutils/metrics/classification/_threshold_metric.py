@@ -47,13 +47,18 @@ class ThresholdMetric(ClassificationMetric):
 
     Args:
         num_classes: The number of classes or labels. Without it, the problem is binary.
-        capacity: The number of samples that a fixed buffer holds. `update` needs such a buffer
-            inside your own compiled function. By default the state grows.
+        capacity: The number of unmasked samples that a fixed buffer holds. More samples raise an
+            error. `update` needs such a buffer inside your own compiled function. By default the
+            state grows.
         bins: If given, keep only a histogram with this many bins. Scores in one bin count as ties.
-        score_range: The (low, high) range of scores that the bins cover.
+            Without `bins`, a mask may have an entry per score, but weights must be per sample.
+        score_range: The (low, high) range of scores that the bins cover. A score outside it raises
+            an error.
         from_logits: True ranks by the softmax of `pred`, or for binary and multi-hot targets by its
-            sigmoid. False ranks the scores as they are. The default does too, but raises an error
-            if each sample has one class and the scores are not probabilities.
+            sigmoid. The ranking uses log-odds, so confident scores do not round into ties, but
+            thresholds and bins refer to probabilities. False ranks the scores as they are. The
+            default does too, but raises an error if each sample has one class and the scores are
+            not probabilities, as judged from about 8 unmasked rows per batch.
     """
 
     num_classes: int | None = None

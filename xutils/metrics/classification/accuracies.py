@@ -52,6 +52,9 @@ def accuracy(
 
     `hit = 1 if target is among the top_k highest scores, else 0`
 
+    Reference: scikit-learn's `accuracy_score` and `top_k_accuracy_score`, before averaging and
+    apart from ties.
+
     Args:
         pred: Scores of shape (..., C).
         target: Integer or one-hot labels.
@@ -113,9 +116,12 @@ class Accuracy(_AccuracyMetric):
     `accuracy = hits / samples`
 
     `pred` is scores `(..., C)`, and `target` is integer or one-hot labels. On a tie the lower index
-    wins, as in argmax. A NaN score counts against the sample, and a label whose score is -inf is a
-    miss. `pred` holds predicted labels if it has one entry per row, or integers in the shape of
-    `target`. If both inputs are strings, they are compared directly.
+    wins, as in argmax. Another class's NaN score ranks ahead of the label, and a label whose own
+    score is NaN or -inf is a miss.
+
+    `pred` holds predicted labels, such as tokens or pixels, if it has one entry per row or is
+    integers in the shape of `target`. If every such target could be one-hot, `compute` raises an
+    error that asks for `class_axis` or `threshold`. Strings are compared directly with strings.
 
     Reference: scikit-learn's `accuracy_score` and `top_k_accuracy_score`, apart from ties.
 

@@ -20,7 +20,9 @@ class ConfusionMatrix(ConfusionMetric):
     `matrix[i, j]` is the number of samples of class `i` that are predicted as class `j`.
 
     The shape is `(C, C)`, or `(2, 2)` for a binary problem, or `(C, 2, 2)` for a multilabel
-    problem. Outside a trace the counts are integers, unless weights make them fractional.
+    problem. With `names`, the result is still an array, in the order of the names.
+
+    The counts are integers, unless weights make them fractional or `compute` is being compiled.
 
     Reference: scikit-learn's `confusion_matrix` and `multilabel_confusion_matrix`.
 
@@ -48,7 +50,9 @@ class ConfusionCounts(ConfusionMetric):
         tp = count(predicted and true)          fp = count(predicted and not true)
         fn = count(true and not predicted)      tn = count(neither)
 
-    Outside a trace the counts are integers, unless weights make them fractional.
+    The counts are integers, unless weights make them fractional or `compute` is being compiled.
+
+    Reference: scikit-learn's `multilabel_confusion_matrix`.
 
     Args:
         classes: The classes to list; by default all. Samples of other classes still count.

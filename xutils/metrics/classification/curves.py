@@ -163,6 +163,9 @@ class PrecisionRecallCurve(_CurveMetric):
     Inputs are as for `AveragePrecision`. With `num_classes` there is a curve for each class, under
     its name or under "0", "1", and so on.
 
+    If `compute` is compiled, a curve without `bins` has a point for each row of the buffer, so some
+    points repeat.
+
     Reference: scikit-learn's `precision_recall_curve`, which lists the points in reverse order.
 
     >>> import xutils as xu
@@ -190,6 +193,9 @@ class ROCCurve(_CurveMetric):
     A score at or above a threshold is positive. The first threshold is infinite.
     Inputs are as for `AveragePrecision`. With `num_classes` there is a curve for each class, under
     its name or under "0", "1", and so on.
+
+    If `compute` is compiled, a curve without `bins` has a point for each row of the buffer, so some
+    points repeat.
 
     Reference: Fawcett, "An introduction to ROC analysis", 2006.
 

@@ -62,6 +62,9 @@ def cross_entropy(
 
     `loss = -log p[target]`, or `-sum(target * log p)` for soft labels, with `p = softmax(pred)`
 
+    The function is differentiable. To catch probabilities that are passed as logits, it checks
+    about 8 rows of `pred`. The check needs at least two rows, or one row with ten nonzero entries.
+
     Reference: PyTorch's `cross_entropy` with `reduction="none"`.
 
     Args:
@@ -70,8 +73,9 @@ def cross_entropy(
         ignore_index: A label whose samples are left out, such as the padding label.
         class_axis: The axis of `pred` that has a score for each class. The default is the last
             axis, and it is an error if the shapes would fit another axis as well.
-        from_logits: Whether `pred` holds logits. The default assumes so, and rejects rows that are
-            probabilities: with an error, or with NaN where the check would wait for a device.
+        from_logits: Whether `pred` holds logits. The default assumes so, and raises an error if the
+            rows are probabilities. On an accelerator or in compiled code the result is NaN instead,
+            because raising would have to wait for the values.
         names: The class names, in the order of their scores. Labels may then be these strings.
 
     Returns:
@@ -247,6 +251,10 @@ class CrossEntropy(LogLossMetric):
     """The mean negative log-likelihood, in nats, of all unmasked samples or tokens.
 
     `mean(-log p[target])`, or `mean(-sum(target * log p))` for soft labels; `p = softmax(pred)`
+
+    `target` holds labels, or rows of probabilities that sum to 1 within 0.02. `pred` holds logits,
+    unless `from_logits=False`. To catch probabilities that are passed as logits, the metric checks
+    about 8 unmasked rows of each batch.
 
     Reference: PyTorch's `cross_entropy`.
 

@@ -20,7 +20,8 @@ class _OperatingPoint(ThresholdMetric):
 
     Args:
         num_classes: The number of classes or labels, each of which gets its own result against the
-            rest. Without it, the problem is binary.
+            rest. Without it, the problem is binary. A class without positives is NaN, and so is a
+            class without negatives if the metric depends on the false positive rate.
         details: Whether to return a dict with the value and its `threshold`. A score at or above
             the threshold is positive.
     """
@@ -101,6 +102,8 @@ class EER(_OperatingPoint):
     `EER = FPR` at the point where `FPR = 1 - TPR`, on the linearly interpolated ROC curve
 
     The reported threshold is the highest at which the false alarm rate reaches the miss rate.
+
+    Reference: the root of `FPR + TPR - 1` on scikit-learn's `roc_curve`.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M
@@ -222,6 +225,10 @@ class RecallAtPrecision(_ConstrainedRate):
 
     If no threshold is precise enough, the result is 0, at an infinite threshold.
 
+    Among thresholds with the same recall, the most precise is reported.
+
+    Reference: torchmetrics' `BinaryRecallAtFixedPrecision`.
+
     Args:
         precision: The minimum precision.
 
@@ -243,6 +250,10 @@ class PrecisionAtRecall(_ConstrainedRate):
     """The highest precision at any threshold whose recall is high enough.
 
     `max(TP / (TP + FP))` over the thresholds at which `TP / (TP + FN) >= recall`
+
+    Among thresholds with the same precision, the one with the highest recall is reported.
+
+    Reference: torchmetrics' `BinaryPrecisionAtFixedRecall`.
 
     Args:
         recall: The minimum recall.
@@ -266,6 +277,11 @@ class SensitivityAtSpecificity(_ConstrainedRate):
 
     `max(TP / (TP + FN))` over the thresholds at which `TN / (TN + FP) >= specificity`
 
+    Among thresholds with the same sensitivity, the most specific is reported. If no threshold is
+    specific enough, the result is 0, at an infinite threshold.
+
+    Reference: torchmetrics' `BinarySensitivityAtSpecificity`.
+
     Args:
         specificity: The minimum specificity, which is one minus the false positive rate.
 
@@ -287,6 +303,11 @@ class SpecificityAtSensitivity(_ConstrainedRate):
     """The highest true negative rate at any threshold whose sensitivity is high enough.
 
     `max(TN / (TN + FP))` over the thresholds at which `TP / (TP + FN) >= sensitivity`
+
+    Among thresholds with the same specificity, the most sensitive is reported.
+
+    Reference: torchmetrics' `BinarySpecificityAtSensitivity`, which reports the highest such
+    threshold.
 
     Args:
         sensitivity: The minimum sensitivity, or true positive rate.

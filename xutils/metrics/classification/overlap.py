@@ -22,7 +22,12 @@ class _Overlap(AveragedScore, SampleMean):
     """A score of all pixels together, or with `per_case` the mean of the cases' scores.
 
     Args:
-        per_case: Whether to score each entry of the first axis separately, and average the scores.
+        per_case: Whether to score each case separately and average the scores, which `PerSample`
+            and `Interval` require. A case is an entry of the first axis, so give a single image a
+            batch axis. A case's score is the `average` over its classes. A case with no class to
+            score is left out of the mean, and is NaN in `PerSample`. `average=None` gives each
+            class's mean over the cases. Masks and weights with an entry per pixel apply within
+            their case.
         absent: With `per_case`, how to score a class that a case's target lacks. Under "nnunet" the
             class scores 0 if it is predicted, and is otherwise left out. Under "brats" it scores 0
             if it is predicted, and otherwise 1. Under "monai" it is always left out.
@@ -117,6 +122,8 @@ class IoU(_Overlap):
     The pixels of all cases are counted together, unless `per_case` is true. A class that is
     neither present nor predicted is NaN, and is left out of the average.
 
+    The first axis of a map is always read as the batch, so add one to a single one-hot mask.
+
     Reference: Jaccard, "The Distribution of the Flora in the Alpine Zone", 1912.
 
     >>> import xutils as xu
@@ -140,6 +147,8 @@ class Dice(_Overlap):
     The pixels of all cases are counted together, unless `per_case` is true. A class that is
     neither present nor predicted is NaN, and is left out of the average.
 
+    The first axis of a map is always read as the batch, so add one to a single one-hot mask.
+
     Reference: Dice, "Measures of the Amount of Ecologic Association Between Species", 1945.
 
     >>> import xutils as xu
@@ -156,7 +165,7 @@ class Dice(_Overlap):
 
 @built_in("generalized_dice")
 class GeneralizedDice(SampleMean, ConfusionMetric):
-    """The mean over cases of a Dice score that weights small classes up.
+    """The mean over cases of a Dice score that gives small classes more weight.
 
     `2 sum(w TP) / sum(w (2 TP + FP + FN))` over the classes, with `w = 1 / (TP + FN)^2`
 
@@ -164,7 +173,8 @@ class GeneralizedDice(SampleMean, ConfusionMetric):
     with nothing to find and nothing predicted scores 1.
 
     Reference: Sudre et al., "Generalised Dice overlap as a deep learning loss function for highly
-    unbalanced segmentations", 2017.
+    unbalanced segmentations", 2017. It equals MONAI's `compute_generalized_dice` with
+    `sum_over_classes=True`.
 
     Args:
         classes: The classes to sum over; by default all. Pixels of other classes still count.

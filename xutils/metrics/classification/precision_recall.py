@@ -66,6 +66,8 @@ class Specificity(AveragedScore):
     A class without negatives is NaN, and is left out of the average. In a multiclass problem, so
     is a class that is neither present nor predicted.
 
+    Reference: torchmetrics' `Specificity`.
+
     >>> import xutils as xu
     >>> from xutils import metrics as M
     >>> evaluator = xu.Evaluator({"specificity": M.Specificity(threshold=0.5)})
@@ -91,6 +93,8 @@ class NegativePredictiveValue(AveragedScore):
     A class with neither actual nor predicted negatives is NaN, and is left out of the average. In a
     multiclass problem, so is a class that is neither present nor predicted. A class that has actual
     negatives but no predicted negatives scores 0.
+
+    Reference: torchmetrics' `NegativePredictiveValue`.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M

@@ -22,6 +22,10 @@ class Association(ContingencyMetric):
 
     V and T are NaN if either variable has only one category.
 
+    Without `bias_correction`, the value describes the samples, as in SciPy, and is biased upward in
+    small samples. A `Bootstrap` interval describes the population, so it reaches further below the
+    value than above it.
+
     Reference: SciPy's `stats.contingency.association`. The correction is from Bergsma,
     "A bias-correction for Cramér's V and Tschuprow's T", 2013.
 

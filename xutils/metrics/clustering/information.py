@@ -27,6 +27,10 @@ class MutualInfo(ContingencyMetric):
     `sum(p[i, j] * log(p[i, j] / (p[i] * p[j])))`, where `p[i, j]` is the fraction of samples in
     cluster `i` and class `j`, and `p[i]` and `p[j]` are the margins.
 
+    The value describes the samples, as in scikit-learn, and is biased upward in small samples. A
+    `Bootstrap` interval describes the population, so it reaches further below the value than above
+    it.
+
     Reference: scikit-learn's `mutual_info_score`.
 
     >>> import xutils as xu
@@ -93,6 +97,9 @@ class NormalizedMutualInfo(_NormalizedInfo):
     `by="target"` gives the homogeneity and `by="pred"` the completeness; each is also Theil's U of
     the named input, given the other input.
 
+    For a V-measure with another `beta`, combine the homogeneity `h` and the completeness `c` as
+    `(1+beta)/(1/h+beta/c)`.
+
     Reference: Vinh, Epps and Bailey, "Information theoretic measures for clusterings comparison:
     variants, properties, normalization and correction for chance", 2010.
 
@@ -113,6 +120,9 @@ class AdjustedMutualInfo(_NormalizedInfo):
 
     `(mutual_info - expected) / (entropy - expected)`, where `expected` is the mean mutual
     information over all permutations of the labels, and `by` chooses the entropy.
+
+    `expected` is summed term by term. For a cell of the table whose count has a standard deviation
+    above 24, a series replaces the sum, which changes `expected` by less than 1e-9.
 
     Reference: Vinh, Epps and Bailey, "Information theoretic measures for clusterings comparison:
     variants, properties, normalization and correction for chance", 2010.

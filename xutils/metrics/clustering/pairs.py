@@ -28,6 +28,8 @@ class RandIndex(ContingencyMetric):
 
     `(pairs together in both + pairs apart in both) / all pairs`.
 
+    Pairs are counted in float64, which is exact up to 90 million samples.
+
     Reference: Rand, "Objective criteria for the evaluation of clustering methods", 1971.
 
     >>> import xutils as xu
@@ -51,6 +53,8 @@ class AdjustedRand(ContingencyMetric):
 
     `(rand - expected) / (1 - expected)`, where `expected` is the mean Rand index over all
     permutations of the labels.
+
+    Pairs are counted in float64, which is exact up to 90 million samples.
 
     Reference: Hubert and Arabie, "Comparing partitions", 1985.
 
@@ -77,6 +81,8 @@ class FowlkesMallows(ContingencyMetric):
     `pairs together in both / sqrt(pairs that share a cluster * pairs that share a class)`. It is 0
     if no pair is together in both labellings.
 
+    Pairs are counted in float64, which is exact up to 90 million samples.
+
     Reference: Fowlkes and Mallows, "A method for comparing two hierarchical clusterings", 1983.
 
     >>> import xutils as xu
@@ -99,7 +105,8 @@ class ClusterAccuracy(ContingencyMetric):
     """The accuracy under the best one-to-one matching of clusters to classes.
 
     `max over matchings of mean(matching[pred] == target)`. The samples of an unmatched cluster
-    count as wrong. It needs SciPy, which the extra `clustering` installs.
+    count as wrong. The matching needs SciPy, which `xutils[clustering]` installs, and runs on the
+    host even if `compute` is compiled.
 
     Reference: torchmetrics' `ClusterAccuracy`.
 

@@ -108,8 +108,10 @@ class CalinskiHarabasz(_Separation):
     sample's squared distance from its centroid, and `between` sums the squared distance of each
     sample's centroid from the overall mean.
 
-    `pred` is each sample's cluster, and the extra `features` is its feature vector. The state keeps
-    every sample. The result is NaN with fewer than two clusters.
+    `pred` is each sample's cluster, and the keyword argument `features` is its vector. The state
+    keeps every sample. The result is NaN with fewer than two clusters.
+
+    If the clusters have no spread, the result is infinite, where scikit-learn gives 1.
 
     Reference: Caliński and Harabasz, "A dendrite method for cluster analysis", 1974.
 
@@ -138,8 +140,11 @@ class DaviesBouldin(_Separation):
     `mean_i max_j (radius[i] + radius[j]) / distance(centroid[i], centroid[j])`, for `j != i`. A
     cluster's radius is the mean Euclidean distance of its samples from its centroid.
 
-    `pred` is each sample's cluster, and the extra `features` is its feature vector. The state keeps
-    every sample. The result is NaN with fewer than two clusters.
+    `pred` is each sample's cluster, and the keyword argument `features` is its vector. The state
+    keeps every sample. The result is NaN with fewer than two clusters.
+
+    If two clusters have the same centroid, the result is infinite, where scikit-learn skips that
+    pair.
 
     Reference: Davies and Bouldin, "A cluster separation measure", 1979.
 
@@ -167,8 +172,8 @@ class DunnIndex(_Separation):
     `min distance between two centroids / max distance of a sample from its centroid`, with
     Euclidean distances.
 
-    `pred` is each sample's cluster, and the extra `features` is its feature vector. The state keeps
-    every sample. The result is NaN with fewer than two clusters.
+    `pred` is each sample's cluster, and the keyword argument `features` is its vector. The state
+    keeps every sample. The result is NaN with fewer than two clusters.
 
     Reference: torchmetrics' `DunnIndex`.
 

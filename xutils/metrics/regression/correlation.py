@@ -129,6 +129,9 @@ class Kendall(_RankCorrelation):
     pairs of samples. It is NaN if either input is constant. The state keeps every sample, and
     `compute` takes O(n log n) time.
 
+    Pairs are counted in float64, which is exact up to 90 million samples. Inside your own `jax.jit`
+    without x64, `compute` uses float32 and keeps about six digits.
+
     Reference: Kendall, "The treatment of ties in ranking problems", 1945.
 
     >>> import xutils as xu

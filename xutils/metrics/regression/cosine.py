@@ -16,6 +16,8 @@ def cosine_similarity(pred: Array, target: Array) -> Array:
 
     `sum(pred * target) / (norm(pred) * norm(target))`, along the last axis.
 
+    The function is differentiable.
+
     Reference: the diagonal of scikit-learn's `metrics.pairwise.cosine_similarity`.
 
     Args:

@@ -88,7 +88,8 @@ class _Divergence(SampleMean):
     Args:
         from_logits: Whether `pred` holds logits or log-probabilities instead of probabilities.
         log_target: Whether `target` holds logits or log-probabilities instead of probabilities.
-        ignore_index: The rows whose entry in the extra `labels` equals this are left out.
+        ignore_index: A row is left out if its entry in the keyword argument `labels` equals this
+            value.
         shift: Whether each position predicts the next token, as in a causal language model. Then
             `labels`, masks, weights and groups describe that next token, so the positions that
             count are those that `Perplexity(shift=True)` scores.
@@ -201,6 +202,8 @@ class KLDivergence(_Divergence):
     `sum(target * log(target / pred))` along the last axis, averaged over rows. The direction is
     the same as in torch's `KLDivLoss`. The result is infinite if `pred` is 0 where `target` is not.
 
+    A row of probabilities must sum to 1 within 0.02, and is then divided by its sum.
+
     Reference: Kullback and Leibler, "On information and sufficiency", 1951.
 
     >>> import xutils as xu
@@ -242,6 +245,8 @@ class JSDivergence(_Divergence):
 
     `(KL(pred || m) + KL(target || m)) / 2` with `m = (pred + target) / 2`, along the last axis and
     averaged over rows. A row's value is the square of SciPy's `jensenshannon` distance.
+
+    A row of probabilities must sum to 1 within 0.02, and is then divided by its sum.
 
     Reference: Lin, "Divergence measures based on the Shannon entropy", 1991.
 

@@ -42,6 +42,8 @@ class SMAPE(MeanError):
     `mean(2 * |pred - target| / (|pred| + |target|))`, over all unmasked elements. An element
     scores 0 if `pred` and `target` are both 0.
 
+    Reference: torchmetrics' `SymmetricMeanAbsolutePercentageError`.
+
     >>> import xutils as xu
     >>> from xutils import metrics as M
     >>> evaluator = xu.Evaluator({"smape": M.SMAPE()})
@@ -63,6 +65,8 @@ class WeightedMAPE(Metric):
     """The weighted mean absolute percentage error, as a fraction.
 
     `sum(|pred - target|) / sum(|target|)`, over all unmasked elements.
+
+    Reference: torchmetrics' `WeightedMeanAbsolutePercentageError`.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M

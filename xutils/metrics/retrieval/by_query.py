@@ -30,12 +30,20 @@ from xutils.metrics.wrappers import Wrapper
 
 @built_in("by_query")
 class ByQuery(Wrapper):
-    """A ranking metric of flat rows: a score, a relevance and the extra `query` for each candidate.
+    """A ranking metric of flat rows, with a score, a relevance and a `query` for each candidate.
 
-    The rows are grouped by `query`, and `metric` is averaged over the groups. `query` and the
-    optional extra `document` are integers or strings. A query's rows may be spread over batches and
-    processes, so the state keeps every row. `update` runs on the host. Other wrappers, inside or
-    outside this one, treat each query as one sample.
+    The rows are grouped by the keyword argument `query`, and `metric` is averaged over the groups.
+    `query` and the optional `document` are integers or strings. `ties="trec_eval"` requires
+    `document`. A document that occurs twice in one query raises an error.
+
+    A query's rows may be spread over batches and processes, so the state keeps every row, and
+    `report.samples` counts rows. `update` runs on the host. A mask hides rows. A weight, `group` or
+    `unit` belongs to the query, and must be the same in all its rows.
+
+    Other wrappers, inside or outside this one, treat each query as one sample. `Bootstrap`
+    resamples queries, and `PerSample(...).on(id="query")` lists them in the order of their ids.
+    `compare` pairs two systems by query, whichever documents each retrieved. Without `ByQuery`, to
+    compare tables whose candidates differ, pass the queries' ids as `unit=`.
 
     Args:
         metric: A ranking metric, such as `MAP` or `NDCG`.

@@ -441,6 +441,8 @@ class QueryAUROC(QueryMean):
 
     `pred` holds scores and `target` holds relevance, both of shape `(queries, candidates)`.
 
+    Reference: scikit-learn's `roc_auc_score`, for each query.
+
     >>> import xutils as xu
     >>> from xutils import metrics as M
     >>> evaluator = xu.Evaluator({"auroc": M.QueryAUROC()})
