@@ -54,3 +54,11 @@ def test_the_norm_of_sharded_gradients_is_that_of_the_whole(job_of):
     for whole, sharded, mixed in job_of("torch", 2)[programs.gradient_norms]:
         assert sharded == pytest.approx(whole, rel=1e-6)
         assert mixed == pytest.approx((4 * 2**2 + 4 + 4**2) ** 0.5)
+
+
+def test_a_dtensor_is_refused_with_a_cure_that_works(job_of):
+    refusals, cured = job_of("torch", 1).result(programs.dtensor_inputs, 0)
+    causes = ["pred is a DTensor"] * 2 + ["target is a DTensor", "the network takes no DTensor"]
+    for refusal, cause in zip(refusals, causes, strict=True):
+        assert refusal.matches(ValueError, cause, ".to_local()")
+    assert cured == {"mae": 2}

@@ -80,6 +80,23 @@ def test_a_state_without_the_count_of_bad_indices_loads_and_gains_it(metric, ext
         new.compute()
 
 
+@pytest.mark.parametrize("has_amounts", [False, True])
+def test_float_indices_are_refused(lib, has_amounts):
+    with pytest.raises(ValueError, match=r"'seen' indices of dtype \S*float\d+, .*astype"):
+        run(lib, Own(has_amounts=has_amounts), [0.0, 1.0])
+
+
+def test_an_empty_list_of_indices_counts_nothing():
+    metric = Own()
+    assert metric.compute(metric.update(metric.init(), [])).tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("bounds", [1, (0, "inf"), (0, 1, 2), {"seen": 1}, property(lambda _: 1)])
+def test_bounds_that_are_no_pair_of_numbers_are_refused_on_construction(bounds):
+    with pytest.raises(ValueError, match=r"Odd: result_bounds must be \(least, most\), such as"):
+        type("Odd", (Own,), {"result_bounds": bounds, "__module__": __name__})()
+
+
 def test_a_field_in_the_wrong_form_is_refused():
     with pytest.raises(ValueError, match=r"the class Sum: write kinds.Sum\(\)"):
         Own(M.kinds.Sum)

@@ -9,6 +9,7 @@ from xutils._engine.checks import (
     as_arrays,
     as_float,
     as_floats,
+    check_result_bounds,
     float_pair,
     has_row_mask,
     in_one_dtype,

@@ -1,6 +1,7 @@
 """Checks and conversions of arrays that several metrics share."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any, cast
 
 from xutils._engine.narrowing import to_device
@@ -77,6 +78,18 @@ def as_real(ops: Kernels, name: str, array: Array) -> Array:
     if ops.kind(array) == "other":
         raise InputError(f"{name} has dtype {array.dtype}; it must be real, integer or bool")
     return ops.dense(array)
+
+
+def check_result_bounds(bounds: Any) -> None:
+    """Raise unless `bounds` is a valid value of the tag `result_bounds`."""
+    for pair in bounds.values() if isinstance(bounds, Mapping) else [bounds]:
+        ends = pair if isinstance(pair, (tuple, list)) else ()
+        is_pair = len(ends) == 2 and all([isinstance(end, Real) for end in ends])  # noqa: C419
+        if not (is_pair and ends[0] < ends[1]):
+            raise InputError(
+                "result_bounds must be (least, most), such as (0, math.inf), or a dict that maps "
+                f"the result's keys to such pairs, got {bounds!r}"
+            )
 
 
 def has_row_mask(batch: Any) -> bool:

@@ -100,8 +100,14 @@ def _in_range(batch: Batch, name: str, shape: tuple[int, ...] | None, cells: Any
     """Count the indices outside a `Counts` field as faults, and replace them by 0."""
     if type(cells) is tuple:
         return _in_range(batch, name, shape, cells[0]), *cells[1:]
-    if shape is None or not is_array(cells) or batch.ops.kind(cells) == "float":
+    if shape is None or not is_array(cells):
         return cells
+    if batch.ops.kind(cells) == "float" and 0 not in cells.shape:  # an empty list becomes floats
+        raise InputError(
+            f"measure gave the Counts field {name!r} indices of dtype {cells.dtype}, but they must "
+            "be integers: round them as you intend, and cast with batch.xp.astype(x, "
+            "batch.xp.int32). To sum floats by cell, give the pair (indices, amounts)"
+        )
     cells = batch.xp.astype(cells, batch.ops.index_dtype(cells))
     is_outside = (cells < 0) | (cells >= math.prod(shape))
     batch.reject(f"bad_indices_{name}", is_outside)
@@ -116,8 +122,9 @@ def _check_measured(name: str, values: Any, kind: Kind, inputs: Inputs) -> None:
     is_one = getattr(first, "ndim", 0) == kind.sample_ndim
     if is_one and any(getattr(leaf, "ndim", 1) for leaf in tree_leaves(inputs)):
         raise InputError(
-            f"measure gave {name!r} one value for the whole batch, but must give one a sample: "
-            "keep the batch axis, even for a single sample, and let the field's kind reduce it"
+            f"measure gave {name!r} one value for the whole batch, but must give one per "
+            "sample: keep the batch axis, even for a single sample, and let the field's kind "
+            "reduce it"
         )
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
+from xutils._engine.checks import check_result_bounds
 from xutils._engine.description import READ_AS
 from xutils._engine.inputs import Form, Source, inputs_of
 from xutils._engine.kinds.base import Kind
@@ -34,8 +35,24 @@ _FORMULA = frozenset({"measure", "per_sample", "from_mean", "result"})
 class Metric:
     """A frozen, hashable configuration with pure functions over a state, a dict of arrays.
 
-    Use `init`, `update`, `merge` and `compute`, or hand the metric to an `Evaluator`. To write one,
-    make a frozen dataclass that defines `fields`, `measure` and `result`:
+    Use `init`, `update`, `merge` and `compute`, or hand the metric to an `Evaluator`. Under torch
+    2.7's `torch.compile(fullgraph=True)`, an error shows only its class, so call the step
+    uncompiled to read the message. A metric that is created inside such a step needs its options as
+    keyword arguments.
+
+    To write a metric, make a frozen dataclass that defines `fields`, `measure` and `result`. Its
+    options must be hashable and must all take part in `==`, because equal metrics share compiled
+    code.
+
+    A metric may also set tags, as class attributes or as properties. The tags that are listed among
+    the properties are described there. The other two are False by default:
+
+    - `measures_on_host` makes `measure` run in NumPy, outside any compiled step, so it may inspect
+      values and return lists. Its inputs arrive as they were passed, masked samples included,
+      except that a framework's arrays become NumPy arrays.
+    - `noise_inflates_result` says that sampling noise alone raises the result, as it raises a gap
+      between groups. `Bootstrap` then allows for a bias that shrinks more slowly as samples are
+      added.
 
     >>> from dataclasses import dataclass
     >>> from xutils.metrics import Metric, kinds
@@ -67,8 +84,10 @@ class Metric:
     def higher_is_better(self) -> Direction:
         """Whether a higher result is better, or a dict of such flags by the result's keys.
 
-        None means that neither is. Tables and the trainers' adapters find the best result by this
-        tag. To declare it, write `higher_is_better = False`.
+        None means that neither direction is better. Tables find the best result by this tag, and
+        the trainers' adapters and the `Checkpointer` check their monitors against it. To declare
+        it, write `higher_is_better = False`. A subclass with a formula of its own does not inherit
+        a built-in metric's direction.
         """
         return None
 
@@ -76,7 +95,8 @@ class Metric:
     def result_bounds(self) -> tuple[float, float] | Mapping[str, tuple[float, float]]:
         """The least and the greatest possible result, or a dict of such pairs by the result's keys.
 
-        Confidence intervals stay within them. To declare them, write `result_bounds = (0, 1)`.
+        Confidence intervals stay within the bounds, and `check_metric` tests them. To declare them,
+        write `result_bounds = (0, 1)`. By default the result is unbounded.
         """
         return UNBOUNDED
 
@@ -84,8 +104,9 @@ class Metric:
     def result_is_smooth(self) -> bool:
         """Whether each sample moves the result only a little. It is False for a quantile.
 
-        `Bootstrap` chooses its method by this tag. If you define `result` and have a `Counts` or
-        `Samples` field, the default is False, because that result might be a quantile.
+        `Bootstrap` uses the jackknife for a smooth result, and otherwise resamples. The default is
+        True, unless you define `result` and have a `Counts` or `Samples` field, because that result
+        might be a quantile.
         """
         kinds = self.fields().values() if self._has_user_result else ()
         return not any([isinstance(kind, (Histogram, Collected)) for kind in kinds])  # noqa: C419
@@ -97,12 +118,20 @@ class Metric:
 
     @property
     def result_is_ragged(self) -> bool:
-        """Whether the result's shape depends on the data. `Grouped` refuses such a metric."""
+        """Whether the result's shape depends on the data.
+
+        `Grouped` and `Bootstrap` refuse such a metric, and `check_metric` lets its result follow
+        the order of the rows.
+        """
         return False
 
     @property
     def ranked_inputs(self) -> tuple[str, ...]:
-        """The inputs of which only the order counts. If float32 would tie them, `update` raises."""
+        """The names of the inputs of which only the order counts.
+
+        On a device without float64, `update` raises an error if float64 values of these inputs
+        would become ties in float32.
+        """
         return ()
 
     # What a metric defines
@@ -129,17 +158,29 @@ class Metric:
     def measure(self, *arguments: Any, **inputs: Any) -> Mapping[str, Any]:
         """Measure one batch. Define it as `measure(self, batch, pred, target)`, or the like.
 
+        The parameters after `batch` name the inputs. Any name other than `pred` and `target` is an
+        extra, which is optional if it has a default. Inputs arrive unchecked, in their own dtypes
+        and shapes, and `batch.ops.floating` converts one to float32 or wider. An input must be an
+        array, so a dict `pred` needs `.on(pred="key")`.
+
+        Unless the metric has the tag `measures_on_host`, this method must not inspect values,
+        because that would wait for the device and break compiling. Use `batch.skip` and
+        `batch.reject` instead.
+
         Args:
             *arguments: A `Batch`.
             **inputs: The inputs that its further parameters name.
 
         Returns:
-            Each field's per-sample values.
+            Each field's per-sample values, which its kind reduces under the mask and the weights.
+            A single value for the whole batch raises an error.
         """
         raise NotImplementedError(f"{type(self).__name__} must define measure()")
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
         """Compute the result from the state's totals.
+
+        This method usually runs in NumPy float64. It runs in the framework if `compute` is traced.
 
         Args:
             ops: The backend's primitives. `ops.xp` is the array API namespace.
@@ -173,7 +214,7 @@ class Metric:
             *inputs: `pred` and `target`, or the one input of a metric such as `Mean`.
             mask: True for the samples that count. It matches their leading axes.
             weights: How much each sample counts, in the same layout.
-            **extras: Inputs by name. One that the metric does not read is an error.
+            **extras: Inputs by name. An extra that the metric does not read raises an error.
 
         Returns:
             The state after the batch.
@@ -205,12 +246,20 @@ class Metric:
             state: A state of this metric.
 
         Returns:
-            An array, or a dict of arrays. The mean of no samples is NaN.
+            An array of the state's backend, or a dict of such arrays. On JAX without x64, floats
+            are float32. The mean of no samples is NaN.
         """
         return with_error_context(self, "", plan_of(self).compute, state)
 
     def on(self, **sources: Source) -> Self:
         """Choose where inputs come from, `mask` and `weights` among them.
+
+        A string is looked up first as a key of the input itself, then among the extras, and then as
+        a key of `pred` or `target`. A function receives any mapping as a plain dict, so write
+        `outputs["logits"]` and not `outputs.logits`.
+
+        A metric's own mask applies together with the batch's `mask`, which may hide padding. It
+        replaces the batch's mask only if it is a function of that mask, or is None.
 
         Args:
             **sources: A source for each input. A string names an extra, or a key of a dict input. A
@@ -251,6 +300,7 @@ class Metric:
     """Whether the method that names the inputs was written outside this library."""
     _is_library_class: ClassVar[bool] = True
     _has_user_result: ClassVar[bool] = False
+    _has_user_bounds: ClassVar[bool] = False
     _is_strict: ClassVar[bool | None] = None
     """Whether `result` refuses to rely on conventions. None if the metric has no such mode.
 
@@ -324,6 +374,7 @@ class Metric:
         owner = next(base for base in cls.__mro__ if "higher_is_better" in vars(base))
         users = [base for base in cls.__mro__ if not base.__module__.startswith("xutils.")]
         has_new_formula = any(not _FORMULA.isdisjoint(vars(base)) for base in users)
+        cls._has_user_bounds = any("result_bounds" in vars(base) for base in users)
         if has_new_formula and owner.__module__.startswith("xutils."):
             cls.higher_is_better = None  # type: ignore[assignment, method-assign]
         if cls._is_library_class:
@@ -345,6 +396,8 @@ class Metric:
         with_error_context(self, "", self.check_options)
         if not self._is_library_class:
             with_error_context(self, "", check_direction, self.higher_is_better)
+        if self._has_user_bounds:
+            with_error_context(self, "", check_result_bounds, self.result_bounds)
         other = self._canonical()
         plan = with_error_context(self, "", self._make_plan) if other is self else plan_of(other)
         object.__setattr__(self, "__plan__", plan)

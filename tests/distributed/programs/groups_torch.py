@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import DTensor, Partial, Replicate
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -14,6 +14,7 @@ import xutils as xu
 from tests.distributed.jobs import attempt
 from tests.distributed.programs import sharded_torch
 from tests.libraries import Library
+from tests.metrics.image.networks import weights_file
 from xutils import distributed
 from xutils import metrics as M
 from xutils.training import global_norm
@@ -101,8 +102,24 @@ def sharded_with_named_inputs(process):
     return xu.evaluate(model, batches, {"sum": M.Sum().on(values="pred")}, sync=True)
 
 
+def dtensor_inputs(process):
+    mesh = init_device_mesh("cpu", (process.size,))
+    images = DTensor.from_local(torch.ones(1, 3, 35, 35), mesh, [Shard(0)])
+    mae, evaluator = M.MAE(), xu.Evaluator({"mae": M.MAE()})
+    on_host = xu.Evaluator({"each": M.mean_of_each(lambda pred, target: 0.0)})
+    options = {"net": "alex", "weights": weights_file("alex"), "data_range": 1}
+    refusals = [
+        attempt(evaluator.update, images, images),
+        attempt(on_host.update, images, images),
+        attempt(mae.update, mae.init("torch"), images.to_local(), images),
+        attempt(M.lpips, images, images, **options),
+    ]
+    evaluator.update(images.to_local(), 3 * images.to_local())
+    return refusals, evaluator.compute(sync=True)
+
+
 PROGRAMS = {
-    1: [data_loader],
+    1: [data_loader, dtensor_inputs],
     2: [
         data_loader,
         uneven_last_batches,

@@ -4,9 +4,16 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from xutils._engine import Ambiguity, Batch, Metric, SampleMean, Weighted, plan_of
+from xutils._engine import (
+    Ambiguity,
+    Batch,
+    Metric,
+    SampleMean,
+    Weighted,
+    check_result_bounds,
+    plan_of,
+)
 from xutils._statistics import UNBOUNDED, Bounds
-from xutils._util import InputError
 from xutils.backend import Array, Kernels
 
 ResultBounds = tuple[float, float] | Mapping[str, tuple[float, float]]
@@ -33,14 +40,7 @@ def declared_bounds(metric: Metric, key: Any) -> Bounds:
 
 
 def check_bounds(metric: Metric) -> None:
-    bounds = metric.result_bounds
-    for pair in bounds.values() if isinstance(bounds, Mapping) else [bounds]:
-        is_pair = isinstance(pair, (tuple, list)) and len(pair) == 2 and None not in pair
-        if not (is_pair and pair[0] < pair[1]):
-            raise InputError(
-                f"result_bounds must be (least, most), such as (0, math.inf), or a dict that maps "
-                f"the result's keys to such pairs, got {bounds!r}"
-            )
+    check_result_bounds(metric.result_bounds)
 
 
 class ProportionDetector:
