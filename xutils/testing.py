@@ -49,19 +49,32 @@ def check_metric(
 ) -> None:
     """Check that a metric gives the same result however its samples arrive.
 
-    On each backend, eager and compiled, the result must not change when the rows are split into
-    batches, or when states are merged, saved or pickled. A mask must equal dropping rows, even if
-    those hold NaN. Integer weights must equal repeating rows. Half precision, and integers of 8 or
-    16 bits, must equal the same values in a wider dtype. Results must lie within `result_bounds`,
-    and have the keys that `higher_is_better` names. No input or state may be changed in place. The
-    formula itself is not checked.
+    The formula itself is not checked. These checks run on each backend:
+
+    - splitting: several batches, including a single row and an empty batch, equal one batch.
+    - merging, empty state: merged states equal one stream in any order, and an empty state adds
+      nothing.
+    - mask, padding: a mask equals dropping the rows, even if they hold NaN or the label -100.
+    - weights: integer weights equal repeating the rows.
+    - half precision: float16 and bfloat16 equal the same values in float32.
+    - narrow integers: integers of 8 or 16 bits equal the same values in int32, unless the metric
+      refuses int32 or divides by the dtype's range, such as 255.
+    - in place: no input or state is changed.
+    - bounds: each result lies within `result_bounds`, and has the keys that the tag names. If
+      `is_fraction` gives the bounds, each row's value lies within them too.
+    - direction: the result has the keys that `higher_is_better` names.
+    - saving: an `Evaluator` resumes from its `state_dict`, and from a pickle if the metric can be
+      pickled.
+    - backend, compiling: each framework gives the first backend's result, both eager and traced. A
+      host metric is not traced, and on torch neither is a state that grows.
 
     Any input or extra whose length equals the number of rows is split by row. So if an extra is
     for the whole batch, such as a cost for each class, pass a different number of rows.
 
     `Running` is compared with the rows in its window. A `Bootstrap` without `unit` gets a unit for
     each row. `Bootstrap`, `Interval` and `PerSample` get weights of only 0 and 1, because a
-    repeated row is a further sample to them. `ByQuery` gets no weights.
+    repeated row is a further sample to them. `ByQuery` gets no weights. So also check a wrapped
+    metric by itself.
 
     Args:
         metric: The metric to check.
@@ -70,12 +83,14 @@ def check_metric(
             the expected results. By default NumPy, and then each installed framework. If any of
             them lacks float64, all get inputs that are rounded to float32's precision.
         rtol: The relative tolerance. The absolute tolerance is a tenth of it, and shrinks in
-            proportion for a result that stays below 1 on the inputs and on parts of them.
+            proportion for a result that stays below 1 on the inputs and on parts of them. Raise
+            it for a result that float32 rounds by more than 1 part in 10,000.
         **extras: Inputs by name, other than `mask` and `weights`.
 
     Raises:
         AssertionError: If a check fails. The message names the check, the values and a cure.
-        ValueError: If the checks could not fail on these inputs.
+        ValueError: If the checks could not fail, because the result is NaN or is the same for
+            parts of the inputs as for all.
 
     >>> import numpy as np
     >>> from xutils import metrics as M

@@ -1,8 +1,8 @@
-"""The manual's example of a metric of one's own, run as the manual has it."""
+"""The larger example of a metric of one's own."""
 
 import csv
 import json
-from unittest import mock
+import runpy
 
 import numpy as np
 import pytest
@@ -11,18 +11,17 @@ from sklearn.linear_model import LogisticRegression
 import xutils as xu
 from tests.libraries import ROOT
 from tests.metrics.helpers import reported, take
-from tests.test_docs import code_of
 from xutils import metrics as M
+
+PROGRAM = ROOT / "examples/bradley_terry.py"
 
 
 @pytest.fixture(scope="module")
-def manual():
-    """The names that the page's code defines, up to the example's intervals."""
-    blocks, names = code_of(ROOT / "docs/custom-metrics.md"), {"__name__": __name__}
-    last = next(i for i, code in enumerate(blocks) if "M.Bootstrap(BradleyTerry" in code)
-    with mock.patch.dict("xutils._engine.registry._USERS"):
-        exec("\n".join(blocks[: last + 1]), names)
-    return names
+def example():
+    """The names that the program defines, and its battles."""
+    names = {"__name__": __name__}
+    exec(PROGRAM.read_text(), names)
+    return names | {"battles": names["simulated_battles"]()}
 
 
 @pytest.fixture(scope="module")
@@ -58,17 +57,19 @@ def jackknife_error(battles):
     return np.sqrt(np.sum((effects - shares * effects.sum(0)) ** 2 / (1 - shares), axis=0))
 
 
-def test_the_strengths_of_real_battles_are_the_published_ones(manual, arena):
+def test_the_strengths_of_real_battles_are_the_published_ones(example, arena):
     battles, answers = arena
     parts = [take(battles, slice(start, start + 1000)) for start in range(0, 8931, 1000)]
-    report = reported(M.Bootstrap(manual["BradleyTerry"](59)), *parts)
+    report = reported(M.Bootstrap(example["BradleyTerry"](59)), *parts)
     np.testing.assert_allclose(report["/value"], answers, rtol=0, atol=1e-10)
     np.testing.assert_allclose(report["/std_error"], jackknife_error(battles), rtol=1e-6)
     assert np.all((report["/low"] < answers) & (answers < report["/high"]))
 
 
-def test_the_example_equals_a_logistic_regression_and_its_jackknife(manual):
-    battles, report = manual["battles"] | {"unit": np.arange(600) // 10}, manual["report"]
+def test_the_example_equals_a_logistic_regression_and_its_jackknife(example):
+    battles = example["battles"] | {"unit": np.arange(600) // 10}
+    report = example["ranked"](example["battles"])
+    assert 0.5 < report["strength/large/low"] < 1 < report["strength/large/high"]
     for key, expected in (
         ("value", by_regression(**battles)),
         ("std_error", jackknife_error(battles)),
@@ -77,9 +78,15 @@ def test_the_example_equals_a_logistic_regression_and_its_jackknife(manual):
         np.testing.assert_allclose(found, expected, rtol=1e-6)
 
 
-def test_it_passes_check_metric(manual, backend):
-    metric = manual["BradleyTerry"](3)
-    xu.testing.check_metric(metric, **manual["battles"], backends=["numpy", backend.name])
+def test_the_program_prints_each_models_strength(capsys):
+    runpy.run_path(str(PROGRAM), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert all(name in printed for name in ("small", "base", "large"))
+
+
+def test_it_passes_check_metric(example, backend):
+    metric = example["BradleyTerry"](3)
+    xu.testing.check_metric(metric, **example["battles"], backends=["numpy", backend.name])
 
 
 @pytest.mark.parametrize(
@@ -91,23 +98,23 @@ def test_it_passes_check_metric(manual, backend):
         pytest.param([(0, 1), (1, 2), (2, 0)], id="one never plays"),
     ],
 )
-def test_strengths_that_do_not_exist_are_nan(manual, winners_and_losers):
+def test_strengths_that_do_not_exist_are_nan(example, winners_and_losers):
     left, right = np.transpose(winners_and_losers)
     battles = {"left": left, "right": right, "score": np.ones(len(left))}
-    assert np.isnan(reported(manual["BradleyTerry"](4), battles)[""]).all()
+    assert np.isnan(reported(example["BradleyTerry"](4), battles)[""]).all()
 
 
-def test_strengths_that_have_not_converged_are_nan(manual):
-    assert np.isnan(reported(manual["BradleyTerry"](3, max_steps=3), manual["battles"])[""]).all()
+def test_strengths_that_have_not_converged_are_nan(example):
+    assert np.isnan(reported(example["BradleyTerry"](3, max_steps=3), example["battles"])[""]).all()
 
 
-def test_lopsided_battles_converge(manual):
+def test_lopsided_battles_converge(example):
     battles = {"left": [0, 0], "right": [1, 1], "score": [1, 0], "weights": [1e9, 1]}
-    first, second = reported(manual["BradleyTerry"](2), battles)[""]
+    first, second = reported(example["BradleyTerry"](2), battles)[""]
     assert first == pytest.approx(np.log(1e9) / 2) == -second
 
 
 @pytest.mark.parametrize("bad", [{"right": [3]}, {"left": [0.5]}, {"score": [-1]}])
-def test_a_bad_battle_is_an_error(manual, bad):
+def test_a_bad_battle_is_an_error(example, bad):
     with pytest.raises(ValueError, match="1 battles have an unknown model, or a score outside"):
-        reported(manual["BradleyTerry"](3), {"left": [0], "right": [1], "score": [1]} | bad)
+        reported(example["BradleyTerry"](3), {"left": [0], "right": [1], "score": [1]} | bad)

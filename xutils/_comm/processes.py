@@ -14,6 +14,20 @@ def init(backend: str, *, timeout: float = 600) -> None:
 
     This does nothing in a single process, or if the processes are already connected.
 
+    The processes are described by the environment variables `RANK`, `WORLD_SIZE`, `MASTER_ADDR` and
+    `MASTER_PORT`. Without them there is one process, except that JAX detects its peers by itself on
+    a TPU VM, and under `srun` or `mpirun` with several tasks.
+
+    torch connects through gloo on `MASTER_PORT`, and uses NCCL for CUDA tensors. `LOCAL_RANK`
+    chooses the CUDA device.
+
+    JAX connects through `jax.distributed`, so call this function before any JAX computation. The
+    port is `MASTER_PORT` + 1, unless `JAX_COORDINATOR_PORT` or `JAX_COORDINATOR_ADDRESS` is set.
+    `LOCAL_RANK` chooses the device, unless `JAX_LOCAL_DEVICE_IDS` is set.
+
+    `rank`, `world_size` and `is_main` import no framework and start no JAX backend. Before `init`
+    they give the launcher's values, and a call that needs the other processes raises an error.
+
     Args:
         backend: "torch" or "jax".
         timeout: How many seconds to wait for a process that does not answer.

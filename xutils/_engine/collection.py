@@ -17,6 +17,10 @@ class Collection(Mapping[str, Metric]):
 
     Its state is a dict of the metrics' own states, so it is a pytree in both frameworks.
 
+    What several metrics need from the same inputs, such as the argmax, the checks of the labels or
+    the counts of each class, is computed once, as it is in an `Evaluator`. Metrics that run your
+    own code share nothing, so they may change what they compute in place.
+
     Args:
         metrics: The metrics by name.
 
@@ -71,10 +75,10 @@ class Collection(Mapping[str, Metric]):
         Args:
             state: What `init`, `update` or `merge` gave.
             pred: The predictions.
-            target: The truth.
+            target: The true values or labels.
             mask: True for the samples that count. It matches their leading axes.
             weights: How much each sample counts, in the same layout.
-            **extras: Further inputs, such as `loss`. One that no metric reads is an error.
+            **extras: Further inputs, such as `loss`. An extra that no metric reads raises an error.
 
         Returns:
             The state after the batch.

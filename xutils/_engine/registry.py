@@ -75,8 +75,9 @@ def create(text: str) -> Metric:
     """Build the metric that `text` describes. The text is parsed, never evaluated.
 
     Args:
-        text: A registered name, with arguments if it has any: literals, bare words (strings) or
-            other metrics. An argument that names an input sets its source, as `Metric.on` does.
+        text: A registered name, with arguments if it has any. An argument is a number, a tuple, a
+            quoted string, a bare word (read as a string), or another metric with its parentheses.
+            An argument that names an input sets its source, as `Metric.on` does.
 
     Returns:
         The metric.

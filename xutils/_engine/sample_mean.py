@@ -19,6 +19,10 @@ from xutils.backend import Array, Kernels
 class SampleMean(Metric):
     """The base of a mean over samples, which `Interval` and `PerSample` take. Define `per_sample`.
 
+    A `SampleMean` has three more tags than a `Metric`: `may_be_proportion`, `not_per_sample` and
+    `is_fraction`. Set `is_fraction = True` if each sample's value lies in [0, 1]. `result_bounds`
+    then follows from that, and `Interval` gives Clopper and Pearson's interval.
+
     >>> from dataclasses import dataclass
     >>> from xutils import metrics as M
     >>> @dataclass(frozen=True)
@@ -36,13 +40,17 @@ class SampleMean(Metric):
     def may_be_proportion(self) -> bool:
         """Whether the mean gets a proportion's interval if all values are 0 or 1.
 
-        It is False for a built-in error such as `MAE`, where a value of 0 or 1 could have been 2.
+        It is True by default for your own class. Set it to False for an error or a count, as `MAE`
+        does, because a value of 0 or 1 could have been 2.
         """
         return self._is_users
 
     @property
     def not_per_sample(self) -> str | None:
-        """None if each sample has a single number; otherwise, which options would give one."""
+        """None if each sample has a single number, or else a text that says which options give one.
+
+        `Interval` and `PerSample` refuse the metric with that text.
+        """
         return None
 
     @property

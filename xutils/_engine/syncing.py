@@ -37,6 +37,46 @@ def sync(metric: Any, state: Any, *, axis_name: Hashable | None = None, group: A
     Returns:
         The state of the samples of all processes or devices.
 
+    Notes:
+        A sync of processes takes at most three steps, however many metrics there are. Nothing is
+        pickled.
+
+        1. An all-gather of 16 bytes per process holds a length, and a hash of the metrics' names
+           and options.
+        2. An all-gather holds the fields that do not add up, and the keys that a `Loss` found. Each
+           process's part is padded to the longest. This step is skipped if there is nothing to
+           send.
+        3. One float64 all-reduce adds all sums, also on JAX without x64, so counts are exact up to
+           2^53. A TPU has no true float64, so JAX sends the raw bits: an all-to-all gives each host
+           a slice to add, and an all-gather returns the sums.
+
+        In the all-reduce, an entry of a `Sum` or `Counts` field or a counter of bad values takes 8
+        bytes, and an entry of a `Mean` takes 16. In the all-gather, an entry of a `Min` or `Max`
+        takes 16 bytes, and an entry of `Moments` of v variables takes 8 (1 + v + v²). `Samples`
+        takes, per unmasked sample, 4 bytes for each float32 score, 1 for each label and 4 for the
+        weight. A gathered field also takes 100 to 300 bytes for its name and shape.
+
+        An all-reduce moves about twice its buffer through each process, whatever their number. An
+        all-gather gives every process the parts of all. The following sizes for 1,000 processes
+        were calculated from one process's buffers, and no job of that size was run. They exclude
+        the 16 kB of the first step.
+
+        - `Accuracy(top_k=(1, 5))` reduces 80 B, `AUROC(bins=1000)` 16 kB, and
+          `ConfusionMatrix(1000)` 8 MB. These metrics gather nothing.
+        - `Max()` and `Pearson()` reduce 8 B and 56 B, and each process receives 0.17 MB and
+          0.21 MB.
+        - With a million samples in all, `AUROC()` and `AveragePrecision(100)` reduce 48 B and
+          64 B, and each process receives 9.3 MB and 504 MB. Every process then sorts all samples.
+
+        With `axis_name`, the sums travel in one all-to-all and one `psum`, and keep their
+        precision. The other fields are gathered on every device, so a `capacity=` buffer takes its
+        size times the number of devices.
+
+        If a JAX mesh spans several processes, each of them already holds the state of all samples,
+        so `compute` gives the whole result without a sync. A NumPy array or a number that is passed
+        beside such sharded arrays must be the same on every process. A sync raises an error if it
+        finds that the copies of the state differ.
+
     >>> from xutils import metrics as M
     >>> metric = M.Mean()
     >>> state = metric.update(metric.init(), [1.0, 2.0])

@@ -24,7 +24,8 @@ def broadcast(tree: Any, source: int = 0, *, group: Any = None) -> Any:
     """Send one process's tree to all processes.
 
     Args:
-        tree: Arrays, numbers and strings in dicts and sequences. Other ranks may pass None.
+        tree: Arrays, numbers, strings and None, in dicts and sequences. The other ranks may pass
+            None.
         source: The rank that sends.
         group: A torch subgroup, in place of all processes.
 
@@ -56,7 +57,8 @@ def all_reduce(
         group: A torch subgroup, in place of all processes.
 
     Returns:
-        A tree of the same structure. Floats, and any minimum or maximum, keep their dtype.
+        A tree of the same structure. Floats, and any minimum or maximum, keep their dtype. A NaN
+        stays NaN. An integer sum that JAX cannot hold is returned as a NumPy array.
 
     >>> all_reduce({"loss": 0.5, "seen": 3})
     {'loss': 0.5, 'seen': 3}

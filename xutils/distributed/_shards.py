@@ -39,10 +39,12 @@ def shard_indices(n: int, *, group: Any = None) -> Shard:
     """Split a dataset among the processes.
 
     Each process gets a consecutive range, so gathering in rank order restores the dataset's order.
+    Per-sample results therefore come back in that order. All processes get equally many indices, so
+    they take the same number of steps, and the mask is false for the padding.
 
     Args:
         n: The number of samples.
-        group: A torch subgroup, in position of all processes.
+        group: A torch subgroup, in place of all processes.
 
     Returns:
         This process's indices, padded to the same length on all processes, and their mask.

@@ -75,6 +75,7 @@ def _capacity(plan: Plan, specs: Inputs, extent: Extent, ops: Kernels, like: Arr
     """Find how many such batches a metric may measure together, or 0 if it must not wait."""
     sizes = [spec.size for spec in tree_leaves(specs)] or [1]
     # A user's `measure` never waits, since it may read anything, and raise for any value.
+    # A `mean_of` counts as built in: its function has already run, with the routes.
     if not plan.inputs.is_built_in or min(sizes) == 0 or max(sizes) > ops.most_to_buffer:
         return 0
     if plan.inputs.parameters:  # a network is never cheap, even in the trial

@@ -26,7 +26,33 @@ _STATE_KEYS = {"fields": "samples", "echo": "echo_samples"}
 class Evaluator:
     """Holds the state of named metrics, and updates them all in one step.
 
-    An evaluator takes its backend and device from the batches. It is thread-safe.
+    An evaluator takes its backend and device from the batches. NumPy arrays, lists and Python
+    numbers go with either framework, but mixing torch and JAX arrays raises an error. Threads may
+    share an evaluator. After Ctrl-C, every batch whose `update` returned counts, and the
+    interrupted batch counts either for all metrics or for none.
+
+    Compiling. The metrics of arrays run in one compiled step, and host metrics run beside it.
+    The first four sets of input shapes are compiled. On torch, further shapes run eagerly. On JAX,
+    where even eager operations compile for each shape, built-in metrics run further shapes in NumPy
+    if the arrays are on a CPU, and otherwise compiling continues. On JAX your own functions and
+    metrics are traced once per shape, and again after `reset()`, so pass a value that changes
+    between batches as an extra.
+
+    Buffering. Copies of up to 128 small batches of equal shapes are buffered and measured
+    together, or sooner if the state is read or the shapes change. The copies take at most 6.4 MB
+    per float32 input. Counts do not depend on buffering, and other sums may differ in their last
+    bits, as they do with another batch size. An error in shapes or dtypes is still raised by that
+    batch's own `update`. With JAX on a CPU, NumPy measures the buffered batches, so little has to
+    be compiled. Buffering is decided for each metric separately:
+
+    - A built-in metric is buffered if each of its inputs has at most 100,000 numbers (8,192 on
+      JAX), if it computes at most 32,768 values per field from a batch, and if a trial on zeros
+      shows that concatenating batches does not change those values' shapes beyond the first axis.
+    - A function in `mean_of` or in `.on(...)` is called on each batch by itself, and only the
+      values that it returns are buffered.
+    - Your own classes, host metrics such as `mean_of_each`, and metrics that run a network are
+      never buffered.
+    - Nothing is buffered by `step`, on a JAX mesh, or on JAX with `jit=False`.
 
     Args:
         metrics: The metrics by name, as a dict or a `Collection`.
@@ -54,7 +80,11 @@ class Evaluator:
         weights: Any = None,
         **extras: Any,
     ) -> None:
-        """Add a batch. If this raises an error, the state is unchanged."""
+        """Add a batch. If this raises an error, the state is unchanged.
+
+        The evaluator keeps no autograd graph, and only host metrics wait for the device. You may
+        overwrite or donate the batch's memory, even pinned memory, as soon as this method returns.
+        """
         given = {"pred": pred, "target": target, "mask": mask, "weights": weights, **extras}
         with self._lock:
             self._updater.update(given)
@@ -74,6 +104,16 @@ class Evaluator:
         The batch is measured only once. This method waits for the device, but not for other
         processes. If it raises an error, the state is unchanged. A metric that finds bad values
         gives NaN and a warning here, and `compute` raises an error for them later.
+
+        A metric also gives NaN and a warning for as long as every batch so far could be read in two
+        ways. A result that one batch does not define, such as the AUROC of a single class, is NaN
+        in this report only. Without `unit`, a `Bootstrap` identifies rows by their positions in the
+        whole run, so a batch's interval may differ from a new evaluator's, as it would with another
+        seed.
+
+        Every metric is finished, including a `Bootstrap`'s resamples. If that costs too much, call
+        `step` for the batches that you show and `update` for the others. Each of the two methods
+        compiles once per shape, and different processes need not call the same one.
 
         Returns:
             A `Report` of this batch alone.
@@ -138,7 +178,7 @@ class Evaluator:
 
         Args:
             state: The result of `state_dict`. A state of different metrics raises an error, and
-                leaves this evaluator unchanged.
+                leaves this evaluator unchanged. Options that are functions are compared by name.
         """
         self._replace_state(*[[part] for part in self._parse_state(state)])
 

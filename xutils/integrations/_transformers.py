@@ -15,6 +15,30 @@ class TransformersMetrics:
     With `batch_eval_metrics=True` it keeps no logits. Labels of -100 are left out, and so are the
     samples that are repeated to fill the last batch of several processes.
 
+    Each evaluation and each dataset starts afresh, also after an interrupted evaluation. The
+    Trainer's losses are means of batches, so they are not passed to the metrics: use `CrossEntropy`
+    for an exact loss. If the model has several outputs, choose one with `.on(pred=lambda outputs:
+    outputs[0])` or in `step`. If `preprocess_logits_for_metrics` takes an argmax, `Accuracy`
+    compares the predicted tokens.
+
+    Padding. If the labels are floats or several tensors, -100 might be a real value, so it
+    raises an error unless `step` returns a "mask", which may be None. A "mask" from `step` replaces
+    the mask of the labels that are -100. `step` receives labels that are already shifted and padded
+    with -100. Predicted tokens and inputs are padded with the model's pad token, so that they can
+    be decoded.
+
+    Generation. With `predict_with_generate=True`, the pad tokens after a row's labels become
+    -100. If the pad token also ends a text, the first one is kept. The decoder's start token is
+    dropped, so that each token is compared with its own label, unless there is a `step` or a metric
+    takes `pred` from a function.
+
+    Several processes. Every process is given the samples of all processes. Leaving out the
+    repeats, including those that `Seq2SeqTrainer` keeps, needs the samples on the first axis, a
+    fixed batch size and a sampler of the whole dataset. Tensor parallelism,
+    `eval_use_gather_object`, batches out of order, and an `IterableDataset` with
+    `dispatch_batches=False` raise an error. With `dataloader_drop_last=True`, the Trainer drops
+    samples in evaluation too.
+
     Args:
         trainer: The `Trainer` or `Seq2SeqTrainer`, whose loader tells which samples are repeats.
         metrics: The metrics by name, as a dict or a `Collection`.

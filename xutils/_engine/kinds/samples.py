@@ -159,7 +159,12 @@ class Collected(Kind):
 @documented
 @dataclass(frozen=True)
 class Samples(Collected):
-    """The samples themselves, as a dict of columns. Each sample is a row of `shape`."""
+    """The samples themselves, as a dict of columns. Each sample is a row of `shape`.
+
+    `measure` returns a dict of the columns. `result` receives those columns and the column
+    "weight", which is 0 for the rows to ignore. An ignored row may hold NaN, so read a column as
+    `xp.where(weight > 0, value, 0)`.
+    """
 
 
 class Vectors(Collected):

@@ -103,7 +103,8 @@ class Histogram(Kind):
 class Counts(Histogram):
     """A weighted histogram. A sample's value is the flat index of its cell in `shape`.
 
-    Given a pair of indices and amounts, it sums the amounts in each cell instead.
+    The indices must be integers. If an unmasked index is out of range, `compute` raises an error.
+    Given a pair of indices and amounts, the field sums the amounts in each cell instead.
     """
 
     def delta(self, batch: Batch, values: Array | tuple[Array, Array]) -> Any:

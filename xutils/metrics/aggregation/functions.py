@@ -154,13 +154,22 @@ def mean_of(function: Callable[..., Any], **options: Any) -> Metric:
     `mean(function(pred, target))`, over all unmasked samples. The function runs on the arrays'
     device and can be compiled. Integers and floats narrower than 32 bits are widened first.
 
+    To run on every backend, the function may use operators, methods that all arrays have, and
+    xutils' functions, but not NumPy's functions. If its parameters are named in the other order, as
+    in `(y_true, y_pred)`, `update` raises an error: swap them in a lambda.
+
+    If the function returns a dict, every sample needs every key. An `Evaluator` finds the keys by
+    itself. `Running`, `check_metric` and the metric's own `update` need them stated, as in
+    `keys=("size", "exact")`.
+
     Args:
         function: Takes `(pred, target)`, or `values` if it has one argument, and returns a value
             per sample, or a dict of such arrays, which gives a result for each key. Further
             parameters that are required or default to None are read from the extras.
-        **options: Fixed keyword arguments of the function. Two options go to the metric, unless
-            the function takes them. `higher_is_better` is True, False, or a dict of them by key.
-            `keys` names the dict's keys, which `Running` and the metric's own `update` need.
+        **options: Fixed keyword arguments of the function. Two options go to the metric
+            instead, unless the function has a parameter of that name or takes `**kwargs`.
+            `higher_is_better` is True, False, or a dict of them by key. `keys` names the keys of
+            the function's dict.
 
     Returns:
         The metric.
@@ -181,7 +190,8 @@ def mean_of_each(function: Callable[..., Any], **options: Any) -> Metric:
 
     `mean(function(pred[i], target[i]))`, over all unmasked samples `i`. A sample may be a string,
     a NumPy array or any other object. The function runs on the host, so `update` waits for the
-    device and cannot run inside your own `jit`.
+    device and cannot run inside your own `jit`. Each input is a list or an array with one entry per
+    sample, and a framework's arrays arrive as NumPy arrays.
 
     Args:
         function: Takes one sample's `(pred, target)`, or its `values` if it has one argument, and
