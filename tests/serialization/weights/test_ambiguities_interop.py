@@ -83,6 +83,21 @@ def test_other_places_of_a_flatten(layers, named):
         load_weights(*twins(*layers))
 
 
+def test_converting_the_layer_at_the_flatten_clears_the_hidden_width():
+    ours, theirs = twins(("conv", 3, 8), ("hidden", 128, 32), ("head", 32, 10))
+    load_weights(ours, theirs, convert={"hidden.weight": np.transpose})
+    load_weights(theirs, ours, convert={"hidden.kernel": np.transpose})
+    with pytest.raises(CheckpointError, match=r"  hidden\.weight may be beside"):
+        load_weights(ours, theirs, convert={"head.weight": np.transpose})
+
+    decoders = twins(("code", 5, 32), ("up", 32, 128), ("conv", 8, 3))
+    load_weights(*decoders, convert={"up.*": np.transpose})
+
+    two_heads = twins(("conv", 3, 8), ("mean", 32, 64), ("spread", 32, 64))
+    with pytest.raises(CheckpointError, match=r"  spread\.weight may be beside"):
+        load_weights(*two_heads, convert={"mean.weight": np.transpose})
+
+
 @pytest.mark.parametrize(
     "layers",
     [

@@ -36,6 +36,7 @@ def next_to_flatten(loaded: list[LayerWidths], pairs: list[Pair]) -> list[str]:
         given = {each.outputs for each in linear if each.inputs in fed}
         after = [each for each in after if each.inputs not in given]
         before = [each for each in before if each.outputs not in fed]
+    after, before = _not_behind_a_converted_layer(after), _not_behind_a_converted_layer(before)
     after += _fed_by_no_layer(loaded)
     # A linear layer after a flatten keeps its output order, so its bias needs no reordering.
     weights = {each.pair.name for each in after}
@@ -46,6 +47,17 @@ def next_to_flatten(loaded: list[LayerWidths], pairs: list[Pair]) -> list[str]:
         for pair in pairs
         if (pair.name in weights or path_of(pair.name) in layers) and not pair.is_converted
     ]
+
+
+def _not_behind_a_converted_layer(suspects: list[LayerWidths]) -> list[LayerWidths]:
+    """Drop the suspects that take the outputs of a linear layer which `convert=` has reordered.
+
+    A hidden width such as 256 is often a multiple of the channels too. Once the user has shown
+    which layer is next to the flatten, that layer explains the width.
+    """
+    converted = [each for each in suspects if each.role is Role.LINEAR and each.pair.is_converted]
+    hidden = {each.outputs for each in converted} - {each.inputs for each in converted}
+    return [each for each in suspects if each.inputs not in hidden]
 
 
 def _is_alphabetical(loaded: list[LayerWidths]) -> bool:
