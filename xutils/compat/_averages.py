@@ -17,7 +17,11 @@ Class = TypeVar("Class", bound=type)
 
 
 class Averager:
-    """A weighted running mean. `v` is the mean, and `n` is the total weight."""
+    """A weighted running mean. `v` is the mean, and `n` is the total weight.
+
+    Unlike the original helper, this accepts `n=0` in the first call. Values move to the host as
+    float64, so no autograd graph stays alive.
+    """
 
     def __init__(self) -> None:
         self.v: Any = 0.0
@@ -45,6 +49,9 @@ class Averager:
 
 class AverageMetric:
     """The average of a subclass's `gather_metrics` over batches, weighted by batch size.
+
+    Unlike in the original helper, a key may first appear in a later batch, and is averaged over the
+    batches that have it. A missing `pred` or `target` key raises a `KeyError`.
 
     Args:
         opts: The program's options, kept as `opts`.
@@ -149,7 +156,11 @@ METRICS_REGISTRY = Registry()
 @args_from(AverageMetric)
 @METRICS_REGISTRY.register(name="loss")
 class LossMetric(AverageMetric):
-    """The average of `extras["loss"]`."""
+    """The average of `extras["loss"]`.
+
+    Unlike the original helper, this accepts plain numbers inside a dict, and leaves that dict
+    unchanged.
+    """
 
     def gather_metrics(self, prediction: Any, target: Any, extras: dict[str, Any]) -> Any:
         return _extra(extras, "loss")
@@ -158,7 +169,11 @@ class LossMetric(AverageMetric):
 @args_from(AverageMetric)
 @METRICS_REGISTRY.register(name="grad_norm")
 class GradNormMetric(AverageMetric):
-    """The average of `extras["grad_norm"]`. Strings in a dict are dropped."""
+    """The average of `extras["grad_norm"]`. Strings in a dict are dropped.
+
+    Unlike the original helper, this accepts plain numbers inside a dict, and leaves that dict
+    unchanged.
+    """
 
     def gather_metrics(self, prediction: Any, target: Any, extras: dict[str, Any]) -> Any:
         return _extra(extras, "grad_norm", dropping=(str,))

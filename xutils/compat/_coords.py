@@ -15,6 +15,9 @@ def make_coord(
 ) -> Array:
     """The cell centres of a grid.
 
+    This rounds once, where the original helper rounds at each step. The results can differ by one
+    float32 rounding (1.2e-7), and at some sizes by 1.8e-7.
+
     Args:
         shape: The number of cells along each axis.
         ranges: A (start, end) for each axis, -1 to 1 by default.
@@ -32,6 +35,9 @@ def make_coord(
 
 def to_pixel_samples(img: Array, flatten: bool = True) -> tuple[Array, Array]:
     """Convert an image to pixel coordinates and values.
+
+    Unlike the original helper, this accepts any number of channels and any strides. The coordinates
+    are on the image's device.
 
     Args:
         img: An image of shape (C, H, W).

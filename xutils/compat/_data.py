@@ -13,6 +13,9 @@ from xutils.data import window
 def make_weights_for_balanced_classes(samples: Iterable[Any], nclasses: int) -> list[float]:
     """Sampling weights that even out the classes.
 
+    Unlike in the original helper, a class may have no samples, and a negative label raises an
+    error.
+
     Args:
         samples: Pairs of an item and its label.
         nclasses: The number of classes.
@@ -43,6 +46,8 @@ def pad_sample_seq(x: Array, n_samples: int) -> Array:
 def pad_sample_seq_batch(x: Array, n_samples: int) -> Array:
     """`pad_sample_seq` with one offset for all rows.
 
+    This measures the length along time, where the original helper measured the batch axis.
+
     Args:
         x: Signals of shape (B, T).
         n_samples: The length.
@@ -68,6 +73,9 @@ def collate_fn(batch: Sequence[Sequence[Any]]) -> tuple[Array, list[Any]]:
 
 def files_to_list(filename: PathLike) -> list[str]:
     """Read a list of files.
+
+    Unlike the original helper, this drops blank lines, surrounding spaces and a byte-order mark,
+    and reads UTF-16.
 
     Args:
         filename: A text file.
@@ -97,7 +105,7 @@ class AugBasic:
     """A sample rate `fs`, and its STFT presets as `fft_params`.
 
     Args:
-        fs: The sample rate: 8000, 16000 or 22050.
+        fs: The sample rate: 8000, 16000 or 22050. Any other rate raises a `ValueError`.
     """
 
     def __init__(self, fs: int) -> None:

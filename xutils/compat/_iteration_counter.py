@@ -22,6 +22,10 @@ _DEFAULTS = {
 class IterationCounter:
     """Counts images in `steps_so_far`, and says when to save, evaluate, print and display.
 
+    Unlike the original helper, this needs no GPU, and the main process writes `iter.txt`
+    atomically. If that file is missing, the count starts at 0 with a message. A damaged file or an
+    unknown `resume_iter` raises an error.
+
     Args:
         opt: The parsed options. It needs the options of `modify_commandline_options`, and
             `batch_size`, `dataset_mode`, `checkpoints_dir`, `name`, `isTrain` and `continue_train`.

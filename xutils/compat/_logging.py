@@ -50,7 +50,10 @@ def bold(text: str) -> str:
 
 
 class Timer:
-    """A stopwatch that runs from its creation. `s` is short for `restart`, `t` for `elapsed`."""
+    """A stopwatch that runs from its creation. `s` is short for `restart`, `t` for `elapsed`.
+
+    Unlike in the original helper, the clock is monotonic.
+    """
 
     __init__ = training.Timer.__init__
     s = restart = training.Timer.restart
@@ -80,7 +83,7 @@ def set_log_path(path: PathLike | None) -> None:
 
 
 def log(obj: object, filename: str = "log.txt") -> None:
-    """Print, and in the main process append to a file.
+    """Print in every process, and append to a file in the main process.
 
     Args:
         obj: What to print.
@@ -94,7 +97,8 @@ def log(obj: object, filename: str = "log.txt") -> None:
 def ensure_path(path: PathLike, remove: bool = True) -> None:
     """Create a folder.
 
-    The working folder, the home folder, their ancestors and a link's target are never emptied.
+    The working folder, the home folder, their ancestors and a link's target are never emptied,
+    and a message says why. Without a terminal, a folder that needs the user's consent is kept.
 
     Args:
         path: The folder.
@@ -111,6 +115,8 @@ def ensure_path(path: PathLike, remove: bool = True) -> None:
 
 def set_save_path(save_path: PathLike, remove: bool = True) -> tuple[Callable[..., None], Any]:
     """Call `ensure_path` and `set_log_path`, and open a TensorBoard writer.
+
+    This needs the `tensorboard` extra.
 
     Args:
         save_path: The run's folder.

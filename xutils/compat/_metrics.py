@@ -16,6 +16,9 @@ from xutils.metrics import PixelOptions
 def cal_snr(lbl: Array, est: Array) -> Array:
     """The signal-to-noise ratio, reference first.
 
+    Unlike the original helper, this raises an error for unequal shapes, where broadcasting could
+    pair each clip with every other clip.
+
     Args:
         lbl: The clean signals, with time last.
         est: Their estimates.
@@ -33,6 +36,13 @@ def calc_psnr(
     sr: Array, hr: Array, dataset: str | None = None, scale: float = 1, rgb_range: float = 1
 ) -> Array:
     """The PSNR of the mean squared error over the whole batch.
+
+    Unlike the original helper, this accepts images of one channel, a dataset name in any letter
+    case, and a float scale. A fractional scale is rounded up for the crop. Unequal shapes, an
+    unknown dataset and an `hr` far outside `rgb_range` raise errors.
+
+    Luma uses the exact weights of BT.601. The original's (65.738, 129.057, 25.064) / 256
+    approximate them, which changes the result by less than 0.0001 dB.
 
     Args:
         sr: The restored images.
@@ -74,6 +84,9 @@ def calc_psnr(
 def accuracy(output: Array, target: Array, topk: Sequence[int] = (1,)) -> list[Array]:
     """Top-k accuracy in percent.
 
+    Unlike the original helper, this works for k > 1. On a tie, the lower index wins. A label that
+    is out of range gives NaN, where the original counted a miss.
+
     Args:
         output: Scores of shape (N, C).
         target: The labels.
@@ -90,6 +103,9 @@ def accuracy(output: Array, target: Array, topk: Sequence[int] = (1,)) -> list[A
 
 def average_precision(output: Array, target: Array) -> float:
     """The average precision of one class.
+
+    Unlike in the original helper, tied scores count as in scikit-learn, whatever their order. A NaN
+    score gives NaN.
 
     Args:
         output: A score for each sample.

@@ -40,6 +40,8 @@ def make_optimizer(
 ) -> Any:
     """`xutils.training.make_optimizer` under its old signature.
 
+    Unlike the original helper, this also knows adamw. On JAX, pass the model as `param_list`.
+
     Args:
         param_list: A model, or its parameters.
         optimizer_spec: A dict with `name` and `args`.
@@ -58,6 +60,9 @@ def add_weight_decay(
 ) -> Any:
     """Choose the parameters that decay.
 
+    On JAX, leaves named `bias` or `scale` are exempt too. The mask holds neither the model nor the
+    decay rate, so `make_optimizer` needs `xutils.training.weight_decay_groups` there.
+
     Args:
         model: A module, or Linen variables.
         weight_decay: The rate.
@@ -75,6 +80,9 @@ def add_weight_decay(
 def _get_bn_param_ids(net: Any) -> list[int]:
     """Find the parameters that are usually exempt from weight decay.
 
+    Unlike the original helper, this covers layers of every rank, and prints nothing. In Linen
+    variables, it finds the leaves named `bias` or `scale`.
+
     Args:
         net: A module.
 
@@ -88,6 +96,9 @@ def measure_inference_time(
     model: Any, input: Any, repetitions: int = 300, use_16b: bool = False
 ) -> tuple[float, float]:
     """Time a copy of a model, on the accelerator if there is one.
+
+    Unlike the original helper, this uses the CPU if there is no accelerator, and prints nothing.
+    Pass a Linen module as `module.bind(variables)`.
 
     Args:
         model: A module.

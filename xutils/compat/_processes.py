@@ -13,6 +13,9 @@ numpy_init_dict = {"train": numpy_random_init, "val": numpy_fix_init, "test": nu
 def set_seed(seed: int) -> None:
     """Seed Python, NumPy and torch, and turn on deterministic algorithms.
 
+    Unlike with the original helper, an operation without a deterministic form gives a warning
+    rather than an error.
+
     Args:
         seed: An integer from 0 to 2**32 - 1.
     """
@@ -21,6 +24,9 @@ def set_seed(seed: int) -> None:
 
 def reduce_tensor(tensor: Array, n: int) -> Array:
     """Sum over the processes, and divide.
+
+    Unlike the original helper, this also works in a single process. Integers and bools give floats,
+    and half precision is summed in float32.
 
     Args:
         tensor: This process's array.
@@ -38,6 +44,9 @@ def reduce_tensor(tensor: Array, n: int) -> Array:
 
 def gather_tensor(tensor: Array, n: int) -> list[Array]:
     """Collect an array from each process.
+
+    Unlike the original helper, this also works in a single process, and for any dtype and shape
+    that the processes share. Any `n` but the number of processes raises an error.
 
     Args:
         tensor: This process's array.

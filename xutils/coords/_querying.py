@@ -35,6 +35,13 @@ def query_grid(
     Returns:
         The model's output, with the grid's axes in place of Q.
 
+    Notes:
+        A grid has at most 2 ** 30 cells. The model's train or eval mode is left as it is.
+
+        On JAX, each call compiles the loop together with the model, so put `query_grid` inside
+        `jax.jit` if you call it often. On torch, compile only the model, because compiling the
+        whole call unrolls the loop.
+
     >>> query_grid(lambda coord: coord[:, 0] + coord[:, 1], (2, 2), chunk_size=3).tolist()
     [[-1.0, 0.0], [0.0, 1.0]]
     """

@@ -38,6 +38,15 @@ def resize(
         The resized image. uint8 is rounded after each axis and stays uint8. Any other dtype gives
         at least float32, and is neither rounded nor clamped.
 
+    Notes:
+        The kernel is Keys' cubic with a = -0.5, widened when shrinking. With `scale`, pixels are
+        placed by that scale, and not by the ratio of the rounded sizes. The mirror of "symmetric"
+        includes the border pixel. Memory use is proportional to the image.
+
+        The axis with the smaller scale is resized first, and the height goes first on a tie. uint8
+        is summed in float64 where the backend has it, and is rounded and clamped after each axis.
+        float64 stays float64.
+
     >>> import numpy as np
     >>> resize(np.array([[[0, 100], [0, 100]]], dtype=np.uint8), (1, 4)).tolist()
     [[[0, 20, 80, 109]]]

@@ -38,6 +38,16 @@ def sample_at(
     Returns:
         Values of shape (..., Q, C), or (..., C) at a single point.
 
+    Notes:
+        A batch can share a grid of shape (h, w, 2) if you pass it as (1, h, w, 2).
+
+        A coordinate within rounding error of a pixel's centre or edge counts as exactly there.
+        Sampling an image on its own grid therefore returns it bit for bit. On an edge, "nearest"
+        always takes the pixel with the even index.
+
+        Linear interpolation gives float64 for a float64 image, and float32 otherwise. A NaN
+        coordinate gives NaN, or 0 if the result has an integer dtype.
+
     >>> import numpy as np
     >>> image = np.array([[[0.0, 10.0], [20.0, 30.0]]])
     >>> sample_at(image, np.array([[-0.5, 0.5], [0.0, 0.0]])).tolist()
@@ -59,13 +69,17 @@ def local_ensemble(
 ) -> tuple[Array, Array, Array]:
     """The four feature vectors around each query, as in LIIF (Chen, Liu and Wang, CVPR 2021).
 
+    The order is top left, top right, bottom left, bottom right. Past the outermost centres, the
+    border's vectors repeat. To get cell sizes in the units of the offsets, multiply `make_cell` by
+    the feature map's (H, W).
+
     Args:
         features: A feature map, or a batch of them.
         coord: As in `sample_at`.
         channel_axis: The channel axis, or None if there is none.
 
     Returns:
-        Three arrays, with the neighbours ordered from top left to bottom right. The feature vectors
+        Three arrays, which have an entry for each neighbour of each query. The feature vectors
         have shape (..., Q, 4, C). The offsets, (..., Q, 4, 2), are the query minus the vector's
         centre, times (H, W), so that a feature pixel spans -1 to 1. The weights, (..., Q, 4), are
         the relative areas of the diagonally opposite rectangles, and sum to 1. With N coordinates,

@@ -15,6 +15,9 @@ _FORMS = "N labels, an (N, C) multi-hot array, or a list of N sets of labels"
 def balanced_weights(labels: Any) -> NDArray[np.float64]:
     """Weight each of N samples by N / count(class), summed over the sample's classes.
 
+    Rows of numbers are always read as multi-hot, so use sets to list each sample's classes. For
+    `choice(p=...)` in NumPy or JAX, divide the weights by their sum.
+
     Args:
         labels: N integers or strings, an (N, C) multi-hot array, or a list of N sets of labels.
 

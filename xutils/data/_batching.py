@@ -22,6 +22,9 @@ from xutils.data._cropping import pad_end
 def collate(samples: Sequence[Any], *, ragged: Collection[str | int] = ()) -> Any:
     """Combine samples into one batch.
 
+    Arrays and numbers are stacked through any nesting of dicts, tuples and lists. A difference in
+    shape raises an error, unless `ragged` names that top-level field.
+
     Args:
         samples: Trees that all have the same structure.
         ragged: The keys or positions to keep as lists instead of stacking. Values that are not
@@ -76,9 +79,10 @@ def pad_sequences(
 
     Args:
         sequences: Arrays, or lists of numbers.
-        length: The length to pad to, at the end. The default is the longest sequence's length.
+        length: The length to pad to, at the end. The default is the longest sequence's length. A
+            longer sequence raises an error.
         multiple_of: Round the length up to a multiple of this number, so that a compiled step sees
-            few shapes.
+            few shapes. A given `length` is rounded up too.
         axis: The time axis.
         value: The padding value.
 

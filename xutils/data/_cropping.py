@@ -10,6 +10,10 @@ from xutils.backend import Array, arrays_for, backend_for
 def crop_or_pad(array: Array, length: int, generator: Any, *, axis: int = -1) -> Array:
     """Crop or pad one axis to a length. Stacked signals share the offset, and so stay aligned.
 
+    Every offset is equally likely. To give each row its own offset on JAX, `jax.vmap` this function
+    over the rows and their keys. Inside `jax.jit`, a NumPy or torch generator raises an error,
+    because its one draw would be compiled in.
+
     Args:
         array: The signal.
         length: The new length.

@@ -28,7 +28,8 @@ def stft_presets(sample_rate: int) -> tuple[STFTPreset, ...]:
     """The resolutions of a multi-resolution STFT.
 
     The windows are the shortest powers of 2 that last 16, 32 and 64 ms. A hop is a quarter of its
-    window, except that the longest at 22050 Hz is half.
+    window, except that the longest window at 22050 Hz has a hop of half its length. `n_fft` equals
+    the window's length.
 
     Args:
         sample_rate: In Hz, from 1000.

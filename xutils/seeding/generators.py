@@ -28,6 +28,15 @@ def set_seed(
         deterministic: Whether to prefer algorithms that give the same bits in every run.
         backends: The frameworks to seed; by default all that are installed.
 
+    Notes:
+        By default this imports torch, if it is installed. `backends=["jax"]` avoids that import.
+
+        On torch, `deterministic=True` turns on deterministic algorithms, and an operation without
+        one gives a warning. It also turns cuDNN's `deterministic` on and its `benchmark` off, and
+        sets `CUBLAS_WORKSPACE_CONFIG=:4096:8` unless that variable is already set. On JAX, it adds
+        `--xla_gpu_exclude_nondeterministic_ops=true` to `XLA_FLAGS`. `deterministic=False` leaves
+        all these switches as they are. The tests check on a CPU that the switches are set.
+
     >>> set_seed(0, backends=["numpy"])
     >>> np.random.randint(100)
     44
@@ -49,10 +58,12 @@ def set_seed(
 def generator(seed: int, *names: str | int, like: str | Array) -> Any:
     """A named random stream: the same in every process and run, and independent of every other.
 
+    The stream is derived from a SHA-256 hash of the seed and the names.
+
     Args:
         seed: An integer.
         *names: Strings and integers that select the stream.
-        like: A backend's name, or an array.
+        like: A backend's name, or an array. A torch generator is on that array's device.
 
     Returns:
         A NumPy or torch `Generator`, or a JAX key.
@@ -96,6 +107,10 @@ def get_state() -> dict[str, Any]:
 def set_state(state: Mapping[str, Any]) -> None:
     """Restore the state of the global generators.
 
+    Setting a state that includes GPU generators initializes CUDA. Otherwise, torch would apply an
+    earlier `set_seed` after the state. This is tested against torch's queue of deferred calls, but
+    not on a GPU.
+
     Args:
         state: A result of `get_state`. The state of a framework that is not installed is skipped.
     """
@@ -122,6 +137,9 @@ def seed_worker(worker_id: int) -> None:
 
 def fixed_seed_worker(worker_id: int) -> None:
     """A `worker_init_fn` for validation: each worker gets the same NumPy seed in every epoch.
+
+    `xutils.compat` offers this as `numpy_fix_init`. Unlike the original helper of that name, it
+    also works past worker 14.
 
     Args:
         worker_id: The worker's number, which the loader passes.

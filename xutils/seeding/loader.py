@@ -33,6 +33,30 @@ class ResumableLoader(Generic[Item]):
     Attributes:
         epoch: How many epochs have run to their end.
 
+    Notes:
+        A loop that follows a `break` continues the same epoch. `epoch` goes up when a loop runs out
+        of batches.
+
+        Save a checkpoint once the work on a batch, or on an epoch, is done. After a checkpoint at
+        an epoch's last step, the resumed inner loop is empty, and the code after it runs once. If
+        that code is a scheduler's first step, torch warns that it precedes the optimizer's step.
+        The warning is harmless.
+
+        The generators of Python, NumPy and torch that are attributes of the loader, its dataset or
+        its samplers are saved too, including a `generator=`. If the training step uses such a
+        generator, or a generator is held elsewhere, derive it from the epoch number with
+        `seeding.generator`.
+
+        An `IterableDataset` or a custom sampler may draw from a global generator that the training
+        step also uses, as a shuffle buffer does. The random state before each batch is then
+        recorded. Until the epoch ends, that adds 0.15 to 4 kB per batch to a checkpoint, depending
+        on how many numbers the step draws on the CPU. If such a dataset or sampler has no
+        `state_dict`, even a `StatefulDataLoader` loads the earlier batches again.
+
+        A dataset that has a `state_dict` and draws from the global generators must include
+        `seeding.get_state()` in its state. If a `StatefulDataLoader` has no workers and its dataset
+        has a `state_dict`, a custom sampler that draws in mid-epoch needs a `state_dict` too.
+
     >>> batches, resumed = ResumableLoader("abc"), ResumableLoader("abc")
     >>> next(batches)
     'a'

@@ -7,6 +7,10 @@ from typing import Any
 class StepCounter:
     """Counts steps and samples, and tells when events are due.
 
+    The counter has the attributes `steps`, `samples` and `done`. Several periods that end before
+    the same call of `due` fire as one event. After a resume, an event that had not yet been checked
+    in the saved step fires at the next check.
+
     Args:
         total: The number of samples after which the counter is `done`.
         every: Each event's period, in samples.

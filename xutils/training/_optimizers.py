@@ -17,13 +17,29 @@ def make_optimizer(model: Any, spec: Mapping[str, Any], *, state: Any = None) ->
     """Make an optimizer from a specification that means the same on every framework.
 
     Args:
-        model: A module, its parameters, Linen variables, or the result of `weight_decay_groups`.
+        model: A module, its parameters or torch's parameter groups, Linen variables or another tree
+            of JAX arrays, or the result of `weight_decay_groups`.
         spec: Such as `{"name": "adamw", "args": {"lr": 1e-3}}`. The name is sgd, adam or adamw;
             `args` have torch's names, defaults and meaning.
-        state: A saved state of the same optimizer, to continue from.
+        state: A saved state of the same optimizer, to continue from. That is its `state_dict()` on
+            torch, `nnx.state(optimizer)` on NNX, or an optax state, which `init` then returns.
 
     Returns:
         A torch optimizer, an `nnx.Optimizer`, or for any other JAX model an optax transformation.
+
+    Notes:
+        All three optimizers take `lr`, `weight_decay` and `maximize`. sgd also takes `momentum`,
+        `dampening` and `nesterov`. adam and adamw also take `betas`, `eps` and `amsgrad`, and adam
+        takes `decoupled_weight_decay`. `foreach`, `fused`, `capturable` and `differentiable` are
+        passed to torch, and ignored on JAX.
+
+        sgd and adam add the weight decay to the gradient (L2), and their default is 0. adamw
+        decouples the decay, and its default is 0.01. An `nnx.Optimizer` updates the model's
+        `nnx.Param` variables.
+
+        A torch state also restores the learning rate and the other arguments. On JAX, those come
+        from the spec. For each option, the tests hold torch and optax within 1e-5 of each other
+        after 20 steps.
     """
     name = str(spec.get("name")).lower()
     if name not in _RULES:
@@ -41,10 +57,13 @@ def make_optimizer(model: Any, spec: Mapping[str, Any], *, state: Any = None) ->
 def weight_decay_groups(model: Any, weight_decay: float, *, skip: Collection[str] = ()) -> Any:
     """Apply weight decay to all parameters except 1-d ones and Flax leaves named bias or scale.
 
+    Flax's leaves are exempted by name because its attention biases are 2-d.
+
     Args:
         model: A module, or Linen variables.
         weight_decay: The decay rate. It overrides the rate in the optimizer's spec.
-        skip: The dotted names of further parameters to exempt.
+        skip: The dotted names of further parameters to exempt, such as "encoder.position". A name
+            that the model lacks raises an error.
 
     Returns:
         The groups, to pass to `make_optimizer` in place of the model. On torch they are the usual

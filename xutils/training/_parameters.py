@@ -11,8 +11,12 @@ from xutils.backend import Array, DecayGroups, Training, adapter_for, arrays_for
 def count_parameters(model: Any, *, include_frozen: bool = False) -> int:
     """Count a model's parameters. Tied weights count once, and buffers do not count.
 
+    Batch statistics do not count either. In a tree, a tied weight is the same array object in two
+    places. Only torch marks parameters as frozen.
+
     Args:
-        model: A module, Linen variables, or another tree of arrays.
+        model: A torch, NNX or Equinox module, Linen variables, a `flax.struct` dataclass, or
+            another tree of arrays.
         include_frozen: Whether to count frozen parameters too.
 
     Returns:
@@ -35,6 +39,15 @@ def global_norm(gradients: Any) -> Array:
 
     Returns:
         A scalar array of at least float32, which is infinite only if the norm itself is.
+
+    Notes:
+        The gradients are squared in float64, or scaled first, so no dtype overflows or underflows.
+
+        This works inside `jax.jit` and `torch.compile(fullgraph=True)`. Passing a torch module
+        breaks a compiled graph, so pass `[p.grad for p in model.parameters()]` there.
+
+        With FSDP2's sharded gradients, every process must make the call, and each gets the same
+        plain tensor. If the gradients are on several devices, only each device's norm is moved.
 
     >>> import numpy as np
     >>> float(global_norm({"w": np.float16([30000, 0]), "b": np.float16([40000])}))

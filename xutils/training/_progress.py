@@ -14,7 +14,8 @@ Item = TypeVar("Item")
 class LogProgress(Generic[Item]):
     """Iterates, and logs lines such as `Train | 20/100 | 3.2 it/sec | Loss 0.12`.
 
-    Each line is logged after the loop body for its item has run.
+    Each line is logged after the loop body for its item has run. The lines are spread evenly, with
+    the last one at the end, and the rate counts finished items. The iterable may be empty.
 
     Args:
         logger: Where the lines go.

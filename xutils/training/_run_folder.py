@@ -33,7 +33,8 @@ from xutils.training._history import ResumeDetector, drop_entries_after, read_hi
 class RunFolder:
     """A run's `log.txt`, its `history.jsonl` and, if asked for, a CSV and TensorBoard's events.
 
-    Every process may make the same calls. Only the main process prints and writes.
+    Every process may make the same calls. Only the main process prints, writes and calls
+    `on_record`.
 
     Args:
         path: The folder. If it exists, its log and history are continued.
@@ -41,7 +42,29 @@ class RunFolder:
         csv: Whether to keep a copy of the history in `history.csv`.
         on_record: A function such as `wandb.log`. It gets each entry's numbers and text, as
             `on_record(values, step=step)`. An exception in it becomes a warning.
-        clear: Whether to empty the folder first.
+        clear: Whether to empty the folder first. This raises an error for a link, the working
+            folder, the home folder, and any folder above those two.
+
+    Notes:
+        `history.jsonl` has one JSON object per line, with `step` and then the flat names. Arrays
+        are lists, and non-finite numbers are `NaN` and `Infinity`, as Python's `json` writes them.
+        An entry is on the disk when `record` returns. A half-written line is skipped with a
+        warning, and the next entry starts a new line. The file stays readable if an editor saves it
+        with a byte-order mark, as UTF-16, with CRLF or with blank lines.
+
+        The CSV, TensorBoard and `on_record` get only numbers and text. A 1-d array of numbers
+        becomes one name per entry, such as `recall/0` and `recall/1`. `on_record` is called once
+        the entry is on the disk, and an entry is not sent again if the call fails.
+
+        `history.csv` is in UTF-8. It has a row for each entry, including those of earlier runs, and
+        a cell is empty where an entry lacks that name. Text is quoted, and gets a leading
+        apostrophe if a spreadsheet would run it as a formula. The CSV is a copy that is never read,
+        so save your edits under another name. It is rewritten on opening, at `rewind`, for a new
+        column, and when another program has changed either file. While it cannot be written there
+        is a warning, and it catches up afterwards.
+
+        TensorBoard's tags are the names, unchanged. Events are written in the background, so a
+        killed job may lose the last second of them.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as path, RunFolder(path) as run:
@@ -102,11 +125,13 @@ class RunFolder:
 
         If the history already has one of these names at this step, as after a resume, the old value
         moves to `history.replaced.jsonl`. If that happens at two steps in a row, the old values of
-        all later steps move too.
+        all later steps move too, and TensorBoard drops its events from that step on. Other names
+        stay in the history, so a script can add test results to a finished run. Values that one run
+        records at the same step in a row are all kept.
 
         Args:
             values: A `Report`, or any dict of numbers, arrays and text. Nested names are joined
-                with a slash.
+                with a slash, and two values with the same joined name raise an error.
             step: The training step of the values.
             prefix: Text to put before each name, joined with a slash.
         """

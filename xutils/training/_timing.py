@@ -61,9 +61,12 @@ def format_duration(seconds: float) -> str:
 class SectionTimer:
     """Times named parts of a loop, including device work. `seconds` holds the moving averages.
 
+    The times are in seconds per sample. Before and after its block, a section waits for the devices
+    of every imported framework. On torch, it waits for each GPU that the process uses.
+
     Args:
-        smoothing: The decay of the exponential moving average. A new time has weight `1 -
-            smoothing`.
+        smoothing: The decay of the exponential moving average. A new time has the weight
+            `1 - smoothing`.
         warmup: How many of a section's first times to leave out of its average, since they include
             compiling. `seconds` still shows each of them until the next time arrives.
 
@@ -144,6 +147,15 @@ def measure_inference_time(
 
     Returns:
         The times.
+
+    Notes:
+        The inputs are moved to the model's device before the timing starts. `jit` applies to torch,
+        NNX and Equinox modules, and to Linen modules or functions with their `variables`. Any other
+        callable is compiled only with `jit=True`, and the modules that it holds are put in eval
+        mode.
+
+        On a torch GPU, the clock is a pair of CUDA events. That path has not been run on a GPU.
+        Elsewhere it is the host's clock, which stops when the result is ready.
 
     >>> import numpy as np
     >>> times = measure_inference_time(np.sort, np.ones(100), repetitions=20)

@@ -42,6 +42,35 @@ class Checkpointer:
         local: Whether to ignore the other processes, and save and restore on this one alone.
         storage_options: What fsspec needs for a URL, such as an endpoint and keys.
 
+    Notes:
+        A checkpoint is written under a temporary name, synced and renamed. Old checkpoints are
+        deleted only after that. The next job deletes what a killed job left behind before it
+        writes. Saving also works on mounts that refuse `chmod` or lack `fsync`.
+
+        NaN is never the best value, and a tie goes to the earlier step. `best="acc"` also finds the
+        `acc/value` of a `Bootstrap` and the `acc/mean` of an `Interval`. Each step records `best`
+        and `mode`, but not `keep`. Steps from early releases record no ranking, and may have been
+        kept for any of their metrics. Among those steps, the highest and the lowest in each metric
+        stay until you delete them. Passing `best` and `mode` settles the ranking for that metric.
+
+        Only one background write runs at a time, and every method first waits for it. A failed
+        write raises `CheckpointError` at the next call. If no call follows, the error is printed
+        when Python exits, and the exit status is 1.
+
+        If two jobs save into one folder, the job whose first save comes later takes the folder
+        over. The other job gets a `CheckpointError` with the new owner's host and process id, and
+        deletes no more checkpoints. A write that it had started either fails or completes. To take
+        the folder back, that job restores the latest or a numbered step, and saves again. All
+        Checkpointers of one process count as one job, but a new Checkpointer takes the folder over
+        without checking, so keep one for the whole run. If the saving job deletes the latest or
+        best step just as another job is about to read it, the reader looks again.
+
+        At a URL, each file is written to `TMPDIR` and uploaded under a hidden, unique name. Once
+        its size is verified, the store copies or renames it to its real name. A step is therefore
+        either complete or absent, and a failed save of an existing step leaves the former version
+        intact. The next save removes the hidden file of a killed job. Every call clears fsspec's
+        cached listings, so it sees at once what another machine has saved or deleted.
+
     >>> import numpy as np, tempfile
     >>> run = {"weights": np.zeros(2), "history": []}
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -89,10 +118,13 @@ class Checkpointer:
     ) -> None:
         """Save a checkpoint, and then drop old ones.
 
+        Saving a step again replaces it. Saving below a later step in the folder gives a warning,
+        because the later steps stay and still count as the latest.
+
         Args:
             step: The step number, from 0.
             parts: A dict of anything that `save` takes.
-            metrics: Numbers by name, such as a `Report`. A checkpoint needs them to be the best.
+            metrics: Numbers by name, such as a `Report`. Only a step with metrics can be the best.
                 If a step is saved again without metrics, it keeps its old ones, provided that its
                 content is unchanged or that it is the step this run last saved or restored.
         """
@@ -138,6 +170,20 @@ class Checkpointer:
 
         Returns:
             The step that was loaded.
+
+        Notes:
+            A missing checkpoint, or one in a newer format, raises `CheckpointError`. If the latest
+            checkpoint is damaged, the newest intact one is loaded with a warning.
+
+            Pass live objects rather than their states. The `state_dict()` of a live torch
+            optimizer, scheduler or `GradScaler` raises an error, and so do detached or other views
+            of a live torch module's tensors. The `nnx.state` of a live NNX module or optimizer and
+            the `state_dict()` of a live torch module are loaded into their owner, unless another
+            part already loads it. If another saved part fits the same module, as an EMA does, such
+            a state raises an error: pass the module, or `copy_state(model)`.
+
+            An empty dict receives a saved part as it is. An Equinox module keeps its own functions,
+            such as its activations, because they are not stored.
         """
         comm = Communicator("Checkpointer.restore", alone=self._local)
         with fail_together(comm):
@@ -166,6 +212,10 @@ class Checkpointer:
 
     def steps(self) -> list[int]:
         """List the checkpoints.
+
+        If the folder has only steps of Orbax, Hugging Face's Trainer or
+        `torch.distributed.checkpoint`, this raises a `CheckpointError` that names the tool. If it
+        has only numbered files such as `epoch10.pt`, this warns.
 
         Returns:
             Their steps, in ascending order.

@@ -47,7 +47,36 @@ def compare_layers(
         verbose: Whether to print the table.
 
     Returns:
-        The comparison, whose `first` is the layer's dotted name in `model`, or None.
+        The comparison. Its `first` is the dotted name in `model` of the first layer that differs,
+        "<output>" for the code after the last layer, or None if the models agree.
+
+    Notes:
+        The table has three relative errors for each layer. `error` is that of the layer's output in
+        an ordinary run, so it includes earlier faults and rounding. `alone` is that of its output
+        when it gets the reference's input, and points to the layer itself. `before` is that of its
+        input when all earlier layers give the reference's outputs, and points to the code between
+        layers. Earlier faults are taken out in this way, so one run can report several `findings`.
+        After a flatten that the two libraries order differently, `alone` and `before` are large
+        even in a correct port, and the row has no finding.
+
+        Norms and layers with weights are compared, each by its first input and its first output.
+        The lines below the table list the layers that have no counterpart. A layer whose features
+        are the reference's in another order is "not comparable", and the code after it is judged
+        instead. If the model's output is right, a layer that differs in shape or through `convert`
+        is also "not comparable". Outputs are paired by their keys, or by their positions in tuples
+        of equal length. Any other output is compared with the nearest output of the reference.
+
+        An error is the larger of the relative errors in the 2-norm and in the maximum norm. The
+        coarsest dtype in either model sets the tolerance of one step: 2.8e-14 for float64, 1.5e-5
+        for float32, 2.9e-3 for float16 and 2.3e-2 for bfloat16. TF32 and JAX's reduced precision
+        are turned off during the runs. A step can magnify rounding, as a softmax of large logits
+        does. So an error without a known cause is not a finding if noise of the tolerance's size
+        doubles it.
+
+        An Equinox model that takes one sample is mapped over the batch. If the model raises an
+        error, that error gets a note about the first layer that differed. The reference runs once,
+        and its activations are stored in the temporary folder. The model runs twice, and up to
+        three more times with noise.
     """
     if not inputs:
         raise TypeError("compare_layers runs both models: pass a batch of inputs after them")

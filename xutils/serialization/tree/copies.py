@@ -17,10 +17,12 @@ def copy_state(state: Any, *, like: Literal["torch"] | None = None) -> Any:
     Args:
         state: A tree, or a model.
         like: With "torch", the copy has only tensors, plain containers and plain values.
-            `torch.load` accepts those by default, so the copy can go into a Lightning checkpoint.
+            `torch.load` accepts those by default, so the copy can go into another tool's
+            checkpoint, as in Lightning's `on_save_checkpoint`.
 
     Returns:
-        The copy. torch tensors stay tensors, JAX arrays become NumPy's, and tied weights stay tied.
+        The copy. torch tensors become CPU tensors, JAX arrays become NumPy arrays, and tied weights
+        stay tied.
 
     >>> import numpy as np
     >>> state = {"weight": np.zeros(2)}

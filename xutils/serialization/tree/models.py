@@ -40,7 +40,12 @@ _SAVE_WEIGHTS_HINT = "store the weights alone, with save(path, model) and load(p
 def capture_init(init: Init) -> Init:
     """Keep a constructor's `(args, kwargs)` on the model, in `_init_args_kwargs`.
 
-    An Equinox module keeps them in its tree structure, so they last through `jit` and updates.
+    A subclass with its own `__init__` needs the decorator too. The outermost call is the one that
+    is kept.
+
+    An Equinox module keeps the arguments, other than arrays, in its tree structure, so they last
+    through `jit` and updates. If `jax.tree.map` is to combine two such models, pass their
+    constructor a key rather than an integer seed.
 
     Args:
         init: The model's `__init__`.
@@ -88,6 +93,9 @@ def serialize_model(model: Any) -> dict[str, Any]:
 def deserialize_model(package: Mapping[str, Any], strict: bool = False) -> Any:
     """Build a model, and load its state.
 
+    The state is cast to the model's dtypes, as by torch's `load_state_dict`. The package is not
+    modified. A class that takes `**kwargs` gets all the saved keyword arguments.
+
     Args:
         package: The result of `serialize_model`.
         strict: Whether to pass on keyword arguments that the class no longer takes. By default
@@ -106,6 +114,10 @@ def deserialize_model(package: Mapping[str, Any], strict: bool = False) -> Any:
 @contextmanager
 def swap_state(model: Any, state: Any) -> Iterator[None]:
     """Load another state into a model for a `with` block, and restore its own state afterwards.
+
+    The model's own state also returns after an exception. The other state is cast to the model's
+    dtypes. Equinox models and Linen variables need no swap: call the other model, or pass the other
+    variables.
 
     Args:
         model: A torch or NNX module, or an object with `state_dict`.
@@ -132,6 +144,10 @@ def swap_state(model: Any, state: Any) -> Iterator[None]:
 
 def save_model(path: PathLike, model: Any, *, storage_options: StorageOptions = None) -> None:
     """Write a model's state and its constructor's arguments, for `load_model`.
+
+    The arguments may be plain values, arrays, dtypes, devices and `nnx.Rngs`. A function, a module
+    or a config object raises an error that names the argument. An Equinox model whose layers
+    `tree_at` has changed is refused too. Store such models with `save`.
 
     Args:
         path: The file, or its URL.
@@ -176,6 +192,16 @@ def load_model(
 
     Returns:
         The model, with its saved state. For a saved pair `(model, state)`, that pair.
+
+    Notes:
+        Loading imports nothing that the file names. It builds only `cls`, or a class that the
+        program has already defined with `capture_init`. The weights keep the dtypes that they were
+        saved with. A keyword argument that the class no longer takes is dropped with a logged
+        warning.
+
+        A saved `nnx.Rngs` argument is only a placeholder, which `rngs=` overrides. Either one
+        serves only the constructor. The model's own random streams are part of its state, and
+        continue from where they were saved.
     """
     with open_user_file(locate(path, storage_options)) as reader:
         if "init" not in reader.fields:

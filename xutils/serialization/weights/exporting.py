@@ -52,6 +52,22 @@ def save_weights(
         ignore_settings: `["flatten"]` if a linear layer beside a flatten needs no reordering.
         example: An input of a compact Linen module, as for `load_weights`.
         storage_options: What fsspec needs for a URL, such as an endpoint and keys.
+
+    Notes:
+        No model of the other library is needed, and only one weight is held in memory at a time. A
+        `Sequential` and the library's own attention layer get the other library's names. In
+        `rename`, only None leaves a tensor out. A tied weight is written under each of its names.
+        The kernel of a transposed convolution has Flax's default layout, `transpose_kernel=False`.
+
+        A layer of unknown layout, or next to a flatten, raises an error until `convert` lays it
+        out. The model that reads the file needs the same settings, such as padding and epsilon.
+        Only `load_weights` checks them against the file.
+
+        To read a file of `layout="flax"` without xutils, load it with
+        `safetensors.numpy.load_file`, and nest it with
+        `flax.traverse_util.unflatten_dict(arrays, sep=".")`. Then call
+        `nnx.replace_by_pure_dict(state, nested)` on `state = nnx.state(model)`, and
+        `nnx.update(model, state)`.
     """
     check_choice("layout", layout, tuple(_FORMATS))
     location, weights = locate(path, storage_options), weights_of(model, variables, example)
