@@ -57,6 +57,8 @@ class Replicates:
     """Margins below and above the value, for errors that the replicates cannot show."""
     slice_steps: Array = None
     """For a plain mean over slices, the most that one unit of each slice can move it."""
+    limits: Bounds | None = None
+    """Confidence limits that hold for any distribution, to which the interval is cut."""
 
     @property
     def each(self) -> Array:
@@ -143,6 +145,8 @@ def _interval(ops: Kernels, leaf: Replicates, level: float) -> dict[str, Array]:
         wider = within(ops, value, value - below, value + above, leaf.bounds)
         is_exact = is_flat & (low < high)  # all slices lie at the same bound
         low, high = xp.where(is_exact, low, wider[0]), xp.where(is_exact, high, wider[1])
+    if leaf.limits is not None:
+        low, high = within(ops, value, low, high, leaf.limits)
     undefined = leaf.undefined(ops)
     return {"low": low, "high": high, "std_error": error.std_error, "undefined": undefined}
 

@@ -177,6 +177,34 @@ def test_a_quantile_has_the_spread_of_its_resamples_and_not_a_jackknifes():
     assert report["/std_error"] == pytest.approx(theirs, rel=0.1)
 
 
+SKEWED = np.random.default_rng(0).lognormal(sigma=2, size=(8, 20))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_medians_interval_keeps_to_the_range_of_the_values(sign):
+    metric, touches = M.Bootstrap(M.Quantile(0.5), 200), 0
+    for values in sign * SKEWED:
+        padded = {"values": np.append(values, -sign * 1e9), "mask": np.arange(21) < 20}
+        low, high = ends(metric, **padded)
+        assert values.min() <= low < np.median(values) < high <= values.max()
+        touches += low == values.min() or high == values.max()
+    assert touches
+
+
+def test_each_slices_quantile_keeps_to_the_range_of_its_own_values():
+    values = SKEWED + 100 * np.arange(8)[:, None]
+    metric = M.Bootstrap(M.Grouped(M.Quantile((0.5, 0.6)), 8), 200)
+    report = reported(metric, {"values": values.ravel(), "group": np.arange(160) // 20})
+    for key in ("p50", "p60"):
+        assert np.min(report[f"/{key}/low"] - values.min(axis=1)) == 0
+
+
+def test_an_interval_passes_the_range_where_the_truth_may_lie_beyond_it():
+    values = np.linspace(0, 1, 60)
+    assert ends(M.Bootstrap(M.Quantile(0.95)), values=values)[1] > 1  # 0.95^60 is 4.6%
+    assert ends(M.Bootstrap(M.Quantile(0.5)), values=values, unit=np.arange(60) // 20)[0] < 0
+
+
 def test_a_biased_score_has_both_its_value_and_the_truth_in_its_interval():
     pred, target = RNG.integers(10, size=(2, 200))
     report = reported(M.Bootstrap(M.NormalizedMutualInfo(10, 10)), {"pred": pred, "target": target})

@@ -55,6 +55,8 @@ class Quantile(Metric):
 
     result_is_smooth = False
     _is_strict = False
+    _gives_range = False
+    """If set, each quantile is replaced by `[least value, greatest value, q, samples]`."""
 
     def check_options(self) -> None:
         for q in self._levels:
@@ -100,6 +102,9 @@ class Quantile(Metric):
         edges = xp.cumulative_sum(weights, include_initial=True) / unit
 
         def at(q: float) -> Array:
+            if self._gives_range:
+                least, most = [_greatest(ops, sign * ascending, weights) for sign in (-1, 1)]
+                return xp.stack([-least, most, xp.full_like(most, q), edges[-1]])
             # Averaging the sorted values over a window one sample wide interpolates as NumPy does.
             covered = xp.clip(edges - q * edges[-1] + q, 0.0, 1.0)
             shares = xp.where(weights == 0, 0.0, covered[1:] - covered[:-1])
@@ -118,6 +123,13 @@ class Quantile(Metric):
     @property
     def result_is_extreme(self) -> bool:
         return 0 in self._levels or 1 in self._levels
+
+
+def _greatest(ops: Kernels, values: Array, weights: Array) -> Array:
+    """Return the greatest value that has weight, or minus infinity if there is none."""
+    xp = ops.xp
+    floor = xp.full((1,), -xp.inf, dtype=values.dtype, device=ops.device(values))
+    return xp.max(xp.concat([floor, xp.where(weights == 0, -xp.inf, values)]))
 
 
 def _key(q: float) -> str:

@@ -33,6 +33,8 @@ class Resampler:
     inner: Plan
     strict: Metric
     """The inner metric's `_strict_copy`, whose result claims only what the samples support."""
+    ranges: Metric | None
+    """If the result consists of quantiles, a copy of the inner metric with `_gives_range` set."""
     mean_field: str | None
     """If the result is one mean over all samples, the `Mean` or `Counts` field that holds it."""
     is_exponential: bool
@@ -73,12 +75,13 @@ class Resampler:
         bounds = [self.bounds(ops, totals, path[-1] if path else None) for path in paths]
         spans = [high - low for low, high in bounds]
         nothing: list[Any] = [None] * len(paths)
-        jackknives = resampled = biases = support = nothing
+        jackknives = resampled = biases = support = limits = nothing
         if self.is_percentile:
             resampled = estimator.resampled()
         elif not estimator.metric.result_is_smooth:
             resampled, biases = estimator.resampled(), estimator.biases()
             support = estimator.support_in_tails()
+            limits = nothing if self.ranges is None else estimator.limits(self.ranges, support)
         else:
             jackknives, biases = estimator.jackknives(), estimator.biases()
             # The support is slow to find, and only a bounded score needs it.
@@ -87,8 +90,8 @@ class Resampler:
             support = estimator.all_units() if is_known else estimator.refined_support(jackknives)
         columns = (tree_leaves(estimator.result), bounds, jackknives, resampled, biases, support)
         each = [
-            replace(Replicates(*row), is_exponential=self.is_exponential)
-            for row in zip(*columns, strict=True)
+            replace(Replicates(*row), is_exponential=self.is_exponential, limits=own)
+            for *row, own in zip(*columns, limits, strict=True)
         ]
         tree = tree_map(lambda _: each.pop(0), estimator.result)
         if (key := self.inner.wrapping.mean_of_slices) is None or self.is_percentile:
@@ -130,7 +133,7 @@ class _Estimator:
         # A user's formula might sort new scores each time, and the cache would keep them all.
         self._own_ops = ops.with_sort_cache() if inner.inputs.is_built_in else ops
         self._whole = self._fields(xp.ones_like(self.rows)[None, :])
-        whole = self._read([x[0, ...] for x in self._whole])
+        whole = self._whole_totals = self._read([x[0, ...] for x in self._whole])
         self.result = inner.metric.result(ops, whole)
         self.values = [xp.astype(x, self.rows.dtype) for x in tree_leaves(self.result)]
         is_own = resampling.strict is inner.metric
@@ -213,6 +216,24 @@ class _Estimator:
         xp, metric = self._ops.xp, self.metric
         pairs = zip(self._strict, self._support(metric, _SPLITS), strict=True)
         return [xp.where(xp.isnan(value), xp.nan, units) for value, units in pairs]
+
+    def limits(self, ranges: Metric, support: list[Array]) -> list[Bounds]:
+        """Limit each quantile's interval to the range of the values, where that keeps its level.
+
+        Whatever the distribution, all of n units lie above the true quantile q with a chance of at
+        most (1 - q)^n. If that is within one tail's share of the errors, the least value is itself
+        a lower confidence limit. Likewise q^n decides for the greatest value.
+        """
+        xp, resampling = self._ops.xp, self._resampling
+        tail, limits = (1 - resampling.level) / 2, []
+        support = self.all_units() if resampling.inner.wrapping.slices is None else support
+        each = tree_leaves(ranges.result(self._own_ops, self._whole_totals))
+        for own, units in zip(each, support, strict=True):
+            least, most, q, samples = [xp.astype(own[..., i], units.dtype) for i in range(4)]
+            units = xp.minimum(units, samples)  # uneven weights make the samples count for less
+            low = xp.where((1 - q) ** units <= tail, least, -xp.inf)
+            limits.append((low, xp.where(q**units <= tail, most, xp.inf)))
+        return limits
 
     def refined_support(self, jackknives: list[Jackknife]) -> list[Array]:
         """As `_support`, with more blocks for a number whose jackknife shows no spread.

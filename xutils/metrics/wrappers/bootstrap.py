@@ -1,5 +1,6 @@
 """Confidence intervals for any metric."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, field
@@ -38,25 +39,95 @@ _NEEDS_UNIT = (
 class Bootstrap(Wrapper):
     """A metric's `value`, with its confidence interval from `low` to `high` and its `std_error`.
 
-    With `method="percentile"`, `low` and `high` are the `(1 - level) / 2` and `(1 + level) / 2`
-    quantiles of the metric over resamples of the units, drawn with replacement. With "auto", the
-    standard error comes from a jackknife, or from resamples if the result is not smooth.
+    The interval covers the sampling of the test set. The result also has `undefined`, the number of
+    resamples in which the metric had no result, such as an AUROC without positives. The result does
+    not depend on the batch size or the backend.
 
-    The samples that share the extra `unit`, an integer or a string such as a speaker, are resampled
-    together. Without `unit`, each row of the first axis is a unit and is identified by its
-    position, which only an `Evaluator` tracks. A weight stays with its sample. `undefined` counts
-    the resamples in which the metric had no result.
+    A unit is what was sampled independently, such as a speaker, and its samples are resampled
+    together. The keyword argument `unit` holds an integer or a string for each row, or one for the
+    whole batch. Pass it with every batch or with none. A unit's samples may arrive in any batch,
+    order or process. Without `unit`, each row of the first axis is a unit, identified by its
+    position among the unmasked rows. Another order, or another split among processes, then draws
+    other resamples, as another `seed` does. Only an `Evaluator` tracks positions, so the pure form
+    needs `unit`, which must hold integers under a trace. A weight stays with its sample, so it may
+    be a length or an importance.
 
-    Reference: Efron and Tibshirani, "An Introduction to the Bootstrap", 1993.
+    Reference: Efron and Tibshirani, "An Introduction to the Bootstrap", 1993. Korn and Graubard,
+    "Confidence Intervals for Proportions with Small Expected Number of Positive Counts Estimated
+    from Survey Data", 1998.
 
     Args:
         resamples: About how many resamples to compute.
         level: The confidence, between 0 and 1.
         seed: Chooses the resamples.
-        method: "percentile" is the plain bootstrap, as in sacrebleu. On few samples or near a
-            bound, its interval contains the true value less often than `level` says. "auto" widens
-            the interval in those cases, so it may reach beyond the range of the data. Both methods
-            have the same state.
+        method: "auto" is the method that the notes describe. "percentile" is the plain bootstrap,
+            as in sacrebleu: `low` and `high` are the `(1 - level) / 2` and `(1 + level) / 2`
+            quantiles of the metric over resamples drawn with replacement. On few samples or near a
+            bound, that interval contains the true value less often than `level` says. Each method
+            loads the other's states.
+
+    Notes:
+        **Buckets.** Each unit is hashed into one of 1,024 buckets, and each bucket has a state of
+        its own. A resample computes the metric with other weights on the buckets. The first 128
+        positions, or the integer units 0 to 127, get a bucket each, so that a small test set has no
+        collisions. The state is therefore 1,024 times the size of the metric's, except that kept
+        samples only gain a column. A metric whose state has more than 16,384 numbers gets 512 or
+        256 buckets, to stay within 128 MB in float64. A state of more than 65,536 numbers raises an
+        error.
+
+        **The standard error** comes from a jackknife that leaves out each bucket in turn. With
+        fewer than 820 `resamples`, the buckets are left out in `1.25 * resamples` blocks, and in at
+        least 32. The degrees of freedom are those of the units that a number rests on, such as the
+        units of one slice or class. They are lowered by Satterthwaite's rule where a few units make
+        most of the variance, and also where a class is rare.
+
+        A jackknife fails for results that move in jumps: `Quantile`, operating points such as
+        `EER`, `BoxAP`, `MaskAP`, and any metric whose `result_is_smooth` is False. For these,
+        `resamples` resamples of the buckets, drawn with replacement, give the standard error and
+        the skewness. Resamples without a result are left out. More than 2^27 resampled numbers
+        raise an error.
+
+        **The interval** contains `value`, and stays within the metric's `result_bounds`. A result
+        that lies outside its bounds, as a subclass's may, is treated as unbounded.
+
+        - A result with two finite bounds gets Korn and Graubard's interval: the Clopper-Pearson
+          interval of as many Bernoulli trials as would have the same standard error. This is the
+          exact interval for a proportion of independent samples, and nearly so for a slice's
+          proportion. `Mean`, `mean_of`, `mean_of_each` and your own `SampleMean` count as
+          proportions while all their values are 0 or 1.
+        - A result that lies at such a bound, with no spread, gets the Clopper-Pearson interval of
+          the units that it rests on, such as 3 for the recall of a class of 3 samples. Unless the
+          result is a plain mean, at most 1,024 units are counted.
+        - A perplexity gets the exponential of its cross-entropy's interval.
+        - Any other result gets Student's t interval, widened on the side of the longer tail.
+
+        Each interval is also widened by the result's bias, which is estimated from random halves of
+        the test set. Mutual information and calibration error have a large bias. A class with only
+        hits or only misses shows no spread, so an average over classes is widened by the change
+        that two opposite outcomes in each such class would make. That step reads weights as counts
+        of samples. In the macro average of a `Grouped`, a slice that lies at a bound also shows no
+        spread, so its exact margin is added in quadrature.
+
+        The interval of a `Quantile` is cut at the least value if `(1 - q)^n <= (1 - level) / 2` for
+        `n` units, because the least value is then a confidence limit for any distribution. It is
+        likewise cut at the greatest value if `q^n <= (1 - level) / 2`. At a level of 0.95, a median
+        needs 6 units for that, and the upper end of a 95th percentile needs 72.
+
+        **The interval is NaN** where the data cannot support one:
+
+        - There is one unit, or one unit alone defines the result, as in an AUROC with one positive.
+        - All values are equal, and do not lie at an end of a bounded range. A WER of 0 has no
+          interval, because nothing limits the errors of the next sentence.
+        - Fewer than 3 samples are expected in the tail that the metric reads. A median needs 6
+          samples, and a 99th percentile needs 300. A sensitivity at a specificity of 0.999 needs
+          3,000 negatives, and so does `MinDCF(0.01)`. With `bins=`, weights are read as counts of
+          samples.
+
+        **Any metric whose result has a fixed shape can be wrapped**, including `Grouped`, metrics
+        that run on the host, and your own. A `Loss` must get one value per sample.
+        `FrechetDistance`, `PRDC`, `PerSample` and curves without `bins=` raise an error. So do
+        metrics that read an extreme value, for which a bootstrap is invalid: `Min`, `Max`, the
+        quantiles 0 and 1, `DunnIndex` and `NormalizedRMSE(by="range")`.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M
@@ -142,6 +213,7 @@ class Bootstrap(Wrapper):
             level=self.level,
             is_percentile=self.method == "percentile",
             strict=self.metric._strict_copy(),  # noqa: SLF001
+            ranges=_giving_ranges(self.metric) if hasattr(self._unsliced, "_gives_range") else None,
             mean_field=_mean_field(self.metric),
             is_exponential=hasattr(type(self._unsliced), "_is_exponential"),
             bounds=self._bounds,
@@ -158,6 +230,16 @@ class Bootstrap(Wrapper):
             level=self.level,
             not_compared=None,
         )
+
+
+def _giving_ranges(metric: Metric) -> Metric:
+    """Copy a `Quantile`, or a `Grouped` one, so that its result is the range of its values."""
+    own = copy.copy(metric)
+    if isinstance(metric, Wrapper):
+        object.__setattr__(own, "metric", _giving_ranges(metric.metric))
+    else:
+        object.__setattr__(own, "_gives_range", True)
+    return own
 
 
 def _mean_field(metric: Metric) -> str | None:
