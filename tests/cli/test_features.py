@@ -75,7 +75,7 @@ def test_statistics_are_written_and_stand_for_either_side():
         assert_same(dict(saved), statistics(TARGET), rtol=1e-12)
     for files in ("pred.npy target.npz", "pred.npz target.npy", "pred.npz target.npz"):
         assert scores(*files.split(), *FRECHET) == EXPECTED
-        assert "| pred.np" in run("score", *files.split(), *FRECHET, "--table", "markdown").stdout
+        assert "| pred " in run("score", *files.split(), *FRECHET, "--table", "markdown").stdout
     last = printed("score", "pred.npy", "target.npz", *FRECHET).splitlines()[-1]
     assert last == "50 samples of pred.npy against the statistics of target.npz, with 6 features"
 

@@ -27,6 +27,13 @@ def test_every_metric_is_listed_with_the_options_that_the_files_leave_open():
     assert "did you mean 'psnr'" in refusal("metrics", "PSNR")
 
 
+def test_the_help_of_score_describes_every_format():
+    options, _, reference = printed("score", "--help").partition("\nFile formats:\n")
+    formats = re.search(r"--format \[(\S+)\]", options)[1].split("|")
+    described = ", ".join(re.findall(r"\n\n  ([a-z]+(?:, [a-z]+)?)(?::| \()", reference))
+    assert set(formats) <= set(described.split(", "))
+
+
 def test_a_tree_shows_its_arrays_values_and_ties():
     weight = np.ones((2, 3), np.float32)
     tree = {"layers": [{"w": weight}], "head": weight, "betas": (0.9, 0.99), "a\nb": "\x1b[2J"}

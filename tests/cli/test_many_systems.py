@@ -1,5 +1,8 @@
 """A repeated `--compare` gives the table and the numbers that the library gives."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -31,15 +34,38 @@ def reports():
 
 @pytest.mark.parametrize("format", [None, "latex"])
 def test_the_table_is_the_librarys(reports, format):
-    expected = xu.table(reports, baseline=FILES[0], format=format or "markdown")
+    systems = dict(zip(["a_1", "b", "c"], reports.values(), strict=True))
+    expected = xu.table(systems, baseline="a_1", format=format or "markdown")
     assert "dagger" in expected or "]†" in expected
     found = run(*ARGUMENTS, *OTHERS, *(["--table", format] if format else []))
     assert (found.stdout, found.stderr.splitlines()[0]) == (expected, "90 rows")
 
 
 def test_one_system_can_be_a_table_too(reports):
-    expected = xu.table({FILES[0]: reports[FILES[0]]})
+    expected = xu.table({"a_1": reports[FILES[0]]})
     assert run(*ARGUMENTS, "--interval", "--table", "markdown").stdout == expected
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"out/a/base.csv": "base", "out/b/big.csv": "big", "ours.csv": "ours"},
+        {f"runs/{x}/test/pred.csv": x for x in ("base", "lr0.1", "wd0.1")},
+        {"r/x/1.csv": "x/1", "r/x/2.csv": "x/2", "r/y/1.csv": "y/1"},
+        {"p.csv": "p", "x/p.csv": "x/p", "y/x/p.csv": "y/x/p"},
+        {"r/p.csv": "p.csv", "r/p.txt": "p.txt", "r/q.csv": "q.csv"},
+    ],
+)
+def test_a_table_has_short_names_and_json_has_the_paths(reports, names):
+    for file, path in zip(FILES, names, strict=True):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, path)
+    first, second, third = names
+    arguments = [first, *ARGUMENTS[2:-2], "--compare", second, "--compare", third]
+    found = run("score", *arguments)
+    assert [row.split()[1] for row in found.stdout.splitlines()[2:5]] == list(names.values())
+    assert found.stderr.splitlines()[-3:] == [f"{name}: {path}" for path, name in names.items()]
+    assert {f"{x}/accuracy/p_value" for x in (second, third)} <= scores(*arguments).keys()
 
 
 def test_json_and_the_samples_have_each_system(reports):

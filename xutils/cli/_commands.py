@@ -1,5 +1,6 @@
 """The commands and their arguments. Errors and warnings are printed as single lines."""
 
+import textwrap
 import warnings
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, Literal
 import click
 
 from xutils._util import repeated
+from xutils.cli._reference import SCORE_REFERENCE
 from xutils.cli._terminal import one_line
 
 _INPUT = click.Path(path_type=Path, readable=False)
@@ -32,6 +34,13 @@ class _Commands(click.Group):
             raise click.ClickException(one_line(cause))
 
 
+class _WithReference(click.Command):
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, text in SCORE_REFERENCE.items():
+            with formatter.section(title):
+                formatter.write_text(textwrap.dedent(text).strip())
+
+
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     click.echo(f"Warning: {one_line(str(message))}", err=True)
 
@@ -52,7 +61,7 @@ def xutils() -> None:
     """Score files and inspect checkpoints without writing code."""
 
 
-@xutils.command()
+@xutils.command(cls=_WithReference)
 @click.argument("pred", type=_INPUT)
 @click.argument("targets", metavar="[TARGET]...", type=_INPUT, nargs=-1)
 @click.option(
@@ -110,7 +119,7 @@ def xutils() -> None:
 @_single_option(
     "--protocol",
     metavar="NAME",
-    help="Whose luma --benchmark scores: basicsr (unrounded, the default) or matlab (rounded).",
+    help="The luma of --benchmark: basicsr (unrounded, the default) or matlab (rounded to 8 bits).",
 )
 @click.option("--luma", is_flag=True, help="Give luma=true to each image metric that takes it.")
 @click.option("--interval", is_flag=True, help="Add 95% bootstrap intervals.")
@@ -130,7 +139,7 @@ def xutils() -> None:
 @click.option(
     "--csv",
     type=click.Path(path_type=Path, dir_okay=False),
-    help="Write the scores of each file, line or image here.",
+    help="Write the scores of each row, line, file or image here.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print flat JSON in place of a table.")
 def score(
@@ -173,7 +182,7 @@ def score(
             write_out = partial(_output.as_json if as_json else _output.as_text, job)
         click.echo(run_job(job, write_out))
         if table:  # standard output holds the table alone, ready for a file
-            click.echo("\n".join(_output.footnotes(job)), err=True)
+            click.echo("\n".join(_output.table_notes(job)), err=True)
 
 
 @xutils.command()
@@ -185,7 +194,8 @@ def score(
 def statistics(features: Path, out: Path, column: str | None) -> None:
     """Write the mean and covariance of FEATURES, a .npy or .npz file, to the new .npz file OUT.
 
-    OUT holds mu and sigma, which `xutils score -m frechet_distance` and pytorch-fid read.
+    OUT holds mu and sigma, which `xutils score -m frechet_distance` and pytorch-fid read. An
+    existing file is never replaced.
     """
     from xutils.cli._features import write_statistics
 
@@ -213,6 +223,14 @@ def inspect(path: str, trust_pickle: bool) -> None:
 
     PATH is a run's folder or one of its steps, a safetensors, torch, .npz or Flax msgpack file, an
     Orbax checkpoint, or a Hugging Face model's folder.
+
+    Each array is listed with its name, dtype and shape. A run's folder shows each step's metrics,
+    and the contents of the last step. A file that xutils wrote also shows its plain values, its
+    tied arrays, and a model's class and arguments. A single safetensors file shows its metadata.
+
+    A torch.save file needs torch, and is read whole if it is from before torch 1.6. Flax msgpack
+    needs the extra `jax`, and Orbax also needs the extra `orbax`. PATH may be a URL, where only a
+    single safetensors file or a run's folder is shown without a download.
     """
     from xutils.cli._inspecting import inspection
 

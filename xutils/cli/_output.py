@@ -1,5 +1,7 @@
 """What `xutils score` prints: results for a terminal, a table for a paper, or JSON."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal
 
 from xutils.cli._job import Job
@@ -21,8 +23,9 @@ def as_text(job: Job, reports: list[Report]) -> str:
 
 def as_table(job: Job, table_format: TableFormat, reports: list[Report]) -> str:
     """Show a row for each system, tested against the first."""
-    systems = {str(path): job.with_names(x) for path, x in zip(job.systems, reports, strict=True)}
-    first = str(job.systems[0])
+    names = short_names(job.systems)
+    systems = {name: job.with_names(x) for name, x in zip(names, reports, strict=True)}
+    first = names[0]
     baseline = first if len(systems) > 1 else None
     has_details = any(map(job.is_detail, systems[first]))
     shown = [result.name for result in _shown(job, reports[0])] if has_details else []
@@ -44,6 +47,30 @@ def as_json(job: Job, reports: list[Report]) -> str:
 
 def footnotes(job: Job) -> list[str]:
     return [one_line(x) for x in (job.summary(), *job.footnotes())]
+
+
+def table_notes(job: Job) -> list[str]:
+    """List the footnotes of a table, and the path that each shortened name stands for."""
+    named = zip(short_names(job.systems), job.systems, strict=True)
+    return [*footnotes(job), *(one_line(f"{x}: {path}") for x, path in named if x != str(path))]
+
+
+def short_names(paths: Sequence[Path]) -> list[str]:
+    """Name distinct paths by the fewest of their parts that tell them apart.
+
+    An ending that all share is dropped, so `runs/base/pred.txt` and `runs/ours/pred.txt` become
+    `base` and `ours`.
+    """
+    extension = paths[0].suffix
+    if extension[1:].isalpha() and all(x.suffix == extension and x.is_file() for x in paths):
+        paths = [path.with_suffix("") for path in paths]
+    each = [path.parts for path in paths]
+    while len(each) > 1 and all(len(x) > 1 and x[-1] == each[0][-1] for x in each):
+        each = [parts[:-1] for parts in each]
+    count = 1
+    while len({parts[-count:] for parts in each}) < len(set(each)):
+        count += 1
+    return [str(Path(*parts[-count:])) for parts in each]
 
 
 def _one_or_two(job: Job, reports: list[Report]) -> Report:
