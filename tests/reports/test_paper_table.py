@@ -4,6 +4,7 @@ import io
 import re
 import shutil
 import subprocess
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -211,6 +212,27 @@ def test_the_level_is_stated_for_queries_and_for_an_interval():
 def test_a_quoted_percentage_is_not_scaled_again(percent):
     with pytest.raises(ValueError, match=r"'acc' of 'quoted' is 97.1, .*: divide it by 100"):
         xu.table({**SYSTEMS, "quoted": {"acc": 97.1}}, "acc", percent=percent)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@pytest.mark.slow
+def test_latex_that_overflows_the_page_says_so_and_each_cure_works(tmp_path):
+    parts = {"value": 0.8125, "low": 0.7514, "high": 0.8633}
+    report = {f"task{i}/{key}": x for i in range(5) for key, x in parts.items()}
+    latex = partial(xu.table, {"base": report, "ours": report}, format="latex")
+    wide, cured = latex(), [latex("task0", "task1"), latex(transpose=True)]
+    assert wide.startswith("% This table may be wider than the page")
+    assert not any("wider" in text for text in cured)
+    tables = [wide, *cured, rf"\resizebox{{\linewidth}}{{!}}{{{wide}}}"]
+    body = "".join(
+        rf"\sbox0{{{x}}}\typeout{{fits: \ifdim\wd0>1.01\linewidth no\else yes\fi}}" for x in tables
+    )
+    start = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    (tmp_path / "t.tex").write_text(rf"{start}{body}\end{{document}}")
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, capture_output=True, check=True
+    )
+    assert re.findall(r"fits: (\w+)", done.stdout.decode()) == ["no", "yes", "yes", "yes"]
 
 
 def test_latex_has_shared_counts_in_its_note():

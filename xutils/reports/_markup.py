@@ -40,6 +40,11 @@ _MATH = {
     "†": r"\rlap{$^\dagger$}",  # it takes no width, so that the digits stay aligned
 }
 _NARROWEST_NOTE = 40
+_PAGE_WIDTH = 75  # in characters: about the 345 points of an article's line at 10 points
+_TOO_WIDE = (
+    "This table may be wider than the page. Show fewer metrics, swap its rows and columns with",
+    r"xu.table's transpose=, or put it in \resizebox{\linewidth}{!}{...} from graphicx.",
+)
 
 
 class NumericCell(str):
@@ -78,6 +83,7 @@ def as_latex(rows: Sequence[Sequence[str]], notes: Sequence[str], remark: str) -
     )
     lines = [
         *([f"% {_on_one_line(remark)}"] if remark else []),
+        *(f"% {line}" for line in _TOO_WIDE if width > _PAGE_WIDTH),
         rf"\begin{{tabular}}{{l{'r' * (count - 1)}}}",
         *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
         *(rf"\multicolumn{{{count}}}{{l}}{{\footnotesize {_latex_text(x)}}} \\" for x in notes),
