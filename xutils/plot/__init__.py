@@ -1,4 +1,7 @@
-"""Plots of results, with matplotlib (the extra `plot`). Each draws on `ax` or a new figure."""
+"""Plots of results, with matplotlib (the extra `plot`). Each draws on `ax` or a new figure.
+
+Names are shown as they are written, and are never read as math.
+"""
 
 from xutils._util import publish
 from xutils.plot._curves import (

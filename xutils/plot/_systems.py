@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 def error_bars(reports: Mapping[str, Any], *metrics: str, ax: "Axes | None" = None) -> "Axes":
     """Plot values with their confidence intervals, or a comparison's differences around zero.
 
-    Several seeds of a system show as their mean, with a dashed bar of one sample standard
-    deviation to each side.
+    An interval is a solid bar. Several seeds of a system show as their mean, with a dashed bar of
+    one sample standard deviation to each side. What cannot be drawn, such as NaN or a count of
+    undefined resamples, is written in its row.
 
     Args:
         reports: A report, a comparison, or a dict from each system's name to its report or to a

@@ -34,8 +34,14 @@ def compare(
     """Compare systems by paired tests. Printing the result shows a table.
 
     A system is an `Evaluator`, or the `Report` of `evaluate`, `compute` or a trainer, or a dict of
-    these by task. A list of them holds the seeds of one system, and the test then covers both the
-    training runs and the test set.
+    these by task. A list of such runs holds the seeds of one system, and the test then covers both
+    the training runs and the test set.
+
+    Only metrics under `Bootstrap` are tested. A metric under `Interval` raises an error, and so do
+    systems with different metrics, sample counts or samples. The samples are checked by a checksum
+    of the units and their targets. A metric that needs no target, such as `Mean`, has its order
+    checked only if you pass `target=` anyway. For a ranking metric with `unit=`, only the units are
+    checked.
 
     Args:
         a: The baseline. Without `b`, a dict from the name of each system to that system.
@@ -59,6 +65,55 @@ def compare(
         tests. A correction keeps the uncorrected `raw_p_value`. If the difference was NaN in some
         resamples, `undefined` counts them. With named systems, each name starts with that of `b`,
         as in "ours/acc/p_value", or in all pairs with both, as in "ours vs base/acc/p_value".
+
+    Notes:
+        **Two single runs** are tested on the buckets of units that `Bootstrap` keeps. The interval
+        excludes zero exactly where the uncorrected p-value is below `1 - level`.
+
+        - With 6 units or more, the test is a permutation test that flips the sign of each unit's
+          contribution to the difference. The contributions come from the jackknife, so the two
+          systems' scores may be on different scales. For a mean, the test is exact while at most 11
+          buckets differ, and for right and wrong answers it is then McNemar's exact test. A result
+          that is not a mean must also pass Student's paired t-test.
+        - With fewer units, no pattern of signs is as rare as 0.05. The test is then Student's
+          paired t-test, or the sign test if all differences have the same size. At a `level` above
+          0.95, or under a correction, this rule applies to a few more units.
+        - If the systems differ by the same amount in every unit, the test is the sign test. The
+          interval is NaN, unless the metric is bounded and the difference is zero or its whole
+          range.
+        - A result that moves in jumps, such as a quantile, gets Student's test, with the standard
+          error from the metric's own `resamples`.
+        - With `Bootstrap(method="percentile")`, the p-value is `(2k + 1) / (resamples + 1)`, where
+          `k` resampled differences lie at zero or on its rarer side. For a correction, `compare`
+          draws enough resamples from an `Evaluator`. A report that kept too few raises an error.
+
+        **The precision of a p-value** near 0.05 is about 0.007 with the default 1,000 resamples,
+        and `resamples=` improves it without a new evaluation. The number of sign patterns is the
+        power of two above twice `resamples`, and more than 2^28 flipped numbers raise an error.
+        Among more than 128 units some share a bucket, so the p-value also varies with the `seed` of
+        the `Bootstrap`. On WinoGrande's 1,267 answers it ranged from 0.038 to 0.052, where
+        McNemar's test gives 0.045.
+
+        Small p-values are not limited by `resamples`, so a correction for many tests can still
+        reject. Where at most 24 patterns reach the observed difference, the tail is estimated again
+        by importance sampling, to about 10% of its size.
+
+        **With several seeds**, `a` and `b` are means over the runs. The variance of their
+        difference is the variance between seeds, plus the jackknife variance of the seeds' mean,
+        minus the part that both contain, which is each run's luck on each unit. Student's test then
+        uses the harmonic mean of Welch's degrees of freedom and the jackknife's, weighted by their
+        shares of the variance. The two means must also pass the test of single runs. The runs of
+        one system are assumed to be independent of the other's, so the test is too cautious if both
+        share their seeds' luck. A single run that is compared with a list is assumed to vary
+        between seeds as the list does.
+
+        **A macro average over tasks** may weight a small task heavily. Its test therefore allows
+        for one more differing unit in the smallest task in which at most two units differ.
+
+        **`detectable`** is based on the power of Student's test, by a normal approximation of the
+        noncentral t distribution. Under a correction it uses the strictest threshold, `1 - level`
+        divided by the number of tests. Where units tie, as right and wrong answers do, a difference
+        also needs about eight units that differ, even if the systems have agreed so far.
 
     >>> from xutils import Evaluator, metrics as M
     >>> old, new = (Evaluator({"mae": M.Bootstrap(M.MAE())}) for _ in range(2))

@@ -20,8 +20,18 @@ from xutils.reports._slices import Slices, Slicing, samples_of, slices_in
 class Report(dict[str, Any]):
     """A dict from flat names to Python numbers, or to NumPy arrays for per-class results.
 
-    The report of a whole evaluation also keeps what `compare` needs, which by default is up to 8 KB
-    for each number under `Bootstrap`. A report keeps no samples.
+    The report of a whole evaluation also keeps what `compare` needs, but neither the samples nor
+    the metrics. For each number under `Bootstrap`, it keeps the value in up to 1,024 resamples.
+    That is 8 KB for a macro F1, and 66 MB for a confusion matrix of 90 classes. Each `Bootstrap`
+    adds 32 KB. Pickles, `copy.copy`, `with_prefix` and `with_class_names` preserve these data and
+    `samples`, and a comparison of renamed reports has the metrics' original names. `dict(report)`,
+    the methods of `dict`, JSON and the report of `Evaluator.step` do not have the data.
+
+    In print, `X/low` and `X/high` go on the line of `X/value` or `X/mean`, with the number of
+    resamples in which the metric was undefined, if there were any. A report with an interval ends
+    with its sample count. An array with intervals, or an array in a comparison, prints a row for
+    each element, up to 100 elements, or 1,000 classes with intervals. Other arrays print as arrays,
+    and a comparison shows only their shapes. A p-value below 0.001 prints as `<0.001`.
 
     >>> report = Report({"acc/top1": 0.8125, "f1": np.array([0.5, 1.0])})
     >>> print(report)
@@ -63,14 +73,17 @@ class Report(dict[str, Any]):
         """Estimate, from a comparison, how large a test set must be to detect a difference.
 
         The new set is taken to be like the compared one: it has the same mix of slices, and the
-        same test, correction and number of seeds.
+        same test, correction and number of seeds. For a slice or a class, the answer is the size of
+        the whole set. More units do not shrink the spread between seeds, so if that spread alone
+        hides the difference, this method raises an error.
 
         Args:
             name: A result of this comparison, such as "acc" or "ours/acc".
             difference: The true difference to detect, on the metric's own scale.
             power: The share of such test sets in which the difference is to be significant.
             units: How many units were compared. It is needed only if `unit=` joined the samples
-                into more than about 5,000 units, which the state cannot count.
+                into more than about 5,000 units, which the state cannot count. It counts fewer
+                units to within about 7%.
 
         Returns:
             The number of units, which without `unit=` is the number of samples.
@@ -126,12 +139,18 @@ class Report(dict[str, Any]):
     ) -> "Report":
         """Split arrays into a named entry for each class or slice.
 
-        To name the classes of a curve, pass `class_names` to its plot instead.
+        The results must be named, because an array of three numbers may be of three classes or of
+        three slices. To name the classes of a curve or a confusion matrix, pass `class_names` to
+        its plot instead.
+
+        The names must be distinct. Names that together would read as an interval (`low`, `high`,
+        and `value` or `mean`) or as a comparison (`a`, `b` and `difference`) raise an error.
 
         Args:
             names: A name for each class, in the order of the class indices.
             *metrics: The names of the results to split.
-            axis: The axis of the classes, needed only for an array with several axes.
+            axis: The axis of the classes, needed only for an array with several axes. In a
+                per-class result of `Grouped`, the slices are axis 0 and the classes are axis -1.
 
         Returns:
             A new report, in which `f1` has become `f1/cat` and `f1/dog`, and `f1/low` has become

@@ -32,14 +32,15 @@ def table(
 
     A value has its confidence interval in brackets. Several seeds of a system show as their mean
     ± their sample standard deviation, which is NaN if any seed's value is NaN. An arrow shows
-    which way a metric is better, and its best value is bold.
+    which way a metric is better. The best value is bold, and so is any value that prints the same.
 
     Args:
         reports: A dict from each system's name to its report, or to a list with a report for each
-            seed. A report may be a dict of reports by task. A single report or comparison gives a
-            table with a row for each metric.
+            seed. A report may be a dict of reports by task, or a plain dict of numbers. A single
+            report or comparison gives a table with a row for each metric.
         *metrics: The results to show, in this order. By default all, except for curves, matrices
-            and arrays of more than 32 entries.
+            and arrays of more than 32 entries, which a note or a LaTeX comment lists. An array that
+            you name is shown whole.
         format: "markdown", "latex" (which needs the package booktabs) or "csv". A CSV table has a
             row for each system and metric, and a column for each number, which is never rounded
             or scaled.
@@ -47,14 +48,41 @@ def table(
             four significant digits, or more if its uncertainty is too small to show in four.
         transpose: Whether to swap the rows and columns of Markdown or LaTeX.
         baseline: The name of a system. Each result under `Bootstrap` is tested against that
-            system's, as by `compare`, and a significant difference is marked with †.
+            system's, as by `compare`, and a significant difference in either direction is marked
+            with †. The note lists the results that have no test.
         correction: How to correct the tests of all the cells for their number.
         percent: The names of the results to show as percentages, or True for all.
         higher_is_better: A dict by result that replaces the metrics' own tags, or one flag for all.
-            A result with None gets no arrow and no bold.
+            A result with None gets no arrow and no bold. Plain numbers have no tag.
 
     Returns:
         The table's text.
+
+    Notes:
+        In `percent`, `decimals` and `higher_is_better`, a name stands for every result that
+        contains it between slashes, so "acc" covers "arc/acc" and "acc/top1". The longest matching
+        name wins.
+
+        The standard deviation over seeds has `ddof=1`, and the seeds' own intervals are not shown.
+        A metric that only some seeds of a system have raises an error. A metric that a whole system
+        lacks is an empty cell. A table with results of `Running` or `ByQuery` shows no sample
+        count, because those results are not of all rows.
+
+        A table of only some slices of a `Grouped` shows the number of samples in those slices.
+
+        LaTeX output is a `tabular`. Counts of seeds and samples that all systems share move to its
+        note. A table that is likely to be wider than the page starts with a comment that says so.
+
+        CSV output has those of these columns that some row fills: `system`, `metric`, `value`,
+        `difference`, `a`, `b`, `low`, `high`, `std_error`, `p_value`, `raw_p_value`, `detectable`,
+        `undefined`, `std_over_seeds`, `seeds`, `samples` and `text`. With a `baseline`,
+        `difference` and the p-values are against the baseline, while the interval is still that of
+        `value`. `samples` is empty where the seeds' counts differ.
+
+        Markup in names is escaped, and a line break shows as a backslash and an n in Markdown and
+        LaTeX. Letters beyond ASCII are kept, so your LaTeX engine and font must support them. In
+        CSV, text that starts with `=`, `+`, `-` or `@` gets a leading apostrophe, so that a
+        spreadsheet does not run it as a formula.
 
     >>> systems = {"old": {"acc": 0.8125}, "new": [{"acc": 0.84}, {"acc": 0.86}, {"acc": 0.88}]}
     >>> print(table(systems, percent="acc", decimals=1, higher_is_better=True), end="")

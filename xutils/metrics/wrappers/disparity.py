@@ -17,10 +17,11 @@ class Disparity(ByGroup):
     """How far a metric differs between the slices of the data, as a `ratio` and a `gap`.
 
     `ratio = min(results) / max(results)` and `gap = max(results) - min(results)`, over the results
-    that `Grouped` gives for the extra `group`. Both are NaN if a slice has no result.
+    that `Grouped` gives for the keyword argument `group`. Both are NaN if a slice has no result.
 
     The disparity of recall measures equal opportunity. The disparity of the share of positive
-    decisions measures demographic parity.
+    decisions measures demographic parity. Noise alone produces a gap, and a gap is never negative,
+    so its bootstrap interval does not test whether the slices differ.
 
     Reference: Hardt, Price and Srebro, "Equality of Opportunity in Supervised Learning", 2016.
 

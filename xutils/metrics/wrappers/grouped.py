@@ -158,14 +158,23 @@ class ByGroup(Wrapper):
 class Grouped(ByGroup):
     """`metric` for each slice of the data: `result[g] = metric(samples with group == g)`.
 
-    The extra `group` gives each sample's slice, from 0. Like a mask, it matches the samples'
-    leading axes. The result gets a leading axis of `num_groups`, or with `names`, is a dict by
-    name.
+    The keyword argument `group` gives each sample's slice, as an index from 0 or as one of `names`.
+    Like a mask, it matches the samples' leading axes. If a name could be another slice's index, as
+    in `names=("1", "2", "3")`, `group` must hold the strings.
+
+    The result gets a leading axis of `num_groups`, or with `names`, is a dict by name. An empty
+    slice gives NaN. The state is the metric's state for each slice.
+
+    `Grouped` wraps any metric except `PerSample` and curves without `bins=`, whose results would
+    differ in length. With a `Bootstrap` inside or outside it, each slice has an interval, and so
+    has the mean over the slices.
 
     Args:
-        average: "macro" adds the plain mean over the slices under the key `mean`, which is NaN if a
-            slice's is. "weighted" weights each slice by its number of samples. The result is
-            then a dict, in which slices without names are "0", "1" and so on.
+        average: Adds a mean over the slices under the key `mean`. The result is then a dict, in
+            which slices without names are "0", "1" and so on. "macro" is the plain mean, which is
+            NaN if any slice's result is NaN. "weighted" weights each slice by its number of
+            unmasked rows, or by the sum of their `weights`. A row of tokens counts with the largest
+            of its weights.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M

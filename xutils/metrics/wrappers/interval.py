@@ -36,13 +36,23 @@ _NOT_PAIRED = "an Interval keeps too little to pair two systems' samples: use Bo
 class Interval(ByRow):
     """A confidence interval, `mean`, `low` and `high`, for a metric that is a mean over samples.
 
-    It is Student's interval, `mean -/+ t * std / sqrt(n)` for `n` rows, where `t` has `n - 1`
-    degrees of freedom. A mean whose `result_bounds` are both finite, such as an accuracy's 0 and 1,
-    gets Clopper and Pearson's interval instead. So does a `Mean`, or a mean of your own, whose
-    values are all 0 or 1.
+    The interval is Student's, `mean -/+ t * std / sqrt(n)` for `n` rows, where `t` has `n - 1`
+    degrees of freedom. It does not allow for skew, so on few values with a long tail it contains
+    the true value less often than `Bootstrap`'s interval does. For an increasing function of a
+    mean, such as `RMSE` or `Perplexity`, the function is applied to both ends. The state is a few
+    numbers for each result.
 
-    The entries of the batch's first axis must be independent; the tokens or pixels within one entry
-    need not be. A weight stays with its sample, so it may be a length or an importance.
+    A mean whose `result_bounds` are both finite, such as an accuracy, gets Korn and Graubard's
+    interval instead: the Clopper-Pearson interval of as many Bernoulli trials as would have the
+    same standard error. So does a `Mean`, or a mean of your own, whose values are all 0 or 1.
+
+    The rows of the batch's first axis must be independent, although the tokens or pixels within one
+    row need not be. Passing `unit` therefore raises an error. If each unit is a single row, write
+    `Interval(...).on(unit=None)`.
+
+    A weight stays with its sample, so it may be a length or an importance. With weights, `n` is
+    Kish's effective number of rows. The scale of the weights does not matter, so a weight of 10
+    gives less certainty than ten independent samples do.
 
     Reference: Clopper and Pearson, "The Use of Confidence or Fiducial Limits Illustrated in the
     Case of the Binomial", 1934.

@@ -81,14 +81,23 @@ def row_means(batch: Batch, values: Any) -> tuple[Array, Array, Array]:
 class PerSample(ByRow):
     """The value of `metric` for each unmasked row of the batches: `result[i] = metric(row i)`.
 
-    The optional extra `id` names each sample by an integer or a string. The result is then a dict
-    of `value` and `id`. A `compute` that is itself compiled cannot see whether ids were passed, so
-    it gives them only if their source is stated, as in `.on(id="id")`.
+    The values are in the order of the batches, and after a sync, in the order of the processes. A
+    text metric such as `WER` scores each sample as a corpus of its own.
+
+    The optional keyword argument `id` names each sample by an integer or a string. Pass it with
+    every batch or with none. The result is then a dict of `value` and `id`, which stay aligned
+    through masks, merges, syncs and saved states. `.on(id="path")` reads the ids from another
+    keyword argument, and `.on(id=None)` ignores them.
+
+    Inside your own compiled step, `PerSample` needs `capacity`, and its ids must be integers. A
+    `compute` that is itself compiled cannot see whether ids were passed, so it returns them only if
+    their source is stated, as in `.on(id="id")`.
 
     Args:
-        metric: A mean over samples, such as `Accuracy`; or a metric of text, such as `WER`.
-        capacity: The rows of a fixed buffer for the values. In a trace, unused rows give NaN. By
-            default the state grows.
+        metric: A mean over samples, such as `Accuracy`, an increasing function of such a mean, such
+            as `RMSE`, or a text metric, such as `WER`.
+        capacity: The number of rows to preallocate. In a trace, unused rows give NaN. By default
+            the state grows.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M

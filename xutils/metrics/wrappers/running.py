@@ -29,13 +29,20 @@ _MOST_NUMBERS = 2**24
 class Running(Wrapper):
     """`metric` of the samples of the last `window` updates, as for a smooth training curve.
 
-    After update `t` the result is `metric(batches t - window + 1, ..., t)`.
+    After update `t` the result is `metric(batches t - window + 1, ..., t)`. Every sample counts
+    equally, so a short batch weighs less than a full one. `report.samples` still counts the samples
+    of all updates.
 
-    States merge update by update, which is right for processes that ran side by side. A bad value
-    is reported until the state is reset, even after its update has left the window.
+    The state is the metric's state for each update in the window, so the metric must not keep
+    samples. Curves need `bins=`, a `Quantile` needs `relative_error=`, and a dict of losses needs
+    `keys=`. `FrechetDistance` cannot be wrapped. Other wrappers may go inside or outside `Running`.
+
+    States merge and sync update by update, the newest with the newest, so processes that step
+    together give the window of their global batches. A bad value is reported until the state is
+    reset, even after its update has left the window.
 
     Args:
-        window: How many updates count.
+        window: The number of most recent updates to include.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M
