@@ -205,6 +205,17 @@ def test_an_interval_passes_the_range_where_the_truth_may_lie_beyond_it():
     assert ends(M.Bootstrap(M.Quantile(0.5)), values=values, unit=np.arange(60) // 20)[0] < 0
 
 
+class InterquartileRange(M.Quantile):
+    def result(self, ops, totals):
+        quartiles = super().result(ops, totals)
+        return quartiles["p75"] - quartiles["p25"]
+
+
+def test_what_is_derived_from_quantiles_is_not_kept_to_the_range_of_the_values():
+    low, high = ends(M.Bootstrap(InterquartileRange((0.25, 0.75))), values=100 + SCORES)
+    assert low < np.ptp(np.quantile(SCORES, (0.25, 0.75))) < high < 2
+
+
 def test_a_biased_score_has_both_its_value_and_the_truth_in_its_interval():
     pred, target = RNG.integers(10, size=(2, 200))
     report = reported(M.Bootstrap(M.NormalizedMutualInfo(10, 10)), {"pred": pred, "target": target})

@@ -213,7 +213,7 @@ class Bootstrap(Wrapper):
             level=self.level,
             is_percentile=self.method == "percentile",
             strict=self.metric._strict_copy(),  # noqa: SLF001
-            ranges=_giving_ranges(self.metric) if hasattr(self._unsliced, "_gives_range") else None,
+            ranges=_giving_ranges(self.metric),
             mean_field=_mean_field(self.metric),
             is_exponential=hasattr(type(self._unsliced), "_is_exponential"),
             bounds=self._bounds,
@@ -232,13 +232,18 @@ class Bootstrap(Wrapper):
         )
 
 
-def _giving_ranges(metric: Metric) -> Metric:
+def _giving_ranges(metric: Metric) -> Metric | None:
     """Copy a `Quantile`, or a `Grouped` one, so that its result is the range of its values."""
+    if not metric._is_library_class:  # noqa: SLF001  # a subclass may give something else
+        return None
     own = copy.copy(metric)
-    if isinstance(metric, Wrapper):
-        object.__setattr__(own, "metric", _giving_ranges(metric.metric))
-    else:
+    if hasattr(metric, "_gives_range"):
         object.__setattr__(own, "_gives_range", True)
+        return own
+    is_sliced = plan_of(metric).wrapping.slices is not None
+    if not is_sliced or (inner := _giving_ranges(cast(Wrapper, metric).metric)) is None:
+        return None
+    object.__setattr__(own, "metric", inner)
     return own
 
 
