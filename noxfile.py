@@ -3,8 +3,10 @@
 import os
 import shutil
 import sys
+import tarfile
 import tempfile
 import venv
+import zipfile
 from pathlib import Path
 
 import nox
@@ -163,6 +165,21 @@ def docs(session):
     session.log("Open build/docs/html/index.html")
 
 
+def check_archives(session, sdist, built):
+    """Both pass twine's check, and hold every licence file that the source has."""
+    twine = [sys.executable, "-m", "uv", "tool", "run", "--quiet", "twine"]
+    session.run(*twine, "check", "--strict", sdist, built, external=True)
+    with tarfile.open(sdist) as source, zipfile.ZipFile(built) as binary:
+        held = {
+            sdist: {name.partition("/")[2] for name in source.getnames()},
+            built: {name.partition(".dist-info/licenses/")[2] for name in binary.namelist()},
+        }
+    others = [path for top in ("xutils", "backends") for path in Path(top).rglob("LICENSE*")]
+    for archive, names in held.items():
+        if missing := {"LICENSE", *map(Path.as_posix, others)} - names:
+            session.error(f"{archive.name} lacks {sorted(missing)}: see license-files")
+
+
 @nox.session(default=False)
 @nox.parametrize("extra", ["", "torch", "jax", "cli"], ids=["bare", "torch", "jax", "cli"])
 def wheel(session, extra):
@@ -171,6 +188,8 @@ def wheel(session, extra):
     with tempfile.TemporaryDirectory() as folder:
         session.run(sys.executable, "-m", "uv", "build", "-q", "--out-dir", folder, external=True)
         (built,) = Path(folder).glob("*.whl")
+        if not extra:
+            check_archives(session, *Path(folder).glob("*.tar.gz"), built)
         pinned = [TORCH] if extra == "torch" else []
         install(session, f"{built}[{extra}]" if extra else built, *pinned)
         with session.chdir(folder):

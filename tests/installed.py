@@ -1,9 +1,11 @@
 """The main job, for an installed xutils that has at most one extra: `installed.py [EXTRA]`."""
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
+from importlib.metadata import metadata
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,6 +20,8 @@ absent = {"torch", "jax"} - extras
 assert "site-packages" in xu.__file__
 assert not any(map(find_spec, absent))
 assert files("xutils").joinpath("py.typed").is_file()
+assert metadata("xutils-ml")["Version"] == xu.__version__
+assert not re.findall(r"\]\((?!#|\w+:).*", metadata("xutils-ml").json["description"])  # dead links
 
 if "torch" in extras:
     import torch
