@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import gzip
 import importlib
+import pickle
 import tempfile
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from xutils import metrics as M
 
 RELEASES = Path(__file__).parent
 FOLDER = RELEASES / "2026-12"
+COMPLETE_SETS = sorted(RELEASES.glob("[0-9]*.*.*"))
+"""The folders that `python -m tests.release` wrote, each named after its version."""
 _TABLES = {row.name: row for row in (*TABLE, *HOST_TABLE)}
 
 
@@ -33,7 +36,10 @@ class Subject:
 
     def halves(self):
         row = _TABLES[self.like]
-        inputs = row.inputs() | {k: np.resize(v, row.samples) for k, v in self.extras.items()}
+        inputs = row.inputs() | {
+            name: np.resize(values, (row.samples, *np.shape(values)[1:]))
+            for name, values in self.extras.items()
+        }
         return take(inputs, slice(row.samples // 2)), take(inputs, slice(row.samples // 2, None))
 
     def evaluator(self, *batches):
@@ -67,14 +73,23 @@ SUBJECTS = {name: Subject(row.metric, name) for name, row in _TABLES.items()} | 
 }
 
 
-def stored_metrics():
-    """By subject, what any release after the first stored. The files are zipped for their zeros."""
-    stored = {}
+def load_zipped(path):
+    """The files of states are zipped for their zeros."""
     with tempfile.TemporaryDirectory() as scratch:
-        for path in sorted(RELEASES.glob("*/metrics.safetensors.gz")):
-            plain = Path(scratch, path.parent.name)
-            plain.write_bytes(gzip.decompress(path.read_bytes()))
-            stored |= xu.serialization.load(plain)
+        plain = Path(scratch, "plain")
+        plain.write_bytes(gzip.decompress(path.read_bytes()))
+        return xu.serialization.load(plain)
+
+
+def pickles_in(folder):
+    return pickle.loads(gzip.decompress((folder / "objects.pickle.gz").read_bytes()))
+
+
+def stored_metrics():
+    """By subject, what `write_additions` stored in any folder."""
+    stored = {}
+    for path in sorted(RELEASES.glob("*/metrics.safetensors.gz")):
+        stored |= load_zipped(path)
     return stored
 
 

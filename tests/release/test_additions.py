@@ -1,7 +1,6 @@
 """What users stored with the releases after the first opens, whole, and goes on."""
 
 import dataclasses
-import gzip
 import pickle
 import shutil
 
@@ -12,13 +11,21 @@ import xutils as xu
 from tests.libraries import to_numpy
 from tests.metrics.helpers import assert_same, flat, on
 from tests.release import additions
-from tests.release.additions import FOLDER, SUBJECTS
+from tests.release.additions import COMPLETE_SETS, FOLDER, SUBJECTS
 from tests.release.subjects import as_in_version_1
 from xutils import metrics as M
 from xutils._engine import describe
 
 STORED = additions.stored_metrics()
-EXPECTED = xu.serialization.load(FOLDER / "expected.safetensors")
+in_each_release = pytest.mark.parametrize(
+    "folder",
+    [FOLDER, *(release / "two-processes" for release in COMPLETE_SETS)],
+    ids=[release.name for release in (FOLDER, *COMPLETE_SETS)],
+)
+
+
+def expected_in(folder):
+    return xu.serialization.load(folder / "expected.safetensors")
 
 
 def assert_reports(report, expected):
@@ -116,7 +123,7 @@ def test_a_mean_that_never_counted_its_values_is_taken_for_no_proportion():
 
 
 def test_other_pickled_objects_open():
-    pickled = pickle.loads(gzip.decompress((FOLDER / "objects.pickle.gz").read_bytes()))
+    pickled = additions.pickles_in(FOLDER)
     a, b = additions.system(0), additions.system(1)
     assert repr(pickled["collection"]) == repr(M.Collection(additions.suite()))
     report = a.compute().with_prefix("val").with_class_names(list("wxyz"), "val/f1")
@@ -133,33 +140,38 @@ def test_other_pickled_objects_open():
     assert (pickled["weights"].missing, pickled["weights"].unused) == (["bias"], ["head"])
 
 
-def test_one_process_takes_over_from_two():
+@in_each_release
+def test_one_process_takes_over_from_two(folder):
     parts = additions.parts_of_a_process()
-    checkpoints = xu.serialization.Checkpointer(FOLDER / "processes")
+    checkpoints = xu.serialization.Checkpointer(folder / "processes")
     with pytest.warns(UserWarning, match="2 processes"):
         assert checkpoints.restore(parts) == 7
     assert checkpoints.metrics() == {"loss": 0.5}
     assert parts["weights"]["kernel"].tolist() == [1, 2, 3]
-    assert list(parts["loader"]) == EXPECTED["batches"]
+    assert list(parts["loader"]) == expected_in(folder)["batches"]
     parts["evaluator"].update([100.0])
     assert parts["evaluator"].compute() == {"sum": 136, "median": 10}
     assert parts["evaluator"].compute().samples == 7
 
 
-def test_a_sharded_checkpoint_is_restored_whole(framework):
+@in_each_release
+def test_a_sharded_checkpoint_is_restored_whole(framework, folder):
     if framework.backend == "jax":
         pytest.importorskip("orbax.checkpoint")
     model = additions.sharded_model(framework.backend)
     parts = model.make(seed=1, sharded=False)
     assert (
-        xu.serialization.Checkpointer(FOLDER / f"sharded-{framework.backend}").restore(parts) == 7
+        xu.serialization.Checkpointer(folder / f"sharded-{framework.backend}").restore(parts) == 7
     )
-    np.testing.assert_equal(list(map(to_numpy, model.values(parts))), EXPECTED[framework.backend])
+    np.testing.assert_equal(
+        list(map(to_numpy, model.values(parts))), expected_in(folder)[framework.backend]
+    )
 
 
-def test_a_run_folder_is_continued_with_its_csv(tmp_path):
-    stored = (FOLDER / "run/history.csv").read_text("utf-8").splitlines()
-    run = xu.training.RunFolder(shutil.copytree(FOLDER / "run", tmp_path / "run"), csv=True)
+@pytest.mark.parametrize("folder", [FOLDER, *COMPLETE_SETS], ids=lambda folder: folder.name)
+def test_a_run_folder_is_continued_with_its_csv(tmp_path, folder):
+    stored = (folder / "run/history.csv").read_text("utf-8").splitlines()
+    run = xu.training.RunFolder(shutil.copytree(folder / "run", tmp_path / "run"), csv=True)
     run.rewind(10)
     run.record({"loss": 0.125}, 20)
     assert run.history() == [

@@ -1,8 +1,6 @@
 """What users stored with a release opens, whole. The fixtures are never rewritten."""
 
 import dataclasses
-import gzip
-import pickle
 import re
 import shutil
 
@@ -17,6 +15,7 @@ from tests.metrics.helpers import assert_same, flat, on
 from tests.metrics.host_table import HOST_TABLE
 from tests.metrics.table import TABLE
 from tests.release import subjects
+from tests.release.additions import COMPLETE_SETS, pickles_in
 from tests.release.subjects import FOLDER
 from xutils import metrics as M
 from xutils._engine import describe
@@ -34,11 +33,16 @@ READINGS = {
     "average='auto'": "average='macro'",
 }
 MARKS = {"numpy": (), "torch": pytest.mark.torch}
+in_each_release = pytest.mark.parametrize(
+    "folder",
+    [FOLDER, *(release / "one-process" for release in COMPLETE_SETS)],
+    ids=[release.name for release in (FOLDER, *COMPLETE_SETS)],
+)
 
 
 @pytest.fixture(scope="module")
 def pickled():
-    return pickle.loads(gzip.decompress((FOLDER / "objects.pickle.gz").read_bytes()))
+    return pickles_in(FOLDER)
 
 
 def todays_report():
@@ -98,11 +102,12 @@ def test_the_pure_states_open(backend, subtests):
     "library",
     [pytest.param(name, marks=MARKS.get(name, pytest.mark.jax)) for name in subjects.RUNS],
 )
-def test_a_run_resumes_from_its_checkpoint(library):
+@in_each_release
+def test_a_run_resumes_from_its_checkpoint(library, folder):
     parts, outputs = subjects.run_of(library, seed=1)
-    checkpoints = xu.serialization.Checkpointer(FOLDER / library, best="ap", mode="max")
+    checkpoints = xu.serialization.Checkpointer(folder / library, best="ap", mode="max")
     assert checkpoints.restore(parts, "best") == 7
-    found, expected = outputs(), EXPECTED[library]
+    found, expected = outputs(), xu.serialization.load(folder / "expected.safetensors")[library]
     if library == "torch":
         # The gradient of a bias before a batch norm is rounding error, which Adam makes a full
         # step of. That shifts a column by CPU model; the next test holds the bias itself.
@@ -113,13 +118,14 @@ def test_a_run_resumes_from_its_checkpoint(library):
 
 
 @pytest.mark.torch
-def test_a_torch_run_gets_back_every_stored_bit():
+@in_each_release
+def test_a_torch_run_gets_back_every_stored_bit(folder):
     parts, _ = subjects.run_of("torch", seed=1)
-    xu.serialization.Checkpointer(FOLDER / "torch").restore(parts)
+    xu.serialization.Checkpointer(folder / "torch").restore(parts)
     restored = {f"model.{name}": tensor for name, tensor in parts["model"].state_dict().items()}
     for index, state in parts["optimizer"].state_dict()["state"].items():
         restored |= {f"optimizer.state.{index}.{name}": tensor for name, tensor in state.items()}
-    stored = load_file(FOLDER / "torch/step-00000007/state.safetensors")
+    stored = load_file(folder / "torch/step-00000007/state.safetensors")
     np.testing.assert_equal(
         {name: tensor.numpy() for name, tensor in restored.items()},
         {name: array for name, array in stored.items() if not name.startswith("evaluator.")},
@@ -155,7 +161,9 @@ def test_a_pickled_evaluator_goes_on(pickled):
     assert_same(dict(subjects.feed(pickled["evaluator"]).compute()), dict(twice.compute()))
 
 
-def test_other_pickled_objects_open(pickled):
+@pytest.mark.parametrize("folder", [FOLDER, *COMPLETE_SETS], ids=lambda folder: folder.name)
+def test_other_pickled_objects_open(folder):
+    pickled = pickles_in(folder)
     assert pickled["kinds"] == [M.kinds.Moments((2,), 3), M.kinds.Samples(capacity=4)]
     assert list(pickled["shard"]) == [("a", 0, True), ("b", 1, True)]
     assert pickled["checkpointer"].steps() == []

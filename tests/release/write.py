@@ -1,7 +1,4 @@
-"""Writes what users can store: `python -m tests.release.write FOLDER`, in a release's checkout.
-
-A folder is written once, and is named after that commit.
-"""
+"""Wrote the first release's fixtures. `python -m tests.release` writes those of a new one."""
 
 import gzip
 import pickle
@@ -52,6 +49,16 @@ def write_run_folder(folder):
         run.record({"loss": 0.5, "f1": np.array([1.0, 0.25]), "note": "naïve"}, 10, prefix="valid")
 
 
+def other_objects():
+    return {
+        "kinds": [xu.metrics.kinds.Moments((2,), 3), xu.metrics.kinds.Samples(capacity=4)],
+        "shard": xu.distributed.shard_indices(2).of([("a", 0), ("b", 1)]),
+        "checkpointer": xu.serialization.Checkpointer("/checkpoints", keep=2),
+        "error": xu.serialization.CheckpointError("full disk"),
+        "counter": xu.training.StepCounter(100, every={"save": 40}),
+    }
+
+
 def write_pickles(folder):
     evaluator = subjects.feed(xu.Evaluator(subjects.suite(), jit=False))
     kept = {
@@ -59,11 +66,7 @@ def write_pickles(folder):
         "suite": subjects.suite(),
         "evaluator": evaluator,
         "report": evaluator.compute(),
-        "kinds": [xu.metrics.kinds.Moments((2,), 3), xu.metrics.kinds.Samples(capacity=4)],
-        "shard": xu.distributed.shard_indices(2).of([("a", 0), ("b", 1)]),
-        "checkpointer": xu.serialization.Checkpointer("/checkpoints", keep=2),
-        "error": xu.serialization.CheckpointError("full disk"),
-        "counter": xu.training.StepCounter(100, every={"save": 40}),
+        **other_objects(),
     }
     (folder / "objects.pickle.gz").write_bytes(gzip.compress(pickle.dumps(kept), mtime=0))
 

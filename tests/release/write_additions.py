@@ -1,10 +1,10 @@
-"""Writes what is new since the first release: `python -m tests.release.write_additions FOLDER`.
+"""Stores new metrics between two releases: `python -m tests.release.write_additions FOLDER`.
 
-A folder gets the metrics that no other has. It is written once, on Linux with both frameworks, and
-is named after its release.
+A folder gets the metrics that no other has. It is written once, on Linux with both frameworks.
 """
 
 import gzip
+import io
 import pickle
 import shutil
 import sys
@@ -19,10 +19,23 @@ from tests.libraries import Library, to_numpy
 from tests.metrics.helpers import on
 from tests.metrics.table import TABLE
 from tests.release import additions
+from xutils.metrics import BackboneFile
 
 
 def write_zipped(path, content):
     path.write_bytes(gzip.compress(content, mtime=0))
+
+
+class PortablePickler(pickle.Pickler):
+    """Leaves out the path of a network's weights, which are also known by their digest."""
+
+    def reducer_override(self, value):
+        return (BackboneFile, (value.digest,)) if type(value) is BackboneFile else NotImplemented
+
+
+def pickled(value):
+    PortablePickler(file := io.BytesIO(), protocol=4).dump(value)
+    return file.getvalue()
 
 
 def pure_states(metric, batch):
@@ -33,14 +46,12 @@ def pure_states(metric, batch):
     return states
 
 
-def write_metrics(folder, scratch):
-    known, stored = {*additions.first_states(), *additions.stored_metrics()}, {}
-    for name, subject in additions.SUBJECTS.items():
-        if name in known:
-            continue
+def write_subjects(path, subjects, scratch):
+    stored = {}
+    for name, subject in subjects.items():
         first, second = subject.halves()
         stored[name] = {
-            "pickle": np.frombuffer(pickle.dumps(subject.metric, protocol=4), np.uint8),
+            "pickle": np.frombuffer(pickled(subject.metric), np.uint8),
             "state": subject.evaluator(first).state_dict(),
             "report": dict(subject.evaluator(first).compute()),
             "final": dict(subject.evaluator(first, second).compute()),
@@ -48,7 +59,13 @@ def write_metrics(folder, scratch):
         if name in [row.name for row in TABLE]:
             stored[name]["pure"] = pure_states(subject.metric, first)
     xu.serialization.save(scratch / "metrics", stored)
-    write_zipped(folder / "metrics.safetensors.gz", (scratch / "metrics").read_bytes())
+    write_zipped(path, (scratch / "metrics").read_bytes())
+
+
+def write_metrics(folder, scratch):
+    known = {*additions.first_states(), *additions.stored_metrics()}
+    new = {name: subject for name, subject in additions.SUBJECTS.items() if name not in known}
+    write_subjects(folder / "metrics.safetensors.gz", new, scratch)
 
 
 def write_checkpoints(folder, scratch):
