@@ -105,7 +105,7 @@ class ClusterAccuracy(ContingencyMetric):
     """The accuracy under the best one-to-one matching of clusters to classes.
 
     `max over matchings of mean(matching[pred] == target)`. The samples of an unmatched cluster
-    count as wrong. The matching needs SciPy, which `xutils[clustering]` installs, and runs on the
+    count as wrong. The matching needs SciPy, which the extra `clustering` installs, and runs on the
     host even if `compute` is compiled.
 
     Reference: torchmetrics' `ClusterAccuracy`.
