@@ -17,8 +17,6 @@ from sphinx.util import logging
 import xutils
 from xutils import metrics
 
-# The methods of metrics stand once, under `Metric`. These are what else a subclass may define.
-_FOR_SUBCLASSES = {metrics.Metric: ["measures_on_host"], metrics.SampleMean: ["per_sample"]}
 _NAME_OR_CALL = re.compile(r"(?:help\()?([\w.]+)(?:\(.*)?\)?")
 _CODE = re.compile(r"(?<!`)`([^`]+)`(?!`)(\w?)")
 # An example, code, or a starred argument; else a character that is markup only to Sphinx.
@@ -40,12 +38,18 @@ def contents(module: ModuleType) -> dict[str, Any]:
 
 
 def members(cls: type) -> list[str]:
-    names = list(_FOR_SUBCLASSES.get(cls, ()))
-    if cls is metrics.Metric or not issubclass(cls, metrics.Metric | metrics.kinds.Kind):
-        for name, value in inspect.getmembers(cls):
-            code = value.fget if isinstance(value, property) else value
-            if name[0] != "_" and str(getattr(code, "__module__", "")).startswith("xutils"):
-                names.append(name)
+    """Those that all metrics have stand once, under `Metric` or `SampleMean`."""
+    if issubclass(cls, metrics.kinds.Kind):
+        return []
+    bases = {metrics.Metric: object, metrics.SampleMean: metrics.Metric}
+    inherited = dir(bases.get(cls, metrics.SampleMean)) if issubclass(cls, metrics.Metric) else ()
+    names = []
+    for name, value in inspect.getmembers(cls):
+        code = value.fget if isinstance(value, property) else value
+        is_ours = str(getattr(code, "__module__", "")).startswith("xutils")
+        is_tag = cls in bases and isinstance(value, bool)
+        if (is_ours or is_tag) and name[0] != "_" and name not in inherited:
+            names.append(name)
     return names
 
 

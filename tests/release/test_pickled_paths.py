@@ -13,6 +13,8 @@ import pytest
 import xutils as xu
 from tests.metrics.host_table import HOST_TABLE
 from tests.metrics.table import TABLE
+from tests.release.complete import torch_net
+from tests.release.subjects import INPUTS
 from tests.test_help import PUBLIC
 from xutils import metrics as M
 from xutils._moved import MOVED
@@ -57,6 +59,13 @@ def test_what_objects_hold_pickles_under_public_modules_too(tmp_path):
         xu.seeding.ResumableLoader([1, 2]),
     ]
     assert modules_named_by(kept) <= PUBLIC_MODULES
+
+
+@pytest.mark.torch
+def test_a_comparison_of_layers_pickles_under_public_modules():
+    nets = [torch_net(seed) for seed in (0, 1)]
+    comparison = xu.serialization.compare_layers(*nets, INPUTS, verbose=False)
+    assert modules_named_by(comparison) <= PUBLIC_MODULES
 
 
 def test_a_loader_that_the_release_pickled_goes_on():

@@ -2,7 +2,7 @@
 
 from xutils._util import publish
 from xutils.serialization.checkpoint import Checkpointer
-from xutils.serialization.comparison import LayerComparison, compare_layers
+from xutils.serialization.comparison import LayerComparison, LayerResult, compare_layers
 from xutils.serialization.contents import contents_of as contents_of  # only the CLI uses it
 from xutils.serialization.format import CheckpointError
 from xutils.serialization.location import locate as locate  # for the perceptual metrics
@@ -39,4 +39,4 @@ __all__ = [
     "swap_state",
 ]
 
-publish(__name__)
+publish(__name__, LayerResult)

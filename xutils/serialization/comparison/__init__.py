@@ -3,4 +3,4 @@
 # mypy: implicit-reexport
 
 from xutils.serialization.comparison.comparing import compare_layers
-from xutils.serialization.comparison.results import LayerComparison
+from xutils.serialization.comparison.results import LayerComparison, LayerResult
