@@ -112,7 +112,7 @@ def check_metric(
         runner = _Runner(metric, batch, like, rtol)
         _check_states(runner, reference := reference or runner)
         _check_compiling_and_saving(runner, reference)
-    by_row = isinstance(metric, SampleMean) and metric.is_fraction and not metric.not_per_sample
+    by_row = isinstance(metric, SampleMean) and metric.is_fraction and not metric.per_sample_hint
     if by_row and type(metric).result_bounds is SampleMean.result_bounds:
         _Runner(PerSample(metric), batch, backends[0], rtol).result(batch)  # checks the bounds
 

@@ -115,7 +115,7 @@ def public_spellings() -> dict[str, str]:
             short = path.removeprefix("xutils.")
             paths |= {path: path, f"xu.{short}": path, short: path}
             if module is metrics:
-                paths[f"M.{name}"] = path
+                paths |= {f"M.{name}": path, name: path}
     return paths
 
 

@@ -49,7 +49,8 @@ def test_one_system_can_be_a_table_too(reports):
 @pytest.mark.parametrize(
     "names",
     [
-        {"out/a/base.csv": "base", "out/b/big.csv": "big", "ours.csv": "ours"},
+        {f"out/{x}.csv": x for x in ("base", "big", "ours")},
+        {f"runs/{x}/pred.csv": x for x in ("base/seed0", "big/seed1", "ours/seed2")},
         {f"runs/{x}/test/pred.csv": x for x in ("base", "lr0.1", "wd0.1")},
         {"r/x/1.csv": "x/1", "r/x/2.csv": "x/2", "r/y/1.csv": "y/1"},
         {"p.csv": "p", "x/p.csv": "x/p", "y/x/p.csv": "y/x/p"},

@@ -64,7 +64,7 @@ def write_files(folder, scratch):
 
     metric = M.FrechetDistance(3)
     state = metric.update(metric.init(), target=complete.FEATURES)
-    metric.save_statistics(state, folder / "statistics.npz")
+    metric.save_statistics(folder / "statistics.npz", state)
 
     reports = complete.reports()
     (folder / "report.json").write_text(reports["base"][0].to_json())

@@ -2,7 +2,16 @@
 
 # mypy: implicit-reexport
 
-from xutils._engine.batch import Batch, Extent, Ragged, Weighted, negated, reweighted, shared
+from xutils._engine.batch import (
+    Batch,
+    Extent,
+    Ragged,
+    Weighted,
+    cast_votes,
+    negated,
+    reweighted,
+    shared,
+)
 from xutils._engine.checks import (
     TINY,
     Shape,

@@ -91,16 +91,6 @@ class Batch:
         """
         self.rejected[fault] = where | self.rejected[fault] if fault in self.rejected else where
 
-    def vote(self, name: str, ambiguous: Any, clear: Any) -> None:
-        """Count evidence on whether an input is ambiguous. Only built-in metrics declare votes.
-
-        Args:
-            name: The name of the counter.
-            ambiguous: How much of the batch could be read in either of two ways.
-            clear: How much of the batch shows that the default reading is right.
-        """
-        self.votes[name] = ambiguous, clear
-
     def entry_mask(self, shape: Shape) -> Array:
         """Take out the masks of single entries, for a metric that applies them itself.
 
@@ -122,6 +112,15 @@ class Batch:
         for fault, where in self.rejected.items():
             self.rejected[fault] = where & kept if where.shape == shape else where
         return kept
+
+
+def cast_votes(batch: Batch, name: str, ambiguous: Any, clear: Any) -> None:
+    """Count evidence on whether an input is ambiguous, in the `Ambiguity` of that name.
+
+    `ambiguous` is how much of the batch could be read in two ways, and `clear` is how much of it
+    shows that the default reading is right.
+    """
+    batch.votes[name] = ambiguous, clear
 
 
 def reweighted(batch: Batch, weighting: Weighting) -> Batch:

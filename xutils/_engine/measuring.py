@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils._engine.batch import Batch, Extent, shared
+from xutils._engine.batch import Batch, Extent, cast_votes, shared
 from xutils._engine.inputs import Inputs
 from xutils._engine.kinds.base import Kind
 from xutils._engine.kinds.samples import Collected
@@ -69,7 +69,7 @@ def measure(
     if plan.inputs.has_function_keys and plan.inputs.with_keys is not None:
         keys = {name.partition("/")[2] for name in values if "/" in name}
         if keys:
-            batch.vote(KEY_SET + ", ".join(sorted(keys)), 0, 0)
+            cast_votes(batch, KEY_SET + ", ".join(sorted(keys)), 0, 0)
 
     if batch.fingerprint is not None:
         inputs["target"] = batch.fingerprint

@@ -331,7 +331,7 @@ class Metric:
         return WrapperSpec()
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
-        """Declare the counters that `measure` may `batch.vote` on, by name."""
+        """Declare the counters that `measure` may cast votes on, by name."""
         return {}
 
     def _strict_copy(self) -> "Metric":

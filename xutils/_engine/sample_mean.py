@@ -19,7 +19,7 @@ from xutils.backend import Array, Kernels
 class SampleMean(Metric):
     """The base of a mean over samples, which `Interval` and `PerSample` take. Define `per_sample`.
 
-    A `SampleMean` has three more tags than a `Metric`: `may_be_proportion`, `not_per_sample` and
+    A `SampleMean` has three more tags than a `Metric`: `may_be_proportion`, `per_sample_hint` and
     `is_fraction`. Set `is_fraction = True` if each sample's value lies in [0, 1]. `result_bounds`
     then follows from that, and `Interval` gives Clopper and Pearson's interval.
 
@@ -46,7 +46,7 @@ class SampleMean(Metric):
         return self._is_users
 
     @property
-    def not_per_sample(self) -> str | None:
+    def per_sample_hint(self) -> str | None:
         """None if each sample has a single number, or else a text that says which options give one.
 
         `Interval` and `PerSample` refuse the metric with that text.

@@ -88,5 +88,5 @@ def write_statistics(source: Path, key: str | None, path: Path) -> str:
         state = metric.init()
         for _, block in file.blocks():
             state = metric.update(state, target=block)
-    metric.save_statistics(state, path)
+    metric.save_statistics(path, state)
     return f"{path}: mu and sigma of {file.rows} samples, with {pluralize(file.width, 'feature')}"

@@ -56,10 +56,9 @@ def table_notes(job: Job) -> list[str]:
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:
-    """Name distinct paths by the fewest of their parts that tell them apart.
+    """Name distinct paths without the folders at their start and the ending that all share.
 
-    An ending that all share is dropped, so `runs/base/pred.txt` and `runs/ours/pred.txt` become
-    `base` and `ours`.
+    So `runs/base/pred.txt` and `runs/ours/pred.txt` become `base` and `ours`.
     """
     extension = paths[0].suffix
     if extension[1:].isalpha() and all(x.suffix == extension and x.is_file() for x in paths):
@@ -67,10 +66,9 @@ def short_names(paths: Sequence[Path]) -> list[str]:
     each = [path.parts for path in paths]
     while len(each) > 1 and all(len(x) > 1 and x[-1] == each[0][-1] for x in each):
         each = [parts[:-1] for parts in each]
-    count = 1
-    while len({parts[-count:] for parts in each}) < len(set(each)):
-        count += 1
-    return [str(Path(*parts[-count:])) for parts in each]
+    while all(len(x) > 1 and x[0] == each[0][0] for x in each):
+        each = [parts[1:] for parts in each]
+    return [str(Path(*parts)) for parts in each]
 
 
 def _one_or_two(job: Job, reports: list[Report]) -> Report:

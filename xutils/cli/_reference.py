@@ -14,7 +14,7 @@ SCORE_REFERENCE = {
         With three or more systems, the JSON has the results that the table would show, and each
         name starts with the path of OTHER.
 
-        --table names each system by the shortest part of its path that tells it from the others,
+        --table names each system by its path, without the start and ending that all paths share,
         and sends the notes on the files to standard error.
 
         --csv also writes a table's ids and labels. Text that a spreadsheet would run as a formula

@@ -100,7 +100,7 @@ def test_saved_statistics_are_those_of_numpy(backend, side):
     state = metric.init(backend(0.0))
     for batch in in_turn(backend, inputs, 20):
         state = metric.update(state, **batch)
-    metric.save_statistics(state, "new/saved.npz", side)
+    metric.save_statistics("new/saved.npz", state, side)
     with np.load("new/saved.npz") as saved:
         assert {key: saved[key].dtype for key in saved} == {"mu": "f8", "sigma": "f8"}
         assert_same(dict(saved), statistics(inputs[side]), rtol=1e-5)
@@ -113,7 +113,7 @@ def test_statistics_are_saved_from_an_evaluator(backend):
     for batch in in_turn(backend, INPUTS, 20):
         evaluator.update(**batch)
     for side, rows in INPUTS.items():
-        metric.save_statistics(evaluator.state_dict(), "saved.npz", side)
+        metric.save_statistics("saved.npz", evaluator.state_dict(), side)
         with np.load("saved.npz") as saved:
             assert_same(dict(saved), statistics(rows), rtol=1e-5)
 
@@ -130,9 +130,9 @@ def test_what_has_no_statistics_is_not_saved():
         "another metric's": (M.FrechetDistance(3).init(), "a.npz"),
         "must end in .npz": (whole, "a.npy"),
     }
-    for message, arguments in cases.items():
+    for message, (state, path) in cases.items():
         with pytest.raises(ValueError, match=message):
-            metric.save_statistics(*arguments)
+            metric.save_statistics(path, state)
     assert [path.name for path in Path().iterdir()] == ["real.npz"]
 
 

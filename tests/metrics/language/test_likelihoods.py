@@ -30,6 +30,7 @@ def test_a_shift_equals_slicing_every_input_of_tokens(backend, kind):
         "group": np.arange(IDS.size).reshape(IDS.shape) // 2 % 2,
         "unit": np.arange(IDS.size).reshape(IDS.shape) // 3,
     }
+    by_token["mask"][:, 3:5] = False, True  # with a hole, no row looks padded on the left
     logits = LOGITS.copy()
     logits[:, -1] = np.nan  # the last position predicts nothing
 
@@ -210,8 +211,9 @@ def test_short_left_padding_under_a_mask_is_refused(backend, longest_padding):
     metric = M.CrossEntropy(shift=True)
     mask = np.arange(6) >= np.arange(12)[:, None] % (longest_padding + 1)
     labels = np.where(mask, IDS, 8)
-    with pytest.raises(ValueError, match=r"padded on the left.*mask\[:, 0\]"):
-        run(backend, metric, LOGITS, labels, mask=mask)
+    for also_on_the_right in (mask, mask & (np.arange(6) < 5)):
+        with pytest.raises(ValueError, match=r"padded on the left.*mask\[:, 0\]"):
+            run(backend, metric, LOGITS, labels, mask=also_on_the_right)
     mask[:, 0] = False  # now they are prompts
     assert_same(run(backend, metric, LOGITS, labels, mask=mask), -LOGS[mask[:, 1:]].mean())
 

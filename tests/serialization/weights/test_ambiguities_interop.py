@@ -97,6 +97,17 @@ def test_converting_the_layer_at_the_flatten_clears_the_hidden_width():
     with pytest.raises(CheckpointError, match=r"  spread\.weight may be beside"):
         load_weights(*two_heads, convert={"mean.weight": np.transpose})
 
+    deep = twins(("conv", 3, 8), ("hidden", 288, 128), ("more", 128, 64), ("head", 64, 10))
+    load_weights(*deep, convert={"hidden.weight": np.transpose})
+
+
+@pytest.mark.parametrize("channels", [8, 16])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3)])
+def test_a_converted_layer_does_not_explain_the_flatten_of_another_branch(channels, order):
+    layers = ("conv_a", 3, 8), ("a", 288, 256), ("conv_b", 3, channels), ("b", 256, 10)
+    with pytest.raises(CheckpointError, match=r"  b\.weight may be beside"):
+        load_weights(*twins(*[layers[i] for i in order]), convert={"a.weight": np.transpose})
+
 
 @pytest.mark.parametrize(
     "layers",

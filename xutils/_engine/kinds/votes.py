@@ -19,7 +19,7 @@ SLICE_SIZES = "votes_samples"
 class Ambiguity:
     """Declares a counter of ambiguous and clear votes, whose name starts with "votes_".
 
-    `measure` adds to the counter with `Batch.vote`, and `compute` raises if too many votes are
+    `measure` adds to the counter with `cast_votes`, and `compute` raises if too many votes are
     ambiguous.
 
     Args:

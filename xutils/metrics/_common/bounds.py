@@ -10,6 +10,7 @@ from xutils._engine import (
     Metric,
     SampleMean,
     Weighted,
+    cast_votes,
     check_result_bounds,
     plan_of,
 )
@@ -80,7 +81,7 @@ class ProportionDetector:
             values = batch.ops.asarray(values) if isinstance(values, list) else values
             if values is not None and batch.ops.kind(values) != "bool":
                 is_non_binary = (values != 0) & (values != 1)
-                batch.vote(counter, batch.xp.zeros_like(is_non_binary), is_non_binary)
+                cast_votes(batch, counter, batch.xp.zeros_like(is_non_binary), is_non_binary)
 
     def bounds(
         self,

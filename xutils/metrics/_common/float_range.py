@@ -10,7 +10,7 @@ function in `measure`.
 
 from typing import Any, NamedTuple
 
-from xutils._engine import USE_FLOAT64, Ambiguity, Batch
+from xutils._engine import USE_FLOAT64, Ambiguity, Batch, cast_votes
 from xutils.backend import Array
 
 _MIN_POWER, _MAX_POWER = 1e-30, 1e30  # inside float32's range, with room for sums
@@ -99,7 +99,7 @@ def check_weighted(batch: Batch, values: Array) -> None:
     """Vote on values that are summed without a power, and so underflow only by tiny weights."""
     if batch.weighting.weights is not None and _lacks_float64(batch, values):
         flags = _range_flags(batch, values, 1, 0)
-        batch.vote(_TOO_SMALL, flags.too_small, flags.large_enough)
+        cast_votes(batch, _TOO_SMALL, flags.too_small, flags.large_enough)
 
 
 def check_order(batch: Batch, given: Array, values: Array = None) -> None:
@@ -169,10 +169,10 @@ def _vote(batch: Batch, field: str, flags: _RangeFlags) -> None:
     too_small, large_enough = flags.too_small, flags.large_enough
     if (earlier := batch.votes.get(field)) is not None:  # a metric may vote once per key
         too_small, large_enough = too_small | earlier[0], large_enough | earlier[1]
-    batch.vote(field, too_small, large_enough)
+    cast_votes(batch, field, too_small, large_enough)
     _vote_if_any(batch, _TOO_LARGE, flags.too_large)
 
 
 def _vote_if_any(batch: Batch, field: str, flags: Array) -> None:
     found = batch.xp.any(flags)
-    batch.vote(field, found | batch.votes[field][0] if field in batch.votes else found, 0)
+    cast_votes(batch, field, found | batch.votes[field][0] if field in batch.votes else found, 0)

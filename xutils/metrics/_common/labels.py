@@ -4,7 +4,16 @@ import math
 
 import numpy as np
 
-from xutils._engine import Ambiguity, Batch, Shape, as_float, shaped_like, shapes_match, shared
+from xutils._engine import (
+    Ambiguity,
+    Batch,
+    Shape,
+    as_float,
+    cast_votes,
+    shaped_like,
+    shapes_match,
+    shared,
+)
 from xutils._util import InputError
 from xutils.backend import Array, Kernels, Parts, is_tracing
 from xutils.metrics._common.class_names import ClassNames
@@ -214,7 +223,7 @@ class LabelReader:
         """Vote on the class axis. A batch may be square by chance, so one clear batch decides."""
         if pred.ndim > 2 and not self._is_axis_stated:
             rows = pred.shape[0]
-            self.batch.vote(LAYOUT, *((rows, 0) if is_ambiguous else (0, rows)))
+            cast_votes(self.batch, LAYOUT, *((rows, 0) if is_ambiguous else (0, rows)))
 
     def _check_numbers(self, name: str, labels: Array) -> None:
         if self._names is not None and name not in self.batch.strings and 0 not in labels.shape:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from xutils._engine import Ambiguity, Batch, nan_where, shared, zero_padded
+from xutils._engine import Ambiguity, Batch, cast_votes, nan_where, shared, zero_padded
 from xutils._util import InputError, check_choice
 from xutils.backend import Array, Kernels, Parts, is_tracing
 from xutils.metrics._common.labels import SUM_TOLERANCE
@@ -98,7 +98,9 @@ def vote_on_logits(batch: Batch, scores: Array, from_logits: bool | None) -> Non
     if not from_logits:
         weights, masks = batch.weighting.weights, batch.weighting.masks
         matches, others = _row_counts(batch, scores, SUM_TOLERANCE, batch.updates, weights, *masks)
-        batch.vote(LOGITS, *((matches, others) if from_logits is None else (others, matches)))
+        cast_votes(
+            batch, LOGITS, *((matches, others) if from_logits is None else (others, matches))
+        )
 
 
 def unless_probabilities(batch: Batch, scores: Array, values: Array) -> Array:

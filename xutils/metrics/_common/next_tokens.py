@@ -16,6 +16,7 @@ from xutils._engine import (
     Shape,
     Source,
     Weighting,
+    cast_votes,
     shapes_match,
     shared,
 )
@@ -125,8 +126,8 @@ def _vote_on_left_padding(batch: Batch, labels: Array, kept: Array, ignored: int
         hides_tokens = starts_shown & (first >= 0) & (hidden > 0)
         hides_many = hides_tokens & (hidden >= _ENOUGH_REPEATS)
         _vote_by_row(batch, _LEFT_PADDING, hides_many, is_repeated, ~is_repeated)
-        # A mask that also hides later tokens selects tokens, and is no attention mask.
-        has_holes = xp.any(xp.any(kept, axis=-1) & xp.any(is_later & ~kept, axis=-1))
+        # A mask that keeps several runs of a row selects tokens, and is no attention mask.
+        has_holes = xp.count_nonzero(kept[..., 1:] & ~kept[..., :-1], axis=-1) > 1
         starts_hidden = starts_hidden | (hides_tokens & ~hides_many & is_repeated & ~has_holes)
         starts_shown, is_scored = starts_shown & (hidden == 0), is_scored & kept
     _vote_by_row(batch, _IGNORED_STARTS, xp.any(is_scored, axis=-1), starts_hidden, starts_shown)
@@ -134,4 +135,4 @@ def _vote_on_left_padding(batch: Batch, labels: Array, kept: Array, ignored: int
 
 def _vote_by_row(batch: Batch, field: str, voters: Array, ambiguous: Array, clear: Array) -> None:
     counts = [batch.ops.count_true(voters & own, voters.ndim) for own in (ambiguous, clear)]
-    batch.vote(field, *counts)
+    cast_votes(batch, field, *counts)

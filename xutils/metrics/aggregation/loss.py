@@ -14,6 +14,7 @@ from xutils._engine import (
     Source,
     Weighted,
     built_in,
+    cast_votes,
     has_row_mask,
     is_invalid_weight,
 )
@@ -198,7 +199,7 @@ def _vote_on_padding(batch: Batch, loss: Any, target: Array) -> None:
         return
     kept, _ = weighting.over(tuple(target.shape))
     is_ignored = batch.xp.astype(target, batch.xp.int32, copy=False) == _IGNORED_LABEL
-    batch.vote(_PADDING, batch.xp.any(is_ignored if kept is None else is_ignored & kept), 0)
+    cast_votes(batch, _PADDING, batch.xp.any(is_ignored if kept is None else is_ignored & kept), 0)
 
 
 @built_in("grad_norm")

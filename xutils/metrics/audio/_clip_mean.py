@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar
 
-from xutils._engine import READ_AS, Ambiguity, Batch, InputSpec, SampleMean, shared
+from xutils._engine import READ_AS, Ambiguity, Batch, InputSpec, SampleMean, cast_votes, shared
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics.audio._clips import (
     bad_lengths,
@@ -59,7 +59,7 @@ def count_silence(batch: Batch, scores: Array, *signals: Array) -> Array:
         has_sound = all_have_sound(batch.ops, signals)
         if has_sound.ndim > scores.ndim:  # the extra axes list the sources of each mixture
             has_sound = batch.xp.all(has_sound, axis=tuple(range(scores.ndim, has_sound.ndim)))
-        batch.vote("votes_silence", ~has_sound, has_sound)
+        cast_votes(batch, "votes_silence", ~has_sound, has_sound)
     return scores
 
 

@@ -40,7 +40,7 @@ def snr(
     Args:
         pred: The estimates.
         target: The clean signals.
-        lengths: The true lengths of padded clips.
+        lengths: The true lengths of padded clips. A length beyond the array gives NaN.
         time_axis: The time axis: 0 for arrays from soundfile. The result has all other axes.
             None means the last axis, and raises an error if that axis could hold channels: it has
             2 to 64 entries, and another axis is at least 16 times as long.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from xutils._engine import READ_AS, Ambiguity, Batch
+from xutils._engine import READ_AS, Ambiguity, Batch, cast_votes
 from xutils._util import InputError, check_integer
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics import kinds
@@ -186,7 +186,7 @@ class ThresholdMetric(ClassificationMetric):
         rows, kept = sample_rows(ops, scores, whole, batch.updates)
         rows = sigmoid(xp, rows) if self.from_logits else rows
         is_other = ~are_probabilities(ops, rows) & ~xp.any(xp.isnan(rows), axis=-1)
-        batch.vote(LOGITS, count_unmasked(ops, is_other, kept), multilabel)
+        cast_votes(batch, LOGITS, count_unmasked(ops, is_other, kept), multilabel)
 
     def _class_rows(
         self, ops: Kernels, totals: Mapping[str, Any], classes: tuple[int, ...] | None, pooled: bool

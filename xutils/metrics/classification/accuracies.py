@@ -11,6 +11,7 @@ from xutils._engine import (
     SampleMean,
     StringReader,
     built_in,
+    cast_votes,
     metric_function,
     shapes_match,
     shared,
@@ -304,7 +305,7 @@ def _vote_on_one_hot(batch: Batch, target: Array) -> None:
     labels = labels if kept is None else xp.where(kept, labels, 0.0)
     axes = [axis for axis in range(1, labels.ndim) if labels.shape[axis] > 1]
     is_clear = xp.all(xp.stack([xp.any(xp.sum(labels, axis=axis) > 1) for axis in axes]))
-    batch.vote(LAYOUT, ~is_clear if kept is None else ~is_clear & xp.any(kept), is_clear)
+    cast_votes(batch, LAYOUT, ~is_clear if kept is None else ~is_clear & xp.any(kept), is_clear)
 
 
 @shared

@@ -48,7 +48,7 @@ class _Overlap(AveragedScore, SampleMean):
             raise InputError("absent applies only to per-case scores: pass per_case=True too")
 
     @property
-    def not_per_sample(self) -> str | None:
+    def per_sample_hint(self) -> str | None:
         if not self.per_case:
             return "pass per_case=True; for an interval of the pooled score, use Bootstrap"
         cure = "for class k alone, pass classes=(k,) in place of average=None"

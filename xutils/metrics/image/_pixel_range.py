@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from xutils._engine import Ambiguity, Batch, as_float
+from xutils._engine import Ambiguity, Batch, as_float, cast_votes
 from xutils._util import InputError
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics.image._pixels import DataRange, PixelOptions, sides_of
@@ -83,16 +83,16 @@ class RangeCheck:
             return
         ops, rows = batch.ops, self._middle_rows(batch.ops, pred, target, region, extents)
         if (is_outside := self._are_outside(ops, rows)) is not None:
-            batch.vote("votes_outside_range", is_outside, ~is_outside)
+            cast_votes(batch, "votes_outside_range", is_outside, ~is_outside)
         # One image proves nothing, so `compute` raises only if no image at all clears the range.
         if self.options.has_bounds and self._centre == 0:
             darkest = self._extreme(ops, rows, pred, target, extents, is_darkest=True)
-            batch.vote("votes_dark", darkest >= 0, darkest < 0)
+            cast_votes(batch, "votes_dark", darkest >= 0, darkest < 0)
         elif shades := (
             self._dark_and_bright(ops, rows, pred, target, extents)
             or self._shades_of_pred(ops, pred, target, region, extents)
         ):
-            batch.vote("votes_dark", *shades)
+            cast_votes(batch, "votes_dark", *shades)
 
     def flags(
         self, ops: Kernels, pred: Array, target: Array, region: Array, extents: Array

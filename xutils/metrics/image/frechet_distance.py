@@ -109,14 +109,14 @@ class FrechetDistance(FeatureMetric):
         return squared_frechet_distance(ops, pred, target)
 
     def save_statistics(
-        self, state: Mapping[str, Any], path: PathLike, side: str = "target"
+        self, path: PathLike, state: Mapping[str, Any], side: str = "target"
     ) -> None:
         """Write one side's `mu` and `sigma` in float64, for `reference=` or for pytorch-fid.
 
         Args:
+            path: The file to write, which ends in `.npz`.
             state: The result of `update`, `merge` or `sync`, or the `state_dict()` of an
                 `Evaluator` that has this metric. With several processes, merge or sync first.
-            path: The file to write, which ends in `.npz`.
             side: "target" for the real samples, or "pred" for the generated ones.
         """
         check_choice("side", side, SIDES if self.reference is None else ("pred",))

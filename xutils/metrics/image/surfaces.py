@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils._engine import Ambiguity, Batch, SampleMean, built_in
+from xutils._engine import Ambiguity, Batch, SampleMean, built_in, cast_votes
 from xutils._util import InputError, check_integer, require
 from xutils.backend import Array, in_numpy
 from xutils.metrics._common.averages import checked_classes
@@ -120,7 +120,7 @@ class SurfaceDistance(SampleMean):
             except InputError as error:
                 raise InputError(f"case {row} of the batch: {error.args[0]}") from None
             ambiguous += spacing is None and self._may_have_channels(in_numpy(target[row]))
-        batch.vote(_CHANNELS, int(ambiguous), len(rows) - int(ambiguous))
+        cast_votes(batch, _CHANNELS, int(ambiguous), len(rows) - int(ambiguous))
         return dict(zip(_KEYS, table, strict=True))
 
     @property

@@ -13,6 +13,7 @@ from xutils._engine import (
     Table,
     as_float,
     built_in,
+    cast_votes,
     in_one_dtype,
     values_and_mask,
 )
@@ -101,7 +102,7 @@ class MultipleChoice(SampleMean):
         _vote_on_signs(batch, scores, is_choice)
         if not has_entry_mask and values_and_mask(pred)[1] is None:
             _vote_on_zeros(batch, scores)
-        batch.vote(_LENGTHS, *((questions, 0) if lengths is None else (0, questions)))
+        cast_votes(batch, _LENGTHS, *((questions, 0) if lengths is None else (0, questions)))
 
         each = {"accuracy": scores}
         if lengths is not None:
@@ -129,7 +130,9 @@ def _is_at(ops: Kernels, index: Array, table: Array) -> Array:
 def _vote_on_signs(batch: Batch, scores: Array, is_choice: Array) -> None:
     kept, _ = batch.weighting.over(tuple(scores.shape))
     kept = is_choice if kept is None else kept & is_choice
-    batch.vote(_SIGNS, *[batch.ops.count_true(kept & own, 2) for own in (scores > 0, scores < 0)])
+    cast_votes(
+        batch, _SIGNS, *[batch.ops.count_true(kept & own, 2) for own in (scores > 0, scores < 0)]
+    )
 
 
 def _vote_on_zeros(batch: Batch, scores: Array) -> None:
@@ -138,7 +141,7 @@ def _vote_on_zeros(batch: Batch, scores: Array) -> None:
     is_zero = scores == 0 if kept is None else kept & (scores == 0)
     is_last = is_zero[:, -1] & xp.any(scores != 0, axis=-1)
     is_inner = xp.any(is_zero[:, :-1] & (scores[:, 1:] != 0), axis=-1)
-    batch.vote(_ZEROS, *[batch.ops.count_true(own, 1) for own in (is_last, is_inner)])
+    cast_votes(batch, _ZEROS, *[batch.ops.count_true(own, 1) for own in (is_last, is_inner)])
 
 
 def _checked_lengths(batch: Batch, lengths: Table, is_choice: Array) -> Array:

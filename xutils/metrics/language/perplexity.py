@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from xutils._engine import Ambiguity, Batch, Table, as_float, built_in, shapes_match
+from xutils._engine import Ambiguity, Batch, Table, as_float, built_in, cast_votes, shapes_match
 from xutils._util import InputError
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
@@ -122,7 +122,7 @@ class BitsPerByte(LikelihoodMetric):
         places = xp.reshape(ops.arange(_ID_BITS, first), (*[1] * (first.ndim - 1), _ID_BITS))
         is_set = (first >> places) & 1 == 1
         counts = [ops.count_true(votes & own, first.ndim - 1) for own in (is_set, ~is_set)]
-        batch.vote(_FIRST_TOKENS, *counts)
+        cast_votes(batch, _FIRST_TOKENS, *counts)
 
 
 def _sum_by_row(batch: Batch, nats: Array) -> Array:

@@ -4,7 +4,7 @@ Unreadable samples are counted over the whole corpus, so neither a rare foreign 
 size decides. Only the references' script is checked: output in the wrong script just scores low.
 """
 
-from xutils._engine import Ambiguity, Batch
+from xutils._engine import Ambiguity, Batch, cast_votes
 from xutils.backend import Array
 from xutils.metrics.text._scripts import differ_in_normalization
 
@@ -43,5 +43,5 @@ def split_votes(batch: Batch, table: Array, *questions: str) -> Array:
     all_clear = batch.weighting.is_even and not table[:, width:].any()  # the usual case
     for column, question in enumerate(questions, width):
         votes = (0, len(table)) if all_clear else (table[:, column], 1 - table[:, column])
-        batch.vote(question, *votes)
+        cast_votes(batch, question, *votes)
     return table[:, :width]

@@ -111,7 +111,8 @@ class Bootstrap(Wrapper):
         The interval of a `Quantile` is cut at the least value if `(1 - q)^n <= (1 - level) / 2` for
         `n` units, because the least value is then a confidence limit for any distribution. It is
         likewise cut at the greatest value if `q^n <= (1 - level) / 2`. At a level of 0.95, a median
-        needs 6 units for that, and the upper end of a 95th percentile needs 72.
+        needs 6 units for that, and the upper end of a 95th percentile needs 72. The macro average
+        of several slices' quantiles is not cut.
 
         **The interval is NaN** where the data cannot support one:
 
@@ -249,7 +250,7 @@ def _giving_ranges(metric: Metric) -> Metric | None:
 
 def _mean_field(metric: Metric) -> str | None:
     """Name the field that holds the result, if the result is one mean over all samples."""
-    if not isinstance(metric, SampleMean) or metric.not_per_sample:
+    if not isinstance(metric, SampleMean) or metric.per_sample_hint:
         return None
     (name, kind), *others = metric.fields().items()
     if others and not (metric.is_fraction or metric.may_be_proportion):

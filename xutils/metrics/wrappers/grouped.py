@@ -15,6 +15,7 @@ from xutils._engine import (
     Weighted,
     WrapperSpec,
     built_in,
+    cast_votes,
     plan_of,
 )
 from xutils._util import InputError, check_choice, check_integer, tree_leaves, tree_map
@@ -88,7 +89,7 @@ class ByGroup(Wrapper):
         batch.weighting.group = labels.indices(group, self.num_groups, fault="bad_groups")
         measured = self.metric.measure(batch, **inputs)
         if self._lists_slices and measured:
-            batch.vote(SLICE_SIZES, 0, self._sizes(batch, measured))
+            cast_votes(batch, SLICE_SIZES, 0, self._sizes(batch, measured))
         return measured
 
     def _sizes(self, batch: Batch, measured: Mapping[str, Any]) -> Array:

@@ -46,7 +46,7 @@ class ByRow(Wrapper):
             is_grouped = plan_of(self._wrapped).wrapping.slices is not None
             cure = "put Grouped outermost" if is_grouped else self._otherwise
             raise InputError(f"{name} is not a mean over samples, as Accuracy or PSNR is: {cure}")
-        if isinstance(self._wrapped, SampleMean) and (hint := self._wrapped.not_per_sample):
+        if isinstance(self._wrapped, SampleMean) and (hint := self._wrapped.per_sample_hint):
             raise InputError(f"this {name} is not a mean over samples of one number each: {hint}")
 
     @property

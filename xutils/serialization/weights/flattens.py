@@ -36,7 +36,8 @@ def next_to_flatten(loaded: list[LayerWidths], pairs: list[Pair]) -> list[str]:
         given = {each.outputs for each in linear if each.inputs in fed}
         after = [each for each in after if each.inputs not in given]
         before = [each for each in before if each.outputs not in fed]
-    after, before = _not_behind_a_converted_layer(after), _not_behind_a_converted_layer(before)
+    after = _not_behind_a_converted_layer(after, loaded)
+    before = _not_behind_a_converted_layer(before, backwards)
     after += _fed_by_no_layer(loaded)
     # A linear layer after a flatten keeps its output order, so its bias needs no reordering.
     weights = {each.pair.name for each in after}
@@ -49,15 +50,35 @@ def next_to_flatten(loaded: list[LayerWidths], pairs: list[Pair]) -> list[str]:
     ]
 
 
-def _not_behind_a_converted_layer(suspects: list[LayerWidths]) -> list[LayerWidths]:
-    """Drop the suspects that take the outputs of a linear layer which `convert=` has reordered.
+def _not_behind_a_converted_layer(
+    suspects: list[LayerWidths], layers: list[LayerWidths]
+) -> list[LayerWidths]:
+    """Drop the suspects that continue a chain of linear layers whose first `convert=` reorders.
 
     A hidden width such as 256 is often a multiple of the channels too. Once the user has shown
-    which layer is next to the flatten, that layer explains the width.
+    which layer is next to the flatten, that layer explains the width. Convolutions that branch
+    may end in a second flatten of just that width, so then every suspect stays.
     """
-    converted = [each for each in suspects if each.role is Role.LINEAR and each.pair.is_converted]
-    hidden = {each.outputs for each in converted} - {each.inputs for each in converted}
-    return [each for each in suspects if each.inputs not in hidden]
+    convolutions = [each for each in layers if each.changes_channel_axis]
+    has_one_start = all(
+        each.inputs in {earlier.outputs for earlier in convolutions[:index]}
+        for index, each in enumerate(convolutions)
+        if index
+    )
+    if not has_one_start or len(_last_widths(convolutions)) > 1:
+        return suspects
+    flattened = {each.inputs for each in suspects if each.pair.is_converted}
+    hidden: set[int] = set()
+    explained = set()
+    for each in layers:
+        if each.changes_channel_axis:
+            hidden = set()
+        elif each.inputs in hidden - flattened:
+            explained.add(each.pair.name)
+            hidden.add(each.outputs)
+        elif each.role is Role.LINEAR and each.pair.is_converted and each.inputs in flattened:
+            hidden.add(each.outputs)
+    return [each for each in suspects if each.pair.name not in explained]
 
 
 def _is_alphabetical(loaded: list[LayerWidths]) -> bool:
