@@ -215,6 +215,24 @@ def test_a_measure_in_numpy_fails_on_a_framework(framework):
         check_metric(Planted(in_numpy), PRED, TARGET, backends=["numpy", framework.backend])
 
 
+@pytest.mark.torch
+def test_a_metric_for_torch_alone_is_told_to_choose_its_backend():
+    import torch
+
+    def huber(pred, target):
+        return torch.nn.functional.huber_loss(pred, target, reduction="none")
+
+    inputs = torch.tensor(PRED), torch.tensor(TARGET)
+    with pytest.raises(AssertionError, match=r'backend check on numpy: .*backends=\["torch"\]'):
+        check_metric(M.mean_of(huber), *inputs)
+    check_metric(M.mean_of(huber), *inputs, backends=["torch"])
+
+
+def test_inputs_that_the_metric_rejects_are_not_blamed_on_the_backend():
+    with pytest.raises(ValueError, match="shape"):
+        check_metric(M.MAE(), PRED, TARGET[:9])
+
+
 def test_a_branch_on_values_fails_under_a_trace(framework):
     metric = Planted(with_a_branch_on_values)
     # JAX compiles in every check.

@@ -26,7 +26,7 @@ _CURES = {
     "bounds": "Correct the formula, result_bounds, or is_fraction, which bounds each row's value.",
     "direction": "Key higher_is_better by the keys of the result, or make it True or False.",
     "backend": "Use batch.xp in place of one library's functions, and xp.where in place of if; in "
-    'mean_of, use operators. If the metric is for one framework, pass backends=["torch"], say.',
+    'mean_of, use operators. For a metric of one framework, pass backends=["torch"] or ["jax"].',
     "splitting": "Compute each sample's values from its row alone, and let the kinds reduce them.",
     "merging": "A kind's merge must give the state of the samples of both its arguments.",
     "empty state": "A kind's merge with its empty field must change nothing.",
@@ -81,7 +81,8 @@ def check_metric(
         *inputs: One batch of 7 or more varied rows, as `Metric.update` takes it.
         backends: Names of backends, or arrays whose library and device to use. The first gives
             the expected results. By default NumPy, and then each installed framework. If any of
-            them lacks float64, all get inputs that are rounded to float32's precision.
+            them lacks float64, all get inputs that are rounded to float32's precision. For a
+            metric that calls torch's functions, pass `["torch"]`.
         rtol: The relative tolerance. The absolute tolerance is a tenth of it, and shrinks in
             proportion for a result that stays below 1 on the inputs and on parts of them. Raise
             it for a result that float32 rounds by more than 1 part in 10,000.
@@ -219,12 +220,12 @@ class _Runner:
                 raise self.failure(self.check, f"{name} is {own}, but should be {wanted}")
 
     @contextlib.contextmanager
-    def checking(self, check: str) -> Iterator[None]:
-        """Name the check for `expect`, and count any error as its failure."""
+    def checking(self, check: str, except_for: type[Exception] = AssertionError) -> Iterator[None]:
+        """Name the check for `expect`, and count an error as its failure."""
         self.check = check
         try:
             yield
-        except AssertionError:
+        except (AssertionError, except_for):
             raise
         except Exception as error:
             raise self.failure(check, f"it raised {error!r}") from error
@@ -245,7 +246,8 @@ def _check_states(run: _Runner, reference: _Runner) -> None:
     def of_rows(*index: Array) -> Inputs:
         return reference.result(reference.rows(np.concatenate(index)))
 
-    whole = of_rows(rows)
+    with reference.checking("backend", except_for=ValueError):  # a ValueError blames the inputs
+        whole = of_rows(rows)
     if all(np.all(x != x) for x in whole.values()):
         raise ValueError("the result is NaN, so no check could fail: pass rows that give a number")
     with reference.checking("splitting"):
