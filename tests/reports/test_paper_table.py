@@ -241,3 +241,50 @@ def test_latex_has_shared_counts_in_its_note():
     assert "{lr}" in text
     assert "2 seeds, 300 samples." in text
     assert "& seeds" in xu.table({**seeds, "poor": SYSTEMS["poor"]}, "acc", format="latex")
+
+
+def test_a_table_without_a_dagger_says_that_no_result_differs():
+    systems = {name: SYSTEMS[name] for name in ("base", "same")}
+    text = xu.table(systems, "acc", baseline="base")
+    assert "†" not in text
+    assert "No result differs significantly from base at the 5% level." in text
+    assert "No tested result differs" in xu.table(systems, "acc", "ece", baseline="base")
+
+
+def test_no_line_of_a_latex_note_ends_with_the_dagger():
+    for length in range(1, 50):
+        systems = {"base": SYSTEMS["base"], "x" * length: SYSTEMS["ours"]}
+        assert r"$\dagger$ differs" in xu.table(systems, "acc", format="latex", baseline="base")
+
+
+def standard_table(names=("bicubic", "SwinIR-light", "Ours (large)"), **options):
+    rng, systems = np.random.default_rng(0), {}
+    means = {"PSNR": 28.0, "SSIM": 0.8, "LPIPS": 0.25}
+    for gain, name in enumerate(names):
+        evaluator = xu.Evaluator({key: M.Bootstrap(M.Mean().on(values=key)) for key in means})
+        evaluator.update(**{k: x * rng.normal(1 + gain / 20, 0.05, 100) for k, x in means.items()})
+        systems[name] = evaluator.compute()
+    options |= {"format": "latex", "baseline": names[0], "higher_is_better": True}
+    return xu.table(systems, **options), systems
+
+
+def test_a_wide_latex_table_has_each_interval_below_its_value():
+    text, systems = standard_table()
+    rows = [[x.strip(" \\") for x in line.split("&")] for line in text.splitlines() if "&" in line]
+    value, low, high = (systems["Ours (large)"][f"PSNR/{key}"] for key in ("value", "low", "high"))
+    assert rows[-2][:2] == ["Ours (large)", rf"textbf{{{value:.2f}}}\rlap{{$^\dagger$}}"]
+    assert rows[-1][:2] == ["", f"footnotesize {{[}}{low:.2f}, {high:.2f}]"]
+    assert "wider" not in text
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@pytest.mark.once
+def test_the_standard_table_fits_a_default_article(tmp_path):
+    tables = [standard_table(transpose=x)[0] for x in (False, True)]
+    tables += [standard_table(("a", "b", "c"), decimals=places)[0] for places in range(5)]
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "t.tex").write_text("\n\n".join([start, *tables, r"\end{document}"]))
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, capture_output=True, check=True
+    )
+    assert b"Overfull \\hbox" not in done.stdout

@@ -213,3 +213,20 @@ def test_a_report_knows_which_way_each_result_is_better():
     expected = {"acc": True, "acc/low": True, "acc/std_error": None, "acc/loss/de": False}
     expected |= {"gap/ratio": True, "gap/gap": False, "matrix": None, "absent": None}
     assert {name: report.higher_is_better(f"val/{name}") for name in expected} == expected
+
+
+def test_the_name_of_a_metric_with_an_interval_points_to_its_value():
+    report = xu.Report({"psnr/value": 30.0, "psnr/low": 29.0, "psnr/high": 31.0})
+    for own in (report, pickle.loads(pickle.dumps(report))):
+        with pytest.raises(KeyError, match="psnr/value"):
+            own["psnr"]
+        assert ("psnr" in own, own.get("psnr"), len(own)) == (False, None, 3)
+    with pytest.raises(KeyError) as caught:
+        report["ps"]
+    assert caught.value.args == ("ps",)
+
+
+def test_a_tiny_difference_and_its_interval_have_one_notation():
+    parts = {"a": 0.5, "b": 0.50000004, "difference": 4.4e-8, "low": 7.5e-9, "high": 8.1e-8}
+    text = str(xu.Report({f"x/{key}": value for key, value in parts.items()}))
+    assert "0.50000000  0.50000004  +4.4e-08  [+7.5e-09, +8.1e-08]" in text

@@ -48,7 +48,9 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def _one_value(_: click.Context, option: click.Parameter, values: tuple[Any, ...]) -> Any:
     """Refuse a flag that is repeated with another value, of which click would keep the last."""
     if len(set(values)) > 1:
-        raise click.BadParameter("it is given twice, with different values", param=option)
+        raise click.BadParameter(
+            "it is given twice, with different values, but it takes only one", param=option
+        )
     return values[0] if values else None
 
 
@@ -94,8 +96,8 @@ def xutils() -> None:
     metavar="NAME",
     help="The column that joins the files. By default their rows pair in order.",
 )
-@click.option("--unit", metavar="NAME", help="The column to resample by, such as the speaker.")
-@click.option("--group", metavar="NAME", help="Score each value of this column separately.")
+@_single_option("--unit", metavar="NAME", help="The column to resample by, such as the speaker.")
+@_single_option("--group", metavar="NAME", help="Score each value of this column separately.")
 @click.option(
     "--format",
     "formats",
@@ -103,8 +105,10 @@ def xutils() -> None:
     type=click.Choice(_FORMATS),
     help="Override the file extension. Give it twice if PRED and TARGET differ in format.",
 )
-@click.option("--pred-suffix", metavar="TEXT", help="Ignore this ending of PRED's file names.")
-@click.option("--target-suffix", metavar="TEXT", help="Ignore this ending of TARGET's file names.")
+@_single_option("--pred-suffix", metavar="TEXT", help="Ignore this ending of PRED's file names.")
+@_single_option(
+    "--target-suffix", metavar="TEXT", help="Ignore this ending of TARGET's file names."
+)
 @_single_option(
     "--benchmark",
     metavar="NAME",
@@ -122,21 +126,22 @@ def xutils() -> None:
     help="The luma of --benchmark: basicsr (unrounded, the default) or matlab (rounded to 8 bits).",
 )
 @click.option("--luma", is_flag=True, help="Give luma=true to each image metric that takes it.")
-@click.option("--interval", is_flag=True, help="Add 95% bootstrap intervals.")
+@click.option("--interval", is_flag=True, help="Add 95% confidence intervals: see Intervals below.")
 @click.option(
     "--compare",
     "others",
     type=_INPUT,
     multiple=True,
     metavar="OTHER",
-    help="Score another system too, and test OTHER minus PRED. Repeat it for a table of systems.",
+    help="Score another file, folder or column of PRED too, and test OTHER minus PRED. Repeat it "
+    "for a table of systems.",
 )
-@click.option(
+@_single_option(
     "--table",
     type=click.Choice(["markdown", "latex", "csv"]),
     help="Print a table for a paper, with a row for each system.",
 )
-@click.option(
+@_single_option(
     "--csv",
     type=click.Path(path_type=Path, dir_okay=False),
     help="Write the scores of each row, line, file or image here.",
@@ -175,6 +180,8 @@ def score(
         raise ValueError(f"{twice[0]} is given twice: each system is a row, so give it once")
     if len(flags["formats"]) > 2:
         raise ValueError("give --format once for all files, or twice: for PRED and for TARGET")
+    if len(set(flags["formats"])) > 1 and not targets:
+        raise ValueError("the second --format is for TARGET, and there is none: give it once")
     with job_for(metrics, Request(systems, targets, **flags)) as job:
         if table:
             write_out = partial(_output.as_table, job, table)

@@ -1,9 +1,10 @@
 """Choosing the `Job` from the requested metrics and, if several jobs fit, from the file names."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from xutils._engine import parse_metric_name
+from xutils._engine import parameters_of, parse_metric_name, registered
 from xutils.cli._features import FeatureJob
 from xutils.cli._job import Job, Request
 from xutils.cli._media import AudioJob, CocoJob, ImageJob
@@ -18,12 +19,23 @@ def jobs_of(name: str) -> list[type[Job]]:
     return [job for job in JOBS if name in job.metric_names]
 
 
+def metric_name(spec: str, cure: str) -> str:
+    """Return the name in `spec`. For a name such as macro_f1, the error shows how to write it."""
+    name, known = spec.partition("(")[0].strip(), registered()
+    words = re.split(r"[-_ ]", name.lower())
+    for average in {"macro", "micro", "weighted"}.intersection(words) if name not in known else ():
+        rest = "_".join(word for word in words if word != average)
+        if rest in known and "average" in parameters_of(known[rest]):
+            raise ValueError(f"unknown metric {name!r}; did you mean '{rest}(average={average})'?")
+    return parse_metric_name(spec, cure)
+
+
 @contextmanager
 def job_for(specs: Sequence[str], request: Request) -> Iterator[Job]:
     """Open the job. A result is named after its metric, or after its spec if a metric repeats."""
     specs = list(dict.fromkeys(spec.strip() for spec in specs))
     cure = "give -m once per metric, as `xutils metrics` lists them"
-    names = [parse_metric_name(spec, cure) for spec in specs]
+    names = [metric_name(spec, cure) for spec in specs]
     jobs = list(JOBS)
     for name in names:
         if not jobs_of(name):

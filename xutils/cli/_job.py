@@ -5,6 +5,7 @@ from collections.abc import Generator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, fields
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
 from xutils._engine import (
@@ -85,6 +86,8 @@ class Job(ABC):
     metrics: Mapping[str, Metric]
     size: int | None = None
     """The number of samples, if it is known before they are read."""
+    system_columns: Mapping[int, str] = MappingProxyType({})
+    """The column of each system that shares PRED's file with another, by the system's index."""
 
     def __init__(self, specs: Mapping[str, str], request: Request, resources: ExitStack) -> None:
         self.specs, self.request, self.resources = specs, request, resources
@@ -102,9 +105,14 @@ class Job(ABC):
         self.prepare()
 
     @property
+    def system_names(self) -> list[str]:
+        """The column or the path of each system."""
+        return [self.system_columns.get(i, str(path)) for i, path in enumerate(self.systems)]
+
+    @property
     def labels(self) -> list[str]:
         """What the output calls each system: two are `a` and `b`, as in `compare`."""
-        return ["a", "b"] if len(self.systems) == 2 else list(map(str, self.systems))
+        return ["a", "b"] if len(self.systems) == 2 else self.system_names
 
     @abstractmethod
     def prepare(self) -> None:

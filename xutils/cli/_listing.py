@@ -3,9 +3,9 @@
 import inspect
 from collections.abc import Collection
 
-from xutils._engine import parameters_of, parse_metric_name, registered
+from xutils._engine import parameters_of, registered
 from xutils._util import aligned_lines
-from xutils.cli._dispatch import JOBS, jobs_of
+from xutils.cli._dispatch import JOBS, jobs_of, metric_name
 
 
 def listing() -> str:
@@ -19,7 +19,7 @@ def listing() -> str:
 
 
 def explanation(spec: str) -> str:
-    name = parse_metric_name(spec, "see `xutils metrics`")
+    name = metric_name(spec, "see `xutils metrics`")
     fixed = [option for job in jobs_of(name) for option in job.fixed_options]
     parts = [f"{name}({_options(name, fixed)})", f"In Python: {inspect.getdoc(registered()[name])}"]
     if settled := [option for option in parameters_of(registered()[name]) if option in fixed]:

@@ -17,13 +17,13 @@ def as_text(job: Job, reports: list[Report]) -> str:
     shown = Report({name: value for name, value in report.items() if not job.is_detail(name)})
     notes = [*footnotes(job), *report.__remarks__]
     if len(reports) > 1:
-        notes += [one_line(f"{x}: {path}") for x, path in zip(job.labels, job.systems, strict=True)]
+        notes += [one_line(f"{x}: {y}") for x, y in zip(job.labels, job.system_names, strict=True)]
     return "\n".join([str(shown), "", *notes])
 
 
 def as_table(job: Job, table_format: TableFormat, reports: list[Report]) -> str:
     """Show a row for each system, tested against the first."""
-    names = short_names(job.systems)
+    names = _row_names(job)
     systems = {name: job.with_names(x) for name, x in zip(names, reports, strict=True)}
     first = names[0]
     baseline = first if len(systems) > 1 else None
@@ -51,8 +51,8 @@ def footnotes(job: Job) -> list[str]:
 
 def table_notes(job: Job) -> list[str]:
     """List the footnotes of a table, and the path that each shortened name stands for."""
-    named = zip(short_names(job.systems), job.systems, strict=True)
-    return [*footnotes(job), *(one_line(f"{x}: {path}") for x, path in named if x != str(path))]
+    named = zip(_row_names(job), job.system_names, strict=True)
+    return [*footnotes(job), *(one_line(f"{x}: {path}") for x, path in named if x != path)]
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:
@@ -69,6 +69,10 @@ def short_names(paths: Sequence[Path]) -> list[str]:
     while all(len(x) > 1 and x[0] == each[0][0] for x in each):
         each = [parts[1:] for parts in each]
     return [str(Path(*parts)) for parts in each]
+
+
+def _row_names(job: Job) -> list[str]:
+    return job.system_names if job.system_columns else short_names(job.systems)
 
 
 def _one_or_two(job: Job, reports: list[Report]) -> Report:

@@ -12,16 +12,24 @@ SCORE_REFERENCE = {
         --json prints the flat names of a Report: psnr, or with --interval and --compare,
         psnr/value, psnr/low, psnr/difference and so on. NaN is null, and an infinity is "Infinity".
         With three or more systems, the JSON has the results that the table would show, and each
-        name starts with the path of OTHER.
+        name starts with OTHER.
 
         --table names each system by its path, without the start and ending that all paths share,
-        and sends the notes on the files to standard error.
+        or by its column. It sends the notes on the files to standard error.
 
         --csv also writes a table's ids and labels. Text that a spreadsheet would run as a formula
         gets a leading apostrophe.
 
         Bad input exits with status 1, and wrong flags with status 2. No CSV is written in either
         case. Warnings go to standard error, and so does the progress bar on a terminal.
+    """,
+    "Intervals": """
+        --interval and --compare use xutils.metrics.Bootstrap with its default method, which is a
+        jackknife with Korn-Graubard or t intervals, and not a percentile bootstrap. In Python,
+        help(xutils.metrics.Bootstrap) describes the intervals, and help(xutils.compare) the tests.
+
+        --unit and --group each take one column. If units are nested, such as visits within
+        patients, name the outer one. To group by two columns, add a column that combines them.
     """,
     "File formats": """
         The extension chooses the format, unless --format overrides it. Text may be UTF-8, UTF-16 or
@@ -60,6 +68,10 @@ SCORE_REFERENCE = {
         'p_*'. A pattern leaves out an index, a column named id, and the columns of --id, --unit and
         --group. A column needs no name if it is the only one besides the id or index. A CSV file
         with a single column needs that column's name, or --format lines.
+
+        Several columns of --pred-column are the output of one system. If each system has a column,
+        give the baseline's to --pred-column and each other to --compare, which also takes a,b or
+        'p_*'. A name that is both a file and a column of PRED raises an error.
 
         In JSON and Parquet, a dotted name reaches into a record: doc.answer, answers.0,
         'probabilities.*', or 'choices.*.logprob' for one field of each entry of a list.

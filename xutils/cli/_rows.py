@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xutils._engine import Metric, parse_metric_name
-from xutils._util import InputError, warn_caller
+from xutils._util import InputError, pluralize, warn_caller
 from xutils.cli._inputs import (
     BUILDERS,
     TEXT_METRICS,
@@ -47,9 +47,19 @@ class RowJob(Job):
         self.unit, self.size = samples.row_name, samples.preds[0].size
         preds, targets = [*map(Side, samples.preds)], [*map(Side, samples.targets)]
         self._sides = Sides(preds, targets, Side(samples.unit) if samples.unit else None)
-        self._inputs = {
-            key: BUILDERS[names[key]](spec, self._sides) for key, spec in self.specs.items()
-        }
+        self.system_columns = samples.system_columns
+        try:
+            self._inputs = {
+                key: BUILDERS[names[key]](spec, self._sides) for key, spec in self.specs.items()
+            }
+        except ValueError as error:
+            columns, is_alone = samples.preds[0].names, len(preds) == 1
+            if is_alone and len(columns) > 1 and targets and targets[0].width is None:
+                raise ValueError(
+                    f"{error}. If each column is a system, pass --pred-column {columns[0]!r} "
+                    f"--compare {columns[1]!r} instead"
+                ) from None
+            raise
         if targets and not any(inputs.others for inputs in self._inputs.values()):
             raise ValueError(f"{next(iter(names))} reads only PRED: leave out the target")
         self.metrics = {name: self._routed(name, x.metric) for name, x in self._inputs.items()}
@@ -120,6 +130,8 @@ class RowJob(Job):
 
     def footnotes(self) -> list[str]:
         notes: dict[str, None] = {}
+        if unit := self._samples.unit:
+            notes[f"{pluralize(unit.count_distinct(), 'unit')} by {unit.names[0]}"] = None
         for name, inputs in self._inputs.items():
             if signature := getattr(inputs.metric, "signature", None):
                 notes[f"{name}: {signature}"] = None

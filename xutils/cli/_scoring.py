@@ -69,7 +69,7 @@ def _csv_writer(csv: Path, job: Job) -> Iterator[Callable[[Batch], None]]:
         raise ValueError(
             "--csv cannot write to standard output, which shows the result: name a file"
         )
-    inputs = [*job.systems, *job.targets]
+    inputs = filter(Path.exists, [*job.systems, *job.targets])  # a system may be a column
     if csv.exists() and (not csv.is_file() or any(map(csv.samefile, inputs))):
         raise ValueError(f"--csv {csv} would replace an input or a device: choose another name")
     with ExitStack() as stack:

@@ -56,7 +56,6 @@ def notes_on(
     """State the level, the test and the correction, and name the cells that have no test."""
     tests = [verdict.test for verdict in verdicts.values()]
     alphas = " or ".join(dict.fromkeys(f"{100 * (1 - test.level):.6g}%" for test in tests))
-    notes = [f"† differs from {baseline.name} at the {alphas} level."] if tests else []
     tested_systems, tested_names = ({cell[i] for cell in verdicts} for i in (0, 1))
 
     def label(system: str, name: str) -> str:
@@ -70,6 +69,11 @@ def notes_on(
         for x in grid.systems
         if x is not baseline and name in x.results and (x.name, name) not in verdicts
     )
+    if any(verdict.is_significant for verdict in verdicts.values()):
+        finding = "† differs"
+    else:
+        finding = f"No {'tested ' if untested else ''}result differs significantly"
+    notes = [f"{finding} from {baseline.name} at the {alphas} level."] if tests else []
     notes += described(tests, correction, len(tests))
     return [*notes, f"Not tested: {', '.join(untested)}."] if untested else notes
 

@@ -1,6 +1,7 @@
 """Writes tables as Markdown or LaTeX, escaping names so that they are never read as markup."""
 
 import re
+import string
 import textwrap
 from collections.abc import Callable, Sequence
 
@@ -40,7 +41,20 @@ _MATH = {
     "†": r"\rlap{$^\dagger$}",  # it takes no width, so that the digits stay aligned
 }
 _NARROWEST_NOTE = 40
-_PAGE_WIDTH = 75  # in characters: about the 345 points of an article's line at 10 points
+# Widths in points, for LaTeX's default article.
+_PAGE_WIDTH = 345
+_INDENT = 15
+_COLUMN_GAP = 12
+_NOTE_CHARACTER = 4
+_DIGIT = 5
+_CHARACTERS = {
+    **dict.fromkeys(" .,:;'[]fijl", 3),
+    **dict.fromkeys("()rst_", 4),
+    **dict.fromkeys("bdhnpu", 5.5),
+    **dict.fromkeys(f"{string.ascii_uppercase}mw%±+-<=", 7.5),
+}
+_BOLD, _SMALL = 1.15, 0.85
+_VALUE_AND_ERROR = re.compile(r"(\S+) ([\[±].*?)(†?)")
 _TOO_WIDE = (
     "This table may be wider than the page. Show fewer metrics, swap its rows and columns with",
     r"xu.table's transpose=, or put it in \resizebox{\linewidth}{!}{...} from graphicx.",
@@ -59,6 +73,10 @@ class NumericCell(str):
         return cell
 
 
+class _SmallCell(NumericCell):
+    """An interval or a standard deviation that stands below its value."""
+
+
 def as_markdown(rows: Sequence[Sequence[str]], notes: Sequence[str], remark: str) -> str:
     # The extra row makes each column wide enough for the header rule's dashes and colon.
     cells = [*_escaped(rows, _markdown_text, _markdown_numbers), ["----"] * len(rows[0])]
@@ -71,25 +89,54 @@ def as_markdown(rows: Sequence[Sequence[str]], notes: Sequence[str], remark: str
 
 def as_latex(rows: Sequence[Sequence[str]], notes: Sequence[str], remark: str) -> str:
     """Write a booktabs table. `remark` is meant for the paper's author, so it becomes a comment."""
-    cells = aligned(_escaped(rows, _latex_text, _latex_cell), left=(0,))
-    header, *body = (rf"{' & '.join(row)} \\" for row in cells)
+    groups = [[row] for row in rows]
+    if _points(groups) > _PAGE_WIDTH - _INDENT:
+        groups = [_stacked(row) for row in rows]
+    shown, points = [line for group in groups for line in group], _points(groups)
+    cells = iter(aligned(_escaped(shown, _latex_text, _latex_cell), left=(0,)))
+    header, *body = ("\n".join(rf"{' & '.join(next(cells))} \\" for _ in x) for x in groups)
+    if len(shown) > len(rows):
+        body = ["\n\\addlinespace\n".join(body)]
     count = len(rows[0])
     # A note that is wider than the table would stretch its last column.
-    width = max(
-        sum(max(map(len, column)) + 2 for column in zip(*rows, strict=True)), _NARROWEST_NOTE
-    )
-    notes = textwrap.wrap(
-        _on_one_line(" ".join(notes)), width, break_on_hyphens=False, break_long_words=False
-    )
+    characters = sum(max(map(len, column)) + 2 for column in zip(*shown, strict=True))
+    room = min(points, _PAGE_WIDTH - _INDENT) - _COLUMN_GAP
+    width = max(min(characters, int(room / _NOTE_CHARACTER)), _NARROWEST_NOTE)
+    # A no-break space keeps the dagger on the line of its explanation.
+    note = _on_one_line(" ".join(notes)).replace("† ", "†\xa0")
+    wrapped = textwrap.wrap(note, width, break_on_hyphens=False, break_long_words=False)
+    notes = [line.replace("†\xa0", "† ") for line in wrapped]
     lines = [
         *([f"% {_on_one_line(remark)}"] if remark else []),
-        *(f"% {line}" for line in _TOO_WIDE if width > _PAGE_WIDTH),
+        *(f"% {line}" for line in _TOO_WIDE if points > _PAGE_WIDTH),
         rf"\begin{{tabular}}{{l{'r' * (count - 1)}}}",
         *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
         *(rf"\multicolumn{{{count}}}{{l}}{{\footnotesize {_latex_text(x)}}} \\" for x in notes),
         r"\end{tabular}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _stacked(row: Sequence[str]) -> list[Sequence[str]]:
+    """Move each interval or standard deviation of a row to a second line."""
+    values, errors = list(row), [""] * len(row)
+    for i, cell in enumerate(row):
+        if isinstance(cell, NumericCell) and (match := _VALUE_AND_ERROR.fullmatch(cell)):
+            value, error, dagger = match.groups()
+            values[i], errors[i] = NumericCell(value + dagger, cell.bold), _SmallCell(error)
+    return [values, errors] if any(errors) else [row]
+
+
+def _points(groups: Sequence[Sequence[Sequence[str]]]) -> float:
+    """Estimate the typeset width of a table, given the lines of each row."""
+
+    def of_cell(cell: str) -> float:
+        widths = [_CHARACTERS.get(char, _DIGIT) for char in cell.removesuffix("†")]
+        bold = sum(widths[: cell.bold]) if isinstance(cell, NumericCell) else 0
+        return (sum(widths) + (_BOLD - 1) * bold) * (_SMALL if isinstance(cell, _SmallCell) else 1)
+
+    columns = zip(*(line for group in groups for line in group), strict=True)
+    return sum(max(map(of_cell, column)) + _COLUMN_GAP for column in columns)
 
 
 def _escaped(
@@ -117,6 +164,8 @@ def _markdown_numbers(cell: NumericCell) -> str:
 
 
 def _latex_cell(cell: NumericCell) -> str:
+    if isinstance(cell, _SmallCell):
+        return rf"\footnotesize {_latex_numbers(cell)}"
     bold, rest = _latex_numbers(cell[: cell.bold]), _latex_numbers(cell[cell.bold :])
     bold = rf"\boldmath {bold}" if "$" in bold else bold
     return rf"\textbf{{{bold}}}{rest}" if bold else rest

@@ -22,6 +22,7 @@ class NumberFormat:
     def __init__(self, results: Iterable[Result], decimals: int | None = None) -> None:
         values: list[Any] = []
         errors: list[Any] = []
+        others: list[Any] = []
         for result in results:
             parts = result.parts
             if "a" in parts:
@@ -30,6 +31,7 @@ class NumberFormat:
             else:
                 values.append(result.value)
             errors.append(parts.get("std"))
+            others += [result.value, *map(parts.get, ("low", "high", "std", "detectable"))]
             if result.has_interval and is_number(parts["low"]) and is_number(parts["high"]):
                 errors.append((parts["high"] - parts["low"]) / 2)
         sizes, error_sizes = _powers(values), _powers(errors)
@@ -38,6 +40,11 @@ class NumberFormat:
         self._last_power = max(last, largest - _MAX_DIGITS + 1)
         self._is_fixed = largest in _FIXED_POINT
         self._decimals = decimals
+        # A number below the last digit would round to 0, so it gets an exponent. The other tiny
+        # numbers then get one too, so that a reader can compare them.
+        self._least_fixed = self._last_power
+        if min(_powers([*values, *others]), default=self._last_power) < self._last_power:
+            self._least_fixed = max(self._last_power, _FIXED_POINT.start)
 
     def number(self, value: Any, sign: str = "") -> str:
         if shape_of(value):
@@ -55,7 +62,7 @@ class NumberFormat:
         if not value:
             return f"{value:.{max(-self._last_power, 0) if self._is_fixed else 0}f}"
         (power,) = _powers([value])
-        if self._is_fixed and power >= self._last_power:  # a smaller value would round to 0
+        if self._is_fixed and power >= self._least_fixed:
             return f"{value:{sign}.{max(-self._last_power, 0)}f}"
         return f"{value:{sign}.{max(power - self._last_power, 1)}e}"
 

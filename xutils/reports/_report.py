@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -174,6 +174,12 @@ class Report(dict[str, Any]):
         """
         plain = {name: np.asarray(value).tolist() for name, value in self.items()}
         return json.dumps(tree_map(_json_number, plain), indent=indent, allow_nan=False)
+
+    def __missing__(self, name: object) -> NoReturn:
+        """If `name` is a metric with several entries, as under `Bootstrap`, name those entries."""
+        if entries := [key for key in self if str(key).startswith(f"{name}/")]:
+            raise KeyError(f"{name!r} is not a key: use one of {entries!r:.300}")
+        raise KeyError(name)
 
     def __str__(self) -> str:
         return "\n".join([format_report(self, samples_of(self, self)), *self.__remarks__])

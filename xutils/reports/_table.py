@@ -71,7 +71,9 @@ def table(
         A table of only some slices of a `Grouped` shows the number of samples in those slices.
 
         LaTeX output is a `tabular`. Counts of seeds and samples that all systems share move to its
-        note. A table that is likely to be wider than the page starts with a comment that says so.
+        note. If the table would be wider than the text of a default `article`, each interval or
+        standard deviation goes below its value, in smaller type. A table that is likely to be too
+        wide even then starts with a comment that says so.
 
         CSV output has those of these columns that some row fills: `system`, `metric`, `value`,
         `difference`, `a`, `b`, `low`, `high`, `std_error`, `p_value`, `raw_p_value`, `detectable`,

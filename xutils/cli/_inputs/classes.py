@@ -14,6 +14,7 @@ from xutils.cli._inputs.columns import classes_in, match_columns
 from xutils.cli._inputs.labels import as_label, is_integer, preview, sort_labels
 from xutils.cli._inputs.mistakes import (
     refuse_confidences,
+    refuse_labels_as_scores,
     refuse_look_alikes,
     refuse_other_numbering,
     refuse_unrelated_labels,
@@ -190,6 +191,9 @@ def _from_scores(task: _Task) -> MetricInputs:
     classes = task.names or _classes_of_scores(task, columns, as_numbers)
     for side in task.preds if len(labels) > 1 else ():
         refuse_confidences(side, classes)
+    if width and not task.names and not all(columns):
+        for side in task.preds:
+            refuse_labels_as_scores(side, width)
     if len(classes) != (width or 2):
         raise ValueError(f"{task.spec}: names must list {width or 2} classes, for these scores")
     for system, found in enumerate(columns):

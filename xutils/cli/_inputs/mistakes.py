@@ -67,6 +67,19 @@ def refuse_look_alikes(name: str, predicted: set[str], true: set[str], has_class
             )
 
 
+def refuse_labels_as_scores(side: Side, width: int) -> None:
+    """Reject columns that hold class indices, as the labels of several systems do."""
+    if (
+        len(side.cells.names) > 1
+        and side.all_rows(lambda x: (x >= 0) & (x < width) & (x.round() == x))
+        and not side.all_rows(lambda x: x.sum(axis=1) == 1)
+    ):
+        raise ValueError(
+            f"the columns {preview(side.cells.names)} of {side.cells.path} seem to hold labels. If "
+            "they hold a score for each class, list the classes in names="
+        )
+
+
 def refuse_confidences(pred: Side, classes: Sequence[str]) -> None:
     """Reject scores that do not belong to a fixed class, or that belong to the negative class.
 

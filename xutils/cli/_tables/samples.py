@@ -1,9 +1,10 @@
 """Reading the command's files into predictions and targets whose rows are paired."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from xutils._util import repeated
 from xutils.cli._job import Request
 from xutils.cli._media import paired_files
 from xutils.cli._tables import alignment, joining
@@ -12,7 +13,7 @@ from xutils.cli._tables.formats import format_of, source_of
 from xutils.cli._tables.lines import transcripts
 from xutils.cli._tables.scratch import Scratch
 from xutils.cli._tables.source import Column, Source, data_columns, list_columns, normalize
-from xutils.cli._tables.table import Table
+from xutils.cli._tables.table import StoredCells, Table
 
 _TRANSCRIPTS = (".txt", ".lab", ".ref", ".hyp")
 
@@ -24,16 +25,19 @@ class Samples:
     targets: Sequence[Cells]
     """The targets of each reference file."""
     ids: Sequence[Cells]
-    unit: Cells | None
+    unit: StoredCells | None
     group: Cells | None
     row_name: str
+    system_columns: Mapping[int, str]
+    """The column of each system that shares PRED's file with another, by the system's index."""
 
 
 @dataclass(eq=False)
 class _File:
     path: Path
     names: dict[str, Sequence[str]]
-    """The columns that the flags name, by role: pred, target or both."""
+    """The columns that the flags name, by role: pred, target, and pred1 for system 1 if it is a
+    column of PRED."""
     source: Source | None = None
     """None for a .npy file, which is read directly and has no table."""
     roles: dict[str, Sequence[Column]] = field(default_factory=dict)
@@ -46,11 +50,11 @@ class _File:
 def read_samples(scratch: Scratch, request: Request, metrics: Sequence[str]) -> Samples:
     """Open, join and validate the files. `metrics` are the names of the requested metrics."""
     files = _open_files(scratch, request, has_tags="entity_f1" in metrics)
-    base = files[len(request.systems)] if request.targets else files[0]
+    base = files[-len(request.targets)] if request.targets else files[0]
     by_id = bool(request.ids) or any(file.source and file.source.ids for file in files)
     for file in files:
         _choose_columns(file, request, by_id)
-    others = files[1 : len(request.systems)]
+    others = [file for file in files[1:] if "pred" in file.names]
     for file in others:
         _match_first_system(file, files[0])
     extras = {
@@ -82,14 +86,24 @@ def read_samples(scratch: Scratch, request: Request, metrics: Sequence[str]) -> 
     for file in others:
         for role in sorted(file.roles.keys() & {"target", "fingerprint"}):
             alignment.check_same_samples(file.cells(role), files[0].cells(role))
-    role_cells = {role: file.cells(role) for role, file in extras.items()}
+    role_cells = {role: file.table.cells[role] for role, file in extras.items() if file.table}
+    first, remaining = files[0], iter(others)
+    preds, system_columns = [first.cells("pred")], {}
+    for system in range(1, len(request.systems)):
+        if (role := f"pred{system}") in first.names:
+            preds.append(first.cells(role))
+            system_columns[0] = ",".join(request.pred_columns or preds[0].names)
+            system_columns[system] = first.names[role][0]
+        else:
+            preds.append(next(remaining).cells("pred"))
     return Samples(
-        preds=[file.cells("pred") for file in files if "pred" in file.names],
+        preds=preds,
         targets=[file.cells("target") for file in files if "target" in file.names],
         ids=[base.cells(role) for role in base.table.ids] if base.table else [],
         unit=role_cells.get("unit"),
         group=role_cells.get("group"),
         row_name=base.source.row_name if base.source else "row",
+        system_columns=system_columns,
     )
 
 
@@ -110,7 +124,11 @@ def _open_files(scratch: Scratch, request: Request, has_tags: bool) -> list[_Fil
             file.source = transcripts(scratch, file.path, by_name, bool(request.formats))
         return files
     request.refuse("these are not folders", "pred_suffix", "target_suffix")
-    for file in files:
+    for index, file in enumerate(list(files)):
+        if 0 < index < len(request.systems) and _is_column(file.path, files[0]):
+            files[0].names[f"pred{index}"] = [str(file.path)]
+            files.remove(file)
+            continue
         stated = request.formats[0 if "pred" in file.names else -1] if request.formats else None
         names = [name for columns in file.names.values() for name in columns]
         format_name = format_of(file.path, stated, bool(names or request.ids))
@@ -121,6 +139,24 @@ def _open_files(scratch: Scratch, request: Request, has_tags: bool) -> list[_Fil
             required = [*names, *request.ids]
             file.source = source_of(scratch, file.path, format_name, required, has_tags)
     return files
+
+
+def _is_column(other: Path, pred: _File) -> bool:
+    """Whether a value of --compare names columns of PRED instead of a file."""
+    if not (pred.source and pred.source.columns):
+        return False
+    is_column = bool(pred.source.find([str(other)]))
+    if is_column and other.exists():
+        raise ValueError(
+            f"--compare {str(other)!r} is both a file and a column of {pred.path}: give the file's "
+            "absolute path, or rename the file to compare the column"
+        )
+    if not (is_column or other.exists()):
+        raise ValueError(
+            f"--compare {str(other)!r} is neither a file nor a column of {pred.path}: "
+            f"{list_columns(pred.source.columns)}"
+        )
+    return is_column
 
 
 def _choose_columns(file: _File, request: Request, by_id: bool) -> None:
@@ -138,6 +174,8 @@ def _choose_columns(file: _File, request: Request, by_id: bool) -> None:
         return
     if both := [x for x in file.roles.get("pred", ()) if x in file.roles.get("target", ())]:
         raise ValueError(f"the column {both[0].name!r} is both PRED's and TARGET's: name it once")
+    if twice := repeated(column.name for role in file.names for column in file.roles[role]):
+        raise ValueError(f"the column {twice[0]!r} is named twice: give --compare another column")
     if source.slices and normalize(request.group or "") != source.slices:
         raise ValueError(
             f"{file.path} has each sample once for each {source.slices}: pass --group "
@@ -168,6 +206,11 @@ def _file_with_column(files: Sequence[_File], role: str, name: str) -> _File:
     """Return the first file that has the column `name`, and give the column `role` in that file."""
     for file in files:
         if file.source and (columns := file.source.find([name])):
+            if len(columns) > 1:
+                raise ValueError(
+                    f"--{role} takes one column, but {name!r} names {len(columns)}: name one of "
+                    "them, or add a column that combines them"
+                )
             file.roles[role] = columns
             return file
     known = list_columns(files[0].source.columns if files[0].source else ())

@@ -15,8 +15,8 @@ from xutils.cli._tables.source import Column, Source
 class Table:
     """A file's columns in the database.
 
-    `roles` maps a role (pred, target, id0, ...) to the columns stored under that name. For the
-    columns in `hashed`, only a hash of each cell is stored.
+    `roles` maps a role (pred, pred1, target, id0, ...) to the columns stored under that name. For
+    the columns in `hashed`, only a hash of each cell is stored.
     """
 
     def __init__(
@@ -50,8 +50,9 @@ class Table:
         if found := self.first("flaw IS NOT NULL", "flaw"):
             raise ValueError(f"{self.where(found[0])}: {found[1]}")
         self.cells = {role: StoredCells(self, role, columns) for role, columns in roles.items()}
-        for role in self.cells.keys() - {"pred", "target"}:
-            self.cells[role].read_as_key()
+        for role, cells in self.cells.items():
+            if not role.startswith(("pred", "target")):
+                cells.read_as_key()
 
     def first(self, condition: str, *shown: str) -> tuple[Any, ...] | None:
         """Return the position and the `shown` columns of the first row that meets `condition`."""
@@ -96,7 +97,9 @@ class StoredCells(Cells):
     def read_as_key(self) -> None:
         """Read the column as an id, unit or group: one trimmed, non-blank text per row."""
         if self.width is not None:
-            raise ValueError(f"{self.path}: {self.names[0]!r} must have one value a row")
+            raise ValueError(
+                f"{self.path}: {self.names[0]!r} holds lists: name a column with one value per row"
+            )
         if self._is_time and not self.table.first(f"{self.sql} <> {self.sql}::DATE"):
             self.sql = f"{self.sql}::DATE"  # as pandas writes it into a CSV file
         text = f"{self.sql}::VARCHAR"
@@ -113,6 +116,10 @@ class StoredCells(Cells):
         if self.width is None:
             return list(self.table.scratch.array(query).tolist())
         return [values for (values,) in self.table.scratch.rows(query)]
+
+    def count_distinct(self) -> int:
+        query = f"SELECT count(DISTINCT {self.sql}) FROM {self.table.name}"
+        return int(self.table.scratch.rows(query)[0][0])
 
     def place(self, position: int) -> str:
         rows = range(position, position + 1)
