@@ -95,6 +95,59 @@ def test_a_flatten_whose_weight_was_reordered_is_right(convert):
     assert result.first == "layers.2" and "order of a flatten" in result.cause
 
 
+def activated(activation, transposes=False):
+    """A twin whose activation lies just before the flatten, its reference, and its `convert`."""
+    model, reference = classifiers()
+    order = (0, 3, 1, 2) if transposes else (0, 1, 2, 3)
+    model.layers[1] = lambda x: activation(x).transpose(order).reshape(len(x), -1)
+    reference[1] = nn.Sequential(nn.GELU(), nn.Flatten())
+    convert = None if transposes else {"2.weight": channels_last}
+    load_weights(model, reference, convert=convert, ignore_settings=["flatten"])
+    return model, reference, convert
+
+
+def exact_gelu(x):
+    return nnx.gelu(x, approximate=False)
+
+
+@pytest.mark.parametrize("transposes", [False, True])
+@pytest.mark.parametrize(
+    "activation, cause", [(nnx.gelu, "the tanh GELU in the model"), (nnx.relu, "ReLU in the model")]
+)
+def test_a_wrong_activation_before_a_flatten_is_named(activation, cause, transposes):
+    model, reference, convert = activated(activation, transposes)
+    result = compare_layers(model, reference, torch.randn(4, 3, 4, 4), convert=convert)
+    assert [(each.name, each.verdict) for each in result.findings] == [("layers.2", "code")]
+    assert cause in result.cause and result.layers[1].alone < result.tolerance
+
+
+@pytest.mark.parametrize("is_told", [False, True])
+def test_a_right_flatten_shows_no_large_error(is_told):
+    model, reference, convert = activated(exact_gelu)
+    images = torch.randn(4, 3, 4, 4)
+    result = compare_layers(model, reference, images, convert=convert if is_told else None)
+    row = result.layers[1]
+    assert result.first is None and all(x < 1e-6 for x in (row.error, row.alone, row.before))
+
+
+def test_a_weight_that_is_reordered_wrongly_for_a_flatten():
+    model, reference, _ = activated(exact_gelu)
+    convert = {"2.weight": lambda weight: weight.reshape(10, 8, 2, 2).T.reshape(-1, 10)}
+    load_weights(model, reference, convert=convert)
+    result = compare_layers(model, reference, torch.randn(4, 3, 4, 4), convert=convert)
+    assert result.first == "layers.2" and "convert= does not put" in result.cause
+
+
+@pytest.mark.parametrize("scale", [1.01, 2])
+def test_cells_that_differ_by_design_are_empty(scale):
+    reference, model = (nn.Sequential(nn.Linear(4, 4, bias=False), nn.Linear(4, 4)) for _ in "ab")
+    convert = {"0.weight": lambda w: w * scale, "1.weight": lambda w: w / scale}
+    load_weights(model, reference, convert=convert)
+    result = compare_layers(model, reference, torch.randn(3, 4), convert=convert)
+    empty = [np.isnan([row.error, row.alone, row.before]).tolist() for row in result.layers[:2]]
+    assert result.first is None and empty == [[True, True, False], [False, True, True]]
+
+
 def test_a_reshape_before_a_convolution():
     reference = nn.Sequential(nn.Linear(2, 64), nn.Unflatten(1, (4, 4, 4)), nn.Conv2d(4, 4, 1))
     layers = nnx.Linear(2, 64, rngs=RNGS), nnx.Conv(4, 4, (1, 1), rngs=RNGS)

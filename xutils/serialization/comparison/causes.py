@@ -6,10 +6,18 @@ from itertools import permutations
 
 import numpy as np
 
-from xutils.serialization.comparison.measuring import Values, relative_error, widened
+from xutils.serialization.comparison.measuring import (
+    SAMPLE,
+    STAY,
+    TO_FIRST,
+    TO_LAST,
+    Values,
+    regrouped,
+    relative_error,
+    widened,
+)
 
-_SAMPLE = 20_000  # enough values to tell two activation functions apart
-_FLATTEN = (
+FLATTEN = (
     "the order of a flatten: Flax has features as (height, width, channels) and the other "
     "libraries as (channels, height, width)"
 )
@@ -53,7 +61,7 @@ def weight_cause(name: str, ours: Values, theirs: Values, tolerance: float) -> t
     if ours.ndim == 2 and any(
         _is_regrouped(*pair, tolerance) for pair in ((ours, theirs), (ours.T, theirs.T))
     ):
-        return f"{_FLATTEN}, and {name} is reordered", True
+        return f"{FLATTEN}, and {name} is reordered", True
     return f"{name} has the reference's values in another order", True
 
 
@@ -66,14 +74,12 @@ def input_cause(
     has the outputs of the preceding layers.
     """
     if ours.ndim and _is_regrouped(ours, theirs, tolerance):
-        return f"{_FLATTEN}. Transpose before it, or reorder this layer's weight with convert="
+        return f"{FLATTEN}. Transpose before it, or reorder this layer's weight with convert="
     if ours.size == as_stored.size and relative_error(ours, as_stored) <= tolerance:
-        return f"{_FLATTEN}. The code reshapes here where it should transpose"
+        return f"{FLATTEN}. The code reshapes here where it should transpose"
     first, second = _sample(ours), _sample(theirs)
-    for before in earlier:
-        if before.shape == ours.shape and (
-            cause := _activation(first, second, _sample(before), tolerance)
-        ):
+    for before in (each for output in earlier for each in _in_shape(output, ours.shape)):
+        if cause := _activation(first, second, _sample(before), tolerance):
             return cause
     factor = np.vdot(second, first).real / (np.vdot(second, second).real or 1)
     if abs(factor - 1) > tolerance and relative_error(ours, factor * widened(theirs)) <= tolerance:
@@ -105,22 +111,21 @@ def _activation(ours: Values, theirs: Values, before: Values, tolerance: float) 
 
 def _is_regrouped(ours: Values, theirs: Values, tolerance: float) -> bool:
     """Whether the last axis of one is (a, b) flattened, and that of the other (b, a)."""
-    width = ours.shape[-1]
-    rows = [each.reshape(-1, width)[: max(1, _SAMPLE // width)] for each in (ours, theirs)]
-    if relative_error(*rows) <= tolerance:
-        return False
-    regrouped = (
-        rows[1].reshape(-1, size, width // size).swapaxes(1, 2) for size in _factors(width)
-    )
-    return any(relative_error(rows[0], each) <= tolerance for each in regrouped)
+    other = regrouped(theirs, ours)
+    return relative_error(ours, other) <= tolerance < relative_error(ours, theirs)
 
 
-def _factors(number: int) -> Iterator[int]:
-    return (size for size in range(2, number // 2 + 1) if not number % size)
+def _in_shape(before: Values, shape: tuple[int, ...]) -> Iterator[Values]:
+    """Yield an earlier output as it is, or flattened with its channels in either place."""
+    if before.shape == shape:
+        yield before
+    elif before.size == math.prod(shape):
+        for move in (STAY, TO_FIRST, TO_LAST) if before.ndim > 2 else (STAY,):
+            yield np.moveaxis(np.atleast_1d(before), *move).reshape(shape)
 
 
 def _sample(values: Values) -> Values:
-    places = np.random.default_rng(0).integers(values.size, size=min(_SAMPLE, 4 * values.size))
+    places = np.random.default_rng(0).integers(values.size, size=min(SAMPLE, 4 * values.size))
     sample = widened(values[np.unravel_index(places, values.shape)] if values.ndim else values)
     return sample.astype(np.result_type(sample, float))
 

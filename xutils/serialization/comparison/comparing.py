@@ -56,8 +56,8 @@ def compare_layers(
         when it gets the reference's input, and points to the layer itself. `before` is that of its
         input when all earlier layers give the reference's outputs, and points to the code between
         layers. Earlier faults are taken out in this way, so one run can report several `findings`.
-        After a flatten that the two libraries order differently, `alone` and `before` are large
-        even in a correct port, and the row has no finding.
+        If a linear layer's weight was reordered for a flatten, the reference's input is reordered
+        to match. A cell is empty where the two models' values differ by design.
 
         Norms and layers with weights are compared, each by its first input and its first output.
         The lines below the table list the layers that have no counterpart. A layer whose features

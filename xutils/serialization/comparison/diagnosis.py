@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from functools import cache
 
+from xutils.serialization.comparison.causes import FLATTEN
 from xutils.serialization.comparison.measuring import CallKey, Measurement
 from xutils.serialization.comparison.pairs import ComparedLayer, Pairs, setting_causes
 from xutils.serialization.comparison.passes import ModelPass
@@ -20,15 +21,17 @@ def intended_differences(pairs: Pairs, free: ModelPass, tolerance: float) -> set
     """Find the calls that differ in shape or through `convert=`, if the model's output is right.
 
     Such differences are intended: a port may fold a scale into a weight, or drop positions earlier
-    than its reference.
+    than its reference. Later code undoes an intended difference, so a converted layer whose error
+    is not far above the output's is judged like any other layer.
     """
     if not free.output.input <= min(10 * tolerance, _MAX_OUTPUT_ERROR):
         return set()
+    undone = max(tolerance, min(100 * free.output.input, _MAX_OUTPUT_ERROR))
     return {
         key
         for key, each in free.measured.items()
         if not (layer := pairs.layers[key[0]]).weight_causes
-        if each.mismatch or (each.output > tolerance and layer.is_converted)
+        if each.mismatch or (each.output > undone and layer.is_converted)
     }
 
 
@@ -65,9 +68,24 @@ class Diagnoser:
             if verdict is None:
                 further: Verdict = "inherited" if has_finding else "rounding"
                 verdict = further if error > self._tolerance else "equal"
-            kind, alone = (layer.pair.layer.kind, measured.alone) if layer else ("", math.nan)
-            results.append(LayerResult(key[0], kind, error, alone, measured.input, verdict, cause))
+            kind = layer.pair.layer.kind if layer else ""
+            errors = self._comparable(error, measured, layer, verdict)
+            results.append(LayerResult(key[0], kind, *errors, verdict, cause))
         return results
+
+    def _comparable(
+        self, error: float, measured: Measurement, layer: ComparedLayer | None, verdict: Verdict
+    ) -> tuple[float, float, float]:
+        """Return `error`, `alone` and `before`, with NaN where the values differ by design."""
+        tolerance = self._tolerance
+        if verdict == "skipped":
+            return math.nan, math.nan, measured.input if measured.input <= tolerance else math.nan
+        if layer is None:
+            return error, math.nan, measured.input
+        needs_own_input = measured.output <= tolerance < min(measured.input, measured.alone)
+        if layer.is_rearranged and needs_own_input:
+            return error, math.nan, math.nan
+        return error, measured.alone, measured.input
 
     def _fault(
         self, key: CallKey, measured: Measurement, layer: ComparedLayer | None, previous: str
@@ -87,14 +105,16 @@ class Diagnoser:
             return None, None
         if measured.is_reordered:  # the code after it shows whether the order is right
             return "skipped", "its features are the reference's in another order"
-        is_compensated = input_differs and is_harmless
+        follows_flatten = measured.is_regrouped and measured.alone <= self._tolerance
+        is_compensated = follows_flatten or (input_differs and is_harmless)
         differs = measured.alone > self._tolerance and not is_compensated
         settings = setting_causes(layer.pair)
         if not differs:  # "SAME" may equal another padding at this input's size
             settings = {name: text for name, text in settings.items() if "padding" not in name}
         causes = [*settings.values(), *([] if is_compensated else layer.weight_causes)]
         if causes or (differs and self._exceeds_rounding(key, "alone")):
-            return "layer", "; ".join(causes[:_MAX_CAUSES]) or measured.mismatch or _hint(layer)
+            cause = "; ".join(causes[:_MAX_CAUSES]) or measured.mismatch
+            return "layer", cause or _hint(layer, measured)
         return None, None
 
     def _exceeds_rounding(self, key: CallKey, which: str) -> bool:
@@ -117,7 +137,9 @@ def _with_output(run: ModelPass) -> dict[CallKey, Measurement]:
     return run.measured | {_LAST: run.output}
 
 
-def _hint(layer: ComparedLayer) -> str | None:
+def _hint(layer: ComparedLayer, measured: Measurement) -> str | None:
+    if measured.is_regrouped:
+        return f"{FLATTEN}. convert= does not put this layer's weight into the model's order"
     ours, theirs = layer.pair.layer, layer.pair.source_layer
     if ours.heads and not (ours.role and theirs.role):
         return "the attention differs, or its further inputs do, such as a mask"

@@ -1,6 +1,6 @@
 """Measuring the error between two activations, which may have different layouts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -15,6 +15,7 @@ Move: TypeAlias = tuple[int, int]
 CallKey: TypeAlias = tuple[str, int]
 """A layer's path, and the index of one of its calls."""
 
+SAMPLE = 20_000  # enough values to tell two activation functions, or two orders, apart
 STAY, TO_LAST, TO_FIRST, SWAP = (0, 0), (1, -1), (-1, 1), (0, 1)
 _WITHOUT_A_BATCH = {STAY: STAY, TO_LAST: (0, -1), TO_FIRST: (-1, 0)}
 _WITH_CHANNELS = (*CONVOLUTIONS, Role.BATCH_NORM, Role.GROUP_NORM, Role.INSTANCE_NORM)
@@ -34,6 +35,8 @@ class Measurement:
     input_cause: str | None = None
     is_carried: bool = False
     """Whether the input differs by exactly the same values as an earlier layer's input."""
+    is_regrouped: bool = False
+    """Whether the reference's input was first put into the order of the model's flatten."""
     is_reordered: bool = False
     """Whether the weights and output features are a permutation of the reference's."""
     is_required: bool = False
@@ -111,6 +114,29 @@ def aligned(reference: Values | None, like: Values, moves: list[Move]) -> Values
     if len(layouts) < 2:
         return next(iter(layouts), None)
     return layouts[first_near_minimum([relative_error(like, layout) for layout in layouts])]
+
+
+def regrouped(theirs: Values, like: Values) -> Values | None:
+    """Read the last axis as (a, b) flattened, and flatten it as (b, a) if that is nearer `like`.
+
+    Returns None unless some choice of a and b halves the error.
+    """
+    if not like.ndim or not like.size:
+        return None
+    width = like.shape[-1]
+    ours, rows = (each.reshape(-1, width)[: max(1, SAMPLE // width)] for each in (like, theirs))
+    errors = {size: relative_error(ours, _swapped(rows, size)) for size in _factors(width)}
+    if not min(errors.values(), default=np.inf) < relative_error(ours, rows) / 2:
+        return None
+    return _swapped(theirs, min(errors, key=errors.__getitem__))
+
+
+def _swapped(values: Values, size: int) -> Values:
+    return values.reshape(-1, size, values.shape[-1] // size).swapaxes(1, 2).reshape(values.shape)
+
+
+def _factors(number: int) -> Iterator[int]:
+    return (size for size in range(2, number // 2 + 1) if not number % size)
 
 
 def first_near_minimum(errors: list[float]) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xutils.backend import Weights, path_of
+from xutils.backend import Role, Weights, path_of
 from xutils.serialization.comparison.causes import weight_cause
 from xutils.serialization.comparison.measuring import (
     STAY,
@@ -43,6 +43,11 @@ class ComparedLayer:
     is_rearranged: bool = False
     """Whether its weights are a permutation of the reference's, which may be intended."""
     is_converted: bool = False
+
+    @property
+    def may_follow_flatten(self) -> bool:
+        """Whether its weight may have been reordered for an input that is flattened otherwise."""
+        return self.is_rearranged and self.pair.role == Role.LINEAR
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from xutils.serialization.comparison.measuring import (
     aligned,
     first_near_minimum,
     moves_for,
+    regrouped,
     relative_error,
 )
 from xutils.serialization.comparison.pairs import Pairs
@@ -88,9 +89,12 @@ class ModelPass:
         return with_array(results[0], outputs[0], new)
 
     def _forced_input(self, forcing: TeacherForcing, path: str, given: Values) -> Values:
-        steps, moves = self._steps_left(path), self._pairs.layers[path].moves
-        theirs = aligned(steps[0].input.read(), given, moves) if steps else None
-        return np.array(given) if theirs is None else forcing.with_noise(theirs)
+        steps, layer = self._steps_left(path), self._pairs.layers[path]
+        theirs = aligned(steps[0].input.read(), given, layer.moves) if steps else None
+        if theirs is None:
+            return np.array(given)
+        other = regrouped(theirs, given) if layer.may_follow_flatten else None
+        return forcing.with_noise(theirs if other is None else other)
 
     def _before(self, path: str, measured: list[Measurement], given: Values) -> None:
         if not (steps := self._steps_left(path)):
@@ -100,7 +104,8 @@ class ModelPass:
             nearby = (aligned(each.input.read(), given, moves) for each in steps[:_NEARBY_CALLS])
             errors = [relative_error(given, theirs) for theirs in nearby]
             steps.insert(0, steps.pop(first_near_minimum(errors)))
-        measured.append(self._input(given, steps[0].input, moves, "input"))
+        may_regroup = self._pairs.layers[path].may_follow_flatten
+        measured.append(self._input(given, steps[0].input, moves, "input", may_regroup))
 
     def _after(self, path: str, measured: list[Measurement], *outputs: Values) -> Values | None:
         if not (steps := self._steps_left(path)):
@@ -119,13 +124,17 @@ class ModelPass:
         is_rearranged = self._pairs.layers[path].is_rearranged
         return self._forcing.output(result, expected, outputs[-1], is_rearranged)
 
-    def _input(self, ours: Values, stored: Spilled, moves: list[Move], what: str) -> Measurement:
+    def _input(
+        self, ours: Values, stored: Spilled, moves: list[Move], what: str, may_regroup: bool = False
+    ) -> Measurement:
         self.dtypes.add(ours.dtype)
         as_stored = stored.read()
         if (theirs := aligned(as_stored, ours, moves)) is None:
             mismatch = _shapes(what, ours, stored)
             return Measurement(np.inf, np.inf, mismatch=mismatch, input_fits=False)
-        measured = Measurement(relative_error(ours, theirs), np.nan)
+        other = regrouped(theirs, ours) if may_regroup else None
+        theirs = theirs if other is None else other
+        measured = Measurement(relative_error(ours, theirs), np.nan, is_regrouped=other is not None)
         if self._forcing:
             self._forcing.explain(measured, ours, theirs, as_stored)
         return measured
