@@ -1,9 +1,11 @@
 """Patterns in a dict given as `rename=`."""
 
+import re
+
 import numpy as np
 import pytest
 
-from xutils.serialization import load_weights
+from xutils.serialization import CheckpointError, load_weights
 
 
 def assert_renames(rename, expected):
@@ -26,6 +28,32 @@ def test_one_entry_serves_all_blocks():
             "head.layer3.w": "head.layer3.w",
         },
     )
+
+
+@pytest.mark.parametrize(
+    "wrap, prefixes",
+    [
+        (lambda state: {"net": state, "epoch": 1}, ["net"]),
+        (lambda state: {"net": {"module": state}}, ["net"]),
+        (lambda state: {"state_dict": {"gan": {"g": state}}}, ["gan.g"]),
+        (lambda state: {"net": state, "ema": state, "head": {"fc": state["fc"]}}, ["net", "ema"]),
+    ],
+)
+def test_weights_under_an_unknown_key_get_a_rename_that_works(wrap, prefixes):
+    state = {"fc": {"bias": np.ones(1)}, "norm": {"bias": np.full(1, 2.0)}}
+    model = {name: {"bias": np.zeros(1)} for name in state}
+    with pytest.raises(CheckpointError) as caught:
+        load_weights(model, wrap(state))
+    assert re.findall(r'rename=\{"(.*?)": ""\}', str(caught.value)) == prefixes
+    assert "fc.bias" not in str(caught.value)
+    for prefix in prefixes:
+        assert load_weights(model, wrap(state), rename={prefix: ""}).model == state
+
+
+def test_no_prefix_is_suggested_if_it_would_drop_weights_that_fit():
+    ones = {"a": np.ones(1), "b": np.ones(1)}
+    with pytest.raises(CheckpointError, match="missing: a, b"):
+        load_weights(ones | {"c": np.ones(1)}, {"net": ones, "c": np.ones(1)})
 
 
 def test_stars_correspond_in_their_order():

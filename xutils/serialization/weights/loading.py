@@ -17,7 +17,7 @@ from xutils.serialization.weights.matching import plan_for
 from xutils.serialization.weights.models import weights_of, weights_of_tree
 from xutils.serialization.weights.names import Rename, renamed
 from xutils.serialization.weights.tensors import Tensors, tensors_of_model, tensors_of_tree
-from xutils.serialization.weights.validation import ignored_by, validate_plan
+from xutils.serialization.weights.validation import ignored_by, nesting_advice, validate_plan
 
 _SUBTREE_HINT = (
     'A prefix that becomes "" picks that subtree, so rename= left out the names that match no '
@@ -200,6 +200,8 @@ def load_weights(
         if lines := validate_plan(weights, plan, originals, layers, strict, ignored):
             if plan.absent and isinstance(rename, Mapping) and "" in rename.values():
                 lines.append(_SUBTREE_HINT)
+            elif rename is None and (advice := nesting_advice(plan)):
+                lines = [advice]
             heading = f"{label} does not fit, so nothing was loaded"
             raise CheckpointError("\n".join([heading, *lines]))
         verify_checksums(plan.transfers)

@@ -83,6 +83,20 @@ def renamed(tensors: Tensors, rename: Rename, own: Collection[str], is_model: bo
     return mapped if is_model else _without_collections(_without_boxes(mapped, own), own)
 
 
+def enclosing_prefixes(names: Collection[str], own: Collection[str]) -> list[str]:
+    """Find the prefixes under which `names` has the most of `own`, if that is more than half."""
+    wanted = {each for name in own for each in loose_names(name)}
+    found: dict[str, set[str]] = {}
+    for name in names:
+        keys = name.split(".")
+        for depth in range(1, len(keys)):
+            if inner := wanted.intersection(loose_names(".".join(keys[depth:]))):
+                found.setdefault(".".join(keys[:depth]), set()).update(inner)
+                break
+    most = max(map(len, found.values()), default=0)
+    return [prefix for prefix, inner in found.items() if len(inner) == most > len(wanted) / 2]
+
+
 def _with_prefixes(variants: list[Tensors], prefixes: list[Prefix]) -> Tensors:
     """Pick the most unwrapped variant that has all prefixes: users may include wrappers or not."""
     for variant in reversed(variants):

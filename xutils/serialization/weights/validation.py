@@ -7,6 +7,7 @@ from xutils.serialization.weights.ambiguities import find_ambiguities
 from xutils.serialization.weights.layer_pairs import Layers, paired_layers
 from xutils.serialization.weights.matching import Plan
 from xutils.serialization.weights.name_summary import summarize_names
+from xutils.serialization.weights.names import enclosing_prefixes
 from xutils.serialization.weights.tensors import Tensors
 
 MAX_ERRORS = 5  # per message, since dozens of layers can fail in the same way
@@ -44,6 +45,14 @@ def validate_plan(
         if not errors:
             lines.append(_advice(plan))
     return lines + _differences(weights, plan, source_layers, strict, ignored)
+
+
+def nesting_advice(plan: Plan) -> str | None:
+    """Give the `rename=` for a source that has the model under a key of its own, such as "net"."""
+    if plan.pairs or not (prefixes := enclosing_prefixes(plan.unused, plan.absent)):
+        return None
+    choices = " or ".join(f'rename={{"{prefix}": ""}}' for prefix in prefixes[:MAX_ERRORS])
+    return f"The source has the model's weights under a prefix. Select them with {choices}"
 
 
 def _mismatches(plan: Plan) -> list[str]:
