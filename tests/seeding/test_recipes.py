@@ -114,6 +114,13 @@ def test_stateful_dataloader(run_torch, tmp_path, workers):
     assert_resumes_exactly(run_torch, with_workers(LOOP + STATEFUL, workers), tmp_path, KILLS)
 
 
+@pytest.mark.torch
+def test_the_second_torch_recipe_runs_after_the_first(run_torch, tmp_path):
+    needs("torchdata")
+    for recipe in (DATALOADER, STATEFUL):
+        assert len(run_torch(with_workers(LOOP + recipe, 0), tmp_path)) == 18
+
+
 @pytest.mark.jax
 @pytest.mark.parametrize("workers", [0, 2])
 def test_grain(run_grain, tmp_path, workers):

@@ -127,6 +127,8 @@ def set_state(state: Mapping[str, Any]) -> None:
 def seed_worker(worker_id: int) -> None:
     """A `worker_init_fn` for torch's DataLoader that reseeds NumPy for each worker and epoch.
 
+    torch's DataLoader already does this, with other seeds, so new code does not need this function.
+
     Args:
         worker_id: The worker's number, which the loader passes.
     """

@@ -42,8 +42,9 @@ class RunFolder:
         csv: Whether to keep a copy of the history in `history.csv`.
         on_record: A function such as `wandb.log`. It gets each entry's numbers and text, as
             `on_record(values, step=step)`. An exception in it becomes a warning.
-        clear: Whether to empty the folder first. This raises an error for a link, the working
-            folder, the home folder, and any folder above those two.
+        clear: Whether to delete everything in the folder first, including checkpoints. This raises
+            an error for a link, the working folder, the home folder, and any folder above those
+            two.
 
     Notes:
         `history.jsonl` has one JSON object per line, with `step` and then the flat names. Arrays
