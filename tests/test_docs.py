@@ -136,7 +136,7 @@ def test_links_lead_somewhere(page):
 
 def test_nothing_tells_users_to_install_the_other_project_called_xutils():
     for path in [*PAGES, *ROOT.glob("xutils/**/*.py"), *ROOT.glob("examples/*.py")]:
-        assert not re.search(r"xutils\[|pip install ['\"]?xutils(?!-ml)", path.read_text()), path
+        assert not re.search(r"xutils\[|pip install ['\"]?xutils(?![-_]ml)", path.read_text()), path
 
 
 def test_the_manual_stays_short():

@@ -1,8 +1,6 @@
-"""Writes tables as Markdown or LaTeX, escaping names so that they are never read as markup."""
+"""Writes tables as Markdown, escaping names so that they are never read as markup."""
 
 import re
-import string
-import textwrap
 from collections.abc import Callable, Sequence
 
 from xutils._util import aligned
@@ -13,52 +11,6 @@ _LOOSE_SPACE = re.compile(r"^ | $|(?<= ) ")
 _MARKDOWN = re.compile(r"[\\`*\[\]|<>&~$]|(?<![^\W_])_|_(?![^\W_])")
 # Some Markdown dialects do not accept a backslash escape for these characters.
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "~": "&#126;", "$": "&#36;"}
-_LATEX = str.maketrans(
-    {
-        **{char: f"\\{char}" for char in "&%$#_{}"},
-        **{char: f"{{{char}}}" for char in "[]*"},  # or the preceding \\ takes them as options
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "`": r"\textasciigrave{}",
-        '"': r"\texttt{\char34}",  # in the default encoding, only this font has the glyph
-        "±": r"$\pm$",
-        "†": r"$\dagger$",
-        "↑": r"$\uparrow$",
-        "↓": r"$\downarrow$",
-    }
-)
-_LIGATURE = re.compile(r"([-',])(?=\1)")
-_MATH = {
-    "-": "$-$",
-    "<": "$<$",
-    "±": r"$\pm$",
-    "inf": r"$\infty$",
-    "[": "{[}",
-    "†": r"\rlap{$^\dagger$}",  # it takes no width, so that the digits stay aligned
-}
-_NARROWEST_NOTE = 40
-# Widths in points, for LaTeX's default article.
-_PAGE_WIDTH = 345
-_INDENT = 15
-_COLUMN_GAP = 12
-_NOTE_CHARACTER = 4
-_DIGIT = 5
-_CHARACTERS = {
-    **dict.fromkeys(" .,:;'[]fijl", 3),
-    **dict.fromkeys("()rst_", 4),
-    **dict.fromkeys("bdhnpu", 5.5),
-    **dict.fromkeys(f"{string.ascii_uppercase}mw%±+-<=", 7.5),
-}
-_BOLD, _SMALL = 1.15, 0.85
-_VALUE_AND_ERROR = re.compile(r"(\S+) ([\[±].*?)(†?)")
-_TOO_WIDE = (
-    "This table may be wider than the page. Show fewer metrics, swap its rows and columns with",
-    r"xu.table's transpose=, or put it in \resizebox{\linewidth}{!}{...} from graphicx.",
-)
 
 
 class NumericCell(str):
@@ -66,20 +18,18 @@ class NumericCell(str):
 
     bold: int
     """How many characters at the start are bold."""
+    is_small: bool
+    """Whether it is an interval or a standard deviation that stands below its value."""
 
-    def __new__(cls, text: str, bold: int = 0) -> "NumericCell":
+    def __new__(cls, text: str, bold: int = 0, is_small: bool = False) -> "NumericCell":
         cell = super().__new__(cls, text)
-        cell.bold = bold
+        cell.bold, cell.is_small = bold, is_small
         return cell
-
-
-class _SmallCell(NumericCell):
-    """An interval or a standard deviation that stands below its value."""
 
 
 def as_markdown(rows: Sequence[Sequence[str]], notes: Sequence[str], remark: str) -> str:
     # The extra row makes each column wide enough for the header rule's dashes and colon.
-    cells = [*_escaped(rows, _markdown_text, _markdown_numbers), ["----"] * len(rows[0])]
+    cells = [*escaped(rows, _markdown_text, _markdown_numbers), ["----"] * len(rows[0])]
     header, *body, rule = aligned(cells, left=(0,))
     rule = ["-" * (len(x) - 1) + ":" if i else "-" * len(x) for i, x in enumerate(rule)]
     lines = [f"| {' | '.join(row)} |" for row in (header, rule, *body)]
@@ -87,93 +37,20 @@ def as_markdown(rows: Sequence[Sequence[str]], notes: Sequence[str], remark: str
     return "\n".join([*lines, "", below] if below else lines) + "\n"
 
 
-def as_latex(rows: Sequence[Sequence[str]], notes: Sequence[str], remark: str) -> str:
-    """Write a booktabs table. `remark` is meant for the paper's author, so it becomes a comment."""
-    groups = [[row] for row in rows]
-    if _points(groups) > _PAGE_WIDTH - _INDENT:
-        groups = [_stacked(row) for row in rows]
-    shown, points = [line for group in groups for line in group], _points(groups)
-    cells = iter(aligned(_escaped(shown, _latex_text, _latex_cell), left=(0,)))
-    header, *body = ("\n".join(rf"{' & '.join(next(cells))} \\" for _ in x) for x in groups)
-    if len(shown) > len(rows):
-        body = ["\n\\addlinespace\n".join(body)]
-    count = len(rows[0])
-    # A note that is wider than the table would stretch its last column.
-    characters = sum(max(map(len, column)) + 2 for column in zip(*shown, strict=True))
-    room = min(points, _PAGE_WIDTH - _INDENT) - _COLUMN_GAP
-    width = max(min(characters, int(room / _NOTE_CHARACTER)), _NARROWEST_NOTE)
-    # A no-break space keeps the dagger on the line of its explanation.
-    note = _on_one_line(" ".join(notes)).replace("† ", "†\xa0")
-    wrapped = textwrap.wrap(note, width, break_on_hyphens=False, break_long_words=False)
-    notes = [line.replace("†\xa0", "† ") for line in wrapped]
-    lines = [
-        *([f"% {_on_one_line(remark)}"] if remark else []),
-        *(f"% {line}" for line in _TOO_WIDE if points > _PAGE_WIDTH),
-        rf"\begin{{tabular}}{{l{'r' * (count - 1)}}}",
-        *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
-        *(rf"\multicolumn{{{count}}}{{l}}{{\footnotesize {_latex_text(x)}}} \\" for x in notes),
-        r"\end{tabular}",
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def _stacked(row: Sequence[str]) -> list[Sequence[str]]:
-    """Move each interval or standard deviation of a row to a second line."""
-    values, errors = list(row), [""] * len(row)
-    for i, cell in enumerate(row):
-        if isinstance(cell, NumericCell) and (match := _VALUE_AND_ERROR.fullmatch(cell)):
-            value, error, dagger = match.groups()
-            values[i], errors[i] = NumericCell(value + dagger, cell.bold), _SmallCell(error)
-    return [values, errors] if any(errors) else [row]
-
-
-def _points(groups: Sequence[Sequence[Sequence[str]]]) -> float:
-    """Estimate the typeset width of a table, given the lines of each row."""
-
-    def of_cell(cell: str) -> float:
-        widths = [_CHARACTERS.get(char, _DIGIT) for char in cell.removesuffix("†")]
-        bold = sum(widths[: cell.bold]) if isinstance(cell, NumericCell) else 0
-        return (sum(widths) + (_BOLD - 1) * bold) * (_SMALL if isinstance(cell, _SmallCell) else 1)
-
-    columns = zip(*(line for group in groups for line in group), strict=True)
-    return sum(max(map(of_cell, column)) + _COLUMN_GAP for column in columns)
-
-
-def _escaped(
+def escaped(
     rows: Sequence[Sequence[str]], text: Callable[[str], str], numbers: Callable[[NumericCell], str]
 ) -> list[list[str]]:
     return [[numbers(x) if isinstance(x, NumericCell) else text(x) for x in row] for row in rows]
 
 
-def _on_one_line(text: str) -> str:
+def on_one_line(text: str) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def _markdown_text(text: str) -> str:
-    text = _MARKDOWN.sub(lambda match: _ENTITIES.get(match[0], f"\\{match[0]}"), _on_one_line(text))
+    text = _MARKDOWN.sub(lambda match: _ENTITIES.get(match[0], f"\\{match[0]}"), on_one_line(text))
     return _LOOSE_SPACE.sub("&#32;", text)
-
-
-def _latex_text(text: str) -> str:
-    text = _LIGATURE.sub(r"\1{}", _on_one_line(text).translate(_LATEX))
-    return _LOOSE_SPACE.sub("~", text)
 
 
 def _markdown_numbers(cell: NumericCell) -> str:
     return f"**{cell[: cell.bold]}**{cell[cell.bold :]}" if cell.bold else cell
-
-
-def _latex_cell(cell: NumericCell) -> str:
-    if isinstance(cell, _SmallCell):
-        return rf"\footnotesize {_latex_numbers(cell)}"
-    bold, rest = _latex_numbers(cell[: cell.bold]), _latex_numbers(cell[cell.bold :])
-    bold = rf"\boldmath {bold}" if "$" in bold else bold
-    return rf"\textbf{{{bold}}}{rest}" if bold else rest
-
-
-def _latex_numbers(text: str) -> str:
-    def as_math(match: re.Match[str]) -> str:
-        return rf"${{\times}}10^{{{int(match[1])}}}$" if match[1] else _MATH[match[0]]
-
-    # Join adjacent formulas, since $$ would open display math.
-    return re.sub(r"(?<=\d)e([-+]\d+)|[-<±†\[]|inf\b", as_math, text).replace("$$", "")

@@ -7,7 +7,8 @@ from xutils._statistics import CORRECTIONS
 from xutils._util import as_csv, check_choice, is_number, pluralize
 from xutils.reports._baseline import Verdicts, against_baseline, notes_on
 from xutils.reports._cells import Style, styles_of
-from xutils.reports._markup import NumericCell, as_latex, as_markdown
+from xutils.reports._latex import as_latex
+from xutils.reports._markup import NumericCell, as_markdown
 from xutils.reports._printing import comparison_cells
 from xutils.reports._results import UNCERTAINTY_KEYS
 from xutils.reports._runs import check_baseline
