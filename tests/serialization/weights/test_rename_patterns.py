@@ -39,11 +39,12 @@ def test_one_entry_serves_all_blocks():
         (lambda state: {"net": state, "ema": state, "head": {"fc": state["fc"]}}, ["net", "ema"]),
     ],
 )
-def test_weights_under_an_unknown_key_get_a_rename_that_works(wrap, prefixes):
+@pytest.mark.parametrize("strict", [True, False])
+def test_weights_under_an_unknown_key_get_a_rename_that_works(wrap, prefixes, strict):
     state = {"fc": {"bias": np.ones(1)}, "norm": {"bias": np.full(1, 2.0)}}
     model = {name: {"bias": np.zeros(1)} for name in state}
     with pytest.raises(CheckpointError) as caught:
-        load_weights(model, wrap(state))
+        load_weights(model, wrap(state), strict=strict)
     assert re.findall(r'rename=\{"(.*?)": ""\}', str(caught.value)) == prefixes
     assert "fc.bias" not in str(caught.value)
     for prefix in prefixes:

@@ -197,11 +197,13 @@ def load_weights(
         cross_library = None not in (library, weights.library) and library != weights.library
         plan = without_unsaved(plan_for(weights, tensors, cross_library), weights)
         layers, ignored = theirs.layers if theirs else None, ignored_by(ignore_settings)
-        if lines := validate_plan(weights, plan, originals, layers, strict, ignored):
+        lines = validate_plan(weights, plan, originals, layers, strict, ignored)
+        # This applies without `strict` too, which would load nothing and leave the model untrained.
+        if rename is None and (advice := nesting_advice(plan)):
+            lines = [advice]
+        if lines:
             if plan.absent and isinstance(rename, Mapping) and "" in rename.values():
                 lines.append(_SUBTREE_HINT)
-            elif rename is None and (advice := nesting_advice(plan)):
-                lines = [advice]
             heading = f"{label} does not fit, so nothing was loaded"
             raise CheckpointError("\n".join([heading, *lines]))
         verify_checksums(plan.transfers)
