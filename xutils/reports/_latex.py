@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Sequence
 
 from xutils._util import aligned
-from xutils.reports._markup import NumericCell, escaped, on_one_line
+from xutils.reports._markup import LOOSE_SPACE, NumericCell, escaped, on_one_line
 
 _LATEX = str.maketrans(
     {
@@ -115,7 +115,7 @@ def _points(groups: Sequence[Sequence[Sequence[str]]]) -> float:
 
 def _latex_text(text: str) -> str:
     text = _LIGATURE.sub(r"\1{}", on_one_line(text).translate(_LATEX))
-    return _LOOSE_SPACE.sub("~", text)
+    return LOOSE_SPACE.sub("~", text)
 
 
 def _latex_cell(cell: NumericCell) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from xutils._util import aligned
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-_LOOSE_SPACE = re.compile(r"^ | $|(?<= ) ")
+LOOSE_SPACE = re.compile(r"^ | $|(?<= ) ")
 # An underscore inside a word does not start emphasis, so it needs no escape.
 _MARKDOWN = re.compile(r"[\\`*\[\]|<>&~$]|(?<![^\W_])_|_(?![^\W_])")
 # Some Markdown dialects do not accept a backslash escape for these characters.
@@ -49,7 +49,7 @@ def on_one_line(text: str) -> str:
 
 def _markdown_text(text: str) -> str:
     text = _MARKDOWN.sub(lambda match: _ENTITIES.get(match[0], f"\\{match[0]}"), on_one_line(text))
-    return _LOOSE_SPACE.sub("&#32;", text)
+    return LOOSE_SPACE.sub("&#32;", text)
 
 
 def _markdown_numbers(cell: NumericCell) -> str:
