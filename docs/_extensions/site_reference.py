@@ -19,8 +19,10 @@ from xutils import metrics
 
 _NAME_OR_CALL = re.compile(r"(?:help\()?([\w.]+)(?:\(.*)?\)?")
 _CODE = re.compile(r"(?<!`)`([^`]+)`(?!`)(\w?)")
-# An example, code, or a starred argument; else a character that is markup only to Sphinx.
-_LITERAL = re.compile(r"(^ *>>> .*(?:\n.+)*|`[^`]+`|^ +\*+\w+:)|[|*]", re.MULTILINE)
+# An example, code, a starred argument or a bold lead; else a character that is markup to Sphinx.
+_LITERAL = re.compile(
+    r"(^ *>>> .*(?:\n.+)*|`[^`]+`|^ +\*+\w+:|^ *\*\*[A-Z][^*`]+\*\*)|[|*]", re.MULTILINE
+)
 
 logger = logging.getLogger(__name__)
 

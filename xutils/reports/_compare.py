@@ -110,7 +110,7 @@ def compare(
         **A macro average over tasks** may weight a small task heavily. Its test therefore allows
         for one more differing unit in the smallest task in which at most two units differ.
 
-        **`detectable`** is based on the power of Student's test, by a normal approximation of the
+        `detectable` is based on the power of Student's test, by a normal approximation of the
         noncentral t distribution. Under a correction it uses the strictest threshold, `1 - level`
         divided by the number of tests. Where units tie, as right and wrong answers do, a difference
         also needs about eight units that differ, even if the systems have agreed so far.
