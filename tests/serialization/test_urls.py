@@ -18,7 +18,7 @@ from tests import s3
 from tests.libraries import ROOT, environment
 from tests.serialization.helpers import assert_same, python, run
 from tests.serialization.test_checkpointer import fill, restored
-from xutils import compat, data, training
+from xutils import compat, data, metrics, training
 from xutils.serialization import Checkpointer, CheckpointError, load, save
 
 fsspec = pytest.importorskip("fsspec")
@@ -282,7 +282,14 @@ def iteration_counter(url):
     return compat.IterationCounter(options)
 
 
+def save_statistics(url):
+    metric = metrics.FrechetDistance(3)
+    path = url / "real.npz" if isinstance(url, Path) else f"{url}/real.npz"
+    metric.save_statistics(path, metric.update(metric.init(), target=np.eye(3)))
+
+
 LOCAL_ONLY = {
+    "metrics.FrechetDistance.save_statistics": save_statistics,
     "training.RunFolder": training.RunFolder,
     "data.read_file_list": data.read_file_list,
     "compat.ensure_path": compat.ensure_path,
