@@ -85,7 +85,7 @@ class Route:
         value: Any = given.get(self.name) if self.is_direct else None
         if value is None:
             value = self._find(given, _as_it_is if on_host else partial(self._converted, ops, like))
-        if hasattr(type(value), "to_local"):  # torch's own error would ask for more DTensors
+        if type(value).__name__ == "DTensor":  # torch's own error would ask for more DTensors
             raise InputError(
                 f"{self.name} is a DTensor, which a metric's state cannot take: pass its "
                 ".to_local(), and sync the processes that hold different samples"

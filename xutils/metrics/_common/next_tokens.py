@@ -127,7 +127,7 @@ def _vote_on_left_padding(batch: Batch, labels: Array, kept: Array, ignored: int
         hides_many = hides_tokens & (hidden >= _ENOUGH_REPEATS)
         _vote_by_row(batch, _LEFT_PADDING, hides_many, is_repeated, ~is_repeated)
         # A mask that keeps several runs of a row selects tokens, and is no attention mask.
-        has_holes = xp.count_nonzero(kept[..., 1:] & ~kept[..., :-1], axis=-1) > 1
+        has_holes = xp.sum(xp.astype(kept[..., 1:] & ~kept[..., :-1], xp.int32), axis=-1) > 1
         starts_hidden = starts_hidden | (hides_tokens & ~hides_many & is_repeated & ~has_holes)
         starts_shown, is_scored = starts_shown & (hidden == 0), is_scored & kept
     _vote_by_row(batch, _IGNORED_STARTS, xp.any(is_scored, axis=-1), starts_hidden, starts_shown)
