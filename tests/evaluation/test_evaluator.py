@@ -204,6 +204,7 @@ def test_memory_stays_flat(backend):
         evaluator.update(scores, labels)
     tracemalloc.start(50)
     try:
+        held_after(MAX_BATCHES)  # the filter's first use compiles a pattern, which `re` keeps
         before = held_after(2 * MAX_BATCHES)
         assert held_after(8 * MAX_BATCHES) - before < 8000
     finally:
