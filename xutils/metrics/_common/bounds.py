@@ -11,7 +11,6 @@ from xutils._engine import (
     SampleMean,
     Weighted,
     cast_votes,
-    check_result_bounds,
     plan_of,
 )
 from xutils._statistics import UNBOUNDED, Bounds
@@ -38,10 +37,6 @@ def declared_bounds(metric: Metric, key: Any) -> Bounds:
     bounds = metric.result_bounds
     low, high = bounds.get(key, UNBOUNDED) if isinstance(bounds, Mapping) else bounds
     return float(low), float(high)
-
-
-def check_bounds(metric: Metric) -> None:
-    check_result_bounds(metric.result_bounds)
 
 
 class ProportionDetector:

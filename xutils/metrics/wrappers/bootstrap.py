@@ -15,13 +15,14 @@ from xutils._engine import (
     SampleMean,
     WrapperSpec,
     built_in,
+    check_result_bounds,
     plan_of,
 )
 from xutils._statistics import Bounds, with_intervals
 from xutils._util import InputError, check_choice, check_integer
 from xutils.backend import Kernels
 from xutils.metrics import kinds
-from xutils.metrics._common.bounds import ProportionDetector, check_bounds, declared_bounds
+from xutils.metrics._common.bounds import ProportionDetector, declared_bounds
 from xutils.metrics._common.encoders import HashEncoder, OptionalNumbers, OptionalTokens
 from xutils.metrics._common.hashing import HASH_MASK, mix
 from xutils.metrics.wrappers._base import Wrapper, check_level
@@ -149,7 +150,7 @@ class Bootstrap(Wrapper):
         check_integer("resamples", self.resamples, least=2)
         check_integer("seed", self.seed, least=0)
         check_level(self.level)
-        check_bounds(self.metric)
+        check_result_bounds(self.metric.result_bounds)
         check_choice("method", self.method, ("auto", "percentile"))
         inner, name = plan_of(self.metric), type(self.metric).__name__
         if isinstance(inner.wrapping.finish, Resampler):

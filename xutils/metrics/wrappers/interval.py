@@ -14,13 +14,14 @@ from xutils._engine import (
     WrapperSpec,
     built_in,
     by_suffix,
+    check_result_bounds,
     fields_by_key,
     result_by_key,
 )
 from xutils._statistics import UNBOUNDED, Bounds, Uncertainty, confidence_interval, rounding, within
 from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
-from xutils.metrics._common.bounds import ProportionDetector, check_bounds, declared_bounds
+from xutils.metrics._common.bounds import ProportionDetector, declared_bounds
 from xutils.metrics._common.float_range import check_moments, limits_of_moments
 from xutils.metrics.wrappers._base import check_level
 from xutils.metrics.wrappers.per_sample import ByRow, row_means
@@ -73,7 +74,7 @@ class Interval(ByRow):
     def check_options(self) -> None:
         super().check_options()
         check_level(self.level)
-        check_bounds(self.metric)
+        check_result_bounds(self.metric.result_bounds)
 
     def _input_spec(self) -> InputSpec:
         inner = super()._input_spec()
