@@ -4,7 +4,7 @@ Version 2 added the `votes_*` fields. Each counts the evidence that an input is 
 evidence that it is clear, and `compute` raises if too much of it is ambiguous. Version 2 also
 always has the fields for the extras `region` and `id`, which version 1 had only after `.on(...)`.
 A user's metric has a fault counter `bad_indices_*` for each `Counts` field, which a stored state
-of either version may lack.
+of either version may lack, as it may lack `votes_shift`.
 """
 
 import re

@@ -18,6 +18,7 @@ from xutils.evaluation._updater import Updater
 from xutils.reports import Outcome, Report, check_same_metrics
 
 _STATE_VERSION = 2
+_ADDED_LATER = ("bad_indices_", "votes_shift")  # counters that a state of version 2 may lack
 # In a state dict, "fields" is the state that this process counts, and "echo" holds replicas
 # that another process counts. Each maps to the key of its number of samples.
 _STATE_KEYS = {"fields": "samples", "echo": "echo_samples"}
@@ -245,7 +246,7 @@ class Evaluator:
         for name, plan in self._plans.items():
             for part in parts:
                 schema = plan.schema_with(fields := part.get(name, {}))
-                added = [key for key in schema if version == 1 or key.startswith("bad_indices_")]
+                added = [key for key in schema if version == 1 or key.startswith(_ADDED_LATER)]
                 fields = part[name] = schema.migrate(host(), fields, added)
                 fits = (schema[field].fits(host(), fields[field]) for field in fields)
                 if set(fields) != set(schema) or not all(fits):

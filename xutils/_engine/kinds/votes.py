@@ -32,6 +32,7 @@ class Ambiguity:
         is_per_result: Whether only the samples behind a result count for it. Then `Running` forgets
             the votes that leave its window, and `PerSample` raises for any ambiguous row.
         only_if_mixed: Whether to raise if there are votes of both kinds, whatever their shares.
+        margin: How many ambiguous votes are put down to chance, and not counted.
     """
 
     message: str | None
@@ -40,10 +41,11 @@ class Ambiguity:
     shape: Shape = ()
     is_per_result: bool = False
     only_if_mixed: bool = False
+    margin: int = 0
 
     def is_unresolved(self, ops: Kernels, votes: Array) -> Array:
         """Whether too many votes are ambiguous: one bool, or one for each group."""
-        ambiguous, clear = votes[..., 0], votes[..., 1]
+        ambiguous, clear = votes[..., 0] - self.margin, votes[..., 1]
         are_many = (1 - self.share) * ambiguous >= self.share * clear
         is_unresolved = (ambiguous > 0) & (clear > 0 if self.only_if_mixed else are_many)
         axes = tuple(range(-len(self.shape), 0))

@@ -27,7 +27,7 @@ _LEFT_PADDING, _IGNORED_STARTS = "votes_left_padding", "votes_ignored_starts"
 _ENOUGH_REPEATS = 3  # a masked prompt does not consist of one token that is repeated this often
 
 
-def shift_ambiguities(shift: bool) -> dict[str, Ambiguity]:
+def shift_ambiguities(shift: bool | None) -> dict[str, Ambiguity]:
     """Declare the votes of `with_next_labels`."""
     message = (
         "the rows are padded on the left, so with shift=True the padding would predict each first "
@@ -47,10 +47,10 @@ def shift_ambiguities(shift: bool) -> dict[str, Ambiguity]:
     return votes if shift else {}
 
 
-def with_shift(spec: InputSpec, shift: bool, ignored: object) -> InputSpec:
+def with_shift(spec: InputSpec, shift: bool | None, ignored: object) -> InputSpec:
     """Add the option `shift` to a metric's inputs."""
     needs_mask = shift and ignored is None
-    return replace(spec, shifts_labels=shift, complete=_check_masked if needs_mask else None)
+    return replace(spec, shifts_labels=bool(shift), complete=_check_masked if needs_mask else None)
 
 
 def _check_masked(batch: Any, given: Inputs, sources: Mapping[str, Source]) -> Inputs:
@@ -87,21 +87,21 @@ def with_next_labels(
     if (unmasked is not None or ignored is not None) and 0 not in shape:
         _vote_on_left_padding(batch, labels, unmasked, ignored)
     outer.masks.append(xp.broadcast_to(ops.last_axis_index(labels) > 0, shape))
-    kept = _rotated(batch, xp.broadcast_to(outer.over(shape)[0], shape), 1)
+    kept = rotated(batch, xp.broadcast_to(outer.over(shape)[0], shape), 1)
 
     batch.weighting, batch.rejected = Weighting(ops, [kept], None), {}
-    values = score(_rotated(batch, labels, 1))
+    values = score(rotated(batch, labels, 1))
     added_masks, added_faults = batch.weighting.masks[1:], batch.rejected
     batch.weighting, batch.rejected = outer, rejected
 
-    outer.masks.extend([_rotated(batch, mask, -1) for mask in added_masks])
+    outer.masks.extend([rotated(batch, mask, -1) for mask in added_masks])
     for fault, where in added_faults.items():
-        batch.reject(fault, _rotated(batch, where, -1))
-    return _rotated(batch, values, -1)
+        batch.reject(fault, rotated(batch, where, -1))
+    return rotated(batch, values, -1)
 
 
 @shared
-def _rotated(ops: Kernels, array: Array, first: int) -> Array:
+def rotated(ops: Kernels, array: Array, first: int) -> Array:
     """Rotate the last axis so that it starts with the entry at `first`."""
     if array.shape[-1] < 2:
         return array

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xutils._engine import (
+    READ_AS,
     Ambiguity,
     Batch,
     InputSpec,
@@ -21,6 +22,12 @@ from xutils.backend import Array, Kernels
 from xutils.metrics import kinds
 from xutils.metrics._common.class_names import AnyStrings, ClassNames, checked_class_names
 from xutils.metrics._common.cutoffs import by_cutoff, cutoff_keys, cutoffs
+from xutils.metrics._common.forgotten_shift import (
+    checked_shift,
+    forgotten_shift_ambiguity,
+    vote_on_predicted_tokens,
+    vote_on_scores,
+)
 from xutils.metrics._common.labels import (
     LAYOUT,
     MAX_CLASSES,
@@ -130,6 +137,7 @@ class Accuracy(_AccuracyMetric):
         top_k: The label must be among this many highest scores. Several numbers give a dict.
         shift: Whether each position predicts the next label, as in a causal language model. Each
             row's first label is then not scored. Masks, weights and groups describe the labels.
+            The default assumes not, and raises an error if the next labels fit much better.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M
@@ -140,11 +148,12 @@ class Accuracy(_AccuracyMetric):
     """
 
     top_k: int | tuple[int, ...] = 1
-    shift: bool = field(default=False, kw_only=True)
+    shift: bool | None = field(default=None, kw_only=True, metadata={READ_AS: False})
 
     def check_options(self) -> None:
         super().check_options()
         _check_top_k(self.top_k, self.threshold)
+        object.__setattr__(self, "shift", checked_shift(self.shift))
         if self.shift and self.threshold is not None:
             raise InputError("shift is for tokens, not thresholded scores: leave out threshold")
 
@@ -157,7 +166,8 @@ class Accuracy(_AccuracyMetric):
             "one-hot targets, pass class_axis=-1 for the last, or class_axis=1 for (N, C, ...). If "
             "pred and target are binary labels, pass threshold=0.5"
         )
-        return layout_ambiguity(self.class_axis, message) | shift_ambiguities(self.shift)
+        of_shift = shift_ambiguities(self.shift) | forgotten_shift_ambiguity(self.shift)
+        return layout_ambiguity(self.class_axis, message) | of_shift
 
     def per_sample(self, batch: Batch, pred: Array, target: Array) -> Any:
         ranks = self._ranks(batch, pred, target)
@@ -188,9 +198,14 @@ class Accuracy(_AccuracyMetric):
         is_map = batch.ops.kind(pred) == "integer" and pred.ndim > 1 and not is_column(pred)
         is_plain = self.threshold is None and self.class_axis is None and max_k == 1
         if batch.strings or not (is_map and is_plain and pred.shape == target.shape):
-            return _ranks(labels, pred, target, max_k, self.threshold)
+            ranks = _ranks(labels, pred, target, max_k, self.threshold)
+            if self.shift is None and self.threshold is None:
+                vote_on_scores(labels, pred, target, False)
+            return ranks
         misses = _label_misses(labels, pred, target)
         _vote_on_one_hot(batch, target)
+        if self.shift is None and not labels.num_names:
+            vote_on_predicted_tokens(batch, pred, target)
         return misses
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:

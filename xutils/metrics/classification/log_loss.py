@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import ClassVar
 
 from xutils._engine import (
     READ_AS,
@@ -20,6 +21,11 @@ from xutils._util import InputError
 from xutils.backend import Array, Kernels, Parts
 from xutils.metrics._common.bounds import NOT_NEGATIVE
 from xutils.metrics._common.class_names import ClassNames, checked_class_names
+from xutils.metrics._common.forgotten_shift import (
+    checked_shift,
+    forgotten_shift_ambiguity,
+    vote_on_scores,
+)
 from xutils.metrics._common.labels import (
     MAX_CLASSES,
     LabelReader,
@@ -162,20 +168,23 @@ class LikelihoodMetric(ClassificationMetric):
             and raises an error if the rows are probabilities.
         shift: Whether each position predicts the next label, as in a causal language model. Each
             row's first label is then not scored. Masks, weights and groups describe the labels.
+            The default assumes not, and raises an error if the next labels fit much better.
         token_log_probs: Whether `pred` holds only the natural log-probability of each true token:
             an array, or a list for each text. `target` is then needed only for `ignore_index`.
     """
 
     _: KW_ONLY
     from_logits: bool | None = field(default=None, metadata={READ_AS: True})
-    shift: bool = False
+    shift: bool | None = field(default=None, metadata={READ_AS: False})
     token_log_probs: bool = False
 
     higher_is_better = False
+    _is_of_tokens: ClassVar[bool] = False  # whether inputs of any shape are a language model's
 
     def check_options(self) -> None:
         super().check_options()
         object.__setattr__(self, "from_logits", checked_from_logits(self.from_logits))
+        object.__setattr__(self, "shift", checked_shift(self.shift))
         stated = (self.shift or None, self.from_logits, self.class_axis)
         for name, value in zip(("shift", "from_logits", "class_axis"), stated, strict=True):
             if self.token_log_probs and value is not None:
@@ -192,7 +201,7 @@ class LikelihoodMetric(ClassificationMetric):
 
     def _ambiguities(self) -> Mapping[str, Ambiguity]:
         own = {LOGITS: logits_ambiguity(self.from_logits), **shift_ambiguities(self.shift)}
-        return {**super()._ambiguities(), **own}
+        return {**super()._ambiguities(), **own, **forgotten_shift_ambiguity(self.shift)}
 
     def _input_spec(self) -> InputSpec:
         spec = with_shift(super()._input_spec(), self.shift, self.ignore_index)
@@ -212,6 +221,8 @@ class LikelihoodMetric(ClassificationMetric):
         def of_labels(true: Array) -> Array:
             scores, values = _losses(labels, pred, true, self.from_logits is not False)
             vote_on_logits(batch, scores, self.from_logits)
+            if self.shift is None:
+                vote_on_scores(labels, pred, true, self._is_of_tokens)
             return values
 
         if not self.shift:

@@ -40,6 +40,7 @@ class Perplexity(LogLossMetric):
 
     result_bounds = AT_LEAST_ONE
     _is_exponential = True
+    _is_of_tokens = True
 
     def from_mean(self, xp: Any, mean: Array) -> Array:
         return xp.exp(mean)
@@ -70,6 +71,7 @@ class BitsPerByte(LikelihoodMetric):
     """
 
     result_bounds = NOT_NEGATIVE
+    _is_of_tokens = True
 
     def fields(self) -> Mapping[str, kinds.Kind]:
         return {"nats": kinds.Sum(), "bytes": kinds.Sum()}
