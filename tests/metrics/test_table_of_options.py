@@ -136,6 +136,9 @@ MAKES_NO_DIFFERENCE = {
     "from_logits": """average_precision average_precision-capacity eer min_dcf log_auc
         cross_entropy cross_entropy-soft perplexity perplexity-shift bits_per_byte
         inception_score""",
+    # Labels are not shifted by default either.
+    "shift": """accuracy accuracy-multilabel accuracy-names cross_entropy cross_entropy-soft
+        perplexity-saved""",
     # There is one score or one output.
     "average": "average_precision-capacity auroc-bins explained_variance concordance",
     "pooled": "explained_variance concordance",

@@ -2,6 +2,7 @@
 
 import inspect
 import textwrap
+from functools import partial
 
 import numpy as np
 import pytest
@@ -28,7 +29,7 @@ def losses(logits, labels):
     return -np.take_along_axis(special.log_softmax(logits, -1), labels[..., None], -1)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS[:2], partial(M.Accuracy, top_k=3)])
 def test_a_forgotten_shift_is_refused_and_sliced_labels_are_not(backend, kind):
     with pytest.raises(ValueError, match=FORGOTTEN):
         reported(kind(), on(backend, {"pred": LOGITS, "target": IDS}))
@@ -43,12 +44,23 @@ def test_a_forgotten_shift_is_refused_and_sliced_labels_are_not(backend, kind):
         (M.Perplexity(from_logits=False), {"pred": CHANCES}),
         (M.Accuracy(top_k=(1, 5)), {"pred": CHANCES}),
         (M.Accuracy(), {"pred": COUNTS.argmax(-1)[TEXT[None]], "target": TEXT[None]}),
+        (M.Accuracy(), {"pred": COUNTS[TEXT[None]], "target": TEXT[None]}),
         (M.CrossEntropy(class_axis=1), {"pred": np.moveaxis(LOGITS, -1, 1)}),
         (M.Perplexity(), {"pred": LOGITS.reshape(600, -1), "target": IDS.ravel()}),
         (M.CrossEntropy(), {"pred": np.tile(LOGITS.reshape(600, -1), 32), "target": IDS.ravel()}),
         (M.Bootstrap(M.Grouped(M.Perplexity(), 2)), {"pred": LOGITS, "group": np.arange(12) % 2}),
     ],
-    ids=["bytes", "chances", "top-k", "tokens", "axis", "flat", "flat-vocabulary", "wrapped"],
+    ids=[
+        "bytes",
+        "chances",
+        "top-k",
+        "tokens",
+        "top-1",
+        "axis",
+        "flat",
+        "flat-vocabulary",
+        "wrapped",
+    ],
 )
 def test_a_forgotten_shift_is_refused_in_each_form_of_input(backend, metric, batch):
     with pytest.raises(ValueError, match=FORGOTTEN):
@@ -60,6 +72,12 @@ def test_padding_does_not_hide_a_forgotten_shift():
     for hidden in ({"mask": ids > 0}, {"weights": ids / 2}, {"target": np.where(ids, ids, -100)}):
         with pytest.raises(ValueError, match=FORGOTTEN):
             reported(M.Perplexity(ignore_index=-100), {"pred": logits, "target": ids} | hidden)
+
+
+def test_padding_that_is_not_even_masked_does_not_hide_it_among_tokens():
+    logits, ids = np.pad(LOGITS, [(0, 0), (0, 99), (0, 4000)]), np.pad(IDS, [(0, 0), (0, 99)])
+    with pytest.raises(ValueError, match=FORGOTTEN):
+        run(np.asarray, M.Perplexity(), logits, ids)
 
 
 def test_the_evidence_of_small_batches_adds_up_and_a_stated_shift_loads_the_state():
@@ -91,6 +109,14 @@ def test_an_untrained_model_is_not_refused(scale):
         assert_same(run(np.asarray, M.Accuracy(), tokens, IDS), (tokens == IDS).mean())
 
 
+def test_a_model_that_echoes_its_input_is_not_refused_between_separators():
+    rng = np.random.default_rng(0)
+    ids = np.where(np.arange(32) % 2, 10, rng.integers(0, 10, (128, 32)))  # "3,7,1,..."
+    logits, labels = (9 * np.eye(11) + (np.arange(11) < 10) / 2)[ids[:, :-1]], ids[:, 1:]
+    assert_same(run(np.asarray, M.CrossEntropy(), logits, labels), losses(logits, labels).mean())
+    assert run(np.asarray, M.Accuracy(), logits, labels) == 0
+
+
 def test_boundaries_of_segments_that_are_predicted_early_are_not_refused():
     frames = np.arange(4000).reshape(10, 400)
     target, early = frames // 5 % 7, (frames + 1) // 5 % 7
@@ -119,12 +145,9 @@ def test_a_real_model_in_bfloat16_is_refused_only_if_it_is_trained_and_unshifted
     with torch.no_grad():
         logits, guesses = (model(ids).logits.bfloat16() for model in (trained, untrained))
 
-    for kind, pred, count in [
-        *((kind, logits, 100) for kind in KINDS),
-        (M.Accuracy, logits.argmax(-1), None),
-    ]:
+    for kind, pred in [*((kind, logits) for kind in KINDS), (M.Accuracy, logits.argmax(-1))]:
         with pytest.raises(ValueError, match=FORGOTTEN):
-            reported(kind(), {"pred": pred[:, :count], "target": ids[:, :count]})
+            reported(kind(), {"pred": pred, "target": ids})
     for pred in (logits, guesses):
         expected = torch.nn.functional.cross_entropy(pred[0, :-1].float(), ids[0, 1:])
         found = reported(M.CrossEntropy(), {"pred": pred[:, :-1], "target": ids[:, 1:]})

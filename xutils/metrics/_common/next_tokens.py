@@ -79,7 +79,7 @@ def with_next_labels(
         raise InputError(
             f"shift=True needs a prediction and an integer label for each position of (batch, "
             f"length), but the positions have shape {shape} and the labels {tuple(labels.shape)}: "
-            "neither flatten nor slice them, or if they are aligned already, leave out shift"
+            "neither flatten nor slice them, or if they are aligned already, pass shift=False"
         )
     labels = labels if labels.ndim == len(shape) else xp.reshape(labels, shape)
     outer, rejected = batch.weighting, batch.rejected

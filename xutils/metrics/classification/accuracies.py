@@ -25,7 +25,8 @@ from xutils.metrics._common.cutoffs import by_cutoff, cutoff_keys, cutoffs
 from xutils.metrics._common.forgotten_shift import (
     checked_shift,
     forgotten_shift_ambiguity,
-    vote_on_predicted_tokens,
+    may_be_tokens,
+    vote_on_predictions,
     vote_on_scores,
 )
 from xutils.metrics._common.labels import (
@@ -137,7 +138,8 @@ class Accuracy(_AccuracyMetric):
         top_k: The label must be among this many highest scores. Several numbers give a dict.
         shift: Whether each position predicts the next label, as in a causal language model. Each
             row's first label is then not scored. Masks, weights and groups describe the labels.
-            The default assumes not, and raises an error if the next labels fit much better.
+            The labels must be `(batch, length)`. The default assumes no shift, and raises an error
+            if the next labels fit much better. `False` turns that check off.
 
     >>> import xutils as xu
     >>> from xutils import metrics as M
@@ -185,7 +187,7 @@ class Accuracy(_AccuracyMetric):
         labels = self._label_reader(batch)
         if not self.shift:
             return self._aligned_ranks(labels, pred, target)
-        are_tokens = batch.ops.kind(pred) == "integer" and pred.ndim == 2
+        are_tokens = batch.ops.kind(pred) == "integer" and pred.ndim <= 2
         positions = pred.shape if are_tokens else labels.classes_last(pred).shape[:-1]
 
         def of_labels(true: Array) -> Array:
@@ -198,14 +200,11 @@ class Accuracy(_AccuracyMetric):
         is_map = batch.ops.kind(pred) == "integer" and pred.ndim > 1 and not is_column(pred)
         is_plain = self.threshold is None and self.class_axis is None and max_k == 1
         if batch.strings or not (is_map and is_plain and pred.shape == target.shape):
-            ranks = _ranks(labels, pred, target, max_k, self.threshold)
-            if self.shift is None and self.threshold is None:
-                vote_on_scores(labels, pred, target, False)
-            return ranks
+            return _ranks(labels, pred, target, max_k, self.threshold, self.shift is None)
         misses = _label_misses(labels, pred, target)
         _vote_on_one_hot(batch, target)
-        if self.shift is None and not labels.num_names:
-            vote_on_predicted_tokens(batch, pred, target)
+        if self.shift is None and pred.ndim == 2:
+            vote_on_predictions(batch, pred, batch.xp.astype(target, pred.dtype, copy=False))
         return misses
 
     def result(self, ops: Kernels, totals: Mapping[str, Any]) -> Any:
@@ -272,7 +271,12 @@ def _check_top_k(top_k: int | tuple[int, ...], threshold: float | None) -> None:
 
 
 def _ranks(
-    labels: LabelReader, pred: Array, target: Array, max_k: int, threshold: float | None
+    labels: LabelReader,
+    pred: Array,
+    target: Array,
+    max_k: int,
+    threshold: float | None,
+    checks_shift: bool = False,
 ) -> Array:
     """Return how many classes rank above each sample's true class, up to `max_k`."""
     ops, xp = labels.ops, labels.xp
@@ -295,9 +299,14 @@ def _ranks(
     scores, indices = labels.scores_and_indices(pred, target)
     if max_k > scores.shape[-1]:
         raise InputError(f"top_k={max_k} exceeds the {scores.shape[-1]} classes of pred: lower it")
+    checks_shift = checks_shift and may_be_tokens(scores)
     if max_k == 1:
         predicted, _, has_answer = top_class(labels.batch, scores)
+        if checks_shift:
+            vote_on_predictions(labels.batch, predicted, indices)
         return _misses(labels.batch, predicted, indices, has_answer)
+    if checks_shift:
+        vote_on_scores(labels.batch, scores, indices, False)
     return xp.clip(_label_rank(labels.batch, scores, indices), max=max_k)
 
 

@@ -24,6 +24,7 @@ from xutils.metrics._common.class_names import ClassNames, checked_class_names
 from xutils.metrics._common.forgotten_shift import (
     checked_shift,
     forgotten_shift_ambiguity,
+    may_be_tokens,
     vote_on_scores,
 )
 from xutils.metrics._common.labels import (
@@ -96,13 +97,13 @@ def cross_entropy(
     labels, pred, target = function_inputs(pred, target, reader, ignore_index, class_axis)
     batch = labels.batch
     with batch.ops.ignore_float_errors():
-        scores, values = _losses(labels, pred, target, from_logits is not False)
+        scores, _, values = _losses(labels, pred, target, from_logits is not False)
         values = function_result(batch, values)
         return unless_probabilities(batch, scores, values) if from_logits is None else values
 
 
 def _losses(labels: LabelReader, pred: Array, target: Array, are_logits: bool) -> Parts:
-    """Return the scores with the class axis last, and each sample's negative log-likelihood."""
+    """Return the scores with the class axis last, any hard labels, and each sample's loss."""
     batch = labels.batch
     check_class_scores(labels, pred, target)
     scores, target = labels.scores_and_target(pred, target, None)
@@ -110,14 +111,14 @@ def _losses(labels: LabelReader, pred: Array, target: Array, are_logits: bool) -
         batch.reject("bad_scores", outside_0_to_1(batch, to_float(batch, scores)))
     if target.ndim < scores.ndim:
         indices = labels.true_indices(target, scores.shape[-1])
-        return scores, _log_loss(batch, scores, indices, are_logits)
+        return scores, indices, _log_loss(batch, scores, indices, are_logits)
     ignored = labels.ignore_index
     ignored = ignored if ignored is not None and 0 <= ignored < scores.shape[-1] else None
     loss, is_ignored, is_invalid = _soft_log_loss(batch, scores, target, ignored, are_logits)
     if is_ignored is not None:
         batch.skip(is_ignored)
     batch.reject("bad_labels", is_invalid)
-    return scores, loss
+    return scores, None, loss
 
 
 def check_class_scores(labels: LabelReader, pred: Array, target: Array) -> None:
@@ -168,7 +169,8 @@ class LikelihoodMetric(ClassificationMetric):
             and raises an error if the rows are probabilities.
         shift: Whether each position predicts the next label, as in a causal language model. Each
             row's first label is then not scored. Masks, weights and groups describe the labels.
-            The default assumes not, and raises an error if the next labels fit much better.
+            The labels must be `(batch, length)`. The default assumes no shift, and raises an error
+            if the next labels fit much better. `False` turns that check off.
         token_log_probs: Whether `pred` holds only the natural log-probability of each true token:
             an array, or a list for each text. `target` is then needed only for `ignore_index`.
     """
@@ -219,10 +221,12 @@ class LikelihoodMetric(ClassificationMetric):
             return _saved_losses(labels, pred, target)
 
         def of_labels(true: Array) -> Array:
-            scores, values = _losses(labels, pred, true, self.from_logits is not False)
+            are_logits = self.from_logits is not False
+            scores, indices, values = _losses(labels, pred, true, are_logits)
             vote_on_logits(batch, scores, self.from_logits)
-            if self.shift is None:
-                vote_on_scores(labels, pred, true, self._is_of_tokens)
+            are_tokens = indices is not None and (self._is_of_tokens or may_be_tokens(scores))
+            if self.shift is None and are_tokens:
+                vote_on_scores(batch, scores, indices, are_logits)
             return values
 
         if not self.shift:
